@@ -1,0 +1,1 @@
+"""Which tasks are trained at which step. Pure Python: nothing here imports torch."""

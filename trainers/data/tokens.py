@@ -1,0 +1,3 @@
+"""The token ids that mean the same in every vocabulary."""
+
+PAD, UNKNOWN, END = 0, 1, 2

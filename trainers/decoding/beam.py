@@ -1,0 +1,54 @@
+"""Batched beam search with a key-value cache, by length-normalised log-probability."""
+
+import torch
+from torch import Tensor
+
+from trainers.data.tokens import END, PAD
+from trainers.decoding.selection import best_tokens
+from trainers.decoding.sequences import Tokens, until_end
+from trainers.model.tasks import first_group
+from trainers.model.transformer import Transformer
+
+
+def beam_search(model: Transformer, source: Tensor, beam: int, limits: Tensor) -> list[Tokens]:
+    """A hypothesis that has ended keeps its place in the beam for as long as its score earns it.
+
+    A sentence leaves the batch when all of its hypotheses have ended.
+    """
+    memory, cache = model.encode(source), model.new_cache()
+    results: dict[int, Tokens] = {}
+    going = torch.arange(len(source), device=source.device)
+    # One hypothesis a sentence at first. All of these are [sentences, hypotheses, …].
+    written = first_group(source, 1)[:, None]
+    score = torch.zeros(len(source), 1, device=source.device)
+    length, ended = torch.zeros_like(score), torch.zeros_like(score, dtype=torch.bool)
+    only_one_way_on = torch.tensor([0.0] + [-torch.inf] * (beam - 1), device=source.device)
+
+    for position in range(int(limits.max())):
+        sentences, hypotheses = score.shape
+        states = model.decode_group(written[:, :, -1].reshape(-1, 1), position, memory, cache)
+        log_probabilities = model.logits(states[:, 0]).log_softmax(1, dtype=torch.float32)
+        gain, token = (x.view(sentences, hypotheses, beam) for x in best_tokens(log_probabilities, beam))
+        extended = score[:, :, None] + torch.where(ended[:, :, None], only_one_way_on, gain)
+        token = token.masked_fill(ended[:, :, None], PAD)
+        length = length + ~ended
+
+        best = (extended / length[:, :, None]).flatten(1).topk(beam).indices
+        parent = best // beam + hypotheses * torch.arange(sentences, device=source.device)[:, None]
+        score, token = extended.flatten(1).gather(1, best), token.flatten(1).gather(1, best)
+        written = torch.cat([written.flatten(0, 1)[parent], token[:, :, None]], dim=2)
+        length, ended = length.flatten()[parent], ended.flatten()[parent] | (token == END)
+
+        done = ended.all(1) | (limits[going] <= position + 1)
+        stay = None
+        if done.any():
+            results.update(zip(going[done].tolist(), written[done, 0, 1:].tolist(), strict=True))
+            (stay,) = (~done).nonzero(as_tuple=True)
+            if not len(stay):
+                break
+            going, written, parent = going[stay], written[stay], parent[stay]
+            score, length, ended = score[stay], length[stay], ended[stay]
+            memory = memory.select(stay)
+        for layer in cache:
+            layer.select(parent.flatten(), stay)
+    return [until_end(results[index]) for index in range(len(source))]

@@ -1,0 +1,35 @@
+"""Between lists of tokens and padded tensors."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import torch
+from torch import Tensor
+
+from trainers.data.tokens import END, PAD
+
+Tokens = list[int]
+
+
+def padded(sentences: Sequence[Tokens], device: torch.device) -> Tensor:
+    width = max(map(len, sentences))
+    return torch.tensor([[*s, *[PAD] * (width - len(s))] for s in sentences], device=device)
+
+
+def until_end(tokens: Tokens) -> Tokens:
+    kept = tokens[: tokens.index(END)] if END in tokens else tokens
+    return [token for token in kept if token != PAD]
+
+
+def without_repeats(tokens: Tokens) -> Tokens:
+    return [token for token, _ in groupby(tokens)]
+
+
+def batches_by_length(sentences: Sequence[Tokens], batch_tokens: int) -> Iterator[list[int]]:
+    """The sentences' indices, in batches that waste little on padding."""
+    order = sorted(range(len(sentences)), key=lambda index: -len(sentences[index]))
+    start = 0
+    while start < len(order):
+        rows = max(batch_tokens // len(sentences[order[start]]), 1)
+        yield order[start : start + rows]
+        start += rows

@@ -1,0 +1,87 @@
+"""Any way of decoding, over any number of sentences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from trainers.data.tokens import END, PAD
+from trainers.data.vocabulary import Vocabulary
+from trainers.decoding.beam import beam_search
+from trainers.decoding.groups import decode_groups
+from trainers.decoding.npd import noisy_parallel_decode
+from trainers.decoding.sequences import Tokens, batches_by_length, padded
+from trainers.model.transformer import Transformer
+
+
+@dataclass(frozen=True)
+class Parallel:
+    """All tokens at once: one pass if there is one candidate, and NPD otherwise."""
+
+    candidates: int = 1
+    dedup: bool = False
+
+
+@dataclass(frozen=True)
+class Groups:
+    """k tokens at a time."""
+
+    k: int
+
+
+@dataclass(frozen=True)
+class Beam:
+    size: int
+
+
+Method = Parallel | Groups | Beam
+
+
+@dataclass(frozen=True)
+class Translator:
+    model: Transformer
+    vocabulary: Vocabulary
+    length_ratio: float
+    max_length: int
+    teacher: Transformer | None = None
+
+    def translate(self, lines: Sequence[str], method: Method) -> list[str]:
+        """One line for each line. Those over `max_length` tokens are cut to it."""
+        sources = [
+            tokens if len(tokens) <= self.max_length else [*tokens[: self.max_length - 1], END]
+            for tokens in self.vocabulary.encode([line.strip() for line in lines])
+        ]
+        return self.vocabulary.decode(self.translate_tokens(sources, method))
+
+    def translate_tokens(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
+        results: list[Tokens] = [[] for _ in sources]
+        # The layers may be compiled for training; decoding's shapes would have them compiled again.
+        with torch.inference_mode(), torch.compiler.set_stance("force_eager"):
+            for batch in batches_by_length(sources, self._batch_tokens(method)):
+                source = padded([sources[index] for index in batch], self.model.device)
+                for index, tokens in zip(batch, self._decode(source, method), strict=True):
+                    results[index] = [] if sources[index] == [END] else tokens
+        return results
+
+    def _decode(self, source: Tensor, method: Method) -> list[Tokens]:
+        match method:
+            case Parallel(candidates, dedup):
+                return noisy_parallel_decode(
+                    self.model, self.teacher, source, candidates, self.length_ratio, dedup
+                )
+            case Groups(k):
+                return decode_groups(self.model, source, k, self._limits(source))
+            case Beam(1):
+                return decode_groups(self.model, source, 1, self._limits(source))
+            case Beam(size):
+                return beam_search(self.model, source, size, self._limits(source))
+
+    def _limits(self, source: Tensor) -> Tensor:
+        """Where to stop a sentence that never ends: its own length decides, not its batch's."""
+        return ((source != PAD).sum(1) * 1.5 * max(self.length_ratio, 1)).long() + 10
+
+    def _batch_tokens(self, method: Method) -> int:
+        """Source tokens a batch: enough to fill the device, without spilling out of a CPU's cache."""
+        budget = 2048 if self.model.device.type == "cpu" else 32_768
+        return budget // method.candidates if isinstance(method, Parallel) else budget

@@ -1,0 +1,1 @@
+"""One Transformer for every k."""

@@ -1,0 +1,153 @@
+"""Pre-norm Transformer layers. Masks are additive: 0 where a key is seen, -inf where it is not."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from trainers.model.dropout import Dropout, drop
+from trainers.recipe import Model
+
+KeysValues = tuple[Tensor, Tensor]  # each [batch, heads, length, d_head]
+
+
+class Memory(NamedTuple):
+    """The encoder's output."""
+
+    states: Tensor  # [sentences, length, d_model]
+    mask: Tensor  # [sentences, 1, 1, length]
+
+    def select(self, sentences: Tensor) -> "Memory":
+        return Memory(self.states[sentences], self.mask[sentences])
+
+
+@dataclass
+class LayerCache:
+    """What a decoder layer remembers from one decoding step to the next."""
+
+    source: KeysValues | None = None
+    target: KeysValues | None = None
+
+    def extend(self, keys: Tensor, values: Tensor) -> KeysValues:
+        if self.target is not None:
+            keys = torch.cat([self.target[0], keys], dim=2)
+            values = torch.cat([self.target[1], values], dim=2)
+        self.target = keys, values
+        return self.target
+
+    def select(self, rows: Tensor, sentences: Tensor | None) -> None:
+        """Keep these rows of the target and, if any have left, these sentences of the source."""
+        if self.target is not None:
+            self.target = self.target[0].index_select(0, rows), self.target[1].index_select(0, rows)
+        if self.source is not None and sentences is not None:
+            self.source = self.source[0][sentences], self.source[1][sentences]
+
+
+def split_heads(x: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
+    """[batch, length, parts * d_model] as `parts` tensors of [batch, heads, length, d_head]."""
+    return tuple(part.transpose(1, 2) for part in x.unflatten(2, (parts, heads, -1)).unbind(2))
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    """Scaled dot-product attention, with the heads joined again. [batch, length, d_model]"""
+    if queries.is_cpu and queries.requires_grad and mask is not None:
+        # On sentences this short, the CPU's fused kernel has a backward pass many times slower.
+        with torch.autocast("cpu", enabled=False):
+            scores = queries.float() @ keys.float().mT * queries.size(-1) ** -0.5
+            mixed = (scores + mask).softmax(-1) @ values.float()
+    else:
+        mixed = F.scaled_dot_product_attention(queries, keys, values, mask)
+    return mixed.transpose(1, 2).flatten(2)
+
+
+def relu(x: Tensor) -> Tensor:
+    # Compiled, F.relu keeps a boolean mask for its gradient, which on CPU takes a fifth of the
+    # layer's time to write and read. This is the same function without one.
+    return (x + x.abs()) / 2 if torch.compiler.is_compiling() else F.relu(x)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, size: Model) -> None:
+        super().__init__()
+        self.heads = size.heads
+        self.norm = nn.LayerNorm(size.d_model)
+        self.query_key_value = nn.Linear(size.d_model, 3 * size.d_model, bias=False)
+        self.output = nn.Linear(size.d_model, size.d_model, bias=False)
+
+    def forward(self, x: Tensor, mask: Tensor | None, cache: LayerCache | None = None) -> Tensor:
+        queries, keys, values = split_heads(self.query_key_value(self.norm(x)), 3, self.heads)
+        if cache is not None:
+            keys, values = cache.extend(keys, values)
+        return self.output(attend(queries, keys, values, mask))
+
+
+class SourceAttention(nn.Module):
+    def __init__(self, size: Model) -> None:
+        super().__init__()
+        self.heads = size.heads
+        self.norm = nn.LayerNorm(size.d_model)
+        self.query = nn.Linear(size.d_model, size.d_model, bias=False)
+        self.key_value = nn.Linear(size.d_model, 2 * size.d_model, bias=False)
+        self.output = nn.Linear(size.d_model, size.d_model, bias=False)
+
+    def forward(self, x: Tensor, memory: Memory, cache: LayerCache | None) -> Tensor:
+        """`x` may hold several rows per sentence (beams, NPD candidates), which share its keys."""
+        if cache is not None and cache.source is not None:
+            keys, values = cache.source
+        else:
+            keys, values = split_heads(self.key_value(memory.states), 2, self.heads)
+            if cache is not None:
+                cache.source = keys, values
+        projected = self.query(self.norm(x))
+        if x.size(0) != keys.size(0):
+            projected = projected.view(keys.size(0), -1, x.size(2))
+        (queries,) = split_heads(projected, 1, self.heads)
+        return self.output(attend(queries, keys, values, memory.mask)).view(x.shape)
+
+
+class FeedForward(nn.Module):
+    def __init__(self, size: Model) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(size.d_model)
+        self.expand = nn.Linear(size.d_model, size.d_hidden)
+        self.output = nn.Linear(size.d_hidden, size.d_model)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.output(relu(self.expand(self.norm(x))))
+
+
+class EncoderLayer(nn.Module):
+    DROPOUT_SITES = 2
+
+    def __init__(self, size: Model) -> None:
+        super().__init__()
+        self.attention = SelfAttention(size)
+        self.feed_forward = FeedForward(size)
+
+    def forward(self, x: Tensor, mask: Tensor, dropout: Dropout | None) -> Tensor:
+        x = x + drop(self.attention(x, mask), dropout, 0)
+        return x + drop(self.feed_forward(x), dropout, 1)
+
+
+class DecoderLayer(nn.Module):
+    DROPOUT_SITES = 3
+
+    def __init__(self, size: Model) -> None:
+        super().__init__()
+        self.attention = SelfAttention(size)
+        self.source_attention = SourceAttention(size)
+        self.feed_forward = FeedForward(size)
+
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor | None,
+        memory: Memory,
+        dropout: Dropout | None,
+        cache: LayerCache | None,
+    ) -> Tensor:
+        x = x + drop(self.attention(x, mask, cache), dropout, 0)
+        x = x + drop(self.source_attention(x, memory, cache), dropout, 1)
+        return x + drop(self.feed_forward(x), dropout, 2)

@@ -1,0 +1,92 @@
+"""The Transformer of Vaswani et al. (2017), with one embedding for both sides and the output."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from trainers.data.tokens import PAD
+from trainers.model.dropout import Dropout, drop
+from trainers.model.layers import DecoderLayer, EncoderLayer, LayerCache, Memory
+from trainers.model.tasks import causal_k_mask
+from trainers.recipe import Model
+
+
+class Transformer(nn.Module):
+    def __init__(self, size: Model, vocab_size: int, seed: int = 0) -> None:
+        super().__init__()
+        self.size = size
+        self.embedding = nn.Embedding(vocab_size, size.d_model)
+        self.encoder = nn.ModuleList(EncoderLayer(size) for _ in range(size.layers))
+        self.decoder = nn.ModuleList(DecoderLayer(size) for _ in range(size.layers))
+        self.encoder_norm = nn.LayerNorm(size.d_model)
+        self.decoder_norm = nn.LayerNorm(size.d_model)
+        self._initialise(torch.Generator().manual_seed(seed))
+
+    def _initialise(self, generator: torch.Generator) -> None:
+        nn.init.normal_(self.embedding.weight, std=self.size.d_model**-0.5, generator=generator)
+        for module in self.modules():
+            if isinstance(module, nn.Linear):
+                bound = module.in_features**-0.5
+                nn.init.uniform_(module.weight, -bound, bound, generator=generator)
+                if module.bias is not None:
+                    nn.init.zeros_(module.bias)
+
+    @property
+    def device(self) -> torch.device:
+        return self.embedding.weight.device
+
+    def encode(self, source: Tensor, dropout: Dropout | None = None) -> Memory:
+        mask = additive(source != PAD)[:, None, None, :]
+        x = drop(self._embed(source, 0), dropout, 0)
+        for depth, layer in enumerate(self.encoder):
+            x = layer(x, mask, layer_dropout(dropout, depth, EncoderLayer.DROPOUT_SITES))
+        return Memory(self.encoder_norm(x), mask)
+
+    def decode(
+        self, inputs: Tensor, k: Tensor, memory: Memory, dropout: Dropout | None = None
+    ) -> Tensor:
+        """The states of every position at once, under the causal-k mask. [rows, width, d_model]"""
+        mask = additive(causal_k_mask(k, inputs.size(1)))[:, None]
+        x = drop(self._embed(inputs, 0), dropout, 0)
+        for depth, layer in enumerate(self.decoder):
+            keys = layer_dropout(dropout, depth, DecoderLayer.DROPOUT_SITES)
+            x = layer(x, mask, memory, keys, None)
+        return self.decoder_norm(x)
+
+    def decode_group(
+        self, inputs: Tensor, start: int, memory: Memory, cache: Sequence[LayerCache]
+    ) -> Tensor:
+        """The states of the group at position `start`, which sees itself and all of the cache."""
+        x = self._embed(inputs, start)
+        for layer, layer_cache in zip(self.decoder, cache, strict=True):
+            x = layer(x, None, memory, None, layer_cache)
+        return self.decoder_norm(x)
+
+    def new_cache(self) -> list[LayerCache]:
+        return [LayerCache() for _ in self.decoder]
+
+    def logits(self, states: Tensor) -> Tensor:
+        return F.linear(states, self.embedding.weight)
+
+    def _embed(self, tokens: Tensor, start: int) -> Tensor:
+        width = self.size.d_model
+        position = torch.arange(start, start + tokens.size(1), device=tokens.device)
+        frequency = 10_000 ** -(torch.arange(0, width, 2, device=tokens.device) / width)
+        angle = position[:, None] * frequency
+        sinusoids = torch.cat([angle.sin(), angle.cos()], dim=1)
+        return sinusoids.add(self.embedding(tokens), alpha=width**0.5)
+
+
+def additive(visible: Tensor) -> Tensor:
+    return torch.where(visible, 0.0, -torch.inf)
+
+
+def dropout_sites(size: Model) -> int:
+    """Enough feature keys for either stack: one for its embedding, then each layer's."""
+    return 1 + size.layers * DecoderLayer.DROPOUT_SITES
+
+
+def layer_dropout(dropout: Dropout | None, depth: int, sites: int) -> Dropout | None:
+    return None if dropout is None else dropout.sites(1 + depth * sites, sites)

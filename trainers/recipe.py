@@ -1,0 +1,134 @@
+"""A recipe: everything that determines one trained model. docs/file-format.md describes each key."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, Strict, field_validator, model_validator
+
+from trainers.curriculum.settings import Curriculum
+from trainers.settings import (
+    Count,
+    Fraction,
+    Number,
+    PositiveCount,
+    PositiveNumber,
+    Settings,
+    Switch,
+)
+
+FORMAT_VERSION = 1
+Split = Literal["train", "valid", "test"]
+BleuTokenizer = Literal["13a", "none", "intl", "zh", "char"]
+
+
+class Data(Settings):
+    source: Annotated[str, Field(min_length=1)]
+    target: Annotated[str, Field(min_length=1)]
+    train: Path
+    valid: Path
+    test: Path | None = None
+    vocab_size: PositiveCount = 4000
+    max_length: Annotated[int, Strict(), Field(ge=2, le=1024)] = 256
+    bleu_tokenizer: BleuTokenizer = "13a"
+    digests: dict[Split, str] = {}
+
+    @model_validator(mode="after")
+    def _two_languages(self) -> Self:
+        if self.source == self.target:
+            raise ValueError(f"source and target are both '{self.source}'; name two languages")
+        return self
+
+
+class Model(Settings):
+    d_model: PositiveCount = 128
+    d_hidden: PositiveCount = 256
+    layers: PositiveCount = 2
+    heads: PositiveCount = 4
+    dropout: Fraction = 0.1
+    # Pydantic's models have a `copy` method, so the key cannot be the field's name.
+    copy_mode: Literal["prefix", "uniform"] = Field("prefix", alias="copy")
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.d_model % self.heads or self.d_model % 2:
+            raise ValueError(
+                f"d_model ({self.d_model}) must be even and a multiple of heads ({self.heads})"
+            )
+        return self
+
+    def parameters(self, vocab_size: int) -> int:
+        """How many weights a model of this size has."""
+        width, hidden = self.d_model, self.d_hidden
+        attention, feed_forward, norm = 4 * width**2, 2 * width * hidden + hidden + width, 2 * width
+        layer_pair = 3 * attention + 2 * feed_forward + 5 * norm
+        return vocab_size * width + self.layers * layer_pair + 2 * norm
+
+
+class Training(Settings):
+    batch_tokens: PositiveCount = 1024
+    learning_rate: PositiveNumber = 0.003
+    warmup_steps: PositiveCount = 200
+    cooldown: Annotated[float, Strict(), Field(ge=0, le=1)] = 0.15
+    label_smoothing: Fraction = 0.1
+    clip_norm: Number = 1.0
+    weight_decay: Number = 0.0
+    adam_beta1: Fraction = 0.9
+    adam_beta2: Fraction = 0.98
+    distillation: Switch = True
+    seed: Count = 1
+
+
+class Teacher(Settings):
+    steps: PositiveCount = 3000
+    beam: Annotated[int, Strict(), Field(ge=1, le=64)] = 4
+    model: Model = Model()
+    training: Training = Training()
+
+
+class Decoding(Settings):
+    npd: Annotated[int, Strict(), Field(ge=1, le=99)] = 9
+    dedup: Switch = True
+    length_ratio: Annotated[float, Strict(), Field(gt=0, le=10)] | Literal["auto"] = "auto"
+
+    @field_validator("npd")
+    @classmethod
+    def _odd(cls, npd: int) -> int:
+        if npd % 2 == 0:
+            raise ValueError(f"npd counts 2B + 1 lengths, so it is odd; try {npd - 1} or {npd + 1}")
+        return npd
+
+
+class Recipe(Settings):
+    version: Literal[1] = 1
+    data: Data | Literal["demo"]
+    model: Model = Model()
+    training: Training = Training()
+    teacher: Teacher = Teacher()
+    curriculum: Curriculum = Curriculum()
+    decoding: Decoding = Decoding()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _teacher_follows_student(cls, values: Any) -> Any:
+        return with_teacher_settings(values) if isinstance(values, dict) else values
+
+    @property
+    def needs_teacher(self) -> bool:
+        return self.training.distillation or self.decoding.npd > 1
+
+    def spelt_out(self) -> dict[str, Any]:
+        """Every value, defaults included, as a file would hold it."""
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def with_teacher_settings(values: dict[str, Any]) -> dict[str, Any]:
+    """Give the teacher the student's fixed `model` and `training` values, except the seed."""
+    teacher = values.get("teacher", {})
+    if not isinstance(teacher, dict):
+        return values
+    for section in ("model", "training"):
+        student, own = values.get(section, {}), teacher.get(section, {})
+        if isinstance(student, dict) and isinstance(own, dict):
+            fixed = {k: v for k, v in student.items() if k != "seed" and not isinstance(v, dict)}
+            teacher = teacher | {section: fixed | own}
+    return values | {"teacher": teacher}

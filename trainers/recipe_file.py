@@ -1,0 +1,196 @@
+"""The YAML file of a recipe or a space, and errors that point into it."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from ruamel.yaml import YAML, MappingNode, Node, SequenceNode, YAMLError
+
+from trainers.errors import InputError
+from trainers.recipe import FORMAT_VERSION
+from trainers.store import check_version
+
+MAX_BYTES = 1 << 20
+MAX_VALUES = 20_000
+S = TypeVar("S", bound=BaseModel)
+
+
+@dataclass
+class RecipeFile:
+    path: Path
+    values: dict[str, Any]
+    lines: dict[str, int] = field(default_factory=dict)
+    overridden: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, path: Path) -> "RecipeFile":
+        try:
+            with path.open("rb") as file:
+                content = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+        if len(content) > MAX_BYTES:
+            raise InputError(f"{path} is over the limit of 1 MB for a recipe. Is it the right file?")
+        values, lines = _parse(content, str(path))
+        if not isinstance(values, dict):
+            raise InputError(f"{path}: expected keys and their values, such as `data: demo`.")
+        check_version(path, values.get("version", FORMAT_VERSION), FORMAT_VERSION)
+        return cls(path, values, lines)
+
+    def override(self, assignment: str) -> None:
+        """Apply `--set key.path=value`."""
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set {assignment}: expected key.path=value.")
+        self.values = with_value(self.values, key, _parse(text.encode(), f"--set {key}")[0])
+        self.overridden.append(key)
+
+    def anchor_data(self, folder: Path) -> None:
+        """Make the data's paths absolute, taking relative ones from `folder`."""
+        data = self.values.get("data")
+        for split in ("train", "valid", "test"):
+            if isinstance(data, dict) and isinstance(data.get(split), str):
+                data[split] = str(folder.resolve() / Path(data[split]).expanduser())
+
+    def validate(self, settings: type[S], values: object, under: Sequence[str] = ()) -> S:
+        try:
+            return settings.model_validate(values)
+        except ValidationError as error:
+            raise self.explain(error, settings, under) from None
+
+    def error(self, key: str, problem: str) -> InputError:
+        places = ["--set" for given in self.overridden if f"{key}.".startswith(f"{given}.")]
+        parents = [key.rsplit(".", up)[0] for up in range(key.count(".") + 1)]
+        places += [f"line {self.lines[parent]}" for parent in parents if parent in self.lines]
+        return InputError(f"{', '.join([str(self.path), *places[:1]])}: {key}: {problem}.")
+
+    def explain(
+        self, error: ValidationError, settings: type[BaseModel], under: Sequence[str] = ()
+    ) -> InputError:
+        """One message for the most telling of pydantic's errors."""
+        located = [(*_locate(settings, detail["loc"], detail["type"]), detail) for detail in error.errors()]
+        # A misspelt key explains a missing one, and a union's deepest error is the one meant.
+        key, known, detail = min(located, key=lambda e: (e[2]["type"] != "extra_forbidden", e[0][:1] == ["teacher"], -len(e[0])))
+        match detail["type"]:
+            case "extra_forbidden":
+                problem = f"unknown key. {suggestion(key[-1], known)}"
+            case "missing":
+                problem = "this key is missing, and has no default. Add it"
+            case "value_error":
+                problem = str(detail["ctx"]["error"])
+            case _:
+                wanted = dict.fromkeys(_expected(d) for k, _, d in located if k == key)
+                problem = f"found {_shown(detail['input'])}, but it should {' or '.join(wanted)}"
+        return self.error(".".join([*under, *key]), problem)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    known = list(known)
+    close = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"Did you mean '{close[0]}'? If not, remove it" if close else f"Use one of: {', '.join(known)}"
+
+
+def with_value(values: dict[str, Any], key: str, value: object) -> dict[str, Any]:
+    """A copy of `values` with the dotted `key` set."""
+    first, _, rest = key.partition(".")
+    if not rest:
+        return values | {first: value}
+    inner = values.get(first)
+    return values | {first: with_value(inner if isinstance(inner, dict) else {}, rest, value)}
+
+
+def write_yaml(path: Path, values: dict[str, Any], comment: str = "") -> None:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.default_flow_style = None
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(f"# {line}\n" for line in comment.splitlines())
+        yaml.dump(values, file)
+
+
+def types_within(annotation: object) -> Iterator[object]:
+    """The annotation, and every type nested in it."""
+    yield annotation
+    for argument in get_args(annotation):
+        yield from types_within(argument)
+
+
+def _parse(content: bytes, where: str) -> tuple[Any, dict[str, int]]:
+    """YAML 1.2, in which `1e-3` is a number and `no` is Norwegian. Also each key's line."""
+    try:
+        lines = _key_lines(YAML(typ="safe", pure=True).compose(content), where)
+        return YAML(typ="safe", pure=True).load(content), lines
+    except RecursionError:
+        raise InputError(f"{where}: the values are nested too deeply. Flatten them.") from None
+    except (YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{where}, line {mark.line + 1}" if mark else where
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise InputError(
+            f"{place}: not valid YAML ({problem}). Check the brackets and colons, indent with "
+            "spaces, and save as UTF-8."
+        ) from None
+
+
+def _key_lines(root: Node | None, where: str) -> dict[str, int]:
+    lines: dict[str, int] = {}
+    pending = [("", root)]
+    for _ in range(MAX_VALUES):
+        if not pending:
+            return lines
+        prefix, node = pending.pop()
+        if isinstance(node, SequenceNode):
+            pending += [(f"{prefix}{index}.", item) for index, item in enumerate(node.value)]
+        elif isinstance(node, MappingNode):
+            for name, value in node.value:
+                key, line = f"{prefix}{name.value}", name.start_mark.line + 1
+                if key in lines:
+                    raise InputError(
+                        f"{where}, line {line}: {key}: this key is already on line {lines[key]}. "
+                        "Keep one of the two."
+                    )
+                lines[key] = line
+                pending.append((f"{key}.", value))
+        if len(pending) > MAX_VALUES:
+            break
+    raise InputError(f"{where} is over the limit of {MAX_VALUES:,} values, aliases expanded.")
+
+
+def _locate(
+    settings: type[BaseModel], location: Sequence[int | str], kind: str
+) -> tuple[list[str], list[str]]:
+    """Pydantic's location as the file's keys, without its union labels. Also the keys known there."""
+    key: list[str] = []
+    fields = {info.alias or name: info for name, info in settings.model_fields.items()}
+    for depth, part in enumerate(location, 1):
+        if kind == "extra_forbidden" and depth == len(location):
+            return [*key, str(part)], list(fields)
+        if isinstance(part, int) or part in fields:
+            key.append(str(part))
+        if isinstance(part, str) and part in fields:
+            inner = [t for t in types_within(fields[part].annotation) if hasattr(t, "model_fields")]
+            infos = [item for section in inner for item in section.model_fields.items()]  # type: ignore[attr-defined]
+            fields = {info.alias or name: info for name, info in infos}
+    return key, list(fields)
+
+
+def _expected(detail: Any) -> str:
+    plain = {
+        "model_type": "be a section of keys",
+        "tuple_type": "be a list",
+        "int_type": "be a whole number",
+        "float_type": "be a number",
+        "bool_type": "be true or false",
+        "string_type": "be text",
+        "path_type": "be a path",
+        "too_short": "not be empty",
+    }
+    return plain.get(detail["type"], str(detail["msg"]).partition("should ")[2] or detail["msg"])
+
+
+def _shown(value: object) -> str:
+    text = "nothing" if value is None else repr(value)
+    return text if len(text) <= 60 else f"{text[:60]}…"

@@ -1,0 +1,19 @@
+"""What every section of the file format has in common."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, Strict
+
+# Strict, so that `true` is not taken for 1, nor "0.1" for a number.
+Count = Annotated[int, Strict(), Field(ge=0)]
+PositiveCount = Annotated[int, Strict(), Field(ge=1)]
+Number = Annotated[float, Strict(), Field(ge=0)]
+PositiveNumber = Annotated[float, Strict(), Field(gt=0)]
+Fraction = Annotated[float, Strict(), Field(ge=0, lt=1)]
+Switch = Annotated[bool, Strict()]
+
+
+class Settings(BaseModel):
+    """A section of the file: immutable, and with no keys but its own."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

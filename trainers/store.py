@@ -1,0 +1,111 @@
+"""The store: write-once artefacts, each a folder named by a hash of all that produced it."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from trainers.errors import InputError
+
+STORE_VERSION = 1
+
+
+def name_of(*parts: object) -> str:
+    """A name for whatever these JSON values determine."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def write_json(path: Path, value: object) -> None:
+    """Replace `path` in one move, so that no reader sees half of it."""
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_text(json.dumps(value, indent=1), encoding="utf-8")
+    draft.replace(path)
+
+
+def check_version(path: Path, found: object, known: int) -> None:
+    if found != known:
+        raise InputError(
+            f"{path} has format version {found}, and this release reads version {known}. "
+            "Upgrade curriculum-search."
+        )
+
+
+class Store:
+    """Artefacts are addressed by keys such as `models/3fa1…`. Nothing is created until one is."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        self._marker = self.root / "store.json"
+        if self._marker.exists():
+            check_version(self._marker, read_json(self._marker).get("version"), STORE_VERSION)
+
+    def find(self, key: str) -> Path | None:
+        path = self.root / key
+        return path if path.is_dir() else None
+
+    def names(self, prefix: str) -> list[str]:
+        """What is directly under `prefix`."""
+        folder = self.find(prefix)
+        return sorted(path.name for path in folder.iterdir()) if folder else []
+
+    def publish(self, key: str, write: Callable[[Path], object]) -> bool:
+        """Have `write` fill a folder aside, then give it its name. False if another came first."""
+        destination = self.root / key
+        with tempfile.TemporaryDirectory(dir=self._drafts()) as aside:
+            draft = Path(aside, "artefact")
+            draft.mkdir()
+            write(draft)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                draft.rename(destination)
+            except OSError:
+                if not destination.is_dir():
+                    raise
+                return False
+        return True
+
+    def obtain(self, key: str, write: Callable[[Path], object]) -> Path:
+        """The artefact's folder, made by `write` unless the store already has it."""
+        if not self.find(key):
+            self.publish(key, write)
+        return self.root / key
+
+    def record(self, key: str, compute: Callable[[], object]) -> Any:
+        """`obtain`, for an artefact that is one JSON value."""
+        self.obtain(key, lambda folder: write_json(folder / "record.json", compute()))
+        return self.read_record(key)
+
+    def read_record(self, key: str) -> Any:
+        folder = self.find(key)
+        return read_json(folder / "record.json") if folder else None
+
+    def remove(self, key: str) -> None:
+        """Take the name away first, so that a half-deleted artefact is never seen."""
+        aside = Path(tempfile.mkdtemp(dir=self._drafts()))
+        try:
+            (self.root / key).rename(aside / "artefact")
+        except FileNotFoundError:
+            pass
+        finally:
+            shutil.rmtree(aside)
+
+    def _drafts(self) -> Path:
+        drafts = self.root / "drafts"
+        drafts.mkdir(parents=True, exist_ok=True)
+        if not self._marker.exists():
+            with tempfile.TemporaryDirectory(dir=drafts) as aside:
+                write_json(marker := Path(aside, "store.json"), {"version": STORE_VERSION})
+                marker.replace(self._marker)
+        return drafts

@@ -1,0 +1,86 @@
+"""Where in the store each thing that a recipe needs is, or will be. No torch."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from trainers.curriculum.schedule import N, Schedule
+from trainers.data.corpus import Corpus
+from trainers.data.dataset import Dataset
+from trainers.data.vocabulary import VOCABULARY_FILE
+from trainers.recipe import Recipe, Split
+from trainers.store import Store, digest_of, name_of, read_json
+from trainers.training.checkpoints import STATE_FILE, WEIGHTS_FILE, model_key
+from trainers.training.trajectory import NUMERICS_VERSION, Trajectory
+
+PAIRS_PER_PART = 15_000
+"""Distillation is done in parts, so that workers can share it and a crash loses little."""
+
+
+@dataclass(frozen=True)
+class Artefacts:
+    """Names cover their inputs' contents, so each is known only once the one before exists."""
+
+    recipe: Recipe
+    dataset: Dataset
+    store: Store
+
+    @cached_property
+    def teacher(self) -> Trajectory:
+        return self._on(Trajectory.of_teacher(self.recipe), self.dataset.corpus)
+
+    @cached_property
+    def teacher_digest(self) -> str:
+        state = read_json(self.store.root / model_key(self.teacher) / STATE_FILE)
+        return str(state["digests"][WEIGHTS_FILE])
+
+    @cached_property
+    def distilled_key(self) -> str:
+        inputs = self.teacher_digest, self.teacher.corpus, self.dataset.max_length
+        return f"distilled/{name_of(NUMERICS_VERSION, inputs, self.recipe.teacher.beam)}"
+
+    @property
+    def part_keys(self) -> list[str]:
+        parts = -(-len(self.dataset.corpus) // PAIRS_PER_PART)
+        name = self.distilled_key.removeprefix("distilled/")
+        return [f"distilled-parts/{name}-{part}" for part in range(parts)]
+
+    @cached_property
+    def student_corpus(self) -> Corpus:
+        if not self.recipe.training.distillation:
+            return self.dataset.corpus
+        return Corpus(self.store.root / self.distilled_key)
+
+    @cached_property
+    def student(self) -> Trajectory:
+        return self._on(Trajectory.of_student(self.recipe), self.student_corpus)
+
+    def probe(self, step: int, steps: int) -> Trajectory:
+        """The student up to `step`, then `steps` of the task N with the rate cooling to zero."""
+        spans = self.student.schedule.prefix(step).spans()
+        schedule = Schedule.of([*spans, (steps, [N])])
+        return replace(self.student, schedule=schedule, cooldown_start=step)
+
+    @property
+    def length_ratio(self) -> float:
+        ratio = self.recipe.decoding.length_ratio
+        return self.dataset.corpus.length_ratio if ratio == "auto" else ratio
+
+    def score_key(self, split: Split) -> str:
+        decoding = self.recipe.decoding
+        teacher = self.teacher_digest if decoding.npd > 1 else None
+        how = decoding.npd, decoding.dedup, self.length_ratio, teacher
+        return self._score_key(self.student, split, how)
+
+    def teacher_score_key(self, split: Split) -> str:
+        return self._score_key(self.teacher, split, ("beam", self.recipe.teacher.beam))
+
+    def probe_score_key(self, step: int, steps: int) -> str:
+        return self._score_key(self.probe(step, steps), "valid", ("probe", self.length_ratio))
+
+    def _score_key(self, model: Trajectory, split: Split, how: object) -> str:
+        data = self.dataset.digests[split], self.dataset.bleu_tokenizer, self.dataset.max_length
+        return f"scores/{name_of(model.name, model.model.copy_mode, data, how)}"
+
+    def _on(self, trajectory: Trajectory, corpus: Corpus) -> Trajectory:
+        vocabulary = digest_of(self.dataset.folder / VOCABULARY_FILE)
+        return trajectory.on(name_of(vocabulary, corpus.digest))

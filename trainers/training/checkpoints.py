@@ -1,0 +1,62 @@
+"""Checkpoints in the store, found by what a trajectory has done so far. No torch."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from trainers.store import Store, digest_of, read_json, write_json
+from trainers.training.trajectory import Trajectory
+
+WEIGHTS_FILE = "weights.safetensors"
+OPTIMISER_FILE = "optimiser.safetensors"
+STATE_FILE = "state.json"
+
+log = logging.getLogger(__name__)
+
+
+def checkpoint_key(trajectory: Trajectory, step: int) -> str:
+    return f"checkpoints/{trajectory.origin}/{step}-{trajectory.name_at(step)}"
+
+
+def model_key(trajectory: Trajectory) -> str:
+    """A finished model: the last weights and the curve, without the optimiser."""
+    return f"models/{trajectory.name}"
+
+
+def stored_steps(store: Store, trajectory: Trajectory) -> list[int]:
+    """The steps of this trajectory that have a checkpoint, whoever wrote it. Deepest first."""
+    folder = f"checkpoints/{trajectory.origin}"
+    keys = {f"{folder}/{name}": int(name.partition("-")[0]) for name in store.names(folder)}
+    steps = {step for step in keys.values() if step <= trajectory.steps}
+    return sorted((step for step in steps if checkpoint_key(trajectory, step) in keys), reverse=True)
+
+
+def publish_checked(
+    store: Store, key: str, write: Callable[[Path], object], state: dict[str, Any]
+) -> bool:
+    """Publish tensor files with their digests, so that damage is noticed before it is used."""
+
+    def write_all(folder: Path) -> None:
+        write(folder)
+        digests = {path.name: digest_of(path) for path in folder.iterdir()}
+        write_json(folder / STATE_FILE, state | {"digests": digests})
+
+    return store.publish(key, write_all)
+
+
+def find_intact(store: Store, key: str) -> Path | None:
+    """The artefact's folder. One that is damaged is named and removed, to be made again."""
+    folder = store.find(key)
+    if folder is None:
+        return None
+    try:
+        digests = read_json(folder / STATE_FILE)["digests"]
+        if all(digest_of(folder / name) == digest for name, digest in digests.items()):
+            return folder
+    except (FileNotFoundError, ValueError, KeyError):
+        pass
+    if store.find(key):  # or else it was only being cleaned away
+        log.warning("%s is damaged. It will be trained again from the checkpoint before.", folder)
+        store.remove(key)
+    return None

@@ -1,0 +1,153 @@
+"""The training loop: from the deepest checkpoint in the store to a given step."""
+
+import math
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+
+from trainers.data.corpus import Corpus
+from trainers.errors import TrainingError
+from trainers.model.transformer import Transformer
+from trainers.progress import Point, Progress, Watcher
+from trainers.runtime import Runtime
+from trainers.store import Store, read_json
+from trainers.training import checkpoints
+from trainers.training.batches import Batches
+from trainers.training.checkpoints import OPTIMISER_FILE, STATE_FILE, WEIGHTS_FILE
+from trainers.training.step import Stepper
+from trainers.training.team import ALONE, Team
+from trainers.training.trajectory import Trajectory
+
+CURVE_POINTS = 96
+VALIDATIONS = 8
+CHECKPOINT_SECONDS = 120
+PROGRESS_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Validation:
+    one_pass_bleu: Callable[[Transformer], float]
+    name: str
+    """Of all that the score depends on besides the weights."""
+
+
+def curve_in(folder: Path, validation: Validation | None) -> list[Point]:
+    """A stored curve, less any scores that its writer measured in another way."""
+    state = read_json(folder / STATE_FILE)
+    if validation and state["validation"] == validation.name:
+        return list(state["curve"])
+    return [{k: v for k, v in point.items() if k != "one_pass_bleu"} for point in state["curve"]]
+
+
+class Trainer:
+    def __init__(
+        self,
+        trajectory: Trajectory,
+        corpus: Corpus,
+        vocab_size: int,
+        store: Store,
+        validation: Validation | None = None,
+        team: Team = ALONE,
+    ) -> None:
+        size, training = trajectory.model, trajectory.training
+        self.model = Transformer(size, vocab_size, training.seed)
+        self.step = 0
+        self.curve: list[Point] = []
+        self._trajectory, self._store, self._team = trajectory, store, team
+        self._validation = validation
+        self._runtime = Runtime.choose(size, training, vocab_size)
+        self._stepper = Stepper(self.model, training, self._runtime, team)
+        self._batches = Batches(corpus, size, training, team)
+        self._interim: list[str] = []
+
+    def train(self, until: int, keep: Collection[int], task: str, watch: Watcher) -> None:
+        """Bring the model to step `until`, leaving a checkpoint at each step in `keep`."""
+        self._resume(until)
+        trajectory, total = self._trajectory, self._trajectory.steps
+        point_every, validate_every = max(total // CURVE_POINTS, 10), -(-total // VALIDATIONS)
+        watch(Progress(task, self.step, total, list(self.curve)))
+        told_step, told_points, loss_since = self.step, len(self.curve), self.step
+        told_at = saved_at = time.monotonic()
+        while self.step < until:
+            batch = self._batches.at(self.step, trajectory.schedule.ks_at(self.step))
+            self._stepper(batch, trajectory.learning_rate(self.step))
+            self.step += 1
+
+            validate = self.step % validate_every == 0 or self.step == total
+            if validate or self.step % point_every == 0 or self.step in keep or self.step == until:
+                self.curve.append(self._measure(self.step - loss_since, validate))
+                loss_since = self.step
+                overdue = self._team.leaders(time.monotonic() - saved_at > CHECKPOINT_SECONDS)
+                if self.step in keep or (overdue and self.step < until):
+                    self._checkpoint(interim=self.step not in keep)
+                    saved_at = time.monotonic()
+            if self.step == until or time.monotonic() - told_at > PROGRESS_SECONDS:
+                points = self.curve[told_points:]
+                watch(Progress(task, self.step, total, points, self.step - told_step))
+                told_step, told_points, told_at = self.step, len(self.curve), time.monotonic()
+
+    def publish_model(self) -> None:
+        self._publish(checkpoints.model_key(self._trajectory), with_optimiser=False)
+        self._drop_interim(spare=0)
+
+    def _measure(self, steps: int, validate: bool) -> Point:
+        loss = self._stepper.take_loss() / steps
+        if not math.isfinite(loss):
+            raise TrainingError(
+                f"The loss became {loss} by step {self.step}. Lower training.learning_rate."
+            )
+        rate = self._trajectory.learning_rate(self.step - 1)
+        point = {"step": self.step, "loss": round(loss, 4), "learning_rate": rate}
+        if validate and self._validation and self._team.leads:
+            point["one_pass_bleu"] = self._validation.one_pass_bleu(self.model)
+        return point
+
+    def _checkpoint(self, interim: bool) -> None:
+        key = checkpoints.checkpoint_key(self._trajectory, self.step)
+        if not self._publish(key, with_optimiser=True):
+            self._load(self.step)  # the first writer of a name wins
+        elif interim:
+            self._interim.append(key)
+            self._drop_interim(spare=2)
+
+    def _drop_interim(self, spare: int) -> None:
+        """Checkpoints against a crash are of no use once there are newer ones."""
+        while len(self._interim) > spare and self._team.leads:
+            self._store.remove(self._interim.pop(0))
+
+    def _publish(self, key: str, with_optimiser: bool) -> bool:
+        def write(folder: Path) -> None:
+            save_file(self.model.state_dict(), folder / WEIGHTS_FILE)
+            if with_optimiser:
+                save_file(self._stepper.state(), folder / OPTIMISER_FILE)
+
+        state = {
+            "step": self.step,
+            "runtime": self._runtime.describe() | {"processes": self._team.size},
+            "validation": self._validation and self._validation.name,
+            "curve": self.curve,
+        }
+        first = self._team.leads and checkpoints.publish_checked(self._store, key, write, state)
+        return self._team.leaders(first)
+
+    def _resume(self, until: int) -> None:
+        for step in self._team.leaders(checkpoints.stored_steps(self._store, self._trajectory)):
+            if self.step < step <= until and (folder := self._load(step)):
+                self.step, self.curve = step, curve_in(folder, self._validation)
+                return
+
+    def _load(self, step: int) -> Path | None:
+        key = checkpoints.checkpoint_key(self._trajectory, step)
+        folder = checkpoints.find_intact(self._store, key)
+        if folder is None:
+            return None
+        try:
+            weights, state = (load_file(folder / name) for name in (WEIGHTS_FILE, OPTIMISER_FILE))
+        except FileNotFoundError:  # cleaned away just now
+            return None
+        self.model.load_state_dict(weights)
+        self._stepper.restore(state)
+        return folder

@@ -1,0 +1,27 @@
+"""The output layer and label-smoothed cross-entropy, with the gradient worked out by hand.
+
+The logits are by far a step's largest tensor. Autograd would keep them and walk over them again;
+here they become their own gradient at once, and are gone before the backward pass.
+"""
+
+import torch
+from torch import Tensor
+
+
+def loss_and_gradients(
+    states: Tensor, embedding: Tensor, target: Tensor, real: Tensor, smoothing: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The summed loss of the `real` tokens, and its gradients by `states` and by `embedding`.
+
+    `states` is [tokens, d_model]; `target` and `real` are [tokens].
+    """
+    vocab_size, target, real = embedding.size(0), target[:, None], real[:, None]
+    logits = (states @ embedding.T).float()
+    normaliser = logits.logsumexp(1, keepdim=True)
+    wanted = (1 - smoothing) * logits.gather(1, target) + smoothing * logits.mean(1, keepdim=True)
+
+    is_target = torch.arange(vocab_size, device=target.device).int() == target.int()
+    error = (logits - normaliser).exp() - smoothing / vocab_size
+    error = torch.where(is_target, error - (1 - smoothing), error)
+    loss = ((normaliser - wanted) * real).sum()
+    return loss, (error @ embedding).float() * real, (error.T @ (states * real)).float()

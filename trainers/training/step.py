@@ -1,0 +1,127 @@
+"""One optimiser step: the same function on CPU and GPU, and it never waits for the device."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from trainers.model.dropout import Dropout
+from trainers.model.tasks import decoder_input
+from trainers.model.transformer import Transformer
+from trainers.recipe import Training
+from trainers.runtime import Runtime
+from trainers.training.batches import Batch, blank_batch
+from trainers.training.compilation import compile_layers, compiled
+from trainers.training.graphs import GraphedStep
+from trainers.training.loss import loss_and_gradients
+from trainers.training.team import ALONE, Team
+
+
+class Stepper:
+    def __init__(
+        self, model: Transformer, training: Training, runtime: Runtime, team: Team = ALONE
+    ) -> None:
+        device, on_gpu = runtime.device, runtime.device.type == "cuda"
+        self._model, self._runtime, self._team = model.to(device), runtime, team
+        self._parameters = dict(model.named_parameters())
+        self._clip_norm = training.clip_norm
+
+        # Tensors, not numbers: a number would be baked into the compiled code and the CUDA graphs.
+        def scalar(value: float, dtype: torch.dtype = torch.float32) -> Tensor:
+            return torch.tensor(value, dtype=dtype, device=device)
+
+        self._learning_rate = scalar(0)
+        self._smoothing = scalar(training.label_smoothing)
+        self._drop_below = scalar(int((model.size.dropout - 0.5) * 2**32), torch.int32)
+        self._keep_scale = scalar(1 / (1 - model.size.dropout))
+        self._loss_sum = scalar(0)
+
+        self._optimiser = torch.optim.AdamW(
+            model.parameters(),
+            lr=self._learning_rate,
+            betas=(training.adam_beta1, training.adam_beta2),
+            eps=1e-9,
+            weight_decay=training.weight_decay,
+            fused=True,
+            capturable=on_gpu,
+        )
+        self._scaler = torch.amp.GradScaler(device.type, enabled=runtime.precision == "fp16")
+        self._loss = compiled(loss_and_gradients) if runtime.compiled else loss_and_gradients
+        if runtime.compiled:
+            compile_layers(model)
+            # The compiler tunes its code to the first shape it sees. Were that a real batch, a
+            # resumed run could round differently from one that never stopped.
+            self._backward(blank_batch(model.size).to(device))
+        self._run: Callable[[Batch], None] = lambda batch: self._step(batch.to(device))
+        if on_gpu and team.size == 1:
+            self._run = GraphedStep(self._step, device)
+
+    def __call__(self, batch: Batch, learning_rate: float) -> None:
+        self._learning_rate.fill_(learning_rate)
+        self._run(batch)
+
+    def take_loss(self) -> float:
+        """The sum of the steps' losses per token since the last call. This does wait."""
+        self._team.add_up([self._loss_sum])
+        total = self._loss_sum.item()
+        self._loss_sum.zero_()
+        return total
+
+    def _step(self, batch: Batch) -> None:
+        self._backward(batch)
+        self._team.add_up([p.grad for p in self._parameters.values() if p.grad is not None])
+        self._scaler.unscale_(self._optimiser)
+        if self._clip_norm:
+            torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._clip_norm, foreach=True)
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+
+    def _backward(self, batch: Batch) -> None:
+        model, embedding = self._model, self._model.embedding.weight
+        self._optimiser.zero_grad()
+        source_dropout, target_dropout = self._dropout(batch)
+        with self._runtime.autocast():
+            memory = model.encode(batch.source, source_dropout)
+            inputs = decoder_input(batch.source, batch.target, batch.k, batch.stretch)
+            states = model.decode(inputs, batch.k, memory, target_dropout)
+            states = states.flatten(0, 1).index_select(0, batch.scored)
+            target = batch.target.flatten()[batch.scored]
+            with torch.no_grad():
+                loss, *gradients = self._loss(
+                    states.detach(), embedding, target, batch.real, self._smoothing
+                )
+        per_token = self._scaler.scale(1 / batch.tokens)
+        torch.autograd.backward([states, embedding], [g.mul_(per_token) for g in gradients])
+        self._loss_sum += loss / batch.tokens
+
+    def _dropout(self, batch: Batch) -> list[Dropout | None]:
+        if not self._model.size.dropout:
+            return [None, None]
+        sides = batch.token_keys.split([batch.source.size(1), batch.target.size(1)], dim=1)
+        return [
+            Dropout(tokens.contiguous(), features, self._drop_below, self._keep_scale)
+            for tokens, features in zip(sides, batch.feature_keys, strict=True)
+        ]
+
+    def state(self) -> dict[str, Tensor]:
+        """All that the next step depends on, besides the weights."""
+        state = {
+            f"{kind}/{name}": tensor
+            for name, parameter in self._parameters.items()
+            for kind, tensor in self._optimiser.state[parameter].items()
+        }
+        if scaler := self._scaler.state_dict():
+            state["loss_scale"] = torch.tensor([scaler["scale"], scaler["_growth_tracker"]])
+        return state
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        """Take up a saved state, in place where there is one: CUDA graphs hold its addresses."""
+        for name, parameter in self._parameters.items():
+            own = self._optimiser.state[parameter]
+            for kind in ("step", "exp_avg", "exp_avg_sq"):
+                saved = state[f"{kind}/{name}"]
+                own.setdefault(kind, torch.empty_like(saved, device=parameter.device)).copy_(saved)
+        if "loss_scale" in state and self._scaler.is_enabled():
+            scale, tracker = state["loss_scale"].tolist()
+            resumed = {"scale": scale, "_growth_tracker": int(tracker)}
+            self._scaler.load_state_dict(self._scaler.state_dict() | resumed)

@@ -1,0 +1,96 @@
+"""What each step of a training run does, and so what the model after it is called. No torch.
+
+The model at step s is a function of the steps before s. Naming it by just those is what lets
+trials share checkpoints, and runs resume.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from trainers.curriculum.schedule import N, Schedule
+from trainers.recipe import Model, Recipe, Training
+from trainers.store import name_of
+
+NUMERICS_VERSION = 1
+"""Raised by any change that makes the same recipe train differently."""
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    model: Model
+    training: Training
+    schedule: Schedule
+    cooldown_start: int
+    corpus: str = ""
+    """The digest of the vocabulary and the corpus, or whatever stands for it until they exist."""
+
+    @classmethod
+    def of(cls, model: Model, training: Training, schedule: Schedule) -> Self:
+        cooldown_start = schedule.steps - round(training.cooldown * schedule.steps)
+        return cls(model, training, schedule, cooldown_start)
+
+    @classmethod
+    def of_student(cls, recipe: Recipe) -> Self:
+        planned = cls.of(recipe.model, recipe.training, recipe.curriculum.schedule())
+        if not recipe.training.distillation:
+            return planned
+        return planned.on(name_of(cls.of_teacher(recipe).name, recipe.teacher.beam))
+
+    @classmethod
+    def of_teacher(cls, recipe: Recipe) -> Self:
+        teacher = recipe.teacher
+        return cls.of(teacher.model, teacher.training, Schedule.of([(teacher.steps, [1])]))
+
+    def on(self, corpus: str) -> Self:
+        return replace(self, corpus=corpus)
+
+    @property
+    def steps(self) -> int:
+        return self.schedule.steps
+
+    def learning_rate(self, step: int) -> float:
+        """Warm-up, inverse square root, and a linear cool-down. Steps count from 0."""
+        progress = (step + 1) / self.training.warmup_steps
+        rate = self.training.learning_rate * min(progress, 1 / math.sqrt(progress))
+        if step < self.cooldown_start:
+            return rate
+        return rate * (self.steps - step) / (self.steps - self.cooldown_start + 1)
+
+    @cached_property
+    def origin(self) -> str:
+        """The name of all that holds from the first step on."""
+        model = self.model.model_dump(exclude={"copy_mode"})
+        training = self.training.model_dump(exclude={"cooldown", "distillation"})
+        return name_of(NUMERICS_VERSION, self.corpus, model, training)
+
+    def name_at(self, steps: int) -> str:
+        """The name of the model after this many steps."""
+        done = self.schedule.prefix(steps)
+        copy_mode = self.model.copy_mode if done.trains(N) else None
+        cooldown = (self.cooldown_start, self.steps) if steps > self.cooldown_start else None
+        return name_of(self.origin, done.spans(), copy_mode, cooldown)
+
+    @cached_property
+    def name(self) -> str:
+        return self.name_at(self.steps)
+
+    @cached_property
+    def turns(self) -> list[int]:
+        """The steps at which something changes, and so where another run may part from this one."""
+        ends = {stage.end for stage in self.schedule.stages} | {self.cooldown_start}
+        return sorted(ends - {0})
+
+    def shared_steps(self, other: Self) -> int:
+        """How many first steps the two have in common."""
+        if self.origin != other.origin:
+            return 0
+        shared, same_copy = 0, self.model.copy_mode == other.model.copy_mode
+        for own, theirs in zip(self.schedule.stages, other.schedule.stages, strict=False):
+            if (own.start, own.ks) != (theirs.start, theirs.ks) or (N in own.ks and not same_copy):
+                break
+            shared = min(own.end, theirs.end)
+        if (self.cooldown_start, self.steps) == (other.cooldown_start, other.steps):
+            return shared
+        return min(shared, self.cooldown_start, other.cooldown_start)
