@@ -69,7 +69,9 @@ def main() -> None:
                 "curriculum": curricula[index],
                 "valid_bleu": pipeline.score()["bleu"],
                 "probes": {step: pipeline.probe(step, PROBE_STEPS) for step in PROBES_AT},
-                "one_pass_bleu": {p["step"]: p["one_pass_bleu"] for p in curve if "one_pass_bleu" in p},
+                "one_pass_bleu": {
+                    p["step"]: p["one_pass_bleu"] for p in curve if "one_pass_bleu" in p
+                },
             }
         )
         print(json.dumps(trials[-1]), flush=True)

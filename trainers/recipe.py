@@ -1,4 +1,4 @@
-"""A recipe: everything that determines one trained model. docs/file-format.md describes each key."""
+"""A recipe: everything that determines one trained model. docs/file-format.md has the keys."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -30,7 +30,7 @@ class Data(Settings):
     vocab_size: PositiveCount = 4000
     max_length: Annotated[int, Strict(), Field(ge=2, le=1024)] = 256
     bleu_tokenizer: BleuTokenizer = "13a"
-    digests: dict[Split, str] = {}
+    digests: dict[Split, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _two_languages(self) -> Self:
@@ -118,7 +118,8 @@ class Recipe(Settings):
 
     def spelt_out(self) -> dict[str, Any]:
         """Every value, defaults included, as a file would hold it."""
-        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+        values = self.model_dump(mode="json", by_alias=True, exclude_none=True)
+        return values | {"curriculum": self.curriculum.effective()}
 
 
 def with_teacher_settings(values: dict[str, Any]) -> dict[str, Any]:

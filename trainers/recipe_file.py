@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode, YAMLError
 
 from trainers.errors import InputError
@@ -33,7 +34,9 @@ class RecipeFile:
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}. Check the path.") from None
         if len(content) > MAX_BYTES:
-            raise InputError(f"{path} is over the limit of 1 MB for a recipe. Is it the right file?")
+            raise InputError(
+                f"{path} is over the limit of 1 MB for a recipe. Is it the right file?"
+            )
         values, lines = _parse(content, str(path))
         if not isinstance(values, dict):
             raise InputError(f"{path}: expected keys and their values, such as `data: demo`.")
@@ -59,7 +62,7 @@ class RecipeFile:
         try:
             return settings.model_validate(values)
         except ValidationError as error:
-            raise self.explain(error, settings, under) from None
+            raise self.explain(error.errors(), settings, under) from None
 
     def error(self, key: str, problem: str) -> InputError:
         places = ["--set" for given in self.overridden if f"{key}.".startswith(f"{given}.")]
@@ -68,12 +71,11 @@ class RecipeFile:
         return InputError(f"{', '.join([str(self.path), *places[:1]])}: {key}: {problem}.")
 
     def explain(
-        self, error: ValidationError, settings: type[BaseModel], under: Sequence[str] = ()
+        self, details: Sequence[ErrorDetails], settings: type[BaseModel], under: Sequence[str] = ()
     ) -> InputError:
         """One message for the most telling of pydantic's errors."""
-        located = [(*_locate(settings, detail["loc"], detail["type"]), detail) for detail in error.errors()]
-        # A misspelt key explains a missing one, and a union's deepest error is the one meant.
-        key, known, detail = min(located, key=lambda e: (e[2]["type"] != "extra_forbidden", e[0][:1] == ["teacher"], -len(e[0])))
+        located = [(*_locate(settings, detail), detail) for detail in details]
+        key, known, detail = min(located, key=_least_telling)
         match detail["type"]:
             case "extra_forbidden":
                 problem = f"unknown key. {suggestion(key[-1], known)}"
@@ -90,7 +92,11 @@ class RecipeFile:
 def suggestion(word: str, known: Iterable[str]) -> str:
     known = list(known)
     close = difflib.get_close_matches(word.lower(), known, n=1)
-    return f"Did you mean '{close[0]}'? If not, remove it" if close else f"Use one of: {', '.join(known)}"
+    return (
+        f"Did you mean '{close[0]}'? If not, remove it"
+        if close
+        else f"Use one of: {', '.join(known)}"
+    )
 
 
 def with_value(values: dict[str, Any], key: str, value: object) -> dict[str, Any]:
@@ -159,14 +165,20 @@ def _key_lines(root: Node | None, where: str) -> dict[str, int]:
     raise InputError(f"{where} is over the limit of {MAX_VALUES:,} values, aliases expanded.")
 
 
-def _locate(
-    settings: type[BaseModel], location: Sequence[int | str], kind: str
-) -> tuple[list[str], list[str]]:
-    """Pydantic's location as the file's keys, without its union labels. Also the keys known there."""
+def _least_telling(error: tuple[list[str], list[str], ErrorDetails]) -> tuple[object, ...]:
+    """The teacher repeats the student's faults, a misspelt key explains a missing one, and of a
+    union's errors the deepest is from the type that was meant."""
+    key, _, detail = error
+    kind = detail["type"]
+    return key[:1] == ["teacher"], kind != "extra_forbidden", -len(key), kind != "value_error"
+
+
+def _locate(settings: type[BaseModel], detail: ErrorDetails) -> tuple[list[str], list[str]]:
+    """Pydantic's location without its union labels, and the keys that are known there."""
     key: list[str] = []
     fields = {info.alias or name: info for name, info in settings.model_fields.items()}
-    for depth, part in enumerate(location, 1):
-        if kind == "extra_forbidden" and depth == len(location):
+    for depth, part in enumerate(detail["loc"], 1):
+        if detail["type"] == "extra_forbidden" and depth == len(detail["loc"]):
             return [*key, str(part)], list(fields)
         if isinstance(part, int) or part in fields:
             key.append(str(part))
@@ -177,7 +189,7 @@ def _locate(
     return key, list(fields)
 
 
-def _expected(detail: Any) -> str:
+def _expected(detail: ErrorDetails) -> str:
     plain = {
         "model_type": "be a section of keys",
         "tuple_type": "be a list",

@@ -29,7 +29,7 @@ class Runtime:
 
     @classmethod
     def choose(cls, model: Model, training: Training, vocab_size: int) -> Self:
-        """The fastest way to train this size of model here, unless the environment says otherwise."""
+        """The fastest way to train this size of model here, unless the environment sets one."""
         device = default_device()
         large = model.parameters(vocab_size) * training.batch_tokens >= WORTH_COMPILING
         compiled = _setting("COMPILE", ["yes", "no"], "yes" if large else "no") == "yes"
@@ -65,7 +65,9 @@ def default_device() -> torch.device:
 def _setting(name: str, choices: list[str], default: str) -> str:
     value = os.environ.get(f"CURRICULUM_SEARCH_{name}") or default
     if value not in choices:
-        raise InputError(f"CURRICULUM_SEARCH_{name} is '{value}'. Use one of: {', '.join(choices)}.")
+        raise InputError(
+            f"CURRICULUM_SEARCH_{name} is '{value}'. Use one of: {', '.join(choices)}."
+        )
     return value
 
 

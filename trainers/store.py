@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-import shutil
+import os
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,14 +43,34 @@ def check_version(path: Path, found: object, known: int) -> None:
         )
 
 
+def read_versioned(path: Path, version: int) -> dict[str, Any]:
+    """The file that says what a store, a study or a model folder is."""
+    try:
+        content = dict(read_json(path))
+    except (ValueError, TypeError):
+        raise InputError(
+            f"{path} is damaged, or is another program's file. Check the path."
+        ) from None
+    check_version(path, content.get("version"), version)
+    return content
+
+
+def require_unused(out: Path) -> None:
+    """An output folder may hold its own store, and nothing else that we could overwrite."""
+    if out.is_file() or any(path.name != "store" for path in out.glob("[!.]*")):
+        raise InputError(f"{out} is already in use. Choose a new or empty folder as --out.")
+
+
 class Store:
     """Artefacts are addressed by keys such as `models/3fa1…`. Nothing is created until one is."""
 
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
+        if self.root.is_file():
+            raise InputError(f"{root} is a file, and a store is a folder. Choose another.")
         self._marker = self.root / "store.json"
         if self._marker.exists():
-            check_version(self._marker, read_json(self._marker).get("version"), STORE_VERSION)
+            read_versioned(self._marker, STORE_VERSION)
 
     def find(self, key: str) -> Path | None:
         path = self.root / key
@@ -59,6 +80,14 @@ class Store:
         """What is directly under `prefix`."""
         folder = self.find(prefix)
         return sorted(path.name for path in folder.iterdir()) if folder else []
+
+    def size(self, key: str) -> int:
+        """The bytes under `key`. Other processes may be adding and removing them meanwhile."""
+        total = 0
+        for folder, _, files in os.walk(self.root / key):
+            with suppress(FileNotFoundError):
+                total += sum(Path(folder, file).stat().st_size for file in files)
+        return total
 
     def publish(self, key: str, write: Callable[[Path], object]) -> bool:
         """Have `write` fill a folder aside, then give it its name. False if another came first."""
@@ -93,13 +122,8 @@ class Store:
 
     def remove(self, key: str) -> None:
         """Take the name away first, so that a half-deleted artefact is never seen."""
-        aside = Path(tempfile.mkdtemp(dir=self._drafts()))
-        try:
-            (self.root / key).rename(aside / "artefact")
-        except FileNotFoundError:
-            pass
-        finally:
-            shutil.rmtree(aside)
+        with tempfile.TemporaryDirectory(dir=self._drafts()) as aside, suppress(FileNotFoundError):
+            (self.root / key).rename(Path(aside, "artefact"))
 
     def _drafts(self) -> Path:
         drafts = self.root / "drafts"

@@ -1,6 +1,7 @@
 """The `curriculum` section of a recipe, and how it compiles into a schedule."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, Strict, model_validator
 
@@ -11,6 +12,21 @@ from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Sett
 
 DEFAULT_TOTAL_STEPS = 2400
 FiniteK = Annotated[int, Strict(), Field(ge=1, le=1024)]
+DECIDED_IN_ORDER = ("stages", "sat_steps", "pacing")
+"""The keys whose values decide whether the others matter."""
+
+
+def has_effect(key: str, values: Mapping[str, Any]) -> bool:
+    """Whether `key` can change the schedule, given the keys that come before it in that order."""
+    if key == "stages":
+        return True
+    if values.get("stages") is not None:
+        return False
+    if key not in {"ks", "window", "pacing", "base", "rate"}:
+        return True
+    pacing = values.get("pacing", "linear")
+    needs = {"base": pacing in ("logarithmic", "exponential"), "rate": isinstance(pacing, str)}
+    return values.get("sat_steps") != 0 and needs.get(key, True)
 
 
 class StageSettings(Settings):
@@ -89,6 +105,15 @@ class Curriculum(Settings):
             return Schedule.of((stage.steps, stage.ks) for stage in self.stages)
         at, _, nat = self.phases()
         return Schedule.of([(at, [1]), *self.sat_stages(), (nat, [N])])
+
+    def effective(self) -> dict[str, Any]:
+        """The values that shape the schedule, defaults included, and none of the others."""
+        values = self.model_dump(mode="json")
+        if self.stages is None:
+            at, sat, nat = self.phases()
+            values |= {"at_steps": at, "sat_steps": sat, "nat_steps": None}
+            values |= {"total_steps": at + sat + nat, "rate": self.rate or len(self.sat_stages())}
+        return {k: v for k, v in values.items() if v is not None and has_effect(k, values)}
 
     def scaled(self, factor: float) -> "Curriculum":
         """The same curriculum with `factor` times the steps."""

@@ -15,7 +15,7 @@ from trainers.data.readers import Pair, read_pairs
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary, train_vocabulary
 from trainers.errors import InputError
 from trainers.progress import Progress, Watcher, unwatched
-from trainers.recipe import Data, Split
+from trainers.recipe import Data, Recipe, Split
 from trainers.store import Store, name_of, read_json, write_json
 
 ENCODING_VERSION = 1
@@ -48,6 +48,13 @@ class Dataset:
     @property
     def digests(self) -> dict[Split, str]:
         return {split: summary["digest"] for split, summary in self.splits.items()}
+
+    def pinned(self, recipe: Recipe) -> dict[str, Any]:
+        """The recipe spelt out, with the digests that make it refuse any other text."""
+        values = recipe.spelt_out()
+        if recipe.data != "demo":
+            values["data"]["digests"] = self.digests
+        return values
 
     def held_out(self, split: Split) -> tuple[list[str], list[str]]:
         """The sources and the references of `valid` or `test`."""
@@ -133,7 +140,9 @@ def _encode(text: Text, folder: Path, watch: Watcher) -> None:
             "Raise it, or put one sentence on each line."
         )
     too_long = {"too_long": train["pairs"] - kept} if kept < train["pairs"] else {}
-    splits = text.splits | {"train": train | {"pairs": kept, "dropped": train["dropped"] | too_long}}
+    splits = text.splits | {
+        "train": train | {"pairs": kept, "dropped": train["dropped"] | too_long}
+    }
     for split in splits.keys() - {"train"}:
         write_json(folder / f"{split}.json", list(_pairs(data, split)))
     settings = data.model_dump(include={"max_length", "bleu_tokenizer"})

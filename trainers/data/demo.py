@@ -13,7 +13,7 @@ from trainers.data.readers import Pair
 from trainers.recipe import Split
 
 SIZES: dict[Split, int] = {"train": 6000, "valid": 300, "test": 300}
-VOCAB_SIZE = 640
+VOCAB_SIZE = 600
 
 
 @dataclass(frozen=True)

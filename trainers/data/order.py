@@ -28,7 +28,7 @@ def bucket_width(length: int) -> int:
 def shuffled(index: Ints, size: int, *seed: int) -> Ints:
     """Where a random permutation of range(size) sends `index`, without building the permutation.
 
-    A Feistel network permutes the next even power of two; whatever lands outside goes through again.
+    A Feistel network permutes the next even power of two; what lands outside goes through again.
     """
     half = (max(size - 1, 1).bit_length() + 1) // 2
     keys = np.random.SeedSequence(seed).generate_state(8, np.uint64).reshape(4, 2) | np.uint64(1)

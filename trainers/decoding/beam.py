@@ -28,7 +28,9 @@ def beam_search(model: Transformer, source: Tensor, beam: int, limits: Tensor) -
         sentences, hypotheses = score.shape
         states = model.decode_group(written[:, :, -1].reshape(-1, 1), position, memory, cache)
         log_probabilities = model.logits(states[:, 0]).log_softmax(1, dtype=torch.float32)
-        gain, token = (x.view(sentences, hypotheses, beam) for x in best_tokens(log_probabilities, beam))
+        gain, token = (
+            x.view(sentences, hypotheses, beam) for x in best_tokens(log_probabilities, beam)
+        )
         extended = score[:, :, None] + torch.where(ended[:, :, None], only_one_way_on, gain)
         token = token.masked_fill(ended[:, :, None], PAD)
         length = length + ~ended

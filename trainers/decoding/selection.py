@@ -19,7 +19,9 @@ def best_tokens(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
     folded = logits[:, : columns * BLOCK].unflatten(1, (BLOCK, columns))
     best_columns = folded.amax(1).topk(count).indices
     shortlist = (best_columns[:, :, None] + columns * torch.arange(BLOCK)).flatten(1)
-    shortlist = torch.cat([shortlist, torch.arange(columns * BLOCK, vocab_size).expand(rows, -1)], 1)
+    shortlist = torch.cat(
+        [shortlist, torch.arange(columns * BLOCK, vocab_size).expand(rows, -1)], 1
+    )
     values, places = logits.gather(1, shortlist).topk(count)
     return values, shortlist.gather(1, places)
 

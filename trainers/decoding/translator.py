@@ -1,5 +1,6 @@
 """Any way of decoding, over any number of sentences."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from trainers.decoding.groups import decode_groups
 from trainers.decoding.npd import noisy_parallel_decode
 from trainers.decoding.sequences import Tokens, batches_by_length, padded
 from trainers.model.transformer import Transformer
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,10 @@ class Translator:
 
     def translate(self, lines: Sequence[str], method: Method) -> list[str]:
         """One line for each line. Those over `max_length` tokens are cut to it."""
-        sources = [
-            tokens if len(tokens) <= self.max_length else [*tokens[: self.max_length - 1], END]
-            for tokens in self.vocabulary.encode([line.strip() for line in lines])
-        ]
+        sources = self.vocabulary.encode([line.strip() for line in lines])
+        if cut := sum(len(tokens) > self.max_length for tokens in sources):
+            log.warning("Cut %d of the lines to data.max_length, %d tokens.", cut, self.max_length)
+            sources = [[*tokens[:-1][: self.max_length - 1], END] for tokens in sources]
         return self.vocabulary.decode(self.translate_tokens(sources, method))
 
     def translate_tokens(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
@@ -82,6 +85,6 @@ class Translator:
         return ((source != PAD).sum(1) * 1.5 * max(self.length_ratio, 1)).long() + 10
 
     def _batch_tokens(self, method: Method) -> int:
-        """Source tokens a batch: enough to fill the device, without spilling out of a CPU's cache."""
+        """Source tokens a batch: enough to fill a GPU, or few enough for a CPU's cache."""
         budget = 2048 if self.model.device.type == "cpu" else 32_768
         return budget // method.candidates if isinstance(method, Parallel) else budget

@@ -1,4 +1,4 @@
-"""The tensors of each step. They depend on the seed, the step and its tasks, and on nothing else."""
+"""The tensors of each step. They depend only on the seed, the step and its tasks."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -50,7 +50,9 @@ def blank_batch(model: Model) -> Batch:
 
 
 class Batches:
-    def __init__(self, corpus: Corpus, model: Model, training: Training, team: Team = ALONE) -> None:
+    def __init__(
+        self, corpus: Corpus, model: Model, training: Training, team: Team = ALONE
+    ) -> None:
         self._corpus, self._model, self._seed, self._team = corpus, model, training.seed, team
         self._order = BatchOrder(corpus, training.batch_tokens, training.seed)
         self._scored_unit = max(training.batch_tokens // team.size // 16, 2)

@@ -29,7 +29,9 @@ def stored_steps(store: Store, trajectory: Trajectory) -> list[int]:
     folder = f"checkpoints/{trajectory.origin}"
     keys = {f"{folder}/{name}": int(name.partition("-")[0]) for name in store.names(folder)}
     steps = {step for step in keys.values() if step <= trajectory.steps}
-    return sorted((step for step in steps if checkpoint_key(trajectory, step) in keys), reverse=True)
+    return sorted(
+        (step for step in steps if checkpoint_key(trajectory, step) in keys), reverse=True
+    )
 
 
 def publish_checked(

@@ -39,19 +39,11 @@ class Pipeline:
         self._recipe, self._dataset, self._store = recipe, dataset, store
         self._watch, self._team = watch, team
 
-    def run(self) -> None:
-        """Train all that the recipe needs."""
-        if self._recipe.needs_teacher:
-            self.train_teacher()
-        if self._recipe.training.distillation:
-            self.distil()
-        self.train_student()
-
     def train_teacher(self) -> Path:
         return self._finish("teacher", self.artefacts.teacher, self._dataset.corpus, None, ())
 
     def distil(self) -> None:
-        """Sequence-level distillation (Kim and Rush 2016): the teacher's translations as targets."""
+        """Sequence-level distillation (Kim and Rush 2016): the teacher writes the targets."""
         key, parts = self.artefacts.distilled_key, self.artefacts.part_keys
         if self._team.leaders(self._store.find(key)):
             return
@@ -109,7 +101,9 @@ class Pipeline:
             trainer.train(probe.steps, (), "probe", self._watch)
             return {"bleu": self._quick_bleu(trainer.model, self.artefacts.length_ratio, True)}
 
-        return float(self._store.record(self.artefacts.probe_score_key(step, steps), measure)["bleu"])
+        return float(
+            self._store.record(self.artefacts.probe_score_key(step, steps), measure)["bleu"]
+        )
 
     def score(self, split: Split = "valid") -> dict[str, Any]:
         """The finished student's scores and translations, with the recipe's decoding."""
@@ -169,9 +163,10 @@ class Pipeline:
 
     @cached_property
     def _validation(self) -> Validation:
-        """Plain one-pass BLEU, whatever `decoding` says: trials that share steps share curves."""
-        dataset, ratio = self._dataset, self._dataset.corpus.length_ratio
-        name = name_of(dataset.digests["valid"], dataset.bleu_tokenizer, self._recipe.model.copy_mode)
+        """One pass and no `dedup`, whatever the recipe: trials that share steps share curves."""
+        dataset, ratio = self._dataset, self.artefacts.length_ratio
+        copy_mode = self._recipe.model.copy_mode
+        name = name_of(dataset.digests["valid"], dataset.bleu_tokenizer, copy_mode, ratio)
         return Validation(lambda model: self._quick_bleu(model, ratio, False), name)
 
     @cached_property
@@ -182,7 +177,9 @@ class Pipeline:
     def _quick_bleu(self, model: Transformer, length_ratio: float, dedup: bool) -> float:
         """One pass over the validation set, in the precision of training."""
         (sources, scorer), recipe = self._valid, self._recipe
-        with Runtime.choose(recipe.model, recipe.training, len(self._dataset.vocabulary)).autocast():
+        with Runtime.choose(
+            recipe.model, recipe.training, len(self._dataset.vocabulary)
+        ).autocast():
             written = self._translator(model, length_ratio).translate(sources, Parallel(1, dedup))
         return scorer.bleu(written)
 

@@ -1,0 +1,54 @@
+"""The command line. Each command imports what is heavy only once it runs."""
+
+import sys
+
+import typer
+
+from curriculum_search.cli import (
+    clean,
+    evaluate,
+    export,
+    plan,
+    prepare,
+    report,
+    run,
+    train,
+    translate,
+    ui,
+)
+from curriculum_search.cli.output import say, show_warnings
+from trainers.errors import InputError, TrainingError
+
+app = typer.Typer(
+    help="Search the training curriculum of a non-autoregressive translation model.",
+    epilog="Start with `curriculum-search run`: a demo that needs no data.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    run.run,
+    plan.plan,
+    prepare.prepare,
+    report.report,
+    ui.ui,
+    export.export,
+    train.train,
+    translate.translate,
+    evaluate.evaluate,
+    clean.clean,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    show_warnings()
+    try:
+        app(prog_name="curriculum-search")
+    except InputError as error:
+        say(f"Error: {error}")
+        sys.exit(2)
+    except (TrainingError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(1)

@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from curriculum_search.cli.options import AsJson
+from curriculum_search.cli.output import print_json
+from trainers.errors import InputError
+
+
+def clean(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study, a model or a store.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what a store holds, and free the checkpoints that nothing running needs.
+
+    Finished models, scores and trial records always stay.
+    """
+    from curriculum_search.report.units import size
+    from curriculum_search.search.cleaning import usage
+    from curriculum_search.study import DESCRIPTION, Study
+    from trainers.store import Store
+
+    roots = [root for root in (folder, folder / "store") if (root / "store.json").is_file()]
+    if not roots and not (folder / DESCRIPTION).is_file():
+        raise InputError(f"{folder} is no store, and has none. Give a study's or a store's folder.")
+    store = Study.open(folder).store if (folder / DESCRIPTION).is_file() else Store(roots[0])
+    rows = usage(store)
+    for key in [] if dry_run else [key for row in rows for key in row.spare_keys]:
+        store.remove(key)
+    spare = sum(row.spare_size for row in rows)
+    if as_json:
+        kinds = {row.kind: {"bytes": row.size, "spare_bytes": row.spare_size} for row in rows}
+        print_json({"kinds": kinds, "freed_bytes": 0 if dry_run else spare})
+        return
+    print(f"{'':<16}{'size':>12}{'spare':>12}")
+    for row in rows:
+        print(f"{row.kind:<16}{size(row.size):>12}{size(row.spare_size):>12}")
+    print(f"{'Would free' if dry_run else 'Freed'} {size(spare)} in {store.root}")

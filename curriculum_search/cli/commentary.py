@@ -1,0 +1,39 @@
+"""What `run` shows while a study is under way."""
+
+from curriculum_search.cli.bars import Bars
+from curriculum_search.cli.output import say
+from curriculum_search.plan import trial_counts
+from curriculum_search.report.words import outcome, trial_name
+from curriculum_search.search.space import Space
+from curriculum_search.study import Study, Trial
+from trainers.progress import Progress
+
+
+class Commentary:
+    def __init__(self, space: Space, bars: Bars) -> None:
+        self._bars, self._expected = bars, trial_counts(space).total
+
+    def note(self, message: str) -> None:
+        say(message)
+
+    def preparing(self, progress: Progress) -> None:
+        self._bars.watch(progress)
+
+    def observe(self, study: Study, trial: Trial, progress: Progress | None) -> None:
+        """Some progress of a trial's job, or with None, a pause in the trial or its end."""
+        name = f"trial {trial.number}"
+        if progress is None:
+            self._bars.hide(name)
+            if trial.finished:
+                score = (
+                    outcome(trial) if trial.valid_bleu is None else f"{trial.valid_bleu:.2f} BLEU"
+                )
+                say(f"Trial {trial.number}, {score}: {trial.error or trial_name(trial)}")
+        elif progress.task == "student":
+            self._bars.show(name, progress.done, progress.total)
+        elif progress.task != "probe":
+            self._bars.watch(progress)
+            return
+        ended, total = sum(t.finished for t in study.trials), max(self._expected, len(study.trials))
+        under_way = sum(t.step / t.steps for t in study.trials if not t.finished)
+        self._bars.show("study", ended + under_way, total, f"{ended}/{total} trials")

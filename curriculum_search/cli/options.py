@@ -1,0 +1,39 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+SpaceName = Annotated[
+    str, Argument(metavar="SPACE", help="A YAML file, or the name of a ready-made space.")
+]
+StudyFolder = Annotated[Path, Argument(metavar="DIR", help="The study's output folder.")]
+DataFolder = Annotated[
+    Path | None,
+    Option("--data", metavar="DIR", help="The folder that the data's paths are relative to."),
+]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change one value, such as curriculum.window=3."),
+]
+StoreFolder = Annotated[
+    Path | None,
+    Option("--store", metavar="DIR", help="Keep and reuse work here, in place of --out's store/."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A folder that `train` wrote.")]
+Npd = Annotated[
+    int | None,
+    Option(
+        "--npd", min=1, max=99, help="Candidates for the teacher to choose from; 1 is one pass."
+    ),
+]
+UseTeacher = Annotated[bool, Option("--teacher", help="Use the teacher, with beam search.")]
+GroupSize = Annotated[
+    str | None, Option("--k", metavar="K", help="Write K tokens at a time, or N for all at once.")
+]
+Dedup = Annotated[
+    bool | None, Option("--dedup/--no-dedup", help="Merge repeated neighbours at k = N.")
+]

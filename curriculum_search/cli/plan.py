@@ -1,0 +1,73 @@
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from curriculum_search.cli.options import AsJson, DataFolder, Overrides, SpaceName
+from curriculum_search.cli.output import print_json, say
+
+if TYPE_CHECKING:
+    from curriculum_search.plan import Counts
+
+
+def plan(
+    space: SpaceName,
+    data: DataFolder = None,
+    overrides: Overrides = None,
+    measure: Annotated[
+        bool, typer.Option("--measure", help="Time a few steps on the data, to estimate hours.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a recipe's stages, or a space's size, steps and disk."""
+    from curriculum_search import plan as planning
+    from curriculum_search.search.space import Space
+
+    loaded = Space.load(space, data, overrides or [])
+    found = planning.plan(loaded)
+    if measure:
+        say("Timing a few steps. The first time on a machine, compiling takes a minute or two.")
+        found |= planning.measured(loaded, found["steps"])
+    if as_json:
+        print_json(found)
+    else:
+        print("\n".join(_lines(found)))
+    for warning in found["warnings"]:
+        say(f"Warning: {warning}")
+
+
+def trials_in_words(counts: "Counts") -> str:
+    kinds = {
+        "trial": counts.search,
+        "baseline": counts.baselines,
+        "confirmation run": counts.confirmations,
+    }
+    return ", ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in kinds.items() if n)
+
+
+def _lines(found: dict[str, Any]) -> list[str]:
+    from curriculum_search.plan import Counts
+    from curriculum_search.report.units import duration, size
+
+    if "stages" in found:
+        lines = [f"{'from':>10} {'to':>10}  k"]
+        for stage in found["stages"]:
+            ks = ", ".join(map(str, stage["ks"]))
+            lines.append(f"{stage['start']:>10,} {stage['end']:>10,}  {ks}")
+        lines.append(f"The model has {found['parameters']:,} parameters.")
+    else:
+        samples = f"{found['size']:,}" if found["size"] else "Over 1,000"
+        lines = [
+            f"{samples} distinct samples of {', '.join(found['searched'])}.",
+            f"A study runs {trials_in_words(Counts(**found['trials']))}.",
+            f"Before sharing and early stopping: {found['steps']:,} steps, and "
+            f"{size(found['disk_bytes'])} of models and checkpoints.",
+        ]
+    if found["teacher_steps"]:
+        lines.append(f"The teacher takes {found['teacher_steps']:,} steps first.")
+    if "device_hours" in found:
+        lines.append(
+            f"A step takes {1000 * found['seconds_per_step']:.0f} ms on this {found['device']}, so "
+            f"training takes {duration(3600 * found['device_hours'])} of one worker at most. "
+            f"Decoding adds to that. The corpora take {size(found['corpus_bytes'])}."
+        )
+    return lines

@@ -1,0 +1,39 @@
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from curriculum_search.cli.options import AsJson, DataFolder, Overrides, SpaceName
+from curriculum_search.cli.output import print_json
+
+
+def prepare(
+    space: SpaceName,
+    data: DataFolder = None,
+    overrides: Overrides = None,
+    store: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the encoded data in this store.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Read, check and encode the data."""
+    from curriculum_search.cli.bars import Bars
+    from curriculum_search.search.space import Space
+    from trainers.data import dataset
+    from trainers.leases import lease
+    from trainers.store import Store
+
+    text = Space.load(space, data, overrides or []).check_text()
+    with tempfile.TemporaryDirectory() as scratch, Bars() as bars:
+        destination = Store(store or Path(scratch))
+        with lease(destination):
+            splits = dataset.prepare(text, destination, bars.watch).splits
+    if as_json:
+        print_json(splits)
+        return
+    for split, summary in splits.items():
+        dropped = "".join(
+            f", {n:,} dropped as {why.replace('_', ' ')}" for why, n in summary["dropped"].items()
+        )
+        print(f"{split}: {summary['pairs']:,} pairs{dropped}; digest {summary['digest'][:16]}")

@@ -1,0 +1,62 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from curriculum_search.cli.options import AsJson, StudyFolder
+from curriculum_search.cli.output import console, print_json, say
+from trainers.errors import InputError
+
+if TYPE_CHECKING:
+    from curriculum_search.report.findings import Findings
+
+
+def report(
+    folder: StudyFolder,
+    test: Annotated[
+        bool, typer.Option("--test", help="Score the winner and the baselines on the test set.")
+    ] = False,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the leaderboard and the verdict, and write report.html. The study may be running."""
+    from curriculum_search.report.findings import Findings
+    from curriculum_search.report.page import write_page
+    from curriculum_search.study import Study
+
+    findings = Findings(Study.open(folder))
+    if test:
+        _score_on_test(findings)
+    if csv:
+        findings.write_csv(csv)
+    write_page(findings)
+    show(findings, as_json)
+
+
+def show(findings: "Findings", as_json: bool) -> None:
+    from curriculum_search.report.page import PAGE
+    from curriculum_search.report.terminal import print_findings
+
+    if as_json:
+        print_json(findings.as_json())
+    else:
+        print_findings(findings, console())
+        say(f"The full report is {findings.study.out / PAGE}")
+
+
+def _score_on_test(findings: "Findings") -> None:
+    study = findings.study
+    if "test" not in study.dataset.splits:
+        raise InputError(
+            f"The study in {study.out} has no data.test. Use `evaluate` on a trained export."
+        )
+    if study.is_running() or not findings.best or not all(t.finished for t in study.trials):
+        raise InputError(
+            f"The study in {study.out} has not ended, and the test set must not sway its choice. "
+            "Let `run` finish first."
+        )
+    from trainers.training.pipeline import Pipeline
+
+    for trial in findings.chosen:
+        say(f"Scoring trial {trial.number} on the test set.")
+        Pipeline(trial.recipe, study.dataset, study.store).score("test")

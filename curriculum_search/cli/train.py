@@ -1,0 +1,59 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from curriculum_search.cli.options import AsJson, DataFolder, Overrides, StoreFolder
+from curriculum_search.cli.output import command, print_json, say
+from curriculum_search.cli.run import INTERRUPTED
+
+
+def train(
+    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A space without ranges.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.")],
+    data: DataFolder = None,
+    overrides: Overrides = None,
+    store: StoreFolder = None,
+    threads: Annotated[
+        int | None,
+        typer.Option(min=1, help="CPU threads; by default search.cpus_per_trial, as in a trial."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train one recipe, without Ray. Again with the same --out, it resumes."""
+    from curriculum_search.cli.bars import Bars
+    from curriculum_search.plan import warnings
+    from curriculum_search.search.space import Space
+    from trainers.store import Store, name_of
+
+    space = Space.load(recipe, data, overrides or [])
+    chosen, text = space.only_recipe(), space.check_text()
+
+    import torch
+
+    from trainers.model_folder import claim_folder
+    from trainers.progress import unwatched
+    from trainers.training.standalone import train_standalone
+    from trainers.training.team import joined_team
+
+    identity = name_of(space.typical.identity, text.key)
+    claim_folder(out, identity)
+    torch.set_num_threads(threads or space.search.cpus_per_trial)
+    try:
+        with joined_team() as team, Bars() as bars:
+            if team.leads:
+                say(f"Training {space.typical.path.schedule.label}")
+                for warning in warnings(space):
+                    say(f"Warning: {warning}")
+            watch = bars.watch if team.leads else unwatched
+            kept = Store(store or out / "store")
+            result = train_standalone(chosen, text, identity, out, kept, watch, team)
+    except KeyboardInterrupt:
+        say(f"Stopped. To resume:\n  {command(*sys.argv[1:])}")
+        raise typer.Exit(INTERRUPTED) from None
+    if result and as_json:
+        print_json(result)
+    elif result:
+        print(f"valid_bleu {result['valid_bleu']:.2f} ({result['signature']})")
+        say(f"Next:\n  {command('translate', out)} < sentences.txt")

@@ -1,0 +1,135 @@
+"""What a space would train and what that would cost, worked out without training or data."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from curriculum_search.search.baselines import baselines
+from curriculum_search.search.settings import FINALISTS
+from curriculum_search.search.space import Sample, Space
+from trainers.curriculum.schedule import N
+from trainers.data.demo import VOCAB_SIZE as DEMO_VOCAB_SIZE
+from trainers.store import Store
+from trainers.training.trajectory import Trajectory
+
+TIMED_STEPS = 16
+BYTES_PER_WEIGHT = 4
+CHECKPOINT_TENSORS = 3  # the weights, and Adam's two moments
+
+
+@dataclass(frozen=True)
+class Counts:
+    search: int
+    baselines: int
+    confirmations: int
+
+    @property
+    def total(self) -> int:
+        return self.search + self.baselines + self.confirmations
+
+
+def trial_counts(space: Space) -> Counts:
+    search = space.search
+    fixed = {sample.identity for sample in baselines(space).values()} if search.baselines else set()
+    trials = search.trials
+    if space.size:
+        trials = min(trials, sum(sample.identity not in fixed for sample in space.survey))
+    return Counts(trials, len(fixed), (min(trials, FINALISTS) + len(fixed)) * search.confirm_seeds)
+
+
+def vocab_size(sample: Sample) -> int:
+    data = sample.recipe.data
+    return DEMO_VOCAB_SIZE if data == "demo" else data.vocab_size
+
+
+def plan(space: Space) -> dict[str, Any]:
+    """For a recipe, its stages. For a space, upper bounds: sharing and stopping only lower them."""
+    sample = space.typical
+    recipe = sample.recipe
+    teacher_steps = recipe.teacher.steps if recipe.needs_teacher else 0
+    common = {"teacher_steps": teacher_steps, "warnings": warnings(space)}
+    if not space.ranges:
+        stages = [{"start": s.start, "end": s.end, "ks": s.ks} for s in sample.path.schedule.stages]
+        parameters = recipe.model.parameters(vocab_size(sample))
+        return {"stages": stages, "steps": sample.path.steps, "parameters": parameters, **common}
+    counts, survey = trial_counts(space), space.survey
+    return {
+        "size": space.size,
+        "searched": list(space.ranges),
+        "trials": vars(counts),
+        "steps": round(counts.total * sum(s.path.steps for s in survey) / len(survey)),
+        "disk_bytes": round(counts.total * sum(map(_disk_bytes, survey)) / len(survey)),
+        **common,
+    }
+
+
+def measured(space: Space, steps: int) -> dict[str, Any]:
+    """The time for `steps` of the typical sample and for its teacher, from a few real steps."""
+    text, recipe = space.check_text(), space.typical.recipe
+
+    import torch
+
+    from trainers.data.dataset import prepare
+    from trainers.training.measure import TimedSteps
+
+    torch.set_num_threads(space.search.cpus_per_trial)
+    with tempfile.TemporaryDirectory() as scratch:
+        dataset = prepare(text, store := Store(Path(scratch)))
+        student = TimedSteps(space.typical.path, dataset, TIMED_STEPS)
+        seconds_per_step = student.run().seconds_per_step
+        seconds = steps * seconds_per_step
+        if recipe.needs_teacher:
+            teacher = TimedSteps(Trajectory.of_teacher(recipe), dataset, TIMED_STEPS)
+            seconds += recipe.teacher.steps * teacher.run().seconds_per_step
+        # The corpus, and the distilled one in parts and whole.
+        corpus_bytes = store.size(dataset.key) * (3 if recipe.training.distillation else 1)
+    return {
+        "device": student.runtime.describe()["device"],
+        "seconds_per_step": seconds_per_step,
+        "device_hours": seconds / 3600,
+        "corpus_bytes": corpus_bytes,
+    }
+
+
+def warnings(space: Space) -> list[str]:
+    found = [_unreached(space), _never_parallel(space)]
+    written = space.file.values.get("curriculum") or {}
+    ignored = [key for key in written if key != "stages" and written[key] is not None]
+    if ignored and all(sample.recipe.curriculum.stages for sample in space.survey):
+        found.append(f"curriculum.stages replaces {', '.join(ignored)}, which have no effect.")
+    return [warning for warning in found if warning]
+
+
+def _unreached(space: Space) -> str | None:
+    def skipped(sample: Sample) -> list[str]:
+        stages = sample.recipe.curriculum.sat_stages()
+        return ["+".join(map(str, ks)) for steps, ks in stages if not steps]
+
+    affected = [sample for sample in space.survey if skipped(sample)]
+    if not affected:
+        return None
+    first = affected[0]
+    problem = f"the SAT phase never reaches k = {', '.join(skipped(first))}"
+    remedy = "Change curriculum.pacing, base or rate if it should."
+    if not space.ranges:
+        return f"{problem[0].upper()}{problem[1:]}. {remedy}"
+    where = ", ".join(f"{key}={value}" for key, value in first.params.items())
+    share = f"{len(affected)} of {len(space.survey)} samples leave a stage out"
+    return f"{share}. With {where}, {problem}. {remedy}"
+
+
+def _never_parallel(space: Space) -> str | None:
+    count = sum(not sample.path.schedule.trains(N) for sample in space.survey)
+    if not count:
+        return None
+    subject = (
+        f"{count} of {len(space.survey)} samples never train" if space.ranges else "It never trains"
+    )
+    return f"{subject} k = N, which is how valid_bleu is decoded."
+
+
+def _disk_bytes(sample: Sample) -> int:
+    path = sample.path
+    weights = BYTES_PER_WEIGHT * path.model.parameters(vocab_size(sample))
+    return weights * (1 + CHECKPOINT_TENSORS * len(path.turns))

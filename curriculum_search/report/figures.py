@@ -1,0 +1,67 @@
+"""The report's plots, each as an SVG data address for an <img>, where nothing can run."""
+
+import base64
+import io
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from curriculum_search.report.findings import Findings, pareto_front
+from curriculum_search.report.words import called
+from curriculum_search.study import Trial
+
+BEST, GREY = "#c2410c", "#b6bcc6"
+BASELINES = ("#2c7db6", "#3f9b7a", "#1b2456")
+
+
+def curves(findings: Findings) -> str:
+    axes = _axes("step", "one-pass BLEU", width=9)
+    colours, labelled = iter(BASELINES), set()
+    for trial in sorted(findings.leaderboard, key=lambda trial: trial.number):
+        points = [(p["step"], p["one_pass_bleu"]) for p in trial.curve if "one_pass_bleu" in p]
+        if not points:
+            continue
+        label, colour = "other trials", GREY
+        if trial.baseline:
+            label, colour = trial.baseline, next(colours)
+        if trial is findings.best:
+            label, colour = f"{called(trial)} (best)", BEST
+        axes.plot(
+            *zip(*points, strict=True),
+            color=colour,
+            linewidth=1 if colour == GREY else 2,
+            zorder=1 if colour == GREY else 2,
+            label=None if label in labelled else label,
+        )
+        labelled.add(label)
+        if trial.state == "pruned":
+            first = "stopped" not in labelled
+            axes.plot(*points[-1], "x", color="#6b7280", label="stopped" if first else None)
+            labelled.add("stopped")
+    if labelled:
+        axes.legend(frameon=False)
+    return _address(axes)
+
+
+def pareto(name: str, costs: dict[Trial, int]) -> str:
+    axes, front = _axes(name, "valid BLEU", width=4.4), pareto_front(costs)
+    axes.scatter(list(costs.values()), [trial.valid_bleu or 0 for trial in costs], color=GREY)
+    corners = [(costs[trial], trial.valid_bleu or 0) for trial in front]
+    axes.step(*zip(*corners, strict=True), "o-", where="post", color=BEST)
+    for trial, corner in zip(front, corners, strict=True):
+        axes.annotate(str(trial.number), corner, xytext=(4, -12), textcoords="offset points")
+    return _address(axes)
+
+
+def _axes(across: str, up: str, width: float) -> Axes:
+    axes = Figure(figsize=(width, 3.6), layout="constrained").subplots()
+    axes.set(xlabel=across, ylabel=up)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _address(axes: Axes) -> str:
+    picture, figure = io.BytesIO(), axes.get_figure(root=True)
+    assert figure is not None
+    figure.savefig(picture, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"

@@ -1,0 +1,138 @@
+"""What a study has found so far: the facts behind every form of report."""
+
+import csv
+import json
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from curriculum_search.report.words import trial_name
+from curriculum_search.search.verdict import best_trial, verdict
+from curriculum_search.study import Study, Trial
+from trainers.recipe import Recipe
+
+STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]
+COSTS: dict[str, Callable[[Recipe, int], int]] = {
+    "steps": lambda recipe, _: recipe.curriculum.schedule().steps,
+    "parameters": lambda recipe, vocab_size: recipe.model.parameters(vocab_size),
+    "batch tokens": lambda recipe, _: recipe.training.batch_tokens,
+    "NPD candidates": lambda recipe, _: recipe.decoding.npd,
+}
+
+
+class Findings:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.verdict = verdict(study)
+        self.best = best_trial(study, self.verdict)
+        self.steps_trained = sum(trial.steps_trained for trial in study.trials)
+        self.steps_requested = sum(trial.steps for trial in study.trials)
+        self.leaderboard = sorted(
+            study.with_role("search", "baseline"),
+            key=lambda t: (STATE_ORDER.index(t.state), -(t.valid_bleu or 0), -t.step, t.number),
+        )
+        self.complete = [trial for trial in self.leaderboard if trial.state == "complete"]
+
+    @property
+    def conclusion(self) -> str:
+        if self.verdict:
+            return self.verdict.sentence
+        if not self.best:
+            return "No trial has finished."
+        leader = f"Trial {self.best.number} has the best score, {self.best.valid_bleu:.1f} BLEU"
+        if not all(trial.finished for trial in self.study.trials):
+            return f"{leader}, so far. There is no verdict until the study ends."
+        return (
+            f"{leader}, on one seed. That is no verdict: the best of many scores is partly luck. "
+            "search.confirm_seeds tests it against other trials on fresh seeds."
+        )
+
+    def confirmed_bleu(self, trial: Trial) -> float | None:
+        scores = self.verdict.scores.get(trial) if self.verdict else None
+        return sum(scores) / len(scores) if scores else None
+
+    def test_bleu(self, trial: Trial) -> float | None:
+        """Known only after `report --test`."""
+        if "test" not in self.study.dataset.splits or trial not in self.chosen:
+            return None
+        record = self.study.store.read_record(self.study.artefacts(trial).score_key("test"))
+        return record and float(record["bleu"])
+
+    @cached_property
+    def chosen(self) -> list[Trial]:
+        """The trials that the test set may see: the best, and the baselines."""
+        return [trial for trial in self.complete if trial is self.best or trial.baseline]
+
+    @cached_property
+    def best_scores(self) -> dict[str, Any]:
+        """The best trial's record, with the BLEU signature and the translations."""
+        if not self.best:
+            return {}
+        return dict(
+            self.study.store.read_record(self.study.artefacts(self.best).score_key("valid"))
+        )
+
+    @cached_property
+    def teacher_scores(self) -> dict[str, Any]:
+        if not (self.best and self.best.recipe.needs_teacher):
+            return {}
+        key = self.study.artefacts(self.best).teacher_score_key("valid")
+        return dict(self.study.store.read_record(key) or {})
+
+    @cached_property
+    def varying_costs(self) -> dict[str, dict[Trial, int]]:
+        """The costs in which the finished trials differ, so that BLEU alone cannot rank them."""
+        vocab_size = len(self.study.dataset.vocabulary)
+        costs = {
+            name: {trial: cost(trial.recipe, vocab_size) for trial in self.complete}
+            for name, cost in COSTS.items()
+        }
+        return {name: values for name, values in costs.items() if len(set(values.values())) > 1}
+
+    def as_json(self) -> dict[str, Any]:
+        found = self.verdict
+        return {
+            "trials": [self._row(trial) for trial in self.study.trials],
+            "best": self.best and self._row(self.best),
+            "steps_trained": self.steps_trained,
+            "steps_requested": self.steps_requested,
+            "verdict": found
+            and {
+                "sentence": found.sentence,
+                "leads": [
+                    {"over": other.number, "baseline": other.baseline, **lead}
+                    for other, lead in found.leads.items()
+                ],
+            },
+            "teacher_bleu": self.teacher_scores.get("bleu"),
+            "signature": self.best_scores.get("signature"),
+            "varying_costs": list(self.varying_costs),
+        }
+
+    def write_csv(self, path: Path) -> None:
+        rows = [self._row(trial) for trial in self.study.trials]
+        for row in rows:
+            params = row.pop("params")
+            row |= {k: json.dumps(v) if isinstance(v, list) else v for k, v in params.items()}
+        with path.open("w", encoding="utf-8-sig", newline="") as file:
+            table = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
+            table.writeheader()
+            table.writerows(rows)
+
+    def _row(self, trial: Trial) -> dict[str, Any]:
+        return trial.values("number", "role", "state", "params", "valid_bleu", "one_pass_bleu") | {
+            "confirmed_bleu": self.confirmed_bleu(trial),
+            "test_bleu": self.test_bleu(trial),
+            "name": trial_name(trial),
+            **trial.values("baseline", "confirms", "steps", "steps_trained", "error"),
+        }
+
+
+def pareto_front(costs: dict[Trial, int]) -> list[Trial]:
+    """The trials that no other beats at the same cost or less, cheapest first."""
+    front: list[Trial] = []
+    for trial in sorted(costs, key=lambda trial: (costs[trial], -(trial.valid_bleu or 0))):
+        if not front or (trial.valid_bleu or 0) > (front[-1].valid_bleu or 0):
+            front.append(trial)
+    return front

@@ -1,0 +1,52 @@
+"""How trials are put into words."""
+
+from curriculum_search.study import Trial
+from trainers.curriculum.settings import Curriculum
+
+
+def schedule_name(curriculum: Curriculum) -> str:
+    """Such as `AT 300 · SAT 900 (k 2,4,8,16 w2 linear) · NAT 1200`."""
+    if curriculum.stages is not None:
+        return curriculum.schedule().label
+    at, sat, nat = curriculum.phases()
+    pacing = curriculum.pacing
+    if isinstance(pacing, tuple):
+        pace = ":".join(f"{share:g}" for share in pacing)
+    else:
+        pace = pacing if pacing == "linear" else f"{pacing[:3]} {curriculum.base:.3g}"
+        if curriculum.rate not in (None, len(curriculum.sat_stages())):
+            pace += f" rate {curriculum.rate:.3g}"
+    ladder = f"(k {','.join(map(str, curriculum.ks))} w{curriculum.window} {pace})"
+    phases = [(at, f"AT {at}"), (sat, f"SAT {sat} {ladder}"), (nat, f"NAT {nat}")]
+    return " · ".join(words for steps, words in phases if steps)
+
+
+def trial_name(trial: Trial) -> str:
+    """Its schedule, and whatever else was chosen for it."""
+    others = [
+        f"{key.partition('.')[2]} {value:.3g}"
+        if isinstance(value, float)
+        else f"{key.partition('.')[2]} {value}"
+        for key, value in trial.params.items()
+        if not key.startswith("curriculum.")
+    ]
+    name = " · ".join([schedule_name(trial.recipe.curriculum), *others])
+    return f"{trial.baseline}: {name}" if trial.baseline else name
+
+
+def called(trial: Trial) -> str:
+    return trial.baseline or f"trial {trial.number}"
+
+
+def run_name(trial: Trial) -> str:
+    return f"#{trial.number} {trial_name(trial)}"[:250]
+
+
+def outcome(trial: Trial) -> str:
+    match trial.state:
+        case "pruned":
+            return f"stopped at step {trial.step:,}"
+        case "running" | "queued" if trial.step:
+            return f"{trial.state}, step {trial.step:,}"
+        case _:
+            return trial.state

@@ -1,0 +1,1 @@
+"""Many recipes, and which of them is best."""

@@ -1,0 +1,46 @@
+"""`search.device_hours`: how much is spent, and whether one more trial can be afforded."""
+
+from curriculum_search.search.confirmation import confirmations, contenders
+from curriculum_search.search.settings import FINALISTS
+from curriculum_search.study import Study
+
+MARGIN = 1.1
+"""Speed drifts, and running out in mid-confirmation would cost the verdict."""
+
+
+class Budget:
+    def __init__(self, study: Study, devices_per_trial: float) -> None:
+        self._study, self._devices = study, devices_per_trial
+        self._hours = study.search.device_hours
+
+    @property
+    def spent_hours(self) -> float:
+        return sum(trial.seconds for trial in self._study.trials) * self._devices / 3600
+
+    @property
+    def exhausted(self) -> bool:
+        return self._hours is not None and self.spent_hours >= self._hours
+
+    def allows_trial(self, steps: int) -> bool:
+        """Whether a new trial fits beside the unfinished ones and all the confirmation runs."""
+        if self._hours is None:
+            return True
+        study = self._study
+        trained = sum(trial.steps_trained for trial in study.trials)
+        searched = study.with_role("search")
+        if trained < steps:  # too soon to know the speed
+            return all(trial.finished for trial in searched)
+        seconds = sum(trial.seconds - trial.setup_seconds for trial in study.trials)
+        owed = sum(trial.steps - trial.step for trial in study.trials if not trial.finished)
+        due = owed + steps + self._confirmation_runs() * steps
+        return (
+            self.spent_hours + MARGIN * due * seconds / trained * self._devices / 3600
+            <= self._hours
+        )
+
+    def _confirmation_runs(self) -> int:
+        """At worst: the finalists may all be new."""
+        study = self._study
+        baselines = study.with_role("baseline")
+        confirmed = [t for t in contenders(study) if t.baseline and all(confirmations(study, t))]
+        return (FINALISTS + len(baselines) - len(confirmed)) * study.search.confirm_seeds

@@ -1,0 +1,206 @@
+"""The search itself: choose trials, hand out their jobs, judge the results. No Ray in here."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from curriculum_search.search.baselines import baselines
+from curriculum_search.search.budget import Budget
+from curriculum_search.search.cleaning import drop_dead_ends
+from curriculum_search.search.confirmation import missing_confirmations
+from curriculum_search.search.jobs import Job, News
+from curriculum_search.search.queue import JobQueue
+from curriculum_search.search.sampler import Sampler
+from curriculum_search.search.space import Space
+from curriculum_search.search.stopping import survives
+from curriculum_search.study import State, Study, Trial
+from trainers.leases import Lease
+from trainers.progress import Progress
+
+MOST_OPEN = 48
+"""Trials chosen ahead by a sampler that learns nothing by waiting."""
+ATTEMPTS = 3
+ALIKE_FAILURES = 3
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int
+    cpus: int
+    gpus: float
+
+
+Observer = Callable[[Trial, Progress | None], None]
+"""Told of each bit of a trial's progress, and with None of each pause or end."""
+
+
+class Driver:
+    def __init__(
+        self, space: Space, study: Study, lease: Lease, workers: Workers, observe: Observer
+    ) -> None:
+        self.trouble: str | None = None
+        """Why the study cannot go on."""
+        self.ending: str | None = None
+        """Why it has fewer trials than were asked for."""
+        self.budget = Budget(study, workers.gpus or 1)
+        self._space, self._study, self._lease = space, study, lease
+        self._workers, self._observe = workers, observe
+        self._queue = JobQueue(study, space.survey, lease)
+        self._sampler = Sampler(space, study.trials)
+        self._open = [trial for trial in study.trials if not trial.finished]
+        self._tried = {trial.sample.identity for trial in study.trials}
+        self._crashes = Counter[str]()
+        self._warnings: set[str] = set()
+        self._students_since: float | None = None
+        self._busy_seconds = self._last_news = 0.0
+        for name, sample in baselines(space).items() if study.search.baselines else ():
+            if sample.identity not in self._tried:
+                self._admit(study.add("baseline", sample, baseline=name))
+
+    @property
+    def idle(self) -> bool:
+        return not self._queue.running
+
+    @property
+    def must_stop(self) -> bool:
+        return self.trouble is not None or self.budget.exhausted
+
+    @property
+    def busy_share(self) -> float | None:
+        """How much of the workers' time went into jobs, from the first one after the teacher."""
+        if self._students_since is None or self._last_news <= self._students_since:
+            return None
+        return self._busy_seconds / self._workers.count / (self._last_news - self._students_since)
+
+    def next_job(self) -> Job | None:
+        """None if nothing can start now. If the driver is `idle` too, the study is over."""
+        if self.must_stop:
+            return None
+        # TPE chooses as late as it can, and so does a study that must watch its budget.
+        sparing = self._study.search.sampler == "tpe" or self._study.search.device_hours
+        while not sparing and self._choose(MOST_OPEN):
+            pass
+        while not (job := self._queue.take(self._open)):
+            if not (self._choose(2 * self._workers.count) or self._confirm()):
+                return None
+        if job.kind != "teacher" and self._students_since is None:
+            self._students_since = time.monotonic()
+        return job
+
+    def hear(self, job: Job, news: News) -> None:
+        trial = self._study.trials[job.trial]
+        trial.seconds += news.seconds
+        trial.setup_seconds += 0 if job.until else news.seconds
+        if job.kind != "teacher":
+            self._busy_seconds, self._last_news = (
+                self._busy_seconds + news.seconds,
+                time.monotonic(),
+            )
+        if news.warning and news.warning not in self._warnings:
+            self._warnings.add(news.warning)
+            log.warning(news.warning)
+        if progress := news.progress:
+            if job.until:
+                self._follow(trial, progress)
+            self._observe(trial, progress)
+        self._study.note_progress()
+
+    def job_ended(self, job: Job, last: News | None) -> None:
+        """`last` is the worker's last word, or None if it died."""
+        self._queue.running.remove(job)
+        trial = self._study.trials[job.trial]
+        if trial.finished:
+            return
+        if last is None:
+            self._crashes[job.makes] += 1
+            log.warning(
+                "A worker died on trial %d. It goes on from its last checkpoint.", trial.number
+            )
+            if self._crashes[job.makes] == ATTEMPTS:
+                last = News(seconds=0, failure=f"Its worker died {ATTEMPTS} times. Out of memory?")
+        if last and last.trouble:
+            self.trouble = last.trouble
+        elif last and last.failure:
+            self._fail(trial, job, last.failure)
+        elif last and job.kind == "finish":
+            trial.valid_bleu = self._study.store.read_record(job.makes)["bleu"]
+            self._end(trial, "complete")
+        elif last and job.kind == "probe":
+            self._judge(trial, self._study.store.read_record(job.makes)["bleu"])
+        if trial.state == "running":
+            trial.state = "queued"
+            self._observe(trial, None)
+        self._study.note_progress()
+
+    def _follow(self, trial: Trial, progress: Progress) -> None:
+        trial.state = "running"
+        trial.steps_trained += progress.steps_trained
+        if progress.task == "student":
+            trial.step, known = progress.done, trial.curve[-1]["step"] if trial.curve else 0
+            trial.curve += [point for point in progress.points if point["step"] > known]
+
+    def _judge(self, trial: Trial, score: float) -> None:
+        rung = len(trial.probes)
+        rivals = [other.probes[rung] for other in self._study.trials if len(other.probes) > rung]
+        trial.probes.append(score)
+        if not survives(score, rivals):
+            self._end(trial, "pruned")
+
+    def _fail(self, trial: Trial, job: Job, reason: str) -> None:
+        if not job.until:
+            self.trouble = f"The teacher could not be trained or used. {reason}"
+            return
+        trial.error = reason
+        self._end(trial, "failed")
+        ended = [other for other in self._study.trials if other.finished]
+        if len(ended) == ALIKE_FAILURES and all(other.state == "failed" for other in ended):
+            self.trouble = f"The first {ALIKE_FAILURES} trials all failed. {reason}"
+
+    def _choose(self, most_open: int) -> bool:
+        """Add a search trial, if there is room for one."""
+        study = self._study
+        searched = study.with_role("search")
+        if len(searched) >= study.search.trials:
+            return False
+        if sum(not trial.finished for trial in searched) >= most_open:
+            return False
+        if not self.budget.allows_trial(self._space.typical.path.steps):
+            self.ending = "what is left of search.device_hours is kept for confirmation"
+            return False
+        sample = self._sampler.ask(self._tried)
+        self.ending = None if sample else "the space has no more distinct samples"
+        if sample:
+            self._admit(study.add("search", sample))
+        return sample is not None
+
+    def _confirm(self) -> bool:
+        """Once the search is over, add the confirmation runs that are missing."""
+        if any(trial.role != "confirmation" for trial in self._open):
+            return False
+        missing = missing_confirmations(self._study)
+        for trial, sample in missing:
+            self._admit(self._study.add("confirmation", sample, confirms=trial.number))
+        return bool(missing)
+
+    def _admit(self, trial: Trial) -> None:
+        self._open.append(trial)
+        self._tried.add(trial.sample.identity)
+
+    def _end(self, trial: Trial, state: State) -> None:
+        trial.state = state
+        self._study.record_outcome(trial)
+        self._open.remove(trial)
+        self._sampler.tell(trial)
+        self._observe(trial, None)
+        student = self._queue.artefacts(trial).student
+        self._queue.forget(trial)
+        if f"checkpoints/{student.origin}" not in self._lease.held_by_others():
+            untried = [
+                sample for sample in self._space.survey if sample.identity not in self._tried
+            ]
+            wanted = [*untried, *(other.sample for other in self._open)]
+            drop_dead_ends(self._study.store, student, trial.sample, wanted)

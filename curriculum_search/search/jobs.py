@@ -1,0 +1,35 @@
+"""A job: one stretch of work for one worker. It needs nothing but the store."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from trainers.progress import Progress
+from trainers.recipe import Recipe
+
+
+class Job(BaseModel, frozen=True):
+    kind: Literal["teacher", "distil", "join", "probe", "finish"]
+    trial: int
+    recipe: Recipe
+    store: str
+    dataset: str
+    threads: int
+    makes: str
+    """The key of the artefact that the job ends with."""
+    part: int = 0
+    until: int = 0
+    keep: tuple[int, ...] = ()
+
+
+class News(BaseModel, frozen=True):
+    """What a worker reports about its job."""
+
+    seconds: float
+    """Since its last report."""
+    progress: Progress | None = None
+    warning: str | None = None
+    failure: str | None = None
+    """Why the recipe cannot be trained. It would fail again, so it is not retried."""
+    trouble: str | None = None
+    """Why no recipe can be trained here, such as a full disk."""

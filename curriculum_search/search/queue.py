@@ -1,0 +1,148 @@
+"""Which job a free worker gets, so that nothing is made twice.
+
+A trial whose next steps another job is already training waits, holding no worker, and goes on from
+that job's checkpoint.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from curriculum_search.search.jobs import Job
+from curriculum_search.search.space import Sample
+from curriculum_search.search.stopping import probe_steps, rungs
+from curriculum_search.study import Study, Trial
+from trainers.leases import Lease
+from trainers.training.artefacts import Artefacts
+from trainers.training.checkpoints import model_key, stored_steps
+
+MOST_FORESEEN = 24
+"""Checkpoints that one job may leave for samples which have not been chosen, and may never be."""
+
+
+class JobQueue:
+    def __init__(self, study: Study, foreseen: Sequence[Sample], lease: Lease) -> None:
+        self.running: list[Job] = []
+        self._study, self._store = study, study.store
+        self._foreseen, self._lease = foreseen, lease
+        self._artefacts: dict[Trial, Artefacts] = {}
+
+    def artefacts(self, trial: Trial) -> Artefacts:
+        if trial not in self._artefacts:
+            self._artefacts[trial] = self._study.artefacts(trial)
+        return self._artefacts[trial]
+
+    def forget(self, trial: Trial) -> None:
+        self._artefacts.pop(trial, None)
+
+    def take(self, trials: Sequence[Trial]) -> Job | None:
+        """Start the most useful job that these unfinished trials have ready, if there is one."""
+        ready: list[tuple[Trial, int]] = []
+        for trial in trials:
+            if not self.has_inputs(trial):
+                if job := self._input_job(trial):
+                    return self._start(job)
+            elif not any(j.trial == trial.number and j.until for j in self.running):
+                reached = self._reached(trial)
+                if not any(self._trains_ahead(job, trial, reached) for job in self.running):
+                    ready.append((trial, reached))
+        if not ready:
+            return None
+
+        def usefulness(candidate: tuple[Trial, int]) -> tuple[int, int]:
+            """Trunks before branches; then long jobs first, so that workers end together."""
+            trial, reached = candidate
+            followers = sum(
+                _shared(trial, other) > reached for other in trials if other is not trial
+            )
+            return followers, self._goal(trial) - reached
+
+        trial, _ = max(ready, key=usefulness)
+        return self._start(self._student_job(trial, trials))
+
+    def has_inputs(self, trial: Trial) -> bool:
+        """Whether its teacher and its distilled corpus are there, if it needs them."""
+        recipe, artefacts = trial.recipe, self.artefacts(trial)
+        if recipe.needs_teacher and not self._has_teacher(artefacts):
+            return False
+        return not recipe.training.distillation or bool(self._store.find(artefacts.distilled_key))
+
+    def _has_teacher(self, artefacts: Artefacts) -> bool:
+        keys = model_key(artefacts.teacher), artefacts.teacher_score_key("valid")
+        return all(map(self._store.find, keys))
+
+    def _input_job(self, trial: Trial) -> Job | None:
+        artefacts = self.artefacts(trial)
+        self._lease.hold(f"checkpoints/{artefacts.teacher.origin}")
+        if not self._has_teacher(artefacts):
+            jobs = [self._job("teacher", trial, model_key(artefacts.teacher))]
+        else:
+            self._lease.hold("distilled-parts")
+            jobs = [
+                self._job("distil", trial, key, part=part)
+                for part, key in enumerate(artefacts.part_keys)
+                if not self._store.find(key)
+            ] or [self._job("join", trial, artefacts.distilled_key)]
+        being_made = {job.makes for job in self.running}
+        return next((job for job in jobs if job.makes not in being_made), None)
+
+    def _goal(self, trial: Trial) -> int:
+        """The step of its next probe, or its last step."""
+        stoppable = self._study.search.early_stopping and trial.role == "search"
+        ahead = rungs(trial.sample.path)[len(trial.probes) :] if stoppable else []
+        if ahead and not self._store.find(model_key(self.artefacts(trial).student)):
+            return ahead[0]
+        return trial.steps
+
+    def _reached(self, trial: Trial) -> int:
+        student, goal = self.artefacts(trial).student, self._goal(trial)
+        self._lease.hold(f"checkpoints/{student.origin}")
+        if self._store.find(model_key(student)):
+            return trial.steps
+        return max((step for step in stored_steps(self._store, student) if step <= goal), default=0)
+
+    def _trains_ahead(self, job: Job, trial: Trial, reached: int) -> bool:
+        """Whether `job` is about to make something that `trial` would otherwise make itself."""
+        if not job.until:
+            return False
+        if job.makes == self._result_key(trial):
+            return True
+        common = min(_shared(trial, self._study.trials[job.trial]), self._goal(trial))
+        return any(reached < step <= common for step in (*job.keep, job.until))
+
+    def _result_key(self, trial: Trial) -> str:
+        artefacts, goal = self.artefacts(trial), self._goal(trial)
+        if goal == trial.steps:
+            return artefacts.score_key("valid")
+        return artefacts.probe_score_key(goal, probe_steps(artefacts.student))
+
+    def _student_job(self, trial: Trial, unfinished: Sequence[Trial]) -> Job:
+        path, goal = trial.sample.path, self._goal(trial)
+        keep = {_shared(trial, other) for other in unfinished} | set(path.turns)
+        foreseen = {path.shared_steps(sample.path) for sample in self._foreseen}
+        if len(foreseen) <= MOST_FORESEEN:
+            keep |= foreseen
+        if self._study.search.early_stopping and trial.role != "confirmation":
+            keep.update(rungs(path))
+        steps = tuple(sorted(step for step in keep if 0 < step < goal))
+        kind = "finish" if goal == trial.steps else "probe"
+        return self._job(kind, trial, self._result_key(trial), until=goal, keep=steps)
+
+    def _job(self, kind: Any, trial: Trial, makes: str, **details: Any) -> Job:
+        return Job(
+            kind=kind,
+            trial=trial.number,
+            recipe=trial.recipe,
+            store=str(self._store.root),
+            dataset=self._study.dataset.key,
+            threads=self._study.search.cpus_per_trial,
+            makes=makes,
+            **details,
+        )
+
+    def _start(self, job: Job) -> Job:
+        self.running.append(job)
+        return job
+
+
+def _shared(trial: Trial, other: Trial) -> int:
+    return trial.sample.path.shared_steps(other.sample.path)

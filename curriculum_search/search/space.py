@@ -1,0 +1,239 @@
+"""A space: a recipe in which some values are ranges."""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+import search_spaces
+from curriculum_search.search.ranges import Choice, Interval, Range, WholeInterval
+from curriculum_search.search.settings import LIMITS, SearchSettings
+from trainers.curriculum.settings import DECIDED_IN_ORDER, Curriculum, has_effect
+from trainers.errors import InputError
+from trainers.recipe import Decoding, Model, Recipe, Training, with_teacher_settings
+from trainers.recipe_file import RecipeFile, suggestion, types_within, with_value
+from trainers.settings import Settings
+from trainers.store import name_of
+from trainers.training.trajectory import Trajectory
+
+if TYPE_CHECKING:
+    from trainers.data.dataset import Text
+
+READY_MADE = Path(search_spaces.__file__).parent
+SEARCHABLE: dict[str, type[Settings]] = {
+    "model": Model,
+    "training": Training,
+    "curriculum": Curriculum,
+    "decoding": Decoding,
+}
+MOST_LISTED = 1000
+"""A space with more combinations than this is surveyed by drawing some."""
+DRAWN = 300
+
+Params = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Sample:
+    params: Params
+    recipe: Recipe
+
+    @cached_property
+    def path(self) -> Trajectory:
+        return Trajectory.of_student(self.recipe)
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for two samples that would give the same translations, however they are spelt."""
+        decoding = self.recipe.decoding
+        rescorer = Trajectory.of_teacher(self.recipe).name if decoding.npd > 1 else None
+        return name_of(self.path.name, self.recipe.model.copy_mode, decoding.model_dump(), rescorer)
+
+
+class Space:
+    def __init__(self, file: RecipeFile) -> None:
+        self.file, self.name = file, file.path.stem
+        for key in file.values.keys() - {*Recipe.model_fields, "search"}:
+            problem = suggestion(str(key), [*Recipe.model_fields, "search"])
+            raise file.error(str(key), f"unknown key. {problem}")
+        # A section with every line commented out is an empty one.
+        values = {key: value for key, value in file.values.items() if value is not None}
+        self.search = file.validate(SearchSettings, values.pop("search", {}), ["search"])
+        self.ranges = _ranges_in(file)
+        self._fixed = with_teacher_settings(values)
+        self._check()
+
+    @classmethod
+    def load(cls, name: str, data: Path | None = None, overrides: Sequence[str] = ()) -> "Space":
+        """From a path, or by name. A ready-made space's data is under the current folder."""
+        path, ready_made = Path(name), {path.stem: path for path in READY_MADE.glob("*.yaml")}
+        folder = path.parent
+        if not path.is_file() and not path.is_fifo():
+            if name.removesuffix(".yaml") not in ready_made:
+                raise InputError(
+                    f"{name} is neither a file nor a ready-made space. Check the path, or use one "
+                    f"of: {', '.join(sorted(ready_made))}."
+                )
+            folder, path = Path(), ready_made[name.removesuffix(".yaml")]
+        file = RecipeFile.read(path)
+        for assignment in overrides:
+            file.override(assignment)
+        file.anchor_data(data or folder)
+        return cls(file)
+
+    def choose(self, pick: Callable[[str, Range], Any]) -> Params:
+        """Have `pick` give a value to each range that matters, given the values before it."""
+        params: Params = {}
+        for key, span in self.ranges.items():
+            if self._matters(key, params):
+                params[key] = pick(key, span)
+        return params
+
+    def sample(self, params: Params) -> Sample | None:
+        """None if the values make no sense together."""
+        try:
+            return Sample(params, Recipe.model_validate(self._values(params)))
+        except ValidationError:
+            return None
+
+    def grid(
+        self, params: Params | None = None, keys: Sequence[str] | None = None
+    ) -> Iterator[Params]:
+        """Every combination of a finite space, with the last range turning fastest."""
+        params, keys = params or {}, list(self.ranges) if keys is None else keys
+        if not keys:
+            yield params
+        elif not self._matters(keys[0], params):
+            yield from self.grid(params, keys[1:])
+        else:
+            for value in self.ranges[keys[0]].options or ():
+                yield from self.grid(params | {keys[0]: value}, keys[1:])
+
+    @cached_property
+    def combinations(self) -> float:
+        """An upper bound on the distinct samples. Infinite if any range is."""
+        return math.prod(len(s.options) if s.options else math.inf for s in self.ranges.values())
+
+    @cached_property
+    def _listed(self) -> list[Params] | None:
+        if self.combinations == math.inf:
+            return None
+        listed = list(islice(self.grid(), MOST_LISTED + 1))
+        return listed if len(listed) <= MOST_LISTED else None
+
+    @cached_property
+    def survey(self) -> list[Sample]:
+        """The distinct samples that make sense: all of them if `size` is known, or else some."""
+        distinct: dict[str, Sample] = {}
+        for sample in self._sensible():
+            distinct.setdefault(sample.identity, sample)
+        return list(distinct.values())
+
+    @property
+    def size(self) -> int | None:
+        return len(self.survey) if self._listed else None
+
+    @cached_property
+    def typical(self) -> Sample:
+        """Each range's first choice or middle value, if those make sense together."""
+        return self.sample(self.choose(lambda _, span: span.typical)) or next(self._sensible())
+
+    def only_recipe(self) -> Recipe:
+        for key in self.ranges:
+            raise self.file.error(
+                key,
+                "this is a range, and a recipe has none. Fix its value with --set, or search with "
+                "`run` and then `export` the best",
+            )
+        return self.typical.recipe
+
+    def check_text(self) -> "Text":
+        """Read the data through, with any fault in it put down to this file."""
+        from trainers.data.dataset import check_text
+
+        try:
+            return check_text(self.typical.recipe.data)
+        except InputError as error:
+            raise InputError(f"{self.file.path}: {error}") from None
+
+    def definition(self) -> dict[str, Any]:
+        """All that makes this the study it is, except the data, by dotted key."""
+        values = self.typical.recipe.model_dump(mode="json", by_alias=True, exclude={"data"})
+        values["search"] = self.search.model_dump(exclude=LIMITS)
+        ranges = {key: span.model_dump(mode="json") for key, span in self.ranges.items()}
+        return dict(_flattened(values)) | ranges
+
+    def _sensible(self) -> Iterator[Sample]:
+        generator = random.Random(0)
+        drawn = (self.choose(lambda _, span: span.draw(generator)) for _ in range(DRAWN))
+        return filter(None, map(self.sample, self._listed or drawn))
+
+    def _matters(self, key: str, params: Params) -> bool:
+        section, _, name = key.partition(".")
+        return section != "curriculum" or has_effect(name, self._values(params)["curriculum"])
+
+    def _values(self, params: Params) -> dict[str, Any]:
+        values = self._fixed
+        for key in self.ranges:
+            section, _, name = key.partition(".")
+            rest = {other: value for other, value in values[section].items() if other != name}
+            values = values | {section: rest}
+        for key, value in params.items():
+            values = with_value(values, key, value)
+        return values
+
+    def _check(self) -> None:
+        """Each value must be valid by itself. Some combinations may make no sense, but not all."""
+        typical = {key: span.typical for key, span in self.ranges.items()}
+        variants = [typical | {k: v} for k, span in self.ranges.items() for v in span.extremes]
+        for params in [typical, *variants]:
+            try:
+                Recipe.model_validate(self._values(params))
+            except ValidationError as error:
+                faults = [
+                    e for e in error.errors() if e["type"] != "value_error" or len(e["loc"]) > 1
+                ]
+                if faults:
+                    raise self.file.explain(faults, Recipe) from None
+        if next(self._sensible(), None) is None:
+            self.file.validate(Recipe, self._values(typical))
+        if self.search.sampler == "grid":
+            for key in (key for key, span in self.ranges.items() if not span.options):
+                raise self.file.error(key, "a grid cannot cover this range. Give it a step")
+
+
+def _ranges_in(file: RecipeFile) -> dict[str, Range]:
+    ranges: dict[str, Range] = {}
+    for section, settings in SEARCHABLE.items():
+        fields = {info.alias or name: info for name, info in settings.model_fields.items()}
+        values = file.values.get(section)
+        for name, value in values.items() if isinstance(values, dict) else ():
+            if not isinstance(value, dict) or name not in fields:
+                continue
+            if name == "seed":
+                raise file.error(
+                    "training.seed",
+                    "a search over seeds would only find the luckiest. Give one; "
+                    "search.confirm_seeds tries others",
+                )
+            whole = float not in types_within(fields[name].annotation)
+            interval = WholeInterval if whole else Interval
+            is_interval = value.keys() & interval.model_fields.keys() and "choice" not in value
+            kind: type[Range] = interval if is_interval else Choice
+            ranges[f"{section}.{name}"] = file.validate(kind, value, [section, name])
+    first = [f"curriculum.{name}" for name in DECIDED_IN_ORDER]
+    return {key: ranges[key] for key in first if key in ranges} | ranges
+
+
+def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

@@ -1,0 +1,33 @@
+"""Early stopping that is fair to curricula. docs/search.md has the evidence for the rule.
+
+A trial's score in mid-curriculum says little: it has not yet been asked to write all tokens at
+once. So at each rung a short probe teaches a copy of it to, and the probes are compared.
+"""
+
+import math
+from collections.abc import Iterable
+
+from trainers.training.trajectory import Trajectory
+
+RUNGS = (1 / 4, 1 / 2)
+PROBE = 1 / 20
+SURVIVORS = 1 / 3
+
+
+def rungs(path: Trajectory) -> list[int]:
+    """The steps at which a trial is probed."""
+    steps = {round(share * path.steps) for share in RUNGS}
+    return sorted(step for step in steps if 0 < step < path.cooldown_start)
+
+
+def probe_steps(path: Trajectory) -> int:
+    return max(round(PROBE * path.steps), 1)
+
+
+def survives(score: float, rivals: Iterable[float], survivors: float = SURVIVORS) -> bool:
+    """Whether `score` is among the best at its rung so far.
+
+    Trials that have not parted yet have one probe between them, and count once.
+    """
+    scores = sorted({score, *rivals}, reverse=True)
+    return scores.index(score) < math.ceil(survivors * len(scores))

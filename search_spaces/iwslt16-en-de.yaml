@@ -1,0 +1,40 @@
+# IWSLT16 En→De, around the schedule of Liu et al. (2020), which is among the samples and is also
+# the first baseline.
+# It needs GPUs: see `plan --measure`. The paper's scores have not been reproduced with this file.
+# A value marked "ours" is one that the paper leaves out.
+
+data:  # tokenised with Moses beforehand; docs/spaces.md says how
+  source: en
+  target: de
+  train: iwslt16-en-de/train
+  valid: iwslt16-en-de/valid
+  test: iwslt16-en-de/test
+  vocab_size: 10000
+  bleu_tokenizer: none  # on tokenised text, this is the paper's multi-bleu.perl
+
+model:
+  d_model: 256
+  d_hidden: 256
+  layers: 6
+  heads: 4
+  dropout: 0.1  # ours, after Vaswani et al. (2017)
+
+training:
+  batch_tokens: 4096  # ours
+  learning_rate: 0.001  # ours: the peak of Vaswani et al.'s schedule at this width
+  warmup_steps: 4000  # ours, likewise
+  cooldown: 0
+
+teacher: {steps: 80000, beam: 4}  # ours
+
+curriculum:
+  total_steps: 640000  # Table 2 has 80,000 AT, 240,000 SAT and 320,000 NAT steps
+  at_steps: {min: 40000, max: 120000, step: 40000}
+  sat_steps: {min: 120000, max: 360000, step: 120000}
+  ks: {choice: [[2, 4, 8, 16], [2, 4, 8], [4, 16]]}    # the paper's is the first
+  window: {min: 1, max: 4}                             # the paper's is 2
+  pacing: {choice: [linear, logarithmic, exponential]}  # Table 3; the best pairing has linear
+
+decoding: {npd: 9, dedup: false, length_ratio: 1}
+
+search: {trials: 24}

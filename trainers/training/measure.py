@@ -1,0 +1,47 @@
+"""How long a recipe takes on this machine, from a few real steps."""
+
+import time
+from dataclasses import dataclass
+
+from trainers.data.dataset import Dataset
+from trainers.model.transformer import Transformer
+from trainers.runtime import Runtime
+from trainers.training.batches import Batches
+from trainers.training.step import Stepper
+from trainers.training.trajectory import Trajectory
+
+
+@dataclass(frozen=True)
+class Speed:
+    seconds_per_step: float
+    tokens_per_second: float
+    """Real target tokens."""
+    startup_seconds: float
+    """Compiling, or loading what was compiled before."""
+
+
+class TimedSteps:
+    """Steps from all along a trajectory's schedule, to be run and timed as often as wanted."""
+
+    def __init__(
+        self, path: Trajectory, dataset: Dataset, count: int, runtime: Runtime | None = None
+    ) -> None:
+        vocab_size, start = len(dataset.vocabulary), time.perf_counter()
+        self.runtime = runtime or Runtime.choose(path.model, path.training, vocab_size)
+        self._stepper = Stepper(Transformer(path.model, vocab_size), path.training, self.runtime)
+        self._startup = time.perf_counter() - start
+        self._path, self._batches = path, Batches(dataset.corpus, path.model, path.training)
+        self._steps = [index * path.steps // count for index in range(count)]
+        # Each shape costs more the first time and, where it is captured as a graph, the second.
+        for _ in range(2 if self.runtime.device.type == "cuda" else 1):
+            self.run()
+
+    def run(self) -> Speed:
+        tokens, start = 0.0, time.perf_counter()
+        for step in self._steps:
+            batch = self._batches.at(step, self._path.schedule.ks_at(step))
+            self._stepper(batch, 1e-4)
+            tokens += batch.tokens.item()
+        self._stepper.take_loss()  # waits for the device
+        seconds = time.perf_counter() - start
+        return Speed(seconds / len(self._steps), tokens / seconds, self._startup)

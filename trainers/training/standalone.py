@@ -1,0 +1,48 @@
+"""One recipe, from its text to a model folder."""
+
+from pathlib import Path
+from typing import Any
+
+from trainers.data.dataset import Dataset, Text, prepare
+from trainers.leases import lease
+from trainers.model_folder import write_folder
+from trainers.progress import Watcher
+from trainers.recipe import Recipe
+from trainers.store import Store, read_json
+from trainers.training.checkpoints import STATE_FILE
+from trainers.training.pipeline import Pipeline
+from trainers.training.team import Team
+
+
+def train_standalone(
+    recipe: Recipe, text: Text, identity: str, out: Path, store: Store, watch: Watcher, team: Team
+) -> dict[str, Any] | None:
+    """The contents of result.json, for the team's leader; None for the others."""
+    with lease(store) as held:
+        if team.leads:
+            prepare(text, store, watch)
+        team.wait()
+        pipeline = Pipeline(recipe, Dataset(store, text.key), store, watch, team)
+        artefacts = pipeline.artefacts
+        if recipe.needs_teacher:
+            held.hold(f"checkpoints/{artefacts.teacher.origin}")
+            pipeline.train_teacher()
+        if recipe.training.distillation:
+            held.hold("distilled-parts")
+            pipeline.distil()
+        held.hold(f"checkpoints/{artefacts.student.origin}")
+        state = read_json(pipeline.train_student() / STATE_FILE)
+        if not team.leads:
+            return None
+        alone = Pipeline(recipe, artefacts.dataset, store)
+        scores = alone.score()
+        result = {
+            "valid_bleu": scores["bleu"],
+            "valid_chrf": scores["chrf"],
+            "signature": scores["signature"],
+            "teacher_bleu": alone.score_teacher()["bleu"] if recipe.needs_teacher else None,
+            "steps": state["step"],
+            "runtime": state["runtime"],
+        }
+    write_folder(out, identity, artefacts, result)
+    return result
