@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
+from typing import Any
 
 from curriculum_search.isolation import keep_to_this_machine
 from curriculum_search.search.driver import Workers
@@ -47,7 +48,7 @@ def connected(search: SearchSettings) -> Iterator[Workers]:
             tempfile.TemporaryDirectory(prefix="cs-", dir="/tmp", ignore_cleanup_errors=True)
         )
         stack.callback(ray.shutdown)
-        quiet = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+        quiet: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
         # Ray puts the current folder on its workers' path, where a `trainers/` would shadow ours.
         with chdir(scratch):
             if joining:

@@ -46,7 +46,7 @@ class Model(Settings):
     heads: PositiveCount = 4
     dropout: Fraction = 0.1
     # Pydantic's models have a `copy` method, so the key cannot be the field's name.
-    copy_mode: Literal["prefix", "uniform"] = Field("prefix", alias="copy")
+    copy_mode: Literal["prefix", "uniform"] = Field(default="prefix", alias="copy")
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -123,13 +123,13 @@ class Recipe(Settings):
 
 
 def with_teacher_settings(values: dict[str, Any]) -> dict[str, Any]:
-    """Give the teacher the student's fixed `model` and `training` values, except the seed."""
+    """Give the teacher the student's `model` and `training`: the default where there is a range."""
     teacher = values.get("teacher", {})
     if not isinstance(teacher, dict):
         return values
-    for section in ("model", "training"):
+    for section, settings in (("model", Model()), ("training", Training())):
         student, own = values.get(section, {}), teacher.get(section, {})
         if isinstance(student, dict) and isinstance(own, dict):
             fixed = {k: v for k, v in student.items() if k != "seed" and not isinstance(v, dict)}
-            teacher = teacher | {section: fixed | own}
+            teacher = teacher | {section: settings.model_dump(by_alias=True) | fixed | own}
     return values | {"teacher": teacher}

@@ -184,7 +184,7 @@ def _locate(settings: type[BaseModel], detail: ErrorDetails) -> tuple[list[str],
             key.append(str(part))
         if isinstance(part, str) and part in fields:
             inner = [t for t in types_within(fields[part].annotation) if hasattr(t, "model_fields")]
-            infos = [item for section in inner for item in section.model_fields.items()]  # type: ignore[attr-defined]
+            infos = [item for section in inner for item in section.model_fields.items()]
             fields = {info.alias or name: info for name, info in infos}
     return key, list(fields)
 

@@ -26,6 +26,8 @@ class Runtime:
     device: torch.device
     precision: str
     compiled: bool
+    graphed: bool = False
+    """Whether each step is launched as one CUDA graph."""
 
     @classmethod
     def choose(cls, model: Model, training: Training, vocab_size: int) -> Self:
@@ -36,7 +38,8 @@ class Runtime:
         # On CPU, a small model loses more to bf16's conversions than its products gain.
         fastest = _native_precision(device) if large or device.type == "cuda" else "fp32"
         precision = _setting("PRECISION", list(PRECISIONS), fastest)
-        return cls(device, precision, compiled and _has_compiler())
+        graphed = device.type == "cuda" and _setting("GRAPHS", ["yes", "no"], "yes") == "yes"
+        return cls(device, precision, compiled and _has_compiler(), graphed)
 
     def autocast(self) -> torch.autocast:
         dtype = PRECISIONS[self.precision]

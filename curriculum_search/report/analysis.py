@@ -51,7 +51,7 @@ def _explained(key: str, scores: dict[Trial, float]) -> float:
     )
 
 
-def ablation(findings: Findings) -> dict[tuple[str, int], Trial]:
+def ablation(findings: Findings) -> dict[tuple[PacingFunction, int], Trial]:
     """Each pairing of pacing and window, for a study that searches just those two."""
     searched = set(findings.study.description.searched)
     trials = findings.study.with_role("search")

@@ -143,7 +143,8 @@ def _encode(text: Text, folder: Path, watch: Watcher) -> None:
     splits = text.splits | {
         "train": train | {"pairs": kept, "dropped": train["dropped"] | too_long}
     }
-    for split in splits.keys() - {"train"}:
-        write_json(folder / f"{split}.json", list(_pairs(data, split)))
+    for split in splits:
+        if split != "train":
+            write_json(folder / f"{split}.json", list(_pairs(data, split)))
     settings = data.model_dump(include={"max_length", "bleu_tokenizer"})
     write_json(folder / "dataset.json", {"splits": splits, **settings})

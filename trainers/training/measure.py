@@ -31,17 +31,17 @@ class TimedSteps:
         self._stepper = Stepper(Transformer(path.model, vocab_size), path.training, self.runtime)
         self._startup = time.perf_counter() - start
         self._path, self._batches = path, Batches(dataset.corpus, path.model, path.training)
-        self._steps = [index * path.steps // count for index in range(count)]
+        self.steps = [index * path.steps // count for index in range(count)]
         # Each shape costs more the first time and, where it is captured as a graph, the second.
         for _ in range(2 if self.runtime.device.type == "cuda" else 1):
             self.run()
 
     def run(self) -> Speed:
         tokens, start = 0.0, time.perf_counter()
-        for step in self._steps:
+        for step in self.steps:
             batch = self._batches.at(step, self._path.schedule.ks_at(step))
             self._stepper(batch, 1e-4)
             tokens += batch.tokens.item()
         self._stepper.take_loss()  # waits for the device
         seconds = time.perf_counter() - start
-        return Speed(seconds / len(self._steps), tokens / seconds, self._startup)
+        return Speed(seconds / len(self.steps), tokens / seconds, self._startup)

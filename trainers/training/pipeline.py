@@ -67,7 +67,7 @@ class Pipeline:
         task = f"distil {part + 1}/{len(self.artefacts.part_keys)}"
 
         def pairs() -> Iterator[tuple[Tokens, Tokens]]:
-            translator = self._translator(self._teacher, corpus.length_ratio)
+            translator = self.teacher_translator()
             runtime = Runtime.choose(teacher.model, teacher.training, len(translator.vocabulary))
             for start in range(0, len(order), DISTIL_CHUNK):
                 self._watch(Progress(task, start, len(order)))
@@ -107,22 +107,20 @@ class Pipeline:
 
     def score(self, split: Split = "valid") -> dict[str, Any]:
         """The finished student's scores and translations, with the recipe's decoding."""
-        decoding = self._recipe.decoding
-
-        def translator() -> Translator:
-            student = load_transformer(self.train_student() / WEIGHTS_FILE, self._recipe.model)
-            teacher = self._teacher if decoding.npd > 1 else None
-            return self._translator(student, self.artefacts.length_ratio, teacher)
-
-        method = Parallel(decoding.npd, decoding.dedup)
-        return self._score(self.artefacts.score_key(split), translator, method, split)
+        method = Parallel(self._recipe.decoding.npd, self._recipe.decoding.dedup)
+        return self._score(self.artefacts.score_key(split), self.student_translator, method, split)
 
     def score_teacher(self, split: Split = "valid") -> dict[str, Any]:
-        def translator() -> Translator:
-            return self._translator(self._teacher, self._dataset.corpus.length_ratio)
+        key, method = self.artefacts.teacher_score_key(split), Beam(self._recipe.teacher.beam)
+        return self._score(key, self.teacher_translator, method, split)
 
-        method = Beam(self._recipe.teacher.beam)
-        return self._score(self.artefacts.teacher_score_key(split), translator, method, split)
+    def student_translator(self) -> Translator:
+        student = load_transformer(self.train_student() / WEIGHTS_FILE, self._recipe.model)
+        teacher = self._teacher if self._recipe.decoding.npd > 1 else None
+        return self._translator(student, self.artefacts.length_ratio, teacher)
+
+    def teacher_translator(self) -> Translator:
+        return self._translator(self._teacher, self._dataset.corpus.length_ratio)
 
     def _score(
         self, key: str, translator: Callable[[], Translator], method: Method, split: Split

@@ -53,7 +53,7 @@ class Stepper:
             # resumed run could round differently from one that never stopped.
             self._backward(blank_batch(model.size).to(device))
         self._run: Callable[[Batch], None] = lambda batch: self._step(batch.to(device))
-        if on_gpu and team.size == 1:
+        if runtime.graphed and team.size == 1:
             self._run = GraphedStep(self._step, device)
 
     def __call__(self, batch: Batch, learning_rate: float) -> None:

@@ -1,0 +1,82 @@
+"""The share of a trial's time that is not training, with every default, on Multi30k.
+
+It runs one real trial with the driver and MLflow in this process. The store must not have the
+student yet; it may have the teacher.
+"""
+
+import tempfile
+import time
+from collections import Counter
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import Bench
+from curriculum_search.search.driver import Driver, Workers
+from curriculum_search.search.jobs import News
+from curriculum_search.search.space import Space
+from curriculum_search.search.trainable import work
+from curriculum_search.study import Study, describe
+from curriculum_search.tracking import Tracker
+from trainers.leases import lease
+from trainers.training.loop import Trainer
+from trainers.training.pipeline import Pipeline
+from trainers.training.step import Stepper
+
+ONE_TRIAL = "search={trials: 1, baselines: false, confirm_seeds: 0}"
+seconds = Counter[str]()
+
+
+def clock(owner: type, method: str, name: str) -> None:
+    """Add the method's time to `name`. By its thread's own clock, since MLflow runs beside."""
+    original = getattr(owner, method)
+
+    @wraps(original)
+    def timed(*arguments: Any, **keywords: Any) -> Any:
+        start = time.thread_time()
+        try:
+            return original(*arguments, **keywords)
+        finally:
+            seconds[name] += time.thread_time() - start
+
+    setattr(owner, method, timed)
+
+
+def main() -> None:
+    bench = Bench(__doc__)
+    space = Space.load("multi30k-reference", bench.options.corpora, [ONE_TRIAL])
+    dataset = bench.dataset(space.typical.recipe)
+    inputs = Pipeline(space.typical.recipe, dataset, bench.store)
+    inputs.train_teacher()
+    inputs.score_teacher()
+    inputs.distil()
+
+    clock(Stepper, "__call__", "training steps")
+    clock(Pipeline, "_quick_bleu", "one-pass validation and probes' scores")
+    clock(Pipeline, "score", "the final score, with NPD")
+    clock(Trainer, "_publish", "writing checkpoints")
+    clock(Trainer, "_load", "reading checkpoints")
+    clock(Driver, "hear", "the driver's records")
+    clock(Tracker, "_update", "MLflow")
+    with tempfile.TemporaryDirectory() as out, lease(bench.store) as held:
+        study = Study.create(
+            Path(out), describe(space, space.check_text(), Path(out), bench.store.root)
+        )
+        driver = Driver(space, study, held, Workers(1, 1, 0), lambda *_: None)
+        with Tracker(study):
+            while job := driver.next_job():
+                work(
+                    job,
+                    lambda progress, job=job: driver.hear(job, News(seconds=0, progress=progress)),
+                )
+                driver.job_ended(job, News(seconds=0))
+    (trial,), total = study.trials, seconds.total()
+    print(
+        f"Trained {trial.steps_trained:,} steps: {trial.valid_bleu:.2f} BLEU, {trial.one_pass_bleu:.2f} in one pass"
+    )
+    for name, spent in seconds.most_common():
+        print(f"{spent / total:6.1%} {spent:6.1f} s  {name}")
+
+
+if __name__ == "__main__":
+    main()

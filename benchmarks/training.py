@@ -1,0 +1,106 @@
+"""Training speed in real target tokens a second, against JoeyNMT if it is installed.
+
+Like is compared with like at k = 1, the only task that JoeyNMT has. Set
+CURRICULUM_SEARCH_PRECISION=fp32 for what a CPU without bf16 gets.
+"""
+
+import statistics
+from collections import Counter
+from collections.abc import Callable
+from importlib.util import find_spec
+
+import torch
+
+from benchmarks.harness import Bench, rate, ratios, spread, take_turns
+from trainers.data.dataset import Dataset
+from trainers.data.tokens import UNKNOWN
+from trainers.recipe import Recipe
+from trainers.runtime import PRECISIONS, Runtime
+from trainers.training.batches import Batches
+from trainers.training.measure import TimedSteps
+from trainers.training.trajectory import Trajectory
+
+STEPS = {"reference": 24, "iwslt": 3}
+
+
+def main() -> None:
+    bench = Bench(__doc__, size={"choices": list(STEPS), "default": "reference"})
+    recipe, steps = getattr(bench, bench.options.size)(), STEPS[bench.options.size]
+    dataset = bench.dataset(recipe)
+    ours = TimedSteps(Trajectory.of_teacher(recipe), dataset, steps)
+    curriculum = TimedSteps(Trajectory.of_student(recipe), dataset, steps)
+    print(f"{ours.runtime.describe()}\nReady after {ours.run().startup_seconds:.0f} s")
+    sides = {
+        "k = 1": lambda: ours.run().tokens_per_second,
+        "the whole curriculum": lambda: curriculum.run().tokens_per_second,
+        "peak": peak_products(ours.runtime),
+    }
+    if find_spec("joeynmt"):
+        sides["JoeyNMT"] = joey_side(recipe, dataset, ours.steps)
+    rates = take_turns(sides, bench.options.rounds)
+
+    peak = rates.pop("peak")
+    for name, values in rates.items():
+        print(f"{name}: {spread(values)} tokens a second")
+    if "JoeyNMT" in rates:
+        print(f"k = 1 against JoeyNMT: {spread(ratios(rates['k = 1'], rates['JoeyNMT']), '.2f')}")
+    useful = [value * products_per_token(recipe, dataset) for value in rates["k = 1"]]
+    print(
+        f"Share of the peak, {statistics.median(peak) / 1e9:.0f} GFLOP/s: {spread(ratios(useful, peak), '.0%')}"
+    )
+    for part, share in profile(ours).most_common():
+        print(f"  {share:4.0%} {part}")
+
+
+def joey_side(recipe: Recipe, dataset: Dataset, steps: list[int]) -> Callable[[], float]:
+    from benchmarks.joey import JoeyTrainer, joey_batch
+
+    source = Batches(dataset.corpus, recipe.model, recipe.training)
+    batches = [joey_batch(*source.at(step, [1])[:2], UNKNOWN) for step in steps]
+    trainer = JoeyTrainer(recipe.model, recipe.training, len(dataset.vocabulary))
+    trainer.train(batches)
+    return rate(lambda: trainer.train(batches), sum(batch.ntokens for batch in batches))
+
+
+def peak_products(runtime: Runtime) -> Callable[[], float]:
+    """FLOP/s of a large matrix product in the training's precision."""
+    square = torch.randn(1024, 1024, device=runtime.device).to(PRECISIONS[runtime.precision])
+    return rate(lambda: [square @ square.T for _ in range(20)][-1].sum().item(), 20 * 2 * 1024**3)
+
+
+def products_per_token(recipe: Recipe, dataset: Dataset) -> float:
+    """FLOPs in the weight matrices, forward and back, per real target token and its source."""
+    width, hidden = recipe.model.d_model, recipe.model.d_hidden
+    each_side = recipe.model.layers * (6 * width**2 + 2 * width * hidden)
+    return 6 * (
+        each_side / dataset.corpus.length_ratio + each_side + width * len(dataset.vocabulary)
+    )
+
+
+def profile(steps: TimedSteps) -> Counter[str]:
+    """Where the host's time goes."""
+    parts = {
+        "weight products": ("aten::mm", "aten::addmm"),
+        "attention products": ("aten::bmm",),
+        "fused kernels: softmax, norms, dropout, loss": ("## Call CompiledFxGraph",),
+        "optimiser and clipping": (
+            "aten::_fused_adam",
+            "Optimizer",
+            "aten::linalg_",
+            "aten::_foreach",
+        ),
+        "other tensor operations": ("aten::",),
+        "Python and autograd": ("",),
+    }
+    with torch.profiler.profile() as profiler:
+        steps.run()
+    events, shares = profiler.key_averages(), Counter[str]()
+    total = sum(event.self_cpu_time_total for event in events)
+    for event in events:
+        part = next(name for name, starts in parts.items() if event.key.startswith(starts))
+        shares[part] += event.self_cpu_time_total / total
+    return shares
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,188 @@
+"""Whole studies, on real Ray, Optuna and MLflow."""
+
+import json
+import socket
+import time
+import urllib.request
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.support import NO_TEACHER, PLAIN_SEARCH, cli, cli_json, start, tiny_file, wait_for
+
+SPACE = {
+    "curriculum.total_steps": 120,
+    "curriculum.window": {"min": 1, "max": 2},
+    "curriculum.sat_steps": {"choice": [12, 60]},
+    "search": {"trials": 3, "confirm_seeds": 0, "early_stopping": False, "workers": 2},
+}
+
+
+def descendants(process):
+    with suppress(psutil.Error):
+        return psutil.Process(process.pid).children(recursive=True)
+    return []
+
+
+def addresses(processes):
+    found = set()
+    for process in processes:
+        with suppress(psutil.Error):
+            found |= {
+                end.ip for c in process.net_connections() for end in (c.laddr, c.raddr) if end
+            }
+    return found
+
+
+def mlflow_runs(out):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(f"sqlite:///{out / 'mlflow.db'}")
+    runs = client.search_runs([found.experiment_id for found in client.search_experiments()])
+    return client, sorted(runs, key=lambda run: int(run.data.tags["trial"]))
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """A finished study, which was watched for what it connects to."""
+    folder = tmp_path_factory.mktemp("a [study] é")
+    (folder / "home").mkdir()
+    arguments = "run", tiny_file(folder, SPACE), "--out", folder / "out", "--json"
+    process = start(*arguments, env={"HOME": str(folder / "home")})
+    seen, used = set(), set()
+    while process.poll() is None:
+        seen.update(children := descendants(process))
+        used |= addresses([psutil.Process(process.pid), *children])
+        time.sleep(0.5)
+    out, err = process.communicate()
+    assert process.returncode == 0, err
+    return {
+        "out": folder / "out",
+        "report": json.loads(out),
+        "err": err,
+        "seen": seen,
+        "used": used,
+    }
+
+
+def test_a_run_says_what_it_does_and_what_to_type_next(study):
+    assert study["err"].startswith("Searching space: 3 trials, 3 baselines.")
+    assert "curriculum-search export" in study["err"].partition("Next:")[2]
+    assert "\x1b" not in study["err"]
+
+
+def test_a_run_keeps_to_loopback_and_leaves_nothing_behind(study):
+    assert study["used"]
+    assert study["used"] <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert not psutil.wait_procs(study["seen"], timeout=10)[1]
+    assert not list((study["out"].parent / "home").glob("*ray*"))
+
+
+def test_report(study):
+    report = cli_json("report", study["out"])
+    assert report == study["report"]
+    assert [trial["role"] for trial in report["trials"]] == ["baseline"] * 3 + ["search"] * 3
+    assert report["trials"][3]["params"].keys() == {"curriculum.window", "curriculum.sat_steps"}
+    assert report["best"]["valid_bleu"] == max(trial["valid_bleu"] for trial in report["trials"])
+    assert report["steps_trained"] < report["steps_requested"] == 720
+    assert all(trial["test_bleu"] is None for trial in report["trials"])
+
+    tested = cli_json("report", study["out"], "--test")["trials"]
+    chosen = {0, 1, 2, report["best"]["number"]}
+    assert {trial["number"] for trial in tested if trial["test_bleu"] is not None} == chosen
+
+
+def test_mlflow_has_one_whole_run_per_trial(study):
+    client, runs = mlflow_runs(study["out"])
+    for trial, run in zip(study["report"]["trials"], runs, strict=True):
+        assert run.info.status == "FINISHED"
+        assert trial["name"] in run.info.run_name
+        assert run.data.metrics["valid_bleu"] == trial["valid_bleu"]
+        assert run.data.params["curriculum.total_steps"] == "120"
+        assert "curriculum.base" not in run.data.params
+        for key in ("loss", "learning_rate", "k", "one_pass_bleu"):
+            steps = [point.step for point in client.get_metric_history(run.info.run_id, key)]
+            assert len(steps) == len(set(steps)) >= 8 and max(steps) == 120
+        expected = {"recipe.yaml", "schedule.svg"}
+        expected |= (
+            {"report.html"} if trial["number"] == study["report"]["best"]["number"] else set()
+        )
+        assert {file.path for file in client.list_artifacts(run.info.run_id)} == expected
+
+
+def test_an_export_trained_in_an_empty_store_gets_the_same_score(study, tmp_path):
+    trial = study["report"]["trials"][5]
+    cli("export", study["out"], "-o", tmp_path / "trial.yaml", "--trial", 5)
+    result = cli_json("train", tmp_path / "trial.yaml", "--out", tmp_path / "model")
+    assert result["valid_bleu"] == trial["valid_bleu"] > 0
+
+
+def test_export_scales_only_the_curriculum_and_overwrites_only_exports(study, tmp_path):
+    for _ in range(2):
+        cli("export", study["out"], "-o", tmp_path / "best.yaml", "--scale", 10)
+    planned = cli_json("plan", tmp_path / "best.yaml")
+    assert (planned["steps"], planned["teacher_steps"]) == (1200, 40)
+    cli("export", study["out"], "-o", study["out"].parent / "space.yaml", status=2)
+
+
+def test_ui_serves_the_study_on_loopback(study):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    process, answers = start("ui", study["out"], "--port", port), []
+
+    def answered():
+        address = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/search?max_results=9"
+        with suppress(OSError), urllib.request.urlopen(address, timeout=5) as response:
+            answers.append(response.read().decode())
+        return answers
+
+    try:
+        wait_for(answered, process)
+        assert addresses([psutil.Process(process.pid), *descendants(process)]) == {"127.0.0.1"}
+        assert '"name": "space-' in answers[0]
+    finally:
+        for member in [*descendants(process), process]:
+            with suppress(psutil.NoSuchProcess):
+                member.terminate()
+        process.communicate()
+
+
+def test_a_study_outlives_a_dead_worker_and_an_interruption(tmp_path):
+    changes = (
+        SPACE | PLAIN_SEARCH | NO_TEACHER | {"curriculum.total_steps": 1000, "search.trials": 3}
+    )
+    out = tmp_path / "out"
+    arguments = "run", tiny_file(tmp_path, changes | {"search.workers": 1}), "--out", out
+
+    def training(finished):
+        with suppress(FileNotFoundError):
+            trials = json.loads((out / "unfinished.json").read_text()).values()
+            ended = len(list(out.glob("store/studies/*/outcomes/*")))
+            return ended >= finished and any(
+                t["state"] == "running" and t["step"] > 100 for t in trials
+            )
+
+    process = start(*arguments)
+    wait_for(lambda: training(0), process)
+    assert "already running" in cli(*arguments, status=2).stderr
+    wait_for(lambda: training(0), process)
+    for worker in descendants(process):
+        with suppress(psutil.Error):
+            if "ImplicitFunc" in " ".join(worker.cmdline()):
+                worker.kill()
+    assert any("A worker died" in line for line in process.stderr)
+    wait_for(lambda: training(1), process)
+    everything = descendants(process)
+    process.terminate()
+    assert "To resume:\n  curriculum-search run" in process.communicate(timeout=30)[1]
+    assert process.returncode == 130
+    assert not psutil.wait_procs(everything, timeout=10)[1]
+    assert "RUNNING" not in {run.info.status for run in mlflow_runs(out)[1]}
+
+    assert [trial["state"] for trial in cli_json(*arguments)["trials"]] == ["complete"] * 3
+    client, runs = mlflow_runs(out)
+    assert [run.info.status for run in runs] == ["FINISHED"] * 3
+    for run in runs:
+        steps = [point.step for point in client.get_metric_history(run.info.run_id, "loss")]
+        assert len(steps) == len(set(steps)) >= 100

@@ -1,0 +1,88 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.support import NO_TEACHER, cli, cli_json, start, tiny_file, wait_for
+
+LONGER = {"curriculum.total_steps": 300, "teacher.steps": 100}
+
+
+@pytest.fixture(scope="module")
+def recipe(tmp_path_factory):
+    return tiny_file(tmp_path_factory.mktemp("recipe"), LONGER)
+
+
+@pytest.fixture(scope="module")
+def model(recipe, tmp_path_factory):
+    """Moved after training, and without its store."""
+    folder = tmp_path_factory.mktemp("model")
+    cli("train", recipe, "--out", folder / "first")
+    shutil.rmtree(folder / "first" / "store")
+    return (folder / "first").rename(folder / "moved here")
+
+
+def test_a_killed_run_resumes_to_the_same_bits(recipe, model, tmp_path):
+    process = start("train", recipe, "--out", tmp_path)
+    wait_for(lambda: list(tmp_path.glob("store/checkpoints/*/14-*")), process)
+    process.kill()
+    process.communicate()
+    assert len(list(tmp_path.glob("store/models/*"))) == 1  # only the teacher
+    cli("train", recipe, "--out", tmp_path)
+    for name in ("student.safetensors", "teacher.safetensors", "result.json"):
+        assert (tmp_path / name).read_bytes() == (model / name).read_bytes()
+
+
+def test_evaluate_agrees_with_the_result(recipe, model):
+    scores = cli_json("evaluate", model, recipe.parent / "valid.xx", recipe.parent / "valid.yy")
+    assert scores["bleu"] == json.loads((model / "result.json").read_text())["valid_bleu"] > 0
+    assert "tok:13a" in scores["signature"]
+    assert scores["chrf"] > 0
+
+
+@pytest.mark.parametrize("options", [["--npd", "1"], ["--teacher"], ["--k", "2"]])
+def test_translate_answers_line_for_line(recipe, model, options):
+    first = (recipe.parent / "valid.xx").read_text().splitlines()[0]
+    result = cli("translate", model, *options, stdin=f"{first}\r\n\n你好\n{'ta ' * 300}\n{first}")
+    lines = result.stdout.split("\n")
+    assert len(lines) == 6
+    assert lines[0] == lines[4] != lines[1] == ""
+    assert "Cut 1 of the lines" in result.stderr
+
+
+def test_translate_answers_before_its_input_ends(model):
+    process = start("translate", model)
+    print("ta", file=process.stdin, flush=True)
+    assert process.stdout.readline().endswith("\n")
+    assert process.communicate() == ("", "")
+
+
+def test_another_recipes_model_is_not_overwritten(recipe, model):
+    result = cli("train", recipe, "--out", model, "--set", "training.seed=5", status=2)
+    assert "holds the model of another recipe" in result.stderr
+
+
+def test_two_processes_train_what_one_does(tmp_path):
+    recipe = tiny_file(tmp_path, NO_TEACHER | {"training.learning_rate": 0.002})
+    cli("train", recipe, "--out", tmp_path / "one")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    torchrun += ["--master-addr=127.0.0.1", "--master-port=29517", "-m", "curriculum_search"]
+    subprocess.run([*torchrun, "train", recipe, "--out", tmp_path / "two"], check=True, timeout=300)
+    one, two = (load_file(tmp_path / name / "student.safetensors") for name in ("one", "two"))
+    torch.testing.assert_close(one, two, atol=1e-3, rtol=0)
+    assert json.loads((tmp_path / "two" / "result.json").read_text())["runtime"]["processes"] == 2
+
+
+def test_the_gpu_check_runs_on_cpu_with_the_trainer_alone(tmp_path):
+    root = Path(__file__).parents[2]
+    command = [sys.executable, "-X", "importtime", "-m", "benchmarks.check_gpu", "--tiny"]
+    result = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=400)
+    assert result.returncode == 0, result.stdout
+    assert result.stdout.count("PASS") == 3
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert not imported & {"ray", "optuna", "mlflow", "curriculum_search"}

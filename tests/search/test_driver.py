@@ -1,0 +1,156 @@
+import pytest
+from optuna.trial import TrialState
+
+from curriculum_search.report.findings import Findings
+from curriculum_search.search.cleaning import usage
+from curriculum_search.search.sampler import Sampler
+from curriculum_search.search.stopping import survives
+from curriculum_search.study import Study
+from tests.support import NO_TEACHER, PLAIN_SEARCH, tiny_space
+from trainers.errors import InputError
+from trainers.leases import lease
+from trainers.store import Store
+from trainers.training.checkpoints import WEIGHTS_FILE, model_key
+from trainers.training.pipeline import Pipeline
+
+EIGHT = {
+    "curriculum.at_steps": {"choice": [6, 14]},
+    "curriculum.window": {"min": 1, "max": 2},
+    "curriculum.pacing": {"choice": ["linear", "logarithmic"]},
+}
+PLAIN = PLAIN_SEARCH | NO_TEACHER | EIGHT
+# Long enough for the probes to differ.
+STOPPING = {"search.early_stopping": True, "search.sampler": "grid", "curriculum.total_steps": 120}
+
+
+def steps_trained(study):
+    return sum(trial.steps_trained for trial in study.trials)
+
+
+def tree_size(study):
+    paths = [trial.sample.path for trial in study.trials]
+    return len({path.name_at(step + 1) for path in paths for step in range(path.steps)})
+
+
+@pytest.mark.parametrize("sampler", ["grid", "random", "tpe"])
+def test_every_shared_prefix_is_trained_once_and_the_study_ends_with_its_samples(search, sampler):
+    study = search(PLAIN | {"search.sampler": sampler, "search.trials": 20})
+    assert [trial.state for trial in study.trials] == ["complete"] * 8
+    assert len({trial.sample.identity for trial in study.trials}) == 8
+    assert steps_trained(study) == tree_size(study) < 8 * 40
+    assert "no more distinct samples" in study.driver.ending
+    assert not list(study.store.root.glob("checkpoints/*/*"))
+
+
+def test_a_trial_is_what_it_would_be_alone(search, tmp_path):
+    study = search(PLAIN | {"search.sampler": "grid", "search.trials": 4})
+    for trial in study.trials:
+        alone = Pipeline(trial.recipe, study.dataset, Store(tmp_path / f"alone-{trial.number}"))
+        shared = study.store.find(model_key(alone.artefacts.student))
+        assert (alone.train_student() / WEIGHTS_FILE).read_bytes() == (
+            shared / WEIGHTS_FILE
+        ).read_bytes()
+        assert alone.score()["bleu"] == trial.valid_bleu
+        assert trial.curve[0]["step"] <= 6 and trial.curve[-1]["step"] == 40
+
+
+def test_more_trials_go_on_from_what_is_known_and_a_new_study_reuses_the_store(search):
+    first = search(PLAIN | {"search.trials": 3})
+    second = search(PLAIN | {"search.trials": 8})
+    assert [t.params for t in second.trials[:3]] == [t.params for t in first.trials]
+    assert steps_trained(second) == tree_size(second)
+    other = search(PLAIN | {"search.sampler": "grid"}, out="other")
+    assert steps_trained(other) == 0
+    assert {t.valid_bleu for t in other.trials} == {t.valid_bleu for t in second.trials}
+
+
+def test_any_other_change_is_another_study(search):
+    search(PLAIN | {"search.trials": 1})
+    with pytest.raises(InputError, match=r"holds another study: this one differs in model\.heads"):
+        search(PLAIN | {"search.trials": 1, "model.heads": 4})
+
+
+def test_one_teacher_and_one_distilled_corpus_serve_all_trials(search):
+    study = search(PLAIN_SEARCH | {"training.clip_norm": {"choice": [0.5, 2.0]}})
+    assert len(study.store.names("models")) == 3
+    assert len(study.store.names("distilled")) == 1
+
+
+def test_stopped_trials_are_pruned_for_optuna_and_baselines_never_stop(search, tmp_path):
+    changes = PLAIN | STOPPING | {"search.baselines": True}
+    study = search(changes)
+    pruned = [trial for trial in study.trials if trial.state == "pruned"]
+    assert pruned
+    assert all(t.role == "search" and t.valid_bleu is None and t.step in (30, 60) for t in pruned)
+    assert [(t.state, t.probes) for t in study.with_role("baseline")] == [("complete", [])] * 3
+    told = Sampler(tiny_space(tmp_path, changes), study.trials).study.trials
+    assert [t.value for t in told if t.state == TrialState.PRUNED] == [None] * len(pruned)
+
+
+def test_early_stopping_remembers_across_a_crash(search, tmp_path):
+    changes = PLAIN | STOPPING
+    whole = search(changes, workers=1)
+    (tmp_path / "store").rename(tmp_path / "first-store")
+    search(changes, out="again", workers=1, jobs=7)
+    resumed = search(changes, out="again", workers=1)
+    outcomes = [[(t.state, t.probes, t.valid_bleu) for t in s.trials] for s in (whole, resumed)]
+    assert outcomes[0] == outcomes[1]
+    assert {trial.state for trial in resumed.trials} == {"complete", "pruned"}
+
+
+def test_trials_that_have_not_parted_count_once():
+    assert survives(5, [])
+    assert survives(5, [5, 5, 5, 4])
+    assert not survives(4, [5, 1, 1, 1, 1, 1, 1])
+
+
+def test_the_verdict_rests_on_fresh_seeds(search):
+    study = search(
+        NO_TEACHER
+        | EIGHT
+        | {"search.trials": 3, "search.early_stopping": False, "search.confirm_seeds": 2}
+    )
+    runs = study.with_role("confirmation")
+    assert sorted(run.recipe.training.seed for run in runs) == [2] * 5 + [3] * 5
+    best_searched = sorted(study.with_role("search"), key=lambda trial: -trial.valid_bleu)[:2]
+    assert {run.confirms for run in runs} == {0, 1, 2, *(trial.number for trial in best_searched)}
+
+    findings = Findings(Study.open(study.out))
+    totals = {
+        n: sum(r.valid_bleu for r in runs if r.confirms == n) for n in {r.confirms for r in runs}
+    }
+    assert findings.best.number == max(totals, key=totals.get)
+    for other, lead in findings.verdict.leads.items():
+        assert lead["bleu"] == pytest.approx(
+            (totals[findings.best.number] - totals[other.number]) / 2
+        )
+        assert lead["low"] < lead["bleu"] < lead["high"]
+
+
+def test_a_budget_ends_the_search_and_keeps_enough_for_confirmation(search):
+    changes = PLAIN | {"search.confirm_seeds": 2, "search.device_hours": 330 / 3600}
+    study = search(changes)
+    assert 2 <= len(study.with_role("search")) < 8
+    assert steps_trained(study) <= 330
+    assert Findings(study).verdict is not None
+
+
+def test_a_failed_trial_does_not_end_the_study_but_all_failing_does(search):
+    rates = {"training.learning_rate": {"choice": [0.01, 1e30]}}
+    study = search(PLAIN_SEARCH | NO_TEACHER | rates | {"search.sampler": "grid"})
+    assert [trial.state for trial in study.trials] == ["complete", "failed"]
+    assert "loss became nan" in study.trials[1].error
+    doomed = search(PLAIN | {"training.learning_rate": 1e30}, out="doomed", workers=1)
+    assert "The first 3 trials all failed. The loss became nan" in doomed.driver.trouble
+
+
+def test_clean_spares_models_and_what_a_running_study_holds(search):
+    store = search(PLAIN | {"search.trials": 2}).store
+
+    def spare():
+        return [key for row in usage(store) for key in row.spare_keys]
+
+    assert spare() and all(key.startswith("checkpoints/") for key in spare())
+    with lease(store) as held:
+        held.hold(f"checkpoints/{store.names('checkpoints')[0]}")
+        assert not spare()

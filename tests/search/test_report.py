@@ -1,0 +1,75 @@
+import csv
+from dataclasses import replace
+from html.parser import HTMLParser
+
+from curriculum_search.report import analysis
+from curriculum_search.report.findings import Findings, pareto_front
+from curriculum_search.report.page import write_page
+from tests.support import NO_TEACHER, PLAIN_SEARCH
+
+QUICK = PLAIN_SEARCH | NO_TEACHER | {"search.sampler": "grid"}
+MARKUP = "<script>alert('&')</script>"
+
+
+class Page(HTMLParser):
+    def __init__(self, findings):
+        super().__init__()
+        self.tags, self.addresses, self.text = set(), [], ""
+        self.feed(write_page(findings).read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_stands_alone_and_text_stays_text(search):
+    findings = Findings(search(QUICK))
+    findings.study.description = replace(findings.study.description, name=MARKUP)
+    findings.best_scores["translations"][0] = MARKUP
+    page = Page(findings)
+    assert "script" not in page.tags
+    assert page.text.count(MARKUP) == 3  # title, heading, sample
+    assert page.addresses and all(address.startswith("data:") for address in page.addresses)
+    assert "That is no verdict" in page.text
+    assert "Pareto" not in page.text
+
+
+def test_a_study_with_no_result_yet_has_a_page(search):
+    assert "No trial has finished." in Page(Findings(search(QUICK, jobs=0))).text
+
+
+def test_costs_that_vary_get_a_pareto_front(search, tmp_path):
+    findings = Findings(search(QUICK | {"curriculum.total_steps": {"choice": [24, 30, 36, 42]}}))
+    assert list(findings.varying_costs) == ["steps"]
+    assert "Pareto front" in Page(findings).text
+    trials = findings.study.trials
+    for trial, bleu in zip(trials, (5, 9, 7, 10), strict=True):
+        trial.valid_bleu = bleu
+    assert pareto_front(findings.varying_costs["steps"]) == [trials[0], trials[1], trials[3]]
+
+    findings.write_csv(tmp_path / "table.csv")
+    with (tmp_path / "table.csv").open(encoding="utf-8-sig") as file:
+        rows = [(row["curriculum.total_steps"], row["valid_bleu"]) for row in csv.DictReader(file)]
+    assert rows == [("24", "5"), ("30", "9"), ("36", "7"), ("42", "10")]
+
+
+def test_pairings_are_laid_out_as_the_papers_tables_and_importance_finds_what_matters(search):
+    pairings = {
+        "curriculum": {"total_steps": 48, "window": {"min": 1, "max": 2}},
+        "curriculum.pacing": {"choice": analysis.PACINGS},
+    }
+    findings = Findings(search(QUICK | pairings | {"search.baselines": True}))
+    cells = analysis.ablation(findings)
+    assert len(cells) == 6
+    assert cells["linear", 2].baseline == "the paper's schedule"
+    assert "Table 6" in Page(findings).text
+
+    searched = findings.study.with_role("search")
+    searched.append(findings.study.add("search", searched[0].sample))
+    for trial in searched:
+        trial.valid_bleu = 10.0 * trial.params["curriculum.window"] + trial.number / 100
+    _, shares = analysis.importance(findings)
+    assert shares["curriculum.window"] > 0.99 and shares["curriculum.pacing"] < 0.2

@@ -1,0 +1,97 @@
+"""Small recipes, and ways to run the product, that many tests share."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from itertools import islice
+
+from curriculum_search.isolation import LOOPBACK_ONLY, NO_CALLS_HOME
+from curriculum_search.search.space import Space
+from trainers.data.demo import demo_pairs
+from trainers.recipe import Recipe
+from trainers.recipe_file import RecipeFile, with_value, write_yaml
+
+TINY = {
+    "data": "demo",
+    "model": {"d_model": 16, "d_hidden": 32, "layers": 1, "heads": 2, "dropout": 0.1},
+    "training": {"batch_tokens": 128, "learning_rate": 0.02, "warmup_steps": 5},
+    "teacher": {"steps": 40, "beam": 2},
+    "curriculum": {"ks": [2, 4], "at_steps": 10, "sat_steps": 12, "total_steps": 40},
+    "decoding": {"npd": 3},
+}
+NO_TEACHER = {"training.distillation": False, "decoding.npd": 1}
+PLAIN_SEARCH = {
+    "search.baselines": False,
+    "search.confirm_seeds": 0,
+    "search.early_stopping": False,
+}
+
+
+def tiny_values(changes=None):
+    values = TINY
+    for key, value in (changes or {}).items():
+        values = with_value(values, key, value)
+    return values
+
+
+def tiny_recipe(changes=None):
+    return Recipe.model_validate(tiny_values(changes))
+
+
+def small_corpus(folder, train=400, valid=30):
+    """Part of the demo corpus as files, and the `data` section that reads them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for split, count in (("train", train), ("valid", valid), ("test", valid)):
+        sides = zip(*islice(demo_pairs(split), count), strict=True)
+        for language, lines in zip(("xx", "yy"), sides, strict=True):
+            (folder / f"{split}.{language}").write_text("\n".join(lines) + "\n")
+    paths = {split: split for split in ("train", "valid", "test")}
+    return {"source": "xx", "target": "yy", **paths, "vocab_size": 560}
+
+
+def tiny_file(folder, changes=None, name="space.yaml"):
+    write_yaml(folder / name, tiny_values({"data": small_corpus(folder)} | (changes or {})))
+    return folder / name
+
+
+def tiny_space(folder, changes=None):
+    return Space.load(str(tiny_file(folder, changes)))
+
+
+def space_of(folder, text):
+    (folder / "space.yaml").write_text(text, encoding="utf-8")
+    return Space(RecipeFile.read(folder / "space.yaml"))
+
+
+def start(*arguments, **options):
+    """The command as a user runs it: without the switches that this process has set."""
+    env = {k: v for k, v in os.environ.items() if k not in NO_CALLS_HOME | LOOPBACK_ONLY}
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(
+        [sys.executable, "-m", "curriculum_search", *map(str, arguments)],
+        text=True,
+        env=env | options.pop("env", {}),
+        **streams | options,
+    )
+
+
+def cli(*arguments, stdin="", status=0, **options):
+    process = start(*arguments, **options)
+    out, err = process.communicate(stdin, timeout=400)
+    assert process.returncode == status, err
+    assert "Traceback" not in err, err
+    return subprocess.CompletedProcess(arguments, status, out, err)
+
+
+def cli_json(*arguments, **options):
+    return json.loads(cli(*arguments, "--json", **options).stdout)
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

@@ -1,0 +1,116 @@
+import itertools
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import tiny_recipe
+from trainers.data.tokens import END, PAD
+from trainers.decoding import npd
+from trainers.decoding.beam import beam_search
+from trainers.decoding.groups import decode_groups
+from trainers.decoding.selection import best_tokens
+from trainers.decoding.sequences import until_end
+from trainers.decoding.translator import Beam, Groups, Parallel, Translator
+from trainers.model.tasks import decoder_input
+from trainers.model.transformer import Transformer
+from trainers.runtime import Runtime
+from trainers.training.batches import Batches
+from trainers.training.step import Stepper
+
+
+@pytest.fixture(scope="module")
+def model(dataset):
+    """Trained enough, on every task, to write varied sentences that end."""
+    recipe = tiny_recipe({"model.d_model": 32, "model.layers": 2, "training.batch_tokens": 256})
+    model = Transformer(recipe.model, len(dataset.vocabulary))
+    stepper = Stepper(model, recipe.training, Runtime(torch.device("cpu"), "fp32", compiled=False))
+    batches = Batches(dataset.corpus, recipe.model, recipe.training)
+    for step in range(80):
+        stepper(batches.at(step, [1, 3, "N"]), 0.01)
+    return model.requires_grad_(False)
+
+
+@pytest.fixture(scope="module")
+def sentences(dataset):
+    return dataset.held_out("valid")[0][:24]
+
+
+def uncached_logits(model, source, target, k):
+    k, stretch = torch.tensor([k]), torch.tensor([False])
+    inputs = decoder_input(source, torch.tensor([target]), k, stretch)
+    return model.logits(model.decode(inputs, k, model.encode(source)))[0]
+
+
+def score(model, source, target):
+    log_probabilities = uncached_logits(model, source, target, 1).log_softmax(1)
+    return log_probabilities[range(len(target)), target].mean().item()
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_cached_decoding_equals_uncached(model, dataset, sentences, k):
+    for tokens in dataset.vocabulary.encode(sentences[:8]):
+        source, written = torch.tensor([tokens]), []
+        while END not in written and len(written) < 24:
+            written += (
+                uncached_logits(model, source, written + [PAD] * k, k)[-k:].argmax(1).tolist()
+            )
+        assert until_end(written)
+        assert decode_groups(model, source, k, torch.tensor([24])) == [until_end(written)]
+
+
+def test_a_beam_of_one_is_greedy(model, dataset, sentences):
+    for tokens in dataset.vocabulary.encode(sentences[:8]):
+        source, limit = torch.tensor([tokens]), torch.tensor([30])
+        assert beam_search(model, source, 1, limit) == decode_groups(model, source, 1, limit)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_beam_wide_enough_finds_the_best_of_all_sentences(seed):
+    model = Transformer(tiny_recipe().model, vocab_size=12, seed=seed).requires_grad_(False)
+    source = torch.tensor([[5, 7, 9, END]])
+    everything = [[END], *([a, b] for a, b in itertools.product(range(12), repeat=2) if a != END)]
+    best = max(everything, key=lambda target: score(model, source, target))
+    assert beam_search(model, source, 12, torch.tensor([2])) == [until_end(best)]
+
+
+@pytest.mark.parametrize("method", [Parallel(), Parallel(5, True), Groups(1), Groups(3), Beam(3)])
+def test_padding_and_neighbours_change_no_translation(model, dataset, sentences, method):
+    translator = Translator(model, dataset.vocabulary, 1.2, 256, teacher=model)
+    lines = [*sentences, "", " ".join(sentences[:4])]
+    together = translator.translate(lines, method)
+    assert together == [translator.translate([line], method)[0] for line in lines]
+    assert len(set(together)) > 5
+    assert together[-2] == ""
+
+
+@pytest.mark.parametrize("b", [0, 1, 4])
+def test_npd_scores_2b_plus_1_lengths_from_the_source_alone(model, dataset, sentences, b):
+    source = torch.tensor(dataset.vocabulary.encode([max(sentences, key=len)]))
+    middle, calls = round(1.5 * source.size(1)), []
+    hook = model.decoder[0].register_forward_pre_hook(lambda _, inputs: calls.append(inputs[1]))
+    (chosen,) = npd.noisy_parallel_decode(model, model, source, 2 * b + 1, 1.5, dedup=False)
+    hook.remove()
+
+    lengths = list(range(middle - b, middle + b + 1))
+    assert (calls[0][:, 0, 0] == 0).sum(1).tolist() == lengths  # what position 0 may see
+    assert [len(mask) for mask in calls] == [2 * b + 1] * (2 if b else 1)  # one batch each
+    candidates = [
+        until_end(uncached_logits(model, source, [PAD] * n, n).argmax(1).tolist()) for n in lengths
+    ]
+    assert chosen == max(candidates, key=lambda tokens: score(model, source, [*tokens, END]))
+
+
+def test_dedup_merges_neighbours_only(model, dataset, sentences):
+    translator = Translator(model, dataset.vocabulary, 1.2, 256)
+    sources = dataset.vocabulary.encode(sentences)
+    plain, merged = (translator.translate_tokens(sources, Parallel(1, d)) for d in (False, True))
+    assert plain != merged
+    assert merged == [[t for i, t in enumerate(s) if not i or t != s[i - 1]] for s in plain]
+
+
+@given(vocab_size=st.integers(5, 700), count=st.integers(1, 5))
+def test_best_tokens_is_topk(vocab_size, count):
+    logits = torch.randn(20, vocab_size, generator=torch.Generator().manual_seed(vocab_size))
+    torch.testing.assert_close(best_tokens(logits, count), tuple(logits.topk(count)))

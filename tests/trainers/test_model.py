@@ -1,0 +1,105 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.support import tiny_recipe
+from trainers.data.tokens import END, PAD
+from trainers.model.dropout import Dropout, drop
+from trainers.model.tasks import causal_k_mask, decoder_input
+from trainers.model.transformer import Transformer
+from trainers.training.batches import Batches
+from trainers.training.loss import loss_and_gradients
+
+NO, YES = torch.tensor([False]), torch.tensor([True])
+
+
+@pytest.fixture
+def model():
+    return Transformer(tiny_recipe({"model.layers": 2}).model, vocab_size=50)
+
+
+def rows(mask):
+    return ["".join(str(int(seen)) for seen in row) for row in mask]
+
+
+def test_figure_2():
+    two, four, one, whole = causal_k_mask(torch.tensor([2, 4, 1, 8]), 8)
+    assert rows(two) == [r for r in ("11000000", "11110000", "11111100", "11111111") for _ in "ab"]
+    assert rows(four) == ["11110000"] * 4 + ["11111111"] * 4
+    assert torch.equal(one, torch.ones(8, 8).tril().bool())
+    assert whole.all()
+
+
+@pytest.mark.parametrize(
+    ("k", "stretch", "expected"),
+    [
+        (1, NO, [11, 21, 22, 23, 24, 25]),
+        (2, NO, [11, 12, 21, 22, 23, 24]),
+        (4, NO, [11, 12, END, END, 21, 22]),
+        (6, NO, [11, 12, END, END, END, END]),
+        (6, YES, [11, 11, 12, 12, END, END]),
+    ],
+)
+def test_decoder_input(k, stretch, expected):
+    source, target = torch.tensor([[11, 12, END, PAD]]), torch.tensor([[21, 22, 23, 24, 25, END]])
+    assert decoder_input(source, target, torch.tensor([k]), stretch).tolist() == [expected]
+
+
+@pytest.mark.parametrize("k", [1, 2, 3, 4, 12])
+def test_no_output_depends_on_its_own_group_or_a_later_one(model, k):
+    source, target, ks = torch.arange(3, 10)[None], torch.arange(10, 22)[None], torch.tensor([k])
+
+    def states(target):
+        return model.decode(decoder_input(source, target, ks, NO), ks, model.encode(source))[0]
+
+    for position in range(12):
+        changed = target.clone()
+        changed[0, position] = 49
+        moved = (states(changed) != states(target)).any(1).tolist()
+        assert moved == [other // k > position // k for other in range(12)]
+
+
+@pytest.mark.parametrize("k", [1, 3, 8, 16])
+def test_training_sees_what_decoding_will_and_so_no_length(dataset, k):
+    """Every scored state equals the one that whole groups give, with no length to go by."""
+    recipe = tiny_recipe()
+    model = Transformer(recipe.model, len(dataset.vocabulary))
+    batch = Batches(dataset.corpus, recipe.model, recipe.training).at(0, [k])
+    memory = model.encode(batch.source)
+
+    def states(target):
+        return model.decode(
+            decoder_input(batch.source, target, batch.k, batch.stretch), batch.k, memory
+        )
+
+    roomy = states(F.pad(batch.target, (0, 2 * k)))[:, : batch.target.size(1)]
+    real = batch.target != PAD
+    torch.testing.assert_close(states(batch.target)[real], roomy[real])
+
+
+def test_parameter_count(model):
+    assert model.size.parameters(50) == sum(p.numel() for p in model.parameters())
+
+
+def test_the_loss_and_its_gradients_agree_with_autograd():
+    torch.manual_seed(0)
+    states, embedding = (torch.randn(n, 8, requires_grad=True) for n in (6, 20))
+    target, real = torch.randint(20, (6,)), torch.tensor([1.0, 1, 1, 1, 0, 0])
+    expected = F.cross_entropy(
+        (states @ embedding.T)[:4], target[:4], reduction="sum", label_smoothing=0.1
+    )
+    found = loss_and_gradients(states, embedding, target, real, torch.tensor(0.1))
+    torch.testing.assert_close(
+        found, (expected, *torch.autograd.grad(expected, [states, embedding]))
+    )
+
+
+def test_dropout_drops_its_share_independently(dataset):
+    recipe = tiny_recipe({"model.d_model": 256, "training.batch_tokens": 2048})
+    batch = Batches(dataset.corpus, recipe.model, recipe.training).at(0, [1])
+    threshold = torch.tensor(int(-0.2 * 2**32), dtype=torch.int32)
+    dropout = Dropout(batch.token_keys, batch.feature_keys[0], threshold, torch.tensor(1.0))
+    one, other = (drop(torch.ones(1), dropout, site).flatten(0, 1) == 0 for site in (0, 1))
+    assert one.float().mean() == pytest.approx(0.3, abs=0.005)
+    for both in (one & other, one[1:] & one[:-1], one[:, 1:] & one[:, :-1]):
+        assert both.float().mean() == pytest.approx(0.09, abs=0.005)

@@ -1,0 +1,154 @@
+import logging
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.support import NO_TEACHER, tiny_recipe
+from trainers import runtime
+from trainers.errors import InputError, TrainingError
+from trainers.leases import held_keys, lease
+from trainers.model.transformer import Transformer
+from trainers.runtime import Runtime
+from trainers.store import Store
+from trainers.training.batches import Batches
+from trainers.training.checkpoints import WEIGHTS_FILE, checkpoint_key, stored_steps
+from trainers.training.pipeline import Pipeline
+from trainers.training.step import Stepper
+
+
+def train(dataset, store, changes=None, until=None):
+    """The weights' bytes, and how many steps were computed for them."""
+    reports = []
+    pipeline = Pipeline(tiny_recipe(NO_TEACHER | (changes or {})), dataset, store, reports.append)
+    if until:
+        return pipeline.advance_student(until)
+    weights = (pipeline.train_student() / WEIGHTS_FILE).read_bytes()
+    return weights, sum(report.steps_trained for report in reports)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(dataset, tmp_path_factory):
+    weights, steps = train(dataset, Store(tmp_path_factory.mktemp("undisturbed")))
+    assert steps == 40
+    return weights
+
+
+def test_a_run_goes_on_from_another_trials_checkpoint(dataset, store, undisturbed):
+    assert train(dataset, store, {"curriculum.window": 1})[0] != undisturbed
+    assert train(dataset, store) == (undisturbed, 30)
+    assert train(dataset, store) == (undisturbed, 0)
+
+
+def test_a_damaged_checkpoint_is_named_and_replaced(dataset, store, undisturbed, caplog):
+    train(dataset, store, until=25)
+    student = Pipeline(tiny_recipe(NO_TEACHER), dataset, store).artefacts.student
+    assert stored_steps(store, student) == [25, 22, 18, 14, 10]
+    damaged = store.find(checkpoint_key(student, 25))
+    (damaged / WEIGHTS_FILE).write_bytes((damaged / WEIGHTS_FILE).read_bytes()[:-4] + bytes(4))
+    assert train(dataset, store) == (undisturbed, 18)
+    assert f"{damaged} is damaged" in caplog.text
+
+
+def test_checkpoints_against_a_crash_come_and_go(dataset, store, undisturbed, monkeypatch):
+    monkeypatch.setattr("trainers.training.loop.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("trainers.training.loop.PROGRESS_SECONDS", 0)
+    seen = set()
+    pipeline = Pipeline(
+        tiny_recipe(NO_TEACHER), dataset, store, lambda _: seen.update(stored_steps(store, student))
+    )
+    student = pipeline.artefacts.student
+    assert (pipeline.train_student() / WEIGHTS_FILE).read_bytes() == undisturbed
+    assert {5, 30, 35} <= seen
+    assert stored_steps(store, student) == [34, 22, 18, 14, 10]
+
+
+def test_fp16_resumes_with_its_loss_scale(dataset, tmp_path, undisturbed, monkeypatch):
+    monkeypatch.setenv("CURRICULUM_SEARCH_PRECISION", "fp16")
+    whole, _ = train(dataset, Store(tmp_path / "whole"))
+    train(dataset, resumed := Store(tmp_path / "resumed"), until=20)
+    assert train(dataset, resumed) == (whole, 20)
+    assert whole != undisturbed
+    states = [load_file(path) for path in resumed.root.rglob("optimiser.safetensors")]
+    assert all(state["loss_scale"][0] > 1 for state in states)
+
+
+def test_a_loss_that_is_not_a_number_stops_training(dataset, store):
+    with pytest.raises(TrainingError, match="loss became nan"):
+        train(dataset, store, {"training.learning_rate": 1e30})
+    assert not store.names("checkpoints")
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
+def test_one_compilation_serves_every_batch_task_and_trial(dataset):
+    from torch._dynamo.utils import counters
+
+    def losses(compiled, changes):
+        recipe = tiny_recipe({"model.layers": 2} | changes)
+        model = Transformer(recipe.model, len(dataset.vocabulary))
+        stepper = Stepper(model, recipe.training, Runtime(torch.device("cpu"), "fp32", compiled))
+        batches, found = Batches(dataset.corpus, recipe.model, recipe.training), []
+        for step, ks in enumerate([[1], [1, 2], [4], [8, 16], [16, "N"], ["N"]] * 2):
+            stepper(batches.at(step, ks), 0.003)
+            found.append(stepper.take_loss())
+        return found
+
+    for changes in (
+        {},
+        {"model.dropout": 0.3, "training.batch_tokens": 300, "model.copy": "uniform"},
+    ):
+        assert losses(True, changes) == pytest.approx(losses(False, changes), abs=2e-3)
+        assert counters["stats"]["unique_graphs"] == 3  # encoder layer, decoder layer, loss
+
+
+def test_without_a_compiler_training_says_so(monkeypatch, caplog):
+    monkeypatch.setenv("CURRICULUM_SEARCH_COMPILE", "yes")
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    runtime._has_compiler.cache_clear()
+    recipe = tiny_recipe()
+    with caplog.at_level(logging.WARNING):
+        assert not Runtime.choose(recipe.model, recipe.training, 600).compiled
+    runtime._has_compiler.cache_clear()
+    assert "runs uncompiled" in caplog.text
+
+
+def test_the_first_writer_of_a_name_wins_and_no_draft_is_seen(store):
+    def write(folder):
+        assert store.find("a/b") is None
+        assert store.publish("a/b", lambda other: (other / "file").write_text("first"))
+        (folder / "file").write_text("second")
+
+    assert not store.publish("a/b", write)
+    assert (store.find("a/b") / "file").read_text() == "first"
+    assert not store.names("drafts")
+
+
+def test_a_store_from_a_later_release_is_refused(store):
+    store.record("a/b", dict)
+    (store.root / "store.json").write_text('{"version": 2}')
+    with pytest.raises(InputError, match="format version 2"):
+        Store(store.root)
+
+
+def test_a_dead_processes_lease_holds_nothing(store):
+    with lease(store) as held:
+        held.hold("mine")
+        (store.root / "leases" / "dead").write_text("theirs\n")
+        assert held_keys(store) == {"drafts", "mine"}
+        assert held.held_by_others() == set()
+    assert held_keys(store) == set()
+
+
+def test_the_trainer_runs_alone():
+    script = (
+        "import importlib, pkgutil, sys, trainers\n"
+        "for module in pkgutil.walk_packages(trainers.__path__, 'trainers.'):\n"
+        "    importlib.import_module(module.name)\n"
+        "print(*sys.modules)"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "trainers.training.standalone" in loaded
+    assert not loaded & {"ray", "optuna", "mlflow", "curriculum_search"}
