@@ -14,7 +14,7 @@ from curriculum_search.search.jobs import Job, News
 from curriculum_search.search.queue import JobQueue
 from curriculum_search.search.sampler import Sampler
 from curriculum_search.search.space import Space
-from curriculum_search.search.stopping import survives
+from curriculum_search.search.stopping import RUNGS, survives
 from curriculum_search.study import State, Study, Trial
 from trainers.leases import Lease
 from trainers.progress import Progress
@@ -147,7 +147,7 @@ class Driver:
         rung = len(trial.probes)
         rivals = [other.probes[rung] for other in self._study.trials if len(other.probes) > rung]
         trial.probes.append(score)
-        if not survives(score, rivals):
+        if not survives(score, rivals, list(RUNGS.values())[rung]):
             self._end(trial, "pruned")
 
     def _fail(self, trial: Trial, job: Job, reason: str) -> None:

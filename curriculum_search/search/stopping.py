@@ -9,22 +9,22 @@ from collections.abc import Iterable
 
 from trainers.training.trajectory import Trajectory
 
-RUNGS = (1 / 4, 1 / 2)
+RUNGS = {1 / 4: 1 / 2, 1 / 2: 1 / 2}
+"""At this share of its steps, this share of the trials goes on."""
 PROBE = 1 / 20
-SURVIVORS = 1 / 3
 
 
 def rungs(path: Trajectory) -> list[int]:
     """The steps at which a trial is probed."""
-    steps = {round(share * path.steps) for share in RUNGS}
-    return sorted(step for step in steps if 0 < step < path.cooldown_start)
+    steps = [math.ceil(share * path.steps) for share in RUNGS]
+    return [step for step in steps if step < path.cooldown_start]
 
 
 def probe_steps(path: Trajectory) -> int:
     return max(round(PROBE * path.steps), 1)
 
 
-def survives(score: float, rivals: Iterable[float], survivors: float = SURVIVORS) -> bool:
+def survives(score: float, rivals: Iterable[float], survivors: float) -> bool:
     """Whether `score` is among the best at its rung so far.
 
     Trials that have not parted yet have one probe between them, and count once.

@@ -99,9 +99,9 @@ def test_early_stopping_remembers_across_a_crash(search, tmp_path):
 
 
 def test_trials_that_have_not_parted_count_once():
-    assert survives(5, [])
-    assert survives(5, [5, 5, 5, 4])
-    assert not survives(4, [5, 1, 1, 1, 1, 1, 1])
+    assert survives(5, [], 1 / 3)
+    assert survives(5, [5, 5, 5, 4], 1 / 3)
+    assert not survives(4, [5, 1, 1, 1, 1, 1, 1], 1 / 3)
 
 
 def test_the_verdict_rests_on_fresh_seeds(search):
