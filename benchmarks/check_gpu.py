@@ -88,7 +88,9 @@ def losses_agree(recipe: Recipe, dataset: Dataset) -> bool:
     plain = losses(Runtime(torch.device("cpu"), "fp32", compiled=False))
     fast = losses(Runtime.choose(recipe.model, recipe.training, vocab_size))
     gap = (fast - plain).abs().max().item()
-    finding = f"as the loss falls from {plain[0]:.2f} to {plain[-1]:.2f}, it is within {gap:.3f} of the CPU's"
+    finding = (
+        f"the loss falls from {plain[0]:.2f} to {plain[-1]:.2f}, within {gap:.3f} of the CPU's"
+    )
     return judged(gap < 0.05, finding)
 
 

@@ -72,7 +72,8 @@ def main() -> None:
                 driver.job_ended(job, News(seconds=0))
     (trial,), total = study.trials, seconds.total()
     print(
-        f"Trained {trial.steps_trained:,} steps: {trial.valid_bleu:.2f} BLEU, {trial.one_pass_bleu:.2f} in one pass"
+        f"Trained {trial.steps_trained:,} steps: {trial.valid_bleu:.2f} BLEU, "
+        f"{trial.one_pass_bleu:.2f} in one pass"
     )
     for name, spent in seconds.most_common():
         print(f"{spent / total:6.1%} {spent:6.1f} s  {name}")

@@ -171,9 +171,7 @@ def main() -> None:
     for step in (300, 600):
         curve, probe = ([getattr(t, key)[step] for t in grid] for key in ("curve", "probes"))
         by_curve, by_probe = (statistics.correlation(x, scores) for x in (curve, probe))
-        print(
-            f"Correlation with the final score at {step}: curve {by_curve:.2f}, probe {by_probe:.2f}"
-        )
+        print(f"Correlation with the end at {step}: curve {by_curve:.2f}, probe {by_probe:.2f}")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,8 @@ from trainers.training.trajectory import Trajectory
 torch.set_num_threads(1)
 store = Store(Path(sys.argv[1]))
 recipe = Recipe(data="demo", model={"d_model": 32, "layers": 1})
-TimedSteps(Trajectory.of_teacher(recipe), Dataset(store, "datasets/" + store.names("datasets")[0]), 200)
+dataset = Dataset(store, "datasets/" + store.names("datasets")[0])
+TimedSteps(Trajectory.of_teacher(recipe), dataset, 200)
 print(Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0])
 """
 
@@ -65,7 +66,8 @@ def main() -> None:
             )
         times.append(elapsed)
         print(
-            f"{copies} × Tatoeba: prepare {elapsed:.1f} s and {peak:.0f} MB; training {int(training) / 1000:.0f} MB"
+            f"{copies} × Tatoeba: prepare {elapsed:.1f} s and {peak:.0f} MB; "
+            f"training {int(training) / 1000:.0f} MB"
         )
     print(f"Ten times the pairs take {times[1] / times[0]:.1f} times as long")
 

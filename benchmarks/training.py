@@ -46,7 +46,8 @@ def main() -> None:
         print(f"k = 1 against JoeyNMT: {spread(ratios(rates['k = 1'], rates['JoeyNMT']), '.2f')}")
     useful = [value * products_per_token(recipe, dataset) for value in rates["k = 1"]]
     print(
-        f"Share of the peak, {statistics.median(peak) / 1e9:.0f} GFLOP/s: {spread(ratios(useful, peak), '.0%')}"
+        f"Share of the peak, {statistics.median(peak) / 1e9:.0f} GFLOP/s: "
+        f"{spread(ratios(useful, peak), '.0%')}"
     )
     for part, share in profile(ours).most_common():
         print(f"  {share:4.0%} {part}")

@@ -16,12 +16,13 @@ from curriculum_search.search.settings import SearchSettings
 from trainers.errors import InputError
 
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
-TUNE_SETTINGS = {
+RAY_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "RAY_AIR_NEW_OUTPUT": "0",  # its banner ignores verbose=0
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # a trial that asks for no GPU sees none
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
 
@@ -37,7 +38,7 @@ def on_cluster() -> bool:
 def connected(search: SearchSettings) -> Iterator[Workers]:
     joining = on_cluster()
     keep_to_this_machine(on_cluster=joining)
-    os.environ.update(TUNE_SETTINGS)
+    os.environ.update(RAY_SETTINGS)
     if not joining:
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     import ray
@@ -67,6 +68,7 @@ def _own_home(home: Path) -> Iterator[None]:
     """Ray asks cloud metadata services where it is, unless its home has a cluster's file in it."""
     (home / BOOTSTRAP_FILE).write_text("{}")
     users = str(Path.home())
+    os.environ.setdefault("XDG_CACHE_HOME", f"{users}/.cache")
     os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(home))
     try:
         yield

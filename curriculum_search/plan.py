@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from curriculum_search.report.words import schedule_name
 from curriculum_search.search.baselines import baselines
 from curriculum_search.search.settings import FINALISTS
 from curriculum_search.search.space import Sample, Space
@@ -114,19 +115,23 @@ def _unreached(space: Space) -> str | None:
     remedy = "Change curriculum.pacing, base or rate if it should."
     if not space.ranges:
         return f"{problem[0].upper()}{problem[1:]}. {remedy}"
-    where = ", ".join(f"{key}={value}" for key, value in first.params.items())
-    share = f"{len(affected)} of {len(space.survey)} samples leave a stage out"
-    return f"{share}. With {where}, {problem}. {remedy}"
+    where = schedule_name(first.recipe.curriculum)
+    share = f"{_share(len(affected), space)} leave a stage out"
+    return f"{share}. In {where}, {problem}. {remedy}"
 
 
 def _never_parallel(space: Space) -> str | None:
     count = sum(not sample.path.schedule.trains(N) for sample in space.survey)
     if not count:
         return None
-    subject = (
-        f"{count} of {len(space.survey)} samples never train" if space.ranges else "It never trains"
-    )
+    subject = f"{_share(count, space)} never train" if space.ranges else "It never trains"
     return f"{subject} k = N, which is how valid_bleu is decoded."
+
+
+def _share(count: int, space: Space) -> str:
+    if space.size:
+        return f"{count} of the {space.size} samples"
+    return f"About {count / len(space.survey):.0%} of the samples"
 
 
 def _disk_bytes(sample: Sample) -> int:

@@ -126,9 +126,10 @@ class Tracker:
         for run in client.search_runs([experiment], max_results=50_000):
             if "trial" in run.data.tags:
                 known = self._runs[int(run.data.tags["trial"])] = Run(run.info.run_id)
-                if run.info.status != "RUNNING" and run.data.tags.get("state") in STATUS:
-                    known.state, known.step = run.data.tags["state"], float("inf")
-                else:
+                known.state = run.data.tags.get("state")
+                if run.info.status == "RUNNING" and known.state:
+                    known.state = "running"  # the tag is set before the status
+                if known.state not in STATUS:
                     known.step = max(
                         (m.step for m in client.get_metric_history(known.id, "loss")), default=0
                     )

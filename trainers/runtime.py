@@ -7,6 +7,7 @@ import platform
 import shutil
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Self
 
 import torch
@@ -59,7 +60,7 @@ class Runtime:
 
 def default_device() -> torch.device:
     """CUDA when there is one: under `torchrun`, this process's own."""
-    _keep_freed_memory()
+    _set_up_process()
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
     return torch.device("cpu")
@@ -90,8 +91,11 @@ def _has_compiler() -> bool:
 
 
 @cache
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each step's tensors to the kernel, to fault them in again."""
+def _set_up_process() -> None:
+    # By default, torch keeps what it has compiled under /tmp, where a reboot loses it.
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(caches / "curriculum-search"))
+    # Stop glibc from returning each step's tensors to the kernel, only to fault them in again.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # malloc.h
         for option in (trim_threshold, mmap_threshold):

@@ -55,9 +55,11 @@ def _lines(found: dict[str, Any]) -> list[str]:
             lines.append(f"{stage['start']:>10,} {stage['end']:>10,}  {ks}")
         lines.append(f"The model has {found['parameters']:,} parameters.")
     else:
-        samples = f"{found['size']:,}" if found["size"] else "Over 1,000"
+        samples = (
+            f"{found['size']:,} distinct samples" if found["size"] else "Over 1,000 combinations"
+        )
         lines = [
-            f"{samples} distinct samples of {', '.join(found['searched'])}.",
+            f"{samples} of {', '.join(found['searched'])}.",
             f"A study runs {trials_in_words(Counts(**found['trials']))}.",
             f"Before sharing and early stopping: {found['steps']:,} steps, and "
             f"{size(found['disk_bytes'])} of models and checkpoints.",

@@ -14,19 +14,19 @@ PACINGS: list[PacingFunction] = ["linear", "logarithmic", "exponential"]
 
 
 def importance(findings: Findings) -> tuple[str, dict[str, float]]:
-    """The share of the variance in score that each value explains alone, and which score that is.
+    """The share of the variance in a measure that each value explains alone, and the measure.
 
-    Where trials were stopped, those that finished are the few good ones. The first probe is then
-    the only score that all have.
+    Stopped trials have no final score. With any, the measure is the trials' order: by how far they
+    got, and then by their last score.
     """
-    trials = findings.study.with_role("search")
-    if any(trial.state == "pruned" for trial in trials):
-        measure, scores = "the first probe", {t: t.probes[0] for t in trials if t.probes}
-    else:
-        measure, scores = (
-            "valid BLEU",
-            {t: t.valid_bleu for t in trials if t.valid_bleu is not None},
-        )
+    trials = [t for t in findings.study.with_role("search") if t.state in ("complete", "pruned")]
+    measure, scores = "valid BLEU", {t: t.valid_bleu for t in trials if t.valid_bleu is not None}
+    if len(scores) < len(trials):
+        reached = {
+            t: (t.step / t.steps, scores[t] if t in scores else t.probes[-1]) for t in trials
+        }
+        order = sorted(reached.values())
+        measure, scores = "the trials' ranking", {t: order.index(reached[t]) for t in trials}
     if len(scores) < FEWEST_TRIALS:
         return measure, {}
     shares = {key: _explained(key, scores) for key in findings.study.description.searched}

@@ -1,7 +1,13 @@
 """How trials are put into words."""
 
-from curriculum_search.study import Trial
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from trainers.curriculum.settings import Curriculum
+
+if TYPE_CHECKING:  # `plan` uses this module, and has no time to load a study's
+    from curriculum_search.study import Trial
 
 
 def schedule_name(curriculum: Curriculum) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from curriculum_search.search.space import Sample
+from curriculum_search.search.stopping import rungs
 from trainers.leases import held_keys
 from trainers.store import Store
 from trainers.training.checkpoints import checkpoint_key, stored_steps
@@ -13,12 +14,16 @@ from trainers.training.trajectory import Trajectory
 def drop_dead_ends(
     store: Store, finished: Trajectory, plan: Sample, wanted: Iterable[Sample]
 ) -> None:
-    """Remove the checkpoints of `finished` that none of the `wanted` samples would start from.
+    """Remove the checkpoints of `finished` that none of the `wanted` samples would start from,
+    to train on or to be probed.
 
     `plan` is the sample that `finished` was trained from.
     """
     steps = stored_steps(store, finished)
-    partings = {plan.path.shared_steps(sample.path) for sample in wanted}
+    partings = set()
+    for sample in wanted:
+        shared = plan.path.shared_steps(sample.path)
+        partings |= {shared, *(min(rung, shared) for rung in rungs(sample.path))}
     useful = {next((step for step in steps if step <= parting), 0) for parting in partings}
     for step in set(steps) - useful:
         store.remove(checkpoint_key(finished, step))

@@ -34,31 +34,48 @@ def bleu_from_counts(counts: Floats) -> Floats:
     return np.asarray(100 * np.exp(brevity + np.log(matches / totals).mean(-1)))
 
 
-def resampled_means(counts: Floats) -> Floats:
-    """Each contender's BLEU, averaged over seeds, on the same resamples of the sentences.
+def sentence_variances(counts: Floats) -> Floats:
+    """How much the gap between two contenders would vary with other sentences, seeds aside.
 
-    [contenders, seeds, sentences, 10] → [contenders, resamples] (the paired bootstrap; Koehn 2004)
+    By the paired bootstrap (Koehn 2004). Part of what that finds is one seed's luck with one
+    sentence, which seed noise already covers, so it is taken out.
+    [contenders, seeds, sentences, 10] → [contenders, contenders]
     """
-    sentences = counts.shape[2]
+    _, seeds, sentences, _ = counts.shape
     times = np.random.default_rng(0).multinomial(sentences, [1 / sentences] * sentences, RESAMPLES)
-    return np.asarray(bleu_from_counts(times.astype(float) @ counts).mean(axis=1))
+    bleu = bleu_from_counts(times.astype(float) @ counts)
+    luck = _residual_variance(bleu - bleu.mean(axis=2, keepdims=True)).mean()
+    means = bleu.mean(axis=1)
+    return np.asarray(np.maximum((means[:, None] - means).var(axis=2) - 2 * luck / seeds, 0))
 
 
-def lead(scores: Floats, winner: int, other: int, sentence_variance: float) -> Lead:
+def lead(scores: Floats, winner: int, other: int, sentence_variance: float, tried: int) -> Lead:
     """The winner's lead with a 95% interval. `scores` is [contenders, seeds].
 
-    Seed noise is pooled over all contenders, after taking out what each seed does to all of them.
-    The interval is widened (Bonferroni) because any of the others could have been the winner.
+    Any contender could have won by luck with the fresh seeds, and any of the `tried` trials by
+    luck with the sentences, which stay the same. Each part of the margin is widened for its own
+    number of chances (Bonferroni).
     """
     contenders, seeds = scores.shape
-    residuals = scores - scores.mean(0) - scores.mean(1, keepdims=True) + scores.mean()
-    freedom = (contenders - 1) * (seeds - 1)
-    seed_variance = max(2 * float((residuals**2).sum()) / freedom / seeds, 1e-12)
-    variance = seed_variance + sentence_variance
-    satterthwaite = freedom * (variance / seed_variance) ** 2
-    critical = stats.t.isf(min(0.025, 0.05 / (contenders - 1)), satterthwaite)
-    difference, error = float(scores[winner].mean() - scores[other].mean()), variance**0.5
-    margin, detectable = critical * error, (critical + stats.norm.ppf(POWER)) * error
-    return Lead(
-        difference, float(difference - margin), float(difference + margin), float(detectable)
+    seed_error = np.sqrt(2 * _residual_variance(scores) / seeds)
+    sentence_error = np.sqrt(sentence_variance)
+    margin = np.hypot(
+        seed_error * stats.t.isf(_tail(contenders), (contenders - 1) * (seeds - 1)),
+        sentence_error * stats.norm.isf(_tail(tried)),
     )
+    detectable = margin + stats.norm.ppf(POWER) * np.hypot(seed_error, sentence_error)
+    difference = scores[winner].mean() - scores[other].mean()
+    return Lead(*map(float, (difference, difference - margin, difference + margin, detectable)))
+
+
+def _residual_variance(scores: Floats) -> Floats:
+    """The variance of one run in [contenders, seeds, ...], pooled over the contenders, beyond what
+    its contender and its seed account for."""
+    contenders, seeds = scores.shape[:2]
+    centred = scores - scores.mean(axis=0)
+    residuals = centred - centred.mean(axis=1, keepdims=True)
+    return np.asarray((residuals**2).sum(axis=(0, 1)) / ((contenders - 1) * (seeds - 1)))
+
+
+def _tail(candidates: int) -> float:
+    return min(0.025, 0.05 / (candidates - 1))

@@ -57,8 +57,7 @@ def work(job: Job, watch: Watcher) -> None:
         case "join":
             pipeline.distil()
         case "probe":
-            pipeline.advance_student(job.until, job.keep)
-            pipeline.probe(job.until, probe_steps(pipeline.artefacts.student))
+            pipeline.probe(job.until, probe_steps(pipeline.artefacts.student), job.keep)
         case "finish":
             pipeline.train_student(job.keep)
             pipeline.score()

@@ -51,8 +51,10 @@ def verdict(study: Study) -> Verdict | None:
     winner = max(scores, key=lambda trial: sum(scores[trial]))
     others = [trial for trial in runs if trial is not winner]
     others = [trial for trial in others if trial.baseline] or others
-    key = f"{study.key}/verdicts/{name_of([[run.number for run in own] for own in runs.values()])}"
-    leads = study.store.record(key, lambda: _leads(study, runs, winner, others))
+    tried = len(study.with_role("search", "baseline"))
+    numbers = [[run.number for run in own] for own in runs.values()]
+    key = f"{study.key}/verdicts/{name_of(numbers, tried)}"
+    leads = study.store.record(key, lambda: _leads(study, runs, winner, others, tried))
     return Verdict(winner, scores, dict(zip(others, leads, strict=True)))
 
 
@@ -72,17 +74,17 @@ def sentence_counts(study: Study, trial: Trial) -> list[list[int]]:
 
 
 def _leads(
-    study: Study, runs: dict[Trial, list[Trial]], winner: Trial, others: list[Trial]
+    study: Study, runs: dict[Trial, list[Trial]], winner: Trial, others: list[Trial], tried: int
 ) -> list[dict[str, Any]]:
     import numpy as np
 
-    from curriculum_search.search.statistics import lead, resampled_means
+    from curriculum_search.search.statistics import lead, sentence_variances
 
     scores = np.array([[run.valid_bleu for run in own] for own in runs.values()])
     counts = np.array([[sentence_counts(study, run) for run in own] for own in runs.values()])
-    resampled, first = resampled_means(counts), list(runs).index(winner)
+    variances, first = sentence_variances(counts), list(runs).index(winner)
     leads = [
-        lead(scores, first, other, float(np.var(resampled[first] - resampled[other])))
+        lead(scores, first, other, variances[first, other], tried)
         for other in map(list(runs).index, others)
     ]
     return [asdict(found) | {"clear": found.clear} for found in leads]

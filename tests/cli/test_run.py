@@ -13,6 +13,7 @@ from tests.support import NO_TEACHER, PLAIN_SEARCH, cli, cli_json, start, tiny_f
 
 SPACE = {
     "curriculum.total_steps": 120,
+    "training.distillation": False,
     "curriculum.window": {"min": 1, "max": 2},
     "curriculum.sat_steps": {"choice": [12, 60]},
     "search": {"trials": 3, "confirm_seeds": 0, "early_stopping": False, "workers": 2},
@@ -54,7 +55,7 @@ def study(tmp_path_factory):
     while process.poll() is None:
         seen.update(children := descendants(process))
         used |= addresses([psutil.Process(process.pid), *children])
-        time.sleep(0.5)
+        time.sleep(2)
     out, err = process.communicate()
     assert process.returncode == 0, err
     return {
@@ -112,10 +113,12 @@ def test_mlflow_has_one_whole_run_per_trial(study):
 
 
 def test_an_export_trained_in_an_empty_store_gets_the_same_score(study, tmp_path):
-    trial = study["report"]["trials"][5]
-    cli("export", study["out"], "-o", tmp_path / "trial.yaml", "--trial", 5)
+    trial = max(study["report"]["trials"][3:], key=lambda trial: trial["valid_bleu"])
+    cli("export", study["out"], "-o", tmp_path / "trial.yaml", "--trial", trial["number"])
     result = cli_json("train", tmp_path / "trial.yaml", "--out", tmp_path / "model")
     assert result["valid_bleu"] == trial["valid_bleu"] > 0
+    stored = [path.read_bytes() for path in study["out"].glob("store/models/*/*.safetensors")]
+    assert (tmp_path / "model" / "student.safetensors").read_bytes() in stored
 
 
 def test_export_scales_only_the_curriculum_and_overwrites_only_exports(study, tmp_path):

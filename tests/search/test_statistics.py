@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from curriculum_search.search.statistics import bleu_from_counts, lead, resampled_means
+from benchmarks.simulate_verdicts import win_rate
+from curriculum_search.search.statistics import bleu_from_counts, lead, sentence_variances
 from trainers.scoring import Scorer
 
 
@@ -15,22 +16,37 @@ def test_sentence_counts_add_up_to_sacrebleus_score(dataset, keep):
     assert bleu_from_counts(total) == pytest.approx(scorer.bleu(written))
 
 
-def test_the_bootstrap_is_paired(dataset):
-    references = dataset.held_out("valid")[1][:40]
-    counts = Scorer(references, "13a").sentence_counts([line[:25] for line in references])
-    one, twin = resampled_means(np.array([[counts], [counts]]))
-    assert one.std() > 1
-    assert (one == twin).all()
+def test_sentence_noise_is_what_persists_over_seeds(dataset):
+    references = dataset.held_out("valid")[1]
+    scorer = Scorer(references, "13a")
+
+    def garbled(seed):
+        spoilt = np.random.default_rng(seed).random(len(references)) < 0.5
+        return scorer.sentence_counts(
+            [line[::-1] if bad else line for line, bad in zip(references, spoilt, strict=True)]
+        )
+
+    runs = [garbled(seed) for seed in range(6)]
+    own_weaknesses = sentence_variances(np.array([[runs[0]] * 3, [runs[1]] * 3]))[0, 1]
+    by_chance = sentence_variances(np.array([runs[:3], runs[3:]]))[0, 1]
+    same_weaknesses = sentence_variances(np.array([[runs[0]] * 3] * 2))[0, 1]
+    assert own_weaknesses > 10 * by_chance >= same_weaknesses == pytest.approx(0)
+
+
+@pytest.mark.parametrize("noise", [(0.3, 0.0), (0.3, 0.2), (0.15, 0.25)])
+def test_simulated_studies_seldom_invent_a_win_and_mostly_find_one(noise):
+    assert win_rate(0, *noise, studies=1500) <= 0.05
+    assert win_rate(1.5, *noise, studies=300) >= 0.8
 
 
 def test_with_two_contenders_and_no_sentence_noise_it_is_a_paired_t_interval():
     scores = np.array([[25.9, 26.4, 26.0], [25.1, 25.2, 25.4]])
     expected = stats.ttest_rel(*scores).confidence_interval()
-    found = lead(scores, 0, 1, sentence_variance=0)
+    found = lead(scores, 0, 1, sentence_variance=0, tried=2)
     assert (found.low, found.high) == pytest.approx(tuple(expected))
 
 
 def test_sentence_noise_alone_can_hide_a_lead():
     scores = np.array([[26.0, 26.01, 26.0], [25.5, 25.5, 25.51]])
-    assert lead(scores, 0, 1, sentence_variance=0.01).clear
-    assert not lead(scores, 0, 1, sentence_variance=0.25).clear
+    assert lead(scores, 0, 1, sentence_variance=0.01, tried=2).clear
+    assert not lead(scores, 0, 1, sentence_variance=0.25, tried=2).clear

@@ -112,7 +112,8 @@ class Curriculum(Settings):
         if self.stages is None:
             at, sat, nat = self.phases()
             values |= {"at_steps": at, "sat_steps": sat, "nat_steps": None}
-            values |= {"total_steps": at + sat + nat, "rate": self.rate or len(self.sat_stages())}
+            values |= {"total_steps": at + sat + nat}
+            values |= {"rate": self.rate or float(len(self.sat_stages()))}
         return {k: v for k, v in values.items() if v is not None and has_effect(k, values)}
 
     def scaled(self, factor: float) -> "Curriculum":

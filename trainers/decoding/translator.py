@@ -59,8 +59,7 @@ class Translator:
 
     def translate_tokens(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
         results: list[Tokens] = [[] for _ in sources]
-        # The layers may be compiled for training; decoding's shapes would have them compiled again.
-        with torch.inference_mode(), torch.compiler.set_stance("force_eager"):
+        with torch.inference_mode():
             for batch in batches_by_length(sources, self._batch_tokens(method)):
                 source = padded([sources[index] for index in batch], self.model.device)
                 for index, tokens in zip(batch, self._decode(source, method), strict=True):

@@ -22,6 +22,8 @@ class Transformer(nn.Module):
         self.decoder = nn.ModuleList(DecoderLayer(size) for _ in range(size.layers))
         self.encoder_norm = nn.LayerNorm(size.d_model)
         self.decoder_norm = nn.LayerNorm(size.d_model)
+        frequency = 10_000 ** -(torch.arange(0, size.d_model, 2) / size.d_model)
+        self.frequency = nn.Buffer(frequency, persistent=False)
         self._initialise(torch.Generator().manual_seed(seed))
 
     def _initialise(self, generator: torch.Generator) -> None:
@@ -71,12 +73,10 @@ class Transformer(nn.Module):
         return F.linear(states, self.embedding.weight)
 
     def _embed(self, tokens: Tensor, start: int) -> Tensor:
-        width = self.size.d_model
         position = torch.arange(start, start + tokens.size(1), device=tokens.device)
-        frequency = 10_000 ** -(torch.arange(0, width, 2, device=tokens.device) / width)
-        angle = position[:, None] * frequency
+        angle = position[:, None] * self.frequency
         sinusoids = torch.cat([angle.sin(), angle.cos()], dim=1)
-        return sinusoids.add(self.embedding(tokens), alpha=width**0.5)
+        return sinusoids.add(self.embedding(tokens), alpha=self.size.d_model**0.5)
 
 
 def additive(visible: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """CUDA graphs: a whole step, optimiser included, launched as one call."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -40,6 +41,7 @@ class GraphedStep:
     def _rehearse(self, batch: Batch) -> None:
         """A real step on the capturing stream, for all that must not happen during a capture."""
         self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
+        with torch.cuda.stream(self._stream), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*capturable=True")
             self._step(batch)
         torch.cuda.current_stream().wait_stream(self._stream)

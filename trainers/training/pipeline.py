@@ -5,6 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.dataset import Dataset
 from trainers.data.tokens import END
@@ -12,7 +14,7 @@ from trainers.decoding.sequences import Tokens
 from trainers.decoding.translator import Beam, Method, Parallel, Translator
 from trainers.model.transformer import Transformer
 from trainers.model.weights import load_transformer
-from trainers.progress import Progress, Watcher, unwatched
+from trainers.progress import Point, Progress, Watcher, unwatched
 from trainers.recipe import Recipe, Split
 from trainers.runtime import Runtime
 from trainers.scoring import Scorer
@@ -85,25 +87,26 @@ class Pipeline:
         student, corpus = self.artefacts.student, self.artefacts.student_corpus
         return self._finish("student", student, corpus, self._validation, keep)
 
-    def advance_student(self, until: int, keep: Collection[int] = ()) -> None:
-        """Leave a checkpoint at step `until`."""
+    def advance_student(self, until: int, keep: Collection[int] = ()) -> list[Point]:
+        """Leave a checkpoint at step `until`, and return the curve so far."""
         student = self.artefacts.student
         trainer = self._trainer(student, self.artefacts.student_corpus, self._validation)
         trainer.train(until, {*_branch_points(student), *keep, until}, "student", self._watch)
+        return trainer.curve
 
-    def probe(self, step: int, steps: int) -> float:
+    def probe(self, step: int, steps: int, keep: Collection[int] = ()) -> float:
         """The one-pass BLEU that the student would have if at `step` it had `steps` left, all N."""
 
-        def measure() -> dict[str, float]:
-            self.advance_student(step)
-            probe = self.artefacts.probe(step, steps)
+        def measure() -> dict[str, object]:
+            curve, probe = self.advance_student(step, keep), self.artefacts.probe(step, steps)
             trainer = self._trainer(probe, self.artefacts.student_corpus, None)
             trainer.train(probe.steps, (), "probe", self._watch)
-            return {"bleu": self._quick_bleu(trainer.model, self.artefacts.length_ratio, True)}
+            bleu = self._quick_bleu(trainer.model, self.artefacts.length_ratio, dedup=True)
+            return {"bleu": bleu, "curve": curve}
 
-        return float(
-            self._store.record(self.artefacts.probe_score_key(step, steps), measure)["bleu"]
-        )
+        record = self._store.record(self.artefacts.probe_score_key(step, steps), measure)
+        self._watch(Progress("student", step, self.artefacts.student.steps, record["curve"]))
+        return float(record["bleu"])
 
     def score(self, split: Split = "valid") -> dict[str, Any]:
         """The finished student's scores and translations, with the recipe's decoding."""
@@ -165,7 +168,7 @@ class Pipeline:
         dataset, ratio = self._dataset, self.artefacts.length_ratio
         copy_mode = self._recipe.model.copy_mode
         name = name_of(dataset.digests["valid"], dataset.bleu_tokenizer, copy_mode, ratio)
-        return Validation(lambda model: self._quick_bleu(model, ratio, False), name)
+        return Validation(lambda model: self._quick_bleu(model, ratio, dedup=False), name)
 
     @cached_property
     def _valid(self) -> tuple[list[str], Scorer]:
@@ -175,9 +178,9 @@ class Pipeline:
     def _quick_bleu(self, model: Transformer, length_ratio: float, dedup: bool) -> float:
         """One pass over the validation set, in the precision of training."""
         (sources, scorer), recipe = self._valid, self._recipe
-        with Runtime.choose(
-            recipe.model, recipe.training, len(self._dataset.vocabulary)
-        ).autocast():
+        runtime = Runtime.choose(recipe.model, recipe.training, len(self._dataset.vocabulary))
+        # The layers may be compiled for training; decoding's shapes would have them compiled again.
+        with runtime.autocast(), torch.compiler.set_stance("force_eager"):
             written = self._translator(model, length_ratio).translate(sources, Parallel(1, dedup))
         return scorer.bleu(written)
 

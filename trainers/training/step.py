@@ -21,7 +21,7 @@ class Stepper:
     def __init__(
         self, model: Transformer, training: Training, runtime: Runtime, team: Team = ALONE
     ) -> None:
-        device, on_gpu = runtime.device, runtime.device.type == "cuda"
+        device, graphed = runtime.device, runtime.graphed and team.size == 1
         self._model, self._runtime, self._team = model.to(device), runtime, team
         self._parameters = dict(model.named_parameters())
         self._clip_norm = training.clip_norm
@@ -43,7 +43,7 @@ class Stepper:
             eps=1e-9,
             weight_decay=training.weight_decay,
             fused=True,
-            capturable=on_gpu,
+            capturable=graphed,
         )
         self._scaler = torch.amp.GradScaler(device.type, enabled=runtime.precision == "fp16")
         self._loss = compiled(loss_and_gradients) if runtime.compiled else loss_and_gradients
@@ -53,7 +53,7 @@ class Stepper:
             # resumed run could round differently from one that never stopped.
             self._backward(blank_batch(model.size).to(device))
         self._run: Callable[[Batch], None] = lambda batch: self._step(batch.to(device))
-        if runtime.graphed and team.size == 1:
+        if graphed:
             self._run = GraphedStep(self._step, device)
 
     def __call__(self, batch: Batch, learning_rate: float) -> None:
