@@ -10,7 +10,7 @@ from curriculum_search.cli.output import console, say
 from curriculum_search.report.units import duration
 from trainers.progress import Progress
 
-PLAIN_SECONDS = 30
+PLAIN_SECONDS = 60
 
 
 @dataclass

@@ -14,7 +14,7 @@ Pair = tuple[str, str]
 
 def read_pairs(path: Path, source: str, target: str) -> Iterator[Pair]:
     """The pairs of one .tsv or .jsonl file, or of the two files `path.source` and `path.target`."""
-    match Path(path.name.removesuffix(".gz")).suffix:
+    match Path(path.name.lower().removesuffix(".gz")).suffix:
         case ".tsv":
             return _without_blank_tail(_read_tsv(path, source, target))
         case ".jsonl":
@@ -31,7 +31,7 @@ def read_lines(path: Path) -> Iterator[str]:
     """The lines of a plain or gzipped UTF-8 file, with their tabs. Only a line feed ends one."""
     number = 0
     try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             for number, line in enumerate(file, 1):  # noqa: B007 (the handlers report it)
                 yield line.decode("utf-8-sig").rstrip("\r\n")
     except UnicodeDecodeError:
