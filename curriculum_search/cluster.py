@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import tempfile
 from collections.abc import Iterator
@@ -49,6 +50,7 @@ def connected(search: SearchSettings) -> Iterator[Workers]:
             tempfile.TemporaryDirectory(prefix="cs-", dir="/tmp", ignore_cleanup_errors=True)
         )
         stack.callback(ray.shutdown)
+        on_sigterm = signal.getsignal(signal.SIGTERM)
         quiet: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
         # Ray puts the current folder on its workers' path, where a `trainers/` would shadow ours.
         with chdir(scratch):
@@ -60,6 +62,7 @@ def connected(search: SearchSettings) -> Iterator[Workers]:
                     ray.init(
                         "local", num_cpus=cpus, include_dashboard=False, _temp_dir=scratch, **quiet
                     )
+        signal.signal(signal.SIGTERM, on_sigterm)  # Ray has put in its own
         yield _workers(search, ray.cluster_resources())
 
 

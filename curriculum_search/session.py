@@ -6,6 +6,7 @@ from typing import Protocol
 from curriculum_search.cluster import connected, on_cluster
 from curriculum_search.report.findings import Findings
 from curriculum_search.search.driver import Driver, Workers
+from curriculum_search.search.queue import JobQueue
 from curriculum_search.search.space import Space
 from curriculum_search.study import Description, Study, Trial
 from curriculum_search.tracking import Tracker
@@ -32,9 +33,12 @@ def run_study(
         if key in held.held_by_others():
             raise InputError(f"The study in {out} is already running. Follow it with `report`.")
         prepare(text, store, audience.preparing)
+        study = Study.create(out, description)
+        queue = JobQueue(study, (), held)
+        for trial in study.trials:  # now, because Ray takes a while to start
+            queue.hold(trial)
         with connected(space.search) as workers:
             audience.note(_where(workers))
-            study = Study.create(out, description)
             with Tracker(study) as tracker:
                 _search(space, study, held, workers, audience)
 

@@ -43,6 +43,7 @@ class Trial:
     step: int = 0
     steps_trained: int = 0
     seconds: float = 0
+    """Of a whole device."""
     setup_seconds: float = 0
     """The part of `seconds` that went into a teacher and a distilled corpus for all to share."""
     curve: list[Point] = field(default_factory=list)
@@ -90,6 +91,8 @@ class Description:
 def describe(space: Space, text: Text, out: Path, store: Path | None) -> Description:
     """The study that `run` would keep in `out`. Refuses an `out` that is used for anything else."""
     definition = space.definition() | {"data": text.key}
+    # By its first place too, so that another --out is another study on the same store.
+    identity = name_of(definition, str(out.resolve()))
     if (out / DESCRIPTION).exists():
         before = Description(**read_versioned(out / DESCRIPTION, STUDY_VERSION))
         changed = [key for key in definition if before.definition.get(key) != definition[key]]
@@ -103,7 +106,7 @@ def describe(space: Space, text: Text, out: Path, store: Path | None) -> Descrip
                 f"{out} holds a study whose store is {out / before.store}. Leave --store out, "
                 "or choose another --out."
             )
-        store = out / before.store
+        store, identity = out / before.store, before.id
     else:
         require_unused(out)
     root = (store or out / "store").resolve()
@@ -114,7 +117,7 @@ def describe(space: Space, text: Text, out: Path, store: Path | None) -> Descrip
     return Description(
         version=STUDY_VERSION,
         name=space.name,
-        id=name_of(definition),
+        id=identity,
         store=where,
         dataset=text.key,
         data=space.typical.recipe.spelt_out()["data"],
@@ -142,6 +145,11 @@ class Study:
         out.mkdir(parents=True, exist_ok=True)
         write_json(out / DESCRIPTION, asdict(description))
         study = cls(out, description)
+        if all(trial.state == "failed" for trial in study.trials if trial.finished):
+            # When nothing has ever worked, the machine is a likelier cause than the recipes.
+            for trial in study.trials:
+                study.store.remove(f"{study.key}/outcomes/{trial.number}")
+                trial.state, trial.error = "queued", None
         study.requeue()
         return study
 

@@ -129,7 +129,7 @@ class Tracker:
                 known.state = run.data.tags.get("state")
                 if run.info.status == "RUNNING" and known.state:
                     known.state = "running"  # the tag is set before the status
-                if known.state not in STATUS:
+                if known.state != "complete":
                     known.step = max(
                         (m.step for m in client.get_metric_history(known.id, "loss")), default=0
                     )
@@ -149,7 +149,7 @@ class Tracker:
             created = client.create_run(experiment, tags=tags, run_name=run_name(trial))
             self._runs[trial.number] = Run(created.info.run_id)
         run = self._runs[trial.number]
-        if run.state in STATUS:
+        if trial.finished and run.state == trial.state:
             return
         if run.state is None:
             self._describe(client, run, trial)

@@ -27,8 +27,7 @@ class Lease:
 
 @contextmanager
 def lease(store: Store) -> Iterator[Lease]:
-    path = store.root / "leases" / uuid.uuid4().hex
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path = store.folder("leases") / uuid.uuid4().hex
     with path.open("w", encoding="utf-8") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         own = Lease(store, file)

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, Strict
 
 # Strict, so that `true` is not taken for 1, nor "0.1" for a number.
-Count = Annotated[int, Strict(), Field(ge=0)]
-PositiveCount = Annotated[int, Strict(), Field(ge=1)]
+Count = Annotated[int, Strict(), Field(ge=0, lt=2**32)]
+PositiveCount = Annotated[int, Strict(), Field(ge=1, lt=2**32)]
 Number = Annotated[float, Strict(), Field(ge=0)]
 PositiveNumber = Annotated[float, Strict(), Field(gt=0)]
 Fraction = Annotated[float, Strict(), Field(ge=0, lt=1)]

@@ -30,7 +30,7 @@ def read_json(path: Path) -> Any:
 
 def write_json(path: Path, value: object) -> None:
     """Replace `path` in one move, so that no reader sees half of it."""
-    draft = path.with_name(f".{path.name}.draft")
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
     draft.write_text(json.dumps(value, indent=1), encoding="utf-8")
     draft.replace(path)
 
@@ -66,11 +66,20 @@ class Store:
 
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
-        if self.root.is_file():
-            raise InputError(f"{root} is a file, and a store is a folder. Choose another.")
         self._marker = self.root / "store.json"
+        used = self.root.is_file() or any(self.root.glob("[!.]*"))
         if self._marker.exists():
             read_versioned(self._marker, STORE_VERSION)
+        elif used:  # `clean` would take what is there for its own
+            raise InputError(f"{root} is in use, and is not a store. Choose a new or empty folder.")
+
+    def folder(self, kind: str) -> Path:
+        """One of the store's top folders, made along with the store if need be."""
+        if not self._marker.exists():
+            self.root.mkdir(parents=True, exist_ok=True)
+            write_json(self._marker, {"version": STORE_VERSION})
+        (self.root / kind).mkdir(exist_ok=True)
+        return self.root / kind
 
     def find(self, key: str) -> Path | None:
         path = self.root / key
@@ -92,7 +101,7 @@ class Store:
     def publish(self, key: str, write: Callable[[Path], object]) -> bool:
         """Have `write` fill a folder aside, then give it its name. False if another came first."""
         destination = self.root / key
-        with tempfile.TemporaryDirectory(dir=self._drafts()) as aside:
+        with tempfile.TemporaryDirectory(dir=self.folder("drafts")) as aside:
             draft = Path(aside, "artefact")
             draft.mkdir()
             write(draft)
@@ -122,14 +131,8 @@ class Store:
 
     def remove(self, key: str) -> None:
         """Take the name away first, so that a half-deleted artefact is never seen."""
-        with tempfile.TemporaryDirectory(dir=self._drafts()) as aside, suppress(FileNotFoundError):
+        with (
+            tempfile.TemporaryDirectory(dir=self.folder("drafts")) as aside,
+            suppress(FileNotFoundError),
+        ):
             (self.root / key).rename(Path(aside, "artefact"))
-
-    def _drafts(self) -> Path:
-        drafts = self.root / "drafts"
-        drafts.mkdir(parents=True, exist_ok=True)
-        if not self._marker.exists():
-            with tempfile.TemporaryDirectory(dir=drafts) as aside:
-                write_json(marker := Path(aside, "store.json"), {"version": STORE_VERSION})
-                marker.replace(self._marker)
-        return drafts

@@ -1,5 +1,6 @@
 """The command line. Each command imports what is heavy only once it runs."""
 
+import signal
 import sys
 
 import typer
@@ -44,6 +45,7 @@ for command in (
 
 def main() -> None:
     show_warnings()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="curriculum-search")
     except InputError as error:

@@ -1,9 +1,19 @@
 """The arguments and options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+from trainers.errors import InputError
+
+
+def _on_disk(store: Path | None) -> Path | None:
+    if store and re.match(r"\w{2,}:/", str(store)):
+        raise InputError("--store is an address, and a store must be a folder. Give a path.")
+    return store
+
 
 SpaceName = Annotated[
     str, Argument(metavar="SPACE", help="A YAML file, or the name of a ready-made space.")
@@ -19,7 +29,7 @@ Overrides = Annotated[
 ]
 StoreFolder = Annotated[
     Path | None,
-    Option("--store", metavar="DIR", help="Keep and reuse work here, in place of --out's store/."),
+    Option("--store", metavar="DIR", callback=_on_disk, help="Keep and reuse work in this store."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 

@@ -1,10 +1,7 @@
 import tempfile
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from curriculum_search.cli.options import AsJson, DataFolder, Overrides, SpaceName
+from curriculum_search.cli.options import AsJson, DataFolder, Overrides, SpaceName, StoreFolder
 from curriculum_search.cli.output import print_json
 
 
@@ -12,9 +9,7 @@ def prepare(
     space: SpaceName,
     data: DataFolder = None,
     overrides: Overrides = None,
-    store: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the encoded data in this store.")
-    ] = None,
+    store: StoreFolder = None,
     as_json: AsJson = False,
 ) -> None:
     """Read, check and encode the data."""

@@ -9,13 +9,13 @@ MARGIN = 1.1
 
 
 class Budget:
-    def __init__(self, study: Study, devices_per_trial: float) -> None:
-        self._study, self._devices = study, devices_per_trial
+    def __init__(self, study: Study) -> None:
+        self._study = study
         self._hours = study.search.device_hours
 
     @property
     def spent_hours(self) -> float:
-        return sum(trial.seconds for trial in self._study.trials) * self._devices / 3600
+        return sum(trial.seconds for trial in self._study.trials) / 3600
 
     @property
     def exhausted(self) -> bool:
@@ -33,10 +33,7 @@ class Budget:
         seconds = sum(trial.seconds - trial.setup_seconds for trial in study.trials)
         owed = sum(trial.steps - trial.step for trial in study.trials if not trial.finished)
         due = owed + steps + self._confirmation_runs() * steps
-        return (
-            self.spent_hours + MARGIN * due * seconds / trained * self._devices / 3600
-            <= self._hours
-        )
+        return self.spent_hours + MARGIN * due * seconds / trained / 3600 <= self._hours
 
     def _confirmation_runs(self) -> int:
         """At worst: the finalists may all be new."""

@@ -46,7 +46,7 @@ class Driver:
         """Why the study cannot go on."""
         self.ending: str | None = None
         """Why it has fewer trials than were asked for."""
-        self.budget = Budget(study, workers.gpus or 1)
+        self.budget = Budget(study)
         self._space, self._study, self._lease = space, study, lease
         self._workers, self._observe = workers, observe
         self._queue = JobQueue(study, space.survey, lease)
@@ -93,8 +93,9 @@ class Driver:
 
     def hear(self, job: Job, news: News) -> None:
         trial = self._study.trials[job.trial]
-        trial.seconds += news.seconds
-        trial.setup_seconds += 0 if job.until else news.seconds
+        device_seconds = news.seconds * (self._workers.gpus or 1)
+        trial.seconds += device_seconds
+        trial.setup_seconds += 0 if job.until else device_seconds
         if job.kind != "teacher":
             self._busy_seconds, self._last_news = (
                 self._busy_seconds + news.seconds,
@@ -147,7 +148,9 @@ class Driver:
         rung = len(trial.probes)
         rivals = [other.probes[rung] for other in self._study.trials if len(other.probes) > rung]
         trial.probes.append(score)
-        if not survives(score, rivals, list(RUNGS.values())[rung]):
+        if not (
+            survives(score, rivals, list(RUNGS.values())[rung]) or self._queue.has_model(trial)
+        ):
             self._end(trial, "pruned")
 
     def _fail(self, trial: Trial, job: Job, reason: str) -> None:
@@ -157,7 +160,7 @@ class Driver:
         trial.error = reason
         self._end(trial, "failed")
         ended = [other for other in self._study.trials if other.finished]
-        if len(ended) == ALIKE_FAILURES and all(other.state == "failed" for other in ended):
+        if len(ended) >= ALIKE_FAILURES and all(other.state == "failed" for other in ended):
             self.trouble = f"The first {ALIKE_FAILURES} trials all failed. {reason}"
 
     def _choose(self, most_open: int) -> bool:

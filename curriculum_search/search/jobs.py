@@ -7,9 +7,11 @@ from pydantic import BaseModel
 from trainers.progress import Progress
 from trainers.recipe import Recipe
 
+Kind = Literal["teacher", "distil", "join", "probe", "finish"]
+
 
 class Job(BaseModel, frozen=True):
-    kind: Literal["teacher", "distil", "join", "probe", "finish"]
+    kind: Kind
     trial: int
     recipe: Recipe
     store: str

@@ -7,7 +7,7 @@ that job's checkpoint.
 from collections.abc import Sequence
 from typing import Any
 
-from curriculum_search.search.jobs import Job
+from curriculum_search.search.jobs import Job, Kind
 from curriculum_search.search.space import Sample
 from curriculum_search.search.stopping import probe_steps, rungs
 from curriculum_search.study import Study, Trial
@@ -38,7 +38,7 @@ class JobQueue:
         """Start the most useful job that these unfinished trials have ready, if there is one."""
         ready: list[tuple[Trial, int]] = []
         for trial in trials:
-            if not self.has_inputs(trial):
+            if not self.hold(trial):
                 if job := self._input_job(trial):
                     return self._start(job)
             elif not any(j.trial == trial.number and j.until for j in self.running):
@@ -56,10 +56,23 @@ class JobQueue:
             )
             return followers, self._goal(trial) - reached
 
-        trial, _ = max(ready, key=usefulness)
-        return self._start(self._student_job(trial, trials))
+        trial, reached = max(ready, key=usefulness)
+        return self._start(self._student_job(trial, reached, trials))
 
-    def has_inputs(self, trial: Trial) -> bool:
+    def hold(self, trial: Trial) -> bool:
+        """Keep `clean` from what the trial needs. False if its student cannot start yet."""
+        artefacts = self.artefacts(trial)
+        if ready := self._has_inputs(trial):
+            self._lease.hold(f"checkpoints/{artefacts.student.origin}")
+        else:
+            self._lease.hold(f"checkpoints/{artefacts.teacher.origin}")
+            self._lease.hold("distilled-parts")
+        return ready
+
+    def has_model(self, trial: Trial) -> bool:
+        return bool(self._store.find(model_key(self.artefacts(trial).student)))
+
+    def _has_inputs(self, trial: Trial) -> bool:
         """Whether its teacher and its distilled corpus are there, if it needs them."""
         recipe, artefacts = trial.recipe, self.artefacts(trial)
         if recipe.needs_teacher and not self._has_teacher(artefacts):
@@ -72,11 +85,9 @@ class JobQueue:
 
     def _input_job(self, trial: Trial) -> Job | None:
         artefacts = self.artefacts(trial)
-        self._lease.hold(f"checkpoints/{artefacts.teacher.origin}")
         if not self._has_teacher(artefacts):
             jobs = [self._job("teacher", trial, model_key(artefacts.teacher))]
         else:
-            self._lease.hold("distilled-parts")
             jobs = [
                 self._job("distil", trial, key, part=part)
                 for part, key in enumerate(artefacts.part_keys)
@@ -89,15 +100,20 @@ class JobQueue:
         """The step of its next probe, or its last step."""
         stoppable = self._study.search.early_stopping and trial.role == "search"
         ahead = rungs(trial.sample.path)[len(trial.probes) :] if stoppable else []
-        if ahead and not self._store.find(model_key(self.artefacts(trial).student)):
+        # A model that the store already has is worth no new probe, but old ones set the bar.
+        if ahead and (
+            not self.has_model(trial) or self._store.find(self._probe_key(trial, ahead[0]))
+        ):
             return ahead[0]
         return trial.steps
 
+    def _probe_key(self, trial: Trial, step: int) -> str:
+        return self.artefacts(trial).probe_score_key(step, probe_steps(trial.sample.path))
+
     def _reached(self, trial: Trial) -> int:
         student, goal = self.artefacts(trial).student, self._goal(trial)
-        self._lease.hold(f"checkpoints/{student.origin}")
-        if self._store.find(model_key(student)):
-            return trial.steps
+        if self.has_model(trial) or self._store.find(self._result_key(trial)):
+            return goal
         return max((step for step in stored_steps(self._store, student) if step <= goal), default=0)
 
     def _trains_ahead(self, job: Job, trial: Trial, reached: int) -> bool:
@@ -113,9 +129,9 @@ class JobQueue:
         artefacts, goal = self.artefacts(trial), self._goal(trial)
         if goal == trial.steps:
             return artefacts.score_key("valid")
-        return artefacts.probe_score_key(goal, probe_steps(artefacts.student))
+        return self._probe_key(trial, goal)
 
-    def _student_job(self, trial: Trial, unfinished: Sequence[Trial]) -> Job:
+    def _student_job(self, trial: Trial, reached: int, unfinished: Sequence[Trial]) -> Job:
         path, goal = trial.sample.path, self._goal(trial)
         keep = {_shared(trial, other) for other in unfinished} | set(path.turns)
         foreseen = {path.shared_steps(sample.path) for sample in self._foreseen}
@@ -123,11 +139,11 @@ class JobQueue:
             keep |= foreseen
         if self._study.search.early_stopping and trial.role != "confirmation":
             keep.update(rungs(path))
-        steps = tuple(sorted(step for step in keep if 0 < step < goal))
-        kind = "finish" if goal == trial.steps else "probe"
+        steps = tuple(sorted(step for step in keep if reached < step < goal))
+        kind: Kind = "finish" if goal == trial.steps else "probe"
         return self._job(kind, trial, self._result_key(trial), until=goal, keep=steps)
 
-    def _job(self, kind: Any, trial: Trial, makes: str, **details: Any) -> Job:
+    def _job(self, kind: Kind, trial: Trial, makes: str, **details: Any) -> Job:
         return Job(
             kind=kind,
             trial=trial.number,

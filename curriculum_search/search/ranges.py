@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, Strict, model_validator
 
-from trainers.settings import PositiveCount, PositiveNumber, Settings, Switch
+from trainers.settings import Count, PositiveCount, PositiveNumber, Settings, Switch
 
 if TYPE_CHECKING:
     from optuna import Trial
@@ -114,8 +114,8 @@ class Interval(Settings):
 class WholeInterval(Interval):
     """An interval for a key that takes whole numbers."""
 
-    min: Annotated[int, Strict()]
-    max: Annotated[int, Strict()]
+    min: Count
+    max: Count
     step: PositiveCount | None = None
 
     @cached_property

@@ -190,9 +190,9 @@ class Space:
 
     def _check(self) -> None:
         """Each value must be valid by itself. Some combinations may make no sense, but not all."""
-        typical = {key: span.typical for key, span in self.ranges.items()}
-        variants = [typical | {k: v} for k, span in self.ranges.items() for v in span.extremes]
-        for params in [typical, *variants]:
+        first = {key: span.extremes[0] for key, span in self.ranges.items()}
+        variants = [first | {k: v} for k, span in self.ranges.items() for v in span.extremes]
+        for params in [first, *variants]:
             try:
                 Recipe.model_validate(self._values(params))
             except ValidationError as error:
@@ -202,7 +202,7 @@ class Space:
                 if faults:
                     raise self.file.explain(faults, Recipe) from None
         if next(self._sensible(), None) is None:
-            self.file.validate(Recipe, self._values(typical))
+            self.file.validate(Recipe, self._values(first))
         if self.search.sampler == "grid":
             for key in (key for key, span in self.ranges.items() if not span.options):
                 raise self.file.error(key, "a grid cannot cover this range. Give it a step")

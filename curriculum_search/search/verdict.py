@@ -16,6 +16,8 @@ class Verdict:
     """Each contender's BLEU on the fresh seeds."""
     leads: dict[Trial, dict[str, Any]]
     """The winner's `Lead` over each baseline, or over the other finalist if there are none."""
+    left_out: list[Trial]
+    """The baselines and finalists that failed, or of which a fresh seed did."""
 
     @property
     def sentence(self) -> str:
@@ -32,6 +34,10 @@ class Verdict:
             findings.append(
                 f"there is no clear difference from {_listed(list(unclear), 'or')}, where this "
                 f"study could have seen one of {visible:.1f} BLEU"
+            )
+        if self.left_out:
+            findings.append(
+                f"a failed run kept {_listed([*map(called, self.left_out)], 'and')} out"
             )
         return f"{opening[0].upper()}{opening[1:]}: {', and '.join(findings)}."
 
@@ -55,7 +61,9 @@ def verdict(study: Study) -> Verdict | None:
     numbers = [[run.number for run in own] for own in runs.values()]
     key = f"{study.key}/verdicts/{name_of(numbers, tried)}"
     leads = study.store.record(key, lambda: _leads(study, runs, winner, others, tried))
-    return Verdict(winner, scores, dict(zip(others, leads, strict=True)))
+    entered = dict.fromkeys([*contenders(study), *study.with_role("baseline")])
+    left_out = [trial for trial in entered if trial not in runs]
+    return Verdict(winner, scores, dict(zip(others, leads, strict=True)), left_out)
 
 
 def best_trial(study: Study, found: Verdict | None) -> Trial | None:

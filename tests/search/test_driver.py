@@ -59,7 +59,7 @@ def test_more_trials_go_on_from_what_is_known_and_a_new_study_reuses_the_store(s
     second = search(PLAIN | {"search.trials": 8})
     assert [t.params for t in second.trials[:3]] == [t.params for t in first.trials]
     assert steps_trained(second) == tree_size(second)
-    other = search(PLAIN | {"search.sampler": "grid"}, out="other")
+    other = search(PLAIN | {"search.trials": 8}, out="other")
     assert steps_trained(other) == 0
     assert {t.valid_bleu for t in other.trials} == {t.valid_bleu for t in second.trials}
 
@@ -95,6 +95,9 @@ def test_early_stopping_remembers_across_a_crash(search, tmp_path):
     resumed = search(changes, out="again", workers=1)
     outcomes = [[(t.state, t.probes, t.valid_bleu) for t in s.trials] for s in (whole, resumed)]
     assert outcomes[0] == outcomes[1]
+    reusing = search(changes, out="reusing", workers=1)
+    assert steps_trained(reusing) == 0
+    assert all(len(t.probes) == 2 for t in reusing.trials if t.state == "complete")
     assert {trial.state for trial in resumed.trials} == {"complete", "pruned"}
 
 
@@ -142,6 +145,8 @@ def test_a_failed_trial_does_not_end_the_study_but_all_failing_does(search):
     assert "loss became nan" in study.trials[1].error
     doomed = search(PLAIN | {"training.learning_rate": 1e30}, out="doomed", workers=1)
     assert "The first 3 trials all failed. The loss became nan" in doomed.driver.trouble
+    again = search(PLAIN | {"training.learning_rate": 1e30}, out="doomed", jobs=0)
+    assert {trial.state for trial in again.trials} == {"queued"}
 
 
 def test_clean_spares_models_and_what_a_running_study_holds(search):

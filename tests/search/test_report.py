@@ -70,6 +70,7 @@ def test_pairings_are_laid_out_as_the_papers_tables_and_importance_finds_what_ma
     searched = findings.study.with_role("search")
     searched.append(findings.study.add("search", searched[0].sample))
     for trial in searched:
+        trial.state = "complete"
         trial.valid_bleu = 10.0 * trial.params["curriculum.window"] + trial.number / 100
     _, shares = analysis.importance(findings)
     assert shares["curriculum.window"] > 0.99 and shares["curriculum.pacing"] < 0.2

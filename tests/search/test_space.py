@@ -44,6 +44,7 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
         ("teacher: {steps: {min: 1, max: 5}}", "teacher.steps: .* should be a whole number"),
         ("model: {dropout: {min: 0, max: 0.5}}\nsearch: {sampler: grid}", "Give it a step"),
         ("search: {confirm_seeds: 1}", "2 or more"),
+        (f"curriculum: {{total_steps: {{min: 1, max: {10**20}}}}}", "should be less than"),
         ("version: 2", "format version 2"),
         ("model: {layers: 1", "not valid YAML"),
         ("model:\n\tlayers: 1", "line 3: not valid YAML"),
@@ -101,6 +102,10 @@ curriculum: {ks: [4], window: {min: 1, max: 4}, pacing: {choice: [linear, [1, 1]
 """
     # Windows 1, 2 and 3 with linear pacing; two equal shares fit only window 2, and equal linear.
     assert space_of(tmp_path, text).size == 3
+
+
+def test_a_range_of_npd_skips_its_even_values(tmp_path):
+    assert space_of(tmp_path, "data: demo\ndecoding: {npd: {min: 1, max: 7}}").size == 4
 
 
 def test_the_teacher_takes_fixed_values_but_no_range_and_no_seed(tmp_path):

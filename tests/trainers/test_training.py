@@ -62,7 +62,7 @@ def test_checkpoints_against_a_crash_come_and_go(dataset, store, undisturbed, mo
     )
     student = pipeline.artefacts.student
     assert (pipeline.train_student() / WEIGHTS_FILE).read_bytes() == undisturbed
-    assert {5, 30, 35} <= seen
+    assert {20, 30} <= seen
     assert stored_steps(store, student) == [34, 22, 18, 14, 10]
 
 
@@ -131,6 +131,12 @@ def test_a_store_from_a_later_release_is_refused(store):
     (store.root / "store.json").write_text('{"version": 2}')
     with pytest.raises(InputError, match="format version 2"):
         Store(store.root)
+
+
+def test_a_folder_of_the_users_is_not_taken_for_a_store(tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    with pytest.raises(InputError, match="is not a store"):
+        Store(tmp_path)
 
 
 def test_a_dead_processes_lease_holds_nothing(store):

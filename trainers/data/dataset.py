@@ -21,6 +21,7 @@ from trainers.store import Store, name_of, read_json, write_json
 ENCODING_VERSION = 1
 VOCABULARY_SAMPLE = 500_000  # pairs; more would cost memory and change few merges
 CHUNK = 10_000
+HELD_OUT: list[Split] = ["valid", "test"]
 DEMO = Data(source="toy", target="yot", train=Path(), valid=Path(), test=Path()).model_copy(
     update={"vocab_size": demo.VOCAB_SIZE}
 )
@@ -143,8 +144,8 @@ def _encode(text: Text, folder: Path, watch: Watcher) -> None:
     splits = text.splits | {
         "train": train | {"pairs": kept, "dropped": train["dropped"] | too_long}
     }
-    for split in splits:
-        if split != "train":
+    for split in HELD_OUT:
+        if split in splits:
             write_json(folder / f"{split}.json", list(_pairs(data, split)))
     settings = data.model_dump(include={"max_length", "bleu_tokenizer"})
     write_json(folder / "dataset.json", {"splits": splits, **settings})

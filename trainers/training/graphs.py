@@ -10,38 +10,39 @@ from trainers.training.batches import Batch
 Shapes = tuple[torch.Size, ...]
 
 
-class GraphedStep:
+class StepGraphs:
     """Runs `step` plainly the first time a shape of batch comes, and from a graph ever after.
 
     The graphs share their memory, which is safe because `step` leaves its results only in tensors
     that were made before it: the weights, the optimiser's state and the running loss.
     """
 
-    def __init__(self, step: Callable[[Batch], None], device: torch.device) -> None:
-        self._step, self._device = step, device
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
         self._stream = torch.cuda.Stream(device)
         self._pool = torch.cuda.graph_pool_handle()
         self._inputs: dict[Shapes, Batch] = {}
         self._graphs: dict[Shapes, torch.cuda.CUDAGraph] = {}
 
-    def __call__(self, batch: Batch) -> None:
+    def run(self, step: Callable[[Batch], None], batch: Batch) -> None:
+        """`step` is not kept: in a cycle with its owner, graphs could be freed in mid-capture."""
         shapes = tuple(tensor.shape for tensor in batch)
         if shapes not in self._inputs:
             self._inputs[shapes] = batch.to(self._device)
-            self._rehearse(self._inputs[shapes])
+            self._rehearse(step, self._inputs[shapes])
             return
         for fixed, fresh in zip(self._inputs[shapes], batch, strict=True):
             fixed.copy_(fresh.pin_memory(), non_blocking=True)
         if shapes not in self._graphs:
             graph = self._graphs[shapes] = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, self._pool, self._stream, "thread_local"):
-                self._step(self._inputs[shapes])
+                step(self._inputs[shapes])
         self._graphs[shapes].replay()
 
-    def _rehearse(self, batch: Batch) -> None:
+    def _rehearse(self, step: Callable[[Batch], None], batch: Batch) -> None:
         """A real step on the capturing stream, for all that must not happen during a capture."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*capturable=True")
-            self._step(batch)
+            step(batch)
         torch.cuda.current_stream().wait_stream(self._stream)

@@ -24,6 +24,7 @@ from trainers.training.trajectory import Trajectory
 CURVE_POINTS = 96
 VALIDATIONS = 8
 CHECKPOINT_SECONDS = 120
+CLOCK_STEPS = 10
 PROGRESS_SECONDS = 1
 
 
@@ -77,13 +78,18 @@ class Trainer:
             self.step += 1
 
             validate = self.step % validate_every == 0 or self.step == total
-            if validate or self.step % point_every == 0 or self.step in keep or self.step == until:
+            milestone = self.step in keep or self.step == until
+            # Not at every step, because a team has to agree on it.
+            overdue = self.step % CLOCK_STEPS == 0 and not milestone
+            overdue = overdue and self._team.leaders(
+                time.monotonic() - saved_at > CHECKPOINT_SECONDS
+            )
+            if validate or milestone or overdue or self.step % point_every == 0:
                 self.curve.append(self._measure(self.step - loss_since, validate))
                 loss_since = self.step
-                overdue = self._team.leaders(time.monotonic() - saved_at > CHECKPOINT_SECONDS)
-                if self.step in keep or (overdue and self.step < until):
-                    self._checkpoint(interim=self.step not in keep)
-                    saved_at = time.monotonic()
+            if overdue or self.step in keep:
+                self._checkpoint(interim=overdue)
+                saved_at = time.monotonic()
             if self.step == until or time.monotonic() - told_at > PROGRESS_SECONDS:
                 points = self.curve[told_points:]
                 watch(Progress(task, self.step, total, points, self.step - told_step))
@@ -91,7 +97,7 @@ class Trainer:
 
     def publish_model(self) -> None:
         self._publish(checkpoints.model_key(self._trajectory), with_optimiser=False)
-        self._drop_interim(spare=0)
+        self.drop_interim()
 
     def _measure(self, steps: int, validate: bool) -> Point:
         loss = self._stepper.take_loss() / steps
@@ -111,9 +117,9 @@ class Trainer:
             self._load(self.step)  # the first writer of a name wins
         elif interim:
             self._interim.append(key)
-            self._drop_interim(spare=2)
+            self.drop_interim(spare=2)
 
-    def _drop_interim(self, spare: int) -> None:
+    def drop_interim(self, spare: int = 0) -> None:
         """Checkpoints against a crash are of no use once there are newer ones."""
         while len(self._interim) > spare and self._team.leads:
             self._store.remove(self._interim.pop(0))

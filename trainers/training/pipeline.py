@@ -92,6 +92,7 @@ class Pipeline:
         student = self.artefacts.student
         trainer = self._trainer(student, self.artefacts.student_corpus, self._validation)
         trainer.train(until, {*_branch_points(student), *keep, until}, "student", self._watch)
+        trainer.drop_interim()
         return trainer.curve
 
     def probe(self, step: int, steps: int, keep: Collection[int] = ()) -> float:
@@ -101,6 +102,7 @@ class Pipeline:
             curve, probe = self.advance_student(step, keep), self.artefacts.probe(step, steps)
             trainer = self._trainer(probe, self.artefacts.student_corpus, None)
             trainer.train(probe.steps, (), "probe", self._watch)
+            trainer.drop_interim()
             bleu = self._quick_bleu(trainer.model, self.artefacts.length_ratio, dedup=True)
             return {"bleu": bleu, "curve": curve}
 

@@ -1,6 +1,5 @@
 """One optimiser step: the same function on CPU and GPU, and it never waits for the device."""
 
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -12,7 +11,7 @@ from trainers.recipe import Training
 from trainers.runtime import Runtime
 from trainers.training.batches import Batch, blank_batch
 from trainers.training.compilation import compile_layers, compiled
-from trainers.training.graphs import GraphedStep
+from trainers.training.graphs import StepGraphs
 from trainers.training.loss import loss_and_gradients
 from trainers.training.team import ALONE, Team
 
@@ -52,13 +51,14 @@ class Stepper:
             # The compiler tunes its code to the first shape it sees. Were that a real batch, a
             # resumed run could round differently from one that never stopped.
             self._backward(blank_batch(model.size).to(device))
-        self._run: Callable[[Batch], None] = lambda batch: self._step(batch.to(device))
-        if graphed:
-            self._run = GraphedStep(self._step, device)
+        self._graphs = StepGraphs(device) if graphed else None
 
     def __call__(self, batch: Batch, learning_rate: float) -> None:
         self._learning_rate.fill_(learning_rate)
-        self._run(batch)
+        if self._graphs:
+            self._graphs.run(self._step, batch)
+        else:
+            self._step(batch.to(self._runtime.device))
 
     def take_loss(self) -> float:
         """The sum of the steps' losses per token since the last call. This does wait."""
