@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -101,7 +102,12 @@ class Findings:
             and {
                 "sentence": found.sentence,
                 "leads": [
-                    {"over": other.number, "baseline": other.baseline, **lead}
+                    {
+                        "over": other.number,
+                        "baseline": other.baseline,
+                        "clear": lead.clear,
+                        **asdict(lead),
+                    }
                     for other, lead in found.leads.items()
                 ],
             },

@@ -55,8 +55,8 @@ def _notes(findings: Findings, hidden: int) -> list[str]:
     lines += [f"Trial {t.number} failed: {t.error}" for t in findings.study.trials if t.error][:5]
     lines.append(findings.conclusion)
     for other, lead in findings.verdict.leads.items() if findings.verdict else ():
-        interval = f"95% interval {lead['low']:+.2f} to {lead['high']:+.2f}"
-        lines.append(f"  lead over {called(other)}: {lead['bleu']:+.2f} ({interval})")
+        interval = f"95% interval {lead.low:+.2f} to {lead.high:+.2f}"
+        lines.append(f"  lead over {called(other)}: {lead.bleu:+.2f} ({interval})")
     if findings.varying_costs:
         costs = ", ".join(findings.varying_costs)
         lines.append(f"These trials differ in cost ({costs}). The page draws the Pareto front.")

@@ -1,11 +1,14 @@
 """A study's answer. It rests on the confirmation runs alone: a search's best score is part luck."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+
+import numpy as np
 
 from curriculum_search.report.words import called
 from curriculum_search.search.confirmation import confirmations, contenders
+from curriculum_search.search.statistics import Lead, lead, sentence_variances
 from curriculum_search.study import Study, Trial
+from trainers.scoring import Scorer
 from trainers.store import name_of
 
 
@@ -14,8 +17,8 @@ class Verdict:
     winner: Trial
     scores: dict[Trial, list[float]]
     """Each contender's BLEU on the fresh seeds."""
-    leads: dict[Trial, dict[str, Any]]
-    """The winner's `Lead` over each baseline, or over the other finalist if there are none."""
+    leads: dict[Trial, Lead]
+    """The winner's lead over each baseline, or over the other finalist if there are none."""
     left_out: list[Trial]
     """The baselines and finalists that failed, or of which a fresh seed did."""
 
@@ -26,11 +29,11 @@ class Verdict:
             f"{called(self.winner)} scored best, with {sum(scores) / len(scores):.1f} BLEU over "
             f"{len(scores)} fresh seeds"
         )
-        clear = [called(other) for other, lead in self.leads.items() if lead["clear"]]
-        unclear = {called(other): lead for other, lead in self.leads.items() if not lead["clear"]}
+        clear = [called(other) for other, lead in self.leads.items() if lead.clear]
+        unclear = {called(other): lead for other, lead in self.leads.items() if not lead.clear}
         findings = [f"it is clearly ahead of {_listed(clear, 'and')}"] if clear else []
         if unclear:
-            visible = max(lead["detectable"] for lead in unclear.values())
+            visible = max(lead.detectable for lead in unclear.values())
             findings.append(
                 f"there is no clear difference from {_listed(list(unclear), 'or')}, where this "
                 f"study could have seen one of {visible:.1f} BLEU"
@@ -60,10 +63,11 @@ def verdict(study: Study) -> Verdict | None:
     tried = len(study.with_role("search", "baseline"))
     numbers = [[run.number for run in own] for own in runs.values()]
     key = f"{study.key}/verdicts/{name_of(numbers, tried)}"
-    leads = study.store.record(key, lambda: _leads(study, runs, winner, others, tried))
+    records = study.store.record(key, lambda: _leads(study, runs, winner, others, tried))
+    leads = {other: Lead(**record) for other, record in zip(others, records, strict=True)}
     entered = dict.fromkeys([*contenders(study), *study.with_role("baseline")])
     left_out = [trial for trial in entered if trial not in runs]
-    return Verdict(winner, scores, dict(zip(others, leads, strict=True)), left_out)
+    return Verdict(winner, scores, leads, left_out)
 
 
 def best_trial(study: Study, found: Verdict | None) -> Trial | None:
@@ -74,8 +78,6 @@ def best_trial(study: Study, found: Verdict | None) -> Trial | None:
 
 
 def sentence_counts(study: Study, trial: Trial) -> list[list[int]]:
-    from trainers.scoring import Scorer
-
     record = study.store.read_record(study.artefacts(trial).score_key("valid"))
     scorer = Scorer(study.dataset.held_out("valid")[1], study.dataset.bleu_tokenizer)
     return scorer.sentence_counts(record["translations"])
@@ -83,19 +85,14 @@ def sentence_counts(study: Study, trial: Trial) -> list[list[int]]:
 
 def _leads(
     study: Study, runs: dict[Trial, list[Trial]], winner: Trial, others: list[Trial], tried: int
-) -> list[dict[str, Any]]:
-    import numpy as np
-
-    from curriculum_search.search.statistics import lead, sentence_variances
-
+) -> list[dict[str, float]]:
     scores = np.array([[run.valid_bleu for run in own] for own in runs.values()])
     counts = np.array([[sentence_counts(study, run) for run in own] for own in runs.values()])
     variances, first = sentence_variances(counts), list(runs).index(winner)
-    leads = [
-        lead(scores, first, other, variances[first, other], tried)
+    return [
+        asdict(lead(scores, first, other, variances[first, other], tried))
         for other in map(list(runs).index, others)
     ]
-    return [asdict(found) | {"clear": found.clear} for found in leads]
 
 
 def _listed(names: list[str], conjunction: str) -> str:

@@ -124,10 +124,8 @@ def test_the_verdict_rests_on_fresh_seeds(search):
     }
     assert findings.best.number == max(totals, key=totals.get)
     for other, lead in findings.verdict.leads.items():
-        assert lead["bleu"] == pytest.approx(
-            (totals[findings.best.number] - totals[other.number]) / 2
-        )
-        assert lead["low"] < lead["bleu"] < lead["high"]
+        assert lead.bleu == pytest.approx((totals[findings.best.number] - totals[other.number]) / 2)
+        assert lead.low < lead.bleu < lead.high
 
 
 def test_a_budget_ends_the_search_and_keeps_enough_for_confirmation(search):

@@ -5,6 +5,8 @@ from html.parser import HTMLParser
 from curriculum_search.report import analysis
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.page import write_page
+from curriculum_search.search.statistics import Lead
+from curriculum_search.search.verdict import Verdict
 from tests.support import NO_TEACHER, PLAIN_SEARCH
 
 QUICK = PLAIN_SEARCH | NO_TEACHER | {"search.sampler": "grid"}
@@ -74,3 +76,17 @@ def test_pairings_are_laid_out_as_the_papers_tables_and_importance_finds_what_ma
         trial.valid_bleu = 10.0 * trial.params["curriculum.window"] + trial.number / 100
     _, shares = analysis.importance(findings)
     assert shares["curriculum.window"] > 0.99 and shares["curriculum.pacing"] < 0.2
+
+
+def test_a_lead_is_called_clear_only_when_its_interval_is_above_zero(search):
+    findings = Findings(search(QUICK | {"search.baselines": True}))
+    paper, direct, _, searched = findings.study.trials
+    leads = {paper: Lead(2.0, 1.0, 3.0, 1.4), direct: Lead(0.5, -0.5, 1.5, 1.4)}
+    findings.verdict = Verdict(searched, {searched: [25.0, 26.0]}, leads, left_out=[])
+    assert findings.conclusion == (
+        "Trial 3 scored best, with 25.5 BLEU over 2 fresh seeds: it is clearly ahead of the "
+        "paper's schedule, and there is no clear difference from Direct Transfer, where this "
+        "study could have seen one of 1.4 BLEU."
+    )
+    text = Page(findings).text
+    assert text.count("clearly ahead") == text.count("no clear difference") == 2

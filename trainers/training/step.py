@@ -1,6 +1,5 @@
 """One optimiser step: the same function on CPU and GPU, and it never waits for the device."""
 
-
 import torch
 from torch import Tensor
 
