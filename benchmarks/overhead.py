@@ -1,4 +1,4 @@
-"""The share of a trial's time that is not training, with every default, on Multi30k.
+"""The share of a trial's time that is not training, for the reference recipe.
 
 It runs one real trial with the driver and MLflow in this process. The store must not have the
 student yet; it may have the teacher.

@@ -11,6 +11,7 @@ NO_CALLS_HOME = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled://",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
 }
 # Without this, Ray finds its address by connecting to a public DNS server, and listens there.

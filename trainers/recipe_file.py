@@ -111,7 +111,7 @@ def with_value(values: dict[str, Any], key: str, value: object) -> dict[str, Any
 def write_yaml(path: Path, values: dict[str, Any], comment: str = "") -> None:
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.default_flow_style = None
+    yaml.default_flow_style, yaml.width = False, 1000
     with path.open("w", encoding="utf-8") as file:
         file.writelines(f"# {line}\n" for line in comment.splitlines())
         yaml.dump(values, file)

@@ -47,5 +47,6 @@ def ui(
         tracker.catch_up()
     say(f"Starting MLflow; Ctrl-C stops it. Open http://{HOST}:{port}/{tracker.page()}")
     options = ["--backend-store-uri", uri, "--host", HOST, "--port", str(port), "--workers", "1"]
-    options += ["--no-serve-artifacts", "--uvicorn-opts", "--log-level warning"]
+    # Critical only: MLflow's assistant, which we do not use, fills the terminal with tracebacks.
+    options += ["--no-serve-artifacts", "--uvicorn-opts", "--log-level critical"]
     os.execv(sys.executable, [sys.executable, "-m", "mlflow", "server", *options])
