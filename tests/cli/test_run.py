@@ -80,6 +80,11 @@ def test_a_run_keeps_to_loopback_and_leaves_nothing_behind(study):
     assert not list((study["out"].parent / "home").glob("*ray*"))
 
 
+def test_running_a_finished_study_again_changes_nothing(study):
+    space = study["out"].parent / "space.yaml"
+    assert cli_json("run", space, "--out", study["out"]) == study["report"]
+
+
 def test_report(study):
     report = cli_json("report", study["out"])
     assert report == study["report"]
