@@ -2,14 +2,25 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+TOOLS ?= .tools
 
-.PHONY: demo test lint install
+.PHONY: demo test test-cluster lint install
 
 demo: install
 	$(BIN)/curriculum-search run demo
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# As root, with apt-get and micromamba. The tests get no network but their own.
+test-cluster: install $(TOOLS)/bin/weed
+	for tool in sshd rsync ip mkfs.ext4; do command -v $$tool >/dev/null || \
+	  { apt-get update && apt-get install -y openssh-server rsync iproute2 e2fsprogs; }; done
+	PATH="$(abspath $(TOOLS))/bin:$$PATH" unshare --net --mount \
+	  sh -c 'ip link set lo up && $(BIN)/pytest -m cluster'
+
+$(TOOLS)/bin/weed:
+	micromamba create --yes --quiet --prefix $(abspath $(TOOLS)) --channel conda-forge seaweedfs
 
 lint: install
 	$(BIN)/ruff check

@@ -23,7 +23,7 @@ from trainers.data.dataset import Dataset, check_text, prepare
 from trainers.model.transformer import Transformer
 from trainers.recipe import Recipe
 from trainers.runtime import Runtime, default_device
-from trainers.store import Store
+from trainers.store import Store, open_store
 from trainers.training.batches import Batches
 from trainers.training.checkpoints import WEIGHTS_FILE
 from trainers.training.measure import TimedSteps
@@ -51,7 +51,7 @@ def main() -> None:
     if not tiny and default_device().type != "cuda":
         sys.exit("There is no GPU here. --tiny runs the same checks on CPU.")
     with tempfile.TemporaryDirectory() as scratch:
-        store = Store(Path(scratch, "store"))
+        store = open_store(Path(scratch, "store"))
         dataset, large_dataset = (prepare(check_text(r.data), store) for r in (reference, large))
         pipeline = Pipeline(reference, dataset, store)
         checks = [
@@ -99,7 +99,7 @@ def resumes(recipe: Recipe, dataset: Dataset, scratch: Path) -> bool:
     values = recipe.spelt_out() | {"curriculum": {"total_steps": 40}, "decoding": {"npd": 1}}
     values["training"] |= {"distillation": False}
     short = Recipe.model_validate(values)
-    whole, resumed = (Pipeline(short, dataset, Store(scratch / name)) for name in "ab")
+    whole, resumed = (Pipeline(short, dataset, open_store(scratch / name)) for name in "ab")
     resumed.advance_student(20)
     one, other = (load_file(run.train_student() / WEIGHTS_FILE) for run in (whole, resumed))
     first = Transformer(short.model, len(dataset.vocabulary), short.training.seed).state_dict()

@@ -12,7 +12,7 @@ import torch
 from trainers.data.dataset import Dataset, check_text, prepare
 from trainers.recipe import Recipe
 from trainers.runtime import default_device
-from trainers.store import Store
+from trainers.store import open_store
 
 
 class Bench:
@@ -31,7 +31,7 @@ class Bench:
         for name, settings in options.items():
             parser.add_argument(f"--{name}", **settings)
         self.options = parser.parse_args()
-        self.store = Store(self.options.store)
+        self.store = open_store(self.options.store)
         torch.set_num_threads(self.options.threads)
         device = default_device()
         cpu = torch.cpu.get_capabilities().get("cpu_name", "CPU")

@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Bench
-from curriculum_search.search.driver import Driver, Workers
-from curriculum_search.search.jobs import News
+from curriculum_search.search.driver import Driver
+from curriculum_search.search.jobs import News, Workers
 from curriculum_search.search.space import Space
 from curriculum_search.search.trainable import work
 from curriculum_search.study import Study, describe
 from curriculum_search.tracking import Tracker
-from trainers.leases import lease
 from trainers.training.loop import Trainer
 from trainers.training.pipeline import Pipeline
 from trainers.training.step import Stepper
@@ -58,9 +57,9 @@ def main() -> None:
     clock(Trainer, "_load", "reading checkpoints")
     clock(Driver, "hear", "the driver's records")
     clock(Tracker, "_update", "MLflow")
-    with tempfile.TemporaryDirectory() as out, lease(bench.store) as held:
+    with tempfile.TemporaryDirectory() as out, bench.store.lease() as held:
         study = Study.create(
-            Path(out), describe(space, space.check_text(), Path(out), bench.store.root)
+            Path(out), describe(space, space.check_text().key, Path(out), bench.store.address)
         )
         driver = Driver(space, study, held, Workers(1, 1, 0), lambda *_: None)
         with Tracker(study):

@@ -11,7 +11,7 @@ import json
 from pathlib import Path
 
 from benchmarks.harness import Bench
-from trainers.store import read_json
+from trainers.files import read_json
 from trainers.training.checkpoints import STATE_FILE
 from trainers.training.pipeline import Pipeline
 from trainers.training.trajectory import Trajectory

@@ -18,11 +18,11 @@ import sys, torch
 from pathlib import Path
 from trainers.data.dataset import Dataset
 from trainers.recipe import Recipe
-from trainers.store import Store
+from trainers.store import Store, open_store
 from trainers.training.measure import TimedSteps
 from trainers.training.trajectory import Trajectory
 torch.set_num_threads(1)
-store = Store(Path(sys.argv[1]))
+store = open_store(Path(sys.argv[1]))
 recipe = Recipe(data="demo", model={"d_model": 32, "layers": 1})
 dataset = Dataset(store, "datasets/" + store.names("datasets")[0])
 TimedSteps(Trajectory.of_teacher(recipe), dataset, 200)

@@ -4,20 +4,27 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from curriculum_search.report.words import trial_name
+from curriculum_search.search.verdict import best_trial, verdict
 from curriculum_search.study import Study, Trial
 from trainers.errors import InputError
-from trainers.recipe_file import write_yaml
+from trainers.recipe_file import as_yaml
 
 HEADER = "Exported by curriculum-search"
 
 
-def export(study: Study, trial: Trial, path: Path, scale: float = 1) -> None:
-    if path.is_dir() or (
-        path.is_file() and not path.read_bytes().startswith(f"# {HEADER}".encode())
-    ):
+def chosen_trial(study: Study, number: int | None) -> Trial:
+    if number is not None and number >= len(study.trials):
+        raise InputError(f"The study in {study.out} has no trial {number}. `report` lists them.")
+    trial = best_trial(study, verdict(study)) if number is None else study.trials[number]
+    if trial is None:
         raise InputError(
-            f"{path} exists, and is not an earlier export. Choose another name for -o."
+            f"No trial in {study.out} has finished. Wait for one, or name one with --trial."
         )
+    return trial
+
+
+def exported(study: Study, trial: Trial, scale: float = 1) -> str:
     try:
         curriculum = trial.recipe.curriculum.scaled(scale)
     except (ValidationError, ValueError, OverflowError):
@@ -27,10 +34,22 @@ def export(study: Study, trial: Trial, path: Path, scale: float = 1) -> None:
     values = study.dataset.pinned(trial.recipe.model_copy(update={"curriculum": curriculum}))
     # `train` takes its threads from here: on CPU, the same threads give the same bits.
     values["search"] = {"cpus_per_trial": study.search.cpus_per_trial}
-    comment = f"{HEADER}: trial {trial.number} of the study {study.description.name}."
+    comment = f"{HEADER}: trial {trial.number} of {study.description.name}, {trial_name(trial)}"
     if scale != 1:
         comment += f"\nThe curriculum has {scale:g} times the steps that it had there."
     elif trial.valid_bleu is not None:
         comment += f"\nIts valid_bleu there was {trial.valid_bleu:.2f}."
+    return as_yaml(values, comment)
+
+
+def write_export(path: Path, recipe: str) -> str:
+    """Returns the words that say which trial it is."""
+    if path.is_dir() or (
+        path.is_file() and not path.read_bytes().startswith(f"# {HEADER}".encode())
+    ):
+        raise InputError(
+            f"{path} exists, and is not an earlier export. Choose another name for -o."
+        )
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_yaml(path, values, comment)
+    path.write_text(recipe, encoding="utf-8")
+    return recipe.splitlines()[0].removeprefix(f"# {HEADER}: ")

@@ -11,7 +11,7 @@ from curriculum_search.search.settings import FINALISTS
 from curriculum_search.search.space import Sample, Space
 from trainers.curriculum.schedule import N
 from trainers.data.demo import VOCAB_SIZE as DEMO_VOCAB_SIZE
-from trainers.store import Store
+from trainers.store import open_store
 from trainers.training.trajectory import Trajectory
 
 TIMED_STEPS = 16
@@ -76,7 +76,7 @@ def measured(space: Space, steps: int) -> dict[str, Any]:
 
     torch.set_num_threads(space.search.cpus_per_trial)
     with tempfile.TemporaryDirectory() as scratch:
-        dataset = prepare(text, store := Store(Path(scratch)))
+        dataset = prepare(text, store := open_store(Path(scratch)))
         student = TimedSteps(space.typical.path, dataset, TIMED_STEPS)
         seconds_per_step = student.run().seconds_per_step
         seconds = steps * seconds_per_step

@@ -1,46 +1,55 @@
 """One `run` of a study, from prepared data to the report."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from curriculum_search.cluster import connected, on_cluster
+from curriculum_search.cluster.capacity import Capacity, Patience
+from curriculum_search.cluster.connection import connected
+from curriculum_search.cluster.launched import on_cluster
 from curriculum_search.report.findings import Findings
-from curriculum_search.search.driver import Driver, Workers
+from curriculum_search.search.driver import Driver
 from curriculum_search.search.queue import JobQueue
 from curriculum_search.search.space import Space
 from curriculum_search.study import Description, Study, Trial
 from curriculum_search.tracking import Tracker
-from trainers.data.dataset import Text, prepare
 from trainers.errors import InputError, TrainingError
-from trainers.leases import Lease, lease
 from trainers.progress import Progress
-from trainers.store import Store
+from trainers.store import Lease, Writer, open_store
+
+NODE_START_SECONDS = 1800
 
 
 class Audience(Protocol):
     def note(self, message: str) -> None: ...
-    def preparing(self, progress: Progress) -> None: ...
     def observe(self, study: Study, trial: Trial, progress: Progress | None) -> None: ...
 
 
 def run_study(
-    space: Space, text: Text, out: Path, description: Description, audience: Audience
+    space: Space, write_dataset: Writer, out: Path, description: Description, audience: Audience
 ) -> Findings:
     """Raises KeyboardInterrupt after a clean stop, and TrainingError if it cannot go on."""
-    store, key = Store(out / description.store), f"studies/{description.id}"
-    with lease(store) as held:
-        held.hold(key)
-        if key in held.held_by_others():
+    store = open_store(description.store_address(out))
+    with store.lease() as held:
+        if not held.claim(f"studies/{description.id}"):
             raise InputError(f"The study in {out} is already running. Follow it with `report`.")
-        prepare(text, store, audience.preparing)
+        store.ensure(description.dataset, write_dataset)
         study = Study.create(out, description)
         queue = JobQueue(study, (), held)
         for trial in study.trials:  # now, because Ray takes a while to start
             queue.hold(trial)
-        with connected(space.search) as workers:
-            audience.note(_where(workers))
-            with Tracker(study) as tracker:
-                _search(space, study, held, workers, audience)
+        with connected(space.search) as look, Tracker(study) as tracker:
+            patience = Patience(audience.note, NODE_START_SECONDS)
+            capacity = Capacity(space.search, look, patience)
+            audience.note(
+                f"Running on {'the Ray cluster' if on_cluster() else 'a local Ray'}: "
+                f"{capacity.workers.count} at a time, with {capacity.workers.needs} each."
+            )
+            if on_cluster():
+                from curriculum_search.cluster.preflight import check_workers
+
+                check_workers(store, capacity, patience)
+            _search(space, study, held, capacity, audience)
 
     from curriculum_search.report.page import write_page
 
@@ -51,15 +60,18 @@ def run_study(
     return findings
 
 
-def _search(space: Space, study: Study, held: Lease, workers: Workers, audience: Audience) -> None:
+def _search(
+    space: Space, study: Study, held: Lease, capacity: Capacity, audience: Audience
+) -> None:
     from curriculum_search.search.tuning import run_jobs  # Ray is imported only once isolated
 
-    driver = Driver(space, study, held, workers, lambda *news: audience.observe(study, *news))
-    undisturbed = run_jobs(driver, workers)
-    study.requeue()
-    study.note_progress()
-    if not undisturbed:
-        raise KeyboardInterrupt
+    driver = Driver(space, study, held, capacity.workers, lambda *n: audience.observe(study, *n))
+    try:
+        run_jobs(driver, capacity, audience.note)
+    finally:
+        study.requeue()
+        with suppress(OSError):  # a full disk may be why we are here
+            study.note_progress()
     if driver.trouble:
         raise TrainingError(driver.trouble)
     if driver.budget.exhausted:
@@ -73,10 +85,3 @@ def _search(space: Space, study: Study, held: Lease, workers: Workers, audience:
             f"The study has used {driver.budget.spent_hours:.2g} device hours. Once the teacher "
             f"was done, the workers were busy {driver.busy_share:.0%} of the time."
         )
-
-
-def _where(workers: Workers) -> str:
-    ray = "the Ray cluster" if on_cluster() else "a local Ray"
-    each = f"{workers.gpus:g} GPU" if workers.gpus else f"{workers.cpus} CPU thread"
-    plural = "s" if not workers.gpus and workers.cpus > 1 else ""
-    return f"Running on {ray}: {workers.count} at a time, with {each}{plural} each."

@@ -1,23 +1,25 @@
 """A study: one search, as records in the store and an output folder that points to them.
 
-Each trial is recorded when it is chosen and again when it ends. Everything else (Optuna's study,
-MLflow's runs, the report) is made from those records.
+Each trial is recorded when it is chosen, when it passes a probe, and when it ends. Everything else
+(Optuna's study, MLflow's runs, the report) is made from those records.
 """
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from curriculum_search.cluster.launched import cluster_setting
 from curriculum_search.search.settings import SearchSettings
 from curriculum_search.search.space import Params, Sample, Space
-from trainers.data.dataset import Dataset, Text
-from trainers.errors import InputError
-from trainers.leases import held_keys
+from trainers.data.dataset import Dataset
+from trainers.errors import InputError, TrainingError
+from trainers.files import name_of, read_json, read_versioned, require_unused, write_json
 from trainers.progress import Point
 from trainers.recipe import Recipe
-from trainers.store import Store, name_of, read_json, read_versioned, require_unused, write_json
+from trainers.store import is_bucket, open_store
 from trainers.training.artefacts import Artefacts
 
 STUDY_VERSION = 1
@@ -38,6 +40,9 @@ class Trial:
     """The number of the trial that this one repeats with another seed."""
     state: State = "queued"
     valid_bleu: float | None = None
+    one_pass_bleu: float | None = None
+    scores: str | None = None
+    """The key of its scores and translations, once it is complete."""
     error: str | None = None
     probes: list[float] = field(default_factory=list)
     step: int = 0
@@ -47,6 +52,7 @@ class Trial:
     setup_seconds: float = 0
     """The part of `seconds` that went into a teacher and a distilled corpus for all to share."""
     curve: list[Point] = field(default_factory=list)
+    """Only while it is unfinished, so that a long study does not fill the memory."""
 
     @cached_property
     def sample(self) -> Sample:
@@ -60,17 +66,13 @@ class Trial:
     def finished(self) -> bool:
         return self.state not in ("queued", "running")
 
-    @property
-    def one_pass_bleu(self) -> float | None:
-        return self.curve[-1].get("one_pass_bleu") if self.state == "complete" else None
-
     def values(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
 
 
 CHOSEN = ("number", "role", "params", "baseline", "confirms")
 SO_FAR = ("state", "probes", "step", "steps_trained", "seconds", "setup_seconds")
-OUTCOME = (*SO_FAR, "valid_bleu", "error", "curve")
+OUTCOME = (*SO_FAR, "valid_bleu", "one_pass_bleu", "scores", "error")
 
 
 @dataclass(frozen=True)
@@ -87,39 +89,39 @@ class Description:
     searched: list[str]
     definition: dict[str, Any]
 
+    def store_address(self, out: Path) -> str:
+        return self.store if is_bucket(self.store) else str(out / self.store)
 
-def describe(space: Space, text: Text, out: Path, store: Path | None) -> Description:
+
+def describe(space: Space, dataset: str, out: Path, store: str | None) -> Description:
     """The study that `run` would keep in `out`. Refuses an `out` that is used for anything else."""
-    definition = space.definition() | {"data": text.key}
+    definition = space.definition() | {"data": dataset}
     # By its first place too, so that another --out is another study on the same store.
     identity = name_of(definition, str(out.resolve()))
+    where = _relative(store or cluster_setting("store") or str(out / "store"), out)
     if (out / DESCRIPTION).exists():
         before = Description(**read_versioned(out / DESCRIPTION, STUDY_VERSION))
+        kept_at = before.store_address(out)
         changed = [key for key in definition if before.definition.get(key) != definition[key]]
         if changed:
             raise InputError(
                 f"{out} holds another study: this one differs in {', '.join(changed[:4])}. "
-                f"Choose another --out, with --store {out / before.store} to reuse what it trained."
+                f"Choose another --out, with --store {kept_at} to reuse what it trained."
             )
-        if store and store.resolve() != (out / before.store).resolve():
+        if store and where != before.store:
             raise InputError(
-                f"{out} holds a study whose store is {out / before.store}. Leave --store out, "
+                f"{out} holds a study whose store is {kept_at}. Give that as --store, "
                 "or choose another --out."
             )
-        store, identity = out / before.store, before.id
+        where, identity = before.store, before.id
     else:
         require_unused(out)
-    root = (store or out / "store").resolve()
-    # A store inside the folder moves with it.
-    where = (
-        os.path.relpath(root, out.resolve()) if root.is_relative_to(out.resolve()) else str(root)
-    )
     return Description(
         version=STUDY_VERSION,
         name=space.name,
         id=identity,
         store=where,
-        dataset=text.key,
+        dataset=dataset,
         data=space.typical.recipe.spelt_out()["data"],
         search=space.search.model_dump(),
         searched=list(space.ranges),
@@ -127,18 +129,27 @@ def describe(space: Space, text: Text, out: Path, store: Path | None) -> Descrip
     )
 
 
+def _relative(store: str, out: Path) -> str:
+    """A store inside the study's folder moves with it."""
+    if is_bucket(store):
+        return store.rstrip("/")
+    root, out = Path(store).resolve(), out.resolve()
+    return os.path.relpath(root, out) if root.is_relative_to(out) else str(root)
+
+
 class Study:
     def __init__(self, out: Path, description: Description) -> None:
         self.out, self.description = out, description
         self.key = f"studies/{description.id}"
         self.search = SearchSettings.model_validate(description.search)
-        self.store = Store(out / description.store)
-        if not self.store.find(description.dataset):
-            raise InputError(f"The store of {out} is not at {self.store.root}. Put it back there.")
+        self.store = open_store(description.store_address(out))
+        if not self.store.has(description.dataset):
+            raise InputError(f"The store of {out} is not at {self.store.address}. Put it back.")
         self.dataset = Dataset(self.store, description.dataset)
         unfinished = read_json(out / UNFINISHED) if (out / UNFINISHED).exists() else {}
         numbers = sorted(map(int, self.store.names(f"{self.key}/trials")))
-        self.trials = [self._read(number, unfinished.get(str(number), {})) for number in numbers]
+        with ThreadPoolExecutor(8) as pool:  # a bucket answers slowly, but many at once
+            self.trials = list(pool.map(lambda n: self._read(n, unfinished.get(str(n))), numbers))
 
     @classmethod
     def create(cls, out: Path, description: Description) -> Self:
@@ -163,7 +174,7 @@ class Study:
         return study
 
     def is_running(self) -> bool:
-        return self.key in held_keys(self.store)
+        return self.key in self.store.held_keys()
 
     def requeue(self) -> None:
         for trial in self.trials:
@@ -183,21 +194,38 @@ class Study:
         # Without the data's paths, which may change: its contents are part of the study's id.
         recipe = {key: value for key, value in trial.recipe.spelt_out().items() if key != "data"}
         record = trial.values(*CHOSEN) | {"recipe": recipe}
-        self.store.record(f"{self.key}/trials/{trial.number}", lambda: record)
+        stored = self.store.record(f"{self.key}/trials/{trial.number}", lambda: record)
+        if name_of(stored) != name_of(record):
+            raise TrainingError("Another `run` has taken this study over.")
         self.trials.append(trial)
         return trial
 
-    def record_outcome(self, trial: Trial) -> None:
-        self.store.record(f"{self.key}/outcomes/{trial.number}", lambda: trial.values(*OUTCOME))
+    def record_survival(self, trial: Trial) -> None:
+        """Later trials raise the bar, so a probe that was passed must not be judged again."""
+        key = f"{self.key}/survivals/{trial.number}/{len(trial.probes)}"
+        self.store.record(key, lambda: trial.values(*SO_FAR))
+
+    def conclude(self, trial: Trial, state: State) -> None:
+        outcome = trial.values(*OUTCOME, "curve") | {"state": state}
+        self.store.record(f"{self.key}/outcomes/{trial.number}", lambda: outcome)
+        trial.state, trial.curve = state, []
+
+    def curve(self, trial: Trial) -> list[Point]:
+        if not trial.finished:
+            return list(trial.curve)
+        return list(self.store.read_record(f"{self.key}/outcomes/{trial.number}")["curve"])
 
     def note_progress(self) -> None:
         """For `report`, and for the count of steps after a crash. Losing this loses no work."""
         unfinished = {t.number: t.values(*SO_FAR) for t in self.trials if not t.finished}
         write_json(self.out / UNFINISHED, unfinished)
 
-    def _read(self, number: int, so_far: dict[str, Any]) -> Trial:
+    def _read(self, number: int, so_far: dict[str, Any] | None) -> Trial:
         chosen = self.store.read_record(f"{self.key}/trials/{number}")
         chosen["recipe"] = Recipe.model_validate(chosen["recipe"] | {"data": self.description.data})
-        return Trial(
-            **chosen, **(self.store.read_record(f"{self.key}/outcomes/{number}") or so_far)
-        )
+        if outcome := self.store.read_record(f"{self.key}/outcomes/{number}"):
+            return Trial(**chosen, **outcome | {"curve": []})
+        trial, survivals = Trial(**chosen, **so_far or {}), f"{self.key}/survivals/{number}"
+        if (passed := len(self.store.names(survivals))) > len(trial.probes):
+            return Trial(**chosen, **self.store.read_record(f"{survivals}/{passed}"))
+        return trial

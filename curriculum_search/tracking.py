@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from curriculum_search.cluster.launched import cluster_setting
 from curriculum_search.isolation import NO_CALLS_HOME
 from curriculum_search.report.strip import schedule_picture
 from curriculum_search.report.words import run_name
@@ -25,15 +26,21 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
-UPDATE_SECONDS, RETRY_SECONDS = 5, 20
+UPDATE_SECONDS, RETRY_SECONDS, PARTING_SECONDS = 5, 20, 8
 # With its default retries, one call to a server that is down blocks for four minutes.
 PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
 
 log = logging.getLogger(__name__)
 
 
+def shared_uri() -> str | None:
+    """The MLflow that the user or the cluster file names, for all studies."""
+    port = cluster_setting("mlflow_port")
+    return os.environ.get("MLFLOW_TRACKING_URI") or (port and f"http://127.0.0.1:{port}")
+
+
 def tracking_uri(out: Path) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{out.resolve() / 'mlflow.db'}"
+    return shared_uri() or f"sqlite:///{out.resolve() / 'mlflow.db'}"
 
 
 @dataclass
@@ -57,25 +64,24 @@ class Tracker:
         self._connection: tuple[MlflowClient, str] | None = None
         self._runs: dict[int, Run] = {}
         self._warned = False
-        self._closing = threading.Event()
+        self._closing, self._hurried = threading.Event(), False
         self._thread = threading.Thread(target=self._keep_up, daemon=True)
 
     def __enter__(self) -> Self:
         self._thread.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
+        """After Ctrl-C or an error, only close the runs that are open, and not at any price."""
+        self._hurried = error is not None
         self._closing.set()
-        self._thread.join()
-        self.catch_up()
-
-    def catch_up(self) -> None:
-        """Bring the runs up to date with a study that is not running."""
-        self._closing.set()
-        self._attempt(self._update_all)
+        self._thread.join(PARTING_SECONDS if self._hurried else None)
 
     def page(self) -> str:
-        """Where in MLflow's UI the study's runs are."""
+        """Where in MLflow's UI the study's runs are. Fills them in, unless its `run` will."""
+        if not self._study.is_running():
+            self._closing.set()
+            self._attempt(self._update_all)
         return f"#/experiments/{self._connect()[1]}/runs" if self._attempt(self._connect) else ""
 
     def log_report(self, page: Path, best: Trial) -> None:
@@ -95,6 +101,7 @@ class Tracker:
             UPDATE_SECONDS if self._attempt(self._update_all) else RETRY_SECONDS
         ):
             pass
+        self._attempt(self._update_all)
 
     def _attempt(self, action: Callable[[], object]) -> bool:
         try:
@@ -118,8 +125,7 @@ class Tracker:
         study, description = self._study, self._study.description
         client = MlflowClient(tracking_uri(study.out))
         name = f"{description.name}-{description.id[:6]}"
-        own = not os.environ.get("MLFLOW_TRACKING_URI")
-        location = (study.out.resolve() / "mlflow-artifacts").as_uri() if own else None
+        location = None if shared_uri() else (study.out.resolve() / "mlflow-artifacts").as_uri()
         found = client.get_experiment_by_name(name)
         experiment = found.experiment_id if found else client.create_experiment(name, location)
         self._runs = {}
@@ -127,7 +133,7 @@ class Tracker:
             if "trial" in run.data.tags:
                 known = self._runs[int(run.data.tags["trial"])] = Run(run.info.run_id)
                 known.state = run.data.tags.get("state")
-                if run.info.status == "RUNNING" and known.state:
+                if run.info.status != STATUS.get(str(known.state), "KILLED") and known.state:
                     known.state = "running"  # the tag is set before the status
                 if known.state != "complete":
                     known.step = max(
@@ -139,9 +145,14 @@ class Tracker:
     def _update_all(self) -> None:
         client, experiment = self._connect()
         for trial in list(self._study.trials):
-            if trial.curve or trial.finished or trial.number in self._runs:
-                # A copy, because the driver's thread goes on changing it.
-                self._update(client, experiment, replace(trial, curve=list(trial.curve)))
+            if run := self._runs.get(trial.number):
+                due = not trial.finished or run.state != trial.state
+            else:
+                due = bool(trial.curve or trial.finished) and not self._hurried
+            if due:
+                copy = replace(trial)  # the driver's thread goes on changing it
+                copy.curve = self._study.curve(copy)
+                self._update(client, experiment, copy)
 
     def _update(self, client: "MlflowClient", experiment: str, trial: Trial) -> None:
         if trial.number not in self._runs:
@@ -149,8 +160,6 @@ class Tracker:
             created = client.create_run(experiment, tags=tags, run_name=run_name(trial))
             self._runs[trial.number] = Run(created.info.run_id)
         run = self._runs[trial.number]
-        if trial.finished and run.state == trial.state:
-            return
         if run.state is None:
             self._describe(client, run, trial)
         self._log_curves(client, run, trial)

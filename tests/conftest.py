@@ -1,4 +1,5 @@
 import os
+import uuid
 from pathlib import Path
 
 import pytest
@@ -6,13 +7,18 @@ import torch
 from hypothesis import settings
 
 from curriculum_search.isolation import keep_to_this_machine
+from tests.servers import Seaweed
 from trainers.data.dataset import check_text, prepare
-from trainers.store import Store
+from trainers.store import open_store
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
 keep_to_this_machine()
+# No test may find the user's own AWS account, MLflow or Ray.
+for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_TRACKING_"))]:
+    del os.environ[name]
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_ADDRESS="local")
 
 
 @pytest.fixture(scope="session")
@@ -26,9 +32,27 @@ def corpora():
 @pytest.fixture(scope="session")
 def dataset(tmp_path_factory):
     """The demo corpus, prepared."""
-    return prepare(check_text("demo"), Store(tmp_path_factory.mktemp("demo-data")))
+    return prepare(check_text("demo"), open_store(tmp_path_factory.mktemp("demo-data")))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with Seaweed(tmp_path_factory.mktemp("s3")) as server:
+        os.environ.update(server.environment)
+        yield server
+
+
+@pytest.fixture
+def bucket(s3):
+    """The address of an empty store."""
+    return f"s3://{s3.bucket}/{uuid.uuid4().hex}"
 
 
 @pytest.fixture
 def store(tmp_path):
-    return Store(tmp_path / "store")
+    return open_store(tmp_path / "store")

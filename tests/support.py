@@ -5,7 +5,10 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from itertools import islice
+
+import psutil
 
 from curriculum_search.isolation import LOOPBACK_ONLY, NO_CALLS_HOME
 from curriculum_search.search.space import Space
@@ -89,9 +92,23 @@ def cli_json(*arguments, **options):
     return json.loads(cli(*arguments, "--json", **options).stdout)
 
 
-def wait_for(condition, process):
+def descendants(process):
+    with suppress(psutil.Error):
+        return psutil.Process(process.pid).children(recursive=True)
+    return []
+
+
+def mlflow_runs(uri):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri)
+    runs = client.search_runs([found.experiment_id for found in client.search_experiments()])
+    return client, sorted(runs, key=lambda run: int(run.data.tags["trial"]))
+
+
+def wait_for(condition, process=None):
     deadline = time.monotonic() + 300
     while not condition():
-        assert process.poll() is None, process.stderr.read()
+        assert not process or process.poll() is None, process.stderr and process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.02)

@@ -9,11 +9,11 @@ from safetensors import SafetensorError
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.decoding.translator import Beam, Groups, Method, Parallel, Translator
 from trainers.errors import InputError
+from trainers.files import read_versioned, require_unused, write_json
 from trainers.model.transformer import Transformer
 from trainers.model.weights import load_transformer
 from trainers.recipe import Model, Recipe
 from trainers.recipe_file import RecipeFile, write_yaml
-from trainers.store import read_versioned, require_unused, write_json
 from trainers.training.artefacts import Artefacts
 from trainers.training.checkpoints import WEIGHTS_FILE, model_key
 
@@ -44,9 +44,9 @@ def write_folder(folder: Path, identity: str, artefacts: Artefacts, result: dict
     write_json(folder / DESCRIPTION, description)
     write_yaml(folder / RECIPE, dataset.pinned(recipe))
     shutil.copyfile(dataset.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
-    shutil.copyfile(store.root / model_key(artefacts.student) / WEIGHTS_FILE, folder / STUDENT)
+    shutil.copyfile(store.get(model_key(artefacts.student)) / WEIGHTS_FILE, folder / STUDENT)
     if recipe.needs_teacher:
-        shutil.copyfile(store.root / model_key(artefacts.teacher) / WEIGHTS_FILE, folder / TEACHER)
+        shutil.copyfile(store.get(model_key(artefacts.teacher)) / WEIGHTS_FILE, folder / TEACHER)
     write_json(folder / RESULT, result)
 
 

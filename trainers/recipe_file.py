@@ -1,6 +1,7 @@
 """The YAML file of a recipe or a space, and errors that point into it."""
 
 import difflib
+import io
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,8 +12,8 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode, YAMLError
 
 from trainers.errors import InputError
+from trainers.files import check_version
 from trainers.recipe import FORMAT_VERSION
-from trainers.store import check_version
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 20_000
@@ -108,13 +109,16 @@ def with_value(values: dict[str, Any], key: str, value: object) -> dict[str, Any
     return values | {first: with_value(inner if isinstance(inner, dict) else {}, rest, value)}
 
 
-def write_yaml(path: Path, values: dict[str, Any], comment: str = "") -> None:
+def write_yaml(path: Path, values: dict[str, Any]) -> None:
+    path.write_text(as_yaml(values), encoding="utf-8")
+
+
+def as_yaml(values: dict[str, Any], comment: str = "") -> str:
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.default_flow_style, yaml.width = False, 1000
-    with path.open("w", encoding="utf-8") as file:
-        file.writelines(f"# {line}\n" for line in comment.splitlines())
-        yaml.dump(values, file)
+    yaml.dump(values, text := io.StringIO())
+    return "".join(f"# {line}\n" for line in comment.splitlines()) + text.getvalue()
 
 
 def types_within(annotation: object) -> Iterator[object]:

@@ -7,12 +7,12 @@ import platform
 import shutil
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Self
 
 import torch
 
 from trainers.errors import InputError
+from trainers.files import cache_folder
 from trainers.recipe import Model, Training
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -93,8 +93,7 @@ def _has_compiler() -> bool:
 @cache
 def _set_up_process() -> None:
     # By default, torch keeps what it has compiled under /tmp, where a reboot loses it.
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(caches / "curriculum-search"))
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
     # Stop glibc from returning each step's tensors to the kernel, only to fault them in again.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # malloc.h

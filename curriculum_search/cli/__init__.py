@@ -13,12 +13,13 @@ from curriculum_search.cli import (
     prepare,
     report,
     run,
+    stop,
     train,
     translate,
     ui,
 )
 from curriculum_search.cli.output import say, show_warnings
-from trainers.errors import InputError, TrainingError
+from trainers.errors import InputError, TrainingError, explained
 
 app = typer.Typer(
     help="Search the training curriculum of a non-autoregressive translation model.",
@@ -38,19 +39,20 @@ for command in (
     train.train,
     translate.translate,
     evaluate.evaluate,
+    stop.stop,
     clean.clean,
 ):
     app.command()(command)
 
 
-def main() -> None:
+def main(commands: typer.Typer = app) -> None:
     show_warnings()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="curriculum-search")
+        commands(prog_name="curriculum-search")
     except InputError as error:
         say(f"Error: {error}")
         sys.exit(2)
     except (TrainingError, OSError) as error:
-        say(f"Error: {error}")
+        say(f"Error: {explained(error)}")
         sys.exit(1)

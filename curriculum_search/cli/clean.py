@@ -9,7 +9,7 @@ from trainers.errors import InputError
 
 
 def clean(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study, a model or a store.")],
+    place: Annotated[str, typer.Argument(metavar="DIR", help="A study, a model or a store.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -20,12 +20,16 @@ def clean(
     from curriculum_search.report.units import size
     from curriculum_search.search.cleaning import usage
     from curriculum_search.study import DESCRIPTION, Study
-    from trainers.store import Store
+    from trainers.store import is_bucket, open_store
 
+    folder = Path(place)
     roots = [root for root in (folder, folder / "store") if (root / "store.json").is_file()]
-    if not roots and not (folder / DESCRIPTION).is_file():
+    if (folder / DESCRIPTION).is_file():
+        store = Study.open(folder).store
+    elif roots or is_bucket(place):
+        store = open_store(roots[0] if roots else place)
+    else:
         raise InputError(f"{folder} is no store, and has none. Give a study's or a store's folder.")
-    store = Study.open(folder).store if (folder / DESCRIPTION).is_file() else Store(roots[0])
     rows = usage(store)
     for key in [] if dry_run else [key for row in rows for key in row.spare_keys]:
         store.remove(key)
@@ -37,4 +41,4 @@ def clean(
     print(f"{'':<16}{'size':>12}{'spare':>12}")
     for row in rows:
         print(f"{row.kind:<16}{size(row.size):>12}{size(row.spare_size):>12}")
-    print(f"{'Would free' if dry_run else 'Freed'} {size(spare)} in {store.root}")
+    print(f"{'Would free' if dry_run else 'Freed'} {size(spare)} in {store.address}")

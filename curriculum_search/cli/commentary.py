@@ -1,5 +1,7 @@
 """What `run` shows while a study is under way."""
 
+from typing import Self
+
 from curriculum_search.cli.bars import Bars
 from curriculum_search.cli.output import say
 from curriculum_search.plan import trial_counts
@@ -10,14 +12,18 @@ from trainers.progress import Progress
 
 
 class Commentary:
-    def __init__(self, space: Space, bars: Bars) -> None:
-        self._bars, self._expected = bars, trial_counts(space).total
+    def __init__(self, space: Space) -> None:
+        self._bars, self._expected = Bars(), trial_counts(space).total
+
+    def __enter__(self) -> Self:
+        self._bars.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bars.__exit__()
 
     def note(self, message: str) -> None:
         say(message)
-
-    def preparing(self, progress: Progress) -> None:
-        self._bars.watch(progress)
 
     def observe(self, study: Study, trial: Trial, progress: Progress | None) -> None:
         """Some progress of a trial's job, or with None, a pause in the trial or its end."""

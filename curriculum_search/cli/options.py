@@ -1,19 +1,9 @@
 """The arguments and options that several commands share."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
-
-from trainers.errors import InputError
-
-
-def _on_disk(store: Path | None) -> Path | None:
-    if store and re.match(r"\w{2,}:/", str(store)):
-        raise InputError("--store is an address, and a store must be a folder. Give a path.")
-    return store
-
 
 SpaceName = Annotated[
     str, Argument(metavar="SPACE", help="A YAML file, or the name of a ready-made space.")
@@ -27,9 +17,13 @@ Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change one value, such as curriculum.window=3."),
 ]
-StoreFolder = Annotated[
+StoreAddress = Annotated[
+    str | None,
+    Option("--store", metavar="STORE", help="Keep and reuse work here: a folder, or s3://…"),
+]
+ClusterFile = Annotated[
     Path | None,
-    Option("--store", metavar="DIR", callback=_on_disk, help="Keep and reuse work in this store."),
+    Option("--cluster", metavar="FILE", help="On the cluster that `ray up FILE` started."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.console import Console
 
+INTERRUPTED = 130
+
 
 @cache
 def console(*, stderr: bool = False) -> "Console":

@@ -1,7 +1,7 @@
 import tempfile
 from pathlib import Path
 
-from curriculum_search.cli.options import AsJson, DataFolder, Overrides, SpaceName, StoreFolder
+from curriculum_search.cli.options import AsJson, DataFolder, Overrides, SpaceName, StoreAddress
 from curriculum_search.cli.output import print_json
 
 
@@ -9,20 +9,19 @@ def prepare(
     space: SpaceName,
     data: DataFolder = None,
     overrides: Overrides = None,
-    store: StoreFolder = None,
+    store: StoreAddress = None,
     as_json: AsJson = False,
 ) -> None:
     """Read, check and encode the data."""
     from curriculum_search.cli.bars import Bars
     from curriculum_search.search.space import Space
     from trainers.data import dataset
-    from trainers.leases import lease
-    from trainers.store import Store
+    from trainers.store import open_store
 
     text = Space.load(space, data, overrides or []).check_text()
     with tempfile.TemporaryDirectory() as scratch, Bars() as bars:
-        destination = Store(store or Path(scratch))
-        with lease(destination):
+        destination = open_store(store or Path(scratch))
+        with destination.lease():
             splits = dataset.prepare(text, destination, bars.watch).splits
     if as_json:
         print_json(splits)

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from curriculum_search.cli.options import AsJson, StudyFolder
+from curriculum_search.cli.options import AsJson, ClusterFile, StudyFolder
 from curriculum_search.cli.output import console, print_json, say
 from trainers.errors import InputError
 
@@ -17,9 +17,16 @@ def report(
         bool, typer.Option("--test", help="Score the winner and the baselines on the test set.")
     ] = False,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table here.")] = None,
+    cluster: ClusterFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the leaderboard and the verdict, and write report.html. The study may be running."""
+    if cluster:
+        from curriculum_search.cli import on_cluster
+        from curriculum_search.cluster.remote import Head
+
+        on_cluster.report(Head(cluster), folder, test, csv, as_json)
+        return
     from curriculum_search.report.findings import Findings
     from curriculum_search.report.page import write_page
     from curriculum_search.study import Study

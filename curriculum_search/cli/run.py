@@ -4,13 +4,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from curriculum_search.cli.options import AsJson, DataFolder, Overrides, SpaceName, StoreFolder
-from curriculum_search.cli.output import command, say
+from curriculum_search.cli.options import (
+    AsJson,
+    ClusterFile,
+    DataFolder,
+    Overrides,
+    SpaceName,
+    StoreAddress,
+)
+from curriculum_search.cli.output import INTERRUPTED, command, say
 
 if TYPE_CHECKING:
+    from curriculum_search.report.findings import Findings
     from curriculum_search.search.space import Space
-
-INTERRUPTED = 130
+    from curriculum_search.study import Description
+    from trainers.store import Writer
 
 
 def run(
@@ -24,50 +32,85 @@ def run(
     ] = None,
     data: DataFolder = None,
     overrides: Overrides = None,
-    store: StoreFolder = None,
+    store: StoreAddress = None,
+    cluster: ClusterFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Search a space: prepare, teacher, distil, search, confirm, report.
 
     Again with the same --out, it resumes, or goes on to higher limits.
     """
-    from curriculum_search.cli.bars import Bars
-    from curriculum_search.cli.commentary import Commentary
-    from curriculum_search.cli.report import show
     from curriculum_search.search.space import Space
-    from curriculum_search.session import run_study
-    from curriculum_search.study import describe
-    from trainers.errors import TrainingError
 
     limits = [f"search.trials={trials}"] if trials else []
     loaded = Space.load(space, data, [*(overrides or []), *limits])
     out = out or Path("studies", loaded.name)
-    text = loaded.check_text()
-    description = describe(loaded, text, out, store)
-    _announce(loaded, out, out / description.store)
-    again = command(*sys.argv[1:])
-    try:
-        with Bars() as bars:
-            ending = run_study(loaded, text, out, description, Commentary(loaded, bars))
-    except KeyboardInterrupt:
-        say(f"Stopped. To resume:\n  {again}")
-        raise typer.Exit(INTERRUPTED) from None
-    except TrainingError as error:
-        raise TrainingError(f"{error}\nOnce that is mended, resume with:\n  {again}") from None
-    say("")
-    show(ending, as_json)
-    if not ending.best:
-        raise typer.Exit(1)
-    reuse = "--store", out / description.store
+    if cluster:
+        _run_on(cluster, loaded, out, store, as_json)
+        there, reuse = ["--cluster", str(cluster)], []
+    else:
+        there, reuse = [], ["--store", _run_here(loaded, out, store, as_json)]
     say(
         "\nNext:\n"
-        f"  {command('ui', out)}\n"
-        f"  {command('export', out, '-o', 'best.yaml')}\n"
+        f"  {command('ui', out, *there)}\n"
+        f"  {command('export', out, '-o', 'best.yaml', *there)}\n"
         f"  {command('train', 'best.yaml', '--out', 'best-model', *reuse)}"
     )
 
 
-def _announce(space: "Space", out: Path, store: Path) -> None:
+def _run_on(cluster: Path, space: "Space", out: Path, store: str | None, as_json: bool) -> None:
+    from curriculum_search.cli import on_cluster
+    from curriculum_search.cluster.remote import Head
+
+    head = Head(cluster)
+    on_cluster.run(head, space, space.check_text(), out, store)
+    say("")
+    on_cluster.report(head, out, test=False, csv=None, as_json=as_json)
+
+
+def _run_here(space: "Space", out: Path, store: str | None, as_json: bool) -> str:
+    """Returns the store's address."""
+    from curriculum_search.cli.bars import Bars
+    from curriculum_search.cli.report import show
+    from curriculum_search.study import describe
+    from trainers.data.dataset import encode
+
+    text = space.check_text()
+    description = describe(space, text.key, out, store)
+
+    def write_dataset(folder: Path) -> None:
+        with Bars() as bars:
+            encode(text, folder, bars.watch)
+
+    findings = conduct(space, write_dataset, out, description, command(*sys.argv[1:]))
+    say("")
+    show(findings, as_json)
+    if not findings.best:
+        raise typer.Exit(1)
+    return description.store_address(out)
+
+
+def conduct(
+    space: "Space", write_dataset: "Writer", out: Path, description: "Description", again: str
+) -> "Findings":
+    """Run a study with a commentary. `again` is the command that would resume it."""
+    from curriculum_search.cli.commentary import Commentary
+    from curriculum_search.session import run_study
+    from trainers.errors import TrainingError, explained
+
+    _announce(space, out, description.store_address(out))
+    try:
+        with Commentary(space) as commentary:
+            return run_study(space, write_dataset, out, description, commentary)
+    except KeyboardInterrupt:
+        say(f"Stopped. To resume:\n  {again}")
+        raise typer.Exit(INTERRUPTED) from None
+    except (TrainingError, OSError) as error:
+        remedy = f"Once that is mended, resume with:\n  {again}"
+        raise TrainingError(f"{explained(error)}\n{remedy}") from None
+
+
+def _announce(space: "Space", out: Path, store: str) -> None:
     from curriculum_search.cli.plan import trials_in_words
     from curriculum_search.plan import trial_counts, warnings
 

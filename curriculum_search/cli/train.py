@@ -4,9 +4,8 @@ from typing import Annotated
 
 import typer
 
-from curriculum_search.cli.options import AsJson, DataFolder, Overrides, StoreFolder
-from curriculum_search.cli.output import command, print_json, say
-from curriculum_search.cli.run import INTERRUPTED
+from curriculum_search.cli.options import AsJson, DataFolder, Overrides, StoreAddress
+from curriculum_search.cli.output import INTERRUPTED, command, print_json, say
 
 
 def train(
@@ -14,7 +13,7 @@ def train(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.")],
     data: DataFolder = None,
     overrides: Overrides = None,
-    store: StoreFolder = None,
+    store: StoreAddress = None,
     threads: Annotated[
         int | None,
         typer.Option(min=1, help="CPU threads; by default search.cpus_per_trial, as in a trial."),
@@ -25,7 +24,8 @@ def train(
     from curriculum_search.cli.bars import Bars
     from curriculum_search.plan import warnings
     from curriculum_search.search.space import Space
-    from trainers.store import Store, name_of
+    from trainers.files import name_of
+    from trainers.store import open_store
 
     space = Space.load(recipe, data, overrides or [])
     chosen, text = space.only_recipe(), space.check_text()
@@ -47,7 +47,7 @@ def train(
                 for warning in warnings(space):
                     say(f"Warning: {warning}")
             watch = bars.watch if team.leads else unwatched
-            kept = Store(store or out / "store")
+            kept = open_store(store or out / "store")
             result = train_standalone(chosen, text, identity, out, kept, watch, team)
     except KeyboardInterrupt:
         say(f"Stopped. To resume:\n  {command(*sys.argv[1:])}")

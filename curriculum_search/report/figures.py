@@ -18,7 +18,8 @@ def curves(findings: Findings) -> str:
     axes = _axes("step", "one-pass BLEU", width=9)
     colours, labelled = iter(BASELINES), set()
     for trial in sorted(findings.leaderboard, key=lambda trial: trial.number):
-        points = [(p["step"], p["one_pass_bleu"]) for p in trial.curve if "one_pass_bleu" in p]
+        curve = findings.study.curve(trial)
+        points = [(p["step"], p["one_pass_bleu"]) for p in curve if "one_pass_bleu" in p]
         if not points:
             continue
         label, colour = "other trials", GREY

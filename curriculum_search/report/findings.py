@@ -68,11 +68,7 @@ class Findings:
     @cached_property
     def best_scores(self) -> dict[str, Any]:
         """The best trial's record, with the BLEU signature and the translations."""
-        if not self.best:
-            return {}
-        return dict(
-            self.study.store.read_record(self.study.artefacts(self.best).score_key("valid"))
-        )
+        return dict(self.study.store.read_record(str(self.best.scores))) if self.best else {}
 
     @cached_property
     def teacher_scores(self) -> dict[str, Any]:

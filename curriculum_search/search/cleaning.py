@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from curriculum_search.search.space import Sample
 from curriculum_search.search.stopping import rungs
-from trainers.leases import held_keys
 from trainers.store import Store
 from trainers.training.checkpoints import checkpoint_key, stored_steps
 from trainers.training.trajectory import Trajectory
@@ -19,7 +18,7 @@ def drop_dead_ends(
 
     `plan` is the sample that `finished` was trained from.
     """
-    steps = stored_steps(store, finished)
+    steps = stored_steps(store.names, finished)
     partings = set()
     for sample in wanted:
         shared = plan.path.shared_steps(sample.path)
@@ -39,7 +38,7 @@ class Usage:
 
 def usage(store: Store) -> list[Usage]:
     """What each kind of artefact takes, and what of it no living process needs."""
-    held = held_keys(store)
+    held = store.held_keys()
     families = [f"checkpoints/{origin}" for origin in store.names("checkpoints")]
     groups = {"checkpoints": families, "distilled-parts": ["distilled-parts"], "drafts": ["drafts"]}
     rows = []

@@ -4,34 +4,30 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from curriculum_search.search.baselines import baselines
 from curriculum_search.search.budget import Budget
 from curriculum_search.search.cleaning import drop_dead_ends
 from curriculum_search.search.confirmation import missing_confirmations
-from curriculum_search.search.jobs import Job, News
+from curriculum_search.search.jobs import Job, News, Workers
 from curriculum_search.search.queue import JobQueue
 from curriculum_search.search.sampler import Sampler
 from curriculum_search.search.space import Space
 from curriculum_search.search.stopping import RUNGS, survives
 from curriculum_search.study import State, Study, Trial
-from trainers.leases import Lease
 from trainers.progress import Progress
+from trainers.store import Lease
+from trainers.training.checkpoints import family_key
 
 MOST_OPEN = 48
 """Trials chosen ahead by a sampler that learns nothing by waiting."""
 ATTEMPTS = 3
+"""How often a job may lose its worker without getting any further."""
+FALSE_STARTS = 20
 ALIKE_FAILURES = 3
+NOTE_SECONDS = 1
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Workers:
-    count: int
-    cpus: int
-    gpus: float
 
 
 Observer = Callable[[Trial, Progress | None], None]
@@ -48,22 +44,29 @@ class Driver:
         """Why it has fewer trials than were asked for."""
         self.budget = Budget(study)
         self._space, self._study, self._lease = space, study, lease
-        self._workers, self._observe = workers, observe
-        self._queue = JobQueue(study, space.survey, lease)
+        self.workers, self._observe = workers, observe
+        self._queue = JobQueue(study, space.survey, lease, gpu=workers.gpus > 0)
         self._sampler = Sampler(space, study.trials)
         self._open = [trial for trial in study.trials if not trial.finished]
         self._tried = {trial.sample.identity for trial in study.trials}
-        self._crashes = Counter[str]()
+        self._started: dict[str, int] = {}
+        """The running jobs that a worker has taken up, with the step that each went on from."""
+        self._crashes = Counter[tuple[str, int]]()
+        self._false_starts = 0
         self._warnings: set[str] = set()
         self._students_since: float | None = None
-        self._busy_seconds = self._last_news = 0.0
+        self._busy_seconds = self._last_news = self._noted = 0.0
         for name, sample in baselines(space).items() if study.search.baselines else ():
             if sample.identity not in self._tried:
                 self._admit(study.add("baseline", sample, baseline=name))
 
     @property
-    def idle(self) -> bool:
-        return not self._queue.running
+    def jobs_out(self) -> int:
+        return len(self._queue.running)
+
+    @property
+    def waits_for_workers(self) -> bool:
+        return self.jobs_out > 0 and not self._started
 
     @property
     def must_stop(self) -> bool:
@@ -74,10 +77,10 @@ class Driver:
         """How much of the workers' time went into jobs, from the first one after the teacher."""
         if self._students_since is None or self._last_news <= self._students_since:
             return None
-        return self._busy_seconds / self._workers.count / (self._last_news - self._students_since)
+        return self._busy_seconds / (self._last_news - self._students_since)
 
     def next_job(self) -> Job | None:
-        """None if nothing can start now. If the driver is `idle` too, the study is over."""
+        """None if nothing can start now. With no `jobs_out` either, the study is over."""
         if self.must_stop:
             return None
         # TPE chooses as late as it can, and so does a study that must watch its budget.
@@ -85,7 +88,7 @@ class Driver:
         while not sparing and self._choose(MOST_OPEN):
             pass
         while not (job := self._queue.take(self._open)):
-            if not (self._choose(2 * self._workers.count) or self._confirm()):
+            if not (self._choose(2 * self.workers.count) or self._confirm()):
                 return None
         if job.kind != "teacher" and self._students_since is None:
             self._students_since = time.monotonic()
@@ -93,54 +96,72 @@ class Driver:
 
     def hear(self, job: Job, news: News) -> None:
         trial = self._study.trials[job.trial]
-        device_seconds = news.seconds * (self._workers.gpus or 1)
+        self._started.setdefault(job.makes, -1)
+        self._false_starts = 0
+        device_seconds = news.seconds * (self.workers.gpus or 1)
         trial.seconds += device_seconds
         trial.setup_seconds += 0 if job.until else device_seconds
         if job.kind != "teacher":
-            self._busy_seconds, self._last_news = (
-                self._busy_seconds + news.seconds,
-                time.monotonic(),
-            )
+            self._busy_seconds += news.seconds / self.workers.count
+            self._last_news = time.monotonic()
         if news.warning and news.warning not in self._warnings:
             self._warnings.add(news.warning)
             log.warning(news.warning)
         if progress := news.progress:
+            if self._started[job.makes] < 0:
+                self._started[job.makes] = progress.done
             if job.until:
-                self._follow(trial, progress)
+                self._follow(trial, job, progress)
             self._observe(trial, progress)
-        self._study.note_progress()
+        if time.monotonic() - self._noted > NOTE_SECONDS:
+            self._study.note_progress()
+            self._noted = time.monotonic()
 
-    def job_ended(self, job: Job, last: News | None) -> None:
-        """`last` is the worker's last word, or None if it died."""
-        self._queue.running.remove(job)
-        trial = self._study.trials[job.trial]
-        if trial.finished:
-            return
-        if last is None:
-            self._crashes[job.makes] += 1
-            log.warning(
-                "A worker died on trial %d. It goes on from its last checkpoint.", trial.number
-            )
-            if self._crashes[job.makes] == ATTEMPTS:
-                last = News(seconds=0, failure=f"Its worker died {ATTEMPTS} times. Out of memory?")
-        if last and last.trouble:
+    def job_ended(self, job: Job, last: News) -> None:
+        """`last` is the worker's last word."""
+        self._started.pop(job.makes, None)
+        made, trial = self._queue.end(job), self._study.trials[job.trial]
+        if last.trouble:
             self.trouble = last.trouble
-        elif last and last.failure:
+        elif last.failure:
             self._fail(trial, job, last.failure)
-        elif last and job.kind == "finish":
+        elif made and job.kind == "finish":
+            trial.scores, trial.one_pass_bleu = job.makes, trial.curve[-1].get("one_pass_bleu")
             trial.valid_bleu = self._study.store.read_record(job.makes)["bleu"]
             self._end(trial, "complete")
-        elif last and job.kind == "probe":
+        elif made and job.kind == "probe":
             self._judge(trial, self._study.store.read_record(job.makes)["bleu"])
+        self._pause(trial)
+
+    def worker_died(self, job: Job, reason: str) -> None:
+        """The job goes back in the queue, unless it seems to be what kills its workers."""
+        if job.makes not in self._started:
+            self._false_starts += 1
+            if self._false_starts >= FALSE_STARTS:
+                self.trouble = f"No worker is able to start. {reason}"
+        else:
+            log.warning(
+                "A worker died on trial %d. It goes on from its last checkpoint.", job.trial
+            )
+            self._crashes[attempt := (job.makes, self._started[job.makes])] += 1
+            if self._crashes[attempt] == ATTEMPTS:
+                failure = f"Its worker died {ATTEMPTS} times at the same place. {reason}"
+                return self.job_ended(job, News(seconds=0, failure=failure))
+        self._started.pop(job.makes, None)
+        self._queue.end(job)
+        return self._pause(self._study.trials[job.trial])
+
+    def _pause(self, trial: Trial) -> None:
         if trial.state == "running":
             trial.state = "queued"
             self._observe(trial, None)
-        self._study.note_progress()
 
-    def _follow(self, trial: Trial, progress: Progress) -> None:
+    def _follow(self, trial: Trial, job: Job, progress: Progress) -> None:
         trial.state = "running"
         trial.steps_trained += progress.steps_trained
         if progress.task == "student":
+            if any(trial.step < step <= progress.done for step in (*job.keep, job.until)):
+                self._queue.checkpointed()
             trial.step, known = progress.done, trial.curve[-1]["step"] if trial.curve else 0
             trial.curve += [point for point in progress.points if point["step"] > known]
 
@@ -148,9 +169,9 @@ class Driver:
         rung = len(trial.probes)
         rivals = [other.probes[rung] for other in self._study.trials if len(other.probes) > rung]
         trial.probes.append(score)
-        if not (
-            survives(score, rivals, list(RUNGS.values())[rung]) or self._queue.has_model(trial)
-        ):
+        if survives(score, rivals, list(RUNGS.values())[rung]) or self._queue.has_model(trial):
+            self._study.record_survival(trial)
+        else:
             self._end(trial, "pruned")
 
     def _fail(self, trial: Trial, job: Job, reason: str) -> None:
@@ -194,14 +215,13 @@ class Driver:
         self._tried.add(trial.sample.identity)
 
     def _end(self, trial: Trial, state: State) -> None:
-        trial.state = state
-        self._study.record_outcome(trial)
+        self._study.conclude(trial, state)
         self._open.remove(trial)
         self._sampler.tell(trial)
         self._observe(trial, None)
         student = self._queue.artefacts(trial).student
         self._queue.forget(trial)
-        if f"checkpoints/{student.origin}" not in self._lease.held_by_others():
+        if family_key(student) not in self._lease.held_by_others():
             untried = [
                 sample for sample in self._space.survey if sample.identity not in self._tried
             ]

@@ -1,5 +1,6 @@
 """A job: one stretch of work for one worker. It needs nothing but the store."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel
@@ -10,6 +11,21 @@ from trainers.recipe import Recipe
 Kind = Literal["teacher", "distil", "join", "probe", "finish"]
 
 
+OUT_OF_MEMORY = "It ran out of memory. Lower training.batch_tokens, or the model's size."
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int
+    cpus: int
+    gpus: float
+
+    @property
+    def needs(self) -> str:
+        threads = f"{self.cpus} CPU thread{'s' * (self.cpus > 1)}"
+        return f"{self.gpus:g} GPU and {threads}" if self.gpus else threads
+
+
 class Job(BaseModel, frozen=True):
     kind: Kind
     trial: int
@@ -17,6 +33,7 @@ class Job(BaseModel, frozen=True):
     store: str
     dataset: str
     threads: int
+    gpu: bool
     makes: str
     """The key of the artefact that the job ends with."""
     part: int = 0

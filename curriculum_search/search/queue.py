@@ -5,26 +5,32 @@ that job's checkpoint.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from curriculum_search.search.jobs import Job, Kind
 from curriculum_search.search.space import Sample
 from curriculum_search.search.stopping import probe_steps, rungs
 from curriculum_search.study import Study, Trial
-from trainers.leases import Lease
+from trainers.store import Lease
 from trainers.training.artefacts import Artefacts
-from trainers.training.checkpoints import model_key, stored_steps
+from trainers.training.checkpoints import family_key, model_key, stored_steps
 
 MOST_FORESEEN = 24
 """Checkpoints that one job may leave for samples which have not been chosen, and may never be."""
 
 
 class JobQueue:
-    def __init__(self, study: Study, foreseen: Sequence[Sample], lease: Lease) -> None:
+    def __init__(
+        self, study: Study, foreseen: Sequence[Sample], lease: Lease, gpu: bool = False
+    ) -> None:
         self.running: list[Job] = []
         self._study, self._store = study, study.store
-        self._foreseen, self._lease = foreseen, lease
+        self._foreseen, self._lease, self._gpu = foreseen, lease, gpu
         self._artefacts: dict[Trial, Artefacts] = {}
+        # A bucket is slow to ask. An answer that another study outdates costs one empty job.
+        self._stored: dict[str, bool] = {}
+        self._names = cache(self._store.names)
 
     def artefacts(self, trial: Trial) -> Artefacts:
         if trial not in self._artefacts:
@@ -33,6 +39,22 @@ class JobQueue:
 
     def forget(self, trial: Trial) -> None:
         self._artefacts.pop(trial, None)
+
+    def checkpointed(self) -> None:
+        self._names.cache_clear()
+
+    def end(self, job: Job) -> bool:
+        """Whether the job has made what it was for."""
+        self.running.remove(job)
+        self.checkpointed()
+        if job.until and self._store.has(job.makes):
+            student = self.artefacts(self._study.trials[job.trial]).student
+            self._stored.pop(model_key(student), None)
+            self._stored[job.makes] = True
+        else:  # a teacher may have changed, and with it every name
+            self._stored.clear()
+            self._artefacts.clear()
+        return self._has(job.makes)
 
     def take(self, trials: Sequence[Trial]) -> Job | None:
         """Start the most useful job that these unfinished trials have ready, if there is one."""
@@ -63,25 +85,30 @@ class JobQueue:
         """Keep `clean` from what the trial needs. False if its student cannot start yet."""
         artefacts = self.artefacts(trial)
         if ready := self._has_inputs(trial):
-            self._lease.hold(f"checkpoints/{artefacts.student.origin}")
+            self._lease.hold(family_key(artefacts.student))
         else:
-            self._lease.hold(f"checkpoints/{artefacts.teacher.origin}")
+            self._lease.hold(family_key(artefacts.teacher))
             self._lease.hold("distilled-parts")
         return ready
 
     def has_model(self, trial: Trial) -> bool:
-        return bool(self._store.find(model_key(self.artefacts(trial).student)))
+        return self._has(model_key(self.artefacts(trial).student))
+
+    def _has(self, key: str) -> bool:
+        if key not in self._stored:
+            self._stored[key] = self._store.has(key)
+        return self._stored[key]
 
     def _has_inputs(self, trial: Trial) -> bool:
         """Whether its teacher and its distilled corpus are there, if it needs them."""
         recipe, artefacts = trial.recipe, self.artefacts(trial)
         if recipe.needs_teacher and not self._has_teacher(artefacts):
             return False
-        return not recipe.training.distillation or bool(self._store.find(artefacts.distilled_key))
+        return not recipe.training.distillation or self._has(artefacts.distilled_key)
 
     def _has_teacher(self, artefacts: Artefacts) -> bool:
         keys = model_key(artefacts.teacher), artefacts.teacher_score_key("valid")
-        return all(map(self._store.find, keys))
+        return all(map(self._has, keys))
 
     def _input_job(self, trial: Trial) -> Job | None:
         artefacts = self.artefacts(trial)
@@ -91,7 +118,7 @@ class JobQueue:
             jobs = [
                 self._job("distil", trial, key, part=part)
                 for part, key in enumerate(artefacts.part_keys)
-                if not self._store.find(key)
+                if not self._has(key)
             ] or [self._job("join", trial, artefacts.distilled_key)]
         being_made = {job.makes for job in self.running}
         return next((job for job in jobs if job.makes not in being_made), None)
@@ -101,9 +128,7 @@ class JobQueue:
         stoppable = self._study.search.early_stopping and trial.role == "search"
         ahead = rungs(trial.sample.path)[len(trial.probes) :] if stoppable else []
         # A model that the store already has is worth no new probe, but old ones set the bar.
-        if ahead and (
-            not self.has_model(trial) or self._store.find(self._probe_key(trial, ahead[0]))
-        ):
+        if ahead and (not self.has_model(trial) or self._has(self._probe_key(trial, ahead[0]))):
             return ahead[0]
         return trial.steps
 
@@ -112,9 +137,9 @@ class JobQueue:
 
     def _reached(self, trial: Trial) -> int:
         student, goal = self.artefacts(trial).student, self._goal(trial)
-        if self.has_model(trial) or self._store.find(self._result_key(trial)):
+        if self.has_model(trial) or self._has(self._result_key(trial)):
             return goal
-        return max((step for step in stored_steps(self._store, student) if step <= goal), default=0)
+        return max((step for step in stored_steps(self._names, student) if step <= goal), default=0)
 
     def _trains_ahead(self, job: Job, trial: Trial, reached: int) -> bool:
         """Whether `job` is about to make something that `trial` would otherwise make itself."""
@@ -148,9 +173,10 @@ class JobQueue:
             kind=kind,
             trial=trial.number,
             recipe=trial.recipe,
-            store=str(self._store.root),
+            store=self._store.address,
             dataset=self._study.dataset.key,
             threads=self._study.search.cpus_per_trial,
+            gpu=self._gpu,
             makes=makes,
             **details,
         )

@@ -16,10 +16,10 @@ from curriculum_search.search.ranges import Choice, Interval, Range, WholeInterv
 from curriculum_search.search.settings import LIMITS, SearchSettings
 from trainers.curriculum.settings import DECIDED_IN_ORDER, Curriculum, has_effect
 from trainers.errors import InputError
+from trainers.files import name_of
 from trainers.recipe import Decoding, Model, Recipe, Training, with_teacher_settings
 from trainers.recipe_file import RecipeFile, suggestion, types_within, with_value
 from trainers.settings import Settings
-from trainers.store import name_of
 from trainers.training.trajectory import Trajectory
 
 if TYPE_CHECKING:

@@ -4,16 +4,25 @@ import logging
 import signal
 import tempfile
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
-from curriculum_search.search.driver import Driver, Workers
-from curriculum_search.search.jobs import Job, News
+from curriculum_search.cluster.capacity import Capacity, Patience
+from curriculum_search.search.driver import Driver
+from curriculum_search.search.jobs import OUT_OF_MEMORY, Job, News
 from curriculum_search.search.trainable import trainable
+from trainers.errors import TrainingError, explained
+
+RECOUNT_SECONDS = 10
+GRACE_SECONDS = 12
+"""From Ctrl-C until we stop waiting for a clean end, as when the store does not answer."""
 
 
 class NeverRestored:
@@ -26,35 +35,78 @@ class NeverRestored:
 class DriverSearcher(NeverRestored, Searcher):
     """One Tune trial is one job."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, capacity: Capacity) -> None:
         super().__init__()
-        self._driver = driver
+        self._driver, self._capacity = driver, capacity
         self._jobs: dict[str, Job] = {}
         self._something_changed = True
 
     def suggest(self, trial_id: str) -> Any:
+        driver, job = self._driver, None
+        if driver.jobs_out >= self._capacity.most_jobs:
+            return None
         # Tune asks ten times a second, and the answer depends only on what the workers report.
-        job = self._driver.next_job() if self._something_changed else None
+        if self._something_changed:
+            with self._stopping_on_trouble():
+                job = driver.next_job()
         self._something_changed = job is not None
         if job is None:
-            return Searcher.FINISHED if self._driver.idle else None
+            return None if driver.jobs_out else Searcher.FINISHED
         self._jobs[trial_id] = job
         return {"job": job.model_dump_json(by_alias=True)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        self._driver.hear(self._jobs[trial_id], News.model_validate_json(result["news"]))
-        self._something_changed = True
+        with self._stopping_on_trouble():
+            self._driver.hear(self._jobs[trial_id], News.model_validate_json(result["news"]))
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        if (job := self._jobs.pop(trial_id, None)) and (error or result):
-            last = News.model_validate_json(result["news"]) if result and not error else None
-            self._driver.job_ended(job, last)
-        self._something_changed = True
+        if result and not error and (job := self._jobs.pop(trial_id, None)):
+            with self._stopping_on_trouble():
+                self._driver.job_ended(job, News.model_validate_json(result["news"]))
+
+    def on_worker_death(self, trial_id: str, obituary: str) -> None:
+        if job := self._jobs.pop(trial_id, None):
+            with self._stopping_on_trouble():
+                if "running low on memory" in obituary:  # from Ray's memory monitor
+                    self._driver.job_ended(job, News(seconds=0, failure=OUT_OF_MEMORY))
+                else:
+                    self._driver.worker_died(job, obituary.strip().splitlines()[-1][:300])
 
     def save(self, checkpoint_path: str) -> None:
         """The study's records are the only state."""
+
+    @contextmanager
+    def _stopping_on_trouble(self) -> Iterator[None]:
+        """Tune would bury an error from here under its own."""
+        self._something_changed = True
+        try:
+            yield
+        except (OSError, TrainingError) as error:
+            self._driver.trouble = explained(error)
+
+
+class Lookout(NeverRestored, tune.Callback):
+    """Notices workers that die, nodes that come and go, and jobs that nobody takes."""
+
+    def __init__(
+        self, searcher: DriverSearcher, driver: Driver, capacity: Capacity, patience: Patience
+    ) -> None:
+        self._searcher, self._driver = searcher, driver
+        self._capacity, self._patience = capacity, patience
+        self._counted = time.monotonic()
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        self._searcher.on_worker_death(trial.trial_id, Path(trial.error_file).read_text("utf-8"))
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
+        if self._driver.waits_for_workers:
+            self._patience.wait(f"a worker with {self._driver.workers.needs}")
+        else:
+            self._patience.reset()
+        if time.monotonic() - self._counted > RECOUNT_SECONDS:
+            self._driver.workers, self._counted = self._capacity.recount(), time.monotonic()
 
 
 class Halt(NeverRestored, tune.Stopper):
@@ -68,30 +120,44 @@ class Halt(NeverRestored, tune.Stopper):
         return self._interrupted.is_set() or self._driver.must_stop
 
 
-def run_jobs(driver: Driver, workers: Workers) -> bool:
-    """Run until the study is over or has to stop. False if a signal stopped it."""
+def run_jobs(driver: Driver, capacity: Capacity, note: Callable[[str], None]) -> None:
+    """Run until the study is over or has to stop. A signal ends it with KeyboardInterrupt."""
     logging.getLogger("ray").setLevel(logging.CRITICAL)
+    searcher, workers = DriverSearcher(driver, capacity), driver.workers
     with _interruption() as interrupted, tempfile.TemporaryDirectory() as scratch:
         tune.Tuner(
             tune.with_resources(trainable, {"cpu": workers.cpus, "gpu": workers.gpus}),
-            tune_config=tune.TuneConfig(
-                search_alg=DriverSearcher(driver), num_samples=-1, reuse_actors=True
-            ),
+            tune_config=tune.TuneConfig(search_alg=searcher, num_samples=-1, reuse_actors=True),
             run_config=tune.RunConfig(
-                storage_path=scratch, verbose=0, stop=Halt(driver, interrupted)
+                storage_path=scratch,
+                verbose=0,
+                stop=Halt(driver, interrupted),
+                callbacks=[Lookout(searcher, driver, capacity, Patience(note))],
             ),
         ).fit()
-    return not interrupted.is_set()
+    if interrupted.is_set():
+        raise KeyboardInterrupt
 
 
 @contextmanager
 def _interruption() -> Iterator[threading.Event]:
     """Ctrl-C and SIGTERM, as a flag that is read between two of Tune's events."""
     event = threading.Event()
-    numbers = signal.SIGINT, signal.SIGTERM
-    before = [signal.signal(number, lambda *_: event.set()) for number in numbers]
+
+    def interrupt(*_: object) -> None:
+        if not event.is_set():
+            event.set()
+            signal.alarm(GRACE_SECONDS)
+
+    handlers: dict[int, Any] = {
+        signal.SIGINT: interrupt,
+        signal.SIGTERM: interrupt,
+        signal.SIGALRM: signal.default_int_handler,
+    }
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     try:
         yield event
     finally:
-        for number, handler in zip(numbers, before, strict=True):
+        signal.alarm(0)
+        for number, handler in before.items():
             signal.signal(number, handler)

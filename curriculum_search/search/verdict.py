@@ -8,8 +8,8 @@ from curriculum_search.report.words import called
 from curriculum_search.search.confirmation import confirmations, contenders
 from curriculum_search.search.statistics import Lead, lead, sentence_variances
 from curriculum_search.study import Study, Trial
+from trainers.files import name_of
 from trainers.scoring import Scorer
-from trainers.store import name_of
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def best_trial(study: Study, found: Verdict | None) -> Trial | None:
 
 
 def sentence_counts(study: Study, trial: Trial) -> list[list[int]]:
-    record = study.store.read_record(study.artefacts(trial).score_key("valid"))
+    record = study.store.read_record(str(trial.scores))
     scorer = Scorer(study.dataset.held_out("valid")[1], study.dataset.bleu_tokenizer)
     return scorer.sentence_counts(record["translations"])
 

@@ -49,7 +49,7 @@ def test_prepare(tmp_path):
         (["run", "space.yaml", "--set", "data.valid=dev"], "space.yaml: data.valid: Found neither"),
         (["run", "space.yaml", "--set", "data.valid=short"], "has 1 lines, but"),
         (["run", "space.yaml", "--out", "."], "already in use"),
-        (["run", "space.yaml", "--store", "s3://bucket/x"], "must be a folder"),
+        (["run", "space.yaml", "--store", "gs://bucket/x"], "Give a folder, or s3://"),
         (["train", "demo", "--out", "model"], "this is a range"),
         (["report", "."], "holds no study"),
         (["ui"], "no study here"),

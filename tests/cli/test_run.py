@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.support import NO_TEACHER, PLAIN_SEARCH, cli, cli_json, start, tiny_file, wait_for
+from tests.support import cli, cli_json, descendants, mlflow_runs, start, tiny_file, wait_for
 
 SPACE = {
     "curriculum.total_steps": 120,
@@ -20,12 +20,6 @@ SPACE = {
 }
 
 
-def descendants(process):
-    with suppress(psutil.Error):
-        return psutil.Process(process.pid).children(recursive=True)
-    return []
-
-
 def addresses(processes):
     found = set()
     for process in processes:
@@ -34,14 +28,6 @@ def addresses(processes):
                 end.ip for c in process.net_connections() for end in (c.laddr, c.raddr) if end
             }
     return found
-
-
-def mlflow_runs(out):
-    from mlflow import MlflowClient
-
-    client = MlflowClient(f"sqlite:///{out / 'mlflow.db'}")
-    runs = client.search_runs([found.experiment_id for found in client.search_experiments()])
-    return client, sorted(runs, key=lambda run: int(run.data.tags["trial"]))
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +86,7 @@ def test_report(study):
 
 
 def test_mlflow_has_one_whole_run_per_trial(study):
-    client, runs = mlflow_runs(study["out"])
+    client, runs = mlflow_runs(f"sqlite:///{study['out']}/mlflow.db")
     for trial, run in zip(study["report"]["trials"], runs, strict=True):
         assert run.info.status == "FINISHED"
         assert trial["name"] in run.info.run_name
@@ -154,43 +140,3 @@ def test_ui_serves_the_study_on_loopback(study):
             with suppress(psutil.NoSuchProcess):
                 member.terminate()
         process.communicate()
-
-
-def test_a_study_outlives_a_dead_worker_and_an_interruption(tmp_path):
-    changes = (
-        SPACE | PLAIN_SEARCH | NO_TEACHER | {"curriculum.total_steps": 1000, "search.trials": 3}
-    )
-    out = tmp_path / "out"
-    arguments = "run", tiny_file(tmp_path, changes | {"search.workers": 1}), "--out", out
-
-    def training(finished):
-        with suppress(FileNotFoundError):
-            trials = json.loads((out / "unfinished.json").read_text()).values()
-            ended = len(list(out.glob("store/studies/*/outcomes/*")))
-            return ended >= finished and any(
-                t["state"] == "running" and t["step"] > 100 for t in trials
-            )
-
-    process = start(*arguments)
-    wait_for(lambda: training(0), process)
-    assert "already running" in cli(*arguments, status=2).stderr
-    wait_for(lambda: training(0), process)
-    for worker in descendants(process):
-        with suppress(psutil.Error):
-            if "ImplicitFunc" in " ".join(worker.cmdline()):
-                worker.kill()
-    assert any("A worker died" in line for line in process.stderr)
-    wait_for(lambda: training(1), process)
-    everything = descendants(process)
-    process.terminate()
-    assert "To resume:\n  curriculum-search run" in process.communicate(timeout=30)[1]
-    assert process.returncode == 130
-    assert not psutil.wait_procs(everything, timeout=10)[1]
-    assert "RUNNING" not in {run.info.status for run in mlflow_runs(out)[1]}
-
-    assert [trial["state"] for trial in cli_json(*arguments)["trials"]] == ["complete"] * 3
-    client, runs = mlflow_runs(out)
-    assert [run.info.status for run in runs] == ["FINISHED"] * 3
-    for run in runs:
-        steps = [point.step for point in client.get_metric_history(run.info.run_id, "loss")]
-        assert len(steps) == len(set(steps)) >= 100

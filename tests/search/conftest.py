@@ -2,15 +2,14 @@
 
 import pytest
 
-from curriculum_search.search.driver import Driver, Workers
-from curriculum_search.search.jobs import News
+from curriculum_search.search.driver import Driver
+from curriculum_search.search.jobs import News, Workers
 from curriculum_search.search.trainable import work
 from curriculum_search.study import Study, describe
 from tests.support import tiny_space
 from trainers.data.dataset import prepare
 from trainers.errors import TrainingError
-from trainers.leases import lease
-from trainers.store import Store
+from trainers.store import open_store
 
 
 @pytest.fixture
@@ -19,10 +18,10 @@ def search(tmp_path):
         """Workers take jobs together and finish them in turn. A step counts as one second."""
         space, out = tiny_space(tmp_path, changes), tmp_path / out
         text = space.check_text()
-        description = describe(space, text, out, tmp_path / "store")
-        prepare(text, Store(tmp_path / "store"))
+        description = describe(space, text.key, out, str(tmp_path / "store"))
+        prepare(text, open_store(tmp_path / "store"))
         study, running, done = Study.create(out, description), [], 0
-        with lease(study.store) as held:
+        with study.store.lease() as held:
             driver = Driver(space, study, held, Workers(workers, 1, 0), lambda *_: None)
             while done != jobs:
                 while len(running) < workers and (job := driver.next_job()):

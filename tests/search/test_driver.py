@@ -8,8 +8,7 @@ from curriculum_search.search.stopping import survives
 from curriculum_search.study import Study
 from tests.support import NO_TEACHER, PLAIN_SEARCH, tiny_space
 from trainers.errors import InputError
-from trainers.leases import lease
-from trainers.store import Store
+from trainers.store import open_store
 from trainers.training.checkpoints import WEIGHTS_FILE, model_key
 from trainers.training.pipeline import Pipeline
 
@@ -45,13 +44,16 @@ def test_every_shared_prefix_is_trained_once_and_the_study_ends_with_its_samples
 def test_a_trial_is_what_it_would_be_alone(search, tmp_path):
     study = search(PLAIN | {"search.sampler": "grid", "search.trials": 4})
     for trial in study.trials:
-        alone = Pipeline(trial.recipe, study.dataset, Store(tmp_path / f"alone-{trial.number}"))
+        alone = Pipeline(
+            trial.recipe, study.dataset, open_store(tmp_path / f"alone-{trial.number}")
+        )
         shared = study.store.find(model_key(alone.artefacts.student))
         assert (alone.train_student() / WEIGHTS_FILE).read_bytes() == (
             shared / WEIGHTS_FILE
         ).read_bytes()
         assert alone.score()["bleu"] == trial.valid_bleu
-        assert trial.curve[0]["step"] <= 6 and trial.curve[-1]["step"] == 40
+        first, *_, last = study.curve(trial)
+        assert first["step"] <= 6 and last["step"] == 40
 
 
 def test_more_trials_go_on_from_what_is_known_and_a_new_study_reuses_the_store(search):
@@ -154,6 +156,6 @@ def test_clean_spares_models_and_what_a_running_study_holds(search):
         return [key for row in usage(store) for key in row.spare_keys]
 
     assert spare() and all(key.startswith("checkpoints/") for key in spare())
-    with lease(store) as held:
+    with store.lease() as held:
         held.hold(f"checkpoints/{store.names('checkpoints')[0]}")
         assert not spare()

@@ -9,11 +9,10 @@ from safetensors.torch import load_file
 
 from tests.support import NO_TEACHER, tiny_recipe
 from trainers import runtime
-from trainers.errors import InputError, TrainingError
-from trainers.leases import held_keys, lease
+from trainers.errors import TrainingError
 from trainers.model.transformer import Transformer
 from trainers.runtime import Runtime
-from trainers.store import Store
+from trainers.store import open_store
 from trainers.training.batches import Batches
 from trainers.training.checkpoints import WEIGHTS_FILE, checkpoint_key, stored_steps
 from trainers.training.pipeline import Pipeline
@@ -32,7 +31,7 @@ def train(dataset, store, changes=None, until=None):
 
 @pytest.fixture(scope="module")
 def undisturbed(dataset, tmp_path_factory):
-    weights, steps = train(dataset, Store(tmp_path_factory.mktemp("undisturbed")))
+    weights, steps = train(dataset, open_store(tmp_path_factory.mktemp("undisturbed")))
     assert steps == 40
     return weights
 
@@ -46,7 +45,7 @@ def test_a_run_goes_on_from_another_trials_checkpoint(dataset, store, undisturbe
 def test_a_damaged_checkpoint_is_named_and_replaced(dataset, store, undisturbed, caplog):
     train(dataset, store, until=25)
     student = Pipeline(tiny_recipe(NO_TEACHER), dataset, store).artefacts.student
-    assert stored_steps(store, student) == [25, 22, 18, 14, 10]
+    assert stored_steps(store.names, student) == [25, 22, 18, 14, 10]
     damaged = store.find(checkpoint_key(student, 25))
     (damaged / WEIGHTS_FILE).write_bytes((damaged / WEIGHTS_FILE).read_bytes()[:-4] + bytes(4))
     assert train(dataset, store) == (undisturbed, 18)
@@ -58,18 +57,21 @@ def test_checkpoints_against_a_crash_come_and_go(dataset, store, undisturbed, mo
     monkeypatch.setattr("trainers.training.loop.PROGRESS_SECONDS", 0)
     seen = set()
     pipeline = Pipeline(
-        tiny_recipe(NO_TEACHER), dataset, store, lambda _: seen.update(stored_steps(store, student))
+        tiny_recipe(NO_TEACHER),
+        dataset,
+        store,
+        lambda _: seen.update(stored_steps(store.names, student)),
     )
     student = pipeline.artefacts.student
     assert (pipeline.train_student() / WEIGHTS_FILE).read_bytes() == undisturbed
     assert {20, 30} <= seen
-    assert stored_steps(store, student) == [34, 22, 18, 14, 10]
+    assert stored_steps(store.names, student) == [34, 22, 18, 14, 10]
 
 
 def test_fp16_resumes_with_its_loss_scale(dataset, tmp_path, undisturbed, monkeypatch):
     monkeypatch.setenv("CURRICULUM_SEARCH_PRECISION", "fp16")
-    whole, _ = train(dataset, Store(tmp_path / "whole"))
-    train(dataset, resumed := Store(tmp_path / "resumed"), until=20)
+    whole, _ = train(dataset, open_store(tmp_path / "whole"))
+    train(dataset, resumed := open_store(tmp_path / "resumed"), until=20)
     assert train(dataset, resumed) == (whole, 20)
     assert whole != undisturbed
     states = [load_file(path) for path in resumed.root.rglob("optimiser.safetensors")]
@@ -113,39 +115,6 @@ def test_without_a_compiler_training_says_so(monkeypatch, caplog):
         assert not Runtime.choose(recipe.model, recipe.training, 600).compiled
     runtime._has_compiler.cache_clear()
     assert "runs uncompiled" in caplog.text
-
-
-def test_the_first_writer_of_a_name_wins_and_no_draft_is_seen(store):
-    def write(folder):
-        assert store.find("a/b") is None
-        assert store.publish("a/b", lambda other: (other / "file").write_text("first"))
-        (folder / "file").write_text("second")
-
-    assert not store.publish("a/b", write)
-    assert (store.find("a/b") / "file").read_text() == "first"
-    assert not store.names("drafts")
-
-
-def test_a_store_from_a_later_release_is_refused(store):
-    store.record("a/b", dict)
-    (store.root / "store.json").write_text('{"version": 2}')
-    with pytest.raises(InputError, match="format version 2"):
-        Store(store.root)
-
-
-def test_a_folder_of_the_users_is_not_taken_for_a_store(tmp_path):
-    (tmp_path / "checkpoints").mkdir()
-    with pytest.raises(InputError, match="is not a store"):
-        Store(tmp_path)
-
-
-def test_a_dead_processes_lease_holds_nothing(store):
-    with lease(store) as held:
-        held.hold("mine")
-        (store.root / "leases" / "dead").write_text("theirs\n")
-        assert held_keys(store) == {"drafts", "mine"}
-        assert held.held_by_others() == set()
-    assert held_keys(store) == set()
 
 
 def test_the_trainer_runs_alone():

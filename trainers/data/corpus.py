@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainers.data.tokens import PAD
-from trainers.store import digest_of, name_of, read_json, write_json
+from trainers.files import digest_of, name_of, read_json, write_json
 
 Ints = NDArray[np.int64]
 SOURCE, TARGET = 0, 1

@@ -14,9 +14,10 @@ from trainers.data.corpus import Corpus, write_corpus
 from trainers.data.readers import Pair, read_pairs
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary, train_vocabulary
 from trainers.errors import InputError
+from trainers.files import name_of, read_json, write_json
 from trainers.progress import Progress, Watcher, unwatched
 from trainers.recipe import Data, Recipe, Split
-from trainers.store import Store, name_of, read_json, write_json
+from trainers.store import Store
 
 ENCODING_VERSION = 1
 VOCABULARY_SAMPLE = 500_000  # pairs; more would cost memory and change few merges
@@ -32,7 +33,7 @@ class Dataset:
 
     def __init__(self, store: Store, key: str) -> None:
         self.key = key
-        self.folder = store.root / key
+        self.folder = store.get(key)
         description = read_json(self.folder / "dataset.json")
         self.splits: dict[Split, dict[str, Any]] = description["splits"]
         self.max_length: int = description["max_length"]
@@ -83,7 +84,7 @@ def check_text(section: Data | Literal["demo"]) -> Text:
 
 
 def prepare(text: Text, store: Store, watch: Watcher = unwatched) -> Dataset:
-    store.obtain(text.key, lambda folder: _encode(text, folder, watch))
+    store.ensure(text.key, lambda folder: encode(text, folder, watch))
     return Dataset(store, text.key)
 
 
@@ -119,7 +120,7 @@ def _summarise(data: Data, split: Split) -> dict[str, Any]:
     return {"pairs": count, "dropped": dict(dropped), "digest": digest.hexdigest()}
 
 
-def _encode(text: Text, folder: Path, watch: Watcher) -> None:
+def encode(text: Text, folder: Path, watch: Watcher) -> None:
     data, train = text.data, text.splits["train"]
     watch(Progress("prepare", 0, train["pairs"]))
     stride = -(-train["pairs"] // VOCABULARY_SAMPLE)

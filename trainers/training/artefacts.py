@@ -7,8 +7,9 @@ from trainers.curriculum.schedule import N, Schedule
 from trainers.data.corpus import Corpus
 from trainers.data.dataset import Dataset
 from trainers.data.vocabulary import VOCABULARY_FILE
+from trainers.files import digest_of, name_of, read_json
 from trainers.recipe import Recipe, Split
-from trainers.store import Store, digest_of, name_of, read_json
+from trainers.store import Store
 from trainers.training.checkpoints import STATE_FILE, WEIGHTS_FILE, model_key
 from trainers.training.trajectory import NUMERICS_VERSION, Trajectory
 
@@ -30,7 +31,7 @@ class Artefacts:
 
     @cached_property
     def teacher_digest(self) -> str:
-        state = read_json(self.store.root / model_key(self.teacher) / STATE_FILE)
+        state = read_json(self.store.get(model_key(self.teacher)) / STATE_FILE)
         return str(state["digests"][WEIGHTS_FILE])
 
     @cached_property
@@ -48,7 +49,7 @@ class Artefacts:
     def student_corpus(self) -> Corpus:
         if not self.recipe.training.distillation:
             return self.dataset.corpus
-        return Corpus(self.store.root / self.distilled_key)
+        return Corpus(self.store.get(self.distilled_key))
 
     @cached_property
     def student(self) -> Trajectory:

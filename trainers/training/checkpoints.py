@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trainers.store import Store, digest_of, read_json, write_json
+from trainers.files import digest_of, read_json, write_json
+from trainers.store import Store
 from trainers.training.trajectory import Trajectory
 
 WEIGHTS_FILE = "weights.safetensors"
@@ -16,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def checkpoint_key(trajectory: Trajectory, step: int) -> str:
-    return f"checkpoints/{trajectory.origin}/{step}-{trajectory.name_at(step)}"
+    return f"{family_key(trajectory)}/{step}-{trajectory.name_at(step)}"
 
 
 def model_key(trajectory: Trajectory) -> str:
@@ -24,10 +25,15 @@ def model_key(trajectory: Trajectory) -> str:
     return f"models/{trajectory.name}"
 
 
-def stored_steps(store: Store, trajectory: Trajectory) -> list[int]:
+def family_key(trajectory: Trajectory) -> str:
+    """The checkpoints of all the trajectories that begin as this one does."""
+    return f"checkpoints/{trajectory.origin}"
+
+
+def stored_steps(names: Callable[[str], list[str]], trajectory: Trajectory) -> list[int]:
     """The steps of this trajectory that have a checkpoint, whoever wrote it. Deepest first."""
-    folder = f"checkpoints/{trajectory.origin}"
-    keys = {f"{folder}/{name}": int(name.partition("-")[0]) for name in store.names(folder)}
+    folder = family_key(trajectory)
+    keys = {f"{folder}/{name}": int(name.partition("-")[0]) for name in names(folder)}
     steps = {step for step in keys.values() if step <= trajectory.steps}
     return sorted(
         (step for step in steps if checkpoint_key(trajectory, step) in keys), reverse=True
@@ -58,7 +64,7 @@ def find_intact(store: Store, key: str) -> Path | None:
             return folder
     except (FileNotFoundError, ValueError, KeyError):
         pass
-    if store.find(key):  # or else it was only being cleaned away
-        log.warning("%s is damaged. It will be trained again from the checkpoint before.", folder)
+    if store.has(key):  # or else it was only being cleaned away
+        log.warning("%s/%s is damaged. It will be made again.", store.address, key)
         store.remove(key)
     return None

@@ -6,14 +6,15 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
 from trainers.data.corpus import Corpus
 from trainers.errors import TrainingError
+from trainers.files import read_json
 from trainers.model.transformer import Transformer
 from trainers.progress import Point, Progress, Watcher
 from trainers.runtime import Runtime
-from trainers.store import Store, read_json
+from trainers.store import Store
 from trainers.training import checkpoints
 from trainers.training.batches import Batches
 from trainers.training.checkpoints import OPTIMISER_FILE, STATE_FILE, WEIGHTS_FILE
@@ -126,9 +127,10 @@ class Trainer:
 
     def _publish(self, key: str, with_optimiser: bool) -> bool:
         def write(folder: Path) -> None:
-            save_file(self.model.state_dict(), folder / WEIGHTS_FILE)
+            # Not `save_file`, which hides a full disk in an error of its own.
+            (folder / WEIGHTS_FILE).write_bytes(save(self.model.state_dict()))
             if with_optimiser:
-                save_file(self._stepper.state(), folder / OPTIMISER_FILE)
+                (folder / OPTIMISER_FILE).write_bytes(save(self._stepper.state()))
 
         state = {
             "step": self.step,
@@ -140,7 +142,8 @@ class Trainer:
         return self._team.leaders(first)
 
     def _resume(self, until: int) -> None:
-        for step in self._team.leaders(checkpoints.stored_steps(self._store, self._trajectory)):
+        stored = checkpoints.stored_steps(self._store.names, self._trajectory)
+        for step in self._team.leaders(stored):
             if self.step < step <= until and (folder := self._load(step)):
                 self.step, self.curve = step, curve_in(folder, self._validation)
                 return

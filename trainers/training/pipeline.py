@@ -12,13 +12,14 @@ from trainers.data.dataset import Dataset
 from trainers.data.tokens import END
 from trainers.decoding.sequences import Tokens
 from trainers.decoding.translator import Beam, Method, Parallel, Translator
+from trainers.files import name_of
 from trainers.model.transformer import Transformer
 from trainers.model.weights import load_transformer
 from trainers.progress import Point, Progress, Watcher, unwatched
 from trainers.recipe import Recipe, Split
 from trainers.runtime import Runtime
 from trainers.scoring import Scorer
-from trainers.store import Store, name_of
+from trainers.store import Store
 from trainers.training.artefacts import PAIRS_PER_PART, Artefacts
 from trainers.training.checkpoints import WEIGHTS_FILE, find_intact, model_key
 from trainers.training.loop import Trainer, Validation, curve_in
@@ -47,19 +48,19 @@ class Pipeline:
     def distil(self) -> None:
         """Sequence-level distillation (Kim and Rush 2016): the teacher writes the targets."""
         key, parts = self.artefacts.distilled_key, self.artefacts.part_keys
-        if self._team.leaders(self._store.find(key)):
+        if self._team.leaders(self._store.has(key)):
             return
         for part in range(self._team.rank, len(parts), self._team.size):
             self.distil_part(part)
         self._team.wait()
 
         def pairs() -> Iterator[tuple[Tokens, Tokens]]:
-            for part in (Corpus(self._store.root / part_key) for part_key in parts):
+            for part in (Corpus(self._store.get(part_key)) for part_key in parts):
                 for pair in range(len(part)):
                     yield part.sentence(pair, SOURCE), part.sentence(pair, TARGET)
 
         if self._team.leads:
-            self._store.obtain(key, lambda folder: write_corpus(folder, pairs()))
+            self._store.ensure(key, lambda folder: write_corpus(folder, pairs()))
         self._team.wait()
 
     def distil_part(self, part: int) -> None:
@@ -80,7 +81,7 @@ class Pipeline:
                     yield source, [*target[: self._dataset.max_length - 1], END]
             self._watch(Progress(task, len(order), len(order)))
 
-        self._store.obtain(self.artefacts.part_keys[part], lambda to: write_corpus(to, pairs()))
+        self._store.ensure(self.artefacts.part_keys[part], lambda to: write_corpus(to, pairs()))
 
     def train_student(self, keep: Collection[int] = ()) -> Path:
         """Train to the end. `keep` names more steps to checkpoint, where other runs will part."""
@@ -147,13 +148,14 @@ class Pipeline:
         keep: Collection[int],
     ) -> Path:
         key, steps = model_key(trajectory), trajectory.steps
-        if folder := self._team.leaders(find_intact(self._store, key)):
+        if self._team.leaders(self._team.leads and bool(find_intact(self._store, key))):
+            folder = self._store.get(key)
             self._watch(Progress(task, steps, steps, curve_in(folder, validation)))
             return folder
         trainer = self._trainer(trajectory, corpus, validation)
         trainer.train(steps, {*_branch_points(trajectory), *keep}, task, self._watch)
         trainer.publish_model()
-        return self._store.root / key
+        return self._store.get(key)
 
     def _trainer(self, path: Trajectory, corpus: Corpus, validation: Validation | None) -> Trainer:
         vocab_size = len(self._dataset.vocabulary)
@@ -161,7 +163,8 @@ class Pipeline:
 
     @cached_property
     def _teacher(self) -> Transformer:
-        folder = self._store.root / model_key(self.artefacts.teacher)
+        key = model_key(self.artefacts.teacher)
+        folder = find_intact(self._store, key) or self.train_teacher()
         return load_transformer(folder / WEIGHTS_FILE, self._recipe.teacher.model)
 
     @cached_property

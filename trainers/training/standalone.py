@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from trainers.data.dataset import Dataset, Text, prepare
-from trainers.leases import lease
+from trainers.files import read_json
 from trainers.model_folder import write_folder
 from trainers.progress import Watcher
 from trainers.recipe import Recipe
-from trainers.store import Store, read_json
-from trainers.training.checkpoints import STATE_FILE
+from trainers.store import Store
+from trainers.training.checkpoints import STATE_FILE, family_key
 from trainers.training.pipeline import Pipeline
 from trainers.training.team import Team
 
@@ -18,19 +18,19 @@ def train_standalone(
     recipe: Recipe, text: Text, identity: str, out: Path, store: Store, watch: Watcher, team: Team
 ) -> dict[str, Any] | None:
     """The contents of result.json, for the team's leader; None for the others."""
-    with lease(store) as held:
+    with store.lease() as held:
         if team.leads:
             prepare(text, store, watch)
         team.wait()
         pipeline = Pipeline(recipe, Dataset(store, text.key), store, watch, team)
         artefacts = pipeline.artefacts
         if recipe.needs_teacher:
-            held.hold(f"checkpoints/{artefacts.teacher.origin}")
+            held.hold(family_key(artefacts.teacher))
             pipeline.train_teacher()
         if recipe.training.distillation:
             held.hold("distilled-parts")
             pipeline.distil()
-        held.hold(f"checkpoints/{artefacts.student.origin}")
+        held.hold(family_key(artefacts.student))
         state = read_json(pipeline.train_student() / STATE_FILE)
         if not team.leads:
             return None

@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Self
 
 from trainers.curriculum.schedule import N, Schedule
+from trainers.files import name_of
 from trainers.recipe import Model, Recipe, Training
-from trainers.store import name_of
 
 NUMERICS_VERSION = 1
 """Raised by any change that makes the same recipe train differently."""

@@ -1,0 +1,91 @@
+"""The laptop's side of `--cluster`. A study's folder is then a folder on the head."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import typer
+
+from curriculum_search.cli.bars import Bars
+from curriculum_search.cli.output import INTERRUPTED, command, say
+from curriculum_search.cluster.remote import NOT_FOUND, SSH_FAILED, Head
+from curriculum_search.cluster.request import INBOX, Request
+from curriculum_search.mlflow_server import HOST
+from curriculum_search.search.space import Space
+from trainers.data.dataset import Text, prepare
+from trainers.errors import InputError
+from trainers.files import cache_folder
+from trainers.store import is_bucket
+from trainers.store.folder import FolderStore
+
+HEAD_MODULE = "curriculum_search.cluster.head"
+
+
+def run(head: Head, space: Space, text: Text, out: Path, store: str | None) -> None:
+    """Returns once the study has ended well."""
+    store, again = store or head.settings.get("store"), command(*sys.argv[1:])
+    if not store or not (is_bucket(store) or Path(store).is_absolute()):
+        raise InputError(
+            f"{head.file}: metadata.store, or --store, must be s3://BUCKET/PREFIX or the absolute "
+            "path of a folder that every node shares."
+        )
+    say(f"Sending {space.name} and its data to {head.name}.")
+    outbox = FolderStore(cache_folder() / "sent")
+    with Bars() as bars:
+        prepare(text, outbox, bars.watch)
+    head.send(outbox.root, text.key, INBOX)
+    file = space.file
+    request = Request(
+        space=file.path, values=file.values, dataset=text.key, out=out, store=store, again=again
+    )
+    stop = command("stop", out, "--cluster", head.file)
+    goes_on = f"To follow it again:\n  {again}\nTo stop it:\n  {stop}"
+    try:
+        status = _hold(head.python(HEAD_MODULE, "follow"), f"{request.model_dump_json()}\n")
+    except KeyboardInterrupt:
+        say(f"The study goes on. {goes_on}")
+        raise typer.Exit(INTERRUPTED) from None
+    if status == SSH_FAILED:
+        say(f"The connection is lost. If the head is up, the study goes on. {goes_on}")
+        raise typer.Exit(1)
+    if status:
+        raise head.unreachable() if status == NOT_FOUND else typer.Exit(status)
+
+
+def report(head: Head, folder: Path, test: bool, csv: Path | None, as_json: bool) -> None:
+    from curriculum_search.report.page import PAGE
+
+    table = folder / "report.csv"
+    flags = ["--test"] * test + ["--json"] * as_json + [f"--csv={table}"] * bool(csv)
+    sys.stdout.buffer.write(head.cli("report", *flags, "--", folder).stdout)
+    sys.stdout.flush()
+    if csv:
+        csv.write_bytes(head.read(table))
+    page = Path(f"{folder.name}-{PAGE}")
+    page.write_bytes(head.read(folder / PAGE))
+    say(f"The full report is {page}")
+
+
+def export(head: Head, folder: Path, trial: int | None, scale: float) -> str:
+    there = folder / "export.yaml"
+    which = [] if trial is None else ["--trial", trial]
+    head.cli("export", f"--output={there}", "--scale", scale, *which, "--", folder)
+    return head.read(there).decode()
+
+
+def ui(head: Head, folder: Path | None, port: int) -> None:
+    forward = "-L", f"{HOST}:{port}:{HOST}:{head.settings.get('mlflow_port')}"
+    study = [f"--folder={folder}"] if folder else []
+    status = _hold(head.python(HEAD_MODULE, "ui", f"http://{HOST}:{port}", *study, ssh=forward))
+    raise head.unreachable() if status in (SSH_FAILED, NOT_FOUND) else typer.Exit(status)
+
+
+def _hold(ssh: list[str], message: str = "") -> int:
+    """Run with standard input held open: the other end takes its closing for our leaving."""
+    # In a session of its own, so that Ctrl-C is ours to hear and is not taken for a lost line.
+    with subprocess.Popen(ssh, stdin=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            print(message, end="", file=process.stdin, flush=True)
+            return process.wait()
+        finally:
+            process.terminate()

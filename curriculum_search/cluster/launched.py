@@ -1,0 +1,31 @@
+"""What `ray up` leaves on a head node: its copy of the cluster file."""
+
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
+NODE_FOLDER = "curriculum-search"
+"""In each node's home: the code, its environment, and on the head, the studies."""
+
+
+@cache
+def launched_config() -> dict[str, Any]:
+    """Empty anywhere but on a head, and with RAY_ADDRESS=local."""
+    path = Path.home() / BOOTSTRAP_FILE
+    if os.environ.get("RAY_ADDRESS") == "local" or not path.is_file():
+        return {}
+    return dict(YAML(typ="safe", pure=True).load(path) or {})
+
+
+def cluster_setting(name: str) -> Any:
+    """From the cluster file's `metadata`, which Ray passes on unread."""
+    return launched_config().get("metadata", {}).get(name)
+
+
+def on_cluster() -> bool:
+    """Whether this is a Ray job, or a head node."""
+    return bool(launched_config()) or os.environ.get("RAY_ADDRESS", "local") != "local"

@@ -1,0 +1,108 @@
+"""Test hosts: network, PID and mount namespaces, each with its own disk, on a closed network."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import psutil
+
+from tests.support import wait_for
+
+HOME = Path("/mnt")
+BOOT = """
+set -e
+hostname "$1"
+mount --bind home /mnt
+for file in passwd hosts; do mount --bind $file /etc/$file; done
+for folder in /run /dev/shm; do mount -t tmpfs tmpfs $folder; done
+mount --bind tmp /tmp
+mkdir /run/sshd
+ip link set lo up
+/usr/sbin/sshd -f /dev/null -h /mnt/.ssh/id -o UsePAM=no -o StrictModes=no -o PidFile=none \
+    -o 'SetEnv AWS_EC2_METADATA_DISABLED=true'
+touch /tmp/booted
+sleep infinity & wait
+"""
+# Ray finds its own address by asking for the route to this one. Here it is the switch's own.
+RAYS_LANDMARK = "8.8.8.8"
+
+
+class Host:
+    def __init__(self, name, ip, disk, key, switch=None):
+        """The first host is the switch that the others are plugged into."""
+        self.name, self.ip, self.home = name, ip, disk / "home"
+        (disk / "tmp").mkdir(parents=True)
+        accounts = Path("/etc/passwd").read_text().splitlines()[1:]
+        (disk / "passwd").write_text("\n".join([f"root:*:0:0::{HOME}:/bin/bash", *accounts, ""]))
+        (disk / "hosts").write_text(f"127.0.0.1 localhost\n{ip} {name}\n")
+        self.write(".ssh/id", key.read_text(), 0o600)
+        self.write(".ssh/authorized_keys", key.with_suffix(".pub").read_text())
+        spaces = ["--net", "--pid", "--mount", "--uts", "--fork", "--kill-child", "--mount-proc"]
+        self._unshare = subprocess.Popen(
+            ["unshare", *spaces, "bash", "-c", BOOT, "-", name], cwd=disk
+        )
+        wait_for((disk / "tmp" / "booted").exists, self._unshare)
+        (self._init,) = psutil.Process(self._unshare.pid).children()
+        self._plug_into(switch)
+        self.enter = ["nsenter", f"--target={self._init.pid}", "-n", "-p", "-m", "-u"]
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        self.enter += ["env", "-i", "-C", HOME, f"HOME={HOME}", f"PATH={path}", "LANG=C.UTF-8"]
+        self.enter += ["AWS_EC2_METADATA_DISABLED=true", "RAY_USAGE_STATS_ENABLED=0"]
+
+    def write(self, name, text, mode=0o644):
+        (self.home / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.home / name).write_text(text)
+        (self.home / name).chmod(mode)
+
+    def lend_packages(self):
+        """There is no index here, so the node's environment starts with what the tests' has."""
+        venv = self.home / "curriculum-search" / "venv"
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+        (packages,) = venv.glob("lib/*/site-packages")
+        (packages / "lent.pth").write_text(sysconfig.get_path("purelib"))
+        for name, module in (("pip", "pip"), ("ray", "ray.scripts.scripts")):
+            script = f"#!{HOME}/curriculum-search/venv/bin/python\n"
+            script += f"from {module} import main\nraise SystemExit(main())\n"
+            self.write(f"curriculum-search/venv/bin/{name}", script, 0o755)
+        self.write(".config/pip/pip.conf", "[global]\nno-index = yes\nno-build-isolation = no\n")
+
+    def start(self, *command, **options):
+        streams = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
+        return subprocess.Popen([*self.enter, *map(str, command)], text=True, **streams | options)
+
+    def run(self, *command, status=0):
+        process = self.start(*command)
+        out, err = process.communicate(timeout=900)
+        assert process.returncode == status, out + err
+        return subprocess.CompletedProcess(command, status, out, err)
+
+    def processes(self):
+        return self.run("ps", "-eo", "args", "-ww").stdout
+
+    def lose(self):
+        """Pull the cable first, so that the others hear nothing of it."""
+        if self._unshare.poll() is None:
+            self._ip("link set eth0 down")
+            self._init.kill()
+            self._unshare.wait()
+
+    def _plug_into(self, switch):
+        if switch:
+            switch._ip(f"link add {self.name} type veth peer name eth0 netns {self._init.pid}")
+            switch._ip(f"link set {self.name} master eth0 up")
+        else:
+            self._ip("link add eth0 address 02:00:00:00:00:01 type bridge")
+            self._ip(f"address add {RAYS_LANDMARK}/32 dev lo")
+        self._ip(f"address add {self.ip}/24 dev eth0")
+        self._ip("link set eth0 up")
+        if switch:
+            self._ip(f"route add {RAYS_LANDMARK} via {switch.ip}")
+
+    def _ip(self, command):
+        subprocess.run(["nsenter", f"-t{self._init.pid}", "-n", "ip", *command.split()], check=True)

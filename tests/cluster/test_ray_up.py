@@ -1,0 +1,147 @@
+"""The main path: `ray up` over ssh to a head and two workers that share only an S3 server."""
+
+import json
+import shutil
+import signal
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.cluster.hosts import Host
+from tests.servers import CREDENTIALS, Seaweed
+from tests.support import PLAIN_SEARCH, cli_json, descendants, small_corpus, tiny_values, wait_for
+from trainers.recipe_file import RecipeFile, write_yaml
+
+pytestmark = pytest.mark.cluster
+
+CHECKOUT = Path(__file__).parents[2]
+IPS = {"laptop": 1, "s3": 2, "head": 10, "worker1": 11, "worker2": 12}
+SPACE = PLAIN_SEARCH | {
+    "curriculum.total_steps": 1500,
+    "curriculum.at_steps": {"choice": [100, 200]},
+    "curriculum.window": {"min": 1, "max": 2},
+    "search.sampler": "grid",
+    "search.workers": 2,
+}
+ON_CLUSTER = "--cluster", "cluster.yaml"
+RUN = "curriculum-search", "run", "my data/space.yaml", *ON_CLUSTER, "--json"
+MLFLOW_RUNS = """
+import json, urllib.request
+search = urllib.request.Request(
+    "http://127.0.0.1:5055/api/2.0/mlflow/runs/search",
+    json.dumps({"experiment_ids": ["1"]}).encode(),
+    {"Content-Type": "application/json"},
+)
+print(*(run["info"]["status"] for run in json.load(urllib.request.urlopen(search))["runs"]))
+"""
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", tmp_path / "key"], check=True)
+    made = {}
+    with ExitStack() as stack:
+        for name, number in IPS.items():
+            ip, switch = f"192.0.2.{number}", made.get("laptop")
+            made[name] = Host(name, ip, tmp_path / name, tmp_path / "key", switch)
+            stack.callback(made[name].lose)
+        s3 = stack.enter_context(Seaweed(made["s3"].home, made["s3"].ip, made["s3"].enter))
+        aws = CREDENTIALS | {"endpoint_url": s3.endpoint}
+        for node in (made["head"], made["worker1"], made["worker2"]):
+            node.lend_packages()
+            node.write(".aws/config", "[default]\n" + "".join(f"{k}={v}\n" for k, v in aws.items()))
+        yield SimpleNamespace(**made)
+
+
+def set_up_laptop(laptop):
+    """A checkout, with only the values at the top of the cluster file edited."""
+    config = RecipeFile.read(CHECKOUT / "ray_cluster_local.yaml").values
+    config["auth"] = {"ssh_user": "root", "ssh_private_key": "~/.ssh/id"}
+    config["metadata"]["store"] = f"s3://{Seaweed.bucket}/store"
+    write_yaml(laptop.home / "cluster.yaml", config)
+    for name in config["file_mounts"].values():
+        copy = shutil.copytree if (CHECKOUT / name).is_dir() else shutil.copy
+        copy(CHECKOUT / name, laptop.home / name)
+    # Enough pairs for the distillation to have two parts.
+    data = small_corpus(laptop.home / "my data", train=16_000)
+    write_yaml(laptop.home / "my data" / "space.yaml", tiny_values(SPACE | {"data": data}))
+
+
+def read_until(process, words):
+    said = ""
+    while words not in said:
+        assert (line := process.stderr.readline()), said
+        said += line
+    return said
+
+
+def end(process, number):
+    """Signal the command itself, and not the `nsenter` around it."""
+    descendants(process)[0].send_signal(number)
+    return process.communicate(timeout=30)[1]
+
+
+def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
+    laptop, head = hosts.laptop, hosts.head
+    set_up_laptop(laptop)
+    space = laptop.home / "my data" / "space.yaml"
+    undisturbed = cli_json("run", space, "--out", tmp_path / "undisturbed")
+    assert "Is the cluster up?" in laptop.run(*RUN, status=2).stderr
+
+    laptop.run("ray", "up", "--yes", "--disable-usage-stats", "cluster.yaml")
+    refused = laptop.run(*RUN, "--out=gpu", "--set", "search.gpus_per_trial=1", status=2)
+    assert "Ray has no GPU and can start none" in refused.stderr
+    refused = laptop.run(*RUN, "--out=unshared", "--store", "/mnt/unshared", status=2)
+    assert "A worker cannot read the store at /mnt/unshared" in refused.stderr
+
+    # The laptop is closed, and opened again.
+    following = laptop.start(*RUN)
+    read_until(following, "Running on the Ray cluster: 2 at a time")
+    end(following, signal.SIGKILL)
+    following = laptop.start(*RUN)
+    assert "The study is already running" in read_until(following, "Running on the Ray cluster")
+    assert "with other settings" in laptop.run(*RUN, "--trials=9", status=2).stderr
+    assert "Stopped" in laptop.run("curriculum-search", "stop", *ON_CLUSTER).stderr
+    assert "To resume:\n  curriculum-search run" in following.communicate(timeout=30)[1]
+    assert following.returncode == 130
+
+    # A worker vanishes while it trains a student.
+    following = laptop.start(*RUN)
+    progress = head.home / "curriculum-search" / "studies" / "space" / "unfinished.json"
+    wait_for(lambda: progress.read_text().count('"running"') == 2, following)
+    hosts.worker1.lose()
+    out, err = following.communicate(timeout=900)
+    assert following.returncode == 0, err
+    assert "A worker died" in err
+    report = json.loads(out)
+    scores = [[trial["valid_bleu"] for trial in one["trials"]] for one in (report, undisturbed)]
+    assert scores[0] == scores[1]
+    assert (laptop.home / "space-report.html").read_text().startswith("<!doctype html>")
+
+    ui = laptop.start("curriculum-search", "ui", "studies/space", "--port=5055", *ON_CLUSTER)
+    read_until(ui, "Open http://127.0.0.1:5055/#/experiments/1")
+    assert laptop.run("python", "-c", MLFLOW_RUNS).stdout.split() == ["FINISHED"] * 4
+    end(ui, signal.SIGINT)
+    listening = head.run("ss", "--no-header", "-ltn", "sport = 5000 or sport = 8265").stdout
+    assert {line.split()[3] for line in listening.splitlines()} == {
+        "127.0.0.1:5000",
+        "127.0.0.1:8265",
+    }
+
+    # Plain `run` on the head finds the same store and cluster. The demo needs no files.
+    quick = "--set=teacher.steps=20", "--set=curriculum={total_steps: 20}", "--set=decoding.npd=1"
+    plain = "--trials=1", "--set=search.baselines=false", "--set=search.confirm_seeds=0"
+    ran = head.run("curriculum-search/venv/bin/curriculum-search", "run", *quick, *plain)
+    assert "the store is s3://" in ran.stderr and "Running on the Ray cluster" in ran.stderr
+
+    laptop.run("curriculum-search", "export", "studies/space", "-o", "best.yaml", *ON_CLUSTER)
+    trained = laptop.run("curriculum-search", "train", "best.yaml", "--out=model", "--json")
+    assert json.loads(trained.stdout)["valid_bleu"] == report["best"]["valid_bleu"]
+
+    assert "raylet" in hosts.worker2.processes() and "mlflow" in head.processes()
+    laptop.run("ray", "down", "--yes", "cluster.yaml")
+    for node in (head, hosts.worker2):
+        wait_for(lambda node=node: "python" not in node.processes())

@@ -1,0 +1,122 @@
+"""A small study, run by the real command, for things to go wrong with."""
+
+import json
+import subprocess
+from contextlib import suppress
+
+import psutil
+
+from tests.support import (
+    NO_TEACHER,
+    PLAIN_SEARCH,
+    cli,
+    descendants,
+    mlflow_runs,
+    start,
+    tiny_file,
+    wait_for,
+)
+from trainers.store import open_store
+
+SPACE = (
+    NO_TEACHER
+    | PLAIN_SEARCH
+    | {
+        "training.weight_decay": {"choice": [0.0, 0.01, 0.1]},
+        "curriculum": {"ks": [2, 4], "at_steps": 30, "sat_steps": 30, "total_steps": 400},
+        "search.sampler": "grid",
+        "search.workers": 1,
+    }
+)
+
+
+class Scene:
+    def __init__(self, folder, undisturbed):
+        self.space, self.out = tiny_file(folder, SPACE), folder / "out"
+        self.store, self.env, self.process = None, {}, None
+        self._log, self._undisturbed, self._seen = folder / "log", undisturbed, set()
+
+    @property
+    def arguments(self):
+        return "run", self.space, "--out", self.out, "--store", self.opened_store.address, "--json"
+
+    @property
+    def opened_store(self):
+        return open_store(self.store or self.out / "store", check=False)
+
+    @property
+    def said(self):
+        return self._log.read_text()
+
+    def start(self):
+        with self._log.open("w") as log:
+            self.process = start(*self.arguments, stderr=log, env=self.env, start_new_session=True)
+
+    def until(self, condition):
+        wait_for(condition, self.process)
+        self._seen.update(descendants(self.process))
+
+    def until_training(self, finished=0):
+        """Until so many trials are finished, and another has passed its SAT phase."""
+        store = self.opened_store
+
+        def reached():
+            studies, families = store.names("studies"), store.names("checkpoints")
+            done = store.names(f"studies/{studies[0]}/outcomes") if studies else []
+            names = [name for family in families for name in store.names(f"checkpoints/{family}")]
+            steps = [int(name.partition("-")[0]) for name in names]
+            return len(done) >= finished and max(steps, default=0) == 60
+
+        self.until(reached)
+
+    def workers(self):
+        found = []
+        for process in descendants(self.process):
+            with suppress(psutil.Error):
+                found += [process] if "ImplicitFunc" in " ".join(process.cmdline()) else []
+        assert found
+        return found
+
+    def ends(self, status, within=300):
+        output = self.process.communicate(timeout=within)[0]
+        assert self.process.returncode == status, self.said
+        assert "Traceback" not in self.said, self.said
+        assert not psutil.wait_procs(self._seen, timeout=10)[1]
+        return output
+
+    def ends_well(self):
+        """With the scores of an undisturbed study."""
+        report = json.loads(self.ends(0))
+        assert [trial["valid_bleu"] for trial in report["trials"]] == self._undisturbed
+        return report
+
+    def resumes(self):
+        self.start()
+        report = self.ends_well()
+        self.check_mlflow()
+        return report
+
+    def refuses_a_second_run(self):
+        assert "already running" in cli(*self.arguments, status=2, env=self.env).stderr
+
+    def mlflow(self):
+        return mlflow_runs(self.env.get("MLFLOW_TRACKING_URI", f"sqlite:///{self.out}/mlflow.db"))
+
+    def check_mlflow(self):
+        client, runs = self.mlflow()
+        assert [run.info.status for run in runs] == ["FINISHED"] * 3
+        for run, score in zip(runs, self._undisturbed, strict=True):
+            losses, scores = (
+                client.get_metric_history(run.info.run_id, key) for key in ("loss", "valid_bleu")
+            )
+            assert len(losses) == len({point.step for point in losses}) >= 40
+            assert [point.value for point in scores] == [score]
+
+    def kill_everything(self):
+        if self.process:
+            self._seen.update(descendants(self.process) if self.process.poll() is None else [])
+            for member in [self.process, *self._seen]:
+                with suppress(psutil.Error):
+                    member.kill()
+            with suppress(subprocess.TimeoutExpired, ValueError):
+                self.process.communicate(timeout=10)

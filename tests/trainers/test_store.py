@@ -1,0 +1,115 @@
+import io
+import threading
+import time
+
+import pytest
+
+from trainers.errors import InputError
+from trainers.store import open_store
+from trainers.store.s3 import Objects
+
+on_s3 = pytest.mark.cluster
+
+
+@pytest.fixture(params=["store", pytest.param("bucket", marks=on_s3)])
+def any_store(request):
+    place = request.getfixturevalue(request.param)
+    return open_store(getattr(place, "address", place))
+
+
+def writing(text):
+    return lambda folder: (folder / "file").write_text(text)
+
+
+def test_the_first_writer_of_a_name_wins_and_no_draft_is_seen(any_store):
+    def write(folder):
+        assert any_store.find("a/b") is None
+        assert any_store.publish("a/b", writing("first"))
+        writing("second")(folder)
+
+    assert not any_store.publish("a/b", write)
+    assert (any_store.get("a/b") / "file").read_text() == "first"
+    assert not any_store.names("drafts")
+
+
+def test_names_sizes_and_removal(any_store):
+    for key in ("a/1", "a/10", "a/deeper/2", "ab/3"):
+        any_store.publish(key, writing("x" * 10_000))
+    assert any_store.names("a") == ["1", "10", "deeper"]
+    assert [any_store.size(key) // 10_000 for key in ("a", "a/1", "b")] == [3, 1, 0]
+    assert any_store.find("a/1")
+    any_store.remove("a/1")
+    assert not any_store.has("a/1") and any_store.find("a/1") is None
+    any_store.publish("a/1", writing("again"))
+    assert (any_store.get("a/1") / "file").read_text() == "again"
+
+
+def test_only_one_living_process_has_a_claim(any_store):
+    with any_store.lease() as first, any_store.lease() as second:
+        assert first.claim("study")
+        assert not second.claim("study")
+        assert second.claim("another")
+        assert {"study", "another"} <= any_store.held_keys()
+    assert any_store.held_keys() == set()
+
+
+def test_a_dead_processes_lease_holds_nothing(store):
+    with store.lease() as held:
+        (store.root / "leases" / "dead").write_text("theirs\n")
+        assert held.claim("theirs")
+
+
+def test_a_store_from_a_later_release_is_refused(store):
+    store.record("a/b", dict)
+    (store.root / "store.json").write_text('{"version": 2}')
+    with pytest.raises(InputError, match="format version 2"):
+        open_store(store.root)
+
+
+def test_a_folder_of_the_users_is_not_taken_for_a_store(tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    with pytest.raises(InputError, match="is not a store"):
+        open_store(tmp_path)
+
+
+@on_s3
+def test_a_bad_address_is_refused_at_once(s3, monkeypatch):
+    with pytest.raises(InputError, match="is not a store"):
+        open_store(f"s3://{s3.bucket}")
+    with pytest.raises(InputError, match="NoSuchBucket"):
+        open_store("s3://no-such-bucket/store")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(InputError, match="credentials"):
+        open_store(f"s3://{s3.bucket}/store")
+
+
+@on_s3
+def test_a_machine_fetches_a_corpus_once(bucket, monkeypatch):
+    open_store(bucket).publish("datasets/a", writing("corpus"))
+    workers, fetched, get = [open_store(bucket) for _ in range(4)], [], Objects.get
+
+    def counted(objects, name, into):
+        fetched.append(name)
+        time.sleep(0.2)
+        return get(objects, name, into)
+
+    monkeypatch.setattr(Objects, "get", counted)
+    threads = [threading.Thread(target=worker.get, args=["datasets/a"]) for worker in workers]
+    for action in ("start", "join"):
+        for thread in threads:
+            getattr(thread, action)()
+    assert fetched == ["datasets/a.zip"]
+
+
+@on_s3
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-30], lambda data: data.replace(b"xx", b"yy")]
+)
+def test_a_damaged_object_is_named_and_removed(bucket, caplog, damage):
+    store, objects = open_store(bucket), Objects.at(bucket)
+    store.publish("checkpoints/a", writing("x" * 100))
+    objects.get("checkpoints/a.zip", content := io.BytesIO())
+    objects.put("checkpoints/a.zip", io.BytesIO(damage(content.getvalue())), only_if_new=False)
+    assert store.find("checkpoints/a") is None
+    assert f"{bucket}/checkpoints/a.zip is damaged" in caplog.text
+    assert not store.has("checkpoints/a")

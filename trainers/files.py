@@ -1,0 +1,70 @@
+"""Names, digests, and the small JSON files that say what a folder is."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from trainers.errors import InputError
+
+
+def name_of(*parts: object) -> str:
+    """A name for whatever these JSON values determine."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def write_json(path: Path, value: object) -> None:
+    """Replace `path` in one move, so that neither a reader nor a power cut sees half of it."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(json.dumps(value, indent=1), encoding="utf-8")
+    flush_to_disk(draft)
+    draft.replace(path)
+
+
+def flush_to_disk(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "curriculum-search")
+
+
+def check_version(path: Path | str, found: object, known: int) -> None:
+    if found != known:
+        raise InputError(
+            f"{path} has format version {found}, and this release reads version {known}. "
+            "Upgrade curriculum-search."
+        )
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any]:
+    """The file that says what a store, a study or a model folder is."""
+    try:
+        content = dict(read_json(path))
+    except (ValueError, TypeError):
+        raise InputError(
+            f"{path} is damaged, or is another program's file. Check the path."
+        ) from None
+    check_version(path, content.get("version"), version)
+    return content
+
+
+def require_unused(out: Path) -> None:
+    """An output folder may hold its own store, and nothing else that we could overwrite."""
+    if out.is_file() or any(path.name != "store" for path in out.glob("[!.]*")):
+        raise InputError(f"{out} is already in use. Choose a new or empty folder as --out.")

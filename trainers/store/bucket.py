@@ -1,0 +1,129 @@
+"""A store in an S3 bucket. An artefact is one zip file, so it appears whole or not at all."""
+
+import fcntl
+import io
+import json
+import logging
+import os
+import tempfile
+import time
+import zipfile
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from trainers.errors import InputError
+from trainers.files import cache_folder, check_version, name_of
+from trainers.store import heartbeat
+from trainers.store.base import MARKER, RECORD, STORE_VERSION, Lease, Store, Writer
+from trainers.store.folder import FolderStore
+from trainers.store.s3 import Objects
+
+DAY = 86_400
+CACHED_SECONDS = {"datasets": 30 * DAY, "distilled": 30 * DAY, "drafts": DAY}
+"""How long a machine keeps its copy after the last use."""
+OTHERS_CACHED_SECONDS = 600
+
+log = logging.getLogger(__name__)
+
+
+class BucketStore(Store):
+    def __init__(self, address: str) -> None:
+        self.address = address.rstrip("/")
+        self._objects = Objects.at(self.address)
+        self._copies = FolderStore(cache_folder() / "fetched")
+        self._marked = False
+
+    def check(self) -> None:
+        objects, marker = self._objects.hasty, io.BytesIO()
+        try:
+            used = objects.list("")
+            self._marked = objects.get(MARKER, marker)
+        except OSError as error:
+            raise InputError(
+                f"{error} Check that the bucket exists, and your AWS credentials and endpoint."
+            ) from None
+        if self._marked:
+            version = json.loads(marker.getvalue()).get("version")
+            check_version(f"{self.address}/{MARKER}", version, STORE_VERSION)
+        elif any(entry.name for entry in used):
+            raise self._not_a_store()
+
+    def has(self, key: str) -> bool:
+        return self._objects.tag(f"{key}.zip") is not None
+
+    def find(self, key: str) -> Path | None:
+        if (tag := self._objects.tag(f"{key}.zip")) is None:
+            return None
+        kind = key.partition("/")[0]
+        copy = f"{kind}/{name_of(key, tag)}"
+        # Under a lock, so that the workers of one machine fetch a corpus once between them.
+        with (self._copies.folder("locks") / kind).open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._drop_old_copies(kind)
+            try:
+                self._copies.ensure(copy, lambda folder: self._fetch(key, folder))
+            except FileNotFoundError:
+                return None
+            os.utime(folder := self._copies.get(copy))
+        return folder
+
+    def read_record(self, key: str) -> Any:
+        if not self._objects.get(f"{key}.zip", content := io.BytesIO()):
+            return None
+        try:
+            return json.loads(zipfile.ZipFile(content).read(RECORD))
+        except zipfile.BadZipFile:
+            raise OSError(f"{self.address}/{key}.zip is damaged. Delete it.") from None
+
+    def names(self, prefix: str) -> list[str]:
+        entries = self._objects.list(f"{prefix}/" if prefix else "")
+        return sorted({PurePosixPath(entry.name).name.removesuffix(".zip") for entry in entries})
+
+    def size(self, key: str) -> int:
+        entries = self._objects.list(key, deep=True)
+        return sum(e.size for e in entries if e.name.startswith((f"{key}/", f"{key}.zip")))
+
+    def publish(self, key: str, write: Writer) -> bool:
+        with self._copies.aside() as draft, tempfile.TemporaryFile(dir=draft.parent) as packed:
+            draft.mkdir()
+            write(draft)
+            with zipfile.ZipFile(packed, "w") as archive:
+                for path in draft.iterdir():
+                    archive.write(path, path.name)
+            self._mark()
+            return self._objects.put(f"{key}.zip", packed, only_if_new=True)
+
+    def remove(self, key: str) -> None:
+        self._objects.delete(f"{key}.zip")
+
+    def lease(self) -> AbstractContextManager[Lease]:
+        self._mark()
+        return heartbeat.lease(self._objects)
+
+    def held_keys(self) -> set[str]:
+        return heartbeat.held_keys(self._objects)
+
+    def _mark(self) -> None:
+        if not self._marked:
+            marker = io.BytesIO(json.dumps({"version": STORE_VERSION}).encode())
+            self._objects.put(MARKER, marker, only_if_new=True)
+            self._marked = True
+
+    def _fetch(self, key: str, folder: Path) -> None:
+        with tempfile.TemporaryFile(dir=folder.parent) as packed:
+            if self._objects.get(f"{key}.zip", packed):
+                try:
+                    return zipfile.ZipFile(packed).extractall(folder)
+                except (zipfile.BadZipFile, EOFError):
+                    log.warning("%s/%s.zip is damaged. It will be made again.", self.address, key)
+                    self.remove(key)
+        raise FileNotFoundError(key)
+
+    def _drop_old_copies(self, kind: str) -> None:
+        for folder in (kind, "drafts"):
+            oldest = time.time() - CACHED_SECONDS.get(folder, OTHERS_CACHED_SECONDS)
+            for name in self._copies.names(folder):
+                with suppress(FileNotFoundError):
+                    if (self._copies.root / folder / name).stat().st_mtime < oldest:
+                        self._copies.remove(f"{folder}/{name}")

@@ -1,0 +1,118 @@
+"""A store in a folder, on one machine's disk or on a shared one."""
+
+import fcntl
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from trainers.files import flush_to_disk, read_versioned, write_json
+from trainers.store.base import MARKER, STORE_VERSION, Lease, Store, Writer
+
+
+class FolderStore(Store):
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        self.address = str(self.root)
+
+    def check(self) -> None:
+        used = self.root.is_file() or any(self.root.glob("[!.]*"))
+        if (self.root / MARKER).exists():
+            read_versioned(self.root / MARKER, STORE_VERSION)
+        elif used:
+            raise self._not_a_store()
+
+    def folder(self, kind: str) -> Path:
+        """One of the store's top folders, made along with the store if need be."""
+        if not (self.root / MARKER).exists():
+            self.root.mkdir(parents=True, exist_ok=True)
+            write_json(self.root / MARKER, {"version": STORE_VERSION})
+        (self.root / kind).mkdir(exist_ok=True)
+        return self.root / kind
+
+    def has(self, key: str) -> bool:
+        return (self.root / key).is_dir()
+
+    def find(self, key: str) -> Path | None:
+        return self.root / key if self.has(key) else None
+
+    def names(self, prefix: str) -> list[str]:
+        folder = self.find(prefix)
+        return sorted(path.name for path in folder.iterdir()) if folder else []
+
+    def size(self, key: str) -> int:
+        total = 0
+        for folder, _, files in os.walk(self.root / key):
+            with suppress(FileNotFoundError):
+                total += sum(Path(folder, file).stat().st_size for file in files)
+        return total
+
+    def publish(self, key: str, write: Writer) -> bool:
+        destination = self.root / key
+        with self.aside() as draft:
+            draft.mkdir()
+            write(draft)
+            flush_to_disk(*draft.iterdir(), draft)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                draft.rename(destination)
+            except OSError:
+                if not destination.is_dir():
+                    raise
+                return False
+        flush_to_disk(destination.parent)
+        return True
+
+    def remove(self, key: str) -> None:
+        """Take the name away first, so that a half-deleted artefact is never seen."""
+        with self.aside() as grave, suppress(FileNotFoundError):
+            (self.root / key).rename(grave)
+
+    @contextmanager
+    def aside(self) -> Iterator[Path]:
+        """A free path on the store's disk. What is left there is deleted."""
+        with tempfile.TemporaryDirectory(dir=self.folder("drafts")) as folder:
+            yield Path(folder, "artefact")
+
+    @contextmanager
+    def lease(self) -> Iterator[Lease]:
+        path = self.folder("leases") / uuid.uuid4().hex
+        with path.open("wb", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            try:
+                own = LockedFile(path, file.fileno())
+                own.hold("drafts")
+                yield own
+            finally:
+                path.unlink(missing_ok=True)
+
+    def held_keys(self) -> set[str]:
+        return {key for path in self.root.glob("leases/*") for key in _keys_if_locked(path)}
+
+
+class LockedFile(Lease):
+    """A file of keys. Its lock ends with its process, however that ends."""
+
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self._path, self._descriptor = path, descriptor
+        self._held: set[str] = set()
+
+    def hold(self, key: str) -> None:
+        if key not in self._held:
+            os.write(self._descriptor, f"{key}\n".encode())
+            self._held.add(key)
+
+    def held_by_others(self) -> set[str]:
+        others = (path for path in self._path.parent.iterdir() if path != self._path)
+        return {key for path in others for key in _keys_if_locked(path)}
+
+
+def _keys_if_locked(path: Path) -> list[str]:
+    with suppress(FileNotFoundError), path.open(encoding="utf-8") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return file.read().split()
+    return []

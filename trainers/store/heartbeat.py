@@ -1,0 +1,80 @@
+"""Leases in a bucket. S3 has no locks, so a living process keeps writing its lease again."""
+
+import io
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from trainers.store.base import Lease
+from trainers.store.s3 import Objects
+
+BEAT_SECONDS = 4
+SILENCE_SECONDS = 20
+"""A lease that stays the same while we watch it for this long is a dead process's."""
+STALE_SECONDS = 120
+"""For those who will not wait and watch."""
+
+
+class Heartbeat(Lease):
+    def __init__(self, objects: Objects) -> None:
+        self.name = f"leases/{uuid.uuid4().hex}"
+        self._objects = objects
+        self._held: frozenset[str] = frozenset()
+
+    def hold(self, key: str) -> None:
+        if key not in self._held:
+            self._held |= {key}
+            self.beat(self._objects)
+
+    def held_by_others(self) -> set[str]:
+        return held_keys(self._objects, besides=self.name)
+
+    def claim(self, key: str) -> bool:
+        """Old leases are watched too: their owners may have been waiting for the store."""
+        self.hold(key)
+        objects, deadline = self._objects, time.monotonic() + SILENCE_SECONDS
+        others = [entry.name for entry in objects.list("leases/") if entry.name != self.name]
+        rivals = {name: objects.tag(name) for name in others if key in _keys(objects, name)}
+        while rivals and time.monotonic() < deadline:
+            time.sleep(1)
+            if any(objects.tag(name) not in (tag, None) for name, tag in rivals.items()):
+                return False
+        for name in rivals:
+            objects.delete(name)
+        return True
+
+    def beat(self, objects: Objects) -> None:
+        content = "\n".join([uuid.uuid4().hex, *self._held])
+        objects.put(self.name, io.BytesIO(content.encode()), only_if_new=False)
+
+
+@contextmanager
+def lease(objects: Objects) -> Iterator[Lease]:
+    own, ended = Heartbeat(objects), threading.Event()
+
+    def keep_alive() -> None:
+        while not ended.wait(BEAT_SECONDS):
+            with suppress(OSError):
+                own.beat(objects.hasty)
+        with suppress(OSError):
+            objects.hasty.delete(own.name)
+
+    thread = threading.Thread(target=keep_alive, daemon=True)
+    thread.start()
+    try:
+        yield own
+    finally:
+        ended.set()
+        thread.join(timeout=3)  # a store that hangs must not hold up Ctrl-C
+
+
+def held_keys(objects: Objects, besides: str = "") -> set[str]:
+    fresh = [entry.name for entry in objects.list("leases/") if entry.age < STALE_SECONDS]
+    return {key for name in fresh if name != besides for key in _keys(objects, name)}
+
+
+def _keys(objects: Objects, name: str) -> list[str]:
+    objects.get(name, content := io.BytesIO())
+    return content.getvalue().decode().split()[1:]

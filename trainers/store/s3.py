@@ -1,0 +1,138 @@
+"""The few S3 requests that a store needs, made patient with a service that is away."""
+
+import logging
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from email.utils import parsedate_to_datetime
+from typing import IO, Any, Self, TypeVar
+
+import boto3
+import botocore.exceptions as errors
+import urllib3
+from botocore.config import Config
+
+PATIENCE_SECONDS = 1800
+RETRY_SECONDS = 2
+UNREACHABLE = (
+    errors.ConnectionError,
+    errors.HTTPClientError,
+    errors.IncompleteReadError,
+    urllib3.exceptions.HTTPError,
+)
+BUSY = {408, 409, 429, 500, 502, 503, 504}
+CONFIG = Config(
+    connect_timeout=5,
+    read_timeout=20,
+    retries={"total_max_attempts": 1},
+    # Not every S3-compatible service takes the newer checksums, and zip files have their own.
+    request_checksum_calculation="when_required",
+    response_checksum_validation="when_required",
+)
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    size: int = 0
+    age: float = 0
+    """In seconds, by the server's clock alone."""
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The objects under one prefix of a bucket. Every failure is an OSError."""
+
+    client: Any
+    bucket: str
+    prefix: str
+    patience: float = PATIENCE_SECONDS
+
+    @classmethod
+    def at(cls, address: str) -> Self:
+        """The endpoint and the credentials come from AWS's usual files and variables."""
+        bucket, _, prefix = address.removeprefix("s3://").partition("/")
+        try:
+            client = boto3.Session().client("s3", config=CONFIG)
+        except (errors.BotoCoreError, ValueError) as error:
+            raise OSError(f"{address}: {error}") from None
+        return cls(client, bucket, f"{prefix}/" if prefix else "")
+
+    @property
+    def hasty(self) -> Self:
+        return replace(self, patience=0)
+
+    def tag(self, name: str) -> str | None:
+        """What tells one content of the object from another. None if there is no such object."""
+        return self._ask(lambda: self.client.head_object(**self._at(name))["ETag"], None)
+
+    def get(self, name: str, into: IO[bytes]) -> bool:
+        def download() -> bool:
+            into.seek(0)
+            into.truncate()
+            with closing(self.client.get_object(**self._at(name))["Body"]) as body:
+                shutil.copyfileobj(body, into)
+            return True
+
+        return self._ask(download, False)
+
+    def put(self, name: str, content: IO[bytes], only_if_new: bool) -> bool:
+        def upload() -> bool:
+            content.seek(0)
+            condition = {"IfNoneMatch": "*"} if only_if_new else {}
+            self.client.put_object(**self._at(name), Body=content, **condition)
+            return True
+
+        return self._ask(upload, False)
+
+    def delete(self, name: str) -> None:
+        self._ask(lambda: self.client.delete_object(**self._at(name)), None)
+
+    def list(self, start: str, deep: bool = False) -> list[Entry]:
+        """The objects whose names begin with `start`. Unless `deep`, a folder is one entry."""
+
+        def entries() -> list[Entry]:
+            found, skip = [], len(self.prefix)
+            for page in self.client.get_paginator("list_objects_v2").paginate(
+                Bucket=self.bucket, Prefix=self.prefix + start, Delimiter="" if deep else "/"
+            ):
+                now = parsedate_to_datetime(page["ResponseMetadata"]["HTTPHeaders"]["date"])
+                found += [Entry(item["Prefix"][skip:]) for item in page.get("CommonPrefixes", [])]
+                for item in page.get("Contents", []):
+                    age = (now - item["LastModified"]).total_seconds()
+                    found.append(Entry(item["Key"][skip:], item["Size"], age))
+            return found
+
+        return self._ask(entries, [])
+
+    def _at(self, name: str) -> dict[str, str]:
+        return {"Bucket": self.bucket, "Key": self.prefix + name}
+
+    def _ask(self, request: Callable[[], T], otherwise: T) -> T:
+        """`otherwise` is the answer when the object is missing, or is there and should not be."""
+        address, deadline = f"s3://{self.bucket}/{self.prefix}".rstrip("/"), None
+        while True:
+            try:
+                return request()
+            except errors.ClientError as error:
+                if error.response["Error"].get("Code") in (
+                    "404",
+                    "NoSuchKey",
+                    "PreconditionFailed",
+                ):
+                    return otherwise
+                away = error.response["ResponseMetadata"]["HTTPStatusCode"] in BUSY
+                problem = str(error)
+            except (errors.BotoCoreError, *UNREACHABLE) as error:
+                away, problem = isinstance(error, UNREACHABLE), str(error)
+            if away and self.patience and deadline is None:
+                deadline = time.monotonic() + self.patience
+                log.warning("The store at %s is not answering. Waiting for it.", address)
+            if not away or deadline is None or time.monotonic() > deadline:
+                raise OSError(f"{address}: {problem.rstrip('.')}.")
+            time.sleep(RETRY_SECONDS)
