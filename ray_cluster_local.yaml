@@ -29,5 +29,6 @@ auth_mode: token
 setup_commands: [sh ~/curriculum-search/code/scripts/node.sh install]
 head_setup_commands: []
 worker_setup_commands: []
-head_start_ray_commands: [sh ~/curriculum-search/code/scripts/node.sh head --num-cpus=0 --num-gpus=0]
+head_start_ray_commands:  # Ray's newer autoscaler takes this head for a worker, and starts one too few
+  - RAY_enable_autoscaler_v2=0 sh ~/curriculum-search/code/scripts/node.sh head --num-cpus=0 --num-gpus=0
 worker_start_ray_commands: [sh ~/curriculum-search/code/scripts/node.sh worker]

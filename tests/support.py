@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from itertools import islice
+from itertools import cycle, islice
 
 import psutil
 
@@ -47,7 +47,7 @@ def small_corpus(folder, train=400, valid=30):
     """Part of the demo corpus as files, and the `data` section that reads them."""
     folder.mkdir(parents=True, exist_ok=True)
     for split, count in (("train", train), ("valid", valid), ("test", valid)):
-        sides = zip(*islice(demo_pairs(split), count), strict=True)
+        sides = zip(*islice(cycle(demo_pairs(split)), count), strict=True)
         for language, lines in zip(("xx", "yy"), sides, strict=True):
             (folder / f"{split}.{language}").write_text("\n".join(lines) + "\n")
     paths = {split: split for split in ("train", "valid", "test")}

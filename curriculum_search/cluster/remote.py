@@ -61,8 +61,9 @@ class Head:
 
     def send(self, root: Path, key: str, into: str) -> None:
         """Copy `root/key` to `into/key`, unless it is there."""
-        # rsync splits this itself, and knows no backslashes.
-        shell = " ".join(f'"{word}"'.replace('"', '""')[1:-1] for word in self._ssh)
+        self._run(self._command(["mkdir", "-p", into]))
+        # rsync splits this itself, and takes a doubled quote where a shell takes a backslash.
+        shell = " ".join("'" + word.replace("'", "''") + "'" for word in self._ssh)
         destination = f"{self._address}:{NODE_FOLDER}/{into}/"
         self._run(["rsync", "-azR", "-e", shell, f"{root}/./{key}", destination])
 

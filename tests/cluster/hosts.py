@@ -78,7 +78,7 @@ class Host:
 
     def run(self, *command, status=0):
         process = self.start(*command)
-        out, err = process.communicate(timeout=900)
+        out, err = process.communicate(timeout=400)
         assert process.returncode == status, out + err
         return subprocess.CompletedProcess(command, status, out, err)
 
@@ -89,8 +89,9 @@ class Host:
         """Pull the cable first, so that the others hear nothing of it."""
         if self._unshare.poll() is None:
             self._ip("link set eth0 down")
-            self._init.kill()
+            self._unshare.kill()
             self._unshare.wait()
+            psutil.wait_procs([self._init], timeout=10)
 
     def _plug_into(self, switch):
         if switch:

@@ -1,6 +1,7 @@
 """The cluster files, against Ray's validator and the definitions that Ray and AWS publish."""
 
 import json
+from importlib.resources import files
 from pathlib import Path
 
 import botocore.session
@@ -25,10 +26,10 @@ def prepared(name, edit=lambda text: text):
 
 @pytest.mark.parametrize("name", FILES)
 def test_ray_accepts_the_file_and_knows_each_provider_field(name):
-    from ray.autoscaler._private.util import RAY_SCHEMA_PATH, validate_config
+    from ray.autoscaler._private.util import validate_config
 
     validate_config(config := prepared(name))
-    schema = json.loads(Path(RAY_SCHEMA_PATH).read_text())
+    schema = json.loads(files("ray.autoscaler").joinpath("ray-schema.json").read_text())
     assert config["provider"].keys() <= schema["properties"]["provider"]["properties"].keys()
     assert all((CHECKOUT / path).exists() for path in config["file_mounts"].values())
     # Ray's defaults install a nightly, and open the dashboard to all.

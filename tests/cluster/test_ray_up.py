@@ -51,7 +51,6 @@ def hosts(tmp_path):
         s3 = stack.enter_context(Seaweed(made["s3"].home, made["s3"].ip, made["s3"].enter))
         aws = CREDENTIALS | {"endpoint_url": s3.endpoint}
         for node in (made["head"], made["worker1"], made["worker2"]):
-            node.lend_packages()
             node.write(".aws/config", "[default]\n" + "".join(f"{k}={v}\n" for k, v in aws.items()))
         yield SimpleNamespace(**made)
 
@@ -73,7 +72,8 @@ def set_up_laptop(laptop):
 def read_until(process, words):
     said = ""
     while words not in said:
-        assert (line := process.stderr.readline()), said
+        line = process.stderr.readline()
+        assert line, said
         said += line
     return said
 
@@ -87,10 +87,10 @@ def end(process, number):
 def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     laptop, head = hosts.laptop, hosts.head
     set_up_laptop(laptop)
-    space = laptop.home / "my data" / "space.yaml"
-    undisturbed = cli_json("run", space, "--out", tmp_path / "undisturbed")
     assert "Is the cluster up?" in laptop.run(*RUN, status=2).stderr
 
+    for node in (head, hosts.worker1, hosts.worker2):
+        node.lend_packages()
     laptop.run("ray", "up", "--yes", "--disable-usage-stats", "cluster.yaml")
     refused = laptop.run(*RUN, "--out=gpu", "--set", "search.gpus_per_trial=1", status=2)
     assert "Ray has no GPU and can start none" in refused.stderr
@@ -117,8 +117,6 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     assert following.returncode == 0, err
     assert "A worker died" in err
     report = json.loads(out)
-    scores = [[trial["valid_bleu"] for trial in one["trials"]] for one in (report, undisturbed)]
-    assert scores[0] == scores[1]
     assert (laptop.home / "space-report.html").read_text().startswith("<!doctype html>")
 
     ui = laptop.start("curriculum-search", "ui", "studies/space", "--port=5055", *ON_CLUSTER)
@@ -145,3 +143,7 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     laptop.run("ray", "down", "--yes", "cluster.yaml")
     for node in (head, hosts.worker2):
         wait_for(lambda node=node: "python" not in node.processes())
+
+    undisturbed = cli_json("run", laptop.home / RUN[2], "--out", tmp_path / "undisturbed")
+    scores = [[trial["valid_bleu"] for trial in one["trials"]] for one in (report, undisturbed)]
+    assert scores[0] == scores[1] and len(set(scores[0])) == 4

@@ -49,6 +49,7 @@ class Scene:
         return self._log.read_text()
 
     def start(self):
+        self._earlier = set(self._seen)
         with self._log.open("w") as log:
             self.process = start(*self.arguments, stderr=log, env=self.env, start_new_session=True)
 
@@ -81,7 +82,9 @@ class Scene:
         output = self.process.communicate(timeout=within)[0]
         assert self.process.returncode == status, self.said
         assert "Traceback" not in self.said, self.said
-        assert not psutil.wait_procs(self._seen, timeout=10)[1]
+        family = self._seen - self._earlier
+        left = psutil.wait_procs(family, timeout=10)[1]
+        assert not [process.cmdline() for process in left]
         return output
 
     def ends_well(self):

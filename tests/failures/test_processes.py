@@ -26,8 +26,10 @@ def test_a_study_outlives_a_dead_worker_a_sigterm_a_dead_driver_and_a_damaged_ch
 
     scene.start()
     scene.until_training(finished=2)
+    workers = scene.workers()
     scene.process.kill()
-    scene.ends(-signal.SIGKILL)
+    scene.process.wait()
+    assert not psutil.wait_procs(workers, timeout=30)[1]  # Ray's two agents take a minute to go
 
     checkpoints = scene.opened_store.root.glob("checkpoints/*/*")
     deepest = max(checkpoints, key=lambda path: int(path.name.partition("-")[0]))

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from optuna.trial import TrialState
 
@@ -93,7 +95,9 @@ def test_early_stopping_remembers_across_a_crash(search, tmp_path):
     changes = PLAIN | STOPPING
     whole = search(changes, workers=1)
     (tmp_path / "store").rename(tmp_path / "first-store")
-    search(changes, out="again", workers=1, jobs=7)
+    stopped = search(changes, out="again", workers=1, jobs=7)
+    assert any(trial.probes and not trial.finished for trial in stopped.trials)
+    shutil.rmtree(stopped.out)  # only the store is left
     resumed = search(changes, out="again", workers=1)
     outcomes = [[(t.state, t.probes, t.valid_bleu) for t in s.trials] for s in (whole, resumed)]
     assert outcomes[0] == outcomes[1]
