@@ -1,17 +1,18 @@
 """One `run` of a study, from prepared data to the report."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from curriculum_search.cluster.capacity import Capacity, Patience
+from curriculum_search.cluster.capacity import Capacity, Fleet, Patience
 from curriculum_search.cluster.connection import connected
 from curriculum_search.cluster.launched import on_cluster
 from curriculum_search.report.findings import Findings
 from curriculum_search.search.driver import Driver
 from curriculum_search.search.queue import JobQueue
 from curriculum_search.search.space import Space
-from curriculum_search.study import Description, Study, Trial
+from curriculum_search.study import DESCRIPTION, Description, Study, Trial
 from curriculum_search.tracking import Tracker
 from trainers.errors import InputError, TrainingError
 from trainers.progress import Progress
@@ -35,21 +36,14 @@ def run_study(
             raise InputError(f"The study in {out} is already running. Follow it with `report`.")
         store.ensure(description.dataset, write_dataset)
         study = Study.create(out, description)
+        study.dataset.doubt_length_ratio(space.typical.recipe)
         queue = JobQueue(study, (), held)
         for trial in study.trials:  # now, because Ray takes a while to start
             queue.hold(trial)
-        with connected(space.search) as look, Tracker(study) as tracker:
-            patience = Patience(audience.note, NODE_START_SECONDS)
-            capacity = Capacity(space.search, look, patience)
-            audience.note(
-                f"Running on {'the Ray cluster' if on_cluster() else 'a local Ray'}: "
-                f"{capacity.workers.count} at a time, with {capacity.workers.needs} each."
-            )
-            if on_cluster():
-                from curriculum_search.cluster.preflight import check_workers
-
-                check_workers(store, capacity, patience)
-            _search(space, study, held, capacity, audience)
+        with connected(space.search) as look:
+            capacity = _checked_capacity(study, look, audience)
+            with Tracker(study) as tracker:
+                _search(space, study, held, capacity, audience)
 
     from curriculum_search.report.page import write_page
 
@@ -58,6 +52,25 @@ def run_study(
     if findings.best:
         tracker.log_report(page, findings.best)
     return findings
+
+
+def _checked_capacity(study: Study, look: Callable[[], Fleet], audience: Audience) -> Capacity:
+    patience = Patience(audience.note, NODE_START_SECONDS)
+    try:
+        capacity = Capacity(study.search, look, patience)
+        if on_cluster():
+            from curriculum_search.cluster.preflight import check_workers
+
+            check_workers(study.store, capacity, patience)
+    except InputError:
+        if not study.trials:  # so that the mended command may have the same --out
+            (study.out / DESCRIPTION).unlink()
+        raise
+    audience.note(
+        f"Running on {'the Ray cluster' if on_cluster() else 'a local Ray'}: "
+        f"{capacity.workers.count} at a time, with {capacity.workers.needs} each."
+    )
+    return capacity
 
 
 def _search(

@@ -92,9 +92,9 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     for node in (head, hosts.worker1, hosts.worker2):
         node.lend_packages()
     laptop.run("ray", "up", "--yes", "--disable-usage-stats", "cluster.yaml")
-    refused = laptop.run(*RUN, "--out=gpu", "--set", "search.gpus_per_trial=1", status=2)
+    refused = laptop.run(*RUN, "--set", "search.gpus_per_trial=1", status=2)
     assert "Ray has no GPU and can start none" in refused.stderr
-    refused = laptop.run(*RUN, "--out=unshared", "--store", "/mnt/unshared", status=2)
+    refused = laptop.run(*RUN, "--store", "/mnt/unshared", status=2)
     assert "A worker cannot read the store at /mnt/unshared" in refused.stderr
 
     # The laptop is closed, and opened again.
@@ -120,7 +120,7 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     assert (laptop.home / "space-report.html").read_text().startswith("<!doctype html>")
 
     ui = laptop.start("curriculum-search", "ui", "studies/space", "--port=5055", *ON_CLUSTER)
-    read_until(ui, "Open http://127.0.0.1:5055/#/experiments/1")
+    assert "Open http://127.0.0.1:5055/#/experiments/1/" in read_until(ui, "Open")
     assert laptop.run("python", "-c", MLFLOW_RUNS).stdout.split() == ["FINISHED"] * 4
     end(ui, signal.SIGINT)
     listening = head.run("ss", "--no-header", "-ltn", "sport = 5000 or sport = 8265").stdout
