@@ -19,7 +19,8 @@ from safetensors.torch import load_file
 
 from benchmarks.decoding import compare_decoding
 from benchmarks.harness import Bench, ratios, spread, take_turns
-from trainers.data.dataset import Dataset, check_text, prepare
+from trainers.data.dataset import Dataset, prepare
+from trainers.data.text import Text
 from trainers.model.transformer import Transformer
 from trainers.recipe import Recipe
 from trainers.runtime import Runtime, default_device
@@ -52,7 +53,7 @@ def main() -> None:
         sys.exit("There is no GPU here. --tiny runs the same checks on CPU.")
     with tempfile.TemporaryDirectory() as scratch:
         store = open_store(Path(scratch, "store"))
-        dataset, large_dataset = (prepare(check_text(r.data), store) for r in (reference, large))
+        dataset, large_dataset = (prepare(Text(r.data), store) for r in (reference, large))
         pipeline = Pipeline(reference, dataset, store)
         checks = [
             losses_agree(reference, dataset),

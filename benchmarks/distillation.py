@@ -13,10 +13,8 @@ from benchmarks.harness import Bench, rate, ratios, spread, take_turns
 from benchmarks.joey import as_joey, joey_batch
 from trainers.data.corpus import SOURCE
 from trainers.decoding.sequences import Tokens, batches_by_length, padded, until_end
-from trainers.decoding.translator import Beam, Translator
-from trainers.model.weights import load_transformer
+from trainers.decoding.translator import Beam
 from trainers.runtime import Runtime
-from trainers.training.checkpoints import WEIGHTS_FILE
 from trainers.training.pipeline import Pipeline
 
 SENTENCES = 400
@@ -27,12 +25,11 @@ def main() -> None:
     bench = Bench(__doc__)
     recipe = bench.reference()
     dataset = bench.dataset(recipe)
-    folder = Pipeline(recipe, dataset, bench.store).train_teacher()
-    teacher, corpus = load_transformer(folder / WEIGHTS_FILE, recipe.model), dataset.corpus
+    translator = Pipeline(recipe, dataset, bench.store).teacher_translator()
+    teacher, corpus = translator.model, dataset.corpus
     sources = [corpus.sentence(pair, SOURCE) for pair in range(5000)]
     ((start, _),) = Counter(tokens[0] for tokens in sources).most_common(1)
     sources = [tokens for tokens in sources if tokens[0] == start][:SENTENCES]
-    translator = Translator(teacher, dataset.vocabulary, corpus.length_ratio, dataset.max_length)
     runtime = Runtime.choose(recipe.model, recipe.training, len(dataset.vocabulary))
     peer = as_joey(teacher, start)
 

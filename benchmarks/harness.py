@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from trainers.data.dataset import Dataset, check_text, prepare
+from trainers.data.dataset import Dataset, prepare
+from trainers.data.text import Text
 from trainers.recipe import Recipe
 from trainers.runtime import default_device
 from trainers.store import open_store
@@ -63,7 +64,7 @@ class Bench:
         )
 
     def dataset(self, recipe: Recipe) -> Dataset:
-        return prepare(check_text(recipe.data), self.store)
+        return prepare(Text(recipe.data), self.store)
 
 
 def rate(work: Callable[[], object], amount: float) -> Callable[[], float]:

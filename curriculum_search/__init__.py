@@ -1,3 +1,25 @@
 """Search the training curriculum of a non-autoregressive translation model."""
 
-__all__: list[str] = []
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+__all__ = ["InputError", "Model", "TrainingError", "load_model", "open_study", "run_study"]
+
+if TYPE_CHECKING:
+    from curriculum_search.api import Model, load_model, open_study, run_study
+    from trainers.errors import InputError, TrainingError
+else:
+
+    def __getattr__(name: str) -> object:
+        """On first use, so that the command line starts quickly."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        found = Path(find_spec("trainers").origin).resolve()
+        if not found.is_relative_to(Path(__file__).resolve().parents[1] / "trainers"):
+            raise ImportError(
+                f"{found} hides curriculum-search's own `trainers` package. Rename it, or start "
+                "Python in another folder."
+            )
+        return getattr(import_module("curriculum_search.api"), name)

@@ -48,7 +48,7 @@ def plan(space: Space) -> dict[str, Any]:
     """For a recipe, its stages. For a space, upper bounds: sharing and stopping only lower them."""
     sample = space.typical
     recipe = sample.recipe
-    teacher_steps = recipe.teacher.steps if recipe.needs_teacher else 0
+    teacher_steps = recipe.teacher.steps if recipe.trains_teacher else 0
     common = {"teacher_steps": teacher_steps, "warnings": warnings(space)}
     if not space.ranges:
         stages = [{"start": s.start, "end": s.end, "ks": s.ks} for s in sample.path.schedule.stages]
@@ -80,11 +80,11 @@ def measured(space: Space, steps: int) -> dict[str, Any]:
         student = TimedSteps(space.typical.path, dataset, TIMED_STEPS)
         seconds_per_step = student.run().seconds_per_step
         seconds = steps * seconds_per_step
-        if recipe.needs_teacher:
+        if recipe.trains_teacher:
             teacher = TimedSteps(Trajectory.of_teacher(recipe), dataset, TIMED_STEPS)
             seconds += recipe.teacher.steps * teacher.run().seconds_per_step
         # The corpus, and the distilled one in parts and whole.
-        corpus_bytes = store.size(dataset.key) * (3 if recipe.training.distillation else 1)
+        corpus_bytes = store.size(dataset.key) * (3 if recipe.distils else 1)
     return {
         "device": student.runtime.describe()["device"],
         "seconds_per_step": seconds_per_step,

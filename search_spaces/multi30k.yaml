@@ -1,9 +1,9 @@
 # Multi30k De→En (Elliott et al. 2016), sized for a laptop: a trial takes about two minutes on one
 # core. Search at this size, then `export --scale 2` or more for a better model.
 #
-#   curriculum-search run multi30k --data FOLDER
+#   curriculum-search run multi30k
 #
-# FOLDER holds multi30k/train.de, multi30k/train.en and so on, plain or gzipped (docs/spaces.md).
+# The corpus is downloaded, unless there is a multi30k/ folder here or in --data (docs/spaces.md).
 
 data:
   source: de

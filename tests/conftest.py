@@ -8,7 +8,8 @@ from hypothesis import settings
 
 from curriculum_search.isolation import keep_to_this_machine
 from tests.servers import Seaweed
-from trainers.data.dataset import check_text, prepare
+from trainers.data.dataset import prepare
+from trainers.data.text import Text
 from trainers.store import open_store
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
@@ -32,7 +33,7 @@ def corpora():
 @pytest.fixture(scope="session")
 def dataset(tmp_path_factory):
     """The demo corpus, prepared."""
-    return prepare(check_text("demo"), open_store(tmp_path_factory.mktemp("demo-data")))
+    return prepare(Text("demo"), open_store(tmp_path_factory.mktemp("demo-data")))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -13,6 +13,7 @@ import psutil
 from curriculum_search.isolation import LOOPBACK_ONLY, NO_CALLS_HOME
 from curriculum_search.search.space import Space
 from trainers.data.demo import demo_pairs
+from trainers.data.settings import Data
 from trainers.recipe import Recipe
 from trainers.recipe_file import RecipeFile, with_value, write_yaml
 
@@ -52,6 +53,16 @@ def small_corpus(folder, train=400, valid=30):
             (folder / f"{split}.{language}").write_text("\n".join(lines) + "\n")
     paths = {split: split for split in ("train", "valid", "test")}
     return {"source": "xx", "target": "yy", **paths, "vocab_size": 560}
+
+
+def data_in(folder, **changes):
+    values = small_corpus(folder)
+    return Data(**values | {s: folder / s for s in ("train", "valid", "test")} | changes)
+
+
+def write_table(path, rows):
+    path.write_text("".join("\t".join(row) + "\n" for row in rows), encoding="utf-8")
+    return path
 
 
 def tiny_file(folder, changes=None, name="space.yaml"):

@@ -4,98 +4,98 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-
-from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
+from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.decoding.translator import Beam, Groups, Method, Parallel, Translator
 from trainers.errors import InputError
-from trainers.files import read_versioned, require_unused, write_json
+from trainers.files import require_unused, write_json
 from trainers.model.transformer import Transformer
 from trainers.model.weights import load_transformer
-from trainers.recipe import Model, Recipe
-from trainers.recipe_file import RecipeFile, write_yaml
+from trainers.model_files import (
+    DESCRIPTION,
+    RECIPE,
+    RESULT,
+    STUDENT,
+    TEACHER,
+    Description,
+    ModelFiles,
+)
+from trainers.recipe import Model
+from trainers.recipe_file import write_yaml
 from trainers.training.artefacts import Artefacts
 from trainers.training.checkpoints import WEIGHTS_FILE, model_key
-
-MODEL_FOLDER_VERSION = 1
-DESCRIPTION, RECIPE, RESULT = "model.json", "recipe.yaml", "result.json"
-STUDENT, TEACHER = "student.safetensors", "teacher.safetensors"
 
 
 def claim_folder(folder: Path, identity: str) -> None:
     """Make sure that the folder is free, or already meant for the model of this identity."""
-    if (folder / DESCRIPTION).exists():
-        if read_versioned(folder / DESCRIPTION, MODEL_FOLDER_VERSION)["identity"] != identity:
-            raise InputError(f"{folder} holds the model of another recipe. Choose another --out.")
-    else:
+    if not (folder / DESCRIPTION).exists():
         require_unused(folder)
+    elif Description.read(folder).identity != identity:
+        raise InputError(f"{folder} holds the model of another recipe. Choose another --out.")
 
 
 def write_folder(folder: Path, identity: str, artefacts: Artefacts, result: dict[str, Any]) -> None:
     recipe, dataset, store = artefacts.recipe, artefacts.dataset, artefacts.store
     folder.mkdir(parents=True, exist_ok=True)
-    description = {
-        "version": MODEL_FOLDER_VERSION,
-        "identity": identity,
-        "length_ratio": artefacts.length_ratio,
-        "max_length": dataset.max_length,
-        "bleu_tokenizer": dataset.bleu_tokenizer,
-    }
-    write_json(folder / DESCRIPTION, description)
+    description = Description(
+        identity=identity,
+        length_ratio=artefacts.length_ratio,
+        max_length=dataset.max_length,
+        bleu_tokenizer=dataset.bleu_tokenizer,
+        teacher=artefacts.teacher_size if recipe.needs_teacher else None,
+    )
+    write_json(folder / DESCRIPTION, description.model_dump(by_alias=True))
     write_yaml(folder / RECIPE, dataset.pinned(recipe))
     shutil.copyfile(dataset.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
     shutil.copyfile(store.get(model_key(artefacts.student)) / WEIGHTS_FILE, folder / STUDENT)
     if recipe.needs_teacher:
-        shutil.copyfile(store.get(model_key(artefacts.teacher)) / WEIGHTS_FILE, folder / TEACHER)
+        shutil.copyfile(artefacts.teacher_weights, folder / TEACHER)
     write_json(folder / RESULT, result)
 
 
-class ModelFolder:
+class ModelFolder(ModelFiles):
     def __init__(self, folder: Path) -> None:
-        if not all((folder / name).is_file() for name in (DESCRIPTION, RESULT, VOCABULARY_FILE)):
-            raise InputError(
-                f"{folder} is not a finished model folder. "
-                "Make one with `curriculum-search train RECIPE --out DIR`."
-            )
-        self._folder = folder
-        self._description = read_versioned(folder / DESCRIPTION, MODEL_FOLDER_VERSION)
-        file = RecipeFile.read(folder / RECIPE)
-        self.recipe = file.validate(Recipe, file.values)
-        self.bleu_tokenizer: str = self._description["bleu_tokenizer"]
+        super().__init__(folder)
+        self._loaded: dict[str, Transformer] = {}
 
     def translator(self, method: Method) -> Translator:
         """With the weights that `method` needs: the teacher's for a beam, and both for NPD."""
         teacher = None
         if isinstance(method, Beam) or (isinstance(method, Parallel) and method.candidates > 1):
-            if not self.recipe.needs_teacher:
+            if not self.teacher_size:
                 raise InputError(
-                    f"{self._folder} was trained without a teacher, which --teacher and NPD need. "
+                    f"{self.folder} was trained without a teacher, which --teacher and NPD need. "
                     "Use --npd 1."
                 )
-            teacher = self._load(TEACHER, self.recipe.teacher.model)
+            teacher = self._load(TEACHER, self.teacher_size)
         model = (
             teacher
             if teacher and isinstance(method, Beam)
             else self._load(STUDENT, self.recipe.model)
         )
-        vocabulary = Vocabulary(self._folder / VOCABULARY_FILE)
-        ratio, max_length = self._description["length_ratio"], self._description["max_length"]
-        return Translator(model, vocabulary, ratio, max_length, teacher)
+        ratio, max_length = self.description.length_ratio, self.description.max_length
+        return Translator(model, self.vocabulary, ratio, max_length, teacher)
 
-    def method(self, npd: int | None, teacher: bool, k: int | None, dedup: bool | None) -> Method:
+    def method(
+        self, npd: int | None, teacher: bool, k: int | str | None, dedup: bool | None
+    ) -> Method:
         """The way of decoding that these options ask for. What they leave open, the recipe says."""
+        if npd is not None and npd not in range(1, 100, 2):
+            raise InputError(f"--npd counts 2B + 1 lengths, so it is odd, from 1 to 99. Not {npd}.")
+        if k not in (None, "N") and not (str(k).isdecimal() and 1 <= int(str(k)) <= 1024):
+            raise InputError(f"--k is '{k}'. Give a whole number from 1 to 1024, or N.")
+        if sum([teacher, k not in (None, "N"), npd is not None or k == "N"]) > 1:
+            raise InputError("--teacher, --k and --npd are different ways of decoding. Give one.")
         if teacher:
             return Beam(self.recipe.teacher.beam)
-        if k is not None:
-            return Groups(k)
+        if k not in (None, "N"):
+            return Groups(int(str(k)))
         decoding = self.recipe.decoding
         return Parallel(npd or decoding.npd, decoding.dedup if dedup is None else dedup)
 
     def _load(self, name: str, size: Model) -> Transformer:
-        try:
-            return load_transformer(self._folder / name, size)
-        except (OSError, SafetensorError, KeyError, RuntimeError):
-            raise InputError(
-                f"{self._folder / name} is missing, damaged, or not the model in {RECIPE}. "
-                "Copy the folder again."
-            ) from None
+        if name not in self._loaded:
+            try:
+                self._loaded[name] = load_transformer(self.checked_weights(name, size), size)
+            except (KeyError, RuntimeError):
+                raise self.damaged(name) from None
+        return self._loaded[name]

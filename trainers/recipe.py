@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, Strict, field_validator, model_validator
 
 from trainers.curriculum.settings import Curriculum
+from trainers.data.settings import Data
 from trainers.settings import (
     Count,
     Fraction,
@@ -17,26 +18,6 @@ from trainers.settings import (
 )
 
 FORMAT_VERSION = 1
-Split = Literal["train", "valid", "test"]
-BleuTokenizer = Literal["13a", "none", "intl", "zh", "char"]
-
-
-class Data(Settings):
-    source: Annotated[str, Field(min_length=1)]
-    target: Annotated[str, Field(min_length=1)]
-    train: Path
-    valid: Path
-    test: Path | None = None
-    vocab_size: PositiveCount = 4000
-    max_length: Annotated[int, Strict(), Field(ge=2, le=1024)] = 256
-    bleu_tokenizer: BleuTokenizer = "13a"
-    digests: dict[Split, str] = Field(default_factory=dict)
-
-    @model_validator(mode="after")
-    def _two_languages(self) -> Self:
-        if self.source == self.target:
-            raise ValueError(f"source and target are both '{self.source}'; name two languages")
-        return self
 
 
 class Model(Settings):
@@ -79,6 +60,7 @@ class Training(Settings):
 
 
 class Teacher(Settings):
+    path: Path | None = None
     steps: PositiveCount = 3000
     beam: Annotated[int, Strict(), Field(ge=1, le=64)] = 4
     model: Model = Model()
@@ -113,8 +95,17 @@ class Recipe(Settings):
         return with_teacher_settings(values) if isinstance(values, dict) else values
 
     @property
+    def distils(self) -> bool:
+        """Whether the teacher has to write the student's targets."""
+        return self.training.distillation and (self.data == "demo" or not self.data.distilled)
+
+    @property
     def needs_teacher(self) -> bool:
-        return self.training.distillation or self.decoding.npd > 1
+        return self.distils or self.decoding.npd > 1
+
+    @property
+    def trains_teacher(self) -> bool:
+        return self.needs_teacher and not self.teacher.path
 
     def spelt_out(self) -> dict[str, Any]:
         """Every value, defaults included, as a file would hold it."""

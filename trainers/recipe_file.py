@@ -2,6 +2,7 @@
 
 import difflib
 import io
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,12 +12,14 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode, YAMLError
 
+from trainers.data.download import MULTI30K
 from trainers.errors import InputError
 from trainers.files import check_version
 from trainers.recipe import FORMAT_VERSION
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 20_000
+DATA_PATHS = ["train", "valid", "test", "distilled", "vocab"]
 S = TypeVar("S", bound=BaseModel)
 
 
@@ -38,6 +41,10 @@ class RecipeFile:
             raise InputError(
                 f"{path} is over the limit of 1 MB for a recipe. Is it the right file?"
             )
+        return cls.parse(content, path)
+
+    @classmethod
+    def parse(cls, content: bytes, path: Path) -> "RecipeFile":
         values, lines = _parse(content, str(path))
         if not isinstance(values, dict):
             raise InputError(f"{path}: expected keys and their values, such as `data: demo`.")
@@ -52,12 +59,13 @@ class RecipeFile:
         self.values = with_value(self.values, key, _parse(text.encode(), f"--set {key}")[0])
         self.overridden.append(key)
 
-    def anchor_data(self, folder: Path) -> None:
-        """Make the data's paths absolute, taking relative ones from `folder`."""
-        data = self.values.get("data")
-        for split in ("train", "valid", "test"):
-            if isinstance(data, dict) and isinstance(data.get(split), str):
-                data[split] = str(folder.resolve() / Path(data[split]).expanduser())
+    def anchor_paths(self, data_folder: Path, own_folder: Path) -> None:
+        """Make paths absolute. A teacher is not data, so --data does not move it."""
+        teacher_folder = Path() if "teacher.path" in self.overridden else own_folder
+        places = {"data": (DATA_PATHS, data_folder), "teacher": (["path"], teacher_folder)}
+        for name, (keys, folder) in places.items():
+            if isinstance(section := self.values.get(name), dict):
+                section |= {key: _anchored(section[key], folder) for key in keys if key in section}
 
     def validate(self, settings: type[S], values: object, under: Sequence[str] = ()) -> S:
         try:
@@ -126,6 +134,17 @@ def types_within(annotation: object) -> Iterator[object]:
     yield annotation
     for argument in get_args(annotation):
         yield from types_within(argument)
+
+
+def _anchored(value: object, folder: Path) -> object:
+    if isinstance(value, list):
+        return [_anchored(item, folder) for item in value]
+    if isinstance(value, dict):
+        return {key: _anchored(item, folder) for key, item in value.items()}
+    if isinstance(value, str):
+        own = folder.resolve() / os.path.expanduser(value)  # noqa: PTH111 (leaves an unknown ~name)
+        return str(MULTI30K.stands_in_for(value, folder) or own)
+    return value
 
 
 def _parse(content: bytes, where: str) -> tuple[Any, dict[str, int]]:

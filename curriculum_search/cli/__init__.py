@@ -9,6 +9,7 @@ from curriculum_search.cli import (
     clean,
     evaluate,
     export,
+    init,
     plan,
     prepare,
     report,
@@ -23,7 +24,8 @@ from trainers.errors import InputError, TrainingError, explained
 
 app = typer.Typer(
     help="Search the training curriculum of a non-autoregressive translation model.",
-    epilog="Start with `curriculum-search run`: a demo that needs no data.",
+    epilog="Start with `curriculum-search run`: a demo that needs no data. On your own corpus: "
+    "`curriculum-search run --train PATH --source de --target en`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -31,6 +33,7 @@ app = typer.Typer(
 )
 for command in (
     run.run,
+    init.init,
     plan.plan,
     prepare.prepare,
     report.report,

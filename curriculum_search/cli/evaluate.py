@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from curriculum_search.cli.options import AsJson, Dedup, GroupSize, ModelPath, Npd, UseTeacher
-from curriculum_search.cli.output import print_json
-from curriculum_search.cli.translate import open_model
+from curriculum_search.cli.output import print_json, say
 from trainers.errors import InputError
 
 
@@ -21,20 +20,28 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a model's quality and speed."""
+    from trainers.data.doubts import incomparable, watched
     from trainers.data.readers import read_sides
+    from trainers.model_folder import ModelFolder
     from trainers.scoring import Scorer
 
-    pairs = list(read_sides(source, reference))
+    def warn(doubt: str) -> None:
+        say(f"Warning: {doubt}")
+
+    pairs = [row[:2] for row in watched(read_sides(source, reference), reference, warn)]
     if not pairs:
         raise InputError(f"{source} holds no sentences. Check the path.")
     sources, references = zip(*pairs, strict=True)
-    folder, method = open_model(model, npd, teacher, k, dedup)
-    translator = folder.translator(method)
+    folder = ModelFolder(model)
+    translator = folder.translator(method := folder.method(npd, teacher, k, dedup))
+    tokenizer, remedy = folder.description.bleu_tokenizer, "score with `sacrebleu --tokenize none`"
+    if doubt := incomparable(references, tokenizer, remedy):
+        warn(doubt)
     translator.translate(sources[:1], method)  # the first call also pays for starting the device
     start = time.perf_counter()
     translations = translator.translate(sources, method)
     seconds = time.perf_counter() - start
-    scores = Scorer(references, folder.bleu_tokenizer).scores(translations)
+    scores = Scorer(references, tokenizer).scores(translations)
     speed = len(pairs) / seconds
     if as_json:
         print_json(

@@ -12,7 +12,8 @@ from curriculum_search.cluster.remote import NOT_FOUND, SSH_FAILED, Head
 from curriculum_search.cluster.request import INBOX, Request
 from curriculum_search.mlflow_server import HOST
 from curriculum_search.search.space import Space
-from trainers.data.dataset import Text, prepare
+from trainers.data.dataset import prepare
+from trainers.data.text import Text
 from trainers.errors import InputError
 from trainers.files import cache_folder
 from trainers.store import is_bucket

@@ -25,6 +25,21 @@ ClusterFile = Annotated[
     Path | None,
     Option("--cluster", metavar="FILE", help="On the cluster that `ray up FILE` started."),
 ]
+Train = Annotated[
+    list[str] | None,
+    Option(
+        "--train",
+        metavar="PATH",
+        help="A corpus: a TSV or JSON Lines file, or the start of two files' names. Repeatable.",
+    ),
+]
+Valid = Annotated[
+    str | None,
+    Option("--valid", metavar="PATH", help="To choose on; by default, held out of --train."),
+]
+Test = Annotated[str | None, Option("--test", metavar="PATH", help="For `report --test`.")]
+Source = Annotated[str | None, Option("--source", metavar="CODE", help="The source language.")]
+Target = Annotated[str | None, Option("--target", metavar="CODE", help="The target language.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A folder that `train` wrote.")]

@@ -38,8 +38,9 @@ def command(*words: object) -> str:
 def show_warnings() -> None:
     class Say(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            say(f"Warning: {record.getMessage()}")
+            say("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
 
     for package in ("trainers", "curriculum_search"):
         logger = logging.getLogger(package)
-        logger.handlers, logger.propagate = [Say(logging.WARNING)], False
+        logger.handlers, logger.propagate = [Say()], False
+        logger.setLevel(logging.INFO)

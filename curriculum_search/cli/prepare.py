@@ -18,11 +18,14 @@ def prepare(
     from trainers.data import dataset
     from trainers.store import open_store
 
-    text = Space.load(space, data, overrides or []).check_text()
+    loaded = Space.load(space, data, overrides or [])
+    text = loaded.check_text()
     with tempfile.TemporaryDirectory() as scratch, Bars() as bars:
         destination = open_store(store or Path(scratch))
         with destination.lease():
-            splits = dataset.prepare(text, destination, bars.watch).splits
+            prepared = dataset.prepare(text, destination, bars.watch)
+        prepared.doubt_length_ratio(loaded.typical.recipe)
+    splits = prepared.splits
     if as_json:
         print_json(splits)
         return

@@ -1,18 +1,24 @@
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from curriculum_search.cli.init import data_section
 from curriculum_search.cli.options import (
     AsJson,
     ClusterFile,
     DataFolder,
     Overrides,
-    SpaceName,
+    Source,
     StoreAddress,
+    Target,
+    Test,
+    Train,
+    Valid,
 )
 from curriculum_search.cli.output import INTERRUPTED, command, say
+from trainers.errors import InputError, TrainingError, explained
 
 if TYPE_CHECKING:
     from curriculum_search.report.findings import Findings
@@ -22,7 +28,15 @@ if TYPE_CHECKING:
 
 
 def run(
-    space: SpaceName = "demo",
+    space: Annotated[
+        str | None,
+        typer.Argument(metavar="[SPACE]", help="A YAML file, or the name of a ready-made space."),
+    ] = None,
+    train: Train = None,
+    valid: Valid = None,
+    test: Test = None,
+    source: Source = None,
+    target: Target = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The study's folder; studies/SPACE by default."),
@@ -38,12 +52,22 @@ def run(
 ) -> None:
     """Search a space: prepare, teacher, distil, search, confirm, report.
 
-    Again with the same --out, it resumes, or goes on to higher limits.
+    With --train, --source and --target in place of SPACE, it picks a space for that corpus. With
+    neither, it runs the demo. Again with the same --out, it resumes, or goes on to higher limits.
     """
     from curriculum_search.search.space import Space
 
-    limits = [f"search.trials={trials}"] if trials else []
-    loaded = Space.load(space, data, [*(overrides or []), *limits])
+    changes = [*(overrides or []), *([f"search.trials={trials}"] if trials else [])]
+    if not (train or valid or test or source or target):
+        loaded = Space.load(space or "demo", data, changes)
+    elif space:
+        raise InputError(
+            f"{space} names its own data. Leave it out to use --train, or change its data with "
+            "--set data.train=PATH and so on."
+        )
+    else:
+        section = data_section(train, valid, test, source, target, changes)
+        loaded = _space_for(section, data or Path(), changes, cluster)
     out = out or Path("studies", loaded.name)
     if cluster:
         _run_on(cluster, loaded, out, store, as_json)
@@ -56,6 +80,17 @@ def run(
         f"  {command('export', out, '-o', 'best.yaml', *there)}\n"
         f"  {command('train', 'best.yaml', '--out', 'best-model', *reuse)}"
     )
+
+
+def _space_for(
+    data: dict[str, Any], folder: Path, changes: list[str], cluster: Path | None
+) -> "Space":
+    from curriculum_search.cluster.remote import Head
+    from curriculum_search.starter import Starter, has_gpu
+
+    starter = Starter(data, folder, changes, Head(cluster).in_cloud if cluster else has_gpu())
+    say(f"{starter.explanation()} `init` writes this space out for editing.")
+    return starter.space()
 
 
 def _run_on(cluster: Path, space: "Space", out: Path, store: str | None, as_json: bool) -> None:
@@ -96,7 +131,6 @@ def conduct(
     """Run a study with a commentary. `again` is the command that would resume it."""
     from curriculum_search.cli.commentary import Commentary
     from curriculum_search.session import run_study
-    from trainers.errors import TrainingError, explained
 
     _announce(space, out, description.store_address(out))
     try:
@@ -116,7 +150,7 @@ def _announce(space: "Space", out: Path, store: str) -> None:
 
     recipe, steps = space.typical.recipe, sorted({sample.path.steps for sample in space.survey})
     length = f"{steps[0]:,}" if len(steps) == 1 else f"{steps[0]:,} to {steps[-1]:,}"
-    teacher = f", after a teacher of {recipe.teacher.steps:,}" if recipe.needs_teacher else ""
+    teacher = f", after a teacher of {recipe.teacher.steps:,}" if recipe.trains_teacher else ""
     say(f"Searching {space.name}: {trials_in_words(trial_counts(space))}.")
     say(f"Each has {length} steps{teacher}. Results go to {out}, and the store is {store}.")
     for warning in warnings(space):

@@ -39,6 +39,7 @@ class Head:
             if not shutil.which(program):
                 raise InputError(f"--cluster needs {program}. Install it.")
         self.file, self.name, self.settings = file, config.get("cluster_name"), config["metadata"]
+        self.in_cloud = config["provider"].get("type") != "local"
         self._address, auth = _locate(file, config)
         self._ssh = ["ssh", *(f"-o{option}" for option in SSH_OPTIONS)]
         if user := auth.get("ssh_user"):

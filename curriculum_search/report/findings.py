@@ -112,11 +112,16 @@ class Findings:
             "varying_costs": list(self.varying_costs),
         }
 
-    def write_csv(self, path: Path) -> None:
+    def table(self) -> list[dict[str, Any]]:
+        """A flat row for each trial, with a column for each of its params."""
         rows = [self._row(trial) for trial in self.study.trials]
         for row in rows:
             params = row.pop("params")
             row |= {k: json.dumps(v) if isinstance(v, list) else v for k, v in params.items()}
+        return rows
+
+    def write_csv(self, path: Path) -> None:
+        rows = self.table()
         with path.open("w", encoding="utf-8-sig", newline="") as file:
             table = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
             table.writeheader()

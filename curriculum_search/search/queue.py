@@ -104,16 +104,15 @@ class JobQueue:
         recipe, artefacts = trial.recipe, self.artefacts(trial)
         if recipe.needs_teacher and not self._has_teacher(artefacts):
             return False
-        return not recipe.training.distillation or self._has(artefacts.distilled_key)
+        return not recipe.distils or self._has(artefacts.distilled_key)
 
     def _has_teacher(self, artefacts: Artefacts) -> bool:
-        keys = model_key(artefacts.teacher), artefacts.teacher_score_key("valid")
-        return all(map(self._has, keys))
+        return all(map(self._has, artefacts.teacher_keys))
 
     def _input_job(self, trial: Trial) -> Job | None:
         artefacts = self.artefacts(trial)
         if not self._has_teacher(artefacts):
-            jobs = [self._job("teacher", trial, model_key(artefacts.teacher))]
+            jobs = [self._job("teacher", trial, artefacts.teacher_keys[0])]
         else:
             jobs = [
                 self._job("distil", trial, key, part=part)

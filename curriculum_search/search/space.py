@@ -1,5 +1,6 @@
 """A space: a recipe in which some values are ranges."""
 
+import logging
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +24,7 @@ from trainers.settings import Settings
 from trainers.training.trajectory import Trajectory
 
 if TYPE_CHECKING:
-    from trainers.data.dataset import Text
+    from trainers.data.text import Text
 
 READY_MADE = Path(search_spaces.__file__).parent
 SEARCHABLE: dict[str, type[Settings]] = {
@@ -37,6 +38,8 @@ MOST_LISTED = 1000
 DRAWN = 300
 
 Params = dict[str, Any]
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -81,10 +84,12 @@ class Space:
                     f"of: {', '.join(sorted(ready_made))}."
                 )
             folder, path = Path(), ready_made[name.removesuffix(".yaml")]
+        if data and not data.is_dir():
+            raise InputError(f"--data {data} is not a folder. Check the path.")
         file = RecipeFile.read(path)
         for assignment in overrides:
             file.override(assignment)
-        file.anchor_data(data or folder)
+        file.anchor_paths(data or folder, folder)
         return cls(file)
 
     def choose(self, pick: Callable[[str, Range], Any]) -> Params:
@@ -155,16 +160,23 @@ class Space:
 
     def check_text(self) -> "Text":
         """Read the data through, with any fault in it put down to this file."""
-        from trainers.data.dataset import check_text
+        from trainers.data.text import Text
 
         try:
-            return check_text(self.typical.recipe.data)
+            text = Text(self.typical.recipe.data, self.typical.recipe.teacher.path)
         except InputError as error:
             raise InputError(f"{self.file.path}: {error}") from None
+        for warning in text.warnings:
+            log.warning(warning)
+        return text
 
     def definition(self) -> dict[str, Any]:
         """All that makes this the study it is, except the data, by dotted key."""
-        values = self.typical.recipe.model_dump(mode="json", by_alias=True, exclude={"data"})
+        paths: dict[str, Any] = {
+            "data": True,
+            "teacher": {"path"},
+        }  # their contents are the dataset
+        values = self.typical.recipe.model_dump(mode="json", by_alias=True, exclude=paths)
         values["search"] = self.search.model_dump(exclude=LIMITS)
         ranges = {key: span.model_dump(mode="json") for key, span in self.ranges.items()}
         return dict(_flattened(values)) | ranges

@@ -54,8 +54,9 @@ def test_prepare(tmp_path):
         (["report", "."], "holds no study"),
         (["ui"], "no study here"),
         (["clean", "."], "is no store"),
-        (["translate", ".", "--npd", "4"], "odd"),
-        (["translate", ".", "--teacher", "--k", "2"], "Give one"),
+        (["run", "--train", "train", "--source", "xx"], "Give --target too"),
+        (["run", "space.yaml", "--train", "train"], "names its own data"),
+        (["init", "-o", "new.yaml", "--train=short", "--source=xx", "--target=yy"], "has 1 lines"),
     ],
 )
 def test_bad_input_exits_2_with_one_message_and_writes_nothing(tmp_path, arguments, message):

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from curriculum_search import InputError, load_model
 from tests.support import NO_TEACHER, cli, cli_json, start, tiny_file, wait_for
 
 LONGER = {"curriculum.total_steps": 300, "teacher.steps": 100}
@@ -60,6 +62,27 @@ def test_translate_answers_before_its_input_ends(model):
     print("ta", file=process.stdin, flush=True)
     assert process.stdout.readline().endswith("\n")
     assert process.communicate() == ("", "")
+
+
+def test_translate_ends_quietly_on_a_closed_pipe(model):
+    process = start("translate", model)
+    process.stdout.close()
+    assert process.communicate("ta\n")[1] == ""
+    assert process.returncode == -signal.SIGPIPE
+
+
+def test_translate_refuses_a_line_over_the_limit(model):
+    refused = cli("translate", model, stdin="ta\n" + "a" * 2_000_000, status=2)
+    assert "line 2: over the limit of 1 MB" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"npd": 4}, "odd"), ({"k": 0}, "from 1"), ({"teacher": True, "k": 2}, "Give one")],
+)
+def test_ways_of_decoding_that_make_no_sense_are_refused(model, options, message):
+    with pytest.raises(InputError, match=message):
+        load_model(model).translate("ta", **options)
 
 
 def test_another_recipes_model_is_not_overwritten(recipe, model):

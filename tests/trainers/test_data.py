@@ -1,117 +1,54 @@
-import gzip
-import json
+
+from itertools import islice
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tests.support import small_corpus
+from tests.support import data_in, write_table
 from trainers.data.corpus import SOURCE, TARGET
-from trainers.data.dataset import check_text, prepare
+from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
+from trainers.data.lines import read_lines
 from trainers.data.order import BatchOrder, shuffled
-from trainers.data.readers import read_lines, read_pairs
+from trainers.data.settings import Data
+from trainers.data.text import Text
 from trainers.errors import InputError
-from trainers.recipe import Data
+from trainers.recipe import Recipe
 from trainers.scoring import Scorer
-
-PAIRS = [('"Grün" ist gut.', '"Green" is good.'), ("", ""), ("Ein Hund", "A dog")]
-
-
-def write_sides(folder, source, target):
-    (folder / "a.de").write_bytes(source)
-    (folder / "a.en").write_bytes(target)
-    return folder / "a"
+from trainers.training.artefacts import Artefacts
 
 
-def data_in(folder, **changes):
-    values = small_corpus(folder)
-    return Data(**values | {s: folder / s for s in ("train", "valid", "test")} | changes)
-
-
-@pytest.mark.parametrize(
-    "save",
-    [
-        lambda text: text,
-        lambda text: text.replace("\n", "\r\n"),
-        lambda text: "\ufeff" + text,
-        lambda text: text.rstrip("\n"),
-        lambda text: text + "\n \n",
-    ],
-)
-def test_a_file_reads_the_same_however_it_was_saved(tmp_path, save):
-    source, target = ("".join(f"{line}\n" for line in side) for side in zip(*PAIRS, strict=True))
-    assert (
-        list(read_pairs(write_sides(tmp_path, save(source).encode(), target.encode()), "de", "en"))
-        == PAIRS
-    )
-    (tmp_path / "a.tsv").write_bytes(save("".join(f"{a}\t{b}\n" for a, b in PAIRS)).encode())
-    assert list(read_pairs(tmp_path / "a.tsv", "de", "en")) == PAIRS
-
-
-def test_gzip_a_tsv_header_and_json_lines(tmp_path):
-    table = "EN\tDE\tcredit\n" + "".join(f"{b}\t{a}\t\n" for a, b in PAIRS)
-    rows = "".join(json.dumps({"translation": {"de": a, "en": b}}) + "\n" for a, b in PAIRS)
-    for name, text in (("a.tsv.gz", table), ("a.jsonl.gz", rows)):
-        (tmp_path / name).write_bytes(gzip.compress(text.encode()))
-        assert list(read_pairs(tmp_path / name, "de", "en")) == PAIRS
-
-
-def test_only_a_line_feed_ends_a_line(tmp_path):
-    sentence = "a\u2028b\x85c\x0cd\te\rf"
-    assert list(read_pairs(write_sides(tmp_path, sentence.encode(), b"x"), "de", "en")) == [
-        (sentence, "x")
-    ]
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("a.de", b"a\nb\nc\n", "a.de has 3 lines, but .*a.en has 2"),
-        ("a.de", "a\nü\n".encode("latin-1"), "a.de, line 2: not UTF-8"),
-        ("a.tsv", b"a\tb\nc\n", "a.tsv, line 2: expected at least 2 fields"),
-        ("a.jsonl", b'{"de": "a", "en": "b"}\n{"de": ', "a.jsonl, line 2"),
-        ("a.tsv.gz", gzip.compress(b"a\tb\n" * 99)[:-9], "damaged or cut off"),
-    ],
-)
-def test_a_broken_file_is_named(tmp_path, name, content, message):
-    prefix = write_sides(tmp_path, b"a\nb\n", b"a\nb\n")
-    (tmp_path / name).write_bytes(content)
-    with pytest.raises(InputError, match=message):
-        list(read_pairs(prefix if name == "a.de" else tmp_path / name, "de", "en"))
-
-
-@given(st.text(st.characters(codec="utf-8", exclude_characters="\n\r▁")))
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\n")))
+@example("▁ a▁\r\t 你好 こんにちは 안녕")
 def test_text_comes_back_as_it_went_in(dataset, text):
     assert dataset.vocabulary.decode(dataset.vocabulary.encode([text])) == [text]
 
 
 def test_only_training_loses_pairs(tmp_path, store):
     data = data_in(tmp_path, max_length=40)
-    for split in ("train", "valid"):
+    for split in ("train", "valid", "test"):
         for language, extra in (("xx", "\n" + "ta " * 50 + "\n"), ("yy", "el\nel\n")):
             path = tmp_path / f"{split}.{language}"
             path.write_text(path.read_text() + extra)
-    dataset = prepare(check_text(data), store)
+    dataset = prepare(Text(data), store)
     assert dataset.splits["train"]["pairs"] == len(dataset.corpus) == 400
     assert dataset.splits["train"]["dropped"] == {"empty": 1, "too_long": 1}
-    assert len(dataset.held_out("valid")[0]) == 32
+    assert len(dataset.held_out("valid")[0]) == len(dataset.held_out("test")[0]) == 32
 
 
 @pytest.mark.parametrize("size", [100, 9000])
 def test_a_vocabulary_size_that_cannot_work_gets_one_that_does(tmp_path, store, size):
     with pytest.raises(InputError, match=r"Use at (least|most) \d+") as error:
-        prepare(check_text(data_in(tmp_path, vocab_size=size)), store)
+        prepare(Text(data_in(tmp_path, vocab_size=size)), store)
     advised = int(str(error.value).split()[-1].rstrip("."))
-    assert (
-        len(prepare(check_text(data_in(tmp_path, vocab_size=advised)), store).vocabulary) == advised
-    )
+    assert len(prepare(Text(data_in(tmp_path, vocab_size=advised)), store).vocabulary) == advised
 
 
 def test_changed_text_is_refused_by_its_digest(tmp_path):
-    with pytest.raises(InputError, match="not the text that this recipe was exported with"):
-        check_text(data_in(tmp_path, digests={"valid": "0"}))
+    with pytest.raises(InputError, match="not what the recipe was exported with"):
+        Text(data_in(tmp_path, digests={"valid": "0"}))
 
 
 def test_the_encoded_corpus_is_the_text(dataset):
@@ -156,16 +93,37 @@ def test_the_scorer_gives_the_published_scores(corpora, system, reference, token
 
 
 @pytest.mark.parametrize(
-    ("path", "source", "target", "pairs", "dropped"),
-    [
-        ("multi30k/train", "de", "en", 29_000, {}),
-        ("iwslt14-de-en/train-part", "de", "en", 42_417, {"empty": 1}),
-        ("tatoeba/eng-deu.tsv.gz", "en", "de", 169_197, {}),
-        ("originals/iwslt17.validation.jsonl", "de", "en", 888, {}),
-    ],
+    ("target", "tokenizer", "first"),
+    [("zh-TW", "zh", "一"), ("ja", "char", "ぁ"), ("ko", "char", "가")],
 )
-def test_real_corpora_have_their_counts(corpora, path, source, target, pairs, dropped):
-    text = check_text(
-        Data(source=source, target=target, train=corpora / path, valid=corpora / path)
-    )
-    assert (text.splits["train"]["pairs"], text.splits["train"]["dropped"]) == (pairs, dropped)
+def test_east_asian_text_is_kept_scored_and_measured_as_it_is(
+    tmp_path, store, caplog, target, tokenizer, first
+):
+    """Each word becomes one character, with no spaces, so that targets have far fewer tokens."""
+    pairs = [
+        (source, "".join(chr(ord(first) + sum(word.encode()) % 40) for word in text.split()[::2]))
+        for source, text in islice(demo_pairs("train"), 300)
+    ]
+    table = write_table(tmp_path / "a.tsv", pairs)
+    data = Data(source="en", target=target, train=table, valid=table, vocab_size=400)
+    dataset = prepare(Text(data), store)
+    references = dataset.held_out("valid")[1]
+    assert dataset.vocabulary.decode(dataset.vocabulary.encode(references)) == references
+    scores = Scorer(references, dataset.bleu_tokenizer).scores([text[1:] for text in references])
+    assert f"tok:{tokenizer}|" in scores["signature"] and scores["bleu"] > 50
+
+    assert Artefacts(Recipe(data=data), dataset, store).length_ratio < 0.7
+    dataset.doubt_length_ratio(Recipe(data=data))
+    assert not caplog.text
+    dataset.doubt_length_ratio(Recipe(data=data, decoding={"length_ratio": 1}))
+    assert "Set it to auto" in caplog.text
+
+
+def test_without_valid_pairs_are_held_out_evenly_and_leave_no_copy_in_training(tmp_path):
+    pairs = sorted(islice(demo_pairs("train"), 2000), key=lambda pair: len(pair[0]))
+    table = write_table(tmp_path / "a.tsv", pairs + pairs)
+    text = Text(Data(source="xx", target="yy", train=table))
+    valid, training = text.held_out["valid"], set(text.training())
+    assert len(valid) == 100 and not training & set(valid) and training | set(valid) == set(pairs)
+    assert 35 < sum(pair in valid for pair in pairs[:1000]) < 65
+    assert text.splits["train"]["dropped"] == {"held_out": 200} and not text.warnings

@@ -8,41 +8,44 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainers.data.tokens import PAD
+from trainers.errors import InputError
 from trainers.files import digest_of, name_of, read_json, write_json
 
 Ints = NDArray[np.int64]
 SOURCE, TARGET = 0, 1
 
 
-def write_corpus(folder: Path, pairs: Iterable[tuple[Sequence[int], Sequence[int]]]) -> int:
+def write_corpus(
+    folder: Path, pairs: Iterable[tuple[Sequence[int], Sequence[int]]], prefix: str = ""
+) -> int:
     """Write pairs whose sides end with the end token, and return how many there were."""
     flat_lengths = array("i")
-    with (folder / "tokens.bin").open("wb") as file:
+    with (folder / f"{prefix}tokens.bin").open("wb") as file:
         for source, target in pairs:
             array("i", [*source, *target]).tofile(file)
             flat_lengths.extend((len(source), len(target)))
     lengths = np.array(flat_lengths, dtype=np.int64).reshape(-1, 2)
     longest = lengths.max(axis=1)
-    np.save(folder / "offsets.npy", np.concatenate([[0], lengths.cumsum()]))
-    np.save(folder / "longest_first.npy", np.argsort(-longest, kind="stable"))
+    np.save(folder / f"{prefix}offsets.npy", np.concatenate([[0], lengths.cumsum()]))
+    np.save(folder / f"{prefix}longest_first.npy", np.argsort(-longest, kind="stable"))
     summary = {
-        "digest": name_of(digest_of(folder / "tokens.bin")),
+        "digest": name_of(digest_of(folder / f"{prefix}tokens.bin")),
         "tokens": lengths.sum(axis=0).tolist(),
         "pairs_by_length": np.bincount(longest).tolist(),
     }
-    write_json(folder / "corpus.json", summary)
+    write_json(folder / f"{prefix}corpus.json", summary)
     return len(lengths)
 
 
 class Corpus:
-    def __init__(self, folder: Path) -> None:
-        summary = read_json(folder / "corpus.json")
+    def __init__(self, folder: Path, prefix: str = "") -> None:
+        summary = read_json(folder / f"{prefix}corpus.json")
         self.digest: str = summary["digest"]
         self.length_ratio: float = summary["tokens"][TARGET] / summary["tokens"][SOURCE]
         self.pairs_by_length: list[int] = summary["pairs_by_length"]
-        self.longest_first: Ints = np.load(folder / "longest_first.npy", mmap_mode="r")
-        self._offsets: Ints = np.load(folder / "offsets.npy", mmap_mode="r")
-        self._tokens = np.memmap(folder / "tokens.bin", dtype=np.int32, mode="r")
+        self.longest_first = _mapped(folder / f"{prefix}longest_first.npy")
+        self._offsets = _mapped(folder / f"{prefix}offsets.npy")
+        self._tokens = np.memmap(folder / f"{prefix}tokens.bin", dtype=np.int32, mode="r")
 
     def __len__(self) -> int:
         return len(self.longest_first)
@@ -60,3 +63,12 @@ class Corpus:
         real = position < self.lengths(pairs, side)[:, None]
         index = self._offsets[2 * pairs + side][:, None] + position
         return np.where(real, self._tokens[index * real], PAD).astype(np.int64)
+
+
+def _mapped(path: Path) -> Ints:
+    try:
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, EOFError):
+        raise InputError(
+            f"{path} is not a plain array. Delete its folder, and run again."
+        ) from None

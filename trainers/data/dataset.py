@@ -1,43 +1,45 @@
-"""A recipe's data, read, checked and encoded once. From here on, only the store is needed."""
+"""A recipe's data, encoded once. From here on, only the store is needed."""
 
-import hashlib
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import logging
+import shutil
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from trainers.data import demo
 from trainers.data.corpus import Corpus, write_corpus
-from trainers.data.readers import Pair, read_pairs
+from trainers.data.readers import Pair
+from trainers.data.settings import BleuTokenizer, Split
+from trainers.data.text import Text
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary, train_vocabulary
 from trainers.errors import InputError
-from trainers.files import name_of, read_json, write_json
+from trainers.files import read_json, write_json
+from trainers.model_files import TEACHER
 from trainers.progress import Progress, Watcher, unwatched
-from trainers.recipe import Data, Recipe, Split
+from trainers.recipe import Model, Recipe
 from trainers.store import Store
 
-ENCODING_VERSION = 1
-VOCABULARY_SAMPLE = 500_000  # pairs; more would cost memory and change few merges
 CHUNK = 10_000
-HELD_OUT: list[Split] = ["valid", "test"]
-DEMO = Data(source="toy", target="yot", train=Path(), valid=Path(), test=Path()).model_copy(
-    update={"vocab_size": demo.VOCAB_SIZE}
-)
+DISTILLED = "distilled-"
+FAR_OFF = 1.25
+
+log = logging.getLogger(__name__)
 
 
 class Dataset:
-    """Prepared data in the store."""
+    """Prepared data in the store, with the teacher and the translations that the user brought."""
 
     def __init__(self, store: Store, key: str) -> None:
         self.key = key
         self.folder = store.get(key)
         description = read_json(self.folder / "dataset.json")
-        self.splits: dict[Split, dict[str, Any]] = description["splits"]
+        self.splits: dict[str, dict[str, Any]] = description["splits"]
+        self.digests: dict[str, str] = description["digests"]
         self.max_length: int = description["max_length"]
-        self.bleu_tokenizer: str = description["bleu_tokenizer"]
+        self.bleu_tokenizer: BleuTokenizer = description["bleu_tokenizer"]
+        size = description["teacher"]
+        self.teacher_size: Model | None = size and Model.model_validate(size)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -47,9 +49,9 @@ class Dataset:
     def corpus(self) -> Corpus:
         return Corpus(self.folder)
 
-    @property
-    def digests(self) -> dict[Split, str]:
-        return {split: summary["digest"] for split, summary in self.splits.items()}
+    @cached_property
+    def distilled(self) -> Corpus:
+        return Corpus(self.folder, DISTILLED)
 
     def pinned(self, recipe: Recipe) -> dict[str, Any]:
         """The recipe spelt out, with the digests that make it refuse any other text."""
@@ -63,24 +65,13 @@ class Dataset:
         pairs = read_json(self.folder / f"{split}.json")
         return [source for source, _ in pairs], [reference for _, reference in pairs]
 
-
-@dataclass(frozen=True)
-class Text:
-    """A recipe's corpus files, read through once and found sound. Nothing has been written."""
-
-    data: Data
-    splits: dict[Split, dict[str, Any]]
-
-    @property
-    def key(self) -> str:
-        settings = self.data.vocab_size, self.data.max_length, self.data.bleu_tokenizer
-        return f"datasets/{name_of(ENCODING_VERSION, self.splits, settings)}"
-
-
-def check_text(section: Data | Literal["demo"]) -> Text:
-    data = DEMO if section == "demo" else section
-    splits: list[Split] = ["train", "valid", "test"] if data.test else ["train", "valid"]
-    return Text(data, {split: _summarise(data, split) for split in splits})
+    def doubt_length_ratio(self, recipe: Recipe) -> None:
+        asked, found = recipe.decoding.length_ratio, self.corpus.length_ratio
+        if asked != "auto" and max(asked / found, found / asked) > FAR_OFF:
+            log.warning(
+                f"decoding.length_ratio is {asked:g}, but the corpus has {found:.2f} target tokens "
+                "for each source token, so translations will have the wrong length. Set it to auto."
+            )
 
 
 def prepare(text: Text, store: Store, watch: Watcher = unwatched) -> Dataset:
@@ -88,65 +79,48 @@ def prepare(text: Text, store: Store, watch: Watcher = unwatched) -> Dataset:
     return Dataset(store, text.key)
 
 
-def _pairs(data: Data, split: Split, dropped: Counter[str] | None = None) -> Iterator[Pair]:
-    """A split's cleaned text. Only training loses pairs: a score must cover every sentence."""
-    if data is DEMO:
-        pairs = demo.demo_pairs(split)
-    else:
-        pairs = read_pairs(getattr(data, split), data.source, data.target)
-    for pair in pairs:
-        if split != "train" or all(pair):
-            yield pair
-        elif dropped is not None:
-            dropped["empty"] += 1
-
-
-def _summarise(data: Data, split: Split) -> dict[str, Any]:
-    digest, count, dropped = hashlib.sha256(), 0, Counter[str]()
-    try:
-        for source, target in _pairs(data, split, dropped):
-            digest.update(f"{source}\n{target}\n".encode())
-            count += 1
-    except InputError as error:
-        raise InputError(f"data.{split}: {error}") from None
-    path = getattr(data, split)
-    if not count:
-        raise InputError(f"data.{split}: {path} holds no sentence pairs. Check the path.")
-    if data.digests.get(split, digest.hexdigest()) != digest.hexdigest():
-        raise InputError(
-            f"data.{split}: {path} is not the text that this recipe was exported with. "
-            "Restore it, or remove data.digests to train on it as it is now."
-        )
-    return {"pairs": count, "dropped": dict(dropped), "digest": digest.hexdigest()}
-
-
 def encode(text: Text, folder: Path, watch: Watcher) -> None:
-    data, train = text.data, text.splits["train"]
-    watch(Progress("prepare", 0, train["pairs"]))
-    stride = -(-train["pairs"] // VOCABULARY_SAMPLE)
-    sample = (side for pair in islice(_pairs(data, "train"), 0, None, stride) for side in pair)
-    (folder / VOCABULARY_FILE).write_bytes(train_vocabulary(sample, data.vocab_size))
+    data, splits = text.data, dict(text.splits)
+    watch(Progress("prepare", 0, splits["train"]["pairs"]))
+    if text.vocab:
+        shutil.copyfile(text.vocab, folder / VOCABULARY_FILE)
+    else:
+        model = train_vocabulary(text.vocabulary_sample(), data.vocab_size)
+        (folder / VOCABULARY_FILE).write_bytes(model)
     vocabulary = Vocabulary(folder / VOCABULARY_FILE)
 
-    def encoded() -> Iterable[tuple[list[int], list[int]]]:
-        pairs, done = _pairs(data, "train"), 0
-        while chunk := list(islice(pairs, CHUNK)):
-            sources, targets = (vocabulary.encode(side) for side in zip(*chunk, strict=True))
-            yield from zip(sources, targets, strict=True)
-            watch(Progress("prepare", done := done + len(chunk), train["pairs"]))
+    def write(name: str, pairs: Iterator[Pair], prefix: str = "") -> None:
+        total = splits[name]["pairs"]
+        encoded = _encoded(pairs, total, vocabulary, watch)
+        fitting = (pair for pair in encoded if max(map(len, pair)) <= data.max_length)
+        if not (kept := write_corpus(folder, fitting, prefix)):
+            raise InputError(
+                f"data.max_length is {data.max_length}, and every pair of data.{name} has more "
+                "tokens. Raise it, or put one sentence on each line."
+            )
+        dropped = splits[name]["dropped"] | ({"too_long": total - kept} if kept < total else {})
+        splits[name] = splits[name] | {"pairs": kept, "dropped": dropped}
 
-    kept = write_corpus(folder, (p for p in encoded() if max(map(len, p)) <= data.max_length))
-    if not kept:
-        raise InputError(
-            f"data.max_length is {data.max_length}, and every training pair has more tokens. "
-            "Raise it, or put one sentence on each line."
-        )
-    too_long = {"too_long": train["pairs"] - kept} if kept < train["pairs"] else {}
-    splits = text.splits | {
-        "train": train | {"pairs": kept, "dropped": train["dropped"] | too_long}
+    write("train", text.training())
+    if data.distilled:
+        write("distilled", text.distilled(), DISTILLED)
+    for split, pairs in text.held_out.items():
+        write_json(folder / f"{split}.json", pairs)
+    if text.teacher:
+        shutil.copyfile(text.teacher.folder / TEACHER, folder / TEACHER)
+    description = data.model_dump(include={"max_length", "bleu_tokenizer"}) | {
+        "splits": splits,
+        "digests": text.digests,
+        "teacher": text.teacher and text.teacher.description.model_dump(by_alias=True)["teacher"],
     }
-    for split in HELD_OUT:
-        if split in splits:
-            write_json(folder / f"{split}.json", list(_pairs(data, split)))
-    settings = data.model_dump(include={"max_length", "bleu_tokenizer"})
-    write_json(folder / "dataset.json", {"splits": splits, **settings})
+    write_json(folder / "dataset.json", description)
+
+
+def _encoded(
+    pairs: Iterator[Pair], total: int, vocabulary: Vocabulary, watch: Watcher
+) -> Iterator[tuple[list[int], list[int]]]:
+    done = 0
+    while chunk := list(islice(pairs, CHUNK)):
+        sources, targets = (vocabulary.encode(side) for side in zip(*chunk, strict=True))
+        yield from zip(sources, targets, strict=True)
+        watch(Progress("prepare", done := done + len(chunk), total))

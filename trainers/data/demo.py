@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from trainers.data.readers import Pair
-from trainers.recipe import Split
+from trainers.data.settings import Split
 
 SIZES: dict[Split, int] = {"train": 6000, "valid": 300, "test": 300}
 VOCAB_SIZE = 600

@@ -1,112 +1,179 @@
 """Sentence pairs from corpus files, with neither side ever shifted against the other."""
 
-import gzip
 import json
-import zlib
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from itertools import zip_longest
 from pathlib import Path
 
+from trainers.data import columns
+from trainers.data.lines import read_lines, suffix_of
+from trainers.data.markup import Segment, read_segments
+from trainers.data.settings import Data, Files, Sides
 from trainers.errors import InputError
 
 Pair = tuple[str, str]
+Row = tuple[str, str, int]
+"""A pair, and its line in the file that has its source."""
+Warn = Callable[[str], object]
+
+MARKUP, JSON_LINES = (".xml", ".sgm", ".sgml"), (".jsonl", ".ndjson", ".json")
+ENDINGS = [kind + packing for kind in ("", ".txt", *MARKUP) for packing in ("", ".gz")]
+# IWSLT's `train.tags` files have a line of each talk's metadata among the sentences.
+TALK_TAG = re.compile(
+    r"</?(doc|url|talkid|keywords|speaker|title|description|reviewer|translator)\b"
+)
+NAME_BOTH = "name both files: {source: FILE, target: FILE}"
 
 
-def read_pairs(path: Path, source: str, target: str) -> Iterator[Pair]:
-    """The pairs of one .tsv or .jsonl file, or of the two files `path.source` and `path.target`."""
-    match Path(path.name.lower().removesuffix(".gz")).suffix:
-        case ".tsv":
-            return _without_blank_tail(_read_tsv(path, source, target))
-        case ".jsonl":
-            return _read_jsonl(path, source, target)
-        case _:
-            return read_sides(_side(path, source), _side(path, target))
-
-
-def read_sides(source: Path, target: Path) -> Iterator[Pair]:
-    return _without_blank_tail(_zip_sides(source, target))
-
-
-def read_lines(path: Path) -> Iterator[str]:
-    """The lines of a plain or gzipped UTF-8 file, with their tabs. Only a line feed ends one."""
-    number = 0
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            for number, line in enumerate(file, 1):  # noqa: B007 (the handlers report it)
-                yield line.decode("utf-8-sig").rstrip("\r\n")
-    except UnicodeDecodeError:
-        raise InputError(f"{path}, line {number}: not UTF-8. Save the file as UTF-8.") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile):
+def locate(files: Files, data: Data) -> Files:
+    """One file with both sides, or the two files that a path stands for."""
+    if isinstance(files, Sides):
+        return files
+    languages = "|".join(map(re.escape, (data.source, data.target)))
+    endings = "|".join(map(re.escape, ENDINGS))
+    # Users also give one of the two files, or as much of it as the shell completes.
+    stem = re.sub(rf"((-src|-ref)?\.({languages})({endings})|\.)$", "", str(files))
+    for prefix in (str(files), stem):
+        source = _side(prefix, data.source, ("", "-src", "-ref"))
+        target = _side(prefix, data.target, ("", "-ref", "-src"))
+        if source and target:
+            return Sides(source=source, target=target)
+    if found := source or target:
+        missing = data.target if source else data.source
         raise InputError(
-            f"{path}, line {number + 1}: the gzip data is damaged or cut off. Fetch the file again."
-        ) from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
-
-
-def _side(prefix: Path, language: str) -> Path:
-    plain, gzipped = Path(f"{prefix}.{language}"), Path(f"{prefix}.{language}.gz")
-    for path in (plain, gzipped):
-        if path.is_file():
-            return path
+            f"Found {found}, but no {Path(stem).name}.{missing} beside it. Check the language "
+            f"codes, or {NAME_BOTH}."
+        )
+    if files.is_file():
+        return files
     raise InputError(
-        f"Found neither {plain} nor {gzipped.name} beside it. Give the path without its language "
-        "ending, and the folder that it is relative to with --data."
+        f"Found neither the file {files} nor {files.name}.{data.source} and {files.name}."
+        f"{data.target} beside it. Check the path, and the folder that --data names."
     )
 
 
-def _zip_sides(source: Path, target: Path) -> Iterator[Pair]:
-    for left, right in zip_longest(read_lines(source), read_lines(target)):
-        pair = (left or "").strip(), (right or "").strip()
-        if None in (left, right) and any(pair):
-            counts = [sum(1 for _ in read_lines(path)) for path in (source, target)]
+def read_rows(files: Files, data: Data, warn: Warn) -> Iterator[Row]:
+    """The rows of files that have been located."""
+    if isinstance(files, Sides):
+        return read_sides(files.source, files.target, data.encoding)
+    if suffix_of(files) in JSON_LINES:
+        return _read_jsonl(files, data)
+    return _without_blank_tail(_read_tsv(files, data, warn))
+
+
+def read_sides(source: Path, target: Path, encoding: str = "utf-8") -> Iterator[Row]:
+    rows = _without_blank_tail(_zip_sides(source, target, encoding))
+    if source.name.startswith("train.tags."):
+        return (row for row in rows if not (TALK_TAG.match(row[0]) and TALK_TAG.match(row[1])))
+    return rows
+
+
+def read_side(path: Path, encoding: str) -> Iterator[Segment]:
+    if suffix_of(path) in MARKUP:
+        return read_segments(path, encoding)
+    lines = enumerate(read_lines(path, encoding), 1)
+    return (Segment(line.strip(), number) for number, line in lines)
+
+
+def _side(prefix: str, language: str, roles: Iterable[str]) -> Path | None:
+    paths = (Path(f"{prefix}{role}.{language}{ending}") for role in roles for ending in ENDINGS)
+    return next(filter(Path.is_file, paths), None)
+
+
+def _zip_sides(source: Path, target: Path, encoding: str) -> Iterator[Row]:
+    for left, right in zip_longest(read_side(source, encoding), read_side(target, encoding)):
+        if left and right:
+            if left.name != right.name and left.name and right.name:
+                raise InputError(
+                    f"{source}, line {left.line} has {left.name}, where {target}, line "
+                    f"{right.line} has {right.name}. Both need the same segments in the same order."
+                )
+            yield left.text, right.text, left.line
+        elif (left or right).text:
+            counts = [sum(1 for _ in read_side(path, encoding)) for path in (source, target)]
+            unit = "segment" if suffix_of(source) in MARKUP else "line"
             raise InputError(
-                f"{source} has {counts[0]:,} lines, but {target} has {counts[1]:,}. "
-                "Each line of one must translate the same line of the other."
+                f"{source} has {counts[0]:,} {unit}s, but {target} has {counts[1]:,}. "
+                f"Each {unit} of one must translate the same {unit} of the other."
             )
-        yield pair
 
 
-def _read_tsv(path: Path, source: str, target: str) -> Iterator[Pair]:
-    """Source then target, unless a header names the languages. Quotes are text."""
-    columns = (0, 1)
-    for number, line in enumerate(read_lines(path), 1):
+def _read_tsv(path: Path, data: Data, warn: Warn) -> Iterator[Row]:
+    """Quotes are text."""
+    (source, target), width = columns.given_columns(data), 0
+    uneven = first_uneven = 0
+    for number, line in enumerate(read_lines(path, data.encoding), 1):
         fields = [field.strip() for field in line.split("\t")]
-        names = [field.lower() for field in fields] if number == 1 else []
-        if source.lower() in names and target.lower() in names:
-            columns = names.index(source.lower()), names.index(target.lower())
-        elif not any(fields):
-            yield "", ""
-        elif len(fields) <= max(columns):
+        if not any(fields):
+            yield from [("", "", number)] if width else []
+            continue
+        if not width:
+            width = len(fields)
+            if header := columns.header_columns(fields, data):
+                source, target = header
+                continue
+            _doubt_columns(path, number, fields, data, warn)
+        if len(fields) <= max(source, target):
             raise InputError(
-                f"{path}, line {number}: expected at least {max(columns) + 1} fields with tabs "
-                f"between them, and found {len(fields)}. Mend or remove the line."
+                f"{path}, line {number}: expected at least {max(source, target) + 1} fields with "
+                f"tabs between them, and found {len(fields)}. "
+                + ("Mend or remove the line." if width > 1 else f"Use tabs, or {NAME_BOTH}.")
             )
-        else:
-            yield fields[columns[0]], fields[columns[1]]
+        if len(fields) != width and len(fields) > 2 and fields[-1]:
+            uneven, first_uneven = uneven + 1, first_uneven or number
+        yield fields[source], fields[target], number
+    if uneven:
+        warn(
+            f"{path}: {uneven:,} of the rows do not have the {width} fields of the first, "
+            f"from line {first_uneven}. If a sentence has a tab in it, its pair is cut wrongly."
+        )
 
 
-def _read_jsonl(path: Path, source: str, target: str) -> Iterator[Pair]:
-    for number, line in enumerate(read_lines(path), 1):
+def _doubt_columns(path: Path, number: int, fields: list[str], data: Data, warn: Warn) -> None:
+    """With no header, nothing in the file says that its languages are the ones asked for."""
+    for language in (data.source, data.target):
+        if columns.column_of(fields, language) is not None and len(fields) > 1:
+            warn(
+                f"{path}, line {number} is read as a pair. If it is a header, it must name "
+                f"both {data.source} and {data.target}."
+            )
+    if not data.columns and columns.named_backwards(path.name, data):
+        warn(
+            f"{path} is read with {data.source} first, but its name has {data.target} first. "
+            f"If so do its columns, set data.columns to [{data.target}, {data.source}]."
+        )
+
+
+def _read_jsonl(path: Path, data: Data) -> Iterator[Row]:
+    for number, line in enumerate(read_lines(path, data.encoding), 1):
         if not line.strip():
             continue
         try:
             row = json.loads(line)
             row = row.get("translation", row)
-            left, right = (row[side].replace("\n", " ").strip() for side in (source, target))
-        except (ValueError, KeyError, AttributeError, TypeError):
+            source, target = (_json_text(row[side]) for side in (data.source, data.target))
+        except (ValueError, KeyError, AttributeError, TypeError, RecursionError):
             raise InputError(
-                f'{path}, line {number}: expected {{"translation": {{"{source}": "…", '
-                f'"{target}": "…"}}}} on one line. Mend or remove the line.'
+                f'{path}, line {number}: expected {{"translation": {{"{data.source}": "…", '
+                f'"{data.target}": "…"}}}} on one line. Mend or remove the line.'
             ) from None
-        yield left, right
+        yield source, target, number
 
 
-def _without_blank_tail(pairs: Iterable[Pair]) -> Iterator[Pair]:
+def _json_text(value: str | None) -> str:
+    """Encoding it refuses half a surrogate pair, which JSON can spell."""
+    return "" if value is None else value.replace("\n", " ").strip().encode().decode()
+
+
+def _without_blank_tail(rows: Iterable[Row]) -> Iterator[Row]:
     """Blank lines at the end of a file are not pairs; anywhere else they are."""
     blanks = 0
-    for pair in pairs:
-        if any(pair):
-            yield from [("", "")] * blanks
-            yield pair
-        blanks = 0 if any(pair) else blanks + 1
+    for row in rows:
+        if row[0] or row[1]:
+            if blanks:
+                yield from (("", "", line) for line in range(row[2] - blanks, row[2]))
+            yield row
+            blanks = 0
+        else:
+            blanks += 1

@@ -11,6 +11,20 @@ from trainers.data.tokens import END, PAD, UNKNOWN
 from trainers.errors import InputError
 
 VOCABULARY_FILE = "vocabulary.model"
+SPACE_MARK = "▁"
+"""SentencePiece would give it back as a space. So it goes in as a line feed, which no line has."""
+
+
+class WrongSize(InputError):
+    def __init__(self, size: int, nearest: int) -> None:
+        self.nearest = nearest
+        """A size that works."""
+        problem = (
+            "the training text cannot fill it. Use at most"
+            if nearest < size
+            else "the text's characters and 256 bytes do not fit. Use at least"
+        )
+        super().__init__(f"data.vocab_size is {size}, but {problem} {nearest}.")
 
 
 def train_vocabulary(sentences: Iterable[str], size: int) -> bytes:
@@ -34,27 +48,42 @@ def train_vocabulary(sentences: Iterable[str], size: int) -> bytes:
         )
     except RuntimeError as error:
         if most := re.search(r"set it to a value <= (\d+)", str(error)):
-            remedy = f"the training text cannot fill it. Use at most {most[1]}"
-        elif least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
-            remedy = f"the text's characters and 256 bytes do not fit. Use at least {least[1]}"
-        else:
-            remedy = f"SentencePiece could not learn a vocabulary: {error}"
-        raise InputError(f"data.vocab_size is {size}, but {remedy}.") from None
+            raise WrongSize(size, int(most[1])) from None
+        if least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            raise WrongSize(size, int(least[1])) from None
+        raise InputError(
+            "data.train has no text that a vocabulary can be learnt from. "
+            "Put one sentence, of at most 4 kB, on each line."
+        ) from None
     return model.getvalue()
 
 
 class Vocabulary:
+    """Any SentencePiece model, renumbered so that the ids in `tokens` hold."""
+
     def __init__(self, path: Path) -> None:
-        self._pieces = sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
+        try:
+            self.model = path.read_bytes()
+            self._pieces = pieces = sentencepiece.SentencePieceProcessor()
+            pieces.LoadFromSerializedProto(self.model)
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+        except RuntimeError:
+            raise InputError(
+                f"{path} is not a SentencePiece model. Give the .model file, not the .vocab."
+            ) from None
+        fixed = [pieces.pad_id(), pieces.unk_id(), pieces.eos_id()]  # -1 where it has none
+        self._theirs = fixed + [id for id in range(pieces.vocab_size()) if id not in fixed]
+        self._ours = {theirs: ours for ours, theirs in enumerate(self._theirs)}
 
     def __len__(self) -> int:
-        return int(self._pieces.vocab_size())
+        return len(self._theirs)
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        """Each sentence's tokens, with the end token."""
-        return [[*tokens, END] for tokens in self._pieces.encode(list(sentences))]
+        """The tokens of each line, with the end token."""
+        encoded = self._pieces.encode([text.replace(SPACE_MARK, "\n") for text in sentences])
+        return [[*map(self._ours.__getitem__, tokens), END] for tokens in encoded]
 
     def decode(self, sentences: Iterable[Sequence[int]]) -> list[str]:
-        """Each sentence as one line, even if a model wrote the bytes of a line break."""
-        texts = (self._pieces.decode(list(tokens)) for tokens in sentences)
-        return [text.replace("\n", " ").replace("\r", " ") for text in texts]
+        ids = ([self._theirs[id] for id in tokens if id not in (PAD, END)] for tokens in sentences)
+        return [self._pieces.decode(tokens).replace("\n", SPACE_MARK) for tokens in ids]

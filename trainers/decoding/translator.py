@@ -51,11 +51,12 @@ class Translator:
 
     def translate(self, lines: Sequence[str], method: Method) -> list[str]:
         """One line for each line. Those over `max_length` tokens are cut to it."""
-        sources = self.vocabulary.encode([line.strip() for line in lines])
+        sources = self.vocabulary.encode([line.replace("\n", " ").strip() for line in lines])
         if cut := sum(len(tokens) > self.max_length for tokens in sources):
             log.warning("Cut %d of the lines to data.max_length, %d tokens.", cut, self.max_length)
             sources = [[*tokens[:-1][: self.max_length - 1], END] for tokens in sources]
-        return self.vocabulary.decode(self.translate_tokens(sources, method))
+        written = self.vocabulary.decode(self.translate_tokens(sources, method))
+        return [line.replace("\r", " ") for line in written]  # many readers would end a line there
 
     def translate_tokens(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
         results: list[Tokens] = [[] for _ in sources]

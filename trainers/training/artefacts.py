@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from trainers.curriculum.schedule import N, Schedule
 from trainers.data.corpus import Corpus
 from trainers.data.dataset import Dataset
+from trainers.data.settings import Split
 from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.files import digest_of, name_of, read_json
-from trainers.recipe import Recipe, Split
+from trainers.model_files import TEACHER
+from trainers.recipe import Model, Recipe
 from trainers.store import Store
 from trainers.training.checkpoints import STATE_FILE, WEIGHTS_FILE, model_key
 from trainers.training.trajectory import NUMERICS_VERSION, Trajectory
@@ -29,8 +32,26 @@ class Artefacts:
     def teacher(self) -> Trajectory:
         return self._on(Trajectory.of_teacher(self.recipe), self.dataset.corpus)
 
+    @property
+    def teacher_size(self) -> Model:
+        return self.dataset.teacher_size or self.recipe.teacher.model
+
+    @property
+    def teacher_weights(self) -> Path:
+        if self.recipe.teacher.path:
+            return self.dataset.folder / TEACHER
+        return self.store.get(model_key(self.teacher)) / WEIGHTS_FILE
+
+    @property
+    def teacher_keys(self) -> list[str]:
+        """What there is once the teacher is ready: its model if it is ours to train, its score."""
+        trained = [] if self.recipe.teacher.path else [model_key(self.teacher)]
+        return [*trained, self.teacher_score_key("valid")]
+
     @cached_property
     def teacher_digest(self) -> str:
+        if self.recipe.teacher.path:
+            return self.dataset.digests["teacher"]
         state = read_json(self.store.get(model_key(self.teacher)) / STATE_FILE)
         return str(state["digests"][WEIGHTS_FILE])
 
@@ -47,9 +68,9 @@ class Artefacts:
 
     @cached_property
     def student_corpus(self) -> Corpus:
-        if not self.recipe.training.distillation:
-            return self.dataset.corpus
-        return Corpus(self.store.get(self.distilled_key))
+        if self.recipe.distils:
+            return Corpus(self.store.get(self.distilled_key))
+        return self.dataset.distilled if self.recipe.training.distillation else self.dataset.corpus
 
     @cached_property
     def student(self) -> Trajectory:
@@ -73,7 +94,9 @@ class Artefacts:
         return self._score_key(self.student, split, how)
 
     def teacher_score_key(self, split: Split) -> str:
-        return self._score_key(self.teacher, split, ("beam", self.recipe.teacher.beam))
+        how = "beam", self.recipe.teacher.beam
+        given = (self.teacher_digest,) if self.recipe.teacher.path else ()
+        return self._score_key(self.teacher, split, how + given)
 
     def probe_score_key(self, step: int, steps: int) -> str:
         return self._score_key(self.probe(step, steps), "valid", ("probe", self.length_ratio))

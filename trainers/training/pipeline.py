@@ -9,6 +9,7 @@ import torch
 
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.dataset import Dataset
+from trainers.data.settings import Split
 from trainers.data.tokens import END
 from trainers.decoding.sequences import Tokens
 from trainers.decoding.translator import Beam, Method, Parallel, Translator
@@ -16,7 +17,7 @@ from trainers.files import name_of
 from trainers.model.transformer import Transformer
 from trainers.model.weights import load_transformer
 from trainers.progress import Point, Progress, Watcher, unwatched
-from trainers.recipe import Recipe, Split
+from trainers.recipe import Recipe
 from trainers.runtime import Runtime
 from trainers.scoring import Scorer
 from trainers.store import Store
@@ -42,8 +43,9 @@ class Pipeline:
         self._recipe, self._dataset, self._store = recipe, dataset, store
         self._watch, self._team = watch, team
 
-    def train_teacher(self) -> Path:
-        return self._finish("teacher", self.artefacts.teacher, self._dataset.corpus, None, ())
+    def train_teacher(self) -> None:
+        if not self._recipe.teacher.path:
+            self._finish("teacher", self.artefacts.teacher, self._dataset.corpus, None, ())
 
     def distil(self) -> None:
         """Sequence-level distillation (Kim and Rush 2016): the teacher writes the targets."""
@@ -71,7 +73,8 @@ class Pipeline:
 
         def pairs() -> Iterator[tuple[Tokens, Tokens]]:
             translator = self.teacher_translator()
-            runtime = Runtime.choose(teacher.model, teacher.training, len(translator.vocabulary))
+            size = self.artefacts.teacher_size
+            runtime = Runtime.choose(size, teacher.training, len(translator.vocabulary))
             for start in range(0, len(order), DISTIL_CHUNK):
                 self._watch(Progress(task, start, len(order)))
                 sources = [corpus.sentence(p, SOURCE) for p in order[start : start + DISTIL_CHUNK]]
@@ -163,9 +166,10 @@ class Pipeline:
 
     @cached_property
     def _teacher(self) -> Transformer:
-        key = model_key(self.artefacts.teacher)
-        folder = find_intact(self._store, key) or self.train_teacher()
-        return load_transformer(folder / WEIGHTS_FILE, self._recipe.teacher.model)
+        artefacts = self.artefacts
+        if not find_intact(self._store, model_key(artefacts.teacher)):
+            self.train_teacher()
+        return load_transformer(artefacts.teacher_weights, artefacts.teacher_size)
 
     @cached_property
     def _validation(self) -> Validation:

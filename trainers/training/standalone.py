@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from trainers.data.dataset import Dataset, Text, prepare
+from trainers.data.dataset import Dataset, prepare
+from trainers.data.text import Text
 from trainers.files import read_json
 from trainers.model_folder import write_folder
 from trainers.progress import Watcher
@@ -20,14 +21,14 @@ def train_standalone(
     """The contents of result.json, for the team's leader; None for the others."""
     with store.lease() as held:
         if team.leads:
-            prepare(text, store, watch)
+            prepare(text, store, watch).doubt_length_ratio(recipe)
         team.wait()
         pipeline = Pipeline(recipe, Dataset(store, text.key), store, watch, team)
         artefacts = pipeline.artefacts
-        if recipe.needs_teacher:
+        if recipe.trains_teacher:
             held.hold(family_key(artefacts.teacher))
             pipeline.train_teacher()
-        if recipe.training.distillation:
+        if recipe.distils:
             held.hold("distilled-parts")
             pipeline.distil()
         held.hold(family_key(artefacts.student))

@@ -1,0 +1,132 @@
+"""The Python API. docs/python.md describes it."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, overload
+
+from trainers.errors import InputError, TrainingError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Place = str | os.PathLike[str]
+
+
+def run_study(
+    space: Place = "demo",
+    *,
+    out: Place,
+    data: Place | None = None,
+    store: Place | None = None,
+    overrides: Mapping[str, object] | None = None,
+) -> "DataFrame":
+    """Search a space, as the command `run` does, and return `open_study(out)`.
+
+    `overrides` are by dotted key, such as `{"search.trials": 8}`. An interrupt stops the study
+    cleanly, and the same call resumes it.
+    """
+    places = {"out": out, "data": data, "store": store}
+    options = [f"--{name}={os.fspath(place)}" for name, place in places.items() if place]
+    options += [
+        f"--set={key}={json.dumps(value, ensure_ascii=False, default=os.fspath)}"
+        for key, value in (overrides or {}).items()
+    ]
+    # In a process of its own, so that Ray's signal handlers and settings stay out of the caller's.
+    command = [sys.executable, "-P", "-m", "curriculum_search", "run", *options, "--", space]
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, encoding="utf-8"
+    ) as process:
+        try:
+            said = _relay(process.stderr or ())
+        except BaseException:
+            process.terminate()
+            process.communicate()
+            raise
+    if process.returncode:
+        reason = (
+            said.rpartition("Error: ")[2].strip() if "Error: " in said else "No trial finished."
+        )
+        raise InputError(reason) if process.returncode == 2 else TrainingError(reason)
+    return open_study(out)
+
+
+def open_study(folder: Place) -> "DataFrame":
+    """A study's trials, one row each, by number. The study may be running.
+
+    The columns are those of `report --csv`, and `best`. `attrs["verdict"]` is the conclusion.
+    """
+    import pandas
+
+    from curriculum_search.report.findings import Findings
+    from curriculum_search.study import Study
+
+    findings = Findings(Study.open(Path(folder)))
+    rows, best = findings.table(), findings.best and findings.best.number
+    table = pandas.DataFrame(rows or {"number": []}).set_index("number")
+    table["best"] = table.index == best
+    table.attrs["verdict"] = findings.conclusion
+    return table
+
+
+class Model:
+    """A trained model, from `load_model`."""
+
+    def __init__(self, folder: Place) -> None:
+        from trainers.model_folder import ModelFolder
+
+        self._folder = ModelFolder(Path(folder))
+
+    @overload
+    def translate(  # type: ignore[overload-overlap]
+        self,
+        text: str,
+        *,
+        npd: int | None = None,
+        teacher: bool = False,
+        k: int | Literal["N"] | None = None,
+        dedup: bool | None = None,
+    ) -> str: ...
+
+    @overload
+    def translate(
+        self,
+        text: Iterable[str],
+        *,
+        npd: int | None = None,
+        teacher: bool = False,
+        k: int | Literal["N"] | None = None,
+        dedup: bool | None = None,
+    ) -> list[str]: ...
+
+    def translate(
+        self,
+        text: str | Iterable[str],
+        *,
+        npd: int | None = None,
+        teacher: bool = False,
+        k: int | Literal["N"] | None = None,
+        dedup: bool | None = None,
+    ) -> str | list[str]:
+        """One sentence, or each of several. The options are those of the command `translate`."""
+        method = self._folder.method(npd, teacher, k, dedup)
+        lines = [text] if isinstance(text, str) else list(text)
+        translations = self._folder.translator(method).translate(lines, method)
+        return translations[0] if isinstance(text, str) else translations
+
+
+def load_model(folder: Place) -> Model:
+    """Open a folder that the command `train` wrote."""
+    return Model(folder)
+
+
+def _relay(lines: Iterable[str]) -> str:
+    """Through `sys.stderr`, which is what a notebook shows."""
+    said = []
+    for line in lines:
+        print(line, end="", file=sys.stderr, flush=True)
+        said.append(line)
+    return "".join(said)

@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from curriculum_search.cli.options import DataFolder, Overrides, Source, Target, Test, Train, Valid
+from curriculum_search.cli.output import command, say
+from trainers.errors import InputError
+
+
+def init(
+    train: Train = None,
+    valid: Valid = None,
+    test: Test = None,
+    source: Source = None,
+    target: Target = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The space to write.")
+    ] = Path("space.yaml"),
+    data: DataFolder = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write a space for your corpus, with comments, to edit and then `run`."""
+    from curriculum_search.starter import Starter, has_gpu
+
+    section = data_section(train, valid, test, source, target, overrides or [])
+    if output.exists():
+        raise InputError(f"{output} exists. Choose another name with -o.")
+    starter = Starter(section, data or Path(), overrides or [], has_gpu())
+    say(starter.explanation())
+    starter.space().check_text()
+    starter.write(output)
+    say(f"Wrote {output}. Next:")
+    say(f"  {command('plan', output, '--measure')}\n  {command('run', output)}")
+
+
+def data_section(
+    train: list[str] | None,
+    valid: str | None,
+    test: str | None,
+    source: str | None,
+    target: str | None,
+    overrides: list[str],
+) -> dict[str, Any]:
+    needed = {"source": source, "target": target, "train": train}
+    set_instead = [key for key in needed if any(o.startswith(f"data.{key}") for o in overrides)]
+    if missing := [f"--{key}" for key in needed if not needed[key] and key not in set_instead]:
+        raise InputError(
+            f"Give {' and '.join(missing)} too, as in --train corpus.tsv --source de --target en."
+        )
+    corpora = train[0] if train and len(train) == 1 else train
+    section = needed | {"train": corpora, "valid": valid, "test": test}
+    return {key: value for key, value in section.items() if value}

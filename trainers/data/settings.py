@@ -1,0 +1,85 @@
+"""The `data` section of a recipe."""
+
+import io
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, Strict, field_validator, model_validator
+
+from trainers.settings import PositiveCount, Settings
+
+Split = Literal["train", "valid", "test"]
+BleuTokenizer = Literal["13a", "none", "intl", "zh", "char"]
+Language = Annotated[str, Field(min_length=1)]
+
+CHINESE = {"zh", "zho", "chi", "cmn", "yue"}
+# Scripts in which spaces do not part the words that BLEU should count.
+UNSPACED = {"ja", "jp", "jpn", "ko", "kor", "th", "tha", "lo", "lao", "km", "khm", "my", "mya"}
+
+
+class Sides(Settings):
+    source: Path
+    target: Path
+
+    def __str__(self) -> str:
+        return f"{self.source} and {self.target}"
+
+
+Files = Path | Sides
+Corpora = Files | Annotated[tuple[Files, ...], Field(min_length=1)]
+
+
+class Data(Settings):
+    source: Language
+    target: Language
+    train: Corpora
+    valid: Corpora | None = None
+    test: Corpora | None = None
+    columns: tuple[Language, ...] | None = None
+    encoding: str = "utf-8"
+    distilled: Path | None = None
+    vocab: Path | None = None
+    vocab_size: PositiveCount = 4000
+    max_length: Annotated[int, Strict(), Field(ge=2, le=1024)] = 256
+    bleu_tokenizer: BleuTokenizer = "13a"
+    digests: dict[Split | Literal["distilled", "vocab", "teacher"], str] = {}  # noqa: RUF012
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tokenizer_follows_target(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        target = without_region(str(values.get("target")))
+        default = "zh" if target in CHINESE else "char" if target in UNSPACED else "13a"
+        return {"bleu_tokenizer": default} | values
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, encoding: str) -> str:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding)
+        except LookupError:
+            raise ValueError(f"'{encoding}' is no encoding; try cp1252 or utf-16") from None
+        return encoding
+
+    @model_validator(mode="after")
+    def _two_languages(self) -> Self:
+        if self.source == self.target:
+            raise ValueError(f"source and target are both '{self.source}'; name two languages")
+        sides = self.source, self.target
+        if self.columns is not None and any(self.columns.count(side) != 1 for side in sides):
+            raise ValueError(
+                f"columns names each column of a TSV in turn, with {self.source} and "
+                f"{self.target} once each; try [{self.target}, {self.source}]"
+            )
+        return self
+
+    def corpora(self, split: Split) -> tuple[Files, ...]:
+        given = getattr(self, split) or ()
+        return given if isinstance(given, tuple) else (given,)
+
+
+def without_region(language: str) -> str:
+    """`zh` for `zh-TW` or `zh_Hans`."""
+    return re.split("[-_]", language.lower())[0]
