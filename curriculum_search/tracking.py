@@ -59,7 +59,7 @@ class Tracker:
         import mlflow  # noqa: F401 (not in the thread, where it could race the main one's imports)
 
         for name in ("mlflow", "alembic"):
-            logging.getLogger(name).setLevel(logging.ERROR)
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         self._study = study
         self._connection: tuple[MlflowClient, str] | None = None
         self._runs: dict[int, Run] = {}

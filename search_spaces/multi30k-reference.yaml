@@ -1,6 +1,6 @@
 # A recipe: a space with no ranges. This is the one that the project's figures are measured on.
 #
-#   curriculum-search train multi30k-reference --data FOLDER --out model
+#   curriculum-search train multi30k-reference --out model
 
 data:
   source: de

@@ -6,11 +6,12 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.exceptions import OutOfMemoryError, RayActorError
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
@@ -123,6 +124,7 @@ class Halt(NeverRestored, tune.Stopper):
 def run_jobs(driver: Driver, capacity: Capacity, note: Callable[[str], None]) -> None:
     """Run until the study is over or has to stop. A signal ends it with KeyboardInterrupt."""
     logging.getLogger("ray").setLevel(logging.CRITICAL)
+    _survive_memory_kills()
     searcher, workers = DriverSearcher(driver, capacity), driver.workers
     with _interruption() as interrupted, tempfile.TemporaryDirectory() as scratch:
         tune.Tuner(
@@ -137,6 +139,17 @@ def run_jobs(driver: Driver, capacity: Capacity, note: Callable[[str], None]) ->
         ).fit()
     if interrupted.is_set():
         raise KeyboardInterrupt
+
+
+def _survive_memory_kills() -> None:
+    """When Ray's memory monitor kills a worker, Tune does not know the error, and ends every job.
+
+    It has no setting for that, so this adds the error to those that it takes for a dead worker.
+    """
+    with suppress(ImportError):
+        from ray.air.execution._internal import actor_manager
+
+        vars(actor_manager)["RayActorError"] = RayActorError, OutOfMemoryError
 
 
 @contextmanager

@@ -36,7 +36,7 @@ def test_a_study_outlives_a_dead_worker_a_sigterm_a_dead_driver_and_a_damaged_ch
     os.truncate(deepest / "weights.safetensors", 100)
     report = scene.resumes()
     assert f"{deepest} is damaged" in scene.said
-    assert "Trial 0" not in scene.said and "Trial 1" not in scene.said
+    assert scene.said.count(" BLEU: ") == 1
     assert report["steps_trained"] < 1200 + 400
 
 
