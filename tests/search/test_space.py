@@ -72,6 +72,7 @@ def test_yaml_as_people_type_it(tmp_path):
 
 def test_overrides_and_the_datas_folder(tmp_path):
     overrides = ["curriculum.window=3", "curriculum.ks=[2, 4]", "training.learning_rate=1e-3"]
+    (tmp_path / "multi30k").mkdir()
     recipe = Space.load("multi30k-reference", tmp_path, overrides).only_recipe()
     assert (recipe.curriculum.window, recipe.curriculum.ks) == (3, (2, 4))
     assert recipe.data.train == tmp_path / "multi30k" / "train"

@@ -1,4 +1,3 @@
-
 from itertools import islice
 
 import numpy as np

@@ -119,7 +119,7 @@ def test_files_are_named_one_by_one_in_a_list_or_as_the_shell_completes_them(tmp
     ("header", "columns"),
     [
         ([("EN", "DE", "credit")], None),
-        ([("English", "Deutsch", "")], None),
+        ([("A title", "", ""), (), ("English", "Deutsch", "")], None),
         ([("eng_text", "German sentence", "id")], None),
         ([("target", "source", "by")], None),
         ([("source", "target", "by")], ["en", "de"]),
@@ -208,11 +208,12 @@ TARGETS = [target for _, target in TOY]
         ("a.tsv", with_targets(random.Random(0).sample(TARGETS, 600)), "do not go together"),
         ("a.tsv", [*TOY[:4], ("a", "stray", "tab")], "1 of the rows .* from line 5"),
         ("a.tsv", [("French", "English"), *TOY], "If it is a header"),
+        ("a.tsv", [(f'"{a}"', f'"{b}"') for a, b in TOY], "every field is in quotes"),
         ("eng-deu.tsv", TOY, r"set data.columns to \[en, de\]"),
         ("a.tsv", [(a, f"{b} .") for a, b in TOY], "look tokenised.*bleu_tokenizer to none"),
         ("a.tsv", [(a, b.replace("a", "a@@ ")) for a, b in TOY], "split into subwords.*sed -E"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_may_be_wrong_gets_a_warning(tmp_path, name, rows, message):
     assert not doubts(write_table(tmp_path / "de-en.tsv", TOY))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trainers.data.corpus import Corpus, write_corpus
-from trainers.data.readers import Pair
+from trainers.data.lines import Pair
 from trainers.data.settings import BleuTokenizer, Split
 from trainers.data.text import Text
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary, train_vocabulary

@@ -9,7 +9,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from trainers.data.readers import Pair
+from trainers.data.lines import Pair
 from trainers.data.settings import Split
 
 SIZES: dict[Split, int] = {"train": 6000, "valid": 300, "test": 300}

@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 
 from trainers.data.alignment import find_slip
-from trainers.data.readers import Row, Warn
+from trainers.data.lines import Row, Warn
 
 TOKENISED = re.compile(r" \.$|&(apos|quot); ?")
 SUBWORDS = re.compile(r"\S@@ ")

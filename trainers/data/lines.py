@@ -2,12 +2,17 @@
 
 import gzip
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from trainers.errors import InputError
 
 MAX_LINE_BYTES = 1 << 20
+
+Pair = tuple[str, str]
+Row = tuple[str, str, int]
+"""A pair, and its line in the file that has its source."""
+Warn = Callable[[str], object]
 
 
 class WrongEncoding(InputError):

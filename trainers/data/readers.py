@@ -2,20 +2,15 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 from pathlib import Path
 
-from trainers.data import columns
-from trainers.data.lines import read_lines, suffix_of
+from trainers.data.lines import Row, Warn, read_lines, suffix_of
 from trainers.data.markup import Segment, read_segments
-from trainers.data.settings import Data, Files, Sides
+from trainers.data.settings import NAME_BOTH, Data, Files, Sides
+from trainers.data.table import read_table
 from trainers.errors import InputError
-
-Pair = tuple[str, str]
-Row = tuple[str, str, int]
-"""A pair, and its line in the file that has its source."""
-Warn = Callable[[str], object]
 
 MARKUP, JSON_LINES = (".xml", ".sgm", ".sgml"), (".jsonl", ".ndjson", ".json")
 ENDINGS = [kind + packing for kind in ("", ".txt", *MARKUP) for packing in ("", ".gz")]
@@ -23,7 +18,6 @@ ENDINGS = [kind + packing for kind in ("", ".txt", *MARKUP) for packing in ("", 
 TALK_TAG = re.compile(
     r"</?(doc|url|talkid|keywords|speaker|title|description|reviewer|translator)\b"
 )
-NAME_BOTH = "name both files: {source: FILE, target: FILE}"
 
 
 def locate(files: Files, data: Data) -> Files:
@@ -59,7 +53,7 @@ def read_rows(files: Files, data: Data, warn: Warn) -> Iterator[Row]:
         return read_sides(files.source, files.target, data.encoding)
     if suffix_of(files) in JSON_LINES:
         return _read_jsonl(files, data)
-    return _without_blank_tail(_read_tsv(files, data, warn))
+    return _without_blank_tail(read_table(files, data, warn))
 
 
 def read_sides(source: Path, target: Path, encoding: str = "utf-8") -> Iterator[Row]:
@@ -97,52 +91,6 @@ def _zip_sides(source: Path, target: Path, encoding: str) -> Iterator[Row]:
                 f"{source} has {counts[0]:,} {unit}s, but {target} has {counts[1]:,}. "
                 f"Each {unit} of one must translate the same {unit} of the other."
             )
-
-
-def _read_tsv(path: Path, data: Data, warn: Warn) -> Iterator[Row]:
-    """Quotes are text."""
-    (source, target), width = columns.given_columns(data), 0
-    uneven = first_uneven = 0
-    for number, line in enumerate(read_lines(path, data.encoding), 1):
-        fields = [field.strip() for field in line.split("\t")]
-        if not any(fields):
-            yield from [("", "", number)] if width else []
-            continue
-        if not width:
-            width = len(fields)
-            if header := columns.header_columns(fields, data):
-                source, target = header
-                continue
-            _doubt_columns(path, number, fields, data, warn)
-        if len(fields) <= max(source, target):
-            raise InputError(
-                f"{path}, line {number}: expected at least {max(source, target) + 1} fields with "
-                f"tabs between them, and found {len(fields)}. "
-                + ("Mend or remove the line." if width > 1 else f"Use tabs, or {NAME_BOTH}.")
-            )
-        if len(fields) != width and len(fields) > 2 and fields[-1]:
-            uneven, first_uneven = uneven + 1, first_uneven or number
-        yield fields[source], fields[target], number
-    if uneven:
-        warn(
-            f"{path}: {uneven:,} of the rows do not have the {width} fields of the first, "
-            f"from line {first_uneven}. If a sentence has a tab in it, its pair is cut wrongly."
-        )
-
-
-def _doubt_columns(path: Path, number: int, fields: list[str], data: Data, warn: Warn) -> None:
-    """With no header, nothing in the file says that its languages are the ones asked for."""
-    for language in (data.source, data.target):
-        if columns.column_of(fields, language) is not None and len(fields) > 1:
-            warn(
-                f"{path}, line {number} is read as a pair. If it is a header, it must name "
-                f"both {data.source} and {data.target}."
-            )
-    if not data.columns and columns.named_backwards(path.name, data):
-        warn(
-            f"{path} is read with {data.source} first, but its name has {data.target} first. "
-            f"If so do its columns, set data.columns to [{data.target}, {data.source}]."
-        )
 
 
 def _read_jsonl(path: Path, data: Data) -> Iterator[Row]:

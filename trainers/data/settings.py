@@ -13,6 +13,7 @@ Split = Literal["train", "valid", "test"]
 BleuTokenizer = Literal["13a", "none", "intl", "zh", "char"]
 Language = Annotated[str, Field(min_length=1)]
 
+NAME_BOTH = "name both files: {source: FILE, target: FILE}"
 CHINESE = {"zh", "zho", "chi", "cmn", "yue"}
 # Scripts in which spaces do not part the words that BLEU should count.
 UNSPACED = {"ja", "jp", "jpn", "ko", "kor", "th", "tha", "lo", "lao", "km", "khm", "my", "mya"}

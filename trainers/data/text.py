@@ -11,8 +11,8 @@ from typing import Any, Literal
 from trainers.data import demo, doubts
 from trainers.data.download import MULTI30K
 from trainers.data.holdout import sources_to_hold_out
-from trainers.data.lines import WrongEncoding
-from trainers.data.readers import Pair, Row, Warn, locate, read_rows, read_side
+from trainers.data.lines import Pair, Row, Warn, WrongEncoding
+from trainers.data.readers import locate, read_rows, read_side
 from trainers.data.settings import Data, Split
 from trainers.data.tokens import UNKNOWN
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
