@@ -148,8 +148,10 @@ def _survive_memory_kills() -> None:
     """
     with suppress(ImportError):
         from ray.air.execution._internal import actor_manager
+        from ray.tune.execution import tune_controller
 
-        vars(actor_manager)["RayActorError"] = RayActorError, OutOfMemoryError
+        for module in (actor_manager, tune_controller):
+            vars(module)["RayActorError"] = RayActorError, OutOfMemoryError
 
 
 @contextmanager
