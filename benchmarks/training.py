@@ -57,7 +57,7 @@ def joey_side(recipe: Recipe, dataset: Dataset, steps: list[int]) -> Callable[[]
     from benchmarks.joey import JoeyTrainer, joey_batch
 
     source = Batches(dataset.corpus, recipe.model, recipe.training)
-    batches = [joey_batch(*source.at(step, [1])[:2], UNKNOWN) for step in steps]
+    batches = [joey_batch(*source.at(step, [1])[0][:2], UNKNOWN) for step in steps]
     trainer = JoeyTrainer(recipe.model, recipe.training, len(dataset.vocabulary))
     trainer.train(batches)
     return rate(lambda: trainer.train(batches), sum(batch.ntokens for batch in batches))

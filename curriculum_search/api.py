@@ -89,6 +89,7 @@ class Model:
         teacher: bool = False,
         k: int | Literal["N"] | None = None,
         dedup: bool | None = None,
+        iterations: int | Literal["adaptive"] | None = None,
     ) -> str: ...
 
     @overload
@@ -100,6 +101,7 @@ class Model:
         teacher: bool = False,
         k: int | Literal["N"] | None = None,
         dedup: bool | None = None,
+        iterations: int | Literal["adaptive"] | None = None,
     ) -> list[str]: ...
 
     def translate(
@@ -110,9 +112,10 @@ class Model:
         teacher: bool = False,
         k: int | Literal["N"] | None = None,
         dedup: bool | None = None,
+        iterations: int | Literal["adaptive"] | None = None,
     ) -> str | list[str]:
         """One sentence, or each of several. The options are those of the command `translate`."""
-        method = self._folder.method(npd, teacher, k, dedup)
+        method = self._folder.method(npd, teacher, k, dedup, iterations)
         lines = [text] if isinstance(text, str) else list(text)
         translations = self._folder.translator(method).translate(lines, method)
         return translations[0] if isinstance(text, str) else translations

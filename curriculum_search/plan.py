@@ -10,6 +10,7 @@ from curriculum_search.search.baselines import baselines
 from curriculum_search.search.settings import FINALISTS
 from curriculum_search.search.space import Sample, Space
 from trainers.curriculum.schedule import N
+from trainers.curriculum.settings import BESIDE_SCHEDULE
 from trainers.data.demo import VOCAB_SIZE as DEMO_VOCAB_SIZE
 from trainers.store import open_store
 from trainers.training.trajectory import Trajectory
@@ -96,7 +97,11 @@ def measured(space: Space, steps: int) -> dict[str, Any]:
 def warnings(space: Space) -> list[str]:
     found = [_unreached(space), _never_parallel(space)]
     written = space.file.values.get("curriculum") or {}
-    ignored = [key for key in written if key != "stages" and written[key] is not None]
+    ignored = [
+        key
+        for key in written
+        if key not in {"stages", *BESIDE_SCHEDULE} and written[key] is not None
+    ]
     if ignored and all(sample.recipe.curriculum.stages for sample in space.survey):
         found.append(f"curriculum.stages replaces {', '.join(ignored)}, which have no effect.")
     return [warning for warning in found if warning]

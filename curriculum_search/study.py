@@ -102,7 +102,8 @@ def describe(space: Space, dataset: str, out: Path, store: str | None) -> Descri
     if (out / DESCRIPTION).exists():
         before = Description(**read_versioned(out / DESCRIPTION, STUDY_VERSION))
         kept_at = before.store_address(out)
-        changed = [key for key in definition if before.definition.get(key) != definition[key]]
+        keys = definition | before.definition
+        changed = [key for key in keys if before.definition.get(key) != definition.get(key)]
         if changed:
             raise InputError(
                 f"{out} holds another study: this one differs in {', '.join(changed[:4])}. "

@@ -1,6 +1,7 @@
 """A model folder: all that translating needs, and nothing that ties it to one place."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from trainers.model_files import (
 from trainers.recipe import Model
 from trainers.recipe_file import write_yaml
 from trainers.training.artefacts import Artefacts
-from trainers.training.checkpoints import WEIGHTS_FILE, model_key
+from trainers.training.checkpoints import WEIGHTS_FILE
 
 
 def claim_folder(folder: Path, identity: str) -> None:
@@ -46,7 +47,7 @@ def write_folder(folder: Path, identity: str, artefacts: Artefacts, result: dict
     write_json(folder / DESCRIPTION, description.model_dump(by_alias=True))
     write_yaml(folder / RECIPE, dataset.pinned(recipe))
     shutil.copyfile(dataset.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
-    shutil.copyfile(store.get(model_key(artefacts.student)) / WEIGHTS_FILE, folder / STUDENT)
+    shutil.copyfile(store.get(artefacts.final_key) / WEIGHTS_FILE, folder / STUDENT)
     if recipe.needs_teacher:
         shutil.copyfile(artefacts.teacher_weights, folder / TEACHER)
     write_json(folder / RESULT, result)
@@ -76,21 +77,42 @@ class ModelFolder(ModelFiles):
         return Translator(model, self.vocabulary, ratio, max_length, teacher)
 
     def method(
-        self, npd: int | None, teacher: bool, k: int | str | None, dedup: bool | None
+        self,
+        npd: int | None,
+        teacher: bool,
+        k: int | str | None,
+        dedup: bool | None,
+        iterations: int | str | None,
     ) -> Method:
         """The way of decoding that these options ask for. What they leave open, the recipe says."""
         if npd is not None and npd not in range(1, 100, 2):
             raise InputError(f"--npd counts 2B + 1 lengths, so it is odd, from 1 to 99. Not {npd}.")
-        if k not in (None, "N") and not (str(k).isdecimal() and 1 <= int(str(k)) <= 1024):
-            raise InputError(f"--k is '{k}'. Give a whole number from 1 to 1024, or N.")
-        if sum([teacher, k not in (None, "N"), npd is not None or k == "N"]) > 1:
-            raise InputError("--teacher, --k and --npd are different ways of decoding. Give one.")
+        group = _number("--k", k, 1024, "N")
+        passes = _number("--iterations", iterations, 100, "adaptive")
+        if sum([teacher, bool(group), (npd, iterations) != (None, None) or k == "N"]) > 1:
+            raise InputError(
+                "--teacher, --k and --npd/--iterations are different ways of decoding. Give one."
+            )
+        if (
+            iterations is not None
+            and passes != 1
+            and self.recipe.curriculum.objective != "refinement"
+        ):
+            raise InputError(
+                f"--iterations needs a model that has learnt to rewrite its output, and "
+                f"{self.folder} has not. Train one with curriculum.objective: refinement."
+            )
         if teacher:
             return Beam(self.recipe.teacher.beam)
-        if k not in (None, "N"):
-            return Groups(int(str(k)))
-        decoding = self.recipe.decoding
-        return Parallel(npd or decoding.npd, decoding.dedup if dedup is None else dedup)
+        if group:
+            return Groups(group)
+        usual = Parallel.of(self.recipe)
+        return replace(
+            usual,
+            candidates=npd or usual.candidates,
+            dedup=usual.dedup if dedup is None else dedup,
+            iterations=usual.iterations if iterations is None else passes or "adaptive",
+        )
 
     def _load(self, name: str, size: Model) -> Transformer:
         if name not in self._loaded:
@@ -99,3 +121,12 @@ class ModelFolder(ModelFiles):
             except (KeyError, RuntimeError):
                 raise self.damaged(name) from None
         return self._loaded[name]
+
+
+def _number(option: str, value: int | str | None, most: int, word: str) -> int | None:
+    """None for no value, and for the word that may stand in a number's place."""
+    if value in (None, word):
+        return None
+    if not (str(value).isdecimal() and 1 <= int(str(value)) <= most):
+        raise InputError(f"{option} is '{value}'. Give a whole number from 1 to {most}, or {word}.")
+    return int(str(value))

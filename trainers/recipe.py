@@ -18,6 +18,8 @@ from trainers.settings import (
 )
 
 FORMAT_VERSION = 1
+OTHER_SIZE = "curriculum.start_from_teacher needs a teacher of the student's size; make them equal"
+STUDENTS_OWN = ("seed", "length_predictor")
 
 
 class Model(Settings):
@@ -28,6 +30,7 @@ class Model(Settings):
     dropout: Fraction = 0.1
     # Pydantic's models have a `copy` method, so the key cannot be the field's name.
     copy_mode: Literal["prefix", "uniform"] = Field(default="prefix", alias="copy")
+    length_predictor: Switch = False
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -42,7 +45,12 @@ class Model(Settings):
         width, hidden = self.d_model, self.d_hidden
         attention, feed_forward, norm = 4 * width**2, 2 * width * hidden + hidden + width, 2 * width
         layer_pair = 3 * attention + 2 * feed_forward + 5 * norm
-        return vocab_size * width + self.layers * layer_pair + 2 * norm
+        predictor = width + 1 if self.length_predictor else 0
+        return vocab_size * width + self.layers * layer_pair + 2 * norm + predictor
+
+    def fits_weights_of(self, other: Self) -> bool:
+        shape = {"d_model", "d_hidden", "layers", "heads"}
+        return self.model_dump(include=shape) == other.model_dump(include=shape)
 
 
 class Training(Settings):
@@ -71,6 +79,8 @@ class Decoding(Settings):
     npd: Annotated[int, Strict(), Field(ge=1, le=99)] = 9
     dedup: Switch = True
     length_ratio: Annotated[float, Strict(), Field(gt=0, le=10)] | Literal["auto"] = "auto"
+    iterations: Annotated[int, Strict(), Field(ge=1, le=100)] | Literal["adaptive"] = "adaptive"
+    average: Annotated[int, Strict(), Field(ge=1, le=20)] = 1
 
     @field_validator("npd")
     @classmethod
@@ -94,6 +104,24 @@ class Recipe(Settings):
     def _teacher_follows_student(cls, values: Any) -> Any:
         return with_teacher_settings(values) if isinstance(values, dict) else values
 
+    @model_validator(mode="after")
+    def _teacher_fits(self) -> Self:
+        copied = self.curriculum.start_from_teacher and not self.teacher.path
+        if copied and not self.model.fits_weights_of(self.teacher.model):
+            raise ValueError(OTHER_SIZE)
+        return self
+
+    @property
+    def iterations(self) -> int | Literal["adaptive"]:
+        """Only a model that has learnt to rewrite its output is asked to."""
+        return self.decoding.iterations if self.curriculum.objective == "refinement" else 1
+
+    @property
+    def decoding_options(self) -> dict[str, object]:
+        """Those that are in use, for names."""
+        options = {"iterations": self.iterations, "average": self.decoding.average}
+        return {key: value for key, value in options.items() if value != 1}
+
     @property
     def distils(self) -> bool:
         """Whether the teacher has to write the student's targets."""
@@ -101,7 +129,7 @@ class Recipe(Settings):
 
     @property
     def needs_teacher(self) -> bool:
-        return self.distils or self.decoding.npd > 1
+        return self.distils or self.decoding.npd > 1 or self.curriculum.start_from_teacher
 
     @property
     def trains_teacher(self) -> bool:
@@ -121,6 +149,7 @@ def with_teacher_settings(values: dict[str, Any]) -> dict[str, Any]:
     for section, settings in (("model", Model()), ("training", Training())):
         student, own = values.get(section, {}), teacher.get(section, {})
         if isinstance(student, dict) and isinstance(own, dict):
-            fixed = {k: v for k, v in student.items() if k != "seed" and not isinstance(v, dict)}
+            shared = (key for key in student if key not in STUDENTS_OWN)
+            fixed = {key: student[key] for key in shared if not isinstance(student[key], dict)}
             teacher = teacher | {section: settings.model_dump(by_alias=True) | fixed | own}
     return values | {"teacher": teacher}

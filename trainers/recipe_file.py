@@ -77,7 +77,9 @@ class RecipeFile:
         places = ["--set" for given in self.overridden if f"{key}.".startswith(f"{given}.")]
         parents = [key.rsplit(".", up)[0] for up in range(key.count(".") + 1)]
         places += [f"line {self.lines[parent]}" for parent in parents if parent in self.lines]
-        return InputError(f"{', '.join([str(self.path), *places[:1]])}: {key}: {problem}.")
+        return InputError(
+            f"{', '.join([str(self.path), *places[:1]])}: {key and f'{key}: '}{problem}."
+        )
 
     def explain(
         self, details: Sequence[ErrorDetails], settings: type[BaseModel], under: Sequence[str] = ()

@@ -37,7 +37,7 @@ class Commentary:
                 say(f"Trial {trial.number}, {score}: {trial.error or trial_name(trial)}")
         elif progress.task == "student":
             self._bars.show(name, progress.done, progress.total)
-        elif progress.task != "probe":
+        elif progress.task not in ("probe", "average"):
             self._bars.watch(progress)
             return
         ended, total = sum(t.finished for t in study.trials), max(self._expected, len(study.trials))

@@ -1,10 +1,17 @@
-import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from curriculum_search.cli.options import AsJson, Dedup, GroupSize, ModelPath, Npd, UseTeacher
+from curriculum_search.cli.options import (
+    AsJson,
+    Dedup,
+    GroupSize,
+    Iterations,
+    ModelPath,
+    Npd,
+    UseTeacher,
+)
 from curriculum_search.cli.output import print_json, say
 from trainers.errors import InputError
 
@@ -17,13 +24,14 @@ def evaluate(
     teacher: UseTeacher = False,
     k: GroupSize = None,
     dedup: Dedup = None,
+    iterations: Iterations = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a model's quality and speed."""
     from trainers.data.doubts import incomparable, watched
     from trainers.data.readers import read_sides
+    from trainers.decoding.assessment import assess
     from trainers.model_folder import ModelFolder
-    from trainers.scoring import Scorer
 
     def warn(doubt: str) -> None:
         say(f"Warning: {doubt}")
@@ -33,20 +41,16 @@ def evaluate(
         raise InputError(f"{source} holds no sentences. Check the path.")
     sources, references = zip(*pairs, strict=True)
     folder = ModelFolder(model)
-    translator = folder.translator(method := folder.method(npd, teacher, k, dedup))
+    translator = folder.translator(method := folder.method(npd, teacher, k, dedup, iterations))
     tokenizer, remedy = folder.description.bleu_tokenizer, "score with `sacrebleu --tokenize none`"
     if doubt := incomparable(references, tokenizer, remedy):
         warn(doubt)
-    translator.translate(sources[:1], method)  # the first call also pays for starting the device
-    start = time.perf_counter()
-    translations = translator.translate(sources, method)
-    seconds = time.perf_counter() - start
-    scores = Scorer(references, tokenizer).scores(translations)
-    speed = len(pairs) / seconds
+    scores = assess(translator, method, sources, references, tokenizer)
+    del scores["translations"]
+    speed = len(pairs) / scores["seconds"]
     if as_json:
-        print_json(
-            scores | {"sentences": len(pairs), "seconds": seconds, "sentences_per_second": speed}
-        )
+        print_json(scores | {"sentences": len(pairs), "sentences_per_second": speed})
     else:
         print(f"BLEU {scores['bleu']:.2f} ({scores['signature']})\nchrF {scores['chrf']:.2f}")
-        print(f"{len(pairs):,} sentences in {seconds:.1f} s, {speed:,.0f} a second")
+        print(f"{scores['repeated']:.1%} of the tokens repeat the one before, without NPD or dedup")
+        print(f"{len(pairs):,} sentences in {scores['seconds']:.1f} s, {speed:,.0f} a second")

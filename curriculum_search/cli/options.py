@@ -56,3 +56,7 @@ GroupSize = Annotated[
 Dedup = Annotated[
     bool | None, Option("--dedup/--no-dedup", help="Merge repeated neighbours at k = N.")
 ]
+Iterations = Annotated[
+    str | None,
+    Option("--iterations", metavar="N", help="Passes of refinement: a number, or adaptive."),
+]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from io import BufferedReader
 from typing import cast
 
-from curriculum_search.cli.options import Dedup, GroupSize, ModelPath, Npd, UseTeacher
+from curriculum_search.cli.options import Dedup, GroupSize, Iterations, ModelPath, Npd, UseTeacher
 from trainers.data.lines import MAX_LINE_BYTES, overlong
 from trainers.errors import InputError
 
@@ -15,12 +15,13 @@ def translate(
     teacher: UseTeacher = False,
     k: GroupSize = None,
     dedup: Dedup = None,
+    iterations: Iterations = None,
 ) -> None:
     """Translate standard input to standard output, line for line."""
     from trainers.model_folder import ModelFolder
 
     folder = ModelFolder(model)
-    translator = folder.translator(method := folder.method(npd, teacher, k, dedup))
+    translator = folder.translator(method := folder.method(npd, teacher, k, dedup, iterations))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end as any filter does when `head` has enough
     for lines in _lines_as_they_come(cast(BufferedReader, sys.stdin.buffer)):
         sys.stdout.buffer.writelines(

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import defaultdict
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -41,6 +42,28 @@ def curves(findings: Findings) -> str:
             labelled.add("stopped")
     if labelled:
         axes.legend(frameon=False)
+    return _address(axes)
+
+
+def speed(findings: Findings) -> str | None:
+    """BLEU against the time that decoding the validation set took, by objective."""
+    groups: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    for trial in findings.complete:
+        if measured := findings.decoding(trial):
+            point = measured["seconds"], trial.valid_bleu or 0
+            groups[trial.recipe.curriculum.objective].append(point)
+    if not groups:
+        return None
+    axes, teacher = (
+        _axes("seconds to decode the validation set", "valid BLEU", 9),
+        findings.teacher_scores,
+    )
+    for objective, points in groups.items():
+        axes.scatter(*zip(*points, strict=True), label=objective)
+    if "seconds" in teacher:
+        axes.scatter(teacher["seconds"], teacher["bleu"], 140, "black", marker="*", label="teacher")
+    axes.set_xlim(left=0)
+    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return _address(axes)
 
 

@@ -17,6 +17,7 @@ STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]
 COSTS: dict[str, Callable[[Recipe, int], int]] = {
     "steps": lambda recipe, _: recipe.curriculum.schedule().steps,
     "parameters": lambda recipe, vocab_size: recipe.model.parameters(vocab_size),
+    "decoder passes in training": lambda recipe, _: _training_passes(recipe),
     "batch tokens": lambda recipe, _: recipe.training.batch_tokens,
     "NPD candidates": lambda recipe, _: recipe.decoding.npd,
 }
@@ -34,6 +35,7 @@ class Findings:
             key=lambda t: (STATE_ORDER.index(t.state), -(t.valid_bleu or 0), -t.step, t.number),
         )
         self.complete = [trial for trial in self.leaderboard if trial.state == "complete"]
+        self._decoding: dict[Trial, dict[str, float]] = {}
 
     @property
     def conclusion(self) -> str:
@@ -52,6 +54,13 @@ class Findings:
     def confirmed_bleu(self, trial: Trial) -> float | None:
         scores = self.verdict.scores.get(trial) if self.verdict else None
         return sum(scores) / len(scores) if scores else None
+
+    def decoding(self, trial: Trial) -> dict[str, float]:
+        """The `seconds` that the validation set took, and the share of tokens `repeated`."""
+        if trial.scores and trial not in self._decoding:
+            record = self.study.store.read_record(trial.scores)
+            self._decoding[trial] = {k: record[k] for k in ("seconds", "repeated") if k in record}
+        return self._decoding.get(trial, {})
 
     def test_bleu(self, trial: Trial) -> float | None:
         """Known only after `report --test`."""
@@ -131,9 +140,18 @@ class Findings:
         return trial.values("number", "role", "state", "params", "valid_bleu", "one_pass_bleu") | {
             "confirmed_bleu": self.confirmed_bleu(trial),
             "test_bleu": self.test_bleu(trial),
+            "decoding_seconds": self.decoding(trial).get("seconds"),
+            "repeated": self.decoding(trial).get("repeated"),
             "name": trial_name(trial),
             **trial.values("baseline", "confirms", "steps", "steps_trained", "error"),
         }
+
+
+def _training_passes(recipe: Recipe) -> int:
+    """Roughly, at k = N: a glance takes one more, and CTC's are longer."""
+    objective = recipe.curriculum.compiled_objective()
+    passes = max(objective.passes, 1) + ("glancing" in objective.name)
+    return round(passes * max(objective.upsample, 1))
 
 
 def pareto_front(costs: dict[Trial, int]) -> list[Trial]:

@@ -33,6 +33,7 @@ def write_page(findings: Findings) -> Path:
         strips={trial: strip(schedule, longest) for trial, schedule in schedules.items()},
         legend={k: colour(k) for k in [*sorted(ks - {N}), N]},
         curves=figures.curves(findings),
+        speed=figures.speed(findings),
         fronts={
             name: figures.pareto(name, costs) for name, costs in findings.varying_costs.items()
         },

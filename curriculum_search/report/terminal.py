@@ -25,6 +25,8 @@ def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
         heading: {t: f"{score:.2f}" for t in findings.leaderboard if (score := kind(t)) is not None}
         for heading, kind in kinds.items()
     }
+    measured = {trial: findings.decoding(trial) for trial in findings.complete}
+    columns["repeats"] = {trial: f"{own['repeated']:.1%}" for trial, own in measured.items() if own}
     return {heading: scores for heading, scores in columns.items() if scores}
 
 

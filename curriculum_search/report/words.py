@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from trainers.curriculum.objective import OBJECTIVE_KEYS
 from trainers.curriculum.settings import Curriculum
 
 if TYPE_CHECKING:  # `plan` uses this module, and has no time to load a study's
@@ -34,9 +35,12 @@ def trial_name(trial: Trial) -> str:
         if isinstance(value, float)
         else f"{key.partition('.')[2]} {value}"
         for key, value in trial.params.items()
-        if not key.startswith("curriculum.")
+        if not key.startswith("curriculum.") or key.partition(".")[2] in OBJECTIVE_KEYS
     ]
-    name = " · ".join([schedule_name(trial.recipe.curriculum), *others])
+    curriculum = trial.recipe.curriculum
+    start = ["from the teacher"] * curriculum.start_from_teacher
+    objective = [curriculum.objective] * (curriculum.objective != "cross_entropy")
+    name = " · ".join([*start, schedule_name(curriculum), *objective, *others])
     return f"{trial.baseline}: {name}" if trial.baseline else name
 
 

@@ -167,7 +167,10 @@ class Driver:
 
     def _judge(self, trial: Trial, score: float) -> None:
         rung = len(trial.probes)
-        rivals = [other.probes[rung] for other in self._study.trials if len(other.probes) > rung]
+        # A short probe flatters some objectives more than others, so each has its own bar.
+        objective = trial.recipe.curriculum.objective
+        alike = (t for t in self._study.trials if t.recipe.curriculum.objective == objective)
+        rivals = [other.probes[rung] for other in alike if len(other.probes) > rung]
         trial.probes.append(score)
         if survives(score, rivals, list(RUNGS.values())[rung]) or self._queue.has_model(trial):
             self._study.record_survival(trial)

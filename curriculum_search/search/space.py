@@ -15,7 +15,7 @@ from pydantic import ValidationError
 import search_spaces
 from curriculum_search.search.ranges import Choice, Interval, Range, WholeInterval
 from curriculum_search.search.settings import LIMITS, SearchSettings
-from trainers.curriculum.settings import DECIDED_IN_ORDER, Curriculum, has_effect
+from trainers.curriculum.settings import BESIDE_SCHEDULE, DECIDED_IN_ORDER, Curriculum, has_effect
 from trainers.errors import InputError
 from trainers.files import name_of
 from trainers.recipe import Decoding, Model, Recipe, Training, with_teacher_settings
@@ -36,6 +36,8 @@ SEARCHABLE: dict[str, type[Settings]] = {
 MOST_LISTED = 1000
 """A space with more combinations than this is surveyed by drawing some."""
 DRAWN = 300
+OPTIONAL = {*BESIDE_SCHEDULE, "length_predictor", "iterations", "average"}
+"""Keys that are in a study's definition only when used. A key added to the format goes here."""
 
 Params = dict[str, Any]
 
@@ -56,7 +58,9 @@ class Sample:
         """Equal for two samples that would give the same translations, however they are spelt."""
         decoding = self.recipe.decoding
         rescorer = Trajectory.of_teacher(self.recipe).name if decoding.npd > 1 else None
-        return name_of(self.path.name, self.recipe.model.copy_mode, decoding.model_dump(), rescorer)
+        how = decoding.model_dump(exclude={"iterations", "average"}) | self.recipe.decoding_options
+        copy_mode = None if self.path.objective.upsample else self.recipe.model.copy_mode
+        return name_of(self.path.name, copy_mode, how, rescorer)
 
 
 class Space:
@@ -179,7 +183,11 @@ class Space:
         values = self.typical.recipe.model_dump(mode="json", by_alias=True, exclude=paths)
         values["search"] = self.search.model_dump(exclude=LIMITS)
         ranges = {key: span.model_dump(mode="json") for key, span in self.ranges.items()}
-        return dict(_flattened(values)) | ranges
+        unused = dict(_flattened(Recipe(data="demo").model_dump(mode="json")))
+        fixed = _flattened(values)
+        return {
+            k: v for k, v in fixed if k.split(".")[-1] not in OPTIONAL or v != unused[k]
+        } | ranges
 
     def _sensible(self) -> Iterator[Sample]:
         generator = random.Random(0)
@@ -188,6 +196,8 @@ class Space:
 
     def _matters(self, key: str, params: Params) -> bool:
         section, _, name = key.partition(".")
+        if key == "decoding.iterations":
+            return self._values(params).get("curriculum", {}).get("objective") == "refinement"
         return section != "curriculum" or has_effect(name, self._values(params)["curriculum"])
 
     def _values(self, params: Params) -> dict[str, Any]:

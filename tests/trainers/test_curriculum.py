@@ -62,7 +62,7 @@ def test_own_stages_replace_everything_else():
     stages = [{"steps": 500, "ks": [1]}, {"steps": 900, "ks": ["N", 4, 1]}]
     curriculum = Curriculum(stages=stages, window=99)
     assert curriculum.schedule().spans() == [(500, (1,)), (900, (1, 4, "N"))]
-    assert curriculum.effective() == {"stages": stages}
+    assert curriculum.effective().keys() == {"stages", "objective", "start_from_teacher"}
 
 
 def test_a_stage_that_is_never_reached_is_left_out():

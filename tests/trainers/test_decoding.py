@@ -90,7 +90,7 @@ def test_npd_scores_2b_plus_1_lengths_from_the_source_alone(model, dataset, sent
     source = torch.tensor(dataset.vocabulary.encode([max(sentences, key=len)]))
     middle, calls = round(1.5 * source.size(1)), []
     hook = model.decoder[0].register_forward_pre_hook(lambda _, inputs: calls.append(inputs[1]))
-    (chosen,) = npd.noisy_parallel_decode(model, model, source, 2 * b + 1, 1.5, dedup=False)
+    (chosen,) = npd.noisy_parallel_decode(model, model, source, Parallel(2 * b + 1), 1.5)
     hook.remove()
 
     lengths = list(range(middle - b, middle + b + 1))

@@ -42,6 +42,44 @@ def test_a_run_goes_on_from_another_trials_checkpoint(dataset, store, undisturbe
     assert train(dataset, store) == (undisturbed, 0)
 
 
+@pytest.mark.parametrize("name", ["refinement", "glancing", "ctc", "ctc_glancing"])
+def test_an_objective_shares_the_steps_before_n_and_resumes_to_the_same_bits(
+    dataset, tmp_path, undisturbed, name
+):
+    changes, shared = {"curriculum.objective": name}, open_store(tmp_path / "shared")
+    alone, _ = train(dataset, open_store(tmp_path / "alone"), changes)
+    train(dataset, shared)
+    assert train(dataset, shared, changes) == (alone, 40 - 18) and alone != undisturbed
+    train(dataset, resumed := open_store(tmp_path / "resumed"), changes, until=20)
+    assert train(dataset, resumed, changes) == (alone, 20)
+
+
+def test_a_student_can_start_from_its_teachers_weights(dataset, store):
+    curriculum = {"start_from_teacher": True, "total_steps": 8}
+    changes = {"curriculum": curriculum, "model.length_predictor": True}
+    changes |= {"training.learning_rate": 1e-9, "teacher.training.learning_rate": 0.02}
+    pipeline = Pipeline(recipe := tiny_recipe(NO_TEACHER | changes), dataset, store)
+    pipeline.train_teacher()
+    student, teacher = map(
+        load_file, (pipeline.final_weights(), pipeline.artefacts.teacher_weights)
+    )
+    torch.testing.assert_close({name: student[name] for name in teacher}, teacher)
+    assert len(student) == len(teacher) + 2 and recipe.curriculum.phases() == (0, 3, 5)
+
+
+def test_averaging_takes_the_mean_of_the_last_checkpoints_even_if_they_are_gone(dataset, tmp_path):
+    recipe = tiny_recipe(NO_TEACHER | {"decoding.average": 3})
+    pipeline = Pipeline(recipe, dataset, store := open_store(tmp_path / "kept"))
+    mean = load_file(pipeline.final_weights())
+    folders = [store.get(checkpoint_key(pipeline.artefacts.student, step)) for step in (38, 39)]
+    last = [load_file(folder / WEIGHTS_FILE) for folder in [*folders, pipeline.train_student()]]
+    torch.testing.assert_close(mean, {name: sum(one[name] for one in last) / 3 for name in mean})
+
+    train(dataset, later := open_store(tmp_path / "later"))
+    again = load_file(Pipeline(recipe, dataset, later).final_weights())
+    torch.testing.assert_close(again, mean, atol=0, rtol=0)
+
+
 def test_a_damaged_checkpoint_is_named_and_replaced(dataset, store, undisturbed, caplog):
     train(dataset, store, until=25)
     student = Pipeline(tiny_recipe(NO_TEACHER), dataset, store).artefacts.student

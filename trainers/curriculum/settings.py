@@ -5,20 +5,25 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, Strict, model_validator
 
+from trainers.curriculum.objective import OBJECTIVE_KEYS, OWN_KEYS, Objective, ObjectiveName
 from trainers.curriculum.pacing import PacingFunction, paced_steps, shared_steps
 from trainers.curriculum.schedule import K, N, Schedule
 from trainers.curriculum.window import window_stages
-from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Settings
+from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Settings, Switch
 
 DEFAULT_TOTAL_STEPS = 2400
 FiniteK = Annotated[int, Strict(), Field(ge=1, le=1024)]
-DECIDED_IN_ORDER = ("stages", "sat_steps", "pacing")
+Share = Annotated[float, Strict(), Field(ge=0, le=1)]
+BESIDE_SCHEDULE = {"objective", "start_from_teacher", *OBJECTIVE_KEYS}
+DECIDED_IN_ORDER = ("stages", "sat_steps", "pacing", "objective")
 """The keys whose values decide whether the others matter."""
 
 
 def has_effect(key: str, values: Mapping[str, Any]) -> bool:
-    """Whether `key` can change the schedule, given the keys that come before it in that order."""
-    if key == "stages":
+    """Whether `key` can change training, given the keys that come before it in that order."""
+    if key in OBJECTIVE_KEYS:
+        return key in OWN_KEYS.get(values.get("objective", "cross_entropy"), ())
+    if key == "stages" or key in BESIDE_SCHEDULE:
         return True
     if values.get("stages") is not None:
         return False
@@ -35,7 +40,7 @@ class StageSettings(Settings):
 
 
 class Curriculum(Settings):
-    """Three phases (AT, SAT, NAT), or the user's own `stages` in place of all the rest."""
+    """Three phases (AT, SAT, NAT), or the user's own `stages`; and the objective at k = N."""
 
     ks: Annotated[tuple[FiniteK, ...], Field(min_length=1, max_length=64)] = (2, 4, 8, 16)
     window: PositiveCount = 2
@@ -47,6 +52,13 @@ class Curriculum(Settings):
     nat_steps: Count | None = None
     total_steps: PositiveCount | None = None
     stages: tuple[StageSettings, ...] | None = None
+    start_from_teacher: Switch = False
+    objective: ObjectiveName = "cross_entropy"
+    passes: Annotated[int, Strict(), Field(ge=2, le=10)] = 2
+    denoising: Share = 0.5
+    glance_start: Share = 0.5
+    glance_end: Share = 0.3
+    upsample: Annotated[float, Strict(), Field(ge=1, le=8)] = 2.0
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -83,7 +95,8 @@ class Curriculum(Settings):
         """AT, SAT and NAT steps. Those left out take the paper's proportions, 1 : 3 : 4."""
         total = self.total_steps or DEFAULT_TOTAL_STEPS
         scale = total if self.nat_steps is None else 2 * self.nat_steps
-        at = scale // 8 if self.at_steps is None else self.at_steps
+        usual_at = 0 if self.start_from_teacher else scale // 8
+        at = usual_at if self.at_steps is None else self.at_steps
         sat = 3 * scale // 8 if self.sat_steps is None else self.sat_steps
         return at, sat, total - at - sat if self.nat_steps is None else self.nat_steps
 
@@ -106,8 +119,16 @@ class Curriculum(Settings):
         at, _, nat = self.phases()
         return Schedule.of([(at, [1]), *self.sat_stages(), (nat, [N])])
 
+    def compiled_objective(self) -> Objective:
+        values = self.model_dump(include=OWN_KEYS[self.objective])
+        if values.get("glance_start") != values.get("glance_end"):
+            schedule = self.schedule()
+            first = next((stage.start for stage in schedule.stages if N in stage.ks), 0)
+            values["glance_steps"] = first, schedule.steps
+        return Objective(self.objective, **values)
+
     def effective(self) -> dict[str, Any]:
-        """The values that shape the schedule, defaults included, and none of the others."""
+        """The values that shape training, defaults included, and none of the others."""
         values = self.model_dump(mode="json")
         if self.stages is None:
             at, sat, nat = self.phases()
@@ -120,7 +141,7 @@ class Curriculum(Settings):
         """The same curriculum with `factor` times the steps."""
         if self.stages is not None:
             stages = [{"steps": round(s.steps * factor), "ks": s.ks} for s in self.stages]
-            return Curriculum.model_validate({"stages": stages})
+            return Curriculum.model_validate(self.model_dump() | {"stages": stages})
         at, sat, nat = self.phases()
         # Boundaries are scaled, not lengths, so that rounding cannot overfill the total.
         at, both, total = (round(steps * factor) for steps in (at, at + sat, at + sat + nat))

@@ -1,3 +1,5 @@
 """The token ids that mean the same in every vocabulary."""
 
 PAD, UNKNOWN, END = 0, 1, 2
+BLANK = PAD
+"""CTC's, which thus needs no weights of its own."""

@@ -25,6 +25,12 @@ def without_repeats(tokens: Tokens) -> Tokens:
     return [token for token, _ in groupby(tokens)]
 
 
+def repeated_share(sentences: Sequence[Tokens]) -> float:
+    """The share of the tokens that equal the one before."""
+    distinct = sum(len(without_repeats(tokens)) for tokens in sentences)
+    return 1 - distinct / total if (total := sum(map(len, sentences))) else 0
+
+
 def batches_by_length(sentences: Sequence[Tokens], batch_tokens: int) -> Iterator[list[int]]:
     """The sentences' indices, in batches that waste little on padding."""
     order = sorted(range(len(sentences)), key=lambda index: -len(sentences[index]))

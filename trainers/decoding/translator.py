@@ -11,19 +11,11 @@ from trainers.data.tokens import END, PAD
 from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.beam import beam_search
 from trainers.decoding.groups import decode_groups
-from trainers.decoding.npd import noisy_parallel_decode
+from trainers.decoding.npd import Parallel, noisy_parallel_decode
 from trainers.decoding.sequences import Tokens, batches_by_length, padded
 from trainers.model.transformer import Transformer
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Parallel:
-    """All tokens at once: one pass if there is one candidate, and NPD otherwise."""
-
-    candidates: int = 1
-    dedup: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,11 +43,17 @@ class Translator:
 
     def translate(self, lines: Sequence[str], method: Method) -> list[str]:
         """One line for each line. Those over `max_length` tokens are cut to it."""
+        return self.spelt(self.translate_tokens(self.encode(lines), method))
+
+    def encode(self, lines: Sequence[str]) -> list[Tokens]:
         sources = self.vocabulary.encode([line.replace("\n", " ").strip() for line in lines])
         if cut := sum(len(tokens) > self.max_length for tokens in sources):
             log.warning("Cut %d of the lines to data.max_length, %d tokens.", cut, self.max_length)
             sources = [[*tokens[:-1][: self.max_length - 1], END] for tokens in sources]
-        written = self.vocabulary.decode(self.translate_tokens(sources, method))
+        return sources
+
+    def spelt(self, sentences: Sequence[Tokens]) -> list[str]:
+        written = self.vocabulary.decode(sentences)
         return [line.replace("\r", " ") for line in written]  # many readers would end a line there
 
     def translate_tokens(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
@@ -69,9 +67,9 @@ class Translator:
 
     def _decode(self, source: Tensor, method: Method) -> list[Tokens]:
         match method:
-            case Parallel(candidates, dedup):
+            case Parallel():
                 return noisy_parallel_decode(
-                    self.model, self.teacher, source, candidates, self.length_ratio, dedup
+                    self.model, self.teacher, source, method, self.length_ratio
                 )
             case Groups(k):
                 return decode_groups(self.model, source, k, self._limits(source))

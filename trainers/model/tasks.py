@@ -37,6 +37,11 @@ def decoder_input(source: Tensor, target: Tensor, k: Tensor, stretch: Tensor) ->
     return torch.where(shifted < 0, copied_source(source, k, stretch, width), earlier_group)
 
 
+def frames(source_lengths: Tensor, upsample: float) -> Tensor:
+    """How many positions CTC gives the decoder. In whole numbers, so that every device agrees."""
+    return (source_lengths * round(100 * upsample) + 99) // 100
+
+
 def first_group(source: Tensor, k: int) -> Tensor:
     """What decoding at a finite k starts from. [batch, k]"""
     ks = source.new_full((len(source),), k)

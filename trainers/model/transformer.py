@@ -25,6 +25,9 @@ class Transformer(nn.Module):
         frequency = 10_000 ** -(torch.arange(0, size.d_model, 2) / size.d_model)
         self.frequency = nn.Buffer(frequency, persistent=False)
         self._initialise(torch.Generator().manual_seed(seed))
+        self.fertility = nn.Linear(size.d_model, 1) if size.length_predictor else None
+        for parameter in self.fertility.parameters() if self.fertility else ():
+            nn.init.zeros_(parameter)
 
     def _initialise(self, generator: torch.Generator) -> None:
         nn.init.normal_(self.embedding.weight, std=self.size.d_model**-0.5, generator=generator)
@@ -65,6 +68,13 @@ class Transformer(nn.Module):
         for layer, layer_cache in zip(self.decoder, cache, strict=True):
             x = layer(x, None, memory, None, layer_cache)
         return self.decoder_norm(x)
+
+    def predicted_lengths(self, memory: Memory) -> Tensor:
+        """The target tokens that each source token stands for, summed. One each at first."""
+        assert self.fertility is not None
+        with torch.autocast(self.device.type, enabled=False):
+            each = 1 + self.fertility(memory.states.float())[:, :, 0] * self.size.d_model**-0.5
+        return (each * (memory.mask[:, 0, 0] == 0)).sum(1)
 
     def new_cache(self) -> list[LayerCache]:
         return [LayerCache() for _ in self.decoder]

@@ -18,6 +18,8 @@ from trainers.training.trajectory import NUMERICS_VERSION, Trajectory
 
 PAIRS_PER_PART = 15_000
 """Distillation is done in parts, so that workers can share it and a crash loses little."""
+AVERAGED_EVERY = 50
+"""The checkpoints that are averaged lie this fraction of the steps apart."""
 
 
 @dataclass(frozen=True)
@@ -74,13 +76,28 @@ class Artefacts:
 
     @cached_property
     def student(self) -> Trajectory:
-        return self._on(Trajectory.of_student(self.recipe), self.student_corpus)
+        student = self._on(Trajectory.of_student(self.recipe), self.student_corpus)
+        return replace(student, start=student.start and self.teacher_digest)
+
+    @property
+    def averaged_steps(self) -> list[int]:
+        last = self.student.steps
+        return list(range(last, 0, -max(last // AVERAGED_EVERY, 1)))[: self.recipe.decoding.average]
+
+    @property
+    def final_key(self) -> str:
+        """Of the weights that are decoded with."""
+        steps, last = self.averaged_steps, model_key(self.student)
+        return last if len(steps) == 1 else f"models/{name_of(last, steps)}"
 
     def probe(self, step: int, steps: int) -> Trajectory:
         """The student up to `step`, then `steps` of the task N with the rate cooling to zero."""
         spans = self.student.schedule.prefix(step).spans()
         schedule = Schedule.of([*spans, (steps, [N])])
-        return replace(self.student, schedule=schedule, cooldown_start=step)
+        objective = self.student.objective
+        if objective.glance_steps[0] >= step:  # so that trials that have not parted share it
+            objective = replace(objective, glance_steps=(step, step + steps))
+        return replace(self.student, schedule=schedule, cooldown_start=step, objective=objective)
 
     @property
     def length_ratio(self) -> float:
@@ -91,7 +108,8 @@ class Artefacts:
         decoding = self.recipe.decoding
         teacher = self.teacher_digest if decoding.npd > 1 else None
         how = decoding.npd, decoding.dedup, self.length_ratio, teacher
-        return self._score_key(self.student, split, how)
+        options = self.recipe.decoding_options
+        return self._score_key(self.student, split, (*how, *options.items()))
 
     def teacher_score_key(self, split: Split) -> str:
         how = "beam", self.recipe.teacher.beam

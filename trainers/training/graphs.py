@@ -1,13 +1,15 @@
 """CUDA graphs: a whole step, optimiser included, launched as one call."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import chain
 
 import torch
 
 from trainers.training.batches import Batch
 
 Shapes = tuple[torch.Size, ...]
+Step = Callable[[Sequence[Batch]], None]
 
 
 class StepGraphs:
@@ -21,17 +23,17 @@ class StepGraphs:
         self._device = device
         self._stream = torch.cuda.Stream(device)
         self._pool = torch.cuda.graph_pool_handle()
-        self._inputs: dict[Shapes, Batch] = {}
+        self._inputs: dict[Shapes, list[Batch]] = {}
         self._graphs: dict[Shapes, torch.cuda.CUDAGraph] = {}
 
-    def run(self, step: Callable[[Batch], None], batch: Batch) -> None:
+    def run(self, step: Step, batches: Sequence[Batch]) -> None:
         """`step` is not kept: in a cycle with its owner, graphs could be freed in mid-capture."""
-        shapes = tuple(tensor.shape for tensor in batch)
+        shapes = tuple(tensor.shape for tensor in chain(*batches))
         if shapes not in self._inputs:
-            self._inputs[shapes] = batch.to(self._device)
+            self._inputs[shapes] = [batch.to(self._device) for batch in batches]
             self._rehearse(step, self._inputs[shapes])
             return
-        for fixed, fresh in zip(self._inputs[shapes], batch, strict=True):
+        for fixed, fresh in zip(chain(*self._inputs[shapes]), chain(*batches), strict=True):
             fixed.copy_(fresh.pin_memory(), non_blocking=True)
         if shapes not in self._graphs:
             graph = self._graphs[shapes] = torch.cuda.CUDAGraph()
@@ -39,10 +41,10 @@ class StepGraphs:
                 step(self._inputs[shapes])
         self._graphs[shapes].replay()
 
-    def _rehearse(self, step: Callable[[Batch], None], batch: Batch) -> None:
+    def _rehearse(self, step: Step, batches: Sequence[Batch]) -> None:
         """A real step on the capturing stream, for all that must not happen during a capture."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*capturable=True")
-            step(batch)
+            step(batches)
         torch.cuda.current_stream().wait_stream(self._stream)

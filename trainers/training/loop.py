@@ -31,7 +31,8 @@ PROGRESS_SECONDS = 1
 
 @dataclass(frozen=True)
 class Validation:
-    one_pass_bleu: Callable[[Transformer], float]
+    one_pass_bleu: Callable[[Transformer, int], float]
+    """Of the model after so many steps."""
     name: str
     """Of all that the score depends on besides the weights."""
 
@@ -53,16 +54,19 @@ class Trainer:
         store: Store,
         validation: Validation | None = None,
         team: Team = ALONE,
+        start: Path | None = None,
     ) -> None:
         size, training = trajectory.model, trajectory.training
         self.model = Transformer(size, vocab_size, training.seed)
+        if start:  # a teacher's weights, which have no length predictor
+            self.model.load_state_dict(load_file(start), strict=False)
         self.step = 0
         self.curve: list[Point] = []
         self._trajectory, self._store, self._team = trajectory, store, team
         self._validation = validation
         self._runtime = Runtime.choose(size, training, vocab_size)
-        self._stepper = Stepper(self.model, training, self._runtime, team)
-        self._batches = Batches(corpus, size, training, team)
+        self._stepper = Stepper(self.model, training, self._runtime, trajectory.objective, team)
+        self._batches = Batches(corpus, size, training, trajectory.objective, team)
         self._interim: list[str] = []
 
     def train(self, until: int, keep: Collection[int], task: str, watch: Watcher) -> None:
@@ -74,8 +78,8 @@ class Trainer:
         told_step, told_points, loss_since = self.step, len(self.curve), self.step
         told_at = saved_at = time.monotonic()
         while self.step < until:
-            batch = self._batches.at(self.step, trajectory.schedule.ks_at(self.step))
-            self._stepper(batch, trajectory.learning_rate(self.step))
+            batches = self._batches.at(self.step, trajectory.schedule.ks_at(self.step))
+            self._stepper(batches, trajectory.learning_rate(self.step))
             self.step += 1
 
             validate = self.step % validate_every == 0 or self.step == total
@@ -108,8 +112,10 @@ class Trainer:
             )
         rate = self._trajectory.learning_rate(self.step - 1)
         point = {"step": self.step, "loss": round(loss, 4), "learning_rate": rate}
+        if self._batches.unfit:
+            point["unfit_pairs"], self._batches.unfit = self._batches.unfit, 0
         if validate and self._validation and self._team.leads:
-            point["one_pass_bleu"] = self._validation.one_pass_bleu(self.model)
+            point["one_pass_bleu"] = self._validation.one_pass_bleu(self.model, self.step)
         return point
 
     def _checkpoint(self, interim: bool) -> None:

@@ -28,9 +28,11 @@ class TimedSteps:
     ) -> None:
         vocab_size, start = len(dataset.vocabulary), time.perf_counter()
         self.runtime = runtime or Runtime.choose(path.model, path.training, vocab_size)
-        self._stepper = Stepper(Transformer(path.model, vocab_size), path.training, self.runtime)
+        model = Transformer(path.model, vocab_size)
+        self._stepper = Stepper(model, path.training, self.runtime, path.objective)
         self._startup = time.perf_counter() - start
-        self._path, self._batches = path, Batches(dataset.corpus, path.model, path.training)
+        self._path = path
+        self._batches = Batches(dataset.corpus, path.model, path.training, path.objective)
         self.steps = [index * path.steps // count for index in range(count)]
         # Each shape costs more the first time and, where it is captured as a graph, the second.
         for _ in range(2 if self.runtime.device.type == "cuda" else 1):
@@ -39,9 +41,9 @@ class TimedSteps:
     def run(self) -> Speed:
         tokens, start = 0.0, time.perf_counter()
         for step in self.steps:
-            batch = self._batches.at(step, self._path.schedule.ks_at(step))
-            self._stepper(batch, 1e-4)
-            tokens += batch.tokens.item()
+            batches = self._batches.at(step, self._path.schedule.ks_at(step))
+            self._stepper(batches, 1e-4)
+            tokens += batches[0].tokens.item()
         self._stepper.take_loss()  # waits for the device
         seconds = time.perf_counter() - start
         return Speed(seconds / len(self.steps), tokens / seconds, self._startup)

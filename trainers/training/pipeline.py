@@ -1,28 +1,33 @@
 """Teacher, distillation, student, scores. Each is taken from the store if it is there."""
 
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file, save
 
+from trainers.curriculum.schedule import N
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.dataset import Dataset
 from trainers.data.settings import Split
 from trainers.data.tokens import END
+from trainers.decoding.assessment import assess
 from trainers.decoding.sequences import Tokens
 from trainers.decoding.translator import Beam, Method, Parallel, Translator
+from trainers.errors import TrainingError
 from trainers.files import name_of
 from trainers.model.transformer import Transformer
 from trainers.model.weights import load_transformer
 from trainers.progress import Point, Progress, Watcher, unwatched
-from trainers.recipe import Recipe
+from trainers.recipe import OTHER_SIZE, Recipe
 from trainers.runtime import Runtime
 from trainers.scoring import Scorer
 from trainers.store import Store
 from trainers.training.artefacts import PAIRS_PER_PART, Artefacts
-from trainers.training.checkpoints import WEIGHTS_FILE, find_intact, model_key
+from trainers.training.checkpoints import WEIGHTS_FILE, find_intact, model_key, publish_checked
 from trainers.training.loop import Trainer, Validation, curve_in
 from trainers.training.team import ALONE, Team
 from trainers.training.trajectory import Trajectory
@@ -89,7 +94,26 @@ class Pipeline:
     def train_student(self, keep: Collection[int] = ()) -> Path:
         """Train to the end. `keep` names more steps to checkpoint, where other runs will part."""
         student, corpus = self.artefacts.student, self.artefacts.student_corpus
+        keep = {*keep, *self.artefacts.averaged_steps[1:]}
         return self._finish("student", student, corpus, self._validation, keep)
+
+    def final_weights(self) -> Path:
+        """The finished student's, or the mean of its last few checkpoints'."""
+        last, key = self.train_student() / WEIGHTS_FILE, self.artefacts.final_key
+
+        def write_mean(folder: Path) -> None:
+            total, steps = load_file(last), self.artefacts.averaged_steps
+            trainer = self._trainer(self.artefacts.student, self.artefacts.student_corpus, None)
+            for step in reversed(steps[1:]):
+                trainer.train(step, (), "average", self._watch)  # only loads, unless it is gone
+                for name, weights in trainer.model.state_dict().items():
+                    total[name] = total[name] + weights.cpu()
+            mean = {name: weights / len(steps) for name, weights in total.items()}
+            (folder / WEIGHTS_FILE).write_bytes(save(mean))
+
+        if not find_intact(self._store, key):
+            publish_checked(self._store, key, write_mean, {})
+        return self._store.get(key) / WEIGHTS_FILE
 
     def advance_student(self, until: int, keep: Collection[int] = ()) -> list[Point]:
         """Leave a checkpoint at step `until`, and return the curve so far."""
@@ -107,7 +131,7 @@ class Pipeline:
             trainer = self._trainer(probe, self.artefacts.student_corpus, None)
             trainer.train(probe.steps, (), "probe", self._watch)
             trainer.drop_interim()
-            bleu = self._quick_bleu(trainer.model, self.artefacts.length_ratio, dedup=True)
+            bleu = self._quick_bleu(trainer.model, replace(self._one_pass, dedup=True))
             return {"bleu": bleu, "curve": curve}
 
         record = self._store.record(self.artefacts.probe_score_key(step, steps), measure)
@@ -116,7 +140,7 @@ class Pipeline:
 
     def score(self, split: Split = "valid") -> dict[str, Any]:
         """The finished student's scores and translations, with the recipe's decoding."""
-        method = Parallel(self._recipe.decoding.npd, self._recipe.decoding.dedup)
+        method = Parallel.of(self._recipe)
         return self._score(self.artefacts.score_key(split), self.student_translator, method, split)
 
     def score_teacher(self, split: Split = "valid") -> dict[str, Any]:
@@ -124,7 +148,7 @@ class Pipeline:
         return self._score(key, self.teacher_translator, method, split)
 
     def student_translator(self) -> Translator:
-        student = load_transformer(self.train_student() / WEIGHTS_FILE, self._recipe.model)
+        student = load_transformer(self.final_weights(), self._recipe.model)
         teacher = self._teacher if self._recipe.decoding.npd > 1 else None
         return self._translator(student, self.artefacts.length_ratio, teacher)
 
@@ -136,9 +160,7 @@ class Pipeline:
     ) -> dict[str, Any]:
         def measure() -> dict[str, Any]:
             sources, references = self._dataset.held_out(split)
-            translations = translator().translate(sources, method)
-            scores = Scorer(references, self._dataset.bleu_tokenizer).scores(translations)
-            return scores | {"translations": translations}
+            return assess(translator(), method, sources, references, self._dataset.bleu_tokenizer)
 
         return dict(self._store.record(key, measure))
 
@@ -162,14 +184,23 @@ class Pipeline:
 
     def _trainer(self, path: Trajectory, corpus: Corpus, validation: Validation | None) -> Trainer:
         vocab_size = len(self._dataset.vocabulary)
-        return Trainer(path, corpus, vocab_size, self._store, validation, self._team)
+        if path.start and not path.model.fits_weights_of(self.artefacts.teacher_size):
+            raise TrainingError(f"{OTHER_SIZE}.")
+        start = self._teacher_weights() if path.start else None
+        return Trainer(path, corpus, vocab_size, self._store, validation, self._team, start)
+
+    def _teacher_weights(self) -> Path:
+        if not find_intact(self._store, model_key(self.artefacts.teacher)):
+            self.train_teacher()
+        return self.artefacts.teacher_weights
 
     @cached_property
     def _teacher(self) -> Transformer:
-        artefacts = self.artefacts
-        if not find_intact(self._store, model_key(artefacts.teacher)):
-            self.train_teacher()
-        return load_transformer(artefacts.teacher_weights, artefacts.teacher_size)
+        return load_transformer(self._teacher_weights(), self.artefacts.teacher_size)
+
+    @property
+    def _one_pass(self) -> Parallel:
+        return Parallel(upsample=self.artefacts.student.objective.upsample)
 
     @cached_property
     def _validation(self) -> Validation:
@@ -177,20 +208,27 @@ class Pipeline:
         dataset, ratio = self._dataset, self.artefacts.length_ratio
         copy_mode = self._recipe.model.copy_mode
         name = name_of(dataset.digests["valid"], dataset.bleu_tokenizer, copy_mode, ratio)
-        return Validation(lambda model: self._quick_bleu(model, ratio, dedup=False), name)
+
+        def one_pass_bleu(model: Transformer, step: int) -> float:
+            has_objective = self.artefacts.student.schedule.prefix(step).trains(N)
+            return self._quick_bleu(model, self._one_pass if has_objective else Parallel())
+
+        return Validation(one_pass_bleu, name)
 
     @cached_property
     def _valid(self) -> tuple[list[str], Scorer]:
         sources, references = self._dataset.held_out("valid")
         return sources, Scorer(references, self._dataset.bleu_tokenizer)
 
-    def _quick_bleu(self, model: Transformer, length_ratio: float, dedup: bool) -> float:
+    def _quick_bleu(self, model: Transformer, method: Parallel) -> float:
         """One pass over the validation set, in the precision of training."""
         (sources, scorer), recipe = self._valid, self._recipe
         runtime = Runtime.choose(recipe.model, recipe.training, len(self._dataset.vocabulary))
         # The layers may be compiled for training; decoding's shapes would have them compiled again.
         with runtime.autocast(), torch.compiler.set_stance("force_eager"):
-            written = self._translator(model, length_ratio).translate(sources, Parallel(1, dedup))
+            written = self._translator(model, self.artefacts.length_ratio).translate(
+                sources, method
+            )
         return scorer.bleu(written)
 
     def _translator(

@@ -37,12 +37,14 @@ def train_standalone(
             return None
         alone = Pipeline(recipe, artefacts.dataset, store)
         scores = alone.score()
+        alone.final_weights()
         result = {
             "valid_bleu": scores["bleu"],
             "valid_chrf": scores["chrf"],
             "signature": scores["signature"],
             "teacher_bleu": alone.score_teacher()["bleu"] if recipe.needs_teacher else None,
             "steps": state["step"],
+            "unfit_pairs": sum(point.get("unfit_pairs", 0) for point in state["curve"]),
             "runtime": state["runtime"],
         }
     write_folder(out, identity, artefacts, result)

@@ -1,11 +1,14 @@
 """One optimiser step: the same function on CPU and GPU, and it never waits for the device."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
+from trainers.curriculum.objective import CROSS_ENTROPY, Objective
 from trainers.model.dropout import Dropout
-from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
+from trainers.objectives import OBJECTIVES, Lesson
 from trainers.recipe import Training
 from trainers.runtime import Runtime
 from trainers.training.batches import Batch, blank_batch
@@ -17,12 +20,17 @@ from trainers.training.team import ALONE, Team
 
 class Stepper:
     def __init__(
-        self, model: Transformer, training: Training, runtime: Runtime, team: Team = ALONE
+        self,
+        model: Transformer,
+        training: Training,
+        runtime: Runtime,
+        objective: Objective = CROSS_ENTROPY,
+        team: Team = ALONE,
     ) -> None:
         device, graphed = runtime.device, runtime.graphed and team.size == 1
         self._model, self._runtime, self._team = model.to(device), runtime, team
         self._parameters = dict(model.named_parameters())
-        self._clip_norm = training.clip_norm
+        self._clip_norm, self._objective = training.clip_norm, objective
 
         # Tensors, not numbers: a number would be baked into the compiled code and the CUDA graphs.
         def scalar(value: float, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -49,15 +57,16 @@ class Stepper:
             compile_layers(model)
             # The compiler tunes its code to the first shape it sees. Were that a real batch, a
             # resumed run could round differently from one that never stopped.
-            self._backward(blank_batch(model.size).to(device))
+            for kind in dict.fromkeys([CROSS_ENTROPY, objective]):
+                self._backward(blank_batch(model.size, kind).to(device))
         self._graphs = StepGraphs(device) if graphed else None
 
-    def __call__(self, batch: Batch, learning_rate: float) -> None:
+    def __call__(self, batches: Sequence[Batch], learning_rate: float) -> None:
         self._learning_rate.fill_(learning_rate)
         if self._graphs:
-            self._graphs.run(self._step, batch)
+            self._graphs.run(self._step, batches)
         else:
-            self._step(batch.to(self._runtime.device))
+            self._step([batch.to(self._runtime.device) for batch in batches])
 
     def take_loss(self) -> float:
         """The sum of the steps' losses per token since the last call. This does wait."""
@@ -66,8 +75,10 @@ class Stepper:
         self._loss_sum.zero_()
         return total
 
-    def _step(self, batch: Batch) -> None:
-        self._backward(batch)
+    def _step(self, batches: Sequence[Batch]) -> None:
+        self._optimiser.zero_grad()
+        for batch in batches:
+            self._backward(batch)
         self._team.add_up([p.grad for p in self._parameters.values() if p.grad is not None])
         self._scaler.unscale_(self._optimiser)
         if self._clip_norm:
@@ -76,22 +87,16 @@ class Stepper:
         self._scaler.update()
 
     def _backward(self, batch: Batch) -> None:
-        model, embedding = self._model, self._model.embedding.weight
-        self._optimiser.zero_grad()
-        source_dropout, target_dropout = self._dropout(batch)
+        objective = self._objective if batch.for_objective else CROSS_ENTROPY
         with self._runtime.autocast():
-            memory = model.encode(batch.source, source_dropout)
-            inputs = decoder_input(batch.source, batch.target, batch.k, batch.stretch)
-            states = model.decode(inputs, batch.k, memory, target_dropout)
-            states = states.flatten(0, 1).index_select(0, batch.scored)
-            target = batch.target.flatten()[batch.scored]
-            with torch.no_grad():
-                loss, *gradients = self._loss(
-                    states.detach(), embedding, target, batch.real, self._smoothing
-                )
+            lesson = Lesson(self._model, batch, self._dropout(batch), self._loss, self._smoothing)
+            OBJECTIVES[objective.name](lesson, objective)
+            if self._model.size.length_predictor:
+                lesson.add_length_loss()
         per_token = self._scaler.scale(1 / batch.tokens)
-        torch.autograd.backward([states, embedding], [g.mul_(per_token) for g in gradients])
-        self._loss_sum += loss / batch.tokens
+        tensors, gradients = zip(*lesson.gradients, strict=True)
+        torch.autograd.backward(tensors, [gradient.mul_(per_token) for gradient in gradients])
+        self._loss_sum += sum(lesson.losses) / batch.tokens
 
     def _dropout(self, batch: Batch) -> list[Dropout | None]:
         if not self._model.size.dropout:

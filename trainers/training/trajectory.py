@@ -5,10 +5,11 @@ trials share checkpoints, and runs resume.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Self
 
+from trainers.curriculum.objective import CROSS_ENTROPY, Objective
 from trainers.curriculum.schedule import N, Schedule
 from trainers.files import name_of
 from trainers.recipe import Model, Recipe, Training
@@ -25,6 +26,9 @@ class Trajectory:
     cooldown_start: int
     corpus: str = ""
     """The digest of the vocabulary and the corpus, or whatever stands for it until they exist."""
+    objective: Objective = CROSS_ENTROPY
+    start: str = ""
+    """Likewise for the weights that it starts from, unless they are random."""
 
     @classmethod
     def of(cls, model: Model, training: Training, schedule: Schedule) -> Self:
@@ -34,9 +38,13 @@ class Trajectory:
     @classmethod
     def of_student(cls, recipe: Recipe) -> Self:
         planned = cls.of(recipe.model, recipe.training, recipe.curriculum.schedule())
-        if not recipe.training.distillation:
-            return planned
-        return planned.on(name_of(cls.of_teacher(recipe).name, recipe.teacher.beam))
+        teacher = cls.of_teacher(recipe).name
+        return replace(
+            planned,
+            corpus=name_of(teacher, recipe.teacher.beam) if recipe.training.distillation else "",
+            objective=recipe.curriculum.compiled_objective(),
+            start=teacher if recipe.curriculum.start_from_teacher else "",
+        )
 
     @classmethod
     def of_teacher(cls, recipe: Recipe) -> Self:
@@ -61,16 +69,27 @@ class Trajectory:
     @cached_property
     def origin(self) -> str:
         """The name of all that holds from the first step on."""
-        model = self.model.model_dump(exclude={"copy_mode"})
+        model = self.model.model_dump(exclude={"copy_mode", "length_predictor"})
         training = self.training.model_dump(exclude={"cooldown", "distillation"})
+        options = {"length_predictor": self.model.length_predictor, "start": self.start}
+        # An option that is off stays out of the name, so that adding one renames nothing.
+        model |= {key: value for key, value in options.items() if value}
         return name_of(NUMERICS_VERSION, self.corpus, model, training)
 
     def name_at(self, steps: int) -> str:
         """The name of the model after this many steps."""
         done = self.schedule.prefix(steps)
-        copy_mode = self.model.copy_mode if done.trains(N) else None
+        task_n = self._task_n if done.trains(N) else None
         cooldown = (self.cooldown_start, self.steps) if steps > self.cooldown_start else None
-        return name_of(self.origin, done.spans(), copy_mode, cooldown)
+        return name_of(self.origin, done.spans(), task_n, cooldown)
+
+    @cached_property
+    def _task_n(self) -> object:
+        """All that only matters at k = N."""
+        if self.objective == CROSS_ENTROPY:
+            return self.model.copy_mode
+        copy_mode = None if self.objective.upsample else self.model.copy_mode
+        return copy_mode, astuple(self.objective)
 
     @cached_property
     def name(self) -> str:
@@ -86,9 +105,9 @@ class Trajectory:
         """How many first steps the two have in common."""
         if self.origin != other.origin:
             return 0
-        shared, same_copy = 0, self.model.copy_mode == other.model.copy_mode
+        shared, same_n = 0, self._task_n == other._task_n
         for own, theirs in zip(self.schedule.stages, other.schedule.stages, strict=False):
-            if (own.start, own.ks) != (theirs.start, theirs.ks) or (N in own.ks and not same_copy):
+            if (own.start, own.ks) != (theirs.start, theirs.ks) or (N in own.ks and not same_n):
                 break
             shared = min(own.end, theirs.end)
         if (self.cooldown_start, self.steps) == (other.cooldown_start, other.steps):

@@ -1,0 +1,33 @@
+"""A way of decoding, measured: its quality, its time, and how much the model stutters."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from trainers.decoding.sequences import repeated_share
+from trainers.decoding.translator import Method, Parallel, Translator
+from trainers.scoring import Scorer
+
+
+def assess(
+    translator: Translator,
+    method: Method,
+    sources: Sequence[str],
+    references: Sequence[str],
+    tokenizer: str,
+) -> dict[str, Any]:
+    encoded = translator.encode(sources)
+    translator.translate_tokens(encoded[:1], method)  # the first call also starts the device
+    start = time.perf_counter()
+    written = translator.translate_tokens(encoded, method)
+    translations, seconds = translator.spelt(written), time.perf_counter() - start
+    if isinstance(method, Parallel) and (method.dedup or method.candidates > 1):
+        # Either would hide the repeats that the model makes.
+        written = translator.translate_tokens(encoded, replace(method, candidates=1, dedup=False))
+    measures = {"seconds": seconds, "repeated": repeated_share(written)}
+    return (
+        Scorer(references, tokenizer).scores(translations)
+        | measures
+        | {"translations": translations}
+    )
