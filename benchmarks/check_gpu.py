@@ -19,9 +19,12 @@ from safetensors.torch import load_file
 
 from benchmarks.decoding import compare_decoding
 from benchmarks.harness import Bench, ratios, spread, take_turns
+from trainers.curriculum.objective import ObjectiveName
+from trainers.curriculum.settings import Curriculum
 from trainers.data.dataset import Dataset, prepare
 from trainers.data.text import Text
 from trainers.model.transformer import Transformer
+from trainers.objectives import OBJECTIVES
 from trainers.recipe import Recipe
 from trainers.runtime import Runtime, default_device
 from trainers.store import Store, open_store
@@ -56,7 +59,7 @@ def main() -> None:
         dataset, large_dataset = (prepare(Text(r.data), store) for r in (reference, large))
         pipeline = Pipeline(reference, dataset, store)
         checks = [
-            losses_agree(reference, dataset),
+            *(losses_agree(reference, dataset, name) for name in OBJECTIVES),
             resumes(reference, dataset, Path(scratch)),
             reaches_bleu(pipeline, FLOORS["tiny" if tiny else "full"]),
         ]
@@ -74,13 +77,14 @@ def judged(passed: bool, finding: str) -> bool:
     return passed
 
 
-def losses_agree(recipe: Recipe, dataset: Dataset) -> bool:
+def losses_agree(recipe: Recipe, dataset: Dataset, name: ObjectiveName) -> bool:
     """The fast path against plain fp32 on CPU, with shapes that come often enough to be graphed."""
-    vocab_size = len(dataset.vocabulary)
+    vocab_size, objective = len(dataset.vocabulary), Curriculum(objective=name).compiled_objective()
 
     def losses(runtime: Runtime) -> torch.Tensor:
-        stepper = Stepper(Transformer(recipe.model, vocab_size), recipe.training, runtime)
-        batches, found = Batches(dataset.corpus, recipe.model, recipe.training), []
+        model = Transformer(recipe.model, vocab_size)
+        stepper = Stepper(model, recipe.training, runtime, objective)
+        batches, found = Batches(dataset.corpus, recipe.model, recipe.training, objective), []
         for step, ks in [*enumerate([[1], [2, 4], [8, 16], [16, "N"], ["N"]])] * 4:
             stepper(batches.at(step, ks), 0.0002 * (step + 1))
             found.append(stepper.take_loss())
@@ -89,9 +93,7 @@ def losses_agree(recipe: Recipe, dataset: Dataset) -> bool:
     plain = losses(Runtime(torch.device("cpu"), "fp32", compiled=False))
     fast = losses(Runtime.choose(recipe.model, recipe.training, vocab_size))
     gap = (fast - plain).abs().max().item()
-    finding = (
-        f"the loss falls from {plain[0]:.2f} to {plain[-1]:.2f}, within {gap:.3f} of the CPU's"
-    )
+    finding = f"{name} goes from {plain[0]:.2f} to {plain[-1]:.2f}, within {gap:.3f} of the CPU's"
     return judged(gap < 0.05, finding)
 
 

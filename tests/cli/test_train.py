@@ -78,7 +78,12 @@ def test_translate_refuses_a_line_over_the_limit(model):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"npd": 4}, "odd"), ({"k": 0}, "from 1"), ({"teacher": True, "k": 2}, "Give one")],
+    [
+        ({"npd": 4}, "odd"),
+        ({"k": 0}, "from 1"),
+        ({"teacher": True, "k": 2}, "Give one"),
+        ({"iterations": 2}, "curriculum.objective: refinement"),
+    ],
 )
 def test_ways_of_decoding_that_make_no_sense_are_refused(model, options, message):
     with pytest.raises(InputError, match=message):
@@ -91,7 +96,9 @@ def test_another_recipes_model_is_not_overwritten(recipe, model):
 
 
 def test_two_processes_train_what_one_does(tmp_path):
-    recipe = tiny_file(tmp_path, NO_TEACHER | {"training.learning_rate": 0.002})
+    """CTC at k = N, so that a window's steps have two batches."""
+    changes = {"training.learning_rate": 0.002, "curriculum.objective": "ctc"}
+    recipe = tiny_file(tmp_path, NO_TEACHER | changes)
     cli("train", recipe, "--out", tmp_path / "one")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--master-addr=127.0.0.1", "--master-port=29517", "-m", "curriculum_search"]
@@ -106,6 +113,6 @@ def test_the_gpu_check_runs_on_cpu_with_the_trainer_alone(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "benchmarks.check_gpu", "--tiny"]
     result = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=400)
     assert result.returncode == 0, result.stdout
-    assert result.stdout.count("PASS") == 3
+    assert result.stdout.count("PASS") == 7
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert not imported & {"ray", "optuna", "mlflow", "curriculum_search"}

@@ -48,7 +48,9 @@ class Host:
         self._plug_into(switch)
         self.enter = ["nsenter", f"--target={self._init.pid}", "-n", "-p", "-m", "-u"]
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        self.enter += ["env", "-i", "-C", HOME, f"HOME={HOME}", f"PATH={path}", "LANG=C.UTF-8"]
+        # Tests that were started in the background have inherited deafness to Ctrl-C.
+        self.enter += ["env", "--default-signal=INT", "-i", "-C", HOME]
+        self.enter += [f"HOME={HOME}", f"PATH={path}", "LANG=C.UTF-8"]
         self.enter += ["AWS_EC2_METADATA_DISABLED=true", "RAY_USAGE_STATS_ENABLED=0"]
 
     def write(self, name, text, mode=0o644):
