@@ -26,6 +26,7 @@ head)
   ;;
 worker)
   ray stop
-  ray start --address="$RAY_HEAD_IP:6379"
+  # `ray down` stops only the head. The log monitor, which we do not use, would outlive it for ever.
+  ray start --address="$RAY_HEAD_IP:6379" --include-log-monitor=false
   ;;
 esac
