@@ -1,0 +1,28 @@
+# CTC with glancing on Multi30k De→En, scored in a single pass. multi30k-best is this search's
+# winner, trained for longer (docs/objectives.md).
+#
+#   curriculum-search run multi30k-ctc
+
+data:
+  source: de
+  target: en
+  train: multi30k/train
+  valid: multi30k/val
+  test: multi30k/test_2016_flickr
+
+model: {dropout: 0.0}
+training:
+  learning_rate: {choice: [0.003, 0.006]}  # a range, so the teacher keeps the default
+
+curriculum:
+  total_steps: 1200
+  start_from_teacher: {choice: [true, false]}
+  at_steps: 0
+  sat_steps: {choice: [0, 300]}
+  objective: ctc_glancing  # may be a choice too; each objective's keys are sampled only with it
+  upsample: {choice: [2.0, 1.5]}
+  glance_start: {choice: [0.5, 0.8]}
+
+decoding: {npd: 1, dedup: false}
+
+search: {trials: 10, baselines: false, confirm_seeds: 0}
