@@ -78,7 +78,10 @@ def _setting(name: str, choices: list[str], default: str) -> str:
 def _native_precision(device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
+    cpu = torch.cpu.get_capabilities()
+    # Intel's bf16 products beat its fp32 ones only with AMX, which virtual machines often hide.
+    needed = "amx_bf16" if "Intel" in cpu.get("cpu_name", "") else "avx512_bf16"
+    return "bf16" if cpu.get(needed) else "fp32"
 
 
 @cache
