@@ -22,6 +22,7 @@ def train(
 ) -> None:
     """Train one recipe, without Ray. Again with the same --out, it resumes."""
     from curriculum_search.cli.bars import Bars
+    from curriculum_search.cli.interrupts import interruptible
     from curriculum_search.plan import warnings
     from curriculum_search.search.space import Space
     from trainers.files import name_of
@@ -46,9 +47,9 @@ def train(
                 say(f"Training {space.typical.path.schedule.label}")
                 for warning in warnings(space):
                     say(f"Warning: {warning}")
-            watch = bars.watch if team.leads else unwatched
             kept = open_store(store or out / "store")
-            result = train_standalone(chosen, text, identity, out, kept, watch, team)
+            with interruptible(bars.watch if team.leads else unwatched) as watch:
+                result = train_standalone(chosen, text, identity, out, kept, watch, team)
     except KeyboardInterrupt:
         say(f"Stopped. To resume:\n  {command(*sys.argv[1:])}")
         raise typer.Exit(INTERRUPTED) from None
