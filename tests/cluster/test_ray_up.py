@@ -20,6 +20,7 @@ pytestmark = pytest.mark.cluster
 CHECKOUT = Path(__file__).parents[2]
 IPS = {"laptop": 1, "s3": 2, "head": 10, "worker1": 11, "worker2": 12}
 SPACE = PLAIN_SEARCH | {
+    "teacher.steps": 800,  # enough to learn something, or every student would score 0
     "curriculum.total_steps": 1500,
     "curriculum.at_steps": {"choice": [100, 200]},
     "curriculum.window": {"min": 1, "max": 2},
