@@ -1,5 +1,5 @@
-# CTC with glancing on Multi30k De→En, scored in a single pass. multi30k-best is this search's
-# winner, trained for longer (docs/objectives.md).
+# CTC with glancing on Multi30k De→En, from the teacher's weights and scored in a single pass.
+# multi30k-best is this search's winner, trained for longer (docs/objectives.md).
 #
 #   curriculum-search run multi30k-ctc
 
@@ -15,14 +15,13 @@ training:
   learning_rate: {choice: [0.003, 0.006]}  # a range, so the teacher keeps the default
 
 curriculum:
-  total_steps: 1200
-  start_from_teacher: {choice: [true, false]}
-  at_steps: 0
-  sat_steps: {choice: [0, 300]}
+  start_from_teacher: true  # in place of an AT phase
+  sat_steps: 0
+  total_steps: 800
   objective: ctc_glancing  # may be a choice too; each objective's keys are sampled only with it
   upsample: {choice: [2.0, 1.5]}
   glance_start: {choice: [0.5, 0.8]}
 
 decoding: {npd: 1, dedup: false}
 
-search: {trials: 10, baselines: false, confirm_seeds: 0}
+search: {sampler: grid, trials: 8, baselines: false, confirm_seeds: 0}
