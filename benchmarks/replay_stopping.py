@@ -1,7 +1,7 @@
 """Replay stopping rules on the recorded grids, in 100 random orders of their trials.
 
-Every rule shares prefixes, and pays for its probes. Rules were chosen on de-en alone; en-fr is the
-check. ASHA and random search end when they have spent what the product's rule did in that order.
+Every rule shares prefixes, and pays for its probes. The product's was chosen on de-en and en-fr;
+cs-en is the check. ASHA and random search end when they have spent what it did in that order.
 """
 
 import argparse
@@ -159,7 +159,7 @@ def main() -> None:
         "sharing alone": never,
         "150 steps since N, keep 1/3": lambda: since_n(150, 1 / 3),
     }
-    for shares in [(3, 1), (1, 3), (1, 4), (2, 2), (2, 3), (2, 4), (3, 2), (3, 3)]:
+    for shares in [(3, 1), (1, 3), (1, 4), (1, 5), (1, 8), (2, 2), (2, 3), (3, 3)]:
         kept = {step: 1 / n for step, n in zip((300, 600), shares, strict=True) if n > 1}
         name = "probe, keep " + " and ".join(f"1/{round(1 / s)} at {at}" for at, s in kept.items())
         candidates[name] = lambda kept=kept: probing(kept)

@@ -9,8 +9,9 @@ from collections.abc import Iterable
 
 from trainers.training.trajectory import Trajectory
 
-RUNGS = {1 / 4: 1 / 2, 1 / 2: 1 / 2}
-"""At this share of its steps, this share of the trials goes on."""
+RUNGS = {1 / 2: 1 / 6}
+"""At this share of its steps, this share of the trials goes on. An earlier probe only rewards
+reaching N early."""
 PROBE = 1 / 20
 
 
