@@ -85,7 +85,7 @@ def test_stopped_trials_are_pruned_for_optuna_and_baselines_never_stop(search, t
     study = search(changes)
     pruned = [trial for trial in study.trials if trial.state == "pruned"]
     assert pruned
-    assert all(t.role == "search" and t.valid_bleu is None and t.step in (30, 60) for t in pruned)
+    assert all(t.role == "search" and t.valid_bleu is None and t.step == 60 for t in pruned)
     assert [(t.state, t.probes) for t in study.with_role("baseline")] == [("complete", [])] * 3
     told = Sampler(tiny_space(tmp_path, changes), study.trials).study.trials
     assert [t.value for t in told if t.state == TrialState.PRUNED] == [None] * len(pruned)
@@ -95,7 +95,7 @@ def test_early_stopping_remembers_across_a_crash(search, tmp_path):
     changes = PLAIN | STOPPING
     whole = search(changes, workers=1)
     (tmp_path / "store").rename(tmp_path / "first-store")
-    stopped = search(changes, out="again", workers=1, jobs=7)
+    stopped = search(changes, out="again", workers=1, jobs=5)
     assert any(trial.probes and not trial.finished for trial in stopped.trials)
     shutil.rmtree(stopped.out)  # only the store is left
     resumed = search(changes, out="again", workers=1)
@@ -103,7 +103,7 @@ def test_early_stopping_remembers_across_a_crash(search, tmp_path):
     assert outcomes[0] == outcomes[1]
     reusing = search(changes, out="reusing", workers=1)
     assert steps_trained(reusing) == 0
-    assert all(len(t.probes) == 2 for t in reusing.trials if t.state == "complete")
+    assert all(len(t.probes) == 1 for t in reusing.trials if t.state == "complete")
     assert {trial.state for trial in resumed.trials} == {"complete", "pruned"}
 
 
