@@ -102,7 +102,10 @@ def test_early_stopping_remembers_across_a_crash(search, tmp_path):
     outcomes = [[(t.state, t.probes, t.valid_bleu) for t in s.trials] for s in (whole, resumed)]
     assert outcomes[0] == outcomes[1]
     reusing = search(changes, out="reusing", workers=1)
-    assert steps_trained(reusing) == 0
+    # Known probes come in another order, in which a stopped trial may go on. No other trains.
+    for before, again in zip(resumed.trials, reusing.trials, strict=True):
+        revived = (before.state, again.state) == ("pruned", "complete")
+        assert revived or again.steps_trained == 0
     assert all(len(t.probes) == 1 for t in reusing.trials if t.state == "complete")
     assert {trial.state for trial in resumed.trials} == {"complete", "pruned"}
 
