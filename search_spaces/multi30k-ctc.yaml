@@ -1,5 +1,4 @@
 # CTC with glancing on Multi30k De→En, from the teacher's weights and scored in a single pass.
-# multi30k-best is this search's winner, trained for longer (docs/objectives.md).
 #
 #   curriculum-search run multi30k-ctc
 

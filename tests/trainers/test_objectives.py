@@ -15,6 +15,7 @@ from trainers.curriculum.objective import Objective
 from trainers.data.tokens import BLANK, END, PAD
 from trainers.decoding.ctc import prefix_search
 from trainers.decoding.one_pass import MOST_ADAPTIVE, copy_states, refined, write
+from trainers.model.tasks import rewriting_input
 from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES, Lesson
 from trainers.objectives.glancing import glances
@@ -139,18 +140,19 @@ def test_a_glance_shows_the_reference_for_half_the_errors_and_carries_no_loss(
 @pytest.mark.parametrize("denoising", [0, 1])
 def test_each_pass_of_refinement_takes_the_last_output_or_a_corrupted_reference(dataset, denoising):
     lesson = taught(dataset, Objective("refinement", passes=3, denoising=denoising))
-    live = lesson.live
+    live, target = lesson.live[:, :-1], lesson.batch.target[:, :-1]
     assert len(lesson.passes) == 3
     for (_, before), (inputs, _) in itertools.pairwise(lesson.passes):
+        draft = inputs[:, 1:]  # it is given one place to the right
         if denoising:
-            assert 0.3 < (inputs == lesson.batch.target)[live].float().mean() < 0.7
+            assert 0.55 < (draft == target)[live].float().mean() < 0.85
         else:
-            assert torch.equal(inputs[live], (before @ lesson.embedding.T).argmax(2)[live])
+            assert torch.equal(draft[live], (before[:, :-1] @ lesson.embedding.T).argmax(2)[live])
 
 
 def test_corruption_repeats_swaps_and_replaces():
     target = torch.arange(10, 18)[None]
-    fate = torch.tensor([[0.1, 0.9, 0.2, 0.9, 0.4, 0.9, 0.2, 0.9]])
+    fate = torch.tensor([[0.05, 0.9, 0.1, 0.9, 0.2, 0.3, 0.1, 0.9]])
     noisy = corrupted(target, target < 17, fate, torch.full((1, 8), 0.5), vocab_size=103)
     assert noisy[0, :7].tolist() == [10, 10, 13, 12, 53, 15, 16]
 
@@ -186,7 +188,7 @@ def test_adaptive_decoding_stops_at_a_fixed_point(refiner):
     k, memory = batch.k, model.encode(batch.source)
     outputs = [write(model, copy_states(model, batch.source, memory, k, False), k)]
     while len(outputs) < MOST_ADAPTIVE:
-        outputs.append(write(model, model.decode(outputs[-1], k, memory), k))
+        outputs.append(write(model, model.decode(rewriting_input(outputs[-1]), k, memory), k))
     changing = [int((a != b).any(1).sum()) for a, b in itertools.pairwise(outputs)]
     assert 0 < changing[2] < changing[0]
     assert torch.equal(refined(model, outputs[0], memory, k, 3), outputs[2])

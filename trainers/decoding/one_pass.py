@@ -8,7 +8,7 @@ from torch import Tensor
 from trainers.data.tokens import END
 from trainers.decoding.selection import best_token
 from trainers.model.layers import Memory
-from trainers.model.tasks import copied_source
+from trainers.model.tasks import copied_source, rewriting_input
 from trainers.model.transformer import Transformer
 
 Iterations = int | Literal["adaptive"]
@@ -46,7 +46,8 @@ def refined(
     going, output = torch.arange(len(k), device=k.device), output.clone()
     per_sentence = len(k) // len(memory.states)
     for _ in range((MOST_ADAPTIVE if iterations == "adaptive" else iterations) - 1):
-        states = model.decode(output[going], k[going], memory.select(going // per_sentence))
+        inputs = rewriting_input(output[going])
+        states = model.decode(inputs, k[going], memory.select(going // per_sentence))
         rewritten = write(model, states, k[going])
         changed = (rewritten != output[going]).any(1)
         output[going] = rewritten

@@ -6,9 +6,10 @@ no padding mask, because no position sees past the end of its own group.
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.tokens import PAD
+from trainers.data.tokens import END, PAD
 
 
 def causal_k_mask(k: Tensor, width: int) -> Tensor:
@@ -35,6 +36,12 @@ def decoder_input(source: Tensor, target: Tensor, k: Tensor, stretch: Tensor) ->
     shifted = torch.arange(width, device=target.device) - k[:, None]
     earlier_group = target.gather(1, shifted.clamp(min=0))
     return torch.where(shifted < 0, copied_source(source, k, stretch, width), earlier_group)
+
+
+def rewriting_input(draft: Tensor) -> Tensor:
+    """A draft, one place to the right, as at k = 1. A decoder that is handed each token in its own
+    place learns to copy it, errors and all."""
+    return F.pad(draft[:, :-1], (1, 0), value=END)
 
 
 def frames(source_lengths: Tensor, upsample: float) -> Tensor:

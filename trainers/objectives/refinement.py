@@ -6,10 +6,12 @@ from torch import Tensor
 
 from trainers.curriculum.objective import Objective
 from trainers.data.tokens import END
+from trainers.model.tasks import rewriting_input
 from trainers.objectives.lesson import Lesson
 
-CORRUPTED = 0.5
-"""The share of a reference's positions that are meddled with."""
+CORRUPTED = 0.25
+"""The share of a reference's positions that are meddled with. At a half, the decoder learns to
+distrust its input, and rewrites less well."""
 
 
 def refinement(lesson: Lesson, objective: Objective) -> None:
@@ -19,8 +21,8 @@ def refinement(lesson: Lesson, objective: Objective) -> None:
     for noise in lesson.batch.noise.chunk(objective.passes - 1, dim=2):
         choice, fate, token = noise.unbind(2)
         noisy = corrupted(target, lesson.live, fate, token, len(lesson.embedding))
-        inputs = torch.where(choice[:, :1] < objective.denoising, noisy, lesson.best_tokens(states))
-        states = lesson.decode(inputs)
+        draft = torch.where(choice[:, :1] < objective.denoising, noisy, lesson.best_tokens(states))
+        states = lesson.decode(rewriting_input(draft))
         lesson.add_cross_entropy(states, target, weight)
 
 
