@@ -4,6 +4,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from curriculum_search.signals import handling
 from trainers.progress import Progress, Watcher
 
 
@@ -23,9 +24,5 @@ def interruptible(watch: Watcher) -> Iterator[Watcher]:
             raise KeyboardInterrupt
         watch(progress)
 
-    before = {each: signal.signal(each, interrupt) for each in (signal.SIGINT, signal.SIGTERM)}
-    try:
+    with handling({signal.SIGINT: interrupt, signal.SIGTERM: interrupt}):
         yield insist
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -19,6 +19,7 @@ from curriculum_search.cluster.capacity import Capacity, Patience
 from curriculum_search.search.driver import Driver
 from curriculum_search.search.jobs import OUT_OF_MEMORY, Job, News
 from curriculum_search.search.trainable import trainable
+from curriculum_search.signals import handling
 from trainers.errors import TrainingError, explained
 
 RECOUNT_SECONDS = 10
@@ -164,15 +165,13 @@ def _interruption() -> Iterator[threading.Event]:
             event.set()
             signal.alarm(GRACE_SECONDS)
 
-    handlers: dict[int, Any] = {
+    handlers: dict[signal.Signals, Any] = {
         signal.SIGINT: interrupt,
         signal.SIGTERM: interrupt,
         signal.SIGALRM: signal.default_int_handler,
     }
-    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
-    try:
-        yield event
-    finally:
-        signal.alarm(0)
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    with handling(handlers):
+        try:
+            yield event
+        finally:
+            signal.alarm(0)
