@@ -22,18 +22,13 @@ SCHEDULES = {"curriculum": {}, "Direct Transfer": {"sat_steps": 0}}
 
 
 def main() -> None:
-    bench = Bench(
-        __doc__,
-        only={"default": ",".join(get_args(ObjectiveName))},
-        steps={"type": int, "default": 2400},
-    )
+    bench = Bench(__doc__, only={"default": ",".join(get_args(ObjectiveName))})
     objectives, dataset = bench.options.only.split(","), bench.dataset(bench.reference())
     scorer = Scorer(dataset.held_out("valid")[1], dataset.bleu_tokenizer)
 
     def score(objective: str, schedule: str, seed: int) -> dict:
-        curriculum = {"objective": objective, "total_steps": bench.options.steps}
         recipe = bench.reference(
-            curriculum=curriculum | SCHEDULES[schedule],
+            curriculum={"objective": objective, **SCHEDULES[schedule]},
             training={"seed": seed},
             decoding={"npd": 1, "dedup": False},
         )
