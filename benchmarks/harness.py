@@ -64,7 +64,7 @@ class Bench:
         )
 
     def dataset(self, recipe: Recipe) -> Dataset:
-        return prepare(Text(recipe.data), self.store)
+        return prepare(Text.of(recipe), self.store)
 
 
 def rate(work: Callable[[], object], amount: float) -> Callable[[], float]:

@@ -45,12 +45,24 @@ def vocab_size(sample: Sample) -> int:
     return DEMO_VOCAB_SIZE if data == "demo" else data.vocab_size
 
 
+def groundwork(space: Space) -> dict[str, int]:
+    """The most teachers, and batches of pre-training, that the study's trials could need."""
+    counts, recipes = trial_counts(space), [sample.recipe for sample in space.survey]
+    most = counts.search + bool(counts.baselines)
+    teachers = {Trajectory.of_teacher(recipe).name for recipe in recipes if recipe.trains_teacher}
+    batches = {p.name: r.pretraining_batches for r in recipes for p in Trajectory.pretrainings(r)}
+    return {
+        "teachers": min(len(teachers), most),
+        "pretrain_batches": sum(sorted(batches.values())[-most - 1 :]),
+    }
+
+
 def plan(space: Space) -> dict[str, Any]:
     """For a recipe, its stages. For a space, upper bounds: sharing and stopping only lower them."""
     sample = space.typical
     recipe = sample.recipe
     teacher_steps = recipe.teacher.steps if recipe.trains_teacher else 0
-    common = {"teacher_steps": teacher_steps, "warnings": warnings(space)}
+    common = {"teacher_steps": teacher_steps, **groundwork(space), "warnings": warnings(space)}
     if not space.ranges:
         stages = [{"start": s.start, "end": s.end, "ks": s.ks} for s in sample.path.schedule.stages]
         parameters = recipe.model.parameters(vocab_size(sample))
@@ -67,7 +79,7 @@ def plan(space: Space) -> dict[str, Any]:
 
 
 def measured(space: Space, steps: int) -> dict[str, Any]:
-    """The time for `steps` of the typical sample and for its teacher, from a few real steps."""
+    """The time for `steps` of the typical sample and for the groundwork, from a few real steps."""
     text, recipe = space.check_text(), space.typical.recipe
 
     import torch
@@ -81,9 +93,10 @@ def measured(space: Space, steps: int) -> dict[str, Any]:
         student = TimedSteps(space.typical.path, dataset, TIMED_STEPS)
         seconds_per_step = student.run().seconds_per_step
         seconds = steps * seconds_per_step
-        if recipe.trains_teacher:
+        before = groundwork(space)
+        if at_steps := before["teachers"] * recipe.teacher.steps + before["pretrain_batches"]:
             teacher = TimedSteps(Trajectory.of_teacher(recipe), dataset, TIMED_STEPS)
-            seconds += recipe.teacher.steps * teacher.run().seconds_per_step
+            seconds += at_steps * teacher.run().seconds_per_step
         # The corpus, and the distilled one in parts and whole.
         corpus_bytes = store.size(dataset.key) * (3 if recipe.distils else 1)
     return {
@@ -95,7 +108,7 @@ def measured(space: Space, steps: int) -> dict[str, Any]:
 
 
 def warnings(space: Space) -> list[str]:
-    found = [_unreached(space), _never_parallel(space)]
+    found = [_unreached(space), _never_parallel(space), _nothing_to_tune(space)]
     written = space.file.values.get("curriculum") or {}
     ignored = [
         key
@@ -131,6 +144,13 @@ def _never_parallel(space: Space) -> str | None:
         return None
     subject = f"{_share(count, space)} never train" if space.ranges else "It never trains"
     return f"{subject} k = N, which is how valid_bleu is decoded."
+
+
+def _nothing_to_tune(space: Space) -> str | None:
+    asked = "training.tune" in space.ranges or space.typical.recipe.training.tune != "all"
+    if not asked or any(sample.path.start for sample in space.survey):
+        return None
+    return "training.tune has no effect without pre-training or curriculum.start_from_teacher."
 
 
 def _share(count: int, space: Space) -> str:

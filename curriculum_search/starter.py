@@ -58,7 +58,7 @@ class Starter:
         asked.anchor_paths(folder, Path())
         self._asked, self._gpu = asked, gpu
         recipe = Space(asked).typical.recipe
-        self._text = Text(recipe.data, recipe.teacher.path)
+        self._text = Text.of(recipe)
         self._values = self._filled(recipe)
         self.name = re.sub(r"[^\w-]", "_", f"{self._text.data.source}-{self._text.data.target}")
 

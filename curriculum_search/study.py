@@ -88,6 +88,8 @@ class Description:
     search: dict[str, Any]
     searched: list[str]
     definition: dict[str, Any]
+    helpers: Any = None
+    """`pretrain.corpora`."""
 
     def store_address(self, out: Path) -> str:
         return self.store if is_bucket(self.store) else str(out / self.store)
@@ -117,16 +119,18 @@ def describe(space: Space, dataset: str, out: Path, store: str | None) -> Descri
         where, identity = before.store, before.id
     else:
         require_unused(out)
+    typical = space.typical.recipe.spelt_out()
     return Description(
         version=STUDY_VERSION,
         name=space.name,
         id=identity,
         store=where,
         dataset=dataset,
-        data=space.typical.recipe.spelt_out()["data"],
+        data=typical["data"],
         search=space.search.model_dump(),
         searched=list(space.ranges),
         definition=definition,
+        helpers=typical.get("pretrain", {}).get("corpora"),
     )
 
 
@@ -194,6 +198,7 @@ class Study:
         trial = Trial(len(self.trials), role, sample.params, sample.recipe, baseline, confirms)
         # Without the data's paths, which may change: its contents are part of the study's id.
         recipe = {key: value for key, value in trial.recipe.spelt_out().items() if key != "data"}
+        recipe.get("pretrain", {}).pop("corpora", None)
         record = trial.values(*CHOSEN) | {"recipe": recipe}
         stored = self.store.record(f"{self.key}/trials/{trial.number}", lambda: record)
         if name_of(stored) != name_of(record):
@@ -223,6 +228,7 @@ class Study:
 
     def _read(self, number: int, so_far: dict[str, Any] | None) -> Trial:
         chosen = self.store.read_record(f"{self.key}/trials/{number}")
+        chosen["recipe"].get("pretrain", {})["corpora"] = self.description.helpers
         chosen["recipe"] = Recipe.model_validate(chosen["recipe"] | {"data": self.description.data})
         if outcome := self.store.read_record(f"{self.key}/outcomes/{number}"):
             return Trial(**chosen, **outcome | {"curve": []})

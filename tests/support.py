@@ -55,6 +55,22 @@ def small_corpus(folder, train=400, valid=30):
     return {"source": "xx", "target": "yy", **paths, "vocab_size": 560}
 
 
+def helper_corpora(folder, sizes=(900, 600)):
+    """The demo corpus again, in two dialects: as in Multi30k, the targets are the same."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for language, vowels, size in zip(("aa", "bb"), ("iua", "uai"), sizes, strict=True):
+        pairs = [*islice(demo_pairs("valid"), 10), *islice(demo_pairs("train"), size)]
+        dialect = str.maketrans("aiu", vowels)
+        write_table(folder / f"{language}.tsv", [(s.translate(dialect), t) for s, t in pairs])
+    return [{"source": code, "target": "yy", "train": f"{code}.tsv"} for code in ("aa", "bb")]
+
+
+def low_resource(folder):
+    """The changes that give `tiny_file` a sample of its corpus, and pre-training."""
+    pretrain = {"corpora": helper_corpora(folder), "steps": 24}
+    return {"pretrain": pretrain, "data.sample_tokens": 800}
+
+
 def data_in(folder, **changes):
     values = small_corpus(folder)
     return Data(**values | {s: folder / s for s in ("train", "valid", "test")} | changes)

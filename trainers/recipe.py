@@ -7,6 +7,7 @@ from pydantic import Field, Strict, field_validator, model_validator
 
 from trainers.curriculum.settings import Curriculum
 from trainers.data.settings import Data
+from trainers.pretraining import Pretrain
 from trainers.settings import (
     Count,
     Fraction,
@@ -20,6 +21,8 @@ from trainers.settings import (
 FORMAT_VERSION = 1
 OTHER_SIZE = "curriculum.start_from_teacher needs a teacher of the student's size; make them equal"
 STUDENTS_OWN = ("seed", "length_predictor")
+
+Tune = Literal["all", "encoder", "embeddings"]
 
 
 class Model(Settings):
@@ -48,9 +51,10 @@ class Model(Settings):
         predictor = width + 1 if self.length_predictor else 0
         return vocab_size * width + self.layers * layer_pair + 2 * norm + predictor
 
-    def fits_weights_of(self, other: Self) -> bool:
-        shape = {"d_model", "d_hidden", "layers", "heads"}
-        return self.model_dump(include=shape) == other.model_dump(include=shape)
+    @property
+    def shape(self) -> dict[str, Any]:
+        """What must agree for one model to start from another's weights."""
+        return self.model_dump(include={"d_model", "d_hidden", "layers", "heads"})
 
 
 class Training(Settings):
@@ -64,6 +68,7 @@ class Training(Settings):
     adam_beta1: Fraction = 0.9
     adam_beta2: Fraction = 0.98
     distillation: Switch = True
+    tune: Tune = "all"
     seed: Count = 1
 
 
@@ -93,6 +98,7 @@ class Decoding(Settings):
 class Recipe(Settings):
     version: Literal[1] = 1
     data: Data | Literal["demo"]
+    pretrain: Pretrain | None = None
     model: Model = Model()
     training: Training = Training()
     teacher: Teacher = Teacher()
@@ -107,7 +113,7 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _teacher_fits(self) -> Self:
         copied = self.curriculum.start_from_teacher and not self.teacher.path
-        if copied and not self.model.fits_weights_of(self.teacher.model):
+        if copied and self.model.shape != self.teacher.model.shape:
             raise ValueError(OTHER_SIZE)
         return self
 
@@ -121,6 +127,10 @@ class Recipe(Settings):
         """Those that are in use, for names."""
         options = {"iterations": self.iterations, "average": self.decoding.average}
         return {key: value for key, value in options.items() if value != 1}
+
+    @property
+    def pretraining_batches(self) -> int:
+        return self.pretrain.steps if self.pretrain and self.pretrain.method != "none" else 0
 
     @property
     def distils(self) -> bool:

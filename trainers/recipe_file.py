@@ -66,6 +66,11 @@ class RecipeFile:
         for name, (keys, folder) in places.items():
             if isinstance(section := self.values.get(name), dict):
                 section |= {key: _anchored(section[key], folder) for key in keys if key in section}
+        pretrain = self.values.get("pretrain")
+        helpers = pretrain.get("corpora") if isinstance(pretrain, dict) else None
+        for helper in helpers if isinstance(helpers, list) else ():
+            if isinstance(helper, dict) and "train" in helper:
+                helper["train"] = _anchored(helper["train"], data_folder)
 
     def validate(self, settings: type[S], values: object, under: Sequence[str] = ()) -> S:
         try:

@@ -64,8 +64,11 @@ def _lines(found: dict[str, Any]) -> list[str]:
             f"Before sharing and early stopping: {found['steps']:,} steps, and "
             f"{size(found['disk_bytes'])} of models and checkpoints.",
         ]
+    if found["pretrain_batches"]:
+        lines.append(f"Pre-training takes {found['pretrain_batches']:,} batches in all.")
     if found["teacher_steps"]:
-        lines.append(f"The teacher takes {found['teacher_steps']:,} steps first.")
+        whose = f"Each of {found['teachers']} teachers" if found["teachers"] > 1 else "The teacher"
+        lines.append(f"{whose} takes {found['teacher_steps']:,} steps first.")
     if "device_hours" in found:
         lines.append(
             f"A step takes {1000 * found['seconds_per_step']:.0f} ms on this {found['device']}, so "

@@ -12,10 +12,12 @@ from curriculum_search.report.words import trial_name
 from curriculum_search.search.verdict import best_trial, verdict
 from curriculum_search.study import Study, Trial
 from trainers.recipe import Recipe
+from trainers.training.trajectory import Trajectory
 
 STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]
 COSTS: dict[str, Callable[[Recipe, int], int]] = {
     "steps": lambda recipe, _: recipe.curriculum.schedule().steps,
+    "pre-training batches": lambda recipe, _: recipe.pretraining_batches,
     "parameters": lambda recipe, vocab_size: recipe.model.parameters(vocab_size),
     "decoder passes in training": lambda recipe, _: _training_passes(recipe),
     "batch tokens": lambda recipe, _: recipe.training.batch_tokens,
@@ -36,6 +38,7 @@ class Findings:
         )
         self.complete = [trial for trial in self.leaderboard if trial.state == "complete"]
         self._decoding: dict[Trial, dict[str, float]] = {}
+        self._teachers: dict[str, dict[str, Any]] = {}
 
     @property
     def conclusion(self) -> str:
@@ -81,10 +84,15 @@ class Findings:
 
     @cached_property
     def teacher_scores(self) -> dict[str, Any]:
-        if not (self.best and self.best.recipe.needs_teacher):
-            return {}
-        key = self.study.artefacts(self.best).teacher_score_key("valid")
-        return dict(self.study.store.read_record(key) or {})
+        """The best trial's teacher's record."""
+        return self._teacher_record(self.best) if self.best else {}
+
+    def teacher_bleu(self, trial: Trial) -> float | None:
+        return self._teacher_record(trial).get("bleu")
+
+    @cached_property
+    def teachers_differ(self) -> bool:
+        return len({self.teacher_bleu(trial) for trial in self.complete} - {None}) > 1
 
     @cached_property
     def varying_costs(self) -> dict[str, dict[Trial, int]]:
@@ -136,9 +144,19 @@ class Findings:
             table.writeheader()
             table.writerows(rows)
 
+    def _teacher_record(self, trial: Trial) -> dict[str, Any]:
+        if trial.state not in ("complete", "pruned") or not trial.recipe.needs_teacher:
+            return {}
+        # By the plan's name, since many trials have one teacher and a bucket is slow to ask.
+        if (name := Trajectory.of_teacher(trial.recipe).name) not in self._teachers:
+            key = self.study.artefacts(trial).teacher_score_key("valid")
+            self._teachers[name] = self.study.store.read_record(key) or {}
+        return self._teachers[name]
+
     def _row(self, trial: Trial) -> dict[str, Any]:
         return trial.values("number", "role", "state", "params", "valid_bleu", "one_pass_bleu") | {
             "confirmed_bleu": self.confirmed_bleu(trial),
+            "teacher_bleu": self.teacher_bleu(trial),
             "test_bleu": self.test_bleu(trial),
             "decoding_seconds": self.decoding(trial).get("seconds"),
             "repeated": self.decoding(trial).get("repeated"),

@@ -19,6 +19,7 @@ def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
         "valid BLEU": lambda trial: trial.valid_bleu,
         "one pass": lambda trial: trial.one_pass_bleu,
         "fresh seeds": findings.confirmed_bleu,
+        "teacher": lambda t: findings.teacher_bleu(t) if findings.teachers_differ else None,
         "test BLEU": findings.test_bleu,
     }
     columns = {
@@ -62,7 +63,7 @@ def _notes(findings: Findings, hidden: int) -> list[str]:
     if findings.varying_costs:
         costs = ", ".join(findings.varying_costs)
         lines.append(f"These trials differ in cost ({costs}). The page draws the Pareto front.")
-    if findings.teacher_scores:
+    if findings.teacher_scores and not findings.teachers_differ:
         lines.append(f"The teacher scores {findings.teacher_scores['bleu']:.2f}.")
     if findings.best_scores:
         lines.append(f"BLEU signature: {findings.best_scores['signature']}")

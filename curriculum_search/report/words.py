@@ -31,9 +31,7 @@ def schedule_name(curriculum: Curriculum) -> str:
 def trial_name(trial: Trial) -> str:
     """Its schedule, and whatever else was chosen for it."""
     others = [
-        f"{key.partition('.')[2]} {value:.3g}"
-        if isinstance(value, float)
-        else f"{key.partition('.')[2]} {value}"
+        _chosen(key, value)
         for key, value in trial.params.items()
         if not key.startswith("curriculum.") or key.partition(".")[2] in OBJECTIVE_KEYS
     ]
@@ -42,6 +40,13 @@ def trial_name(trial: Trial) -> str:
     objective = [curriculum.objective] * (curriculum.objective != "cross_entropy")
     name = " · ".join([*start, schedule_name(curriculum), *objective, *others])
     return f"{trial.baseline}: {name}" if trial.baseline else name
+
+
+def _chosen(key: str, value: object) -> str:
+    section, _, name = key.partition(".")
+    if section == "pretrain":  # whose steps and rates could be taken for the student's
+        name = section if name == "method" else key
+    return f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
 
 
 def called(trial: Trial) -> str:

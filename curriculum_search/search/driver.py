@@ -90,7 +90,7 @@ class Driver:
         while not (job := self._queue.take(self._open)):
             if not (self._choose(2 * self.workers.count) or self._confirm()):
                 return None
-        if job.kind != "teacher" and self._students_since is None:
+        if job.kind not in ("pretrain", "teacher") and self._students_since is None:
             self._students_since = time.monotonic()
         return job
 
@@ -101,7 +101,7 @@ class Driver:
         device_seconds = news.seconds * (self.workers.gpus or 1)
         trial.seconds += device_seconds
         trial.setup_seconds += 0 if job.until else device_seconds
-        if job.kind != "teacher":
+        if self._students_since is not None:
             self._busy_seconds += news.seconds / self.workers.count
             self._last_news = time.monotonic()
         if news.warning and news.warning not in self._warnings:
@@ -178,8 +178,16 @@ class Driver:
             self._end(trial, "pruned")
 
     def _fail(self, trial: Trial, job: Job, reason: str) -> None:
-        if not job.until:
-            self.trouble = f"The teacher could not be trained or used. {reason}"
+        # Where pre-training is searched, other trials have other teachers, which may do well.
+        if not job.until and not any(key.startswith("pretrain.") for key in trial.params):
+            what = (
+                "Pre-training failed"
+                if job.kind == "pretrain"
+                else "The teacher could not be trained or used"
+            )
+            self.trouble = f"{what}. {reason}"
+            return
+        if trial.finished:  # two of its jobs ran side by side, and the other failed first
             return
         trial.error = reason
         self._end(trial, "failed")
@@ -222,9 +230,9 @@ class Driver:
         self._open.remove(trial)
         self._sampler.tell(trial)
         self._observe(trial, None)
-        student = self._queue.artefacts(trial).student
+        student = self._queue.has_inputs(trial) and self._queue.artefacts(trial).student
         self._queue.forget(trial)
-        if family_key(student) not in self._lease.held_by_others():
+        if student and family_key(student) not in self._lease.held_by_others():
             untried = [
                 sample for sample in self._space.survey if sample.identity not in self._tried
             ]

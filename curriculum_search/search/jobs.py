@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from trainers.progress import Progress
 from trainers.recipe import Recipe
 
-Kind = Literal["teacher", "distil", "join", "probe", "finish"]
+Kind = Literal["pretrain", "teacher", "distil", "join", "probe", "finish"]
 
 
 OUT_OF_MEMORY = "It ran out of memory. Lower training.batch_tokens, or the model's size."

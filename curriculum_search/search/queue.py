@@ -15,6 +15,7 @@ from curriculum_search.study import Study, Trial
 from trainers.store import Lease
 from trainers.training.artefacts import Artefacts
 from trainers.training.checkpoints import family_key, model_key, stored_steps
+from trainers.training.trajectory import Trajectory
 
 MOST_FORESEEN = 24
 """Checkpoints that one job may leave for samples which have not been chosen, and may never be."""
@@ -84,12 +85,24 @@ class JobQueue:
     def hold(self, trial: Trial) -> bool:
         """Keep `clean` from what the trial needs. False if its student cannot start yet."""
         artefacts = self.artefacts(trial)
-        if ready := self._has_inputs(trial):
+        if ready := self.has_inputs(trial):
             self._lease.hold(family_key(artefacts.student))
+        elif missing := self._missing_pretrainings(artefacts):
+            for path in missing.values():
+                self._lease.hold(family_key(path))
         else:
             self._lease.hold(family_key(artefacts.teacher))
             self._lease.hold("distilled-parts")
         return ready
+
+    def has_inputs(self, trial: Trial) -> bool:
+        """Whether the pre-trained weights, teacher and distilled corpus that it needs are there."""
+        recipe, artefacts = trial.recipe, self.artefacts(trial)
+        if self._missing_pretrainings(artefacts):
+            return False
+        if recipe.needs_teacher and not self._has_teacher(artefacts):
+            return False
+        return not recipe.distils or self._has(artefacts.distilled_key)
 
     def has_model(self, trial: Trial) -> bool:
         return self._has(model_key(self.artefacts(trial).student))
@@ -99,19 +112,18 @@ class JobQueue:
             self._stored[key] = self._store.has(key)
         return self._stored[key]
 
-    def _has_inputs(self, trial: Trial) -> bool:
-        """Whether its teacher and its distilled corpus are there, if it needs them."""
-        recipe, artefacts = trial.recipe, self.artefacts(trial)
-        if recipe.needs_teacher and not self._has_teacher(artefacts):
-            return False
-        return not recipe.distils or self._has(artefacts.distilled_key)
+    def _missing_pretrainings(self, artefacts: Artefacts) -> dict[int, Trajectory]:
+        paths = enumerate(artefacts.pretrainings)
+        return {part: path for part, path in paths if not self._has(model_key(path))}
 
     def _has_teacher(self, artefacts: Artefacts) -> bool:
         return all(map(self._has, artefacts.teacher_keys))
 
     def _input_job(self, trial: Trial) -> Job | None:
         artefacts = self.artefacts(trial)
-        if not self._has_teacher(artefacts):
+        if missing := self._missing_pretrainings(artefacts):
+            jobs = [self._job("pretrain", trial, model_key(p), part=n) for n, p in missing.items()]
+        elif not self._has_teacher(artefacts):
             jobs = [self._job("teacher", trial, artefacts.teacher_keys[0])]
         else:
             jobs = [

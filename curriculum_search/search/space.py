@@ -18,6 +18,7 @@ from curriculum_search.search.settings import LIMITS, SearchSettings
 from trainers.curriculum.settings import BESIDE_SCHEDULE, DECIDED_IN_ORDER, Curriculum, has_effect
 from trainers.errors import InputError
 from trainers.files import name_of
+from trainers.pretraining import Pretrain, method_uses
 from trainers.recipe import Decoding, Model, Recipe, Training, with_teacher_settings
 from trainers.recipe_file import RecipeFile, suggestion, types_within, with_value
 from trainers.settings import Settings
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 READY_MADE = Path(search_spaces.__file__).parent
 SEARCHABLE: dict[str, type[Settings]] = {
+    "pretrain": Pretrain,
     "model": Model,
     "training": Training,
     "curriculum": Curriculum,
@@ -36,7 +38,7 @@ SEARCHABLE: dict[str, type[Settings]] = {
 MOST_LISTED = 1000
 """A space with more combinations than this is surveyed by drawing some."""
 DRAWN = 300
-OPTIONAL = {*BESIDE_SCHEDULE, "length_predictor", "iterations", "average"}
+OPTIONAL = {*BESIDE_SCHEDULE, "length_predictor", "iterations", "average", "pretrain", "tune"}
 """Keys that are in a study's definition only when used. A key added to the format goes here."""
 
 Params = dict[str, Any]
@@ -167,7 +169,7 @@ class Space:
         from trainers.data.text import Text
 
         try:
-            text = Text(self.typical.recipe.data, self.typical.recipe.teacher.path)
+            text = Text.of(self.typical.recipe)
         except InputError as error:
             raise InputError(f"{self.file.path}: {error}") from None
         for warning in text.warnings:
@@ -176,10 +178,8 @@ class Space:
 
     def definition(self) -> dict[str, Any]:
         """All that makes this the study it is, except the data, by dotted key."""
-        paths: dict[str, Any] = {
-            "data": True,
-            "teacher": {"path"},
-        }  # their contents are the dataset
+        # Their contents are the dataset.
+        paths: dict[str, Any] = {"data": True, "pretrain": {"corpora"}, "teacher": {"path"}}
         values = self.typical.recipe.model_dump(mode="json", by_alias=True, exclude=paths)
         values["search"] = self.search.model_dump(exclude=LIMITS)
         ranges = {key: span.model_dump(mode="json") for key, span in self.ranges.items()}
@@ -195,10 +195,19 @@ class Space:
         return filter(None, map(self.sample, self._listed or drawn))
 
     def _matters(self, key: str, params: Params) -> bool:
-        section, _, name = key.partition(".")
-        if key == "decoding.iterations":
-            return self._values(params).get("curriculum", {}).get("objective") == "refinement"
-        return section != "curriculum" or has_effect(name, self._values(params)["curriculum"])
+        (section, _, name), values = key.partition("."), self._values(params)
+        curriculum, pretrain = _keys_in(values, "curriculum"), _keys_in(values, "pretrain")
+        method = pretrain.get("method", Pretrain.model_fields["method"].default)
+        match section, name:
+            case "curriculum", _:
+                return has_effect(name, curriculum)
+            case "pretrain", _:
+                return method_uses(method, name)
+            case "training", "tune":
+                return bool(curriculum.get("start_from_teacher") or (pretrain and method != "none"))
+            case "decoding", "iterations":
+                return curriculum.get("objective") == "refinement"
+        return True
 
     def _values(self, params: Params) -> dict[str, Any]:
         values = self._fixed
@@ -244,13 +253,24 @@ def _ranges_in(file: RecipeFile) -> dict[str, Range]:
                     "a search over seeds would only find the luckiest. Give one; "
                     "search.confirm_seeds tries others",
                 )
+            if name == "corpora":
+                raise file.error(
+                    "pretrain.corpora",
+                    "this is a list, and cannot be a range: the corpora decide the vocabulary. "
+                    "Write each as `- {source: de, target: en, train: PATH}`",
+                )
             whole = float not in types_within(fields[name].annotation)
             interval = WholeInterval if whole else Interval
             is_interval = value.keys() & interval.model_fields.keys() and "choice" not in value
             kind: type[Range] = interval if is_interval else Choice
             ranges[f"{section}.{name}"] = file.validate(kind, value, [section, name])
-    first = [f"curriculum.{name}" for name in DECIDED_IN_ORDER]
+    first = ["pretrain.method", *(f"curriculum.{name}" for name in DECIDED_IN_ORDER)]
+    first += ["curriculum.start_from_teacher"] * ("training.tune" in ranges)
     return {key: ranges[key] for key in first if key in ranges} | ranges
+
+
+def _keys_in(values: dict[str, Any], section: str) -> dict[str, Any]:
+    return keys if isinstance(keys := values.get(section), dict) else {}
 
 
 def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -58,6 +58,8 @@ def work(job: Job, watch: Watcher) -> None:
     store = _store_at(job.store)
     pipeline = Pipeline(job.recipe, Dataset(store, job.dataset), store, watch)
     match job.kind:
+        case "pretrain":
+            pipeline.pretrain(pipeline.artefacts.pretrainings[job.part])
         case "teacher":
             pipeline.train_teacher()
             pipeline.score_teacher()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 
-from trainers.data.settings import Data, without_region
+from trainers.data.settings import Pairing, without_region
 
 ROLES = {"source", "src", "input", "original"}, {"target", "tgt", "trg", "output", "translation"}
 FILLERS = {"text", "sentence", "segment", "lang", "language"}
@@ -25,7 +25,7 @@ def names_of(language: str) -> frozenset[str]:
     return frozenset(word for name in (language, *filter(None, names)) for word in _words(name))
 
 
-def header_columns(fields: Sequence[str], data: Data) -> tuple[int, int] | None:
+def header_columns(fields: Sequence[str], data: Pairing) -> tuple[int, int] | None:
     """Where this row names the two sides, if it is a header."""
     source, target = (column_of(fields, language) for language in (data.source, data.target))
     if source is not None and target is not None and source != target:
@@ -36,7 +36,7 @@ def header_columns(fields: Sequence[str], data: Data) -> tuple[int, int] | None:
     return None
 
 
-def given_columns(data: Data) -> tuple[int, int]:
+def given_columns(data: Pairing) -> tuple[int, int]:
     columns = data.columns or (data.source, data.target)
     return columns.index(data.source), columns.index(data.target)
 
@@ -47,7 +47,7 @@ def column_of(fields: Sequence[str], language: str) -> int | None:
     return exact[0] if exact else _find(fields, names_of(language))
 
 
-def named_backwards(file_name: str, data: Data) -> bool:
+def named_backwards(file_name: str, data: Pairing) -> bool:
     """Whether a name such as `eng-deu.tsv` has the target before the source."""
     words = re.split(r"[\W_]+", file_name)
     source, target = (column_of(words, language) for language in (data.source, data.target))

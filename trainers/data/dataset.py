@@ -53,6 +53,11 @@ class Dataset:
     def distilled(self) -> Corpus:
         return Corpus(self.folder, DISTILLED)
 
+    @cached_property
+    def helpers(self) -> list[Corpus]:
+        names = (name for name in self.splits if name.startswith("pretrain."))
+        return [Corpus(self.folder, f"{name}-") for name in names]
+
     def pinned(self, recipe: Recipe) -> dict[str, Any]:
         """The recipe spelt out, with the digests that make it refuse any other text."""
         values = recipe.spelt_out()
@@ -94,8 +99,9 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
         encoded = _encoded(pairs, total, vocabulary, watch)
         fitting = (pair for pair in encoded if max(map(len, pair)) <= data.max_length)
         if not (kept := write_corpus(folder, fitting, prefix)):
+            key = name if name in text.helpers else f"data.{name}"
             raise InputError(
-                f"data.max_length is {data.max_length}, and every pair of data.{name} has more "
+                f"data.max_length is {data.max_length}, and every pair of {key} has more "
                 "tokens. Raise it, or put one sentence on each line."
             )
         dropped = splits[name]["dropped"] | ({"too_long": total - kept} if kept < total else {})
@@ -104,6 +110,8 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
     write("train", text.training())
     if data.distilled:
         write("distilled", text.distilled(), DISTILLED)
+    for name in text.helpers:
+        write(name, text.helper(name), f"{name}-")
     for split, pairs in text.held_out.items():
         write_json(folder / f"{split}.json", pairs)
     if text.teacher:

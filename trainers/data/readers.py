@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trainers.data.lines import Row, Warn, read_lines, suffix_of
 from trainers.data.markup import Segment, read_segments
-from trainers.data.settings import NAME_BOTH, Data, Files, Sides
+from trainers.data.settings import NAME_BOTH, Files, Pairing, Sides
 from trainers.data.table import read_table
 from trainers.errors import InputError
 
@@ -20,7 +20,7 @@ TALK_TAG = re.compile(
 )
 
 
-def locate(files: Files, data: Data) -> Files:
+def locate(files: Files, data: Pairing) -> Files:
     """One file with both sides, or the two files that a path stands for."""
     if isinstance(files, Sides):
         return files
@@ -47,7 +47,7 @@ def locate(files: Files, data: Data) -> Files:
     )
 
 
-def read_rows(files: Files, data: Data, warn: Warn) -> Iterator[Row]:
+def read_rows(files: Files, data: Pairing, warn: Warn) -> Iterator[Row]:
     """The rows of files that have been located."""
     if isinstance(files, Sides):
         return read_sides(files.source, files.target, data.encoding)
@@ -93,7 +93,7 @@ def _zip_sides(source: Path, target: Path, encoding: str) -> Iterator[Row]:
             )
 
 
-def _read_jsonl(path: Path, data: Data) -> Iterator[Row]:
+def _read_jsonl(path: Path, data: Pairing) -> Iterator[Row]:
     for number, line in enumerate(read_lines(path, data.encoding), 1):
         if not line.strip():
             continue

@@ -3,11 +3,11 @@
 import io
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, Strict, field_validator, model_validator
 
-from trainers.settings import PositiveCount, Settings
+from trainers.settings import Count, PositiveCount, Settings
 
 Split = Literal["train", "valid", "test"]
 BleuTokenizer = Literal["13a", "none", "intl", "zh", "char"]
@@ -31,29 +31,17 @@ Files = Path | Sides
 Corpora = Files | Annotated[tuple[Files, ...], Field(min_length=1)]
 
 
-class Data(Settings):
+class Pairing(Settings):
+    """Two languages, the text to learn them from, and how its files are read."""
+
+    KEY_PREFIX: ClassVar[str] = "that corpus's "
+    """What goes before one of its keys in a message."""
+
     source: Language
     target: Language
     train: Corpora
-    valid: Corpora | None = None
-    test: Corpora | None = None
     columns: tuple[Language, ...] | None = None
     encoding: str = "utf-8"
-    distilled: Path | None = None
-    vocab: Path | None = None
-    vocab_size: PositiveCount = 4000
-    max_length: Annotated[int, Strict(), Field(ge=2, le=1024)] = 256
-    bleu_tokenizer: BleuTokenizer = "13a"
-    digests: dict[Split | Literal["distilled", "vocab", "teacher"], str] = {}  # noqa: RUF012
-
-    @model_validator(mode="before")
-    @classmethod
-    def _tokenizer_follows_target(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        target = without_region(str(values.get("target")))
-        default = "zh" if target in CHINESE else "char" if target in UNSPACED else "13a"
-        return {"bleu_tokenizer": default} | values
 
     @field_validator("encoding")
     @classmethod
@@ -79,6 +67,30 @@ class Data(Settings):
     def corpora(self, split: Split) -> tuple[Files, ...]:
         given = getattr(self, split) or ()
         return given if isinstance(given, tuple) else (given,)
+
+
+class Data(Pairing):
+    KEY_PREFIX = "data."
+
+    valid: Corpora | None = None
+    test: Corpora | None = None
+    distilled: Path | None = None
+    sample_tokens: PositiveCount | None = None
+    sample_seed: Count = 1
+    vocab: Path | None = None
+    vocab_size: PositiveCount = 4000
+    max_length: Annotated[int, Strict(), Field(ge=2, le=1024)] = 256
+    bleu_tokenizer: BleuTokenizer = "13a"
+    digests: dict[Split | Literal["distilled", "vocab", "teacher", "pretrain"], str] = {}  # noqa: RUF012
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tokenizer_follows_target(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        target = without_region(str(values.get("target")))
+        default = "zh" if target in CHINESE else "char" if target in UNSPACED else "13a"
+        return {"bleu_tokenizer": default} | values
 
 
 def without_region(language: str) -> str:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from trainers.data import columns
 from trainers.data.lines import Row, Warn, read_lines
-from trainers.data.settings import NAME_BOTH, Data
+from trainers.data.settings import NAME_BOTH, Pairing
 from trainers.errors import InputError
 
 TOP_ROWS = 10
 Fields = list[str]
 
 
-def read_table(path: Path, data: Data, warn: Warn) -> Iterator[Row]:
+def read_table(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
     lines = enumerate(read_lines(path, data.encoding), 1)
     rows = ((number, [field.strip() for field in line.split("\t")]) for number, line in lines)
     top = list(islice(rows, TOP_ROWS))
@@ -50,7 +50,7 @@ def _quoted(fields: Fields) -> bool:
     return all(field.startswith('"') and field.endswith('"') for field in fields)
 
 
-def _doubt_columns(path: Path, number: int, fields: Fields, data: Data, warn: Warn) -> None:
+def _doubt_columns(path: Path, number: int, fields: Fields, data: Pairing, warn: Warn) -> None:
     """With no header, nothing in the file says that its languages are the ones asked for."""
     if any(columns.column_of(fields, side) is not None for side in (data.source, data.target)):
         warn(
@@ -60,5 +60,6 @@ def _doubt_columns(path: Path, number: int, fields: Fields, data: Data, warn: Wa
     if not data.columns and columns.named_backwards(path.name, data):
         warn(
             f"{path} is read with {data.source} first, but its name has {data.target} first. "
-            f"If so do its columns, set data.columns to [{data.target}, {data.source}]."
+            f"If so do its columns, set {data.KEY_PREFIX}columns to "
+            f"[{data.target}, {data.source}]."
         )

@@ -1,24 +1,26 @@
 """A recipe's files, read through and checked before anything is written."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property, partial
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from trainers.data import demo, doubts
-from trainers.data.download import MULTI30K
 from trainers.data.holdout import sources_to_hold_out
 from trainers.data.lines import Pair, Row, Warn, WrongEncoding
-from trainers.data.readers import locate, read_rows, read_side
-from trainers.data.settings import Data, Split
+from trainers.data.pairs import kept, rows_of, summarised
+from trainers.data.readers import read_side
+from trainers.data.sample import sampled_sources
+from trainers.data.settings import Data, Pairing, Split
 from trainers.data.tokens import UNKNOWN
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of
 from trainers.model_files import TEACHER, ModelFiles
+from trainers.recipe import Recipe
 
 ENCODING_VERSION = 1
 VOCABULARY_SAMPLE = 500_000  # pairs; more would cost memory and change few merges
@@ -30,12 +32,18 @@ DEMO = Data(
 class Text:
     """Raises InputError for what is wrong, and has `warnings` of what may be."""
 
-    def __init__(self, section: Data | Literal["demo"], teacher: Path | None = None) -> None:
+    def __init__(
+        self,
+        section: Data | Literal["demo"],
+        teacher: Path | None = None,
+        helpers: Sequence[Pairing] = (),
+    ) -> None:
         self.data = data = DEMO if section == "demo" else section
         self.warnings: list[str] = []
         self.splits: dict[str, dict[str, Any]] = {}
         self.held_out: dict[Split, list[Pair]] = {}
         self._withheld: set[str] = set()
+        self._sampled: set[str] | None = None
         with _under("teacher.path"):
             self.teacher = teacher and self._open_teacher(teacher)
         self.vocab = teacher / VOCABULARY_FILE if teacher else data.vocab
@@ -46,6 +54,8 @@ class Text:
         with _under("data.train"):
             if not data.valid:
                 self._hold("valid", self._withhold())
+            if data.sample_tokens:
+                self._sampled = sampled_sources(self.training(), data)
             self._check_training()
         if data.distilled:
             with _under("data.distilled"):
@@ -55,7 +65,15 @@ class Text:
         self.digests = {name: summary["digest"] for name, summary in self.splits.items()}
         self.digests |= {"vocab": digest_of(self.vocab)} if self.vocab else {}
         self.digests |= {"teacher": digest_of(teacher / TEACHER)} if teacher else {}
+        self.helpers = {f"pretrain.corpora.{n}": helper for n, helper in enumerate(helpers)}
+        if helpers:
+            self._check_helpers()
         self._check_digests()
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> Self:
+        helpers = recipe.pretrain.corpora if recipe.pretrain else ()
+        return cls(recipe.data, recipe.teacher.path, helpers)
 
     @property
     def key(self) -> str:
@@ -64,35 +82,44 @@ class Text:
         return f"datasets/{name_of(ENCODING_VERSION, self.splits, self.digests, settings)}"
 
     def training(self) -> Iterator[Pair]:
-        return self._kept(self._rows("train"), Counter())
+        return kept(self._rows("train"), self._unfit_to_train, Counter())
 
     def distilled(self) -> Iterator[Pair]:
         """The training sources, each with its translation from `data.distilled`."""
-        return self._kept(self._translated(), Counter())
+        return kept(self._translated(), self._unfit_to_train, Counter())
+
+    def helper(self, name: str) -> Iterator[Pair]:
+        return kept(rows_of(self.helpers[name], "train"), self._unfit_to_help, Counter())
 
     def vocabulary_sample(self) -> Iterator[str]:
-        stride = -(-self.splits["train"]["pairs"] // VOCABULARY_SAMPLE)
-        return (side for pair in islice(self.training(), 0, None, stride) for side in pair)
+        """As many pairs from each corpus: a large one's are spaced out, a small one's repeated."""
+        readers = {"train": self.training} | {n: partial(self.helper, n) for n in self.helpers}
+        sizes = {name: self.splits[name]["pairs"] for name in readers}
+        share = min(max(sizes.values()), VOCABULARY_SAMPLE // len(sizes))
+        for name, read in readers.items():
+            stride, repeats = -(-sizes[name] // share), max(round(share / sizes[name]), 1)
+            yield from (side for pair in islice(read(), 0, None, stride) for side in pair * repeats)
 
     def _rows(self, split: Split, warn: Warn | None = None) -> Iterator[Row]:
         if self.data is DEMO:
-            yield from ((*pair, line) for line, pair in enumerate(demo.demo_pairs(split), 1))
-            return
-        for files in self.data.corpora(split):
-            MULTI30K.fetch(files, (self.data.source, self.data.target))
-            located = locate(files, self.data)
-            rows = read_rows(located, self.data, warn or (lambda _: None))
-            yield from doubts.watched(rows, located, warn) if warn else rows
+            return ((*pair, line) for line, pair in enumerate(demo.demo_pairs(split), 1))
+        return rows_of(self.data, split, warn)
 
-    def _kept(self, rows: Iterable[Row], dropped: Counter[str]) -> Iterator[Pair]:
-        """Only training loses pairs: a score must cover every sentence."""
-        for source, target, _ in rows:
-            if not (source and target):
-                dropped["empty"] += 1
-            elif source in self._withheld:
-                dropped["held_out"] += 1
-            else:
-                yield source, target
+    def _unfit_to_train(self, pair: Pair) -> str | None:
+        if pair[0] in self._withheld:
+            return "held_out"
+        return None if self._sampled is None or pair[0] in self._sampled else "not_sampled"
+
+    def _unfit_to_help(self, pair: Pair) -> str | None:
+        return None if self._reserved.isdisjoint(pair) else "sampled_or_held_out"
+
+    @cached_property
+    def _reserved(self) -> set[str]:
+        """What no helper may teach, on either side: corpora often share their English."""
+        sample = self.training() if self._sampled else ()
+        return {
+            side for pairs in (sample, *self.held_out.values()) for pair in pairs for side in pair
+        }
 
     def _translated(self) -> Iterator[Row]:
         path, encoding = Path(self.data.distilled or ""), self.data.encoding
@@ -115,19 +142,22 @@ class Text:
 
     def _hold(self, split: Split, pairs: list[Pair]) -> None:
         self.held_out[split] = pairs
-        self.splits[split] = _summary(pairs, Counter())
+        self.splits[split] = summarised(pairs, Counter())
 
     def _check_training(self) -> None:
         held = {source for pairs in self.held_out.values() for source, _ in pairs}
         seen, dropped = set[str](), Counter[str]()
 
         def pairs() -> Iterator[Pair]:
-            for pair in self._kept(self._rows("train", self.warnings.append), dropped):
+            rows = self._rows("train", self.warnings.append)
+            for pair in kept(rows, self._unfit_to_train, dropped):
                 if pair[0] in held:
                     seen.add(pair[0])
                 yield pair
 
-        self.splits = {"train": _summary(pairs(), dropped)} | self.splits
+        self.splits = {"train": summarised(pairs(), dropped)} | self.splits
+        if self._sampled and not dropped["not_sampled"]:
+            self.warnings.append("data.sample_tokens takes in the whole of data.train.")
         for split, held_pairs in self.held_out.items():
             if count := sum(source in seen for source, _ in held_pairs):
                 self.warnings.append(
@@ -138,7 +168,14 @@ class Text:
     def _check_distilled(self) -> None:
         dropped = Counter[str]()
         rows = doubts.watched(self._translated(), self.data.distilled, self.warnings.append)
-        self.splits["distilled"] = _summary(self._kept(rows, dropped), dropped)
+        self.splits["distilled"] = summarised(kept(rows, self._unfit_to_train, dropped), dropped)
+
+    def _check_helpers(self) -> None:
+        for name, helper in self.helpers.items():
+            rows, dropped = rows_of(helper, "train", self.warnings.append), Counter[str]()
+            with _under(name, Pairing):
+                self.splits[name] = summarised(kept(rows, self._unfit_to_help, dropped), dropped)
+        self.digests["pretrain"] = name_of([self.splits[name]["digest"] for name in self.helpers])
 
     def _check_references(self) -> None:
         references = [reference for _, reference in self.held_out["valid"]]
@@ -170,31 +207,20 @@ class Text:
     def _check_digests(self) -> None:
         for name, digest in self.data.digests.items():
             if self.digests.get(name, digest) != digest:
+                key = {"teacher": "teacher.path", "pretrain": "pretrain.corpora"}.get(name)
                 raise InputError(
-                    f"{'teacher.path' if name == 'teacher' else f'data.{name}'}: this is not what "
-                    "the recipe was exported with. Restore it, or remove data.digests to train on "
-                    "it as it is now."
+                    f"{key or f'data.{name}'}: this is not what the recipe was exported with. "
+                    "Restore it, or remove data.digests to train on it as it is now."
                 )
 
 
-def _summary(pairs: Iterable[Pair], dropped: Counter[str]) -> dict[str, Any]:
-    """`dropped` fills as the pairs are read."""
-    digest, count = hashlib.sha256(), 0
-    for source, target in pairs:
-        digest.update(f"{source}\n{target}\n".encode())
-        count += 1
-    if not count:
-        reason = " but the one that is held out" if dropped["held_out"] else ""
-        raise InputError(f"It holds no sentence pairs{reason}. Check the path.")
-    return {"pairs": count, "dropped": dict(dropped), "digest": digest.hexdigest()}
-
-
 @contextmanager
-def _under(key: str) -> Iterator[None]:
+def _under(key: str, section: type[Pairing] = Data) -> Iterator[None]:
     """Put any fault down to this key."""
     try:
         yield
     except WrongEncoding as error:
-        raise InputError(f"{key}: {error} Or set data.encoding, such as to cp1252.") from None
+        remedy = f"Or set {section.KEY_PREFIX}encoding, such as to cp1252."
+        raise InputError(f"{key}: {error} {remedy}") from None
     except InputError as error:
         raise InputError(f"{key}: {error}") from None

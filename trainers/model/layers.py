@@ -45,6 +45,11 @@ class LayerCache:
             self.source = self.source[0][sentences], self.source[1][sentences]
 
 
+def widened(x: Tensor) -> Tensor:
+    """In fp32, unless it has more."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 def split_heads(x: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
     """[batch, length, parts * d_model] as `parts` tensors of [batch, heads, length, d_head]."""
     return tuple(part.transpose(1, 2) for part in x.unflatten(2, (parts, heads, -1)).unbind(2))
@@ -55,8 +60,8 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -
     if queries.is_cpu and queries.requires_grad and mask is not None:
         # On sentences this short, the CPU's fused kernel has a backward pass many times slower.
         with torch.autocast("cpu", enabled=False):
-            scores = queries.float() @ keys.float().mT * queries.size(-1) ** -0.5
-            mixed = (scores + mask).softmax(-1) @ values.float()
+            scores = widened(queries) @ widened(keys).mT * queries.size(-1) ** -0.5
+            mixed = (scores + mask).softmax(-1) @ widened(values)
     else:
         mixed = F.scaled_dot_product_attention(queries, keys, values, mask)
     return mixed.transpose(1, 2).flatten(2)

@@ -10,7 +10,9 @@ from trainers.data.tokens import PAD
 from trainers.model.dropout import Dropout, drop
 from trainers.model.layers import DecoderLayer, EncoderLayer, LayerCache, Memory
 from trainers.model.tasks import causal_k_mask
-from trainers.recipe import Model
+from trainers.recipe import Model, Tune
+
+FROZEN = {"all": (), "encoder": ("decoder",), "embeddings": ("encoder", "decoder")}
 
 
 class Transformer(nn.Module):
@@ -37,6 +39,11 @@ class Transformer(nn.Module):
                 nn.init.uniform_(module.weight, -bound, bound, generator=generator)
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
+
+    def freeze_except(self, tune: Tune) -> None:
+        """A length predictor starts from nothing, so it is always trained."""
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_(not name.startswith(FROZEN[tune]))
 
     @property
     def device(self) -> torch.device:

@@ -31,8 +31,17 @@ class Artefacts:
     store: Store
 
     @cached_property
+    def pretrainings(self) -> list[Trajectory]:
+        paths = Trajectory.pretrainings(self.recipe)
+        return [self._on(path, *self.dataset.helpers) for path in paths]
+
+    def pretraining_for(self, size: Model) -> Trajectory:
+        return next(path for path in self.pretrainings if path.model.shape == size.shape)
+
+    @cached_property
     def teacher(self) -> Trajectory:
-        return self._on(Trajectory.of_teacher(self.recipe), self.dataset.corpus)
+        teacher = self._on(Trajectory.of_teacher(self.recipe), self.dataset.corpus)
+        return replace(teacher, start=teacher.start and self._start_digest(teacher.model))
 
     @property
     def teacher_size(self) -> Model:
@@ -54,8 +63,7 @@ class Artefacts:
     def teacher_digest(self) -> str:
         if self.recipe.teacher.path:
             return self.dataset.digests["teacher"]
-        state = read_json(self.store.get(model_key(self.teacher)) / STATE_FILE)
-        return str(state["digests"][WEIGHTS_FILE])
+        return self._digest(self.teacher)
 
     @cached_property
     def distilled_key(self) -> str:
@@ -77,7 +85,9 @@ class Artefacts:
     @cached_property
     def student(self) -> Trajectory:
         student = self._on(Trajectory.of_student(self.recipe), self.student_corpus)
-        return replace(student, start=student.start and self.teacher_digest)
+        if self.recipe.curriculum.start_from_teacher:
+            return replace(student, start=self.teacher_digest)
+        return replace(student, start=student.start and self._start_digest(student.model))
 
     @property
     def averaged_steps(self) -> list[int]:
@@ -123,6 +133,13 @@ class Artefacts:
         data = self.dataset.digests[split], self.dataset.bleu_tokenizer, self.dataset.max_length
         return f"scores/{name_of(model.name, model.model.copy_mode, data, how)}"
 
-    def _on(self, trajectory: Trajectory, corpus: Corpus) -> Trajectory:
+    def _start_digest(self, size: Model) -> str:
+        return self._digest(self.pretraining_for(size))
+
+    def _digest(self, finished: Trajectory) -> str:
+        state = read_json(self.store.get(model_key(finished)) / STATE_FILE)
+        return str(state["digests"][WEIGHTS_FILE])
+
+    def _on(self, trajectory: Trajectory, *corpora: Corpus) -> Trajectory:
         vocabulary = digest_of(self.dataset.folder / VOCABULARY_FILE)
-        return trajectory.on(name_of(vocabulary, corpus.digest))
+        return trajectory.on(name_of(vocabulary, *(corpus.digest for corpus in corpora)))

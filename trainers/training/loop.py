@@ -8,7 +8,6 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save
 
-from trainers.data.corpus import Corpus
 from trainers.errors import TrainingError
 from trainers.files import read_json
 from trainers.model.transformer import Transformer
@@ -18,6 +17,8 @@ from trainers.store import Store
 from trainers.training import checkpoints
 from trainers.training.batches import Batches
 from trainers.training.checkpoints import OPTIMISER_FILE, STATE_FILE, WEIGHTS_FILE
+from trainers.training.helpers import HelperBatches
+from trainers.training.meta import MetaStepper
 from trainers.training.step import Stepper
 from trainers.training.team import ALONE, Team
 from trainers.training.trajectory import Trajectory
@@ -49,7 +50,7 @@ class Trainer:
     def __init__(
         self,
         trajectory: Trajectory,
-        corpus: Corpus,
+        batches: Batches | HelperBatches,
         vocab_size: int,
         store: Store,
         validation: Validation | None = None,
@@ -58,15 +59,19 @@ class Trainer:
     ) -> None:
         size, training = trajectory.model, trajectory.training
         self.model = Transformer(size, vocab_size, training.seed)
-        if start:  # a teacher's weights, which have no length predictor
+        if start:  # pre-trained weights or a teacher's, which have no length predictor
             self.model.load_state_dict(load_file(start), strict=False)
+        self.model.freeze_except(trajectory.tune)
         self.step = 0
         self.curve: list[Point] = []
         self._trajectory, self._store, self._team = trajectory, store, team
-        self._validation = validation
-        self._runtime = Runtime.choose(size, training, vocab_size)
-        self._stepper = Stepper(self.model, training, self._runtime, trajectory.objective, team)
-        self._batches = Batches(corpus, size, training, trajectory.objective, team)
+        self._validation, self._batches = validation, batches
+        runtime, pretraining = Runtime.choose(size, training, vocab_size), trajectory.pretraining
+        self._stepper = (
+            MetaStepper(self.model, training, runtime, pretraining, team)
+            if pretraining and pretraining.inner_steps
+            else Stepper(self.model, training, runtime, trajectory.objective, team)
+        )
         self._interim: list[str] = []
 
     def train(self, until: int, keep: Collection[int], task: str, watch: Watcher) -> None:
@@ -107,9 +112,10 @@ class Trainer:
     def _measure(self, steps: int, validate: bool) -> Point:
         loss = self._stepper.take_loss() / steps
         if not math.isfinite(loss):
-            raise TrainingError(
-                f"The loss became {loss} by step {self.step}. Lower training.learning_rate."
-            )
+            key = "training.learning_rate"
+            if pretraining := self._trajectory.pretraining:
+                key = "pretrain.learning_rate" + " or inner_rate" * (pretraining.inner_steps > 0)
+            raise TrainingError(f"The loss became {loss} by step {self.step}. Lower {key}.")
         rate = self._trajectory.learning_rate(self.step - 1)
         point = {"step": self.step, "loss": round(loss, 4), "learning_rate": rate}
         if self._batches.unfit:
@@ -140,7 +146,7 @@ class Trainer:
 
         state = {
             "step": self.step,
-            "runtime": self._runtime.describe() | {"processes": self._team.size},
+            "runtime": self._stepper.runtime.describe() | {"processes": self._team.size},
             "validation": self._validation and self._validation.name,
             "curve": self.curve,
         }

@@ -7,6 +7,8 @@ here they become their own gradient at once, and are gone before the backward pa
 import torch
 from torch import Tensor
 
+from trainers.model.layers import widened
+
 
 def loss_and_gradients(
     states: Tensor, embedding: Tensor, target: Tensor, real: Tensor, smoothing: Tensor
@@ -16,7 +18,7 @@ def loss_and_gradients(
     `states` is [tokens, d_model]; `target` and `real` are [tokens].
     """
     vocab_size, target, real = embedding.size(0), target[:, None], real[:, None]
-    logits = (states @ embedding.T).float()
+    logits = widened(states @ embedding.T)
     normaliser = logits.logsumexp(1, keepdim=True)
     wanted = (1 - smoothing) * logits.gather(1, target) + smoothing * logits.mean(1, keepdim=True)
 
@@ -24,4 +26,4 @@ def loss_and_gradients(
     error = (logits - normaliser).exp() - smoothing / vocab_size
     error = torch.where(is_target, error - (1 - smoothing), error)
     loss = ((normaliser - wanted) * real).sum()
-    return loss, (error @ embedding).float() * real, (error.T @ (states * real)).float()
+    return loss, widened(error @ embedding) * real, widened(error.T @ (states * real))

@@ -1,10 +1,10 @@
-"""Teacher, distillation, student, scores. Each is taken from the store if it is there."""
+"""Pre-training, teacher, distillation, student, scores. Each is from the store if it is there."""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from safetensors.torch import load_file, save
@@ -27,12 +27,16 @@ from trainers.runtime import Runtime
 from trainers.scoring import Scorer
 from trainers.store import Store
 from trainers.training.artefacts import PAIRS_PER_PART, Artefacts
+from trainers.training.batches import Batches
 from trainers.training.checkpoints import WEIGHTS_FILE, find_intact, model_key, publish_checked
+from trainers.training.helpers import HelperBatches
 from trainers.training.loop import Trainer, Validation, curve_in
 from trainers.training.team import ALONE, Team
 from trainers.training.trajectory import Trajectory
 
 DISTIL_CHUNK = 5000
+
+Role = Literal["pretrain", "teacher", "student"]
 
 
 class Pipeline:
@@ -48,9 +52,13 @@ class Pipeline:
         self._recipe, self._dataset, self._store = recipe, dataset, store
         self._watch, self._team = watch, team
 
+    def pretrain(self, path: Trajectory) -> None:
+        """One of `artefacts.pretrainings`. The others' names wait for these."""
+        self._finish("pretrain", path)
+
     def train_teacher(self) -> None:
         if not self._recipe.teacher.path:
-            self._finish("teacher", self.artefacts.teacher, self._dataset.corpus, None, ())
+            self._finish("teacher", self.artefacts.teacher)
 
     def distil(self) -> None:
         """Sequence-level distillation (Kim and Rush 2016): the teacher writes the targets."""
@@ -93,9 +101,8 @@ class Pipeline:
 
     def train_student(self, keep: Collection[int] = ()) -> Path:
         """Train to the end. `keep` names more steps to checkpoint, where other runs will part."""
-        student, corpus = self.artefacts.student, self.artefacts.student_corpus
         keep = {*keep, *self.artefacts.averaged_steps[1:]}
-        return self._finish("student", student, corpus, self._validation, keep)
+        return self._finish("student", self.artefacts.student, self._validation, keep)
 
     def final_weights(self) -> Path:
         """The finished student's, or the mean of its last few checkpoints'."""
@@ -103,7 +110,7 @@ class Pipeline:
 
         def write_mean(folder: Path) -> None:
             total, steps = load_file(last), self.artefacts.averaged_steps
-            trainer = self._trainer(self.artefacts.student, self.artefacts.student_corpus, None)
+            trainer = self._trainer("student", self.artefacts.student)
             for step in reversed(steps[1:]):
                 trainer.train(step, (), "average", self._watch)  # only loads, unless it is gone
                 for name, weights in trainer.model.state_dict().items():
@@ -118,7 +125,7 @@ class Pipeline:
     def advance_student(self, until: int, keep: Collection[int] = ()) -> list[Point]:
         """Leave a checkpoint at step `until`, and return the curve so far."""
         student = self.artefacts.student
-        trainer = self._trainer(student, self.artefacts.student_corpus, self._validation)
+        trainer = self._trainer("student", student, self._validation)
         trainer.train(until, {*_branch_points(student), *keep, until}, "student", self._watch)
         trainer.drop_interim()
         return trainer.curve
@@ -128,7 +135,7 @@ class Pipeline:
 
         def measure() -> dict[str, object]:
             curve, probe = self.advance_student(step, keep), self.artefacts.probe(step, steps)
-            trainer = self._trainer(probe, self.artefacts.student_corpus, None)
+            trainer = self._trainer("student", probe)
             trainer.train(probe.steps, (), "probe", self._watch)
             trainer.drop_interim()
             bleu = self._quick_bleu(trainer.model, replace(self._one_pass, dedup=True))
@@ -166,28 +173,41 @@ class Pipeline:
 
     def _finish(
         self,
-        task: str,
-        trajectory: Trajectory,
-        corpus: Corpus,
-        validation: Validation | None,
-        keep: Collection[int],
+        role: Role,
+        path: Trajectory,
+        validation: Validation | None = None,
+        keep: Collection[int] = (),
     ) -> Path:
-        key, steps = model_key(trajectory), trajectory.steps
+        key, steps = model_key(path), path.steps
         if self._team.leaders(self._team.leads and bool(find_intact(self._store, key))):
             folder = self._store.get(key)
-            self._watch(Progress(task, steps, steps, curve_in(folder, validation)))
+            self._watch(Progress(role, steps, steps, curve_in(folder, validation)))
             return folder
-        trainer = self._trainer(trajectory, corpus, validation)
-        trainer.train(steps, {*_branch_points(trajectory), *keep}, task, self._watch)
+        trainer = self._trainer(role, path, validation)
+        trainer.train(steps, {*_branch_points(path), *keep}, role, self._watch)
         trainer.publish_model()
         return self._store.get(key)
 
-    def _trainer(self, path: Trajectory, corpus: Corpus, validation: Validation | None) -> Trainer:
-        vocab_size = len(self._dataset.vocabulary)
-        if path.start and not path.model.fits_weights_of(self.artefacts.teacher_size):
+    def _trainer(
+        self, role: Role, path: Trajectory, validation: Validation | None = None
+    ) -> Trainer:
+        dataset, team = self._dataset, self._team
+        batches: Batches | HelperBatches
+        if role == "pretrain":
+            batches = HelperBatches(dataset.helpers, path, team)
+        else:
+            corpus = dataset.corpus if role == "teacher" else self.artefacts.student_corpus
+            batches = Batches(corpus, path.model, path.training, path.objective, team)
+        start = self._first_weights(role, path) if path.start else None
+        return Trainer(path, batches, len(dataset.vocabulary), self._store, validation, team, start)
+
+    def _first_weights(self, role: Role, path: Trajectory) -> Path:
+        if role == "teacher" or not self._recipe.curriculum.start_from_teacher:
+            pretraining = self.artefacts.pretraining_for(path.model)
+            return self._finish("pretrain", pretraining) / WEIGHTS_FILE
+        if path.model.shape != self.artefacts.teacher_size.shape:
             raise TrainingError(f"{OTHER_SIZE}.")
-        start = self._teacher_weights() if path.start else None
-        return Trainer(path, corpus, vocab_size, self._store, validation, self._team, start)
+        return self._teacher_weights()
 
     def _teacher_weights(self) -> Path:
         if not find_intact(self._store, model_key(self.artefacts.teacher)):

@@ -25,6 +25,9 @@ def train_standalone(
         team.wait()
         pipeline = Pipeline(recipe, Dataset(store, text.key), store, watch, team)
         artefacts = pipeline.artefacts
+        for path in artefacts.pretrainings:
+            held.hold(family_key(path))
+            pipeline.pretrain(path)
         if recipe.trains_teacher:
             held.hold(family_key(artefacts.teacher))
             pipeline.train_teacher()

@@ -28,8 +28,8 @@ class Stepper:
         team: Team = ALONE,
     ) -> None:
         device, graphed = runtime.device, runtime.graphed and team.size == 1
-        self._model, self._runtime, self._team = model.to(device), runtime, team
-        self._parameters = dict(model.named_parameters())
+        self._model, self.runtime, self._team = model.to(device), runtime, team
+        self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self._clip_norm, self._objective = training.clip_norm, objective
 
         # Tensors, not numbers: a number would be baked into the compiled code and the CUDA graphs.
@@ -43,7 +43,7 @@ class Stepper:
         self._loss_sum = scalar(0)
 
         self._optimiser = torch.optim.AdamW(
-            model.parameters(),
+            self._parameters.values(),
             lr=self._learning_rate,
             betas=(training.adam_beta1, training.adam_beta2),
             eps=1e-9,
@@ -66,7 +66,7 @@ class Stepper:
         if self._graphs:
             self._graphs.run(self._step, batches)
         else:
-            self._step([batch.to(self._runtime.device) for batch in batches])
+            self._step([batch.to(self.runtime.device) for batch in batches])
 
     def take_loss(self) -> float:
         """The sum of the steps' losses per token since the last call. This does wait."""
@@ -75,20 +75,28 @@ class Stepper:
         self._loss_sum.zero_()
         return total
 
-    def _step(self, batches: Sequence[Batch]) -> None:
+    def find_gradient(self, batches: Sequence[Batch]) -> Tensor:
+        """Leave the whole team's gradient on the weights, and return this process's loss."""
         self._optimiser.zero_grad()
-        for batch in batches:
-            self._backward(batch)
-        self._team.add_up([p.grad for p in self._parameters.values() if p.grad is not None])
+        losses = [self._backward(batch) for batch in batches]
+        self._team.add_up(self._gradients)
+        return torch.stack(losses).sum()
+
+    @property
+    def _gradients(self) -> list[Tensor]:
+        return [p.grad for p in self._parameters.values() if p.grad is not None]
+
+    def _step(self, batches: Sequence[Batch]) -> None:
+        self._loss_sum += self.find_gradient(batches)
         self._scaler.unscale_(self._optimiser)
         if self._clip_norm:
             torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._clip_norm, foreach=True)
         self._scaler.step(self._optimiser)
         self._scaler.update()
 
-    def _backward(self, batch: Batch) -> None:
+    def _backward(self, batch: Batch) -> Tensor:
         objective = self._objective if batch.for_objective else CROSS_ENTROPY
-        with self._runtime.autocast():
+        with self.runtime.autocast():
             lesson = Lesson(self._model, batch, self._dropout(batch), self._loss, self._smoothing)
             OBJECTIVES[objective.name](lesson, objective)
             if self._model.size.length_predictor:
@@ -96,7 +104,7 @@ class Stepper:
         per_token = self._scaler.scale(1 / batch.tokens)
         tensors, gradients = zip(*lesson.gradients, strict=True)
         torch.autograd.backward(tensors, [gradient.mul_(per_token) for gradient in gradients])
-        self._loss_sum += sum(lesson.losses) / batch.tokens
+        return sum(lesson.losses) / batch.tokens
 
     def _dropout(self, batch: Batch) -> list[Dropout | None]:
         if not self._model.size.dropout:

@@ -12,10 +12,21 @@ from typing import Self
 from trainers.curriculum.objective import CROSS_ENTROPY, Objective
 from trainers.curriculum.schedule import N, Schedule
 from trainers.files import name_of
-from trainers.recipe import Model, Recipe, Training
+from trainers.pretraining import META_KEYS
+from trainers.recipe import Model, Recipe, Training, Tune
 
 NUMERICS_VERSION = 1
 """Raised by any change that makes the same recipe train differently."""
+
+
+@dataclass(frozen=True)
+class Pretraining:
+    """How the helper corpora are learnt. With no inner steps, it is multitask learning."""
+
+    temperature: float
+    inner_steps: int = 0
+    inner_rate: float = 0
+    second_order: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,7 @@ class Trajectory:
     objective: Objective = CROSS_ENTROPY
     start: str = ""
     """Likewise for the weights that it starts from, unless they are random."""
+    pretraining: Pretraining | None = None
 
     @classmethod
     def of(cls, model: Model, training: Training, schedule: Schedule) -> Self:
@@ -38,18 +50,45 @@ class Trajectory:
     @classmethod
     def of_student(cls, recipe: Recipe) -> Self:
         planned = cls.of(recipe.model, recipe.training, recipe.curriculum.schedule())
-        teacher = cls.of_teacher(recipe).name
+        teacher, pretrained = cls.of_teacher(recipe).name, cls.of_pretraining(recipe, recipe.model)
+        start = pretrained.name if pretrained else ""
         return replace(
             planned,
             corpus=name_of(teacher, recipe.teacher.beam) if recipe.training.distillation else "",
             objective=recipe.curriculum.compiled_objective(),
-            start=teacher if recipe.curriculum.start_from_teacher else "",
+            start=teacher if recipe.curriculum.start_from_teacher else start,
         )
 
     @classmethod
     def of_teacher(cls, recipe: Recipe) -> Self:
         teacher = recipe.teacher
-        return cls.of(teacher.model, teacher.training, Schedule.of([(teacher.steps, [1])]))
+        planned = cls.of(teacher.model, teacher.training, Schedule.of([(teacher.steps, [1])]))
+        pretrained = None if teacher.path else cls.of_pretraining(recipe, teacher.model)
+        return replace(planned, start=pretrained.name) if pretrained else planned
+
+    @classmethod
+    def of_pretraining(cls, recipe: Recipe, size: Model) -> Self | None:
+        """With the teacher's settings, so that nothing searched for the student repeats it."""
+        pretrain, teacher = recipe.pretrain, recipe.teacher
+        if not (pretrain and recipe.pretraining_batches):
+            return None
+        own = pretrain.model_dump(include={"learning_rate", "warmup_steps"}, exclude_none=True)
+        dropout = teacher.model.dropout if pretrain.dropout is None else pretrain.dropout
+        planned = cls.of(
+            Model(**size.shape, dropout=dropout),
+            teacher.training.model_copy(update=own),
+            Schedule.of([(pretrain.updates, [1])]),
+        )
+        meta = pretrain.model_dump(include=META_KEYS) if pretrain.method == "meta" else {}
+        return replace(planned, pretraining=Pretraining(pretrain.temperature, **meta))
+
+    @classmethod
+    def pretrainings(cls, recipe: Recipe) -> list[Self]:
+        """One for the teacher and the student, unless they differ in size."""
+        sizes = [recipe.teacher.model] if recipe.trains_teacher else []
+        sizes += [] if recipe.curriculum.start_from_teacher else [recipe.model]
+        paths = (cls.of_pretraining(recipe, size) for size in sizes)
+        return list({path.name: path for path in paths if path}.values())
 
     def on(self, corpus: str) -> Self:
         return replace(self, corpus=corpus)
@@ -57,6 +96,11 @@ class Trajectory:
     @property
     def steps(self) -> int:
         return self.schedule.steps
+
+    @property
+    def tune(self) -> Tune:
+        """Random weights are not fine-tuned: they are all trained."""
+        return self.training.tune if self.start else "all"
 
     def learning_rate(self, step: int) -> float:
         """Warm-up, inverse square root, and a linear cool-down. Steps count from 0."""
@@ -70,8 +114,13 @@ class Trajectory:
     def origin(self) -> str:
         """The name of all that holds from the first step on."""
         model = self.model.model_dump(exclude={"copy_mode", "length_predictor"})
-        training = self.training.model_dump(exclude={"cooldown", "distillation"})
-        options = {"length_predictor": self.model.length_predictor, "start": self.start}
+        training = self.training.model_dump(exclude={"cooldown", "distillation", "tune"})
+        options = {
+            "length_predictor": self.model.length_predictor,
+            "start": self.start,
+            "tune": self.tune != "all" and self.tune,
+            "pretraining": self.pretraining and astuple(self.pretraining),
+        }
         # An option that is off stays out of the name, so that adding one renames nothing.
         model |= {key: value for key, value in options.items() if value}
         return name_of(NUMERICS_VERSION, self.corpus, model, training)

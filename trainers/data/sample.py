@@ -1,0 +1,30 @@
+"""A small corpus drawn from a large one, to stand in for a pair with little data."""
+
+import hashlib
+import heapq
+from collections.abc import Iterable
+
+from trainers.data.lines import Pair
+from trainers.data.settings import Data
+
+
+def sampled_sources(pairs: Iterable[Pair], data: Data) -> set[str]:
+    """Those of the pairs that are drawn first, until they have `sample_tokens` target words.
+
+    By a hash of the text, so the corpus's order is of no account and a larger sample holds a
+    smaller one.
+    """
+    drawn, words = list[tuple[int, str, int]](), 0
+    for source, target in pairs:
+        lot = int.from_bytes(hashlib.sha256(f"{data.sample_seed} {source}".encode()).digest())
+        heapq.heappush(drawn, (lot, source, count := _words_in(target, data)))
+        words += count
+        while words - drawn[0][2] >= (data.sample_tokens or 0):
+            words -= heapq.heappop(drawn)[2]
+    return {source for _, source, _ in drawn}
+
+
+def _words_in(sentence: str, data: Data) -> int:
+    """Where BLEU counts characters, so does this."""
+    words = sentence.split()
+    return sum(map(len, words)) if data.bleu_tokenizer in ("zh", "char") else len(words)

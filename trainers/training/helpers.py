@@ -1,0 +1,45 @@
+"""The batches of pre-training. Each step's come from one of the helper corpora."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainers.curriculum.schedule import K
+from trainers.data.corpus import Corpus
+from trainers.training.batches import Batch, Batches
+from trainers.training.team import ALONE, Team
+from trainers.training.trajectory import Trajectory
+
+
+def shares(sizes: Sequence[int], temperature: float) -> NDArray[np.float64]:
+    """In proportion to the sizes at 1, and ever more alike above it."""
+    weights = (np.array(sizes) / max(sizes)) ** (1 / temperature)
+    return np.asarray(weights / weights.sum())
+
+
+class HelperBatches:
+    unfit = 0
+
+    def __init__(self, corpora: Sequence[Corpus], path: Trajectory, team: Team = ALONE) -> None:
+        assert path.pretraining
+        self._count = path.pretraining.inner_steps + 1
+        self._batches = [
+            Batches(corpus, path.model, path.training, team=team) for corpus in corpora
+        ]
+        chances = shares([len(corpus) for corpus in corpora], path.pretraining.temperature)
+        # One draw a step, so a longer run begins as a shorter one does.
+        draws = np.random.default_rng(path.training.seed).random(path.steps)
+        self._corpus_at = np.searchsorted(chances.cumsum()[:-1], draws)
+        self._turn_at = np.zeros(path.steps, dtype=np.int64)
+        for corpus in range(len(corpora)):
+            own = self._corpus_at == corpus
+            self._turn_at[own] = np.arange(own.sum())
+
+    def at(self, step: int, ks: Sequence[K]) -> list[Batch]:
+        """The next batches in that corpus's own order: one for each inner step, and one more."""
+        batches, first = (
+            self._batches[self._corpus_at[step]],
+            int(self._turn_at[step]) * self._count,
+        )
+        return [batch for n in range(first, first + self._count) for batch in batches.at(n, ks)]

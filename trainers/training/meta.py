@@ -1,0 +1,77 @@
+"""MAML (Finn et al. 2017; Gu et al. 2018): learn the weights that fine-tune well."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from trainers.model.tasks import decoder_input
+from trainers.model.transformer import Transformer
+from trainers.recipe import Training
+from trainers.runtime import Runtime
+from trainers.training.batches import Batch
+from trainers.training.step import Stepper
+from trainers.training.team import ALONE, Team
+from trainers.training.trajectory import Pretraining
+
+
+class MetaStepper(Stepper):
+    def __init__(
+        self,
+        model: Transformer,
+        training: Training,
+        runtime: Runtime,
+        pretraining: Pretraining,
+        team: Team = ALONE,
+    ) -> None:
+        # An inner step cannot be skipped as fp16's overflows are, and a CUDA graph would be needed
+        # for every combination of shapes.
+        precision = "fp32" if runtime.precision == "fp16" else runtime.precision
+        runtime = replace(runtime, precision=precision, graphed=False)
+        super().__init__(model, training, runtime, team=team)
+        self._rate, self._second_order = pretraining.inner_rate, pretraining.second_order
+        self._label_smoothing = training.label_smoothing
+        self._weights = list[Tensor](self._parameters.values())
+
+    def find_gradient(self, batches: Sequence[Batch]) -> Tensor:
+        """Of the last batch's loss, after a step of plain descent on each of the others."""
+        *inner, outer = batches
+        visited = []
+        for batch in inner:
+            visited.append([weight.detach().clone() for weight in self._weights])
+            super().find_gradient([batch])
+            with torch.no_grad():
+                torch._foreach_sub_(self._weights, self._gradients, alpha=self._rate)
+        loss = super().find_gradient([outer])
+
+        # Back through each inner step, whose Jacobian is I - rate * Hessian. First order takes I.
+        for batch, weights in zip(reversed(inner), reversed(visited), strict=True):
+            with torch.no_grad():
+                torch._foreach_copy_(self._weights, weights)
+            if self._second_order:
+                bent = self._hessian_times(self._gradients, batch)
+                torch._foreach_sub_(self._gradients, bent, alpha=self._rate)
+        return loss
+
+    def _hessian_times(self, vector: list[Tensor], batch: Batch) -> list[Tensor]:
+        # Compiled layers, fused attention and `loss_and_gradients` have no second derivatives.
+        with torch.compiler.set_stance("force_eager"), sdpa_kernel(SDPBackend.MATH):
+            slope = torch.autograd.grad(self._plain_loss(batch), self._weights, create_graph=True)
+            product = list(torch.autograd.grad(slope, self._weights, vector))
+        self._team.add_up(product)
+        return product
+
+    def _plain_loss(self, batch: Batch) -> Tensor:
+        model, (on_source, on_target) = self._model, self._dropout(batch)
+        inputs = decoder_input(batch.source, batch.target, batch.k, batch.stretch)
+        states = model.decode(inputs, batch.k, model.encode(batch.source, on_source), on_target)
+        losses = F.cross_entropy(
+            model.logits(states.flatten(0, 1).index_select(0, batch.scored)),
+            batch.target.flatten()[batch.scored],
+            reduction="none",
+            label_smoothing=self._label_smoothing,
+        )
+        return (losses * batch.real).sum() / batch.tokens
