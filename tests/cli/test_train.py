@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 from curriculum_search import InputError, load_model
-from tests.support import NO_TEACHER, cli, cli_json, start, tiny_file, wait_for
+from tests.support import NO_TEACHER, cli, cli_json, low_resource, start, tiny_file, wait_for
 
 LONGER = {"curriculum.total_steps": 300, "teacher.steps": 100}
 
@@ -96,8 +96,9 @@ def test_another_recipes_model_is_not_overwritten(recipe, model):
 
 
 def test_two_processes_train_what_one_does(tmp_path):
-    """CTC at k = N, so that a window's steps have two batches."""
+    """CTC gives a window's steps two batches, and MAML has more than a gradient to add up."""
     changes = {"training.learning_rate": 0.002, "curriculum.objective": "ctc"}
+    changes |= low_resource(tmp_path) | {"pretrain.method": "meta", "pretrain.second_order": True}
     recipe = tiny_file(tmp_path, NO_TEACHER | changes)
     cli("train", recipe, "--out", tmp_path / "one")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]

@@ -148,7 +148,8 @@ def test_a_step_takes_different_batches_of_one_corpus(recipe_with, languages):
     batches, drawn = HelperBatches(languages.helpers, path), Counter()
     for step in range(path.steps):
         inner, outer = (
-            {tuple(row[row > 0].tolist()) for row in batch.source} for batch in batches.at(step, [1])
+            {tuple(row[row > 0].tolist()) for row in batch.source}
+            for batch in batches.at(step, [1])
         )
         (corpus,) = (n for n, own in enumerate(sources) if inner | outer <= own)
         drawn[corpus] += 1

@@ -1,0 +1,29 @@
+"""Recipes that were each trained on the same seeds: their means and leads, with 95% intervals."""
+
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from curriculum_search.search.statistics import lead, sentence_variances
+from trainers.data.dataset import Dataset
+from trainers.scoring import Scorer
+
+
+class Comparison:
+    def __init__(self, runs: list[list[dict[str, Any]]], dataset: Dataset) -> None:
+        """`runs` has each recipe's validation record on each seed."""
+        scorer = Scorer(dataset.held_out("valid")[1], dataset.bleu_tokenizer)
+        counts = [[scorer.sentence_counts(run["translations"]) for run in own] for own in runs]
+        self._variances = sentence_variances(np.array(counts))
+        self._bleu = np.array([[run["bleu"] for run in own] for own in runs])
+
+    def mean(self, recipe: int) -> str:
+        """Its interval is of the seeds alone."""
+        bleu = self._bleu[recipe]
+        return f"{bleu.mean():.2f} ± {stats.t.isf(0.025, len(bleu) - 1) * stats.sem(bleu):.2f}"
+
+    def lead(self, recipe: int, other: int) -> str:
+        """As in a study's verdict."""
+        gap = lead(self._bleu, recipe, other, self._variances[recipe, other], len(self._bleu))
+        return f"{gap.bleu:+.2f} ({gap.low:+.2f} to {gap.high:+.2f})"
