@@ -14,7 +14,7 @@ def drop_dead_ends(
     store: Store, finished: Trajectory, plan: Sample, wanted: Iterable[Sample]
 ) -> None:
     """Remove the checkpoints of `finished` that none of the `wanted` samples would start from,
-    to train on or to be probed.
+    to train on, to be probed or to average.
 
     `plan` is the sample that `finished` was trained from.
     """
@@ -22,7 +22,7 @@ def drop_dead_ends(
     partings = set()
     for sample in wanted:
         shared = plan.path.shared_steps(sample.path)
-        partings |= {shared, *(min(rung, shared) for rung in rungs(sample.path))}
+        partings |= sample.wants_from(plan.path) | {min(r, shared) for r in rungs(sample.path)}
     useful = {next((step for step in steps if step <= parting), 0) for parting in partings}
     for step in set(steps) - useful:
         store.remove(checkpoint_key(finished, step))

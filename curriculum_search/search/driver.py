@@ -180,12 +180,8 @@ class Driver:
     def _fail(self, trial: Trial, job: Job, reason: str) -> None:
         # Where pre-training is searched, other trials have other teachers, which may do well.
         if not job.until and not any(key.startswith("pretrain.") for key in trial.params):
-            what = (
-                "Pre-training failed"
-                if job.kind == "pretrain"
-                else "The teacher could not be trained or used"
-            )
-            self.trouble = f"{what}. {reason}"
+            what = "Pre-training" if job.kind == "pretrain" else "The teacher"
+            self.trouble = f"{what} failed. {reason}"
             return
         if trial.finished:  # two of its jobs ran side by side, and the other failed first
             return

@@ -169,8 +169,8 @@ class JobQueue:
 
     def _student_job(self, trial: Trial, reached: int, unfinished: Sequence[Trial]) -> Job:
         path, goal = trial.sample.path, self._goal(trial)
-        keep = {_shared(trial, other) for other in unfinished} | set(path.turns)
-        foreseen = {path.shared_steps(sample.path) for sample in self._foreseen}
+        keep = set(path.turns).union(*(other.sample.wants_from(path) for other in unfinished))
+        foreseen = {step for sample in self._foreseen for step in sample.wants_from(path)}
         if len(foreseen) <= MOST_FORESEEN:
             keep |= foreseen
         if self._study.search.early_stopping and trial.role != "confirmation":

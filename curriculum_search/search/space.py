@@ -64,6 +64,11 @@ class Sample:
         copy_mode = None if self.path.objective.upsample else self.recipe.model.copy_mode
         return name_of(self.path.name, copy_mode, how, rescorer)
 
+    def wants_from(self, other: Trajectory) -> set[int]:
+        """The steps of `other` whose checkpoints this sample would go on from, or average."""
+        shared = self.path.shared_steps(other)
+        return {min(step, shared) for step in self.path.last_steps(self.recipe.decoding.average)}
+
 
 class Space:
     def __init__(self, file: RecipeFile) -> None:

@@ -68,6 +68,13 @@ def test_more_trials_go_on_from_what_is_known_and_a_new_study_reuses_the_store(s
     assert {t.valid_bleu for t in other.trials} == {t.valid_bleu for t in second.trials}
 
 
+@pytest.mark.parametrize("sampler", ["grid", "tpe"])
+def test_a_trial_that_only_averages_differently_trains_nothing(search, sampler):
+    averages = {"decoding.average": {"choice": [1, 3, 4]}, "search.sampler": sampler}
+    study = search(PLAIN_SEARCH | NO_TEACHER | averages, workers=1)
+    assert sorted(trial.steps_trained for trial in study.trials) == [0, 0, 40]
+
+
 def test_any_other_change_is_another_study(search):
     search(PLAIN | {"search.trials": 1})
     with pytest.raises(InputError, match=r"holds another study: this one differs in model\.heads"):

@@ -18,8 +18,6 @@ from trainers.training.trajectory import NUMERICS_VERSION, Trajectory
 
 PAIRS_PER_PART = 15_000
 """Distillation is done in parts, so that workers can share it and a crash loses little."""
-AVERAGED_EVERY = 50
-"""The checkpoints that are averaged lie this fraction of the steps apart."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +89,7 @@ class Artefacts:
 
     @property
     def averaged_steps(self) -> list[int]:
-        last = self.student.steps
-        return list(range(last, 0, -max(last // AVERAGED_EVERY, 1)))[: self.recipe.decoding.average]
+        return self.student.last_steps(self.recipe.decoding.average)
 
     @property
     def final_key(self) -> str:

@@ -17,6 +17,8 @@ from trainers.recipe import Model, Recipe, Training, Tune
 
 NUMERICS_VERSION = 1
 """Raised by any change that makes the same recipe train differently."""
+AVERAGED_EVERY = 50
+"""The checkpoints that are averaged lie this fraction of the steps apart."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,10 @@ class Trajectory:
         """The steps at which something changes, and so where another run may part from this one."""
         ends = {stage.end for stage in self.schedule.stages} | {self.cooldown_start}
         return sorted(ends - {0})
+
+    def last_steps(self, count: int) -> list[int]:
+        """Those of the checkpoints that `decoding.average` takes, from the last one back."""
+        return list(range(self.steps, 0, -max(self.steps // AVERAGED_EVERY, 1)))[:count]
 
     def shared_steps(self, other: Self) -> int:
         """How many first steps the two have in common."""
