@@ -20,9 +20,15 @@ pretrain:
   warmup_steps: 200
   dropout: 0.0
 
-model: {dropout: 0.3}
-training: {warmup_steps: 50}
-teacher: {steps: 400}
-curriculum: {total_steps: 400}
+model: {dropout: 0.1}
+training: {warmup_steps: 50}  # `tune: {choice: [all, encoder, embeddings]}` may go here
+teacher: {steps: 1200, model: {dropout: 0.3}}
+
+curriculum:
+  start_from_teacher: true  # without this, the student starts from the pre-trained weights
+  sat_steps: 0
+  total_steps: 400
+  objective: ctc_glancing
+  upsample: 1.5
 
 search: {sampler: grid, baselines: false, early_stopping: false}

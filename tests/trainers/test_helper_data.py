@@ -49,7 +49,12 @@ def test_helpers_lose_the_sentences_of_the_sample_and_of_validation_and_test(tmp
     alone = Text(data)
     sampled, valid, test = list(alone.training()), *alone.held_out.values()
     own = [(f"source {n}", f"target {n}") for n in range(3)]
-    leaks = [("a", sampled[0][1]), ("b", valid[0][1]), ("c", test[0][1]), (test[1][1], "d")]
+    leaks = [
+        ("a", sampled[0][1]),
+        ("b", f"“{valid[0][1].title()} .”"),
+        ("c", test[0][1]),
+        (test[1][1], "d"),
+    ]
     table = write_table(tmp_path / "helper.tsv", [*leaks, *own, (valid[1][0], "e")])
     helpers = [Pairing(source="aa", target="yy", train=table)]
 

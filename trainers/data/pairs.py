@@ -1,6 +1,8 @@
 """One corpus as a stream: its rows, the pairs of them that are kept, and what those come to."""
 
 import hashlib
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -30,6 +32,11 @@ def kept(
             dropped[reason] += 1
         else:
             yield source, target
+
+
+def wording(sentence: str) -> str:
+    """The same for two copies of a sentence that differ in case, spacing or punctuation."""
+    return re.sub(r"\W", "", unicodedata.normalize("NFKC", sentence).casefold())
 
 
 def summarised(pairs: Iterable[Pair], dropped: Counter[str]) -> dict[str, Any]:

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from trainers.data import demo, doubts
 from trainers.data.holdout import sources_to_hold_out
 from trainers.data.lines import Pair, Row, Warn, WrongEncoding
-from trainers.data.pairs import kept, rows_of, summarised
+from trainers.data.pairs import kept, rows_of, summarised, wording
 from trainers.data.readers import read_side
 from trainers.data.sample import sampled_sources
 from trainers.data.settings import Data, Pairing, Split
@@ -111,15 +111,14 @@ class Text:
         return None if self._sampled is None or pair[0] in self._sampled else "not_sampled"
 
     def _unfit_to_help(self, pair: Pair) -> str | None:
-        return None if self._reserved.isdisjoint(pair) else "sampled_or_held_out"
+        return None if self._reserved.isdisjoint(map(wording, pair)) else "sampled_or_held_out"
 
     @cached_property
     def _reserved(self) -> set[str]:
         """What no helper may teach, on either side: corpora often share their English."""
         sample = self.training() if self._sampled else ()
-        return {
-            side for pairs in (sample, *self.held_out.values()) for pair in pairs for side in pair
-        }
+        pairs = chain(sample, *self.held_out.values())
+        return {wording(side) for pair in pairs for side in pair}
 
     def _translated(self) -> Iterator[Row]:
         path, encoding = Path(self.data.distilled or ""), self.data.encoding
