@@ -51,9 +51,10 @@ def groundwork(space: Space) -> dict[str, int]:
     most = counts.search + bool(counts.baselines)
     teachers = {Trajectory.of_teacher(recipe).name for recipe in recipes if recipe.trains_teacher}
     batches = {p.name: r.pretraining_batches for r in recipes for p in Trajectory.pretrainings(r)}
+    each = max(len(Trajectory.pretrainings(recipe)) for recipe in recipes)
     return {
         "teachers": min(len(teachers), most),
-        "pretrain_batches": sum(sorted(batches.values())[-most - 1 :]),
+        "pretrain_batches": sum(sorted(batches.values(), reverse=True)[: most * each]),
     }
 
 
@@ -108,7 +109,7 @@ def measured(space: Space, steps: int) -> dict[str, Any]:
 
 
 def warnings(space: Space) -> list[str]:
-    found = [_unreached(space), _never_parallel(space), _nothing_to_tune(space)]
+    found = [_unreached(space), _never_parallel(space), _nothing_to_tune(space), _unused(space)]
     written = space.file.values.get("curriculum") or {}
     ignored = [
         key
@@ -151,6 +152,13 @@ def _nothing_to_tune(space: Space) -> str | None:
     if not asked or any(sample.path.start for sample in space.survey):
         return None
     return "training.tune has no effect without pre-training or curriculum.start_from_teacher."
+
+
+def _unused(space: Space) -> str | None:
+    asked = "pretrain.method" in space.ranges or space.typical.recipe.pretraining_batches
+    if not asked or any(Trajectory.pretrainings(sample.recipe) for sample in space.survey):
+        return None
+    return "Nothing starts from pre-training: the student starts from the teacher in teacher.path."
 
 
 def _share(count: int, space: Space) -> str:

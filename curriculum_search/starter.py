@@ -139,7 +139,8 @@ class Starter:
         if text.vocab or "vocab_size" in text.data.model_fields_set:
             return text.data.vocab_size
         characters = len(set().union(*islice(text.vocabulary_sample(), 200_000)))
-        wanted = max(min(wanted, text.splits["train"]["pairs"] // 2), 256 + 2 * characters)
+        pairs = sum(text.splits[name]["pairs"] for name in ("train", *text.helpers))
+        wanted = max(min(wanted, pairs // 2), 256 + 2 * characters)
         try:
             train_vocabulary(text.vocabulary_sample(), wanted)
         except WrongSize as error:

@@ -21,7 +21,7 @@ pretrain:
   dropout: 0.0
 
 model: {dropout: 0.1}
-training: {warmup_steps: 50}  # `tune: {choice: [all, encoder, embeddings]}` may go here
+training: {warmup_steps: 50}
 teacher: {steps: 1200, model: {dropout: 0.3}}
 
 curriculum:

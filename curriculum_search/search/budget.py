@@ -33,7 +33,16 @@ class Budget:
         seconds = sum(trial.seconds - trial.setup_seconds for trial in study.trials)
         owed = sum(trial.steps - trial.step for trial in study.trials if not trial.finished)
         due = owed + steps + self._confirmation_runs() * steps
-        return self.spent_hours + MARGIN * due * seconds / trained / 3600 <= self._hours
+        needed = due * seconds / trained + self._setup_seconds()
+        return self.spent_hours + MARGIN * needed / 3600 <= self._hours
+
+    def _setup_seconds(self) -> float:
+        """At worst: where pre-training is searched, each trial has its own, and its own teacher."""
+        study = self._study
+        if not any(key.startswith("pretrain.") for key in study.description.searched):
+            return 0
+        waiting = sum(not trial.finished and not trial.step for trial in study.trials)
+        return (waiting + 1) * max(trial.setup_seconds for trial in study.trials)
 
     def _confirmation_runs(self) -> int:
         """At worst: the finalists may all be new."""

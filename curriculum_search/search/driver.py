@@ -52,6 +52,8 @@ class Driver:
         self._started: dict[str, int] = {}
         """The running jobs that a worker has taken up, with the step that each went on from."""
         self._crashes = Counter[tuple[str, int]]()
+        self._failures: dict[str, str] = {}
+        """Why each of these artefacts could not be made."""
         self._false_starts = 0
         self._warnings: set[str] = set()
         self._students_since: float | None = None
@@ -87,8 +89,10 @@ class Driver:
         sparing = self._study.search.sampler == "tpe" or self._study.search.device_hours
         while not sparing and self._choose(MOST_OPEN):
             pass
-        while not (job := self._queue.take(self._open)):
-            if not (self._choose(2 * self.workers.count) or self._confirm()):
+        while not (job := self._queue.take(self._open)) or job.makes in self._failures:
+            if job:  # it would only fail again
+                self.job_ended(job, News(seconds=0, failure=self._failures[job.makes]))
+            elif not (self._choose(2 * self.workers.count) or self._confirm()):
                 return None
         if job.kind not in ("pretrain", "teacher") and self._students_since is None:
             self._students_since = time.monotonic()
@@ -178,17 +182,16 @@ class Driver:
             self._end(trial, "pruned")
 
     def _fail(self, trial: Trial, job: Job, reason: str) -> None:
-        # Where pre-training is searched, other trials have other teachers, which may do well.
-        if not job.until and not any(key.startswith("pretrain.") for key in trial.params):
-            what = "Pre-training" if job.kind == "pretrain" else "The teacher"
-            self.trouble = f"{what} failed. {reason}"
+        # With pre-training, other trials may have other teachers.
+        if not job.until and not trial.recipe.pretraining_batches:
+            self.trouble = f"The teacher could not be trained or used. {reason}"
             return
-        if trial.finished:  # two of its jobs ran side by side, and the other failed first
-            return
-        trial.error = reason
-        self._end(trial, "failed")
-        ended = [other for other in self._study.trials if other.finished]
-        if len(ended) >= ALIKE_FAILURES and all(other.state == "failed" for other in ended):
+        self._failures[job.makes] = reason
+        if not trial.finished:  # two of its jobs may have run side by side
+            trial.error = reason
+            self._end(trial, "failed")
+        ended = (other for other in self._study.trials if other.finished)
+        if len(self._failures) >= ALIKE_FAILURES and all(t.state == "failed" for t in ended):
             self.trouble = f"The first {ALIKE_FAILURES} trials all failed. {reason}"
 
     def _choose(self, most_open: int) -> bool:

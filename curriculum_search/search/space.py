@@ -261,8 +261,8 @@ def _ranges_in(file: RecipeFile) -> dict[str, Range]:
             if name == "corpora":
                 raise file.error(
                     "pretrain.corpora",
-                    "this is a list, and cannot be a range: the corpora decide the vocabulary. "
-                    "Write each as `- {source: de, target: en, train: PATH}`",
+                    "give the whole list, as in [{source: de, target: en, train: PATH}]. It cannot "
+                    "be a range, since the corpora decide the vocabulary",
                 )
             whole = float not in types_within(fields[name].annotation)
             interval = WholeInterval if whole else Interval

@@ -41,7 +41,7 @@ def test_tune_with_nothing_to_tune_is_warned_of(tmp_path):
     [
         ("{method: meta}", "pretrain.corpora: this key is missing"),
         ("{corpora: []}", "pretrain.corpora: .* not be empty"),
-        ("{corpora: {choice: [[], []]}}", "pretrain.corpora: this is a list, and cannot be"),
+        ("{corpora: {choice: [[], []]}}", "pretrain.corpora: give the whole list"),
         ("{corpora: [{source: de, target: en, trian: t}]}", "corpora.0.trian: .* mean 'train'"),
         ("{corpora: [{source: de, target: de, train: t}]}", "corpora.0: source and target"),
         (f"{{{HELPER}, method: maml}}", "should be 'none', 'multitask' or 'meta'"),
@@ -79,12 +79,23 @@ def test_a_study_goes_on_after_its_helpers_have_moved(search, tmp_path):
     assert "moved.tsv" in exported(study, study.trials[0])
 
 
-def test_a_searched_pretraining_that_diverges_fails_only_its_trials(search, tmp_path):
+def test_a_pretraining_that_diverges_is_tried_once_and_fails_only_its_trials(search, tmp_path):
     changes = low_resource(tmp_path) | PLAIN_SEARCH | {"pretrain.method": "meta"}
-    study = search(
-        changes | {"pretrain.inner_rate": {"choice": [1e30, 0.1]}, "search.sampler": "grid"}
-    )
-    assert [trial.state for trial in study.trials] == ["failed", "complete"]
+    changes |= {"pretrain.inner_rate": {"choice": [1e30, 0.1]}, "search.sampler": "grid"}
+    study = search(changes | {"search.baselines": True}, workers=1)
+    assert [trial.state for trial in study.trials] == ["failed"] * 4 + ["complete"]
+    assert all("Lower pretrain.learning_rate" in trial.error for trial in study.trials[:4])
+    assert study.driver.trouble is None
     assert Findings(study).as_json()["trials"][0]["teacher_bleu"] is None
-    doomed = search(changes | {"pretrain.inner_rate": 1e30}, out="doomed")
-    assert doomed.driver.trouble.startswith("Pre-training failed. The loss became nan")
+
+
+def test_a_budget_keeps_enough_for_a_new_trials_pretraining(search, tmp_path):
+    changes = low_resource(tmp_path) | PLAIN_SEARCH | {"search.device_hours": 200 / 3600}
+    study = search(changes | {"pretrain.temperature": {"min": 1, "max": 5}}, workers=1)
+    assert [(trial.state, trial.seconds) for trial in study.trials] == [("complete", 24 + 40 + 40)]
+
+
+def test_a_pretraining_that_nothing_starts_from_is_warned_of(tmp_path):
+    rest = "teacher: {path: model}\ncurriculum: {start_from_teacher: true}"
+    (warning,) = plan(space_of(tmp_path, f"data: demo\npretrain: {{{HELPER}}}\n{rest}"))["warnings"]
+    assert "Nothing starts from pre-training" in warning

@@ -5,6 +5,7 @@ import pytest
 from curriculum_search.search.space import Space
 from tests.support import data_in, low_resource, tiny_space, write_table
 from trainers.data.dataset import prepare
+from trainers.data.pairs import wording
 from trainers.data.settings import Data, Pairing
 from trainers.data.text import Text
 from trainers.data.vocabulary import Vocabulary, train_vocabulary
@@ -68,6 +69,10 @@ def test_helpers_lose_the_sentences_of_the_sample_and_of_validation_and_test(tmp
     with pytest.raises(InputError, match=r"pretrain\.corpora\.0: Each of its pairs"):
         write_table(table, leaks)
         Text(data, helpers=helpers)
+
+
+def test_a_vowel_sign_makes_another_sentence():
+    assert wording("वह लड़का है।") == wording("वह लड़का है") != wording("वह लड़की है")
 
 
 def test_every_method_has_the_same_vocabulary_and_a_changed_helper_is_refused(tmp_path, store):

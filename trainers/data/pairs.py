@@ -1,10 +1,10 @@
 """One corpus as a stream: its rows, the pairs of them that are kept, and what those come to."""
 
 import hashlib
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any
 
 from trainers.data import doubts
@@ -36,7 +36,13 @@ def kept(
 
 def wording(sentence: str) -> str:
     """The same for two copies of a sentence that differ in case, spacing or punctuation."""
-    return re.sub(r"\W", "", unicodedata.normalize("NFKC", sentence).casefold())
+    return unicodedata.normalize("NFKC", sentence).casefold().translate(_without_punctuation())
+
+
+@cache
+def _without_punctuation() -> dict[int, None]:
+    """Not `\\W`, which would take the vowels from Hindi and Thai."""
+    return {code: None for code in range(1 << 16) if unicodedata.category(chr(code))[0] in "PSZC"}
 
 
 def summarised(pairs: Iterable[Pair], dropped: Counter[str]) -> dict[str, Any]:
