@@ -50,8 +50,9 @@ def groundwork(space: Space) -> dict[str, int]:
     counts, recipes = trial_counts(space), [sample.recipe for sample in space.survey]
     most = counts.search + bool(counts.baselines)
     teachers = {Trajectory.of_teacher(recipe).name for recipe in recipes if recipe.trains_teacher}
-    batches = {p.name: r.pretraining_batches for r in recipes for p in Trajectory.pretrainings(r)}
-    each = max(len(Trajectory.pretrainings(recipe)) for recipe in recipes)
+    needs = [(recipe, Trajectory.pretrainings(recipe)) for recipe in recipes]
+    batches = {path.name: recipe.pretraining_batches for recipe, paths in needs for path in paths}
+    each = max(len(paths) for _, paths in needs)
     return {
         "teachers": min(len(teachers), most),
         "pretrain_batches": sum(sorted(batches.values(), reverse=True)[: most * each]),

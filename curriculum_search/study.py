@@ -228,7 +228,8 @@ class Study:
 
     def _read(self, number: int, so_far: dict[str, Any] | None) -> Trial:
         chosen = self.store.read_record(f"{self.key}/trials/{number}")
-        chosen["recipe"].get("pretrain", {})["corpora"] = self.description.helpers
+        if "pretrain" in chosen["recipe"]:
+            chosen["recipe"]["pretrain"]["corpora"] = self.description.helpers
         chosen["recipe"] = Recipe.model_validate(chosen["recipe"] | {"data": self.description.data})
         if outcome := self.store.read_record(f"{self.key}/outcomes/{number}"):
             return Trial(**chosen, **outcome | {"curve": []})

@@ -55,10 +55,10 @@ def small_corpus(folder, train=400, valid=30):
     return {"source": "xx", "target": "yy", **paths, "vocab_size": 560}
 
 
-def helper_corpora(folder, sizes=(900, 600)):
+def helper_corpora(folder):
     """The demo corpus again, in two dialects: as in Multi30k, the targets are the same."""
     folder.mkdir(parents=True, exist_ok=True)
-    for language, vowels, size in zip(("aa", "bb"), ("iua", "uai"), sizes, strict=True):
+    for language, vowels, size in zip(("aa", "bb"), ("iua", "uai"), (900, 600), strict=True):
         pairs = [*islice(demo_pairs("valid"), 10), *islice(demo_pairs("train"), size)]
         dialect = str.maketrans("aiu", vowels)
         write_table(folder / f"{language}.tsv", [(s.translate(dialect), t) for s, t in pairs])

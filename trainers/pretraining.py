@@ -8,6 +8,7 @@ from trainers.data.settings import Pairing
 from trainers.settings import Fraction, PositiveCount, PositiveNumber, Settings, Switch
 
 Method = Literal["none", "multitask", "meta"]
+DEFAULT_METHOD: Method = "multitask"
 META_KEYS = {"inner_rate", "inner_steps", "second_order"}
 
 
@@ -17,7 +18,7 @@ def method_uses(method: object, key: str) -> bool:
 
 class Pretrain(Settings):
     corpora: Annotated[tuple[Pairing, ...], Field(min_length=1)]
-    method: Method = "multitask"
+    method: Method = DEFAULT_METHOD
     steps: PositiveCount = 2000
     """Batches, inner ones included, so that the methods cost the same."""
     temperature: PositiveNumber = 5.0

@@ -18,7 +18,7 @@ from curriculum_search.search.settings import LIMITS, SearchSettings
 from trainers.curriculum.settings import BESIDE_SCHEDULE, DECIDED_IN_ORDER, Curriculum, has_effect
 from trainers.errors import InputError
 from trainers.files import name_of
-from trainers.pretraining import Pretrain, method_uses
+from trainers.pretraining import DEFAULT_METHOD, Pretrain, method_uses
 from trainers.recipe import Decoding, Model, Recipe, Training, with_teacher_settings
 from trainers.recipe_file import RecipeFile, suggestion, types_within, with_value
 from trainers.settings import Settings
@@ -200,18 +200,20 @@ class Space:
         return filter(None, map(self.sample, self._listed or drawn))
 
     def _matters(self, key: str, params: Params) -> bool:
-        (section, _, name), values = key.partition("."), self._values(params)
-        curriculum, pretrain = _keys_in(values, "curriculum"), _keys_in(values, "pretrain")
-        method = pretrain.get("method", Pretrain.model_fields["method"].default)
-        match section, name:
-            case "curriculum", _:
-                return has_effect(name, curriculum)
-            case "pretrain", _:
-                return method_uses(method, name)
+        def chosen(section: str) -> dict[str, Any]:
+            return keys if isinstance(keys := self._values(params).get(section), dict) else {}
+
+        match key.split("."):
+            case "curriculum", name:
+                return has_effect(name, chosen("curriculum"))
+            case "pretrain", name:
+                return method_uses(chosen("pretrain").get("method", DEFAULT_METHOD), name)
             case "training", "tune":
-                return bool(curriculum.get("start_from_teacher") or (pretrain and method != "none"))
+                pretrain = chosen("pretrain")
+                pretrains = pretrain and pretrain.get("method") != "none"
+                return bool(pretrains or chosen("curriculum").get("start_from_teacher"))
             case "decoding", "iterations":
-                return curriculum.get("objective") == "refinement"
+                return chosen("curriculum").get("objective") == "refinement"
         return True
 
     def _values(self, params: Params) -> dict[str, Any]:
@@ -272,10 +274,6 @@ def _ranges_in(file: RecipeFile) -> dict[str, Range]:
     first = ["pretrain.method", *(f"curriculum.{name}" for name in DECIDED_IN_ORDER)]
     first += ["curriculum.start_from_teacher"] * ("training.tune" in ranges)
     return {key: ranges[key] for key in first if key in ranges} | ranges
-
-
-def _keys_in(values: dict[str, Any], section: str) -> dict[str, Any]:
-    return keys if isinstance(keys := values.get(section), dict) else {}
 
 
 def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

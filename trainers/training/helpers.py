@@ -38,8 +38,6 @@ class HelperBatches:
 
     def at(self, step: int, ks: Sequence[K]) -> list[Batch]:
         """The next batches in that corpus's own order: one for each inner step, and one more."""
-        batches, first = (
-            self._batches[self._corpus_at[step]],
-            int(self._turn_at[step]) * self._count,
-        )
+        batches = self._batches[self._corpus_at[step]]
+        first = int(self._turn_at[step]) * self._count
         return [batch for n in range(first, first + self._count) for batch in batches.at(n, ks)]

@@ -154,7 +154,7 @@ class Trajectory:
 
     def last_steps(self, count: int) -> list[int]:
         """Those of the checkpoints that `decoding.average` takes, from the last one back."""
-        return list(range(self.steps, 0, -max(self.steps // AVERAGED_EVERY, 1)))[:count]
+        return list(range(self.steps, 0, -max(self.steps // AVERAGED_EVERY, 1))[:count])
 
     def shared_steps(self, other: Self) -> int:
         """How many first steps the two have in common."""
