@@ -174,7 +174,8 @@ def test_iwslts_training_files_lose_their_metadata(tmp_path):
         ("x.de.xml", markup("ab")[:-25], "line 5: <seg> and </seg>"),
         ("y.de", "a", "Found .*y.de, but no y.en"),
     ],
-    ids=lambda value: str(value)[:20],
+    # Parallel workers must agree on a test's name, and gzip's bytes hold the time.
+    ids=lambda value: "bytes" if isinstance(value, bytes) else value[:20],
 )
 def test_a_broken_file_is_named(tmp_path, name, content, message):
     write(tmp_path, {"a.en": "a\nb\n", "x.en.xml": markup("ab"), name: content})
