@@ -76,7 +76,8 @@ class Starter:
                 [*map(shortened, value)] if isinstance(value, list) else value.removeprefix(inside)
             )
 
-        data.update({key: shortened(data[key]) for key in DATA_PATHS if data.get(key)})
+        for corpus in (data, *(self._values.get("pretrain") or {}).get("corpora", ())):
+            corpus.update({key: shortened(corpus[key]) for key in DATA_PATHS if corpus.get(key)})
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(self._dump())
 

@@ -13,7 +13,15 @@ import sentencepiece
 import curriculum_search
 from curriculum_search.search.space import Space
 from curriculum_search.starter import Starter
-from tests.support import PLAIN_SEARCH, cli, cli_json, data_in, tiny_file, write_table
+from tests.support import (
+    PLAIN_SEARCH,
+    cli,
+    cli_json,
+    data_in,
+    helper_corpora,
+    tiny_file,
+    write_table,
+)
 from trainers.data.corpus import SOURCE, TARGET
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
@@ -60,6 +68,16 @@ def test_init_writes_the_space_that_run_picks(tmp_path):
     table = curriculum_search.open_study(tmp_path / "studies" / "no-yy")
     assert table.loc[0, "valid_bleu"] == again["best"]["valid_bleu"] and table.loc[0, "best"]
     assert "curriculum.window" in table and "no verdict" in table.attrs["verdict"]
+
+
+def test_a_folder_with_inits_space_and_its_helper_corpora_can_be_moved(tmp_path):
+    helpers = helper_corpora(before := tmp_path / "before")
+    write_table(before / "own.tsv", TOY)
+    flags = "--train=own.tsv", "--source=xx", "--target=yy"
+    cli("init", *flags, f"--set=pretrain.corpora={json.dumps(helpers)}", cwd=before)
+    after = before.rename(tmp_path / "after")
+    moved = Space.load(str(after / "space.yaml")).check_text()
+    assert len(moved.helpers) == 2
 
 
 @pytest.mark.parametrize("gpu", [False, True])
