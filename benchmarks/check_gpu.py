@@ -116,8 +116,7 @@ def reaches_bleu(pipeline: Pipeline, floors: tuple[float, float, float]) -> bool
     recipe, dataset, store = (
         getattr(pipeline.artefacts, n) for n in ("recipe", "dataset", "store")
     )
-    pipeline.train_teacher()
-    pipeline.distil()
+    pipeline.make_inputs()
     plain = recipe.decoding.model_copy(update={"npd": 1, "dedup": False})
     one_pass = Pipeline(recipe.model_copy(update={"decoding": plain}), dataset, store)
     scores = [s["bleu"] for s in (pipeline.score_teacher(), one_pass.score(), pipeline.score())]

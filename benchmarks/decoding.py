@@ -14,8 +14,7 @@ def main() -> None:
     bench = Bench(__doc__)
     recipe = bench.reference()
     pipeline = Pipeline(recipe, bench.dataset(recipe), bench.store)
-    pipeline.train_teacher()
-    pipeline.distil()
+    pipeline.make_inputs()
     compare_decoding(pipeline, bench.options.rounds)
 
 

@@ -31,11 +31,7 @@ def main() -> None:
     def score(method: str, sample: int) -> dict[str, dict[str, Any]]:
         chosen = recipe(method, sample)
         pipeline = Pipeline(chosen, bench.dataset(chosen), bench.store)
-        for path in pipeline.artefacts.pretrainings:
-            pipeline.pretrain(path)
-        pipeline.train_teacher()
-        if chosen.distils:
-            pipeline.distil()
+        pipeline.make_inputs()
         records = {"teacher": pipeline.score_teacher(), "student": pipeline.score()}
         scores = ", ".join(f"{role} {record['bleu']:.2f}" for role, record in records.items())
         print(f"{method}, sample {sample}: {scores}", flush=True)

@@ -29,8 +29,7 @@ def main() -> None:
             decoding={"npd": 1, "dedup": False},
         )
         pipeline = Pipeline(recipe, dataset, bench.store)
-        pipeline.train_teacher()
-        pipeline.distil()
+        pipeline.make_inputs()
         record = pipeline.score()
         print(f"{objective}, {schedule}, seed {seed}: {record['bleu']:.2f}", flush=True)
         return record

@@ -46,9 +46,8 @@ def main() -> None:
     space = Space.load("multi30k-reference", bench.options.corpora, [ONE_TRIAL])
     dataset = bench.dataset(space.typical.recipe)
     inputs = Pipeline(space.typical.recipe, dataset, bench.store)
-    inputs.train_teacher()
+    inputs.make_inputs()
     inputs.score_teacher()
-    inputs.distil()
 
     clock(Stepper, "__call__", "training steps")
     clock(Pipeline, "_quick_bleu", "one-pass validation and probes' scores")

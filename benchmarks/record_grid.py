@@ -41,8 +41,7 @@ def main() -> None:
     trials = []
     for index in range(share * len(recipes) // shares, (share + 1) * len(recipes) // shares):
         pipeline = Pipeline(recipes[index], dataset, bench.store)
-        pipeline.train_teacher()
-        pipeline.distil()
+        pipeline.make_inputs()
         partings = {paths[index].shared_steps(other) for other in paths} - {TOTAL_STEPS}
         model = pipeline.train_student(keep={*partings, *PROBES_AT})
         curve = read_json(model / STATE_FILE)["curve"]

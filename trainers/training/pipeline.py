@@ -28,7 +28,13 @@ from trainers.scoring import Scorer
 from trainers.store import Store
 from trainers.training.artefacts import PAIRS_PER_PART, Artefacts
 from trainers.training.batches import Batches
-from trainers.training.checkpoints import WEIGHTS_FILE, find_intact, model_key, publish_checked
+from trainers.training.checkpoints import (
+    WEIGHTS_FILE,
+    family_key,
+    find_intact,
+    model_key,
+    publish_checked,
+)
 from trainers.training.helpers import HelperBatches
 from trainers.training.loop import Trainer, Validation, curve_in
 from trainers.training.team import ALONE, Team
@@ -51,6 +57,18 @@ class Pipeline:
         self.artefacts = Artefacts(recipe, dataset, store)
         self._recipe, self._dataset, self._store = recipe, dataset, store
         self._watch, self._team = watch, team
+
+    def make_inputs(self, hold: Callable[[str], None] = lambda _: None) -> None:
+        """All that the student needs. `hold` is told in time what to keep from `clean`."""
+        for path in self.artefacts.pretrainings:
+            hold(family_key(path))
+            self.pretrain(path)
+        if self._recipe.trains_teacher:
+            hold(family_key(self.artefacts.teacher))
+            self.train_teacher()
+        if self._recipe.distils:
+            hold("distilled-parts")
+            self.distil()
 
     def pretrain(self, path: Trajectory) -> None:
         """One of `artefacts.pretrainings`. The others' names wait for these."""

@@ -25,15 +25,7 @@ def train_standalone(
         team.wait()
         pipeline = Pipeline(recipe, Dataset(store, text.key), store, watch, team)
         artefacts = pipeline.artefacts
-        for path in artefacts.pretrainings:
-            held.hold(family_key(path))
-            pipeline.pretrain(path)
-        if recipe.trains_teacher:
-            held.hold(family_key(artefacts.teacher))
-            pipeline.train_teacher()
-        if recipe.distils:
-            held.hold("distilled-parts")
-            pipeline.distil()
+        pipeline.make_inputs(held.hold)
         held.hold(family_key(artefacts.student))
         state = read_json(pipeline.train_student() / STATE_FILE)
         if not team.leads:
