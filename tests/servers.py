@@ -93,3 +93,8 @@ class Mlflow(Server):
     def answers(self):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def kill(self):
+        """The port is a child's, which outlives it a little and could pass for the next server."""
+        super().kill()
+        wait_for(lambda: not self.answers())
