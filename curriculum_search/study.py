@@ -21,6 +21,7 @@ from trainers.progress import Point
 from trainers.recipe import Recipe
 from trainers.store import is_bucket, open_store
 from trainers.training.artefacts import Artefacts
+from trainers.training.trajectory import Trajectory
 
 STUDY_VERSION = 1
 DESCRIPTION, UNFINISHED = "study.json", "unfinished.json"
@@ -151,6 +152,7 @@ class Study:
         if not self.store.has(description.dataset):
             raise InputError(f"The store of {out} is not at {self.store.address}. Put it back.")
         self.dataset = Dataset(self.store, description.dataset)
+        self._teachers: dict[str, dict[str, Any]] = {}
         unfinished = read_json(out / UNFINISHED) if (out / UNFINISHED).exists() else {}
         numbers = sorted(map(int, self.store.names(f"{self.key}/trials")))
         with ThreadPoolExecutor(8) as pool:  # a bucket answers slowly, but many at once
@@ -220,6 +222,16 @@ class Study:
         if not trial.finished:
             return list(trial.curve)
         return list(self.store.read_record(f"{self.key}/outcomes/{trial.number}")["curve"])
+
+    def teacher_scores(self, trial: Trial) -> dict[str, Any]:
+        """Its teacher's record on the validation set, once the trial has ended with one."""
+        if trial.state not in ("complete", "pruned") or not trial.recipe.needs_teacher:
+            return {}
+        # By the plan's name, since many trials have one teacher and a bucket is slow to ask.
+        if (name := Trajectory.of_teacher(trial.recipe).name) not in self._teachers:
+            key = self.artefacts(trial).teacher_score_key("valid")
+            self._teachers[name] = self.store.read_record(key) or {}
+        return self._teachers[name]
 
     def note_progress(self) -> None:
         """For `report`, and for the count of steps after a crash. Losing this loses no work."""

@@ -197,8 +197,13 @@ class Tracker:
             for point in trial.curve
             if point["step"] > run.step
         ]
-        if trial.valid_bleu is not None and "valid_bleu" not in client.get_run(run.id).data.metrics:
-            points.append({"step": trial.steps, "valid_bleu": trial.valid_bleu})
+        scores = {
+            "valid_bleu": trial.valid_bleu,
+            "teacher_bleu": self._study.teacher_scores(trial).get("bleu"),
+        }
+        if known := {key: score for key, score in scores.items() if score is not None}:
+            logged = client.get_run(run.id).data.metrics
+            points.append({"step": trial.steps} | {k: known[k] for k in known if k not in logged})
         now = int(time.time() * 1000)
         metrics = [
             Metric(key, value, now, int(point["step"]))

@@ -12,7 +12,6 @@ from curriculum_search.report.words import trial_name
 from curriculum_search.search.verdict import best_trial, verdict
 from curriculum_search.study import Study, Trial
 from trainers.recipe import Recipe
-from trainers.training.trajectory import Trajectory
 
 STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]
 COSTS: dict[str, Callable[[Recipe, int], int]] = {
@@ -38,7 +37,6 @@ class Findings:
         )
         self.complete = [trial for trial in self.leaderboard if trial.state == "complete"]
         self._decoding: dict[Trial, dict[str, float]] = {}
-        self._teachers: dict[str, dict[str, Any]] = {}
 
     @property
     def conclusion(self) -> str:
@@ -85,10 +83,10 @@ class Findings:
     @cached_property
     def teacher_scores(self) -> dict[str, Any]:
         """The best trial's teacher's record."""
-        return self._teacher_record(self.best) if self.best else {}
+        return self.study.teacher_scores(self.best) if self.best else {}
 
     def teacher_bleu(self, trial: Trial) -> float | None:
-        return self._teacher_record(trial).get("bleu")
+        return self.study.teacher_scores(trial).get("bleu")
 
     @cached_property
     def teachers_differ(self) -> bool:
@@ -143,15 +141,6 @@ class Findings:
             table = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
             table.writeheader()
             table.writerows(rows)
-
-    def _teacher_record(self, trial: Trial) -> dict[str, Any]:
-        if trial.state not in ("complete", "pruned") or not trial.recipe.needs_teacher:
-            return {}
-        # By the plan's name, since many trials have one teacher and a bucket is slow to ask.
-        if (name := Trajectory.of_teacher(trial.recipe).name) not in self._teachers:
-            key = self.study.artefacts(trial).teacher_score_key("valid")
-            self._teachers[name] = self.study.store.read_record(key) or {}
-        return self._teachers[name]
 
     def _row(self, trial: Trial) -> dict[str, Any]:
         return trial.values("number", "role", "state", "params", "valid_bleu", "one_pass_bleu") | {

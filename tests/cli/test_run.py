@@ -91,6 +91,7 @@ def test_mlflow_has_one_whole_run_per_trial(study):
         assert run.info.status == "FINISHED"
         assert trial["name"] in run.info.run_name
         assert run.data.metrics["valid_bleu"] == trial["valid_bleu"]
+        assert run.data.metrics["teacher_bleu"] == trial["teacher_bleu"]
         assert run.data.params["curriculum.total_steps"] == "120"
         assert "curriculum.base" not in run.data.params
         for key in ("loss", "learning_rate", "k", "one_pass_bleu"):
