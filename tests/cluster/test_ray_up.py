@@ -12,7 +12,16 @@ import pytest
 
 from tests.cluster.hosts import Host
 from tests.servers import CREDENTIALS, Seaweed
-from tests.support import PLAIN_SEARCH, cli_json, descendants, small_corpus, tiny_values, wait_for
+from tests.support import (
+    PLAIN_SEARCH,
+    cli_json,
+    descendants,
+    low_resource,
+    small_corpus,
+    tiny_file,
+    tiny_values,
+    wait_for,
+)
 from trainers.recipe_file import RecipeFile, write_yaml
 
 pytestmark = pytest.mark.cluster
@@ -29,6 +38,11 @@ SPACE = PLAIN_SEARCH | {
 }
 ON_CLUSTER = "--cluster", "cluster.yaml"
 RUN = "curriculum-search", "run", "my data/space.yaml", *ON_CLUSTER, "--json"
+PRETRAINED = PLAIN_SEARCH | {
+    "teacher.steps": 200,
+    "pretrain.method": {"choice": ["multitask", "meta"]},
+    "search.sampler": "grid",
+}
 MLFLOW_RUNS = """
 import json, urllib.request
 search = urllib.request.Request(
@@ -68,6 +82,7 @@ def set_up_laptop(laptop):
     # Enough pairs for the distillation to have two parts.
     data = small_corpus(laptop.home / "my data", train=16_000)
     write_yaml(laptop.home / "my data" / "space.yaml", tiny_values(SPACE | {"data": data}))
+    tiny_file(laptop.home / "few", low_resource(laptop.home / "few") | PRETRAINED, "few.yaml")
 
 
 def read_until(process, words):
@@ -136,6 +151,9 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     ran = head.run("curriculum-search/venv/bin/curriculum-search", "run", *quick, *plain)
     assert "the store is s3://" in ran.stderr and "Running on the Ray cluster" in ran.stderr
 
+    # Helper corpora, too, are on the laptop alone.
+    pretrained = laptop.run("curriculum-search", "run", "few/few.yaml", *ON_CLUSTER, "--json")
+
     laptop.run("curriculum-search", "export", "studies/space", "-o", "best.yaml", *ON_CLUSTER)
     trained = laptop.run("curriculum-search", "train", "best.yaml", "--out=model", "--json")
     assert json.loads(trained.stdout)["valid_bleu"] == report["best"]["valid_bleu"]
@@ -148,3 +166,7 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     undisturbed = cli_json("run", laptop.home / RUN[2], "--out", tmp_path / "undisturbed")
     scores = [[trial["valid_bleu"] for trial in one["trials"]] for one in (report, undisturbed)]
     assert scores[0] == scores[1] and len(set(scores[0])) == 4
+    local = cli_json("run", laptop.home / "few" / "few.yaml", "--out", tmp_path / "local")
+    reports = json.loads(pretrained.stdout), local
+    teachers = [[trial["teacher_bleu"] for trial in one["trials"]] for one in reports]
+    assert teachers[0] == teachers[1] and len(set(teachers[0])) == 2
