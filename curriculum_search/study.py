@@ -233,6 +233,9 @@ class Study:
             self._teachers[name] = self.store.read_record(key) or {}
         return self._teachers[name]
 
+    def teacher_bleu(self, trial: Trial) -> float | None:
+        return self.teacher_scores(trial).get("bleu")
+
     def note_progress(self) -> None:
         """For `report`, and for the count of steps after a crash. Losing this loses no work."""
         unfinished = {t.number: t.values(*SO_FAR) for t in self.trials if not t.finished}

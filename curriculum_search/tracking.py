@@ -197,23 +197,25 @@ class Tracker:
             for point in trial.curve
             if point["step"] > run.step
         ]
-        scores = {
-            "valid_bleu": trial.valid_bleu,
-            "teacher_bleu": self._study.teacher_scores(trial).get("bleu"),
-        }
-        if known := {key: score for key, score in scores.items() if score is not None}:
-            logged = client.get_run(run.id).data.metrics
-            points.append({"step": trial.steps} | {k: known[k] for k in known if k not in logged})
+        scores = self._unlogged_scores(client, run, trial)
         now = int(time.time() * 1000)
         metrics = [
             Metric(key, value, now, int(point["step"]))
-            for point in points
+            for point in [*points, {"step": trial.steps, **scores}]
             for key, value in point.items()
             if key != "step"
         ]
         if metrics:
             client.log_batch(run.id, metrics=metrics)
+        if points:
             run.step = points[-1]["step"]
+
+    def _unlogged_scores(self, client: "MlflowClient", run: Run, trial: Trial) -> dict[str, float]:
+        if not trial.finished:
+            return {}
+        scores = {"valid_bleu": trial.valid_bleu, "teacher_bleu": self._study.teacher_bleu(trial)}
+        logged = client.get_run(run.id).data.metrics
+        return {k: score for k, score in scores.items() if score is not None and k not in logged}
 
 
 def _k_at(trial: Trial, step: int) -> float:

@@ -85,12 +85,9 @@ class Findings:
         """The best trial's teacher's record."""
         return self.study.teacher_scores(self.best) if self.best else {}
 
-    def teacher_bleu(self, trial: Trial) -> float | None:
-        return self.study.teacher_scores(trial).get("bleu")
-
     @cached_property
     def teachers_differ(self) -> bool:
-        return len({self.teacher_bleu(trial) for trial in self.complete} - {None}) > 1
+        return len({self.study.teacher_bleu(trial) for trial in self.complete} - {None}) > 1
 
     @cached_property
     def varying_costs(self) -> dict[str, dict[Trial, int]]:
@@ -145,7 +142,7 @@ class Findings:
     def _row(self, trial: Trial) -> dict[str, Any]:
         return trial.values("number", "role", "state", "params", "valid_bleu", "one_pass_bleu") | {
             "confirmed_bleu": self.confirmed_bleu(trial),
-            "teacher_bleu": self.teacher_bleu(trial),
+            "teacher_bleu": self.study.teacher_bleu(trial),
             "test_bleu": self.test_bleu(trial),
             "decoding_seconds": self.decoding(trial).get("seconds"),
             "repeated": self.decoding(trial).get("repeated"),

@@ -19,7 +19,7 @@ def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
         "valid BLEU": lambda trial: trial.valid_bleu,
         "one pass": lambda trial: trial.one_pass_bleu,
         "fresh seeds": findings.confirmed_bleu,
-        "teacher": lambda t: findings.teacher_bleu(t) if findings.teachers_differ else None,
+        "teacher": lambda t: findings.study.teacher_bleu(t) if findings.teachers_differ else None,
         "test BLEU": findings.test_bleu,
     }
     columns = {
