@@ -19,19 +19,17 @@ from safetensors.torch import load_file
 
 from benchmarks.decoding import compare_decoding
 from benchmarks.harness import Bench, ratios, spread, take_turns
-from trainers.curriculum.objective import ObjectiveName
-from trainers.curriculum.settings import Curriculum
+from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset, prepare
 from trainers.data.text import Text
 from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES
-from trainers.recipe import Recipe
-from trainers.runtime import Runtime, default_device
+from trainers.pipeline.pipeline import Pipeline
 from trainers.store import Store, open_store
 from trainers.training.batches import Batches
 from trainers.training.checkpoints import WEIGHTS_FILE
 from trainers.training.measure import TimedSteps
-from trainers.training.pipeline import Pipeline
+from trainers.training.runtime import Runtime, default_device
 from trainers.training.step import Stepper
 from trainers.training.trajectory import Trajectory
 
@@ -77,14 +75,15 @@ def judged(passed: bool, finding: str) -> bool:
     return passed
 
 
-def losses_agree(recipe: Recipe, dataset: Dataset, name: ObjectiveName) -> bool:
+def losses_agree(recipe: Recipe, dataset: Dataset, name: str) -> bool:
     """The fast path against plain fp32 on CPU, with shapes that come often enough to be graphed."""
-    vocab_size, objective = len(dataset.vocabulary), Curriculum(objective=name).compiled_objective()
+    recipe = recipe.model_copy(update={"curriculum": recipe.curriculum.changed(objective=name)})
+    vocab_size, objective = len(dataset.vocabulary), recipe.curriculum.chosen_objective()
 
     def losses(runtime: Runtime) -> torch.Tensor:
         model = Transformer(recipe.model, vocab_size)
         stepper = Stepper(model, recipe.training, runtime, objective)
-        batches, found = Batches(dataset.corpus, recipe.model, recipe.training, objective), []
+        batches, found = Batches(dataset.corpus, Trajectory.of_student(recipe)), []
         for step, ks in [*enumerate([[1], [2, 4], [8, 16], [16, "N"], ["N"]])] * 4:
             stepper(batches.at(step, ks), 0.0002 * (step + 1))
             found.append(stepper.take_loss())
@@ -104,7 +103,9 @@ def resumes(recipe: Recipe, dataset: Dataset, scratch: Path) -> bool:
     short = Recipe.model_validate(values)
     whole, resumed = (Pipeline(short, dataset, open_store(scratch / name)) for name in "ab")
     resumed.advance_student(20)
-    one, other = (load_file(run.train_student() / WEIGHTS_FILE) for run in (whole, resumed))
+    one, other = (
+        load_file(run.folder(run.graph.student) / WEIGHTS_FILE) for run in (whole, resumed)
+    )
     first = Transformer(short.model, len(dataset.vocabulary), short.training.seed).state_dict()
     gap, moved = (sum((one[n] - to[n]).square().sum() for n in one).sqrt() for to in (other, first))
     return judged(
@@ -114,21 +115,33 @@ def resumes(recipe: Recipe, dataset: Dataset, scratch: Path) -> bool:
 
 def reaches_bleu(pipeline: Pipeline, floors: tuple[float, float, float]) -> bool:
     recipe, dataset, store = (
-        getattr(pipeline.artefacts, n) for n in ("recipe", "dataset", "store")
+        pipeline.graph.recipe,
+        pipeline.workspace.dataset,
+        pipeline.workspace.store,
     )
-    pipeline.make_inputs()
+    pipeline.make(*pipeline.graph.setup)
     plain = recipe.decoding.model_copy(update={"npd": 1, "dedup": False})
     one_pass = Pipeline(recipe.model_copy(update={"decoding": plain}), dataset, store)
-    scores = [s["bleu"] for s in (pipeline.score_teacher(), one_pass.score(), pipeline.score())]
+    scores = [
+        s["bleu"]
+        for s in (
+            pipeline.record(pipeline.graph.teacher_scores),
+            one_pass.score(),
+            pipeline.score(),
+        )
+    ]
     finding = "the teacher scores {:.1f}, one pass {:.1f}, and NPD 9 {:.1f}".format(*scores)
     return judged(all(score >= floor for score, floor in zip(scores, floors, strict=True)), finding)
 
 
 def compare_training(recipe: Recipe, dataset: Dataset, steps: int) -> None:
-    path = Trajectory.of_student(recipe)
-    fast = TimedSteps(path, dataset, steps)
+    trajectory = Trajectory.of_student(recipe)
+    fast = TimedSteps(trajectory, dataset, steps)
     plain = TimedSteps(
-        path, dataset, steps, replace(fast.runtime, precision="fp32", compiled=False, graphed=False)
+        trajectory,
+        dataset,
+        steps,
+        replace(fast.runtime, precision="fp32", compiled=False, graphed=False),
     )
     sides = {
         "fast": lambda: fast.run().tokens_per_second,

@@ -5,17 +5,22 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from curriculum_search.search.statistics import lead, sentence_variances
+from curriculum_search.policy.statistics import lead, sentence_variances
 from trainers.data.dataset import Dataset
-from trainers.scoring import Scorer
+from trainers.metrics import BLEU
+from trainers.metrics.bootstrap import Measurement
 
 
 class Comparison:
     def __init__(self, runs: list[list[dict[str, Any]]], dataset: Dataset) -> None:
         """`runs` has each recipe's validation record on each seed."""
-        scorer = Scorer(dataset.held_out("valid")[1], dataset.bleu_tokenizer)
-        counts = [[scorer.sentence_counts(run["translations"]) for run in own] for own in runs]
-        self._variances = sentence_variances(np.array(counts))
+        sources, references = dataset.held_out("valid")
+
+        def resampled(run: dict[str, Any]) -> list[float]:
+            texts = sources, run["translations"], references
+            return Measurement(BLEU, dataset.bleu_tokenizer, *texts).resampled()
+
+        self._variances = sentence_variances(np.array([[*map(resampled, own)] for own in runs]))
         self._bleu = np.array([[run["bleu"] for run in own] for own in runs])
 
     def mean(self, recipe: int) -> str:
@@ -26,4 +31,4 @@ class Comparison:
     def lead(self, recipe: int, other: int) -> str:
         """As in a study's verdict."""
         gap = lead(self._bleu, recipe, other, self._variances[recipe, other], len(self._bleu))
-        return f"{gap.bleu:+.2f} ({gap.low:+.2f} to {gap.high:+.2f})"
+        return f"{gap.score:+.2f} ({gap.low:+.2f} to {gap.high:+.2f})"

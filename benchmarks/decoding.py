@@ -3,9 +3,11 @@
 from functools import partial
 
 from benchmarks.harness import Bench, rate, ratios, spread, take_turns
+from trainers.decoding.npd import NAT
 from trainers.decoding.sequences import Tokens
-from trainers.decoding.translator import Beam, Method, Parallel, Translator
-from trainers.training.pipeline import Pipeline
+from trainers.decoding.translator import Beam, Method, Translator
+from trainers.pipeline.evaluation import student_translator, teacher_translator
+from trainers.pipeline.pipeline import Pipeline
 
 PAPER = {"one pass": "27.6", "NPD 9": "16.0"}
 
@@ -14,19 +16,21 @@ def main() -> None:
     bench = Bench(__doc__)
     recipe = bench.reference()
     pipeline = Pipeline(recipe, bench.dataset(recipe), bench.store)
-    pipeline.make_inputs()
     compare_decoding(pipeline, bench.options.rounds)
 
 
 def compare_decoding(pipeline: Pipeline, rounds: int, sentences: int = 300) -> None:
-    student, teacher = pipeline.student_translator(), pipeline.teacher_translator()
+    graph, workspace = pipeline.graph, pipeline.workspace
+    pipeline.make(*graph.scores.inputs)
+    student = student_translator(graph.scores, workspace)
+    teacher = teacher_translator(graph.teacher, workspace)
     methods = {
         "greedy": (teacher, Beam(1)),
         "beam 4": (teacher, Beam(4)),
-        "one pass": (student, Parallel(1, dedup=True)),
-        "NPD 9": (student, Parallel(9, dedup=True)),
+        "one pass": (student, NAT(1, dedup=True)),
+        "NPD 9": (student, NAT(9, dedup=True)),
     }
-    dataset = pipeline.artefacts.dataset
+    dataset = workspace.dataset
     sources = dataset.vocabulary.encode(dataset.held_out("valid")[0][:sentences])
     batchings = {
         "Batch size 1": [[tokens] for tokens in sources[: sentences // 6]],

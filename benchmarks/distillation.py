@@ -14,8 +14,9 @@ from benchmarks.joey import as_joey, joey_batch
 from trainers.data.corpus import SOURCE
 from trainers.decoding.sequences import Tokens, batches_by_length, padded, until_end
 from trainers.decoding.translator import Beam
-from trainers.runtime import Runtime
-from trainers.training.pipeline import Pipeline
+from trainers.pipeline.evaluation import teacher_translator
+from trainers.pipeline.pipeline import Pipeline
+from trainers.training.runtime import Runtime
 
 SENTENCES = 400
 JOEY_BATCH_TOKENS = (128, 512, 2048)
@@ -25,7 +26,9 @@ def main() -> None:
     bench = Bench(__doc__)
     recipe = bench.reference()
     dataset = bench.dataset(recipe)
-    translator = Pipeline(recipe, dataset, bench.store).teacher_translator()
+    pipeline = Pipeline(recipe, dataset, bench.store)
+    pipeline.make(pipeline.graph.teacher)
+    translator = teacher_translator(pipeline.graph.teacher, pipeline.workspace)
     teacher, corpus = translator.model, dataset.corpus
     sources = [corpus.sentence(pair, SOURCE) for pair in range(5000)]
     ((start, _),) = Counter(tokens[0] for tokens in sources).most_common(1)

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
+from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset, prepare
-from trainers.data.text import Text
-from trainers.recipe import Recipe
-from trainers.runtime import default_device
+from trainers.pipeline.inputs import read_text
 from trainers.store import open_store
+from trainers.training.runtime import default_device
 
 
 class Bench:
@@ -64,7 +64,7 @@ class Bench:
         )
 
     def dataset(self, recipe: Recipe) -> Dataset:
-        return prepare(Text.of(recipe), self.store)
+        return prepare(read_text(recipe), self.store)
 
 
 def rate(work: Callable[[], object], amount: float) -> Callable[[], float]:

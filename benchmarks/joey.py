@@ -16,12 +16,13 @@ from joeynmt.model import build_model
 from joeynmt.vocabulary import Vocabulary
 from torch import Tensor, nn
 
+from trainers.config.recipe import Training
 from trainers.data.tokens import END, PAD, UNKNOWN
+from trainers.model.config import ModelConfig
 from trainers.model.transformer import Transformer
-from trainers.recipe import Model, Training
 
 
-def joey_model(size: Model, vocab_size: int, start_token: int) -> Any:
+def joey_model(size: ModelConfig, vocab_size: int, start_token: int) -> Any:
     logging.disable(logging.INFO)
     names = {"unk": 0, "pad": 1, "bos": 2, "eos": 3}
     specials = {f"{n}_token": f"<{n}>" for n in names} | {f"{n}_id": i for n, i in names.items()}
@@ -60,7 +61,7 @@ def joey_batch(source: Tensor, target: Tensor | None, start_token: int) -> Any:
 class JoeyTrainer:
     """The calls that JoeyNMT's own loop makes for one step, less its logging."""
 
-    def __init__(self, size: Model, training: Training, vocab_size: int) -> None:
+    def __init__(self, size: ModelConfig, training: Training, vocab_size: int) -> None:
         self._model = joey_model(size, vocab_size, start_token=UNKNOWN).train()
         self._model.loss_function = ("crossentropy", training.label_smoothing)
         self._optimiser = torch.optim.Adam(self._model.parameters(), lr=1e-4)
@@ -77,7 +78,7 @@ class JoeyTrainer:
 @torch.no_grad()
 def as_joey(ours: Transformer, start_token: int) -> Any:
     """Our weights in JoeyNMT's model, so that both search the same distribution."""
-    model = joey_model(ours.size, ours.embedding.num_embeddings, start_token).eval()
+    model = joey_model(ours.config, ours.embedding.num_embeddings, start_token).eval()
     model.src_embed.lut.weight.copy_(ours.embedding.weight)
     for stack, norm in ((model.encoder, ours.encoder_norm), (model.decoder, ours.decoder_norm)):
         stack.layer_norm = norm

@@ -11,10 +11,10 @@ from typing import Any, get_args
 
 from benchmarks.comparison import Comparison
 from benchmarks.harness import Bench
-from curriculum_search.search.space import Space
-from trainers.pretraining import Method
-from trainers.recipe import Recipe
-from trainers.training.pipeline import Pipeline
+from curriculum_search.space.space import Space
+from trainers.config.pretraining import Method
+from trainers.config.recipe import Recipe
+from trainers.pipeline.pipeline import Pipeline
 
 METHODS = get_args(Method)
 SEEDS = ("data.sample_seed", "training.seed", "teacher.training.seed")
@@ -31,8 +31,10 @@ def main() -> None:
     def score(method: str, sample: int) -> dict[str, dict[str, Any]]:
         chosen = recipe(method, sample)
         pipeline = Pipeline(chosen, bench.dataset(chosen), bench.store)
-        pipeline.make_inputs()
-        records = {"teacher": pipeline.score_teacher(), "student": pipeline.score()}
+        records = {
+            "teacher": pipeline.record(pipeline.graph.teacher_scores),
+            "student": pipeline.score(),
+        }
         scores = ", ".join(f"{role} {record['bleu']:.2f}" for role, record in records.items())
         print(f"{method}, sample {sample}: {scores}", flush=True)
         return records

@@ -16,11 +16,11 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import Bench
-from curriculum_search.search.space import Space
+from curriculum_search.space.space import Space
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
+from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
-from trainers.training.pipeline import Pipeline
 
 SPACE = """
 data: {source: xx, target: yy, train: train.tsv, valid: valid.tsv, vocab_size: 400}

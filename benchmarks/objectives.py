@@ -7,19 +7,18 @@ trains just those, so that several processes can fill one store; a last run with
 """
 
 from statistics import fmean
-from typing import get_args
 
 from benchmarks.comparison import Comparison
 from benchmarks.harness import Bench
-from trainers.curriculum.objective import ObjectiveName
-from trainers.training.pipeline import Pipeline
+from trainers.objectives import OBJECTIVES
+from trainers.pipeline.pipeline import Pipeline
 
 SEEDS = (1, 2, 3)
 SCHEDULES = {"curriculum": {}, "Direct Transfer": {"sat_steps": 0}}
 
 
 def main() -> None:
-    bench = Bench(__doc__, only={"default": ",".join(get_args(ObjectiveName))})
+    bench = Bench(__doc__, only={"default": ",".join(OBJECTIVES)})
     objectives, dataset = bench.options.only.split(","), bench.dataset(bench.reference())
 
     def score(objective: str, schedule: str, seed: int) -> dict:
@@ -29,7 +28,6 @@ def main() -> None:
             decoding={"npd": 1, "dedup": False},
         )
         pipeline = Pipeline(recipe, dataset, bench.store)
-        pipeline.make_inputs()
         record = pipeline.score()
         print(f"{objective}, {schedule}, seed {seed}: {record['bleu']:.2f}", flush=True)
         return record

@@ -12,21 +12,23 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Bench
-from curriculum_search.search.driver import Driver
-from curriculum_search.search.jobs import News, Workers
-from curriculum_search.search.space import Space
-from curriculum_search.search.trainable import work
-from curriculum_search.study import Study, describe
-from curriculum_search.tracking import Tracker
+from curriculum_search.execution.driver import Driver
+from curriculum_search.execution.jobs import WorkerEvent, Workers
+from curriculum_search.execution.trainable import work
+from curriculum_search.report.tracking import Tracker
+from curriculum_search.space.space import Space
+from curriculum_search.study.description import describe
+from curriculum_search.study.study import Study
+from trainers.pipeline import evaluation
+from trainers.pipeline.pipeline import Pipeline
 from trainers.training.loop import Trainer
-from trainers.training.pipeline import Pipeline
 from trainers.training.step import Stepper
 
 ONE_TRIAL = "search={trials: 1, baselines: false, confirm_seeds: 0}"
 seconds = Counter[str]()
 
 
-def clock(owner: type, method: str, name: str) -> None:
+def clock(owner: object, method: str, name: str) -> None:
     """Add the method's time to `name`. By its thread's own clock, since MLflow runs beside."""
     original = getattr(owner, method)
 
@@ -46,15 +48,14 @@ def main() -> None:
     space = Space.load("multi30k-reference", bench.options.corpora, [ONE_TRIAL])
     dataset = bench.dataset(space.typical.recipe)
     inputs = Pipeline(space.typical.recipe, dataset, bench.store)
-    inputs.make_inputs()
-    inputs.score_teacher()
+    inputs.make(*inputs.graph.setup)
 
     clock(Stepper, "__call__", "training steps")
-    clock(Pipeline, "_quick_bleu", "one-pass validation and probes' scores")
-    clock(Pipeline, "score", "the final score, with NPD")
+    clock(evaluation, "_quickly_translated", "one-pass validation and probes' scores")
+    clock(evaluation, "of_student", "the final score, with NPD")
     clock(Trainer, "_publish", "writing checkpoints")
     clock(Trainer, "_load", "reading checkpoints")
-    clock(Driver, "hear", "the driver's records")
+    clock(Driver, "on_result", "the driver's records")
     clock(Tracker, "_update", "MLflow")
     with tempfile.TemporaryDirectory() as out, bench.store.lease() as held:
         study = Study.create(
@@ -65,9 +66,9 @@ def main() -> None:
             while job := driver.next_job():
                 work(
                     job,
-                    lambda progress, job=job: driver.hear(job, News(seconds=0, progress=progress)),
+                    lambda progress, job=job: driver.on_result(job, WorkerEvent(progress=progress)),
                 )
-                driver.job_ended(job, News(seconds=0))
+                driver.on_job_end(job, WorkerEvent())
     (trial,), total = study.trials, seconds.total()
     print(
         f"Trained {trial.steps_trained:,} steps: {trial.valid_bleu:.2f} BLEU, "

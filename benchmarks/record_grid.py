@@ -12,8 +12,8 @@ from pathlib import Path
 
 from benchmarks.harness import Bench
 from trainers.files import read_json
+from trainers.pipeline.pipeline import Pipeline
 from trainers.training.checkpoints import STATE_FILE
-from trainers.training.pipeline import Pipeline
 from trainers.training.trajectory import Trajectory
 
 TOTAL_STEPS = 1200
@@ -35,21 +35,20 @@ def main() -> None:
     ]
     recipes = [bench.reference(source, target, curriculum=values) for values in curricula]
     dataset = bench.dataset(recipes[0])
-    paths = [Trajectory.of_student(recipe) for recipe in recipes]
+    trajectories = [Trajectory.of_student(recipe) for recipe in recipes]
 
     share, shares = map(int, bench.options.share.split("/"))
     trials = []
     for index in range(share * len(recipes) // shares, (share + 1) * len(recipes) // shares):
-        pipeline = Pipeline(recipes[index], dataset, bench.store)
-        pipeline.make_inputs()
-        partings = {paths[index].shared_steps(other) for other in paths} - {TOTAL_STEPS}
-        model = pipeline.train_student(keep={*partings, *PROBES_AT})
-        curve = read_json(model / STATE_FILE)["curve"]
+        shared = {trajectories[index].shared_steps(other) for other in trajectories} - {TOTAL_STEPS}
+        pipeline = Pipeline(recipes[index], dataset, bench.store, keep={*shared, *PROBES_AT})
+        curve = read_json(pipeline.folder(pipeline.graph.student) / STATE_FILE)["curve"]
+        probes = {step: pipeline.graph.probe(step, PROBE_STEPS) for step in PROBES_AT}
         trials.append(
             {
                 "curriculum": curricula[index],
                 "valid_bleu": pipeline.score()["bleu"],
-                "probes": {step: pipeline.probe(step, PROBE_STEPS) for step in PROBES_AT},
+                "probes": {step: pipeline.record(probe)["bleu"] for step, probe in probes.items()},
                 "one_pass_bleu": {
                     p["step"]: p["one_pass_bleu"] for p in curve if "one_pass_bleu" in p
                 },

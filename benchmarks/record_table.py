@@ -13,9 +13,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Bench
-from curriculum_search.search.space import Sample, Space
-from trainers.recipe import Recipe
-from trainers.training.pipeline import Pipeline
+from curriculum_search.space.sample import Sample
+from curriculum_search.space.space import Space
+from trainers.config.recipe import Recipe
+from trainers.pipeline.builders import Worker, train
+from trainers.pipeline.pipeline import Pipeline
+from trainers.progress import unwatched
+from trainers.training.distributed import SINGLE_PROCESS
 
 TABLES = Path(__file__).parent / "tables"
 RECIPES, SCALES = 60, (0.1, 0.3, 1)
@@ -57,11 +61,11 @@ def main() -> None:
             if (number, scale, seed) in recorded:
                 continue
             pipeline = Pipeline(variant(sample.recipe, scale, seed), dataset, bench.store)
-            pipeline.make_inputs()
-            # Processor time, so that other work on the machine does not count. Unvalidated, so
-            # that the time is that of the steps alone.
+            pipeline.make(*pipeline.graph.setup)
+            # Processor time, so that other work on the machine does not count. The builder is a
+            # teacher's, which validates nothing, so the time is that of the steps alone.
             start = time.process_time()
-            pipeline._finish("student", pipeline.artefacts.student)
+            train(pipeline.graph.student, Worker(pipeline.workspace, unwatched, SINGLE_PROCESS, ()))
             seconds = round(time.process_time() - start, 2)
             row = {"recipe": number, "scale": scale, "seed": seed, "seconds": seconds}
             row |= {"bleu": round(pipeline.score()["bleu"], 4), "params": sample.params}

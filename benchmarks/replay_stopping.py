@@ -16,8 +16,8 @@ from pathlib import Path
 
 from benchmarks.record_grid import PROBE_STEPS, TOTAL_STEPS
 from curriculum_search.isolation import keep_to_this_machine
-from curriculum_search.search import stopping
-from trainers.recipe import Recipe
+from curriculum_search.policy import stopping
+from trainers.config.recipe import Recipe
 from trainers.training.trajectory import Trajectory
 
 GRIDS = Path(__file__).parent / "grids"
@@ -27,7 +27,7 @@ ORDERS = 100
 @dataclass(frozen=True, eq=False)
 class Recorded:
     trial_id: int
-    path: Trajectory
+    trajectory: Trajectory
     valid_bleu: float
     probes: dict[int, float]
     curve: dict[int, float]
@@ -85,7 +85,7 @@ def since_n(steps: int, survivors: float) -> Rule:
     seen = []
 
     def rule(trial: Recorded) -> Iterator[Look]:
-        step = trial.path.schedule.stages[-1].start + steps
+        step = trial.trajectory.schedule.stages[-1].start + steps
         if step < TOTAL_STEPS:
             seen.append(trial.curve[step])
             yield Look(step, stopping.survives(trial.curve[step], seen, survivors))
@@ -116,12 +116,13 @@ def replay(order: list[Recorded], rule: Rule, budget: float = math.inf) -> tuple
     for trial in order:
         end, fresh = TOTAL_STEPS, set()
         for look in rule(trial):
-            fresh |= {trial.path.name_at(look.step)} - probes if look.probed else set()
+            fresh |= {trial.trajectory.name_at("", look.step)} - probes if look.probed else set()
             if not look.goes_on:
                 end = look.step
                 break
         found = max(
-            (min(trial.path.shared_steps(t.path), s) for t, s in reached.items()), default=0
+            (min(trial.trajectory.shared_steps(t.trajectory), s) for t, s in reached.items()),
+            default=0,
         )
         cost = max(end - found, 0) + PROBE_STEPS * len(fresh)
         if spent + cost > budget:

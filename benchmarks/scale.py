@@ -17,7 +17,7 @@ TRAINING_MEMORY = """
 import sys, torch
 from pathlib import Path
 from trainers.data.dataset import Dataset
-from trainers.recipe import Recipe
+from trainers.config.recipe import Recipe
 from trainers.store import Store, open_store
 from trainers.training.measure import TimedSteps
 from trainers.training.trajectory import Trajectory

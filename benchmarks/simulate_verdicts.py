@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from curriculum_search.search.confirmation import confirmations, contenders
-from curriculum_search.search.settings import FINALISTS, SearchSettings
-from curriculum_search.search.statistics import lead, sentence_variances
-from curriculum_search.search.verdict import sentence_counts
-from curriculum_search.study import Study
+from curriculum_search.policy.confirmation import confirmations, contenders
+from curriculum_search.policy.statistics import lead, sentence_variances
+from curriculum_search.report.verdict import resampled
+from curriculum_search.space.settings import FINALISTS, SearchSettings
+from curriculum_search.study.study import Study
 
 BASELINES = 3
 DEFAULTS = SearchSettings()
@@ -22,10 +22,13 @@ DEFAULTS = SearchSettings()
 
 def measured_noise(study: Study) -> tuple[float, float]:
     """Standard deviations: of one run over seeds, and of a difference over sentences."""
-    runs = [confirmations(study, trial) for trial in contenders(study)]
-    scores = np.array([[run.valid_bleu for run in own] for own in runs])
-    counts = np.array([[sentence_counts(study, run) for run in own] for own in runs])
-    variances = sentence_variances(counts)[np.triu_indices(len(runs), 1)]
+    runs = [
+        confirmations(study.trials, trial, study.search.confirm_seeds).values()
+        for trial in contenders(study.trials)
+    ]
+    scores = np.array([[run.valid_score for run in own] for own in runs])
+    samples = np.array([[resampled(study, run) for run in own] for own in runs])
+    variances = sentence_variances(samples)[np.triu_indices(len(runs), 1)]
     return np.sqrt(scores.var(axis=1, ddof=1).mean()), np.sqrt(variances.mean())
 
 

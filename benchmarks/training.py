@@ -12,12 +12,12 @@ from importlib.util import find_spec
 import torch
 
 from benchmarks.harness import Bench, rate, ratios, spread, take_turns
+from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
 from trainers.data.tokens import UNKNOWN
-from trainers.recipe import Recipe
-from trainers.runtime import PRECISIONS, Runtime
 from trainers.training.batches import Batches
 from trainers.training.measure import TimedSteps
+from trainers.training.runtime import PRECISIONS, Runtime
 from trainers.training.trajectory import Trajectory
 
 STEPS = {"reference": 24, "iwslt": 3}
@@ -56,8 +56,9 @@ def main() -> None:
 def joey_side(recipe: Recipe, dataset: Dataset, steps: list[int]) -> Callable[[], float]:
     from benchmarks.joey import JoeyTrainer, joey_batch
 
-    source = Batches(dataset.corpus, recipe.model, recipe.training)
-    batches = [joey_batch(*source.at(step, [1])[0][:2], UNKNOWN) for step in steps]
+    source = Batches(dataset.corpus, Trajectory.of_student(recipe))
+    ours = [source.at(step, [1])[0] for step in steps]
+    batches = [joey_batch(batch.source, batch.target, UNKNOWN) for batch in ours]
     trainer = JoeyTrainer(recipe.model, recipe.training, len(dataset.vocabulary))
     trainer.train(batches)
     return rate(lambda: trainer.train(batches), sum(batch.ntokens for batch in batches))

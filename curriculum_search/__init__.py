@@ -5,15 +5,41 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-__all__ = ["InputError", "Model", "TrainingError", "load_model", "open_study", "run_study"]
+__all__ = [
+    "DecodingContext",
+    "InputError",
+    "Layout",
+    "LossContext",
+    "Metric",
+    "Model",
+    "Objective",
+    "TrainingError",
+    "load_model",
+    "open_study",
+    "pacing",
+    "run_study",
+]
 
 if TYPE_CHECKING:
     from curriculum_search.api import Model, load_model, open_study, run_study
+    from trainers.curriculum.pacing import pacing
+    from trainers.decoding.nat import DecodingContext
     from trainers.errors import InputError, TrainingError
+    from trainers.metrics import Metric
+    from trainers.objectives.base import Layout, Objective
+    from trainers.objectives.context import LossContext
 else:
+    _FOR_PLUGINS = {
+        "DecodingContext": "trainers.decoding.nat",
+        "Layout": "trainers.objectives.base",
+        "LossContext": "trainers.objectives.context",
+        "Metric": "trainers.metrics",
+        "Objective": "trainers.objectives.base",
+        "pacing": "trainers.curriculum.pacing",
+    }
 
     def __getattr__(name: str) -> object:
-        """On first use, so that the command line starts quickly."""
+        """Imports each name on first use, so that the command line starts quickly."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         found = Path(find_spec("trainers").origin).resolve()
@@ -22,4 +48,4 @@ else:
                 f"{found} hides curriculum-search's own `trainers` package. Rename it, or start "
                 "Python in another folder."
             )
-        return getattr(import_module("curriculum_search.api"), name)
+        return getattr(import_module(_FOR_PLUGINS.get(name, "curriculum_search.api")), name)

@@ -4,11 +4,14 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
-from trainers.errors import InputError, TrainingError
+from curriculum_search.error_records import SWITCH, recorded_error
+from trainers.errors import InputError as InputError
+from trainers.errors import TrainingError as TrainingError
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -36,21 +39,17 @@ def run_study(
         for key, value in (overrides or {}).items()
     ]
     # In a process of its own, so that Ray's signal handlers and settings stay out of the caller's.
-    command = [sys.executable, "-P", "-m", "curriculum_search", "run", *options, "--", space]
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, encoding="utf-8"
-    ) as process:
-        try:
-            said = _relay(process.stderr or ())
-        except BaseException:
-            process.terminate()
-            process.communicate()
-            raise
-    if process.returncode:
-        reason = (
-            said.rpartition("Error: ")[2].strip() if "Error: " in said else "No trial finished."
-        )
-        raise InputError(reason) if process.returncode == 2 else TrainingError(reason)
+    command: list[Place] = [
+        sys.executable,
+        "-P",
+        "-m",
+        "curriculum_search",
+        "run",
+        *options,
+        "--",
+        space,
+    ]
+    _run(command)
     return open_study(out)
 
 
@@ -62,7 +61,7 @@ def open_study(folder: Place) -> "DataFrame":
     import pandas
 
     from curriculum_search.report.findings import Findings
-    from curriculum_search.study import Study
+    from curriculum_search.study.study import Study
 
     findings = Findings(Study.open(Path(folder)))
     rows, best = findings.table(), findings.best and findings.best.number
@@ -75,10 +74,10 @@ def open_study(folder: Place) -> "DataFrame":
 class Model:
     """A trained model, from `load_model`."""
 
-    def __init__(self, folder: Place) -> None:
-        from trainers.model_folder import ModelFolder
+    def __init__(self, folder: Place, *, trust_plugins: bool = False) -> None:
+        from trainers.pipeline.model_folder import ModelFolder
 
-        self._folder = ModelFolder(Path(folder))
+        self._folder = ModelFolder(Path(folder), trust_plugins)
 
     @overload
     def translate(  # type: ignore[overload-overlap]
@@ -115,21 +114,30 @@ class Model:
         iterations: int | Literal["adaptive"] | None = None,
     ) -> str | list[str]:
         """One sentence, or each of several. The options are those of the command `translate`."""
-        method = self._folder.method(npd, teacher, k, dedup, iterations)
+        from curriculum_search.decoding_options import decoding_method
+
+        method = decoding_method(self._folder, npd, teacher, k, dedup, iterations)
         lines = [text] if isinstance(text, str) else list(text)
         translations = self._folder.translator(method).translate(lines, method)
         return translations[0] if isinstance(text, str) else translations
 
 
-def load_model(folder: Place) -> Model:
-    """Open a folder that the command `train` wrote."""
-    return Model(folder)
+def load_model(folder: Place, *, trust_plugins: bool = False) -> Model:
+    """Open a folder that the command `train` wrote. One with plugins needs `trust_plugins`."""
+    return Model(folder, trust_plugins=trust_plugins)
 
 
-def _relay(lines: Iterable[str]) -> str:
-    """Through `sys.stderr`, which is what a notebook shows."""
-    said = []
-    for line in lines:
-        print(line, end="", file=sys.stderr, flush=True)
-        said.append(line)
-    return "".join(said)
+def _run(command: list[Place]) -> None:
+    with tempfile.TemporaryFile() as output:
+        streams: dict[str, Any] = {"stdout": output, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+        with subprocess.Popen(command, env=os.environ | {SWITCH: "1"}, **streams) as process:
+            try:
+                for line in process.stderr or ():  # a notebook shows only `sys.stderr`
+                    print(line, end="", file=sys.stderr, flush=True)
+            except BaseException:
+                process.terminate()
+                process.communicate()
+                raise
+        if process.returncode:
+            output.seek(0)
+            raise recorded_error(output.read()) or TrainingError("No trial finished.")

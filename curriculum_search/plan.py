@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from curriculum_search.policy.baselines import baselines
 from curriculum_search.report.words import schedule_name
-from curriculum_search.search.baselines import baselines
-from curriculum_search.search.settings import FINALISTS
-from curriculum_search.search.space import Sample, Space
+from curriculum_search.space.sample import Sample
+from curriculum_search.space.settings import FINALISTS
+from curriculum_search.space.space import Space
+from trainers.config.registry import SCHEDULE_KEYS
 from trainers.curriculum.schedule import N
-from trainers.curriculum.settings import BESIDE_SCHEDULE
 from trainers.data.demo import VOCAB_SIZE as DEMO_VOCAB_SIZE
+from trainers.pipeline.models import Pretrained, TrainedModel
 from trainers.store import open_store
-from trainers.training.trajectory import Trajectory
 
 TIMED_STEPS = 16
 BYTES_PER_WEIGHT = 4
@@ -47,16 +48,20 @@ def vocab_size(sample: Sample) -> int:
 
 def groundwork(space: Space) -> dict[str, int]:
     """The most teachers, and batches of pre-training, that the study's trials could need."""
-    counts, recipes = trial_counts(space), [sample.recipe for sample in space.survey]
+    counts = trial_counts(space)
     most = counts.search + bool(counts.baselines)
-    teachers = {Trajectory.of_teacher(recipe).name for recipe in recipes if recipe.trains_teacher}
-    needs = [(recipe, Trajectory.pretrainings(recipe)) for recipe in recipes]
-    batches = {path.name: recipe.pretraining_batches for recipe, paths in needs for path in paths}
-    each = max(len(paths) for _, paths in needs)
+    trained = [_trained_in_setup(sample) for sample in space.survey]
+    models = {model.identity: model for own in trained for model in own}.values()
+    batches = sorted(m.resources.batches for m in models if isinstance(m, Pretrained))
+    each = max(sum(isinstance(model, Pretrained) for model in own) for own in trained)
     return {
-        "teachers": min(len(teachers), most),
-        "pretrain_batches": sum(sorted(batches.values(), reverse=True)[: most * each]),
+        "teachers": min(len(models) - len(batches), most),
+        "pretrain_batches": sum(batches[::-1][: most * each]),
     }
+
+
+def _trained_in_setup(sample: Sample) -> list[TrainedModel]:
+    return [a for a in sample.graph.setup if isinstance(a, TrainedModel) and a.resources.batches]
 
 
 def plan(space: Space) -> dict[str, Any]:
@@ -66,15 +71,23 @@ def plan(space: Space) -> dict[str, Any]:
     teacher_steps = recipe.teacher.steps if recipe.trains_teacher else 0
     common = {"teacher_steps": teacher_steps, **groundwork(space), "warnings": warnings(space)}
     if not space.ranges:
-        stages = [{"start": s.start, "end": s.end, "ks": s.ks} for s in sample.path.schedule.stages]
+        space.only_recipe()  # which refuses a pacing function that fails
+        stages = [
+            {"start": s.start, "end": s.end, "ks": s.ks} for s in sample.trajectory.schedule.stages
+        ]
         parameters = recipe.model.parameters(vocab_size(sample))
-        return {"stages": stages, "steps": sample.path.steps, "parameters": parameters, **common}
+        return {
+            "stages": stages,
+            "steps": sample.trajectory.steps,
+            "parameters": parameters,
+            **common,
+        }
     counts, survey = trial_counts(space), space.survey
     return {
         "size": space.size,
         "searched": list(space.ranges),
         "trials": vars(counts),
-        "steps": round(counts.total * sum(s.path.steps for s in survey) / len(survey)),
+        "steps": round(counts.total * sum(s.trajectory.steps for s in survey) / len(survey)),
         "disk_bytes": round(counts.total * sum(map(_disk_bytes, survey)) / len(survey)),
         **common,
     }
@@ -92,12 +105,12 @@ def measured(space: Space, steps: int) -> dict[str, Any]:
     torch.set_num_threads(space.search.cpus_per_trial)
     with tempfile.TemporaryDirectory() as scratch:
         dataset = prepare(text, store := open_store(Path(scratch)))
-        student = TimedSteps(space.typical.path, dataset, TIMED_STEPS)
+        student = TimedSteps(space.typical.trajectory, dataset, TIMED_STEPS)
         seconds_per_step = student.run().seconds_per_step
         seconds = steps * seconds_per_step
         before = groundwork(space)
         if at_steps := before["teachers"] * recipe.teacher.steps + before["pretrain_batches"]:
-            teacher = TimedSteps(Trajectory.of_teacher(recipe), dataset, TIMED_STEPS)
+            teacher = TimedSteps(space.typical.graph.teacher.trajectory, dataset, TIMED_STEPS)
             seconds += at_steps * teacher.run().seconds_per_step
         # The corpus, and the distilled one in parts and whole.
         corpus_bytes = store.size(dataset.key) * (3 if recipe.distils else 1)
@@ -111,11 +124,12 @@ def measured(space: Space, steps: int) -> dict[str, Any]:
 
 def warnings(space: Space) -> list[str]:
     found = [_unreached(space), _never_parallel(space), _nothing_to_tune(space), _unused(space)]
+    found += dict.fromkeys(sample.recipe.curriculum.pacing_error for sample in space.survey)
     written = space.file.values.get("curriculum") or {}
     ignored = [
         key
         for key in written
-        if key not in {"stages", *BESIDE_SCHEDULE} and written[key] is not None
+        if key in SCHEDULE_KEYS and key != "stages" and written[key] is not None
     ]
     if ignored and all(sample.recipe.curriculum.stages for sample in space.survey):
         found.append(f"curriculum.stages replaces {', '.join(ignored)}, which have no effect.")
@@ -141,7 +155,7 @@ def _unreached(space: Space) -> str | None:
 
 
 def _never_parallel(space: Space) -> str | None:
-    count = sum(not sample.path.schedule.trains(N) for sample in space.survey)
+    count = sum(not sample.trajectory.schedule.trains(N) for sample in space.survey)
     if not count:
         return None
     subject = f"{_share(count, space)} never train" if space.ranges else "It never trains"
@@ -150,14 +164,15 @@ def _never_parallel(space: Space) -> str | None:
 
 def _nothing_to_tune(space: Space) -> str | None:
     asked = "training.tune" in space.ranges or space.typical.recipe.training.tune != "all"
-    if not asked or any(sample.path.start for sample in space.survey):
+    if not asked or any(sample.recipe.has_effect("training.tune") for sample in space.survey):
         return None
     return "training.tune has no effect without pre-training or curriculum.start_from_teacher."
 
 
 def _unused(space: Space) -> str | None:
     asked = "pretrain.method" in space.ranges or space.typical.recipe.pretraining_batches
-    if not asked or any(Trajectory.pretrainings(sample.recipe) for sample in space.survey):
+    setup = (artefact for sample in space.survey for artefact in sample.graph.setup)
+    if not asked or any(isinstance(artefact, Pretrained) for artefact in setup):
         return None
     return "Nothing starts from pre-training: the student starts from the teacher in teacher.path."
 
@@ -169,6 +184,6 @@ def _share(count: int, space: Space) -> str:
 
 
 def _disk_bytes(sample: Sample) -> int:
-    path = sample.path
-    weights = BYTES_PER_WEIGHT * path.model.parameters(vocab_size(sample))
-    return weights * (1 + CHECKPOINT_TENSORS * len(path.turns))
+    trajectory = sample.trajectory
+    weights = BYTES_PER_WEIGHT * trajectory.model.parameters(vocab_size(sample))
+    return weights * (1 + CHECKPOINT_TENSORS * len(trajectory.branch_points))

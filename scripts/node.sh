@@ -22,7 +22,7 @@ head)
   ray stop
   ray start --head --port=6379 --dashboard-host=127.0.0.1 \
     --autoscaling-config="$HOME/ray_bootstrap_config.yaml" "$@"
-  python -m curriculum_search.cluster.head start-mlflow
+  python -m curriculum_search.cli.head start-mlflow
   ;;
 worker)
   ray stop

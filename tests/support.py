@@ -11,11 +11,11 @@ from itertools import cycle, islice
 import psutil
 
 from curriculum_search.isolation import LOOPBACK_ONLY, NO_CALLS_HOME
-from curriculum_search.search.space import Space
+from curriculum_search.space.space import Space
+from trainers.config.file import RecipeFile, with_value, write_yaml
+from trainers.config.recipe import Recipe
 from trainers.data.demo import demo_pairs
 from trainers.data.settings import Data
-from trainers.recipe import Recipe
-from trainers.recipe_file import RecipeFile, with_value, write_yaml
 
 TINY = {
     "data": "demo",
@@ -55,7 +55,7 @@ def small_corpus(folder, train=400, valid=30):
     return {"source": "xx", "target": "yy", **paths, "vocab_size": 560}
 
 
-def helper_corpora(folder):
+def auxiliary_corpora(folder):
     """The demo corpus again, in two dialects: as in Multi30k, the targets are the same."""
     folder.mkdir(parents=True, exist_ok=True)
     for language, vowels, size in zip(("aa", "bb"), ("iua", "uai"), (900, 600), strict=True):
@@ -67,7 +67,7 @@ def helper_corpora(folder):
 
 def low_resource(folder):
     """The changes that give `tiny_file` a sample of its corpus, and pre-training."""
-    pretrain = {"corpora": helper_corpora(folder), "steps": 24}
+    pretrain = {"corpora": auxiliary_corpora(folder), "steps": 24}
     return {"pretrain": pretrain, "data.sample_tokens": 800}
 
 
@@ -93,6 +93,11 @@ def tiny_space(folder, changes=None):
 def space_of(folder, text):
     (folder / "space.yaml").write_text(text, encoding="utf-8")
     return Space(RecipeFile.read(folder / "space.yaml"))
+
+
+def final_weights(pipeline):
+    pipeline.make(pipeline.graph.final_weights)
+    return pipeline.graph.final_weights.file(pipeline.workspace)
 
 
 def start(*arguments, **options):

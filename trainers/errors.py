@@ -11,6 +11,10 @@ class TrainingError(Exception):
     """Training cannot go on, and trying again would end the same way."""
 
 
+class PluginError(TrainingError):
+    """A user's own code has failed. The message names its file and line."""
+
+
 def explained(error: Exception) -> str:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         where = f" at {error.filename}" if error.filename else ""

@@ -19,6 +19,18 @@ def digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def read_small(path: Path, most_bytes: int, limit: str) -> bytes:
+    """A file that people write by hand. `limit` is `most_bytes` in words."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(most_bytes + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+    if len(content) > most_bytes:
+        raise InputError(f"{path} is over the limit of {limit}. Is it the right file?")
+    return content
+
+
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
@@ -45,7 +57,8 @@ def cache_folder() -> Path:
 
 
 def check_version(path: Path | str, found: object, known: int) -> None:
-    if found != known:
+    """Every version up to `known` can be read."""
+    if found not in range(1, known + 1):
         raise InputError(
             f"{path} has format version {found}, and this release reads version {known}. "
             "Upgrade curriculum-search."

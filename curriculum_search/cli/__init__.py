@@ -20,7 +20,9 @@ from curriculum_search.cli import (
     ui,
 )
 from curriculum_search.cli.output import say, show_warnings
+from curriculum_search.error_records import print_record
 from trainers.errors import InputError, TrainingError, explained
+from trainers.plugins import plugin_errors
 
 app = typer.Typer(
     help="Search the training curriculum of a non-autoregressive translation model.",
@@ -52,10 +54,9 @@ def main(commands: typer.Typer = app) -> None:
     show_warnings()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        commands(prog_name="curriculum-search")
-    except InputError as error:
-        say(f"Error: {error}")
-        sys.exit(2)
-    except (TrainingError, OSError) as error:
+        with plugin_errors():
+            commands(prog_name="curriculum-search")
+    except (InputError, TrainingError, OSError) as error:
         say(f"Error: {explained(error)}")
-        sys.exit(1)
+        print_record(error)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -7,7 +7,7 @@ from typing import Self
 from rich import progress as rich
 
 from curriculum_search.cli.output import console, say
-from curriculum_search.report.units import duration
+from curriculum_search.units import duration
 from trainers.progress import Progress
 
 PLAIN_SECONDS = 60

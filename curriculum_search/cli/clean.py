@@ -17,9 +17,10 @@ def clean(
 
     Finished models, scores and trial records always stay.
     """
-    from curriculum_search.report.units import size
-    from curriculum_search.search.cleaning import usage
-    from curriculum_search.study import DESCRIPTION, Study
+    from curriculum_search.execution.cleaning import usage
+    from curriculum_search.study.description import DESCRIPTION
+    from curriculum_search.study.study import Study
+    from curriculum_search.units import size
     from trainers.store import is_bucket, open_store
 
     folder = Path(place)

@@ -10,6 +10,7 @@ from curriculum_search.cli.options import (
     Iterations,
     ModelPath,
     Npd,
+    TrustPlugins,
     UseTeacher,
 )
 from curriculum_search.cli.output import print_json, say
@@ -25,26 +26,29 @@ def evaluate(
     k: GroupSize = None,
     dedup: Dedup = None,
     iterations: Iterations = None,
+    trust_plugins: TrustPlugins = False,
     as_json: AsJson = False,
 ) -> None:
     """Measure a model's quality and speed."""
-    from trainers.data.doubts import incomparable, watched
+    from curriculum_search.decoding_options import decoding_method
+    from trainers.data.checks import checked, incomparable
     from trainers.data.readers import read_sides
     from trainers.decoding.assessment import assess
-    from trainers.model_folder import ModelFolder
+    from trainers.pipeline.model_folder import ModelFolder
 
-    def warn(doubt: str) -> None:
-        say(f"Warning: {doubt}")
+    def warn(warning: str) -> None:
+        say(f"Warning: {warning}")
 
-    pairs = [row[:2] for row in watched(read_sides(source, reference), reference, warn)]
+    pairs = [row[:2] for row in checked(read_sides(source, reference), reference, warn)]
     if not pairs:
         raise InputError(f"{source} holds no sentences. Check the path.")
     sources, references = zip(*pairs, strict=True)
-    folder = ModelFolder(model)
-    translator = folder.translator(method := folder.method(npd, teacher, k, dedup, iterations))
+    folder = ModelFolder(model, trust_plugins)
+    method = decoding_method(folder, npd, teacher, k, dedup, iterations)
+    translator = folder.translator(method)
     tokenizer, remedy = folder.description.bleu_tokenizer, "score with `sacrebleu --tokenize none`"
-    if doubt := incomparable(references, tokenizer, remedy):
-        warn(doubt)
+    if warning := incomparable(references, tokenizer, remedy):
+        warn(warning)
     scores = assess(translator, method, sources, references, tokenizer)
     del scores["translations"]
     speed = len(pairs) / scores["seconds"]

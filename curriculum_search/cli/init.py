@@ -21,7 +21,7 @@ def init(
     overrides: Overrides = None,
 ) -> None:
     """Write a space for your corpus, with comments, to edit and then `run`."""
-    from curriculum_search.starter import Starter, has_gpu
+    from curriculum_search.space.starter import Starter, has_gpu
 
     section = data_section(train, valid, test, source, target, overrides or [])
     if output.exists():

@@ -8,10 +8,10 @@ import typer
 
 from curriculum_search.cli.bars import Bars
 from curriculum_search.cli.output import INTERRUPTED, command, say
-from curriculum_search.cluster.remote import NOT_FOUND, SSH_FAILED, Head
-from curriculum_search.cluster.request import INBOX, Request
+from curriculum_search.execution.cluster.remote import NOT_FOUND, SSH_FAILED, Head
+from curriculum_search.execution.cluster.request import INBOX, Request
 from curriculum_search.mlflow_server import HOST
-from curriculum_search.search.space import Space
+from curriculum_search.space.space import Space
 from trainers.data.dataset import prepare
 from trainers.data.text import Text
 from trainers.errors import InputError
@@ -19,7 +19,7 @@ from trainers.files import cache_folder
 from trainers.store import is_bucket
 from trainers.store.folder import FolderStore
 
-HEAD_MODULE = "curriculum_search.cluster.head"
+HEAD_MODULE = "curriculum_search.cli.head"
 
 
 def run(head: Head, space: Space, text: Text, out: Path, store: str | None) -> None:
@@ -53,11 +53,19 @@ def run(head: Head, space: Space, text: Text, out: Path, store: str | None) -> N
         raise head.unreachable() if status == NOT_FOUND else typer.Exit(status)
 
 
-def report(head: Head, folder: Path, test: bool, csv: Path | None, as_json: bool) -> None:
+def report(
+    head: Head,
+    folder: Path,
+    test: bool,
+    csv: Path | None,
+    as_json: bool,
+    trust_plugins: bool = False,
+) -> None:
     from curriculum_search.report.page import PAGE
 
     table = folder / "report.csv"
     flags = ["--test"] * test + ["--json"] * as_json + [f"--csv={table}"] * bool(csv)
+    flags += ["--trust-plugins"] * trust_plugins
     sys.stdout.buffer.write(head.cli("report", *flags, "--", folder).stdout)
     sys.stdout.flush()
     if csv:
@@ -67,9 +75,10 @@ def report(head: Head, folder: Path, test: bool, csv: Path | None, as_json: bool
     say(f"The full report is {page}")
 
 
-def export(head: Head, folder: Path, trial: int | None, scale: float) -> str:
+def export(head: Head, folder: Path, trial: int | None, scale: float, trust_plugins: bool) -> str:
     there = folder / "export.yaml"
     which = [] if trial is None else ["--trial", trial]
+    which += ["--trust-plugins"] * trust_plugins
     head.cli("export", f"--output={there}", "--scale", scale, *which, "--", folder)
     return head.read(there).decode()
 

@@ -40,6 +40,9 @@ Valid = Annotated[
 Test = Annotated[str | None, Option("--test", metavar="PATH", help="For `report --test`.")]
 Source = Annotated[str | None, Option("--source", metavar="CODE", help="The source language.")]
 Target = Annotated[str | None, Option("--target", metavar="CODE", help="The target language.")]
+TrustPlugins = Annotated[
+    bool, Option("--trust-plugins", help="Let the Python plugins inside the folder run.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A folder that `train` wrote.")]

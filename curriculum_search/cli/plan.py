@@ -20,7 +20,7 @@ def plan(
 ) -> None:
     """Show a recipe's stages, or a space's size, steps and disk."""
     from curriculum_search import plan as planning
-    from curriculum_search.search.space import Space
+    from curriculum_search.space.space import Space
 
     loaded = Space.load(space, data, overrides or [])
     found = planning.plan(loaded)
@@ -46,7 +46,7 @@ def trials_in_words(counts: "Counts") -> str:
 
 def _lines(found: dict[str, Any]) -> list[str]:
     from curriculum_search.plan import Counts
-    from curriculum_search.report.units import duration, size
+    from curriculum_search.units import duration, size
 
     if "stages" in found:
         lines = [f"{'from':>10} {'to':>10}  k"]

@@ -14,7 +14,7 @@ def prepare(
 ) -> None:
     """Read, check and encode the data."""
     from curriculum_search.cli.bars import Bars
-    from curriculum_search.search.space import Space
+    from curriculum_search.space.space import Space
     from trainers.data import dataset
     from trainers.store import open_store
 
@@ -24,7 +24,7 @@ def prepare(
         destination = open_store(store or Path(scratch))
         with destination.lease():
             prepared = dataset.prepare(text, destination, bars.watch)
-        prepared.doubt_length_ratio(loaded.typical.recipe)
+        prepared.check_length_ratio(loaded.typical.graph.recipe.decoding.length_ratio)
     splits = prepared.splits
     if as_json:
         print_json(splits)

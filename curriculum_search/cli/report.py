@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from curriculum_search.cli.options import AsJson, ClusterFile, StudyFolder
+from curriculum_search.cli.options import AsJson, ClusterFile, StudyFolder, TrustPlugins
 from curriculum_search.cli.output import console, print_json, say
 from trainers.errors import InputError
 
@@ -18,22 +18,23 @@ def report(
     ] = False,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table here.")] = None,
     cluster: ClusterFile = None,
+    trust_plugins: TrustPlugins = False,
     as_json: AsJson = False,
 ) -> None:
     """Show the leaderboard and the verdict, and write report.html. The study may be running."""
     if cluster:
         from curriculum_search.cli import on_cluster
-        from curriculum_search.cluster.remote import Head
+        from curriculum_search.execution.cluster.remote import Head
 
-        on_cluster.report(Head(cluster), folder, test, csv, as_json)
+        on_cluster.report(Head(cluster), folder, test, csv, as_json, trust_plugins)
         return
     from curriculum_search.report.findings import Findings
     from curriculum_search.report.page import write_page
-    from curriculum_search.study import Study
+    from curriculum_search.study.study import Study
 
-    findings = Findings(Study.open(folder))
+    findings = Findings(Study.open(folder, trust_plugins and test))
     if test:
-        _score_on_test(findings)
+        _score_on_test(findings, trust_plugins)
     if csv:
         findings.write_csv(csv)
     write_page(findings)
@@ -51,7 +52,7 @@ def show(findings: "Findings", as_json: bool) -> None:
         say(f"The full report is {findings.study.out / PAGE}")
 
 
-def _score_on_test(findings: "Findings") -> None:
+def _score_on_test(findings: "Findings", trust_plugins: bool) -> None:
     study = findings.study
     if "test" not in study.dataset.splits:
         raise InputError(
@@ -62,8 +63,12 @@ def _score_on_test(findings: "Findings") -> None:
             f"The study in {study.out} has not ended, and the test set must not sway its choice. "
             "Let `run` finish first."
         )
-    from trainers.training.pipeline import Pipeline
+    from trainers.pipeline.pipeline import Pipeline
+    from trainers.plugins import require_trust
 
+    objectives = (trial.sample.trajectory.objective for trial in findings.chosen)
+    if study.metric.source_digest or any(objective.source_digest for objective in objectives):
+        require_trust(study.out, trust_plugins)
     for trial in findings.chosen:
         say(f"Scoring trial {trial.number} on the test set.")
-        Pipeline(trial.recipe, study.dataset, study.store).score("test")
+        Pipeline(trial.recipe, study.dataset, study.store, metric=study.metric).score("test")

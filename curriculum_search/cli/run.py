@@ -22,8 +22,8 @@ from trainers.errors import InputError, TrainingError, explained
 
 if TYPE_CHECKING:
     from curriculum_search.report.findings import Findings
-    from curriculum_search.search.space import Space
-    from curriculum_search.study import Description
+    from curriculum_search.space.space import Space
+    from curriculum_search.study.description import Description
     from trainers.store import Writer
 
 
@@ -55,7 +55,7 @@ def run(
     With --train, --source and --target in place of SPACE, it picks a space for that corpus. With
     neither, it runs the demo. Again with the same --out, it resumes, or goes on to higher limits.
     """
-    from curriculum_search.search.space import Space
+    from curriculum_search.space.space import Space
 
     changes = [*(overrides or []), *([f"search.trials={trials}"] if trials else [])]
     if not (train or valid or test or source or target):
@@ -74,10 +74,11 @@ def run(
         there, reuse = ["--cluster", str(cluster)], []
     else:
         there, reuse = [], ["--store", _run_here(loaded, out, store, as_json)]
+    trust = ["--trust-plugins"] * bool(loaded.file.registry.plugins)
     say(
         "\nNext:\n"
         f"  {command('ui', out, *there)}\n"
-        f"  {command('export', out, '-o', 'best.yaml', *there)}\n"
+        f"  {command('export', out, '-o', 'best.yaml', *there, *trust)}\n"
         f"  {command('train', 'best.yaml', '--out', 'best-model', *reuse)}"
     )
 
@@ -85,8 +86,8 @@ def run(
 def _space_for(
     data: dict[str, Any], folder: Path, changes: list[str], cluster: Path | None
 ) -> "Space":
-    from curriculum_search.cluster.remote import Head
-    from curriculum_search.starter import Starter, has_gpu
+    from curriculum_search.execution.cluster.remote import Head
+    from curriculum_search.space.starter import Starter, has_gpu
 
     starter = Starter(data, folder, changes, Head(cluster).in_cloud if cluster else has_gpu())
     say(f"{starter.explanation()} `init` writes this space out for editing.")
@@ -95,7 +96,7 @@ def _space_for(
 
 def _run_on(cluster: Path, space: "Space", out: Path, store: str | None, as_json: bool) -> None:
     from curriculum_search.cli import on_cluster
-    from curriculum_search.cluster.remote import Head
+    from curriculum_search.execution.cluster.remote import Head
 
     head = Head(cluster)
     on_cluster.run(head, space, space.check_text(), out, store)
@@ -107,11 +108,12 @@ def _run_here(space: "Space", out: Path, store: str | None, as_json: bool) -> st
     """Returns the store's address."""
     from curriculum_search.cli.bars import Bars
     from curriculum_search.cli.report import show
-    from curriculum_search.study import describe
+    from curriculum_search.launched import cluster_setting
+    from curriculum_search.study.description import describe
     from trainers.data.dataset import encode
 
     text = space.check_text()
-    description = describe(space, text.key, out, store)
+    description = describe(space, text.key, out, store, cluster_setting("store"))
 
     def write_dataset(folder: Path) -> None:
         with Bars() as bars:
@@ -128,14 +130,14 @@ def _run_here(space: "Space", out: Path, store: str | None, as_json: bool) -> st
 def conduct(
     space: "Space", write_dataset: "Writer", out: Path, description: "Description", again: str
 ) -> "Findings":
-    """Run a study with a commentary. `again` is the command that would resume it."""
-    from curriculum_search.cli.commentary import Commentary
-    from curriculum_search.session import run_study
+    """Run a study and report its progress. `again` is the command that would resume it."""
+    from curriculum_search.cli.reporter import TerminalReporter
+    from curriculum_search.execution.session import run_study
 
     _announce(space, out, description.store_address(out))
     try:
-        with Commentary(space) as commentary:
-            return run_study(space, write_dataset, out, description, commentary)
+        with TerminalReporter(space) as reporter:
+            return run_study(space, write_dataset, out, description, reporter)
     except KeyboardInterrupt:
         say(f"Stopped. To resume:\n  {again}")
         raise typer.Exit(INTERRUPTED) from None
@@ -148,7 +150,10 @@ def _announce(space: "Space", out: Path, store: str) -> None:
     from curriculum_search.cli.plan import trials_in_words
     from curriculum_search.plan import groundwork, trial_counts, warnings
 
-    recipe, steps = space.typical.recipe, sorted({sample.path.steps for sample in space.survey})
+    recipe, steps = (
+        space.typical.recipe,
+        sorted({sample.trajectory.steps for sample in space.survey}),
+    )
     length = f"{steps[0]:,}" if len(steps) == 1 else f"{steps[0]:,} to {steps[-1]:,}"
     teacher = f", after a teacher of {recipe.teacher.steps:,}" if recipe.trains_teacher else ""
     say(f"Searching {space.name}: {trials_in_words(trial_counts(space))}.")

@@ -16,9 +16,9 @@ def stop(
     cluster: ClusterFile = None,
 ) -> None:
     """End a study that `run --cluster` started. The same `run` resumes it."""
-    from curriculum_search.cluster.jobs import Jobs
-    from curriculum_search.cluster.launched import on_cluster
-    from curriculum_search.cluster.remote import Head
+    from curriculum_search.execution.cluster.jobs import Jobs
+    from curriculum_search.execution.cluster.remote import Head
+    from curriculum_search.launched import on_cluster
 
     if cluster:
         sys.stderr.buffer.write(Head(cluster).cli("stop", "--", *filter(None, [folder])).stderr)

@@ -24,8 +24,7 @@ def train(
     from curriculum_search.cli.bars import Bars
     from curriculum_search.cli.interrupts import interruptible
     from curriculum_search.plan import warnings
-    from curriculum_search.search.space import Space
-    from trainers.files import name_of
+    from curriculum_search.space.space import Space
     from trainers.store import open_store
 
     space = Space.load(recipe, data, overrides or [])
@@ -33,23 +32,22 @@ def train(
 
     import torch
 
-    from trainers.model_folder import claim_folder
+    from trainers.pipeline.model_folder import claim_folder
+    from trainers.pipeline.standalone import train_standalone
     from trainers.progress import unwatched
-    from trainers.training.standalone import train_standalone
-    from trainers.training.team import joined_team
+    from trainers.training.distributed import process_group
 
-    identity = name_of(space.typical.identity, text.key)
-    claim_folder(out, identity)
+    claim_folder(out, space.typical.graph, text.key)
     torch.set_num_threads(threads or space.search.cpus_per_trial)
     try:
-        with joined_team() as team, Bars() as bars:
-            if team.leads:
-                say(f"Training {space.typical.path.schedule.label}")
+        with process_group() as group, Bars() as bars:
+            if group.is_main:
+                say(f"Training {space.typical.trajectory.schedule.label}")
                 for warning in warnings(space):
                     say(f"Warning: {warning}")
             kept = open_store(store or out / "store")
-            with interruptible(bars.watch if team.leads else unwatched) as watch:
-                result = train_standalone(chosen, text, identity, out, kept, watch, team)
+            with interruptible(bars.watch if group.is_main else unwatched) as watch:
+                result = train_standalone(chosen, space.metric, text, out, kept, watch, group)
     except KeyboardInterrupt:
         say(f"Stopped. To resume:\n  {command(*sys.argv[1:])}")
         raise typer.Exit(INTERRUPTED) from None
@@ -57,4 +55,7 @@ def train(
         print_json(result)
     elif result:
         print(f"valid_bleu {result['valid_bleu']:.2f} ({result['signature']})")
-        say(f"Next:\n  {command('translate', out)} < sentences.txt")
+        if result["metric"] != "bleu":
+            print(f"valid_score {result['valid_score']:.2f} ({result['metric']})")
+        trust = ["--trust-plugins"] * bool(chosen.registry.plugins)
+        say(f"Next:\n  {command('translate', out, *trust)} < sentences.txt")

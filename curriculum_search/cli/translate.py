@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from io import BufferedReader
 from typing import cast
 
-from curriculum_search.cli.options import Dedup, GroupSize, Iterations, ModelPath, Npd, UseTeacher
+from curriculum_search.cli.options import (
+    Dedup,
+    GroupSize,
+    Iterations,
+    ModelPath,
+    Npd,
+    TrustPlugins,
+    UseTeacher,
+)
 from trainers.data.lines import MAX_LINE_BYTES, overlong
 from trainers.errors import InputError
 
@@ -16,12 +24,15 @@ def translate(
     k: GroupSize = None,
     dedup: Dedup = None,
     iterations: Iterations = None,
+    trust_plugins: TrustPlugins = False,
 ) -> None:
     """Translate standard input to standard output, line for line."""
-    from trainers.model_folder import ModelFolder
+    from curriculum_search.decoding_options import decoding_method
+    from trainers.pipeline.model_folder import ModelFolder
 
-    folder = ModelFolder(model)
-    translator = folder.translator(method := folder.method(npd, teacher, k, dedup, iterations))
+    folder = ModelFolder(model, trust_plugins)
+    method = decoding_method(folder, npd, teacher, k, dedup, iterations)
+    translator = folder.translator(method)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end as any filter does when `head` has enough
     for lines in _lines_as_they_come(cast(BufferedReader, sys.stdin.buffer)):
         sys.stdout.buffer.writelines(

@@ -21,9 +21,10 @@ def ui(
 ) -> None:
     """Open a study in MLflow's UI, on loopback."""
     from curriculum_search.cli import on_cluster
-    from curriculum_search.cluster.remote import Head
-    from curriculum_search.study import DESCRIPTION, Study
-    from curriculum_search.tracking import Tracker, tracking_uri
+    from curriculum_search.execution.cluster.remote import Head
+    from curriculum_search.report.tracking import Tracker, tracking_uri
+    from curriculum_search.study.description import DESCRIPTION
+    from curriculum_search.study.study import Study
 
     if cluster:
         _require_free(port)

@@ -5,12 +5,12 @@ from collections import defaultdict
 from statistics import fmean, pvariance
 
 from curriculum_search.report.findings import Findings
-from curriculum_search.study import Trial
-from trainers.curriculum.pacing import PacingFunction
+from curriculum_search.study.trial import Trial
+from trainers.curriculum.pacing import PACINGS as PACING_FUNCTIONS
 
 FEWEST_TRIALS = 6
 MOST_LEVELS = 4
-PACINGS: list[PacingFunction] = ["linear", "logarithmic", "exponential"]
+PACINGS = list(PACING_FUNCTIONS)
 
 
 def importance(findings: Findings) -> tuple[str, dict[str, float]]:
@@ -20,7 +20,8 @@ def importance(findings: Findings) -> tuple[str, dict[str, float]]:
     got, and then by their last score.
     """
     trials = [t for t in findings.study.with_role("search") if t.state in ("complete", "pruned")]
-    measure, scores = "valid BLEU", {t: t.valid_bleu for t in trials if t.valid_bleu is not None}
+    measure = f"valid {findings.metric}"
+    scores = {trial: trial.valid_score for trial in trials if trial.valid_score is not None}
     if len(scores) < len(trials):
         reached = {
             t: (t.step / t.steps, scores[t] if t in scores else t.probes[-1]) for t in trials
@@ -51,7 +52,7 @@ def _explained(key: str, scores: dict[Trial, float]) -> float:
     )
 
 
-def ablation(findings: Findings) -> dict[tuple[PacingFunction, int], Trial]:
+def ablation(findings: Findings) -> dict[tuple[str, int], Trial]:
     """Each pairing of pacing and window, for a study that searches just those two."""
     searched = set(findings.study.description.searched)
     trials = findings.study.with_role("search")
@@ -59,7 +60,7 @@ def ablation(findings: Findings) -> dict[tuple[PacingFunction, int], Trial]:
         return {}
     curriculum = trials[0].recipe.curriculum
     # By schedule, since a baseline stands in for the sample that it equals.
-    by_schedule = {trial.sample.path.schedule: trial for trial in findings.complete}
+    by_schedule = {trial.sample.trajectory.schedule: trial for trial in findings.complete}
     pairings = {}
     for window in sorted({trial.recipe.curriculum.window for trial in trials}):
         for pacing in PACINGS:

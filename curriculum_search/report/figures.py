@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.words import called
-from curriculum_search.study import Trial
+from curriculum_search.study.trial import Trial
 
 BEST, GREY = "#c2410c", "#b6bcc6"
 BASELINES = ("#2c7db6", "#3f9b7a", "#1b2456")
@@ -67,10 +67,10 @@ def speed(findings: Findings) -> str | None:
     return _address(axes)
 
 
-def pareto(name: str, costs: dict[Trial, int]) -> str:
-    axes, front = _axes(name, "valid BLEU", width=4.4), pareto_front(costs)
-    axes.scatter(list(costs.values()), [trial.valid_bleu or 0 for trial in costs], color=GREY)
-    corners = [(costs[trial], trial.valid_bleu or 0) for trial in front]
+def pareto(name: str, costs: dict[Trial, int], metric: str) -> str:
+    axes, front = _axes(name, f"valid {metric}", width=4.4), pareto_front(costs)
+    axes.scatter(list(costs.values()), [trial.valid_score or 0 for trial in costs], color=GREY)
+    corners = [(costs[trial], trial.valid_score or 0) for trial in front]
     axes.step(*zip(*corners, strict=True), "o-", where="post", color=BEST)
     for trial, corner in zip(front, corners, strict=True):
         axes.annotate(str(trial.number), corner, xytext=(4, -12), textcoords="offset points")

@@ -6,19 +6,24 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from curriculum_search.report.words import trial_name
-from curriculum_search.search.verdict import best_trial, verdict
-from curriculum_search.study import Study, Trial
-from trainers.recipe import Recipe
+from curriculum_search.report.verdict import best_trial, mean_score, verdict
+from curriculum_search.report.words import metric_name, trial_name
+from curriculum_search.study.study import Study
+from curriculum_search.study.trial import Trial
+from trainers.config.recipe import Recipe
+from trainers.pipeline.scores import searched_score
 
 STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]
 COSTS: dict[str, Callable[[Recipe, int], int]] = {
     "steps": lambda recipe, _: recipe.curriculum.schedule().steps,
     "pre-training batches": lambda recipe, _: recipe.pretraining_batches,
     "parameters": lambda recipe, vocab_size: recipe.model.parameters(vocab_size),
-    "decoder passes in training": lambda recipe, _: _training_passes(recipe),
+    "decoder passes in training": lambda recipe, _: round(
+        recipe.curriculum.chosen_objective().cost
+    ),
     "batch tokens": lambda recipe, _: recipe.training.batch_tokens,
     "NPD candidates": lambda recipe, _: recipe.decoding.npd,
 }
@@ -26,14 +31,14 @@ COSTS: dict[str, Callable[[Recipe, int], int]] = {
 
 class Findings:
     def __init__(self, study: Study) -> None:
-        self.study = study
+        self.study, self.metric = study, metric_name(study.metric)
         self.verdict = verdict(study)
         self.best = best_trial(study, self.verdict)
         self.steps_trained = sum(trial.steps_trained for trial in study.trials)
         self.steps_requested = sum(trial.steps for trial in study.trials)
         self.leaderboard = sorted(
             study.with_role("search", "baseline"),
-            key=lambda t: (STATE_ORDER.index(t.state), -(t.valid_bleu or 0), -t.step, t.number),
+            key=lambda t: (STATE_ORDER.index(t.state), -(t.valid_score or 0), -t.step, t.number),
         )
         self.complete = [trial for trial in self.leaderboard if trial.state == "complete"]
         self._decoding: dict[Trial, dict[str, float]] = {}
@@ -44,7 +49,8 @@ class Findings:
             return self.verdict.sentence
         if not self.best:
             return "No trial has finished."
-        leader = f"Trial {self.best.number} has the best score, {self.best.valid_bleu:.1f} BLEU"
+        score = f"{self.best.valid_score:.1f} {self.metric}"
+        leader = f"Trial {self.best.number} has the best score, {score}"
         if not all(trial.finished for trial in self.study.trials):
             return f"{leader}, so far. There is no verdict until the study ends."
         return (
@@ -52,9 +58,12 @@ class Findings:
             "search.confirm_seeds tests it against other trials on fresh seeds."
         )
 
+    def confirmed_score(self, trial: Trial) -> float | None:
+        return mean_score(runs) if (runs := self._fresh_runs(trial)) else None
+
     def confirmed_bleu(self, trial: Trial) -> float | None:
-        scores = self.verdict.scores.get(trial) if self.verdict else None
-        return sum(scores) / len(scores) if scores else None
+        runs = self._fresh_runs(trial)
+        return fmean(run.valid_bleu or 0 for run in runs) if runs else None
 
     def decoding(self, trial: Trial) -> dict[str, float]:
         """The `seconds` that the validation set took, and the share of tokens `repeated`."""
@@ -63,12 +72,11 @@ class Findings:
             self._decoding[trial] = {k: record[k] for k in ("seconds", "repeated") if k in record}
         return self._decoding.get(trial, {})
 
+    def test_score(self, trial: Trial) -> float | None:
+        return searched_score(record) if (record := self._test_record(trial)) else None
+
     def test_bleu(self, trial: Trial) -> float | None:
-        """Known only after `report --test`."""
-        if "test" not in self.study.dataset.splits or trial not in self.chosen:
-            return None
-        record = self.study.store.read_record(self.study.artefacts(trial).score_key("test"))
-        return record and float(record["bleu"])
+        return self._test_record(trial).get("bleu")
 
     @cached_property
     def chosen(self) -> list[Trial]:
@@ -91,7 +99,7 @@ class Findings:
 
     @cached_property
     def varying_costs(self) -> dict[str, dict[Trial, int]]:
-        """The costs in which the finished trials differ, so that BLEU alone cannot rank them."""
+        """The costs in which the finished trials differ, so that a score alone cannot rank them."""
         vocab_size = len(self.study.dataset.vocabulary)
         costs = {
             name: {trial: cost(trial.recipe, vocab_size) for trial in self.complete}
@@ -103,6 +111,7 @@ class Findings:
         found = self.verdict
         return {
             "trials": [self._row(trial) for trial in self.study.trials],
+            "metric": self.study.search.metric,
             "best": self.best and self._row(self.best),
             "steps_trained": self.steps_trained,
             "steps_requested": self.steps_requested,
@@ -114,6 +123,7 @@ class Findings:
                         "over": other.number,
                         "baseline": other.baseline,
                         "clear": lead.clear,
+                        "bleu": self._bleu_lead(other),
                         **asdict(lead),
                     }
                     for other, lead in found.leads.items()
@@ -139,8 +149,25 @@ class Findings:
             table.writeheader()
             table.writerows(rows)
 
+    def _fresh_runs(self, trial: Trial) -> list[Trial]:
+        return self.verdict.runs.get(trial, []) if self.verdict else []
+
+    def _bleu_lead(self, other: Trial) -> float:
+        assert self.best
+        return (self.confirmed_bleu(self.best) or 0) - (self.confirmed_bleu(other) or 0)
+
+    def _test_record(self, trial: Trial) -> dict[str, Any]:
+        """There is one only after `report --test`."""
+        if "test" not in self.study.dataset.splits or trial not in self.chosen:
+            return {}
+        return self.study.record_of(self.study.graph(trial).scores_on("test"))
+
     def _row(self, trial: Trial) -> dict[str, Any]:
         return trial.values("number", "role", "state", "params", "valid_bleu", "one_pass_bleu") | {
+            "metric": self.study.search.metric,
+            "valid_score": trial.valid_score,
+            "confirmed_score": self.confirmed_score(trial),
+            "test_score": self.test_score(trial),
             "confirmed_bleu": self.confirmed_bleu(trial),
             "teacher_bleu": self.study.teacher_bleu(trial),
             "test_bleu": self.test_bleu(trial),
@@ -151,17 +178,10 @@ class Findings:
         }
 
 
-def _training_passes(recipe: Recipe) -> int:
-    """Roughly, at k = N: a glance takes one more, and CTC's are longer."""
-    objective = recipe.curriculum.compiled_objective()
-    passes = max(objective.passes, 1) + ("glancing" in objective.name)
-    return round(passes * max(objective.upsample, 1))
-
-
 def pareto_front(costs: dict[Trial, int]) -> list[Trial]:
     """The trials that no other beats at the same cost or less, cheapest first."""
     front: list[Trial] = []
-    for trial in sorted(costs, key=lambda trial: (costs[trial], -(trial.valid_bleu or 0))):
-        if not front or (trial.valid_bleu or 0) > (front[-1].valid_bleu or 0):
+    for trial in sorted(costs, key=lambda trial: (costs[trial], -(trial.valid_score or 0))):
+        if not front or (trial.valid_score or 0) > (front[-1].valid_score or 0):
             front.append(trial)
     return front

@@ -22,7 +22,7 @@ def write_page(findings: Findings) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    schedules = {trial: trial.sample.path.schedule for trial in findings.leaderboard}
+    schedules = {trial: trial.sample.trajectory.schedule for trial in findings.leaderboard}
     longest = max((schedule.steps for schedule in schedules.values()), default=1)
     ks = {k for schedule in schedules.values() for stage in schedule.stages for k in stage.ks}
     page = templates.get_template("page.html").render(
@@ -35,7 +35,8 @@ def write_page(findings: Findings) -> Path:
         curves=figures.curves(findings),
         speed=figures.speed(findings),
         fronts={
-            name: figures.pareto(name, costs) for name, costs in findings.varying_costs.items()
+            name: figures.pareto(name, costs, findings.metric)
+            for name, costs in findings.varying_costs.items()
         },
         importance=analysis.importance(findings),
         pairings=analysis.ablation(findings),

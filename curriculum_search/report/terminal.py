@@ -8,7 +8,7 @@ from rich.table import Table
 
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.words import called, outcome, trial_name
-from curriculum_search.study import Trial
+from curriculum_search.study.trial import Trial
 
 MOST_ROWS = 30
 
@@ -16,10 +16,13 @@ MOST_ROWS = 30
 def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
     """The leaderboard's scores, leaving out the kinds that no trial has."""
     kinds: dict[str, Callable[[Trial], float | None]] = {
+        # Under BLEU, these two headings are one. So are the two for the test set.
+        f"valid {findings.metric}": lambda trial: trial.valid_score,
         "valid BLEU": lambda trial: trial.valid_bleu,
         "one pass": lambda trial: trial.one_pass_bleu,
-        "fresh seeds": findings.confirmed_bleu,
+        "fresh seeds": findings.confirmed_score,
         "teacher": lambda t: findings.study.teacher_bleu(t) if findings.teachers_differ else None,
+        f"test {findings.metric}": findings.test_score,
         "test BLEU": findings.test_bleu,
     }
     columns = {
@@ -59,12 +62,12 @@ def _notes(findings: Findings, hidden: int) -> list[str]:
     lines.append(findings.conclusion)
     for other, lead in findings.verdict.leads.items() if findings.verdict else ():
         interval = f"95% interval {lead.low:+.2f} to {lead.high:+.2f}"
-        lines.append(f"  lead over {called(other)}: {lead.bleu:+.2f} ({interval})")
+        lines.append(f"  lead over {called(other)}: {lead.score:+.2f} ({interval})")
     if findings.varying_costs:
         costs = ", ".join(findings.varying_costs)
         lines.append(f"These trials differ in cost ({costs}). The page draws the Pareto front.")
     if findings.teacher_scores and not findings.teachers_differ:
-        lines.append(f"The teacher scores {findings.teacher_scores['bleu']:.2f}.")
+        lines.append(f"The teacher scores {findings.teacher_scores['bleu']:.2f} BLEU.")
     if findings.best_scores:
         lines.append(f"BLEU signature: {findings.best_scores['signature']}")
     lines.append(

@@ -1,14 +1,16 @@
 """How trials are put into words."""
 
-from __future__ import annotations
+from curriculum_search.study.trial import Trial
+from trainers.config.curriculum import Curriculum
+from trainers.config.registry import CURRICULUM_KEYS
+from trainers.metrics import Metric
+from trainers.objectives import DEFAULT_OBJECTIVE
 
-from typing import TYPE_CHECKING
+SHORT_PACINGS = {"logarithmic": "log", "exponential": "exp"}
 
-from trainers.curriculum.objective import OBJECTIVE_KEYS
-from trainers.curriculum.settings import Curriculum
 
-if TYPE_CHECKING:  # `plan` uses this module, and has no time to load a study's
-    from curriculum_search.study import Trial
+def metric_name(metric: type[Metric]) -> str:
+    return metric.label or metric.name
 
 
 def schedule_name(curriculum: Curriculum) -> str:
@@ -20,8 +22,9 @@ def schedule_name(curriculum: Curriculum) -> str:
     if isinstance(pacing, tuple):
         pace = ":".join(f"{share:g}" for share in pacing)
     else:
-        pace = pacing if pacing == "linear" else f"{pacing[:3]} {curriculum.base:.3g}"
-        if curriculum.rate not in (None, len(curriculum.sat_stages())):
+        used = curriculum.spelt_out()
+        pace = SHORT_PACINGS.get(pacing, pacing) + f" {curriculum.base:.3g}" * ("base" in used)
+        if used.get("rate") not in (None, len(curriculum.sat_stages())):
             pace += f" rate {curriculum.rate:.3g}"
     ladder = f"(k {','.join(map(str, curriculum.ks))} w{curriculum.window} {pace})"
     phases = [(at, f"AT {at}"), (sat, f"SAT {sat} {ladder}"), (nat, f"NAT {nat}")]
@@ -33,11 +36,11 @@ def trial_name(trial: Trial) -> str:
     others = [
         _chosen(key, value)
         for key, value in trial.params.items()
-        if not key.startswith("curriculum.") or key.partition(".")[2] in OBJECTIVE_KEYS
+        if key.removeprefix("curriculum.") not in CURRICULUM_KEYS
     ]
     curriculum = trial.recipe.curriculum
     start = ["from the teacher"] * curriculum.start_from_teacher
-    objective = [curriculum.objective] * (curriculum.objective != "cross_entropy")
+    objective = [curriculum.objective] * (curriculum.objective != DEFAULT_OBJECTIVE.name)
     name = " · ".join([*start, schedule_name(curriculum), *objective, *others])
     return f"{trial.baseline}: {name}" if trial.baseline else name
 

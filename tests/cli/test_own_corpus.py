@@ -9,16 +9,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sentencepiece
+from trainers.pipeline.artefacts import Artefacts
 
 import curriculum_search
-from curriculum_search.search.space import Space
-from curriculum_search.starter import Starter
+from curriculum_search.space.space import Space
+from curriculum_search.space.starter import Starter
 from tests.support import (
     PLAIN_SEARCH,
+    auxiliary_corpora,
     cli,
     cli_json,
     data_in,
-    helper_corpora,
     tiny_file,
     write_table,
 )
@@ -28,7 +29,6 @@ from trainers.data.demo import demo_pairs
 from trainers.data.text import Text
 from trainers.data.tokens import END, PAD, UNKNOWN
 from trainers.errors import InputError
-from trainers.training.artefacts import Artefacts
 
 TOY = list(islice(demo_pairs("train"), 400))
 
@@ -70,14 +70,14 @@ def test_init_writes_the_space_that_run_picks(tmp_path):
     assert "curriculum.window" in table and "no verdict" in table.attrs["verdict"]
 
 
-def test_a_folder_with_inits_space_and_its_helper_corpora_can_be_moved(tmp_path):
-    helpers = helper_corpora(before := tmp_path / "before")
+def test_a_folder_with_inits_space_and_its_auxiliary_corpora_can_be_moved(tmp_path):
+    corpora = auxiliary_corpora(before := tmp_path / "before")
     write_table(before / "own.tsv", TOY)
     flags = "--train=own.tsv", "--source=xx", "--target=yy"
-    cli("init", *flags, f"--set=pretrain.corpora={json.dumps(helpers)}", cwd=before)
+    cli("init", *flags, f"--set=pretrain.corpora={json.dumps(corpora)}", cwd=before)
     after = before.rename(tmp_path / "after")
     moved = Space.load(str(after / "space.yaml")).check_text()
-    assert len(moved.helpers) == 2
+    assert len(moved.auxiliary) == 2
 
 
 @pytest.mark.parametrize("gpu", [False, True])

@@ -9,8 +9,8 @@ import pytest
 import yaml
 from botocore.validate import ParamValidator
 
-from curriculum_search.cluster.capacity import Capacity, Fleet, Patience
-from curriculum_search.search.settings import SearchSettings
+from curriculum_search.execution.cluster.capacity import Capacity, Fleet, WaitTimeout
+from curriculum_search.space.settings import SearchSettings
 from trainers.errors import InputError
 
 CHECKOUT = Path(__file__).parents[2]
@@ -53,8 +53,8 @@ def test_each_node_config_is_a_valid_request_to_ec2_also_on_spot():
 
 
 def capacity(config, nodes, **search):
-    patience = Patience(print, limit=0.5)
-    return Capacity(SearchSettings(**search), lambda: Fleet.of(nodes, config), patience)
+    timeout = WaitTimeout(print, limit=0.5)
+    return Capacity(SearchSettings(**search), lambda: Fleet.of(nodes, config), timeout)
 
 
 def test_workers_that_the_autoscaler_can_start_count_and_have_their_gpus_used():

@@ -22,7 +22,7 @@ from tests.support import (
     tiny_values,
     wait_for,
 )
-from trainers.recipe_file import RecipeFile, write_yaml
+from trainers.config.file import RecipeFile, write_yaml
 
 pytestmark = pytest.mark.cluster
 
@@ -151,7 +151,7 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     ran = head.run("curriculum-search/venv/bin/curriculum-search", "run", *quick, *plain)
     assert "the store is s3://" in ran.stderr and "Running on the Ray cluster" in ran.stderr
 
-    # Helper corpora, too, are on the laptop alone.
+    # Auxiliary corpora, too, are on the laptop alone.
     pretrained = laptop.run("curriculum-search", "run", "few/few.yaml", *ON_CLUSTER, "--json")
 
     laptop.run("curriculum-search", "export", "studies/space", "-o", "best.yaml", *ON_CLUSTER)

@@ -2,10 +2,11 @@
 
 import pytest
 
-from curriculum_search.search.driver import Driver
-from curriculum_search.search.jobs import News, Workers
-from curriculum_search.search.trainable import work
-from curriculum_search.study import Study, describe
+from curriculum_search.execution.driver import Driver
+from curriculum_search.execution.jobs import WorkerEvent, Workers
+from curriculum_search.execution.trainable import event_for, work
+from curriculum_search.study.description import describe
+from curriculum_search.study.study import Study
 from tests.support import tiny_space
 from trainers.data.dataset import prepare
 from trainers.errors import TrainingError
@@ -37,9 +38,12 @@ def search(tmp_path):
 
 
 def _do(driver, job):
-    last = News(seconds=0)
+    def watch(progress):
+        driver.on_result(job, WorkerEvent(seconds=progress.steps_trained, progress=progress))
+
+    last = WorkerEvent()
     try:
-        work(job, lambda p: driver.hear(job, News(seconds=p.steps_trained, progress=p)))
+        work(job, watch)
     except TrainingError as error:
-        last = News(seconds=0, failure=str(error))
-    driver.job_ended(job, last)
+        last = WorkerEvent(**event_for(error))
+    driver.on_job_end(job, last)

@@ -3,16 +3,16 @@ import shutil
 import pytest
 from optuna.trial import TrialState
 
+from curriculum_search.execution.cleaning import usage
+from curriculum_search.policy.sampler import Sampler
+from curriculum_search.policy.stopping import survives
 from curriculum_search.report.findings import Findings
-from curriculum_search.search.cleaning import usage
-from curriculum_search.search.sampler import Sampler
-from curriculum_search.search.stopping import survives
-from curriculum_search.study import Study
+from curriculum_search.study.study import Study
 from tests.support import NO_TEACHER, PLAIN_SEARCH, tiny_space
 from trainers.errors import InputError
+from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
-from trainers.training.checkpoints import WEIGHTS_FILE, model_key
-from trainers.training.pipeline import Pipeline
+from trainers.training.checkpoints import WEIGHTS_FILE
 
 EIGHT = {
     "curriculum.at_steps": {"choice": [6, 14]},
@@ -29,8 +29,8 @@ def steps_trained(study):
 
 
 def tree_size(study):
-    paths = [trial.sample.path for trial in study.trials]
-    return len({path.name_at(step + 1) for path in paths for step in range(path.steps)})
+    trajectories = [trial.sample.trajectory for trial in study.trials]
+    return len({one.name_at("", step + 1) for one in trajectories for step in range(one.steps)})
 
 
 @pytest.mark.parametrize("sampler", ["grid", "random", "tpe"])
@@ -39,7 +39,7 @@ def test_every_shared_prefix_is_trained_once_and_the_study_ends_with_its_samples
     assert [trial.state for trial in study.trials] == ["complete"] * 8
     assert len({trial.sample.identity for trial in study.trials}) == 8
     assert steps_trained(study) == tree_size(study) < 8 * 40
-    assert "no more distinct samples" in study.driver.ending
+    assert "no more distinct samples" in study.driver.policy.ending
     assert not list(study.store.root.glob("checkpoints/*/*"))
 
 
@@ -49,8 +49,8 @@ def test_a_trial_is_what_it_would_be_alone(search, tmp_path):
         alone = Pipeline(
             trial.recipe, study.dataset, open_store(tmp_path / f"alone-{trial.number}")
         )
-        shared = study.store.find(model_key(alone.artefacts.student))
-        assert (alone.train_student() / WEIGHTS_FILE).read_bytes() == (
+        shared = study.store.find(alone.workspace.key(alone.graph.student))
+        assert (alone.folder(alone.graph.student) / WEIGHTS_FILE).read_bytes() == (
             shared / WEIGHTS_FILE
         ).read_bytes()
         assert alone.score()["bleu"] == trial.valid_bleu
@@ -140,8 +140,10 @@ def test_the_verdict_rests_on_fresh_seeds(search):
     }
     assert findings.best.number == max(totals, key=totals.get)
     for other, lead in findings.verdict.leads.items():
-        assert lead.bleu == pytest.approx((totals[findings.best.number] - totals[other.number]) / 2)
-        assert lead.low < lead.bleu < lead.high
+        assert lead.score == pytest.approx(
+            (totals[findings.best.number] - totals[other.number]) / 2
+        )
+        assert lead.low < lead.score < lead.high
 
 
 def test_a_budget_ends_the_search_and_keeps_enough_for_confirmation(search):
@@ -158,7 +160,7 @@ def test_a_failed_trial_does_not_end_the_study_but_all_failing_does(search):
     assert [trial.state for trial in study.trials] == ["complete", "failed"]
     assert "loss became nan" in study.trials[1].error
     doomed = search(PLAIN | {"training.learning_rate": 1e30}, out="doomed", workers=1)
-    assert "The first 3 trials all failed. The loss became nan" in doomed.driver.trouble
+    assert "The first 3 trials all failed. The loss became nan" in doomed.driver.fatal_error
     again = search(PLAIN | {"training.learning_rate": 1e30}, out="doomed", jobs=0)
     assert {trial.state for trial in again.trials} == {"queued"}
 

@@ -1,16 +1,16 @@
 import pytest
 
-from curriculum_search.export import exported
 from curriculum_search.plan import plan
+from curriculum_search.report.export import exported
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.terminal import score_columns
 from curriculum_search.report.words import trial_name
-from curriculum_search.study import Study
+from curriculum_search.study.study import Study
 from tests.support import PLAIN_SEARCH, low_resource, space_of, tiny_space
 from trainers.errors import InputError
 
 METHODS = {"pretrain.method": {"choice": ["none", "multitask", "meta"]}, "search.sampler": "grid"}
-HELPER = "corpora: [{source: de, target: en, train: t}]"
+CORPORA = "corpora: [{source: de, target: en, train: t}]"
 
 
 def test_only_the_values_that_a_method_uses_are_sampled(tmp_path):
@@ -44,9 +44,9 @@ def test_tune_with_nothing_to_tune_is_warned_of(tmp_path):
         ("{corpora: {choice: [[], []]}}", "pretrain.corpora: give the whole list"),
         ("{corpora: [{source: de, target: en, trian: t}]}", "corpora.0.trian: .* mean 'train'"),
         ("{corpora: [{source: de, target: de, train: t}]}", "corpora.0: source and target"),
-        (f"{{{HELPER}, method: maml}}", "should be 'none', 'multitask' or 'meta'"),
-        (f"{{{HELPER}, method: meta, steps: 3, inner_steps: 3}}", "one update takes 4"),
-        (f"{{{HELPER}, inner_rate: {{min: 0, max: 1}}}}", "pretrain.inner_rate: found 0"),
+        (f"{{{CORPORA}, method: maml}}", "should be 'none', 'multitask' or 'meta'"),
+        (f"{{{CORPORA}, method: meta, steps: 3, inner_steps: 3}}", "one update takes 4"),
+        (f"{{{CORPORA}, inner_rate: {{min: 0, max: 1}}}}", "pretrain.inner_rate: found 0"),
         ("[1]", "pretrain: found .* a section of keys"),
     ],
 )
@@ -70,7 +70,7 @@ def test_a_search_makes_each_pretraining_once_and_reports_each_teacher(search, t
     assert str(tmp_path / "aa.tsv") in exported(reopened, reopened.trials[4])
 
 
-def test_a_study_goes_on_after_its_helpers_have_moved(search, tmp_path):
+def test_a_study_goes_on_after_its_auxiliary_corpora_have_moved(search, tmp_path):
     changes = low_resource(tmp_path) | PLAIN_SEARCH | METHODS
     search(changes | {"search.trials": 1})
     (tmp_path / "aa.tsv").rename(tmp_path / "moved.tsv")
@@ -85,7 +85,7 @@ def test_a_pretraining_that_diverges_is_tried_once_and_fails_only_its_trials(sea
     study = search(changes | {"search.baselines": True}, workers=1)
     assert [trial.state for trial in study.trials] == ["failed"] * 4 + ["complete"]
     assert all("Lower pretrain.learning_rate" in trial.error for trial in study.trials[:4])
-    assert study.driver.trouble is None
+    assert study.driver.fatal_error is None
     assert Findings(study).as_json()["trials"][0]["teacher_bleu"] is None
 
 
@@ -97,5 +97,7 @@ def test_a_budget_keeps_enough_for_a_new_trials_pretraining(search, tmp_path):
 
 def test_a_pretraining_that_nothing_starts_from_is_warned_of(tmp_path):
     rest = "teacher: {path: model}\ncurriculum: {start_from_teacher: true}"
-    (warning,) = plan(space_of(tmp_path, f"data: demo\npretrain: {{{HELPER}}}\n{rest}"))["warnings"]
+    (warning,) = plan(space_of(tmp_path, f"data: demo\npretrain: {{{CORPORA}}}\n{rest}"))[
+        "warnings"
+    ]
     assert "Nothing starts from pre-training" in warning

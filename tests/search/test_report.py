@@ -2,11 +2,11 @@ import csv
 from dataclasses import replace
 from html.parser import HTMLParser
 
+from curriculum_search.policy.statistics import Lead
 from curriculum_search.report import analysis
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.page import write_page
-from curriculum_search.search.statistics import Lead
-from curriculum_search.search.verdict import Verdict
+from curriculum_search.report.verdict import Verdict
 from tests.support import NO_TEACHER, PLAIN_SEARCH
 
 QUICK = PLAIN_SEARCH | NO_TEACHER | {"search.sampler": "grid"}
@@ -49,7 +49,7 @@ def test_costs_that_vary_get_a_pareto_front(search, tmp_path):
     assert "Pareto front" in Page(findings).text
     trials = findings.study.trials
     for trial, bleu in zip(trials, (5, 9, 7, 10), strict=True):
-        trial.valid_bleu = bleu
+        trial.valid_score = trial.valid_bleu = bleu
     assert pareto_front(findings.varying_costs["steps"]) == [trials[0], trials[1], trials[3]]
 
     findings.write_csv(tmp_path / "table.csv")
@@ -73,7 +73,7 @@ def test_pairings_are_laid_out_as_the_papers_tables_and_importance_finds_what_ma
     searched.append(findings.study.add("search", searched[0].sample))
     for trial in searched:
         trial.state = "complete"
-        trial.valid_bleu = 10.0 * trial.params["curriculum.window"] + trial.number / 100
+        trial.valid_score = 10.0 * trial.params["curriculum.window"] + trial.number / 100
     _, shares = analysis.importance(findings)
     assert shares["curriculum.window"] > 0.99 and shares["curriculum.pacing"] < 0.2
 
@@ -82,7 +82,8 @@ def test_a_lead_is_called_clear_only_when_its_interval_is_above_zero(search):
     findings = Findings(search(QUICK | {"search.baselines": True}))
     paper, direct, _, searched = findings.study.trials
     leads = {paper: Lead(2.0, 1.0, 3.0, 1.4), direct: Lead(0.5, -0.5, 1.5, 1.4)}
-    findings.verdict = Verdict(searched, {searched: [25.0, 26.0]}, leads, left_out=[])
+    runs = [replace(searched, valid_score=score) for score in (25.0, 26.0)]
+    findings.verdict = Verdict(searched, "BLEU", {searched: runs}, leads, left_out=[])
     assert findings.conclusion == (
         "Trial 3 scored best, with 25.5 BLEU over 2 fresh seeds: it is clearly ahead of the "
         "paper's schedule, and there is no clear difference from Direct Transfer, where this "

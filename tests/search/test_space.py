@@ -1,10 +1,10 @@
 import pytest
 
 from curriculum_search.plan import plan
-from curriculum_search.search.baselines import baselines
-from curriculum_search.search.space import READY_MADE, Space
+from curriculum_search.policy.baselines import baselines
+from curriculum_search.space.space import READY_MADE, Space
 from tests.support import space_of
-from trainers.curriculum.settings import Curriculum
+from trainers.config.curriculum import Curriculum
 from trainers.errors import InputError
 
 BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
@@ -140,11 +140,11 @@ def test_every_ready_made_space_can_be_planned(path):
 def test_the_papers_spaces_include_its_schedule(name, phases):
     at, sat, nat = phases
     papers = Curriculum(at_steps=at, sat_steps=sat, nat_steps=nat, window=2, pacing="linear")
-    assert papers.schedule() in {sample.path.schedule for sample in Space.load(name).survey}
+    assert papers.schedule() in {sample.trajectory.schedule for sample in Space.load(name).survey}
 
 
 def test_the_ablation_has_twelve_pairings_and_direct_transfer():
     space = Space.load("paper-ablation")
     assert space.size == 12
     direct = baselines(space)["Direct Transfer"]
-    assert direct.path.schedule.spans() == [(80_000, (1,)), (560_000, ("N",))]
+    assert direct.trajectory.schedule.spans() == [(80_000, (1,)), (560_000, ("N",))]

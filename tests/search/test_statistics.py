@@ -3,28 +3,30 @@ import pytest
 from scipy import stats
 
 from benchmarks.simulate_verdicts import win_rate
-from curriculum_search.search.statistics import bleu_from_counts, lead, sentence_variances
-from trainers.scoring import Scorer
+from curriculum_search.policy.statistics import lead, sentence_variances
+from trainers.metrics import BLEU, ChrF
+from trainers.metrics.bootstrap import Measurement
+from trainers.metrics.scorer import Scorer
 
 
-@pytest.mark.parametrize("keep", [3, 5, 99])
-def test_sentence_counts_add_up_to_sacrebleus_score(dataset, keep):
-    references = dataset.held_out("valid")[1][:40]
+@pytest.mark.parametrize("metric", [BLEU, ChrF])
+@pytest.mark.parametrize("keep", [0, 3, 5, 99])
+def test_sentence_statistics_add_up_to_sacrebleus_score(dataset, metric, keep):
+    references = [*dataset.held_out("valid")[1][:40], "el", ""]
     written = [" ".join([*line.split()[:keep], "el"]) for line in references]
-    scorer = Scorer(references, "13a")
-    total = np.array(scorer.sentence_counts(written), dtype=float).sum(0)
-    assert bleu_from_counts(total) == pytest.approx(scorer.bleu(written))
+    found = Measurement(metric, "13a", references, written, references).score()
+    assert found == pytest.approx(Scorer(references, "13a").scores(written)[metric.name])
 
 
 def test_sentence_noise_is_what_persists_over_seeds(dataset):
     references = dataset.held_out("valid")[1]
-    scorer = Scorer(references, "13a")
 
     def garbled(seed):
         spoilt = np.random.default_rng(seed).random(len(references)) < 0.5
-        return scorer.sentence_counts(
-            [line[::-1] if bad else line for line, bad in zip(references, spoilt, strict=True)]
-        )
+        written = [
+            line[::-1] if bad else line for line, bad in zip(references, spoilt, strict=True)
+        ]
+        return Measurement(BLEU, "13a", references, written, references).resampled()
 
     runs = [garbled(seed) for seed in range(6)]
     own_weaknesses = sentence_variances(np.array([[runs[0]] * 3, [runs[1]] * 3]))[0, 1]

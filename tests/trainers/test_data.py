@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from trainers.pipeline.artefacts import Artefacts
 
 from tests.support import data_in, write_table
+from trainers.config.recipe import Recipe
 from trainers.data.corpus import SOURCE, TARGET
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
@@ -14,9 +16,7 @@ from trainers.data.order import BatchOrder, shuffled
 from trainers.data.settings import Data
 from trainers.data.text import Text
 from trainers.errors import InputError
-from trainers.recipe import Recipe
-from trainers.scoring import Scorer
-from trainers.training.artefacts import Artefacts
+from trainers.metrics import Scorer
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\n")))
@@ -112,9 +112,9 @@ def test_east_asian_text_is_kept_scored_and_measured_as_it_is(
     assert f"tok:{tokenizer}|" in scores["signature"] and scores["bleu"] > 50
 
     assert Artefacts(Recipe(data=data), dataset, store).length_ratio < 0.7
-    dataset.doubt_length_ratio(Recipe(data=data))
+    dataset.check_length_ratio(Recipe(data=data))
     assert not caplog.text
-    dataset.doubt_length_ratio(Recipe(data=data, decoding={"length_ratio": 1}))
+    dataset.check_length_ratio(Recipe(data=data, decoding={"length_ratio": 1}))
     assert "Set it to auto" in caplog.text
 
 

@@ -9,15 +9,17 @@ from tests.support import tiny_recipe
 from trainers.data.tokens import END, PAD
 from trainers.decoding import npd
 from trainers.decoding.beam import beam_search
-from trainers.decoding.groups import decode_groups
+from trainers.decoding.npd import NAT
+from trainers.decoding.sat import sat_decode
 from trainers.decoding.selection import best_tokens
 from trainers.decoding.sequences import until_end
-from trainers.decoding.translator import Beam, Groups, Parallel, Translator
+from trainers.decoding.translator import SAT, Beam, Translator
 from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
-from trainers.runtime import Runtime
 from trainers.training.batches import Batches
+from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
+from trainers.training.trajectory import Trajectory
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +28,7 @@ def model(dataset):
     recipe = tiny_recipe({"model.d_model": 32, "model.layers": 2, "training.batch_tokens": 256})
     model = Transformer(recipe.model, len(dataset.vocabulary))
     stepper = Stepper(model, recipe.training, Runtime(torch.device("cpu"), "fp32", compiled=False))
-    batches = Batches(dataset.corpus, recipe.model, recipe.training)
+    batches = Batches(dataset.corpus, Trajectory.of_student(recipe))
     for step in range(80):
         stepper(batches.at(step, [1, 3, "N"]), 0.01)
     return model.requires_grad_(False)
@@ -57,13 +59,13 @@ def test_cached_decoding_equals_uncached(model, dataset, sentences, k):
                 uncached_logits(model, source, written + [PAD] * k, k)[-k:].argmax(1).tolist()
             )
         assert until_end(written)
-        assert decode_groups(model, source, k, torch.tensor([24])) == [until_end(written)]
+        assert sat_decode(model, source, k, torch.tensor([24])) == [until_end(written)]
 
 
 def test_a_beam_of_one_is_greedy(model, dataset, sentences):
     for tokens in dataset.vocabulary.encode(sentences[:8]):
         source, limit = torch.tensor([tokens]), torch.tensor([30])
-        assert beam_search(model, source, 1, limit) == decode_groups(model, source, 1, limit)
+        assert beam_search(model, source, 1, limit) == sat_decode(model, source, 1, limit)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -75,7 +77,7 @@ def test_a_beam_wide_enough_finds_the_best_of_all_sentences(seed):
     assert beam_search(model, source, 12, torch.tensor([2])) == [until_end(best)]
 
 
-@pytest.mark.parametrize("method", [Parallel(), Parallel(5, True), Groups(1), Groups(3), Beam(3)])
+@pytest.mark.parametrize("method", [NAT(), NAT(5, True), SAT(1), SAT(3), Beam(3)])
 def test_padding_and_neighbours_change_no_translation(model, dataset, sentences, method):
     translator = Translator(model, dataset.vocabulary, 1.2, 256, teacher=model)
     lines = [*sentences, "", " ".join(sentences[:4])]
@@ -90,7 +92,7 @@ def test_npd_scores_2b_plus_1_lengths_from_the_source_alone(model, dataset, sent
     source = torch.tensor(dataset.vocabulary.encode([max(sentences, key=len)]))
     middle, calls = round(1.5 * source.size(1)), []
     hook = model.decoder[0].register_forward_pre_hook(lambda _, inputs: calls.append(inputs[1]))
-    (chosen,) = npd.noisy_parallel_decode(model, model, source, Parallel(2 * b + 1), 1.5)
+    (chosen,) = npd.noisy_parallel_decode(model, model, source, NAT(2 * b + 1), 1.5)
     hook.remove()
 
     lengths = list(range(middle - b, middle + b + 1))
@@ -105,7 +107,7 @@ def test_npd_scores_2b_plus_1_lengths_from_the_source_alone(model, dataset, sent
 def test_dedup_merges_neighbours_only(model, dataset, sentences):
     translator = Translator(model, dataset.vocabulary, 1.2, 256)
     sources = dataset.vocabulary.encode(sentences)
-    plain, merged = (translator.translate_tokens(sources, Parallel(1, d)) for d in (False, True))
+    plain, merged = (translator.translate_tokens(sources, NAT(1, d)) for d in (False, True))
     assert plain != merged
     assert merged == [[t for i, t in enumerate(s) if not i or t != s[i - 1]] for s in plain]
 

@@ -11,20 +11,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import tiny_recipe
-from trainers.curriculum.objective import Objective
+from trainers.config.recipe import MOST_ADAPTIVE
 from trainers.data.tokens import BLANK, END, PAD
-from trainers.decoding.ctc import prefix_search
-from trainers.decoding.one_pass import MOST_ADAPTIVE, copy_states, refined, write
+from trainers.decoding.nat import DecodingContext, argmax
 from trainers.model.tasks import rewriting_input
 from trainers.model.transformer import Transformer
-from trainers.objectives import OBJECTIVES, Lesson
-from trainers.objectives.glancing import glances
-from trainers.objectives.lattice import Lattice
-from trainers.objectives.refinement import corrupted
-from trainers.runtime import Runtime
+from trainers.objectives import CTC, CrossEntropy, CTCGlancing, Glancing, Refinement
+from trainers.objectives.context import LossContext
+from trainers.objectives.ctc.decoding import prefix_search
+from trainers.objectives.ctc.lattice import Lattice
+from trainers.objectives.refinement.decoding import refined
+from trainers.objectives.refinement.loss import corrupted
 from trainers.training.batches import Batches
 from trainers.training.loss import loss_and_gradients
+from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
+from trainers.training.trajectory import Trajectory
 
 RECIPE = tiny_recipe({"model.dropout": 0.0})
 
@@ -73,81 +75,90 @@ def test_prefix_search_ranks_outputs_as_enumeration_does(count, seed):
     assert list(map(tuple, found)) == sorted(outputs, key=outputs.get, reverse=True)
 
 
-def taught(dataset, objective, model=None):
-    """One batch of the task N: its lesson, and what went into and came out of each pass."""
-    model = model or Transformer(RECIPE.model, len(dataset.vocabulary))
-    batches = Batches(dataset.corpus, RECIPE.model, RECIPE.training, objective)
+def at_n(objective, **changes):
+    """The trajectory of a student with this objective."""
+    curriculum = {"objective": objective.name, **objective.model_dump()}
+    return Trajectory.of_student(
+        tiny_recipe({"model.dropout": 0.0, "curriculum": curriculum} | changes)
+    )
+
+
+def taught(dataset, objective):
+    """One batch of the task N: its context, and what went into and came out of each pass."""
+    model, batches = (
+        Transformer(RECIPE.model, len(dataset.vocabulary)),
+        Batches(dataset.corpus, at_n(objective)),
+    )
     (batch,) = batches.at(0, ["N"])
-    lesson = Lesson(model, batch, [None, None], loss_and_gradients, torch.tensor(0.0))
-    decode, lesson.passes, lesson.unfit = lesson.decode, [], batches.unfit
+    context = LossContext(model, batch, [None, None], loss_and_gradients, torch.tensor(0.0))
+    decode, context.passes, context.unfit = context.decode, [], batches.unfit
 
     def watched(inputs):
-        lesson.passes.append((inputs, states := decode(inputs)))
+        context.passes.append((inputs, states := decode(inputs)))
         return states
 
-    lesson.decode = watched
-    OBJECTIVES[objective.name](lesson, objective)
-    return lesson
+    context.decode = watched
+    context.batch = batch
+    objective.loss(context)
+    return context
 
 
-def gradients(lesson, by):
-    tensors, given_gradients = zip(*lesson.gradients, strict=True)
+def gradients(context, by):
+    tensors, given_gradients = zip(*context.gradients, strict=True)
     return torch.autograd.grad(tensors, by, given_gradients, retain_graph=True)
 
 
 @pytest.mark.parametrize("upsample", [2.0, 1.1])
 def test_ctc_has_torchs_loss_and_gradient_and_counts_the_pairs_that_do_not_fit(dataset, upsample):
-    lesson = taught(dataset, Objective("ctc", upsample=upsample))
-    batch, ((_, states),) = lesson.batch, lesson.passes
-    logits = (states @ lesson.embedding.T).log_softmax(2).transpose(0, 1)
+    context = taught(dataset, CTC(upsample=upsample))
+    batch, ((_, states),) = context.batch, context.passes
+    logits = (states @ context.embedding.T).log_softmax(2).transpose(0, 1)
     arguments = logits, batch.target, batch.k, (batch.target != PAD).sum(1) - 1, BLANK
-    assert lesson.unfit == F.ctc_loss(*arguments, "none").isinf().sum() < len(batch.k)
-    assert bool(lesson.unfit) == (upsample < 2)
+    assert context.unfit == F.ctc_loss(*arguments, "none").isinf().sum() < len(batch.k)
+    assert bool(context.unfit) == (upsample < 2)
 
     expected = F.ctc_loss(*arguments, "sum", zero_infinity=True)
-    torch.testing.assert_close(sum(lesson.losses), expected)
-    by = [states, lesson.embedding]
-    ours, torchs = gradients(lesson, by), torch.autograd.grad(expected, by)
+    torch.testing.assert_close(sum(context.losses), expected)
+    by = [states, context.embedding]
+    ours, torchs = gradients(context, by), torch.autograd.grad(expected, by)
     torch.testing.assert_close(ours, torchs, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize(("name", "upsample"), [("glancing", 0), ("ctc_glancing", 2)])
-def test_a_glance_shows_the_reference_for_half_the_errors_and_carries_no_loss(
-    dataset, name, upsample
-):
-    lesson = taught(dataset, Objective(name, upsample=upsample, glance_start=0.5, glance_end=0.5))
-    (copied, first), (inputs, states) = lesson.passes
-    target = lesson.batch.target
-    if upsample:
-        lattice = Lattice(target, (target != PAD).sum(1) - 1, lesson.live)
-        wanted = lattice.best(first @ lesson.embedding[lattice.labels].mT)
+@pytest.mark.parametrize("kind", [Glancing, CTCGlancing])
+def test_a_glance_shows_the_reference_for_half_the_errors_and_carries_no_loss(dataset, kind):
+    context = taught(dataset, objective := kind(glance_start=0.5, glance_end=0.5))
+    (copied, first), (inputs, states) = context.passes
+    target = context.batch.target
+    if kind is CTCGlancing:
+        lattice = Lattice(target, (target != PAD).sum(1) - 1, context.loss_mask)
+        wanted = lattice.best(first @ context.embedding[lattice.labels].mT)
         for path, tokens in zip(wanted.tolist(), target.tolist(), strict=True):
             assert collapsed(path) == tokens[: tokens.index(END)]
     else:
         wanted = target
-    shown = glances(lesson, first, wanted)
-    errors = ((first @ lesson.embedding.T).argmax(2) != wanted) & lesson.live
+    shown = objective.glances(context, first, wanted)
+    errors = ((first @ context.embedding.T).argmax(2) != wanted) & context.loss_mask
     assert shown.sum(1).tolist() == (errors.sum(1) // 2).tolist() and shown.any()
     assert torch.equal(inputs, torch.where(shown, wanted, copied))
 
-    moved = gradients(lesson, states)[0].abs().sum(2) > 0
-    assert torch.equal(moved, lesson.live & ~shown)
-    if not upsample:
-        loss = F.cross_entropy(states[moved] @ lesson.embedding.T, target[moved], reduction="sum")
-        torch.testing.assert_close(sum(lesson.losses), loss)
+    moved = gradients(context, states)[0].abs().sum(2) > 0
+    assert torch.equal(moved, context.loss_mask & ~shown)
+    if kind is Glancing:
+        loss = F.cross_entropy(states[moved] @ context.embedding.T, target[moved], reduction="sum")
+        torch.testing.assert_close(sum(context.losses), loss)
 
 
 @pytest.mark.parametrize("denoising", [0, 1])
 def test_each_pass_of_refinement_takes_the_last_output_or_a_corrupted_reference(dataset, denoising):
-    lesson = taught(dataset, Objective("refinement", passes=3, denoising=denoising))
-    live, target = lesson.live[:, :-1], lesson.batch.target[:, :-1]
-    assert len(lesson.passes) == 3
-    for (_, before), (inputs, _) in itertools.pairwise(lesson.passes):
+    context = taught(dataset, Refinement(passes=3, denoising=denoising))
+    live, target = context.loss_mask[:, :-1], context.batch.target[:, :-1]
+    assert len(context.passes) == 3
+    for (_, before), (inputs, _) in itertools.pairwise(context.passes):
         draft = inputs[:, 1:]  # it is given one place to the right
         if denoising:
             assert 0.55 < (draft == target)[live].float().mean() < 0.85
         else:
-            assert torch.equal(draft[live], (before[:, :-1] @ lesson.embedding.T).argmax(2)[live])
+            assert torch.equal(draft[live], (before[:, :-1] @ context.embedding.T).argmax(2)[live])
 
 
 def test_corruption_repeats_swaps_and_replaces():
@@ -159,8 +170,8 @@ def test_corruption_repeats_swaps_and_replaces():
 
 def test_in_a_window_only_the_rows_of_the_task_n_get_the_objective(dataset):
     plain, ctc = (
-        Batches(dataset.corpus, RECIPE.model, RECIPE.training, objective).at(0, [4, "N"])
-        for objective in (Objective(), Objective("ctc", upsample=2))
+        Batches(dataset.corpus, at_n(objective)).at(0, [4, "N"])
+        for objective in (CrossEntropy(), CTC(upsample=2))
     )
     assert [batch.for_objective for batch in (*plain, *ctc)] == [False, False, True]
     assert torch.equal(ctc[0].source, plain[0].source[::2]) and set(ctc[0].k.tolist()) == {4}
@@ -169,34 +180,33 @@ def test_in_a_window_only_the_rows_of_the_task_n_get_the_objective(dataset):
 
 @pytest.fixture(scope="module")
 def refiner(dataset):
-    size = RECIPE.model.model_copy(update={"length_predictor": True})
-    model, objective = Transformer(size, len(dataset.vocabulary)), Objective("refinement", 2, 0.5)
-    stepper = Stepper(
-        model, RECIPE.training, Runtime(torch.device("cpu"), "fp32", False), objective
-    )
-    batches = Batches(dataset.corpus, size, RECIPE.training, objective)
+    trajectory = at_n(Refinement(), **{"model.length_predictor": True})
+    model, cpu = Transformer(trajectory.model, len(dataset.vocabulary)), torch.device("cpu")
+    stepper = Stepper(model, RECIPE.training, Runtime(cpu, "fp32", False), trajectory.objective)
+    batches = Batches(dataset.corpus, trajectory)
     for step in range(250):
         stepper(batches.at(step, ["N"]), 0.01)
-    (batch,) = Batches(
-        dataset.corpus, size, RECIPE.training.model_copy(update={"batch_tokens": 999})
-    ).at(0, ["N"])
+    larger = at_n(CrossEntropy(), **{"training.batch_tokens": 999})
+    (batch,) = Batches(dataset.corpus, larger).at(0, ["N"])
     return model.requires_grad_(False), batch
 
 
 def test_adaptive_decoding_stops_at_a_fixed_point(refiner):
     model, batch = refiner
-    k, memory = batch.k, model.encode(batch.source)
-    outputs = [write(model, copy_states(model, batch.source, memory, k, False), k)]
+    context = DecodingContext(model, batch.source, 1.0)
+    k = context.lengths = batch.k
+    outputs = [context.one_pass()]
     while len(outputs) < MOST_ADAPTIVE:
-        outputs.append(write(model, model.decode(rewriting_input(outputs[-1]), k, memory), k))
+        outputs.append(argmax(model, context.decode(rewriting_input(outputs[-1])), k))
     changing = [int((a != b).any(1).sum()) for a, b in itertools.pairwise(outputs)]
     assert 0 < changing[2] < changing[0]
-    assert torch.equal(refined(model, outputs[0], memory, k, 3), outputs[2])
+    context.iterations = 3
+    assert torch.equal(refined(context), outputs[2])
 
-    rows = []
+    rows, context.iterations = [], MOST_ADAPTIVE
     with model.decoder[0].register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0]))):
-        assert torch.equal(refined(model, outputs[0], memory, k, "adaptive"), outputs[-1])
-    assert rows == [count for count in [len(k), *changing[:-1]] if count]
+        assert torch.equal(refined(context), outputs[-1])
+    assert rows == [count for count in [len(k), len(k), *changing[:-1]] if count]
 
 
 def test_the_learned_length_is_closer_than_the_corpuss_ratio(refiner, dataset):

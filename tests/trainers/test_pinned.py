@@ -2,7 +2,7 @@
 
 tests/fixtures/pinned.json has each case's names, and its losses over a few steps in fp32. If the
 losses have changed, raise the objective's `version`, or NUMERICS_VERSION if all of them have. Then
-pin the new names with `python -m tests.trainers.test_pinned`, which never gives old names new losses.
+pin the new names with `python -m tests.trainers.test_pinned`. It never gives old names new losses.
 """
 
 import json
@@ -17,11 +17,11 @@ from trainers.data.dataset import prepare
 from trainers.data.text import Text
 from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES
-from trainers.runtime import Runtime
+from trainers.pipeline.artefact import Workspace
+from trainers.pipeline.graph import Graph
 from trainers.store import open_store
-from trainers.training.artefacts import Artefacts
 from trainers.training.batches import Batches
-from trainers.training.checkpoints import checkpoint_key
+from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
 
 PINNED = Path(__file__).parents[1] / "fixtures" / "pinned.json"
@@ -35,15 +35,15 @@ CASES = {name: {"objective": name} for name in OBJECTIVES} | {
 
 def measured(case, dataset):
     recipe = tiny_recipe(NO_TEACHER | {"curriculum": {"stages": STAGES, **CASES[case]}})
-    artefacts = Artefacts(recipe, dataset, None)
-    student = artefacts.student
-    names = [checkpoint_key(student, step) for step in (4, 6, 10)]
-    names += [artefacts.final_key, artefacts.score_key("valid"), artefacts.probe_score_key(5, 2)]
+    graph, workspace = Graph(recipe), Workspace(dataset, None)
+    student = graph.student.trajectory
+    names = [graph.student.checkpoints(workspace).key(step) for step in (4, 6, 10)]
+    names += map(workspace.key, (graph.final_weights, graph.scores, graph.probe(5, 2)))
 
     model = Transformer(recipe.model, len(dataset.vocabulary))
     runtime = Runtime(torch.device("cpu"), "fp32", compiled=False)
     stepper = Stepper(model, recipe.training, runtime, student.objective)
-    batches, losses = Batches(dataset.corpus, recipe.model, recipe.training, student.objective), []
+    batches, losses = Batches(dataset.corpus, student), []
     for step in range(student.steps):
         stepper(batches.at(step, student.schedule.ks_at(step)), student.learning_rate(step))
         losses.append(round(stepper.take_loss(), 6))

@@ -7,18 +7,19 @@ import torch
 from safetensors.torch import load_file
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from tests.support import NO_TEACHER, low_resource, tiny_recipe, tiny_space
+from tests.support import NO_TEACHER, final_weights, low_resource, tiny_recipe, tiny_space
 from trainers.data.dataset import prepare
 from trainers.errors import TrainingError
 from trainers.model.transformer import Transformer
-from trainers.runtime import Runtime
+from trainers.pipeline.graph import Graph
+from trainers.pipeline.models import Pretrained
+from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
-from trainers.training.checkpoints import WEIGHTS_FILE, model_key
-from trainers.training.helpers import HelperBatches, shares
+from trainers.training.auxiliary import AuxiliaryBatches, shares
+from trainers.training.checkpoints import WEIGHTS_FILE
 from trainers.training.meta import MetaStepper
-from trainers.training.pipeline import Pipeline
+from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
-from trainers.training.trajectory import Trajectory
 
 CPU = Runtime(torch.device("cpu"), "fp32", compiled=False)
 RATE = 0.3
@@ -39,14 +40,20 @@ def languages(tmp_path_factory):
     return prepare(text, open_store(folder / "store"))
 
 
+def pretrainings(recipe):
+    return [artefact for artefact in Graph(recipe).setup if isinstance(artefact, Pretrained)]
+
+
 class Episode:
     """One step of MAML on a tiny model in double precision, and its definition written plainly."""
 
     def __init__(self, recipe, dataset):
-        (self.path,) = Trajectory.pretrainings(recipe)
-        self.model = Transformer(self.path.model, len(dataset.vocabulary)).double()
-        self.stepper = MetaStepper(self.model, self.path.training, CPU, self.path.pretraining)
-        self.batches = HelperBatches(dataset.helpers, self.path).at(0, [1])
+        self.trajectory = pretrainings(recipe)[0].trajectory
+        self.model = Transformer(self.trajectory.model, len(dataset.vocabulary)).double()
+        self.stepper = MetaStepper(
+            self.model, self.trajectory.training, CPU, self.trajectory.pretraining
+        )
+        self.batches = AuxiliaryBatches(dataset.auxiliary, self.trajectory).at(0, [1])
         self.weights = parameters_to_vector(self.model.parameters()).detach()
 
     def meta_gradient(self):
@@ -56,7 +63,7 @@ class Episode:
     def loss_and_gradient(self, weights, batch):
         model = deepcopy(self.model)
         vector_to_parameters(weights.clone(), model.parameters())
-        loss = Stepper(model, self.path.training, CPU).find_gradient([batch])
+        loss = Stepper(model, self.trajectory.training, CPU).find_gradient([batch])
         return loss.item(), parameters_to_vector(p.grad for p in model.parameters())
 
     def after_adapting(self, weights):
@@ -115,9 +122,7 @@ def pretrain(recipe, dataset, store, stop_at=None):
             raise KeyboardInterrupt
 
     pipeline = Pipeline(recipe, dataset, store, watch)
-    (path,) = pipeline.artefacts.pretrainings
-    pipeline.pretrain(path)
-    weights = (store.get(model_key(path)) / WEIGHTS_FILE).read_bytes()
+    weights = (pipeline.folder(pipeline.graph.student.start) / WEIGHTS_FILE).read_bytes()
     return weights, sum(report.steps_trained for report in reports)
 
 
@@ -139,14 +144,14 @@ def test_pretraining_resumes_bit_for_bit_and_is_made_once(
 
 
 def test_a_step_takes_different_batches_of_one_corpus(recipe_with, languages):
-    (path,) = Trajectory.pretrainings(recipe_with(META | {"pretrain.steps": 1200}))
+    trajectory = pretrainings(recipe_with(META | {"pretrain.steps": 1200}))[0].trajectory
     sources = [
         {tuple(corpus.sentence(pair, 0)) for pair in range(len(corpus))}
-        for corpus in languages.helpers
+        for corpus in languages.auxiliary
     ]
-    path = replace(path, pretraining=replace(path.pretraining, temperature=0.25))
-    batches, drawn = HelperBatches(languages.helpers, path), Counter()
-    for step in range(path.steps):
+    trajectory = replace(trajectory, pretraining=replace(trajectory.pretraining, temperature=0.25))
+    batches, drawn = AuxiliaryBatches(languages.auxiliary, trajectory), Counter()
+    for step in range(trajectory.steps):
         inner, outer = (
             {tuple(row[row > 0].tolist()) for row in batch.source}
             for batch in batches.at(step, [1])
@@ -154,8 +159,8 @@ def test_a_step_takes_different_batches_of_one_corpus(recipe_with, languages):
         (corpus,) = (n for n, own in enumerate(sources) if inner | outer <= own)
         drawn[corpus] += 1
         assert inner != outer
-    odds = (len(languages.helpers[0]) / len(languages.helpers[1])) ** 4
-    assert drawn[0] / path.steps == pytest.approx(odds / (1 + odds), abs=0.04)
+    odds = (len(languages.auxiliary[0]) / len(languages.auxiliary[1])) ** 4
+    assert drawn[0] / trajectory.steps == pytest.approx(odds / (1 + odds), abs=0.04)
 
 
 def test_temperature_evens_the_corpora_out():
@@ -166,11 +171,8 @@ def test_temperature_evens_the_corpora_out():
 
 def fine_tune(recipe, dataset, store):
     pipeline = Pipeline(recipe, dataset, store)
-    for path in pipeline.artefacts.pretrainings:
-        pipeline.pretrain(path)
-    pipeline.train_teacher()
-    start = store.get(model_key(pipeline.artefacts.pretraining_for(recipe.model))) / WEIGHTS_FILE
-    return map(load_file, (start, pipeline.artefacts.teacher_weights, pipeline.final_weights()))
+    models = pipeline.graph.student.start, pipeline.graph.teacher, pipeline.graph.student
+    return [load_file(pipeline.folder(model) / WEIGHTS_FILE) for model in models]
 
 
 @pytest.mark.parametrize(
@@ -197,9 +199,8 @@ def test_a_frozen_student_resumes_bit_for_bit(recipe_with, languages, tmp_path):
     recipe, weights = recipe_with(NO_TEACHER | {"training.tune": "encoder"}), []
     for until in (0, 20):
         pipeline = Pipeline(recipe, languages, open_store(tmp_path / str(until)))
-        pipeline.pretrain(*pipeline.artefacts.pretrainings)
         pipeline.advance_student(until)
-        weights.append(pipeline.final_weights().read_bytes())
+        weights.append(final_weights(pipeline).read_bytes())
     assert weights[0] == weights[1]
 
 
@@ -213,9 +214,9 @@ def test_a_student_of_another_size_has_a_pretraining_of_its_own(recipe_with, lan
 def test_what_is_in_a_name(recipe_with):
     def names(changes):
         recipe = recipe_with(changes)
-        return [p.name for p in Trajectory.pretrainings(recipe)], Trajectory.of_student(recipe).name
+        return [model.identity for model in pretrainings(recipe)], Graph(recipe).student.identity
 
-    plain = Trajectory.of_student(tiny_recipe()).name
+    plain = Graph(tiny_recipe()).student.identity
     assert names({"pretrain.method": "none", "training.tune": "encoder"}) == ([], plain)
     assert names({"pretrain.inner_rate": 0.5}) == names({})
     for student_only in ({"training.seed": 2}, {"training.tune": "encoder"}):

@@ -7,16 +7,17 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.support import NO_TEACHER, tiny_recipe
-from trainers import runtime
+from tests.support import NO_TEACHER, final_weights, tiny_recipe
 from trainers.errors import TrainingError
 from trainers.model.transformer import Transformer
-from trainers.runtime import Runtime
+from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
+from trainers.training import runtime
 from trainers.training.batches import Batches
-from trainers.training.checkpoints import WEIGHTS_FILE, checkpoint_key, stored_steps
-from trainers.training.pipeline import Pipeline
+from trainers.training.checkpoints import WEIGHTS_FILE
+from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
+from trainers.training.trajectory import Trajectory
 
 
 def train(dataset, store, changes=None, until=None):
@@ -25,8 +26,12 @@ def train(dataset, store, changes=None, until=None):
     pipeline = Pipeline(tiny_recipe(NO_TEACHER | (changes or {})), dataset, store, reports.append)
     if until:
         return pipeline.advance_student(until)
-    weights = (pipeline.train_student() / WEIGHTS_FILE).read_bytes()
+    weights = (pipeline.folder(pipeline.graph.student) / WEIGHTS_FILE).read_bytes()
     return weights, sum(report.steps_trained for report in reports)
+
+
+def checkpoints(pipeline):
+    return pipeline.graph.student.checkpoints(pipeline.workspace)
 
 
 @pytest.fixture(scope="module")
@@ -59,9 +64,9 @@ def test_a_student_can_start_from_its_teachers_weights(dataset, store):
     changes = {"curriculum": curriculum, "model.length_predictor": True}
     changes |= {"training.learning_rate": 1e-9, "teacher.training.learning_rate": 0.02}
     pipeline = Pipeline(recipe := tiny_recipe(NO_TEACHER | changes), dataset, store)
-    pipeline.train_teacher()
+    pipeline.make(pipeline.graph.teacher)
     student, teacher = map(
-        load_file, (pipeline.final_weights(), pipeline.artefacts.teacher_weights)
+        load_file, (final_weights(pipeline), pipeline.graph.teacher.file(pipeline.workspace))
     )
     torch.testing.assert_close({name: student[name] for name in teacher}, teacher)
     assert len(student) == len(teacher) + 2 and recipe.curriculum.phases() == (0, 3, 5)
@@ -70,21 +75,24 @@ def test_a_student_can_start_from_its_teachers_weights(dataset, store):
 def test_averaging_takes_the_mean_of_the_last_checkpoints_even_if_they_are_gone(dataset, tmp_path):
     recipe = tiny_recipe(NO_TEACHER | {"decoding.average": 3})
     pipeline = Pipeline(recipe, dataset, store := open_store(tmp_path / "kept"))
-    mean = load_file(pipeline.final_weights())
-    folders = [store.get(checkpoint_key(pipeline.artefacts.student, step)) for step in (38, 39)]
-    last = [load_file(folder / WEIGHTS_FILE) for folder in [*folders, pipeline.train_student()]]
+    mean = load_file(final_weights(pipeline))
+    folders = [store.get(checkpoints(pipeline).key(step)) for step in (38, 39)]
+    last = [
+        load_file(folder / WEIGHTS_FILE)
+        for folder in [*folders, pipeline.folder(pipeline.graph.student)]
+    ]
     torch.testing.assert_close(mean, {name: sum(one[name] for one in last) / 3 for name in mean})
 
     train(dataset, later := open_store(tmp_path / "later"))
-    again = load_file(Pipeline(recipe, dataset, later).final_weights())
+    again = load_file(final_weights(Pipeline(recipe, dataset, later)))
     torch.testing.assert_close(again, mean, atol=0, rtol=0)
 
 
 def test_a_damaged_checkpoint_is_named_and_replaced(dataset, store, undisturbed, caplog):
     train(dataset, store, until=25)
-    student = Pipeline(tiny_recipe(NO_TEACHER), dataset, store).artefacts.student
-    assert stored_steps(store.names, student) == [25, 22, 18, 14, 10]
-    damaged = store.find(checkpoint_key(student, 25))
+    student = checkpoints(Pipeline(tiny_recipe(NO_TEACHER), dataset, store))
+    assert student.stored_steps(store.names) == [25, 22, 18, 14, 10]
+    damaged = store.find(student.key(25))
     (damaged / WEIGHTS_FILE).write_bytes((damaged / WEIGHTS_FILE).read_bytes()[:-4] + bytes(4))
     assert train(dataset, store) == (undisturbed, 18)
     assert f"{damaged} is damaged" in caplog.text
@@ -98,12 +106,12 @@ def test_checkpoints_against_a_crash_come_and_go(dataset, store, undisturbed, mo
         tiny_recipe(NO_TEACHER),
         dataset,
         store,
-        lambda _: seen.update(stored_steps(store.names, student)),
+        lambda _: seen.update(student.stored_steps(store.names)),
     )
-    student = pipeline.artefacts.student
-    assert (pipeline.train_student() / WEIGHTS_FILE).read_bytes() == undisturbed
+    student = checkpoints(pipeline)
+    assert (pipeline.folder(pipeline.graph.student) / WEIGHTS_FILE).read_bytes() == undisturbed
     assert {20, 30} <= seen
-    assert stored_steps(store.names, student) == [34, 22, 18, 14, 10]
+    assert student.stored_steps(store.names) == [34, 22, 18, 14, 10]
 
 
 def test_fp16_resumes_with_its_loss_scale(dataset, tmp_path, undisturbed, monkeypatch):
@@ -130,7 +138,7 @@ def test_one_compilation_serves_every_batch_task_and_trial(dataset):
         recipe = tiny_recipe({"model.layers": 2} | changes)
         model = Transformer(recipe.model, len(dataset.vocabulary))
         stepper = Stepper(model, recipe.training, Runtime(torch.device("cpu"), "fp32", compiled))
-        batches, found = Batches(dataset.corpus, recipe.model, recipe.training), []
+        batches, found = Batches(dataset.corpus, Trajectory.of_student(recipe)), []
         for step, ks in enumerate([[1], [1, 2], [4], [8, 16], [16, "N"], ["N"]] * 2):
             stepper(batches.at(step, ks), 0.003)
             found.append(stepper.take_loss())
@@ -163,5 +171,5 @@ def test_the_trainer_runs_alone():
         "print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "trainers.training.standalone" in loaded
+    assert "trainers.pipeline.standalone" in loaded
     assert not loaded & {"ray", "optuna", "mlflow", "curriculum_search"}

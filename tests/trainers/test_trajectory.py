@@ -3,16 +3,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import tiny_recipe
-from trainers.training.trajectory import Trajectory
+from trainers.pipeline.graph import Graph
 
 
-def path(changes=None):
-    return Trajectory.of_student(tiny_recipe(changes))
+def student(changes=None):
+    return Graph(tiny_recipe(changes)).student
+
+
+def name_at(model, step):
+    return model.trajectory.name_at(model._origin, step)
 
 
 def test_learning_rate():
     changes = {"training.warmup_steps": 4, "training.learning_rate": 1.0, "training.cooldown": 0.25}
-    rates = path(changes | {"curriculum.total_steps": 36})
+    rates = student(changes | {"curriculum.total_steps": 36}).trajectory
     assert [rates.learning_rate(step) for step in (0, 1, 3, 15)] == [0.25, 0.5, 1, 0.5]
     assert rates.learning_rate(35) == pytest.approx(1 / 3 / 10)
 
@@ -34,9 +38,9 @@ def test_learning_rate():
     ],
 )
 def test_a_name_covers_what_the_steps_so_far_did(changes, shared):
-    one, other = path(), path(changes)
+    one, other = student(), student(changes)
     assert one.shared_steps(other) == other.shared_steps(one) == shared
-    assert [one.name_at(s) == other.name_at(s) for s in range(1, 41)] == [
+    assert [name_at(one, s) == name_at(other, s) for s in range(1, 41)] == [
         s <= shared for s in range(1, 41)
     ]
 
@@ -44,22 +48,22 @@ def test_a_name_covers_what_the_steps_so_far_did(changes, shared):
 stage = st.fixed_dictionaries(
     {"steps": st.integers(1, 4), "ks": st.sampled_from([[1], [1], ["N"], [1, "N"]])}
 )
-paths = st.fixed_dictionaries(
+students = st.fixed_dictionaries(
     {
         "curriculum.stages": st.lists(stage, min_size=1, max_size=4),
         "training.cooldown": st.sampled_from([0.0, 0.3]),
         "teacher.training": st.just({"cooldown": 0.0}),
         "model.copy": st.sampled_from(["prefix", "uniform"]),
     }
-).map(path)
+).map(student)
 
 
-@given(paths, paths)
+@given(students, students)
 def test_shared_steps_are_the_steps_with_one_name(one, other):
-    steps = range(1, min(one.steps, other.steps) + 1)
-    assert one.shared_steps(other) == sum(one.name_at(s) == other.name_at(s) for s in steps)
+    steps = range(1, min(one.trajectory.steps, other.trajectory.steps) + 1)
+    assert one.shared_steps(other) == sum(name_at(one, s) == name_at(other, s) for s in steps)
 
 
 def test_names_are_stable():
-    """Stores are found by these. A change here has to come with a new NUMERICS_VERSION."""
-    assert path().name == "2e771460058a1bfd5404f8b5"
+    """Model folders hold these. A change here has to come with a new NUMERICS_VERSION."""
+    assert student().identity == "2e771460058a1bfd5404f8b5"

@@ -1,4 +1,4 @@
-"""Whether two sides have slipped against each other, judged by their sentences' lengths."""
+"""Whether two sides are misaligned, judged by their sentences' lengths."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,23 +17,25 @@ BLOCK, VARIED, UNRELATED = 300, 0.2, 0.2
 
 
 @dataclass(frozen=True)
-class Slip:
+class Misalignment:
     start: int
     """The index of the first pair, roughly."""
     offset: int | None
     """How much later each translation comes, or None if it is not near."""
 
 
-def find_slip(source_lengths: Sequence[int], target_lengths: Sequence[int]) -> Slip | None:
+def find_misalignment(
+    source_lengths: Sequence[int], target_lengths: Sequence[int]
+) -> Misalignment | None:
     source, target = (np.log(np.add(side, 4.0)) for side in (source_lengths, target_lengths))
     if len(source) <= max(OFFSETS):
         return None
     target -= target.mean() - source.mean()
-    slips = [slip for offset in OFFSETS if (slip := _slip_by(offset, source, target))]
-    return max(slips, key=lambda slip: slip[0])[1] if slips else _unrelated(source, target)
+    shifts = [shift for offset in OFFSETS if (shift := _shifted_by(offset, source, target))]
+    return max(shifts, key=lambda shift: shift[0])[1] if shifts else _unrelated(source, target)
 
 
-def _slip_by(offset: int, source: Floats, target: Floats) -> tuple[float, Slip] | None:
+def _shifted_by(offset: int, source: Floats, target: Floats) -> tuple[float, Misalignment] | None:
     """The clearest run in which the target `offset` away fits better, by CUSUM (Page 1954)."""
     gain = np.abs(source - target) - np.abs(source - np.roll(target, -offset))
     total = np.concatenate([[0], np.cumsum(np.clip(gain / TELLING, -1, 1) - ALLOWANCE)])
@@ -42,15 +44,15 @@ def _slip_by(offset: int, source: Floats, target: Floats) -> tuple[float, Slip] 
     # A longer corpus has more places for a run of luck.
     if evidence[end] < 2 * np.log(len(source)) + 4:
         return None
-    return evidence[end], Slip(int(total[:end].argmin()), offset)
+    return evidence[end], Misalignment(int(total[:end].argmin()), offset)
 
 
-def _unrelated(source: Floats, target: Floats) -> Slip | None:
+def _unrelated(source: Floats, target: Floats) -> Misalignment | None:
     """The first block whose lengths vary, as a sorted corpus's do not, but not together."""
     blocks = max(len(source) // BLOCK, 1) if len(source) >= BLOCK // 3 else 0
     for block in range(blocks):
         start, end = (len(source) * edge // blocks for edge in (block, block + 1))
         one, other = source[start:end], target[start:end]
         if min(one.std(), other.std()) > VARIED and np.corrcoef(one, other)[0, 1] < UNRELATED:
-            return Slip(start, None)
+            return Misalignment(start, None)
     return None

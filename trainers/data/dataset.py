@@ -2,11 +2,11 @@
 
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from trainers.data.corpus import Corpus, write_corpus
 from trainers.data.lines import Pair
@@ -14,14 +14,12 @@ from trainers.data.settings import BleuTokenizer, Split
 from trainers.data.text import Text
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary, train_vocabulary
 from trainers.errors import InputError
-from trainers.files import read_json, write_json
-from trainers.model_files import TEACHER
+from trainers.files import digest_of, name_of, read_json, write_json
 from trainers.progress import Progress, Watcher, unwatched
-from trainers.recipe import Model, Recipe
 from trainers.store import Store
 
 CHUNK = 10_000
-DISTILLED = "distilled-"
+DISTILLED, TEACHER_FILE = "distilled-", "teacher.safetensors"
 FAR_OFF = 1.25
 
 log = logging.getLogger(__name__)
@@ -38,8 +36,8 @@ class Dataset:
         self.digests: dict[str, str] = description["digests"]
         self.max_length: int = description["max_length"]
         self.bleu_tokenizer: BleuTokenizer = description["bleu_tokenizer"]
-        size = description["teacher"]
-        self.teacher_size: Model | None = size and Model.model_validate(size)
+        self.teacher_config: dict[str, Any] | None = description["teacher"]
+        self._derived: dict[Path, Corpus] = {}
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -54,24 +52,38 @@ class Dataset:
         return Corpus(self.folder, DISTILLED)
 
     @cached_property
-    def helpers(self) -> list[Corpus]:
+    def auxiliary(self) -> list[Corpus]:
+        """The corpora of other languages, for pre-training."""
         names = (name for name in self.splits if name.startswith("pretrain."))
         return [Corpus(self.folder, f"{name}-") for name in names]
 
-    def pinned(self, recipe: Recipe) -> dict[str, Any]:
-        """The recipe spelt out, with the digests that make it refuse any other text."""
-        values = recipe.spelt_out()
-        if recipe.data != "demo":
-            values["data"]["digests"] = self.digests
-        return values
+    @property
+    def teacher_weights(self) -> Path:
+        return self.folder / TEACHER_FILE
+
+    def corpus_in(self, folder: Path) -> Corpus:
+        """A corpus that was made from this one, such as by distillation."""
+        if folder not in self._derived:
+            self._derived[folder] = Corpus(folder)
+        return self._derived[folder]
+
+    def digest_with_vocabulary(self, corpora: Iterable[Corpus]) -> str:
+        return name_of(self._vocabulary_digest, *(corpus.digest for corpus in corpora))
+
+    @cached_property
+    def _vocabulary_digest(self) -> str:
+        return digest_of(self.folder / VOCABULARY_FILE)
+
+    def length_ratio(self, asked: float | Literal["auto"]) -> float:
+        return self.corpus.length_ratio if asked == "auto" else asked
 
     def held_out(self, split: Split) -> tuple[list[str], list[str]]:
         """The sources and the references of `valid` or `test`."""
         pairs = read_json(self.folder / f"{split}.json")
         return [source for source, _ in pairs], [reference for _, reference in pairs]
 
-    def doubt_length_ratio(self, recipe: Recipe) -> None:
-        asked, found = recipe.decoding.length_ratio, self.corpus.length_ratio
+    def check_length_ratio(self, asked: float | Literal["auto"]) -> None:
+        found = self.corpus.length_ratio
         if asked != "auto" and max(asked / found, found / asked) > FAR_OFF:
             log.warning(
                 f"decoding.length_ratio is {asked:g}, but the corpus has {found:.2f} target tokens "
@@ -99,7 +111,7 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
         encoded = _encoded(pairs, total, vocabulary, watch)
         fitting = (pair for pair in encoded if max(map(len, pair)) <= data.max_length)
         if not (kept := write_corpus(folder, fitting, prefix)):
-            key = name if name in text.helpers else f"data.{name}"
+            key = name if name in text.auxiliary else f"data.{name}"
             raise InputError(
                 f"data.max_length is {data.max_length}, and every pair of {key} has more "
                 "tokens. Raise it, or put one sentence on each line."
@@ -110,16 +122,16 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
     write("train", text.training())
     if data.distilled:
         write("distilled", text.distilled(), DISTILLED)
-    for name in text.helpers:
-        write(name, text.helper(name), f"{name}-")
+    for name in text.auxiliary:
+        write(name, text.auxiliary_pairs(name), f"{name}-")
     for split, pairs in text.held_out.items():
         write_json(folder / f"{split}.json", pairs)
     if text.teacher:
-        shutil.copyfile(text.teacher.folder / TEACHER, folder / TEACHER)
+        shutil.copyfile(text.teacher.weights, folder / TEACHER_FILE)
     description = data.model_dump(include={"max_length", "bleu_tokenizer"}) | {
         "splits": splits,
         "digests": text.digests,
-        "teacher": text.teacher and text.teacher.description.model_dump(by_alias=True)["teacher"],
+        "teacher": text.teacher and text.teacher.config,
     }
     write_json(folder / "dataset.json", description)
 

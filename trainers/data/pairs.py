@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from trainers.data import doubts
+from trainers.data import checks
 from trainers.data.download import MULTI30K
 from trainers.data.lines import Pair, Row, Warn
 from trainers.data.readers import locate, read_rows
@@ -20,7 +20,7 @@ def rows_of(pairing: Pairing, split: Split, warn: Warn | None = None) -> Iterato
         MULTI30K.fetch(files, (pairing.source, pairing.target))
         located = locate(files, pairing)
         rows = read_rows(located, pairing, warn or (lambda _: None))
-        yield from doubts.watched(rows, located, warn) if warn else rows
+        yield from checks.checked(rows, located, warn) if warn else rows
 
 
 def kept(

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from trainers.data import demo, doubts
+from trainers.data import checks, demo
 from trainers.data.holdout import sources_to_hold_out
 from trainers.data.lines import Pair, Row, Warn, WrongEncoding
 from trainers.data.pairs import kept, rows_of, summarised, wording
@@ -16,11 +17,9 @@ from trainers.data.readers import read_side
 from trainers.data.sample import sampled_sources
 from trainers.data.settings import Data, Pairing, Split
 from trainers.data.tokens import UNKNOWN
-from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
+from trainers.data.vocabulary import Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of
-from trainers.model_files import TEACHER, ModelFiles
-from trainers.recipe import Recipe
 
 ENCODING_VERSION = 1
 VOCABULARY_SAMPLE = 500_000  # pairs; more would cost memory and change few merges
@@ -29,14 +28,23 @@ DEMO = Data(
 )
 
 
+@dataclass(frozen=True)
+class TeacherFiles:
+    """A teacher that the user has brought."""
+
+    weights: Path
+    vocabulary: Path
+    config: dict[str, Any]
+
+
 class Text:
     """Raises InputError for what is wrong, and has `warnings` of what may be."""
 
     def __init__(
         self,
         section: Data | Literal["demo"],
-        teacher: Path | None = None,
-        helpers: Sequence[Pairing] = (),
+        teacher: TeacherFiles | None = None,
+        auxiliary: Sequence[Pairing] = (),
     ) -> None:
         self.data = data = DEMO if section == "demo" else section
         self.warnings: list[str] = []
@@ -44,36 +52,30 @@ class Text:
         self.held_out: dict[Split, list[Pair]] = {}
         self._withheld: set[str] = set()
         self._sampled: set[str] | None = None
-        with _under("teacher.path"):
-            self.teacher = teacher and self._open_teacher(teacher)
-        self.vocab = teacher / VOCABULARY_FILE if teacher else data.vocab
+        self.teacher = teacher
+        self.vocab = teacher.vocabulary if teacher else data.vocab
         for split in ("valid", "test"):
             if data.corpora(split):
-                with _under(f"data.{split}"):
+                with blaming(f"data.{split}"):
                     self._hold(split, [row[:2] for row in self._rows(split, self.warnings.append)])
-        with _under("data.train"):
+        with blaming("data.train"):
             if not data.valid:
                 self._hold("valid", self._withhold())
             if data.sample_tokens:
                 self._sampled = sampled_sources(self.training(), data)
             self._check_training()
         if data.distilled:
-            with _under("data.distilled"):
+            with blaming("data.distilled"):
                 self._check_distilled()
-        with _under("data.vocab"):
+        with blaming("data.vocab"):
             self._check_references()
         self.digests = {name: summary["digest"] for name, summary in self.splits.items()}
         self.digests |= {"vocab": digest_of(self.vocab)} if self.vocab else {}
-        self.digests |= {"teacher": digest_of(teacher / TEACHER)} if teacher else {}
-        self.helpers = {f"pretrain.corpora.{n}": helper for n, helper in enumerate(helpers)}
-        if helpers:
-            self._check_helpers()
+        self.digests |= {"teacher": digest_of(teacher.weights)} if teacher else {}
+        self.auxiliary = {f"pretrain.corpora.{n}": corpus for n, corpus in enumerate(auxiliary)}
+        if auxiliary:
+            self._check_auxiliary()
         self._check_digests()
-
-    @classmethod
-    def of(cls, recipe: Recipe) -> Self:
-        helpers = recipe.pretrain.corpora if recipe.pretrain else ()
-        return cls(recipe.data, recipe.teacher.path, helpers)
 
     @property
     def key(self) -> str:
@@ -88,12 +90,14 @@ class Text:
         """The training sources, each with its translation from `data.distilled`."""
         return kept(self._translated(), self._unfit_to_train, Counter())
 
-    def helper(self, name: str) -> Iterator[Pair]:
-        return kept(rows_of(self.helpers[name], "train"), self._unfit_to_help, Counter())
+    def auxiliary_pairs(self, name: str) -> Iterator[Pair]:
+        return kept(rows_of(self.auxiliary[name], "train"), self._unfit_to_pretrain, Counter())
 
     def vocabulary_sample(self) -> Iterator[str]:
         """As many pairs from each corpus: a large one's are spaced out, a small one's repeated."""
-        readers = {"train": self.training} | {n: partial(self.helper, n) for n in self.helpers}
+        readers = {"train": self.training} | {
+            n: partial(self.auxiliary_pairs, n) for n in self.auxiliary
+        }
         sizes = {name: self.splits[name]["pairs"] for name in readers}
         share = min(max(sizes.values()), VOCABULARY_SAMPLE // len(sizes))
         for name, read in readers.items():
@@ -110,12 +114,12 @@ class Text:
             return "held_out"
         return None if self._sampled is None or pair[0] in self._sampled else "not_sampled"
 
-    def _unfit_to_help(self, pair: Pair) -> str | None:
+    def _unfit_to_pretrain(self, pair: Pair) -> str | None:
         return None if self._reserved.isdisjoint(map(wording, pair)) else "sampled_or_held_out"
 
     @cached_property
     def _reserved(self) -> set[str]:
-        """What no helper may teach, on either side: corpora often share their English."""
+        """The sentences that no auxiliary corpus may have: corpora often share their English."""
         sample = self.training() if self._sampled else ()
         pairs = chain(sample, *self.held_out.values())
         return {wording(side) for pair in pairs for side in pair}
@@ -166,42 +170,29 @@ class Text:
 
     def _check_distilled(self) -> None:
         dropped = Counter[str]()
-        rows = doubts.watched(self._translated(), self.data.distilled, self.warnings.append)
+        rows = checks.checked(self._translated(), self.data.distilled, self.warnings.append)
         self.splits["distilled"] = summarised(kept(rows, self._unfit_to_train, dropped), dropped)
 
-    def _check_helpers(self) -> None:
-        for name, helper in self.helpers.items():
-            rows, dropped = rows_of(helper, "train", self.warnings.append), Counter[str]()
-            with _under(name, Pairing):
-                self.splits[name] = summarised(kept(rows, self._unfit_to_help, dropped), dropped)
-        self.digests["pretrain"] = name_of([self.splits[name]["digest"] for name in self.helpers])
+    def _check_auxiliary(self) -> None:
+        for name, corpus in self.auxiliary.items():
+            rows, dropped = rows_of(corpus, "train", self.warnings.append), Counter[str]()
+            with blaming(name, Pairing):
+                self.splits[name] = summarised(
+                    kept(rows, self._unfit_to_pretrain, dropped), dropped
+                )
+        self.digests["pretrain"] = name_of([self.splits[name]["digest"] for name in self.auxiliary])
 
     def _check_references(self) -> None:
         references = [reference for _, reference in self.held_out["valid"]]
         remedy = "set data.bleu_tokenizer to none"
-        if doubt := doubts.incomparable(references, self.data.bleu_tokenizer, remedy):
-            self.warnings.append(doubt)
+        if warning := checks.incomparable(references, self.data.bleu_tokenizer, remedy):
+            self.warnings.append(warning)
         if self.vocab:
             encoded = Vocabulary(self.vocab).encode(references)
             if count := sum(UNKNOWN in tokens for tokens in encoded):
                 self.warnings.append(
                     f"{self.vocab} cannot spell {count:,} of the {len(references):,} references."
                 )
-
-    def _open_teacher(self, folder: Path) -> ModelFiles:
-        files, data = ModelFiles(folder), self.data
-        if not files.teacher_size:
-            raise InputError(f"{folder} was trained without a teacher. Give another folder.")
-        files.checked_weights(TEACHER, files.teacher_size)
-        theirs = DEMO if files.recipe.data == "demo" else files.recipe.data
-        if (theirs.source, theirs.target) != (data.source, data.target):
-            raise InputError(
-                f"{folder} translates {theirs.source} into {theirs.target}, and not "
-                f"{data.source} into {data.target}. Give another folder."
-            )
-        if data.vocab and Vocabulary(data.vocab).model != files.vocabulary.model:
-            raise InputError(f"{folder} has another vocabulary than data.vocab. Remove data.vocab.")
-        return files
 
     def _check_digests(self) -> None:
         for name, digest in self.data.digests.items():
@@ -214,7 +205,7 @@ class Text:
 
 
 @contextmanager
-def _under(key: str, section: type[Pairing] = Data) -> Iterator[None]:
+def blaming(key: str, section: type[Pairing] = Data) -> Iterator[None]:
     """Put any fault down to this key."""
     try:
         yield

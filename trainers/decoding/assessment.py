@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from trainers.decoding.sequences import repeated_share
-from trainers.decoding.translator import Method, Parallel, Translator
-from trainers.scoring import Scorer
+from trainers.decoding.translator import NAT, Method, Translator
+from trainers.metrics.scorer import Scorer
 
 
 def assess(
@@ -21,8 +21,8 @@ def assess(
     translator.translate_tokens(encoded[:1], method)  # the first call also starts the device
     start = time.perf_counter()
     written = translator.translate_tokens(encoded, method)
-    translations, seconds = translator.spelt(written), time.perf_counter() - start
-    if isinstance(method, Parallel) and (method.dedup or method.candidates > 1):
+    translations, seconds = translator.detokenise(written), time.perf_counter() - start
+    if isinstance(method, NAT) and (method.dedup or method.candidates > 1):
         # Either would hide the repeats that the model makes.
         written = translator.translate_tokens(encoded, replace(method, candidates=1, dedup=False))
     measures = {"seconds": seconds, "repeated": repeated_share(written)}

@@ -10,8 +10,8 @@ from torch import Tensor
 from trainers.data.tokens import END, PAD
 from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.beam import beam_search
-from trainers.decoding.groups import decode_groups
-from trainers.decoding.npd import Parallel, noisy_parallel_decode
+from trainers.decoding.npd import NAT, noisy_parallel_decode
+from trainers.decoding.sat import sat_decode
 from trainers.decoding.sequences import Tokens, batches_by_length, padded
 from trainers.model.transformer import Transformer
 
@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Groups:
-    """k tokens at a time."""
+class SAT:
+    """Semi-autoregressive decoding: k tokens at a time."""
 
     k: int
 
@@ -30,7 +30,7 @@ class Beam:
     size: int
 
 
-Method = Parallel | Groups | Beam
+Method = NAT | SAT | Beam
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Translator:
 
     def translate(self, lines: Sequence[str], method: Method) -> list[str]:
         """One line for each line. Those over `max_length` tokens are cut to it."""
-        return self.spelt(self.translate_tokens(self.encode(lines), method))
+        return self.detokenise(self.translate_tokens(self.encode(lines), method))
 
     def encode(self, lines: Sequence[str]) -> list[Tokens]:
         sources = self.vocabulary.encode([line.replace("\n", " ").strip() for line in lines])
@@ -52,7 +52,7 @@ class Translator:
             sources = [[*tokens[:-1][: self.max_length - 1], END] for tokens in sources]
         return sources
 
-    def spelt(self, sentences: Sequence[Tokens]) -> list[str]:
+    def detokenise(self, sentences: Sequence[Tokens]) -> list[str]:
         written = self.vocabulary.decode(sentences)
         return [line.replace("\r", " ") for line in written]  # many readers would end a line there
 
@@ -67,14 +67,14 @@ class Translator:
 
     def _decode(self, source: Tensor, method: Method) -> list[Tokens]:
         match method:
-            case Parallel():
+            case NAT():
                 return noisy_parallel_decode(
                     self.model, self.teacher, source, method, self.length_ratio
                 )
-            case Groups(k):
-                return decode_groups(self.model, source, k, self._limits(source))
+            case SAT(k):
+                return sat_decode(self.model, source, k, self._limits(source))
             case Beam(1):
-                return decode_groups(self.model, source, 1, self._limits(source))
+                return sat_decode(self.model, source, 1, self._limits(source))
             case Beam(size):
                 return beam_search(self.model, source, size, self._limits(source))
 
@@ -85,4 +85,4 @@ class Translator:
     def _batch_tokens(self, method: Method) -> int:
         """Source tokens a batch: enough to fill a GPU, or few enough for a CPU's cache."""
         budget = 2048 if self.model.device.type == "cpu" else 32_768
-        return budget // method.candidates if isinstance(method, Parallel) else budget
+        return budget // method.candidates if isinstance(method, NAT) else budget

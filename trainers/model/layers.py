@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainers.model.config import ModelConfig
 from trainers.model.dropout import Dropout, drop
-from trainers.recipe import Model
 
 KeysValues = tuple[Tensor, Tensor]  # each [batch, heads, length, d_head]
 
@@ -74,12 +74,12 @@ def relu(x: Tensor) -> Tensor:
 
 
 class SelfAttention(nn.Module):
-    def __init__(self, size: Model) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.heads = size.heads
-        self.norm = nn.LayerNorm(size.d_model)
-        self.query_key_value = nn.Linear(size.d_model, 3 * size.d_model, bias=False)
-        self.output = nn.Linear(size.d_model, size.d_model, bias=False)
+        self.heads = config.heads
+        self.norm = nn.LayerNorm(config.d_model)
+        self.query_key_value = nn.Linear(config.d_model, 3 * config.d_model, bias=False)
+        self.output = nn.Linear(config.d_model, config.d_model, bias=False)
 
     def forward(self, x: Tensor, mask: Tensor | None, cache: LayerCache | None = None) -> Tensor:
         queries, keys, values = split_heads(self.query_key_value(self.norm(x)), 3, self.heads)
@@ -89,13 +89,13 @@ class SelfAttention(nn.Module):
 
 
 class SourceAttention(nn.Module):
-    def __init__(self, size: Model) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.heads = size.heads
-        self.norm = nn.LayerNorm(size.d_model)
-        self.query = nn.Linear(size.d_model, size.d_model, bias=False)
-        self.key_value = nn.Linear(size.d_model, 2 * size.d_model, bias=False)
-        self.output = nn.Linear(size.d_model, size.d_model, bias=False)
+        self.heads = config.heads
+        self.norm = nn.LayerNorm(config.d_model)
+        self.query = nn.Linear(config.d_model, config.d_model, bias=False)
+        self.key_value = nn.Linear(config.d_model, 2 * config.d_model, bias=False)
+        self.output = nn.Linear(config.d_model, config.d_model, bias=False)
 
     def forward(self, x: Tensor, memory: Memory, cache: LayerCache | None) -> Tensor:
         """`x` may hold several rows per sentence (beams, NPD candidates), which share its keys."""
@@ -113,11 +113,11 @@ class SourceAttention(nn.Module):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, size: Model) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(size.d_model)
-        self.expand = nn.Linear(size.d_model, size.d_hidden)
-        self.output = nn.Linear(size.d_hidden, size.d_model)
+        self.norm = nn.LayerNorm(config.d_model)
+        self.expand = nn.Linear(config.d_model, config.d_hidden)
+        self.output = nn.Linear(config.d_hidden, config.d_model)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.output(relu(self.expand(self.norm(x))))
@@ -126,10 +126,10 @@ class FeedForward(nn.Module):
 class EncoderLayer(nn.Module):
     DROPOUT_SITES = 2
 
-    def __init__(self, size: Model) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.attention = SelfAttention(size)
-        self.feed_forward = FeedForward(size)
+        self.attention = SelfAttention(config)
+        self.feed_forward = FeedForward(config)
 
     def forward(self, x: Tensor, mask: Tensor, dropout: Dropout | None) -> Tensor:
         x = x + drop(self.attention(x, mask), dropout, 0)
@@ -139,11 +139,11 @@ class EncoderLayer(nn.Module):
 class DecoderLayer(nn.Module):
     DROPOUT_SITES = 3
 
-    def __init__(self, size: Model) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.attention = SelfAttention(size)
-        self.source_attention = SourceAttention(size)
-        self.feed_forward = FeedForward(size)
+        self.attention = SelfAttention(config)
+        self.source_attention = SourceAttention(config)
+        self.feed_forward = FeedForward(config)
 
     def forward(
         self,

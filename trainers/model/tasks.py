@@ -44,11 +44,6 @@ def rewriting_input(draft: Tensor) -> Tensor:
     return F.pad(draft[:, :-1], (1, 0), value=END)
 
 
-def frames(source_lengths: Tensor, upsample: float) -> Tensor:
-    """How many positions CTC gives the decoder. In whole numbers, so that every device agrees."""
-    return (source_lengths * round(100 * upsample) + 99) // 100
-
-
 def first_group(source: Tensor, k: int) -> Tensor:
     """What decoding at a finite k starts from. [batch, k]"""
     ks = source.new_full((len(source),), k)

@@ -7,32 +7,32 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainers.data.tokens import PAD
+from trainers.model.config import ModelConfig, Tune
 from trainers.model.dropout import Dropout, drop
 from trainers.model.layers import DecoderLayer, EncoderLayer, LayerCache, Memory
 from trainers.model.tasks import causal_k_mask
-from trainers.recipe import Model, Tune
 
 FROZEN = {"all": (), "encoder": ("decoder",), "embeddings": ("encoder", "decoder")}
 
 
 class Transformer(nn.Module):
-    def __init__(self, size: Model, vocab_size: int, seed: int = 0) -> None:
+    def __init__(self, config: ModelConfig, vocab_size: int, seed: int = 0) -> None:
         super().__init__()
-        self.size = size
-        self.embedding = nn.Embedding(vocab_size, size.d_model)
-        self.encoder = nn.ModuleList(EncoderLayer(size) for _ in range(size.layers))
-        self.decoder = nn.ModuleList(DecoderLayer(size) for _ in range(size.layers))
-        self.encoder_norm = nn.LayerNorm(size.d_model)
-        self.decoder_norm = nn.LayerNorm(size.d_model)
-        frequency = 10_000 ** -(torch.arange(0, size.d_model, 2) / size.d_model)
+        self.config = config
+        self.embedding = nn.Embedding(vocab_size, config.d_model)
+        self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(config.layers))
+        self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(config.layers))
+        self.encoder_norm = nn.LayerNorm(config.d_model)
+        self.decoder_norm = nn.LayerNorm(config.d_model)
+        frequency = 10_000 ** -(torch.arange(0, config.d_model, 2) / config.d_model)
         self.frequency = nn.Buffer(frequency, persistent=False)
         self._initialise(torch.Generator().manual_seed(seed))
-        self.fertility = nn.Linear(size.d_model, 1) if size.length_predictor else None
+        self.fertility = nn.Linear(config.d_model, 1) if config.length_predictor else None
         for parameter in self.fertility.parameters() if self.fertility else ():
             nn.init.zeros_(parameter)
 
     def _initialise(self, generator: torch.Generator) -> None:
-        nn.init.normal_(self.embedding.weight, std=self.size.d_model**-0.5, generator=generator)
+        nn.init.normal_(self.embedding.weight, std=self.config.d_model**-0.5, generator=generator)
         for module in self.modules():
             if isinstance(module, nn.Linear):
                 bound = module.in_features**-0.5
@@ -80,7 +80,7 @@ class Transformer(nn.Module):
         """The target tokens that each source token stands for, summed. One each at first."""
         assert self.fertility is not None
         with torch.autocast(self.device.type, enabled=False):
-            each = 1 + self.fertility(memory.states.float())[:, :, 0] * self.size.d_model**-0.5
+            each = 1 + self.fertility(memory.states.float())[:, :, 0] * self.config.d_model**-0.5
         return (each * (memory.mask[:, 0, 0] == 0)).sum(1)
 
     def new_cache(self) -> list[LayerCache]:
@@ -93,16 +93,16 @@ class Transformer(nn.Module):
         position = torch.arange(start, start + tokens.size(1), device=tokens.device)
         angle = position[:, None] * self.frequency
         sinusoids = torch.cat([angle.sin(), angle.cos()], dim=1)
-        return sinusoids.add(self.embedding(tokens), alpha=self.size.d_model**0.5)
+        return sinusoids.add(self.embedding(tokens), alpha=self.config.d_model**0.5)
 
 
 def additive(visible: Tensor) -> Tensor:
     return torch.where(visible, 0.0, -torch.inf)
 
 
-def dropout_sites(size: Model) -> int:
+def dropout_sites(config: ModelConfig) -> int:
     """Enough feature keys for either stack: one for its embedding, then each layer's."""
-    return 1 + size.layers * DecoderLayer.DROPOUT_SITES
+    return 1 + config.layers * DecoderLayer.DROPOUT_SITES
 
 
 def layer_dropout(dropout: Dropout | None, depth: int, sites: int) -> Dropout | None:

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
+import torch
 from safetensors.torch import load_file
 
+from trainers.model.config import ModelConfig
 from trainers.model.transformer import Transformer
-from trainers.recipe import Model
-from trainers.runtime import default_device
 
 
-def load_transformer(path: Path, size: Model) -> Transformer:
+def load_transformer(path: Path, config: ModelConfig, device: torch.device) -> Transformer:
     weights = load_file(path)
-    model = Transformer(size, vocab_size=len(weights["embedding.weight"]))
+    model = Transformer(config, vocab_size=len(weights["embedding.weight"]))
     model.load_state_dict(weights)
-    return model.to(default_device())
+    return model.to(device)

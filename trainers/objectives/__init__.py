@@ -1,18 +1,14 @@
-"""What the task k = N trains on. An objective is a function that adds losses to a `Lesson`."""
+"""What the task k = N trains on, and how the result is decoded. Importing this loads no torch."""
 
-from collections.abc import Callable
+from trainers.objectives.base import Objective
+from trainers.objectives.cross_entropy import CrossEntropy
+from trainers.objectives.ctc import CTC, CTCGlancing
+from trainers.objectives.glancing import Glancing
+from trainers.objectives.refinement import Refinement
 
-from trainers.curriculum.objective import Objective, ObjectiveName
-from trainers.objectives.cross_entropy import cross_entropy
-from trainers.objectives.ctc import ctc, ctc_glancing
-from trainers.objectives.glancing import glancing
-from trainers.objectives.lesson import Lesson
-from trainers.objectives.refinement import refinement
-
-OBJECTIVES: dict[ObjectiveName, Callable[[Lesson, Objective], None]] = {
-    "cross_entropy": cross_entropy,
-    "refinement": refinement,
-    "glancing": glancing,
-    "ctc": ctc,
-    "ctc_glancing": ctc_glancing,
+OBJECTIVES: dict[str, type[Objective]] = {
+    objective.name: objective
+    for objective in (CrossEntropy, Refinement, Glancing, CTC, CTCGlancing)
 }
+DEFAULT_OBJECTIVE = CrossEntropy()
+"""The paper's. Every finite k trains on it too."""

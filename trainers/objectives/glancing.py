@@ -1,22 +1,46 @@
 """Glancing (Qian et al. 2021): the worse a first pass does, the more of the reference is shown."""
 
-import torch
-from torch import Tensor
+from __future__ import annotations
 
-from trainers.curriculum.objective import Objective
-from trainers.objectives.lesson import Lesson
+from typing import TYPE_CHECKING
 
+from trainers.objectives.base import Objective
+from trainers.settings import Share
 
-def glancing(lesson: Lesson, objective: Objective) -> None:
-    target = lesson.batch.target
-    with torch.no_grad():
-        shown = glances(lesson, lesson.decode(lesson.inputs), target)
-    states = lesson.decode(torch.where(shown, target, lesson.inputs))
-    lesson.add_cross_entropy(states, target, weight=~shown)
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from trainers.objectives.context import LossContext
 
 
-def glances(lesson: Lesson, first_pass: Tensor, wanted: Tensor) -> Tensor:
-    """Which positions to show: at random, as many as the ratio times the sentence's errors."""
-    errors = ((lesson.best_tokens(first_pass) != wanted) & lesson.live).sum(1, keepdim=True)
-    lots = torch.where(lesson.live, lesson.batch.noise[:, :, 0], torch.inf)
-    return lots.argsort(stable=True).argsort() < (lesson.batch.glance_ratio * errors).long()
+class Glancing(Objective):
+    name = "glancing"
+    capturable = True
+
+    glance_start: Share = 0.5
+    glance_end: Share = 0.3
+
+    @property
+    def noise_channels(self) -> int:
+        return 1
+
+    @property
+    def cost(self) -> float:
+        return 2
+
+    @property
+    def anneals(self) -> bool:
+        return self.glance_start != self.glance_end
+
+    def loss(self, context: LossContext) -> None:
+        shown = self.glances(context, context.first_pass(), context.target)
+        states = context.decode(context.target.where(shown, context.inputs))
+        context.add_cross_entropy(states, context.target, weight=~shown)
+
+    def glances(self, context: LossContext, first_pass: Tensor, wanted: Tensor) -> Tensor:
+        """Which positions to show: at random, as many as the ratio times the sentence's errors."""
+        ratio = self.glance_start + context.progress * (self.glance_end - self.glance_start)
+        wrong = (context.best_tokens(first_pass) != wanted) & context.loss_mask
+        lots = context.noise[:, :, 0].masked_fill(~context.loss_mask, float("inf"))
+        count = (ratio.float() * wrong.sum(1, keepdim=True)).long()
+        return lots.argsort(stable=True).argsort() < count

@@ -51,7 +51,7 @@ class Objects:
     client: Any
     bucket: str
     prefix: str
-    patience: float = PATIENCE_SECONDS
+    timeout: float = PATIENCE_SECONDS
 
     @classmethod
     def at(cls, address: str) -> Self:
@@ -65,7 +65,7 @@ class Objects:
 
     @property
     def hasty(self) -> Self:
-        return replace(self, patience=0)
+        return replace(self, timeout=0)
 
     def tag(self, name: str) -> str | None:
         """What tells one content of the object from another. None if there is no such object."""
@@ -130,8 +130,8 @@ class Objects:
                 problem = str(error)
             except (errors.BotoCoreError, *UNREACHABLE) as error:
                 away, problem = isinstance(error, UNREACHABLE), str(error)
-            if away and self.patience and deadline is None:
-                deadline = time.monotonic() + self.patience
+            if away and self.timeout and deadline is None:
+                deadline = time.monotonic() + self.timeout
                 log.warning("The store at %s is not answering. Waiting for it.", address)
             if not away or deadline is None or time.monotonic() > deadline:
                 raise OSError(f"{address}: {problem.rstrip('.')}.")

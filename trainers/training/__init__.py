@@ -1,1 +1,1 @@
-"""From a recipe to a trained model."""
+"""Training one model along a trajectory: its batches, step, loop and checkpoints."""

@@ -16,28 +16,26 @@ STATE_FILE = "state.json"
 log = logging.getLogger(__name__)
 
 
-def checkpoint_key(trajectory: Trajectory, step: int) -> str:
-    return f"{family_key(trajectory)}/{step}-{trajectory.name_at(step)}"
+class Checkpoints:
+    """Where the store keeps a trajectory, given the digests of its corpus and first weights."""
 
+    def __init__(self, trajectory: Trajectory, corpus_digest: str, start_digest: str) -> None:
+        self.trajectory = trajectory
+        self._origin = trajectory.origin(corpus_digest, start_digest)
+        self.name = trajectory.name_at(self._origin, trajectory.steps)
+        self.model_key = f"models/{self.name}"
+        """The finished model: the last weights and the curve, without the optimiser."""
+        self.prefix = f"checkpoints/{self._origin}"
+        """Holds the checkpoints of all the trajectories that begin as this one does."""
 
-def model_key(trajectory: Trajectory) -> str:
-    """A finished model: the last weights and the curve, without the optimiser."""
-    return f"models/{trajectory.name}"
+    def key(self, step: int) -> str:
+        return f"{self.prefix}/{step}-{self.trajectory.name_at(self._origin, step)}"
 
-
-def family_key(trajectory: Trajectory) -> str:
-    """The checkpoints of all the trajectories that begin as this one does."""
-    return f"checkpoints/{trajectory.origin}"
-
-
-def stored_steps(names: Callable[[str], list[str]], trajectory: Trajectory) -> list[int]:
-    """The steps of this trajectory that have a checkpoint, whoever wrote it. Deepest first."""
-    folder = family_key(trajectory)
-    keys = {f"{folder}/{name}": int(name.partition("-")[0]) for name in names(folder)}
-    steps = {step for step in keys.values() if step <= trajectory.steps}
-    return sorted(
-        (step for step in steps if checkpoint_key(trajectory, step) in keys), reverse=True
-    )
+    def stored_steps(self, names: Callable[[str], list[str]]) -> list[int]:
+        """The steps that have a checkpoint, whoever wrote it. Deepest first."""
+        keys = {f"{self.prefix}/{name}": int(name.partition("-")[0]) for name in names(self.prefix)}
+        steps = {step for step in keys.values() if step <= self.trajectory.steps}
+        return sorted((step for step in steps if self.key(step) in keys), reverse=True)
 
 
 def publish_checked(

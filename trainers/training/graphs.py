@@ -2,13 +2,12 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from itertools import chain
 
 import torch
 
-from trainers.training.batches import Batch
+from trainers.objectives.batch import Batch
 
-Shapes = tuple[torch.Size, ...]
+Shapes = tuple[bool | torch.Size, ...]
 Step = Callable[[Sequence[Batch]], None]
 
 
@@ -28,12 +27,15 @@ class StepGraphs:
 
     def run(self, step: Step, batches: Sequence[Batch]) -> None:
         """`step` is not kept: in a cycle with its owner, graphs could be freed in mid-capture."""
-        shapes = tuple(tensor.shape for tensor in chain(*batches))
+        shapes: Shapes = (
+            *(b.for_objective for b in batches),
+            *(t.shape for t in _tensors(batches)),
+        )
         if shapes not in self._inputs:
             self._inputs[shapes] = [batch.to(self._device) for batch in batches]
-            self._rehearse(step, self._inputs[shapes])
+            self._warm_up(step, self._inputs[shapes])
             return
-        for fixed, fresh in zip(chain(*self._inputs[shapes]), chain(*batches), strict=True):
+        for fixed, fresh in zip(_tensors(self._inputs[shapes]), _tensors(batches), strict=True):
             fixed.copy_(fresh.pin_memory(), non_blocking=True)
         if shapes not in self._graphs:
             graph = self._graphs[shapes] = torch.cuda.CUDAGraph()
@@ -41,10 +43,14 @@ class StepGraphs:
                 step(self._inputs[shapes])
         self._graphs[shapes].replay()
 
-    def _rehearse(self, step: Step, batches: Sequence[Batch]) -> None:
+    def _warm_up(self, step: Step, batches: Sequence[Batch]) -> None:
         """A real step on the capturing stream, for all that must not happen during a capture."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*capturable=True")
             step(batches)
         torch.cuda.current_stream().wait_stream(self._stream)
+
+
+def _tensors(batches: Sequence[Batch]) -> list[torch.Tensor]:
+    return [tensor for batch in batches for tensor in batch.tensors.values()]

@@ -12,16 +12,21 @@ from trainers.errors import TrainingError
 from trainers.files import read_json
 from trainers.model.transformer import Transformer
 from trainers.progress import Point, Progress, Watcher
-from trainers.runtime import Runtime
 from trainers.store import Store
-from trainers.training import checkpoints
+from trainers.training.auxiliary import AuxiliaryBatches
 from trainers.training.batches import Batches
-from trainers.training.checkpoints import OPTIMISER_FILE, STATE_FILE, WEIGHTS_FILE
-from trainers.training.helpers import HelperBatches
+from trainers.training.checkpoints import (
+    OPTIMISER_FILE,
+    STATE_FILE,
+    WEIGHTS_FILE,
+    Checkpoints,
+    find_intact,
+    publish_checked,
+)
+from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.meta import MetaStepper
+from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
-from trainers.training.team import ALONE, Team
-from trainers.training.trajectory import Trajectory
 
 CURVE_POINTS = 96
 VALIDATIONS = 8
@@ -33,9 +38,9 @@ PROGRESS_SECONDS = 1
 @dataclass(frozen=True)
 class Validation:
     one_pass_bleu: Callable[[Transformer, int], float]
-    """Of the model after so many steps."""
+    """Scores the model after so many steps."""
     name: str
-    """Of all that the score depends on besides the weights."""
+    """A name for all that the score depends on besides the weights."""
 
 
 def curve_in(folder: Path, validation: Validation | None) -> list[Point]:
@@ -49,28 +54,29 @@ def curve_in(folder: Path, validation: Validation | None) -> list[Point]:
 class Trainer:
     def __init__(
         self,
-        trajectory: Trajectory,
-        batches: Batches | HelperBatches,
+        checkpoints: Checkpoints,
+        batches: Batches | AuxiliaryBatches,
         vocab_size: int,
         store: Store,
         validation: Validation | None = None,
-        team: Team = ALONE,
+        group: ProcessGroup = SINGLE_PROCESS,
         start: Path | None = None,
     ) -> None:
-        size, training = trajectory.model, trajectory.training
-        self.model = Transformer(size, vocab_size, training.seed)
+        trajectory, self._checkpoints = checkpoints.trajectory, checkpoints
+        config, training = trajectory.model, trajectory.training
+        self.model = Transformer(config, vocab_size, training.seed)
         if start:  # pre-trained weights or a teacher's, which have no length predictor
             self.model.load_state_dict(load_file(start), strict=False)
-        self.model.freeze_except(trajectory.tune)
+        self.model.freeze_except(training.tune)
         self.step = 0
         self.curve: list[Point] = []
-        self._trajectory, self._store, self._team = trajectory, store, team
+        self._trajectory, self._store, self._group = trajectory, store, group
         self._validation, self._batches = validation, batches
-        runtime, pretraining = Runtime.choose(size, training, vocab_size), trajectory.pretraining
+        runtime, pretraining = Runtime.choose(config, training, vocab_size), trajectory.pretraining
         self._stepper = (
-            MetaStepper(self.model, training, runtime, pretraining, team)
+            MetaStepper(self.model, training, runtime, pretraining, group)
             if pretraining and pretraining.inner_steps
-            else Stepper(self.model, training, runtime, trajectory.objective, team)
+            else Stepper(self.model, training, runtime, trajectory.objective, group)
         )
         self._interim: list[str] = []
 
@@ -89,9 +95,9 @@ class Trainer:
 
             validate = self.step % validate_every == 0 or self.step == total
             milestone = self.step in keep or self.step == until
-            # Not at every step, because a team has to agree on it.
+            # The clock is not read at every step, because the processes have to agree on it.
             overdue = self.step % CLOCK_STEPS == 0 and not milestone
-            overdue = overdue and self._team.leaders(
+            overdue = overdue and self._group.broadcast(
                 time.monotonic() - saved_at > CHECKPOINT_SECONDS
             )
             if validate or milestone or overdue or self.step % point_every == 0:
@@ -106,7 +112,7 @@ class Trainer:
                 told_step, told_points, told_at = self.step, len(self.curve), time.monotonic()
 
     def publish_model(self) -> None:
-        self._publish(checkpoints.model_key(self._trajectory), with_optimiser=False)
+        self._publish(self._checkpoints.model_key, with_optimiser=False)
         self.drop_interim()
 
     def _measure(self, steps: int, validate: bool) -> Point:
@@ -120,12 +126,12 @@ class Trainer:
         point = {"step": self.step, "loss": round(loss, 4), "learning_rate": rate}
         if self._batches.unfit:
             point["unfit_pairs"], self._batches.unfit = self._batches.unfit, 0
-        if validate and self._validation and self._team.leads:
+        if validate and self._validation and self._group.is_main:
             point["one_pass_bleu"] = self._validation.one_pass_bleu(self.model, self.step)
         return point
 
     def _checkpoint(self, interim: bool) -> None:
-        key = checkpoints.checkpoint_key(self._trajectory, self.step)
+        key = self._checkpoints.key(self.step)
         if not self._publish(key, with_optimiser=True):
             self._load(self.step)  # the first writer of a name wins
         elif interim:
@@ -134,7 +140,7 @@ class Trainer:
 
     def drop_interim(self, spare: int = 0) -> None:
         """Checkpoints against a crash are of no use once there are newer ones."""
-        while len(self._interim) > spare and self._team.leads:
+        while len(self._interim) > spare and self._group.is_main:
             self._store.remove(self._interim.pop(0))
 
     def _publish(self, key: str, with_optimiser: bool) -> bool:
@@ -146,23 +152,23 @@ class Trainer:
 
         state = {
             "step": self.step,
-            "runtime": self._stepper.runtime.describe() | {"processes": self._team.size},
+            "runtime": self._stepper.runtime.describe() | {"processes": self._group.size},
             "validation": self._validation and self._validation.name,
             "curve": self.curve,
         }
-        first = self._team.leads and checkpoints.publish_checked(self._store, key, write, state)
-        return self._team.leaders(first)
+        first = self._group.is_main and publish_checked(self._store, key, write, state)
+        return self._group.broadcast(first)
 
     def _resume(self, until: int) -> None:
-        stored = checkpoints.stored_steps(self._store.names, self._trajectory)
-        for step in self._team.leaders(stored):
+        stored = self._checkpoints.stored_steps(self._store.names)
+        for step in self._group.broadcast(stored):
             if self.step < step <= until and (folder := self._load(step)):
                 self.step, self.curve = step, curve_in(folder, self._validation)
                 return
 
     def _load(self, step: int) -> Path | None:
-        key = checkpoints.checkpoint_key(self._trajectory, step)
-        folder = checkpoints.find_intact(self._store, key)
+        key = self._checkpoints.key(step)
+        folder = find_intact(self._store, key)
         if folder is None:
             return None
         try:

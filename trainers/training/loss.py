@@ -11,13 +11,13 @@ from trainers.model.layers import widened
 
 
 def loss_and_gradients(
-    states: Tensor, embedding: Tensor, target: Tensor, real: Tensor, smoothing: Tensor
+    states: Tensor, embedding: Tensor, target: Tensor, weight: Tensor, smoothing: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The summed loss of the `real` tokens, and its gradients by `states` and by `embedding`.
+    """The weighted sum of the tokens' losses, and its gradients by `states` and by `embedding`.
 
-    `states` is [tokens, d_model]; `target` and `real` are [tokens].
+    `states` is [tokens, d_model]; `target` and `weight` are [tokens].
     """
-    vocab_size, target, real = embedding.size(0), target[:, None], real[:, None]
+    vocab_size, target, weight = embedding.size(0), target[:, None], weight[:, None]
     logits = widened(states @ embedding.T)
     normaliser = logits.logsumexp(1, keepdim=True)
     wanted = (1 - smoothing) * logits.gather(1, target) + smoothing * logits.mean(1, keepdim=True)
@@ -25,5 +25,5 @@ def loss_and_gradients(
     is_target = torch.arange(vocab_size, device=target.device).int() == target.int()
     error = (logits - normaliser).exp() - smoothing / vocab_size
     error = torch.where(is_target, error - (1 - smoothing), error)
-    loss = ((normaliser - wanted) * real).sum()
-    return loss, widened(error @ embedding) * real, widened(error.T @ (states * real))
+    loss = ((normaliser - wanted) * weight).sum()
+    return loss, widened(error @ embedding) * weight, widened(error.T @ (states * weight))

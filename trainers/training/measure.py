@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from trainers.data.dataset import Dataset
 from trainers.model.transformer import Transformer
-from trainers.runtime import Runtime
 from trainers.training.batches import Batches
+from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
 from trainers.training.trajectory import Trajectory
 
@@ -15,25 +15,25 @@ from trainers.training.trajectory import Trajectory
 class Speed:
     seconds_per_step: float
     tokens_per_second: float
-    """Real target tokens."""
+    """It counts target tokens, without padding."""
     startup_seconds: float
-    """Compiling, or loading what was compiled before."""
+    """The time to compile, or to load what was compiled before."""
 
 
 class TimedSteps:
     """Steps from all along a trajectory's schedule, to be run and timed as often as wanted."""
 
     def __init__(
-        self, path: Trajectory, dataset: Dataset, count: int, runtime: Runtime | None = None
+        self, trajectory: Trajectory, dataset: Dataset, count: int, runtime: Runtime | None = None
     ) -> None:
         vocab_size, start = len(dataset.vocabulary), time.perf_counter()
-        self.runtime = runtime or Runtime.choose(path.model, path.training, vocab_size)
-        model = Transformer(path.model, vocab_size)
-        self._stepper = Stepper(model, path.training, self.runtime, path.objective)
+        self.runtime = runtime or Runtime.choose(trajectory.model, trajectory.training, vocab_size)
+        model = Transformer(trajectory.model, vocab_size)
+        self._stepper = Stepper(model, trajectory.training, self.runtime, trajectory.objective)
         self._startup = time.perf_counter() - start
-        self._path = path
-        self._batches = Batches(dataset.corpus, path.model, path.training, path.objective)
-        self.steps = [index * path.steps // count for index in range(count)]
+        self._trajectory = trajectory
+        self._batches = Batches(dataset.corpus, trajectory)
+        self.steps = [index * trajectory.steps // count for index in range(count)]
         # Each shape costs more the first time and, where it is captured as a graph, the second.
         for _ in range(2 if self.runtime.device.type == "cuda" else 1):
             self.run()
@@ -41,7 +41,7 @@ class TimedSteps:
     def run(self) -> Speed:
         tokens, start = 0.0, time.perf_counter()
         for step in self.steps:
-            batches = self._batches.at(step, self._path.schedule.ks_at(step))
+            batches = self._batches.at(step, self._trajectory.schedule.ks_at(step))
             self._stepper(batches, 1e-4)
             tokens += batches[0].tokens.item()
         self._stepper.take_loss()  # waits for the device

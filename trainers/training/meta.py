@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from trainers.config.recipe import Training
 from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
-from trainers.recipe import Training
-from trainers.runtime import Runtime
-from trainers.training.batches import Batch
+from trainers.objectives.batch import Batch
+from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
+from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
-from trainers.training.team import ALONE, Team
 from trainers.training.trajectory import Pretraining
 
 
@@ -25,13 +25,13 @@ class MetaStepper(Stepper):
         training: Training,
         runtime: Runtime,
         pretraining: Pretraining,
-        team: Team = ALONE,
+        group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         # An inner step cannot be skipped as fp16's overflows are, and a CUDA graph would be needed
         # for every combination of shapes.
         precision = "fp32" if runtime.precision == "fp16" else runtime.precision
         runtime = replace(runtime, precision=precision, graphed=False)
-        super().__init__(model, training, runtime, team=team)
+        super().__init__(model, training, runtime, group=group)
         self._rate, self._second_order = pretraining.inner_rate, pretraining.second_order
         self._label_smoothing = training.label_smoothing
         self._weights = list[Tensor](self._parameters.values())
@@ -61,7 +61,7 @@ class MetaStepper(Stepper):
         with torch.compiler.set_stance("force_eager"), sdpa_kernel(SDPBackend.MATH):
             slope = torch.autograd.grad(self._plain_loss(batch), self._weights, create_graph=True)
             product = list(torch.autograd.grad(slope, self._weights, vector))
-        self._team.add_up(product)
+        self._group.all_reduce(product)
         return product
 
     def _plain_loss(self, batch: Batch) -> Tensor:
@@ -69,9 +69,9 @@ class MetaStepper(Stepper):
         inputs = decoder_input(batch.source, batch.target, batch.k, batch.stretch)
         states = model.decode(inputs, batch.k, model.encode(batch.source, on_source), on_target)
         losses = F.cross_entropy(
-            model.logits(states.flatten(0, 1).index_select(0, batch.scored)),
-            batch.target.flatten()[batch.scored],
+            model.logits(states.flatten(0, 1).index_select(0, batch.loss_indices)),
+            batch.target.flatten()[batch.loss_indices],
             reduction="none",
             label_smoothing=self._label_smoothing,
         )
-        return (losses * batch.real).sum() / batch.tokens
+        return (losses * batch.loss_weights).sum() / batch.tokens

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from trainers.curriculum.objective import CROSS_ENTROPY, Objective
+from trainers.config.recipe import Training
 from trainers.model.dropout import Dropout
 from trainers.model.transformer import Transformer
-from trainers.objectives import OBJECTIVES, Lesson
-from trainers.recipe import Training
-from trainers.runtime import Runtime
-from trainers.training.batches import Batch, blank_batch
+from trainers.objectives import DEFAULT_OBJECTIVE, Objective
+from trainers.objectives.batch import Batch
+from trainers.objectives.context import LossContext
+from trainers.plugins import bad_result
+from trainers.training.batches import blank_batch
 from trainers.training.compilation import compile_layers, compiled
+from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.graphs import StepGraphs
 from trainers.training.loss import loss_and_gradients
-from trainers.training.team import ALONE, Team
+from trainers.training.runtime import Runtime
 
 
 class Stepper:
@@ -24,11 +26,12 @@ class Stepper:
         model: Transformer,
         training: Training,
         runtime: Runtime,
-        objective: Objective = CROSS_ENTROPY,
-        team: Team = ALONE,
+        objective: Objective = DEFAULT_OBJECTIVE,
+        group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        device, graphed = runtime.device, runtime.graphed and team.size == 1
-        self._model, self.runtime, self._team = model.to(device), runtime, team
+        device = runtime.device
+        graphed = runtime.graphed and group.size == 1 and objective.capturable
+        self._model, self.runtime, self._group = model.to(device), runtime, group
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self._clip_norm, self._objective = training.clip_norm, objective
 
@@ -38,8 +41,8 @@ class Stepper:
 
         self._learning_rate = scalar(0)
         self._smoothing = scalar(training.label_smoothing)
-        self._drop_below = scalar(int((model.size.dropout - 0.5) * 2**32), torch.int32)
-        self._keep_scale = scalar(1 / (1 - model.size.dropout))
+        self._drop_below = scalar(int((model.config.dropout - 0.5) * 2**32), torch.int32)
+        self._keep_scale = scalar(1 / (1 - model.config.dropout))
         self._loss_sum = scalar(0)
 
         self._optimiser = torch.optim.AdamW(
@@ -57,8 +60,8 @@ class Stepper:
             compile_layers(model)
             # The compiler tunes its code to the first shape it sees. Were that a real batch, a
             # resumed run could round differently from one that never stopped.
-            for kind in dict.fromkeys([CROSS_ENTROPY, objective]):
-                self._backward(blank_batch(model.size, kind).to(device))
+            for kind in [objective] if objective.shares_batch else [DEFAULT_OBJECTIVE, objective]:
+                self._backward(blank_batch(model.config, kind).to(device))
         self._graphs = StepGraphs(device) if graphed else None
 
     def __call__(self, batches: Sequence[Batch], learning_rate: float) -> None:
@@ -69,17 +72,17 @@ class Stepper:
             self._step([batch.to(self.runtime.device) for batch in batches])
 
     def take_loss(self) -> float:
-        """The sum of the steps' losses per token since the last call. This does wait."""
-        self._team.add_up([self._loss_sum])
+        """The sum of the steps' losses per token since the last call. This waits for the device."""
+        self._group.all_reduce([self._loss_sum])
         total = self._loss_sum.item()
         self._loss_sum.zero_()
         return total
 
     def find_gradient(self, batches: Sequence[Batch]) -> Tensor:
-        """Leave the whole team's gradient on the weights, and return this process's loss."""
+        """Leave the gradient over all processes on the weights, and return this process's loss."""
         self._optimiser.zero_grad()
         losses = [self._backward(batch) for batch in batches]
-        self._team.add_up(self._gradients)
+        self._group.all_reduce(self._gradients)
         return torch.stack(losses).sum()
 
     @property
@@ -95,19 +98,21 @@ class Stepper:
         self._scaler.update()
 
     def _backward(self, batch: Batch) -> Tensor:
-        objective = self._objective if batch.for_objective else CROSS_ENTROPY
+        objective = self._objective if batch.for_objective else DEFAULT_OBJECTIVE
         with self.runtime.autocast():
-            lesson = Lesson(self._model, batch, self._dropout(batch), self._loss, self._smoothing)
-            OBJECTIVES[objective.name](lesson, objective)
-            if self._model.size.length_predictor:
-                lesson.add_length_loss()
+            context = LossContext(
+                self._model, batch, self._dropout(batch), self._loss, self._smoothing
+            )
+            _add_loss(objective, context)
+            if self._model.config.length_predictor:
+                context.add_length_loss()
         per_token = self._scaler.scale(1 / batch.tokens)
-        tensors, gradients = zip(*lesson.gradients, strict=True)
+        tensors, gradients = zip(*context.gradients, strict=True)
         torch.autograd.backward(tensors, [gradient.mul_(per_token) for gradient in gradients])
-        return sum(lesson.losses) / batch.tokens
+        return sum(context.losses) / batch.tokens
 
     def _dropout(self, batch: Batch) -> list[Dropout | None]:
-        if not self._model.size.dropout:
+        if not self._model.config.dropout:
             return [None, None]
         sides = batch.token_keys.split([batch.source.size(1), batch.target.size(1)], dim=1)
         return [
@@ -137,3 +142,11 @@ class Stepper:
             scale, tracker = state["loss_scale"].tolist()
             resumed = {"scale": scale, "_growth_tracker": int(tracker)}
             self._scaler.load_state_dict(self._scaler.state_dict() | resumed)
+
+
+def _add_loss(objective: Objective, context: LossContext) -> None:
+    loss: object = objective.loss(context)
+    if isinstance(loss, Tensor) and loss.requires_grad and not loss.dim():
+        context.add(loss)
+    elif loss is not None or not context.losses:
+        raise bad_result(objective.loss, "should return a scalar tensor that has a gradient")

@@ -1,0 +1,107 @@
+"""What `--cluster` and the cluster files run on the head. Not a public command."""
+
+import os
+import shutil
+import sys
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from socket import create_connection
+
+import typer
+
+from curriculum_search import mlflow_server
+from curriculum_search.cli import main
+from curriculum_search.cli.output import say
+from curriculum_search.cli.run import conduct
+from curriculum_search.execution.cluster.jobs import Jobs
+from curriculum_search.execution.cluster.request import INBOX, Request
+from curriculum_search.launched import cluster_setting
+from curriculum_search.report.tracking import Tracker
+from curriculum_search.space.space import Space
+from curriculum_search.study.description import describe
+from curriculum_search.study.study import Study
+from trainers.config.file import RecipeFile
+from trainers.errors import InputError
+
+MLFLOW_START_SECONDS = 120
+
+app = typer.Typer(pretty_exceptions_enable=False)
+
+
+@app.command()
+def follow() -> None:
+    """Start the study that standard input asks for, unless it is running, and follow it."""
+    request, jobs = Request.model_validate_json(sys.stdin.readline()), Jobs()
+    _end_with_the_connection()
+    start_mlflow()
+    study = str(request.out.resolve())
+    running = {job: tags for job, tags in jobs.running("study").items() if tags["study"] == study}
+    if any(tags["request"] != request.name for tags in running.values()):
+        raise InputError(
+            f"The study in {request.out} is already running, with other settings. "
+            "End it with `stop`, or choose another --out."
+        )
+    if job := next(iter(running), None):
+        say("The study is already running. Its output so far:")
+    else:
+        path = Path(INBOX, f"{request.name}.json")
+        path.write_text(request.model_dump_json(), encoding="utf-8")
+        job = jobs.submit(["study", str(path)], {"study": study, "request": request.name})
+    raise typer.Exit(jobs.follow(job))
+
+
+@app.command()
+def study(path: Path) -> None:
+    request = Request.model_validate_json(path.read_bytes())
+    space = Space(RecipeFile(request.space, request.values))
+    description = describe(space, request.dataset, request.out, request.store)
+    copy_dataset = partial(shutil.copytree, Path(INBOX, request.dataset), dirs_exist_ok=True)
+    if not conduct(space, copy_dataset, request.out, description, request.again).best:
+        raise typer.Exit(1)
+
+
+@app.command()
+def start_mlflow() -> None:
+    """As a job, so that it ends with the cluster."""
+    if not (jobs := Jobs()).running("mlflow"):
+        jobs.submit(["mlflow"], {"mlflow": "server"})
+    deadline = time.monotonic() + MLFLOW_START_SECONDS
+    while time.monotonic() < deadline and jobs.running("mlflow"):
+        with suppress(OSError):
+            return create_connection((mlflow_server.HOST, cluster_setting("mlflow_port"))).close()
+        time.sleep(1)
+    return say("Warning: MLflow has not started. `ray job list` on the head says why.")
+
+
+@app.command()
+def mlflow() -> None:
+    uri = f"sqlite:///{Path('mlflow.db').resolve()}"
+    mlflow_server.serve(uri, Path(), cluster_setting("mlflow_port"))
+
+
+@app.command()
+def ui(address: str, folder: Path | None = None) -> None:
+    """Bring MLflow up to date, and hold the connection that forwards it to `address`."""
+    opened, page = folder and Study.open(folder), ""
+    start_mlflow()
+    if opened:
+        page = Tracker(opened).page()
+    say(f"Forwarding MLflow; Ctrl-C ends that. Open {address}/{page}")
+    sys.stdin.read()
+
+
+def _end_with_the_connection() -> None:
+    """Without a terminal, a lost ssh sends no signal. It only closes standard input."""
+
+    def watch() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+if __name__ == "__main__":
+    main(app)

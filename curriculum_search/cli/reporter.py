@@ -1,0 +1,45 @@
+"""What `run` shows while a study is under way."""
+
+from typing import Self
+
+from curriculum_search.cli.bars import Bars
+from curriculum_search.cli.output import say
+from curriculum_search.plan import trial_counts
+from curriculum_search.report.words import metric_name, outcome, trial_name
+from curriculum_search.space.space import Space
+from curriculum_search.study.study import Study
+from curriculum_search.study.trial import Trial
+from trainers.progress import Progress
+
+
+class TerminalReporter:
+    def __init__(self, space: Space) -> None:
+        self._bars, self._expected = Bars(), trial_counts(space).total
+
+    def __enter__(self) -> Self:
+        self._bars.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bars.__exit__()
+
+    def note(self, message: str) -> None:
+        say(message)
+
+    def observe(self, study: Study, trial: Trial, progress: Progress | None) -> None:
+        """Some progress of a trial's job, or with None, a pause in the trial or its end."""
+        name = f"trial {trial.number}"
+        if progress is None:
+            self._bars.hide(name)
+            if trial.finished:
+                score, metric = trial.valid_score, metric_name(study.metric)
+                result = outcome(trial) if score is None else f"{score:.2f} {metric}"
+                say(f"Trial {trial.number}, {result}: {trial.error or trial_name(trial)}")
+        elif progress.task == "student":
+            self._bars.show(name, progress.done, progress.total)
+        elif progress.task not in ("probe", "average"):
+            self._bars.watch(progress)
+            return
+        ended, total = sum(t.finished for t in study.trials), max(self._expected, len(study.trials))
+        under_way = sum(t.step / t.steps for t in study.trials if not t.finished)
+        self._bars.show("study", ended + under_way, total, f"{ended}/{total} trials")

@@ -1,0 +1,1 @@
+"""Carrying the policy out: jobs, their queue, Ray Tune, retries and accounting."""

@@ -1,0 +1,108 @@
+"""A cluster's head as a laptop sees it: through ssh, which is all that is open."""
+
+import io
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from curriculum_search.error_records import SWITCH, recorded_error
+from curriculum_search.isolation import keep_to_this_machine
+from curriculum_search.launched import NODE_FOLDER
+from trainers.config.file import RecipeFile
+from trainers.errors import InputError, TrainingError
+
+SSH_FAILED, NOT_FOUND = 255, 127
+SSH_OPTIONS = [
+    "BatchMode=yes",
+    "ConnectTimeout=15",
+    "ServerAliveInterval=10",
+    "ExitOnForwardFailure=yes",
+    "LogLevel=ERROR",
+    # As `ray up` does: clouds give one address to many machines in turn.
+    "StrictHostKeyChecking=no",
+    "UserKnownHostsFile=/dev/null",
+]
+
+
+class Head:
+    def __init__(self, file: Path) -> None:
+        config = RecipeFile.read(file).values
+        if not all(isinstance(config.get(key), dict) for key in ("provider", "auth", "metadata")):
+            raise InputError(
+                f"{file} is not a cluster file: it needs provider, auth and metadata. Start from "
+                "ray_cluster.yaml or ray_cluster_local.yaml."
+            )
+        for program in ("ssh", "rsync"):
+            if not shutil.which(program):
+                raise InputError(f"--cluster needs {program}. Install it.")
+        self.file, self.name, self.settings = file, config.get("cluster_name"), config["metadata"]
+        self.in_cloud = config["provider"].get("type") != "local"
+        self._address, auth = _locate(file, config)
+        self._ssh = ["ssh", *(f"-o{option}" for option in SSH_OPTIONS)]
+        if user := auth.get("ssh_user"):
+            self._ssh += ["-l", user]
+        if key := auth.get("ssh_private_key"):
+            self._ssh += ["-i", str(Path(key).expanduser()), "-oIdentitiesOnly=yes"]
+        if proxy := auth.get("ssh_proxy_command"):
+            self._ssh += [f"-oProxyCommand={proxy}"]
+
+    def python(self, module: str, *words: object, ssh: Sequence[str] = ()) -> list[str]:
+        """The command that runs a module on the head."""
+        return self._command(["venv/bin/python", "-m", module, *map(str, words)], ssh)
+
+    def cli(self, *words: object) -> subprocess.CompletedProcess[bytes]:
+        """Run one of our own commands there, and fail as it does."""
+        python = ["env", f"{SWITCH}=1", "venv/bin/python", "-m", "curriculum_search"]
+        return self._run(self._command([*python, *map(str, words)]))
+
+    def read(self, path: Path) -> bytes:
+        return self._run(self._command(["cat", "--", str(path)])).stdout
+
+    def send(self, root: Path, key: str, into: str) -> None:
+        """Copy `root/key` to `into/key`, unless it is there."""
+        self._run(self._command(["mkdir", "-p", into]))
+        # rsync splits this itself, and takes a doubled quote where a shell takes a backslash.
+        shell = " ".join("'" + word.replace("'", "''") + "'" for word in self._ssh)
+        destination = f"{self._address}:{NODE_FOLDER}/{into}/"
+        self._run(["rsync", "-azR", "-e", shell, f"{root}/./{key}", destination])
+
+    def unreachable(self, detail: str = "") -> InputError:
+        return InputError(
+            f"The head of {self.file} cannot be reached at {self._address}, or is not set up"
+            f"{detail and f' ({detail})'}. Is the cluster up? `ray up {self.file}` starts it."
+        )
+
+    def _command(self, words: list[str], ssh: Sequence[str] = ()) -> list[str]:
+        line = f"cd {NODE_FOLDER} || exit {NOT_FOUND}; exec {shlex.join(words)}"
+        return [*self._ssh, *ssh, "--", self._address, line]
+
+    def _run(self, command: list[str]) -> subprocess.CompletedProcess[bytes]:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+        said = done.stderr.decode(errors="replace").strip()
+        if done.returncode in (SSH_FAILED, NOT_FOUND):
+            raise self.unreachable(said.partition("\n")[0].strip())
+        if done.returncode:
+            error = recorded_error(done.stdout) or TrainingError(said)
+            raise type(error)(f"On the head: {error}")
+        return done
+
+
+def _locate(file: Path, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The head's address, and how to log in."""
+    provider = config["provider"]
+    if address := provider.get("external_head_ip") or provider.get("head_ip"):
+        return str(address), config["auth"]  # Ray keeps this under /tmp, where a reboot loses it
+    keep_to_this_machine()
+    from ray.autoscaler import sdk
+
+    try:
+        with redirect_stdout(io.StringIO()):
+            return sdk.get_head_node_ip(str(file)), sdk.bootstrap_config(config)["auth"]
+    except Exception as error:  # each cloud has errors of its own
+        raise InputError(
+            f"Found no running head for {file} ({error}). `ray up {file}` starts one."
+        ) from None

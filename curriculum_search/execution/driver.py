@@ -1,0 +1,178 @@
+"""Carries out the policy: records its trials, hands out their jobs, and brings back the results.
+
+There is no Ray in here.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+
+from curriculum_search.execution.accounting import Accounting
+from curriculum_search.execution.budget import Budget
+from curriculum_search.execution.cleaning import drop_dead_ends
+from curriculum_search.execution.inventory import Inventory
+from curriculum_search.execution.jobs import Job, WorkerEvent, Workers
+from curriculum_search.execution.queue import JobQueue
+from curriculum_search.execution.retries import Retries
+from curriculum_search.policy.policy import Policy
+from curriculum_search.space.space import Space
+from curriculum_search.study.study import Study
+from curriculum_search.study.trial import State, Trial
+from trainers.pipeline.scores import searched_score
+from trainers.progress import Progress
+from trainers.store import Lease
+
+ALIKE_FAILURES = 3
+"""When this many trials fail before any succeeds, the rest are taken to be doomed too."""
+NOTE_SECONDS = 1
+
+log = logging.getLogger(__name__)
+
+
+Observer = Callable[[Trial, Progress | None], None]
+"""Told of each bit of a trial's progress, and with None of each pause or end."""
+
+
+class Driver:
+    def __init__(
+        self, space: Space, study: Study, lease: Lease, workers: Workers, observe: Observer
+    ) -> None:
+        self.fatal_error: str | None = None
+        """Why the study cannot go on."""
+        self.workers, self.budget, self.accounting = workers, Budget(study), Accounting()
+        self.policy = Policy(space, study.trials, self.budget.allows_trial)
+        self._space, self._study, self._lease, self._observe = space, study, lease, observe
+        self._inventory, self._retries = Inventory(study, lease), Retries()
+        self._queue = JobQueue(study, self.policy, self._inventory, space.survey, workers.gpus > 0)
+        self._open: list[Trial] = []
+        self._failures: dict[str, WorkerEvent] = {}
+        """Why each of these artefacts could not be made."""
+        self._warnings: set[str] = set()
+        self._noted = 0.0
+        for trial in [trial for trial in study.trials if not trial.finished]:
+            self._admit(trial)
+
+    @property
+    def jobs_out(self) -> int:
+        return len(self._queue.running)
+
+    @property
+    def waits_for_workers(self) -> bool:
+        return self.jobs_out > 0 and not self._retries.started
+
+    @property
+    def must_stop(self) -> bool:
+        return self.fatal_error is not None or self.budget.exhausted
+
+    def next_job(self) -> Job | None:
+        """None if nothing can start now. With no `jobs_out` either, the study is over."""
+        if self.must_stop:
+            return None
+        while self._add_trials(idle=False):
+            pass
+        while not (job := self._queue.take(self._open)) or job.makes in self._failures:
+            if job:  # it would only fail again
+                self.on_job_end(job, self._failures[job.makes])
+            elif not self._add_trials(idle=True):
+                return None
+        self.accounting.on_job_start(job)
+        return job
+
+    def on_result(self, job: Job, event: WorkerEvent) -> None:
+        trial = self._study.trials[job.trial]
+        self._retries.on_result(job, event)
+        self.accounting.charge(trial, job, event, self.workers)
+        if event.warning and event.warning not in self._warnings:
+            self._warnings.add(event.warning)
+            log.warning(event.warning)
+        if event.progress:
+            if job.until:
+                self._follow(trial, job, event.progress)
+            self._observe(trial, event.progress)
+        if time.monotonic() - self._noted > NOTE_SECONDS:
+            self._study.note_progress()
+            self._noted = time.monotonic()
+
+    def on_job_end(self, job: Job, last: WorkerEvent) -> None:
+        """A job that ends with neither an error nor its artefact goes back in the queue."""
+        self._retries.on_job_end(job)
+        made, trial = self._queue.end(job), self._study.trials[job.trial]
+        if last.fatal_error:
+            self.fatal_error = last.fatal_error
+        elif last.trial_error:
+            self._fail(trial, job, last)
+        elif made and job.probe_steps:
+            self._judge(trial, job.makes)
+        elif made and job.until:
+            self._complete(trial, job.makes)
+        if trial.state == "running":
+            trial.state = "queued"
+            self._observe(trial, None)
+
+    def on_worker_death(self, job: Job, reason: str) -> None:
+        self.on_job_end(job, self._retries.on_worker_death(job, reason))
+
+    def _add_trials(self, idle: bool) -> bool:
+        proposals = self.policy.propose(self.workers.count, idle)
+        for new in proposals:
+            self._admit(self._study.add(new.role, new.sample, new.baseline, new.confirms))
+        return bool(proposals)
+
+    def _admit(self, trial: Trial) -> None:
+        self._open.append(trial)
+        if error := trial.recipe.curriculum.pacing_error:
+            trial.error = error
+            self._end(trial, "failed")
+
+    def _follow(self, trial: Trial, job: Job, progress: Progress) -> None:
+        trial.state = "running"
+        if progress.task == "student":
+            if any(trial.step < step <= progress.done for step in (*job.keep, job.until)):
+                self._inventory.on_checkpoint()
+            trial.step, known = progress.done, trial.curve[-1]["step"] if trial.curve else 0
+            trial.curve += [point for point in progress.points if point["step"] > known]
+
+    def _judge(self, trial: Trial, probe_key: str) -> None:
+        trial.probes.append(searched_score(self._study.store.read_record(probe_key)))
+        if self.policy.survives(trial) or self._inventory.has_model(trial):
+            self._study.record_survival(trial)
+        else:
+            self._end(trial, "pruned")
+
+    def _complete(self, trial: Trial, scores_key: str) -> None:
+        record = self._study.store.read_record(scores_key)
+        trial.scores, trial.valid_score = scores_key, searched_score(record)
+        trial.valid_bleu = record["bleu"]
+        trial.one_pass_bleu = trial.curve[-1].get("one_pass_bleu") if trial.curve else None
+        self._end(trial, "complete")
+
+    def _fail(self, trial: Trial, job: Job, event: WorkerEvent) -> None:
+        # With pre-training, other trials may have other teachers.
+        if not job.until and not trial.recipe.pretraining_batches:
+            self.fatal_error = f"The teacher could not be trained or used. {event.trial_error}"
+            return
+        self._failures[job.makes] = event
+        if not trial.finished:  # two of its jobs may have run side by side
+            trial.error = event.trial_error
+            self._end(trial, "failed")
+        if self._seems_doomed():
+            self.fatal_error = f"The first {ALIKE_FAILURES} trials all failed. {event.trial_error}"
+
+    def _seems_doomed(self) -> bool:
+        """A plugin's faulty objective says nothing of the other objectives in the space."""
+        avoidable = "curriculum.objective" in self._space.ranges
+        failures = sum(not (avoidable and event.in_plugin) for event in self._failures.values())
+        ended = (trial for trial in self._study.trials if trial.finished)
+        return failures >= ALIKE_FAILURES and all(trial.state == "failed" for trial in ended)
+
+    def _end(self, trial: Trial, state: State) -> None:
+        self._study.conclude(trial, state)
+        self._open.remove(trial)
+        self.policy.tell(trial)
+        self._observe(trial, None)
+        if not self._inventory.missing_setup(trial):
+            checkpoints = self._inventory.checkpoints(trial)
+            if checkpoints.prefix not in self._lease.held_by_others():
+                wanted = [*self.policy.untried(), *(other.sample for other in self._open)]
+                drop_dead_ends(self._study.store, checkpoints, trial.sample, wanted)
+        self._inventory.forget(trial)

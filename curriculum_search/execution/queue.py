@@ -1,0 +1,136 @@
+"""Which job a free worker gets, so that nothing is made twice.
+
+A trial whose next steps another job is already training waits, holding no worker, and goes on from
+that job's checkpoint.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from curriculum_search.execution.inventory import Inventory
+from curriculum_search.execution.jobs import Job
+from curriculum_search.policy.policy import Policy
+from curriculum_search.policy.stopping import rungs
+from curriculum_search.space.sample import Sample
+from curriculum_search.study.study import Study
+from curriculum_search.study.trial import Trial
+from trainers.pipeline.artefact import Artefact
+
+MOST_FORESEEN = 24
+"""How many checkpoints one job may leave for samples which have not been chosen yet."""
+
+
+class JobQueue:
+    def __init__(
+        self,
+        study: Study,
+        policy: Policy,
+        inventory: Inventory,
+        foreseen: Sequence[Sample],
+        gpu: bool,
+    ) -> None:
+        self.running: list[Job] = []
+        self._study, self._policy, self._inventory = study, policy, inventory
+        self._foreseen, self._gpu = foreseen, gpu
+
+    def end(self, job: Job) -> bool:
+        """Whether the job has made what it was for."""
+        self.running.remove(job)
+        if job.until and self._study.store.has(job.makes):
+            self._inventory.on_student_result(self._study.trials[job.trial], job.makes)
+        else:  # a teacher may have changed, and with it every name
+            self._inventory.forget_all()
+        return self._inventory.has(job.makes)
+
+    def take(self, trials: Sequence[Trial]) -> Job | None:
+        """Start the most useful job that these unfinished trials have ready, if there is one."""
+        ready: list[tuple[Trial, int]] = []
+        for trial in trials:
+            self._inventory.hold(trial)
+            if missing := self._inventory.missing_setup(trial):
+                if job := self._start_setup(trial, missing):
+                    return job
+            elif not any(job.trial == trial.number and job.until for job in self.running):
+                reached = self._reached(trial)
+                if not any(self._trains_ahead(job, trial, reached) for job in self.running):
+                    ready.append((trial, reached))
+        if not ready:
+            return None
+
+        def usefulness(candidate: tuple[Trial, int]) -> tuple[int, int]:
+            """Trunks before branches; then long jobs first, so that workers end together."""
+            trial, reached = candidate
+            others = (other.sample for other in trials if other is not trial)
+            followers = sum(trial.sample.shared_steps(other) > reached for other in others)
+            return followers, self._goal(trial)[0] - reached
+
+        trial, reached = max(ready, key=usefulness)
+        return self._start_student(trial, reached, trials)
+
+    def _start_setup(self, trial: Trial, missing: Sequence[Artefact]) -> Job | None:
+        being_made, inventory = {job.makes for job in self.running}, self._inventory
+        for whole in missing:
+            for artefact in inventory.missing_parts(trial, whole) or [whole]:
+                if inventory.key(trial, artefact) not in being_made:
+                    return self._start(trial, artefact, batches=artefact.resources.batches)
+        return None
+
+    def _goal(self, trial: Trial) -> tuple[int, int]:
+        """The step of its next probe and that probe's steps, or else its last step and 0."""
+        inventory = self._inventory
+        if probe := self._policy.next_probe(trial):
+            # A model that the store already has is worth no new probe, but old ones set the bar.
+            key = inventory.key(trial, inventory.graph(trial).probe(*probe))
+            if not inventory.has_model(trial) or inventory.has(key):
+                return probe
+        return trial.steps, 0
+
+    def _result(self, trial: Trial) -> Artefact:
+        graph, (step, probe_steps) = self._inventory.graph(trial), self._goal(trial)
+        return graph.probe(step, probe_steps) if probe_steps else graph.scores
+
+    def _reached(self, trial: Trial) -> int:
+        inventory, (goal, _) = self._inventory, self._goal(trial)
+        if inventory.has_model(trial) or inventory.has(inventory.key(trial, self._result(trial))):
+            return goal
+        return max((step for step in inventory.stored_steps(trial) if step <= goal), default=0)
+
+    def _trains_ahead(self, job: Job, trial: Trial, reached: int) -> bool:
+        """Whether `job` is about to make something that `trial` would otherwise make itself."""
+        if not job.until:
+            return False
+        if job.makes == self._inventory.key(trial, self._result(trial)):
+            return True
+        shared = trial.sample.shared_steps(self._study.trials[job.trial].sample)
+        common = min(shared, self._goal(trial)[0])
+        return any(reached < step <= common for step in (*job.keep, job.until))
+
+    def _start_student(self, trial: Trial, reached: int, unfinished: Sequence[Trial]) -> Job:
+        sample, (goal, probe_steps) = trial.sample, self._goal(trial)
+        keep = set(sample.trajectory.branch_points)
+        keep.update(*(other.sample.wants_from(sample) for other in unfinished))
+        foreseen = {step for other in self._foreseen for step in other.wants_from(sample)}
+        if len(foreseen) <= MOST_FORESEEN:
+            keep |= foreseen
+        if self._study.search.early_stopping and trial.role != "confirmation":
+            keep.update(rungs(sample.trajectory))
+        steps = tuple(sorted(step for step in keep if reached < step < goal))
+        result = self._result(trial)
+        return self._start(trial, result, until=goal, probe_steps=probe_steps, keep=steps)
+
+    def _start(self, trial: Trial, artefact: Artefact, **details: Any) -> Job:
+        study = self._study
+        job = Job(
+            trial=trial.number,
+            recipe=trial.recipe.spelt_out(),
+            metric=study.search.metric,
+            store=study.store.address,
+            dataset=study.dataset.key,
+            threads=study.search.cpus_per_trial,
+            gpu=self._gpu,
+            artefact=artefact.name,
+            makes=self._inventory.key(trial, artefact),
+            **details,
+        )
+        self.running.append(job)
+        return job

@@ -1,0 +1,108 @@
+"""One `run` of a study, from prepared data to the report."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+from curriculum_search.execution.cluster.capacity import Capacity, Fleet, WaitTimeout
+from curriculum_search.execution.cluster.connection import connected
+from curriculum_search.execution.driver import Driver
+from curriculum_search.execution.inventory import Inventory
+from curriculum_search.launched import on_cluster
+from curriculum_search.report.findings import Findings
+from curriculum_search.report.tracking import Tracker
+from curriculum_search.space.space import Space
+from curriculum_search.study.description import DESCRIPTION, Description
+from curriculum_search.study.study import Study
+from curriculum_search.study.trial import Trial
+from trainers.errors import InputError, TrainingError
+from trainers.progress import Progress
+from trainers.store import Lease, Writer, open_store
+
+NODE_START_SECONDS = 1800
+
+
+class ProgressReporter(Protocol):
+    def note(self, message: str) -> None: ...
+    def observe(self, study: Study, trial: Trial, progress: Progress | None) -> None: ...
+
+
+def run_study(
+    space: Space,
+    write_dataset: Writer,
+    out: Path,
+    description: Description,
+    reporter: ProgressReporter,
+) -> Findings:
+    """Raises KeyboardInterrupt after a clean stop, and TrainingError if it cannot go on."""
+    store = open_store(description.store_address(out))
+    with store.lease() as held:
+        if not held.claim(f"studies/{description.id}"):
+            raise InputError(f"The study in {out} is already running. Follow it with `report`.")
+        store.ensure(description.dataset, write_dataset)
+        study = Study.create(out, description)
+        study.dataset.check_length_ratio(space.typical.graph.recipe.decoding.length_ratio)
+        inventory = Inventory(study, held)
+        for trial in study.trials:  # now, because Ray takes a while to start
+            inventory.hold(trial)
+        with connected(space.search) as look:
+            capacity = _checked_capacity(study, look, reporter)
+            with Tracker(study) as tracker:
+                _search(space, study, held, capacity, reporter)
+
+    from curriculum_search.report.page import write_page
+
+    findings = Findings(study)
+    page = write_page(findings)
+    if findings.best:
+        tracker.log_report(page, findings.best)
+    return findings
+
+
+def _checked_capacity(
+    study: Study, look: Callable[[], Fleet], reporter: ProgressReporter
+) -> Capacity:
+    timeout = WaitTimeout(reporter.note, NODE_START_SECONDS)
+    try:
+        capacity = Capacity(study.search, look, timeout)
+        if on_cluster():
+            from curriculum_search.execution.cluster.preflight import check_workers
+
+            check_workers(study.store, capacity, timeout)
+    except InputError:
+        if not study.trials:  # so that the mended command may have the same --out
+            (study.out / DESCRIPTION).unlink()
+        raise
+    reporter.note(
+        f"Running on {'the Ray cluster' if on_cluster() else 'a local Ray'}: "
+        f"{capacity.workers.count} at a time, with {capacity.workers.needs} each."
+    )
+    return capacity
+
+
+def _search(
+    space: Space, study: Study, held: Lease, capacity: Capacity, reporter: ProgressReporter
+) -> None:
+    from curriculum_search.execution.tuning import run_jobs  # Ray is imported only once isolated
+
+    driver = Driver(space, study, held, capacity.workers, lambda *n: reporter.observe(study, *n))
+    try:
+        run_jobs(driver, capacity, reporter.note)
+    finally:
+        study.requeue()
+        with suppress(OSError):  # a full disk may be why we are here
+            study.note_progress()
+    if driver.fatal_error:
+        raise TrainingError(driver.fatal_error)
+    if driver.budget.exhausted:
+        reporter.note("search.device_hours is spent. Raise it and run again to go on.")
+    elif driver.policy.ending:
+        reporter.note(
+            f"The search ended at {len(study.with_role('search'))} trials: {driver.policy.ending}."
+        )
+    if busy := driver.accounting.busy_share:
+        reporter.note(
+            f"The study has used {driver.budget.spent_hours:.2g} device hours. Once the teacher "
+            f"was done, the workers were busy {busy:.0%} of the time."
+        )

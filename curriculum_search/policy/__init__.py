@@ -1,0 +1,1 @@
+"""What to train next, and how sure a lead is. Pure: no store, Ray, retries or clocks."""

@@ -1,1 +1,0 @@
-"""Many recipes, and which of them is best."""

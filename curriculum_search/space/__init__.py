@@ -1,0 +1,1 @@
+"""Spaces: their ranges, their samples, and a first one for a corpus."""

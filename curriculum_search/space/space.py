@@ -1,0 +1,237 @@
+"""A space: a recipe in which some values are ranges."""
+
+import logging
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+import search_spaces
+from curriculum_search.space.definition import definition, flattened
+from curriculum_search.space.ranges import Choice, Interval, Range, WholeInterval
+from curriculum_search.space.sample import Params, Sample
+from curriculum_search.space.settings import SearchSettings
+from trainers.config.curriculum import Curriculum
+from trainers.config.effect import has_effect, in_deciding_order
+from trainers.config.file import RecipeFile, suggestion, types_within, with_value
+from trainers.config.paths import anchor_paths
+from trainers.config.pretraining import Pretrain
+from trainers.config.recipe import Decoding, Recipe, Training, with_teacher_settings
+from trainers.errors import InputError, PluginError
+from trainers.model.config import ModelConfig
+from trainers.settings import Settings
+
+if TYPE_CHECKING:
+    from trainers.data.text import Text
+
+READY_MADE = Path(search_spaces.__file__).parent
+SEARCHABLE: dict[str, type[Settings]] = {
+    "pretrain": Pretrain,
+    "model": ModelConfig,
+    "training": Training,
+    "curriculum": Curriculum,
+    "decoding": Decoding,
+}
+MOST_LISTED = 1000
+"""A space with more combinations than this is surveyed by drawing some."""
+DRAWN = 300
+SECTIONS = [*Recipe.model_fields, "plugins", "search"]
+
+log = logging.getLogger(__name__)
+
+
+class Space:
+    def __init__(self, file: RecipeFile) -> None:
+        """This runs the file's plugins."""
+        self.file, self.name = file, file.path.stem
+        for key in file.values.keys() - set(SECTIONS):
+            raise file.error(str(key), f"unknown key. {suggestion(str(key), SECTIONS)}")
+        file.load_plugins()
+        # A section with every line commented out is an empty one.
+        values = {k: v for k, v in file.values.items() if v is not None and k != "plugins"}
+        self.search = file.validate(SearchSettings, values.pop("search", {}), ["search"])
+        self.metric = file.registry.metrics[self.search.metric]
+        self.ranges = _ranges_in(file)
+        self._fixed = with_teacher_settings(values)
+        self._check()
+
+    @classmethod
+    def load(cls, name: str, data: Path | None = None, overrides: Sequence[str] = ()) -> "Space":
+        """From a path, or by name. A ready-made space's data is under the current folder."""
+        path, ready_made = Path(name), {path.stem: path for path in READY_MADE.glob("*.yaml")}
+        folder = path.parent
+        if not path.is_file() and not path.is_fifo():
+            if name.removesuffix(".yaml") not in ready_made:
+                raise InputError(
+                    f"{name} is neither a file nor a ready-made space. Check the path, or use one "
+                    f"of: {', '.join(sorted(ready_made))}."
+                )
+            folder, path = Path(), ready_made[name.removesuffix(".yaml")]
+        if data and not data.is_dir():
+            raise InputError(f"--data {data} is not a folder. Check the path.")
+        file = RecipeFile.read(path)
+        for assignment in overrides:
+            file.override(assignment)
+        anchor_paths(file, data or folder, folder)
+        return cls(file)
+
+    def choose(self, pick: Callable[[str, Range], Any]) -> Params:
+        """Have `pick` give a value to each range that has an effect, given the values before it."""
+        params: Params = {}
+        for key, span in self.ranges.items():
+            if self._has_effect(key, params):
+                params[key] = pick(key, span)
+        return params
+
+    def sample(self, params: Params) -> Sample | None:
+        """None if the values make no sense together."""
+        try:
+            return Sample(params, self._recipe(params))
+        except ValidationError:
+            return None
+
+    def grid(
+        self, params: Params | None = None, keys: Sequence[str] | None = None
+    ) -> Iterator[Params]:
+        """Every combination of a finite space, with the last range turning fastest."""
+        params, keys = params or {}, list(self.ranges) if keys is None else keys
+        if not keys:
+            yield params
+        elif not self._has_effect(keys[0], params):
+            yield from self.grid(params, keys[1:])
+        else:
+            for value in self.ranges[keys[0]].options or ():
+                yield from self.grid(params | {keys[0]: value}, keys[1:])
+
+    @cached_property
+    def combinations(self) -> float:
+        """An upper bound on the distinct samples. Infinite if any range is."""
+        return math.prod(len(s.options) if s.options else math.inf for s in self.ranges.values())
+
+    @cached_property
+    def _listed(self) -> list[Params] | None:
+        if self.combinations == math.inf:
+            return None
+        listed = list(islice(self.grid(), MOST_LISTED + 1))
+        return listed if len(listed) <= MOST_LISTED else None
+
+    @cached_property
+    def survey(self) -> list[Sample]:
+        """The distinct samples that make sense: all of them if `size` is known, or else some."""
+        distinct: dict[str, Sample] = {}
+        for sample in self._sensible():
+            distinct.setdefault(sample.identity, sample)
+        return list(distinct.values())
+
+    @property
+    def size(self) -> int | None:
+        return len(self.survey) if self._listed else None
+
+    @cached_property
+    def typical(self) -> Sample:
+        """Each range's first choice or middle value, if those make sense together."""
+        return self.sample(self.choose(lambda _, span: span.typical)) or next(self._sensible())
+
+    def only_recipe(self) -> Recipe:
+        for key in self.ranges:
+            raise self.file.error(
+                key,
+                "this is a range, and a recipe has none. Fix its value with --set, or search with "
+                "`run` and then `export` the best",
+            )
+        if error := self.typical.recipe.curriculum.pacing_error:
+            raise PluginError(error)
+        return self.typical.recipe
+
+    def check_text(self) -> "Text":
+        """Read the data through, with any fault in it put down to this file."""
+        from trainers.pipeline.inputs import read_text
+
+        try:
+            text = read_text(self.typical.recipe)
+        except InputError as error:
+            raise InputError(f"{self.file.path}: {error}") from None
+        for warning in text.warnings:
+            log.warning(warning)
+        return text
+
+    def definition(self) -> dict[str, Any]:
+        """All that makes this the study it is, except the data, by dotted key."""
+        return definition(self.typical.recipe, self.search, self.ranges)
+
+    def _sensible(self) -> Iterator[Sample]:
+        generator = random.Random(0)
+        drawn = (self.choose(lambda _, span: span.draw(generator)) for _ in range(DRAWN))
+        return filter(None, map(self.sample, self._listed or drawn))
+
+    def _has_effect(self, key: str, params: Params) -> bool:
+        return has_effect(key, (self._fixed_by_key | params).get, self.file.registry)
+
+    @cached_property
+    def _fixed_by_key(self) -> dict[str, Any]:
+        return dict(flattened(self._values({})))
+
+    def _recipe(self, params: Params) -> Recipe:
+        return Recipe.model_validate(self._values(params), context=self.file.registry)
+
+    def _values(self, params: Params) -> dict[str, Any]:
+        values = self._fixed
+        for key in self.ranges:
+            section, _, name = key.partition(".")
+            rest = {other: value for other, value in values[section].items() if other != name}
+            values = values | {section: rest}
+        for key, value in params.items():
+            values = with_value(values, key, value)
+        return values
+
+    def _check(self) -> None:
+        """Each value must be valid by itself. Some combinations may make no sense, but not all."""
+        first = {key: span.extremes[0] for key, span in self.ranges.items()}
+        variants = [first | {k: v} for k, span in self.ranges.items() for v in span.extremes]
+        for params in [first, *variants]:
+            try:
+                self._recipe(params)
+            except ValidationError as error:
+                faults = [
+                    e for e in error.errors() if e["type"] != "value_error" or len(e["loc"]) > 1
+                ]
+                if faults:
+                    raise self.file.explain(faults, Recipe) from None
+        if next(self._sensible(), None) is None:
+            self.file.validate(Recipe, self._values(first))
+        if self.search.sampler == "grid":
+            for key in (key for key, span in self.ranges.items() if not span.options):
+                raise self.file.error(key, "a grid cannot cover this range. Give it a step")
+
+
+def _ranges_in(file: RecipeFile) -> dict[str, Range]:
+    ranges: dict[str, Range] = {}
+    for section, settings in SEARCHABLE.items():
+        fields = file.fields_of(settings)
+        values = file.values.get(section)
+        for name, value in values.items() if isinstance(values, dict) else ():
+            if not isinstance(value, dict) or name not in fields:
+                continue
+            if name == "seed":
+                raise file.error(
+                    "training.seed",
+                    "a search over seeds would only find the luckiest. Give one; "
+                    "search.confirm_seeds tries others",
+                )
+            if name == "corpora":
+                raise file.error(
+                    "pretrain.corpora",
+                    "give the whole list, as in [{source: de, target: en, train: PATH}]. It cannot "
+                    "be a range, since the corpora decide the vocabulary",
+                )
+            whole = float not in types_within(fields[name].annotation)
+            interval = WholeInterval if whole else Interval
+            is_interval = value.keys() & interval.model_fields.keys() and "choice" not in value
+            kind: type[Range] = interval if is_interval else Choice
+            ranges[f"{section}.{name}"] = file.validate(kind, value, [section, name])
+    return {key: ranges[key] for key in in_deciding_order(ranges)}

@@ -1,0 +1,164 @@
+"""A first space for a corpus, sized to it and to the hardware. These sizes are rules of thumb."""
+
+import io
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from curriculum_search.space.space import Space
+from trainers.config.file import RecipeFile
+from trainers.config.paths import DATA_PATHS, anchor_paths
+from trainers.config.recipe import Recipe
+from trainers.data.checks import looks_split, looks_tokenised
+from trainers.data.vocabulary import WrongSize, train_vocabulary
+from trainers.pipeline.inputs import read_text
+
+TEMPLATE = Path(__file__).with_name("starter.yaml")
+EPOCHS = 4
+BYTES_PER_TOKEN = 4
+
+
+@dataclass(frozen=True)
+class Size:
+    d_model: int
+    d_hidden: int
+    layers: int
+    heads: int
+    dropout: float
+    batch_tokens: int
+    learning_rate: float
+    vocab_size: int
+    least_steps: int
+    most_steps: int
+
+
+ON_CPU = Size(128, 256, 2, 4, 0.0, 1024, 0.003, 4000, 400, 1600)
+ON_GPU = {  # by the pairs that each needs; the larger two are the paper's for IWSLT and WMT
+    0: Size(256, 512, 3, 4, 0.2, 4096, 0.001, 6000, 4000, 8000),
+    100_000: Size(256, 256, 6, 4, 0.1, 4096, 0.001, 10_000, 16_000, 48_000),
+    1_000_000: Size(512, 512, 6, 8, 0.1, 16_384, 0.0007, 32_000, 48_000, 96_000),
+}
+
+
+class Starter:
+    def __init__(
+        self, data: dict[str, Any], folder: Path, overrides: Sequence[str], gpu: bool
+    ) -> None:
+        """`data` is that section as the flags give it, with paths relative to `folder`."""
+        asked = RecipeFile(Path("The command line"), {"data": data})
+        for assignment in overrides:
+            asked.override(assignment)
+        anchor_paths(asked, folder, Path())
+        self._asked, self._gpu = asked, gpu
+        # A copy, so that the space that is written names its plugins and does not hold them.
+        recipe = Space(replace(asked, values=dict(asked.values))).typical.recipe
+        self._text = read_text(recipe)
+        self._values = self._filled(recipe)
+        self.name = re.sub(r"[^\w-]", "_", f"{self._text.data.source}-{self._text.data.target}")
+
+    def space(self) -> Space:
+        return Space(RecipeFile(Path(self.name), RecipeFile.parse(self._dump(), Path()).values))
+
+    def write(self, path: Path) -> None:
+        """With the data's paths relative to the file, where they are under its folder."""
+        data, inside = self._values["data"], f"{path.parent.resolve()}{os.sep}"
+
+        def shortened(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: shortened(item) for key, item in value.items()}
+            return (
+                [*map(shortened, value)] if isinstance(value, list) else value.removeprefix(inside)
+            )
+
+        for corpus in (data, *(self._values.get("pretrain") or {}).get("corpora", ())):
+            corpus.update({key: shortened(corpus[key]) for key in DATA_PATHS if corpus.get(key)})
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(self._dump())
+
+    def explanation(self) -> str:
+        """What was picked, and a pair by which to see that the sides are the right way round."""
+        text, recipe = self._text, self.space().typical.recipe
+        data, model, valid = text.data, recipe.model, text.held_out["valid"]
+        source, target = valid[len(valid) // 2]
+        held = "for validation" if data.valid else "held out of it for validation"
+        vocabulary = text.vocab or f"{self._values['data']['vocab_size']:,} subwords"
+        return (
+            f"The corpus has {text.splits['train']['pairs']:,} pairs for training and "
+            f"{len(valid):,} {held}, such as\n"
+            f"  {data.source}: {source[:200]}\n  {data.target}: {target[:200]}\n"
+            f"For that on {'a GPU' if self._gpu else 'CPU'}: {model.layers} + {model.layers} "
+            f"layers of width {model.d_model}, {vocabulary}, {recipe.curriculum.schedule().steps:,}"
+            f" steps of {recipe.training.batch_tokens:,} tokens, and BLEU with the tokenizer "
+            f"{self._values['data']['bleu_tokenizer']}."
+        )
+
+    def _filled(self, recipe: Recipe) -> Any:
+        """The template with our choices, and over them the user's. It keeps its comments."""
+        text, asked = self._text, self._asked.values
+        pairs = text.splits["train"]["pairs"]
+        size = ON_GPU[max(least for least in ON_GPU if least <= pairs)] if self._gpu else ON_CPU
+        own_steps = "total_steps" in (asked.get("curriculum") or {})
+        steps = recipe.curriculum.schedule().steps if own_steps else self._steps(size)
+        references = [reference for _, reference in text.held_out["valid"]]
+        tokenised = looks_tokenised(references) or looks_split(references)
+        choices = asdict(size) | {
+            "vocab_size": self._vocab_size(size.vocab_size),
+            "bleu_tokenizer": "none" if tokenised else text.data.bleu_tokenizer,
+            "steps": steps,
+            "teacher_steps": steps * 5 // 2,
+            "warmup_steps": min(max(steps // 6, 1), 4000),
+            "trials": 24 if self._gpu else min(max(4 * (os.cpu_count() or 1), 8), 24),
+            "eighths": [max(steps // 8, 1) * count for count in range(5)],
+        }
+        values = YAML().load(TEMPLATE.read_text("utf-8").format(**choices))
+        if "nat_steps" in (asked.get("curriculum") or {}):
+            del values["curriculum"]["total_steps"]
+        for name, section in asked.items():
+            if isinstance(section, dict) and name in values:
+                values[name].update(section)
+            else:
+                values[name] = section
+        for key in [key for key, value in values["data"].items() if value is None]:
+            del values["data"][key]
+        return values
+
+    def _steps(self, size: Size) -> int:
+        sample = [max(len(side.encode()) for side in pair) for pair in self._text.held_out["valid"]]
+        tokens = self._text.splits["train"]["pairs"] * sum(sample) / len(sample) / BYTES_PER_TOKEN
+        steps = 400 * round(EPOCHS * tokens / size.batch_tokens / 400)
+        return min(max(steps, size.least_steps), size.most_steps)
+
+    def _vocab_size(self, wanted: int) -> int:
+        """A size that the text can fill, with as much room for merges as for its characters."""
+        text = self._text
+        if text.vocab or "vocab_size" in text.data.model_fields_set:
+            return text.data.vocab_size
+        characters = len(set().union(*islice(text.vocabulary_sample(), 200_000)))
+        pairs = sum(text.splits[name]["pairs"] for name in ("train", *text.auxiliary))
+        wanted = max(min(wanted, pairs // 2), 256 + 2 * characters)
+        try:
+            train_vocabulary(text.vocabulary_sample(), wanted)
+        except WrongSize as error:
+            return error.nearest
+        return wanted
+
+    def _dump(self) -> bytes:
+        yaml, written = YAML(), io.BytesIO()
+        yaml.width = 1000
+        yaml.dump(self._values, written)
+        return written.getvalue()
+
+
+def has_gpu() -> bool:
+    """Without torch, which the search's own process has no other use for."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+        return False
+    return b"GPU 0" in subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True).stdout

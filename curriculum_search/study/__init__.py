@@ -1,0 +1,1 @@
+"""A study's trials, and their records in the store."""

@@ -1,0 +1,77 @@
+"""Reading a study without running its plugins.
+
+A trial's record has the few facts that its plugins gave. From those come stand-ins, with which its
+recipe can be read, drawn and found in the store, though not trained or decoded.
+"""
+
+import json
+from functools import cache
+from typing import Any
+
+from pydantic import create_model
+
+from trainers.config.curriculum import Curriculum
+from trainers.config.registry import BUILT_IN, Registry
+from trainers.curriculum.pacing import Pacing
+from trainers.errors import PluginError
+from trainers.metrics import Metric
+from trainers.objectives import Objective
+from trainers.plugins import Plugin
+
+Facts = dict[str, Any]
+METRIC_TRAITS = ("name", "label", "source_digest")
+OBJECTIVE_TRAITS = (
+    *("name", "source_digest", "version", "decoder_version"),
+    *("anneals", "cost", "shares_batch"),
+)
+
+
+def metric_facts(metric: type[Metric]) -> Facts | None:
+    return {name: getattr(metric, name) for name in METRIC_TRAITS} if metric.source_digest else None
+
+
+def curriculum_facts(curriculum: Curriculum) -> Facts:
+    """Empty unless its objective or its pacing is a plugin's."""
+    facts, objective = {}, curriculum.chosen_objective()
+    if objective.source_digest:
+        traits = {name: getattr(objective, name) for name in OBJECTIVE_TRAITS}
+        defaults = objective.model_construct().model_dump(mode="json")
+        facts["objective"] = traits | {"uses": sorted(objective.uses), "defaults": defaults}
+    if isinstance(name := curriculum.pacing, str) and name not in BUILT_IN.pacings:
+        arguments, error = curriculum.registry.pacings[name].arguments, curriculum.pacing_error
+        starts = [] if error else curriculum.stage_starts()
+        facts["pacing"] = {"name": name, "arguments": arguments, "starts": starts, "error": error}
+    return facts
+
+
+def stand_in_registry(facts: Facts, metric: Facts | None, plugins: tuple[Plugin, ...]) -> Registry:
+    return _registry(json.dumps([facts, metric]), plugins)
+
+
+@cache
+def _registry(recorded: str, plugins: tuple[Plugin, ...]) -> Registry:
+    facts, metric = json.loads(recorded)
+    pacings, objectives = dict(BUILT_IN.pacings), dict(BUILT_IN.objectives)
+    if pacing := facts.get("pacing"):
+        pacings[pacing["name"]] = _pacing(**pacing)
+    if objective := facts.get("objective"):
+        objectives[objective["name"]] = _objective(**objective)
+    own_metric = {metric["name"]: type("StandIn", (Metric,), metric)} if metric else {}
+    return Registry(pacings, objectives, {**BUILT_IN.metrics, **own_metric}, plugins)
+
+
+def _pacing(name: str, arguments: list[str], starts: list[float], error: str | None) -> Pacing:
+    def recorded(stage: int, **_: float) -> float:
+        if error:
+            raise PluginError(error)
+        return starts[stage]
+
+    return Pacing(name, recorded, tuple(arguments))
+
+
+def _objective(defaults: dict[str, Any], **traits: Any) -> type[Objective]:
+    fields: dict[str, Any] = {key: (Any, default) for key, default in defaults.items()}
+    stand_in = create_model("StandIn", __base__=Objective, **fields)
+    for name, value in traits.items():
+        setattr(stand_in, name, value)
+    return stand_in

@@ -1,0 +1,165 @@
+"""A study: one search, as records in the store and an output folder that points to them.
+
+Each trial is recorded when it is chosen, when it passes a probe, and when it ends. Everything else
+(Optuna's study, MLflow's runs, the report) is made from those records.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+from curriculum_search.space.sample import Sample
+from curriculum_search.space.settings import SearchSettings
+from curriculum_search.study.description import DESCRIPTION, Description
+from curriculum_search.study.stand_ins import Facts, curriculum_facts, stand_in_registry
+from curriculum_search.study.trial import Role, State, Trial
+from trainers.config.recipe import Recipe
+from trainers.config.registry import Registry, load_registry
+from trainers.data.dataset import Dataset
+from trainers.errors import InputError, TrainingError
+from trainers.files import name_of, read_json, write_json
+from trainers.pipeline.artefact import Artefact, Workspace
+from trainers.pipeline.graph import Graph
+from trainers.plugins import Plugin
+from trainers.progress import Point
+from trainers.store import open_store
+
+UNFINISHED = "unfinished.json"
+CHOSEN = ("number", "role", "params", "baseline", "confirms")
+SO_FAR = ("state", "probes", "step", "steps_trained", "seconds", "setup_seconds")
+OUTCOME = (*SO_FAR, "valid_score", "valid_bleu", "one_pass_bleu", "scores", "error")
+
+
+class Study:
+    def __init__(self, out: Path, description: Description, run_plugins: bool) -> None:
+        """Unless its plugins are run, stand-ins take their place."""
+        self.out, self.description, self._run_plugins = out, description, run_plugins
+        self.key = f"studies/{description.id}"
+        self.plugins = tuple(map(Plugin.model_validate, description.plugins))
+        registry = self._registry({})
+        self.search = SearchSettings.model_validate(description.search, context=registry)
+        self.metric = registry.metrics[self.search.metric]
+        self.store = open_store(description.store_address(out))
+        if not self.store.has(description.dataset):
+            raise InputError(f"The store of {out} is not at {self.store.address}. Put it back.")
+        self.dataset = Dataset(self.store, description.dataset)
+        self._teachers: dict[str, dict[str, Any]] = {}
+        unfinished = read_json(out / UNFINISHED) if (out / UNFINISHED).exists() else {}
+        numbers = sorted(map(int, self.store.names(f"{self.key}/trials")))
+        with ThreadPoolExecutor(8) as pool:  # a bucket answers slowly, but many at once
+            self.trials = list(pool.map(lambda n: self._read(n, unfinished.get(str(n))), numbers))
+
+    @classmethod
+    def create(cls, out: Path, description: Description) -> Self:
+        """`description` is of a space that the user has named, so its plugins are trusted."""
+        out.mkdir(parents=True, exist_ok=True)
+        write_json(out / DESCRIPTION, asdict(description))
+        study = cls(out, description, run_plugins=True)
+        if all(trial.state == "failed" for trial in study.trials if trial.finished):
+            # When nothing has ever worked, the machine is a likelier cause than the recipes.
+            for trial in study.trials:
+                study.store.remove(f"{study.key}/outcomes/{trial.number}")
+                trial.state, trial.error = "queued", None
+        study.requeue()
+        return study
+
+    @classmethod
+    def open(cls, out: Path, trust_plugins: bool = False) -> Self:
+        if not (out / DESCRIPTION).is_file():
+            raise InputError(f"{out} holds no study. Give the folder that `run` had as --out.")
+        study = cls(out, Description.read(out), trust_plugins)
+        if not study.is_running():
+            study.requeue()
+        return study
+
+    def is_running(self) -> bool:
+        return self.key in self.store.held_keys()
+
+    def requeue(self) -> None:
+        for trial in self.trials:
+            if trial.state == "running":
+                trial.state = "queued"
+
+    def with_role(self, *roles: Role) -> list[Trial]:
+        return [trial for trial in self.trials if trial.role in roles]
+
+    def graph(self, trial: Trial) -> Graph:
+        return Graph(trial.recipe, self.metric)
+
+    def workspace(self) -> Workspace:
+        return Workspace(self.dataset, self.store)
+
+    def record_of(self, artefact: Artefact) -> dict[str, Any]:
+        """Its record in the store, or an empty one. Its inputs must exist."""
+        return self.store.read_record(self.workspace().key(artefact)) or {}
+
+    def add(
+        self, role: Role, sample: Sample, baseline: str | None = None, confirms: int | None = None
+    ) -> Trial:
+        trial = Trial(len(self.trials), role, sample.params, sample.recipe, baseline, confirms)
+        # Paths may change, so the description has the data and the plugins for all the trials.
+        recipe = {k: v for k, v in trial.recipe.spelt_out().items() if k not in ("data", "plugins")}
+        recipe.get("pretrain", {}).pop("corpora", None)
+        record = trial.values(*CHOSEN) | {"recipe": recipe}
+        if facts := curriculum_facts(trial.recipe.curriculum):
+            record["plugins"] = facts
+        stored = self.store.record(f"{self.key}/trials/{trial.number}", lambda: record)
+        if name_of(stored) != name_of(record):
+            raise TrainingError("Another `run` has taken this study over.")
+        self.trials.append(trial)
+        return trial
+
+    def record_survival(self, trial: Trial) -> None:
+        """Later trials raise the bar, so a probe that was passed must not be judged again."""
+        key = f"{self.key}/survivals/{trial.number}/{len(trial.probes)}"
+        self.store.record(key, lambda: trial.values(*SO_FAR))
+
+    def conclude(self, trial: Trial, state: State) -> None:
+        outcome = trial.values(*OUTCOME, "curve") | {"state": state}
+        self.store.record(f"{self.key}/outcomes/{trial.number}", lambda: outcome)
+        trial.state, trial.curve = state, []
+
+    def curve(self, trial: Trial) -> list[Point]:
+        if not trial.finished:
+            return list(trial.curve)
+        return list(self.store.read_record(f"{self.key}/outcomes/{trial.number}")["curve"])
+
+    def teacher_scores(self, trial: Trial) -> dict[str, Any]:
+        """Its teacher's record on the validation set, once the trial has ended with one."""
+        if trial.state not in ("complete", "pruned") or not trial.recipe.needs_teacher:
+            return {}
+        graph = trial.sample.graph
+        # Many trials have one teacher, and a bucket is slow to ask.
+        if (name := graph.teacher.identity) not in self._teachers:
+            self._teachers[name] = self.record_of(graph.teacher_scores)
+        return self._teachers[name]
+
+    def teacher_bleu(self, trial: Trial) -> float | None:
+        return self.teacher_scores(trial).get("bleu")
+
+    def note_progress(self) -> None:
+        """For `report`, and for the count of steps after a crash. Losing this loses no work."""
+        unfinished = {t.number: t.values(*SO_FAR) for t in self.trials if not t.finished}
+        write_json(self.out / UNFINISHED, unfinished)
+
+    def _registry(self, facts: Facts) -> Registry:
+        if self._run_plugins or not self.plugins:
+            return load_registry(self.plugins)
+        return stand_in_registry(facts, self.description.metric, self.plugins)
+
+    def _read(self, number: int, so_far: dict[str, Any] | None) -> Trial:
+        chosen = self.store.read_record(f"{self.key}/trials/{number}")
+        if "pretrain" in chosen["recipe"]:
+            chosen["recipe"]["pretrain"]["corpora"] = self.description.helpers
+        chosen["recipe"] = Recipe.model_validate(
+            chosen["recipe"] | {"data": self.description.data},
+            context=self._registry(chosen.pop("plugins", {})),
+        )
+        if outcome := self.store.read_record(f"{self.key}/outcomes/{number}"):
+            format_1 = {"valid_score": outcome["valid_bleu"]}
+            return Trial(**chosen, **format_1 | outcome | {"curve": []})
+        trial, survivals = Trial(**chosen, **so_far or {}), f"{self.key}/survivals/{number}"
+        if (passed := len(self.store.names(survivals))) > len(trial.probes):
+            return Trial(**chosen, **self.store.read_record(f"{survivals}/{passed}"))
+        return trial

@@ -1,0 +1,55 @@
+"""A trial: one sample, and how far it has come."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from curriculum_search.space.sample import Params, Sample
+from trainers.config.recipe import Recipe
+from trainers.progress import Point
+
+Role = Literal["search", "baseline", "confirmation"]
+State = Literal["queued", "running", "complete", "pruned", "failed"]
+
+
+@dataclass(eq=False)
+class Trial:
+    number: int
+    role: Role
+    params: Params
+    recipe: Recipe
+    baseline: str | None = None
+    confirms: int | None = None
+    """The number of the trial that this one repeats with another seed."""
+    state: State = "queued"
+    valid_score: float | None = None
+    """Its score by `search.metric`, which is what the study maximises."""
+    valid_bleu: float | None = None
+    one_pass_bleu: float | None = None
+    scores: str | None = None
+    """The key of its scores and translations, once it is complete."""
+    error: str | None = None
+    probes: list[float] = field(default_factory=list)
+    step: int = 0
+    steps_trained: int = 0
+    seconds: float = 0
+    """The time that it has used, in seconds of one whole device."""
+    setup_seconds: float = 0
+    """The part of `seconds` that went into a teacher and a distilled corpus for all to share."""
+    curve: list[Point] = field(default_factory=list)
+    """It is kept only while the trial is unfinished, so that a long study fits in memory."""
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample(self.params, self.recipe)
+
+    @property
+    def steps(self) -> int:
+        return self.sample.trajectory.steps
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in ("queued", "running")
+
+    def values(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}

@@ -1,0 +1,198 @@
+"""The `curriculum` section of a recipe, and how it compiles into a schedule."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    Strict,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from trainers.config.effect import DEFAULT_PACING, has_effect
+from trainers.config.registry import BUILT_IN, SCHEDULE_KEYS, Registry
+from trainers.curriculum.pacing import divide, starts_of_shares
+from trainers.curriculum.schedule import K, N, Schedule
+from trainers.curriculum.window import window_stages
+from trainers.errors import PluginError
+from trainers.objectives import DEFAULT_OBJECTIVE, Objective
+from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Settings, Switch, one_of
+
+DEFAULT_TOTAL_STEPS = 2400
+FiniteK = Annotated[int, Strict(), Field(ge=1, le=1024)]
+
+
+class StageSettings(Settings):
+    steps: Count
+    ks: Annotated[tuple[FiniteK | Literal["N"], ...], Field(min_length=1)]
+
+
+class Curriculum(Settings):
+    """Three phases (AT, SAT, NAT), or the user's own `stages`; and the objective at k = N.
+
+    The keys that are not declared here are the objectives' own. The validation context is the
+    `Registry` that knows them.
+    """
+
+    model_config = ConfigDict(extra="allow")
+
+    ks: Annotated[tuple[FiniteK, ...], Field(min_length=1, max_length=64)] = (2, 4, 8, 16)
+    window: PositiveCount = 2
+    pacing: str | tuple[Number, ...] = DEFAULT_PACING
+    base: Annotated[float, Strict(), Field(gt=1, le=100)] = 1.5
+    rate: PositiveNumber | None = None
+    at_steps: Count | None = None
+    sat_steps: Count | None = None
+    nat_steps: Count | None = None
+    total_steps: PositiveCount | None = None
+    stages: tuple[StageSettings, ...] | None = None
+    start_from_teacher: Switch = False
+    objective: str = DEFAULT_OBJECTIVE.name
+
+    _registry: Registry = PrivateAttr()
+
+    def model_post_init(self, context: Registry | None) -> None:
+        self._registry = context or BUILT_IN
+
+    @field_validator("pacing", mode="before")
+    @classmethod
+    def _known_pacing(cls, pacing: object, info: ValidationInfo) -> object:
+        if isinstance(pacing, list | tuple):
+            return pacing
+        return one_of((info.context or BUILT_IN).pacings, pacing, " or be a list")
+
+    @field_validator("objective", mode="before")
+    @classmethod
+    def _known_objective(cls, objective: object, info: ValidationInfo) -> object:
+        return one_of((info.context or BUILT_IN).objectives, objective)
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        self._check_objective_settings()
+        if self.stages is None:
+            self._check_phases()
+        if not self.schedule().steps:
+            raise ValueError("it has no steps at all; give a phase or a stage some")
+        return self
+
+    def _check_objective_settings(self) -> None:
+        """A key is checked by the chosen objective or, if it is another's, by that one."""
+        written, objectives = self.model_extra, self.registry.objectives
+        assert written is not None
+        unchecked = dict(written)
+        for kind in (objectives[self.objective], *objectives.values()):
+            if own := {key: unchecked.pop(key) for key in kind.model_fields if key in unchecked}:
+                written |= kind.model_validate(own).model_dump(mode="json", include=set(own))
+        Settings.model_validate(unchecked)  # which refuses any key that is left
+
+    def _check_phases(self) -> None:
+        if self.nat_steps is not None and self.total_steps is not None:
+            raise ValueError("nat_steps and total_steps are both given; remove one")
+        at, sat, nat = self.phases()
+        if nat < 0:
+            raise ValueError(
+                f"at_steps ({at}) and sat_steps ({sat}) do not fit in total_steps "
+                f"({at + sat + nat}); shorten a phase or raise total_steps"
+            )
+        if not sat:
+            return
+        stages = len(window_stages(self.ks, self.window))
+        if not stages:
+            raise ValueError(
+                f"window {self.window} is wider than the ladder 1, {list(self.ks)}, N; "
+                f"use at most {len(self.ks) + 2}"
+            )
+        if isinstance(self.pacing, tuple) and (len(self.pacing) != stages or not any(self.pacing)):
+            raise ValueError(
+                f"pacing {list(self.pacing)} does not fit: these ks and window make {stages} "
+                f"stages, so give {stages} shares, not all zero"
+            )
+
+    @property
+    def registry(self) -> Registry:
+        return self._registry
+
+    def phases(self) -> tuple[int, int, int]:
+        """AT, SAT and NAT steps. Those left out take the paper's proportions, 1 : 3 : 4."""
+        total = self.total_steps or DEFAULT_TOTAL_STEPS
+        scale = total if self.nat_steps is None else 2 * self.nat_steps
+        usual_at = 0 if self.start_from_teacher else scale // 8
+        at = usual_at if self.at_steps is None else self.at_steps
+        sat = 3 * scale // 8 if self.sat_steps is None else self.sat_steps
+        return at, sat, total - at - sat if self.nat_steps is None else self.nat_steps
+
+    def sat_stages(self) -> list[tuple[int, tuple[K, ...]]]:
+        """The SAT phase as (steps, ks), with the stages that get no steps still in it."""
+        tasks = self._sat_tasks()
+        try:
+            starts = self.stage_starts()
+        except PluginError:  # a trial with a `pacing_error` is never trained, but it is shown
+            starts = starts_of_shares([1] * len(tasks))
+        return list(zip(divide(self.phases()[1], starts), tasks, strict=True)) if tasks else []
+
+    def stage_starts(self) -> list[float]:
+        """The share of the SAT phase at which each of its stages begins."""
+        if not (stages := len(self._sat_tasks())):
+            return []
+        if isinstance(self.pacing, tuple):
+            return starts_of_shares(self.pacing)
+        return self.registry.pacings[self.pacing].starts(stages, self.base, self.rate or stages)
+
+    @property
+    def pacing_error(self) -> str | None:
+        """Why a plugin's pacing function gives no schedule for these settings."""
+        try:
+            self.stage_starts()
+        except PluginError as error:
+            return str(error)
+        return None
+
+    def _sat_tasks(self) -> list[tuple[K, ...]]:
+        has_phase = self.stages is None and self.phases()[1]
+        return window_stages(self.ks, self.window) if has_phase else []
+
+    def schedule(self) -> Schedule:
+        if self.stages is not None:
+            return Schedule.of((stage.steps, stage.ks) for stage in self.stages)
+        at, _, nat = self.phases()
+        return Schedule.of([(at, [1]), *self.sat_stages(), (nat, [N])])
+
+    def chosen_objective(self) -> Objective:
+        kind, written = self.registry.objectives[self.objective], self.model_extra or {}
+        return kind.model_validate({k: v for k, v in written.items() if k in kind.model_fields})
+
+    def spelt_out(self) -> dict[str, Any]:
+        """The values that shape training, defaults included, and none of the others."""
+        values = self.model_dump(mode="json") | self.chosen_objective().model_dump(mode="json")
+        if self.stages is None:
+            at, sat, nat = self.phases()
+            values |= {"at_steps": at, "sat_steps": sat, "nat_steps": None}
+            values |= {"total_steps": at + sat + nat}
+            values |= {"rate": self.rate or float(len(self._sat_tasks()))}
+        dotted = {f"curriculum.{key}": value for key, value in values.items()}
+        return {
+            key: value
+            for key, value in values.items()
+            if value is not None and has_effect(f"curriculum.{key}", dotted.get, self.registry)
+        }
+
+    def changed(self, **values: Any) -> Self:
+        return self.model_validate(self.model_dump() | values, context=self.registry)
+
+    def rescheduled(self, **values: Any) -> Self:
+        """With a schedule made of `values` and the defaults alone."""
+        rest = self.model_dump(exclude=set(SCHEDULE_KEYS))
+        return self.model_validate(rest | values, context=self.registry)
+
+    def scaled(self, factor: float) -> Self:
+        """The same curriculum with `factor` times the steps."""
+        if self.stages is not None:
+            stages = [{"steps": round(s.steps * factor), "ks": s.ks} for s in self.stages]
+            return self.changed(stages=stages)
+        at, sat, nat = self.phases()
+        # Boundaries are scaled, not lengths, so that rounding cannot overfill the total.
+        at, both, total = (round(steps * factor) for steps in (at, at + sat, at + sat + nat))
+        return self.changed(at_steps=at, sat_steps=both - at, nat_steps=None, total_steps=total)

@@ -1,0 +1,67 @@
+"""The one rule for whether a setting has an effect, given the others.
+
+A setting with none is not sampled, logged or exported, and is in no name.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from trainers.config.pretraining import DEFAULT_METHOD, META_KEYS
+from trainers.config.registry import CURRICULUM_KEYS, SCHEDULE_KEYS, Registry
+from trainers.objectives import DEFAULT_OBJECTIVE
+from trainers.objectives.base import OPTIONAL_KEYS
+
+DEFAULT_PACING = "linear"
+SAT_KEYS = ("ks", "window", "pacing", "base", "rate")
+
+Lookup = Callable[[str], Any]
+"""The value of a dotted key, or None where it has none."""
+
+
+def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
+    section, _, name = key.rpartition(".")
+    if section == "curriculum" and name in SCHEDULE_KEYS:
+        return _shapes_schedule(name, value, registry)
+    if section == "curriculum" and name not in CURRICULUM_KEYS:
+        return name in registry.objectives[_objective(value)].model_fields
+    if section == "pretrain" and name != "method":
+        return _pretraining(value) in (["meta"] if name in META_KEYS else ["multitask", "meta"])
+    if key == "decoding.length_ratio" and value("model.length_predictor"):
+        return False
+    if key in OPTIONAL_KEYS:
+        return key in registry.objectives[_objective(value)].uses
+    # Random weights are not fine-tuned: they are all trained.
+    if key == "training.tune":
+        return _pretraining(value) != "none" or bool(value("curriculum.start_from_teacher"))
+    if key == "teacher.training.tune":
+        return _pretraining(value) != "none" and not value("teacher.path")
+    return True
+
+
+def in_deciding_order(keys: Collection[str]) -> list[str]:
+    """Keys that are in their sections' order, with each put after those that decide its effect."""
+    first = ["pretrain.method"]
+    first += [f"curriculum.{name}" for name in ("stages", "sat_steps", "pacing", "objective")]
+    first += ["curriculum.start_from_teacher"] * ("training.tune" in keys)
+    return list(dict.fromkeys([*(key for key in first if key in keys), *keys]))
+
+
+def _shapes_schedule(name: str, value: Lookup, registry: Registry) -> bool:
+    if name == "stages":
+        return True
+    if value("curriculum.stages") is not None:
+        return False
+    if name in SAT_KEYS and value("curriculum.sat_steps") == 0:
+        return False
+    if name in ("base", "rate"):
+        pacing = value("curriculum.pacing") or DEFAULT_PACING
+        return isinstance(pacing, str) and name in registry.pacings[pacing].arguments
+    return True
+
+
+def _objective(value: Lookup) -> str:
+    return value("curriculum.objective") or DEFAULT_OBJECTIVE.name
+
+
+def _pretraining(value: Lookup) -> str:
+    return (value("pretrain.method") or DEFAULT_METHOD) if value("pretrain.corpora") else "none"

@@ -1,0 +1,244 @@
+"""The YAML file of a recipe or a space, and errors that point into it."""
+
+import difflib
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML, MappingNode, Node, SafeRepresenter, SequenceNode, YAMLError
+
+from trainers.config.curriculum import Curriculum
+from trainers.config.recipe import FORMAT_VERSION, Recipe
+from trainers.config.registry import BUILT_IN, Registry, load_registry
+from trainers.errors import InputError
+from trainers.files import check_version, read_small
+from trainers.plugins import Plugin
+
+MAX_BYTES = 1 << 20
+MAX_VALUES = 20_000
+S = TypeVar("S", bound=BaseModel)
+
+
+@dataclass
+class RecipeFile:
+    path: Path
+    values: dict[str, Any]
+    lines: dict[str, int] = field(default_factory=dict)
+    overridden: list[str] = field(default_factory=list)
+    registry: Registry = BUILT_IN
+
+    @classmethod
+    def read(cls, path: Path) -> "RecipeFile":
+        return cls.parse(read_small(path, MAX_BYTES, "1 MB for a recipe"), path)
+
+    @classmethod
+    def parse(cls, content: bytes, path: Path) -> "RecipeFile":
+        values, lines = _parse(content, str(path))
+        if not isinstance(values, dict):
+            raise InputError(f"{path}: expected keys and their values, such as `data: demo`.")
+        check_version(path, values.get("version", FORMAT_VERSION), FORMAT_VERSION)
+        return cls(path, values, lines)
+
+    def override(self, assignment: str) -> None:
+        """Apply `--set key.path=value`."""
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set {assignment}: expected key.path=value.")
+        self.values = with_value(self.values, key, _parse(text.encode(), f"--set {key}")[0])
+        self.overridden.append(key)
+
+    def load_plugins(self) -> None:
+        """Run the plugins that the file names. From here on, its values hold their text."""
+        listed = self.values.get("plugins") or []
+        if not (isinstance(listed, list) and all(isinstance(p, str | dict) for p in listed)):
+            raise self.error("plugins", "give a list of Python files, as in [my_ideas.py]")
+        plugins = dict.fromkeys(
+            self.validate(Plugin, entry, ["plugins", str(place)])
+            if isinstance(entry, dict)
+            else Plugin.read(self.path.parent / entry)
+            for place, entry in enumerate(listed)
+        )
+        if plugins:
+            self.values["plugins"] = [plugin.model_dump() for plugin in plugins]
+        self.registry = load_registry(tuple(plugins))
+
+    def recipe(self) -> Recipe:
+        """The recipe of a file that has no ranges. This runs its plugins."""
+        self.load_plugins()
+        return self.validate(Recipe, {k: v for k, v in self.values.items() if k != "plugins"})
+
+    def validate(self, settings: type[S], values: object, under: Sequence[str] = ()) -> S:
+        try:
+            return settings.model_validate(values, context=self.registry)
+        except ValidationError as error:
+            raise self.explain(error.errors(), settings, under) from None
+
+    def fields_of(self, section: type[BaseModel]) -> dict[str, FieldInfo]:
+        """A section's fields, by the keys that a file gives them."""
+        own = {info.alias or name: info for name, info in section.model_fields.items()}
+        return own | (self.registry.objective_settings if section is Curriculum else {})
+
+    def error(self, key: str, problem: str) -> InputError:
+        places = ["--set" for given in self.overridden if f"{key}.".startswith(f"{given}.")]
+        parents = [key.rsplit(".", up)[0] for up in range(key.count(".") + 1)]
+        places += [f"line {self.lines[parent]}" for parent in parents if parent in self.lines]
+        return InputError(
+            f"{', '.join([str(self.path), *places[:1]])}: {key and f'{key}: '}{problem}."
+        )
+
+    def explain(
+        self, details: Sequence[ErrorDetails], settings: type[BaseModel], under: Sequence[str] = ()
+    ) -> InputError:
+        """One message for the most telling of pydantic's errors."""
+        located = [(*self._locate(settings, detail), detail) for detail in details]
+        key, known, detail = min(located, key=_least_telling)
+        match detail["type"]:
+            case "extra_forbidden":
+                problem = f"unknown key. {suggestion(key[-1], known)}"
+            case "missing":
+                problem = "this key is missing, and has no default. Add it"
+            case "value_error":
+                problem = str(detail["ctx"]["error"])
+            case _:
+                wanted = dict.fromkeys(_expected(d) for k, _, d in located if k == key)
+                problem = f"found {_shown(detail['input'])}, but it should {' or '.join(wanted)}"
+        return self.error(".".join([*under, *key]), problem)
+
+    def _locate(
+        self, settings: type[BaseModel], detail: ErrorDetails
+    ) -> tuple[list[str], list[str]]:
+        """Pydantic's location without its union labels, and the keys that are known there."""
+        key: list[str] = []
+        fields = self.fields_of(settings)
+        for depth, part in enumerate(detail["loc"], 1):
+            if detail["type"] == "extra_forbidden" and depth == len(detail["loc"]):
+                return [*key, str(part)], list(fields)
+            if isinstance(part, int) or part in fields:
+                key.append(str(part))
+            if isinstance(part, str) and part in fields:
+                within = types_within(fields[part].annotation)
+                inner = [t for t in within if isinstance(t, type) and issubclass(t, BaseModel)]
+                fields = {k: info for t in inner for k, info in self.fields_of(t).items()}
+        return key, list(fields)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    known = list(known)
+    close = difflib.get_close_matches(word.lower(), known, n=1)
+    return (
+        f"Did you mean '{close[0]}'? If not, remove it"
+        if close
+        else f"Use one of: {', '.join(known)}"
+    )
+
+
+def with_value(values: dict[str, Any], key: str, value: object) -> dict[str, Any]:
+    """A copy of `values` with the dotted `key` set."""
+    first, _, rest = key.partition(".")
+    if not rest:
+        return values | {first: value}
+    inner = values.get(first)
+    return values | {first: with_value(inner if isinstance(inner, dict) else {}, rest, value)}
+
+
+class _Representer(SafeRepresenter):
+    """Writes a plugin's source line by line, so that it can be read and edited."""
+
+    def represent_text(self, text: str) -> Node:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+
+
+def write_yaml(path: Path, values: dict[str, Any]) -> None:
+    path.write_text(as_yaml(values), encoding="utf-8")
+
+
+def as_yaml(values: dict[str, Any], comment: str = "") -> str:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.default_flow_style, yaml.width = False, 1000
+    yaml.dump(values, text := io.StringIO())
+    return "".join(f"# {line}\n" for line in comment.splitlines()) + text.getvalue()
+
+
+def types_within(annotation: object) -> Iterator[object]:
+    """The annotation, and every type nested in it."""
+    yield annotation
+    for argument in get_args(annotation):
+        yield from types_within(argument)
+
+
+def _parse(content: bytes, where: str) -> tuple[Any, dict[str, int]]:
+    """YAML 1.2, in which `1e-3` is a number and `no` is Norwegian. Also each key's line."""
+    try:
+        lines = _key_lines(YAML(typ="safe", pure=True).compose(content), where)
+        return YAML(typ="safe", pure=True).load(content), lines
+    except RecursionError:
+        raise InputError(f"{where}: the values are nested too deeply. Flatten them.") from None
+    except (YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{where}, line {mark.line + 1}" if mark else where
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise InputError(
+            f"{place}: not valid YAML ({problem}). Check the brackets and colons, indent with "
+            "spaces, and save as UTF-8."
+        ) from None
+
+
+def _key_lines(root: Node | None, where: str) -> dict[str, int]:
+    lines: dict[str, int] = {}
+    pending = [("", root)]
+    for _ in range(MAX_VALUES):
+        if not pending:
+            return lines
+        prefix, node = pending.pop()
+        if isinstance(node, SequenceNode):
+            pending += [(f"{prefix}{index}.", item) for index, item in enumerate(node.value)]
+        elif isinstance(node, MappingNode):
+            for name, value in node.value:
+                key, line = f"{prefix}{name.value}", name.start_mark.line + 1
+                if key in lines:
+                    raise InputError(
+                        f"{where}, line {line}: {key}: this key is already on line {lines[key]}. "
+                        "Keep one of the two."
+                    )
+                lines[key] = line
+                pending.append((f"{key}.", value))
+        if len(pending) > MAX_VALUES:
+            break
+    raise InputError(f"{where} is over the limit of {MAX_VALUES:,} values, aliases expanded.")
+
+
+def _least_telling(error: tuple[list[str], list[str], ErrorDetails]) -> tuple[object, ...]:
+    """The teacher repeats the student's faults, a misspelt key explains a missing one, and of a
+    union's errors the deepest is from the type that was meant."""
+    key, _, detail = error
+    kind = detail["type"]
+    return key[:1] == ["teacher"], kind != "extra_forbidden", -len(key), kind != "value_error"
+
+
+def _expected(detail: ErrorDetails) -> str:
+    plain = {
+        "model_type": "be a section of keys",
+        "tuple_type": "be a list",
+        "int_type": "be a whole number",
+        "float_type": "be a number",
+        "bool_type": "be true or false",
+        "string_type": "be text",
+        "path_type": "be a path",
+        "too_short": "not be empty",
+    }
+    return plain.get(detail["type"], str(detail["msg"]).partition("should ")[2] or detail["msg"])
+
+
+def _shown(value: object) -> str:
+    text = "nothing" if value is None else repr(value)
+    return text if len(text) <= 60 else f"{text[:60]}…"

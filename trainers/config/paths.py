@@ -1,0 +1,41 @@
+"""What the paths in a recipe are relative to."""
+
+import os
+from pathlib import Path
+
+from trainers.config.file import RecipeFile
+from trainers.data.download import MULTI30K
+
+DATA_PATHS = ["train", "valid", "test", "distilled", "vocab"]
+
+
+def anchor_paths(file: RecipeFile, data_folder: Path, own_folder: Path) -> None:
+    """Make paths absolute. A teacher or a plugin is not data, so --data does not move it."""
+
+    def folder_of(key: str) -> Path:
+        return Path() if key in file.overridden else own_folder
+
+    values = file.values
+    places = {"data": (DATA_PATHS, data_folder), "teacher": (["path"], folder_of("teacher.path"))}
+    for name, (keys, folder) in places.items():
+        if isinstance(section := values.get(name), dict):
+            section |= {key: _anchored(section[key], folder) for key in keys if key in section}
+    pretrain = values.get("pretrain")
+    corpora = pretrain.get("corpora") if isinstance(pretrain, dict) else None
+    for corpus in corpora if isinstance(corpora, list) else ():
+        if isinstance(corpus, dict) and "train" in corpus:
+            corpus["train"] = _anchored(corpus["train"], data_folder)
+    if isinstance(plugins := values.get("plugins"), list):
+        folder = folder_of("plugins")
+        values["plugins"] = [_anchored(p, folder) if isinstance(p, str) else p for p in plugins]
+
+
+def _anchored(value: object, folder: Path) -> object:
+    if isinstance(value, list):
+        return [_anchored(item, folder) for item in value]
+    if isinstance(value, dict):
+        return {key: _anchored(item, folder) for key, item in value.items()}
+    if isinstance(value, str):
+        own = folder.resolve() / os.path.expanduser(value)  # noqa: PTH111 (leaves an unknown ~name)
+        return str(MULTI30K.stands_in_for(value, folder) or own)
+    return value

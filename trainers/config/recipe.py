@@ -1,0 +1,180 @@
+"""A recipe: everything that determines one trained model. docs/file-format.md has the keys."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import Field, Strict, field_validator, model_validator
+
+from trainers.config.curriculum import Curriculum
+from trainers.config.effect import has_effect
+from trainers.config.pretraining import Pretrain
+from trainers.config.registry import Registry
+from trainers.data.settings import Data
+from trainers.model.config import ModelConfig, Tune
+from trainers.settings import (
+    Count,
+    Fraction,
+    Number,
+    PositiveCount,
+    PositiveNumber,
+    Settings,
+    Share,
+    Switch,
+)
+
+FORMAT_VERSION = 1
+OTHER_SIZE = "curriculum.start_from_teacher needs a teacher of the student's size; make them equal"
+STUDENTS_OWN = ("seed", "length_predictor")
+MOST_ADAPTIVE = 10
+"""The iterations of `adaptive`. It has a limit because an output may go round in a cycle."""
+
+S = TypeVar("S", bound=Settings)
+
+
+class Training(Settings):
+    batch_tokens: PositiveCount = 1024
+    learning_rate: PositiveNumber = 0.003
+    warmup_steps: PositiveCount = 200
+    cooldown: Share = 0.15
+    label_smoothing: Fraction = 0.1
+    clip_norm: Number = 1.0
+    weight_decay: Number = 0.0
+    adam_beta1: Fraction = 0.9
+    adam_beta2: Fraction = 0.98
+    distillation: Switch = True
+    tune: Tune = "all"
+    seed: Count = 1
+
+
+class Teacher(Settings):
+    path: Path | None = None
+    steps: PositiveCount = 3000
+    beam: Annotated[int, Strict(), Field(ge=1, le=64)] = 4
+    model: ModelConfig = ModelConfig()
+    training: Training = Training()
+
+
+class Decoding(Settings):
+    npd: Annotated[int, Strict(), Field(ge=1, le=99)] = 9
+    dedup: Switch = True
+    length_ratio: Annotated[float, Strict(), Field(gt=0, le=10)] | Literal["auto"] = "auto"
+    iterations: Annotated[int, Strict(), Field(ge=1, le=100)] | Literal["adaptive"] = "adaptive"
+    average: Annotated[int, Strict(), Field(ge=1, le=20)] = 1
+
+    @field_validator("npd")
+    @classmethod
+    def _odd(cls, npd: int) -> int:
+        if npd % 2 == 0:
+            raise ValueError(f"npd counts 2B + 1 lengths, so it is odd; try {npd - 1} or {npd + 1}")
+        return npd
+
+
+class Recipe(Settings):
+    version: Literal[1] = 1
+    data: Data | Literal["demo"]
+    pretrain: Pretrain | None = None
+    model: ModelConfig = ModelConfig()
+    training: Training = Training()
+    teacher: Teacher = Teacher()
+    curriculum: Curriculum = Curriculum()
+    decoding: Decoding = Decoding()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _teacher_follows_student(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        # Even a default curriculum is validated, since that is how it gets the registry.
+        return {"curriculum": {}} | with_teacher_settings(values)
+
+    @model_validator(mode="after")
+    def _teacher_fits(self) -> Self:
+        copied = self.curriculum.start_from_teacher and not self.teacher.path
+        if copied and self.model.shape != self.teacher.model.shape:
+            raise ValueError(OTHER_SIZE)
+        return self
+
+    @property
+    def registry(self) -> Registry:
+        return self.curriculum.registry
+
+    def has_effect(self, key: str) -> bool:
+        return has_effect(key, self._value, self.registry)
+
+    def _value(self, key: str) -> Any:
+        value: Any = self
+        for name in key.split("."):
+            value = getattr(value, name, None)
+        return value
+
+    def effective(self) -> Self:
+        """The recipe as it is trained and decoded: a setting with no effect has its default."""
+
+        def reset(section: S, prefix: str) -> S:
+            defaults = {
+                name: info.default
+                for name, info in type(section).model_fields.items()
+                if not self.has_effect(f"{prefix}.{info.alias or name}")
+            }
+            return section.model_copy(update=defaults)
+
+        sections = {n: reset(getattr(self, n), n) for n in ("model", "training", "decoding")}
+        teacher = {"training": reset(self.teacher.training, "teacher.training")}
+        return self.model_copy(
+            update=sections | {"teacher": self.teacher.model_copy(update=teacher)}
+        )
+
+    @property
+    def iterations(self) -> int | Literal["adaptive"]:
+        return self.decoding.iterations if self.has_effect("decoding.iterations") else 1
+
+    @property
+    def decoding_options(self) -> dict[str, object]:
+        """The optional ways of decoding that are in use. Names leave out the others."""
+        options = {"iterations": self.iterations, "average": self.decoding.average}
+        return {key: value for key, value in options.items() if value != 1}
+
+    @property
+    def pretraining_batches(self) -> int:
+        return self.pretrain.steps if self.pretrain and self.has_effect("pretrain.steps") else 0
+
+    @property
+    def distils(self) -> bool:
+        """Whether the teacher has to write the student's targets."""
+        return self.training.distillation and (self.data == "demo" or not self.data.distilled)
+
+    @property
+    def needs_teacher(self) -> bool:
+        return self.distils or self.decoding.npd > 1 or self.curriculum.start_from_teacher
+
+    @property
+    def trains_teacher(self) -> bool:
+        return self.needs_teacher and not self.teacher.path
+
+    def spelt_out(self) -> dict[str, Any]:
+        """Every value, defaults included, as a file would hold it."""
+        values = self.model_dump(mode="json", by_alias=True, exclude_none=True)
+        plugins = [plugin.model_dump() for plugin in self.registry.plugins]
+        values["curriculum"] = self.curriculum.spelt_out()
+        return values | ({"plugins": plugins} if plugins else {})
+
+    def pinned(self, digests: dict[str, str]) -> dict[str, Any]:
+        """The recipe spelt out, with the digests that make it refuse any other text."""
+        values = self.spelt_out()
+        if self.data != "demo":
+            values["data"]["digests"] = digests
+        return values
+
+
+def with_teacher_settings(values: dict[str, Any]) -> dict[str, Any]:
+    """Give the teacher the student's `model` and `training`: the default where there is a range."""
+    teacher = values.get("teacher", {})
+    if not isinstance(teacher, dict):
+        return values
+    for section, settings in (("model", ModelConfig()), ("training", Training())):
+        student, own = values.get(section, {}), teacher.get(section, {})
+        if isinstance(student, dict) and isinstance(own, dict):
+            shared = (key for key in student if key not in STUDENTS_OWN)
+            fixed = {key: student[key] for key in shared if not isinstance(student[key], dict)}
+            teacher = teacher | {section: settings.model_dump(by_alias=True) | fixed | own}
+    return values | {"teacher": teacher}

@@ -1,0 +1,102 @@
+"""The pacing functions, objectives and metrics that a recipe can name: ours, and its plugins'."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from trainers.curriculum.pacing import PACINGS, Pacing
+from trainers.errors import InputError
+from trainers.metrics import METRICS, Metric
+from trainers.objectives import OBJECTIVES, Objective
+from trainers.objectives.base import OPTIONAL_KEYS
+from trainers.plugins import Plugin
+
+SCHEDULE_KEYS = (
+    *("ks", "window", "pacing", "base", "rate"),
+    *("at_steps", "sat_steps", "nat_steps", "total_steps", "stages"),
+)
+CURRICULUM_KEYS = (*SCHEDULE_KEYS, "start_from_teacher", "objective")
+"""The keys of `curriculum` that are not an objective's."""
+
+
+@dataclass(frozen=True, eq=False)
+class Registry:
+    """Each recipe has its own, so two models in one process may have two versions of a plugin."""
+
+    pacings: Mapping[str, Pacing]
+    objectives: Mapping[str, type[Objective]]
+    metrics: Mapping[str, type[Metric]]
+    plugins: tuple[Plugin, ...] = ()
+
+    @cached_property
+    def objective_settings(self) -> dict[str, FieldInfo]:
+        """The fields of all the objectives. Of two with one name, the earlier objective's."""
+        objectives = reversed(list(self.objectives.values()))
+        return {key: info for kind in objectives for key, info in kind.model_fields.items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_registry, (self.plugins,)
+
+
+@cache
+def load_registry(plugins: tuple[Plugin, ...]) -> Registry:
+    """This runs the plugins."""
+    pacings, objectives, metrics = dict(PACINGS), dict(OBJECTIVES), dict(METRICS)
+    for plugin in plugins:
+        defined = list(_definitions(plugin))
+        if not defined:
+            raise InputError(
+                f"{plugin.file} defines nothing to use. Put @pacing on a function, or give a "
+                "subclass of Objective or Metric a `name`."
+            )
+        for thing in defined:
+            if isinstance(thing, Pacing):
+                _add(pacings, thing, plugin)
+                continue
+            thing.source_digest = plugin.digest
+            if issubclass(thing, Objective):
+                _check_objective(thing, plugin)
+                _add(objectives, thing, plugin)
+            else:
+                _add(metrics, thing, plugin)
+    return Registry(pacings, objectives, metrics, plugins)
+
+
+def _definitions(plugin: Plugin) -> Iterator[Pacing | type[Objective] | type[Metric]]:
+    """Those of the file itself, and not what it imports. A class with no name is only a base."""
+    module = plugin.run()
+    for thing in {id(thing): thing for thing in vars(module).values()}.values():
+        if isinstance(thing, Pacing):
+            own = thing not in PACINGS.values()
+        else:
+            is_class = isinstance(thing, type) and issubclass(thing, Objective | Metric)
+            own = is_class and thing.__module__ == module.__name__ and "name" in vars(thing)
+        if own:
+            yield thing
+
+
+def _add(known: dict[str, Any], thing: Any, plugin: Plugin) -> None:
+    if not (isinstance(thing.name, str) and thing.name.isidentifier()):
+        raise InputError(f"{plugin.file}: {thing.name!r} is no name. Use letters, digits and _.")
+    if thing.name in known:
+        raise InputError(f"{plugin.file}: the name {thing.name} is taken. Choose another.")
+    known[thing.name] = thing
+
+
+def _check_objective(objective: type[Objective], plugin: Plugin) -> None:
+    where = f"{plugin.file}: {objective.__name__}"
+    for key, info in objective.model_fields.items():
+        if key in CURRICULUM_KEYS:
+            raise InputError(f"{where}.{key} is a key of `curriculum` already. Rename it.")
+        if info.is_required():
+            raise InputError(f"{where}.{key} has no default. Give it one.")
+    if not OPTIONAL_KEYS.issuperset(objective.uses):
+        raise InputError(f"{where}.uses should list some of {', '.join(sorted(OPTIONAL_KEYS))}.")
+    if objective.loss is Objective.loss:
+        raise InputError(f"{where} has no `loss`. Give it one.")
+
+
+BUILT_IN = load_registry(())

@@ -1,0 +1,102 @@
+"""The task k = N: every token at once."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from trainers.data.tokens import END, PAD
+from trainers.decoding.selection import best_token
+from trainers.decoding.sequences import Tokens, until_end
+from trainers.model.tasks import copied_source
+from trainers.model.transformer import Transformer
+
+# On CPU the logits are made a few rows at a time, so that they are used while still in the cache.
+CPU_LOGITS = 1 << 20
+
+
+class DecodingContext:
+    """A batch of sentences, encoded: what an objective's decoder has to work with.
+
+    There is a row for each candidate of each sentence, one sentence after the other.
+    """
+
+    def __init__(
+        self,
+        model: Transformer,
+        source: Tensor,
+        length_ratio: float,
+        candidates: int = 1,
+        iterations: int = 1,
+    ) -> None:
+        self.model, self.source, self.memory = model, source, model.encode(source)
+        self.candidates, self.iterations = candidates, iterations
+        self._length_ratio = length_ratio
+
+    @cached_property
+    def lengths(self) -> Tensor:
+        """NPD's M - B … M + B, end token included, where `candidates` is 2B + 1. [rows]"""
+        if self.model.config.length_predictor:
+            middle = self.model.predicted_lengths(self.memory)
+        else:
+            middle = (self.source != PAD).sum(1) * self._length_ratio
+        offsets = torch.arange(self.candidates, device=middle.device) - self.candidates // 2
+        return (middle.round().long()[:, None] + offsets).clamp(min=1).flatten()
+
+    @cached_property
+    def inputs(self) -> Tensor:
+        """The copied source, as in training. [rows, width]"""
+        return nat_inputs(self.source, self.lengths, self.model.config.copy_mode == "uniform")
+
+    @cached_property
+    def mask(self) -> Tensor:
+        """The positions within each row's length. [rows, width]"""
+        return length_mask(self.lengths, self.inputs.size(1))
+
+    def decode(self, inputs: Tensor) -> Tensor:
+        """The decoder's states for these tokens. [rows, width, d_model]"""
+        return self.model.decode(inputs, self.lengths, self.memory)
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self.model.logits(states)
+
+    def one_pass(self) -> Tensor:
+        """The best token at each position, given the copied source. [rows, width]"""
+        return argmax(self.model, self.decode(self.inputs), self.lengths)
+
+    def sentences(self, tokens: Tensor) -> list[Tokens]:
+        """Each row up to its end token, or to its length."""
+        return [until_end(row) for row in tokens.masked_fill(~self.mask, END).tolist()]
+
+
+Decoder = Callable[[DecodingContext], list[Tokens]]
+"""Writes a sentence for each row."""
+
+
+def one_pass(context: DecodingContext) -> list[Tokens]:
+    return context.sentences(context.one_pass())
+
+
+def nat_inputs(source: Tensor, lengths: Tensor, stretch: bool) -> Tensor:
+    """The copied source. `lengths` may have several for each sentence."""
+    sources = source.repeat_interleave(len(lengths) // len(source), 0)
+    stretched = torch.full_like(lengths, stretch, dtype=torch.bool)
+    return copied_source(sources, lengths, stretched, int(lengths.max()))
+
+
+def length_mask(lengths: Tensor, width: int) -> Tensor:
+    return torch.arange(width, device=lengths.device) < lengths[:, None]
+
+
+def argmax(model: Transformer, states: Tensor, lengths: Tensor, filler: int = END) -> Tensor:
+    """The best token at each position within a row's length. [rows, width]"""
+    mask = length_mask(lengths, states.size(1))
+    output = torch.full_like(mask, filler, dtype=torch.int64)
+    parts = states[mask].split(logit_rows(model, states))
+    output[mask] = torch.cat([best_token(model.logits(part)) for part in parts])
+    return output
+
+
+def logit_rows(model: Transformer, states: Tensor) -> int:
+    return max(CPU_LOGITS // model.embedding.num_embeddings, 128) if states.is_cpu else 8192

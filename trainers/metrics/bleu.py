@@ -1,0 +1,25 @@
+"""BLEU (Papineni et al. 2002), as sacreBLEU computes it."""
+
+from collections.abc import Sequence
+
+from trainers.metrics.base import Metric
+
+
+class BLEU(Metric):
+    name, label = "bleu", "BLEU"
+
+    def statistics(
+        self, sources: Sequence[str], translations: Sequence[str], references: Sequence[str]
+    ) -> list[list[int]]:
+        """Both lengths, then the matches and the totals of the 1- to 4-grams."""
+        import sacrebleu
+
+        metric = sacrebleu.BLEU(tokenize=self.tokenizer, force=True, effective_order=True)
+        scores = map(metric.sentence_score, translations, ([line] for line in references))
+        return [[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores]
+
+    def score(self, totals: Sequence[float], sentences: int) -> float:
+        import sacrebleu
+
+        written, reference, *ngrams = map(int, totals)
+        return sacrebleu.BLEU.compute_bleu(ngrams[:4], ngrams[4:], written, reference, "exp").score

@@ -1,0 +1,59 @@
+"""A metric's score, and its scores on resampled sentences (Koehn 2004)."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainers.metrics.base import Metric
+from trainers.plugins import bad_result, plugin_errors
+
+RESAMPLES = 1000
+
+
+class Measurement:
+    def __init__(
+        self,
+        kind: type[Metric],
+        tokenizer: str,
+        sources: Sequence[str],
+        translations: Sequence[str],
+        references: Sequence[str],
+    ) -> None:
+        with plugin_errors():
+            metric = kind(tokenizer)
+            found = metric.statistics(list(sources), list(translations), list(references))
+        self._metric, self._statistics = metric, _as_table(found, len(sources), metric)
+
+    def score(self) -> float:
+        return self._score(self._statistics.sum(0))
+
+    def resampled(self) -> list[float]:
+        """Every system gets the same resamples, so that their differences are paired."""
+        return list(map(self._score, _resamples(len(self._statistics)) @ self._statistics))
+
+    def _score(self, totals: NDArray[np.float64]) -> float:
+        with plugin_errors():
+            score = self._metric.score(totals.tolist(), len(self._statistics))
+        if not (isinstance(score, int | float | np.number) and np.isfinite(score)):
+            raise bad_result(self._metric.score, f"gave {score!r}, and should give a number")
+        return float(score)
+
+
+def _as_table(found: object, sentences: int, metric: Metric) -> NDArray[np.float64]:
+    try:
+        table = np.array(found, dtype=np.float64, ndmin=1)
+    except (TypeError, ValueError):
+        table = np.array([])
+    if len(table) != sentences or not table.size or not np.isfinite(table).all():
+        problem = f"should give finite numbers for each of the {sentences:,} sentences"
+        raise bad_result(metric.statistics, problem)
+    return table.reshape(sentences, -1)
+
+
+@cache
+def _resamples(sentences: int) -> NDArray[np.float64]:
+    """How often each sentence is drawn. [RESAMPLES, sentences]"""
+    chances = [1 / sentences] * sentences
+    return np.random.default_rng(0).multinomial(sentences, chances, RESAMPLES).astype(float)

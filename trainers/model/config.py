@@ -1,0 +1,42 @@
+"""The `model` section of a recipe. No torch."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from trainers.settings import Fraction, PositiveCount, Settings, Switch
+
+Tune = Literal["all", "encoder", "embeddings"]
+"""The weights that fine-tuning may change."""
+
+
+class ModelConfig(Settings):
+    d_model: PositiveCount = 128
+    d_hidden: PositiveCount = 256
+    layers: PositiveCount = 2
+    heads: PositiveCount = 4
+    dropout: Fraction = 0.1
+    # Pydantic's models have a `copy` method, so the key cannot be the field's name.
+    copy_mode: Literal["prefix", "uniform"] = Field(default="prefix", alias="copy")
+    length_predictor: Switch = False
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.d_model % self.heads or self.d_model % 2:
+            raise ValueError(
+                f"d_model ({self.d_model}) must be even and a multiple of heads ({self.heads})"
+            )
+        return self
+
+    def parameters(self, vocab_size: int) -> int:
+        """How many weights a model of this size has."""
+        width, hidden = self.d_model, self.d_hidden
+        attention, feed_forward, norm = 4 * width**2, 2 * width * hidden + hidden + width, 2 * width
+        layer_pair = 3 * attention + 2 * feed_forward + 5 * norm
+        predictor = width + 1 if self.length_predictor else 0
+        return vocab_size * width + self.layers * layer_pair + 2 * norm + predictor
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        """What must agree for one model to start from another's weights."""
+        return self.model_dump(include={"d_model", "d_hidden", "layers", "heads"})

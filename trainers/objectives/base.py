@@ -1,0 +1,92 @@
+"""The interface of an objective. docs/extending.md describes it for users."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from trainers.data.tokens import PAD
+from trainers.settings import Settings
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
+
+    from trainers.decoding.nat import DecodingContext
+    from trainers.decoding.sequences import Tokens
+    from trainers.objectives.context import LossContext
+
+OPTIONAL_KEYS = frozenset({"model.copy", "decoding.length_ratio", "decoding.iterations"})
+"""The recipe's keys that have an effect only under an objective that uses them."""
+FORMAT_1_SETTINGS = ("passes", "denoising", "upsample", "glance_start", "glance_end")
+"""Stored names have a place for each of these under every objective. This list never grows."""
+
+
+class Layout(NamedTuple):
+    """The decoder's positions for a batch of pairs."""
+
+    lengths: NDArray[Any]
+    """How many each pair gets."""
+    width: int
+    """The most that any batch of this shape can have, so that shapes recur."""
+    fits: NDArray[Any] | None = None
+    """Which pairs can be learnt in so many, if not all. The others carry no loss."""
+    stretch: bool = False
+    """Whether the copied source is spread over them, whatever `model.copy` says."""
+
+
+class Objective(Settings):
+    """A subclass's fields are its settings. They are keys of `curriculum`, and can be searched."""
+
+    name: ClassVar[str]
+    uses: ClassVar[tuple[str, ...]] = ("model.copy", "decoding.length_ratio")
+    """Which of OPTIONAL_KEYS have an effect under it."""
+    capturable: ClassVar[bool] = False
+    """Whether `loss` has fixed shapes and never waits for the device, as a CUDA graph needs."""
+    shares_batch: ClassVar[bool] = False
+    """Whether its rows can stay in one batch with those of the finite k."""
+    version: ClassVar[int] = 1
+    """Raised when the same settings would train differently."""
+    decoder_version: ClassVar[int] = 1
+    """Raised when the same weights would be decoded differently."""
+    source_digest: ClassVar[str | None] = None
+    """The digest of the plugin that defines it, which serves as both versions."""
+
+    def loss(self, context: LossContext) -> Tensor | None:
+        """Return the batch's summed loss, or add it through the context."""
+        raise NotImplementedError
+
+    def decode(self, context: DecodingContext) -> list[Tokens]:
+        """Write a sentence for each of the context's rows."""
+        return context.sentences(context.one_pass())
+
+    def layout(self, source: NDArray[Any], target: NDArray[Any]) -> Layout:
+        """Both sides are padded to one width. By default there is a position for each token."""
+        return Layout((target != PAD).sum(1), target.shape[1])
+
+    @property
+    def noise_channels(self) -> int:
+        """How many random numbers `loss` needs at each position."""
+        return 0
+
+    @property
+    def anneals(self) -> bool:
+        """Whether `loss` depends on `context.progress`, and so on the length of the run."""
+        return False
+
+    @property
+    def cost(self) -> float:
+        """Roughly how many passes of the decoder over a target one training step takes."""
+        return 1
+
+    def stored_name(self, copy_mode: str, span: tuple[int, int]) -> object:
+        """Its part of a checkpoint's name. `span` is the steps over which it anneals.
+
+        A setting at its default stays out, as does version 1, so adding a setting renames nothing.
+        """
+        settings = self.model_dump(mode="json")
+        later = self.model_dump(mode="json", exclude=set(FORMAT_1_SETTINGS), exclude_defaults=True)
+        later |= {"version": self.version} if self.version != 1 else {}
+        later |= {"source": self.source_digest} if self.source_digest else {}
+        first = [settings.get(key, 0) for key in FORMAT_1_SETTINGS]
+        own = [self.name, *first, span, *sorted(later.items())]
+        return copy_mode if "model.copy" in self.uses else None, own

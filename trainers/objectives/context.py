@@ -1,0 +1,101 @@
+"""One batch, encoded: what an objective may do with the model. Nothing waits for the device."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainers.data.tokens import PAD
+from trainers.decoding.selection import best_token
+from trainers.model.dropout import Dropout
+from trainers.model.tasks import decoder_input
+from trainers.model.transformer import Transformer
+from trainers.objectives.batch import Batch
+
+LENGTH_WEIGHT = 0.1
+FusedLoss = Callable[..., tuple[Tensor, Tensor, Tensor]]
+
+
+class LossContext:
+    """Tokens and masks are [rows, width], and states [rows, width, d_model]."""
+
+    def __init__(
+        self,
+        model: Transformer,
+        batch: Batch,
+        dropout: list[Dropout | None],
+        fused_loss: FusedLoss,
+        label_smoothing: Tensor,
+    ) -> None:
+        self.source, self.target = batch.source, batch.target
+        self.inputs = decoder_input(batch.source, batch.target, batch.k, batch.stretch)
+        """At k = N, the copied source."""
+        self.noise = batch.noise
+        """The step's random numbers, uniform in [0, 1). [rows, width, noise_channels]"""
+        self.progress = batch.progress
+        """From 0 at the first step that trains N to 1 at the end, if the objective `anneals`."""
+        self.embedding, self.label_smoothing = model.embedding.weight, label_smoothing
+        self.losses: list[Tensor] = []
+        self.gradients: list[tuple[Tensor, Tensor]] = []
+        """Tensors, each with the summed loss's gradient by it: where the backward pass starts."""
+        self._model, self._batch, self._fused_loss = model, batch, fused_loss
+        self._memory, self._dropout = model.encode(batch.source, dropout[0]), dropout[1]
+
+    @cached_property
+    def loss_mask(self) -> Tensor:
+        """The positions that carry a loss."""
+        return self._scatter(self._batch.loss_weights) > 0
+
+    def decode(self, inputs: Tensor) -> Tensor:
+        """The decoder's states for these tokens."""
+        return self._model.decode(inputs, self._batch.k, self._memory, self._dropout)
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self._model.logits(states)
+
+    @torch.no_grad()
+    def first_pass(self) -> Tensor:
+        """The states for the copied source, with no gradient."""
+        return self.decode(self.inputs)
+
+    @torch.no_grad()
+    def best_tokens(self, states: Tensor) -> Tensor:
+        """What the model would write at each position that carries a loss."""
+        tokens = best_token(self.logits(self._gather(states)))
+        return self._scatter(tokens * self._batch.loss_weights.long())
+
+    def add_cross_entropy(
+        self, states: Tensor, target: Tensor, weight: Tensor | None = None
+    ) -> None:
+        """Add the label-smoothed loss at each position of `loss_mask`, times its `weight`."""
+        states, weights = self._gather(states), self._batch.loss_weights
+        weights = weights if weight is None else weights * self._gather(weight)
+        with torch.no_grad():
+            loss, *gradients = self._fused_loss(
+                states.detach(), self.embedding, self._gather(target), weights, self.label_smoothing
+            )
+        self.add_with_gradients(loss, *zip((states, self.embedding), gradients, strict=True))
+
+    def add_length_loss(self) -> None:
+        predicted = self._model.predicted_lengths(self._memory)
+        lengths, weight = (self.target != PAD).sum(1), LENGTH_WEIGHT * self.loss_mask.any(1)
+        self.add((F.smooth_l1_loss(predicted, lengths.float(), reduction="none") * weight).sum())
+
+    def add(self, loss: Tensor) -> None:
+        """Add a scalar that autograd can differentiate."""
+        self.add_with_gradients(loss.detach(), (loss, torch.ones_like(loss)))
+
+    def add_with_gradients(self, loss: Tensor, *gradients: tuple[Tensor, Tensor]) -> None:
+        """Add a loss whose gradients have been worked out by hand."""
+        self.losses.append(loss)
+        self.gradients += gradients
+
+    def _gather(self, values: Tensor) -> Tensor:
+        return values.flatten(0, 1).index_select(0, self._batch.loss_indices)
+
+    def _scatter(self, values: Tensor) -> Tensor:
+        """The inverse of `_gather`, for values that are 0 at the filler."""
+        flat = values.new_zeros(self.inputs.numel())
+        return flat.index_add_(0, self._batch.loss_indices, values).view_as(self.inputs)

@@ -1,0 +1,66 @@
+"""CTC on an upsampled source (Libovický and Helcl 2018), alone or with glancing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from pydantic import Field, Strict
+
+from trainers.data.tokens import PAD
+from trainers.objectives.base import Layout, Objective
+from trainers.objectives.glancing import Glancing
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
+
+    from trainers.decoding.nat import DecodingContext
+    from trainers.decoding.sequences import Tokens
+    from trainers.objectives.context import LossContext
+
+Lengths = TypeVar("Lengths", int, "NDArray[Any]", "Tensor")
+
+
+class CTC(Objective):
+    name = "ctc"
+    uses = ()  # it has no length to guess, and always stretches the source
+    capturable = True
+
+    upsample: Annotated[float, Strict(), Field(ge=1, le=8)] = 2.0
+
+    @property
+    def cost(self) -> float:
+        return self.upsample
+
+    def frames(self, source_lengths: Lengths) -> Lengths:
+        """How many positions the decoder gets. In whole numbers, so that every device agrees."""
+        return (source_lengths * round(100 * self.upsample) + 99) // 100
+
+    def layout(self, source: NDArray[Any], target: NDArray[Any]) -> Layout:
+        """A target needs a frame for each token, and one for a blank between two that are equal."""
+        frames, tokens = self.frames((source != PAD).sum(1)), (target != PAD).sum(1) - 1
+        repeats = ((target[:, 1:] == target[:, :-1]) & (target[:, 1:] != PAD)).sum(1)
+        return Layout(frames, self.frames(source.shape[1]), tokens + repeats <= frames, True)
+
+    def loss(self, context: LossContext) -> None:
+        from trainers.objectives.ctc.loss import add_ctc_loss
+
+        add_ctc_loss(context)
+
+    def decode(self, context: DecodingContext) -> list[Tokens]:
+        from trainers.objectives.ctc.decoding import ctc_decode
+
+        return ctc_decode(context, self.frames((context.source != PAD).sum(1)))
+
+
+class CTCGlancing(CTC, Glancing):
+    name = "ctc_glancing"
+
+    @property
+    def cost(self) -> float:
+        return 2 * self.upsample
+
+    def loss(self, context: LossContext) -> None:
+        from trainers.objectives.ctc.loss import add_glancing_ctc_loss
+
+        add_glancing_ctc_loss(context, self.glances)

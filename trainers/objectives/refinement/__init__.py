@@ -1,0 +1,43 @@
+"""Iterative refinement (Lee, Mansimov and Cho 2018). One decoder both writes and rewrites."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field, Strict
+
+from trainers.objectives.base import Objective
+from trainers.settings import Share
+
+if TYPE_CHECKING:
+    from trainers.decoding.nat import DecodingContext
+    from trainers.decoding.sequences import Tokens
+    from trainers.objectives.context import LossContext
+
+
+class Refinement(Objective):
+    name = "refinement"
+    uses = (*Objective.uses, "decoding.iterations")
+    capturable = True
+
+    passes: Annotated[int, Strict(), Field(ge=2, le=10)] = 2
+    denoising: Share = 0.5
+
+    @property
+    def noise_channels(self) -> int:
+        """Each rewriting chooses its draft, each token's corruption, and each random token."""
+        return 3 * (self.passes - 1)
+
+    @property
+    def cost(self) -> float:
+        return self.passes
+
+    def loss(self, context: LossContext) -> None:
+        from trainers.objectives.refinement.loss import add_refinement_loss
+
+        add_refinement_loss(context, self.passes, self.denoising)
+
+    def decode(self, context: DecodingContext) -> list[Tokens]:
+        from trainers.objectives.refinement.decoding import refined
+
+        return context.sentences(refined(context))

@@ -1,0 +1,37 @@
+"""Each pass after the first rewrites the last one's output, or a corrupted reference."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainers.data.tokens import END
+from trainers.model.tasks import rewriting_input
+from trainers.objectives.context import LossContext
+
+CORRUPTED = 0.25
+"""The share of a reference's positions that are corrupted. At a half, the decoder learns to
+distrust its input, and rewrites less well."""
+
+
+def add_refinement_loss(context: LossContext, passes: int, denoising: float) -> None:
+    target, weight = context.target, context.loss_mask / passes
+    states = context.decode(context.inputs)
+    context.add_cross_entropy(states, target, weight)
+    for noise in context.noise.chunk(passes - 1, dim=2):
+        choice, fate, token = noise.unbind(2)
+        noisy = corrupted(target, context.loss_mask, fate, token, len(context.embedding))
+        draft = torch.where(choice[:, :1] < denoising, noisy, context.best_tokens(states))
+        states = context.decode(rewriting_input(draft))
+        context.add_cross_entropy(states, target, weight)
+
+
+def corrupted(target: Tensor, mask: Tensor, fate: Tensor, token: Tensor, vocab_size: int) -> Tensor:
+    """In equal shares, a token is repeated over the next, swapped with it, or replaced at random.
+
+    `fate` and `token` are uniform in [0, 1).
+    """
+    kind, has_next = (3 * fate / CORRUPTED).long(), F.pad(mask[:, 1:], (0, 1))
+    repeats, swaps = (kind == 0) & has_next, (kind == 1) & has_next
+    noisy = torch.where(kind == 2, END + 1 + (token * (vocab_size - END - 1)).long(), target)
+    noisy = torch.where(swaps, target.roll(-1, 1), noisy.clamp(max=vocab_size - 1))
+    return torch.where((repeats | swaps).roll(1, 1), target.roll(1, 1), noisy)

@@ -1,0 +1,171 @@
+"""How each kind of artefact is made, once its inputs exist."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import singledispatch
+from pathlib import Path
+
+from safetensors.torch import load_file, save
+
+from trainers.config.recipe import OTHER_SIZE
+from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
+from trainers.data.tokens import END
+from trainers.decoding.sequences import Tokens
+from trainers.decoding.translator import Beam
+from trainers.errors import TrainingError
+from trainers.pipeline import evaluation
+from trainers.pipeline.artefact import Artefact, Workspace
+from trainers.pipeline.models import (
+    PAIRS_PER_PART,
+    Average,
+    Distillation,
+    DistilledPart,
+    Student,
+    TrainedModel,
+)
+from trainers.pipeline.scores import Probe, Scores, TeacherScores
+from trainers.progress import Point, Progress, Watcher
+from trainers.training.auxiliary import AuxiliaryBatches
+from trainers.training.batches import Batches
+from trainers.training.checkpoints import WEIGHTS_FILE, publish_checked
+from trainers.training.distributed import ProcessGroup
+from trainers.training.loop import Trainer, Validation
+from trainers.training.runtime import Runtime
+
+DISTIL_CHUNK = 5000
+
+
+@dataclass(frozen=True)
+class Worker:
+    """Who builds an artefact, and for whom."""
+
+    workspace: Workspace
+    watch: Watcher
+    group: ProcessGroup
+    keep: Collection[int]
+    """More of the student's steps to checkpoint, where other runs will part from it."""
+
+
+@singledispatch
+def build(artefact: Artefact, worker: Worker) -> None:
+    raise NotImplementedError(f"{artefact.name} has no builder")
+
+
+@build.register
+def train(model: TrainedModel, worker: Worker) -> None:
+    trainer = _trainer(model, worker)
+    trainer.train(model.trajectory.steps, _branch_points(model), model.name, worker.watch)
+    trainer.publish_model()
+
+
+@build.register
+def train_student(student: Student, worker: Worker) -> None:
+    keep = {*_branch_points(student), *worker.keep, *student.averaged_steps[1:]}
+    trainer = _trainer(student, worker, evaluation.validation(student, worker.workspace))
+    trainer.train(student.trajectory.steps, keep, student.name, worker.watch)
+    trainer.publish_model()
+
+
+def advance(student: Student, until: int, worker: Worker) -> list[Point]:
+    """Leave a checkpoint at step `until`, and return the curve so far."""
+    keep = {*_branch_points(student), *worker.keep, until}
+    trainer = _trainer(student, worker, evaluation.validation(student, worker.workspace))
+    trainer.train(until, keep, student.name, worker.watch)
+    trainer.drop_interim()
+    return trainer.curve
+
+
+@build.register
+def distil_part(part: DistilledPart, worker: Worker) -> None:
+    workspace, teacher = worker.workspace, part.whole.teacher
+    dataset, translator = workspace.dataset, evaluation.teacher_translator(teacher, workspace)
+    training, vocab_size = teacher.trajectory.training, len(dataset.vocabulary)
+    runtime = Runtime.choose(teacher.config(workspace), training, vocab_size)
+    # By length, so that batches are full and their sentences end together.
+    order = dataset.corpus.longest_first[part.number * PAIRS_PER_PART :][:PAIRS_PER_PART].tolist()
+
+    def pairs() -> Iterator[tuple[Tokens, Tokens]]:
+        for start in range(0, len(order), DISTIL_CHUNK):
+            worker.watch(Progress(part.name, start, len(order)))
+            chunk = order[start : start + DISTIL_CHUNK]
+            sources = [dataset.corpus.sentence(pair, SOURCE) for pair in chunk]
+            with runtime.autocast():
+                targets = translator.translate_tokens(sources, Beam(part.whole.beam))
+            for source, target in zip(sources, targets, strict=True):
+                yield source, [*target[: dataset.max_length - 1], END]
+        worker.watch(Progress(part.name, len(order), len(order)))
+
+    workspace.store.publish(workspace.key(part), lambda folder: write_corpus(folder, pairs()))
+
+
+@build.register
+def join_parts(whole: Distillation, worker: Worker) -> None:
+    workspace, store = worker.workspace, worker.workspace.store
+
+    def pairs() -> Iterator[tuple[Tokens, Tokens]]:
+        for part in whole.parts(workspace):
+            corpus = Corpus(store.get(workspace.key(part)))
+            for pair in range(len(corpus)):
+                yield corpus.sentence(pair, SOURCE), corpus.sentence(pair, TARGET)
+
+    store.publish(workspace.key(whole), lambda folder: write_corpus(folder, pairs()))
+
+
+@build.register
+def average(mean: Average, worker: Worker) -> None:
+    workspace, steps = worker.workspace, mean.student.averaged_steps
+    total, trainer = load_file(mean.student.file(workspace)), _trainer(mean.student, worker)
+    for step in reversed(steps[1:]):
+        trainer.train(step, (), mean.name, worker.watch)  # only loads, unless it is gone
+        for name, weights in trainer.model.state_dict().items():
+            total[name] = total[name] + weights.cpu()
+
+    def write(folder: Path) -> None:
+        (folder / WEIGHTS_FILE).write_bytes(save({k: v / len(steps) for k, v in total.items()}))
+
+    publish_checked(workspace.store, workspace.key(mean), write, {})
+
+
+@build.register
+def score_teacher(scores: TeacherScores, worker: Worker) -> None:
+    workspace = worker.workspace
+    workspace.store.record(workspace.key(scores), lambda: evaluation.of_teacher(scores, workspace))
+
+
+@build.register
+def score_student(scores: Scores, worker: Worker) -> None:
+    workspace = worker.workspace
+    workspace.store.record(workspace.key(scores), lambda: evaluation.of_student(scores, workspace))
+
+
+@build.register
+def run_probe(probe: Probe, worker: Worker) -> None:
+    curve, trainer = advance(probe.parent, probe.step, worker), _trainer(probe.student, worker)
+    trainer.train(probe.student.trajectory.steps, (), probe.name, worker.watch)
+    trainer.drop_interim()
+    record = evaluation.of_probe(probe, trainer.model, worker.workspace) | {"curve": curve}
+    worker.workspace.store.record(worker.workspace.key(probe), lambda: record)
+
+
+def _trainer(model: TrainedModel, worker: Worker, validation: Validation | None = None) -> Trainer:
+    workspace, trajectory, group = worker.workspace, model.trajectory, worker.group
+    if model.start and model.start.config(workspace).shape != trajectory.model.shape:
+        raise TrainingError(f"{OTHER_SIZE}.")
+    corpora = model.corpora(workspace)
+    return Trainer(
+        model.checkpoints(workspace),
+        AuxiliaryBatches(corpora, trajectory, group)
+        if trajectory.pretraining
+        else Batches(corpora[0], trajectory, group),
+        len(workspace.dataset.vocabulary),
+        workspace.store,
+        validation,
+        group,
+        model.start.file(workspace) if model.start else None,
+    )
+
+
+def _branch_points(model: TrainedModel) -> list[int]:
+    """Where a recipe not yet thought of may want to go on from. Nothing follows a cool-down."""
+    trajectory = model.trajectory
+    return [step for step in trajectory.branch_points if step <= trajectory.cooldown_start]

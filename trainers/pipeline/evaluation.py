@@ -1,0 +1,113 @@
+"""Translating held-out text with the graph's models, and scoring it."""
+
+from dataclasses import replace
+from functools import cache
+from typing import Any, Literal
+
+import torch
+
+from trainers.config.recipe import MOST_ADAPTIVE, Recipe
+from trainers.curriculum.schedule import N
+from trainers.data.dataset import Dataset
+from trainers.decoding.assessment import assess
+from trainers.decoding.npd import NAT
+from trainers.decoding.translator import Beam, Translator
+from trainers.errors import PluginError, TrainingError
+from trainers.files import name_of
+from trainers.metrics import BLEU
+from trainers.metrics.bootstrap import Measurement
+from trainers.metrics.scorer import Scorer
+from trainers.model.transformer import Transformer
+from trainers.model.weights import load_transformer
+from trainers.pipeline.artefact import Workspace
+from trainers.pipeline.models import Student, TrainedModel
+from trainers.pipeline.scores import Probe, Scores, StudentScores, TeacherScores
+from trainers.training.loop import Validation
+from trainers.training.runtime import Runtime, default_device
+
+
+def nat_decoding(recipe: Recipe, iterations: int | Literal["adaptive"] | None = None) -> NAT:
+    """The recipe's own way of decoding."""
+    iterations, decoding = iterations or recipe.iterations, recipe.decoding
+    most = MOST_ADAPTIVE if iterations == "adaptive" else iterations
+    return NAT(decoding.npd, decoding.dedup, most, recipe.curriculum.chosen_objective().decode)
+
+
+def teacher_translator(teacher: TrainedModel, workspace: Workspace) -> Translator:
+    model = load_transformer(teacher.file(workspace), teacher.config(workspace), default_device())
+    return _translator(model, workspace.dataset, workspace.dataset.corpus.length_ratio)
+
+
+def student_translator(scores: Scores, workspace: Workspace) -> Translator:
+    student, weights = scores.student, scores.weights.file(workspace)
+    model = load_transformer(weights, student.config(workspace), default_device())
+    teacher = teacher_translator(scores.rescorer, workspace).model if scores.rescorer else None
+    return _translator(model, workspace.dataset, student.length_ratio(workspace), teacher)
+
+
+def of_teacher(scores: TeacherScores, workspace: Workspace) -> dict[str, Any]:
+    dataset, translator = workspace.dataset, teacher_translator(scores.teacher, workspace)
+    return assess(translator, Beam(scores.beam), *dataset.held_out("valid"), dataset.bleu_tokenizer)
+
+
+def of_student(scores: Scores, workspace: Workspace) -> dict[str, Any]:
+    dataset, translator = workspace.dataset, student_translator(scores, workspace)
+    method = nat_decoding(scores.student.recipe)
+    record = assess(translator, method, *dataset.held_out(scores.split), dataset.bleu_tokenizer)
+    return record | _searched_metric(scores, record["translations"], dataset)
+
+
+def of_probe(probe: Probe, model: Transformer, workspace: Workspace) -> dict[str, Any]:
+    method = NAT(dedup=True, decoder=probe.student.trajectory.objective.decode)
+    written = _quickly_translated(model, probe.student, method, workspace)
+    bleu = _scorer(workspace.dataset).bleu(written)
+    return {"bleu": bleu} | _searched_metric(probe, written, workspace.dataset)
+
+
+def validation(student: Student, workspace: Workspace) -> Validation:
+    """One pass and no `dedup`, whatever the recipe: trials that share steps share curves."""
+    dataset, trajectory = workspace.dataset, student.trajectory
+    settings = dataset.bleu_tokenizer, trajectory.model.copy_mode, student.length_ratio(workspace)
+    scorer = cache(lambda: _scorer(dataset))
+
+    def one_pass_bleu(model: Transformer, step: int) -> float:
+        method = NAT()
+        if trajectory.schedule.prefix(step).trains(N):
+            method = replace(method, decoder=trajectory.objective.decode)
+        return scorer().bleu(_quickly_translated(model, student, method, workspace))
+
+    return Validation(one_pass_bleu, name_of(dataset.digests["valid"], *settings))
+
+
+def _searched_metric(scores: StudentScores, written: list[str], dataset: Dataset) -> dict[str, Any]:
+    """The resampled scores are kept too, so that a verdict never has to run a plugin."""
+    if scores.metric is BLEU:
+        return {}
+    sources, references = dataset.held_out(scores.split)
+    try:
+        measured = Measurement(scores.metric, dataset.bleu_tokenizer, sources, written, references)
+        return {"score": measured.score(), "resampled": measured.resampled()}
+    except PluginError as error:  # unlike an objective, a metric is one that no trial can avoid
+        raise TrainingError(str(error)) from error
+
+
+def _quickly_translated(
+    model: Transformer, student: Student, method: NAT, workspace: Workspace
+) -> list[str]:
+    """The validation set, in the precision of training."""
+    dataset, trajectory = workspace.dataset, student.trajectory
+    runtime = Runtime.choose(trajectory.model, trajectory.training, len(dataset.vocabulary))
+    translator = _translator(model, dataset, student.length_ratio(workspace))
+    # The layers may be compiled for training; decoding's shapes would have them compiled again.
+    with runtime.autocast(), torch.compiler.set_stance("force_eager"):
+        return translator.translate(dataset.held_out("valid")[0], method)
+
+
+def _scorer(dataset: Dataset) -> Scorer:
+    return Scorer(dataset.held_out("valid")[1], dataset.bleu_tokenizer)
+
+
+def _translator(
+    model: Transformer, dataset: Dataset, length_ratio: float, teacher: Transformer | None = None
+) -> Translator:
+    return Translator(model, dataset.vocabulary, length_ratio, dataset.max_length, teacher)

@@ -1,0 +1,111 @@
+"""The graph of a recipe's artefacts. `train`, `plan`, the job queue and the workers all walk it.
+
+pre-training ─→ teacher ─→ distilled corpus ─→ student ─→ average ─→ scores
+                   └─→ teacher's scores            └─→ probe
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+from trainers.config.recipe import Recipe
+from trainers.data.settings import Split
+from trainers.files import name_of
+from trainers.metrics import BLEU, Metric
+from trainers.model.config import ModelConfig
+from trainers.pipeline.artefact import Artefact, Workspace, with_ancestors
+from trainers.pipeline.models import (
+    Average,
+    Distillation,
+    GivenTeacher,
+    Pretrained,
+    Student,
+    TrainedModel,
+    Weights,
+)
+from trainers.pipeline.scores import Probe, Scores, TeacherScores
+from trainers.training.trajectory import Trajectory
+
+
+class Graph:
+    def __init__(self, recipe: Recipe, metric: type[Metric] = BLEU) -> None:
+        self.as_written, self.recipe, self.metric = recipe, recipe.effective(), metric
+        self._pretrainings: dict[str, Pretrained] = {}
+        self._probes: dict[tuple[int, int], Probe] = {}
+
+    @cached_property
+    def teacher(self) -> TrainedModel:
+        """It is described whether or not anything needs it."""
+        trajectory = Trajectory.of_teacher(self.recipe)
+        if self.recipe.teacher.path:
+            return GivenTeacher("teacher", trajectory, None)
+        return TrainedModel("teacher", trajectory, self._pretrained(trajectory.model))
+
+    @cached_property
+    def teacher_scores(self) -> TeacherScores:
+        return TeacherScores(self.teacher, self.recipe.teacher.beam)
+
+    @cached_property
+    def student(self) -> Student:
+        recipe, teacher = self.recipe, self.teacher
+        start = teacher if recipe.curriculum.start_from_teacher else self._pretrained(recipe.model)
+        distillation = Distillation(teacher, recipe.teacher.beam)
+        return Student("student", Trajectory.of_student(recipe), start, recipe, distillation)
+
+    @cached_property
+    def final_weights(self) -> Weights:
+        """The weights that are decoded with."""
+        return Average(self.student) if len(self.student.averaged_steps) > 1 else self.student
+
+    @cached_property
+    def scores(self) -> Scores:
+        return self.scores_on("valid")
+
+    def scores_on(self, split: Split) -> Scores:
+        rescorer = self.teacher if self.recipe.decoding.npd > 1 else None
+        return Scores(
+            self.student, self.metric, split, self.as_written, self.final_weights, rescorer
+        )
+
+    def probe(self, step: int, steps: int) -> Probe:
+        """How the student would score if at `step` it had only `steps` left, all of the task N."""
+        if (step, steps) not in self._probes:
+            copy = replace(self.student, trajectory=self.student.trajectory.probe(step, steps))
+            probe = Probe(copy, self.metric, "valid", self.as_written, self.student, step)
+            self._probes[step, steps] = probe
+        return self._probes[step, steps]
+
+    @cached_property
+    def setup(self) -> list[Artefact]:
+        """All that is made before the student, in order. Trials share most of it."""
+        teacher = [self.teacher_scores] * self.recipe.needs_teacher
+        return with_ancestors([*self.student.inputs, *teacher])
+
+    def find(self, name: str, workspace: Workspace) -> Artefact:
+        whole = [*self.setup, self.scores]
+        parts = [part for artefact in whole for part in artefact.parts(workspace)]
+        return next(artefact for artefact in (*whole, *parts) if artefact.name == name)
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for two recipes that would give the same translations, however they are spelt."""
+        return self._identity(self.recipe)
+
+    @property
+    def format_1_identity(self) -> str:
+        """The identity in an older model folder, which has settings with no effect in it."""
+        return self._identity(self.as_written)
+
+    def _identity(self, recipe: Recipe) -> str:
+        decoding = recipe.decoding
+        rescorer = self.teacher.identity if decoding.npd > 1 else None
+        how = decoding.model_dump(exclude={"iterations", "average"}) | recipe.decoding_options
+        copy_mode = recipe.model.copy_mode if recipe.has_effect("model.copy") else None
+        return name_of(self.student.identity, copy_mode, how, rescorer)
+
+    def _pretrained(self, config: ModelConfig) -> Pretrained | None:
+        """The teacher and the student share one, unless they differ in size."""
+        if not (batches := self.recipe.pretraining_batches):
+            return None
+        name = f"pretrain {len(self._pretrainings) + 1}" if self._pretrainings else "pretrain"
+        model = Pretrained(name, Trajectory.of_pretraining(self.recipe, config), None, batches)
+        return self._pretrainings.setdefault(model.identity, model)

@@ -1,0 +1,76 @@
+"""What a model folder holds, checked before any of it is loaded. No torch."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field, ValidationError
+from safetensors import SafetensorError, safe_open
+
+from trainers.config.file import RecipeFile
+from trainers.config.recipe import Recipe
+from trainers.data.settings import BleuTokenizer, Data
+from trainers.data.text import DEMO
+from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
+from trainers.errors import InputError
+from trainers.files import read_versioned
+from trainers.model.config import ModelConfig
+from trainers.plugins import require_trust
+
+MODEL_FOLDER_VERSION = 1
+DESCRIPTION, RECIPE, RESULT = "model.json", "recipe.yaml", "result.json"
+STUDENT, TEACHER = "student.safetensors", "teacher.safetensors"
+
+
+class Description(BaseModel):
+    version: int = MODEL_FOLDER_VERSION
+    identity: str
+    length_ratio: Annotated[float, Field(gt=0, le=1024)]
+    max_length: Annotated[int, Field(ge=2, le=1024)]
+    bleu_tokenizer: BleuTokenizer  # some of sacreBLEU's others would download a model
+    teacher: ModelConfig | None
+
+    @classmethod
+    def read(cls, folder: Path) -> "Description":
+        try:
+            return cls.model_validate(read_versioned(folder / DESCRIPTION, MODEL_FOLDER_VERSION))
+        except ValidationError:
+            raise InputError(f"{folder / DESCRIPTION} is damaged. Copy the folder again.") from None
+
+
+class ModelFiles:
+    def __init__(self, folder: Path) -> None:
+        if not all((folder / name).is_file() for name in (DESCRIPTION, RESULT, VOCABULARY_FILE)):
+            raise InputError(
+                f"{folder} is not a finished model folder. "
+                "Make one with `curriculum-search train RECIPE --out DIR`."
+            )
+        self.folder, self.description = folder, Description.read(folder)
+        self._file = RecipeFile.read(folder / RECIPE)
+        self.vocabulary = Vocabulary(folder / VOCABULARY_FILE)
+
+    def data(self) -> Data:
+        section = self._file.values.get("data")
+        return DEMO if section == "demo" else self._file.validate(Data, section, ["data"])
+
+    def read_recipe(self, trust_plugins: bool) -> Recipe:
+        if self._file.values.get("plugins"):
+            require_trust(self.folder, trust_plugins)
+        return self._file.recipe()
+
+    def checked_weights(self, name: str, config: ModelConfig) -> Path:
+        """The file, if it has as many weights as a model of this size."""
+        try:
+            with safe_open(self.folder / name, "numpy") as file:
+                shapes = [file.get_slice(key).get_shape() for key in file.keys()]  # noqa: SIM118
+        except (OSError, SafetensorError):
+            shapes = []
+        if sum(map(math.prod, shapes)) != config.parameters(len(self.vocabulary)):
+            raise self.damaged(name)
+        return self.folder / name
+
+    def damaged(self, name: str) -> InputError:
+        return InputError(
+            f"{self.folder / name} is missing, damaged, or not the model in {RECIPE}. "
+            "Copy the folder again."
+        )

@@ -1,0 +1,205 @@
+"""The artefacts that are weights: pre-training, teacher, student, and an average. No torch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainers.config.recipe import Recipe
+from trainers.files import name_of, read_json
+from trainers.model.config import ModelConfig
+from trainers.pipeline.artefact import Artefact, Resources, Workspace
+from trainers.training.checkpoints import STATE_FILE, WEIGHTS_FILE, Checkpoints, find_intact
+from trainers.training.trajectory import NUMERICS_VERSION, Trajectory
+
+if TYPE_CHECKING:
+    from trainers.data.corpus import Corpus
+
+PAIRS_PER_PART = 15_000
+"""Distillation is done in parts, so that workers can share it and a crash loses little."""
+
+
+class Weights(Artefact):
+    def is_intact(self, workspace: Workspace) -> bool:
+        return find_intact(workspace.store, workspace.key(self)) is not None
+
+    def file(self, workspace: Workspace) -> Path:
+        return workspace.store.get(workspace.key(self)) / WEIGHTS_FILE
+
+
+@dataclass(eq=False)
+class TrainedModel(Weights):
+    name: str
+    trajectory: Trajectory
+    start: TrainedModel | None
+    """The model whose weights it starts from, unless they are random."""
+
+    @property
+    def inputs(self) -> Sequence[Artefact]:
+        return [self.start] if self.start else []
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.trajectory.steps, data_parallel=True)
+
+    def corpora(self, workspace: Workspace) -> Sequence[Corpus]:
+        return [workspace.dataset.corpus]
+
+    def config(self, workspace: Workspace) -> ModelConfig:
+        return self.trajectory.model
+
+    def checkpoints(self, workspace: Workspace) -> Checkpoints:
+        corpus = workspace.dataset.digest_with_vocabulary(self.corpora(workspace))
+        start = self.start.digest(workspace) if self.start else ""
+        return Checkpoints(self.trajectory, corpus, start)
+
+    def key(self, workspace: Workspace) -> str:
+        return self.checkpoints(workspace).model_key
+
+    def scratch(self, workspace: Workspace) -> str | None:
+        return self.checkpoints(workspace).prefix
+
+    def digest(self, workspace: Workspace) -> str:
+        state = read_json(workspace.store.get(workspace.key(self)) / STATE_FILE)
+        return str(state["digests"][WEIGHTS_FILE])
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for two models that would have one key on any data. It is never a key itself."""
+        return self.trajectory.name_at(self._origin, self.trajectory.steps)
+
+    def shared_steps(self, other: TrainedModel) -> int:
+        """How many first steps the two have in common."""
+        same_origin = self._origin == other._origin
+        return self.trajectory.shared_steps(other.trajectory) if same_origin else 0
+
+    @cached_property
+    def _origin(self) -> str:
+        start = self.start.identity if self.start else ""
+        return self.trajectory.origin(self._corpus_identity, start)
+
+    @property
+    def _corpus_identity(self) -> str:
+        return ""
+
+
+@dataclass(eq=False)
+class Pretrained(TrainedModel):
+    batches: int
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.batches, data_parallel=True)
+
+    def corpora(self, workspace: Workspace) -> Sequence[Corpus]:
+        return workspace.dataset.auxiliary
+
+
+class GivenTeacher(TrainedModel):
+    """The teacher of `teacher.path`, which was copied into the dataset and is never trained."""
+
+    @property
+    def resources(self) -> Resources:
+        return Resources()
+
+    def config(self, workspace: Workspace) -> ModelConfig:
+        return ModelConfig.model_validate(workspace.dataset.teacher_config)
+
+    def key(self, workspace: Workspace) -> str:
+        return workspace.dataset.key
+
+    def is_intact(self, workspace: Workspace) -> bool:
+        return True
+
+    def file(self, workspace: Workspace) -> Path:
+        return workspace.dataset.teacher_weights
+
+    def digest(self, workspace: Workspace) -> str:
+        return workspace.dataset.digests["teacher"]
+
+
+@dataclass(eq=False)
+class Distillation(Artefact):
+    """Sequence-level distillation (Kim and Rush 2016): the teacher writes the targets."""
+
+    teacher: TrainedModel
+    beam: int
+    name = "distilled corpus"
+
+    @property
+    def inputs(self) -> Sequence[Artefact]:
+        return [self.teacher]
+
+    def key(self, workspace: Workspace) -> str:
+        dataset = workspace.dataset
+        corpus = dataset.digest_with_vocabulary([dataset.corpus])
+        inputs = self.teacher.digest(workspace), corpus, dataset.max_length
+        return f"distilled/{name_of(NUMERICS_VERSION, inputs, self.beam)}"
+
+    def parts(self, workspace: Workspace) -> Sequence[DistilledPart]:
+        count = -(-len(workspace.dataset.corpus) // PAIRS_PER_PART)
+        return [DistilledPart(f"distil {n + 1}/{count}", self, n) for n in range(count)]
+
+    def scratch(self, workspace: Workspace) -> str:
+        return "distilled-parts"
+
+
+@dataclass(unsafe_hash=True)
+class DistilledPart(Artefact):
+    name: str
+    whole: Distillation
+    number: int
+
+    @property
+    def inputs(self) -> Sequence[Artefact]:
+        return self.whole.inputs
+
+    def key(self, workspace: Workspace) -> str:
+        name = workspace.key(self.whole).removeprefix("distilled/")
+        return f"distilled-parts/{name}-{self.number}"
+
+
+@dataclass(eq=False)
+class Student(TrainedModel):
+    recipe: Recipe
+    distillation: Distillation
+
+    @property
+    def inputs(self) -> Sequence[Artefact]:
+        return [*super().inputs, *[self.distillation] * self.recipe.distils]
+
+    @property
+    def averaged_steps(self) -> list[int]:
+        return self.trajectory.last_steps(self.recipe.decoding.average)
+
+    def corpora(self, workspace: Workspace) -> Sequence[Corpus]:
+        dataset = workspace.dataset
+        if self.recipe.distils:
+            return [dataset.corpus_in(workspace.store.get(workspace.key(self.distillation)))]
+        return [dataset.distilled if self.recipe.training.distillation else dataset.corpus]
+
+    def length_ratio(self, workspace: Workspace) -> float:
+        return workspace.dataset.length_ratio(self.recipe.decoding.length_ratio)
+
+    @property
+    def _corpus_identity(self) -> str:
+        teacher, beam = self.distillation.teacher, self.distillation.beam
+        return name_of(teacher.identity, beam) if self.recipe.training.distillation else ""
+
+
+@dataclass(eq=False)
+class Average(Weights):
+    """The mean of the student's last few checkpoints."""
+
+    student: Student
+    name = "average"
+
+    @property
+    def inputs(self) -> Sequence[Artefact]:
+        return [self.student]
+
+    def key(self, workspace: Workspace) -> str:
+        return f"models/{name_of(workspace.key(self.student), self.student.averaged_steps)}"

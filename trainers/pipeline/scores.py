@@ -1,0 +1,108 @@
+"""The artefacts that are scores and translations: the teacher's, the student's, a probe's."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trainers.config.recipe import Recipe
+from trainers.curriculum.schedule import N
+from trainers.data.settings import Split
+from trainers.files import name_of
+from trainers.metrics import BLEU, Metric
+from trainers.pipeline.artefact import Artefact, Workspace
+from trainers.pipeline.models import GivenTeacher, Student, TrainedModel, Weights
+
+
+@dataclass(eq=False)
+class TeacherScores(Artefact):
+    teacher: TrainedModel
+    beam: int
+    name = "teacher's scores"
+
+    @property
+    def inputs(self) -> Sequence[Artefact]:
+        return [self.teacher]
+
+    def key(self, workspace: Workspace) -> str:
+        teacher = self.teacher
+        given = [teacher.digest(workspace)] if isinstance(teacher, GivenTeacher) else []
+        how = "beam", self.beam, *given
+        return _key(teacher, teacher.trajectory.model.copy_mode, "valid", how, workspace)
+
+
+@dataclass(eq=False)
+class StudentScores(Artefact):
+    """A record with `bleu`, and under any other metric, `score` too."""
+
+    student: Student
+    metric: type[Metric]
+    split: Split
+    as_written: Recipe
+
+    def key(self, workspace: Workspace) -> str:
+        """Format 1 put settings with no effect in the key. A score under that key is found."""
+        key, old = (self._key(r, workspace) for r in (self.student.recipe, self.as_written))
+        return old if old != key and workspace.store.has(old) else key
+
+    @abstractmethod
+    def _decoding(self, recipe: Recipe, workspace: Workspace) -> Sequence[object]: ...
+
+    def _key(self, recipe: Recipe, workspace: Workspace) -> str:
+        trajectory = self.student.trajectory
+        objective, in_name = trajectory.objective, trajectory.schedule.trains(N)
+        options = {
+            "decoder_version": objective.decoder_version != 1 and objective.decoder_version,
+            # A model that never trained N is still decoded by its objective.
+            "objective": not (in_name or objective.shares_batch) and trajectory.task_n,
+            "metric": self.metric is not BLEU and (self.metric.name, self.metric.source_digest),
+        }
+        how = [*self._decoding(recipe, workspace), *(item for item in options.items() if item[1])]
+        return _key(self.student, recipe.model.copy_mode, self.split, how, workspace)
+
+
+@dataclass(eq=False)
+class Scores(StudentScores):
+    """The finished student's, decoded as the recipe says."""
+
+    weights: Weights
+    rescorer: TrainedModel | None
+    """The teacher that chooses among NPD's candidates."""
+    name = "scores"
+
+    @property
+    def inputs(self) -> Sequence[Artefact]:
+        return [self.rescorer, self.weights] if self.rescorer else [self.weights]
+
+    def _decoding(self, recipe: Recipe, workspace: Workspace) -> Sequence[object]:
+        decoding, teacher = recipe.decoding, self.rescorer and self.rescorer.digest(workspace)
+        ratio = workspace.dataset.length_ratio(decoding.length_ratio)
+        return decoding.npd, decoding.dedup, ratio, teacher, *recipe.decoding_options.items()
+
+
+@dataclass(eq=False)
+class Probe(StudentScores):
+    """The one-pass score of `student`, which is a copy of `parent` that ends early."""
+
+    parent: Student
+    step: int
+    """Where the copy parts from it."""
+    name = "probe"
+
+    @property
+    def inputs(self) -> Sequence[Artefact]:
+        return self.parent.inputs
+
+    def _decoding(self, recipe: Recipe, workspace: Workspace) -> Sequence[object]:
+        return "probe", workspace.dataset.length_ratio(recipe.decoding.length_ratio)
+
+
+def searched_score(record: dict[str, float]) -> float:
+    return record.get("score", record["bleu"])
+
+
+def _key(
+    model: TrainedModel, copy_mode: str, split: Split, how: object, workspace: Workspace
+) -> str:
+    dataset = workspace.dataset
+    data = dataset.digests[split], dataset.bleu_tokenizer, dataset.max_length
+    return f"scores/{name_of(model.checkpoints(workspace).name, copy_mode, data, how)}"

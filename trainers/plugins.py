@@ -1,0 +1,93 @@
+"""Users' own Python files: reading them, running them, and pointing at their faults."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.util import decode_source
+from pathlib import Path
+from types import ModuleType
+from typing import Self
+
+from trainers.errors import InputError, PluginError
+from trainers.files import name_of, read_small
+from trainers.settings import Settings
+
+MAX_BYTES = 100_000
+MODULE_PREFIX = "curriculum_search_plugin_"
+
+
+class Plugin(Settings):
+    """A plugin travels as its text, so workers, exports and model folders need no other file."""
+
+    file: str
+    """Where the user keeps it. Only messages use this."""
+    source: str
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        content = read_small(path, MAX_BYTES, "100 kB for a plugin")
+        try:
+            return cls(file=str(path), source=decode_source(content))
+        except (SyntaxError, ValueError):
+            raise InputError(f"{path} is not Python in UTF-8. Check it, or save it so.") from None
+
+    @property
+    def digest(self) -> str:
+        return name_of(self.source)
+
+    def run(self) -> ModuleType:
+        """Run the file, once in each process."""
+        return _run(self)
+
+
+@cache
+def _run(plugin: Plugin) -> ModuleType:
+    module = ModuleType(MODULE_PREFIX + name_of(plugin.file, plugin.source))
+    module.__file__ = plugin.file
+    sys.modules[module.__name__] = module  # pydantic and dataclasses look for it there
+    try:
+        code = compile(plugin.source, plugin.file, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        line, problem = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
+        raise InputError(f"{plugin.file}, line {line}: SyntaxError: {problem}") from None
+    try:
+        with plugin_errors():
+            exec(code, vars(module))
+    except PluginError as error:
+        raise InputError(str(error)) from None
+    return module
+
+
+@contextmanager
+def plugin_errors() -> Iterator[None]:
+    """Turn an error that has passed through a plugin into one that names its innermost line."""
+    try:
+        yield
+    except PluginError:
+        raise
+    except (Exception, SystemExit) as error:
+        places = [
+            f"{frame.f_code.co_filename}, line {line}"
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__name__", "").startswith(MODULE_PREFIX)
+        ]
+        if not places:
+            raise
+        problem = str(error).partition("\n")[0]
+        raise PluginError(f"{places[-1]}: {type(error).__name__}: {problem}") from error
+
+
+def bad_result(function: object, problem: str) -> PluginError:
+    """The error for a function that has returned what it should not. It names its first line."""
+    code = getattr(function, "__code__")  # noqa: B009 (functions and methods share no type)
+    return PluginError(f"{code.co_filename}, line {code.co_firstlineno}: {code.co_name} {problem}.")
+
+
+def require_trust(place: Path, trusted: bool) -> None:
+    if not trusted:
+        raise InputError(
+            f"{place} holds plugins, which are Python code that would run on this machine. If you "
+            "trust them, add --trust-plugins, or from Python, trust_plugins=True."
+        )

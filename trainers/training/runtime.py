@@ -1,0 +1,105 @@
+"""Where and how the arithmetic runs. It is recorded with each model, and never part of a name."""
+
+import ctypes
+import logging
+import os
+import platform
+import shutil
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+import torch
+
+from trainers.config.recipe import Training
+from trainers.errors import InputError
+from trainers.files import cache_folder
+from trainers.model.config import ModelConfig
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# Parameters times batch tokens. Below this, a whole run is over before a compiler would be.
+WORTH_COMPILING = 400_000_000
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    precision: str
+    compiled: bool
+    graphed: bool = False
+    """Whether each step is launched as one CUDA graph."""
+
+    @classmethod
+    def choose(cls, model: ModelConfig, training: Training, vocab_size: int) -> Self:
+        """The fastest way to train this size of model here, unless the environment sets one."""
+        device = default_device()
+        large = model.parameters(vocab_size) * training.batch_tokens >= WORTH_COMPILING
+        compiled = _setting("COMPILE", ["yes", "no"], "yes" if large else "no") == "yes"
+        # On CPU, a small model loses more to bf16's conversions than its products gain.
+        fastest = _native_precision(device) if large or device.type == "cuda" else "fp32"
+        precision = _setting("PRECISION", list(PRECISIONS), fastest)
+        graphed = device.type == "cuda" and _setting("GRAPHS", ["yes", "no"], "yes") == "yes"
+        return cls(device, precision, compiled and _has_compiler(), graphed)
+
+    def autocast(self) -> torch.autocast:
+        dtype = PRECISIONS[self.precision]
+        # Cached casts would be frozen into a CUDA graph.
+        return torch.autocast(self.device.type, dtype, dtype != torch.float32, cache_enabled=False)
+
+    def describe(self) -> dict[str, object]:
+        on_gpu = self.device.type == "cuda"
+        return {
+            "device": torch.cuda.get_device_name(self.device) if on_gpu else "cpu",
+            "precision": self.precision,
+            "compiled": self.compiled,
+            "threads": torch.get_num_threads(),
+            "torch": str(torch.__version__),
+        }
+
+
+def default_device() -> torch.device:
+    """CUDA when there is one: under `torchrun`, this process's own."""
+    _set_up_process()
+    if torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+    return torch.device("cpu")
+
+
+def _setting(name: str, choices: list[str], default: str) -> str:
+    value = os.environ.get(f"CURRICULUM_SEARCH_{name}") or default
+    if value not in choices:
+        raise InputError(
+            f"CURRICULUM_SEARCH_{name} is '{value}'. Use one of: {', '.join(choices)}."
+        )
+    return value
+
+
+def _native_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    cpu = torch.cpu.get_capabilities()
+    # Intel's bf16 products beat its fp32 ones only with AMX, which virtual machines often hide.
+    needed = "amx_bf16" if "Intel" in cpu.get("cpu_name", "") else "avx512_bf16"
+    return "bf16" if cpu.get(needed) else "fp32"
+
+
+@cache
+def _has_compiler() -> bool:
+    compiler = os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")
+    if not shutil.which(compiler):
+        log.warning("No C++ compiler (%s) was found, so training runs uncompiled.", compiler)
+        return False
+    return True
+
+
+@cache
+def _set_up_process() -> None:
+    # By default, torch keeps what it has compiled under /tmp, where a reboot loses it.
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
+    # Stop glibc from returning each step's tensors to the kernel, only to fault them in again.
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # malloc.h
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 1 << 30)
