@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 TOOLS ?= .tools
 
-.PHONY: demo test test-cluster lint install
+.PHONY: demo test test-cluster test-downloads lint install
 
 demo: install
 	$(BIN)/curriculum-search run demo
@@ -18,6 +18,10 @@ test-cluster: install $(TOOLS)/bin/weed
 	  { apt-get update && apt-get install -y openssh-server rsync iproute2 e2fsprogs; }; done
 	PATH="$(abspath $(TOOLS))/bin:$$PATH" unshare --net --mount \
 	  sh -c 'ip link set lo up && $(BIN)/pytest -m cluster'
+
+test-downloads: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[examples]'
+	HF_HOME="$${HF_HOME:-$(abspath $(TOOLS))/huggingface}" $(BIN)/pytest -m downloads
 
 $(TOOLS)/bin/weed:
 	micromamba create --yes --quiet --prefix $(abspath $(TOOLS)) --channel conda-forge seaweedfs

@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from itertools import cycle, islice
+from pathlib import Path
 
 import psutil
 
@@ -25,6 +27,7 @@ TINY = {
     "curriculum": {"ks": [2, 4], "at_steps": 10, "sat_steps": 12, "total_steps": 40},
     "decoding": {"npd": 3},
 }
+EXAMPLES = Path(__file__).parents[1] / "examples"
 NO_TEACHER = {"training.distillation": False, "decoding.npd": 1}
 PLAIN_SEARCH = {
     "search.baselines": False,
@@ -69,6 +72,16 @@ def low_resource(folder):
     """The changes that give `tiny_file` a sample of its corpus, and pre-training."""
     pretrain = {"corpora": auxiliary_corpora(folder), "steps": 24}
     return {"pretrain": pretrain, "data.sample_tokens": 800}
+
+
+def plugins(folder, *examples, **sources):
+    """Put examples and sources beside the space, and return the change that names them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in examples:
+        shutil.copy(EXAMPLES / f"{name}.py", folder)
+    for name, source in sources.items():
+        (folder / f"{name}.py").write_text(source)
+    return {"plugins": [f"{name}.py" for name in (*examples, *sources)]}
 
 
 def data_in(folder, **changes):

@@ -23,12 +23,14 @@ from tests.support import (
     tiny_file,
     write_table,
 )
+from trainers.config.recipe import Recipe
 from trainers.data.corpus import SOURCE, TARGET
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
 from trainers.data.text import Text
 from trainers.data.tokens import END, PAD, UNKNOWN
 from trainers.errors import InputError
+from trainers.pipeline.inputs import read_text
 
 TOY = list(islice(demo_pairs("train"), 400))
 
@@ -122,7 +124,7 @@ def test_a_given_teacher_is_used_as_it_is_through_the_python_api(model, tmp_path
 
 def test_a_teacher_for_other_languages_is_refused(model, tmp_path):
     with pytest.raises(InputError, match=r"teacher\.path: .* translates xx into yy"):
-        Text(data_in(tmp_path, source="yy", target="xx"), model)
+        read_text(Recipe(data=data_in(tmp_path, source="yy", target="xx"), teacher={"path": model}))
 
 
 def test_given_translations_stay_with_their_sources_and_need_no_teacher(tmp_path, store):

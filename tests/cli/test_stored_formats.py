@@ -1,7 +1,7 @@
 """What earlier code stored still opens, and gives what it gave.
 
 Each archive in tests/fixtures/ was written by the code of its day, from a toy corpus: a space, its
-study after one trial, that trial's export and model folder, and what `run` and `translate` printed.
+study, a trial's export and model folder, and what `report` and `translate` printed.
 """
 
 import json
@@ -13,7 +13,8 @@ import pytest
 from curriculum_search import load_model
 from tests.support import cli_json
 
-ARCHIVES = sorted((Path(__file__).parents[1] / "fixtures").glob("*.tar.xz"))
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+ARCHIVES = sorted(FIXTURES.glob("*.tar.xz"))
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
@@ -26,22 +27,41 @@ def test_a_model_folder_translates_as_it_did(stored):
     sources, translations = (
         (stored / name).read_text().splitlines() for name in ("valid.xx", "translations.yy")
     )
-    assert load_model(stored / "model").translate(sources) == translations
+    assert load_model(stored / "model", trust_plugins=True).translate(sources) == translations
 
 
-def test_a_study_keeps_its_trials_and_goes_on(stored):
+def test_a_study_reports_what_it_did(stored):
+    before = json.loads((stored / "report.json").read_text())
+    assert within(before, cli_json("report", "study", cwd=stored)) == before
+
+
+def within(before, now):
+    """`now`, without the fields that are newer than `before`."""
+    if isinstance(before, dict):
+        return {key: within(before[key], now[key]) for key in before}
+    if isinstance(before, list):
+        return [within(*pair) for pair in zip(before, now, strict=True)]
+    return now
+
+
+@pytest.mark.parametrize("stored", [FIXTURES / "format-1.tar.xz"], indirect=True, ids=["format-1"])
+def test_a_study_extended_by_one_trial_trains_only_that_trial(stored):
     (before,) = json.loads((stored / "report.json").read_text())["trials"]
+    models = set(stored.glob("study/store/models/*"))
     report = cli_json("run", "space.yaml", "--out", "study", "--trials", 2, cwd=stored)
     first, second = report["trials"]
     assert {key: first[key] for key in before} == before
     assert second["state"] == "complete"
     assert second["steps_trained"] == second["steps"] - 10  # the stored AT phase is found
+    assert len(set(stored.glob("study/store/models/*")) - models) == 1
 
 
-def test_a_recipe_finds_its_model_in_the_store(stored):
-    models = set(stored.glob("study/store/models/*"))
-    paths = (f"--set=data.{split}={split}" for split in ("train", "valid", "test"))
-    result = cli_json("train", "best.yaml", *paths, "--out=new", "--store=study/store", cwd=stored)
-    assert set(stored.glob("study/store/models/*")) == models
+def test_a_recipe_finds_its_model_and_scores_in_the_store(stored):
+    kept = set(stored.glob("study/store/[ms]*/*"))
     before = json.loads((stored / "model" / "result.json").read_text())
+    paths = (f"--set=data.{split}={split}" for split in ("train", "valid", "test"))
+    result = cli_json(
+        "train", "best.yaml", *paths, "--out=model", "--store=study/store", cwd=stored
+    )
+    assert set(stored.glob("study/store/[ms]*/*")) == kept
     assert result["valid_bleu"] == before["valid_bleu"] > 0

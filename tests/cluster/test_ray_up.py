@@ -17,6 +17,7 @@ from tests.support import (
     cli_json,
     descendants,
     low_resource,
+    plugins,
     small_corpus,
     tiny_file,
     tiny_values,
@@ -41,6 +42,9 @@ RUN = "curriculum-search", "run", "my data/space.yaml", *ON_CLUSTER, "--json"
 PRETRAINED = PLAIN_SEARCH | {
     "teacher.steps": 200,
     "pretrain.method": {"choice": ["multitask", "meta"]},
+    "curriculum.objective": "cmlm",
+    "curriculum.pacing": "cosine",
+    "search.metric": "chrf",
     "search.sampler": "grid",
 }
 MLFLOW_RUNS = """
@@ -82,7 +86,8 @@ def set_up_laptop(laptop):
     # Enough pairs for the distillation to have two parts.
     data = small_corpus(laptop.home / "my data", train=16_000)
     write_yaml(laptop.home / "my data" / "space.yaml", tiny_values(SPACE | {"data": data}))
-    tiny_file(laptop.home / "few", low_resource(laptop.home / "few") | PRETRAINED, "few.yaml")
+    few = laptop.home / "few"
+    tiny_file(few, low_resource(few) | plugins(few, "cmlm", "cosine") | PRETRAINED, "few.yaml")
 
 
 def read_until(process, words):
@@ -151,8 +156,12 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     ran = head.run("curriculum-search/venv/bin/curriculum-search", "run", *quick, *plain)
     assert "the store is s3://" in ran.stderr and "Running on the Ray cluster" in ran.stderr
 
-    # Auxiliary corpora, too, are on the laptop alone.
+    # Auxiliary corpora and plugins, too, are on the laptop alone.
     pretrained = laptop.run("curriculum-search", "run", "few/few.yaml", *ON_CLUSTER, "--json")
+    export = "curriculum-search", "export", "studies/few", "-o", "few.yaml", *ON_CLUSTER
+    assert "On the head: studies/few holds plugins" in laptop.run(*export, status=2).stderr
+    laptop.run(*export, "--trust-plugins")
+    assert "class CMLM" in (laptop.home / "few.yaml").read_text()
 
     laptop.run("curriculum-search", "export", "studies/space", "-o", "best.yaml", *ON_CLUSTER)
     trained = laptop.run("curriculum-search", "train", "best.yaml", "--out=model", "--json")
@@ -170,3 +179,5 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     reports = json.loads(pretrained.stdout), local
     teachers = [[trial["teacher_bleu"] for trial in one["trials"]] for one in reports]
     assert teachers[0] == teachers[1] and len(set(teachers[0])) == 2
+    students = [[trial["valid_score"] for trial in one["trials"]] for one in reports]
+    assert students[0] == students[1] and all(students[0])

@@ -150,7 +150,10 @@ class _Representer(SafeRepresenter):
     """Writes a plugin's source line by line, so that it can be read and edited."""
 
     def represent_text(self, text: str) -> Node:
-        return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+        style = None
+        if "\n" in text:  # only quotes can hold a control character
+            style = "|" if all(line.isprintable() for line in text.split("\n")) else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
 _Representer.add_representer(str, _Representer.represent_text)

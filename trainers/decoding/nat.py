@@ -9,6 +9,7 @@ from torch import Tensor
 from trainers.data.tokens import END, PAD
 from trainers.decoding.selection import best_token
 from trainers.decoding.sequences import Tokens, until_end
+from trainers.model.layers import Memory
 from trainers.model.tasks import copied_source
 from trainers.model.transformer import Transformer
 
@@ -29,10 +30,16 @@ class DecodingContext:
         length_ratio: float,
         candidates: int = 1,
         iterations: int = 1,
+        memory: Memory | None = None,
     ) -> None:
-        self.model, self.source, self.memory = model, source, model.encode(source)
+        self.model, self.source, self.memory = model, source, memory or model.encode(source)
         self.candidates, self.iterations = candidates, iterations
         self._length_ratio = length_ratio
+
+    def with_candidates(self, candidates: int) -> "DecodingContext":
+        """The same sentences at another number of lengths, for a decoder that chooses by itself."""
+        settings = self._length_ratio, candidates, self.iterations
+        return DecodingContext(self.model, self.source, *settings, self.memory)
 
     @cached_property
     def lengths(self) -> Tensor:

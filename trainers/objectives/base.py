@@ -51,6 +51,11 @@ class Objective(Settings):
     source_digest: ClassVar[str | None] = None
     """The digest of the plugin that defines it, which serves as both versions."""
 
+    if not TYPE_CHECKING:  # so that pydantic lets a subclass give these properties plain values
+        noise_channels: ClassVar[int]
+        anneals: ClassVar[bool]
+        cost: ClassVar[float]
+
     def loss(self, context: LossContext) -> Tensor | None:
         """Return the batch's summed loss, or add it through the context."""
         raise NotImplementedError

@@ -1,0 +1,51 @@
+"""A setting that is said to have no effect has none, and is in no name."""
+
+import pytest
+
+from tests.support import NO_TEACHER, space_of, tiny_recipe
+from trainers.pipeline.pipeline import Pipeline
+
+RATIOS = "data: demo\ndecoding: {length_ratio: {choice: [0.9, 1.0, 1.1]}}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("", 3),
+        ("curriculum: {objective: ctc}", 1),
+        ("curriculum: {objective: {choice: [ctc, glancing]}}", 4),
+        ("model: {length_predictor: {choice: [true, false]}}", 4),
+        ("curriculum: {objective: ctc}\nmodel: {copy: {choice: [prefix, uniform]}}", 1),
+    ],
+)
+def test_values_with_no_effect_are_one_trial_and_are_not_sampled(tmp_path, text, size):
+    space = space_of(tmp_path, RATIOS + text)
+    assert space.size == len(list(space.grid())) == size
+
+
+@pytest.mark.parametrize(
+    ("objective", "idle"),
+    [
+        ("ctc", {"decoding.length_ratio": 2.0, "model.copy": "uniform", "curriculum.passes": 3}),
+        ("glancing", {"decoding.iterations": 3, "training.tune": "embeddings"}),
+    ],
+)
+def test_they_change_no_key(dataset, store, objective, idle):
+    def keys(changes):
+        recipe = tiny_recipe(NO_TEACHER | {"curriculum.objective": objective} | changes)
+        pipeline = Pipeline(recipe, dataset, store)
+        graph = pipeline.graph
+        assert not any(map(recipe.has_effect, idle))
+        return graph.identity, *map(pipeline.workspace.key, (graph.scores, graph.probe(20, 2)))
+
+    assert keys(idle) == keys({}) != keys({"decoding.dedup": False})
+
+
+def test_a_model_that_never_trains_n_is_still_scored_by_its_own_decoder(dataset, store):
+    def key(objective):
+        curriculum = {"stages": [{"steps": 5, "ks": [1]}], "objective": objective}
+        pipeline = Pipeline(tiny_recipe(NO_TEACHER | {"curriculum": curriculum}), dataset, store)
+        return [pipeline.workspace.key(a) for a in (pipeline.graph.student, pipeline.graph.scores)]
+
+    (model, scores), (same_model, other_scores) = key("cross_entropy"), key("ctc")
+    assert model == same_model and scores != other_scores

@@ -1,0 +1,36 @@
+import pytest
+
+from tests.support import NO_TEACHER, low_resource, tiny_space
+from trainers.data.dataset import prepare
+from trainers.pipeline.artefact import frontier
+from trainers.pipeline.graph import Graph
+from trainers.pipeline.pipeline import Pipeline
+
+
+@pytest.mark.parametrize(
+    ("changes", "names"),
+    [
+        ({}, ["teacher", "distilled corpus", "teacher's scores"]),
+        (NO_TEACHER, []),
+        ({"training.distillation": False}, ["teacher", "teacher's scores"]),
+        (NO_TEACHER | {"curriculum.start_from_teacher": True}, ["teacher", "teacher's scores"]),
+    ],
+)
+def test_the_setup_has_only_what_the_recipe_needs(tmp_path, changes, names):
+    assert [a.name for a in Graph(tiny_space(tmp_path, changes).only_recipe()).setup] == names
+
+
+def test_the_frontier_is_all_that_can_be_built_side_by_side(tmp_path, store):
+    space = tiny_space(tmp_path, low_resource(tmp_path) | {"teacher.model.d_hidden": 16})
+    pipeline = Pipeline(space.only_recipe(), prepare(space.check_text(), store), store)
+    graph, rounds = pipeline.graph, []
+    while ready := frontier([*graph.setup, graph.scores], pipeline.workspace, store.has):
+        rounds.append({artefact.name for artefact in ready})
+        pipeline.make(*ready)
+    assert rounds == [
+        {"pretrain", "pretrain 2"},
+        {"teacher"},
+        {"distilled corpus", "teacher's scores"},
+        {"student"},
+        {"scores"},
+    ]
