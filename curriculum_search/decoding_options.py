@@ -16,7 +16,7 @@ def decoding_method(
     dedup: bool | None,
     iterations: int | str | None,
 ) -> Method:
-    """What the options leave open, the model's recipe says."""
+    """The model's recipe decides whatever the options leave open."""
     if npd is not None and npd not in range(1, 100, 2):
         raise InputError(f"--npd counts 2B + 1 lengths, so it is odd, from 1 to 99. Not {npd}.")
     group = _number("--k", k, 1024, "N")

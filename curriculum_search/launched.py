@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 NODE_FOLDER = "curriculum-search"
-"""In each node's home: the code, its environment, and on the head, the studies."""
+"""The folder in each node's home with the code, its environment, and on the head, the studies."""
 
 
 @cache
@@ -22,7 +22,7 @@ def launched_config() -> dict[str, Any]:
 
 
 def cluster_setting(name: str) -> Any:
-    """From the cluster file's `metadata`, which Ray passes on unread."""
+    """A value of the cluster file's `metadata`, which Ray passes on unread."""
     return launched_config().get("metadata", {}).get(name)
 
 

@@ -65,7 +65,7 @@ def study(path: Path) -> None:
 
 @app.command()
 def start_mlflow() -> None:
-    """As a job, so that it ends with the cluster."""
+    """Start MLflow's server as a Ray job, so that it ends with the cluster."""
     if not (jobs := Jobs()).running("mlflow"):
         jobs.submit(["mlflow"], {"mlflow": "server"})
     deadline = time.monotonic() + MLFLOW_START_SECONDS

@@ -37,7 +37,7 @@ class Budget:
         return self.spent_hours + MARGIN * needed / 3600 <= self._hours
 
     def _setup_seconds(self) -> float:
-        """At worst: where pre-training is searched, each trial has its own, and its own teacher."""
+        """The most set-up still to come. Where pre-training is searched, each trial has its own."""
         study = self._study
         if not any(key.startswith("pretrain.") for key in study.description.searched):
             return 0
@@ -45,7 +45,7 @@ class Budget:
         return (waiting + 1) * max(trial.setup_seconds for trial in study.trials)
 
     def _confirmation_runs(self) -> int:
-        """At worst: the finalists may all be new."""
+        """The most confirmation runs still to come, since the finalists may all be new."""
         study = self._study
         baselines = study.with_role("baseline")
         trials, seeds = study.trials, study.search.confirm_seeds

@@ -25,7 +25,7 @@ class Workers:
 class Job(BaseModel, frozen=True):
     trial: int
     recipe: dict[str, Any]
-    """Spelt out, with the text of its plugins."""
+    """The recipe spelt out, with the text of its plugins."""
     metric: str
     store: str
     dataset: str
@@ -36,7 +36,7 @@ class Job(BaseModel, frozen=True):
     makes: str
     """That artefact's key."""
     batches: int = 0
-    """The training that a job of the set-up does."""
+    """The training batches of a job of the set-up."""
     until: int = 0
     """The student's step that it ends at, or 0 for a job of the set-up."""
     probe_steps: int = 0

@@ -157,7 +157,7 @@ class Findings:
         return (self.confirmed_bleu(self.best) or 0) - (self.confirmed_bleu(other) or 0)
 
     def _test_record(self, trial: Trial) -> dict[str, Any]:
-        """There is one only after `report --test`."""
+        """The trial's record on the test set, which exists only after `report --test`."""
         if "test" not in self.study.dataset.splits or trial not in self.chosen:
             return {}
         return self.study.record_of(self.study.graph(trial).scores_on("test"))

@@ -14,7 +14,7 @@ def colour(k: K) -> str:
 
 
 def strip(schedule: Schedule, longest: int, width: int = 240, height: int = 18) -> str:
-    """To scale with a schedule of `longest` steps."""
+    """The strip, drawn so that a schedule of `longest` steps would fill the width."""
     return _svg(width, height, _bands(schedule, width / longest, height, labelled=False))
 
 

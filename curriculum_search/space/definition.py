@@ -26,7 +26,7 @@ at its default, so adding one to the file format changes no study."""
 def definition(
     typical: Recipe, search: SearchSettings, ranges: Mapping[str, Range]
 ) -> dict[str, Any]:
-    """By dotted key. It leaves out the data, whose contents the study adds."""
+    """The values by dotted key, without the data, whose contents the study adds."""
     values, defaults = _values(typical, search), _values(Recipe(data="demo"), SearchSettings())
     objectives = typical.registry.objectives.values()
 

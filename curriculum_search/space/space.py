@@ -62,7 +62,7 @@ class Space:
 
     @classmethod
     def load(cls, name: str, data: Path | None = None, overrides: Sequence[str] = ()) -> "Space":
-        """From a path, or by name. A ready-made space's data is under the current folder."""
+        """Load a file, or a ready-made space, whose data is under the current folder."""
         path, ready_made = Path(name), {path.stem: path for path in READY_MADE.glob("*.yaml")}
         folder = path.parent
         if not path.is_file() and not path.is_fifo():

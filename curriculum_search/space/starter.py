@@ -68,7 +68,7 @@ class Starter:
         return Space(RecipeFile(Path(self.name), RecipeFile.parse(self._dump(), Path()).values))
 
     def write(self, path: Path) -> None:
-        """With the data's paths relative to the file, where they are under its folder."""
+        """Write the space. Data under the file's folder gets relative paths."""
         data, inside = self._values["data"], f"{path.parent.resolve()}{os.sep}"
 
         def shortened(value: Any) -> Any:
@@ -158,7 +158,7 @@ class Starter:
 
 
 def has_gpu() -> bool:
-    """Without torch, which the search's own process has no other use for."""
+    """This asks nvidia-smi, because the search's own process has no other use for torch."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
         return False
     return b"GPU 0" in subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True).stdout

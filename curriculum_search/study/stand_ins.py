@@ -31,7 +31,7 @@ def metric_facts(metric: type[Metric]) -> Facts | None:
 
 
 def curriculum_facts(curriculum: Curriculum) -> Facts:
-    """Empty unless its objective or its pacing is a plugin's."""
+    """The facts to record of its objective and its pacing, if they are a plugin's."""
     facts, objective = {}, curriculum.chosen_objective()
     if objective.source_digest:
         traits = {name: getattr(objective, name) for name in OBJECTIVE_TRAITS}

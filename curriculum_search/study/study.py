@@ -139,7 +139,7 @@ class Study:
         return self.teacher_scores(trial).get("bleu")
 
     def note_progress(self) -> None:
-        """For `report`, and for the count of steps after a crash. Losing this loses no work."""
+        """Save how far the open trials are, for `report` and after a crash. No work rests on it."""
         unfinished = {t.number: t.values(*SO_FAR) for t in self.trials if not t.finished}
         write_json(self.out / UNFINISHED, unfinished)
 

@@ -183,7 +183,7 @@ class Curriculum(Settings):
         return self.model_validate(self.model_dump() | values, context=self.registry)
 
     def rescheduled(self, **values: Any) -> Self:
-        """With a schedule made of `values` and the defaults alone."""
+        """A copy whose schedule is made of `values` and the defaults alone."""
         rest = self.model_dump(exclude=set(SCHEDULE_KEYS))
         return self.model_validate(rest | values, context=self.registry)
 

@@ -66,7 +66,7 @@ def load_registry(plugins: tuple[Plugin, ...]) -> Registry:
 
 
 def _definitions(plugin: Plugin) -> Iterator[Pacing | type[Objective] | type[Metric]]:
-    """Those of the file itself, and not what it imports. A class with no name is only a base."""
+    """What the file defines, and not what it imports. A class with no name is only a base."""
     module = plugin.run()
     for thing in {id(thing): thing for thing in vars(module).values()}.values():
         if isinstance(thing, Pacing):

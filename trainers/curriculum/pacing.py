@@ -19,7 +19,7 @@ class Pacing:
     name: str
     function: Callable[..., float]
     arguments: tuple[str, ...]
-    """Those of ARGUMENTS that it takes. `base` and `rate` have an effect only if it takes them."""
+    """The ARGUMENTS that it takes. `base` and `rate` have an effect only if it takes them."""
 
     def starts(self, stages: int, base: float, rate: float) -> list[float]:
         starts = [0.0]

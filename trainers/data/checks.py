@@ -45,7 +45,7 @@ def looks_tokenised(sentences: Sequence[str]) -> bool:
 
 
 def looks_split(sentences: Sequence[str]) -> bool:
-    """Into subwords, with `@@`."""
+    """Whether the text is split into subwords, with `@@`."""
     return _share(SUBWORDS, sentences) > 0.05
 
 

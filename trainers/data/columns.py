@@ -13,7 +13,7 @@ FILLERS = {"text", "sentence", "segment", "lang", "language"}
 
 @cache
 def names_of(language: str) -> frozenset[str]:
-    """For `de`: de, deu, ger, german and deutsch."""
+    """The names that a header may give a language, such as de, deu, ger, german and deutsch."""
     import babel.core  # slow to import, and needed for tables alone
 
     aliases, code = babel.core.get_global("language_aliases"), without_region(language)

@@ -10,7 +10,7 @@ CHUNK = 50_000
 
 
 def sources_to_hold_out(sources: Iterator[str]) -> set[str]:
-    """By a hash of the text: a sorted corpus is sampled evenly, and no copy stays in training."""
+    """Choose by a hash, so a sorted corpus is sampled evenly and no copy stays in training."""
     lowest, count = list[str](), 0
     while chunk := set(islice(sources, CHUNK)):
         count += len(chunk)

@@ -58,7 +58,7 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
 
 
 def _check_first(path: Path, line: str) -> None:
-    """Two kinds of file that would decode, and be nonsense."""
+    """Refuse two kinds of file that would decode without an error, into nonsense."""
     if "\0" in line:  # as in UTF-16
         raise UnicodeError
     if line.count("\r") > 1 and not line.endswith("\n"):

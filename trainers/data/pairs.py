@@ -41,7 +41,7 @@ def wording(sentence: str) -> str:
 
 @cache
 def _without_punctuation() -> dict[int, None]:
-    """Not `\\W`, which would take the vowels from Hindi and Thai."""
+    """It does not use `\\W`, which would take the vowels from Hindi and Thai."""
     return {code: None for code in range(1 << 16) if unicodedata.category(chr(code))[0] in "PSZC"}
 
 

@@ -9,7 +9,7 @@ from trainers.data.settings import Data
 
 
 def sampled_sources(pairs: Iterable[Pair], data: Data) -> set[str]:
-    """Those of the pairs that are drawn first, until they have `sample_tokens` target words.
+    """The sources of the pairs that are drawn first, up to `sample_tokens` target words.
 
     By a hash of the text, so the corpus's order is of no account and a larger sample holds a
     smaller one.
@@ -25,6 +25,6 @@ def sampled_sources(pairs: Iterable[Pair], data: Data) -> set[str]:
 
 
 def _words_in(sentence: str, data: Data) -> int:
-    """Where BLEU counts characters, so does this."""
+    """The words of the target, or its characters where BLEU counts those."""
     words = sentence.split()
     return sum(map(len, words)) if data.bleu_tokenizer in ("zh", "char") else len(words)

@@ -94,7 +94,7 @@ class Text:
         return kept(rows_of(self.auxiliary[name], "train"), self._unfit_to_pretrain, Counter())
 
     def vocabulary_sample(self) -> Iterator[str]:
-        """As many pairs from each corpus: a large one's are spaced out, a small one's repeated."""
+        """Each corpus gives as many pairs: a large one's are spaced out, a small one's repeated."""
         readers = {"train": self.training} | {
             n: partial(self.auxiliary_pairs, n) for n in self.auxiliary
         }

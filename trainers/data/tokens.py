@@ -2,4 +2,4 @@
 
 PAD, UNKNOWN, END = 0, 1, 2
 BLANK = PAD
-"""CTC's, which thus needs no weights of its own."""
+"""CTC's blank is the padding token, so it needs no weights of its own."""

@@ -18,7 +18,7 @@ SPACE_MARK = "▁"
 class WrongSize(InputError):
     def __init__(self, size: int, nearest: int) -> None:
         self.nearest = nearest
-        """A size that works."""
+        """The nearest vocabulary size that the text can fill."""
         problem = (
             "the training text cannot fill it. Use at most"
             if nearest < size

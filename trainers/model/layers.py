@@ -46,7 +46,7 @@ class LayerCache:
 
 
 def widened(x: Tensor) -> Tensor:
-    """In fp32, unless it has more."""
+    """The tensor in fp32, or as it is if its precision is higher."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 

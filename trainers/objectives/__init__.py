@@ -11,4 +11,4 @@ OBJECTIVES: dict[str, type[Objective]] = {
     for objective in (CrossEntropy, Refinement, Glancing, CTC, CTCGlancing)
 }
 DEFAULT_OBJECTIVE = CrossEntropy()
-"""The paper's. Every finite k trains on it too."""
+"""The paper's objective. Every finite k trains on it too."""

@@ -25,7 +25,7 @@ class Layout(NamedTuple):
     """The decoder's positions for a batch of pairs."""
 
     lengths: NDArray[Any]
-    """How many each pair gets."""
+    """How many positions each pair gets."""
     width: int
     """The most that any batch of this shape can have, so that shapes recur."""
     fits: NDArray[Any] | None = None

@@ -31,11 +31,11 @@ class LossContext:
     ) -> None:
         self.source, self.target = batch.source, batch.target
         self.inputs = decoder_input(batch.source, batch.target, batch.k, batch.stretch)
-        """At k = N, the copied source."""
+        """The decoder's usual input, which at k = N is the copied source."""
         self.noise = batch.noise
         """The step's random numbers, uniform in [0, 1). [rows, width, noise_channels]"""
         self.progress = batch.progress
-        """From 0 at the first step that trains N to 1 at the end, if the objective `anneals`."""
+        """It runs from 0 at the first step of N to 1 at the end, if the objective `anneals`."""
         self.embedding, self.label_smoothing = model.embedding.weight, label_smoothing
         self.losses: list[Tensor] = []
         self.gradients: list[tuple[Tensor, Tensor]] = []

@@ -37,7 +37,7 @@ DISTIL_CHUNK = 5000
 
 @dataclass(frozen=True)
 class Worker:
-    """Who builds an artefact, and for whom."""
+    """The store, progress reporter and process group that an artefact is built with."""
 
     workspace: Workspace
     watch: Watcher

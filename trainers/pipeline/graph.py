@@ -34,7 +34,7 @@ class Graph:
 
     @cached_property
     def teacher(self) -> TrainedModel:
-        """It is described whether or not anything needs it."""
+        """The graph describes a teacher even if nothing needs one."""
         trajectory = Trajectory.of_teacher(self.recipe)
         if self.recipe.teacher.path:
             return GivenTeacher("teacher", trajectory, None)

@@ -62,7 +62,7 @@ class ModelFolder(ModelFiles):
         self._loaded: dict[str, Transformer] = {}
 
     def translator(self, method: Method) -> Translator:
-        """With the weights that `method` needs: the teacher's for a beam, and both for NPD."""
+        """Load the weights that `method` needs: the teacher's for a beam, and both for NPD."""
         teacher = None
         if isinstance(method, Beam) or (isinstance(method, NAT) and method.candidates > 1):
             if not self.description.teacher:

@@ -62,7 +62,7 @@ class StudentScores(Artefact):
 
 @dataclass(eq=False)
 class Scores(StudentScores):
-    """The finished student's, decoded as the recipe says."""
+    """The finished student's scores, decoded as the recipe says."""
 
     weights: Weights
     rescorer: TrainedModel | None

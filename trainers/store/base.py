@@ -88,5 +88,5 @@ class Store(ABC):
         return read_json(folder / RECORD) if folder else None
 
     def _not_a_store(self) -> InputError:
-        """`clean` would take what is there for its own."""
+        """A place in use is refused, since `clean` would delete what is there."""
         return InputError(f"{self.address} is in use, and is not a store. Choose an empty place.")

@@ -14,7 +14,7 @@ BEAT_SECONDS = 4
 SILENCE_SECONDS = 20
 """A lease that stays the same while we watch it for this long is a dead process's."""
 STALE_SECONDS = 120
-"""For those who will not wait and watch."""
+"""A reader that cannot wait and watch takes a lease of this age for a dead process's."""
 
 
 class Heartbeat(Lease):

@@ -41,7 +41,7 @@ class Entry:
     name: str
     size: int = 0
     age: float = 0
-    """In seconds, by the server's clock alone."""
+    """The seconds since it was written, by the server's clock alone."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from trainers.training.trajectory import Trajectory
 
 
 def shares(sizes: Sequence[int], temperature: float) -> NDArray[np.float64]:
-    """In proportion to the sizes at 1, and ever more alike above it."""
+    """Each corpus's chance: in proportion to its size at a temperature of 1, more even above."""
     weights = (np.array(sizes) / max(sizes)) ** (1 / temperature)
     return np.asarray(weights / weights.sum())
 

@@ -37,7 +37,7 @@ class MetaStepper(Stepper):
         self._weights = list[Tensor](self._parameters.values())
 
     def find_gradient(self, batches: Sequence[Batch]) -> Tensor:
-        """Of the last batch's loss, after a step of plain descent on each of the others."""
+        """Find the last batch's gradient, after a step of plain descent on each of the others."""
         *inner, outer = batches
         visited = []
         for batch in inner:

@@ -68,7 +68,7 @@ class Trajectory:
 
     @classmethod
     def of_pretraining(cls, recipe: Recipe, config: ModelConfig) -> Self:
-        """With the teacher's settings, so that nothing searched for the student repeats it."""
+        """It takes the teacher's settings, so that nothing searched for the student repeats it."""
         pretrain, teacher = recipe.pretrain, recipe.teacher
         assert pretrain
         own = pretrain.model_dump(include={"learning_rate", "warmup_steps"}, exclude_none=True)

@@ -25,7 +25,7 @@ class Fleet:
 
     @classmethod
     def of(cls, nodes: list[dict[str, Any]], config: Mapping[str, Any]) -> "Fleet":
-        """From `ray.nodes()`, and the cluster file as the launcher has filled it in."""
+        """`nodes` is `ray.nodes()`, and `config` the cluster file as the launcher filled it in."""
         alive = {node["NodeID"]: node["Resources"] for node in nodes if node["Alive"]}
         most = config.get("max_workers", 0)
         if config.get("provider", {}).get("type") == "local":

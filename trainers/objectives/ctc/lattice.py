@@ -76,7 +76,7 @@ def _sweep(
 
 
 def _ways_in(reached: Tensor, skip: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """From the same state, from the one before, and from two before."""
+    """The scores of arriving from the same state, from the one before, and from two before."""
     shifted = F.pad(reached, (2, 0), value=NEVER)
     return reached, shifted[..., 1:-1], shifted[..., :-2] + skip
 
