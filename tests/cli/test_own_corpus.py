@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sentencepiece
-from trainers.pipeline.artefacts import Artefacts
 
 import curriculum_search
 from curriculum_search.space.space import Space
@@ -30,6 +29,7 @@ from trainers.data.demo import demo_pairs
 from trainers.data.text import Text
 from trainers.data.tokens import END, PAD, UNKNOWN
 from trainers.errors import InputError
+from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.inputs import read_text
 
 TOY = list(islice(demo_pairs("train"), 400))
@@ -135,7 +135,7 @@ def test_given_translations_stay_with_their_sources_and_need_no_teacher(tmp_path
     data |= {"source": "xx", "target": "yy", "vocab_size": 500}
     space = Space.load(str(tiny_file(tmp_path, {"data": data, "decoding.npd": 1})))
     dataset = prepare(space.check_text(), store)
-    corpus = Artefacts(space.only_recipe(), dataset, store).student_corpus
+    (corpus,) = space.typical.graph.student.corpora(Workspace(dataset, store))
     assert len(corpus) == len(dataset.corpus) == 380
     for pair in range(380):
         source, target = dataset.vocabulary.decode(

@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from trainers.pipeline.artefacts import Artefacts
 
 from tests.support import data_in, write_table
-from trainers.config.recipe import Recipe
 from trainers.data.corpus import SOURCE, TARGET
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
@@ -16,7 +14,7 @@ from trainers.data.order import BatchOrder, shuffled
 from trainers.data.settings import Data
 from trainers.data.text import Text
 from trainers.errors import InputError
-from trainers.metrics import Scorer
+from trainers.metrics.scorer import Scorer
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\n")))
@@ -111,10 +109,10 @@ def test_east_asian_text_is_kept_scored_and_measured_as_it_is(
     scores = Scorer(references, dataset.bleu_tokenizer).scores([text[1:] for text in references])
     assert f"tok:{tokenizer}|" in scores["signature"] and scores["bleu"] > 50
 
-    assert Artefacts(Recipe(data=data), dataset, store).length_ratio < 0.7
-    dataset.check_length_ratio(Recipe(data=data))
+    assert dataset.length_ratio("auto") < 0.7
+    dataset.check_length_ratio("auto")
     assert not caplog.text
-    dataset.check_length_ratio(Recipe(data=data, decoding={"length_ratio": 1}))
+    dataset.check_length_ratio(1)
     assert "Set it to auto" in caplog.text
 
 

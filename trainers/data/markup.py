@@ -23,7 +23,7 @@ class Segment(NamedTuple):
     text: str
     line: int
     name: str | None = None
-    """The same in a source and its translation."""
+    """The segment's id, which is the same in a source and in its translation."""
 
 
 def read_segments(path: Path, encoding: str) -> Iterator[Segment]:
