@@ -159,7 +159,7 @@ def share_the_device(
     """The total rate of several trials at once, for choosing search.gpus_per_trial."""
     context = multiprocessing.get_context("spawn")
     together, results = context.Barrier(max(counts)), context.Queue()
-    shared = recipe, store, dataset.key, counts, seconds, together, results
+    shared = recipe.spelt_out(), store, dataset.key, counts, seconds, together, results
     processes = [
         context.Process(target=_trial, args=(rank, *shared), daemon=True)
         for rank in range(max(counts))
@@ -176,7 +176,7 @@ def share_the_device(
 
 def _trial(
     rank: int,
-    recipe: Recipe,
+    values: dict[str, Any],
     store: Store,
     dataset: str,
     counts: tuple[int, ...],
@@ -185,7 +185,7 @@ def _trial(
     results: Any,
 ) -> None:
     torch.set_num_threads(1)
-    steps = TimedSteps(Trajectory.of_student(recipe), Dataset(store, dataset), 10)
+    steps = TimedSteps(Trajectory.of_student(Recipe(**values)), Dataset(store, dataset), 10)
     for count in counts:
         together.wait()
         end, rates = time.perf_counter() + seconds, []

@@ -140,4 +140,8 @@ def _run(command: list[Place]) -> None:
                 raise
         if process.returncode:
             output.seek(0)
-            raise recorded_error(output.read()) or TrainingError("No trial finished.")
+            if error := recorded_error(output.read()):
+                raise error
+            if process.returncode == 2:
+                raise InputError("`run` has refused its arguments. Standard error says why.")
+            raise TrainingError("No trial finished.")

@@ -46,7 +46,7 @@ def vocab_size(sample: Sample) -> int:
     return DEMO_VOCAB_SIZE if data == "demo" else data.vocab_size
 
 
-def groundwork(space: Space) -> dict[str, int]:
+def setup_cost(space: Space) -> dict[str, int]:
     """The most teachers, and batches of pre-training, that the study's trials could need."""
     counts = trial_counts(space)
     most = counts.search + bool(counts.baselines)
@@ -69,7 +69,7 @@ def plan(space: Space) -> dict[str, Any]:
     sample = space.typical
     recipe = sample.recipe
     teacher_steps = recipe.teacher.steps if recipe.trains_teacher else 0
-    common = {"teacher_steps": teacher_steps, **groundwork(space), "warnings": warnings(space)}
+    common = {"teacher_steps": teacher_steps, **setup_cost(space), "warnings": warnings(space)}
     if not space.ranges:
         space.only_recipe()  # which refuses a pacing function that fails
         stages = [
@@ -94,7 +94,7 @@ def plan(space: Space) -> dict[str, Any]:
 
 
 def measured(space: Space, steps: int) -> dict[str, Any]:
-    """The time for `steps` of the typical sample and for the groundwork, from a few real steps."""
+    """The time for `steps` of the typical sample and for the set-up, from a few real steps."""
     text, recipe = space.check_text(), space.typical.recipe
 
     import torch
@@ -108,7 +108,7 @@ def measured(space: Space, steps: int) -> dict[str, Any]:
         student = TimedSteps(space.typical.trajectory, dataset, TIMED_STEPS)
         seconds_per_step = student.run().seconds_per_step
         seconds = steps * seconds_per_step
-        before = groundwork(space)
+        before = setup_cost(space)
         if at_steps := before["teachers"] * recipe.teacher.steps + before["pretrain_batches"]:
             teacher = TimedSteps(space.typical.graph.teacher.trajectory, dataset, TIMED_STEPS)
             seconds += at_steps * teacher.run().seconds_per_step

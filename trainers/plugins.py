@@ -1,14 +1,15 @@
 """Users' own Python files: reading them, running them, and pointing at their faults."""
 
+import inspect
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
-from typing import Self
+from typing import Any, Self
 
 from trainers.errors import InputError, PluginError
 from trainers.files import name_of, read_small
@@ -61,8 +62,12 @@ def _run(plugin: Plugin) -> ModuleType:
 
 
 @contextmanager
-def plugin_errors() -> Iterator[None]:
-    """Turn an error that has passed through a plugin into one that names its innermost line."""
+def plugin_errors(suspect: object = None) -> Iterator[None]:
+    """Turn an error that has passed through a plugin into one that names its innermost line.
+
+    Some errors, such as a wrong signature or a failed backward pass, have passed through no line
+    of it. They are put down to the function `suspect`, if that is a plugin's.
+    """
     try:
         yield
     except PluginError:
@@ -73,16 +78,22 @@ def plugin_errors() -> Iterator[None]:
             for frame, line in traceback.walk_tb(error.__traceback__)
             if frame.f_globals.get("__name__", "").startswith(MODULE_PREFIX)
         ]
+        if not places and getattr(suspect, "__module__", "").startswith(MODULE_PREFIX):
+            places = [_first_line(suspect)]
         if not places:
             raise
         problem = str(error).partition("\n")[0]
         raise PluginError(f"{places[-1]}: {type(error).__name__}: {problem}") from error
 
 
-def bad_result(function: object, problem: str) -> PluginError:
-    """The error for a function that has returned what it should not. It names its first line."""
-    code = getattr(function, "__code__")  # noqa: B009 (functions and methods share no type)
-    return PluginError(f"{code.co_filename}, line {code.co_firstlineno}: {code.co_name} {problem}.")
+def bad_result(function: Callable[..., object], problem: str) -> PluginError:
+    """The error for a function that has returned what it should not."""
+    return PluginError(f"{_first_line(function)}: {function.__name__} {problem}.")
+
+
+def _first_line(function: Any) -> str:
+    code = inspect.unwrap(function).__code__
+    return f"{code.co_filename}, line {code.co_firstlineno}"
 
 
 def require_trust(place: Path, trusted: bool) -> None:

@@ -148,7 +148,7 @@ def conduct(
 
 def _announce(space: "Space", out: Path, store: str) -> None:
     from curriculum_search.cli.plan import trials_in_words
-    from curriculum_search.plan import groundwork, trial_counts, warnings
+    from curriculum_search.plan import setup_cost, trial_counts, warnings
 
     recipe, steps = (
         space.typical.recipe,
@@ -157,7 +157,7 @@ def _announce(space: "Space", out: Path, store: str) -> None:
     length = f"{steps[0]:,}" if len(steps) == 1 else f"{steps[0]:,} to {steps[-1]:,}"
     teacher = f", after a teacher of {recipe.teacher.steps:,}" if recipe.trains_teacher else ""
     say(f"Searching {space.name}: {trials_in_words(trial_counts(space))}.")
-    if batches := groundwork(space)["pretrain_batches"]:
+    if batches := setup_cost(space)["pretrain_batches"]:
         say(f"Pre-training takes up to {batches:,} batches in all.")
     say(f"Each trial has {length} steps{teacher}. Results go to {out}, and the store is {store}.")
     for warning in warnings(space):

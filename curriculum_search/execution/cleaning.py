@@ -36,7 +36,7 @@ class Usage:
 def usage(store: Store) -> list[Usage]:
     """What each kind of artefact takes, and what of it no living process needs."""
     held = store.held_keys()
-    prefixes = [f"checkpoints/{origin}" for origin in store.names("checkpoints")]
+    prefixes = [f"checkpoints/{name}" for name in store.names("checkpoints")]
     groups = {"checkpoints": prefixes, "distilled-parts": ["distilled-parts"], "drafts": ["drafts"]}
     rows = []
     for kind in store.names(""):

@@ -45,6 +45,8 @@ class Driver:
         self._inventory, self._retries = Inventory(study, lease), Retries()
         self._queue = JobQueue(study, self.policy, self._inventory, space.survey, workers.gpus > 0)
         self._open: list[Trial] = []
+        self._bad_signs: set[str] = set()
+        """The keys of the failures that other trials are likely to share."""
         self._failures: dict[str, WorkerEvent] = {}
         """Why each of these artefacts could not be made."""
         self._warnings: set[str] = set()
@@ -155,15 +157,13 @@ class Driver:
         if not trial.finished:  # two of its jobs may have run side by side
             trial.error = event.trial_error
             self._end(trial, "failed")
-        if self._seems_doomed():
+        # A plugin's faulty objective says nothing of the other objectives in the space.
+        is_plugins = trial.sample.trajectory.objective.source_digest
+        if not (is_plugins and "curriculum.objective" in self._space.ranges):
+            self._bad_signs.add(job.makes)
+        ended = (other for other in self._study.trials if other.finished)
+        if len(self._bad_signs) >= ALIKE_FAILURES and all(t.state == "failed" for t in ended):
             self.fatal_error = f"The first {ALIKE_FAILURES} trials all failed. {event.trial_error}"
-
-    def _seems_doomed(self) -> bool:
-        """A plugin's faulty objective says nothing of the other objectives in the space."""
-        avoidable = "curriculum.objective" in self._space.ranges
-        failures = sum(not (avoidable and event.in_plugin) for event in self._failures.values())
-        ended = (trial for trial in self._study.trials if trial.finished)
-        return failures >= ALIKE_FAILURES and all(trial.state == "failed" for trial in ended)
 
     def _end(self, trial: Trial, state: State) -> None:
         self._study.conclude(trial, state)

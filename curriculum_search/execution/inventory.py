@@ -50,7 +50,7 @@ class Inventory:
             self._lease.hold(prefix)
 
     def checkpoints(self, trial: Trial) -> Checkpoints:
-        """Its student's, which have no name until its set-up exists."""
+        """Its student's checkpoints, which have no names until its set-up exists."""
         if trial not in self._checkpoints:
             graph, workspace = self._located(trial)
             self._checkpoints[trial] = graph.student.checkpoints(workspace)

@@ -26,6 +26,8 @@ class Job(BaseModel, frozen=True):
     trial: int
     recipe: dict[str, Any]
     """The recipe spelt out, with the text of its plugins."""
+    identity: str
+    """The recipe's identity as the driver sees it."""
     metric: str
     store: str
     dataset: str
@@ -52,7 +54,5 @@ class WorkerEvent(BaseModel, frozen=True):
     warning: str | None = None
     trial_error: str | None = None
     """Why the recipe cannot be trained. It would fail again, so it is not retried."""
-    in_plugin: bool = False
-    """Whether that error is in the objective of a plugin."""
     fatal_error: str | None = None
     """Why no recipe can be trained here, such as a full disk."""

@@ -123,6 +123,7 @@ class JobQueue:
         job = Job(
             trial=trial.number,
             recipe=trial.recipe.spelt_out(),
+            identity=trial.sample.graph.identity,
             metric=study.search.metric,
             store=study.store.address,
             dataset=study.dataset.key,

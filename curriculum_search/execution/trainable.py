@@ -13,7 +13,7 @@ from ray import tune
 from curriculum_search.execution.jobs import OUT_OF_MEMORY, Job, WorkerEvent
 from trainers.config.file import RecipeFile
 from trainers.data.dataset import Dataset
-from trainers.errors import InputError, PluginError, TrainingError, explained
+from trainers.errors import InputError, TrainingError, explained
 from trainers.progress import Watcher
 from trainers.store import Store, open_store
 
@@ -58,6 +58,11 @@ def work(job: Job, watch: Watcher) -> None:
     recipe = RecipeFile(Path(f"trial {job.trial}"), job.recipe).recipe()
     dataset, metric = Dataset(store, job.dataset), recipe.registry.metrics[job.metric]
     pipeline = Pipeline(recipe, dataset, store, watch, metric=metric, keep=job.keep)
+    if pipeline.graph.identity != job.identity:  # or the job would be handed out for ever
+        raise TrainingError(
+            "The worker reads this recipe differently. Check that it has the same release, and "
+            "that no default in a plugin depends on the machine or on chance."
+        )
     if job.probe_steps:
         pipeline.make(pipeline.graph.probe(job.until, job.probe_steps))
     else:
@@ -68,7 +73,7 @@ def event_for(error: Exception) -> dict[str, Any]:
     """The fields of the `WorkerEvent` that ends a job which has raised this."""
     if isinstance(error, OSError | InputError):
         return {"fatal_error": f"On {socket.gethostname()}: {explained(error)}"}
-    return {"trial_error": _reason(error), "in_plugin": isinstance(error, PluginError)}
+    return {"trial_error": _reason(error)}
 
 
 @cache

@@ -32,8 +32,8 @@ def definition(
 
     def is_default(key: str, value: object) -> bool:
         name = key.removeprefix("curriculum.")
-        owners = [kind.model_fields[name] for kind in objectives if name in kind.model_fields]
-        usual = [owner.default for owner in owners] or [defaults.get(key)]
+        owners = [kind for kind in objectives if name in kind.model_fields]
+        usual = [owner.defaults()[name] for owner in owners] or [defaults.get(key)]
         return all(value == default for default in usual)
 
     fixed = {

@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, Strict, model_validator
 
-from trainers.settings import Count, PositiveCount, PositiveNumber, Settings, Switch
+from trainers.settings import PositiveCount, PositiveNumber, Settings, Switch
 
 if TYPE_CHECKING:
     from optuna import Trial
     from optuna.distributions import BaseDistribution
+
+
+Whole = Annotated[int, Strict(), Field(gt=-(2**32), lt=2**32)]
 
 
 class Choice(Settings):
@@ -114,8 +117,8 @@ class Interval(Settings):
 class WholeInterval(Interval):
     """An interval for a key that takes whole numbers."""
 
-    min: Count
-    max: Count
+    min: Whole
+    max: Whole
     step: PositiveCount | None = None
 
     @cached_property

@@ -35,8 +35,10 @@ def curriculum_facts(curriculum: Curriculum) -> Facts:
     facts, objective = {}, curriculum.chosen_objective()
     if objective.source_digest:
         traits = {name: getattr(objective, name) for name in OBJECTIVE_TRAITS}
-        defaults = objective.model_construct().model_dump(mode="json")
-        facts["objective"] = traits | {"uses": sorted(objective.uses), "defaults": defaults}
+        facts["objective"] = traits | {
+            "uses": sorted(objective.uses),
+            "defaults": objective.defaults(),
+        }
     if isinstance(name := curriculum.pacing, str) and name not in BUILT_IN.pacings:
         arguments, error = curriculum.registry.pacings[name].arguments, curriculum.pacing_error
         starts = [] if error else curriculum.stage_starts()

@@ -1,5 +1,7 @@
 """Users' own pacing functions, objectives and metrics, in one process."""
 
+from copy import deepcopy
+
 import pytest
 from sacrebleu import corpus_chrf
 
@@ -81,6 +83,24 @@ def test_its_source_is_in_the_names_of_what_it_trains_and_of_nothing_else(tmp_pa
     assert student(edited, "ctc").identity == student(PLAIN, "ctc").identity
 
 
+def test_settings_of_any_plain_type_reach_the_worker_and_the_report(search, tmp_path):
+    settings = (
+        "cap: int | None = 4",
+        "sizes: list[int] = (1, 2)",
+        "passes: float = 1",
+        "shift: int = 0",
+    )
+    changes = plugins(tmp_path, mine=objective(*settings, LOSS)) | {"curriculum.objective": "mine"}
+    changes |= {"curriculum.cap": None, "curriculum.shift": {"min": -1, "max": 0}}
+    changes |= {"curriculum.passes": {"min": 0.5, "max": 1, "step": 1}}
+    study = search(GRID | changes, jobs=5)
+    assert [trial.state for trial in study.trials] == ["complete"] * 2
+    reopened = deepcopy(Study.open(study.out).trials)
+    assert [t.sample.identity for t in reopened] == [t.sample.identity for t in study.trials]
+    assert type(stand_in := reopened[0].sample.trajectory.objective).__name__ == "StandIn"
+    assert stand_in.model_dump() == {"cap": None, "sizes": [1, 2], "passes": 0.5, "shift": -1}
+
+
 def test_an_edited_plugin_is_another_study(search, tmp_path):
     search(GRID | plugins(tmp_path, plain=PLAIN), jobs=0)
     with pytest.raises(InputError, match="this one differs in plugins"):
@@ -95,6 +115,7 @@ def test_a_source_comes_back_from_yaml_as_it_was(text, tmp_path):
     assert RecipeFile.parse(as_yaml(values).encode(), tmp_path).values == values
 
 
+@pytest.mark.filterwarnings("ignore:Field name")
 @pytest.mark.parametrize(
     ("source", "message"),
     [
@@ -108,6 +129,10 @@ def test_a_source_comes_back_from_yaml_as_it_was(text, tmp_path):
         (objective(), "Mine has no `loss`"),
         (objective("window: int = 1"), "Mine.window is a key of `curriculum` already"),
         (objective("ratio: float"), "Mine.ratio has no default"),
+        (objective("cost: float = 2"), "Mine.cost is annotated"),
+        (objective().replace("name =", "name: str ="), "Mine.name is annotated"),
+        (objective("ratio: float = float('inf')"), "Mine.ratio has a default that is not valid"),
+        (f"{HEAD}class Mine(Metric): name = 'mine'", "Mine has no `statistics`"),
         (objective("uses = ('decoding.npd',)"), "Mine.uses should list"),
     ],
     ids=lambda value: value[-24:],
@@ -132,6 +157,12 @@ FAULTS = {
     "misuses": (objective("def loss(self, c):", "    c.decode(None)"), "line 5: AttributeError"),
     "no loss": (objective("def loss(self, c): pass"), "line 4: loss should return a scalar"),
     "no file": (objective("def loss(self, c): open('/no/file')"), "line 4: FileNotFoundError"),
+    "signature": (objective("def loss(c): pass"), "line 4: TypeError"),
+    "backward": (
+        objective("def loss(self, c):", "    return c.decode(c.inputs).exp().add_(1).sum()"),
+        "line 4: RuntimeError",
+    ),
+    "layout": (objective(LOSS, "def layout(self, s, t): return 1"), "line 5: AttributeError"),
     "decoder": (objective(LOSS, "def decode(self, c): return []"), "line 5: decode should return"),
 }
 

@@ -11,7 +11,7 @@ def student(changes=None):
 
 
 def name_at(model, step):
-    return model.trajectory.name_at(model._origin, step)
+    return model.trajectory.name_at(model._prefix, step)
 
 
 def test_learning_rate():

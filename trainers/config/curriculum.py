@@ -13,12 +13,13 @@ from pydantic import (
 )
 
 from trainers.config.effect import DEFAULT_PACING, has_effect
-from trainers.config.registry import BUILT_IN, SCHEDULE_KEYS, Registry
+from trainers.config.registry import BUILT_IN, CURRICULUM_KEYS, SCHEDULE_KEYS, Registry
 from trainers.curriculum.pacing import divide, starts_of_shares
 from trainers.curriculum.schedule import K, N, Schedule
 from trainers.curriculum.window import window_stages
 from trainers.errors import PluginError
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
+from trainers.plugins import plugin_errors
 from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Settings, Switch, one_of
 
 DEFAULT_TOTAL_STEPS = 2400
@@ -87,6 +88,9 @@ class Curriculum(Settings):
             if own := {key: unchecked.pop(key) for key in kind.model_fields if key in unchecked}:
                 written |= kind.model_validate(own).model_dump(mode="json", include=set(own))
         Settings.model_validate(unchecked)  # which refuses any key that is left
+        with plugin_errors():  # so that a faulty property shows before anything is trained
+            chosen = self.chosen_objective()
+            _ = chosen.anneals, chosen.cost, chosen.noise_channels
 
     def _check_phases(self) -> None:
         if self.nat_steps is not None and self.total_steps is not None:
@@ -166,18 +170,19 @@ class Curriculum(Settings):
 
     def spelt_out(self) -> dict[str, Any]:
         """The values that shape training, defaults included, and none of the others."""
-        values = self.model_dump(mode="json") | self.chosen_objective().model_dump(mode="json")
+        values = self.model_dump(mode="json", include=set(CURRICULUM_KEYS))
         if self.stages is None:
             at, sat, nat = self.phases()
             values |= {"at_steps": at, "sat_steps": sat, "nat_steps": None}
             values |= {"total_steps": at + sat + nat}
             values |= {"rate": self.rate or float(len(self._sat_tasks()))}
         dotted = {f"curriculum.{key}": value for key, value in values.items()}
-        return {
+        own = {
             key: value
             for key, value in values.items()
             if value is not None and has_effect(f"curriculum.{key}", dotted.get, self.registry)
         }
+        return own | self.chosen_objective().model_dump(mode="json")
 
     def changed(self, **values: Any) -> Self:
         return self.model_validate(self.model_dump() | values, context=self.registry)

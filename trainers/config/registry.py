@@ -1,10 +1,12 @@
 """The pacing functions, objectives and metrics that a recipe can name: ours, and its plugins'."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
+from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from trainers.curriculum.pacing import PACINGS, Pacing
@@ -33,12 +35,9 @@ class Registry:
 
     @cached_property
     def objective_settings(self) -> dict[str, FieldInfo]:
-        """The fields of all the objectives. Of two with one name, the earlier objective's."""
-        objectives = reversed(list(self.objectives.values()))
+        """The fields of all the objectives. Of two with one name, the later objective's."""
+        objectives = self.objectives.values()
         return {key: info for kind in objectives for key, info in kind.model_fields.items()}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return load_registry, (self.plugins,)
 
 
 @cache
@@ -61,6 +60,10 @@ def load_registry(plugins: tuple[Plugin, ...]) -> Registry:
                 _check_objective(thing, plugin)
                 _add(objectives, thing, plugin)
             else:
+                if thing.statistics is Metric.statistics:
+                    raise InputError(
+                        f"{plugin.file}: {thing.__name__} has no `statistics`. Add it."
+                    )
                 _add(metrics, thing, plugin)
     return Registry(pacings, objectives, metrics, plugins)
 
@@ -73,7 +76,8 @@ def _definitions(plugin: Plugin) -> Iterator[Pacing | type[Objective] | type[Met
             own = thing not in PACINGS.values()
         else:
             is_class = isinstance(thing, type) and issubclass(thing, Objective | Metric)
-            own = is_class and thing.__module__ == module.__name__ and "name" in vars(thing)
+            own = is_class and thing.__module__ == module.__name__
+            own = own and "name" in {*vars(thing), *inspect.get_annotations(thing)}
         if own:
             yield thing
 
@@ -91,8 +95,18 @@ def _check_objective(objective: type[Objective], plugin: Plugin) -> None:
     for key, info in objective.model_fields.items():
         if key in CURRICULUM_KEYS:
             raise InputError(f"{where}.{key} is a key of `curriculum` already. Rename it.")
+        if key in Objective.__class_vars__:
+            raise InputError(f"{where}.{key} is annotated, which makes it a setting. Remove that.")
+        if info.alias:
+            raise InputError(f"{where}.{key} has an alias, which a setting cannot. Remove it.")
         if info.is_required():
             raise InputError(f"{where}.{key} has no default. Give it one.")
+    try:  # workers and exports get the settings as plain values
+        objective.model_validate(objective.defaults())
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join([where, *map(str, fault["loc"][:1])])
+        raise InputError(f"{place} has a default that is not valid. {fault['msg']}.") from None
     if not OPTIONAL_KEYS.issuperset(objective.uses):
         raise InputError(f"{where}.uses should list some of {', '.join(sorted(OPTIONAL_KEYS))}.")
     if objective.loss is Objective.loss:

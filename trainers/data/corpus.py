@@ -60,9 +60,9 @@ class Corpus:
     def padded(self, pairs: Ints, side: int, width: int) -> Ints:
         """One side of these pairs. [pairs, width]"""
         position = np.arange(width)
-        real = position < self.lengths(pairs, side)[:, None]
+        mask = position < self.lengths(pairs, side)[:, None]
         index = self._offsets[2 * pairs + side][:, None] + position
-        return np.where(real, self._tokens[index * real], PAD).astype(np.int64)
+        return np.where(mask, self._tokens[index * mask], PAD).astype(np.int64)
 
 
 def _mapped(path: Path) -> Ints:

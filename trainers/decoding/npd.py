@@ -60,7 +60,7 @@ def teacher_scores(teacher: Transformer, source: Tensor, written: list[Tokens]) 
 
 
 def _candidates(decoder: Decoder, context: DecodingContext) -> list[Tokens]:
-    with plugin_errors():
+    with plugin_errors(decoder):
         written = decoder(context)
     if not isinstance(written, list) or len(written) != len(context.source) * context.candidates:
         raise bad_result(decoder, "should return a list of tokens for each row")

@@ -21,7 +21,7 @@ class Measurement:
         translations: Sequence[str],
         references: Sequence[str],
     ) -> None:
-        with plugin_errors():
+        with plugin_errors(kind.statistics):
             metric = kind(tokenizer)
             found = metric.statistics(list(sources), list(translations), list(references))
         self._metric, self._statistics = metric, _as_table(found, len(sources), metric)
@@ -34,7 +34,7 @@ class Measurement:
         return list(map(self._score, _resamples(len(self._statistics)) @ self._statistics))
 
     def _score(self, totals: NDArray[np.float64]) -> float:
-        with plugin_errors():
+        with plugin_errors(self._metric.score):
             score = self._metric.score(totals.tolist(), len(self._statistics))
         if not (isinstance(score, int | float | np.number) and np.isfinite(score)):
             raise bad_result(self._metric.score, f"gave {score!r}, and should give a number")

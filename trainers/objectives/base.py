@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from pydantic import ConfigDict
+
 from trainers.data.tokens import PAD
 from trainers.settings import Settings
 
@@ -36,6 +38,8 @@ class Layout(NamedTuple):
 
 class Objective(Settings):
     """A subclass's fields are its settings. They are keys of `curriculum`, and can be searched."""
+
+    model_config = ConfigDict(validate_default=True)
 
     name: ClassVar[str]
     uses: ClassVar[tuple[str, ...]] = ("model.copy", "decoding.length_ratio")
@@ -83,13 +87,20 @@ class Objective(Settings):
         """Roughly how many passes of the decoder over a target one training step takes."""
         return 1
 
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """Each setting's default, as a file would hold it."""
+        return cls().model_dump(mode="json")
+
     def stored_name(self, copy_mode: str, span: tuple[int, int]) -> object:
         """Its part of a checkpoint's name. `span` is the steps over which it anneals.
 
         A setting at its default stays out, as does version 1, so adding a setting renames nothing.
         """
-        settings = self.model_dump(mode="json")
-        later = self.model_dump(mode="json", exclude=set(FORMAT_1_SETTINGS), exclude_defaults=True)
+        settings, defaults = self.model_dump(mode="json"), self.defaults()
+        later = {
+            k: v for k, v in settings.items() if v != defaults[k] and k not in FORMAT_1_SETTINGS
+        }
         later |= {"version": self.version} if self.version != 1 else {}
         later |= {"source": self.source_digest} if self.source_digest else {}
         first = [settings.get(key, 0) for key in FORMAT_1_SETTINGS]

@@ -12,7 +12,6 @@ from trainers.data.dataset import Dataset
 from trainers.decoding.assessment import assess
 from trainers.decoding.npd import NAT
 from trainers.decoding.translator import Beam, Translator
-from trainers.errors import PluginError, TrainingError
 from trainers.files import name_of
 from trainers.metrics import BLEU
 from trainers.metrics.bootstrap import Measurement
@@ -84,11 +83,8 @@ def _searched_metric(scores: StudentScores, written: list[str], dataset: Dataset
     if scores.metric is BLEU:
         return {}
     sources, references = dataset.held_out(scores.split)
-    try:
-        measured = Measurement(scores.metric, dataset.bleu_tokenizer, sources, written, references)
-        return {"score": measured.score(), "resampled": measured.resampled()}
-    except PluginError as error:  # unlike an objective, a metric is one that no trial can avoid
-        raise TrainingError(str(error)) from error
+    measured = Measurement(scores.metric, dataset.bleu_tokenizer, sources, written, references)
+    return {"score": measured.score(), "resampled": measured.resampled()}
 
 
 def _quickly_translated(

@@ -69,17 +69,17 @@ class TrainedModel(Weights):
     @cached_property
     def identity(self) -> str:
         """Equal for two models that would have one key on any data. It is never a key itself."""
-        return self.trajectory.name_at(self._origin, self.trajectory.steps)
+        return self.trajectory.name_at(self._prefix, self.trajectory.steps)
 
     def shared_steps(self, other: TrainedModel) -> int:
         """How many first steps the two have in common."""
-        same_origin = self._origin == other._origin
-        return self.trajectory.shared_steps(other.trajectory) if same_origin else 0
+        same_prefix = self._prefix == other._prefix
+        return self.trajectory.shared_steps(other.trajectory) if same_prefix else 0
 
     @cached_property
-    def _origin(self) -> str:
+    def _prefix(self) -> str:
         start = self.start.identity if self.start else ""
-        return self.trajectory.origin(self._corpus_identity, start)
+        return self.trajectory.checkpoint_prefix(self._corpus_identity, start)
 
     @property
     def _corpus_identity(self) -> str:

@@ -34,7 +34,7 @@ class Pipeline:
         keep: Collection[int] = (),
         hold: Callable[[str], None] = lambda _: None,
     ) -> None:
-        """`keep` is the `Worker`'s. `hold` is told in time what `clean` must leave."""
+        """`keep` has more steps to checkpoint. `hold` is told in time what `clean` must leave."""
         self.graph, self.workspace = Graph(recipe, metric), Workspace(dataset, store)
         self._worker, self._hold = Worker(self.workspace, watch, group, keep), hold
         self._made: set[Artefact] = set()

@@ -13,6 +13,7 @@ from trainers.model.config import ModelConfig
 from trainers.model.transformer import dropout_sites
 from trainers.objectives.base import Layout, Objective
 from trainers.objectives.batch import Batch
+from trainers.plugins import plugin_errors
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.trajectory import Trajectory
 
@@ -57,11 +58,12 @@ class Batches:
         apart = (k == 0) & (not self._trajectory.objective.shares_batch)
         tokens = int(self._corpus.lengths(pairs, TARGET).sum())
         generator = np.random.default_rng([self._trajectory.training.seed, step])
-        return [
-            self._batch(pairs[rows], k[rows], width, for_objective, tokens, step, generator)
-            for rows, for_objective in ((~apart, False), (apart, True))
-            if rows.any()
-        ]
+        with plugin_errors(self._trajectory.objective.layout):
+            return [
+                self._batch(pairs[rows], k[rows], width, for_objective, tokens, step, generator)
+                for rows, for_objective in ((~apart, False), (apart, True))
+                if rows.any()
+            ]
 
     def _batch(
         self,

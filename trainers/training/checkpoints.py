@@ -21,15 +21,15 @@ class Checkpoints:
 
     def __init__(self, trajectory: Trajectory, corpus_digest: str, start_digest: str) -> None:
         self.trajectory = trajectory
-        self._origin = trajectory.origin(corpus_digest, start_digest)
-        self.name = trajectory.name_at(self._origin, trajectory.steps)
+        self._prefix_name = trajectory.checkpoint_prefix(corpus_digest, start_digest)
+        self.name = trajectory.name_at(self._prefix_name, trajectory.steps)
         self.model_key = f"models/{self.name}"
         """The finished model: the last weights and the curve, without the optimiser."""
-        self.prefix = f"checkpoints/{self._origin}"
+        self.prefix = f"checkpoints/{self._prefix_name}"
         """Holds the checkpoints of all the trajectories that begin as this one does."""
 
     def key(self, step: int) -> str:
-        return f"{self.prefix}/{step}-{self.trajectory.name_at(self._origin, step)}"
+        return f"{self.prefix}/{step}-{self.trajectory.name_at(self._prefix_name, step)}"
 
     def stored_steps(self, names: Callable[[str], list[str]]) -> list[int]:
         """The steps that have a checkpoint, whoever wrote it. Deepest first."""

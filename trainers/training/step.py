@@ -11,7 +11,7 @@ from trainers.model.transformer import Transformer
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
 from trainers.objectives.batch import Batch
 from trainers.objectives.context import LossContext
-from trainers.plugins import bad_result
+from trainers.plugins import bad_result, plugin_errors
 from trainers.training.batches import blank_batch
 from trainers.training.compilation import compile_layers, compiled
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
@@ -61,7 +61,8 @@ class Stepper:
             # The compiler tunes its code to the first shape it sees. Were that a real batch, a
             # resumed run could round differently from one that never stopped.
             for kind in [objective] if objective.shares_batch else [DEFAULT_OBJECTIVE, objective]:
-                self._backward(blank_batch(model.config, kind).to(device))
+                with plugin_errors(kind.loss):
+                    self._backward(blank_batch(model.config, kind).to(device))
         self._graphs = StepGraphs(device) if graphed else None
 
     def __call__(self, batches: Sequence[Batch], learning_rate: float) -> None:
@@ -81,7 +82,8 @@ class Stepper:
     def find_gradient(self, batches: Sequence[Batch]) -> Tensor:
         """Leave the gradient over all processes on the weights, and return this process's loss."""
         self._optimiser.zero_grad()
-        losses = [self._backward(batch) for batch in batches]
+        with plugin_errors(self._objective.loss):
+            losses = [self._backward(batch) for batch in batches]
         self._group.all_reduce(self._gradients)
         return torch.stack(losses).sum()
 

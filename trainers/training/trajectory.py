@@ -104,7 +104,7 @@ class Trajectory:
         first, last = self.annealing
         return min(max((step - first) / (last - first), 0), 1) if last else 0
 
-    def origin(self, corpus: str, start: str) -> str:
+    def checkpoint_prefix(self, corpus: str, start: str) -> str:
         """The name of all that holds from the first step on, given its two inputs' names.
 
         `start` is empty for random weights.
@@ -121,12 +121,12 @@ class Trajectory:
         model |= {key: value for key, value in options.items() if value}
         return name_of(NUMERICS_VERSION, corpus, model, training)
 
-    def name_at(self, origin: str, steps: int) -> str:
+    def name_at(self, prefix: str, steps: int) -> str:
         """The name of the model after this many steps."""
         done = self.schedule.prefix(steps)
         task_n = self.task_n if done.trains(N) else None
         cooldown = (self.cooldown_start, self.steps) if steps > self.cooldown_start else None
-        return name_of(origin, done.spans(), task_n, cooldown)
+        return name_of(prefix, done.spans(), task_n, cooldown)
 
     @cached_property
     def task_n(self) -> object:
@@ -144,7 +144,7 @@ class Trajectory:
         return list(range(self.steps, 0, -max(self.steps // AVERAGED_EVERY, 1))[:count])
 
     def shared_steps(self, other: Self) -> int:
-        """How many first steps the two have in common, if they have one origin."""
+        """How many first steps the two have in common, if they have one checkpoint prefix."""
         shared, same_n = 0, self.task_n == other.task_n
         for own, theirs in zip(self.schedule.stages, other.schedule.stages, strict=False):
             if (own.start, own.ks) != (theirs.start, theirs.ks) or (N in own.ks and not same_n):
