@@ -37,11 +37,8 @@ def random_samples(space: Space, seed: str) -> Iterator[Sample]:
 
 
 def variant(recipe: Recipe, scale: float, seed: int) -> Recipe:
-    """The curriculum and the warm-up are scaled, and the teacher is not."""
-    warmup_steps = max(round(scale * recipe.training.warmup_steps), 1)
-    training = recipe.training.model_copy(update={"seed": seed, "warmup_steps": warmup_steps})
-    curriculum = recipe.curriculum.scaled(scale)
-    return recipe.model_copy(update={"training": training, "curriculum": curriculum})
+    reseeded = recipe.training.model_copy(update={"seed": seed})
+    return recipe.model_copy(update={"training": reseeded}).compressed(scale)
 
 
 def main() -> None:

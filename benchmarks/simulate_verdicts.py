@@ -1,23 +1,22 @@
 """How often the verdict claims a win that is not there, and finds one that is.
 
 The noise is measured on a finished study: seed noise from its confirmation runs, and the noise of
-the choice of sentences from their translations. Each simulated study then has 24 schedules and 3
-baselines, picks its finalists on one seed, and confirms them on fresh seeds and the same sentences.
+the choice of sentences from their translations. Each simulated study has that study's trials, scales,
+finalists, baselines and seeds. It promotes on one seed, and confirms on fresh seeds and the same
+sentences.
 """
 
 import argparse
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from curriculum_search.policy.confirmation import confirmations, contenders
+from curriculum_search.policy.promotion import first_scale, promoted_count
 from curriculum_search.policy.statistics import lead, sentence_variances
 from curriculum_search.report.verdict import resampled
-from curriculum_search.space.settings import FINALISTS, SearchSettings
 from curriculum_search.study.study import Study
-
-BASELINES = 3
-DEFAULTS = SearchSettings()
 
 
 def measured_noise(study: Study) -> tuple[float, float]:
@@ -32,22 +31,33 @@ def measured_noise(study: Study) -> tuple[float, float]:
     return np.sqrt(scores.var(axis=1, ddof=1).mean()), np.sqrt(variances.mean())
 
 
-def win_rate(advantage: float, seed_noise: float, sentence_noise: float, studies: int) -> float:
+def win_rate(study: Study, advantage: float, noise: tuple[float, float], studies: int) -> float:
     """The share of studies that claim a win over the first baseline.
 
     With an `advantage`, one schedule has it, and only a win by that schedule counts.
     """
+    search, final, (seed_noise, sentence_noise) = study.search, contenders(study.trials), noise
+    baselines = max(sum(bool(trial.baseline) for trial in final), 1)
     generator, wins = np.random.default_rng(0), 0
+    samples = np.arange(search.trials)
+    straight = np.array([first_scale(n, search.trials, search.scales) == 1 for n in samples])
+
+    def best(runs: np.ndarray, count: int) -> np.ndarray:
+        return runs[np.argsort(-level[runs] - generator.normal(0, seed_noise, len(runs)))[:count]]
+
     for _ in range(studies):
-        # A schedule's luck with the validation set stays with it, whatever the seed.
-        level = generator.normal(0, sentence_noise / 2**0.5, BASELINES + DEFAULTS.trials)
-        level[-1] += advantage
-        searched = level[BASELINES:] + generator.normal(0, seed_noise, DEFAULTS.trials)
-        chosen = [*range(BASELINES), *(BASELINES + np.argsort(-searched)[:FINALISTS])]
-        noise = generator.normal(0, seed_noise, (len(chosen), DEFAULTS.confirm_seeds))
-        scores = level[chosen, None] + noise
+        # A schedule's luck with the validation set stays with it, whatever the seed and the scale.
+        level = generator.normal(0, sentence_noise / 2**0.5, search.trials + baselines)
+        level[better := generator.choice(samples)] += advantage
+        runs = samples[~straight]
+        for scales in pairwise(search.scales):
+            runs = best(runs, promoted_count(len(runs), *scales))
+        finalists = best(np.concatenate([runs, samples[straight]]), max(len(final) - baselines, 1))
+        chosen = [*range(search.trials, len(level)), *finalists]
+        fresh = generator.normal(0, seed_noise, (len(chosen), search.confirm_seeds))
+        scores = level[chosen, None] + fresh
         winner = int(scores.mean(axis=1).argmax())
-        counts = chosen[winner] == len(level) - 1 if advantage else winner != 0
+        counts = chosen[winner] == better if advantage else winner != 0
         wins += counts and lead(scores, winner, 0, sentence_noise**2, len(level)).clear
     return wins / studies
 
@@ -55,10 +65,10 @@ def win_rate(advantage: float, seed_noise: float, sentence_noise: float, studies
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", type=Path)
-    noise = measured_noise(Study.open(parser.parse_args().study))
+    noise = measured_noise(study := Study.open(parser.parse_args().study))
     print("Seed noise {:.2f} BLEU; sentence noise of a difference {:.2f}".format(*noise))
     for advantage in (0, 1.0, 1.5):
-        print(f"Better by {advantage}: {win_rate(advantage, *noise, 10_000):.1%} claim a win")
+        print(f"Better by {advantage}: {win_rate(study, advantage, noise, 10_000):.1%} claim a win")
 
 
 if __name__ == "__main__":

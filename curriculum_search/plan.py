@@ -1,14 +1,13 @@
 """What a space would train and what that would cost, worked out without training or data."""
 
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from curriculum_search.policy.baselines import baselines
+from curriculum_search.policy.baselines import paper_method
+from curriculum_search.policy.cost import cost_after, first_scales, trial_counts
 from curriculum_search.report.words import schedule_name
 from curriculum_search.space.sample import Sample
-from curriculum_search.space.settings import FINALISTS
 from curriculum_search.space.space import Space
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.curriculum.schedule import N
@@ -21,26 +20,6 @@ BYTES_PER_WEIGHT = 4
 CHECKPOINT_TENSORS = 3  # the weights, and Adam's two moments
 
 
-@dataclass(frozen=True)
-class Counts:
-    search: int
-    baselines: int
-    confirmations: int
-
-    @property
-    def total(self) -> int:
-        return self.search + self.baselines + self.confirmations
-
-
-def trial_counts(space: Space) -> Counts:
-    search = space.search
-    fixed = {sample.identity for sample in baselines(space).values()} if search.baselines else set()
-    trials = search.trials
-    if space.size:
-        trials = min(trials, sum(sample.identity not in fixed for sample in space.survey))
-    return Counts(trials, len(fixed), (min(trials, FINALISTS) + len(fixed)) * search.confirm_seeds)
-
-
 def vocab_size(sample: Sample) -> int:
     data = sample.recipe.data
     return DEMO_VOCAB_SIZE if data == "demo" else data.vocab_size
@@ -50,7 +29,10 @@ def setup_cost(space: Space) -> dict[str, int]:
     """The most teachers, and batches of pre-training, that the study's trials could need."""
     counts = trial_counts(space)
     most = counts.search + bool(counts.baselines)
-    trained = [_trained_in_setup(sample) for sample in space.survey]
+    samples = list(space.survey)
+    if space.ranges and space.search.baselines and space.search.confirm_seeds:
+        samples.append(paper_method(space.typical, space.typical.trajectory.steps))
+    trained = [_trained_in_setup(sample) for sample in samples]
     models = {model.identity: model for own in trained for model in own}.values()
     batches = sorted(m.resources.batches for m in models if isinstance(m, Pretrained))
     each = max(sum(isinstance(model, Pretrained) for model in own) for own in trained)
@@ -68,8 +50,9 @@ def plan(space: Space) -> dict[str, Any]:
     """For a recipe, its stages. For a space, upper bounds: sharing and stopping only lower them."""
     sample = space.typical
     recipe = sample.recipe
-    teacher_steps = recipe.teacher.steps if recipe.trains_teacher else 0
-    common = {"teacher_steps": teacher_steps, **setup_cost(space), "warnings": warnings(space)}
+    setup = setup_cost(space)
+    teacher_steps = recipe.teacher.steps if setup["teachers"] else 0
+    common = {"teacher_steps": teacher_steps, **setup, "warnings": warnings(space)}
     if not space.ranges:
         space.only_recipe()  # which refuses a pacing function that fails
         stages = [
@@ -82,12 +65,13 @@ def plan(space: Space) -> dict[str, Any]:
             "parameters": parameters,
             **common,
         }
-    counts, survey = trial_counts(space), space.survey
+    counts, survey, first = trial_counts(space), space.survey, first_scales(space)
+    full_runs = sum(first) + cost_after(space, first)
     return {
         "size": space.size,
         "searched": list(space.ranges),
         "trials": vars(counts),
-        "steps": round(counts.total * sum(s.trajectory.steps for s in survey) / len(survey)),
+        "steps": round(full_runs * sum(s.trajectory.steps for s in survey) / len(survey)),
         "disk_bytes": round(counts.total * sum(map(_disk_bytes, survey)) / len(survey)),
         **common,
     }

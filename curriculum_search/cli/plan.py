@@ -6,7 +6,7 @@ from curriculum_search.cli.options import AsJson, DataFolder, Overrides, SpaceNa
 from curriculum_search.cli.output import print_json, say
 
 if TYPE_CHECKING:
-    from curriculum_search.plan import Counts
+    from curriculum_search.policy.cost import Counts
 
 
 def plan(
@@ -38,6 +38,7 @@ def plan(
 def trials_in_words(counts: "Counts") -> str:
     kinds = {
         "trial": counts.search,
+        "promotion": counts.promotions,
         "baseline": counts.baselines,
         "confirmation run": counts.confirmations,
     }
@@ -45,7 +46,7 @@ def trials_in_words(counts: "Counts") -> str:
 
 
 def _lines(found: dict[str, Any]) -> list[str]:
-    from curriculum_search.plan import Counts
+    from curriculum_search.policy.cost import Counts
     from curriculum_search.units import duration, size
 
     if "stages" in found:

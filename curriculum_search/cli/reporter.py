@@ -4,7 +4,7 @@ from typing import Self
 
 from curriculum_search.cli.bars import Bars
 from curriculum_search.cli.output import say
-from curriculum_search.plan import trial_counts
+from curriculum_search.policy.cost import trial_counts
 from curriculum_search.report.words import metric_name, outcome, trial_name
 from curriculum_search.space.space import Space
 from curriculum_search.study.study import Study

@@ -148,17 +148,22 @@ def conduct(
 
 def _announce(space: "Space", out: Path, store: str) -> None:
     from curriculum_search.cli.plan import trials_in_words
-    from curriculum_search.plan import setup_cost, trial_counts, warnings
+    from curriculum_search.plan import setup_cost, warnings
+    from curriculum_search.policy.cost import trial_counts
 
     recipe, steps = (
         space.typical.recipe,
         sorted({sample.trajectory.steps for sample in space.survey}),
     )
     length = f"{steps[0]:,}" if len(steps) == 1 else f"{steps[0]:,} to {steps[-1]:,}"
-    teacher = f", after a teacher of {recipe.teacher.steps:,}" if recipe.trains_teacher else ""
+    teacher = (
+        f", after a teacher of {recipe.teacher.steps:,}" if setup_cost(space)["teachers"] else ""
+    )
     say(f"Searching {space.name}: {trials_in_words(trial_counts(space))}.")
     if batches := setup_cost(space)["pretrain_batches"]:
         say(f"Pre-training takes up to {batches:,} batches in all.")
     say(f"Each trial has {length} steps{teacher}. Results go to {out}, and the store is {store}.")
+    if shorter := " and ".join(f"{scale:.0%}" for scale in space.search.scales[:-1]):
+        say(f"Most are first trained at {shorter} of that, and only the best go on.")
     for warning in warnings(space):
         say(f"Warning: {warning}")

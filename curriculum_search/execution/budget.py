@@ -1,7 +1,5 @@
 """`search.device_hours`: how much is spent, and whether one more trial can be afforded."""
 
-from curriculum_search.policy.confirmation import confirmations
-from curriculum_search.space.settings import FINALISTS
 from curriculum_search.study.study import Study
 
 MARGIN = 1.1
@@ -21,8 +19,8 @@ class Budget:
     def exhausted(self) -> bool:
         return self._hours is not None and self.spent_hours >= self._hours
 
-    def allows_trial(self, steps: int) -> bool:
-        """Whether a new trial fits beside the unfinished ones and all the confirmation runs."""
+    def allows_trial(self, steps: int, later_steps: float) -> bool:
+        """Whether a new trial fits beside the unfinished ones and the runs that must follow."""
         if self._hours is None:
             return True
         study = self._study
@@ -32,7 +30,7 @@ class Budget:
             return all(trial.finished for trial in searched)
         seconds = sum(trial.seconds - trial.setup_seconds for trial in study.trials)
         owed = sum(trial.steps - trial.step for trial in study.trials if not trial.finished)
-        due = owed + steps + self._confirmation_runs() * steps
+        due = owed + steps + later_steps
         needed = due * seconds / trained + self._setup_seconds()
         return self.spent_hours + MARGIN * needed / 3600 <= self._hours
 
@@ -43,11 +41,3 @@ class Budget:
             return 0
         waiting = sum(not trial.finished and not trial.step for trial in study.trials)
         return (waiting + 1) * max(trial.setup_seconds for trial in study.trials)
-
-    def _confirmation_runs(self) -> int:
-        """The most confirmation runs still to come, since the finalists may all be new."""
-        study = self._study
-        baselines = study.with_role("baseline")
-        trials, seeds = study.trials, study.search.confirm_seeds
-        confirmed = sum(all(confirmations(trials, trial, seeds).values()) for trial in baselines)
-        return (FINALISTS + len(baselines) - confirmed) * seeds

@@ -15,6 +15,7 @@ from curriculum_search.execution.jobs import Job, WorkerEvent, Workers
 from curriculum_search.execution.queue import JobQueue
 from curriculum_search.execution.retries import Retries
 from curriculum_search.policy.policy import Policy
+from curriculum_search.report.verdict import released_verdict
 from curriculum_search.space.space import Space
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import State, Trial
@@ -40,10 +41,12 @@ class Driver:
         self.fatal_error: str | None = None
         """Why the study cannot go on."""
         self.workers, self.budget, self.accounting = workers, Budget(study), Accounting()
-        self.policy = Policy(space, study.trials, self.budget.allows_trial)
+        concluded = released_verdict(study) is not None
+        self.policy = Policy(space, study.trials, self.budget.allows_trial, concluded)
         self._space, self._study, self._lease, self._observe = space, study, lease, observe
         self._inventory, self._retries = Inventory(study, lease), Retries()
-        self._queue = JobQueue(study, self.policy, self._inventory, space.survey, workers.gpus > 0)
+        foreseen = [sample.at_scale(space.search.scales[0]) for sample in space.survey]
+        self._queue = JobQueue(study, self.policy, self._inventory, foreseen, workers.gpus > 0)
         self._open: list[Trial] = []
         self._bad_signs: set[str] = set()
         """The keys of the failures that other trials are likely to share."""
@@ -116,8 +119,9 @@ class Driver:
 
     def _add_trials(self, idle: bool) -> bool:
         proposals = self.policy.propose(self.workers.count, idle)
-        for new in proposals:
-            self._admit(self._study.add(new.role, new.sample, new.baseline, new.confirms))
+        for proposal in proposals:
+            self._study.add(trial := proposal.as_trial(len(self._study.trials)))
+            self._admit(trial)
         return bool(proposals)
 
     def _admit(self, trial: Trial) -> None:
@@ -168,7 +172,6 @@ class Driver:
     def _end(self, trial: Trial, state: State) -> None:
         self._study.conclude(trial, state)
         self._open.remove(trial)
-        self.policy.tell(trial)
         self._observe(trial, None)
         if not self._inventory.missing_setup(trial):
             checkpoints = self._inventory.checkpoints(trial)

@@ -112,7 +112,7 @@ class JobQueue:
         foreseen = {step for other in self._foreseen for step in other.wants_from(sample)}
         if len(foreseen) <= MOST_FORESEEN:
             keep |= foreseen
-        if self._study.search.early_stopping and trial.role != "confirmation":
+        if self._study.search.probes and trial.role != "confirmation":
             keep.update(rungs(sample.trajectory))
         steps = tuple(sorted(step for step in keep if reached < step < goal))
         result = self._result(trial)

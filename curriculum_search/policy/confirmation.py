@@ -2,17 +2,47 @@
 
 from collections.abc import Sequence
 
+from curriculum_search.policy.baselines import PAPER_METHOD
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.settings import FINALISTS
 from curriculum_search.study.trial import Trial
 
 
+def ranked(trials: Sequence[Trial], scale: float = 1) -> list[Trial]:
+    """The search's complete trials at one scale, best first."""
+    searched = (t for t in trials if (t.role, t.state, t.scale) == ("search", "complete", scale))
+    return sorted(searched, key=lambda trial: -(trial.valid_score or 0))
+
+
+def entrants(trials: Sequence[Trial]) -> list[Trial]:
+    """The finalists, and then the baselines that have the best one's settings.
+
+    Beside baselines, a finalist too must differ from the best in schedule alone, so that whichever
+    wins, its leads are the schedule's. One that equals a baseline is entered as that baseline.
+    """
+    searched = ranked(trials)
+    baselines = [t for t in trials if t.role == "baseline" and t.baseline != PAPER_METHOD]
+    if not (searched and baselines):
+        return searched[:FINALISTS] + baselines
+    baselines = [trial for trial in baselines if same_settings(trial, searched[0])]
+    finalists = [trial for trial in searched if same_settings(trial, searched[0])][:FINALISTS]
+    taken = {trial.sample.identity for trial in baselines}
+    return [trial for trial in finalists if trial.sample.identity not in taken] + baselines
+
+
 def contenders(trials: Sequence[Trial]) -> list[Trial]:
-    """The search's best trials, and the baselines."""
-    complete = [trial for trial in trials if trial.state == "complete"]
-    searched = [trial for trial in complete if trial.role == "search"]
-    finalists = sorted(searched, key=lambda trial: -(trial.valid_score or 0))[:FINALISTS]
-    return finalists + [trial for trial in complete if trial.role == "baseline"]
+    """The trials that may win."""
+    return [trial for trial in entrants(trials) if trial.state == "complete"]
+
+
+def paper_method_for(trials: Sequence[Trial], trial: Trial) -> Trial | None:
+    """The run of the paper's method at this trial's steps."""
+    runs = (t for t in trials if t.baseline == PAPER_METHOD and t.steps == trial.steps)
+    return next(runs, None)
+
+
+def same_settings(one: Trial, other: Trial) -> bool:
+    return one.sample.settings_identity == other.sample.settings_identity
 
 
 def confirmations(trials: Sequence[Trial], trial: Trial, seeds: int) -> dict[int, Trial | None]:
@@ -25,16 +55,12 @@ def confirmations(trials: Sequence[Trial], trial: Trial, seeds: int) -> dict[int
     return {seed: runs.get(seed) for seed in range(first, first + seeds)}
 
 
-def missing_confirmations(trials: Sequence[Trial], seeds: int) -> list[tuple[Trial, Sample]]:
-    return [
-        (trial, _reseeded(trial, seed))
-        for trial in contenders(trials)
-        for seed, run in confirmations(trials, trial, seeds).items()
-        if run is None
-    ]
+def shorter_runs(trials: Sequence[Trial], trial: Trial) -> dict[float, Trial]:
+    """A contender's runs at the shorter scales, which show how its lead grows with length."""
+    return {run.scale: run for run in trials if run.confirms == trial.number and run.scale < 1}
 
 
-def _reseeded(trial: Trial, seed: int) -> Sample:
+def reseeded(trial: Trial, seed: int) -> Sample:
     training = trial.recipe.training.model_copy(update={"seed": seed})
     recipe = trial.recipe.model_copy(update={"training": training})
     return Sample(trial.params | {"training.seed": seed}, recipe)

@@ -7,8 +7,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from curriculum_search.policy import stopping
-from curriculum_search.policy.baselines import baselines
-from curriculum_search.policy.confirmation import missing_confirmations
+from curriculum_search.policy.baselines import PAPER_METHOD, baselines, paper_method
+from curriculum_search.policy.confirmation import (
+    confirmations,
+    contenders,
+    paper_method_for,
+    ranked,
+    reseeded,
+    shorter_runs,
+)
+from curriculum_search.policy.cost import cost_after, opens_with_baselines, sample_count
+from curriculum_search.policy.promotion import due_promotions, first_run, first_scale
 from curriculum_search.policy.sampler import Sampler
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
@@ -17,52 +26,66 @@ from curriculum_search.study.trial import Role, Trial
 MOST_OPEN = 48
 """How many trials are chosen ahead by a sampler that learns nothing by waiting."""
 
+Affordable = Callable[[int, float], bool]
+"""Whether the budget has room for a run of so many steps, and for so many more after it."""
+
 
 @dataclass(frozen=True)
 class Proposal:
     role: Role
     sample: Sample
+    """The sample at full length."""
+    scale: float = 1
     baseline: str | None = None
     confirms: int | None = None
+    promotes: int | None = None
+
+    def as_trial(self, number: int) -> Trial:
+        links = self.baseline, self.confirms, self.scale, self.promotes
+        recipe = self.sample.at_scale(self.scale).recipe
+        return Trial(number, self.role, self.sample.params, recipe, *links)
 
 
 class Policy:
-    """Its caller adds a trial to `trials` for each proposal, and calls `tell` when one ends."""
+    """Its caller adds each proposal to `trials`, and sets a trial's state and score as it ends."""
 
     def __init__(
         self,
         space: Space,
         trials: Sequence[Trial],
-        affordable: Callable[[int], bool] = lambda steps: True,
+        affordable: Affordable = lambda steps, later_steps: True,
+        concluded: bool = False,
     ) -> None:
+        """A study that has `concluded` with a verdict gets no more runs, unless it searches on."""
         self.ending: str | None = None
         """Why the search has fewer trials than were asked for."""
         self._space, self._search, self._trials = space, space.search, trials
-        self._affordable, self._sampler = affordable, Sampler(space, trials)
-        self._tried = {trial.sample.identity for trial in trials}
+        self._affordable, self._sampler = affordable, Sampler(space)
+        self._concluded_at = len(trials) if concluded else None
+        self._samples = sample_count(space)
+        self._tried = {
+            self._at_full_length(trial).identity
+            for trial in trials
+            if trial.role != "confirmation" and trial.baseline != PAPER_METHOD
+        }
 
     def propose(self, workers: int, idle: bool) -> list[Proposal]:
         """The trials to add now. `idle` says whether one of the workers has nothing to do."""
-        # TPE chooses as late as it can, and so does a study that must watch its budget.
-        sparing = self._search.sampler == "tpe" or self._search.device_hours
-        most_open = max(2 * workers * idle, 0 if sparing else MOST_OPEN)
-        proposals = self._baselines() or self._search_trial(most_open)
-        if not proposals and idle:
-            proposals = self._confirmations()
-        self._tried |= {proposal.sample.identity for proposal in proposals}
+        proposals = self._opening_baselines() or self._next_sample(workers, idle)
+        if not proposals and idle and self._has_all_samples():
+            proposals = self._promotions() or self._closing_runs()
+        self._tried |= {p.sample.identity for p in proposals if p.baseline != PAPER_METHOD}
         return proposals
 
-    def tell(self, trial: Trial) -> None:
-        self._sampler.tell(trial)
-
     def untried(self) -> list[Sample]:
-        """The samples that it may yet propose, or in a large space, some of them."""
-        return [sample for sample in self._space.survey if sample.identity not in self._tried]
+        """The runs that it may yet propose, or in a large space, some of them."""
+        untried = (sample for sample in self._space.survey if sample.identity not in self._tried)
+        return [sample.at_scale(self._search.scales[0]) for sample in untried]
 
     def next_probe(self, trial: Trial) -> tuple[int, int] | None:
         """The step at which the trial is next probed, and the probe's own steps."""
         trajectory = trial.sample.trajectory
-        if not self._search.early_stopping or trial.role != "search":
+        if not self._search.probes or trial.role != "search":
             return None
         ahead = stopping.rungs(trajectory)[len(trial.probes) :]
         return (ahead[0], stopping.probe_steps(trajectory)) if ahead else None
@@ -75,29 +98,111 @@ class Policy:
         rivals = [other.probes[rung] for other in alike if len(other.probes) > rung]
         return stopping.survives(trial.probes[rung], rivals, list(stopping.RUNGS.values())[rung])
 
-    def _baselines(self) -> list[Proposal]:
-        if not self._search.baselines or any(trial.role == "search" for trial in self._trials):
+    def _opening_baselines(self) -> list[Proposal]:
+        if not opens_with_baselines(self._space) or self._sampled():
             return []
-        samples = baselines(self._space).items()
-        return [
-            Proposal("baseline", s, name) for name, s in samples if s.identity not in self._tried
-        ]
+        return self._missing_baselines(self._space.typical)
 
-    def _search_trial(self, most_open: int) -> list[Proposal]:
+    def _next_sample(self, workers: int, idle: bool) -> list[Proposal]:
+        search, sampled = self._search, self._sampled()
+        if len(sampled) >= search.trials:
+            return []
         searched = [trial for trial in self._trials if trial.role == "search"]
-        if len(searched) >= self._search.trials:
+        running = [trial for trial in searched if not trial.finished]
+        # TPE chooses as late as it can, and so does a study that must watch its budget.
+        sparing = search.sampler == "tpe" or search.device_hours
+        if len(running) >= max(2 * workers * idle, 0 if sparing else MOST_OPEN):
             return []
-        if sum(not trial.finished for trial in searched) >= most_open:
+        if workers == 1 and search.sampler == "tpe":
+            # One job waits while another runs. TPE is shown all but the last, whichever ends first,
+            # so that an interruption does not change what it tries.
+            if running and running != searched[-1:]:
+                return []
+            running = searched[-1:]
+        known = [trial for trial in searched if trial not in running]
+        if not (sample := self._sampler.ask(self._tried, known, running)):
+            self.ending = "the space has no more distinct samples"
             return []
-        if not self._affordable(self._space.typical.trajectory.steps):
+        scale = first_scale(len(sampled), self._samples, search.scales)
+        if not self._has_room_for(sample, scale):
             self.ending = "what is left of search.device_hours is kept for confirmation"
             return []
-        sample = self._sampler.ask(self._tried)
-        self.ending = None if sample else "the space has no more distinct samples"
-        return [Proposal("search", sample)] if sample else []
+        self.ending = None
+        return [Proposal("search", sample, scale)]
 
-    def _confirmations(self) -> list[Proposal]:
-        if any(not trial.finished and trial.role != "confirmation" for trial in self._trials):
+    def _has_room_for(self, sample: Sample, scale: float) -> bool:
+        """Whether its run fits, and after it the promotions and the final, were it to lead them."""
+        if not self._search.device_hours:
+            return True
+        sampled, steps = self._sampled(), sample.trajectory.steps
+        later = cost_after(self._space, [*(trial.scale for trial in sampled), scale])
+        if opens_with_baselines(self._space):  # which are then paid for already
+            later -= sum(t.role == "baseline" and t.baseline != PAPER_METHOD for t in self._trials)
+        longest = max([steps, *(t.steps / t.scale for t in sampled if t.state != "failed")])
+        return self._affordable(round(scale * steps), later * longest)
+
+    def _has_all_samples(self) -> bool:
+        """While a trial is open, its result may change what the budget allows."""
+        sampled = self._sampled()
+        ended = self.ending is not None and all(trial.finished for trial in sampled)
+        return ended or len(sampled) >= self._search.trials
+
+    def _promotions(self) -> list[Proposal]:
+        return [
+            Proposal("search", self._at_full_length(trial), scale, promotes=first_run(trial))
+            for trial, scale in due_promotions(self._trials, self._search.scales)
+        ]
+
+    def _closing_runs(self) -> list[Proposal]:
+        """Once the search is over: the baselines with its best settings, and then the final."""
+        trials = self._trials
+        if len(trials) == self._concluded_at:
             return []
-        missing = missing_confirmations(self._trials, self._search.confirm_seeds)
-        return [Proposal("confirmation", s, confirms=trial.number) for trial, s in missing]
+        if any(not trial.finished and trial.role != "confirmation" for trial in trials):
+            return []
+        best = next(iter(ranked(trials) or contenders(trials)), None)
+        return (self._references(best) or self._confirmations(best)) if best else []
+
+    def _references(self, best: Trial) -> list[Proposal]:
+        if not self._search.baselines:
+            return []
+        proposals = self._missing_baselines(best.sample)
+        if self._search.confirm_seeds and not paper_method_for(self._trials, best):
+            sample = paper_method(self._space.typical, best.steps)
+            proposals.append(Proposal("baseline", sample, baseline=PAPER_METHOD))
+        return proposals
+
+    def _confirmations(self, best: Trial) -> list[Proposal]:
+        trials, seeds = self._trials, self._search.confirm_seeds
+        final, paper = contenders(trials), paper_method_for(trials, best)
+        fresh = [
+            Proposal("confirmation", reseeded(trial, seed), confirms=trial.number)
+            for trial in final + ([paper] if paper and paper.state == "complete" else [])
+            for seed, run in confirmations(trials, trial, seeds).items()
+            if run is None
+        ]
+        shorter = [
+            Proposal("confirmation", trial.sample, scale, confirms=trial.number)
+            for trial in (final if seeds else ())
+            for scale in self._search.scales[:-1]
+            if scale not in shorter_runs(trials, trial)
+        ]
+        return fresh + shorter
+
+    def _missing_baselines(self, sample: Sample) -> list[Proposal]:
+        added = {(t.baseline, t.sample.identity) for t in self._trials if t.baseline}
+        return [
+            Proposal("baseline", baseline, baseline=name)
+            for name, baseline in baselines(sample).items()
+            if (name, baseline.identity) not in added
+        ]
+
+    def _sampled(self) -> list[Trial]:
+        return [trial for trial in self._trials if trial.is_sampled]
+
+    def _at_full_length(self, trial: Trial) -> Sample:
+        if trial.scale == 1:
+            return trial.sample
+        sample = self._space.sample(trial.params)
+        assert sample
+        return sample

@@ -1,75 +1,115 @@
-"""Optuna, asked for recipes that make sense and have not been tried.
+"""Optuna, asked for samples that make sense and have not been tried.
 
-Optuna's study lives in memory only, and is rebuilt from the trials' records on every run.
+What it suggests depends only on the space and on the trials that it is shown. So nothing of it is
+stored, and a resumed study goes on as an undisturbed one would.
 """
 
 import math
 from collections.abc import Container, Iterator, Sequence
+from itertools import chain
 
 import optuna
+from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState
 
-from curriculum_search.space.sample import Sample
+from curriculum_search.policy.guesses import first_guesses
+from curriculum_search.space.sample import Params, Sample
 from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Trial
 
 STARTUP_TRIALS = 8
+"""TPE draws at random until it has this many scores at one scale."""
 ASKS = 12
-"""After this many useless suggestions in a row, TPE has settled and the rest are looked for."""
+"""After this many useless suggestions in a row, TPE has settled, and a random sample is taken."""
 RANDOM_ASKS = 500
+STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
 class Sampler:
-    def __init__(self, space: Space, trials: Sequence[Trial]) -> None:
+    def __init__(self, space: Space) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._space = space
-        self._distributions = {key: span.distribution() for key, span in space.ranges.items()}
-        # A resumed study must not draw again what it drew the first time.
-        seed = (space.search.seed + len(trials)) % 2**32
-        self._random = optuna.samplers.RandomSampler(seed)
-        self._sampler: optuna.samplers.BaseSampler = self._random
-        if space.search.sampler == "tpe":
-            self._sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=STARTUP_TRIALS)
-        self.study = optuna.create_study(direction="maximize", sampler=self._sampler)
-        self._grid = space.grid() if space.combinations < math.inf else iter(())
-        for trial in trials:
-            if trial.finished:
-                self.tell(trial)
+        self._space, search = space, space.search
+        self.histories = {scale: History(space) for scale in search.scales}
+        """Scores at different scales do not compare, so each scale has an Optuna study."""
+        guessing = len(search.scales) > 1 and search.sampler != "grid"
+        self._guesses = list(first_guesses(space)) if guessing else []
+        self._in_order = filter(None, map(space.sample, self._fixed_sequence()))
+        self._next: Sample | None = None
+        self._draws_left = 0
 
-    def ask(self, tried: Container[str]) -> Sample | None:
+    def ask(
+        self, tried: Container[str], known: Sequence[Trial], running: Sequence[Trial]
+    ) -> Sample | None:
         """A sample whose identity is not among `tried`, or None once there are no more."""
         if self._space.size and all(sample.identity in tried for sample in self._space.survey):
             return None
-        samples = filter(None, map(self._space.sample, self._suggestions()))
-        return next((sample for sample in samples if sample.identity not in tried), None)
+        suggested = chain(self._guesses, self._from_tpe(known, running))
+        fresh = (sample for sample in suggested if sample.identity not in tried)
+        return next(fresh, None) or self._first_untried(tried, len(known) + len(running))
 
-    def tell(self, trial: Trial) -> None:
-        """A stopped trial is told as pruned, so that its probes never compete with final scores."""
-        if trial.role != "search":
+    def _from_tpe(self, known: Sequence[Trial], running: Sequence[Trial]) -> Iterator[Sample]:
+        """TPE learns from the longest scale that has enough scores, as in Falkner et al. (2018)."""
+        search = self._space.search
+        scored = [trial.scale for trial in known if trial.state != "failed"]
+        enough = [scale for scale in search.scales if scored.count(scale) >= STARTUP_TRIALS]
+        if search.sampler != "tpe" or not enough:
             return
-        states = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
-        ranges = self._space.ranges
-        self.study.add_trial(
-            optuna.trial.create_trial(
-                state=states.get(trial.state, TrialState.FAIL),
-                value=trial.valid_score,
-                params={key: ranges[key].to_optuna(value) for key, value in trial.params.items()},
-                distributions={key: self._distributions[key] for key in trial.params},
-                intermediate_values=dict(enumerate(trial.probes)),
-            )
+        history = self.histories[enough[-1]]
+        history.update(
+            *([t for t in trials if t.scale == enough[-1]] for trials in (known, running))
         )
+        seed = (search.seed + len(known) + len(running)) % 2**32
+        sampler = TPESampler(seed=seed, n_startup_trials=STARTUP_TRIALS, constant_liar=True)
+        yield from filter(None, (self._space.sample(history.suggest(sampler)) for _ in range(ASKS)))
 
-    def _suggestions(self) -> Iterator[dict[str, object]]:
-        if self._space.search.sampler != "grid":
-            yield from (self._suggest(self._sampler) for _ in range(ASKS))
-            yield from (self._suggest(self._random) for _ in range(RANDOM_ASKS))
-        for params in self._grid:  # noqa: UP028 (`yield from` would close the grid with this generator)
-            yield params
+    def _first_untried(self, tried: Container[str], trials: int) -> Sample | None:
+        """A resumed study starts the fixed sequence again, and passes over what it has tried."""
+        self._draws_left = RANDOM_ASKS + trials
+        while not self._next or self._next.identity in tried:
+            self._next = next(self._in_order, None)
+            if not self._next:
+                break
+        return self._next
 
-    def _suggest(self, sampler: optuna.samplers.BaseSampler) -> dict[str, object]:
+    def _fixed_sequence(self) -> Iterator[Params]:
+        """Random draws, until they find nothing new; then the grid, if the space is finite."""
+        space = self._space
+        if space.search.sampler != "grid":
+            scratch, sampler = History(space), RandomSampler(space.search.seed)
+            while self._draws_left:
+                self._draws_left -= 1
+                yield scratch.suggest(sampler)
+        if space.combinations < math.inf:
+            yield from space.grid()
+
+
+class History:
+    """An Optuna study in memory, kept in step with our trials."""
+
+    def __init__(self, space: Space) -> None:
+        self.study = optuna.create_study(direction="maximize")
+        self._space = space
+        self._distributions = {key: span.distribution() for key, span in space.ranges.items()}
+        self._added: set[Trial] = set()
+        self._running: dict[Trial, optuna.Trial] = {}
+
+    def update(self, known: Sequence[Trial], running: Sequence[Trial]) -> None:
+        """A stopped trial is told as pruned, so that its probes never compete with final scores."""
+        for trial in sorted({*known, *running} - self._added, key=lambda trial: trial.number):
+            ranges = self._space.ranges
+            self.study.enqueue_trial({k: ranges[k].to_optuna(v) for k, v in trial.params.items()})
+            self._running[trial] = self.study.ask({k: self._distributions[k] for k in trial.params})
+            self._added.add(trial)
+        for trial in self._running.keys() & set(known):
+            theirs = self._running.pop(trial)
+            for rung, score in enumerate(trial.probes):
+                theirs.report(score, rung)
+            self.study.tell(theirs, trial.valid_score, STATES[trial.state])
+
+    def suggest(self, sampler: BaseSampler) -> Params:
         self.study.sampler = sampler
         trial = self.study.ask()
         params = self._space.choose(lambda key, span: span.suggest(trial, key))
-        # Only `tell` adds trials that count, in the same way on a first run and on a resumed one.
+        # Only `update` adds trials that count, in the same way on a first run and on a resumed one.
         self.study.tell(trial, state=TrialState.FAIL)
         return params

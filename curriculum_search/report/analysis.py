@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from statistics import fmean, pvariance
 
+from curriculum_search.policy.baselines import PAPER_METHOD
 from curriculum_search.report.findings import Findings
 from curriculum_search.study.trial import Trial
 from trainers.curriculum.pacing import PACINGS as PACING_FUNCTIONS
@@ -20,7 +21,9 @@ def importance(findings: Findings) -> tuple[str, dict[str, float]]:
     got, and then by their last score.
     """
     trials = [t for t in findings.study.with_role("search") if t.state in ("complete", "pruned")]
-    measure = f"valid {findings.metric}"
+    scale = findings.study.search.scales[0]  # which has the most trials
+    trials = [trial for trial in trials if trial.scale == scale]
+    measure = f"valid {findings.metric}" + f" at scale {scale:g}" * (scale < 1)
     scores = {trial: trial.valid_score for trial in trials if trial.valid_score is not None}
     if len(scores) < len(trials):
         reached = {
@@ -55,12 +58,16 @@ def _explained(key: str, scores: dict[Trial, float]) -> float:
 def ablation(findings: Findings) -> dict[tuple[str, int], Trial]:
     """Each pairing of pacing and window, for a study that searches just those two."""
     searched = set(findings.study.description.searched)
-    trials = findings.study.with_role("search")
+    trials = [trial for trial in findings.study.with_role("search") if trial.scale == 1]
     if searched != {"curriculum.pacing", "curriculum.window"} or not trials:
         return {}
     curriculum = trials[0].recipe.curriculum
     # By schedule, since a baseline stands in for the sample that it equals.
-    by_schedule = {trial.sample.trajectory.schedule: trial for trial in findings.complete}
+    by_schedule = {
+        trial.sample.trajectory.schedule: trial
+        for trial in findings.complete
+        if trial.baseline != PAPER_METHOD
+    }
     pairings = {}
     for window in sorted({trial.recipe.curriculum.window for trial in trials}):
         for pacing in PACINGS:

@@ -7,17 +7,24 @@ from collections import defaultdict
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from curriculum_search.policy.baselines import DIRECT_TRANSFER, FROM_SCRATCH, PAPER, PAPER_METHOD
 from curriculum_search.report.findings import Findings, pareto_front
+from curriculum_search.report.scales import leads_by_steps
 from curriculum_search.report.words import called
 from curriculum_search.study.trial import Trial
 
 BEST, GREY = "#c2410c", "#b6bcc6"
-BASELINES = ("#2c7db6", "#3f9b7a", "#1b2456")
+BASELINES = {
+    PAPER: "#2c7db6",
+    DIRECT_TRANSFER: "#3f9b7a",
+    FROM_SCRATCH: "#1b2456",
+    PAPER_METHOD: "#9a6fb0",
+}
 
 
 def curves(findings: Findings) -> str:
     axes = _axes("step", "one-pass BLEU", width=9)
-    colours, labelled = iter(BASELINES), set()
+    labelled = set()
     for trial in sorted(findings.leaderboard, key=lambda trial: trial.number):
         curve = findings.study.curve(trial)
         points = [(p["step"], p["one_pass_bleu"]) for p in curve if "one_pass_bleu" in p]
@@ -25,7 +32,7 @@ def curves(findings: Findings) -> str:
             continue
         label, colour = "other trials", GREY
         if trial.baseline:
-            label, colour = trial.baseline, next(colours)
+            label, colour = trial.baseline, BASELINES[trial.baseline]
         if trial is findings.best:
             label, colour = f"{called(trial)} (best)", BEST
         axes.plot(
@@ -42,6 +49,22 @@ def curves(findings: Findings) -> str:
             labelled.add("stopped")
     if labelled:
         axes.legend(frameon=False)
+    return _address(axes)
+
+
+def leads(findings: Findings) -> str | None:
+    winner = findings.verdict and findings.verdict.winner
+    if not winner or not (by_steps := leads_by_steps(findings.study, winner)):
+        return None
+    axes = _axes("steps", f"lead of {called(winner)}, in {findings.metric}", width=9)
+    axes.axhline(0, color="black", linewidth=0.5)
+    for other, points in by_steps.items():
+        colour = BASELINES.get(str(other.baseline), GREY)
+        axes.plot(
+            list(points), list(points.values()), "o-", color=colour, label=f"over {called(other)}"
+        )
+    axes.set_xlim(left=0)
+    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return _address(axes)
 
 

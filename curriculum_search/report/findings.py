@@ -9,6 +9,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from curriculum_search.policy.statistics import Lead
+from curriculum_search.report.scales import agreements
 from curriculum_search.report.verdict import best_trial, mean_score, verdict
 from curriculum_search.report.words import metric_name, trial_name
 from curriculum_search.study.study import Study
@@ -38,9 +40,13 @@ class Findings:
         self.steps_requested = sum(trial.steps for trial in study.trials)
         self.leaderboard = sorted(
             study.with_role("search", "baseline"),
-            key=lambda t: (STATE_ORDER.index(t.state), -(t.valid_score or 0), -t.step, t.number),
+            key=_place,
         )
-        self.complete = [trial for trial in self.leaderboard if trial.state == "complete"]
+        self.complete = [
+            trial for trial in self.leaderboard if trial.state == "complete" and trial.scale == 1
+        ]
+        """The trials whose scores compare: those that have ended at full length."""
+        self.agreements = agreements(study)
         self._decoding: dict[Trial, dict[str, float]] = {}
 
     @property
@@ -48,7 +54,8 @@ class Findings:
         if self.verdict:
             return self.verdict.sentence
         if not self.best:
-            return "No trial has finished."
+            short = any(trial.state == "complete" for trial in self.leaderboard)
+            return f"No trial has finished{' at full length' * short}."
         score = f"{self.best.valid_score:.1f} {self.metric}"
         leader = f"Trial {self.best.number} has the best score, {score}"
         if not all(trial.finished for trial in self.study.trials):
@@ -118,19 +125,13 @@ class Findings:
             "verdict": found
             and {
                 "sentence": found.sentence,
-                "leads": [
-                    {
-                        "over": other.number,
-                        "baseline": other.baseline,
-                        "clear": lead.clear,
-                        "bleu": self._bleu_lead(other),
-                        **asdict(lead),
-                    }
-                    for other, lead in found.leads.items()
-                ],
+                "leads": [self._lead(other, lead) for other, lead in found.leads.items()],
+                "over_paper": found.over_paper and self._lead(*found.over_paper),
+                "over_runner_up": found.over_runner_up and self._lead(*found.over_runner_up),
             },
             "teacher_bleu": self.teacher_scores.get("bleu"),
             "signature": self.best_scores.get("signature"),
+            "rank_agreement": [asdict(one) | {"low": one.low} for one in self.agreements],
             "varying_costs": list(self.varying_costs),
         }
 
@@ -152,9 +153,11 @@ class Findings:
     def _fresh_runs(self, trial: Trial) -> list[Trial]:
         return self.verdict.runs.get(trial, []) if self.verdict else []
 
-    def _bleu_lead(self, other: Trial) -> float:
+    def _lead(self, other: Trial, lead: Lead) -> dict[str, Any]:
         assert self.best
-        return (self.confirmed_bleu(self.best) or 0) - (self.confirmed_bleu(other) or 0)
+        bleu = (self.confirmed_bleu(self.best) or 0) - (self.confirmed_bleu(other) or 0)
+        names = {"over": other.number, "baseline": other.baseline}
+        return names | {"clear": lead.clear, "bleu": bleu} | asdict(lead)
 
     def _test_record(self, trial: Trial) -> dict[str, Any]:
         """The trial's record on the test set, which exists only after `report --test`."""
@@ -174,8 +177,15 @@ class Findings:
             "decoding_seconds": self.decoding(trial).get("seconds"),
             "repeated": self.decoding(trial).get("repeated"),
             "name": trial_name(trial),
-            **trial.values("baseline", "confirms", "steps", "steps_trained", "error"),
+            **trial.values(
+                "baseline", "confirms", "scale", "promotes", "steps", "steps_trained", "error"
+            ),
         }
+
+
+def _place(trial: Trial) -> tuple[float, ...]:
+    score = trial.valid_score or 0
+    return STATE_ORDER.index(trial.state), -trial.scale, -score, -trial.step, trial.number
 
 
 def pareto_front(costs: dict[Trial, int]) -> list[Trial]:

@@ -7,7 +7,7 @@ import jinja2
 from curriculum_search.report import analysis, figures, words
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.strip import colour, strip
-from curriculum_search.report.terminal import score_columns
+from curriculum_search.report.terminal import ONE_TEACHER, score_columns
 from trainers.curriculum.schedule import N
 
 PAGE = "report.html"
@@ -34,6 +34,8 @@ def write_page(findings: Findings) -> Path:
         legend={k: colour(k) for k in [*sorted(ks - {N}), N]},
         curves=figures.curves(findings),
         speed=figures.speed(findings),
+        leads=figures.leads(findings),
+        one_teacher=ONE_TEACHER,
         fronts={
             name: figures.pareto(name, costs, findings.metric)
             for name, costs in findings.varying_costs.items()

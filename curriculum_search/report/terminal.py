@@ -11,6 +11,7 @@ from curriculum_search.report.words import called, outcome, trial_name
 from curriculum_search.study.trial import Trial
 
 MOST_ROWS = 30
+ONE_TEACHER = "All the seeds of a trial share one teacher, so the intervals leave out its noise."
 
 
 def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
@@ -60,9 +61,12 @@ def _notes(findings: Findings, hidden: int) -> list[str]:
     lines = [f"{hidden} more trials are in the page, and in --json and --csv."] if hidden else []
     lines += [f"Trial {t.number} failed: {t.error}" for t in findings.study.trials if t.error][:5]
     lines.append(findings.conclusion)
-    for other, lead in findings.verdict.leads.items() if findings.verdict else ():
+    for other, lead in findings.verdict.all_leads.items() if findings.verdict else ():
         interval = f"95% interval {lead.low:+.2f} to {lead.high:+.2f}"
         lines.append(f"  lead over {called(other)}: {lead.score:+.2f} ({interval})")
+    if findings.verdict and findings.teacher_scores:
+        lines.append(ONE_TEACHER)
+    lines += [agreement.sentence for agreement in findings.agreements]
     if findings.varying_costs:
         costs = ", ".join(findings.varying_costs)
         lines.append(f"These trials differ in cost ({costs}). The page draws the Pareto front.")

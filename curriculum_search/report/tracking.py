@@ -183,6 +183,7 @@ class Tracker:
 
         curriculum = {f"curriculum.{k}": v for k, v in trial.recipe.curriculum.spelt_out().items()}
         params = curriculum | trial.params | {"training.seed": trial.recipe.training.seed}
+        params |= {"scale": trial.scale} if len(self._study.search.scales) > 1 else {}
         client.log_batch(run.id, params=[Param(key, str(value)) for key, value in params.items()])
         with tempfile.TemporaryDirectory() as folder:
             write_yaml(

@@ -5,13 +5,24 @@ from statistics import fmean
 
 import numpy as np
 
-from curriculum_search.policy.confirmation import confirmations, contenders
+from curriculum_search.policy.baselines import PAPER, PAPER_METHOD
+from curriculum_search.policy.confirmation import (
+    confirmations,
+    entrants,
+    paper_method_for,
+    ranked,
+    same_settings,
+)
 from curriculum_search.policy.statistics import Lead, lead, sentence_variances
-from curriculum_search.report.words import called, metric_name
+from curriculum_search.report.words import called, listed, metric_name
+from curriculum_search.space.settings import FINALISTS
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from trainers.files import name_of
 from trainers.metrics.bootstrap import Measurement
+
+Runs = dict[Trial, list[Trial]]
+"""Each trial's runs on the fresh seeds."""
 
 
 @dataclass(frozen=True)
@@ -19,65 +30,121 @@ class Verdict:
     winner: Trial
     metric: str
     """What the scores and the leads are measured in."""
-    runs: dict[Trial, list[Trial]]
-    """Each contender's runs on the fresh seeds."""
+    runs: Runs
     leads: dict[Trial, Lead]
-    """The winner's lead over each baseline, or over the other finalist if there are none."""
+    """The winner's lead over each baseline, or with none, over the other finalist. Each of them
+    differs from it in schedule alone."""
     left_out: list[Trial]
     """The baselines and finalists that failed, or of which a fresh seed did."""
+    over_paper: tuple[Trial, Lead] | None = None
+    """Its whole gain over the paper's method."""
+    over_runner_up: tuple[Trial, Lead] | None = None
+    """With no baselines, its lead over a finalist that differs in more than schedule."""
+
+    @property
+    def all_leads(self) -> dict[Trial, Lead]:
+        return self.leads | dict(filter(None, [self.over_runner_up, self.over_paper]))
 
     @property
     def sentence(self) -> str:
+        runs = self.runs[self.winner]
         opening = (
-            f"{called(self.winner)} scored best, with {mean_score(self.runs[self.winner]):.1f} "
-            f"{self.metric} over {len(self.runs[self.winner])} fresh seeds"
+            f"{called(self.winner)} scored best, with {mean_score(runs):.1f} {self.metric} over "
+            f"{len(runs)} fresh seeds"
         )
-        clear = [called(other) for other, lead in self.leads.items() if lead.clear]
-        unclear = {called(other): lead for other, lead in self.leads.items() if not lead.clear}
-        findings = [f"it is clearly ahead of {_listed(clear, 'and')}"] if clear else []
+        findings = self._findings(self.leads | dict(filter(None, [self.over_runner_up])))
+        if self.left_out:
+            findings.append(f"a failed run kept {listed([*map(called, self.left_out)], 'and')} out")
+        sentence = (
+            f"{opening[0].upper()}{opening[1:]}{': ' * bool(findings)}{', and '.join(findings)}."
+        )
+        if self.over_runner_up:
+            return f"{sentence} The two differ in more than their schedules."
+        return f"{sentence} {self._whole_gain(self.over_paper[1])}" if self.over_paper else sentence
+
+    def _findings(self, leads: dict[Trial, Lead]) -> list[str]:
+        clear = [called(other) for other, lead in leads.items() if lead.clear]
+        unclear = {called(other): lead for other, lead in leads.items() if not lead.clear}
+        findings = [f"it is clearly ahead of {listed(clear, 'and')}"] if clear else []
         if unclear:
             visible = max(lead.detectable for lead in unclear.values())
             findings.append(
-                f"there is no clear difference from {_listed(list(unclear), 'or')}, where this "
+                f"there is no clear difference from {listed(list(unclear), 'or')}, where this "
                 f"study could have seen one of {visible:.1f} {self.metric}"
             )
-        if self.left_out:
-            findings.append(
-                f"a failed run kept {_listed([*map(called, self.left_out)], 'and')} out"
-            )
-        return f"{opening[0].upper()}{opening[1:]}: {', and '.join(findings)}."
+        return findings
+
+    def _whole_gain(self, gain: Lead) -> str:
+        words = (
+            f"Those differ from it in schedule alone. Its whole gain over {PAPER_METHOD} is "
+            f"{gain.score:+.1f} {self.metric}, which is {'clear' if gain.clear else 'not clear'}"
+        )
+        by_schedule = {other.baseline: lead.score for other, lead in self.leads.items()}
+        by_schedule[self.winner.baseline] = 0
+        if PAPER in by_schedule:
+            return f"{words}; {by_schedule[PAPER]:+.1f} of that is the schedule's."
+        return f"{words}."
 
 
 def verdict(study: Study) -> Verdict | None:
     """None until the search is over, and at least two contenders have all their fresh seeds."""
-    if not study.search.confirm_seeds or not all(trial.finished for trial in study.trials):
+    if not _has_ended(study):
         return None
-    runs: dict[Trial, list[Trial]] = {}
-    for trial in contenders(study.trials):
-        own = confirmations(study.trials, trial, study.search.confirm_seeds).values()
-        complete = [run for run in own if run and run.state == "complete"]
-        if len(complete) == study.search.confirm_seeds:
-            runs[trial] = complete
-    if len(runs) < 2:
+    if released := released_verdict(study):
+        return released
+    entered = entrants(study.trials)
+    if len(runs := _fresh_runs(study, entered)) < 2:
         return None
-    winner = max(runs, key=lambda trial: mean_score(runs[trial]))
-    others = [trial for trial in runs if trial is not winner]
-    others = [trial for trial in others if trial.baseline] or others
-    tried = len(study.with_role("search", "baseline"))
-    numbers = [[run.number for run in own] for own in runs.values()]
-    key = f"{study.key}/verdicts/{name_of(numbers, tried)}"
-    records = study.store.record(key, lambda: _leads(study, runs, winner, others, tried))
-    leads = {other: _read_lead(record) for other, record in zip(others, records, strict=True)}
-    entered = dict.fromkeys([*contenders(study.trials), *study.with_role("baseline")])
+    winner, others = _winner_and_others(runs)
+    paper = paper_method_for(study.trials, winner)
+    paper_runs = _fresh_runs(study, [paper] if paper else [])
+    # A sample's runs at several scales are one chance of luck with the sentences.
+    tried = sum(trial.is_sampled or trial.role == "baseline" for trial in study.trials)
+
+    def measure() -> list[dict[str, float]]:
+        leads = _leads(study, runs, winner, others, tried)
+        if paper in paper_runs:
+            leads.append(_gain(study, runs, winner, paper_runs, tried))
+        return [asdict(lead) for lead in leads]
+
+    key = f"{study.key}/verdicts/{name_of(_numbers(runs), _numbers(paper_runs), tried)}"
+    records = study.store.record(key, measure)
+    leads = {other: Lead(**r) for other, r in zip([*others, *paper_runs], records, strict=True)}
+    fair = {other: leads[other] for other in others if same_settings(other, winner)}
+    return Verdict(
+        winner,
+        metric_name(study.metric),
+        runs | paper_runs,
+        fair,
+        [trial for trial in (*entered, *filter(None, [paper])) if trial not in runs | paper_runs],
+        next(((trial, leads[trial]) for trial in paper_runs), None),
+        next(((trial, leads[trial]) for trial in others if trial not in fair), None),
+    )
+
+
+def released_verdict(study: Study) -> Verdict | None:
+    """The verdict of a study that ended in format 1, where baselines had the typical settings."""
+    if not _has_ended(study):
+        return None
+    entered = ranked(study.trials)[:FINALISTS] + study.with_role("baseline")
+    runs = _fresh_runs(study, entered)
+    name = name_of(_numbers(runs), len(study.with_role("search", "baseline")))
+    if not (records := study.store.read_record(f"{study.key}/verdicts/{name}")):
+        return None
+    winner, others = _winner_and_others(runs)
+    # Format 1 calls the score `bleu`.
+    leads = (Lead(r["bleu"], r["low"], r["high"], r["detectable"]) for r in records)
     left_out = [trial for trial in entered if trial not in runs]
-    return Verdict(winner, metric_name(study.metric), runs, leads, left_out)
+    return Verdict(winner, "BLEU", runs, dict(zip(others, leads, strict=True)), left_out)
 
 
 def best_trial(study: Study, found: Verdict | None) -> Trial | None:
-    """The verdict's winner or, without one, the best score so far."""
+    """The verdict's winner or, without one, the best score so far at full length."""
     if found:
         return found.winner
-    return max(contenders(study.trials), key=lambda trial: trial.valid_score or 0, default=None)
+    scored = (t for t in study.with_role("search", "baseline") if t.state == "complete")
+    scored = (t for t in scored if t.scale == 1 and t.baseline != PAPER_METHOD)
+    return max(scored, key=lambda t: (t.valid_score or 0, t.role == "search"), default=None)
 
 
 def mean_score(runs: list[Trial]) -> float:
@@ -94,22 +161,43 @@ def resampled(study: Study, trial: Trial) -> list[float]:
     return Measurement(study.metric, dataset.bleu_tokenizer, *texts).resampled()
 
 
-def _leads(
-    study: Study, runs: dict[Trial, list[Trial]], winner: Trial, others: list[Trial], tried: int
-) -> list[dict[str, float]]:
+def _has_ended(study: Study) -> bool:
+    return study.search.confirm_seeds > 0 and all(trial.finished for trial in study.trials)
+
+
+def _fresh_runs(study: Study, trials: list[Trial]) -> Runs:
+    """The runs of those trials that are complete on every fresh seed."""
+    runs, seeds = {}, study.search.confirm_seeds
+    for trial in trials:
+        own = confirmations(study.trials, trial, seeds).values()
+        if len(complete := [run for run in own if run and run.state == "complete"]) == seeds:
+            runs[trial] = complete
+    return runs
+
+
+def _numbers(runs: Runs) -> list[list[int]]:
+    return [[run.number for run in own] for own in runs.values()]
+
+
+def _winner_and_others(runs: Runs) -> tuple[Trial, list[Trial]]:
+    winner = max(runs, key=lambda trial: mean_score(runs[trial]))
+    others = [trial for trial in runs if trial is not winner]
+    return winner, [trial for trial in others if trial.baseline] or others
+
+
+def _leads(study: Study, runs: Runs, winner: Trial, others: list[Trial], tried: int) -> list[Lead]:
     scores = np.array([[run.valid_score for run in own] for own in runs.values()])
     samples = np.array([[resampled(study, run) for run in own] for own in runs.values()])
     variances, first = sentence_variances(samples), list(runs).index(winner)
-    return [
-        asdict(lead(scores, first, other, variances[first, other], tried))
-        for other in map(list(runs).index, others)
-    ]
+    places = map(list(runs).index, others)
+    return [lead(scores, first, other, variances[first, other], tried) for other in places]
 
 
-def _read_lead(record: dict[str, float]) -> Lead:
-    """Format 1 calls the score `bleu`."""
-    return Lead(**{"score" if name == "bleu" else name: value for name, value in record.items()})
-
-
-def _listed(names: list[str], conjunction: str) -> str:
-    return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if len(names) > 1 else names[0]
+def _gain(study: Study, runs: Runs, winner: Trial, paper_runs: Runs, tried: int) -> Lead:
+    (paper,) = paper_runs
+    if paper.sample.identity == winner.sample.identity:
+        return Lead(0, 0, 0, 0)
+    # A contender with the very same weights would make seed noise look smaller than it is.
+    weights = paper.sample.graph.student.identity
+    apart = (t for t in runs if t is winner or t.sample.graph.student.identity != weights)
+    return _leads(study, {t: runs[t] for t in apart} | paper_runs, winner, [paper], tried)[0]

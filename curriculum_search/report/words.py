@@ -41,7 +41,8 @@ def trial_name(trial: Trial) -> str:
     curriculum = trial.recipe.curriculum
     start = ["from the teacher"] * curriculum.start_from_teacher
     objective = [curriculum.objective] * (curriculum.objective != DEFAULT_OBJECTIVE.name)
-    name = " · ".join([*start, schedule_name(curriculum), *objective, *others])
+    scale = [f"scale {trial.scale:g}"] * (trial.scale != 1)
+    name = " · ".join([*start, schedule_name(curriculum), *objective, *others, *scale])
     return f"{trial.baseline}: {name}" if trial.baseline else name
 
 
@@ -54,6 +55,10 @@ def _chosen(key: str, value: object) -> str:
 
 def called(trial: Trial) -> str:
     return trial.baseline or f"trial {trial.number}"
+
+
+def listed(names: list[str], conjunction: str) -> str:
+    return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if len(names) > 1 else names[0]
 
 
 def run_name(trial: Trial) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from trainers.config.curriculum import Curriculum
 from trainers.config.recipe import Recipe
 from trainers.files import name_of
 from trainers.pipeline.graph import Graph
@@ -31,6 +32,27 @@ class Sample:
         """Equal for two samples that would give the same translations, however they are spelt."""
         error = self.recipe.curriculum.pacing_error
         return name_of(self.graph.identity, error) if error else self.graph.identity
+
+    @cached_property
+    def settings_identity(self) -> str:
+        """Equal for two samples that differ in schedule alone, at the same number of steps."""
+        return self.rescheduled({}).identity
+
+    def rescheduled(self, schedule: dict[str, Any]) -> "Sample":
+        """The same settings and steps, with a schedule made of these keys and the defaults."""
+        steps = self.trajectory.steps
+        return self.changed(self.recipe.curriculum.rescheduled(total_steps=steps, **schedule))
+
+    def changed(self, curriculum: Curriculum, **sections: Any) -> "Sample":
+        """A copy with another curriculum, all of whose values are then among its params."""
+        params = {f"curriculum.{key}": value for key, value in curriculum.spelt_out().items()}
+        recipe = self.recipe.model_copy(update={"curriculum": curriculum, **sections})
+        others = (key for key in self.params if not key.startswith("curriculum."))
+        return Sample(params | {k: self.params[k] for k in others if recipe.has_effect(k)}, recipe)
+
+    def at_scale(self, scale: float) -> "Sample":
+        """The compressed recipe. Its params stay those of the full length."""
+        return self if scale == 1 else Sample(self.params, self.recipe.compressed(scale))
 
     def shared_steps(self, other: Self) -> int:
         return self.graph.student.shared_steps(other.graph.student)

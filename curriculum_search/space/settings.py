@@ -1,8 +1,8 @@
 """The `search` section of a space."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from trainers.config.registry import BUILT_IN
 from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Settings, Switch, one_of
@@ -17,6 +17,7 @@ class SearchSettings(Settings):
     metric: str = "bleu"
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     seed: Count = 0
+    scales: Annotated[tuple[PositiveNumber, ...], Field(min_length=1, max_length=6)] = (1,)
     early_stopping: Switch = True
     baselines: Switch = True
     confirm_seeds: Count = 3
@@ -29,6 +30,18 @@ class SearchSettings(Settings):
     @classmethod
     def _known_metric(cls, metric: object, info: ValidationInfo) -> str:
         return one_of((info.context or BUILT_IN).metrics, metric)
+
+    @property
+    def probes(self) -> bool:
+        """Whether trials are stopped early. Under `scales`, each run ends, so none needs to be."""
+        return self.early_stopping and len(self.scales) == 1
+
+    @field_validator("scales")
+    @classmethod
+    def _rise_to_one(cls, scales: tuple[float, ...]) -> tuple[float, ...]:
+        if list(scales) != sorted(set(scales)) or scales[-1] != 1:
+            raise ValueError("they must rise, and end at 1 for full length, as in [0.1, 0.3, 1]")
+        return scales
 
     @field_validator("confirm_seeds")
     @classmethod

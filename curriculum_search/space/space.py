@@ -22,6 +22,7 @@ from trainers.config.file import RecipeFile, suggestion, types_within, with_valu
 from trainers.config.paths import anchor_paths
 from trainers.config.pretraining import Pretrain
 from trainers.config.recipe import Decoding, Recipe, Training, with_teacher_settings
+from trainers.config.registry import SCHEDULE_KEYS
 from trainers.errors import InputError, PluginError
 from trainers.model.config import ModelConfig
 from trainers.settings import Settings
@@ -91,9 +92,11 @@ class Space:
     def sample(self, params: Params) -> Sample | None:
         """None if the values make no sense together."""
         try:
-            return Sample(params, self._recipe(params))
+            sample = Sample(params, self._recipe(params))
+            sample.at_scale(self.search.scales[0])  # which may leave it no steps
         except ValidationError:
             return None
+        return sample
 
     def grid(
         self, params: Params | None = None, keys: Sequence[str] | None = None
@@ -136,6 +139,13 @@ class Space:
     def typical(self) -> Sample:
         """Each range's first choice or middle value, if those make sense together."""
         return self.sample(self.choose(lambda _, span: span.typical)) or next(self._sensible())
+
+    @cached_property
+    def searches_schedule_alone(self) -> bool:
+        """Whether all the samples have the same steps, and the same settings but the schedule."""
+        names = {key.removeprefix("curriculum.") for key in self.ranges}
+        steps = {sample.trajectory.steps for sample in self.survey}
+        return names <= set(SCHEDULE_KEYS) and len(steps) == 1
 
     def only_recipe(self) -> Recipe:
         for key in self.ranges:
@@ -204,6 +214,7 @@ class Space:
                     raise self.file.explain(faults, Recipe) from None
         if next(self._sensible(), None) is None:
             self.file.validate(Recipe, self._values(first))
+            raise self.file.error("search.scales", "the first leaves no steps to train. Raise it")
         if self.search.sampler == "grid":
             for key in (key for key, span in self.ranges.items() if not span.options):
                 raise self.file.error(key, "a grid cannot cover this range. Give it a step")

@@ -9,7 +9,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from curriculum_search.space.sample import Sample
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.study.description import DESCRIPTION, Description
 from curriculum_search.study.stand_ins import Facts, curriculum_facts, stand_in_registry
@@ -26,7 +25,7 @@ from trainers.progress import Point
 from trainers.store import open_store
 
 UNFINISHED = "unfinished.json"
-CHOSEN = ("number", "role", "params", "baseline", "confirms")
+CHOSEN = ("number", "role", "params", "baseline", "confirms", "scale", "promotes")
 SO_FAR = ("state", "probes", "step", "steps_trained", "seconds", "setup_seconds")
 OUTCOME = (*SO_FAR, "valid_score", "valid_bleu", "one_pass_bleu", "scores", "error")
 
@@ -94,10 +93,7 @@ class Study:
         """Its record in the store, or an empty one. Its inputs must exist."""
         return self.store.read_record(self.workspace().key(artefact)) or {}
 
-    def add(
-        self, role: Role, sample: Sample, baseline: str | None = None, confirms: int | None = None
-    ) -> Trial:
-        trial = Trial(len(self.trials), role, sample.params, sample.recipe, baseline, confirms)
+    def add(self, trial: Trial) -> None:
         # Paths may change, so the description has the data and the plugins for all the trials.
         recipe = {k: v for k, v in trial.recipe.spelt_out().items() if k not in ("data", "plugins")}
         recipe.get("pretrain", {}).pop("corpora", None)
@@ -108,7 +104,6 @@ class Study:
         if name_of(stored) != name_of(record):
             raise TrainingError("Another `run` has taken this study over.")
         self.trials.append(trial)
-        return trial
 
     def record_survival(self, trial: Trial) -> None:
         """Later trials raise the bar, so a probe that was passed must not be judged again."""

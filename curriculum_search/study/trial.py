@@ -20,7 +20,11 @@ class Trial:
     recipe: Recipe
     baseline: str | None = None
     confirms: int | None = None
-    """The number of the trial that this one repeats with another seed."""
+    """The number of the trial that this one repeats with another seed, or at another scale."""
+    scale: float = 1
+    """The share of the full length that its recipe has been compressed to."""
+    promotes: int | None = None
+    """The number of the first trial of the same sample, if this one trains it at greater length."""
     state: State = "queued"
     valid_score: float | None = None
     """Its score by `search.metric`, which is what the study maximises."""
@@ -50,6 +54,11 @@ class Trial:
     @property
     def finished(self) -> bool:
         return self.state not in ("queued", "running")
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether it is the first run of a sample. `search.trials` counts these."""
+        return self.role == "search" and self.promotes is None
 
     def values(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}

@@ -11,6 +11,12 @@ from pathlib import Path
 import pytest
 
 from curriculum_search import load_model
+from curriculum_search.execution.driver import Driver
+from curriculum_search.execution.jobs import Workers
+from curriculum_search.report.verdict import verdict
+from curriculum_search.space.space import Space
+from curriculum_search.study.description import describe
+from curriculum_search.study.study import Study
 from tests.support import cli_json
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -54,6 +60,17 @@ def test_a_study_extended_by_one_trial_trains_only_that_trial(stored):
     assert second["state"] == "complete"
     assert second["steps_trained"] == second["steps"] - 10  # the stored AT phase is found
     assert len(set(stored.glob("study/store/models/*")) - models) == 1
+
+
+@pytest.mark.parametrize(
+    "stored", [FIXTURES / "format-1-objectives.tar.xz"], indirect=True, ids=["verdict"]
+)
+def test_a_finished_study_keeps_its_verdict_and_gets_no_more_runs(stored):
+    space, study = Space.load(str(stored / "space.yaml")), Study.open(stored / "study")
+    assert describe(space, study.dataset.key, study.out, None).id == study.description.id
+    with study.store.lease() as held:
+        assert Driver(space, study, held, Workers(1, 1, 0), print).next_job() is None
+    assert len(study.trials) == 7 and len(verdict(study).leads) == 1
 
 
 def test_a_recipe_finds_its_model_and_scores_in_the_store(stored):

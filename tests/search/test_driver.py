@@ -1,14 +1,14 @@
 import shutil
 
 import pytest
-from optuna.trial import TrialState
 
 from curriculum_search.execution.cleaning import usage
-from curriculum_search.policy.sampler import Sampler
 from curriculum_search.policy.stopping import survives
 from curriculum_search.report.findings import Findings
+from curriculum_search.report.page import write_page
+from curriculum_search.report.scales import leads_by_steps
 from curriculum_search.study.study import Study
-from tests.support import NO_TEACHER, PLAIN_SEARCH, tiny_space
+from tests.support import NO_TEACHER, PLAIN_SEARCH
 from trainers.errors import InputError
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
@@ -87,15 +87,12 @@ def test_one_teacher_and_one_distilled_corpus_serve_all_trials(search):
     assert len(study.store.names("distilled")) == 1
 
 
-def test_stopped_trials_are_pruned_for_optuna_and_baselines_never_stop(search, tmp_path):
-    changes = PLAIN | STOPPING | {"search.baselines": True}
-    study = search(changes)
+def test_trials_are_stopped_but_baselines_never(search):
+    study = search(PLAIN | STOPPING | {"search.baselines": True})
     pruned = [trial for trial in study.trials if trial.state == "pruned"]
     assert pruned
     assert all(t.role == "search" and t.valid_bleu is None and t.step == 60 for t in pruned)
     assert [(t.state, t.probes) for t in study.with_role("baseline")] == [("complete", [])] * 3
-    told = Sampler(tiny_space(tmp_path, changes), study.trials).study.trials
-    assert [t.value for t in told if t.state == TrialState.PRUNED] == [None] * len(pruned)
 
 
 def test_early_stopping_remembers_across_a_crash(search, tmp_path):
@@ -130,20 +127,67 @@ def test_the_verdict_rests_on_fresh_seeds(search):
         | {"search.trials": 3, "search.early_stopping": False, "search.confirm_seeds": 2}
     )
     runs = study.with_role("confirmation")
-    assert sorted(run.recipe.training.seed for run in runs) == [2] * 5 + [3] * 5
+    assert sorted(run.recipe.training.seed for run in runs) == [2] * 6 + [3] * 6
     best_searched = sorted(study.with_role("search"), key=lambda trial: -trial.valid_bleu)[:2]
-    assert {run.confirms for run in runs} == {0, 1, 2, *(trial.number for trial in best_searched)}
+    assert {run.confirms for run in runs} == {
+        0,
+        1,
+        2,
+        6,
+        *(trial.number for trial in best_searched),
+    }
 
     findings = Findings(Study.open(study.out))
     totals = {
         n: sum(r.valid_bleu for r in runs if r.confirms == n) for n in {r.confirms for r in runs}
     }
+    paper, gain = findings.verdict.over_paper
+    assert gain.score == pytest.approx(
+        (totals[findings.best.number] - totals.pop(paper.number)) / 2
+    )
     assert findings.best.number == max(totals, key=totals.get)
     for other, lead in findings.verdict.leads.items():
         assert lead.score == pytest.approx(
             (totals[findings.best.number] - totals[other.number]) / 2
         )
         assert lead.low < lead.score < lead.high
+
+
+def test_a_gain_from_the_learning_rate_is_not_put_down_to_the_schedule(search):
+    rates = {"training.learning_rate": {"choice": [1.0, 0.02]}, "curriculum": {"total_steps": 64}}
+    settings = {"search.early_stopping": False, "search.confirm_seeds": 2}
+    findings = Findings(search(NO_TEACHER | rates | settings))
+    verdict, found = findings.verdict, findings.as_json()["verdict"]
+    # The better sample is the paper's schedule, so it is entered once, as that baseline.
+    assert verdict.winner.baseline and len(verdict.leads) == 2
+    assert {t.recipe.training.learning_rate for t in (verdict.winner, *verdict.leads)} == {0.02}
+    paper = findings.study.trials[found["over_paper"]["over"]]
+    assert (paper.recipe.training.learning_rate, paper.recipe.decoding.npd) == (1.0, 9)
+    assert found["over_paper"]["score"] > max(lead["score"] for lead in found["leads"])
+    assert "Its whole gain over the paper's method is +" in found["sentence"]
+
+
+def test_without_baselines_a_finalist_with_other_settings_is_no_lead(search):
+    rates = {"training.learning_rate": {"choice": [0.01, 0.02]}, "search.confirm_seeds": 2}
+    found = Findings(search(PLAIN_SEARCH | NO_TEACHER | rates)).as_json()["verdict"]
+    assert (found["leads"], found["over_paper"]) == ([], None) and found["over_runner_up"]
+    assert found["sentence"].endswith("The two differ in more than their schedules.")
+
+
+def test_a_killed_study_at_two_scales_resumes_to_the_same_verdict(search, tmp_path):
+    changes = NO_TEACHER | EIGHT | {"search.scales": [0.5, 1], "search.trials": 7}
+    changes |= {"search.confirm_seeds": 2, "search.metric": "chrf", "search.baselines": False}
+    whole = Findings(search(changes, workers=1))
+    (tmp_path / "store").rename(tmp_path / "first-store")
+    for jobs in (3, 5):
+        assert Findings(search(changes, out="again", workers=1, jobs=jobs)).verdict is None
+    resumed = Findings(search(changes, out="again", workers=1))
+    assert resumed.conclusion == whole.conclusion and resumed.verdict.leads
+    assert [t.scale for t in resumed.leaderboard] == [1] * 4 + [0.5] * 6
+    ((other, leads),) = leads_by_steps(resumed.study, resumed.best).items()
+    assert list(leads) == [20, 40] and leads[40] == resumed.best.valid_score - other.valid_score
+    page = write_page(resumed).read_text()
+    assert "lead over each other contender" in page and "rank agreement" in page
 
 
 def test_a_budget_ends_the_search_and_keeps_enough_for_confirmation(search):

@@ -82,9 +82,9 @@ def test_a_study_goes_on_after_its_auxiliary_corpora_have_moved(search, tmp_path
 def test_a_pretraining_that_diverges_is_tried_once_and_fails_only_its_trials(search, tmp_path):
     changes = low_resource(tmp_path) | PLAIN_SEARCH | {"pretrain.method": "meta"}
     changes |= {"pretrain.inner_rate": {"choice": [1e30, 0.1]}, "search.sampler": "grid"}
-    study = search(changes | {"search.baselines": True}, workers=1)
-    assert [trial.state for trial in study.trials] == ["failed"] * 4 + ["complete"]
-    assert all("Lower pretrain.learning_rate" in trial.error for trial in study.trials[:4])
+    study = search(changes | {"curriculum.window": {"choice": [1, 2]}}, workers=1)
+    assert [trial.state for trial in study.trials] == ["failed"] * 2 + ["complete"] * 2
+    assert all("Lower pretrain.learning_rate" in trial.error for trial in study.trials[:2])
     assert study.driver.fatal_error is None
     assert Findings(study).as_json()["trials"][0]["teacher_bleu"] is None
 

@@ -169,8 +169,11 @@ FAULTS = {
 
 @pytest.mark.parametrize(("source", "error"), FAULTS.values(), ids=FAULTS)
 def test_a_faulty_objective_fails_only_its_trials(search, tmp_path, source, error):
-    changes = {"curriculum.objective": {"choice": ["mine", "ctc"]}, "search.baselines": True}
-    study = search(GRID | plugins(tmp_path, mine=source) | changes, workers=1)
+    changes = {
+        "curriculum.objective": {"choice": ["mine", "ctc"]},
+        "curriculum.window": {"min": 1, "max": 3},
+    }
+    study = search(GRID | plugins(tmp_path, mine=source) | changes | {"search.trials": 4})
     *own, other = study.trials
     assert len(own) >= 3 and all(f"{tmp_path / 'mine.py'}, {error}" in t.error for t in own)
     assert (other.state, study.driver.fatal_error) == ("complete", None)
@@ -216,7 +219,7 @@ def test_probes_finalists_and_the_verdict_rest_on_a_plugins_metric(search, tmp_p
     study = search(changes | {"search.early_stopping": True, "decoding.dedup": False}, workers=1)
     assert study.trials[0].probes[0] < 0
     report = Findings(Study.open(study.out)).as_json()
-    best, (lead,) = report["best"], report["verdict"]["leads"]
+    best, lead = report["best"], report["verdict"]["over_runner_up"]
     assert (report["metric"], best["params"]) == ("short", {"decoding.length_ratio": 0.3})
     other = report["trials"][lead["over"]]
     assert lead["score"] == pytest.approx(best["confirmed_score"] - other["confirmed_score"])

@@ -1,41 +1,169 @@
 """The policy on made-up scores: it needs no store, data or worker."""
 
-from curriculum_search.policy.policy import Policy
-from curriculum_search.study.trial import Trial
-from tests.support import space_of
+import math
+from collections import Counter
 
-SPACE = """data: demo
+import pytest
+from optuna.trial import TrialState
+
+from curriculum_search.plan import plan
+from curriculum_search.policy.confirmation import contenders, same_settings
+from curriculum_search.policy.cost import trial_counts
+from curriculum_search.policy.policy import Policy
+from curriculum_search.policy.sampler import History
+from tests.support import space_of
+from trainers.errors import InputError
+
+SCHEDULES = """data: demo
 curriculum: {at_steps: {min: 100, max: 1000, step: 100}, sat_steps: 100}
 search: {sampler: random, trials: 10, confirm_seeds: 2}
 """
+WIDE = """data: demo
+training: {learning_rate: {min: 1e-4, max: 1e-1, log: true}, warmup_steps: 200}
+curriculum:
+  total_steps: 1000
+  at_share: {min: 0.0, max: 0.4, step: 0.1}
+  sat_share: {choice: [0.3, 0.0]}
+  objective: {choice: [cross_entropy, ctc]}
+  start_from_teacher: {choice: [false, true]}
+search: {trials: 24, scales: [0.1, 0.3, 1], confirm_seeds: 2}
+"""
 
 
-def replay(space, score):
-    trials = []
-    policy = Policy(space, trials)
-    while proposals := policy.propose(workers=1, idle=True):
-        for new in proposals:
-            sample, number = new.sample, len(trials)
-            trial = Trial(
-                number, new.role, sample.params, sample.recipe, new.baseline, new.confirms
-            )
-            trials.append(trial)
-            trial.state, trial.valid_score = "complete", score(trial)
-            if policy.next_probe(trial):
-                trial.probes.append(score(trial))
-                if not policy.survives(trial):
-                    trial.state, trial.valid_score = "pruned", None
-            policy.tell(trial)
+def score(trial):
+    recipe = trial.recipe
+    at_share, rate = recipe.curriculum.phases()[0] / trial.steps, recipe.training.learning_rate
+    bonus = (recipe.curriculum.objective == "ctc") + 9 * trial.scale
+    return bonus - abs(at_share - 0.26) - abs(math.log10(rate) + 2)
+
+
+def replay(space, trials=(), runs=math.inf, workers=1, first=min, **options):
+    """Each worker has a job waiting, as under Ray. `first` picks the open trial that ends next."""
+    trials = list(trials)
+    policy = Policy(space, trials, **options)
+    while runs:
+        while len(waiting := [t.number for t in trials if not t.finished]) <= workers:
+            if not (proposals := policy.propose(workers, idle=True)):
+                break
+            trials += [new.as_trial(number) for number, new in enumerate(proposals, len(trials))]
+        if not waiting:
+            break
+        trial, runs = trials[first(waiting)], runs - 1
+        trial.state, trial.valid_score = "complete", score(trial)
+        if policy.next_probe(trial):
+            trial.probes.append(score(trial))
+            if not policy.survives(trial):
+                trial.state, trial.valid_score = "pruned", None
     return trials
 
 
-def test_a_replay_finds_the_best_stops_others_and_confirms_the_finalists(tmp_path):
-    def score(trial):
-        return -abs(trial.recipe.curriculum.phases()[0] - 630)
+def runs_of(trials):
+    return [(t.role, t.params, t.scale, t.promotes, t.confirms) for t in trials]
 
-    trials = replay(space_of(tmp_path, SPACE), score)
-    assert [t.role for t in trials[:14]] == ["baseline"] * 3 + ["search"] * 10 + ["confirmation"]
-    best = max(trials[3:13], key=score)
+
+def test_a_replay_finds_the_best_stops_others_and_confirms_the_finalists(tmp_path):
+    trials = replay(space := space_of(tmp_path, SCHEDULES))
+    assert [t.role for t in trials[:13]] == ["baseline"] * 3 + ["search"] * 10
+    best = max(searched := trials[3:13], key=score)
     assert (best.state, best.params) == ("complete", {"curriculum.at_steps": 600})
-    assert sum(trial.state == "pruned" for trial in trials) >= 5
     assert [t.recipe.training.seed for t in trials if t.confirms == best.number] == [2, 3]
+
+    (history := History(space)).update(searched[:-1], running=searched[-1:])
+    told = [(t.state, t.intermediate_values) for t in history.study.trials]
+    assert told[-1] == (TrialState.RUNNING, {})
+    pruned = [(TrialState.PRUNED, {0: t.probes[0]}) for t in searched[:-1] if t.state == "pruned"]
+    assert [one for one in told if one[0] == TrialState.PRUNED] == pruned and len(pruned) >= 4
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    space = space_of(tmp_path_factory.mktemp("wide"), WIDE)
+    return space, replay(space)
+
+
+def test_many_run_short_the_best_are_promoted_and_some_go_straight(wide):
+    searched = [trial for trial in wide[1] if trial.role == "search"]
+    kinds = Counter((trial.scale, trial.is_sampled) for trial in searched)
+    assert kinds == {(0.1, True): 22, (1, True): 2, (0.3, False): 7, (1, False): 2}
+    short = sorted((t for t in searched if t.scale == 0.1), key=score, reverse=True)
+    assert [t.promotes for t in searched if t.scale == 0.3] == [t.number for t in short[:7]]
+    for trial in searched:
+        assert (trial.steps, trial.recipe.training.warmup_steps) == (
+            1000 * trial.scale,
+            200 * trial.scale,
+        )
+        assert trial.recipe.teacher.training.warmup_steps == 200 and not trial.probes
+
+
+def test_the_first_guesses_take_each_objective_straight_to_n(wide):
+    guesses = [(t.recipe.curriculum, t.sample.trajectory.schedule.spans()) for t in wide[1][:2]]
+    assert [(c.objective, c.start_from_teacher, spans) for c, spans in guesses] == [
+        ("cross_entropy", True, [(100, ("N",))]),
+        ("ctc", True, [(100, ("N",))]),
+    ]
+
+
+def test_baselines_take_the_best_settings_and_the_papers_method_takes_none(wide):
+    _, trials = wide
+    best = max((t for t in trials if t.role == "search"), key=score)
+    *rivals, paper = (trial for trial in trials if trial.role == "baseline")
+    assert len(rivals) >= 2 and all(same_settings(t, best) for t in contenders(trials))
+    for rival in rivals:
+        assert rival.recipe.training == best.recipe.training and rival.steps == 1000
+        assert (
+            rival.recipe.curriculum.start_from_teacher == best.recipe.curriculum.start_from_teacher
+        )
+        assert rival.recipe.curriculum.objective == "ctc"
+    curriculum = paper.recipe.curriculum
+    assert (curriculum.phases(), curriculum.objective) == ((125, 375, 500), "cross_entropy")
+    assert not curriculum.start_from_teacher and paper.recipe.decoding.npd == 9
+    assert paper.recipe.training.learning_rate == pytest.approx(10**-2.5)
+
+
+def test_the_plan_bounds_the_runs_and_their_steps(wide):
+    space, trials = wide
+    assert 0.8 * trial_counts(space).total <= len(trials) <= trial_counts(space).total
+    assert 0.7 * plan(space)["steps"] <= sum(t.steps for t in trials) <= plan(space)["steps"]
+
+
+@pytest.mark.parametrize("runs", [5, 13, 20, 27])
+def test_with_one_worker_an_interruption_changes_nothing(wide, runs):
+    space, whole = wide
+    assert runs_of(replay(space, replay(space, runs=runs), first=max)) == runs_of(whole)
+
+
+def test_without_tpe_the_order_in_which_workers_end_changes_nothing(tmp_path):
+    space = space_of(tmp_path, WIDE.replace("trials: 24", "trials: 12, sampler: random"))
+    assert runs_of(replay(space, workers=3, first=max)) == runs_of(replay(space))
+
+
+def test_more_trials_go_on_from_a_finished_study(wide, tmp_path):
+    _, before = wide
+    trials = replay(space_of(tmp_path, WIDE.replace("trials: 24", "trials: 30")), before)
+    assert sum(trial.is_sampled for trial in trials) == 30
+    searched = [trial.sample.identity for trial in trials if trial.role == "search"]
+    assert len(set(searched)) == len(searched)
+
+
+def test_the_budget_is_asked_about_the_sample_that_was_chosen(tmp_path):
+    text = "data: demo\ncurriculum: {total_steps: {choice: [80, 160, 8000]}}\n"
+    text += "search: {sampler: grid, device_hours: 1, baselines: false, confirm_seeds: 0}"
+    trials = replay(space_of(tmp_path, text), affordable=lambda steps, later: steps + later < 999)
+    assert [trial.steps for trial in trials] == [80, 160]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("search: {scales: [0.3, 0.1, 1]}", "must rise"),
+        ("search: {scales: [0.1, 0.3]}", "end at 1"),
+        ("search: {scales: [0, 1]}", "greater than 0"),
+        ("search: {scales: [1e-6, 1]}", "leaves no steps"),
+        ("curriculum: {at_share: 0.1, at_steps: 5}", "at_steps and at_share are both given"),
+        ("curriculum: {at_share: 0.6, sat_share: 0.6}", "do not fit"),
+        ("curriculum: {sat_share: 30}", "less than or equal to 1"),
+    ],
+)
+def test_bad_scales_and_shares_are_explained(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        space_of(tmp_path, f"data: demo\n{text}")

@@ -70,12 +70,28 @@ def test_pairings_are_laid_out_as_the_papers_tables_and_importance_finds_what_ma
     assert "Table 6" in Page(findings).text
 
     searched = findings.study.with_role("search")
-    searched.append(findings.study.add("search", searched[0].sample))
+    searched.append(replace(searched[0], number=len(findings.study.trials)))
+    findings.study.add(searched[-1])
     for trial in searched:
         trial.state = "complete"
         trial.valid_score = 10.0 * trial.params["curriculum.window"] + trial.number / 100
     _, shares = analysis.importance(findings)
     assert shares["curriculum.window"] > 0.99 and shares["curriculum.pacing"] < 0.2
+
+
+def test_low_rank_agreement_is_warned_of(search):
+    study = search(QUICK | {"search.scales": [0.5, 1]})
+    (trial,) = study.trials
+    short = [replace(trial, number=n, scale=0.5, valid_score=n) for n in range(5)]
+    for full, sentence in [
+        ([1, 2, 3, 5, 4], "The rank agreement of scales 0.5 and 1 is 0.90, over 5 samples."),
+        ([5, 4, 3, 2, 1], "Warning: the rank agreement of scales 0.5 and 1 is -1.00"),
+        ([1, 2], "With 2 samples at both scales 0.5 and 1, their rank agreement is unknown."),
+    ]:
+        promoted = [replace(trial, promotes=n, valid_score=s) for n, s in enumerate(full)]
+        study.trials = short + promoted
+        (agreement,) = Findings(study).agreements
+        assert agreement.sentence.startswith(sentence)
 
 
 def test_a_lead_is_called_clear_only_when_its_interval_is_above_zero(search):

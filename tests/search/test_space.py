@@ -146,5 +146,5 @@ def test_the_papers_spaces_include_its_schedule(name, phases):
 def test_the_ablation_has_twelve_pairings_and_direct_transfer():
     space = Space.load("paper-ablation")
     assert space.size == 12
-    direct = baselines(space)["Direct Transfer"]
+    direct = baselines(space.typical)["Direct Transfer"]
     assert direct.trajectory.schedule.spans() == [(80_000, (1,)), (560_000, ("N",))]

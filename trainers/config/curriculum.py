@@ -20,9 +20,23 @@ from trainers.curriculum.window import window_stages
 from trainers.errors import PluginError
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
 from trainers.plugins import plugin_errors
-from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Settings, Switch, one_of
+from trainers.settings import (
+    Count,
+    Number,
+    PositiveCount,
+    PositiveNumber,
+    Settings,
+    Share,
+    Switch,
+    one_of,
+)
 
 DEFAULT_TOTAL_STEPS = 2400
+EXCLUSIVE = [
+    *(("nat_steps", key) for key in ("total_steps", "at_share", "sat_share")),
+    ("at_steps", "at_share"),
+    ("sat_steps", "sat_share"),
+]
 FiniteK = Annotated[int, Strict(), Field(ge=1, le=1024)]
 
 
@@ -47,6 +61,8 @@ class Curriculum(Settings):
     rate: PositiveNumber | None = None
     at_steps: Count | None = None
     sat_steps: Count | None = None
+    at_share: Share | None = None
+    sat_share: Share | None = None
     nat_steps: Count | None = None
     total_steps: PositiveCount | None = None
     stages: tuple[StageSettings, ...] | None = None
@@ -93,8 +109,9 @@ class Curriculum(Settings):
             _ = chosen.anneals, chosen.cost, chosen.noise_channels
 
     def _check_phases(self) -> None:
-        if self.nat_steps is not None and self.total_steps is not None:
-            raise ValueError("nat_steps and total_steps are both given; remove one")
+        for one, other in EXCLUSIVE:
+            if getattr(self, one) is not None and getattr(self, other) is not None:
+                raise ValueError(f"{one} and {other} are both given; remove one")
         at, sat, nat = self.phases()
         if nat < 0:
             raise ValueError(
@@ -124,8 +141,8 @@ class Curriculum(Settings):
         total = self.total_steps or DEFAULT_TOTAL_STEPS
         scale = total if self.nat_steps is None else 2 * self.nat_steps
         usual_at = 0 if self.start_from_teacher else scale // 8
-        at = usual_at if self.at_steps is None else self.at_steps
-        sat = 3 * scale // 8 if self.sat_steps is None else self.sat_steps
+        at = _phase_steps(self.at_steps, self.at_share, total, usual_at)
+        sat = _phase_steps(self.sat_steps, self.sat_share, total, 3 * scale // 8)
         return at, sat, total - at - sat if self.nat_steps is None else self.nat_steps
 
     def sat_stages(self) -> list[tuple[int, tuple[K, ...]]]:
@@ -173,8 +190,7 @@ class Curriculum(Settings):
         values = self.model_dump(mode="json", include=set(CURRICULUM_KEYS))
         if self.stages is None:
             at, sat, nat = self.phases()
-            values |= {"at_steps": at, "sat_steps": sat, "nat_steps": None}
-            values |= {"total_steps": at + sat + nat}
+            values |= _in_steps(at, sat, at + sat + nat)
             values |= {"rate": self.rate or float(len(self._sat_tasks()))}
         dotted = {f"curriculum.{key}": value for key, value in values.items()}
         own = {
@@ -200,4 +216,15 @@ class Curriculum(Settings):
         at, sat, nat = self.phases()
         # Boundaries are scaled, not lengths, so that rounding cannot overfill the total.
         at, both, total = (round(steps * factor) for steps in (at, at + sat, at + sat + nat))
-        return self.changed(at_steps=at, sat_steps=both - at, nat_steps=None, total_steps=total)
+        return self.changed(**_in_steps(at, both - at, total))
+
+
+def _phase_steps(steps: int | None, share: float | None, total: int, usual: int) -> int:
+    if share is not None:  # rounded down, so that shares which sum to 1 cannot overfill the total
+        return int(round(share * total, 6))
+    return usual if steps is None else steps
+
+
+def _in_steps(at: int, sat: int, total: int) -> dict[str, int | None]:
+    unset = dict.fromkeys(("at_share", "sat_share", "nat_steps"))
+    return {"at_steps": at, "sat_steps": sat, "total_steps": total, **unset}

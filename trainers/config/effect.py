@@ -41,7 +41,9 @@ def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
 def in_deciding_order(keys: Collection[str]) -> list[str]:
     """Keys that are in their sections' order, with each put after those that decide its effect."""
     first = ["pretrain.method"]
-    first += [f"curriculum.{name}" for name in ("stages", "sat_steps", "pacing", "objective")]
+    first += [
+        f"curriculum.{name}" for name in ("stages", "sat_steps", "sat_share", "pacing", "objective")
+    ]
     first += ["curriculum.start_from_teacher"] * ("training.tune" in keys)
     return list(dict.fromkeys([*(key for key in first if key in keys), *keys]))
 
@@ -51,7 +53,7 @@ def _shapes_schedule(name: str, value: Lookup, registry: Registry) -> bool:
         return True
     if value("curriculum.stages") is not None:
         return False
-    if name in SAT_KEYS and value("curriculum.sat_steps") == 0:
+    if name in SAT_KEYS and 0 in (value("curriculum.sat_steps"), value("curriculum.sat_share")):
         return False
     if name in ("base", "rate"):
         pacing = value("curriculum.pacing") or DEFAULT_PACING

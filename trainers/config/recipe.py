@@ -124,6 +124,13 @@ class Recipe(Settings):
             update=sections | {"teacher": self.teacher.model_copy(update=teacher)}
         )
 
+    def compressed(self, scale: float) -> Self:
+        """The curriculum and its warm-up in `scale` times the steps, with the same teacher."""
+        warmup_steps = max(round(scale * self.training.warmup_steps), 1)
+        training = self.training.model_copy(update={"warmup_steps": warmup_steps})
+        curriculum = self.curriculum.scaled(scale)
+        return self.model_copy(update={"training": training, "curriculum": curriculum})
+
     @property
     def iterations(self) -> int | Literal["adaptive"]:
         return self.decoding.iterations if self.has_effect("decoding.iterations") else 1

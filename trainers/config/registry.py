@@ -18,7 +18,7 @@ from trainers.plugins import Plugin
 
 SCHEDULE_KEYS = (
     *("ks", "window", "pacing", "base", "rate"),
-    *("at_steps", "sat_steps", "nat_steps", "total_steps", "stages"),
+    *("at_steps", "sat_steps", "at_share", "sat_share", "nat_steps", "total_steps", "stages"),
 )
 CURRICULUM_KEYS = (*SCHEDULE_KEYS, "start_from_teacher", "objective")
 """The keys of `curriculum` that are not an objective's."""

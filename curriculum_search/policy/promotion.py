@@ -1,0 +1,52 @@
+"""Successive halving over whole curricula: many are trained compressed, and the best at length.
+
+A scale's best are promoted only once all of its trials have ended, so who is promoted does not
+depend on the order in which workers finish.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from curriculum_search.policy.confirmation import ranked
+from curriculum_search.space.settings import FINALISTS
+from curriculum_search.study.trial import Trial
+
+STRAIGHT_EVERY = 12
+"""Short runs mislead, against dropout and long curricula. So one sample in this many skips them."""
+
+
+def first_scale(index: int, samples: int, scales: Sequence[float]) -> float:
+    """The scale of the first run of a sample, counted from 0. The last one goes to full length."""
+    return 1 if (samples - 1 - index) % STRAIGHT_EVERY == 0 else scales[0]
+
+
+def promoted_count(runs: int, scale: float, next_scale: float) -> int:
+    """As many as cost what the runs at `scale` did, and enough for a final."""
+    return min(max(round(runs * scale / next_scale), FINALISTS), runs)
+
+
+def planned_runs(first_scales: Sequence[float], scales: Sequence[float]) -> dict[float, int]:
+    """How many promoted runs each later scale gets, if no trial fails."""
+    runs, counts = sum(scale < 1 for scale in first_scales), {}
+    for scale, next_scale in pairwise(scales):
+        counts[next_scale] = runs = promoted_count(runs, scale, next_scale)
+    return counts
+
+
+def due_promotions(trials: Sequence[Trial], scales: Sequence[float]) -> list[tuple[Trial, float]]:
+    """The trials to train at greater length now, each with that scale."""
+    searched = [trial for trial in trials if trial.role == "search"]
+    for scale, next_scale in pairwise(scales):
+        if any(trial.scale == scale and not trial.finished for trial in searched):
+            break
+        best = ranked(searched, scale)
+        best = best[: promoted_count(len(best), scale, next_scale)]
+        promoted = {trial.promotes for trial in searched if trial.scale == next_scale}
+        if due := [(trial, next_scale) for trial in best if first_run(trial) not in promoted]:
+            return due
+    return []
+
+
+def first_run(trial: Trial) -> int:
+    """The number of the first trial of its sample."""
+    return trial.number if trial.promotes is None else trial.promotes
