@@ -42,6 +42,7 @@ class Corpus:
         summary = read_json(folder / f"{prefix}corpus.json")
         self.digest: str = summary["digest"]
         self.length_ratio: float = summary["tokens"][TARGET] / summary["tokens"][SOURCE]
+        self.target_tokens: int = summary["tokens"][TARGET]
         self.pairs_by_length: list[int] = summary["pairs_by_length"]
         self.longest_first = _mapped(folder / f"{prefix}longest_first.npy")
         self._offsets = _mapped(folder / f"{prefix}offsets.npy")

@@ -82,6 +82,10 @@ class Dataset:
         pairs = read_json(self.folder / f"{split}.json")
         return [source for source, _ in pairs], [reference for _, reference in pairs]
 
+    @cached_property
+    def valid_tokens(self) -> int:
+        return sum(map(len, self.vocabulary.encode(self.held_out("valid")[1])))
+
     def check_length_ratio(self, asked: float | Literal["auto"]) -> None:
         found = self.corpus.length_ratio
         if asked != "auto" and max(asked / found, found / asked) > FAR_OFF:

@@ -24,6 +24,8 @@ from trainers.pipeline.scores import Probe, Scores, StudentScores, TeacherScores
 from trainers.training.loop import Validation
 from trainers.training.runtime import Runtime, default_device
 
+MOST_VALIDATIONS, LEAST_VALIDATED_TOKENS = 8, 40_000
+
 
 def nat_decoding(recipe: Recipe, iterations: int | Literal["adaptive"] | None = None) -> NAT:
     """The recipe's own way of decoding."""
@@ -75,7 +77,10 @@ def validation(student: Student, workspace: Workspace) -> Validation:
             method = replace(method, decoder=trajectory.objective.decode)
         return scorer().bleu(_quickly_translated(model, student, method, workspace))
 
-    return Validation(one_pass_bleu, name_of(dataset.digests["valid"], *settings))
+    # A short run would otherwise spend longer on a large validation set than on its steps.
+    tokens = max(trajectory.steps * trajectory.training.batch_tokens // 4, LEAST_VALIDATED_TOKENS)
+    count = min(max(tokens // dataset.valid_tokens, 1), MOST_VALIDATIONS)
+    return Validation(one_pass_bleu, name_of(dataset.digests["valid"], *settings), count)
 
 
 def _searched_metric(scores: StudentScores, written: list[str], dataset: Dataset) -> dict[str, Any]:

@@ -29,7 +29,6 @@ from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
 
 CURVE_POINTS = 96
-VALIDATIONS = 8
 CHECKPOINT_SECONDS = 120
 CLOCK_STEPS = 10
 PROGRESS_SECONDS = 1
@@ -41,6 +40,8 @@ class Validation:
     """Scores the model after so many steps."""
     name: str
     """A name for all that the score depends on besides the weights."""
+    count: int
+    """How often a run is validated."""
 
 
 def curve_in(folder: Path, validation: Validation | None) -> list[Point]:
@@ -84,7 +85,8 @@ class Trainer:
         """Bring the model to step `until`, leaving a checkpoint at each step in `keep`."""
         self._resume(until)
         trajectory, total = self._trajectory, self._trajectory.steps
-        point_every, validate_every = max(total // CURVE_POINTS, 10), -(-total // VALIDATIONS)
+        point_every = max(total // CURVE_POINTS, 10)
+        validate_every = -(-total // (self._validation.count if self._validation else 1))
         watch(Progress(task, self.step, total, list(self.curve)))
         told_step, told_points, loss_since = self.step, len(self.curve), self.step
         told_at = saved_at = time.monotonic()
