@@ -26,6 +26,7 @@ def run_study(
     data: Place | None = None,
     store: Place | None = None,
     overrides: Mapping[str, object] | None = None,
+    hours: float | None = None,
 ) -> "DataFrame":
     """Search a space, as the command `run` does, and return `open_study(out)`.
 
@@ -34,6 +35,7 @@ def run_study(
     """
     places = {"out": out, "data": data, "store": store}
     options = [f"--{name}={os.fspath(place)}" for name, place in places.items() if place]
+    options += [] if hours is None else [f"--hours={hours}"]
     options += [
         f"--set={key}={json.dumps(value, ensure_ascii=False, default=os.fspath)}"
         for key, value in (overrides or {}).items()

@@ -1,7 +1,5 @@
 """What a space would train and what that would cost, worked out without training or data."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from curriculum_search.policy.baselines import paper_method
@@ -13,9 +11,7 @@ from trainers.config.registry import SCHEDULE_KEYS
 from trainers.curriculum.schedule import N
 from trainers.data.demo import VOCAB_SIZE as DEMO_VOCAB_SIZE
 from trainers.pipeline.models import Pretrained, TrainedModel
-from trainers.store import open_store
 
-TIMED_STEPS = 16
 BYTES_PER_WEIGHT = 4
 CHECKPOINT_TENSORS = 3  # the weights, and Adam's two moments
 
@@ -74,35 +70,6 @@ def plan(space: Space) -> dict[str, Any]:
         "steps": round(full_runs * sum(s.trajectory.steps for s in survey) / len(survey)),
         "disk_bytes": round(counts.total * sum(map(_disk_bytes, survey)) / len(survey)),
         **common,
-    }
-
-
-def measured(space: Space, steps: int) -> dict[str, Any]:
-    """The time for `steps` of the typical sample and for the set-up, from a few real steps."""
-    text, recipe = space.check_text(), space.typical.recipe
-
-    import torch
-
-    from trainers.data.dataset import prepare
-    from trainers.training.measure import TimedSteps
-
-    torch.set_num_threads(space.search.cpus_per_trial)
-    with tempfile.TemporaryDirectory() as scratch:
-        dataset = prepare(text, store := open_store(Path(scratch)))
-        student = TimedSteps(space.typical.trajectory, dataset, TIMED_STEPS)
-        seconds_per_step = student.run().seconds_per_step
-        seconds = steps * seconds_per_step
-        before = setup_cost(space)
-        if at_steps := before["teachers"] * recipe.teacher.steps + before["pretrain_batches"]:
-            teacher = TimedSteps(space.typical.graph.teacher.trajectory, dataset, TIMED_STEPS)
-            seconds += at_steps * teacher.run().seconds_per_step
-        # The corpus, and the distilled one in parts and whole.
-        corpus_bytes = store.size(dataset.key) * (3 if recipe.distils else 1)
-    return {
-        "device": student.runtime.describe()["device"],
-        "seconds_per_step": seconds_per_step,
-        "device_hours": seconds / 3600,
-        "corpus_bytes": corpus_bytes,
     }
 
 

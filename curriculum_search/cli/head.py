@@ -21,7 +21,7 @@ from curriculum_search.execution.cluster.request import INBOX, Request
 from curriculum_search.launched import cluster_setting
 from curriculum_search.report.tracking import Tracker
 from curriculum_search.space.space import Space
-from curriculum_search.study.description import describe
+from curriculum_search.study.description import describe, resuming
 from curriculum_search.study.study import Study
 from trainers.config.file import RecipeFile
 from trainers.errors import InputError
@@ -56,7 +56,8 @@ def follow() -> None:
 @app.command()
 def study(path: Path) -> None:
     request = Request.model_validate_json(path.read_bytes())
-    space = Space(RecipeFile(request.space, request.values))
+    editions = [Space(RecipeFile(request.space, values)) for values in request.editions]
+    space = resuming(editions, request.out)
     description = describe(space, request.dataset, request.out, request.store)
     copy_dataset = partial(shutil.copytree, Path(INBOX, request.dataset), dirs_exist_ok=True)
     if not conduct(space, copy_dataset, request.out, description, request.again).best:

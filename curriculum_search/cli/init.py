@@ -3,7 +3,16 @@ from typing import Annotated, Any
 
 import typer
 
-from curriculum_search.cli.options import DataFolder, Overrides, Source, Target, Test, Train, Valid
+from curriculum_search.cli.options import (
+    DataFolder,
+    Hours,
+    Overrides,
+    Source,
+    Target,
+    Test,
+    Train,
+    Valid,
+)
 from curriculum_search.cli.output import command, say
 from trainers.errors import InputError
 
@@ -17,16 +26,21 @@ def init(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The space to write.")
     ] = Path("space.yaml"),
+    hours: Hours = None,
     data: DataFolder = None,
     overrides: Overrides = None,
 ) -> None:
     """Write a space for your corpus, with comments, to edit and then `run`."""
+    from curriculum_search.cli import spaces
     from curriculum_search.space.starter import Starter, has_gpu
 
     section = data_section(train, valid, test, source, target, overrides or [])
+    deadline = spaces.deadline(hours)
     if output.exists():
         raise InputError(f"{output} exists. Choose another name with -o.")
     starter = Starter(section, data or Path(), overrides or [], has_gpu())
+    if deadline:
+        starter = spaces.fitted(starter, overrides or [], deadline)
     say(starter.explanation())
     starter.space().check_text()
     starter.write(output)

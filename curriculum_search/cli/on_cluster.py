@@ -13,7 +13,6 @@ from curriculum_search.execution.cluster.request import INBOX, Request
 from curriculum_search.mlflow_server import HOST
 from curriculum_search.space.space import Space
 from trainers.data.dataset import prepare
-from trainers.data.text import Text
 from trainers.errors import InputError
 from trainers.files import cache_folder
 from trainers.store import is_bucket
@@ -22,8 +21,9 @@ from trainers.store.folder import FolderStore
 HEAD_MODULE = "curriculum_search.cli.head"
 
 
-def run(head: Head, space: Space, text: Text, out: Path, store: str | None) -> None:
-    """Returns once the study has ended well."""
+def run(head: Head, editions: list[Space], out: Path, store: str | None) -> None:
+    """Returns once the study has ended well. Only the head knows which edition it resumes."""
+    space, text = editions[0], editions[0].check_text()
     store, again = store or head.settings.get("store"), command(*sys.argv[1:])
     if not store or not (is_bucket(store) or Path(store).is_absolute()):
         raise InputError(
@@ -35,9 +35,9 @@ def run(head: Head, space: Space, text: Text, out: Path, store: str | None) -> N
     with Bars() as bars:
         prepare(text, outbox, bars.watch)
     head.send(outbox.root, text.key, INBOX)
-    file = space.file
+    path, values = space.file.path, [edition.file.values for edition in editions]
     request = Request(
-        space=file.path, values=file.values, dataset=text.key, out=out, store=store, again=again
+        space=path, editions=values, dataset=text.key, out=out, store=store, again=again
     )
     stop = command("stop", out, "--cluster", head.file)
     goes_on = f"To follow it again:\n  {again}\nTo stop it:\n  {stop}"

@@ -40,6 +40,10 @@ Valid = Annotated[
 Test = Annotated[str | None, Option("--test", metavar="PATH", help="For `report --test`.")]
 Source = Annotated[str | None, Option("--source", metavar="CODE", help="The source language.")]
 Target = Annotated[str | None, Option("--target", metavar="CODE", help="The target language.")]
+Hours = Annotated[
+    float | None,
+    Option("--hours", metavar="H", help="Size the study to end in about H hours on this machine."),
+]
 TrustPlugins = Annotated[
     bool, Option("--trust-plugins", help="Let the Python plugins inside the folder run.")
 ]

@@ -20,13 +20,21 @@ def plan(
 ) -> None:
     """Show a recipe's stages, or a space's size, steps and disk."""
     from curriculum_search import plan as planning
+    from curriculum_search.cli.spaces import timed
     from curriculum_search.space.space import Space
 
     loaded = Space.load(space, data, overrides or [])
     found = planning.plan(loaded)
     if measure:
-        say("Timing a few steps. The first time on a machine, compiling takes a minute or two.")
-        found |= planning.measured(loaded, found["steps"])
+        timing = timed(loaded)
+        found |= {
+            "device": timing.device,
+            "seconds_per_step": timing.student_step,
+            "device_hours": timing.training_seconds(loaded, found["steps"]) / 3600,
+            "corpus_bytes": timing.corpus_bytes,
+        }
+        if loaded.ranges:
+            found |= {"workers": timing.workers, "hours": timing.wall_seconds(loaded) / 3600}
     if as_json:
         print_json(found)
     else:
@@ -75,5 +83,10 @@ def _lines(found: dict[str, Any]) -> list[str]:
             f"A step takes {1000 * found['seconds_per_step']:.0f} ms on this {found['device']}, so "
             f"training takes {duration(3600 * found['device_hours'])} of one worker at most. "
             f"Decoding adds to that. The corpora take {size(found['corpus_bytes'])}."
+        )
+    if "hours" in found:
+        lines.append(
+            f"With decoding, and {found['workers']} at a time, the study should take "
+            f"{duration(3600 * found['hours'])} at most."
         )
     return lines

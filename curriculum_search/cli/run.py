@@ -1,6 +1,6 @@
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +9,7 @@ from curriculum_search.cli.options import (
     AsJson,
     ClusterFile,
     DataFolder,
+    Hours,
     Overrides,
     Source,
     StoreAddress,
@@ -44,6 +45,7 @@ def run(
     trials: Annotated[
         int | None, typer.Option(min=1, help="Short for --set search.trials=N.")
     ] = None,
+    hours: Hours = None,
     data: DataFolder = None,
     overrides: Overrides = None,
     store: StoreAddress = None,
@@ -55,11 +57,13 @@ def run(
     With --train, --source and --target in place of SPACE, it picks a space for that corpus. With
     neither, it runs the demo. Again with the same --out, it resumes, or goes on to higher limits.
     """
-    from curriculum_search.space.space import Space
+    from curriculum_search.cli import spaces
+    from curriculum_search.study.description import resuming
 
     changes = [*(overrides or []), *([f"search.trials={trials}"] if trials else [])]
+    deadline = spaces.deadline(hours, cluster)
     if not (train or valid or test or source or target):
-        loaded = Space.load(space or "demo", data, changes)
+        editions, out = spaces.named(space or "demo", data, changes, out, deadline)
     elif space:
         raise InputError(
             f"{space} names its own data. Leave it out to use --train, or change its data with "
@@ -67,14 +71,13 @@ def run(
         )
     else:
         section = data_section(train, valid, test, source, target, changes)
-        loaded = _space_for(section, data or Path(), changes, cluster)
-    out = out or Path("studies", loaded.name)
+        editions, out = spaces.for_corpus(section, data or Path(), changes, out, deadline, cluster)
     if cluster:
-        _run_on(cluster, loaded, out, store, as_json)
+        _run_on(cluster, editions, out, store, as_json)
         there, reuse = ["--cluster", str(cluster)], []
     else:
-        there, reuse = [], ["--store", _run_here(loaded, out, store, as_json)]
-    trust = ["--trust-plugins"] * bool(loaded.file.registry.plugins)
+        there, reuse = [], ["--store", _run_here(resuming(editions, out), out, store, as_json)]
+    trust = ["--trust-plugins"] * bool(editions[0].file.registry.plugins)
     say(
         "\nNext:\n"
         f"  {command('ui', out, *there)}\n"
@@ -83,23 +86,14 @@ def run(
     )
 
 
-def _space_for(
-    data: dict[str, Any], folder: Path, changes: list[str], cluster: Path | None
-) -> "Space":
-    from curriculum_search.execution.cluster.remote import Head
-    from curriculum_search.space.starter import Starter, has_gpu
-
-    starter = Starter(data, folder, changes, Head(cluster).in_cloud if cluster else has_gpu())
-    say(f"{starter.explanation()} `init` writes this space out for editing.")
-    return starter.space()
-
-
-def _run_on(cluster: Path, space: "Space", out: Path, store: str | None, as_json: bool) -> None:
+def _run_on(
+    cluster: Path, editions: "list[Space]", out: Path, store: str | None, as_json: bool
+) -> None:
     from curriculum_search.cli import on_cluster
     from curriculum_search.execution.cluster.remote import Head
 
     head = Head(cluster)
-    on_cluster.run(head, space, space.check_text(), out, store)
+    on_cluster.run(head, editions, out, store)
     say("")
     on_cluster.report(head, out, test=False, csv=None, as_json=as_json)
 

@@ -4,6 +4,7 @@ import logging
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from trainers.data.text import Text
 
 READY_MADE = Path(search_spaces.__file__).parent
+EARLIER = Path(__file__).with_name("earlier")
+"""The spaces that a command used to stand for. Studies that were begun with them still resume."""
 SEARCHABLE: dict[str, type[Settings]] = {
     "pretrain": Pretrain,
     "model": ModelConfig,
@@ -80,6 +83,11 @@ class Space:
             file.override(assignment)
         anchor_paths(file, data or folder, folder)
         return cls(file)
+
+    def with_trials(self, trials: int) -> "Space":
+        changed = copy(self)
+        changed.search = self.search.model_copy(update={"trials": trials})
+        return changed
 
     def choose(self, pick: Callable[[str, Range], Any]) -> Params:
         """Have `pick` give a value to each range that has an effect, given the values before it."""

@@ -6,23 +6,26 @@ import re
 import shutil
 import subprocess
 from collections.abc import Sequence
+from copy import copy, deepcopy
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ruamel.yaml import YAML
 
-from curriculum_search.space.space import Space
+from curriculum_search.space.space import EARLIER, Space
 from trainers.config.file import RecipeFile
 from trainers.config.paths import DATA_PATHS, anchor_paths
-from trainers.config.recipe import Recipe
 from trainers.data.checks import looks_split, looks_tokenised
 from trainers.data.vocabulary import WrongSize, train_vocabulary
 from trainers.pipeline.inputs import read_text
 
 TEMPLATE = Path(__file__).with_name("starter.yaml")
+TRIALS = 24
 EPOCHS = 4
+EPOCHS_WITHOUT_DROPOUT = 12
 BYTES_PER_TOKEN = 4
 
 
@@ -60,16 +63,30 @@ class Starter:
         self._asked, self._gpu = asked, gpu
         # A copy, so that the space that is written names its plugins and does not hold them.
         recipe = Space(replace(asked, values=dict(asked.values))).typical.recipe
-        self._text = read_text(recipe)
-        self._values = self._filled(recipe)
-        self.name = re.sub(r"[^\w-]", "_", f"{self._text.data.source}-{self._text.data.target}")
+        self._text = text = read_text(recipe)
+        pairs = text.splits["train"]["pairs"]
+        self.size = ON_GPU[max(least for least in ON_GPU if least <= pairs)] if gpu else ON_CPU
+        self.has_own_steps = "total_steps" in (asked.values.get("curriculum") or {})
+        self.steps = recipe.curriculum.schedule().steps if self.has_own_steps else self._usual_steps
+        self.trials, self._vocab_size = TRIALS, self._fillable(self.size.vocab_size)
+        self.name = re.sub(r"[^\w-]", "_", f"{text.data.source}-{text.data.target}")
 
-    def space(self) -> Space:
-        return Space(RecipeFile(Path(self.name), RecipeFile.parse(self._dump(), Path()).values))
+    def resized(self, steps: int, trials: int) -> Self:
+        """The phases, the warm-up and the teacher follow the steps."""
+        changed = copy(self)
+        changed.steps, changed.trials = steps, trials
+        return changed
+
+    def space(self, template: Path = TEMPLATE) -> Space:
+        written = _dumped(self._filled(template))
+        return Space(RecipeFile(Path(self.name), RecipeFile.parse(written, Path()).values))
+
+    def earlier_space(self) -> Space:
+        return self.space(EARLIER / TEMPLATE.name)
 
     def write(self, path: Path) -> None:
         """Write the space. Data under the file's folder gets relative paths."""
-        data, inside = self._values["data"], f"{path.parent.resolve()}{os.sep}"
+        values, inside = deepcopy(self._filled(TEMPLATE)), f"{path.parent.resolve()}{os.sep}"
 
         def shortened(value: Any) -> Any:
             if isinstance(value, dict):
@@ -78,10 +95,10 @@ class Starter:
                 [*map(shortened, value)] if isinstance(value, list) else value.removeprefix(inside)
             )
 
-        for corpus in (data, *(self._values.get("pretrain") or {}).get("corpora", ())):
+        for corpus in (values["data"], *(values.get("pretrain") or {}).get("corpora", ())):
             corpus.update({key: shortened(corpus[key]) for key in DATA_PATHS if corpus.get(key)})
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(self._dump())
+        path.write_bytes(_dumped(values))
 
     def explanation(self) -> str:
         """What was picked, and a pair by which to see that the sides are the right way round."""
@@ -89,7 +106,7 @@ class Starter:
         data, model, valid = text.data, recipe.model, text.held_out["valid"]
         source, target = valid[len(valid) // 2]
         held = "for validation" if data.valid else "held out of it for validation"
-        vocabulary = text.vocab or f"{self._values['data']['vocab_size']:,} subwords"
+        vocabulary = text.vocab or f"{self._vocab_size:,} subwords"
         return (
             f"The corpus has {text.splits['train']['pairs']:,} pairs for training and "
             f"{len(valid):,} {held}, such as\n"
@@ -97,28 +114,17 @@ class Starter:
             f"For that on {'a GPU' if self._gpu else 'CPU'}: {model.layers} + {model.layers} "
             f"layers of width {model.d_model}, {vocabulary}, {recipe.curriculum.schedule().steps:,}"
             f" steps of {recipe.training.batch_tokens:,} tokens, and BLEU with the tokenizer "
-            f"{self._values['data']['bleu_tokenizer']}."
+            f"{self._filled(TEMPLATE)['data']['bleu_tokenizer']}."
         )
 
-    def _filled(self, recipe: Recipe) -> Any:
+    def _filled(self, template: Path) -> Any:
         """The template with our choices, and over them the user's. It keeps its comments."""
-        text, asked = self._text, self._asked.values
-        pairs = text.splits["train"]["pairs"]
-        size = ON_GPU[max(least for least in ON_GPU if least <= pairs)] if self._gpu else ON_CPU
-        own_steps = "total_steps" in (asked.get("curriculum") or {})
-        steps = recipe.curriculum.schedule().steps if own_steps else self._steps(size)
-        references = [reference for _, reference in text.held_out["valid"]]
-        tokenised = looks_tokenised(references) or looks_split(references)
-        choices = asdict(size) | {
-            "vocab_size": self._vocab_size(size.vocab_size),
-            "bleu_tokenizer": "none" if tokenised else text.data.bleu_tokenizer,
-            "steps": steps,
-            "teacher_steps": steps * 5 // 2,
-            "warmup_steps": min(max(steps // 6, 1), 4000),
-            "trials": 24 if self._gpu else min(max(4 * (os.cpu_count() or 1), 8), 24),
-            "eighths": [max(steps // 8, 1) * count for count in range(5)],
-        }
-        values = YAML().load(TEMPLATE.read_text("utf-8").format(**choices))
+        asked = self._asked.values
+        values = YAML().load(template.read_text("utf-8").format(**self._choices()))
+        for section in ("model", "training"):  # the teacher follows a value that the user fixes
+            own = asked.get(section) or {}
+            for key in (key for key in own if not isinstance(own[key], dict)):
+                values["teacher"].get(section, {}).pop(key, None)
         if "nat_steps" in (asked.get("curriculum") or {}):
             del values["curriculum"]["total_steps"]
         for name, section in asked.items():
@@ -130,14 +136,41 @@ class Starter:
             del values["data"][key]
         return values
 
-    def _steps(self, size: Size) -> int:
+    def _choices(self) -> dict[str, Any]:
+        text, size, steps = self._text, self.size, self.steps
+        references = [reference for _, reference in text.held_out["valid"]]
+        tokenised = looks_tokenised(references) or looks_split(references)
+        teacher_steps = steps * 5 // 2
+        overfits = teacher_steps > EPOCHS_WITHOUT_DROPOUT * self._epoch_steps
+        return asdict(size) | {
+            "vocab_size": self._vocab_size,
+            "bleu_tokenizer": "none" if tokenised else text.data.bleu_tokenizer,
+            "dropouts": [size.dropout, round(size.dropout + 0.1, 1)],
+            "learning_rates": [size.learning_rate, 2 * size.learning_rate],
+            # A teacher that the user brings need not have the student's size.
+            "starts": "[false]" if text.teacher else "[true, false]",
+            "steps": steps,
+            "teacher_steps": teacher_steps,
+            "teacher_dropout": max(size.dropout, 0.1 * overfits),
+            "warmup_steps": min(max(steps // 6, 1), 4000),
+            "eighths": [max(steps // 8, 1) * count for count in range(5)],
+            "trials": self.trials,
+            "earlier_trials": 24 if self._gpu else min(max(4 * (os.cpu_count() or 1), 8), 24),
+        }
+
+    @cached_property
+    def _epoch_steps(self) -> float:
         sample = [max(len(side.encode()) for side in pair) for pair in self._text.held_out["valid"]]
         tokens = self._text.splits["train"]["pairs"] * sum(sample) / len(sample) / BYTES_PER_TOKEN
-        steps = 400 * round(EPOCHS * tokens / size.batch_tokens / 400)
-        return min(max(steps, size.least_steps), size.most_steps)
+        return tokens / self.size.batch_tokens
 
-    def _vocab_size(self, wanted: int) -> int:
-        """A size that the text can fill, with as much room for merges as for its characters."""
+    @property
+    def _usual_steps(self) -> int:
+        steps = 400 * round(EPOCHS * self._epoch_steps / 400)
+        return min(max(steps, self.size.least_steps), self.size.most_steps)
+
+    def _fillable(self, wanted: int) -> int:
+        """A vocabulary size that the text can fill, with as much room for merges as characters."""
         text = self._text
         if text.vocab or "vocab_size" in text.data.model_fields_set:
             return text.data.vocab_size
@@ -150,11 +183,12 @@ class Starter:
             return error.nearest
         return wanted
 
-    def _dump(self) -> bytes:
-        yaml, written = YAML(), io.BytesIO()
-        yaml.width = 1000
-        yaml.dump(self._values, written)
-        return written.getvalue()
+
+def _dumped(values: Any) -> bytes:
+    yaml, written = YAML(), io.BytesIO()
+    yaml.width = 1000
+    yaml.dump(values, written)
+    return written.getvalue()
 
 
 def has_gpu() -> bool:

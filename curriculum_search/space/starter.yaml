@@ -17,26 +17,33 @@ model:  # the teacher's too
   d_hidden: {d_hidden}
   layers: {layers}  # in each of the encoder and the decoder
   heads: {heads}
-  dropout: {dropout}  # raise it if training passes over the corpus many times
+  dropout: {{choice: {dropouts}}}  # it pays once training passes over the corpus many times
 
 training:
   batch_tokens: {batch_tokens}
-  learning_rate: {learning_rate}
+  learning_rate: {{choice: {learning_rates}}}
   warmup_steps: {warmup_steps}
 
 teacher:  # trained once; it writes the students' targets
   steps: {teacher_steps}
+  model: {{dropout: {teacher_dropout}}}
+  training: {{learning_rate: {learning_rate}}}
 
 curriculum:  # one token at a time (AT), then k at a time (SAT), then all at once (NAT)
+  objective: {{choice: [ctc_glancing, ctc, glancing, cross_entropy]}}  # the loss of the NAT phase
+  upsample: {{choice: [2.0, 1.5]}}  # CTC's positions for each source token
+  start_from_teacher: {{choice: {starts}}}
   total_steps: {steps}  # NAT gets what AT and SAT leave
-  at_steps: {{min: {eighths[1]}, max: {eighths[3]}, step: {eighths[1]}}}
-  sat_steps: {{min: {eighths[1]}, max: {eighths[4]}, step: {eighths[1]}}}
+  at_steps: {{choice: [0, {eighths[1]}]}}
+  sat_steps: {{choice: [0, {eighths[1]}, {eighths[3]}]}}
   ks: {{choice: [[2, 4, 8, 16], [2, 4, 8], [4, 16]]}}
-  window: {{min: 1, max: 4}}  # how many values of k are trained together
+  window: {{min: 1, max: 3}}  # how many values of k are trained together
   pacing: {{choice: [linear, logarithmic, exponential]}}
 
 decoding:
-  npd: 9  # lengths to try, for the teacher to choose from; 1 is a single pass
+  npd: 1  # a single pass; with 9, the teacher chooses among 9 candidates
 
 search:
-  trials: {trials}  # besides three baselines, and the best few again on fresh seeds
+  trials: {trials}  # besides the baselines, and the best few again on fresh seeds
+  scales: [0.1, 0.3, 1]  # most trials get a tenth of the steps, and only the best get more
+  early_stopping: false  # scales take its place

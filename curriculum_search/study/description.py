@@ -1,6 +1,7 @@
 """study.json: which study a folder holds, and where its store is."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -39,8 +40,24 @@ class Description:
     def read(cls, out: Path) -> Self:
         return cls(**read_versioned(out / DESCRIPTION, STUDY_VERSION))
 
+    @classmethod
+    def find(cls, out: Path) -> Self | None:
+        return cls.read(out) if (out / DESCRIPTION).exists() else None
+
+    def differences(self, definition: dict[str, Any]) -> list[str]:
+        keys = definition | self.definition
+        return [key for key in keys if self.definition.get(key) != definition.get(key)]
+
     def store_address(self, out: Path) -> str:
         return self.store if is_bucket(self.store) else str(out / self.store)
+
+
+def resuming(editions: Sequence[Space], out: Path) -> Space:
+    """Of the spaces that one command has stood for, that of the study in `out`, or the first."""
+    if not (before := Description.find(out)):
+        return editions[0]
+    same = (space for space in editions if before.differences(space.definition()) == ["data"])
+    return next(same, editions[0])
 
 
 def describe(
@@ -51,12 +68,9 @@ def describe(
     # The id covers the folder too, so that another --out is another study on the same store.
     identity = name_of(definition, str(out.resolve()))
     where = _relative(store or default_store or str(out / "store"), out)
-    if (out / DESCRIPTION).exists():
-        before = Description.read(out)
+    if before := Description.find(out):
         kept_at = before.store_address(out)
-        keys = definition | before.definition
-        changed = [key for key in keys if before.definition.get(key) != definition.get(key)]
-        if changed:
+        if changed := before.differences(definition):
             raise InputError(
                 f"{out} holds another study: this one differs in {', '.join(changed[:4])}. "
                 f"Choose another --out, with --store {kept_at} to reuse what it trained."

@@ -12,9 +12,9 @@ INBOX = "inbox"
 
 class Request(BaseModel, frozen=True):
     space: Path
-    values: dict[str, Any]
-    """The space's values, with --set applied and its plugins' text. The data's paths in them are
-    the laptop's, and are never read."""
+    editions: list[dict[str, Any]]
+    """The space's values, with --set applied and its plugins' text, and then those of any space
+    that the command used to stand for. The data's paths are the laptop's, and are never read."""
     dataset: str
     """The key of the prepared data, which has been sent to the inbox."""
     out: Path

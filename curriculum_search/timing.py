@@ -1,0 +1,136 @@
+"""How long a study takes on this machine, from a few real steps, and what fits in a given time."""
+
+import os
+import tempfile
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from curriculum_search.plan import setup_cost, vocab_size
+from curriculum_search.policy.baselines import PAPER_NPD
+from curriculum_search.policy.cost import cost_after, first_scales, trial_counts
+from curriculum_search.space.sample import Sample
+from curriculum_search.space.space import Space
+from curriculum_search.space.starter import Starter
+from trainers.pipeline.models import PAIRS_PER_PART
+from trainers.store import open_store
+
+TIMED_STEPS = 16
+# A model must be trained before its decoding can be timed, so these ratios stand in for it.
+BEAM_COST = 0.8
+"""Beam search, for each token and hypothesis, in trained tokens."""
+PASS_COST = 0.5
+"""A parallel pass, for each token and candidate, in trained tokens."""
+START_SECONDS = 40
+"""To start Ray and its workers, and to write the report."""
+STEP_UNIT, LONGEST = 40, 10
+"""A starter gets a multiple of the first, and at most the second times its usual steps."""
+FEWEST_TRIALS, MOST_TRIALS = 4, 1000
+
+
+@dataclass(frozen=True)
+class Timing:
+    device: str
+    workers: int
+    student_step: float
+    """The seconds of a step of the costliest sample."""
+    teacher_step: float
+    pairs: int
+    train_tokens: int
+    valid_tokens: int
+    corpus_bytes: int
+
+    @classmethod
+    def measure(cls, space: Space) -> Self:
+        text, sample = space.check_text(), max(space.survey, key=_step_cost)
+
+        import torch
+
+        from trainers.data.dataset import prepare
+        from trainers.training.measure import TimedSteps
+
+        search = space.search
+        torch.set_num_threads(search.cpus_per_trial)
+        with tempfile.TemporaryDirectory() as scratch:
+            dataset = prepare(text, store := open_store(Path(scratch)))
+            student = TimedSteps(sample.trajectory, dataset, TIMED_STEPS)
+            teacher = TimedSteps(sample.graph.teacher.trajectory, dataset, TIMED_STEPS)
+            slots = (os.cpu_count() or 1) // search.cpus_per_trial
+            if student.runtime.device.type == "cuda" and search.gpus_per_trial != 0:
+                slots = min(
+                    slots, torch.cuda.device_count() * int(1 / (search.gpus_per_trial or 1))
+                )
+            return cls(
+                device=str(student.runtime.describe()["device"]),
+                workers=search.workers or max(slots, 1),
+                student_step=student.run().seconds_per_step,
+                teacher_step=teacher.run().seconds_per_step,
+                pairs=len(dataset.corpus),
+                train_tokens=dataset.corpus.target_tokens,
+                valid_tokens=dataset.valid_tokens,
+                # The corpus, and the distilled one in parts and whole.
+                corpus_bytes=store.size(dataset.key) * (3 if sample.recipe.distils else 1),
+            )
+
+    def training_seconds(self, space: Space, steps: int) -> float:
+        """Of one worker, for the teachers, any pre-training, and `steps` of students."""
+        setup = setup_cost(space)
+        at_steps = setup["teachers"] * space.typical.recipe.teacher.steps
+        return (
+            at_steps + setup["pretrain_batches"]
+        ) * self.teacher_step + steps * self.student_step
+
+    def setup_seconds(self, space: Space) -> float:
+        """The time before the first student can start."""
+        recipe = space.typical.recipe
+        token = self.teacher_step / recipe.teacher.training.batch_tokens
+        sharing = min(self.workers, -(-self.pairs // PAIRS_PER_PART))
+        distilled = self.train_tokens * recipe.distils * max(setup_cost(space)["teachers"], 1)
+        beam_search = (distilled / sharing + self.valid_tokens) * recipe.teacher.beam * BEAM_COST
+        return self.training_seconds(space, 0) + beam_search * token
+
+    def wall_seconds(self, space: Space) -> float:
+        """The whole study, if every run were the longest and costliest and none shared a step."""
+        recipe, first, search = space.typical.recipe, first_scales(space), space.search
+        run = max(sample.trajectory.steps for sample in space.survey) * self.student_step
+        one_pass = self.valid_tokens * PASS_COST * self.student_step / recipe.training.batch_tokens
+        npd = max(sample.recipe.decoding.npd for sample in space.survey)
+        passes = trial_counts(space).total * (1 + npd)
+        passes += search.baselines * (search.confirm_seeds + 1) * PAPER_NPD
+        work = (sum(first) + cost_after(space, first)) * run + passes * one_pass
+        # However many workers there are, the scales, the baselines and the final take turns.
+        in_turn = (sum(search.scales) + search.baselines + bool(search.confirm_seeds)) * run
+        return START_SECONDS + self.setup_seconds(space) + max(work / self.workers, in_turn)
+
+
+def most_trials(space: Space, timing: Timing, seconds: float) -> int:
+    """The most that fit, or else the fewest."""
+    counts = range(1, min(space.size or MOST_TRIALS, MOST_TRIALS) + 1)
+    return _largest(counts, lambda trials: timing.wall_seconds(space.with_trials(trials)), seconds)
+
+
+def most_steps(starter: Starter, timing: Timing, seconds: float) -> int:
+    """The most that fit, or else the fewest. Trials are given up before runs get very short."""
+
+    def longest(trials: int, limit: int) -> int:
+        def wall_seconds(steps: int) -> float:
+            return timing.wall_seconds(starter.resized(steps, trials).space())
+
+        return _largest(range(STEP_UNIT, limit + 1, STEP_UNIT), wall_seconds, seconds)
+
+    steps, least = longest(starter.trials, LONGEST * starter.steps), starter.size.least_steps
+    return steps if steps >= least else longest(FEWEST_TRIALS, least)
+
+
+def _largest(sizes: Sequence[int], cost: Callable[[int], float], limit: float) -> int:
+    return sizes[max(bisect_right(sizes, limit, key=cost) - 1, 0)]
+
+
+def _step_cost(sample: Sample) -> tuple[float, ...]:
+    """Among equals, the one with dropout and the longest NAT phase, where the objective applies."""
+    recipe, trajectory = sample.recipe, sample.trajectory
+    size = recipe.model.parameters(vocab_size(sample)) * recipe.training.batch_tokens
+    last = trajectory.schedule.stages[-1]
+    return size * trajectory.objective.cost, last.end - last.start, recipe.model.dropout

@@ -1,0 +1,104 @@
+"""The space that a command stands for: sized by --hours, or as its study began."""
+
+from dataclasses import asdict, replace
+from itertools import islice
+
+import pytest
+
+from curriculum_search.cli import spaces
+from curriculum_search.space.space import Space
+from curriculum_search.space.starter import Starter
+from curriculum_search.study.description import DESCRIPTION, describe, resuming
+from curriculum_search.timing import Timing, most_steps, most_trials
+from tests.support import tiny_file, write_table
+from trainers.data.demo import demo_pairs
+from trainers.errors import InputError
+from trainers.files import name_of, write_json
+
+DATA = {"source": "xx", "target": "yy", "train": "toy.tsv"}
+LAPTOP = Timing("cpu", 2, 0.2, 0.1, 29_000, 450_000, 16_000, 0)
+SMALL = ["model.d_model=8", "model.d_hidden=8", "training.batch_tokens=64"]
+
+
+@pytest.fixture(autouse=True)
+def _corpus(tmp_path):
+    write_table(tmp_path / "toy.tsv", list(islice(demo_pairs("train"), 400)))
+
+
+def begin(space, out):
+    description = describe(space, "datasets/some", out, None)
+    out.mkdir()
+    write_json(out / DESCRIPTION, asdict(description))
+
+
+@pytest.mark.parametrize(
+    ("command", "released"),
+    [
+        (
+            lambda folder, changes: spaces.named("demo", None, changes, None, None),
+            "84a109ab3aeec03ea1b2283e",
+        ),
+        (
+            lambda folder, changes: spaces.for_corpus(DATA, folder, changes, None, None, None),
+            "42719eb0a08af9da89437cd6",
+        ),
+    ],
+    ids=["demo", "starter"],
+)
+def test_a_study_resumes_with_the_edition_that_began_it(tmp_path, command, released, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (current, earlier), _ = command(tmp_path, [])
+    assert name_of(earlier.definition()) == released  # as the first release computed it
+    out = tmp_path / "out"
+    assert resuming([current, earlier], out) is current
+    begin(earlier, out)
+    assert resuming([current, earlier], out) is earlier
+    changed, _ = command(tmp_path, ["model.layers=3"])
+    with pytest.raises(InputError, match="holds another study"):
+        describe(resuming(changed, out), "datasets/some", out, None)
+
+
+def test_the_time_gives_the_most_trials_that_fit():
+    space = Space.load("multi30k")
+    trials = most_trials(space, LAPTOP, 7200)
+    seconds = [LAPTOP.wall_seconds(space.with_trials(count)) for count in (trials, trials + 1)]
+    assert seconds[0] <= 7200 < seconds[1]
+    assert most_trials(space, replace(LAPTOP, workers=4), 7200) > 2 * trials
+
+
+def test_a_starter_gives_up_trials_before_its_runs_get_very_short(tmp_path):
+    starter = Starter(DATA, tmp_path, [], gpu=False)
+    steps = most_steps(starter, LAPTOP, 3600)
+    seconds = [LAPTOP.wall_seconds(starter.resized(n, 24).space()) for n in (steps, steps + 40)]
+    assert seconds[0] <= 3600 < seconds[1]
+    steps = most_steps(starter, LAPTOP, 1200)
+    few, all_of_them = (LAPTOP.wall_seconds(starter.resized(steps, n).space()) for n in (4, 24))
+    assert few <= 1200 < all_of_them
+
+
+def test_a_study_keeps_the_size_that_its_hours_gave_it(tmp_path):
+    def chosen(hours):
+        deadline = spaces.deadline(hours)
+        editions, _ = spaces.for_corpus(DATA, tmp_path, SMALL, tmp_path / "out", deadline, None)
+        return editions[0]
+
+    begin(first := chosen(100), tmp_path / "out")
+    assert first.typical.trajectory.steps == 4000 and first.search.trials > 24
+    again = chosen(0.001)
+    assert (again.definition(), again.search) == (first.definition(), first.search)
+
+
+@pytest.mark.parametrize(
+    ("hours", "changes", "message"),
+    [
+        (0.001, [], "too short: the smallest study of space takes"),
+        (1, ["search.trials=3"], "Leave one out"),
+        (0, [], "above 0"),
+        (float("nan"), [], "above 0"),
+    ],
+)
+def test_hours_that_cannot_be_kept_are_refused(tmp_path, hours, changes, message):
+    with pytest.raises(InputError, match=message):
+        spaces.named(
+            str(tiny_file(tmp_path)), None, changes, tmp_path / "o", spaces.deadline(hours)
+        )
