@@ -16,6 +16,7 @@ from curriculum_search.policy.confirmation import confirmations, contenders
 from curriculum_search.policy.promotion import first_scale, promoted_count
 from curriculum_search.policy.statistics import lead, sentence_variances
 from curriculum_search.report.verdict import resampled
+from curriculum_search.space.settings import SearchSettings
 from curriculum_search.study.study import Study
 
 
@@ -31,13 +32,19 @@ def measured_noise(study: Study) -> tuple[float, float]:
     return np.sqrt(scores.var(axis=1, ddof=1).mean()), np.sqrt(variances.mean())
 
 
-def win_rate(study: Study, advantage: float, noise: tuple[float, float], studies: int) -> float:
+def win_rate(
+    search: SearchSettings,
+    final: tuple[int, int],
+    noise: tuple[float, float],
+    advantage: float,
+    studies: int,
+) -> float:
     """The share of studies that claim a win over the first baseline.
 
-    With an `advantage`, one schedule has it, and only a win by that schedule counts.
+    `final` counts the searched contenders and the baselines. With an `advantage`, one schedule has
+    it, and only a win by that schedule counts.
     """
-    search, final, (seed_noise, sentence_noise) = study.search, contenders(study.trials), noise
-    baselines = max(sum(bool(trial.baseline) for trial in final), 1)
+    (places, baselines), (seed_noise, sentence_noise) = final, noise
     generator, wins = np.random.default_rng(0), 0
     samples = np.arange(search.trials)
     straight = np.array([first_scale(n, search.trials, search.scales) == 1 for n in samples])
@@ -52,7 +59,7 @@ def win_rate(study: Study, advantage: float, noise: tuple[float, float], studies
         runs = samples[~straight]
         for scales in pairwise(search.scales):
             runs = best(runs, promoted_count(len(runs), *scales))
-        finalists = best(np.concatenate([runs, samples[straight]]), max(len(final) - baselines, 1))
+        finalists = best(np.concatenate([runs, samples[straight]]), places)
         chosen = [*range(search.trials, len(level)), *finalists]
         fresh = generator.normal(0, seed_noise, (len(chosen), search.confirm_seeds))
         scores = level[chosen, None] + fresh
@@ -67,8 +74,11 @@ def main() -> None:
     parser.add_argument("study", type=Path)
     noise = measured_noise(study := Study.open(parser.parse_args().study))
     print("Seed noise {:.2f} BLEU; sentence noise of a difference {:.2f}".format(*noise))
+    baselines = [bool(trial.baseline) for trial in contenders(study.trials)]
+    final = max(baselines.count(False), 1), max(baselines.count(True), 1)
     for advantage in (0, 1.0, 1.5):
-        print(f"Better by {advantage}: {win_rate(study, advantage, noise, 10_000):.1%} claim a win")
+        wins = win_rate(study.search, final, noise, advantage, 10_000)
+        print(f"Better by {advantage}: {wins:.1%} claim a win")
 
 
 if __name__ == "__main__":

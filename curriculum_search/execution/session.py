@@ -98,9 +98,8 @@ def _search(
     if driver.budget.exhausted:
         reporter.note("search.device_hours is spent. Raise it and run again to go on.")
     elif driver.policy.ending:
-        reporter.note(
-            f"The search ended at {len(study.with_role('search'))} trials: {driver.policy.ending}."
-        )
+        sampled = sum(trial.is_sampled for trial in study.trials)
+        reporter.note(f"The search ended at {sampled} trials: {driver.policy.ending}.")
     if busy := driver.accounting.busy_share:
         reporter.note(
             f"The study has used {driver.budget.spent_hours:.2g} device hours. Once the teacher "

@@ -31,7 +31,7 @@ class Agreement:
     def sentence(self) -> str:
         scales = f"scales {self.shorter:g} and {self.longer:g}"
         if self.spearman is None:
-            return f"With {self.samples} samples at both {scales}, their rank agreement is unknown."
+            return f"Too few samples had both {scales} to give their rank agreement."
         agreement = (
             f"rank agreement of {scales} is {self.spearman:.2f}, over {self.samples} samples"
         )

@@ -86,7 +86,7 @@ def test_low_rank_agreement_is_warned_of(search):
     for full, sentence in [
         ([1, 2, 3, 5, 4], "The rank agreement of scales 0.5 and 1 is 0.90, over 5 samples."),
         ([5, 4, 3, 2, 1], "Warning: the rank agreement of scales 0.5 and 1 is -1.00"),
-        ([1, 2], "With 2 samples at both scales 0.5 and 1, their rank agreement is unknown."),
+        ([1, 2], "Too few samples had both scales 0.5 and 1 to give their rank agreement."),
     ]:
         promoted = [replace(trial, promotes=n, valid_score=s) for n, s in enumerate(full)]
         study.trials = short + promoted

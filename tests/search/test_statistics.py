@@ -4,6 +4,7 @@ from scipy import stats
 
 from benchmarks.simulate_verdicts import win_rate
 from curriculum_search.policy.statistics import lead, sentence_variances
+from curriculum_search.space.settings import SearchSettings
 from trainers.metrics import BLEU, ChrF
 from trainers.metrics.bootstrap import Measurement
 from trainers.metrics.scorer import Scorer
@@ -37,8 +38,9 @@ def test_sentence_noise_is_what_persists_over_seeds(dataset):
 
 @pytest.mark.parametrize("noise", [(0.3, 0.0), (0.3, 0.2), (0.15, 0.25)])
 def test_simulated_studies_seldom_invent_a_win_and_mostly_find_one(noise):
-    assert win_rate(0, *noise, studies=1500) <= 0.05
-    assert win_rate(1.5, *noise, studies=300) >= 0.8
+    search = SearchSettings(scales=(0.1, 0.3, 1))
+    assert win_rate(search, (2, 3), noise, advantage=0, studies=1500) <= 0.05
+    assert win_rate(search, (2, 3), noise, advantage=1.5, studies=300) >= 0.8
 
 
 def test_with_two_contenders_and_no_sentence_noise_it_is_a_paired_t_interval():
