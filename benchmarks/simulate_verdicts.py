@@ -1,9 +1,9 @@
 """How often the verdict claims a win that is not there, and finds one that is.
 
 The noise is measured on a finished study: seed noise from its confirmation runs, and the noise of
-the choice of sentences from their translations. Each simulated study has that study's trials, scales,
-finalists, baselines and seeds. It promotes on one seed, and confirms on fresh seeds and the same
-sentences.
+the choice of sentences from their translations. Each simulated study has that study's trials,
+scales, finalists, baselines and seeds. It promotes on one seed, and confirms on fresh seeds and the
+same sentences.
 """
 
 import argparse

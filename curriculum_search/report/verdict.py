@@ -18,6 +18,7 @@ from curriculum_search.report.words import called, listed, metric_name
 from curriculum_search.space.settings import FINALISTS
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
+from trainers.config.registry import is_schedule_key
 from trainers.files import name_of
 from trainers.metrics.bootstrap import Measurement
 
@@ -40,6 +41,8 @@ class Verdict:
     """Its whole gain over the paper's method."""
     over_runner_up: tuple[Trial, Lead] | None = None
     """With no baselines, its lead over a finalist that differs in more than schedule."""
+    has_searched_settings: bool = False
+    """Whether the winner is a baseline that took its other settings from a searched trial."""
 
     @property
     def all_leads(self) -> dict[Trial, Lead]:
@@ -48,9 +51,10 @@ class Verdict:
     @property
     def sentence(self) -> str:
         runs = self.runs[self.winner]
+        settings = ", with the settings that the search found," * self.has_searched_settings
         opening = (
-            f"{called(self.winner)} scored best, with {mean_score(runs):.1f} {self.metric} over "
-            f"{len(runs)} fresh seeds"
+            f"{called(self.winner)}{settings} scored best, with {mean_score(runs):.1f} "
+            f"{self.metric} over {len(runs)} fresh seeds"
         )
         findings = self._findings(self.leads | dict(filter(None, [self.over_runner_up])))
         if self.left_out:
@@ -76,7 +80,7 @@ class Verdict:
 
     def _whole_gain(self, gain: Lead) -> str:
         words = (
-            f"Those differ from it in schedule alone. Its whole gain over {PAPER_METHOD} is "
+            f"That compares schedules alone. Its whole gain over {PAPER_METHOD} is "
             f"{gain.score:+.1f} {self.metric}, which is {'clear' if gain.clear else 'not clear'}"
         )
         by_schedule = {other.baseline: lead.score for other, lead in self.leads.items()}
@@ -119,6 +123,7 @@ def verdict(study: Study) -> Verdict | None:
         [trial for trial in (*entered, *filter(None, [paper])) if trial not in runs | paper_runs],
         next(((trial, leads[trial]) for trial in paper_runs), None),
         next(((trial, leads[trial]) for trial in others if trial not in fair), None),
+        bool(winner.baseline) and not all(map(is_schedule_key, study.description.searched)),
     )
 
 

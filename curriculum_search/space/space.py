@@ -23,7 +23,7 @@ from trainers.config.file import RecipeFile, suggestion, types_within, with_valu
 from trainers.config.paths import anchor_paths
 from trainers.config.pretraining import Pretrain
 from trainers.config.recipe import Decoding, Recipe, Training, with_teacher_settings
-from trainers.config.registry import SCHEDULE_KEYS
+from trainers.config.registry import is_schedule_key
 from trainers.errors import InputError, PluginError
 from trainers.model.config import ModelConfig
 from trainers.settings import Settings
@@ -151,9 +151,8 @@ class Space:
     @cached_property
     def searches_schedule_alone(self) -> bool:
         """Whether all the samples have the same steps, and the same settings but the schedule."""
-        names = {key.removeprefix("curriculum.") for key in self.ranges}
         steps = {sample.trajectory.steps for sample in self.survey}
-        return names <= set(SCHEDULE_KEYS) and len(steps) == 1
+        return all(map(is_schedule_key, self.ranges)) and len(steps) == 1
 
     def only_recipe(self) -> Recipe:
         for key in self.ranges:

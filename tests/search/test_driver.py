@@ -164,6 +164,7 @@ def test_a_gain_from_the_learning_rate_is_not_put_down_to_the_schedule(search):
     paper = findings.study.trials[found["over_paper"]["over"]]
     assert (paper.recipe.training.learning_rate, paper.recipe.decoding.npd) == (1.0, 9)
     assert found["over_paper"]["score"] > max(lead["score"] for lead in found["leads"])
+    assert ", with the settings that the search found, scored best" in found["sentence"]
     assert "Its whole gain over the paper's method is +" in found["sentence"]
 
 

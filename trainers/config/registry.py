@@ -24,6 +24,10 @@ CURRICULUM_KEYS = (*SCHEDULE_KEYS, "start_from_teacher", "objective")
 """The keys of `curriculum` that are not an objective's."""
 
 
+def is_schedule_key(dotted: str) -> bool:
+    return dotted.removeprefix("curriculum.") in SCHEDULE_KEYS
+
+
 @dataclass(frozen=True, eq=False)
 class Registry:
     """Each recipe has its own, so two models in one process may have two versions of a plugin."""
