@@ -20,12 +20,13 @@ def plan(
 ) -> None:
     """Show a recipe's stages, or a space's size, steps and disk."""
     from curriculum_search import plan as planning
-    from curriculum_search.cli.spaces import timed
     from curriculum_search.space.space import Space
 
     loaded = Space.load(space, data, overrides or [])
     found = planning.plan(loaded)
     if measure:
+        from curriculum_search.cli.spaces import timed
+
         timing = timed(loaded)
         found |= {
             "device": timing.device,

@@ -69,7 +69,7 @@ def test_init_writes_the_space_that_run_picks(tmp_path):
 
     table = curriculum_search.open_study(tmp_path / "studies" / "no-yy")
     assert table.loc[0, "valid_bleu"] == again["best"]["valid_bleu"] and table.loc[0, "best"]
-    assert "curriculum.window" in table and "no verdict" in table.attrs["verdict"]
+    assert "curriculum.objective" in table and "no verdict" in table.attrs["verdict"]
 
 
 def test_a_folder_with_inits_space_and_its_auxiliary_corpora_can_be_moved(tmp_path):

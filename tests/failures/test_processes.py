@@ -9,6 +9,7 @@ import pytest
 from tests.support import NO_TEACHER, PLAIN_SEARCH, cli, cli_json, mlflow_runs, tiny_file
 
 
+@pytest.mark.cluster
 def test_a_study_outlives_a_dead_worker_a_sigterm_a_dead_driver_and_a_damaged_checkpoint(scene):
     scene.start()
     scene.until_training()
