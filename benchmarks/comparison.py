@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from curriculum_search.policy.statistics import lead, sentence_variances
+from curriculum_search.policy.statistics import Lead, lead, sentence_variances
 from trainers.data.dataset import Dataset
 from trainers.metrics import BLEU
 from trainers.metrics.bootstrap import Measurement
@@ -28,7 +28,10 @@ class Comparison:
         bleu = self._bleu[recipe]
         return f"{bleu.mean():.2f} ± {stats.t.isf(0.025, len(bleu) - 1) * stats.sem(bleu):.2f}"
 
-    def lead(self, recipe: int, other: int) -> str:
+    def gap(self, recipe: int, other: int) -> Lead:
         """As in a study's verdict."""
-        gap = lead(self._bleu, recipe, other, self._variances[recipe, other], len(self._bleu))
+        return lead(self._bleu, recipe, other, self._variances[recipe, other], len(self._bleu))
+
+    def lead(self, recipe: int, other: int) -> str:
+        gap = self.gap(recipe, other)
         return f"{gap.score:+.2f} ({gap.low:+.2f} to {gap.high:+.2f})"

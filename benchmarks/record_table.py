@@ -36,6 +36,12 @@ def random_samples(space: Space, seed: str) -> Iterator[Sample]:
             yield sample
 
 
+def small_sample(bench: Bench, *changes: str) -> Sample:
+    """The space's typical settings with the paper's schedule, for other benchmarks to vary."""
+    space = Space.load(str(TABLES / "space.yaml"), bench.options.corpora, changes)
+    return space.typical.rescheduled({})
+
+
 def variant(recipe: Recipe, scale: float, seed: int) -> Recipe:
     reseeded = recipe.training.model_copy(update={"seed": seed})
     return recipe.model_copy(update={"training": reseeded}).compressed(scale)
