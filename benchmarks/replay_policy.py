@@ -1,10 +1,11 @@
 """Replay the real search policy on a recorded table, beside random search, TPE and Hyperband.
 
-    python -m benchmarks.replay_policy de-en --plot picks.png
+    python -m benchmarks.replay_policy de-en en-fr --plot picks.png
 
 A suggestion is answered by the nearest recorded recipe that the search has not had yet; `distance`
 says what is near. A cost is recorded training time, in the table's mean runs of full length. A pick
-is the best score at full length. Baselines and confirmation, which all would need, are left out.
+is the best score of the runs at full length that have ended within the budget. Our policy is given
+the most samples whose steps fit in it. Baselines and confirmation, which all need, are left out.
 """
 
 import argparse
@@ -12,7 +13,6 @@ import json
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from statistics import fmean, variance
@@ -22,14 +22,14 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from benchmarks.record_table import SCALES, TABLES
+from curriculum_search.policy.cost import cost_after, first_scales
 from curriculum_search.policy.policy import Policy
 from curriculum_search.space.ranges import Choice
 from curriculum_search.space.sample import Params
 from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Trial
 
-BUDGETS = (2, 4, 6, 8, 12, 16, 24)
-SAMPLES = (6, 12, 16, 18, 20, 24, 36)
+BUDGETS = (4, 6, 8, 12, 16)
 WEIGHTS = {"curriculum.objective": 100, "curriculum.start_from_teacher": 10}
 """What a recorded recipe should match before all else. Every other key weighs 1."""
 
@@ -75,13 +75,16 @@ class Table:
         return total
 
 
-def our_policy(table: Table, seed: int, samples: int, scales: tuple[float, ...]) -> list[Outcome]:
-    """The cost and the pick after each run, with one worker."""
-    space, trials, used, recorded = copy(table.space), [], set(), {}
-    plain = {"baselines": False, "confirm_seeds": 0, "early_stopping": False}
-    space.search = space.search.model_copy(
-        update=plain | {"seed": seed, "trials": samples, "scales": scales}
-    )
+def sized(table: Table, seed: int, samples: int, scales: tuple[float, ...]) -> Space:
+    space, plain = copy(table.space), {"baselines": False, "confirm_seeds": 0}
+    settings = {"seed": seed, "trials": samples, "scales": scales, "early_stopping": False}
+    space.search = space.search.model_copy(update=plain | settings)
+    return space
+
+
+def replayed(table: Table, space: Space) -> list[Outcome]:
+    """The real policy's cost and pick after each run, with one worker."""
+    trials, used, recorded = [], set(), {}
     policy, outcomes = Policy(space, trials), [(0.0, 0.0)]
     while proposals := policy.propose(workers=1, idle=True):
         for new in proposals:
@@ -96,6 +99,15 @@ def our_policy(table: Table, seed: int, samples: int, scales: tuple[float, ...])
     return outcomes
 
 
+def ours(table: Table, budget: int, orders: range) -> list[list[Outcome]]:
+    def planned_cost(samples: int) -> float:
+        first = first_scales(space := sized(table, 0, samples, SCALES))
+        return sum(first) + cost_after(space, first)
+
+    samples = max(n for n in range(1, len(table.params) + 1) if planned_cost(n) <= budget)
+    return [replayed(table, sized(table, seed, samples, SCALES)) for seed in orders]
+
+
 def random_search(table: Table, seed: int) -> list[Outcome]:
     outcomes = [(0.0, 0.0)]
     for number in random.Random(seed).sample(sorted(table.params), len(table.params)):
@@ -105,7 +117,7 @@ def random_search(table: Table, seed: int) -> list[Outcome]:
 
 
 def tpe_alone(table: Table, seed: int) -> list[Outcome]:
-    return our_policy(table, seed, min(max(BUDGETS) + 4, len(table.params)), scales=(1,))
+    return replayed(table, sized(table, seed, max(BUDGETS) + 4, scales=(1,)))
 
 
 def hyperband(table: Table, seed: int) -> list[Outcome]:
@@ -135,22 +147,18 @@ def hyperband(table: Table, seed: int) -> list[Outcome]:
     return outcomes
 
 
-def by_budget(
-    search: Callable[[Table, int], list[Outcome]], table: Table, orders: int
-) -> list[Outcome]:
-    """The mean pick within each budget, for those in which every order has one."""
-    runs = [search(table, seed) for seed in range(orders)]
-    picks = {b: [max(pick for cost, pick in run if cost <= b) for run in runs] for b in BUDGETS}
-    return [(budget, fmean(own)) for budget, own in picks.items() if all(own)]
+def picks(table: Table, orders: range) -> dict[str, list[list[float]]]:
+    """Each search's picks, by budget and order."""
 
+    def within(budget: int, runs: list[list[Outcome]]) -> list[float]:
+        return [max(pick for cost, pick in run if cost <= budget) for run in runs]
 
-def by_samples(table: Table, orders: int) -> list[Outcome]:
-    """Our policy plans for its number of samples, so each point is the mean of whole studies."""
-    points = []
-    for samples in (count for count in SAMPLES if count <= len(table.params)):
-        ends = [our_policy(table, seed, samples, SCALES)[-1] for seed in range(orders)]
-        points.append((fmean(cost for cost, _ in ends), fmean(pick for _, pick in ends)))
-    return points
+    found = {"Ours": [within(b, ours(table, b, orders)) for b in BUDGETS]}
+    rivals = {"Random search": random_search, "TPE alone": tpe_alone, "Hyperband": hyperband}
+    for name, search in rivals.items():
+        runs = [search(table, seed) for seed in orders]
+        found[name] = [within(budget, runs) for budget in BUDGETS]
+    return found
 
 
 def describe(table: Table) -> None:
@@ -166,22 +174,28 @@ def describe(table: Table) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pair", choices=[path.stem for path in sorted(TABLES.glob("*.jsonl"))])
+    parser.add_argument("pairs", nargs="+", choices=[path.stem for path in TABLES.glob("*.jsonl")])
     parser.add_argument("--orders", type=int, default=200)
     parser.add_argument("--plot", help="an image file to draw pick against cost in")
     options = parser.parse_args()
-    describe(table := Table(options.pair))
-    curves = {"ours": by_samples(table, options.orders)}
-    rivals = {"random search": random_search, "TPE alone": tpe_alone, "Hyperband": hyperband}
-    curves |= {name: by_budget(search, table, options.orders) for name, search in rivals.items()}
-    axes = Figure(figsize=(7, 4), layout="constrained").subplots()
-    for name, points in curves.items():
-        print(f"{name}: " + ", ".join(f"{pick:.2f} at {cost:.3g}" for cost, pick in points))
-        axes.plot(*zip(*points, strict=True), "o-", label=name)
-    axes.set(xlabel="training time, in runs of full length", ylabel="mean pick, in BLEU")
-    axes.legend(frameon=False, title=options.pair)
+    figure = Figure(figsize=(3.6 * len(options.pairs), 3.4), layout="constrained")
+    panels = figure.subplots(1, len(options.pairs), squeeze=False)[0]
+    for pair, axes in zip(options.pairs, panels, strict=True):
+        describe(table := Table(pair))
+        print(f"{pair}: the mean pick and its standard error, after {BUDGETS} full runs")
+        for name, by_budget in picks(table, range(options.orders)).items():
+            cells = (f"{fmean(own):.2f} ± {stats.sem(own):.2f}" for own in by_budget)
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            # A pick of zero is a search that has ended no run of full length yet.
+            points = [
+                (b, fmean(own)) for b, own in zip(BUDGETS, by_budget, strict=True) if all(own)
+            ]
+            axes.plot(*zip(*points, strict=True), "o-", label=name)
+        axes.set(title=pair, xlabel="training time, in runs of full length", xticks=BUDGETS)
+    panels[0].set_ylabel("mean pick, in BLEU")
+    panels[0].legend(frameon=False)
     if options.plot:
-        axes.figure.savefig(options.plot, dpi=110)
+        figure.savefig(options.plot, dpi=110)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 # The wide space that record_table.py samples: the curriculum, together with the objective and the
-# training settings. The model is small, so that a table of it takes under a core-hour.
+# training settings. The model is small, so that a table of it takes about a core-hour.
 
 data:  # record_table.py sets the two languages
   source: de

@@ -11,8 +11,9 @@ from curriculum_search.policy.confirmation import ranked
 from curriculum_search.space.settings import FINALISTS
 from curriculum_search.study.trial import Trial
 
-STRAIGHT_EVERY = 12
-"""Short runs mislead, against dropout and long curricula. So one sample in this many skips them."""
+STRAIGHT_EVERY = 13
+"""Short runs mislead, against dropout and long curricula. So one sample in this many skips them.
+It is prime, so that it does not always fall on the same objective's turn."""
 
 
 def first_scale(index: int, samples: int, scales: Sequence[float]) -> float:
@@ -40,6 +41,8 @@ def due_promotions(trials: Sequence[Trial], scales: Sequence[float]) -> list[tup
         if any(trial.scale == scale and not trial.finished for trial in searched):
             break
         best = ranked(searched, scale)
+        if next_scale < 1:
+            best = _best_of_each_objective_first(best)
         best = best[: promoted_count(len(best), scale, next_scale)]
         promoted = {trial.promotes for trial in searched if trial.scale == next_scale}
         if due := [(trial, next_scale) for trial in best if first_run(trial) not in promoted]:
@@ -50,3 +53,9 @@ def due_promotions(trials: Sequence[Trial], scales: Sequence[float]) -> list[tup
 def first_run(trial: Trial) -> int:
     """The number of the first trial of its sample."""
     return trial.number if trial.promotes is None else trial.promotes
+
+
+def _best_of_each_objective_first(best_first: list[Trial]) -> list[Trial]:
+    """An objective that starts slowly, as CTC does, looks worst in the shortest runs."""
+    leaders = {trial.recipe.curriculum.objective: trial for trial in reversed(best_first)}
+    return sorted(best_first, key=lambda trial: trial not in leaders.values())

@@ -12,7 +12,7 @@ import optuna
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState
 
-from curriculum_search.policy.guesses import first_guesses
+from curriculum_search.policy.guesses import OBJECTIVE, first_guesses, objectives_of
 from curriculum_search.space.sample import Params, Sample
 from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Trial
@@ -58,9 +58,13 @@ class Sampler:
         history.update(
             *([t for t in trials if t.scale == enough[-1]] for trials in (known, running))
         )
-        seed = (search.seed + len(known) + len(running)) % 2**32
-        sampler = TPESampler(seed=seed, n_startup_trials=STARTUP_TRIALS, constant_liar=True)
-        yield from filter(None, (self._space.sample(history.suggest(sampler)) for _ in range(ASKS)))
+        turn = search.seed + len(known) + len(running)
+        sampler = TPESampler(seed=turn % 2**32, n_startup_trials=STARTUP_TRIALS, constant_liar=True)
+        # Short runs would lead it to whichever objective starts fastest, so those take turns.
+        objectives = objectives_of(self._space) if enough[-1] < 1 else ()
+        given = {OBJECTIVE: objectives[turn % len(objectives)]} if objectives else {}
+        suggested = (history.suggest(sampler, given) for _ in range(ASKS))
+        yield from filter(None, map(self._space.sample, suggested))
 
     def _first_untried(self, tried: Container[str], trials: int) -> Sample | None:
         """A resumed study starts the fixed sequence again, and passes over what it has tried."""
@@ -78,7 +82,7 @@ class Sampler:
             scratch, sampler = History(space), RandomSampler(space.search.seed)
             while self._draws_left:
                 self._draws_left -= 1
-                yield scratch.suggest(sampler)
+                yield scratch.suggest(sampler, {})
         if space.combinations < math.inf:
             yield from space.grid()
 
@@ -106,10 +110,10 @@ class History:
                 theirs.report(score, rung)
             self.study.tell(theirs, trial.valid_score, STATES[trial.state])
 
-    def suggest(self, sampler: BaseSampler) -> Params:
+    def suggest(self, sampler: BaseSampler, given: Params) -> Params:
         self.study.sampler = sampler
         trial = self.study.ask()
-        params = self._space.choose(lambda key, span: span.suggest(trial, key))
+        params = self._space.choose(lambda k, span: given.get(k) or span.suggest(trial, k))
         # Only `update` adds trials that count, in the same way on a first run and on a resumed one.
         self.study.tell(trial, state=TrialState.FAIL)
         return params

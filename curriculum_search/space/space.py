@@ -151,8 +151,9 @@ class Space:
     @cached_property
     def searches_schedule_alone(self) -> bool:
         """Whether all the samples have the same steps, and the same settings but the schedule."""
-        steps = {sample.trajectory.steps for sample in self.survey}
-        return all(map(is_schedule_key, self.ranges)) and len(steps) == 1
+        if not all(map(is_schedule_key, self.ranges)):
+            return False
+        return len({sample.trajectory.steps for sample in self.survey}) == 1
 
     def only_recipe(self) -> Recipe:
         for key in self.ranges:

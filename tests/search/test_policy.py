@@ -86,13 +86,21 @@ def test_many_run_short_the_best_are_promoted_and_some_go_straight(wide):
     kinds = Counter((trial.scale, trial.is_sampled) for trial in searched)
     assert kinds == {(0.1, True): 22, (1, True): 2, (0.3, False): 7, (1, False): 2}
     short = sorted((t for t in searched if t.scale == 0.1), key=score, reverse=True)
-    assert [t.promotes for t in searched if t.scale == 0.3] == [t.number for t in short[:7]]
+    slow_starter = next(t for t in short if t.recipe.curriculum.objective == "cross_entropy")
+    assert slow_starter not in short[:7]
+    promoted = {t.promotes for t in searched if t.scale == 0.3}
+    assert promoted == {t.number for t in (*short[:6], slow_starter)}
     for trial in searched:
         assert (trial.steps, trial.recipe.training.warmup_steps) == (
             1000 * trial.scale,
             200 * trial.scale,
         )
         assert trial.recipe.teacher.training.warmup_steps == 200 and not trial.probes
+
+
+def test_tpe_gives_each_objective_its_turn_however_the_short_runs_rank_them(wide):
+    late = [trial for trial in wide[1] if trial.is_sampled][10:]
+    assert [t.recipe.curriculum.objective for t in late] == ["cross_entropy", "ctc"] * 7
 
 
 def test_the_first_guesses_take_each_objective_straight_to_n(wide):
