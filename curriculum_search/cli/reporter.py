@@ -40,6 +40,9 @@ class TerminalReporter:
         elif progress.task not in ("probe", "average"):
             self._bars.watch(progress)
             return
+        if trial.role == "confirmation" and progress:
+            # The final's runs are added together, and they may be fewer than were planned for.
+            self._expected = len(study.trials)
         ended, total = sum(t.finished for t in study.trials), max(self._expected, len(study.trials))
         under_way = sum(t.step / t.steps for t in study.trials if not t.finished)
         self._bars.show("study", ended + under_way, total, f"{ended}/{total} trials")
