@@ -11,7 +11,7 @@ OBJECTIVE = "curriculum.objective"
 PHASES = {f"curriculum.{phase}_{unit}" for phase in ("at", "sat") for unit in ("steps", "share")}
 
 
-def objectives_of(space: Space) -> Sequence[str]:
+def objectives_of(space: Space) -> Sequence[Any]:
     """The objectives that it searches, if it searches them."""
     return space.ranges[OBJECTIVE].extremes if OBJECTIVE in space.ranges else ()
 

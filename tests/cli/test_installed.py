@@ -17,7 +17,8 @@ SHORT += ["search.confirm_seeds=0", "search.workers=1"]
 run = partial(subprocess.run, check=True, stdout=subprocess.PIPE, text=True)
 
 
-@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.cluster)])
+@pytest.mark.cluster
+@pytest.mark.parametrize("way", ["wheel", "git"])
 def test_an_installed_package_runs_beside_a_foreign_trainers_folder(tmp_path, monkeypatch, way):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     source, venv, work = tmp_path / "source", tmp_path / "venv", tmp_path / "work"

@@ -130,6 +130,7 @@ def test_a_loss_that_is_not_a_number_stops_training(dataset, store):
     assert not store.names("checkpoints")
 
 
+@pytest.mark.cluster
 @pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
 def test_one_compilation_serves_every_batch_task_and_trial(dataset):
     from torch._dynamo.utils import counters
