@@ -88,8 +88,8 @@ def test_many_run_short_the_best_are_promoted_and_some_go_straight(wide):
     short = sorted((t for t in searched if t.scale == 0.1), key=score, reverse=True)
     slow_starter = next(t for t in short if t.recipe.curriculum.objective == "cross_entropy")
     assert slow_starter not in short[:7]
-    promoted = {t.promotes for t in searched if t.scale == 0.3}
-    assert promoted == {t.number for t in (*short[:6], slow_starter)}
+    promoted = [t.promotes for t in searched if t.scale == 0.3]
+    assert promoted == [t.number for t in (short[0], slow_starter, *short[1:6])]
     for trial in searched:
         assert (trial.steps, trial.recipe.training.warmup_steps) == (
             1000 * trial.scale,
