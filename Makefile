@@ -20,7 +20,7 @@ test-cluster: install $(TOOLS)/bin/weed
 	  sh -c 'ip link set lo up && $(BIN)/pytest -m cluster'
 
 test-downloads: install
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[examples]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[examples,ja,ko]'
 	HF_HOME="$${HF_HOME:-$(abspath $(TOOLS))/huggingface}" $(BIN)/pytest -m downloads
 
 $(TOOLS)/bin/weed:

@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.comparison import Comparison
 from benchmarks.harness import Bench
-from benchmarks.record_table import SEEDS, small_sample, variant
+from benchmarks.record_table import SEEDS, small_sample
 from trainers.curriculum.schedule import K, N
 from trainers.decoding.assessment import assess
 from trainers.decoding.translator import Translator
@@ -90,7 +90,7 @@ def main() -> None:
     for objective in OBJECTIVES:
         recipe = small_sample(bench, f"curriculum.objective={objective}").recipe
         dataset = bench.dataset(recipe)
-        pipelines = [Pipeline(variant(recipe, 1, seed), dataset, bench.store) for seed in SEEDS]
+        pipelines = [Pipeline(recipe.reseeded(seed), dataset, bench.store) for seed in SEEDS]
         runs = [[score(pipeline, idea) for pipeline in pipelines] for idea in IDEAS.values()]
         comparison = Comparison(runs, dataset)
         columns.append([comparison.mean(0), *(comparison.lead(i, 0) for i in range(1, len(IDEAS)))])

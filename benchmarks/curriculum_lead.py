@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.comparison import Comparison
 from benchmarks.harness import Bench
-from benchmarks.record_table import SEEDS, small_sample, variant
+from benchmarks.record_table import SEEDS, small_sample
 from curriculum_search.policy.baselines import PAPER, baselines
 from trainers.pipeline.pipeline import Pipeline
 
@@ -34,7 +34,7 @@ def measure(bench: Bench, steps: int, words: int) -> Row:
     sample = small_sample(bench, *changes, *[f"data.sample_tokens={words}"] * bool(words))
     dataset, schedules = bench.dataset(sample.recipe), baselines(sample)
     runs = {
-        name: [Pipeline(variant(own.recipe, 1, s), dataset, bench.store).score() for s in SEEDS]
+        name: [Pipeline(own.recipe.reseeded(s), dataset, bench.store).score() for s in SEEDS]
         for name, own in schedules.items()
     }
     comparison, names = Comparison(list(runs.values()), dataset), list(runs)

@@ -15,6 +15,7 @@ from benchmarks.harness import Bench
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import WorkerEvent, Workers
 from curriculum_search.execution.trainable import work
+from curriculum_search.isolation import keep_to_this_machine
 from curriculum_search.report.tracking import Tracker
 from curriculum_search.space.space import Space
 from curriculum_search.study.description import describe
@@ -56,7 +57,11 @@ def main() -> None:
     clock(Trainer, "_publish", "writing checkpoints")
     clock(Trainer, "_load", "reading checkpoints")
     clock(Driver, "on_result", "the driver's records")
-    clock(Tracker, "_update", "MLflow")
+    keep_to_this_machine()
+    from curriculum_search.report.mlflow_runs import Runs
+
+    clock(Runs, "update", "MLflow")
+    clock(Runs, "log_artefacts", "MLflow")
     with tempfile.TemporaryDirectory() as out, bench.store.lease() as held:
         study = Study.create(
             Path(out), describe(space, space.check_text().key, Path(out), bench.store.address)

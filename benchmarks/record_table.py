@@ -15,7 +15,6 @@ from pathlib import Path
 from benchmarks.harness import Bench
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
-from trainers.config.recipe import Recipe
 from trainers.pipeline.builders import Worker, train
 from trainers.pipeline.pipeline import Pipeline
 from trainers.progress import unwatched
@@ -42,11 +41,6 @@ def small_sample(bench: Bench, *changes: str) -> Sample:
     return space.typical.rescheduled({})
 
 
-def variant(recipe: Recipe, scale: float, seed: int) -> Recipe:
-    reseeded = recipe.training.model_copy(update={"seed": seed})
-    return recipe.model_copy(update={"training": reseeded}).compressed(scale)
-
-
 def main() -> None:
     bench = Bench(__doc__, pair={"default": "de-en"}, share={"default": "0/1"})
     pair, (share, shares) = bench.options.pair, map(int, bench.options.share.split("/"))
@@ -63,7 +57,9 @@ def main() -> None:
         for scale, seed in ((scale, seed) for seed in seeds for scale in SCALES):
             if (number, scale, seed) in recorded:
                 continue
-            pipeline = Pipeline(variant(sample.recipe, scale, seed), dataset, bench.store)
+            pipeline = Pipeline(
+                sample.recipe.reseeded(seed).compressed(scale), dataset, bench.store
+            )
             pipeline.make(*pipeline.graph.setup)
             # Processor time, so that other work on the machine does not count. The builder is a
             # teacher's, which validates nothing, so the time is that of the steps alone.

@@ -8,6 +8,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.harness import Bench, spread, take_turns
 
@@ -30,8 +31,13 @@ print(Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0])
 """
 
 
-def run(*arguments: str | Path) -> tuple[float, float]:
-    """The command's seconds, and its peak memory in MB."""
+class Cost(NamedTuple):
+    seconds: float
+    processor_seconds: float
+    peak_mb: float
+
+
+def run(*arguments: str | Path) -> Cost:
     start = time.perf_counter()
     process = subprocess.Popen(
         [*COMMAND, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
@@ -39,13 +45,15 @@ def run(*arguments: str | Path) -> tuple[float, float]:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{arguments} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1000
+    return Cost(
+        time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+    )
 
 
 def main() -> None:
     bench = Bench(__doc__)
     commands = ["--help", "plan multi30k-reference", "plan multi30k", "plan wmt14-en-de"]
-    sides = {line: partial(lambda line: run(*line.split())[0], line) for line in commands}
+    sides = {line: partial(lambda line: run(*line.split()).seconds, line) for line in commands}
     for line, seconds in take_turns(sides, bench.options.rounds).items():
         print(f"{line}: {spread(seconds, '.2f')} s")
 
@@ -60,7 +68,7 @@ def main() -> None:
             (folder / "space.yaml").write_text(
                 "data: {source: en, target: de, train: train.tsv, valid: valid.tsv}"
             )
-            elapsed, peak = run("prepare", folder / "space.yaml", "--store", folder / "store")
+            elapsed, _, peak = run("prepare", folder / "space.yaml", "--store", folder / "store")
             training = subprocess.check_output(
                 [sys.executable, "-c", TRAINING_MEMORY, folder / "store"]
             )

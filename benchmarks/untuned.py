@@ -11,7 +11,6 @@ from pathlib import Path
 
 from benchmarks.comparison import Comparison
 from benchmarks.harness import Bench
-from benchmarks.record_table import variant
 from curriculum_search.report.verdict import best_trial, verdict
 from curriculum_search.study.study import Study
 from trainers.pipeline.pipeline import Pipeline
@@ -32,7 +31,7 @@ def main() -> None:
         decoding={"npd": 1},
     )
     runs = [
-        [Pipeline(variant(recipe, 1, seed), study.dataset, study.store).score() for seed in seeds]
+        [Pipeline(recipe.reseeded(seed), study.dataset, study.store).score() for seed in seeds]
         for recipe in (winner.recipe, untuned)
     ]
     if len(seeds) > 1:

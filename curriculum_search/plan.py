@@ -75,6 +75,7 @@ def plan(space: Space) -> dict[str, Any]:
 
 def warnings(space: Space) -> list[str]:
     found = [_unreached(space), _never_parallel(space), _nothing_to_tune(space), _unused(space)]
+    found += [_bent(space)]
     found += dict.fromkeys(sample.recipe.curriculum.pacing_error for sample in space.survey)
     written = space.file.values.get("curriculum") or {}
     ignored = [
@@ -103,6 +104,19 @@ def _unreached(space: Space) -> str | None:
     where = schedule_name(first.recipe.curriculum)
     share = f"{_share(len(affected), space)} leave a stage out"
     return f"{share}. In {where}, {problem}. {remedy}"
+
+
+def _bent(space: Space) -> str | None:
+    """Older exports have a `rate`, which stays behind when their `ks` or `window` is edited."""
+    curriculum = space.typical.recipe.curriculum
+    steps = [steps for steps, _ in curriculum.sat_stages()]
+    uneven = steps and curriculum.pacing == "linear" and curriculum.rate not in (None, len(steps))
+    if space.ranges or not uneven:
+        return None
+    return (
+        f"curriculum.rate is {curriculum.rate:g} and there are {len(steps)} stages, so linear "
+        f"pacing gives them {', '.join(map(str, steps))} steps. For equal ones, remove rate."
+    )
 
 
 def _never_parallel(space: Space) -> str | None:

@@ -13,3 +13,14 @@ def handling(handlers: Mapping[signal.Signals, Callable[..., object]]) -> Iterat
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def deferring_interrupts() -> Iterator[None]:
+    """For a block that must not be left half done. Ctrl-C or SIGTERM takes effect after it."""
+    received = []
+    stops = signal.SIGINT, signal.SIGTERM
+    with handling(dict.fromkeys(stops, lambda number, _: received.append(number))):
+        yield
+    if received:
+        raise KeyboardInterrupt

@@ -14,6 +14,7 @@ from curriculum_search.policy.cost import cost_after, first_scales, trial_counts
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
 from curriculum_search.space.starter import Starter
+from trainers.data.text import Text
 from trainers.pipeline.models import PAIRS_PER_PART
 from trainers.store import open_store
 
@@ -43,8 +44,8 @@ class Timing:
     corpus_bytes: int
 
     @classmethod
-    def measure(cls, space: Space) -> Self:
-        text, sample = space.check_text(), max(space.survey, key=_step_cost)
+    def measure(cls, space: Space, text: Text) -> Self:
+        sample = max(space.survey, key=_step_cost)
 
         import torch
 

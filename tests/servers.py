@@ -85,8 +85,9 @@ class Mlflow(Server):
         (self.port,) = free_ports(1)
         self.uri = f"http://127.0.0.1:{self.port}"
         script = (
-            "import pathlib, sys; from curriculum_search.mlflow_server import serve; "
-            "serve(f'sqlite:///{sys.argv[1]}/server.db', pathlib.Path(sys.argv[1]), sys.argv[2])"
+            "import pathlib, sys; from curriculum_search.mlflow_server import serving\n"
+            "uri, folder = f'sqlite:///{sys.argv[1]}/server.db', pathlib.Path(sys.argv[1])\n"
+            "with serving(uri, folder, int(sys.argv[2])) as server: server.wait()"
         )
         self.command = [sys.executable, "-c", script, folder, str(self.port)]
 

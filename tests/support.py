@@ -14,8 +14,9 @@ import psutil
 
 from curriculum_search.isolation import LOOPBACK_ONLY, NO_CALLS_HOME
 from curriculum_search.space.space import Space
-from trainers.config.file import RecipeFile, with_value, write_yaml
+from trainers.config.file import RecipeFile, with_value
 from trainers.config.recipe import Recipe
+from trainers.config.yaml import write_yaml
 from trainers.data.demo import demo_pairs
 from trainers.data.settings import Data
 

@@ -2,9 +2,21 @@
 
 import errno
 
+OUT_OF_MEMORY = "It ran out of memory. Lower training.batch_tokens, or the model's size."
+# Torch has no one class for running out of memory.
+MEMORY_SIGNS = ("MemoryError", "allocate memory", "out of memory", "bad_alloc", "size calculation")
+
 
 class InputError(Exception):
     """Something the user gave is wrong. The message says where, and what to do about it."""
+
+
+class Damaged(InputError):
+    """A file that we wrote is not as we left it."""
+
+    def __init__(self, path: object, remedy: str = "Restore it from a copy.") -> None:
+        super().__init__(f"{path} is damaged or missing. {remedy}")
+        self.path = path
 
 
 class TrainingError(Exception):
@@ -15,7 +27,14 @@ class PluginError(TrainingError):
     """A user's own code has failed. The message names its file and line."""
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    text = f"{type(error).__name__}: {error}"
+    return isinstance(error, RuntimeError | MemoryError) and any(s in text for s in MEMORY_SIGNS)
+
+
 def explained(error: Exception) -> str:
+    if is_out_of_memory(error):
+        return OUT_OF_MEMORY
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         where = f" at {error.filename}" if error.filename else ""
         return f"The disk is full{where}. Make room; `clean` frees a store's checkpoints."

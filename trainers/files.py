@@ -6,7 +6,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from trainers.errors import InputError
+from trainers.errors import Damaged, InputError
+
+FOREIGN = "Restore it from a copy or, if it is another program's, check the path."
 
 
 def name_of(*parts: object) -> str:
@@ -32,7 +34,10 @@ def read_small(path: Path, most_bytes: int, limit: str) -> bytes:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        raise Damaged(path) from None
 
 
 def write_json(path: Path, value: object) -> None:
@@ -58,7 +63,9 @@ def cache_folder() -> Path:
 
 def check_version(path: Path | str, found: object, known: int) -> None:
     """Every version up to `known` can be read."""
-    if found not in range(1, known + 1):
+    if not isinstance(found, int) or found < 1:
+        raise Damaged(path, FOREIGN)
+    if found > known:
         raise InputError(
             f"{path} has format version {found}, and this release reads version {known}. "
             "Upgrade curriculum-search."
@@ -69,15 +76,19 @@ def read_versioned(path: Path, version: int) -> dict[str, Any]:
     """The file that says what a store, a study or a model folder is."""
     try:
         content = dict(read_json(path))
-    except (ValueError, TypeError):
-        raise InputError(
-            f"{path} is damaged, or is another program's file. Check the path."
-        ) from None
+    except (Damaged, ValueError, TypeError):
+        raise Damaged(path, FOREIGN) from None
     check_version(path, content.get("version"), version)
     return content
 
 
-def require_unused(out: Path) -> None:
+def require_unused(out: Path, store: str | None = None) -> None:
     """An output folder may hold its own store, and nothing else that we could overwrite."""
-    if out.is_file() or any(path.name != "store" for path in out.glob("[!.]*")):
+    own = Path(store or out / "store").resolve()
+    others = (
+        path
+        for path in out.resolve().glob("[!.]*")
+        if path.name != "store" and not own.is_relative_to(path) and path.parent != own
+    )
+    if out.is_file() or any(others):
         raise InputError(f"{out} is already in use. Choose a new or empty folder as --out.")

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -21,7 +22,7 @@ from curriculum_search.cli import (
 )
 from curriculum_search.cli.output import say, show_warnings
 from curriculum_search.error_records import print_record
-from trainers.errors import InputError, TrainingError, explained
+from trainers.errors import InputError, TrainingError, explained, is_out_of_memory
 from trainers.plugins import plugin_errors
 
 app = typer.Typer(
@@ -50,13 +51,33 @@ for command in (
     app.command()(command)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"curriculum-search {version('curriculum-search')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
 def main(commands: typer.Typer = app) -> None:
     show_warnings()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with plugin_errors():
             commands(prog_name="curriculum-search")
-    except (InputError, TrainingError, OSError) as error:
+    except Exception as error:
+        if not (isinstance(error, InputError | TrainingError | OSError) or is_out_of_memory(error)):
+            raise
         say(f"Error: {explained(error)}")
         print_record(error)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -5,10 +5,8 @@ import shutil
 import sys
 import threading
 import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from socket import create_connection
 
 import typer
 
@@ -18,7 +16,9 @@ from curriculum_search.cli.output import say
 from curriculum_search.cli.run import conduct
 from curriculum_search.execution.cluster.jobs import Jobs
 from curriculum_search.execution.cluster.request import INBOX, Request
+from curriculum_search.isolation import keep_to_this_machine
 from curriculum_search.launched import cluster_setting
+from curriculum_search.report.mlflow_database import ready_database
 from curriculum_search.report.tracking import Tracker
 from curriculum_search.space.space import Space
 from curriculum_search.study.description import describe, resuming
@@ -71,16 +71,18 @@ def start_mlflow() -> None:
         jobs.submit(["mlflow"], {"mlflow": "server"})
     deadline = time.monotonic() + MLFLOW_START_SECONDS
     while time.monotonic() < deadline and jobs.running("mlflow"):
-        with suppress(OSError):
-            return create_connection((mlflow_server.HOST, cluster_setting("mlflow_port"))).close()
+        if mlflow_server.answers(cluster_setting("mlflow_port")):
+            return None
         time.sleep(1)
     return say("Warning: MLflow has not started. `ray job list` on the head says why.")
 
 
 @app.command()
 def mlflow() -> None:
-    uri = f"sqlite:///{Path('mlflow.db').resolve()}"
-    mlflow_server.serve(uri, Path(), cluster_setting("mlflow_port"))
+    keep_to_this_machine(on_cluster=True)
+    port = cluster_setting("mlflow_port")
+    with mlflow_server.serving(ready_database(Path()), Path(), port) as server:
+        raise typer.Exit(server.wait())
 
 
 @app.command()

@@ -1,11 +1,25 @@
-"""Ctrl-C and SIGTERM for a process that trains."""
+"""Ctrl-C and SIGTERM for a command that can be resumed."""
 
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import typer
+
+from curriculum_search.cli.output import INTERRUPTED, command, say
 from curriculum_search.signals import handling
 from trainers.progress import Progress, Watcher
+
+
+@contextmanager
+def resumable(again: str | None = None) -> Iterator[None]:
+    """`again` is the command that resumes, if it is not this process's own."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        say(f"Stopped. To resume:\n  {again or command(*sys.argv[1:])}")
+        raise typer.Exit(INTERRUPTED) from None
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from curriculum_search.execution.cluster.request import INBOX, Request
 from curriculum_search.mlflow_server import HOST
 from curriculum_search.space.space import Space
 from trainers.data.dataset import prepare
+from trainers.data.text import Text
 from trainers.errors import InputError
 from trainers.files import cache_folder
 from trainers.store import is_bucket
@@ -21,9 +22,9 @@ from trainers.store.folder import FolderStore
 HEAD_MODULE = "curriculum_search.cli.head"
 
 
-def run(head: Head, editions: list[Space], out: Path, store: str | None) -> None:
+def run(head: Head, editions: list[Space], text: Text, out: Path, store: str | None) -> None:
     """Returns once the study has ended well. Only the head knows which edition it resumes."""
-    space, text = editions[0], editions[0].check_text()
+    space = editions[0]
     store, again = store or head.settings.get("store"), command(*sys.argv[1:])
     if not store or not (is_bucket(store) or Path(store).is_absolute()):
         raise InputError(

@@ -30,7 +30,7 @@ Train = Annotated[
     Option(
         "--train",
         metavar="PATH",
-        help="A corpus: a TSV or JSON Lines file, or the start of two files' names. Repeatable.",
+        help="A corpus: one file (TSV, TMX, …), or the start of two files' names. Repeatable.",
     ),
 ]
 Valid = Annotated[

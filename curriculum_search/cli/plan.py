@@ -27,7 +27,7 @@ def plan(
     if measure:
         from curriculum_search.cli.spaces import timed
 
-        timing = timed(loaded)
+        timing = timed(loaded, loaded.check_text())
         found |= {
             "device": timing.device,
             "seconds_per_step": timing.student_step,

@@ -1,3 +1,4 @@
+from codecs import BOM_UTF8
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +10,8 @@ from trainers.errors import InputError
 
 if TYPE_CHECKING:
     from curriculum_search.report.findings import Findings
+
+TABLE_START = b"number,role,state,"
 
 
 def report(
@@ -22,6 +25,8 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Show the leaderboard and the verdict, and write report.html. The study may be running."""
+    if csv:
+        _require_table(csv)
     if cluster:
         from curriculum_search.cli import on_cluster
         from curriculum_search.execution.cluster.remote import Head
@@ -37,19 +42,33 @@ def report(
         _score_on_test(findings, trust_plugins)
     if csv:
         findings.write_csv(csv)
-    write_page(findings)
-    show(findings, as_json)
+    try:
+        page = write_page(findings)
+    except OSError as error:  # a colleague's study can still be read
+        page = None
+        say(f"Warning: {error.filename} cannot be written: {error.strerror}.")
+    show(findings, as_json, page)
 
 
-def show(findings: "Findings", as_json: bool) -> None:
-    from curriculum_search.report.page import PAGE
+def show(findings: "Findings", as_json: bool, page: Path | None) -> None:
     from curriculum_search.report.terminal import print_findings
 
     if as_json:
         print_json(findings.as_json())
     else:
         print_findings(findings, console())
-        say(f"The full report is {findings.study.out / PAGE}")
+        if page:
+            say(f"The full report is {page}")
+
+
+def _require_table(path: Path) -> None:
+    """--csv overwrites only a table that it wrote."""
+    start = b""
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(100).removeprefix(BOM_UTF8).strip()
+    if path.is_dir() or (start and not start.startswith(TABLE_START)):
+        raise InputError(f"{path} exists, and is not an earlier table. Choose another name.")
 
 
 def _score_on_test(findings: "Findings", trust_plugins: bool) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from curriculum_search.cli.init import data_section
+from curriculum_search.cli.interrupts import resumable
 from curriculum_search.cli.options import (
     AsJson,
     ClusterFile,
@@ -18,10 +19,11 @@ from curriculum_search.cli.options import (
     Train,
     Valid,
 )
-from curriculum_search.cli.output import INTERRUPTED, command, say
+from curriculum_search.cli.output import command, say
 from trainers.errors import InputError, TrainingError, explained
 
 if TYPE_CHECKING:
+    from curriculum_search.cli.place import Place
     from curriculum_search.report.findings import Findings
     from curriculum_search.space.space import Space
     from curriculum_search.study.description import Description
@@ -57,26 +59,29 @@ def run(
     With --train, --source and --target in place of SPACE, it picks a space for that corpus. With
     neither, it runs the demo. Again with the same --out, it resumes, or goes on to higher limits.
     """
-    from curriculum_search.cli import spaces
-    from curriculum_search.study.description import resuming
-
     changes = [*(overrides or []), *([f"search.trials={trials}"] if trials else [])]
-    deadline = spaces.deadline(hours, cluster)
-    if not (train or valid or test or source or target):
-        editions, out = spaces.named(space or "demo", data, changes, out, deadline)
-    elif space:
+    has_corpus = any((train, valid, test, source, target))
+    if space and has_corpus:
         raise InputError(
             f"{space} names its own data. Leave it out to use --train, or change its data with "
             "--set data.train=PATH and so on."
         )
-    else:
-        section = data_section(train, valid, test, source, target, changes)
-        editions, out = spaces.for_corpus(section, data or Path(), changes, out, deadline, cluster)
-    if cluster:
-        _run_on(cluster, editions, out, store, as_json)
-        there, reuse = ["--cluster", str(cluster)], []
-    else:
-        there, reuse = [], ["--store", _run_here(resuming(editions, out), out, store, as_json)]
+    with resumable():
+        from curriculum_search.cli import spaces
+        from curriculum_search.cli.place import Place
+
+        deadline, place = spaces.deadline(hours, cluster), Place(out, store, cluster)
+        if has_corpus:
+            section = data_section(train, valid, test, source, target, changes)
+            editions = spaces.for_corpus(section, data or Path(), changes, place, deadline)
+        else:
+            editions = spaces.named(space or "demo", data, changes, place, deadline)
+        if place.head:
+            _run_on(place, editions, as_json)
+            there, reuse = ["--cluster", str(cluster)], []
+        else:
+            there, reuse = [], ["--store", _run_here(place, editions, as_json)]
+    out = place.out
     trust = ["--trust-plugins"] * bool(editions[0].file.registry.plugins)
     say(
         "\nNext:\n"
@@ -86,28 +91,28 @@ def run(
     )
 
 
-def _run_on(
-    cluster: Path, editions: "list[Space]", out: Path, store: str | None, as_json: bool
-) -> None:
+def _run_on(place: "Place", editions: "list[Space]", as_json: bool) -> None:
     from curriculum_search.cli import on_cluster
-    from curriculum_search.execution.cluster.remote import Head
 
-    head = Head(cluster)
-    on_cluster.run(head, editions, out, store)
+    assert place.head
+    text = editions[0].check_text(place.recogniser)
+    on_cluster.run(place.head, editions, text, place.out, place.store)
     say("")
-    on_cluster.report(head, out, test=False, csv=None, as_json=as_json)
+    on_cluster.report(place.head, place.out, test=False, csv=None, as_json=as_json)
 
 
-def _run_here(space: "Space", out: Path, store: str | None, as_json: bool) -> str:
+def _run_here(place: "Place", editions: "list[Space]", as_json: bool) -> str:
     """Returns the store's address."""
     from curriculum_search.cli.bars import Bars
     from curriculum_search.cli.report import show
     from curriculum_search.launched import cluster_setting
-    from curriculum_search.study.description import describe
+    from curriculum_search.report.page import PAGE
+    from curriculum_search.study.description import describe, resuming
     from trainers.data.dataset import encode
 
-    text = space.check_text()
-    description = describe(space, text.key, out, store, cluster_setting("store"))
+    out, space = place.out, resuming(editions, place.out)
+    text = space.check_text(place.recogniser)
+    description = describe(space, text.key, out, place.store, cluster_setting("store"))
 
     def write_dataset(folder: Path) -> None:
         with Bars() as bars:
@@ -115,7 +120,7 @@ def _run_here(space: "Space", out: Path, store: str | None, as_json: bool) -> st
 
     findings = conduct(space, write_dataset, out, description, command(*sys.argv[1:]))
     say("")
-    show(findings, as_json)
+    show(findings, as_json, out / PAGE)
     if not findings.best:
         raise typer.Exit(1)
     return description.store_address(out)
@@ -130,11 +135,8 @@ def conduct(
 
     _announce(space, out, description.store_address(out))
     try:
-        with TerminalReporter(space) as reporter:
+        with resumable(again), TerminalReporter(space) as reporter:
             return run_study(space, write_dataset, out, description, reporter)
-    except KeyboardInterrupt:
-        say(f"Stopped. To resume:\n  {again}")
-        raise typer.Exit(INTERRUPTED) from None
     except (TrainingError, OSError) as error:
         remedy = f"Once that is mended, resume with:\n  {again}"
         raise TrainingError(f"{explained(error)}\n{remedy}") from None

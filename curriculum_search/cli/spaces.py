@@ -1,4 +1,4 @@
-"""The space that a command line stands for, and the folder of its study.
+"""The space that a command line stands for.
 
 The demo and the starter have changed, so a command stands for a list of editions, newest first.
 """
@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from curriculum_search.cli.output import say
+from curriculum_search.cli.place import Place
 from curriculum_search.launched import on_cluster
 from curriculum_search.space.space import EARLIER, READY_MADE, Space
-from curriculum_search.space.starter import Starter, has_gpu
+from curriculum_search.space.starter import Starter, has_gpu, study_name
 from curriculum_search.study.description import Description
 from curriculum_search.timing import Timing, most_steps, most_trials
 from curriculum_search.units import duration
+from trainers.data.text import Text
 from trainers.errors import InputError
 
 SLACK_SECONDS = 10
@@ -38,46 +40,43 @@ def deadline(hours: float | None, cluster: Path | None = None) -> float | None:
 
 
 def named(
-    name: str, data: Path | None, changes: list[str], out: Path | None, deadline: float | None
-) -> tuple[list[Space], Path]:
+    name: str, data: Path | None, changes: list[str], place: Place, deadline: float | None
+) -> list[Space]:
     space = Space.load(name, data, changes)
-    editions, out = [space], out or Path("studies", space.name)
+    place.settle(space.name)
+    editions = [space]
     earlier = EARLIER / space.file.path.name
     if space.file.path.parent == READY_MADE and earlier.exists():
         editions += _if_valid(lambda: Space.load(str(earlier), data or Path(), changes))
     if not deadline:
-        return editions, out
-    own_trials, before = _sets_trials(changes), _kept(out)
+        return editions
+    own_trials, before = _sets_trials(changes), _kept(place)
     if own_trials and before:
-        return editions, out
+        return editions
     if own_trials:
         raise InputError(
             f"--hours chooses the trials of {space.name}, and they are set. Leave one out."
         )
     trials = before.search["trials"] if before else _fitted_trials(space, timed(space), deadline)
-    return [edition.with_trials(trials) for edition in editions], out
+    return [edition.with_trials(trials) for edition in editions]
 
 
 def for_corpus(
-    data: dict[str, Any],
-    folder: Path,
-    changes: list[str],
-    out: Path | None,
-    deadline: float | None,
-    cluster: Path | None,
-) -> tuple[list[Space], Path]:
-    from curriculum_search.execution.cluster.remote import Head
-
-    starter = Starter(data, folder, changes, Head(cluster).in_cloud if cluster else has_gpu())
-    out = out or Path("studies", starter.name)
-    if deadline and (before := _kept(out)):
+    data: dict[str, Any], folder: Path, changes: list[str], place: Place, deadline: float | None
+) -> list[Space]:
+    place.settle(study_name(data, changes))
+    gpu = place.head.in_cloud if place.head else has_gpu()
+    starter = Starter(data, folder, changes, gpu, place.recogniser)
+    if place.before and isinstance(place.before.data, dict):  # the rule for it has changed
+        starter.bleu_tokenizer = place.before.data["bleu_tokenizer"]
+    if deadline and (before := _kept(place)):
         steps = before.definition.get("curriculum.total_steps")
         steps = steps if isinstance(steps, int) and not starter.has_own_steps else starter.steps
         starter = starter.resized(steps, before.search["trials"])
     elif deadline:
         starter = fitted(starter, changes, deadline)
     say(f"{starter.explanation()} `init` writes this space out for editing.")
-    return [starter.space(), *_if_valid(starter.earlier_space)], out
+    return [starter.space(), *_if_valid(starter.earlier_space)]
 
 
 def fitted(starter: Starter, changes: list[str], deadline: float) -> Starter:
@@ -114,14 +113,15 @@ def _check_fit(space: Space, timing: Timing, deadline: float) -> None:
     say(f"On this {timing.device}, the study should take {duration(seconds)} at most.")
 
 
-def timed(space: Space) -> Timing:
+def timed(space: Space, text: Text | None = None) -> Timing:
+    text = text or space.read_text()
     say("Timing a few steps. The first time on a machine, compiling takes a minute or two.")
-    return Timing.measure(space)
+    return Timing.measure(space, text)
 
 
-def _kept(out: Path) -> Description | None:
+def _kept(place: Place) -> Description | None:
     """A second measurement would give other steps, and so another study."""
-    if before := Description.find(out):
+    if before := place.before:
         say("The study keeps the size that it began with. To search on, raise --trials.")
     return before
 

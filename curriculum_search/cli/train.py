@@ -1,11 +1,15 @@
-import sys
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from curriculum_search.cli.interrupts import interruptible, resumable
 from curriculum_search.cli.options import AsJson, DataFolder, Overrides, StoreAddress
-from curriculum_search.cli.output import INTERRUPTED, command, print_json, say
+from curriculum_search.cli.output import command, print_json, say
+
+if TYPE_CHECKING:
+    from curriculum_search.space.space import Space
 
 
 def train(
@@ -21,41 +25,45 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train one recipe, without Ray. Again with the same --out, it resumes."""
-    from curriculum_search.cli.bars import Bars
-    from curriculum_search.cli.interrupts import interruptible
-    from curriculum_search.plan import warnings
     from curriculum_search.space.space import Space
-    from trainers.store import open_store
 
-    space = Space.load(recipe, data, overrides or [])
-    chosen, text = space.only_recipe(), space.check_text()
-
-    import torch
-
-    from trainers.pipeline.model_folder import claim_folder
-    from trainers.pipeline.standalone import train_standalone
-    from trainers.progress import unwatched
-    from trainers.training.distributed import process_group
-
-    claim_folder(out, space.typical.graph, text.key)
-    torch.set_num_threads(threads or space.search.cpus_per_trial)
-    try:
-        with process_group() as group, Bars() as bars:
-            if group.is_main:
-                say(f"Training {space.typical.trajectory.schedule.label}")
-                for warning in warnings(space):
-                    say(f"Warning: {warning}")
-            kept = open_store(store or out / "store")
-            with interruptible(bars.watch if group.is_main else unwatched) as watch:
-                result = train_standalone(chosen, space.metric, text, out, kept, watch, group)
-    except KeyboardInterrupt:
-        say(f"Stopped. To resume:\n  {command(*sys.argv[1:])}")
-        raise typer.Exit(INTERRUPTED) from None
+    with resumable():
+        space = Space.load(recipe, data, overrides or [])
+        result = _train(space, out, store, threads)
     if result and as_json:
         print_json(result)
     elif result:
         print(f"valid_bleu {result['valid_bleu']:.2f} ({result['signature']})")
         if result["metric"] != "bleu":
             print(f"valid_score {result['valid_score']:.2f} ({result['metric']})")
-        trust = ["--trust-plugins"] * bool(chosen.registry.plugins)
+        trust = ["--trust-plugins"] * bool(space.file.registry.plugins)
         say(f"Next:\n  {command('translate', out, *trust)} < sentences.txt")
+
+
+def _train(
+    space: "Space", out: Path, store: str | None, threads: int | None
+) -> dict[str, Any] | None:
+    recipe, text = space.only_recipe(), space.check_text()
+
+    import torch
+
+    from curriculum_search.cli.bars import Bars
+    from curriculum_search.plan import warnings
+    from trainers.pipeline.model_folder import claimed
+    from trainers.pipeline.standalone import train_standalone
+    from trainers.progress import unwatched
+    from trainers.store import open_store
+    from trainers.training.distributed import process_group
+
+    torch.set_num_threads(threads or space.search.cpus_per_trial)
+    kept, claim = (
+        open_store(store or out / "store"),
+        claimed(out, space.typical.graph, text.key, store),
+    )
+    with process_group() as group, claim if group.is_main else nullcontext(), Bars() as bars:
+        if group.is_main:
+            say(f"Training {space.typical.trajectory.schedule.label}")
+            for warning in warnings(space):
+                say(f"Warning: {warning}")
+        with interruptible(bars.watch if group.is_main else unwatched) as watch:
+            return train_standalone(recipe, space.metric, text, out, kept, watch, group)

@@ -7,7 +7,7 @@ import typer
 
 from curriculum_search.cli.options import ClusterFile
 from curriculum_search.cli.output import say
-from curriculum_search.mlflow_server import HOST, serve
+from curriculum_search.mlflow_server import HOST, serving
 from trainers.errors import InputError
 
 
@@ -22,7 +22,8 @@ def ui(
     """Open a study in MLflow's UI, on loopback."""
     from curriculum_search.cli import on_cluster
     from curriculum_search.execution.cluster.remote import Head
-    from curriculum_search.report.tracking import Tracker, tracking_uri
+    from curriculum_search.report.mlflow_database import ready_database, shared_uri
+    from curriculum_search.report.tracking import Tracker
     from curriculum_search.study.description import DESCRIPTION
     from curriculum_search.study.study import Study
 
@@ -34,13 +35,16 @@ def ui(
         if not studies:
             raise InputError("There is no study here or in studies/. Give its folder.")
         folder = max(studies, key=lambda path: path.stat().st_mtime).parent
-    study, uri = Study.open(folder), tracking_uri(folder)
-    if uri.startswith("http"):
-        say(f"The study's MLflow is a server already. Open {uri}/{Tracker(study).page()}")
+    tracker, uri = Tracker(Study.open(folder)), shared_uri()
+    if uri and uri.startswith(("http", "databricks")):
+        say(f"The study's MLflow is a server already. Open {uri}/{tracker.page()}")
         return
     _require_free(port)
-    say(f"Starting MLflow; Ctrl-C stops it. Open http://{HOST}:{port}/{Tracker(study).page()}")
-    serve(uri, folder, port)
+    say("Starting MLflow.")
+    address = f"http://{HOST}:{port}/{tracker.page()}"
+    with serving(uri or ready_database(folder), folder, port) as server:
+        say(f"Open {address} (Ctrl-C stops MLflow)")
+        raise typer.Exit(server.wait())
 
 
 def _require_free(port: int) -> None:

@@ -156,6 +156,9 @@ class Driver:
         # With pre-training, other trials may have other teachers.
         if not job.until and not trial.recipe.pretraining_batches:
             self.fatal_error = f"The teacher could not be trained or used. {event.trial_error}"
+            if not any(other.finished for other in self._study.trials):
+                trial.error = event.trial_error  # so that a mended space may take this one's place
+                self._study.conclude(trial, "failed")
             return
         self._failures[job.makes] = event
         if not trial.finished:  # two of its jobs may have run side by side

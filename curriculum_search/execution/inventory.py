@@ -20,7 +20,7 @@ class Inventory:
         self._graphs: dict[Trial, tuple[Graph, Workspace]] = {}
         self._checkpoints: dict[Trial, Checkpoints] = {}
         self._stored: dict[str, bool] = {}
-        self._names = cache(study.store.names)
+        self._names, self._has_intact = cache(study.store.names), cache(study.store.has_intact)
 
     def graph(self, trial: Trial) -> Graph:
         return self._located(trial)[0]
@@ -36,7 +36,7 @@ class Inventory:
     def missing_setup(self, trial: Trial) -> list[Artefact]:
         """What can be made now towards the trial's set-up. Nothing once its student can start."""
         graph, workspace = self._located(trial)
-        return frontier(graph.setup, workspace, self.has)
+        return frontier(graph.setup, workspace, self._has_intact)
 
     def missing_parts(self, trial: Trial, artefact: Artefact) -> list[Artefact]:
         parts = artefact.parts(self._located(trial)[1])
@@ -76,6 +76,7 @@ class Inventory:
 
     def forget_all(self) -> None:
         self.on_checkpoint()
+        self._has_intact.cache_clear()
         for remembered in (self._graphs, self._checkpoints, self._stored):
             remembered.clear()
 

@@ -7,8 +7,6 @@ from pydantic import BaseModel
 
 from trainers.progress import Progress
 
-OUT_OF_MEMORY = "It ran out of memory. Lower training.batch_tokens, or the model's size."
-
 
 @dataclass(frozen=True)
 class Workers:

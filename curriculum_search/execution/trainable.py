@@ -10,10 +10,10 @@ from typing import Any
 
 from ray import tune
 
-from curriculum_search.execution.jobs import OUT_OF_MEMORY, Job, WorkerEvent
+from curriculum_search.execution.jobs import Job, WorkerEvent
 from trainers.config.file import RecipeFile
 from trainers.data.dataset import Dataset
-from trainers.errors import InputError, TrainingError, explained
+from trainers.errors import InputError, TrainingError, explained, is_out_of_memory
 from trainers.progress import Watcher
 from trainers.store import Store, open_store
 
@@ -83,12 +83,6 @@ def _store_at(address: str) -> Store:
 
 
 def _reason(error: Exception) -> str:
-    if isinstance(error, TrainingError):
-        return str(error)
-    # torch has no one class for running out of memory.
-    text = f"{type(error).__name__}: {error}"
-    if any(
-        sign in text for sign in ("MemoryError", "allocate memory", "out of memory", "bad_alloc")
-    ):
-        return OUT_OF_MEMORY
-    return text.partition("\n")[0]
+    if isinstance(error, TrainingError) or is_out_of_memory(error):
+        return explained(error)
+    return f"{type(error).__name__}: {error}".partition("\n")[0]

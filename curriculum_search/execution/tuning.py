@@ -17,10 +17,10 @@ from ray.tune.search import Searcher
 
 from curriculum_search.execution.cluster.capacity import Capacity, WaitTimeout
 from curriculum_search.execution.driver import Driver
-from curriculum_search.execution.jobs import OUT_OF_MEMORY, Job, WorkerEvent
+from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.trainable import trainable
 from curriculum_search.signals import handling
-from trainers.errors import TrainingError, explained
+from trainers.errors import OUT_OF_MEMORY, InputError, TrainingError, explained
 from trainers.plugins import plugin_errors
 
 RECOUNT_SECONDS = 10
@@ -89,7 +89,7 @@ class DriverSearcher(NeverRestored, Searcher):
         try:
             with plugin_errors():
                 yield
-        except (OSError, TrainingError) as error:
+        except (InputError, OSError, TrainingError) as error:
             self._driver.fatal_error = explained(error)
 
 

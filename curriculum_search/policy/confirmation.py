@@ -61,6 +61,4 @@ def shorter_runs(trials: Sequence[Trial], trial: Trial) -> dict[float, Trial]:
 
 
 def reseeded(trial: Trial, seed: int) -> Sample:
-    training = trial.recipe.training.model_copy(update={"seed": seed})
-    recipe = trial.recipe.model_copy(update={"training": training})
-    return Sample(trial.params | {"training.seed": seed}, recipe)
+    return Sample(trial.params | {"training.seed": seed}, trial.recipe.reseeded(seed))

@@ -8,7 +8,7 @@ from curriculum_search.report.verdict import best_trial, verdict
 from curriculum_search.report.words import trial_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
-from trainers.config.file import as_yaml
+from trainers.config.yaml import as_yaml
 from trainers.errors import InputError
 
 HEADER = "Exported by curriculum-search"
@@ -29,9 +29,12 @@ def exported(study: Study, trial: Trial, scale: float = 1) -> str:
     try:
         curriculum = trial.recipe.curriculum.scaled(scale)
     except (ValidationError, ValueError, OverflowError):
-        raise InputError(
-            f"--scale {scale} leaves no steps to train. Give a number above 0."
-        ) from None
+        problem = (
+            "gives over the limit of 4,294,967,295 steps. Give a smaller one"
+            if scale > 1
+            else "leaves no steps to train. Give a larger one, above 0"
+        )
+        raise InputError(f"--scale {scale:g} {problem}.") from None
     recipe = trial.recipe.model_copy(update={"curriculum": curriculum})
     values = recipe.pinned(study.dataset.digests)
     # `train` takes its threads from here: on CPU, the same threads give the same bits.

@@ -75,7 +75,7 @@ class Findings:
     def decoding(self, trial: Trial) -> dict[str, float]:
         """The `seconds` that the validation set took, and the share of tokens `repeated`."""
         if trial.scores and trial not in self._decoding:
-            record = self.study.store.read_record(trial.scores)
+            record = self.study.scores(trial)
             self._decoding[trial] = {k: record[k] for k in ("seconds", "repeated") if k in record}
         return self._decoding.get(trial, {})
 
@@ -93,7 +93,7 @@ class Findings:
     @cached_property
     def best_scores(self) -> dict[str, Any]:
         """The best trial's record, with the BLEU signature and the translations."""
-        return dict(self.study.store.read_record(str(self.best.scores))) if self.best else {}
+        return self.study.scores(self.best) if self.best else {}
 
     @cached_property
     def teacher_scores(self) -> dict[str, Any]:
@@ -163,7 +163,7 @@ class Findings:
         """The trial's record on the test set, which exists only after `report --test`."""
         if "test" not in self.study.dataset.splits or trial not in self.chosen:
             return {}
-        return self.study.record_of(self.study.graph(trial).scores_on("test"))
+        return self.study.test_scores(trial)
 
     def _row(self, trial: Trial) -> dict[str, Any]:
         return trial.values("number", "role", "state", "params", "valid_bleu", "one_pass_bleu") | {

@@ -57,7 +57,7 @@ def _samples(findings: Findings) -> list[dict[str, str]]:
     sources, references = findings.study.dataset.held_out("valid")
     texts = {
         "source": sources,
-        "reference": references,
+        "reference": [own[0] for own in references],
         "teacher": findings.teacher_scores.get("translations"),
         f"trial {findings.best.number}": findings.best_scores["translations"],
     }

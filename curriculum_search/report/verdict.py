@@ -158,7 +158,7 @@ def mean_score(runs: list[Trial]) -> float:
 
 def resampled(study: Study, trial: Trial) -> list[float]:
     """Its scores on resampled sentences. A record has them unless they are BLEU's."""
-    record, dataset = study.store.read_record(str(trial.scores)), study.dataset
+    record, dataset = study.scores(trial), study.dataset
     if "resampled" in record:
         return list(record["resampled"])
     sources, references = dataset.held_out("valid")

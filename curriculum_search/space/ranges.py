@@ -90,23 +90,25 @@ class Interval(Settings):
         return generator.choice(self.options or ())
 
     def distribution(self) -> "BaseDistribution":
-        from optuna.distributions import FloatDistribution
+        """With a step, Optuna gets each value's place, since it would round the values its way."""
+        from optuna.distributions import FloatDistribution, IntDistribution
 
-        return FloatDistribution(self.min, self._highest, self.log, self.step)
+        if self.options:
+            return IntDistribution(0, len(self.options) - 1)
+        return FloatDistribution(self.min, self.max, self.log)
 
     def suggest(self, trial: "Trial", key: str) -> float:
-        value = trial.suggest_float(key, self.min, self._highest, step=self.step, log=self.log)
-        return self._tidy(value)
+        if self.options:
+            return self.options[trial.suggest_int(key, 0, len(self.options) - 1)]
+        return self._tidy(trial.suggest_float(key, self.min, self.max, log=self.log))
 
     def to_optuna(self, value: float) -> float:
-        return value
-
-    @property
-    def _highest(self) -> float:
-        return self.options[-1] if self.options else self.max
+        if not self.options:
+            return min(max(value, self.min), self.max)
+        return round((value - self.min) / self.step) if self.step else 0
 
     def _tidy(self, value: float) -> float:
-        return float(f"{value:.12g}")  # 1.4 + 0.1 + 0.1 is to be 1.6
+        return min(float(f"{value:.12g}"), self.max)  # 1.4 + 0.1 + 0.1 is to be 1.6
 
     def _between(self, share: float) -> float:
         if self.log:
@@ -136,6 +138,9 @@ class WholeInterval(Interval):
 
     def suggest(self, trial: "Trial", key: str) -> int:
         return trial.suggest_int(key, self.min, self.options[-1], step=self.step or 1, log=self.log)
+
+    def to_optuna(self, value: float) -> float:
+        return value
 
     def _tidy(self, value: float) -> int:
         return round(value)

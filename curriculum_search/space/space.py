@@ -1,6 +1,5 @@
 """A space: a recipe in which some values are ranges."""
 
-import logging
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -30,6 +29,7 @@ from trainers.settings import Settings
 
 if TYPE_CHECKING:
     from trainers.data.text import Text
+    from trainers.pipeline.inputs import Recogniser
 
 READY_MADE = Path(search_spaces.__file__).parent
 EARLIER = Path(__file__).with_name("earlier")
@@ -45,8 +45,6 @@ MOST_LISTED = 1000
 """A space with more combinations than this is surveyed by drawing some."""
 DRAWN = 300
 SECTIONS = [*Recipe.model_fields, "plugins", "search"]
-
-log = logging.getLogger(__name__)
 
 
 class Space:
@@ -166,16 +164,19 @@ class Space:
             raise PluginError(error)
         return self.typical.recipe
 
-    def check_text(self) -> "Text":
+    def read_text(self, is_kept: "Recogniser | None" = None) -> "Text":
         """Read the data through, with any fault in it put down to this file."""
         from trainers.pipeline.inputs import read_text
 
         try:
-            text = read_text(self.typical.recipe)
+            return read_text(self.typical.recipe, is_kept)
         except InputError as error:
             raise InputError(f"{self.file.path}: {error}") from None
-        for warning in text.warnings:
-            log.warning(warning)
+
+    def check_text(self, is_kept: "Recogniser | None" = None) -> "Text":
+        """Read it, and show users a pair of each corpus and what may be wrong."""
+        text = self.read_text(is_kept)
+        text.notes.tell()
         return text
 
     def definition(self) -> dict[str, Any]:
@@ -183,9 +184,12 @@ class Space:
         return definition(self.typical.recipe, self.search, self.ranges)
 
     def _sensible(self) -> Iterator[Sample]:
+        return filter(None, map(self.sample, self._surveyed()))
+
+    def _surveyed(self) -> Iterator[Params]:
         generator = random.Random(0)
         drawn = (self.choose(lambda _, span: span.draw(generator)) for _ in range(DRAWN))
-        return filter(None, map(self.sample, self._listed or drawn))
+        return iter(self._listed or drawn)
 
     def _has_effect(self, key: str, params: Params) -> bool:
         return has_effect(key, (self._fixed_by_key | params).get, self.file.registry)
@@ -222,6 +226,12 @@ class Space:
                     raise self.file.explain(faults, Recipe) from None
         if next(self._sensible(), None) is None:
             self.file.validate(Recipe, self._values(first))
+            try:
+                self.file.validate(Recipe, self._values(next(self._surveyed())))
+            except InputError as error:
+                raise InputError(
+                    f"{error} Almost every sample is like this one: narrow the ranges."
+                ) from None
             raise self.file.error("search.scales", "the first leaves no steps to train. Raise it")
         if self.search.sampler == "grid":
             for key in (key for key, span in self.ranges.items() if not span.options):

@@ -18,13 +18,14 @@ from ruamel.yaml import YAML
 from curriculum_search.space.space import EARLIER, Space
 from trainers.config.file import RecipeFile
 from trainers.config.paths import DATA_PATHS, anchor_paths
-from trainers.data.checks import looks_split, looks_tokenised
+from trainers.data.bleu_tokenizers import suited_to
+from trainers.data.text import DEMO
 from trainers.data.vocabulary import WrongSize, train_vocabulary
-from trainers.pipeline.inputs import read_text
+from trainers.pipeline.inputs import Recogniser, read_text
 
 TEMPLATE = Path(__file__).with_name("starter.yaml")
 TRIALS = 24
-EPOCHS = 4
+EPOCHS, TEACHER_EPOCHS = 4, 8
 EPOCHS_WITHOUT_DROPOUT = 12
 BYTES_PER_TOKEN = 4
 
@@ -53,23 +54,27 @@ ON_GPU = {  # by the pairs that each needs; the larger two are the paper's for I
 
 class Starter:
     def __init__(
-        self, data: dict[str, Any], folder: Path, overrides: Sequence[str], gpu: bool
+        self,
+        data: dict[str, Any],
+        folder: Path,
+        overrides: Sequence[str],
+        gpu: bool,
+        is_kept: Recogniser | None = None,
     ) -> None:
         """`data` is that section as the flags give it, with paths relative to `folder`."""
-        asked = RecipeFile(Path("The command line"), {"data": data})
-        for assignment in overrides:
-            asked.override(assignment)
+        asked = _asked(data, overrides)
         anchor_paths(asked, folder, Path())
         self._asked, self._gpu = asked, gpu
         # A copy, so that the space that is written names its plugins and does not hold them.
         recipe = Space(replace(asked, values=dict(asked.values))).typical.recipe
-        self._text = text = read_text(recipe)
+        self._text = text = read_text(recipe, is_kept)
         pairs = text.splits["train"]["pairs"]
         self.size = ON_GPU[max(least for least in ON_GPU if least <= pairs)] if gpu else ON_CPU
         self.has_own_steps = "total_steps" in (asked.values.get("curriculum") or {})
         self.steps = recipe.curriculum.schedule().steps if self.has_own_steps else self._usual_steps
         self.trials, self._vocab_size = TRIALS, self._fillable(self.size.vocab_size)
-        self.name = re.sub(r"[^\w-]", "_", f"{text.data.source}-{text.data.target}")
+        self.name = study_name(data, overrides)
+        self.bleu_tokenizer = suited_to([pair[1] for pair in text.held_out["valid"]])
 
     def resized(self, steps: int, trials: int) -> Self:
         """The phases, the warm-up and the teacher follow the steps."""
@@ -101,16 +106,14 @@ class Starter:
         path.write_bytes(_dumped(values))
 
     def explanation(self) -> str:
-        """What was picked, and a pair by which to see that the sides are the right way round."""
+        """What was found, and what was picked for it."""
         text, recipe = self._text, self.space().typical.recipe
         data, model, valid = text.data, recipe.model, text.held_out["valid"]
-        source, target = valid[len(valid) // 2]
         held = "for validation" if data.valid else "held out of it for validation"
         vocabulary = text.vocab or f"{self._vocab_size:,} subwords"
         return (
             f"The corpus has {text.splits['train']['pairs']:,} pairs for training and "
-            f"{len(valid):,} {held}, such as\n"
-            f"  {data.source}: {source[:200]}\n  {data.target}: {target[:200]}\n"
+            f"{len(valid):,} {held}.\n"
             f"For that on {'a GPU' if self._gpu else 'CPU'}: {model.layers} + {model.layers} "
             f"layers of width {model.d_model}, {vocabulary}, {recipe.curriculum.schedule().steps:,}"
             f" steps of {recipe.training.batch_tokens:,} tokens, and BLEU with the tokenizer "
@@ -138,19 +141,21 @@ class Starter:
 
     def _choices(self) -> dict[str, Any]:
         text, size, steps = self._text, self.size, self.steps
-        references = [reference for _, reference in text.held_out["valid"]]
-        tokenised = looks_tokenised(references) or looks_split(references)
-        teacher_steps = steps * 5 // 2
+        # Students start from the teacher and learn its translations, so on a large corpus a step
+        # of the teacher's is worth more than a step of each trial's.
+        least, most = steps * 5 // 2, steps * 10
+        teacher_steps = min(max(round(TEACHER_EPOCHS * self._epoch_steps / 100) * 100, least), most)
         overfits = teacher_steps > EPOCHS_WITHOUT_DROPOUT * self._epoch_steps
         return asdict(size) | {
             "vocab_size": self._vocab_size,
-            "bleu_tokenizer": "none" if tokenised else text.data.bleu_tokenizer,
+            "bleu_tokenizer": self.bleu_tokenizer,
             "dropouts": [size.dropout, round(size.dropout + 0.1, 1)],
             "learning_rates": [size.learning_rate, 2 * size.learning_rate],
             # A teacher that the user brings need not have the student's size.
             "starts": "[false]" if text.teacher else "[true, false]",
             "steps": steps,
             "teacher_steps": teacher_steps,
+            "earlier_teacher_steps": least,
             "teacher_dropout": max(size.dropout, 0.1 * overfits),
             "warmup_steps": min(max(steps // 6, 1), 4000),
             "eighths": [max(steps // 8, 1) * count for count in range(5)],
@@ -182,6 +187,19 @@ class Starter:
         except WrongSize as error:
             return error.nearest
         return wanted
+
+
+def study_name(data: dict[str, Any], overrides: Sequence[str]) -> str:
+    section = _asked(data, overrides).values["data"]
+    sides = section if isinstance(section, dict) else DEMO.model_dump()
+    return re.sub(r"[^\w-]", "_", f"{sides.get('source')}-{sides.get('target')}")
+
+
+def _asked(data: dict[str, Any], overrides: Sequence[str]) -> RecipeFile:
+    asked = RecipeFile(Path("The command line"), {"data": dict(data)})
+    for assignment in overrides:
+        asked.override(assignment)
+    return asked
 
 
 def _dumped(values: Any) -> bytes:

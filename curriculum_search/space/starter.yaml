@@ -42,6 +42,7 @@ curriculum:  # one token at a time (AT), then k at a time (SAT), then all at onc
 
 decoding:
   npd: 1  # a single pass; with 9, the teacher chooses among 9 candidates
+  blank_penalty: 2.0  # without it, CTC leaves out the words that it is unsure of
 
 search:
   trials: {trials}  # besides the baselines, and the best few again on fresh seeds

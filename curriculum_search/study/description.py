@@ -1,20 +1,30 @@
 """study.json: which study a folder holds, and where its store is."""
 
+import json
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import TypeAdapter
 
 from curriculum_search.space.space import Space
 from curriculum_search.study.stand_ins import metric_facts
-from trainers.errors import InputError
-from trainers.files import name_of, read_versioned, require_unused
-from trainers.store import is_bucket
+from trainers.data.settings import Data
+from trainers.errors import Damaged, InputError
+from trainers.files import check_version, name_of, require_unused
+from trainers.store import is_bucket, open_store
+
+if TYPE_CHECKING:
+    from trainers.data.text import Text
 
 STUDY_VERSION = 2
 """Version 1 had no plugins, and its score was always BLEU. It is read as it is."""
 DESCRIPTION = "study.json"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,7 +48,17 @@ class Description:
 
     @classmethod
     def read(cls, out: Path) -> Self:
-        return cls(**read_versioned(out / DESCRIPTION, STUDY_VERSION))
+        return cls.parse((out / DESCRIPTION).read_bytes(), out / DESCRIPTION)
+
+    @classmethod
+    def parse(cls, content: bytes, path: Path) -> Self:
+        try:
+            values = json.loads(content)
+            check_version(path, values["version"], STUDY_VERSION)
+            return TypeAdapter(cls).validate_python(values)
+        except (KeyError, TypeError, ValueError):
+            remedy = "Restore it, or `run` with another --out and this study's store as --store."
+            raise Damaged(path, remedy) from None
 
     @classmethod
     def find(cls, out: Path) -> Self | None:
@@ -47,6 +67,15 @@ class Description:
     def differences(self, definition: dict[str, Any]) -> list[str]:
         keys = definition | self.definition
         return [key for key in keys if self.definition.get(key) != definition.get(key)]
+
+    def was_begun_with(self, text: "Text") -> bool:
+        return self.data == "demo" or self.dataset == text.key_under(Data(**self.data))
+
+    def has_only_failed(self, out: Path) -> bool:
+        store, key = open_store(self.store_address(out)), f"studies/{self.id}"
+        outcomes = [f"{key}/outcomes/{name}" for name in store.names(f"{key}/outcomes")]
+        all_failed = all(store.read_record(outcome)["state"] == "failed" for outcome in outcomes)
+        return bool(outcomes) and all_failed and key not in store.held_keys()
 
     def store_address(self, out: Path) -> str:
         return self.store if is_bucket(self.store) else str(out / self.store)
@@ -68,7 +97,11 @@ def describe(
     # The id covers the folder too, so that another --out is another study on the same store.
     identity = name_of(definition, str(out.resolve()))
     where = _relative(store or default_store or str(out / "store"), out)
-    if before := Description.find(out):
+    before = Description.find(out)
+    if before and before.differences(definition) and before.has_only_failed(out):
+        log.info(f"Every trial of the study in {out} failed, so this one takes its place.")
+        where = where if store else before.store
+    elif before:
         kept_at = before.store_address(out)
         if changed := before.differences(definition):
             raise InputError(
@@ -82,7 +115,7 @@ def describe(
             )
         where, identity = before.store, before.id
     else:
-        require_unused(out)
+        require_unused(out, store)
     typical = space.typical.recipe.spelt_out()
     return Description(
         version=STUDY_VERSION,

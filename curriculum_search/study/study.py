@@ -4,7 +4,10 @@ Each trial is recorded when it is chosen, when it passes a probe, and when it en
 (Optuna's study, MLflow's runs, the report) is made from those records.
 """
 
+import logging
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -16,7 +19,8 @@ from curriculum_search.study.trial import Role, State, Trial
 from trainers.config.recipe import Recipe
 from trainers.config.registry import Registry, load_registry
 from trainers.data.dataset import Dataset
-from trainers.errors import InputError, TrainingError
+from trainers.data.settings import Split
+from trainers.errors import Damaged, InputError, TrainingError
 from trainers.files import name_of, read_json, write_json
 from trainers.pipeline.artefact import Artefact, Workspace
 from trainers.pipeline.graph import Graph
@@ -28,6 +32,10 @@ UNFINISHED = "unfinished.json"
 CHOSEN = ("number", "role", "params", "baseline", "confirms", "scale", "promotes")
 SO_FAR = ("state", "probes", "step", "steps_trained", "seconds", "setup_seconds")
 OUTCOME = (*SO_FAR, "valid_score", "valid_bleu", "one_pass_bleu", "scores", "error")
+SPLITS: tuple[Split, Split] = ("valid", "test")
+RUN_AGAIN = "The study's `run` command makes it again."
+
+log = logging.getLogger(__name__)
 
 
 class Study:
@@ -41,11 +49,14 @@ class Study:
         self.metric = registry.metrics[self.search.metric]
         self.store = open_store(description.store_address(out))
         if not self.store.has(description.dataset):
-            raise InputError(f"The store of {out} is not at {self.store.address}. Put it back.")
-        self.dataset = Dataset(self.store, description.dataset)
+            raise InputError(
+                f"The store of {out} is not at {self.store.address}, or lacks {description.dataset}"
+                ". Put it back."
+            )
+        with _remedied(RUN_AGAIN):
+            self.dataset = Dataset(self.store, description.dataset)
         self._teachers: dict[str, dict[str, Any]] = {}
-        unfinished = read_json(out / UNFINISHED) if (out / UNFINISHED).exists() else {}
-        numbers = sorted(map(int, self.store.names(f"{self.key}/trials")))
+        unfinished, numbers = self._noted_progress(), range(len(self._names("trials")))
         with ThreadPoolExecutor(8) as pool:  # a bucket answers slowly, but many at once
             self.trials = list(pool.map(lambda n: self._read(n, unfinished.get(str(n))), numbers))
 
@@ -53,13 +64,24 @@ class Study:
     def create(cls, out: Path, description: Description) -> Self:
         """`description` is of a space that the user has named, so its plugins are trusted."""
         out.mkdir(parents=True, exist_ok=True)
+        before = Description.find(out)
+        if before and before.id != description.id:
+            if not before.has_only_failed(out):  # it began while this one's data was prepared
+                raise InputError(f"Another `run` has taken {out}. Choose another --out.")
+            (out / UNFINISHED).unlink(missing_ok=True)
         write_json(out / DESCRIPTION, asdict(description))
+        store = open_store(description.store_address(out))
+        outcomes = f"studies/{description.id}/outcomes"
+        with ThreadPoolExecutor(8) as pool:  # a trial whose outcome is removed ends again
+            list(pool.map(store.has_intact, (f"{outcomes}/{n}" for n in store.names(outcomes))))
         study = cls(out, description, run_plugins=True)
-        if all(trial.state == "failed" for trial in study.trials if trial.finished):
-            # When nothing has ever worked, the machine is a likelier cause than the recipes.
-            for trial in study.trials:
-                study.store.remove(f"{study.key}/outcomes/{trial.number}")
-                trial.state, trial.error = "queued", None
+        ended = [trial for trial in study.trials if trial.finished]
+        # When nothing has ever worked, the machine is a likelier cause than the recipes.
+        doomed = all(trial.state == "failed" for trial in ended)
+        for trial in ended:
+            if doomed or (trial.scores and not store.has_intact(trial.scores)):
+                store.remove(f"{study.key}/outcomes/{trial.number}")
+                trial.state, trial.error, trial.scores = "queued", None, None
         study.requeue()
         return study
 
@@ -91,7 +113,23 @@ class Study:
 
     def record_of(self, artefact: Artefact) -> dict[str, Any]:
         """Its record in the store, or an empty one. Its inputs must exist."""
-        return self.store.read_record(self.workspace().key(artefact)) or {}
+        with _remedied(RUN_AGAIN):
+            return self.store.read_record(self.workspace().key(artefact)) or {}
+
+    def scores(self, trial: Trial) -> dict[str, Any]:
+        """A complete trial's scores and translations."""
+        with _remedied(RUN_AGAIN):
+            if (record := self.store.read_record(str(trial.scores))) is None:
+                raise Damaged(f"{self.store.address}/{trial.scores}")
+        return dict(record)
+
+    def test_scores(self, trial: Trial) -> dict[str, Any]:
+        """Its record on the test set, if any. A trial from an older decoder keeps that one's."""
+        graph, workspace = self.graph(trial), self.workspace()
+        versions = zip(*(graph.scores_on(s).keys(workspace) for s in SPLITS), strict=True)
+        then = [test for valid, test in versions if valid == trial.scores]
+        keys = [*then, workspace.key(graph.scores_on("test"))]
+        return next(filter(None, map(self.store.read_record, keys)), {})
 
     def add(self, trial: Trial) -> None:
         # Paths may change, so the description has the data and the plugins for all the trials.
@@ -138,23 +176,50 @@ class Study:
         unfinished = {t.number: t.values(*SO_FAR) for t in self.trials if not t.finished}
         write_json(self.out / UNFINISHED, unfinished)
 
+    def _noted_progress(self) -> dict[str, dict[str, Any]]:
+        path = self.out / UNFINISHED
+        try:
+            noted = read_json(path) if path.exists() else {}
+            return {number: {k: own[k] for k in SO_FAR} for number, own in noted.items()}
+        except (AttributeError, Damaged, KeyError, TypeError):
+            log.warning("%s is damaged. Only the open trials' count of time is lost.", path)
+            return {}
+
+    def _names(self, kind: str) -> list[str]:
+        return [name for name in self.store.names(f"{self.key}/{kind}") if name.isdecimal()]
+
     def _registry(self, facts: Facts) -> Registry:
         if self._run_plugins or not self.plugins:
             return load_registry(self.plugins)
         return stand_in_registry(facts, self.description.metric, self.plugins)
 
     def _read(self, number: int, so_far: dict[str, Any] | None) -> Trial:
-        chosen = self.store.read_record(f"{self.key}/trials/{number}")
+        key = f"{self.key}/trials/{number}"
+        remedy = f"Restore it, or `run` with another --out and --store {self.store.address}."
+        with _remedied(remedy):
+            if (chosen := self.store.read_record(key)) is None:
+                raise Damaged(f"{self.store.address}/{key}")
         if "pretrain" in chosen["recipe"]:
             chosen["recipe"]["pretrain"]["corpora"] = self.description.helpers
         chosen["recipe"] = Recipe.model_validate(
             chosen["recipe"] | {"data": self.description.data},
             context=self._registry(chosen.pop("plugins", {})),
         )
-        if outcome := self.store.read_record(f"{self.key}/outcomes/{number}"):
+        with _remedied(RUN_AGAIN):
+            outcome = self.store.read_record(f"{self.key}/outcomes/{number}")
+        if outcome:
             format_1 = {"valid_score": outcome["valid_bleu"]}
             return Trial(**chosen, **format_1 | outcome | {"curve": []})
-        trial, survivals = Trial(**chosen, **so_far or {}), f"{self.key}/survivals/{number}"
-        if (passed := len(self.store.names(survivals))) > len(trial.probes):
-            return Trial(**chosen, **self.store.read_record(f"{survivals}/{passed}"))
-        return trial
+        trial = Trial(**chosen, **so_far or {})
+        if (passed := len(self._names(f"survivals/{number}"))) > len(trial.probes):
+            with _remedied(remedy):
+                so_far = self.store.read_record(f"{self.key}/survivals/{number}/{passed}")
+        return Trial(**chosen, **so_far or {})
+
+
+@contextmanager
+def _remedied(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except Damaged as damage:
+        raise Damaged(damage.path, remedy) from None

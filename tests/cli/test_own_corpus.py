@@ -90,10 +90,11 @@ def test_a_folder_with_inits_space_and_its_auxiliary_corpora_can_be_moved(tmp_pa
         ([(source, f"{target} .") for source, target in TOY], "none"),
         (
             [(f"w{n}", "".join(chr(0x4E00 + 9 * n + i) for i in range(9))) for n in range(600)],
-            "13a",
+            "zh",
         ),
+        ([(source, "ཀ་ཁ་" * len(target)) for source, target in TOY], "char"),
     ],
-    ids=["tiny", "tokenised", "many characters"],
+    ids=["tiny", "tokenised", "many characters", "Tibetan"],
 )
 def test_the_picked_space_suits_the_corpus_and_the_hardware(tmp_path, store, pairs, tokenizer, gpu):
     write_table(tmp_path / "a.tsv", pairs)
@@ -183,5 +184,6 @@ def test_nothing_in_a_strangers_store_is_run(model, tmp_path):
         weights.write_bytes(pickle.dumps(Trap(mark)))
     assert "is damaged" in cli(*train).stderr
     np.save(next(store.glob("datasets/*/offsets.npy")), np.array([Trap(mark)]))
-    assert "not a plain array" in cli(*train, status=2).stderr
+    next(store.glob("datasets/*/checksums.json")).unlink()
+    assert "offsets.npy is damaged" in cli(*train, status=2).stderr
     assert not mark.exists()

@@ -1,3 +1,6 @@
+import json
+import re
+
 import pytest
 
 from tests.support import cli, cli_json, tiny_file
@@ -35,8 +38,14 @@ def test_help_and_plan_import_nothing_heavy(arguments):
     assert not imported & {"torch", "ray", "mlflow", "optuna", "numpy"}
 
 
+def test_version():
+    assert re.fullmatch(r"curriculum-search \d+\.\d+\.\d+\n", cli("--version").stdout)
+
+
 def test_prepare(tmp_path):
-    splits = cli_json("prepare", tiny_file(tmp_path))
+    result = cli("prepare", tiny_file(tmp_path), "--json")
+    splits, first = json.loads(result.stdout), (tmp_path / "train.yy").read_text().split("\n")[0]
+    assert f"\n  yy: {first}\n" in result.stderr
     assert [summary["pairs"] for summary in splits.values()] == [400, 30, 30]
     assert splits["train"].keys() == {"pairs", "dropped", "digest"}
 
@@ -52,6 +61,8 @@ def test_prepare(tmp_path):
         (["run", "space.yaml", "--store", "gs://bucket/x"], "Give a folder, or s3://"),
         (["train", "demo", "--out", "model"], "this is a range"),
         (["report", "."], "holds no study"),
+        (["report", ".", "--csv", "train.xx"], "is not an earlier table"),
+        (["prepare", "space.yaml", "--set", "data.vocab_size=4000000000"], "less than or equal"),
         (["ui"], "no study here"),
         (["clean", "."], "is no store"),
         (["run", "--train", "train", "--source", "xx"], "Give --target too"),

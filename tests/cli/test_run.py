@@ -1,6 +1,7 @@
 """Whole studies, on real Ray, Optuna and MLflow."""
 
 import json
+import shutil
 import socket
 import time
 import urllib.request
@@ -9,7 +10,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.support import cli, cli_json, descendants, mlflow_runs, start, tiny_file, wait_for
+from tests.support import cli, cli_json, descendants, mlflow_runs, start, tiny_file
 
 SPACE = {
     "curriculum.total_steps": 120,
@@ -54,7 +55,8 @@ def study(tmp_path_factory):
 
 
 def test_a_run_says_what_it_does_and_what_to_type_next(study):
-    assert study["err"].startswith("Searching space: 3 trials, 3 baselines.")
+    assert study["err"].startswith("The first pair of valid.xx, as it was read:\n  xx: ")
+    assert "\nSearching space: 3 trials, 3 baselines." in study["err"]
     assert "curriculum-search export" in study["err"].partition("Next:")[2]
     assert "\x1b" not in study["err"]
 
@@ -83,6 +85,15 @@ def test_report(study):
     tested = cli_json("report", study["out"], "--test")["trials"]
     chosen = {0, 1, 2, report["best"]["number"]}
     assert {trial["number"] for trial in tested if trial["test_bleu"] is not None} == chosen
+
+
+def test_report_replaces_its_own_table_and_needs_no_right_to_write(study, tmp_path):
+    out = shutil.copytree(study["out"], tmp_path / "copy")
+    (out / "report.html").unlink()
+    (out / "report.html").mkdir()  # which stops root too
+    for _ in range(2):
+        result = cli("report", out, "--json", "--csv", tmp_path / "table.csv")
+    assert len(json.loads(result.stdout)["trials"]) == 6 and "cannot be written" in result.stderr
 
 
 def test_mlflow_has_one_whole_run_per_trial(study):
@@ -119,25 +130,21 @@ def test_export_scales_only_the_curriculum_and_overwrites_only_exports(study, tm
     planned = cli_json("plan", tmp_path / "best.yaml")
     assert (planned["steps"], planned["teacher_steps"]) == (1200, 40)
     cli("export", study["out"], "-o", study["out"].parent / "space.yaml", status=2)
+    too_long = cli("export", study["out"], "-o", tmp_path / "best.yaml", "--scale", 1e9, status=2)
+    assert "over the limit" in too_long.stderr
 
 
 def test_ui_serves_the_study_on_loopback(study):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    process, answers = start("ui", study["out"], "--port", port), []
-
-    def answered():
-        address = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/search?max_results=9"
-        with suppress(OSError), urllib.request.urlopen(address, timeout=5) as response:
-            answers.append(response.read().decode())
-        return answers
-
+    process, family = start("ui", study["out"], "--port", port), []
     try:
-        wait_for(answered, process)
-        assert addresses([psutil.Process(process.pid), *descendants(process)]) == {"127.0.0.1"}
-        assert '"name": "space-' in answers[0]
+        assert any(line.startswith("Open http://127.0.0.1") for line in process.stderr)
+        family = descendants(process)
+        address = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/search?max_results=9"
+        with urllib.request.urlopen(address, timeout=30) as response:
+            assert '"name": "space-' in response.read().decode()
+        assert addresses([psutil.Process(process.pid), *family]) == {"127.0.0.1"}
     finally:
-        for member in [*descendants(process), process]:
-            with suppress(psutil.NoSuchProcess):
-                member.terminate()
-        process.communicate()
+        process.terminate()
+    assert process.wait(30) == 130 and not psutil.wait_procs(family, timeout=30)[1]

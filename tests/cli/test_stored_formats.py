@@ -33,7 +33,9 @@ def test_a_model_folder_translates_as_it_did(stored):
     sources, translations = (
         (stored / name).read_text().splitlines() for name in ("valid.xx", "translations.yy")
     )
-    assert load_model(stored / "model", trust_plugins=True).translate(sources) == translations
+    # Each was made with `dedup`, which under CTC now has to be asked for.
+    model = load_model(stored / "model", trust_plugins=True)
+    assert model.translate(sources, dedup=True) == translations
 
 
 def test_a_study_reports_what_it_did(stored):
@@ -80,5 +82,22 @@ def test_a_recipe_finds_its_model_and_scores_in_the_store(stored):
     result = cli_json(
         "train", "best.yaml", *paths, "--out=model", "--store=study/store", cwd=stored
     )
-    assert set(stored.glob("study/store/[ms]*/*")) == kept
-    assert result["valid_bleu"] == before["valid_bleu"] > 0
+    made = [path.parent.name for path in set(stored.glob("study/store/[ms]*/*")) - kept]
+    if "objective: ctc" in (stored / "best.yaml").read_text():  # whose decoder has a new version
+        assert made == ["scores"] and result["valid_bleu"] > 0
+    else:
+        assert not made and result["valid_bleu"] == before["valid_bleu"] > 0
+
+
+@pytest.mark.parametrize(
+    "stored", [FIXTURES / "format-1-objectives.tar.xz"], indirect=True, ids=["ctc"]
+)
+def test_a_study_keeps_the_test_scores_that_an_older_decoder_gave(stored):
+    study = Study.open(stored / "study")
+    trial = next(t for t in study.trials if t.recipe.curriculum.objective.startswith("ctc"))
+    scores, workspace = study.graph(trial).scores_on("test"), study.workspace()
+    first_version = scores.keys(workspace)[-1]
+    assert first_version != workspace.key(scores)
+    study.store.remove(first_version)
+    study.store.record(first_version, lambda: {"bleu": 7.0})
+    assert study.test_scores(trial) == {"bleu": 7.0}

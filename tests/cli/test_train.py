@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,20 @@ import torch
 from safetensors.torch import load_file
 
 from curriculum_search import InputError, load_model
-from tests.support import NO_TEACHER, cli, cli_json, low_resource, start, tiny_file, wait_for
+from curriculum_search.cli.evaluate import evaluate
+from curriculum_search.space.space import Space
+from tests.support import (
+    NO_TEACHER,
+    cli,
+    cli_json,
+    low_resource,
+    start,
+    tiny_file,
+    tiny_space,
+    wait_for,
+    write_table,
+)
+from trainers.pipeline.model_folder import claimed
 
 LONGER = {"curriculum.total_steps": 300, "teacher.steps": 100}
 
@@ -45,6 +59,56 @@ def test_evaluate_agrees_with_the_result(recipe, model):
     assert scores["bleu"] == json.loads((model / "result.json").read_text())["valid_bleu"] > 0
     assert "tok:13a" in scores["signature"]
     assert scores["chrf"] > 0
+
+
+def test_evaluate_reads_a_corpus_or_several_references(recipe, model, tmp_path, capsys):
+    def scores(*files, **options):
+        evaluate(model, list(files), as_json=True, **options)
+        return json.loads(capsys.readouterr().out)
+
+    source, reference = (recipe.parent / f"valid.{code}" for code in ("xx", "yy"))
+    sources, references = (path.read_text().splitlines() for path in (source, reference))
+    table = write_table(tmp_path / "a.tsv", zip(references, sources, strict=True))
+    bleu = scores(table, overrides=["data.columns=[yy, xx]"])["bleu"]
+    assert bleu == scores(recipe.parent / "valid")["bleu"] == scores(source, reference)["bleu"]
+    (own := tmp_path / "own").write_text("\n".join(load_model(model).translate(sources)))
+    both = scores(source, reference, own)
+    assert both["bleu"] == pytest.approx(100) and both["signature"].startswith("nrefs:2")
+
+
+def test_validation_may_have_several_references(tmp_path):
+    several = {"source": "valid.xx", "target": ["valid.yy", "test.yy"]}
+    result = cli_json(
+        "train", tiny_file(tmp_path, NO_TEACHER | {"data.valid": several}), "--out", tmp_path / "m"
+    )
+    assert result["signature"].startswith("nrefs:2")
+    with pytest.raises(InputError, match="only valid and test may have several"):
+        tiny_space(tmp_path, {"data.train": several})
+
+
+@pytest.mark.parametrize("name", ["student.safetensors", "teacher.safetensors"])
+def test_half_zeroed_weights_are_named(model, tmp_path, name):
+    path = shutil.copytree(model, tmp_path / "copy") / name
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    with pytest.raises(InputError, match=f"{name} is missing, damaged"):
+        load_model(path.parent).translate("ta")
+
+
+def test_a_model_folder_takes_one_train_at_a_time_and_may_hold_its_store(recipe, tmp_path):
+    graph, store = Space.load(str(recipe)).typical.graph, tmp_path / "cache"
+    (store / "models").mkdir(parents=True)
+    claim = partial(claimed, tmp_path, graph, "datasets/some")
+    with claim(str(store)), pytest.raises(InputError, match="Another `train`"), claim(str(store)):
+        pass
+    with pytest.raises(InputError, match="already in use"), claim(None):
+        pass
+
+
+@pytest.mark.parametrize("command", [["train", "--out=model"], ["plan", "--measure"]])
+def test_running_out_of_memory_gives_a_remedy(recipe, tmp_path, command):
+    huge = "--set=model.d_hidden=4000000000", "--set=model.d_model=1024"
+    assert "ran out of memory" in cli(*command, recipe, *huge, status=1, cwd=tmp_path).stderr
 
 
 @pytest.mark.parametrize("options", [["--npd", "1"], ["--teacher"], ["--k", "2"]])

@@ -23,7 +23,8 @@ from tests.support import (
     tiny_values,
     wait_for,
 )
-from trainers.config.file import RecipeFile, write_yaml
+from trainers.config.file import RecipeFile
+from trainers.config.yaml import write_yaml
 
 pytestmark = pytest.mark.cluster
 

@@ -2,11 +2,20 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
 
-from tests.support import NO_TEACHER, PLAIN_SEARCH, cli, cli_json, mlflow_runs, tiny_file
+from tests.support import (
+    NO_TEACHER,
+    PLAIN_SEARCH,
+    cli,
+    cli_json,
+    descendants,
+    mlflow_runs,
+    tiny_file,
+)
 
 
 @pytest.mark.cluster
@@ -36,7 +45,7 @@ def test_a_study_outlives_a_dead_worker_a_sigterm_a_dead_driver_and_a_damaged_ch
     deepest = max(checkpoints, key=lambda path: int(path.name.partition("-")[0]))
     os.truncate(deepest / "weights.safetensors", 100)
     report = scene.resumes()
-    assert f"{deepest} is damaged" in scene.said
+    assert f"{deepest}/weights.safetensors is damaged" in scene.said
     assert scene.said.count(" BLEU: ") == 1
     assert report["steps_trained"] < 1200 + 400
 
@@ -76,3 +85,19 @@ def test_a_trial_that_rays_memory_monitor_kills_is_not_tried_again(tmp_path):
     ran = cli("run", space, cwd=tmp_path, env={"RAY_memory_usage_threshold": str(limit)})
     assert "Trial 1, failed: It ran out of memory" in ran.stderr
     assert "died" not in ran.stderr
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("sign", ["gcs_server", "raylet", "The study has used"])
+def test_sigterm_while_ray_starts_or_the_report_is_written_gives_the_way_to_resume(scene, sign):
+    def is_time():
+        with suppress(psutil.Error):
+            return sign in [child.name() for child in descendants(scene.process)]
+
+    scene.start()
+    scene.until(lambda: is_time() or sign in scene.said)
+    if sign in scene.said:  # Ray shuts down first
+        scene.until(lambda: (scene.out / "report.html").exists() or not descendants(scene.process))
+    scene.process.terminate()
+    scene.ends(130, within=60)
+    assert "To resume:" in scene.said

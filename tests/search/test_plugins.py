@@ -10,7 +10,8 @@ from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import write_page
 from curriculum_search.study.study import Study
 from tests.support import NO_TEACHER, PLAIN_SEARCH, plugins, tiny_space
-from trainers.config.file import RecipeFile, as_yaml
+from trainers.config.file import RecipeFile
+from trainers.config.yaml import as_yaml
 from trainers.errors import InputError, PluginError
 from trainers.pipeline.pipeline import Pipeline
 
@@ -208,7 +209,7 @@ def test_chrf_is_searched_and_bleu_stays_bleu(search):
     (first,), (trial,) = by_bleu.trials, by_chrf.trials
     assert trial.valid_bleu == first.valid_bleu == first.valid_score and not trial.steps_trained
     written = by_chrf.store.read_record(trial.scores)["translations"]
-    chrf = corpus_chrf(written, [by_chrf.dataset.held_out("valid")[1]]).score
+    chrf = corpus_chrf(written, list(zip(*by_chrf.dataset.held_out("valid")[1], strict=True))).score
     assert trial.valid_score == pytest.approx(chrf) and chrf > 0
     assert f"{chrf:.1f} chrF" in Findings(by_chrf).conclusion
 

@@ -6,6 +6,7 @@ from itertools import islice
 import pytest
 
 from curriculum_search.cli import spaces
+from curriculum_search.cli.place import Place
 from curriculum_search.space.space import Space
 from curriculum_search.space.starter import Starter
 from curriculum_search.study.description import DESCRIPTION, describe, resuming
@@ -25,6 +26,10 @@ def _corpus(tmp_path):
     write_table(tmp_path / "toy.tsv", list(islice(demo_pairs("train"), 400)))
 
 
+def at(out):
+    return Place(out, None, None)
+
+
 def begin(space, out):
     description = describe(space, "datasets/some", out, None)
     out.mkdir()
@@ -35,11 +40,13 @@ def begin(space, out):
     ("command", "released"),
     [
         (
-            lambda folder, changes: spaces.named("demo", None, changes, None, None),
+            lambda folder, changes: spaces.named("demo", None, changes, at(folder / "new"), None),
             "84a109ab3aeec03ea1b2283e",
         ),
         (
-            lambda folder, changes: spaces.for_corpus(DATA, folder, changes, None, None, None),
+            lambda folder, changes: spaces.for_corpus(
+                DATA, folder, changes, at(folder / "new"), None
+            ),
             "42719eb0a08af9da89437cd6",
         ),
     ],
@@ -47,15 +54,26 @@ def begin(space, out):
 )
 def test_a_study_resumes_with_the_edition_that_began_it(tmp_path, command, released, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    (current, earlier), _ = command(tmp_path, [])
+    current, earlier = command(tmp_path, [])
     assert name_of(earlier.definition()) == released  # as the first release computed it
     out = tmp_path / "out"
     assert resuming([current, earlier], out) is current
     begin(earlier, out)
     assert resuming([current, earlier], out) is earlier
-    changed, _ = command(tmp_path, ["model.layers=3"])
+    changed = command(tmp_path, ["model.layers=3"])
     with pytest.raises(InputError, match="holds another study"):
         describe(resuming(changed, out), "datasets/some", out, None)
+
+
+def test_a_study_keeps_the_tokenizer_that_it_began_with(tmp_path):
+    write_table(tmp_path / "toy.tsv", [(f"A word {n}", "ཀ་ཁ་" * n) for n in range(1, 40)])
+
+    def picked(*changes):
+        return spaces.for_corpus(DATA, tmp_path, list(changes), at(tmp_path / "out"), None)[0]
+
+    assert picked().typical.recipe.data.bleu_tokenizer == "char"
+    begin(picked("data.bleu_tokenizer=13a"), tmp_path / "out")
+    assert picked().typical.recipe.data.bleu_tokenizer == "13a"
 
 
 def test_the_time_gives_the_most_trials_that_fit():
@@ -79,8 +97,7 @@ def test_a_starter_gives_up_trials_before_its_runs_get_very_short(tmp_path):
 def test_a_study_keeps_the_size_that_its_hours_gave_it(tmp_path):
     def chosen(hours):
         deadline = spaces.deadline(hours)
-        editions, _ = spaces.for_corpus(DATA, tmp_path, SMALL, tmp_path / "out", deadline, None)
-        return editions[0]
+        return spaces.for_corpus(DATA, tmp_path, SMALL, at(tmp_path / "out"), deadline)[0]
 
     begin(first := chosen(100), tmp_path / "out")
     assert first.typical.trajectory.steps == 4000 and first.search.trials > 24
@@ -100,5 +117,5 @@ def test_a_study_keeps_the_size_that_its_hours_gave_it(tmp_path):
 def test_hours_that_cannot_be_kept_are_refused(tmp_path, hours, changes, message):
     with pytest.raises(InputError, match=message):
         spaces.named(
-            str(tiny_file(tmp_path)), None, changes, tmp_path / "o", spaces.deadline(hours)
+            str(tiny_file(tmp_path)), None, changes, at(tmp_path / "o"), spaces.deadline(hours)
         )

@@ -5,6 +5,7 @@ from curriculum_search.policy.baselines import baselines
 from curriculum_search.space.space import READY_MADE, Space
 from tests.support import space_of
 from trainers.config.curriculum import Curriculum
+from trainers.config.yaml import as_yaml
 from trainers.errors import InputError
 
 BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
@@ -49,6 +50,17 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
         ("model: {layers: 1", "not valid YAML"),
         ("model:\n\tlayers: 1", "line 3: not valid YAML"),
         (BOMB, "limit of 20,000 values"),
+        (f"{BOMB}? *i\n: 1", "a key is a word"),
+        (f"a: &a {'x' * 500_000}\nb: [{'*a, ' * 1000}]", "or 4 MB"),
+        ("model: &m {d_model: *m}", "alias is inside its own anchor"),
+        ("model: {[[1]]: 4}", "line 2: a key is a word"),
+        ("model: {length_predictor: !!bool maybe}", "not valid YAML"),
+        ("...\n%YAML 1.3\n---", "not valid YAML"),
+        ('version: "1"', "version: found '1', but it should be 1"),
+        (
+            "curriculum: {total_steps: 400, at_steps: &a {min: 0, max: 40000}, sat_steps: *a}",
+            "do not fit in total_steps .* narrow the ranges",
+        ),
         ("#" * 2**20, "limit of 1 MB"),
     ],
     ids=lambda value: value[:40],
@@ -148,3 +160,12 @@ def test_the_ablation_has_twelve_pairings_and_direct_transfer():
     assert space.size == 12
     direct = baselines(space.typical)["Direct Transfer"]
     assert direct.trajectory.schedule.spans() == [(80_000, (1,)), (560_000, ("N",))]
+
+
+def test_an_export_follows_an_edit_of_its_ks_and_an_older_one_is_warned_of(tmp_path):
+    recipe = space_of(tmp_path, "data: demo\ncurriculum: {sat_steps: 75}").only_recipe()
+    for values, steps in ((recipe.pinned({}), [25, 25, 25]), (recipe.spelt_out(), [15, 15, 45])):
+        values["curriculum"]["ks"] = [2, 4]
+        found = plan(space_of(tmp_path, as_yaml(values)))
+        assert [stage["end"] - stage["start"] for stage in found["stages"][1:-1]] == steps
+        assert ("gives them 15, 15, 45 steps" in "".join(found["warnings"])) == (45 in steps)

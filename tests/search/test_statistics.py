@@ -12,22 +12,26 @@ from trainers.metrics.scorer import Scorer
 
 @pytest.mark.parametrize("metric", [BLEU, ChrF])
 @pytest.mark.parametrize("keep", [0, 3, 5, 99])
-def test_sentence_statistics_add_up_to_sacrebleus_score(dataset, metric, keep):
-    references = [*dataset.held_out("valid")[1][:40], "el", ""]
-    written = [" ".join([*line.split()[:keep], "el"]) for line in references]
-    found = Measurement(metric, "13a", references, written, references).score()
+@pytest.mark.parametrize("several", [False, True])
+def test_sentence_statistics_add_up_to_sacrebleus_score(dataset, metric, keep, several):
+    lines = [*(own[0] for own in dataset.held_out("valid")[1][:40]), "el", ""]
+    written = [" ".join([*line.split()[:keep], "el"]) for line in lines]
+    references = [
+        [line, f"{line[:20]} el"][: 1 + several * (n % 2)] for n, line in enumerate(lines)
+    ]
+    found = Measurement(metric, "13a", lines, written, references).score()
     assert found == pytest.approx(Scorer(references, "13a").scores(written)[metric.name])
 
 
 def test_sentence_noise_is_what_persists_over_seeds(dataset):
-    references = dataset.held_out("valid")[1]
+    sources, references = dataset.held_out("valid")
 
     def garbled(seed):
         spoilt = np.random.default_rng(seed).random(len(references)) < 0.5
         written = [
-            line[::-1] if bad else line for line, bad in zip(references, spoilt, strict=True)
+            line[::-1] if bad else line for (line,), bad in zip(references, spoilt, strict=True)
         ]
-        return Measurement(BLEU, "13a", references, written, references).resampled()
+        return Measurement(BLEU, "13a", sources, written, references).resampled()
 
     runs = [garbled(seed) for seed in range(6)]
     own_weaknesses = sentence_variances(np.array([[runs[0]] * 3, [runs[1]] * 3]))[0, 1]

@@ -42,7 +42,9 @@ def test_a_target_without_spaces_is_counted_in_characters(tmp_path):
 
 
 def test_a_sample_larger_than_its_corpus_is_remarked_on(tmp_path):
-    assert "the whole of data.train" in Text(data_in(tmp_path, sample_tokens=10**6)).warnings[-1]
+    assert (
+        "the whole of data.train" in Text(data_in(tmp_path, sample_tokens=10**6)).notes.warnings[-1]
+    )
 
 
 def test_auxiliary_corpora_lose_the_sentences_of_the_sample_and_of_validation_and_test(tmp_path):

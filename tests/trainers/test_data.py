@@ -1,3 +1,4 @@
+from importlib.util import find_spec
 from itertools import islice
 
 import numpy as np
@@ -13,6 +14,7 @@ from trainers.data.lines import read_lines
 from trainers.data.order import BatchOrder, shuffled
 from trainers.data.settings import Data
 from trainers.data.text import Text
+from trainers.data.vocabulary import train_vocabulary
 from trainers.errors import InputError
 from trainers.metrics.scorer import Scorer
 
@@ -86,7 +88,7 @@ def test_the_scorer_gives_the_published_scores(corpora, system, reference, token
     written, references = (
         list(read_lines(corpora / "bleu" / name)) for name in (system, reference)
     )
-    assert round(Scorer(references, tokenizer).bleu(written), 2) == published
+    assert round(Scorer(list(zip(references)), tokenizer).bleu(written), 2) == published
 
 
 @pytest.mark.parametrize(
@@ -104,9 +106,11 @@ def test_east_asian_text_is_kept_scored_and_measured_as_it_is(
     table = write_table(tmp_path / "a.tsv", pairs)
     data = Data(source="en", target=target, train=table, valid=table, vocab_size=400)
     dataset = prepare(Text(data), store)
-    references = dataset.held_out("valid")[1]
+    references = [reference for (reference,) in dataset.held_out("valid")[1]]
     assert dataset.vocabulary.decode(dataset.vocabulary.encode(references)) == references
-    scores = Scorer(references, dataset.bleu_tokenizer).scores([text[1:] for text in references])
+    scores = Scorer(list(zip(references)), dataset.bleu_tokenizer).scores(
+        [text[1:] for text in references]
+    )
     assert f"tok:{tokenizer}|" in scores["signature"] and scores["bleu"] > 50
 
     assert dataset.length_ratio("auto") < 0.7
@@ -123,4 +127,29 @@ def test_without_valid_pairs_are_held_out_evenly_and_leave_no_copy_in_training(t
     valid, training = text.held_out["valid"], set(text.training())
     assert len(valid) == 100 and not training & set(valid) and training | set(valid) == set(pairs)
     assert 35 < sum(pair in valid for pair in pairs[:1000]) < 65
-    assert text.splits["train"]["dropped"] == {"held_out": 200} and not text.warnings
+    assert text.splits["train"]["dropped"] == {"held_out": 200} and not text.notes.warnings
+
+
+def test_an_interrupt_while_the_vocabulary_is_learnt_is_not_blamed_on_the_corpus():
+    def sentences():
+        yield from ("Ein Hund", "A dog")
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train_vocabulary(sentences(), 300)
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize(
+    ("tokenizer", "sentence"),
+    [("ja-mecab", "犬が公園を走っています。"), ("ko-mecab", "개가 공원에서 달리고 있습니다.")],
+)
+def test_mecab_parts_words(tokenizer, sentence):
+    scores = Scorer([[sentence]], tokenizer).scores([sentence[1:]])
+    assert f"tok:{tokenizer}" in scores["signature"] and 50 < scores["bleu"] < 100
+
+
+@pytest.mark.skipif(find_spec("ipadic") is not None, reason="the extra is installed")
+def test_mecab_without_its_extra_is_refused_before_any_training(tmp_path):
+    with pytest.raises(InputError, match=r"data.bleu_tokenizer: .* the extra \[ja\]"):
+        Text(data_in(tmp_path, bleu_tokenizer="ja-mecab"))

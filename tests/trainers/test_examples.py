@@ -74,7 +74,7 @@ def test_bertscore_prefers_a_paraphrase_to_shared_words():
     reference = "A child is running along the beach."
 
     def score(translation):
-        return Measurement(metric, "13a", [""], [translation], [reference]).score()
+        return Measurement(metric, "13a", [""], [translation], [[reference]]).score()
 
     assert score(reference) == pytest.approx(100, abs=0.01)
     assert score("A kid is jogging along the shore.") > score("the the is is A A.") > score("") == 0

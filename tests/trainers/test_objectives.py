@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import tiny_recipe
+from tests.support import NO_TEACHER, tiny_recipe
 from trainers.config.recipe import MOST_ADAPTIVE
 from trainers.data.tokens import BLANK, END, PAD
 from trainers.decoding.nat import DecodingContext, argmax
@@ -22,6 +22,8 @@ from trainers.objectives.ctc.decoding import prefix_search
 from trainers.objectives.ctc.lattice import Lattice
 from trainers.objectives.refinement.decoding import refined
 from trainers.objectives.refinement.loss import corrupted
+from trainers.pipeline.evaluation import nat_decoding
+from trainers.pipeline.pipeline import Pipeline
 from trainers.training.batches import Batches
 from trainers.training.loss import loss_and_gradients
 from trainers.training.runtime import Runtime
@@ -214,3 +216,21 @@ def test_the_learned_length_is_closer_than_the_corpuss_ratio(refiner, dataset):
     by_ratio = (batch.source != PAD).sum(1) * dataset.corpus.length_ratio
     learned = model.predicted_lengths(model.encode(batch.source))
     assert (learned - batch.k).abs().mean() < 0.9 * (by_ratio - batch.k).abs().mean()
+
+
+@pytest.mark.parametrize("objective", ["ctc", "ctc_glancing", "glancing"])
+def test_dedup_leaves_the_repeats_that_ctc_has_meant(objective):
+    recipe = tiny_recipe({"curriculum.objective": objective, "decoding.dedup": True})
+    assert nat_decoding(recipe).dedup == (objective == "glancing")
+
+
+def test_a_blank_penalty_lengthens_ctcs_output_and_trains_nothing_again(dataset, store):
+    def written(penalty, objective="ctc"):
+        # Enough steps at k = N for the model to learn to write blanks.
+        curriculum = {"objective": objective, "at_steps": 0, "sat_steps": 0, "total_steps": 150}
+        changes = {"curriculum": curriculum, "decoding.blank_penalty": penalty}
+        return Pipeline(tiny_recipe(NO_TEACHER | changes), dataset, store).score()["translations"]
+
+    plain, penalised = (len("".join(written(penalty))) for penalty in (0.0, 5.0))
+    assert penalised > 1.5 * plain and len(store.names("models")) == 1
+    assert written(5.0, "glancing") == written(0.0, "glancing") and len(store.names("scores")) == 3

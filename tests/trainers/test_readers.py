@@ -63,7 +63,7 @@ def read(corpus, **settings):
 
 def doubts(corpus, **settings):
     return " ".join(
-        dict.fromkeys(w for w in checked(corpus, **settings).warnings if "heart" not in w)
+        dict.fromkeys(w for w in checked(corpus, **settings).notes.warnings if "heart" not in w)
     )
 
 
@@ -162,11 +162,10 @@ def test_iwslts_training_files_lose_their_metadata(tmp_path):
         ("a.de", "a\nb\n".encode("utf-16-le"), "a.de, line 1: not UTF-8.*data.encoding"),
         ("t.tsv", "a\tb\rc\td\r", "carriage return alone"),
         ("t.tsv", "a\tb\nc\n", "t.tsv, line 2: expected at least 2 fields"),
-        ("t.csv", "a,b\n", "t.csv, line 1: .* Use tabs"),
         ("t.jsonl", '{"de": "a", "en": "b"}\n{"de": ', "t.jsonl, line 2"),
         ("t.jsonl", '{"de": "\\ud800", "en": "b"}', "t.jsonl, line 1"),
         ("t.jsonl", "[" * 100_000, "t.jsonl, line 1"),
-        ("t.tsv.gz", gzip.compress(b"a\tb\n" * 99)[:-9], r"line \d+: the gzip data is damaged"),
+        ("t.tsv.gz", gzip.compress(b"a\tb\n" * 99)[:-9], "t.tsv.gz is damaged or cut off"),
         ("t.tsv", "\n", "holds no sentence pairs"),
         ("x.de.xml", markup("a"), "x.de.xml has 1 segments, but .* has 2"),
         ("x.de.xml", markup("ab").replace('"7"', '"8"'), "line 4 has segment 0 of document 8"),
@@ -209,12 +208,13 @@ TARGETS = [target for _, target in TOY]
         ("a.tsv", with_targets(random.Random(0).sample(TARGETS, 600)), "do not go together"),
         ("a.tsv", [*TOY[:4], ("a", "stray", "tab")], "1 of the rows .* from line 5"),
         ("a.tsv", [("French", "English"), *TOY], "If it is a header"),
-        ("a.tsv", [(f'"{a}"', f'"{b}"') for a, b in TOY], "every field is in quotes"),
+        ("a.tsv", [(a, f"▁{b}".replace(" ", " ▁")) for a, b in TOY], "subwords with ▁"),
+        ("a.tsv", [(a, "ཀ་ཁ་" * len(b)) for a, b in TOY], "bleu_tokenizer to char"),
         ("eng-deu.tsv", TOY, r"set data.columns to \[en, de\]"),
         ("a.tsv", [(a, f"{b} .") for a, b in TOY], "look tokenised.*bleu_tokenizer to none"),
         ("a.tsv", [(a, b.replace("a", "a@@ ")) for a, b in TOY], "split into subwords.*sed -E"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_may_be_wrong_gets_a_warning(tmp_path, name, rows, message):
     assert not doubts(write_table(tmp_path / "de-en.tsv", TOY))
@@ -226,7 +226,7 @@ def test_held_out_sentences_in_training_are_counted(tmp_path):
         write_table(tmp_path / "a.tsv", TOY[:53]),
         write_table(tmp_path / "b", TOY[50:70]),
     )
-    (warning,) = checked(train, valid=valid).warnings
+    (warning,) = checked(train, valid=valid).notes.warnings
     assert warning.startswith("data.valid: 3 of its 20 source sentences are also in training")
 
 
@@ -251,5 +251,5 @@ def test_real_corpora_have_their_counts_and_no_false_shift(corpora, path, langua
     empty = path.endswith("train-part")
     assert (text.splits["train"]["pairs"], text.splits["valid"]["pairs"]) == (pairs - empty, pairs)
     # The standard IWSLT14 test set really has a run of pairs that are one line apart.
-    shifts = set(re.findall(r"shifted .* line (\d+)", "\n".join(text.warnings)))
+    shifts = set(re.findall(r"shifted .* line (\d+)", "\n".join(text.notes.warnings)))
     assert shifts == ({"1796"} if path == "iwslt14-de-en/test" else set())

@@ -44,6 +44,27 @@ def test_names_sizes_and_removal(any_store):
     assert (any_store.get("a/1") / "file").read_text() == "again"
 
 
+@pytest.mark.parametrize("name", ["file", "checksums.json"])
+@pytest.mark.parametrize("damaged", ["", "xxxx\0"])
+def test_damage_is_named_to_a_reader_and_made_again_by_a_writer(store, caplog, name, damaged):
+    store.publish("a/b", writing("xxxxx"))
+    (path := store.get("a/b") / name).write_text(damaged)
+    with pytest.raises(InputError, match=f"{path} is damaged"):
+        store.get("a/b")
+    store.ensure("a/b", writing("again"))
+    assert (store.get("a/b") / "file").read_text() == "again" and f"{path} is dam" in caplog.text
+
+
+def test_an_artefact_without_checksums_is_accepted_unless_it_is_no_json(store):
+    store.record("a/b", lambda: [1])
+    (store.get("a/b") / "checksums.json").unlink()
+    assert store.has_intact("a/b") and store.read_record("a/b") == [1]
+    (store.get("a/b") / "record.json").write_text("")
+    with pytest.raises(InputError, match=r"a/b/record\.json is damaged"):
+        store.read_record("a/b")
+    assert not store.has_intact("a/b")
+
+
 def test_only_one_living_process_has_a_claim(any_store):
     with any_store.lease() as first, any_store.lease() as second:
         assert first.claim("study")
@@ -110,6 +131,6 @@ def test_a_damaged_object_is_named_and_removed(bucket, caplog, damage):
     store.publish("checkpoints/a", writing("x" * 100))
     objects.get("checkpoints/a.zip", content := io.BytesIO())
     objects.put("checkpoints/a.zip", io.BytesIO(damage(content.getvalue())), only_if_new=False)
-    assert store.find("checkpoints/a") is None
+    assert not store.has_intact("checkpoints/a")
     assert f"{bucket}/checkpoints/a.zip is damaged" in caplog.text
     assert not store.has("checkpoints/a")

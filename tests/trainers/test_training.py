@@ -95,7 +95,7 @@ def test_a_damaged_checkpoint_is_named_and_replaced(dataset, store, undisturbed,
     damaged = store.find(student.key(25))
     (damaged / WEIGHTS_FILE).write_bytes((damaged / WEIGHTS_FILE).read_bytes()[:-4] + bytes(4))
     assert train(dataset, store) == (undisturbed, 18)
-    assert f"{damaged} is damaged" in caplog.text
+    assert f"{damaged / WEIGHTS_FILE} is damaged" in caplog.text
 
 
 def test_checkpoints_against_a_crash_come_and_go(dataset, store, undisturbed, monkeypatch):

@@ -28,6 +28,8 @@ def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
         return _pretraining(value) in (["meta"] if name in META_KEYS else ["multitask", "meta"])
     if key == "decoding.length_ratio" and value("model.length_predictor"):
         return False
+    if key == "decoding.dedup":
+        return not registry.objectives[_objective(value)].collapses
     if key in OPTIONAL_KEYS:
         return key in registry.objectives[_objective(value)].uses
     # Random weights are not fine-tuned: they are all trained.

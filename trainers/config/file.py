@@ -1,7 +1,7 @@
 """The YAML file of a recipe or a space, and errors that point into it."""
 
 import difflib
-import io
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,17 +10,16 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML, MappingNode, Node, SafeRepresenter, SequenceNode, YAMLError
 
 from trainers.config.curriculum import Curriculum
 from trainers.config.recipe import FORMAT_VERSION, Recipe
 from trainers.config.registry import BUILT_IN, Registry, load_registry
+from trainers.config.yaml import MAX_DEPTH, parse_yaml
 from trainers.errors import InputError
 from trainers.files import check_version, read_small
 from trainers.plugins import Plugin
 
 MAX_BYTES = 1 << 20
-MAX_VALUES = 20_000
 S = TypeVar("S", bound=BaseModel)
 
 
@@ -38,10 +37,11 @@ class RecipeFile:
 
     @classmethod
     def parse(cls, content: bytes, path: Path) -> "RecipeFile":
-        values, lines = _parse(content, str(path))
+        values, lines = parse_yaml(content, str(path))
         if not isinstance(values, dict):
             raise InputError(f"{path}: expected keys and their values, such as `data: demo`.")
-        check_version(path, values.get("version", FORMAT_VERSION), FORMAT_VERSION)
+        if type(version := values.get("version")) is int and version > 0:  # or `Recipe` objects
+            check_version(path, version, FORMAT_VERSION)
         return cls(path, values, lines)
 
     def override(self, assignment: str) -> None:
@@ -49,7 +49,10 @@ class RecipeFile:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise InputError(f"--set {assignment}: expected key.path=value.")
-        self.values = with_value(self.values, key, _parse(text.encode(), f"--set {key}")[0])
+        if key.count(".") > MAX_DEPTH:
+            raise InputError(f"--set {key[:40]}…: no key has so many parts. Check it.")
+        value, _ = parse_yaml(os.fsencode(text), f"--set {key}")
+        self.values = with_value(self.values, key, value)
         self.overridden.append(key)
 
     def load_plugins(self) -> None:
@@ -146,78 +149,11 @@ def with_value(values: dict[str, Any], key: str, value: object) -> dict[str, Any
     return values | {first: with_value(inner if isinstance(inner, dict) else {}, rest, value)}
 
 
-class _Representer(SafeRepresenter):
-    """Writes a plugin's source line by line, so that it can be read and edited."""
-
-    def represent_text(self, text: str) -> Node:
-        style = None
-        if "\n" in text:  # only quotes can hold a control character
-            style = "|" if all(line.isprintable() for line in text.split("\n")) else '"'
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Representer.add_representer(str, _Representer.represent_text)
-
-
-def write_yaml(path: Path, values: dict[str, Any]) -> None:
-    path.write_text(as_yaml(values), encoding="utf-8")
-
-
-def as_yaml(values: dict[str, Any], comment: str = "") -> str:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Representer = _Representer
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.default_flow_style, yaml.width = False, 1000
-    yaml.dump(values, text := io.StringIO())
-    return "".join(f"# {line}\n" for line in comment.splitlines()) + text.getvalue()
-
-
 def types_within(annotation: object) -> Iterator[object]:
     """The annotation, and every type nested in it."""
     yield annotation
     for argument in get_args(annotation):
         yield from types_within(argument)
-
-
-def _parse(content: bytes, where: str) -> tuple[Any, dict[str, int]]:
-    """YAML 1.2, in which `1e-3` is a number and `no` is Norwegian. Also each key's line."""
-    try:
-        lines = _key_lines(YAML(typ="safe", pure=True).compose(content), where)
-        return YAML(typ="safe", pure=True).load(content), lines
-    except RecursionError:
-        raise InputError(f"{where}: the values are nested too deeply. Flatten them.") from None
-    except (YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{where}, line {mark.line + 1}" if mark else where
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(
-            f"{place}: not valid YAML ({problem}). Check the brackets and colons, indent with "
-            "spaces, and save as UTF-8."
-        ) from None
-
-
-def _key_lines(root: Node | None, where: str) -> dict[str, int]:
-    lines: dict[str, int] = {}
-    pending = [("", root)]
-    for _ in range(MAX_VALUES):
-        if not pending:
-            return lines
-        prefix, node = pending.pop()
-        if isinstance(node, SequenceNode):
-            pending += [(f"{prefix}{index}.", item) for index, item in enumerate(node.value)]
-        elif isinstance(node, MappingNode):
-            for name, value in node.value:
-                key, line = f"{prefix}{name.value}", name.start_mark.line + 1
-                if key in lines:
-                    raise InputError(
-                        f"{where}, line {line}: {key}: this key is already on line {lines[key]}. "
-                        "Keep one of the two."
-                    )
-                lines[key] = line
-                pending.append((f"{key}.", value))
-        if len(pending) > MAX_VALUES:
-            break
-    raise InputError(f"{where} is over the limit of {MAX_VALUES:,} values, aliases expanded.")
 
 
 def _least_telling(error: tuple[list[str], list[str], ErrorDetails]) -> tuple[object, ...]:

@@ -60,6 +60,7 @@ class Decoding(Settings):
     length_ratio: Annotated[float, Strict(), Field(gt=0, le=10)] | Literal["auto"] = "auto"
     iterations: Annotated[int, Strict(), Field(ge=1, le=100)] | Literal["adaptive"] = "adaptive"
     average: Annotated[int, Strict(), Field(ge=1, le=20)] = 1
+    blank_penalty: Annotated[float, Strict(), Field(ge=0, le=20)] = 0.0
 
     @field_validator("npd")
     @classmethod
@@ -124,6 +125,10 @@ class Recipe(Settings):
             update=sections | {"teacher": self.teacher.model_copy(update=teacher)}
         )
 
+    def reseeded(self, seed: int) -> Self:
+        """The student on another seed, with the same teacher."""
+        return self.model_copy(update={"training": self.training.model_copy(update={"seed": seed})})
+
     def compressed(self, scale: float) -> Self:
         """The curriculum and its warm-up in `scale` times the steps, with the same teacher."""
         warmup_steps = max(round(scale * self.training.warmup_steps), 1)
@@ -139,7 +144,10 @@ class Recipe(Settings):
     def decoding_options(self) -> dict[str, object]:
         """The optional ways of decoding that are in use. Names leave out the others."""
         options = {"iterations": self.iterations, "average": self.decoding.average}
-        return {key: value for key, value in options.items() if value != 1}
+        used: dict[str, object] = {key: value for key, value in options.items() if value != 1}
+        if self.decoding.blank_penalty and self.has_effect("decoding.blank_penalty"):
+            used["blank_penalty"] = self.decoding.blank_penalty
+        return used
 
     @property
     def pretraining_batches(self) -> int:
@@ -168,6 +176,9 @@ class Recipe(Settings):
     def pinned(self, digests: dict[str, str]) -> dict[str, Any]:
         """The recipe spelt out, with the digests that make it refuse any other text."""
         values = self.spelt_out()
+        # At its default, `rate` follows the number of stages, also after an edit of `ks`.
+        if values["curriculum"].get("rate") == len(self.curriculum.sat_stages()):
+            del values["curriculum"]["rate"]
         if self.data != "demo":
             values["data"]["digests"] = digests
         return values

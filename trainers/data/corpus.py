@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainers.data.tokens import PAD
-from trainers.errors import InputError
+from trainers.errors import Damaged
 from trainers.files import digest_of, name_of, read_json, write_json
 
 Ints = NDArray[np.int64]
 SOURCE, TARGET = 0, 1
+MAKE_AGAIN = "Delete its folder, and run again."
 
 
 def write_corpus(
@@ -46,7 +47,10 @@ class Corpus:
         self.pairs_by_length: list[int] = summary["pairs_by_length"]
         self.longest_first = _mapped(folder / f"{prefix}longest_first.npy")
         self._offsets = _mapped(folder / f"{prefix}offsets.npy")
-        self._tokens = np.memmap(folder / f"{prefix}tokens.bin", dtype=np.int32, mode="r")
+        tokens = folder / f"{prefix}tokens.bin"
+        if tokens.stat().st_size != 4 * self._offsets[-1]:  # an old corpus has no checksum
+            raise Damaged(tokens, MAKE_AGAIN)
+        self._tokens = np.memmap(tokens, dtype=np.int32, mode="r")
 
     def __len__(self) -> int:
         return len(self.longest_first)
@@ -70,6 +74,4 @@ def _mapped(path: Path) -> Ints:
     try:
         return np.load(path, mmap_mode="r", allow_pickle=False)
     except (ValueError, EOFError):
-        raise InputError(
-            f"{path} is not a plain array. Delete its folder, and run again."
-        ) from None
+        raise Damaged(path, MAKE_AGAIN) from None

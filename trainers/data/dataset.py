@@ -77,14 +77,15 @@ class Dataset:
     def length_ratio(self, asked: float | Literal["auto"]) -> float:
         return self.corpus.length_ratio if asked == "auto" else asked
 
-    def held_out(self, split: Split) -> tuple[list[str], list[str]]:
-        """The sources and the references of `valid` or `test`."""
+    def held_out(self, split: Split) -> tuple[list[str], list[list[str]]]:
+        """The sources of `valid` or `test`, and the references of each."""
         pairs = read_json(self.folder / f"{split}.json")
-        return [source for source, _ in pairs], [reference for _, reference in pairs]
+        return [pair[0] for pair in pairs], [pair[1:] for pair in pairs]
 
     @cached_property
     def valid_tokens(self) -> int:
-        return sum(map(len, self.vocabulary.encode(self.held_out("valid")[1])))
+        first_references = [references[0] for references in self.held_out("valid")[1]]
+        return sum(map(len, self.vocabulary.encode(first_references)))
 
     def check_length_ratio(self, asked: float | Literal["auto"]) -> None:
         found = self.corpus.length_ratio

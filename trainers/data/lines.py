@@ -1,22 +1,25 @@
-"""The lines of a plain or gzipped text file."""
+"""The lines of a text file, and the rows that every reader gives."""
 
-import gzip
-import zlib
+import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from trainers.data.archives import open_bytes
 from trainers.errors import InputError
 
 MAX_LINE_BYTES = 1 << 20
 
 Pair = tuple[str, str]
-Row = tuple[str, str, int]
-"""A pair, and its line in the file that has its source."""
+Row = tuple[str, str, int, *tuple[str, ...]]
+"""A pair, its line in the file that has its source, and any further references."""
 Warn = Callable[[str], object]
 
 
 class WrongEncoding(InputError):
     """Whoever has a setting for the encoding adds that to the remedy."""
+
+    def __init__(self, where: Path | str, encoding: str) -> None:
+        super().__init__(f"{where}: not {encoding.upper()}. Save the file as {encoding.upper()}.")
 
 
 def overlong(where: Path | str, number: int) -> InputError:
@@ -26,17 +29,20 @@ def overlong(where: Path | str, number: int) -> InputError:
     )
 
 
-def suffix_of(path: Path) -> str:
-    """`.tsv` for `a.TSV.gz`."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def as_line(sentence: str, path: Path, number: int) -> str:
+    """A sentence from a format in which it may have line breaks, and be of any length."""
+    if len(sentence.encode()) > MAX_LINE_BYTES:
+        raise InputError(f"{path}, pair {number}: over the limit of 1 MB for a sentence. Split it.")
+    return sentence.replace("\n", " ").strip()
 
 
 def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
     """Only a line feed ends a line. Space around it stays, since a tab may part two fields."""
-    number, opener = 1, gzip.open if path.suffix.lower() == ".gz" else open
+    number = 1
     try:
-        # A bad byte is let through, to fail in `encode` once its line is known.
-        with opener(path, "rt", encoding=encoding, errors="surrogateescape", newline="\n") as file:
+        with open_bytes(path) as content:
+            # A bad byte is let through, to fail in `encode` once its line is known.
+            file = io.TextIOWrapper(content, encoding, "surrogateescape", newline="\n")
             while line := file.readline(MAX_LINE_BYTES + 3):
                 text = line.removesuffix("\n").removesuffix("\r")
                 if len(text.encode()) > MAX_LINE_BYTES:
@@ -46,15 +52,7 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
                 yield text.removeprefix("\ufeff")
                 number += 1
     except UnicodeError:
-        raise WrongEncoding(
-            f"{path}, line {number}: not {encoding.upper()}. Save the file as {encoding.upper()}."
-        ) from None
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InputError(
-            f"{path}, line {number}: the gzip data is damaged or cut off. Fetch the file again."
-        ) from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+        raise WrongEncoding(f"{path}, line {number}", encoding) from None
 
 
 def _check_first(path: Path, line: str) -> None:

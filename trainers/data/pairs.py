@@ -9,25 +9,39 @@ from typing import Any
 
 from trainers.data import checks
 from trainers.data.download import MULTI30K
-from trainers.data.lines import Pair, Row, Warn
-from trainers.data.readers import locate, read_rows
+from trainers.data.lines import Pair, Row
+from trainers.data.locate import locate
+from trainers.data.notes import Notes
+from trainers.data.readers import Reader, read_rows
 from trainers.data.settings import Pairing, Split
 from trainers.errors import InputError
 
 
-def rows_of(pairing: Pairing, split: Split, warn: Warn | None = None) -> Iterator[Row]:
+def rows_of(
+    pairing: Pairing, split: Split, read: Reader = read_rows, notes: Notes | None = None
+) -> Iterator[Row]:
+    """With `notes`, the rows are checked too, which takes longer."""
     for files in pairing.corpora(split):
         MULTI30K.fetch(files, (pairing.source, pairing.target))
         located = locate(files, pairing)
-        rows = read_rows(located, pairing, warn or (lambda _: None))
-        yield from checks.checked(rows, located, warn) if warn else rows
+        if notes:
+            rows = notes.showing(read(located, pairing, notes.warn), located, pairing)
+            yield from checks.checked(rows, located, notes.warn)
+        else:
+            yield from read(located, pairing, lambda _: None)
+
+
+def with_references(row: Row) -> tuple[str, ...]:
+    """The source, and then its references. Some translators leave sentences out."""
+    return row[0], row[1], *filter(None, row[3:])
 
 
 def kept(
     rows: Iterable[Row], unfit: Callable[[Pair], str | None], dropped: Counter[str]
 ) -> Iterator[Pair]:
     """`unfit` gives the reason to drop a pair. Only training does: a score covers every one."""
-    for source, target, _ in rows:
+    for row in rows:
+        source, target = row[:2]
         if reason := unfit((source, target)) if source and target else "empty":
             dropped[reason] += 1
         else:
@@ -45,11 +59,12 @@ def _without_punctuation() -> dict[int, None]:
     return {code: None for code in range(1 << 16) if unicodedata.category(chr(code))[0] in "PSZC"}
 
 
-def summarised(pairs: Iterable[Pair], dropped: Counter[str]) -> dict[str, Any]:
+def summarised(pairs: Iterable[tuple[str, ...]], dropped: Counter[str]) -> dict[str, Any]:
     """`dropped` fills as the pairs are read."""
     digest, count = hashlib.sha256(), 0
-    for source, target in pairs:
-        digest.update(f"{source}\n{target}\n".encode())
+    for pair in pairs:
+        references = "\n\t".join(pair[1:])  # no sentence starts with a tab
+        digest.update(f"{pair[0]}\n{references}\n".encode())
         count += 1
     if dropped["sampled_or_held_out"] and not count:
         raise InputError(

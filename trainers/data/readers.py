@@ -1,66 +1,58 @@
 """Sentence pairs from corpus files, with neither side ever shifted against the other."""
 
-import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 
-from trainers.data.lines import Row, Warn, read_lines, suffix_of
-from trainers.data.markup import Segment, read_segments
-from trainers.data.settings import NAME_BOTH, Files, Pairing, Sides
-from trainers.data.table import read_table
+from trainers.data.archives import suffix_of
+from trainers.data.formats import first_release
+from trainers.data.formats.delimited import read_delimited
+from trainers.data.formats.markup import MARKUP, Segment, read_segments
+from trainers.data.formats.records import read_json, read_parquet
+from trainers.data.formats.xml import read_xml
+from trainers.data.lines import Row, Warn, read_lines
+from trainers.data.settings import Files, Pairing, Sides
 from trainers.errors import InputError
 
-MARKUP, JSON_LINES = (".xml", ".sgm", ".sgml"), (".jsonl", ".ndjson", ".json")
-ENDINGS = [kind + packing for kind in ("", ".txt", *MARKUP) for packing in ("", ".gz")]
+Reader = Callable[[Files, Pairing, Warn], Iterator[Row]]
+"""Gives the rows of files that have been located."""
+
+BY_SUFFIX: dict[str, Callable[[Path, Pairing, Warn], Iterator[Row]]] = {
+    **dict.fromkeys((".tsv", ".csv"), read_delimited),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json),
+    **dict.fromkeys((".tmx", ".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".xml"), read_xml),
+    ".parquet": read_parquet,
+}
+UNREAD = {
+    **dict.fromkeys((".tar", ".tgz", ".7z", ".rar"), "an archive. Unpack it"),
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "a spreadsheet. Save it as CSV, in UTF-8"),
+}
 # IWSLT's `train.tags` files have a line of each talk's metadata among the sentences.
 TALK_TAG = re.compile(
     r"</?(doc|url|talkid|keywords|speaker|title|description|reviewer|translator)\b"
 )
 
 
-def locate(files: Files, data: Pairing) -> Files:
-    """One file with both sides, or the two files that a path stands for."""
-    if isinstance(files, Sides):
-        return files
-    languages = "|".join(map(re.escape, (data.source, data.target)))
-    endings = "|".join(map(re.escape, ENDINGS))
-    # Users also give one of the two files, or as much of it as the shell completes.
-    stem = re.sub(rf"((-src|-ref)?\.({languages})({endings})|\.)$", "", str(files))
-    for prefix in (str(files), stem):
-        source = _side(prefix, data.source, ("", "-src", "-ref"))
-        target = _side(prefix, data.target, ("", "-ref", "-src"))
-        if source and target:
-            return Sides(source=source, target=target)
-    if found := source or target:
-        missing = data.target if source else data.source
-        raise InputError(
-            f"Found {found}, but no {Path(stem).name}.{missing} beside it. Check the language "
-            f"codes, or {NAME_BOTH}."
-        )
-    if files.is_file():
-        return files
-    raise InputError(
-        f"Found neither the file {files} nor {files.name}.{data.source} and {files.name}."
-        f"{data.target} beside it. Check the path, and the folder that --data names."
-    )
-
-
 def read_rows(files: Files, data: Pairing, warn: Warn) -> Iterator[Row]:
-    """The rows of files that have been located."""
     if isinstance(files, Sides):
-        return read_sides(files.source, files.target, data.encoding)
-    if suffix_of(files) in JSON_LINES:
-        return _read_jsonl(files, data)
-    return _without_blank_tail(read_table(files, data, warn))
+        for path in files.paths:
+            _refuse_both_sides(path, data)
+        return _read_sides(files, data.encoding)
+    if remedy := UNREAD.get(suffix_of(files)):
+        raise InputError(f"{files} is {remedy}.")
+    read = BY_SUFFIX.get(suffix_of(files), read_delimited)
+    rows = read(files, data, warn)
+    return _without_blank_tail(rows) if read is read_delimited else rows
 
 
-def read_sides(source: Path, target: Path, encoding: str = "utf-8") -> Iterator[Row]:
-    rows = _without_blank_tail(_zip_sides(source, target, encoding))
-    if source.name.startswith("train.tags."):
-        return (row for row in rows if not (TALK_TAG.match(row[0]) and TALK_TAG.match(row[1])))
-    return rows
+def read_as_first_release(files: Files, data: Pairing, warn: Warn) -> Iterator[Row]:
+    if isinstance(files, Sides):
+        return _read_sides(files, data.encoding)
+    if BY_SUFFIX.get(suffix_of(files)) is read_json:
+        return read_json(files, data, warn)
+    return _without_blank_tail(first_release.read_table(files, data))
 
 
 def read_side(path: Path, encoding: str) -> Iterator[Segment]:
@@ -70,9 +62,32 @@ def read_side(path: Path, encoding: str) -> Iterator[Segment]:
     return (Segment(line.strip(), number) for number, line in lines)
 
 
-def _side(prefix: str, language: str, roles: Iterable[str]) -> Path | None:
-    paths = (Path(f"{prefix}{role}.{language}{ending}") for role in roles for ending in ENDINGS)
-    return next(filter(Path.is_file, paths), None)
+def _refuse_both_sides(path: Path, data: Pairing) -> None:
+    """A CSV is let through, since a file of sentences with commas in them looks like one."""
+    read, row = BY_SUFFIX.get(suffix_of(path)), None
+    with suppress(InputError):
+        if read and suffix_of(path) != ".csv":
+            row = next(read(path, data, lambda _: None), None)
+    if row or read in (read_json, read_parquet):
+        raise InputError(f"{path} is not plain text in one language. Give it alone, as a corpus.")
+
+
+def _read_sides(files: Sides, encoding: str) -> Iterator[Row]:
+    source, *targets = files.paths
+    rows, *others = (_zip_sides(source, target, encoding) for target in targets)
+    for other in others:
+        rows = _with_reference(rows, other)
+    rows = _without_blank_tail(rows)
+    if source.name.startswith("train.tags."):
+        return (row for row in rows if not (TALK_TAG.match(row[0]) and TALK_TAG.match(row[1])))
+    return rows
+
+
+def _with_reference(rows: Iterable[Row], others: Iterable[Row]) -> Iterator[Row]:
+    """Both have the same sources, so only blank lines at the end can be missing from one."""
+    for row, other in zip_longest(rows, others):
+        if row and other:
+            yield *row, other[1]
 
 
 def _zip_sides(source: Path, target: Path, encoding: str) -> Iterator[Row]:
@@ -91,27 +106,6 @@ def _zip_sides(source: Path, target: Path, encoding: str) -> Iterator[Row]:
                 f"{source} has {counts[0]:,} {unit}s, but {target} has {counts[1]:,}. "
                 f"Each {unit} of one must translate the same {unit} of the other."
             )
-
-
-def _read_jsonl(path: Path, data: Pairing) -> Iterator[Row]:
-    for number, line in enumerate(read_lines(path, data.encoding), 1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line)
-            row = row.get("translation", row)
-            source, target = (_json_text(row[side]) for side in (data.source, data.target))
-        except (ValueError, KeyError, AttributeError, TypeError, RecursionError):
-            raise InputError(
-                f'{path}, line {number}: expected {{"translation": {{"{data.source}": "…", '
-                f'"{data.target}": "…"}}}} on one line. Mend or remove the line.'
-            ) from None
-        yield source, target, number
-
-
-def _json_text(value: str | None) -> str:
-    """Encoding it refuses half a surrogate pair, which JSON can spell."""
-    return "" if value is None else value.replace("\n", " ").strip().encode().decode()
 
 
 def _without_blank_tail(rows: Iterable[Row]) -> Iterator[Row]:

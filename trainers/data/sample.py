@@ -7,6 +7,9 @@ from collections.abc import Iterable
 from trainers.data.lines import Pair
 from trainers.data.settings import Data
 
+UNSPACED = ("zh", "char", "ja-mecab")
+"""The tokenizers of text that has no spaces between its words."""
+
 
 def sampled_sources(pairs: Iterable[Pair], data: Data) -> set[str]:
     """The sources of the pairs that are drawn first, up to `sample_tokens` target words.
@@ -25,6 +28,6 @@ def sampled_sources(pairs: Iterable[Pair], data: Data) -> set[str]:
 
 
 def _words_in(sentence: str, data: Data) -> int:
-    """The words of the target, or its characters where BLEU counts those."""
+    """The words of the target, or its characters where spaces do not part them."""
     words = sentence.split()
-    return sum(map(len, words)) if data.bleu_tokenizer in ("zh", "char") else len(words)
+    return sum(map(len, words)) if data.bleu_tokenizer in UNSPACED else len(words)

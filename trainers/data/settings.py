@@ -10,21 +10,26 @@ from pydantic import Field, Strict, field_validator, model_validator
 from trainers.settings import Count, PositiveCount, Settings
 
 Split = Literal["train", "valid", "test"]
-BleuTokenizer = Literal["13a", "none", "intl", "zh", "char"]
+BleuTokenizer = Literal["13a", "none", "intl", "zh", "char", "ja-mecab", "ko-mecab"]
 Language = Annotated[str, Field(min_length=1)]
 
 NAME_BOTH = "name both files: {source: FILE, target: FILE}"
 CHINESE = {"zh", "zho", "chi", "cmn", "yue"}
-# Scripts in which spaces do not part the words that BLEU should count.
+# The default is a part of the format, so it stays by language. `init` goes by the text's script.
 UNSPACED = {"ja", "jp", "jpn", "ko", "kor", "th", "tha", "lo", "lao", "km", "khm", "my", "mya"}
 
 
 class Sides(Settings):
     source: Path
-    target: Path
+    target: Path | Annotated[tuple[Path, ...], Field(min_length=1)]
+    """Several are several references for each source."""
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return self.source, *(self.target if isinstance(self.target, tuple) else [self.target])
 
     def __str__(self) -> str:
-        return f"{self.source} and {self.target}"
+        return " and ".join(map(str, self.paths))
 
 
 Files = Path | Sides
@@ -41,6 +46,7 @@ class Pairing(Settings):
     target: Language
     train: Corpora
     columns: tuple[Language, ...] | None = None
+    quoting: Literal["csv", "none"] | None = None
     encoding: str = "utf-8"
 
     @field_validator("encoding")
@@ -48,7 +54,7 @@ class Pairing(Settings):
     def _known(cls, encoding: str) -> str:
         try:
             io.TextIOWrapper(io.BytesIO(), encoding)
-        except LookupError:
+        except (LookupError, ValueError):
             raise ValueError(f"'{encoding}' is no encoding; try cp1252 or utf-16") from None
         return encoding
 
@@ -59,10 +65,25 @@ class Pairing(Settings):
         sides = self.source, self.target
         if self.columns is not None and any(self.columns.count(side) != 1 for side in sides):
             raise ValueError(
-                f"columns names each column of a TSV in turn, with {self.source} and "
+                f"columns names each column of a table in turn, with {self.source} and "
                 f"{self.target} once each; try [{self.target}, {self.source}]"
             )
         return self
+
+    @model_validator(mode="after")
+    def _one_target_to_train_on(self) -> Self:
+        if any(isinstance(own, Sides) and len(own.paths) > 2 for own in self.corpora("train")):
+            raise ValueError(
+                "only valid and test may have several references; give train a list of corpora, "
+                "each with one target"
+            )
+        return self
+
+    @property
+    def given_columns(self) -> tuple[int, int] | None:
+        if self.columns is None:
+            return None
+        return self.columns.index(self.source), self.columns.index(self.target)
 
     def corpora(self, split: Split) -> tuple[Files, ...]:
         given = getattr(self, split) or ()
@@ -78,7 +99,7 @@ class Data(Pairing):
     sample_tokens: PositiveCount | None = None
     sample_seed: Count = 1
     vocab: Path | None = None
-    vocab_size: PositiveCount = 4000
+    vocab_size: Annotated[int, Strict(), Field(ge=1, le=10_000_000)] = 4000
     max_length: Annotated[int, Strict(), Field(ge=2, le=1024)] = 256
     bleu_tokenizer: BleuTokenizer = "13a"
     digests: dict[Split | Literal["distilled", "vocab", "teacher", "pretrain"], str] = {}  # noqa: RUF012

@@ -9,11 +9,12 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
-from trainers.data import checks, demo
+from trainers.data import bleu_tokenizers, checks, demo
 from trainers.data.holdout import sources_to_hold_out
-from trainers.data.lines import Pair, Row, Warn, WrongEncoding
-from trainers.data.pairs import kept, rows_of, summarised, wording
-from trainers.data.readers import read_side
+from trainers.data.lines import Pair, Row, WrongEncoding
+from trainers.data.notes import Notes
+from trainers.data.pairs import kept, rows_of, summarised, with_references, wording
+from trainers.data.readers import Reader, read_rows, read_side
 from trainers.data.sample import sampled_sources
 from trainers.data.settings import Data, Pairing, Split
 from trainers.data.tokens import UNKNOWN
@@ -38,18 +39,22 @@ class TeacherFiles:
 
 
 class Text:
-    """Raises InputError for what is wrong, and has `warnings` of what may be."""
+    """Raises InputError for what is wrong, and has `notes` of what may be."""
 
     def __init__(
         self,
         section: Data | Literal["demo"],
         teacher: TeacherFiles | None = None,
         auxiliary: Sequence[Pairing] = (),
+        read: Reader = read_rows,
     ) -> None:
         self.data = data = DEMO if section == "demo" else section
-        self.warnings: list[str] = []
+        self.notes, self._read = Notes(), read
+        with blaming("data.bleu_tokenizer"):
+            bleu_tokenizers.require_installed(data.bleu_tokenizer)
         self.splits: dict[str, dict[str, Any]] = {}
-        self.held_out: dict[Split, list[Pair]] = {}
+        self.held_out: dict[Split, Sequence[tuple[str, ...]]] = {}
+        """Each source, with its references."""
         self._withheld: set[str] = set()
         self._sampled: set[str] | None = None
         self.teacher = teacher
@@ -57,7 +62,7 @@ class Text:
         for split in ("valid", "test"):
             if data.corpora(split):
                 with blaming(f"data.{split}"):
-                    self._hold(split, [row[:2] for row in self._rows(split, self.warnings.append)])
+                    self._hold(split, [*map(with_references, self._rows(split, self.notes))])
         with blaming("data.train"):
             if not data.valid:
                 self._hold("valid", self._withhold())
@@ -79,7 +84,10 @@ class Text:
 
     @property
     def key(self) -> str:
-        data = self.data
+        return self.key_under(self.data)
+
+    def key_under(self, data: Data) -> str:
+        """The key that this text has with the vocabulary's size, and so on, of `data`."""
         settings = None if self.vocab else data.vocab_size, data.max_length, data.bleu_tokenizer
         return f"datasets/{name_of(ENCODING_VERSION, self.splits, self.digests, settings)}"
 
@@ -91,7 +99,8 @@ class Text:
         return kept(self._translated(), self._unfit_to_train, Counter())
 
     def auxiliary_pairs(self, name: str) -> Iterator[Pair]:
-        return kept(rows_of(self.auxiliary[name], "train"), self._unfit_to_pretrain, Counter())
+        rows = rows_of(self.auxiliary[name], "train", self._read)
+        return kept(rows, self._unfit_to_pretrain, Counter())
 
     def vocabulary_sample(self) -> Iterator[str]:
         """Each corpus gives as many pairs: a large one's are spaced out, a small one's repeated."""
@@ -104,10 +113,10 @@ class Text:
             stride, repeats = -(-sizes[name] // share), max(round(share / sizes[name]), 1)
             yield from (side for pair in islice(read(), 0, None, stride) for side in pair * repeats)
 
-    def _rows(self, split: Split, warn: Warn | None = None) -> Iterator[Row]:
+    def _rows(self, split: Split, notes: Notes | None = None) -> Iterator[Row]:
         if self.data is DEMO:
             return ((*pair, line) for line, pair in enumerate(demo.demo_pairs(split), 1))
-        return rows_of(self.data, split, warn)
+        return rows_of(self.data, split, self._read, notes)
 
     def _unfit_to_train(self, pair: Pair) -> str | None:
         if pair[0] in self._withheld:
@@ -143,16 +152,16 @@ class Text:
         self._withheld = sources
         return pairs
 
-    def _hold(self, split: Split, pairs: list[Pair]) -> None:
+    def _hold(self, split: Split, pairs: Sequence[tuple[str, ...]]) -> None:
         self.held_out[split] = pairs
         self.splits[split] = summarised(pairs, Counter())
 
     def _check_training(self) -> None:
-        held = {source for pairs in self.held_out.values() for source, _ in pairs}
+        held = {pair[0] for pairs in self.held_out.values() for pair in pairs}
         seen, dropped = set[str](), Counter[str]()
 
         def pairs() -> Iterator[Pair]:
-            rows = self._rows("train", self.warnings.append)
+            rows = self._rows("train", self.notes)
             for pair in kept(rows, self._unfit_to_train, dropped):
                 if pair[0] in held:
                     seen.add(pair[0])
@@ -160,22 +169,22 @@ class Text:
 
         self.splits = {"train": summarised(pairs(), dropped)} | self.splits
         if self._sampled and not dropped["not_sampled"]:
-            self.warnings.append("data.sample_tokens takes in the whole of data.train.")
+            self.notes.warn("data.sample_tokens takes in the whole of data.train.")
         for split, held_pairs in self.held_out.items():
-            if count := sum(source in seen for source, _ in held_pairs):
-                self.warnings.append(
+            if count := sum(pair[0] in seen for pair in held_pairs):
+                self.notes.warn(
                     f"data.{split}: {count:,} of its {len(held_pairs):,} source sentences are "
                     "also in training, where a model can learn them by heart."
                 )
 
     def _check_distilled(self) -> None:
         dropped = Counter[str]()
-        rows = checks.checked(self._translated(), self.data.distilled, self.warnings.append)
+        rows = checks.checked(self._translated(), self.data.distilled, self.notes.warn)
         self.splits["distilled"] = summarised(kept(rows, self._unfit_to_train, dropped), dropped)
 
     def _check_auxiliary(self) -> None:
         for name, corpus in self.auxiliary.items():
-            rows, dropped = rows_of(corpus, "train", self.warnings.append), Counter[str]()
+            rows, dropped = rows_of(corpus, "train", self._read, self.notes), Counter[str]()
             with blaming(name, Pairing):
                 self.splits[name] = summarised(
                     kept(rows, self._unfit_to_pretrain, dropped), dropped
@@ -183,14 +192,14 @@ class Text:
         self.digests["pretrain"] = name_of([self.splits[name]["digest"] for name in self.auxiliary])
 
     def _check_references(self) -> None:
-        references = [reference for _, reference in self.held_out["valid"]]
-        remedy = "set data.bleu_tokenizer to none"
-        if warning := checks.incomparable(references, self.data.bleu_tokenizer, remedy):
-            self.warnings.append(warning)
+        references = [pair[1] for pair in self.held_out["valid"]]
+        remedy = "set data.bleu_tokenizer to {}"
+        if warning := bleu_tokenizers.incomparable(references, self.data.bleu_tokenizer, remedy):
+            self.notes.warn(warning)
         if self.vocab:
             encoded = Vocabulary(self.vocab).encode(references)
             if count := sum(UNKNOWN in tokens for tokens in encoded):
-                self.warnings.append(
+                self.notes.warn(
                     f"{self.vocab} cannot spell {count:,} of the {len(references):,} references."
                 )
 
@@ -210,7 +219,7 @@ def blaming(key: str, section: type[Pairing] = Data) -> Iterator[None]:
     try:
         yield
     except WrongEncoding as error:
-        remedy = f"Or set {section.KEY_PREFIX}encoding, such as to cp1252."
+        remedy = f"Or set {section.KEY_PREFIX}encoding, such as to cp1252 or utf-16."
         raise InputError(f"{key}: {error} {remedy}") from None
     except InputError as error:
         raise InputError(f"{key}: {error}") from None

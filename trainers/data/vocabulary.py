@@ -28,7 +28,8 @@ class WrongSize(InputError):
 
 
 def train_vocabulary(sentences: Iterable[str], size: int) -> bytes:
-    model = io.BytesIO()
+    # Read first: SentencePiece would turn Ctrl-C, or a reader's error, into an error of its own.
+    model, sentences = io.BytesIO(), list(sentences)
     try:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(sentences),

@@ -7,6 +7,7 @@ from typing import Any
 
 from trainers.decoding.sequences import repeated_share
 from trainers.decoding.translator import NAT, Method, Translator
+from trainers.metrics.base import References
 from trainers.metrics.scorer import Scorer
 
 
@@ -14,7 +15,7 @@ def assess(
     translator: Translator,
     method: Method,
     sources: Sequence[str],
-    references: Sequence[str],
+    references: References,
     tokenizer: str,
 ) -> dict[str, Any]:
     encoded = translator.encode(sources)

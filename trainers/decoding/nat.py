@@ -31,15 +31,16 @@ class DecodingContext:
         candidates: int = 1,
         iterations: int = 1,
         memory: Memory | None = None,
+        blank_penalty: float = 0,
     ) -> None:
         self.model, self.source, self.memory = model, source, memory or model.encode(source)
         self.candidates, self.iterations = candidates, iterations
-        self._length_ratio = length_ratio
+        self.blank_penalty, self._length_ratio = blank_penalty, length_ratio
 
     def with_candidates(self, candidates: int) -> "DecodingContext":
         """The same sentences at another number of lengths, for a decoder that chooses by itself."""
         settings = self._length_ratio, candidates, self.iterations
-        return DecodingContext(self.model, self.source, *settings, self.memory)
+        return DecodingContext(self.model, self.source, *settings, self.memory, self.blank_penalty)
 
     @cached_property
     def lengths(self) -> Tensor:
@@ -96,10 +97,10 @@ def length_mask(lengths: Tensor, width: int) -> Tensor:
     return torch.arange(width, device=lengths.device) < lengths[:, None]
 
 
-def argmax(model: Transformer, states: Tensor, lengths: Tensor, filler: int = END) -> Tensor:
+def argmax(model: Transformer, states: Tensor, lengths: Tensor) -> Tensor:
     """The best token at each position within a row's length. [rows, width]"""
     mask = length_mask(lengths, states.size(1))
-    output = torch.full_like(mask, filler, dtype=torch.int64)
+    output = torch.full_like(mask, END, dtype=torch.int64)
     parts = states[mask].split(logit_rows(model, states))
     output[mask] = torch.cat([best_token(model.logits(part)) for part in parts])
     return output

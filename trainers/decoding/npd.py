@@ -21,6 +21,7 @@ class NAT:
     dedup: bool = False
     iterations: int = 1
     decoder: Decoder = one_pass
+    blank_penalty: float = 0
 
 
 def noisy_parallel_decode(
@@ -32,7 +33,14 @@ def noisy_parallel_decode(
 ) -> list[Tokens]:
     """Write each sentence in several ways, and keep the one that the teacher likes best."""
     candidates = method.candidates
-    context = DecodingContext(student, source, length_ratio, candidates, method.iterations)
+    context = DecodingContext(
+        student,
+        source,
+        length_ratio,
+        candidates,
+        method.iterations,
+        blank_penalty=method.blank_penalty,
+    )
     written = _candidates(method.decoder, context)
     if method.dedup:
         written = [without_repeats(tokens) for tokens in written]

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
-from trainers.metrics.base import Metric
+from trainers.metrics.base import Metric, References
 
 
 class BLEU(Metric):
     name, label = "bleu", "BLEU"
 
-    def statistics(
-        self, sources: Sequence[str], translations: Sequence[str], references: Sequence[str]
+    def statistics_against_all(
+        self, sources: Sequence[str], translations: Sequence[str], references: References
     ) -> list[list[int]]:
         """Both lengths, then the matches and the totals of the 1- to 4-grams."""
         import sacrebleu
 
         metric = sacrebleu.BLEU(tokenize=self.tokenizer, force=True, effective_order=True)
-        scores = map(metric.sentence_score, translations, ([line] for line in references))
+        scores = map(metric.sentence_score, translations, references)
         return [[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores]
 
     def score(self, totals: Sequence[float], sentences: int) -> float:

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from trainers.metrics.base import Metric
+from trainers.metrics.base import Metric, References
 from trainers.plugins import bad_result, plugin_errors
 
 RESAMPLES = 1000
@@ -19,11 +19,11 @@ class Measurement:
         tokenizer: str,
         sources: Sequence[str],
         translations: Sequence[str],
-        references: Sequence[str],
+        references: References,
     ) -> None:
         with plugin_errors(kind.statistics):
             metric = kind(tokenizer)
-            found = metric.statistics(list(sources), list(translations), list(references))
+            found = metric.statistics_against_all(sources, translations, references)
         self._metric, self._statistics = metric, _as_table(found, len(sources), metric)
 
     def score(self) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from trainers.metrics.base import Metric
+from trainers.metrics.base import Metric, References
 
 ORDERS, BETA = 6, 2
 
@@ -11,10 +11,14 @@ ORDERS, BETA = 6, 2
 class ChrF(Metric):
     name, label = "chrf", "chrF"
 
-    def statistics(
-        self, sources: Sequence[str], translations: Sequence[str], references: Sequence[str]
+    def statistics_against_all(
+        self, sources: Sequence[str], translations: Sequence[str], references: References
     ) -> list[list[int]]:
-        return list(map(_counts, translations, references))
+        """As in sacreBLEU, a sentence counts against the reference that it matches best."""
+        return [
+            max((_counts(written, one) for one in own), key=lambda counts: self.score(counts, 1))
+            for written, own in zip(translations, references, strict=True)
+        ]
 
     def score(self, totals: Sequence[float], sentences: int) -> float:
         orders = zip(totals[::3], totals[1::3], totals[2::3], strict=True)

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from trainers.decoding.sequences import Tokens
     from trainers.objectives.context import LossContext
 
-OPTIONAL_KEYS = frozenset({"model.copy", "decoding.length_ratio", "decoding.iterations"})
+OPTIONAL_KEYS = frozenset(
+    {"model.copy", "decoding.length_ratio", "decoding.iterations", "decoding.blank_penalty"}
+)
 """The recipe's keys that have an effect only under an objective that uses them."""
 FORMAT_1_SETTINGS = ("passes", "denoising", "upsample", "glance_start", "glance_end")
 """Stored names have a place for each of these under every objective. This list never grows."""
@@ -48,6 +50,8 @@ class Objective(Settings):
     """Whether `loss` has fixed shapes and never waits for the device, as a CUDA graph needs."""
     shares_batch: ClassVar[bool] = False
     """Whether its rows can stay in one batch with those of the finite k."""
+    collapses: ClassVar[bool] = False
+    """Whether its decoder merges repeats itself. Those that it leaves are meant: no `dedup`."""
     version: ClassVar[int] = 1
     """Raised when the same settings would train differently."""
     decoder_version: ClassVar[int] = 1

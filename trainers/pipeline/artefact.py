@@ -58,7 +58,7 @@ class Artefact(ABC):
         return None
 
     def is_intact(self, workspace: Workspace) -> bool:
-        return workspace.store.has(workspace.key(self))
+        return workspace.store.has_intact(workspace.key(self))
 
 
 def with_ancestors(artefacts: Iterable[Artefact]) -> list[Artefact]:

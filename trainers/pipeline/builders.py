@@ -27,7 +27,7 @@ from trainers.pipeline.scores import Probe, Scores, TeacherScores
 from trainers.progress import Point, Progress, Watcher
 from trainers.training.auxiliary import AuxiliaryBatches
 from trainers.training.batches import Batches
-from trainers.training.checkpoints import WEIGHTS_FILE, publish_checked
+from trainers.training.checkpoints import WEIGHTS_FILE, publish_weights
 from trainers.training.distributed import ProcessGroup
 from trainers.training.loop import Trainer, Validation
 from trainers.training.runtime import Runtime
@@ -123,7 +123,7 @@ def average(mean: Average, worker: Worker) -> None:
     def write(folder: Path) -> None:
         (folder / WEIGHTS_FILE).write_bytes(save({k: v / len(steps) for k, v in total.items()}))
 
-    publish_checked(workspace.store, workspace.key(mean), write, {})
+    publish_weights(workspace.store, workspace.key(mean), write, {})
 
 
 @build.register

@@ -31,7 +31,14 @@ def nat_decoding(recipe: Recipe, iterations: int | Literal["adaptive"] | None = 
     """The recipe's own way of decoding."""
     iterations, decoding = iterations or recipe.iterations, recipe.decoding
     most = MOST_ADAPTIVE if iterations == "adaptive" else iterations
-    return NAT(decoding.npd, decoding.dedup, most, recipe.curriculum.chosen_objective().decode)
+    dedup = decoding.dedup and recipe.has_effect("decoding.dedup")
+    return NAT(
+        decoding.npd,
+        dedup,
+        most,
+        recipe.curriculum.chosen_objective().decode,
+        decoding.blank_penalty,
+    )
 
 
 def teacher_translator(teacher: TrainedModel, workspace: Workspace) -> Translator:
@@ -59,7 +66,8 @@ def of_student(scores: Scores, workspace: Workspace) -> dict[str, Any]:
 
 
 def of_probe(probe: Probe, model: Transformer, workspace: Workspace) -> dict[str, Any]:
-    method = NAT(dedup=True, decoder=probe.student.trajectory.objective.decode)
+    objective = probe.student.trajectory.objective
+    method = NAT(dedup=not objective.collapses, decoder=objective.decode)
     written = _quickly_translated(model, probe.student, method, workspace)
     bleu = _scorer(workspace.dataset).bleu(written)
     return {"bleu": bleu} | _searched_metric(probe, written, workspace.dataset)

@@ -98,7 +98,9 @@ class Graph:
     def _identity(self, recipe: Recipe) -> str:
         decoding = recipe.decoding
         rescorer = self.teacher.identity if decoding.npd > 1 else None
-        how = decoding.model_dump(exclude={"iterations", "average"}) | recipe.decoding_options
+        how = (
+            decoding.model_dump(include={"npd", "dedup", "length_ratio"}) | recipe.decoding_options
+        )
         copy_mode = recipe.model.copy_mode if recipe.has_effect("model.copy") else None
         return name_of(self.student.identity, copy_mode, how, rescorer)
 

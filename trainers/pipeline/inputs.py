@@ -1,20 +1,80 @@
 """The files that a recipe names, read and checked: its corpora, and any teacher that it brings."""
 
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
+from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
-from trainers.data.settings import Data
+from trainers.data.bleu_tokenizers import incomparable
+from trainers.data.notes import Notes
+from trainers.data.pairs import rows_of, summarised, with_references
+from trainers.data.readers import Reader, read_as_first_release
+from trainers.data.settings import Data, Sides
 from trainers.data.text import DEMO, TeacherFiles, Text, blaming
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.pipeline.model_files import TEACHER, ModelFiles
 
+READING_KEYS = ("data.columns", "data.quoting", "data.encoding")
 
-def read_text(recipe: Recipe) -> Text:
+Recogniser = Callable[[Text], bool]
+"""Whether a study was begun with this text."""
+
+
+def read_text(recipe: Recipe, is_kept: Recogniser | None = None) -> Text:
+    """A study or an export that was made from the first release's reading of a corpus keeps it."""
     with blaming("teacher.path"):
         folder, data = recipe.teacher.path, DEMO if recipe.data == "demo" else recipe.data
         teacher = _open_teacher(folder, data) if folder else None
-    return Text(recipe.data, teacher, recipe.pretrain.corpora if recipe.pretrain else ())
+    read = partial(Text, recipe.data, teacher, recipe.pretrain.corpora if recipe.pretrain else ())
+
+    try:
+        text = read()
+    except InputError:
+        if (is_kept or data.digests) and (old := _as_first_read(read, is_kept)):
+            return old
+        raise
+    if is_kept and not is_kept(text):
+        return _as_first_read(read, is_kept) or text
+    return text
+
+
+def _as_first_read(read: Callable[[Reader], Text], is_kept: Recogniser | None) -> Text | None:
+    try:
+        text = read(read_as_first_release)  # which checks an export's digests
+    except InputError:
+        return None
+    text.notes.warn(
+        "This study or recipe was made by an earlier release, which misread a corpus's columns, "
+        "header or quotes. It keeps that reading, so that its results stay the same. For the right "
+        "one, choose another --out, and remove any data.digests."
+    )
+    return text if not is_kept or is_kept(text) else None
+
+
+def read_to_score(
+    model: ModelFiles, paths: Sequence[Path], overrides: Sequence[str]
+) -> tuple[list[str], list[Sequence[str]]]:
+    """The sources of one corpus, or of the first of several files, and the references of each."""
+    own, notes = model.data(), Notes()
+    files = Sides(source=paths[0], target=tuple(paths[1:])) if paths[1:] else paths[0]
+    section = own.model_dump(include={"source", "target", "columns"})
+    asked = RecipeFile(Path("The command line"), {"data": section})
+    for assignment in overrides:
+        if assignment.partition("=")[0].strip() not in READING_KEYS:
+            raise InputError(f"--set {assignment}: only {', '.join(READING_KEYS)} apply here.")
+        asked.override(assignment)
+    data = asked.validate(Data, asked.values["data"] | {"train": Path(), "test": files}, ["data"])
+    with blaming("The text to score"):
+        pairs = list(map(with_references, rows_of(data, "test", notes=notes)))
+        summarised(pairs, Counter())  # which refuses an empty one
+    references, tokenizer = [pair[1] for pair in pairs], model.description.bleu_tokenizer
+    if warning := incomparable(references, tokenizer, "score with `sacrebleu --tokenize {}`"):
+        notes.warn(warning)
+    notes.tell()
+    return [pair[0] for pair in pairs], [pair[1:] for pair in pairs]
 
 
 def _open_teacher(folder: Path, data: Data) -> TeacherFiles:

@@ -13,7 +13,7 @@ from trainers.data.settings import BleuTokenizer, Data
 from trainers.data.text import DEMO
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
-from trainers.files import read_versioned
+from trainers.files import digest_of, read_versioned
 from trainers.model.config import ModelConfig
 from trainers.plugins import require_trust
 
@@ -29,6 +29,8 @@ class Description(BaseModel):
     max_length: Annotated[int, Field(ge=2, le=1024)]
     bleu_tokenizer: BleuTokenizer  # some of sacreBLEU's others would download a model
     teacher: ModelConfig | None
+    checksums: dict[str, str] = {}
+    """The SHA-256 of the weights and the vocabulary. An older folder has none."""
 
     @classmethod
     def read(cls, folder: Path) -> "Description":
@@ -47,7 +49,7 @@ class ModelFiles:
             )
         self.folder, self.description = folder, Description.read(folder)
         self._file = RecipeFile.read(folder / RECIPE)
-        self.vocabulary = Vocabulary(folder / VOCABULARY_FILE)
+        self.vocabulary = Vocabulary(self._unchanged(VOCABULARY_FILE))
 
     def data(self) -> Data:
         section = self._file.values.get("data")
@@ -67,10 +69,16 @@ class ModelFiles:
             shapes = []
         if sum(map(math.prod, shapes)) != config.parameters(len(self.vocabulary)):
             raise self.damaged(name)
+        return self._unchanged(name)
+
+    def _unchanged(self, name: str) -> Path:
+        recorded = self.description.checksums.get(name)
+        if recorded and digest_of(self.folder / name) != recorded:
+            raise self.damaged(name)
         return self.folder / name
 
     def damaged(self, name: str) -> InputError:
         return InputError(
             f"{self.folder / name} is missing, damaged, or not the model in {RECIPE}. "
-            "Copy the folder again."
+            "Copy the folder again, or run the `train` that made it again."
         )

@@ -1,15 +1,19 @@
 """A model folder: all that translating needs, and nothing that ties it to one place."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trainers.config.file import write_yaml
+from filelock import FileLock, Timeout
+
+from trainers.config.yaml import write_yaml
 from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.decoding.npd import NAT
 from trainers.decoding.translator import Beam, Method, Translator
 from trainers.errors import InputError
-from trainers.files import name_of, require_unused, write_json
+from trainers.files import digest_of, name_of, require_unused, write_json
 from trainers.model.config import ModelConfig
 from trainers.model.transformer import Transformer
 from trainers.model.weights import load_transformer
@@ -26,18 +30,37 @@ from trainers.pipeline.model_files import (
 )
 from trainers.training.runtime import default_device
 
+LOCK = ".lock"
 
-def claim_folder(folder: Path, graph: Graph, dataset: str) -> None:
-    """Make sure that the folder is free, or already meant for this model."""
+
+@contextmanager
+def claimed(folder: Path, graph: Graph, dataset: str, store: str | None) -> Iterator[None]:
+    """Hold a folder that is free, or already meant for this model, against any other `train`."""
+    _require_free(folder, graph, dataset, store)
+    try:
+        lock = FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another `train` is writing {folder}. Choose another --out.") from None
+    with lock:
+        _require_free(folder, graph, dataset, store)  # the last holder may have just ended
+        yield
+
+
+def _require_free(folder: Path, graph: Graph, dataset: str, store: str | None) -> None:
     own = (name_of(identity, dataset) for identity in (graph.identity, graph.format_1_identity))
     if not (folder / DESCRIPTION).exists():
-        require_unused(folder)
+        require_unused(folder, store)
     elif Description.read(folder).identity not in own:
         raise InputError(f"{folder} holds the model of another recipe. Choose another --out.")
 
 
 def write_folder(folder: Path, graph: Graph, workspace: Workspace, result: dict[str, Any]) -> None:
     recipe, dataset = graph.as_written, workspace.dataset
+    files = {
+        VOCABULARY_FILE: dataset.folder / VOCABULARY_FILE,
+        STUDENT: graph.final_weights.file(workspace),
+        **({TEACHER: graph.teacher.file(workspace)} if recipe.needs_teacher else {}),
+    }
     folder.mkdir(parents=True, exist_ok=True)
     description = Description(
         identity=name_of(graph.identity, dataset.key),
@@ -45,13 +68,12 @@ def write_folder(folder: Path, graph: Graph, workspace: Workspace, result: dict[
         max_length=dataset.max_length,
         bleu_tokenizer=dataset.bleu_tokenizer,
         teacher=graph.teacher.config(workspace) if recipe.needs_teacher else None,
+        checksums={name: digest_of(path) for name, path in files.items()},
     )
     write_json(folder / DESCRIPTION, description.model_dump(by_alias=True))
     write_yaml(folder / RECIPE, recipe.pinned(dataset.digests))
-    shutil.copyfile(dataset.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
-    shutil.copyfile(graph.final_weights.file(workspace), folder / STUDENT)
-    if recipe.needs_teacher:
-        shutil.copyfile(graph.teacher.file(workspace), folder / TEACHER)
+    for name, path in files.items():
+        shutil.copyfile(path, folder / name)
     write_json(folder / RESULT, result)
 
 

@@ -12,7 +12,7 @@ from trainers.config.recipe import Recipe
 from trainers.files import name_of, read_json
 from trainers.model.config import ModelConfig
 from trainers.pipeline.artefact import Artefact, Resources, Workspace
-from trainers.training.checkpoints import STATE_FILE, WEIGHTS_FILE, Checkpoints, find_intact
+from trainers.training.checkpoints import STATE_FILE, WEIGHTS_FILE, Checkpoints
 from trainers.training.trajectory import NUMERICS_VERSION, Trajectory
 
 if TYPE_CHECKING:
@@ -23,9 +23,6 @@ PAIRS_PER_PART = 15_000
 
 
 class Weights(Artefact):
-    def is_intact(self, workspace: Workspace) -> bool:
-        return find_intact(workspace.store, workspace.key(self)) is not None
-
     def file(self, workspace: Workspace) -> Path:
         return workspace.store.get(workspace.key(self)) / WEIGHTS_FILE
 

@@ -41,17 +41,23 @@ class StudentScores(Artefact):
 
     def key(self, workspace: Workspace) -> str:
         """Format 1 put settings with no effect in the key. A score under that key is found."""
-        key, old = (self._key(r, workspace) for r in (self.student.recipe, self.as_written))
+        key, old = self.keys(workspace)[:2]
         return old if old != key and workspace.store.has(old) else key
+
+    def keys(self, workspace: Workspace) -> list[str]:
+        """Under each version of the decoder, newest first: today's key, and format 1's."""
+        versions = range(self.student.trajectory.objective.decoder_version, 0, -1)
+        recipes = self.student.recipe, self.as_written
+        return [self._key(recipe, v, workspace) for v in versions for recipe in recipes]
 
     @abstractmethod
     def _decoding(self, recipe: Recipe, workspace: Workspace) -> Sequence[object]: ...
 
-    def _key(self, recipe: Recipe, workspace: Workspace) -> str:
+    def _key(self, recipe: Recipe, decoder_version: int, workspace: Workspace) -> str:
         trajectory = self.student.trajectory
         objective, in_name = trajectory.objective, trajectory.schedule.trains(N)
         options = {
-            "decoder_version": objective.decoder_version != 1 and objective.decoder_version,
+            "decoder_version": decoder_version != 1 and decoder_version,
             # A model that never trained N is still decoded by its objective.
             "objective": not (in_name or objective.shares_batch) and trajectory.task_n,
             "metric": self.metric is not BLEU and (self.metric.name, self.metric.source_digest),

@@ -1,12 +1,13 @@
 """What a store can do, wherever it is kept."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from trainers.errors import InputError
+from trainers.errors import Damaged, InputError
 from trainers.files import read_json, write_json
 
 STORE_VERSION = 1
@@ -14,6 +15,8 @@ MARKER, RECORD = "store.json", "record.json"
 
 Writer = Callable[[Path], object]
 """Fills an empty folder with an artefact's files."""
+
+log = logging.getLogger(__name__)
 
 
 class Lease(ABC):
@@ -45,11 +48,11 @@ class Store(ABC):
 
     @abstractmethod
     def find(self, key: str) -> Path | None:
-        """The artefact's files, on this machine."""
+        """The artefact's files, on this machine. Raises Damaged if they are not as written."""
 
     @abstractmethod
     def names(self, prefix: str) -> list[str]:
-        """What is directly under `prefix`."""
+        """The artefacts and groups directly under `prefix`, without a file manager's litter."""
 
     @abstractmethod
     def size(self, key: str) -> int:
@@ -74,13 +77,26 @@ class Store(ABC):
             return folder
         raise FileNotFoundError(f"The store at {self.address} has no {key}.")
 
+    def has_intact(self, key: str) -> bool:
+        """For whoever can make the artefact again: a damaged one is named and removed."""
+        try:
+            folder = self.find(key)
+            if folder and (folder / RECORD).exists():
+                read_json(folder / RECORD)  # an old one has no checksum
+        except Damaged as damage:
+            log.warning("%s is damaged. It will be made again.", damage.path)
+            self.remove(key)
+            return False
+        return folder is not None
+
     def ensure(self, key: str, write: Writer) -> None:
-        if not self.has(key):
+        if not self.has_intact(key):
             self.publish(key, write)
 
     def record(self, key: str, compute: Callable[[], object]) -> Any:
         """An artefact that is one JSON value, computed unless the store has it."""
-        self.ensure(key, lambda folder: write_json(folder / RECORD, compute()))
+        if not self.has(key):
+            self.publish(key, lambda folder: write_json(folder / RECORD, compute()))
         return self.read_record(key)
 
     def read_record(self, key: str) -> Any:

@@ -3,7 +3,6 @@
 import fcntl
 import io
 import json
-import logging
 import os
 import tempfile
 import time
@@ -12,7 +11,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from trainers.errors import InputError
+from trainers.errors import Damaged, InputError
 from trainers.files import cache_folder, check_version, name_of
 from trainers.store import heartbeat
 from trainers.store.base import MARKER, RECORD, STORE_VERSION, Lease, Store, Writer
@@ -23,8 +22,6 @@ DAY = 86_400
 CACHED_SECONDS = {"datasets": 30 * DAY, "distilled": 30 * DAY, "drafts": DAY}
 """How long a machine keeps its copy after the last use."""
 OTHERS_CACHED_SECONDS = 600
-
-log = logging.getLogger(__name__)
 
 
 class BucketStore(Store):
@@ -44,7 +41,9 @@ class BucketStore(Store):
                 f"{error} Check that the bucket exists, and your AWS credentials and endpoint."
             ) from None
         if self._marked:
-            version = json.loads(marker.getvalue()).get("version")
+            version = None
+            with suppress(ValueError, AttributeError):
+                version = json.loads(marker.getvalue()).get("version")
             check_version(f"{self.address}/{MARKER}", version, STORE_VERSION)
         elif any(entry.name for entry in used):
             raise self._not_a_store()
@@ -73,12 +72,13 @@ class BucketStore(Store):
             return None
         try:
             return json.loads(zipfile.ZipFile(content).read(RECORD))
-        except zipfile.BadZipFile:
-            raise OSError(f"{self.address}/{key}.zip is damaged. Delete it.") from None
+        except (zipfile.BadZipFile, KeyError, ValueError):
+            raise Damaged(f"{self.address}/{key}.zip") from None
 
     def names(self, prefix: str) -> list[str]:
         entries = self._objects.list(f"{prefix}/" if prefix else "")
-        return sorted({PurePosixPath(entry.name).name.removesuffix(".zip") for entry in entries})
+        names = {PurePosixPath(entry.name).name.removesuffix(".zip") for entry in entries}
+        return sorted(name for name in names if not name.startswith("."))
 
     def size(self, key: str) -> int:
         entries = self._objects.list(key, deep=True)
@@ -116,8 +116,7 @@ class BucketStore(Store):
                 try:
                     return zipfile.ZipFile(packed).extractall(folder)
                 except (zipfile.BadZipFile, EOFError):
-                    log.warning("%s/%s.zip is damaged. It will be made again.", self.address, key)
-                    self.remove(key)
+                    raise Damaged(f"{self.address}/{key}.zip") from None
         raise FileNotFoundError(key)
 
     def _drop_old_copies(self, kind: str) -> None:

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from trainers.errors import Damaged
 from trainers.files import flush_to_disk, read_versioned, write_json
 from trainers.store.base import MARKER, STORE_VERSION, Lease, Store, Writer
+from trainers.store.checksums import seal, verify
 
 
 class FolderStore(Store):
@@ -36,11 +38,16 @@ class FolderStore(Store):
         return (self.root / key).is_dir()
 
     def find(self, key: str) -> Path | None:
-        return self.root / key if self.has(key) else None
+        try:
+            verify(self.root / key)
+        except (FileNotFoundError, NotADirectoryError, Damaged):
+            if self.has(key):
+                raise
+            return None  # it is not there, or was being cleaned away
+        return self.root / key
 
     def names(self, prefix: str) -> list[str]:
-        folder = self.find(prefix)
-        return sorted(path.name for path in folder.iterdir()) if folder else []
+        return sorted(path.name for path in (self.root / prefix).glob("[!.]*") if path.is_dir())
 
     def size(self, key: str) -> int:
         total = 0
@@ -54,6 +61,7 @@ class FolderStore(Store):
         with self.aside() as draft:
             draft.mkdir()
             write(draft)
+            seal(draft)
             flush_to_disk(*draft.iterdir(), draft)
             destination.parent.mkdir(parents=True, exist_ok=True)
             try:

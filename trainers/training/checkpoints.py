@@ -1,19 +1,16 @@
 """Checkpoints in the store, found by what a trajectory has done so far. No torch."""
 
-import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trainers.files import digest_of, read_json, write_json
+from trainers.files import digest_of, write_json
 from trainers.store import Store
 from trainers.training.trajectory import Trajectory
 
 WEIGHTS_FILE = "weights.safetensors"
 OPTIMISER_FILE = "optimiser.safetensors"
 STATE_FILE = "state.json"
-
-log = logging.getLogger(__name__)
 
 
 class Checkpoints:
@@ -38,31 +35,14 @@ class Checkpoints:
         return sorted((step for step in steps if self.key(step) in keys), reverse=True)
 
 
-def publish_checked(
+def publish_weights(
     store: Store, key: str, write: Callable[[Path], object], state: dict[str, Any]
 ) -> bool:
-    """Publish tensor files with their digests, so that damage is noticed before it is used."""
+    """The state has the weights' digest, by which all that is made from them is named."""
 
     def write_all(folder: Path) -> None:
         write(folder)
-        digests = {path.name: digest_of(path) for path in folder.iterdir()}
+        digests = {WEIGHTS_FILE: digest_of(folder / WEIGHTS_FILE)}
         write_json(folder / STATE_FILE, state | {"digests": digests})
 
     return store.publish(key, write_all)
-
-
-def find_intact(store: Store, key: str) -> Path | None:
-    """The artefact's folder. One that is damaged is named and removed, to be made again."""
-    folder = store.find(key)
-    if folder is None:
-        return None
-    try:
-        digests = read_json(folder / STATE_FILE)["digests"]
-        if all(digest_of(folder / name) == digest for name, digest in digests.items()):
-            return folder
-    except (FileNotFoundError, ValueError, KeyError):
-        pass
-    if store.has(key):  # or else it was only being cleaned away
-        log.warning("%s/%s is damaged. It will be made again.", store.address, key)
-        store.remove(key)
-    return None

@@ -20,8 +20,7 @@ from trainers.training.checkpoints import (
     STATE_FILE,
     WEIGHTS_FILE,
     Checkpoints,
-    find_intact,
-    publish_checked,
+    publish_weights,
 )
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.meta import MetaStepper
@@ -158,7 +157,7 @@ class Trainer:
             "validation": self._validation and self._validation.name,
             "curve": self.curve,
         }
-        first = self._group.is_main and publish_checked(self._store, key, write, state)
+        first = self._group.is_main and publish_weights(self._store, key, write, state)
         return self._group.broadcast(first)
 
     def _resume(self, until: int) -> None:
@@ -170,10 +169,10 @@ class Trainer:
 
     def _load(self, step: int) -> Path | None:
         key = self._checkpoints.key(step)
-        folder = find_intact(self._store, key)
-        if folder is None:
-            return None
         try:
+            if not self._store.has_intact(key):
+                return None
+            folder = self._store.get(key)
             weights, state = (load_file(folder / name) for name in (WEIGHTS_FILE, OPTIMISER_FILE))
         except FileNotFoundError:  # cleaned away just now
             return None

@@ -3,7 +3,6 @@
 import logging
 import os
 import secrets
-import signal
 import site
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from typing import Any
 from curriculum_search.execution.cluster.capacity import Fleet
 from curriculum_search.isolation import keep_to_this_machine
 from curriculum_search.launched import BOOTSTRAP_FILE, launched_config, on_cluster
+from curriculum_search.signals import deferring_interrupts
 from curriculum_search.space.settings import SearchSettings
 from trainers.errors import InputError
 
@@ -25,7 +25,10 @@ RAY_SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",  # its banner ignores verbose=0
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # the autoscaler starts nodes for pending jobs only
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    # Or Ray takes SIGTERM for a crash, and leaves it with no handler once it has shut down.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
+QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 
 
 @contextmanager
@@ -36,34 +39,42 @@ def connected(search: SearchSettings) -> Iterator[Callable[[], Fleet]]:
     os.environ.update(RAY_SETTINGS)
     if not joining:
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+    with ExitStack() as stack:
+        with deferring_interrupts():
+            import ray
+
+            # Under /tmp, because the paths of Ray's sockets must be short.
+            scratch = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="cs-", dir="/tmp", ignore_cleanup_errors=True)
+            )
+            stack.callback(ray.shutdown)
+            # Ray puts the current folder on its workers' path, where a `trainers/` would hide ours.
+            with chdir(scratch):
+                try:
+                    _join() if joining else _start(search, scratch)
+                except SystemExit:  # from Ray's own handler of SIGTERM, which lasts until here
+                    raise KeyboardInterrupt from None
+        yield lambda: Fleet.of(ray.nodes(), launched_config())
+
+
+def _join() -> None:
     import ray
 
-    with ExitStack() as stack:
-        # Under /tmp, because the paths of Ray's sockets must be short.
-        scratch = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="cs-", dir="/tmp", ignore_cleanup_errors=True)
-        )
-        stack.callback(ray.shutdown)
-        on_sigterm = signal.getsignal(signal.SIGTERM)
-        quiet: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
-        # Ray puts the current folder on its workers' path, where a `trainers/` would shadow ours.
-        with chdir(scratch):
-            if joining:
-                try:
-                    ray.init("auto", **quiet)
-                except ConnectionError:
-                    raise InputError(
-                        "The Ray cluster does not answer. Start it with `ray up`, or set "
-                        "RAY_ADDRESS=local to run on this machine alone."
-                    ) from None
-            else:
-                with _own_home(Path(scratch)):
-                    cpus = search.workers and search.workers * search.cpus_per_trial
-                    ray.init(
-                        "local", num_cpus=cpus, include_dashboard=False, _temp_dir=scratch, **quiet
-                    )
-        signal.signal(signal.SIGTERM, on_sigterm)  # Ray has put in its own
-        yield lambda: Fleet.of(ray.nodes(), launched_config())
+    try:
+        ray.init("auto", **QUIET)
+    except ConnectionError:
+        raise InputError(
+            "The Ray cluster does not answer. Start it with `ray up`, or set "
+            "RAY_ADDRESS=local to run on this machine alone."
+        ) from None
+
+
+def _start(search: SearchSettings, scratch: str) -> None:
+    import ray
+
+    cpus = search.workers and search.workers * search.cpus_per_trial
+    with _own_home(Path(scratch)):
+        ray.init("local", num_cpus=cpus, include_dashboard=False, _temp_dir=scratch, **QUIET)
 
 
 @contextmanager

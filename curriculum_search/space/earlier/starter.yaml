@@ -23,7 +23,7 @@ training:
   warmup_steps: {warmup_steps}
 
 teacher:
-  steps: {teacher_steps}
+  steps: {earlier_teacher_steps}
 
 curriculum:
   total_steps: {steps}

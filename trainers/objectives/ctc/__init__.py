@@ -23,8 +23,9 @@ Lengths = TypeVar("Lengths", int, "NDArray[Any]", "Tensor")
 
 class CTC(Objective):
     name = "ctc"
-    uses = ()  # it has no length to guess, and always stretches the source
-    capturable = True
+    uses = ("decoding.blank_penalty",)  # it has no length to guess, and always stretches the source
+    capturable = collapses = True
+    decoder_version = 2
 
     upsample: Annotated[float, Strict(), Field(ge=1, le=8)] = 2.0
 

@@ -5,11 +5,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
+import torch
 from torch import Tensor
 
 from trainers.data.tokens import BLANK
-from trainers.decoding.nat import DecodingContext, argmax, length_mask, logit_rows, nat_inputs
-from trainers.decoding.selection import best_tokens
+from trainers.decoding.nat import DecodingContext, length_mask, logit_rows, nat_inputs
+from trainers.decoding.selection import best_token, best_tokens
 from trainers.decoding.sequences import Tokens, until_end, without_repeats
 
 TOKENS_PER_FRAME, UNLIKELY = 4, 0.02
@@ -21,12 +22,16 @@ def ctc_decode(context: DecodingContext, frames: Tensor) -> list[Tokens]:
     """The best path, or with several candidates, the hypotheses of a prefix search."""
     model, count = context.model, context.candidates
     states = model.decode(nat_inputs(context.source, frames, stretch=True), frames, context.memory)
+    mask = length_mask(frames, states.size(1))
+    parts = states[mask].split(logit_rows(model, states))
+    logits = (_penalised(model.logits(part), context.blank_penalty) for part in parts)
     if count == 1:
-        paths = argmax(model, states, frames, filler=BLANK).tolist()
-        return [until_end(without_repeats(path)) for path in paths]
+        paths = torch.full_like(mask, BLANK, dtype=torch.int64)
+        paths[mask] = torch.cat(list(map(best_token, logits)))
+        return [until_end(without_repeats(path)) for path in paths.tolist()]
     likely: list[Frame] = []
-    for part in states[length_mask(frames, states.size(1))].split(logit_rows(model, states)):
-        shares, tokens = best_tokens(model.logits(part).softmax(1), TOKENS_PER_FRAME)
+    for part in logits:
+        shares, tokens = best_tokens(part.softmax(1), TOKENS_PER_FRAME)
         for row in zip(tokens.tolist(), shares.tolist(), strict=True):
             likely.append([(t, p) for t, p in zip(*row, strict=True) if p >= UNLIKELY * row[1][0]])
     written = []
@@ -34,6 +39,12 @@ def ctc_decode(context: DecodingContext, frames: Tensor) -> list[Tokens]:
         found = prefix_search(likely[end - length : end], count)
         written += [until_end(found[min(rank, len(found) - 1)]) for rank in range(count)]
     return written
+
+
+def _penalised(logits: Tensor, penalty: float) -> Tensor:
+    """Where the model is unsure of the word, the blank beats each one, and the output is short."""
+    logits[:, BLANK] -= penalty
+    return logits
 
 
 def prefix_search(sentence: Iterable[Frame], width: int) -> list[Tokens]:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from trainers.data.lines import MAX_LINE_BYTES, overlong, read_lines
 from trainers.errors import InputError
 
+MARKUP = (".xml", ".sgm", ".sgml")
 TAG = re.compile(r"<(/?seg|doc)(\s[^<>]*|/)?>", re.IGNORECASE)
 ID = re.compile(r"""\b(?:doc)?id\s*=\s*["']?([^\s"'>/]*)""", re.IGNORECASE)
 ESCAPED = re.compile(r"<!\[CDATA\[([^]]*+(?:](?!]>)[^]]*+)*+)(?:]]>|$)|&(#?\w{1,32};)")

@@ -1,0 +1,173 @@
+"""A study's runs in MLflow, one for each trial.
+
+Each update compares what the run has with what the trial has, so repeating one changes nothing,
+and a run that missed some is filled in by the next.
+"""
+
+import os
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, ViewType
+from mlflow.entities import Run as StoredRun
+
+from curriculum_search.report.mlflow_database import artefact_root, ready_database, shared_uri
+from curriculum_search.report.strip import schedule_picture
+from curriculum_search.report.words import run_name
+from curriculum_search.study.study import Study
+from curriculum_search.study.trial import Trial
+from trainers.config.yaml import write_yaml
+from trainers.curriculum.schedule import N
+
+STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
+AWAITS_ARTEFACTS = "awaits_artefacts"
+
+
+class DeletedExperiment(Exception):
+    """The user has deleted the study's experiment, and MLflow keeps its name taken."""
+
+
+@dataclass
+class Run:
+    id: str
+    state: str | None = None
+    """The trial's state when the run was last told all about it."""
+    step: float = 0
+    deleted: bool = False
+    awaits_artefacts: bool = True
+
+
+class Runs:
+    def __init__(self, study: Study) -> None:
+        """Connects, and reads how far each run has got."""
+        self._study, description = study, study.description
+        self._client = client = MlflowClient(shared_uri() or ready_database(study.out))
+        own_name = f"{description.name}-{description.id[:6]}"
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or own_name
+        found = client.get_experiment_by_name(name)
+        if found and found.lifecycle_stage == "deleted":
+            raise DeletedExperiment(name, found.experiment_id)
+        location = None if shared_uri() else artefact_root(study.out)
+        self.experiment = found.experiment_id if found else client.create_experiment(name, location)
+        # Runs from before the tag `study` are all in an experiment of the study's own.
+        untagged = description.id if name == own_name else None
+        self._runs = {
+            int(run.data.tags["trial"]): self._known(run)
+            for run in client.search_runs([self.experiment], "", ViewType.ALL, 50_000)
+            if "trial" in run.data.tags and run.data.tags.get("study", untagged) == description.id
+        }
+
+    def update(self, open_state: str, may_create: bool) -> None:
+        """`open_state` is what to call the trials that have not ended."""
+        for trial in list(self._study.trials):
+            if run := self._runs.get(trial.number):
+                due = not run.deleted and (not trial.finished or run.state != trial.state)
+            else:
+                due = bool(trial.curve or trial.finished) and may_create
+            if due:
+                copy = replace(trial)  # the driver's thread goes on changing it
+                copy.curve = self._study.curve(copy)
+                self._update(run or self._created(copy), copy, open_state)
+
+    def log_artefacts(self) -> None:
+        for number, run in self._runs.items():
+            if run.awaits_artefacts and not run.deleted:
+                self._log_artefacts(run, self._study.trials[number])
+
+    def log_report(self, page: Path, best: Trial) -> None:
+        """Attach the page to the best trial's run, and tag that run alone as the best."""
+        ours = {run.id for run in self._runs.values()}
+        for tagged in self._client.search_runs([self.experiment], "tags.best = 'true'"):
+            if tagged.info.run_id in ours:
+                self._client.delete_tag(tagged.info.run_id, "best")
+        if (run := self._runs.get(best.number)) and not run.deleted:
+            self._client.set_tag(run.id, "best", "true")
+            self._client.log_artifact(run.id, str(page))
+
+    def _known(self, stored: StoredRun) -> Run:
+        info, tags = stored.info, stored.data.tags
+        run = Run(info.run_id, tags.get("state"), deleted=info.lifecycle_stage == "deleted")
+        run.awaits_artefacts = AWAITS_ARTEFACTS in tags or run.state is None
+        if run.state and info.status != STATUS.get(run.state, "KILLED"):
+            run.state = "running"  # the tag is set before the status
+        if run.state != "complete" and not run.deleted:
+            losses = self._client.get_metric_history(run.id, "loss")
+            run.step = max((loss.step for loss in losses), default=0)
+        return run
+
+    def _created(self, trial: Trial) -> Run:
+        study = self._study
+        tags = {"trial": str(trial.number), "role": trial.role, "metric": study.search.metric}
+        tags |= {"study": study.description.id, AWAITS_ARTEFACTS: "true"}
+        created = self._client.create_run(self.experiment, tags=tags, run_name=run_name(trial))
+        return self._runs.setdefault(trial.number, Run(created.info.run_id))
+
+    def _update(self, run: Run, trial: Trial, open_state: str) -> None:
+        client = self._client
+        if run.state is None:
+            self._log_params(run, trial)
+        self._log_curves(run, trial)
+        if (state := trial.state if trial.finished else open_state) != run.state:
+            if trial.error:
+                client.set_tag(run.id, "error", trial.error)
+            client.set_tag(run.id, "state", state)
+            if state == "running":
+                client.update_run(run.id, "RUNNING")
+            else:
+                client.set_terminated(run.id, STATUS.get(state, "KILLED"))
+            run.state = state
+
+    def _log_params(self, run: Run, trial: Trial) -> None:
+        curriculum = {f"curriculum.{k}": v for k, v in trial.recipe.curriculum.spelt_out().items()}
+        params = curriculum | trial.params | {"training.seed": trial.recipe.training.seed}
+        params |= {"scale": trial.scale} if len(self._study.search.scales) > 1 else {}
+        self._client.log_batch(run.id, params=[Param(k, str(v)) for k, v in params.items()])
+
+    def _log_artefacts(self, run: Run, trial: Trial) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            recipe = trial.recipe.pinned(self._study.dataset.digests)
+            write_yaml(Path(folder, "recipe.yaml"), recipe)
+            picture = schedule_picture(trial.sample.trajectory.schedule)
+            Path(folder, "schedule.svg").write_text(picture, "utf-8")
+            self._client.log_artifacts(run.id, folder)
+        if AWAITS_ARTEFACTS in self._client.get_run(run.id).data.tags:
+            self._client.delete_tag(run.id, AWAITS_ARTEFACTS)
+        run.awaits_artefacts = False
+
+    def _log_curves(self, run: Run, trial: Trial) -> None:
+        points = [
+            point | {"k": _k_at(trial, int(point["step"]))}
+            for point in trial.curve
+            if point["step"] > run.step
+        ]
+        scores = self._unlogged_scores(run, trial)
+        now = int(time.time() * 1000)
+        metrics = [
+            Metric(key, value, now, int(point["step"]))
+            for point in [*points, {"step": trial.steps, **scores}]
+            for key, value in point.items()
+            if key != "step"
+        ]
+        if metrics:
+            self._client.log_batch(run.id, metrics=metrics)
+        if points:
+            run.step = points[-1]["step"]
+
+    def _unlogged_scores(self, run: Run, trial: Trial) -> dict[str, float]:
+        if not trial.finished:
+            return {}
+        scores = trial.values("valid_score", "valid_bleu")
+        scores["teacher_bleu"] = self._study.teacher_bleu(trial)
+        logged = self._client.get_run(run.id).data.metrics
+        return {k: score for k, score in scores.items() if score is not None and k not in logged}
+
+
+def _k_at(trial: Trial, step: int) -> float:
+    """The largest k trained just before `step`. N has no number, so it is drawn above the rest."""
+    schedule = trial.sample.trajectory.schedule
+    k = schedule.ks_at(step - 1)[-1]
+    finite = [k for stage in schedule.stages for k in stage.ks if k != N]
+    return 2 * max([16, *finite]) if k == N else k

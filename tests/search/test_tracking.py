@@ -1,0 +1,91 @@
+"""A study's own MLflow database, after what users and crashes do to it."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from curriculum_search.report.mlflow_database import ready_database
+from curriculum_search.report.tracking import Tracker
+from curriculum_search.study.study import Study
+from tests.support import NO_TEACHER, PLAIN_SEARCH, mlflow_runs
+
+TWO = PLAIN_SEARCH | NO_TEACHER | {"training.clip_norm": {"choice": [0.5, 2.0]}}
+
+
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    """MLflow takes seconds to make one."""
+    ready_database(folder := tmp_path_factory.mktemp("mlflow"))
+    return folder / "mlflow.db"
+
+
+@pytest.fixture
+def study(search, empty_database):
+    study = search(TWO)
+    shutil.copy(empty_database, study.out)
+    return study
+
+
+def tracked(out):
+    Tracker(Study.open(out)).page()
+    return mlflow_runs(ready_database(out))
+
+
+def test_a_half_made_database_is_made_again_inside_a_folder_with_any_name(search, tmp_path, caplog):
+    out = search(TWO, out="why?%20 so").out
+    with closing(sqlite3.connect(out / "mlflow.db")) as half_made:
+        half_made.execute("CREATE TABLE experiments (experiment_id)")
+    beside = set(tmp_path.iterdir())
+    client, runs = tracked(out)
+    assert [len(client.list_artifacts(run.info.run_id)) for run in runs] == [2, 2]
+    assert len(list(out.glob("mlflow-artifacts/*/artifacts/*"))) == 4
+    assert set(tmp_path.iterdir()) == beside and "mlflow.db was damaged" in caplog.text
+
+
+def test_a_moved_study_keeps_its_artefacts_and_writes_none_to_its_old_place(study, tmp_path):
+    tracked(study.out)
+    moved = study.out.rename(tmp_path / "moved")
+    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+
+    _artifact_repos_cache.clear()  # as in a new process
+    client, runs = tracked(moved)
+    (page := tmp_path / "report.html").write_text("A report")
+    Tracker(opened := Study.open(moved)).log_report(page, opened.trials[0])
+    assert [len(client.list_artifacts(run.info.run_id)) for run in runs] == [3, 2]
+    assert not study.out.exists()
+
+
+def test_what_a_user_deleted_stays_deleted(study, caplog, monkeypatch):
+    client, (first, second) = tracked(study.out)
+    client.delete_run(first.info.run_id)
+    assert [run.info.run_id for run in tracked(study.out)[1]] == [second.info.run_id]
+    assert not caplog.text
+    client.delete_experiment(number := first.info.experiment_id)
+    assert not tracked(study.out)[1]
+    assert "has been deleted" in caplog.text and f"restore -x {number}" in caplog.text
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "/Users/me/nat")
+    runs = tracked(study.out)[1]
+    assert [client.get_experiment(run.info.experiment_id).name for run in runs] == [
+        "/Users/me/nat"
+    ] * 2
+
+
+def test_studies_can_share_an_experiment(study, search, monkeypatch):
+    uri, other = ready_database(study.out), search(TWO, out="other")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "ours")
+    monkeypatch.chdir(study.out)  # where MLflow then keeps artefacts
+    for one in (study, other, study):
+        Tracker(one).page()
+    assert len(mlflow_runs(uri)[1]) == 4
+
+
+def test_metrics_arrive_when_artefacts_cannot(study, caplog):
+    (obstacle := study.out / "mlflow-artifacts").write_text("")
+    client, runs = tracked(study.out)
+    assert [run.data.metrics["valid_bleu"] for run in runs] == [t.valid_bleu for t in study.trials]
+    assert "the artefacts cannot be written" in caplog.text and "answering" not in caplog.text
+    obstacle.unlink()
+    assert [len(client.list_artifacts(run.info.run_id)) for run in tracked(study.out)[1]] == [2, 2]

@@ -1,0 +1,142 @@
+"""TSV and CSV. In a TSV, quotes are text unless the whole file is quoted as CSV is."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from trainers.data.archives import suffix_of
+from trainers.data.formats.table import Record, Table
+from trainers.data.lines import MAX_LINE_BYTES, Row, Warn, read_lines
+from trainers.data.settings import NAME_BOTH, Pairing
+from trainers.errors import InputError
+
+TOP_LINES = 50
+QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
+FIELD = rf'(?:{QUOTED.pattern}|[^"\t]*+)'
+WELL_QUOTED = re.compile(rf"{FIELD}(?:\t{FIELD})*+")
+DOUBLED = re.compile(r'(?:^|\t)"(?:[^"\t]*+"")++[^"\t]*+"(?:\t|$)')
+
+
+def read_delimited(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
+    delimiter = _delimiter(path, data)
+    quoted = data.quoting == "csv" or (
+        not data.quoting and (delimiter != "\t" or _is_quoted_as_csv(path, data, warn))
+    )
+    lines = read_lines(path, data.encoding)
+    if quoted:
+        records = _unquoted(lines, delimiter, path, data)
+    else:
+        records = _split(
+            lines if data.quoting else _doubting_quotes(lines, path, data, warn), delimiter
+        )
+    return iter(Table(path, _even(records, delimiter, path, warn), data, warn))
+
+
+def _delimiter(path: Path, data: Pairing) -> str:
+    """Of those that the file's name allows, the one that parts the most rows evenly."""
+    top = [line for line in islice(read_lines(path, data.encoding), TOP_LINES) if line.strip()]
+    bare = QUOTED.sub("", "\n".join(top)).split("\n")
+
+    def even_rows(delimiter: str) -> int:
+        counts = Counter(line.count(delimiter) for line in (top if delimiter == "\t" else bare))
+        return max((rows for count, rows in counts.items() if count), default=0)
+
+    is_csv = suffix_of(path) == ".csv"
+    delimiter = max("\t;,|" if is_csv else "\t", key=even_rows)
+    if top and not even_rows(delimiter):
+        remedy = "Check the file" if is_csv else "Use tabs, or end a CSV's name with .csv"
+        raise InputError(f"{path} has only one column. {remedy}, or {NAME_BOTH}.")
+    return delimiter
+
+
+def _is_quoted_as_csv(path: Path, data: Pairing, warn: Warn) -> bool:
+    """Whether each quote is as a CSV writer leaves it, and some field needed its quotes."""
+    first, needed, everywhere, record = 0, False, True, ""
+    for number, line in enumerate(read_lines(path, data.encoding), 1):
+        if not record and '"' not in line:
+            everywhere = everywhere and not line.strip()
+            continue
+        first, record = first or number, f"{record}\n{line}" if record else line
+        if record.count('"') % 2:
+            opens_field = '\t"' in f"\t{record}"
+            if not opens_field or len(record) > MAX_LINE_BYTES:
+                return False
+            continue
+        if not WELL_QUOTED.fullmatch(record):
+            return False
+        needed = needed or any(map(_needs_quotes, QUOTED.findall(record)))
+        everywhere = everywhere and not re.search(r"[^\d\s.]", QUOTED.sub("", record))
+        record = ""
+    if record or not first:
+        return False
+    if not (needed or everywhere):
+        warn(_ambiguous(path, first, data))
+    return needed or everywhere
+
+
+def _needs_quotes(field: str) -> bool:
+    """With both a tab and a line break, it may be a quotation that goes on in the next row."""
+    return '""' in field[1:-1] or ("\t" in field) != ("\n" in field)
+
+
+def _doubting_quotes(lines: Iterable[str], path: Path, data: Pairing, warn: Warn) -> Iterator[str]:
+    doubled = 0
+    for number, line in enumerate(lines, 1):
+        if not doubled and ('\\"' in line or '""' in line) and _has_escaped_quotes(line):
+            warn(_ambiguous(path, doubled := number, data))
+        yield line
+
+
+def _has_escaped_quotes(line: str) -> bool:
+    return bool(DOUBLED.search(line.replace('\\"', '""')))
+
+
+def _ambiguous(path: Path, line: int, data: Pairing) -> str:
+    return (
+        f"{path}, line {line}: a field is in quotes, which are read as text. If they are CSV's, "
+        f"set {data.KEY_PREFIX}quoting to csv. If they are text, set it to none."
+    )
+
+
+def _split(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
+    for number, line in enumerate(lines, 1):
+        yield number, [field.strip() for field in line.split(delimiter)]
+
+
+def _unquoted(lines: Iterable[str], delimiter: str, path: Path, data: Pairing) -> Iterator[Record]:
+    csv.field_size_limit(MAX_LINE_BYTES)
+    ended, number = (f"{line}\n" for line in lines), 1
+    reader = csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for fields in reader:
+            yield number, [field.replace("\n", " ").strip() for field in fields]
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {number}: its quotes are not as CSV has them ({error}). Mend the line, "
+            f"or if quotes are text in this file, set {data.KEY_PREFIX}quoting to none."
+        ) from None
+
+
+def _even(records: Iterable[Record], delimiter: str, path: Path, warn: Warn) -> Iterator[Record]:
+    """The records as they are. One with a field too many has a delimiter in a sentence."""
+    width, uneven, first_uneven = 0, 0, 0
+    for number, fields in records:
+        if not width and sum(map(bool, fields)) > 1:
+            width = len(fields)
+        elif width and len(fields) != width and len(fields) > 2 and fields[-1]:
+            if delimiter != "\t" and len(fields) > width:
+                raise InputError(
+                    f"{path}, line {number} has {len(fields)} fields, and the first row has "
+                    f"{width}. Put quotes round a sentence that has '{delimiter}' in it."
+                )
+            uneven, first_uneven = uneven + 1, first_uneven or number
+        yield number, fields
+    if uneven:
+        warn(
+            f"{path}: {uneven:,} of the rows do not have the {width} fields of the first, "
+            f"from line {first_uneven}. If a sentence has a tab in it, its pair is cut wrongly."
+        )

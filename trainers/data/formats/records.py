@@ -1,0 +1,151 @@
+"""JSON, JSON Lines and Parquet: records, whose keys are a table's columns."""
+
+import codecs
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import chain, islice, pairwise
+from pathlib import Path
+from typing import Any
+
+from trainers.data.archives import open_bytes
+from trainers.data.formats.table import TOP_ROWS, Record, Table
+from trainers.data.lines import (
+    MAX_LINE_BYTES,
+    Row,
+    Warn,
+    WrongEncoding,
+    as_line,
+    read_lines,
+)
+from trainers.data.settings import Pairing
+from trainers.errors import InputError
+
+CHUNK_BYTES, PARQUET_ROWS = 1 << 16, 4096
+Numbered = Iterator[tuple[int, Any]]
+
+
+def read_json(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
+    prefix = None if _is_json_lines(path, data) else _array_prefix(path, data)
+    records = _json_lines(path, data) if prefix is None else _json_array(path, prefix, data)
+    return _table(path, records, data, warn)
+
+
+def read_parquet(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
+    return _table(path, enumerate(_parquet_rows(path), 1), data, warn)
+
+
+def _table(path: Path, records: Numbered, data: Pairing, warn: Warn) -> Iterator[Row]:
+    flat = ((number, _flattened(record)) for number, record in records)
+    top = list(islice(flat, TOP_ROWS))
+    keys = list(dict.fromkeys(key for _, record in top for key in record))
+    names = keys if all(isinstance(key, str) for key in keys) else None  # a list has only places
+    return iter(Table(path, _fields(chain(top, flat), keys, path), data, warn, names))
+
+
+def _flattened(record: Any) -> dict[Any, Any]:
+    """One level deep. The `translation` of Hugging Face's datasets adds nothing to its keys."""
+    if not isinstance(record, dict):
+        return dict(enumerate(record if isinstance(record, list) else [record]))
+    flat = {key: value for key, value in record.items() if not isinstance(value, dict)}
+    for key in [key for key in record if key not in flat]:
+        prefix = "" if key == "translation" else f"{key}."
+        flat |= {f"{prefix}{name}": value for name, value in record[key].items()}
+    return flat
+
+
+def _fields(records: Numbered, keys: list[Any], path: Path) -> Iterator[Record]:
+    def text(value: Any) -> str | None:
+        if isinstance(value, str):
+            return as_line(value, path, number)
+        return "" if value is None else str(value) if isinstance(value, int | float) else None
+
+    for number, record in records:
+        try:
+            fields = [text(record.get(key, ...)) for key in keys]
+        except UnicodeError:  # JSON can spell half a surrogate pair
+            raise InputError(f"{path}, line {number}: it is not Unicode text. Mend it.") from None
+        if record and not any(fields) and None in fields:
+            raise InputError(f"{path}, line {number}: it lacks the others' keys. Mend it.")
+        yield number, fields
+
+
+def _is_json_lines(path: Path, data: Pairing) -> bool:
+    """Whether a second value follows the first line's. The name `.json` is used for both."""
+    with suppress(InputError, ValueError, RecursionError):
+        first, _ = islice(filter(str.strip, read_lines(path, data.encoding)), 2)
+        json.loads(first)
+        return True
+    return False
+
+
+def _json_lines(path: Path, data: Pairing) -> Numbered:
+    for number, line in enumerate(read_lines(path, data.encoding), 1):
+        if line.strip():
+            try:
+                yield number, json.loads(line)
+            except (ValueError, RecursionError):
+                raise InputError(
+                    f"{path}, line {number}: expected a JSON object on one line, such as "
+                    f'{{"{data.source}": "…", "{data.target}": "…"}}. Mend or remove the line.'
+                ) from None
+
+
+def _array_prefix(path: Path, data: Pairing) -> str | None:
+    """Where the first array of records is, in ijson's terms: at the top, or under a key."""
+    import ijson
+
+    with closing(_utf8(path, data.encoding)) as chunks, suppress(ijson.JSONError):
+        start = ijson.from_iter(islice(chunks, MAX_LINE_BYTES // CHUNK_BYTES))
+        for (_, event, _), (prefix, inner, _) in pairwise(islice(ijson.parse(start), TOP_ROWS)):
+            if event == "start_array" and inner in ("start_map", "start_array"):
+                return str(prefix)
+    return None
+
+
+def _json_array(path: Path, prefix: str, data: Pairing) -> Numbered:
+    import ijson
+
+    number = 0
+
+    def limited(chunks: Iterable[bytes]) -> Iterator[bytes]:
+        since, size = number, 0
+        for chunk in chunks:
+            since, size = number, size * (since == number) + len(chunk)
+            if size > 16 * MAX_LINE_BYTES:  # escapes take up to six times a sentence's bytes
+                raise InputError(f"{path}, pair {number + 1}: over the limit of 1 MB. Split it.")
+            yield chunk
+
+    try:
+        content = ijson.from_iter(limited(_utf8(path, data.encoding)))
+        for number, record in enumerate(ijson.items(content, prefix, use_float=True), 1):
+            yield number, record
+    except (ijson.JSONError, UnicodeError):
+        raise InputError(
+            f"{path}: the JSON is broken or cut off after {number:,} records. Mend the file, or "
+            "fetch it again."
+        ) from None
+
+
+def _utf8(path: Path, encoding: str) -> Any:
+    """The file in chunks, as ijson needs them. An array may be one line of any length."""
+    try:
+        with open_bytes(path) as file:
+            chunks = iter(lambda: file.read(CHUNK_BYTES), b"")
+            for number, text in enumerate(codecs.iterdecode(chunks, encoding)):
+                yield (text if number else text.removeprefix("\ufeff")).encode()
+    except UnicodeError:
+        raise WrongEncoding(path, encoding) from None
+
+
+def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        with open_bytes(path) as file:
+            table = parquet.ParquetFile(file, buffer_size=CHUNK_BYTES, pre_buffer=False)
+            for batch in table.iter_batches(PARQUET_ROWS, use_threads=False):
+                yield from batch.to_pylist(maps_as_pydicts="lossy")
+    except (pyarrow.ArrowException, UnicodeError):
+        raise InputError(f"{path} is not Parquet, or is damaged. Fetch the file again.") from None

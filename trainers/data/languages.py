@@ -1,0 +1,94 @@
+"""The ways in which files name a language: de, deu_Latn, de-DE, German, translation.de."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+
+from trainers.data.settings import Pairing, without_region
+
+ROLES = (
+    frozenset({"source", "src", "input", "original"}),
+    frozenset({"target", "tgt", "trg", "output", "translation", "translated", "reference", "ref"}),
+)
+FILLERS = frozenset({"text", "sentence", "segment", "string", "lang", "language"}).union(*ROLES)
+TAG = re.compile(r"[a-z]{2,3}([_-][A-Za-z0-9]{2,8})*")
+
+Names = Mapping[int, str]
+"""The names of some columns, by their places."""
+
+
+@cache
+def names_of(language: str) -> frozenset[str]:
+    """Such as de, deu, ger, german and deutsch."""
+    import babel.core  # slow to import, and not needed for plain text
+
+    aliases, code = babel.core.get_global("language_aliases"), without_region(language)
+    code = aliases.get(code, code)
+    names = {code, *(alias for alias in aliases if aliases[alias] == code)}
+    with suppress(ValueError, babel.UnknownLocaleError):
+        locale = babel.Locale.parse(code)
+        names |= {locale.get_language_name("en"), locale.get_language_name(locale)}
+    return frozenset(word for name in (language, *filter(None, names)) for word in _words(name))
+
+
+def is_language_tag(text: str) -> bool:
+    return bool(TAG.fullmatch(text)) and without_region(text) in _registered()[0]
+
+
+def place_of(names: Names, language: str) -> int | None:
+    """The closest spelling wins, to tell `pt-BR` from `pt-PT`."""
+    asked, known = set(_words(language)), names_of(language)
+
+    def own(place: int) -> list[str]:
+        return [word for word in _words(names[place]) if word in asked or word not in FILLERS]
+
+    def fits(place: int) -> bool:
+        first, *rest = own(place) or [""]
+        return first in known and set(rest) <= known | _registered()[1]
+
+    def closeness(place: int) -> tuple[int, int]:
+        return len(asked.intersection(own(place))), -len(_words(names[place]))
+
+    return max(filter(fits, names), key=closeness, default=None)
+
+
+def sides_by_language(names: Names, data: Pairing) -> tuple[int, int] | None:
+    return _both(place_of(names, data.source), place_of(names, data.target))
+
+
+def sides_by_role(names: Names) -> tuple[int, int] | None:
+    """The places of names such as `source_text` and `target_text`."""
+
+    def place(role: frozenset[str]) -> int | None:
+        plain = {p: own for p in names if (own := set(_words(names[p]))) <= FILLERS}
+        # `translation.source` has a word of each role.
+        other = ROLES[0] if role is ROLES[1] else frozenset()
+        return next((p for p, own in plain.items() if own & role and not own & other), None)
+
+    return _both(*map(place, ROLES))
+
+
+def named_backwards(file_name: str, data: Pairing) -> bool:
+    """Whether a name such as `eng-deu.tsv` has the target before the source."""
+    sides = sides_by_language(dict(enumerate(re.split(r"[\W_]+", file_name))), data)
+    return sides is not None and sides[0] == sides[1] + 1
+
+
+def _both(source: int | None, target: int | None) -> tuple[int, int] | None:
+    return None if source is None or target is None or source == target else (source, target)
+
+
+@cache
+def _registered() -> tuple[set[str], set[str]]:
+    """The codes of languages, and those of the scripts and regions that may follow one."""
+    import babel.core
+
+    english = babel.Locale("en")
+    subtags = {code.lower() for code in (*english.scripts, *english.territories)}
+    return {*english.languages, *babel.core.get_global("language_aliases")}, subtags | {"uk", "xx"}
+
+
+def _words(name: str) -> list[str]:
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])|\.(?=\w)", " ", name)
+    return re.findall(r'[^\s_()"-]+', parted.lower())
