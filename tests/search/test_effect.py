@@ -27,6 +27,7 @@ def test_values_with_no_effect_are_one_trial_and_are_not_sampled(tmp_path, text,
     ("objective", "idle"),
     [
         ("ctc", {"decoding.length_ratio": 2.0, "model.copy": "uniform", "curriculum.passes": 3}),
+        ("ctc", {"decoding.dedup": False}),
         ("glancing", {"decoding.iterations": 3, "training.tune": "embeddings"}),
     ],
 )
@@ -38,7 +39,7 @@ def test_they_change_no_key(dataset, store, objective, idle):
         assert not any(map(recipe.has_effect, idle))
         return graph.identity, *map(pipeline.workspace.key, (graph.scores, graph.probe(20, 2)))
 
-    assert keys(idle) == keys({}) != keys({"decoding.dedup": False})
+    assert keys(idle) == keys({}) != keys({"decoding.average": 2})
 
 
 def test_a_model_that_never_trains_n_is_still_scored_by_its_own_decoder(dataset, store):

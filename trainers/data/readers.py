@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
+from typing import cast
 
 from trainers.data.archives import suffix_of
 from trainers.data.formats import first_release
@@ -87,7 +88,7 @@ def _with_reference(rows: Iterable[Row], others: Iterable[Row]) -> Iterator[Row]
     """Both have the same sources, so only blank lines at the end can be missing from one."""
     for row, other in zip_longest(rows, others):
         if row and other:
-            yield *row, other[1]
+            yield cast(Row, (*row, other[1]))
 
 
 def _zip_sides(source: Path, target: Path, encoding: str) -> Iterator[Row]:

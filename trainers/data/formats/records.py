@@ -22,6 +22,7 @@ from trainers.data.settings import Pairing
 from trainers.errors import InputError
 
 CHUNK_BYTES, PARQUET_ROWS = 1 << 16, 4096
+MAX_DEPTH, NESTING = 100, {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 Numbered = Iterator[tuple[int, Any]]
 
 
@@ -96,8 +97,8 @@ def _array_prefix(path: Path, data: Pairing) -> str | None:
     import ijson
 
     with closing(_utf8(path, data.encoding)) as chunks, suppress(ijson.JSONError):
-        start = ijson.from_iter(islice(chunks, MAX_LINE_BYTES // CHUNK_BYTES))
-        for (_, event, _), (prefix, inner, _) in pairwise(islice(ijson.parse(start), TOP_ROWS)):
+        start = _events(islice(chunks, MAX_LINE_BYTES // CHUNK_BYTES))
+        for (_, event, _), (prefix, inner, _) in pairwise(islice(start, TOP_ROWS)):
             if event == "start_array" and inner in ("start_map", "start_array"):
                 return str(prefix)
     return None
@@ -117,14 +118,29 @@ def _json_array(path: Path, prefix: str, data: Pairing) -> Numbered:
             yield chunk
 
     try:
-        content = ijson.from_iter(limited(_utf8(path, data.encoding)))
-        for number, record in enumerate(ijson.items(content, prefix, use_float=True), 1):
+        events = _events(limited(_utf8(path, data.encoding)))
+        for number, record in enumerate(ijson.items(events, prefix), 1):
             yield number, record
     except (ijson.JSONError, UnicodeError):
         raise InputError(
             f"{path}: the JSON is broken or cut off after {number:,} records. Mend the file, or "
             "fetch it again."
         ) from None
+
+
+def _events(chunks: Iterator[bytes]) -> Any:
+    """ijson's events. The paths in them take memory as the square of the depth, hence its limit."""
+    import ijson
+
+    def shallow() -> Iterator[tuple[str, Any]]:
+        depth = 0
+        for event in ijson.basic_parse(ijson.from_iter(chunks), use_float=True):
+            depth += NESTING.get(event[0], 0)
+            if depth > MAX_DEPTH:
+                raise ijson.JSONError
+            yield event
+
+    return ijson.parse(shallow())
 
 
 def _utf8(path: Path, encoding: str) -> Any:
