@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 TOOLS ?= .tools
 
-.PHONY: demo test test-cluster test-downloads lint install
+.PHONY: demo test test-cluster test-downloads test-paper lint install
 
 demo: install
 	$(BIN)/curriculum-search run demo
@@ -22,6 +22,14 @@ test-cluster: install $(TOOLS)/bin/weed
 test-downloads: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[examples,ja,ko]'
 	HF_HOME="$${HF_HOME:-$(abspath $(TOOLS))/huggingface}" $(BIN)/pytest -m downloads
+
+# As root, with apt-get. The browser gets no network but the loopback.
+test-paper: install
+	for tool in chromium pdflatex pdftotext ip; do command -v $$tool >/dev/null || \
+	  { apt-get update && apt-get install -y --no-install-recommends \
+	    chromium texlive-latex-recommended poppler-utils iproute2; }; done
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[browser]'
+	unshare --net sh -c 'ip link set lo up && $(BIN)/pytest -m paper'
 
 $(TOOLS)/bin/weed:
 	micromamba create --yes --quiet --prefix $(abspath $(TOOLS)) --channel conda-forge seaweedfs

@@ -64,7 +64,7 @@ def main() -> None:
     clock(Runs, "log_artefacts", "MLflow")
     with tempfile.TemporaryDirectory() as out, bench.store.lease() as held:
         study = Study.create(
-            Path(out), describe(space, space.check_text().key, Path(out), bench.store.address)
+            Path(out), describe(space, [space.check_text().key], Path(out), bench.store.address)
         )
         driver = Driver(space, study, held, Workers(1, 1, 0), lambda *_: None)
         with Tracker(study):

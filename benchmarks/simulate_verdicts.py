@@ -15,7 +15,7 @@ import numpy as np
 from curriculum_search.policy.confirmation import confirmations, contenders
 from curriculum_search.policy.promotion import first_scale, promoted_count
 from curriculum_search.policy.statistics import lead, sentence_variances
-from curriculum_search.report.verdict import resampled
+from curriculum_search.report.leads import resampled
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.study.study import Study
 
@@ -27,7 +27,7 @@ def measured_noise(study: Study) -> tuple[float, float]:
         for trial in contenders(study.trials)
     ]
     scores = np.array([[run.valid_score for run in own] for own in runs])
-    samples = np.array([[resampled(study, run) for run in own] for own in runs])
+    samples = np.array([[resampled(study, run, study.scores(run)) for run in own] for own in runs])
     variances = sentence_variances(samples)[np.triu_indices(len(runs), 1)]
     return np.sqrt(scores.var(axis=1, ddof=1).mean()), np.sqrt(variances.mean())
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from curriculum_search.policy.baselines import paper_method
+from curriculum_search.policy.baselines import baselines, paper_method
 from curriculum_search.policy.cost import cost_after, first_scales, trial_counts
 from curriculum_search.report.words import schedule_name
 from curriculum_search.space.sample import Sample
@@ -26,7 +26,7 @@ def setup_cost(space: Space) -> dict[str, int]:
     counts = trial_counts(space)
     most = counts.search + bool(counts.baselines)
     samples = list(space.survey)
-    if space.ranges and space.search.baselines and space.search.confirm_seeds:
+    if space.ranges and space.search.built_in_baselines and space.search.confirm_seeds:
         samples.append(paper_method(space.typical, space.typical.trajectory.steps))
     trained = [_trained_in_setup(sample) for sample in samples]
     models = {model.identity: model for own in trained for model in own}.values()
@@ -38,6 +38,10 @@ def setup_cost(space: Space) -> dict[str, int]:
     }
 
 
+def longest_teacher(space: Space) -> int:
+    return max(sample.recipe.teacher.steps for sample in space.survey)
+
+
 def _trained_in_setup(sample: Sample) -> list[TrainedModel]:
     return [a for a in sample.graph.setup if isinstance(a, TrainedModel) and a.resources.batches]
 
@@ -47,7 +51,7 @@ def plan(space: Space) -> dict[str, Any]:
     sample = space.typical
     recipe = sample.recipe
     setup = setup_cost(space)
-    teacher_steps = recipe.teacher.steps if setup["teachers"] else 0
+    teacher_steps = longest_teacher(space) if setup["teachers"] else 0
     common = {"teacher_steps": teacher_steps, **setup, "warnings": warnings(space)}
     if not space.ranges:
         space.only_recipe()  # which refuses a pacing function that fails
@@ -75,7 +79,7 @@ def plan(space: Space) -> dict[str, Any]:
 
 def warnings(space: Space) -> list[str]:
     found = [_unreached(space), _never_parallel(space), _nothing_to_tune(space), _unused(space)]
-    found += [_bent(space)]
+    found += [_bent(space), _repeated_baselines(space)]
     found += dict.fromkeys(sample.recipe.curriculum.pacing_error for sample in space.survey)
     written = space.file.values.get("curriculum") or {}
     ignored = [
@@ -117,6 +121,13 @@ def _bent(space: Space) -> str | None:
         f"curriculum.rate is {curriculum.rate:g} and there are {len(steps)} stages, so linear "
         f"pacing gives them {', '.join(map(str, steps))} steps. For equal ones, remove rate."
     )
+
+
+def _repeated_baselines(space: Space) -> str | None:
+    distinct = baselines(space.typical, space)
+    if repeated := [name for name in space.search.own_baselines if name not in distinct]:
+        return f"search.baselines: {', '.join(repeated)} may equal another, and then counts as it."
+    return None
 
 
 def _never_parallel(space: Space) -> str | None:

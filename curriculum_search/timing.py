@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from curriculum_search.plan import setup_cost, vocab_size
+from curriculum_search.plan import longest_teacher, setup_cost, vocab_size
 from curriculum_search.policy.baselines import PAPER_NPD
 from curriculum_search.policy.cost import cost_after, first_scales, trial_counts
 from curriculum_search.space.sample import Sample
@@ -78,7 +78,7 @@ class Timing:
     def training_seconds(self, space: Space, steps: int) -> float:
         """Of one worker, for the teachers, any pre-training, and `steps` of students."""
         setup = setup_cost(space)
-        at_steps = setup["teachers"] * space.typical.recipe.teacher.steps
+        at_steps = setup["teachers"] * longest_teacher(space)
         return (
             at_steps + setup["pretrain_batches"]
         ) * self.teacher_step + steps * self.student_step
@@ -99,10 +99,10 @@ class Timing:
         one_pass = self.valid_tokens * PASS_COST * self.student_step / recipe.training.batch_tokens
         npd = max(sample.recipe.decoding.npd for sample in space.survey)
         passes = trial_counts(space).total * (1 + npd)
-        passes += search.baselines * (search.confirm_seeds + 1) * PAPER_NPD
+        passes += search.built_in_baselines * (search.confirm_seeds + 1) * PAPER_NPD
         work = (sum(first) + cost_after(space, first)) * run + passes * one_pass
         # However many workers there are, the scales, the baselines and the final take turns.
-        in_turn = (sum(search.scales) + search.baselines + bool(search.confirm_seeds)) * run
+        in_turn = (sum(search.scales) + search.has_baselines + bool(search.confirm_seeds)) * run
         return START_SECONDS + self.setup_seconds(space) + max(work / self.workers, in_turn)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from curriculum_search.isolation import LOOPBACK_ONLY, NO_CALLS_HOME
+from curriculum_search.report.test_sets import score_run
 from curriculum_search.space.space import Space
 from trainers.config.file import RecipeFile, with_value
 from trainers.config.recipe import Recipe
@@ -112,6 +113,11 @@ def space_of(folder, text):
 def final_weights(pipeline):
     pipeline.make(pipeline.graph.final_weights)
     return pipeline.graph.final_weights.file(pipeline.workspace)
+
+
+def score_on_test(findings):
+    for trial in findings.testable:
+        score_run(findings.study, trial)
 
 
 def start(*arguments, **options):

@@ -2,7 +2,10 @@
 
 import errno
 
-OUT_OF_MEMORY = "It ran out of memory. Lower training.batch_tokens, or the model's size."
+OUT_OF_MEMORY = (
+    "It ran out of memory. Raise training.accumulation, or lower training.batch_tokens or the "
+    "model's size."
+)
 # Torch has no one class for running out of memory.
 MEMORY_SIGNS = ("MemoryError", "allocate memory", "out of memory", "bad_alloc", "size calculation")
 

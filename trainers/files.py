@@ -9,6 +9,8 @@ from typing import Any
 from trainers.errors import Damaged, InputError
 
 FOREIGN = "Restore it from a copy or, if it is another program's, check the path."
+BEGUN_WITH = ("store", "mlflow.db", "mlflow-artifacts")
+"""What an output folder may have before its description is written."""
 
 
 def name_of(*parts: object) -> str:
@@ -83,12 +85,12 @@ def read_versioned(path: Path, version: int) -> dict[str, Any]:
 
 
 def require_unused(out: Path, store: str | None = None) -> None:
-    """An output folder may hold its own store, and nothing else that we could overwrite."""
+    """An output folder may hold its store and MLflow, and nothing that we could overwrite."""
     own = Path(store or out / "store").resolve()
     others = (
         path
         for path in out.resolve().glob("[!.]*")
-        if path.name != "store" and not own.is_relative_to(path) and path.parent != own
+        if path.name not in BEGUN_WITH and not own.is_relative_to(path) and path.parent != own
     )
     if out.is_file() or any(others):
         raise InputError(f"{out} is already in use. Choose a new or empty folder as --out.")

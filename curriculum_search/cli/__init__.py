@@ -8,6 +8,7 @@ import typer
 
 from curriculum_search.cli import (
     clean,
+    compare,
     evaluate,
     export,
     init,
@@ -36,6 +37,7 @@ app = typer.Typer(
 )
 for command in (
     run.run,
+    compare.compare,
     init.init,
     plan.plan,
     prepare.prepare,

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,6 +14,11 @@ from curriculum_search.cli.options import (
     UseTeacher,
 )
 from curriculum_search.cli.output import print_json
+from curriculum_search.report.files import write_file
+from trainers.errors import InputError
+
+if TYPE_CHECKING:
+    from trainers.metrics.bootstrap import Measurement
 
 
 def evaluate(
@@ -30,6 +35,13 @@ def evaluate(
     k: GroupSize = None,
     dedup: Dedup = None,
     iterations: Iterations = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Save the translations in a new file."),
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="A second model, for a paired test.")
+    ] = None,
     overrides: Annotated[
         list[str] | None,
         typer.Option(
@@ -42,19 +54,64 @@ def evaluate(
     """Measure a model's quality and speed."""
     from curriculum_search.decoding_options import decoding_method
     from trainers.decoding.assessment import assess
+    from trainers.metrics import BLEU
+    from trainers.metrics.bootstrap import Measurement
     from trainers.pipeline.inputs import read_to_score
     from trainers.pipeline.model_folder import ModelFolder
 
-    folder = ModelFolder(model, trust_plugins)
-    method = decoding_method(folder, npd, teacher, k, dedup, iterations)
-    translator = folder.translator(method)
-    sources, references = read_to_score(folder, files, overrides or [])
-    scores = assess(translator, method, sources, references, folder.description.bleu_tokenizer)
-    del scores["translations"]
-    speed = len(sources) / scores["seconds"]
+    if output and (output.is_dir() or (output.is_file() and output.stat().st_size)):
+        raise InputError(f"{output} exists. Choose another name for --output.")
+    folders = [ModelFolder(path, trust_plugins) for path in (model, against) if path]
+    if len({(own.data().source, own.data().target) for own in folders}) > 1:
+        raise InputError(f"{model} and {against} have different languages. Give another model.")
+    methods = [decoding_method(folder, npd, teacher, k, dedup, iterations) for folder in folders]
+    systems = [
+        (own.translator(method), method) for own, method in zip(folders, methods, strict=True)
+    ]
+    sources, references = read_to_score(folders[0], files, overrides or [])
+    tokenizer = folders[0].description.bleu_tokenizer
+    results = [assess(*system, sources, references, tokenizer) for system in systems]
+    translations, scores = [result.pop("translations") for result in results], results[0]
+    if output:
+        write_file(output, "".join(f"{line}\n" for line in translations[0]).encode())
+    scores |= {"sentences": len(sources), "sentences_per_second": len(sources) / scores["seconds"]}
+    if against:
+        bleu = [Measurement(BLEU, tokenizer, sources, own, references) for own in translations]
+        scores["against"] = {name: results[1][name] for name in ("bleu", "chrf")} | _paired(*bleu)
     if as_json:
-        print_json(scores | {"sentences": len(sources), "sentences_per_second": speed})
+        print_json(scores)
     else:
-        print(f"BLEU {scores['bleu']:.2f} ({scores['signature']})\nchrF {scores['chrf']:.2f}")
-        print(f"{scores['repeated']:.1%} of the tokens repeat the one before, without NPD or dedup")
-        print(f"{len(sources):,} sentences in {scores['seconds']:.1f} s, {speed:,.0f} a second")
+        print("\n".join(_lines(scores, against)))
+
+
+def _paired(own: "Measurement", other: "Measurement") -> dict[str, float]:
+    import numpy as np
+
+    from curriculum_search.policy.statistics import paired_lead
+    from trainers.metrics.bootstrap import paired_p_value
+
+    scores, resampled = zip(*(([m.score()], [m.as_sacrebleu]) for m in (own, other)), strict=True)
+    lead = paired_lead(np.array(scores), np.array(resampled), 1)
+    return {
+        "lead": lead.score,
+        "low": lead.low,
+        "high": lead.high,
+        "p": paired_p_value([own], [other]),
+    }
+
+
+def _lines(scores: dict[str, Any], against: Path | None) -> list[str]:
+    lines = [
+        "BLEU {bleu:.2f} ({signature})",
+        "chrF {chrf:.2f}",
+        "{repeated:.1%} of the tokens repeat the one before, without NPD or dedup",
+        "{sentences:,} sentences in {seconds:.1f} s, {sentences_per_second:,.0f} a second",
+    ]
+    paired = [
+        "{model} has BLEU {bleu:.2f} and chrF {chrf:.2f}",
+        "The lead over it is {lead:+.2f} BLEU (95% interval {low:+.2f} to {high:+.2f}), "
+        "with p = {p:.3f}.",
+        "That covers the choice of sentences alone. `compare` covers seed noise too.",
+    ]
+    own = [line.format(**scores) for line in lines]
+    return own + [line.format(model=against, **scores["against"]) for line in paired if against]

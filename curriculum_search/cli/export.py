@@ -4,7 +4,8 @@ from typing import Annotated
 import typer
 
 from curriculum_search.cli.options import ClusterFile, StudyFolder, TrustPlugins
-from curriculum_search.cli.output import command, say
+from curriculum_search.cli.output import say
+from curriculum_search.report.next_steps import train_command
 
 
 def export(
@@ -12,22 +13,32 @@ def export(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The recipe.")],
     trial: Annotated[int | None, typer.Option(min=0, help="This trial, and not the best.")] = None,
     scale: Annotated[float, typer.Option(help="Multiply the curriculum's steps.")] = 1,
+    scale_teacher: Annotated[
+        bool, typer.Option("--scale-teacher", help="Multiply the teacher's steps too.")
+    ] = False,
+    scale_warmup: Annotated[
+        bool, typer.Option("--scale-warmup", help="Multiply the warm-up too.")
+    ] = False,
     cluster: ClusterFile = None,
     trust_plugins: TrustPlugins = False,
 ) -> None:
     """Write the best trial as a recipe, with every value spelt out."""
     from curriculum_search.cli import on_cluster
-    from curriculum_search.execution.cluster.remote import Head
+    from curriculum_search.cli.place import Place
     from curriculum_search.report.export import chosen_trial, exported, write_export
     from curriculum_search.study.study import Study
     from trainers.plugins import require_trust
 
-    if cluster:
-        recipe = on_cluster.export(Head(cluster), folder, trial, scale, trust_plugins)
+    if (place := Place(folder, None, cluster)).head:
+        flags = ["--scale-teacher"] * scale_teacher + ["--scale-warmup"] * scale_warmup
+        flags += ["--trust-plugins"] * trust_plugins
+        flags += [f"--scale={scale}", *[f"--trial={trial}"] * (trial is not None)]
+        recipe = on_cluster.export(place.head, folder, flags)
     else:
         study = Study.open(folder)
-        if study.plugins:  # the export holds them, and `train` would run them unasked
+        # The export holds the plugins, and `train` would run them unasked.
+        if study.description.has_plugins:
             require_trust(folder, trust_plugins)
-        recipe = exported(study, chosen_trial(study, trial), scale)
+        recipe = exported(study, chosen_trial(study, trial), scale, scale_teacher, scale_warmup)
     say(f"Wrote {output}: {write_export(output, recipe)}")
-    say(f"Next:\n  {command('train', output, '--out', f'{output.stem}-model')}")
+    say(f"Next:\n  {train_command(output, place.described(folder).store_address(folder))}")

@@ -12,18 +12,16 @@ import typer
 
 from curriculum_search import mlflow_server
 from curriculum_search.cli import main
+from curriculum_search.cli.conduct import conduct
 from curriculum_search.cli.output import say
-from curriculum_search.cli.run import conduct
 from curriculum_search.execution.cluster.jobs import Jobs
 from curriculum_search.execution.cluster.request import INBOX, Request
 from curriculum_search.isolation import keep_to_this_machine
 from curriculum_search.launched import cluster_setting
 from curriculum_search.report.mlflow_database import ready_database
-from curriculum_search.report.tracking import Tracker
-from curriculum_search.space.space import Space
-from curriculum_search.study.description import describe, resuming
+from curriculum_search.report.tracking import Tracker, address
+from curriculum_search.study.description import resuming
 from curriculum_search.study.study import Study
-from trainers.config.file import RecipeFile
 from trainers.errors import InputError
 
 MLFLOW_START_SECONDS = 120
@@ -56,11 +54,10 @@ def follow() -> None:
 @app.command()
 def study(path: Path) -> None:
     request = Request.model_validate_json(path.read_bytes())
-    editions = [Space(RecipeFile(request.space, values)) for values in request.editions]
-    space = resuming(editions, request.out)
-    description = describe(space, request.dataset, request.out, request.store)
-    copy_dataset = partial(shutil.copytree, Path(INBOX, request.dataset), dirs_exist_ok=True)
-    if not conduct(space, copy_dataset, request.out, description, request.again).best:
+    design, out = resuming(request.designs(), request.out), request.out
+    copy = partial(shutil.copytree, dirs_exist_ok=True)
+    datasets = [(key, partial(copy, Path(INBOX, key))) for key in request.datasets]
+    if not conduct(design, datasets, out, request.store, request.origin, request.again).best:
         raise typer.Exit(1)
 
 
@@ -86,13 +83,13 @@ def mlflow() -> None:
 
 
 @app.command()
-def ui(address: str, folder: Path | None = None) -> None:
-    """Bring MLflow up to date, and hold the connection that forwards it to `address`."""
+def ui(forwarded: str, folder: Path | None = None) -> None:
+    """Bring MLflow up to date, and hold the connection that forwards it."""
     opened, page = folder and Study.open(folder), ""
     start_mlflow()
     if opened:
-        page = Tracker(opened).page()
-    say(f"Forwarding MLflow; Ctrl-C ends that. Open {address}/{page}")
+        page = address(Tracker(opened).fill_in())
+    say(f"Forwarding MLflow; Ctrl-C ends that. Open {forwarded}/{page}")
     sys.stdin.read()
 
 

@@ -13,7 +13,8 @@ from curriculum_search.cli.options import (
     Train,
     Valid,
 )
-from curriculum_search.cli.output import command, say
+from curriculum_search.cli.output import say
+from curriculum_search.report.next_steps import command
 from trainers.errors import InputError
 
 

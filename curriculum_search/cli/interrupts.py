@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 import typer
 
-from curriculum_search.cli.output import INTERRUPTED, command, say
+from curriculum_search.cli.output import INTERRUPTED, say
+from curriculum_search.report.next_steps import command
 from curriculum_search.signals import handling
 from trainers.progress import Progress, Watcher
 

@@ -2,15 +2,21 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import typer
 
 from curriculum_search.cli.bars import Bars
-from curriculum_search.cli.output import INTERRUPTED, command, say
+from curriculum_search.cli.output import INTERRUPTED, say
+from curriculum_search.cli.place import Place
+from curriculum_search.cli.report_files import Outputs
 from curriculum_search.execution.cluster.remote import NOT_FOUND, SSH_FAILED, Head
 from curriculum_search.execution.cluster.request import INBOX, Request
 from curriculum_search.mlflow_server import HOST
+from curriculum_search.report.files import LISTING, write_file, write_files
+from curriculum_search.report.next_steps import command
+from curriculum_search.space.comparison import Design
 from curriculum_search.space.space import Space
 from trainers.data.dataset import prepare
 from trainers.data.text import Text
@@ -22,23 +28,32 @@ from trainers.store.folder import FolderStore
 HEAD_MODULE = "curriculum_search.cli.head"
 
 
-def run(head: Head, editions: list[Space], text: Text, out: Path, store: str | None) -> None:
+def run(head: Head, editions: Sequence[Design], texts: Sequence[Text], place: Place) -> None:
     """Returns once the study has ended well. Only the head knows which edition it resumes."""
-    space = editions[0]
-    store, again = store or head.settings.get("store"), command(*sys.argv[1:])
+    design, out = editions[0], place.out
+    store, again = place.store or head.settings.get("store"), command(*sys.argv[1:])
     if not store or not (is_bucket(store) or Path(store).is_absolute()):
         raise InputError(
             f"{head.file}: metadata.store, or --store, must be s3://BUCKET/PREFIX or the absolute "
             "path of a folder that every node shares."
         )
-    say(f"Sending {space.name} and its data to {head.name}.")
+    say(f"Sending {design.name} and its data to {head.name}.")
     outbox = FolderStore(cache_folder() / "sent")
-    with Bars() as bars:
-        prepare(text, outbox, bars.watch)
-    head.send(outbox.root, text.key, INBOX)
-    path, values = space.file.path, [edition.file.values for edition in editions]
+    for text in texts:
+        with Bars() as bars:
+            prepare(text, outbox, bars.watch)
+        head.send(outbox.root, text.key, INBOX)
+    spaces = [edition for edition in editions if isinstance(edition, Space)]
     request = Request(
-        space=path, editions=values, dataset=text.key, out=out, store=store, again=again
+        space=spaces[0].file.path if spaces else Path(),
+        editions=[space.file.values for space in spaces],
+        recipes={name: space.file.values for name, space in design.compared.items()},
+        seeds=design.search.confirm_seeds,
+        datasets=[text.key for text in texts],
+        origin=place.origin,
+        out=out,
+        store=store,
+        again=again,
     )
     stop = command("stop", out, "--cluster", head.file)
     goes_on = f"To follow it again:\n  {again}\nTo stop it:\n  {stop}"
@@ -57,30 +72,32 @@ def run(head: Head, editions: list[Space], text: Text, out: Path, store: str | N
 def report(
     head: Head,
     folder: Path,
-    test: bool,
-    csv: Path | None,
-    as_json: bool,
+    outputs: Outputs,
+    test: bool = False,
+    as_json: bool = False,
     trust_plugins: bool = False,
 ) -> None:
     from curriculum_search.report.page import PAGE
 
-    table = folder / "report.csv"
-    flags = ["--test"] * test + ["--json"] * as_json + [f"--csv={table}"] * bool(csv)
-    flags += ["--trust-plugins"] * trust_plugins
+    there = {name: folder / f"report.{name}" for name, path in vars(outputs).items() if path}
+    flags = ["--test"] * test + ["--json"] * as_json + ["--trust-plugins"] * trust_plugins
+    flags += [f"--{name}={path}" for name, path in there.items()]
     sys.stdout.buffer.write(head.cli("report", *flags, "--", folder).stdout)
     sys.stdout.flush()
-    if csv:
-        csv.write_bytes(head.read(table))
+    for name, path in there.items():
+        if name in Outputs.FOLDERS:
+            listed = [Path(own).name for own in head.read(path / LISTING).decode().splitlines()]
+            write_files(getattr(outputs, name), {own: head.read(path / own) for own in listed})
+        else:
+            write_file(getattr(outputs, name), head.read(path))
     page = Path(f"{folder.name}-{PAGE}")
     page.write_bytes(head.read(folder / PAGE))
     say(f"The full report is {page}")
 
 
-def export(head: Head, folder: Path, trial: int | None, scale: float, trust_plugins: bool) -> str:
+def export(head: Head, folder: Path, flags: Sequence[object]) -> str:
     there = folder / "export.yaml"
-    which = [] if trial is None else ["--trial", trial]
-    which += ["--trust-plugins"] * trust_plugins
-    head.cli("export", f"--output={there}", "--scale", scale, *which, "--", folder)
+    head.cli("export", f"--output={there}", *flags, "--", folder)
     return head.read(there).decode()
 
 

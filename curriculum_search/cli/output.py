@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shlex
 import sys
 from functools import cache
 from typing import TYPE_CHECKING
@@ -28,11 +27,6 @@ def say(message: str) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value))
-
-
-def command(*words: object) -> str:
-    """A command line to copy."""
-    return shlex.join(["curriculum-search", *map(str, words)])
 
 
 def show_warnings() -> None:

@@ -1,34 +1,46 @@
-"""Where `run` keeps a study, and any study that is there already."""
+"""Where a study is to be kept, and any study that is there already."""
 
 from contextlib import suppress
 from pathlib import Path
 
 from curriculum_search.execution.cluster.remote import Head
 from curriculum_search.study.description import DESCRIPTION, Description
-from trainers.errors import TrainingError
+from trainers.errors import InputError, TrainingError
 from trainers.files import require_unused
 from trainers.pipeline.inputs import Recogniser
 from trainers.store import is_bucket
 
 
 class Place:
-    def __init__(self, out: Path | None, store: str | None, cluster: Path | None) -> None:
+    def __init__(
+        self, out: Path | None, store: str | None, cluster: Path | None, origin: Path | None = None
+    ) -> None:
+        """`origin` is the folder of a study to take over."""
+        if origin and store:
+            raise InputError("--from takes over that study's store. Leave out --store.")
         self._asked, self.store, self.head = out, store, Head(cluster) if cluster else None
-        self.out = out or Path()
+        self.out, self.origin = out or Path(), origin
         self.before: Description | None = None
 
     def settle(self, name: str) -> None:
         """Take the folder of a study with this name, before a corpus is read that it may refuse."""
         self.out = self._asked or Path("studies", name)
+        if self.origin and self.origin.resolve() == self.out.resolve():
+            raise InputError(f"--from {self.origin} is left as it is. Choose another --out.")
         if self.head:
             with suppress(TrainingError):  # it has no such file
-                path = self.out / DESCRIPTION
-                self.before = Description.parse(self.head.read(path), path)
+                self.before = self.described(self.out)
             return
+        if self.origin and not Description.find(self.origin):
+            raise InputError(f"--from {self.origin} holds no study. Give the folder of one.")
         is_bucket(self.store or "")  # which refuses an address that is no store's
         self.before = Description.find(self.out)
         if not self.before:
             require_unused(self.out, self.store)
+
+    def described(self, folder: Path) -> Description:
+        path = folder / DESCRIPTION
+        return Description.parse(self.head.read(path) if self.head else path.read_bytes(), path)
 
     @property
     def recogniser(self) -> Recogniser | None:

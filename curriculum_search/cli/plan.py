@@ -77,8 +77,9 @@ def _lines(found: dict[str, Any]) -> list[str]:
     if found["pretrain_batches"]:
         lines.append(f"Pre-training takes {found['pretrain_batches']:,} batches in all.")
     if found["teacher_steps"]:
-        whose = f"Each of {found['teachers']} teachers" if found["teachers"] > 1 else "The teacher"
-        lines.append(f"{whose} takes {found['teacher_steps']:,} steps first.")
+        several = f"Each of {found['teachers']} teachers takes up to"
+        takes = several if found["teachers"] > 1 else "The teacher takes"
+        lines.append(f"{takes} {found['teacher_steps']:,} steps first.")
     if "device_hours" in found:
         lines.append(
             f"A step takes {1000 * found['seconds_per_step']:.0f} ms on this {found['device']}, so "

@@ -1,53 +1,56 @@
-from codecs import BOM_UTF8
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
 from curriculum_search.cli.options import AsJson, ClusterFile, StudyFolder, TrustPlugins
 from curriculum_search.cli.output import console, print_json, say
+from curriculum_search.cli.report_files import Outputs
+from curriculum_search.report.next_steps import export_command
 from trainers.errors import InputError
 
 if TYPE_CHECKING:
     from curriculum_search.report.findings import Findings
-
-TABLE_START = b"number,role,state,"
+    from curriculum_search.study.study import Study
 
 
 def report(
     folder: StudyFolder,
-    test: Annotated[
-        bool, typer.Option("--test", help="Score the winner and the baselines on the test set.")
-    ] = False,
-    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table here.")] = None,
+    test: Annotated[bool, Option("--test", help="Score the contenders on the test sets.")] = False,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Write the trials here.")] = None,
+    latex: Annotated[Path | None, Option(metavar="FILE", help="Write the tables here.")] = None,
+    figures: Annotated[Path | None, Option(metavar="DIR", help="Write the plots, as PDF.")] = None,
+    translations: Annotated[
+        Path | None, Option(metavar="DIR", help="Write each contender's translations.")
+    ] = None,
     cluster: ClusterFile = None,
     trust_plugins: TrustPlugins = False,
     as_json: AsJson = False,
 ) -> None:
     """Show the leaderboard and the verdict, and write report.html. The study may be running."""
-    if csv:
-        _require_table(csv)
+    (outputs := Outputs(csv, latex, figures, translations)).check()
     if cluster:
         from curriculum_search.cli import on_cluster
         from curriculum_search.execution.cluster.remote import Head
 
-        on_cluster.report(Head(cluster), folder, test, csv, as_json, trust_plugins)
+        on_cluster.report(Head(cluster), folder, outputs, test, as_json, trust_plugins)
         return
     from curriculum_search.report.findings import Findings
     from curriculum_search.report.page import write_page
     from curriculum_search.study.study import Study
 
-    findings = Findings(Study.open(folder, trust_plugins and test))
+    findings = Findings(study := Study.open(folder, trust_plugins and test))
     if test:
-        _score_on_test(findings, trust_plugins)
-    if csv:
-        findings.write_csv(csv)
+        _score_on_test(study, findings, trust_plugins)
+    outputs.write(findings)
     try:
         page = write_page(findings)
     except OSError as error:  # a colleague's study can still be read
         page = None
         say(f"Warning: {error.filename} cannot be written: {error.strerror}.")
     show(findings, as_json, page)
+    if findings.best and not as_json:
+        say(f"To export the best:\n  {export_command(folder, study.description.has_plugins)}")
 
 
 def show(findings: "Findings", as_json: bool, page: Path | None) -> None:
@@ -61,33 +64,26 @@ def show(findings: "Findings", as_json: bool, page: Path | None) -> None:
             say(f"The full report is {page}")
 
 
-def _require_table(path: Path) -> None:
-    """--csv overwrites only a table that it wrote."""
-    start = b""
-    if path.is_file():
-        with path.open("rb") as file:
-            start = file.read(100).removeprefix(BOM_UTF8).strip()
-    if path.is_dir() or (start and not start.startswith(TABLE_START)):
-        raise InputError(f"{path} exists, and is not an earlier table. Choose another name.")
-
-
-def _score_on_test(findings: "Findings", trust_plugins: bool) -> None:
-    study = findings.study
-    if "test" not in study.dataset.splits:
+def _score_on_test(study: "Study", findings: "Findings", trust_plugins: bool) -> None:
+    if not findings.test_splits:
+        shared = " that all its recipes share" * bool(study.description.compared)
         raise InputError(
-            f"The study in {study.out} has no data.test. Use `evaluate` on a trained export."
+            f"The study in {study.out} has no data.test{shared}. "
+            "Use `evaluate` on a trained export."
         )
     if study.is_running() or not findings.best or not all(t.finished for t in study.trials):
         raise InputError(
             f"The study in {study.out} has not ended, and the test set must not sway its choice. "
             "Let `run` finish first."
         )
-    from trainers.pipeline.pipeline import Pipeline
+    from curriculum_search.report.test_sets import score_run
+    from curriculum_search.report.tracking import Tracker
     from trainers.plugins import require_trust
 
-    objectives = (trial.sample.trajectory.objective for trial in findings.chosen)
+    objectives = (trial.sample.trajectory.objective for trial in findings.testable)
     if study.metric.source_digest or any(objective.source_digest for objective in objectives):
         require_trust(study.out, trust_plugins)
-    for trial in findings.chosen:
-        say(f"Scoring trial {trial.number} on the test set.")
-        Pipeline(trial.recipe, study.dataset, study.store, metric=study.metric).score("test")
+    for place, trial in enumerate(findings.testable, 1):
+        say(f"Scoring run {place} of {len(findings.testable)} on the test data.")
+        score_run(study, trial)
+    Tracker(study).fill_in()

@@ -4,17 +4,15 @@ from typing import Self
 
 from curriculum_search.cli.bars import Bars
 from curriculum_search.cli.output import say
-from curriculum_search.policy.cost import trial_counts
 from curriculum_search.report.words import metric_name, outcome, trial_name
-from curriculum_search.space.space import Space
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from trainers.progress import Progress
 
 
 class TerminalReporter:
-    def __init__(self, space: Space) -> None:
-        self._bars, self._expected = Bars(), trial_counts(space).total
+    def __init__(self, expected_runs: int) -> None:
+        self._bars, self._expected = Bars(), expected_runs
 
     def __enter__(self) -> Self:
         self._bars.__enter__()
@@ -42,7 +40,8 @@ class TerminalReporter:
             return
         if trial.role == "confirmation" and progress:
             # The final's runs are added together, and they may be fewer than were planned for.
-            self._expected = len(study.trials)
-        ended, total = sum(t.finished for t in study.trials), max(self._expected, len(study.trials))
+            self._expected = 0
+        own = [t for t in study.trials if not t.inherited]
+        ended, total = sum(t.finished for t in own), max(self._expected, len(own))
         under_way = sum(t.step / t.steps for t in study.trials if not t.finished)
         self._bars.show("study", ended + under_way, total, f"{ended}/{total} trials")

@@ -6,9 +6,13 @@ import typer
 
 from curriculum_search.cli.interrupts import interruptible, resumable
 from curriculum_search.cli.options import AsJson, DataFolder, Overrides, StoreAddress
-from curriculum_search.cli.output import command, print_json, say
+from curriculum_search.cli.output import print_json, say
+from curriculum_search.report.next_steps import command
+from trainers.files import name_of
+from trainers.progress import Progress, Watcher
 
 if TYPE_CHECKING:
+    from curriculum_search.report.training_run import TrainingRun
     from curriculum_search.space.space import Space
 
 
@@ -22,6 +26,9 @@ def train(
         int | None,
         typer.Option(min=1, help="CPU threads; by default search.cpus_per_trial, as in a trial."),
     ] = None,
+    mlflow: Annotated[
+        bool, typer.Option("--mlflow", help="Log the curve to MLflow, which `ui DIR` opens.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train one recipe, without Ray. Again with the same --out, it resumes."""
@@ -29,7 +36,7 @@ def train(
 
     with resumable():
         space = Space.load(recipe, data, overrides or [])
-        result = _train(space, out, store, threads)
+        result = _train(space, out, store, threads, mlflow)
     if result and as_json:
         print_json(result)
     elif result:
@@ -41,7 +48,7 @@ def train(
 
 
 def _train(
-    space: "Space", out: Path, store: str | None, threads: int | None
+    space: "Space", out: Path, store: str | None, threads: int | None, mlflow: bool
 ) -> dict[str, Any] | None:
     recipe, text = space.only_recipe(), space.check_text()
 
@@ -51,7 +58,6 @@ def _train(
     from curriculum_search.plan import warnings
     from trainers.pipeline.model_folder import claimed
     from trainers.pipeline.standalone import train_standalone
-    from trainers.progress import unwatched
     from trainers.store import open_store
     from trainers.training.distributed import process_group
 
@@ -65,5 +71,28 @@ def _train(
             say(f"Training {space.typical.trajectory.schedule.label}")
             for warning in warnings(space):
                 say(f"Warning: {warning}")
-        with interruptible(bars.watch if group.is_main else unwatched) as watch:
-            return train_standalone(recipe, space.metric, text, out, kept, watch, group)
+        watchers: list[Watcher] = [bars.watch] if group.is_main else []
+        run = _mlflow_run(space, out, text.key) if mlflow and group.is_main else None
+        watchers += [run.watch] if run else []
+
+        def tell(progress: Progress) -> None:
+            for watcher in watchers:
+                watcher(progress)
+
+        result = None
+        try:
+            with interruptible(tell) as watch:
+                result = train_standalone(recipe, space.metric, text, out, kept, watch, group)
+        finally:
+            if run:
+                run.end(result)
+    return result
+
+
+def _mlflow_run(space: "Space", out: Path, dataset: str) -> "TrainingRun":
+    from curriculum_search.report.tracking import import_mlflow
+
+    import_mlflow()
+    from curriculum_search.report.training_run import TrainingRun
+
+    return TrainingRun(space.typical, out, name_of(space.typical.identity, dataset))

@@ -14,37 +14,57 @@ from trainers.errors import InputError
 def ui(
     folder: Annotated[
         Path | None,
-        typer.Argument(metavar="[DIR]", help="The study; by default the latest in studies/."),
+        typer.Argument(metavar="[DIR]", help="A study or a model; by default, all of studies/."),
     ] = None,
     port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
     cluster: ClusterFile = None,
 ) -> None:
-    """Open a study in MLflow's UI, on loopback."""
+    """Open studies in MLflow's UI, on loopback."""
     from curriculum_search.cli import on_cluster
     from curriculum_search.execution.cluster.remote import Head
     from curriculum_search.report.mlflow_database import ready_database, shared_uri
-    from curriculum_search.report.tracking import Tracker
-    from curriculum_search.study.description import DESCRIPTION
-    from curriculum_search.study.study import Study
+    from curriculum_search.report.tracking import address
 
     if cluster:
         _require_free(port)
         on_cluster.ui(Head(cluster), folder, port)
-    if folder is None:
-        studies = [*Path().glob(DESCRIPTION), *Path("studies").glob(f"*/{DESCRIPTION}")]
-        if not studies:
-            raise InputError("There is no study here or in studies/. Give its folder.")
-        folder = max(studies, key=lambda path: path.stat().st_mtime).parent
-    tracker, uri = Tracker(Study.open(folder)), shared_uri()
+    uri = shared_uri()
     if uri and uri.startswith(("http", "databricks")):
-        say(f"The study's MLflow is a server already. Open {uri}/{tracker.page()}")
+        say(f"MLflow is a server already. Open {uri}/{address(filled_in(folder)[1])}")
         return
     _require_free(port)
+    home, experiments = filled_in(folder)
     say("Starting MLflow.")
-    address = f"http://{HOST}:{port}/{tracker.page()}"
-    with serving(uri or ready_database(folder), folder, port) as server:
-        say(f"Open {address} (Ctrl-C stops MLflow)")
+    with serving(uri or ready_database(home), home, port) as server:
+        say(f"Open http://{HOST}:{port}/{address(experiments)} (Ctrl-C stops MLflow)")
         raise typer.Exit(server.wait())
+
+
+def filled_in(folder: Path | None) -> tuple[Path, list[str]]:
+    """The folder of the database that has the studies, and their experiments in it."""
+    from curriculum_search.report.mlflow_database import DATABASE
+    from curriculum_search.report.tracking import Tracker
+    from curriculum_search.study.description import DESCRIPTION
+    from curriculum_search.study.study import Study
+
+    home = folder or (Path() if Path(DESCRIPTION).exists() else Path("studies"))
+    if (home / DESCRIPTION).exists():
+        return home, Tracker(Study.open(home)).fill_in()
+    folders = sorted(path.parent for path in home.glob(f"*/{DESCRIPTION}"))
+    if len(folders) == 1:
+        return filled_in(folders[0])
+    if not folders and (home / DATABASE).exists():  # of `train --mlflow`
+        return home, ["1"]
+    if not folders:
+        raise InputError(f"{home} holds no study. Give the folder that `run` had as --out.")
+    experiments = []
+    for out in folders:
+        say(f"Reading {out}.")
+        try:
+            experiments += Tracker(Study.open(out), home).fill_in()
+        except InputError as error:
+            say(f"Warning: {out} is left out. {error}")
+    return home, list(dict.fromkeys(experiments))
 
 
 def _require_free(port: int) -> None:

@@ -35,9 +35,9 @@ class Budget:
         return self.spent_hours + MARGIN * needed / 3600 <= self._hours
 
     def _setup_seconds(self) -> float:
-        """The most set-up still to come. Where pre-training is searched, each trial has its own."""
+        """The most set-up still to come. Where that is searched, each trial has its own."""
         study = self._study
-        if not any(key.startswith("pretrain.") for key in study.description.searched):
+        if not any(k.startswith(("pretrain.", "teacher.")) for k in study.description.searched):
             return 0
         waiting = sum(not trial.finished and not trial.step for trial in study.trials)
         return (waiting + 1) * max(trial.setup_seconds for trial in study.trials)

@@ -14,9 +14,10 @@ from curriculum_search.execution.inventory import Inventory
 from curriculum_search.execution.jobs import Job, WorkerEvent, Workers
 from curriculum_search.execution.queue import JobQueue
 from curriculum_search.execution.retries import Retries
+from curriculum_search.policy.comparison import ComparisonPolicy
 from curriculum_search.policy.policy import Policy
 from curriculum_search.report.verdict import released_verdict
-from curriculum_search.space.space import Space
+from curriculum_search.space.comparison import Comparison, Design
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import State, Trial
 from trainers.pipeline.scores import searched_score
@@ -36,17 +37,15 @@ Observer = Callable[[Trial, Progress | None], None]
 
 class Driver:
     def __init__(
-        self, space: Space, study: Study, lease: Lease, workers: Workers, observe: Observer
+        self, design: Design, study: Study, lease: Lease, workers: Workers, observe: Observer
     ) -> None:
         self.fatal_error: str | None = None
         """Why the study cannot go on."""
         self.workers, self.budget, self.accounting = workers, Budget(study), Accounting()
-        concluded = released_verdict(study) is not None
-        self.policy = Policy(space, study.trials, self.budget.allows_trial, concluded)
-        self._space, self._study, self._lease, self._observe = space, study, lease, observe
+        self.policy = _policy(design, study, self.budget)
+        self._study, self._lease, self._observe = study, lease, observe
         self._inventory, self._retries = Inventory(study, lease), Retries()
-        foreseen = [sample.at_scale(space.search.scales[0]) for sample in space.survey]
-        self._queue = JobQueue(study, self.policy, self._inventory, foreseen, workers.gpus > 0)
+        self._queue = JobQueue(study, self.policy, self._inventory, workers.gpus > 0)
         self._open: list[Trial] = []
         self._bad_signs: set[str] = set()
         """The keys of the failures that other trials are likely to share."""
@@ -166,8 +165,8 @@ class Driver:
             self._end(trial, "failed")
         # A plugin's faulty objective says nothing of the other objectives in the space.
         is_plugins = trial.sample.trajectory.objective.source_digest
-        if not (is_plugins and "curriculum.objective" in self._space.ranges):
-            self._bad_signs.add(job.makes)
+        if not (is_plugins and "curriculum.objective" in self._study.description.searched):
+            self._bad_signs.add(trial.compared or job.makes)
         ended = (other for other in self._study.trials if other.finished)
         if len(self._bad_signs) >= ALIKE_FAILURES and all(t.state == "failed" for t in ended):
             self.fatal_error = f"The first {ALIKE_FAILURES} trials all failed. {event.trial_error}"
@@ -182,3 +181,9 @@ class Driver:
                 wanted = [*self.policy.untried(), *(other.sample for other in self._open)]
                 drop_dead_ends(self._study.store, checkpoints, trial.sample, wanted)
         self._inventory.forget(trial)
+
+
+def _policy(design: Design, study: Study, budget: Budget) -> Policy | ComparisonPolicy:
+    if isinstance(design, Comparison):
+        return ComparisonPolicy(design, study.trials)
+    return Policy(design, study.trials, budget.allows_trial, released_verdict(study) is not None)

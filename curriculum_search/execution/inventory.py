@@ -82,5 +82,5 @@ class Inventory:
 
     def _located(self, trial: Trial) -> tuple[Graph, Workspace]:
         if trial not in self._graphs:
-            self._graphs[trial] = self._study.graph(trial), self._study.workspace()
+            self._graphs[trial] = self._study.graph(trial), self._study.workspace(trial)
         return self._graphs[trial]

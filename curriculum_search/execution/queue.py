@@ -9,9 +9,9 @@ from typing import Any
 
 from curriculum_search.execution.inventory import Inventory
 from curriculum_search.execution.jobs import Job
+from curriculum_search.policy.comparison import ComparisonPolicy
 from curriculum_search.policy.policy import Policy
 from curriculum_search.policy.stopping import rungs
-from curriculum_search.space.sample import Sample
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from trainers.pipeline.artefact import Artefact
@@ -24,14 +24,13 @@ class JobQueue:
     def __init__(
         self,
         study: Study,
-        policy: Policy,
+        policy: Policy | ComparisonPolicy,
         inventory: Inventory,
-        foreseen: Sequence[Sample],
         gpu: bool,
     ) -> None:
         self.running: list[Job] = []
         self._study, self._policy, self._inventory = study, policy, inventory
-        self._foreseen, self._gpu = foreseen, gpu
+        self._foreseen, self._gpu = policy.foreseen(), gpu
 
     def end(self, job: Job) -> bool:
         """Whether the job has made what it was for."""
@@ -101,7 +100,10 @@ class JobQueue:
             return False
         if job.makes == self._inventory.key(trial, self._result(trial)):
             return True
-        shared = trial.sample.shared_steps(self._study.trials[job.trial].sample)
+        other, checkpoints = self._study.trials[job.trial], self._inventory.checkpoints
+        if other.compared and checkpoints(other).prefix != checkpoints(trial).prefix:
+            return False  # a sample knows nothing of its corpus, and compared ones may differ
+        shared = trial.sample.shared_steps(other.sample)
         common = min(shared, self._goal(trial)[0])
         return any(reached < step <= common for step in (*job.keep, job.until))
 
@@ -126,7 +128,7 @@ class JobQueue:
             identity=trial.sample.graph.identity,
             metric=study.search.metric,
             store=study.store.address,
-            dataset=study.dataset.key,
+            dataset=study.dataset_of(trial).key,
             threads=study.search.cpus_per_trial,
             gpu=self._gpu,
             artefact=artefact.name,

@@ -1,6 +1,6 @@
 """One `run` of a study, from prepared data to the report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -11,9 +11,12 @@ from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.inventory import Inventory
 from curriculum_search.launched import on_cluster
 from curriculum_search.report.findings import Findings
+from curriculum_search.report.page import write_page
 from curriculum_search.report.tracking import Tracker
+from curriculum_search.space.comparison import Design
 from curriculum_search.space.space import Space
 from curriculum_search.study.description import DESCRIPTION, Description
+from curriculum_search.study.inheritance import inherit
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from trainers.errors import InputError, TrainingError
@@ -29,35 +32,46 @@ class ProgressReporter(Protocol):
 
 
 def run_study(
-    space: Space,
-    write_dataset: Writer,
+    design: Design,
+    datasets: Mapping[str, Writer],
     out: Path,
     description: Description,
     reporter: ProgressReporter,
+    origin: Study | None = None,
 ) -> Findings:
-    """Raises KeyboardInterrupt after a clean stop, and TrainingError if it cannot go on."""
+    """Raises KeyboardInterrupt after a clean stop, and TrainingError if it cannot go on.
+
+    `datasets` has a way to write each by its key. `origin` is a study to take trials over from.
+    """
     store = open_store(description.store_address(out))
     with store.lease() as held:
         if not held.claim(f"studies/{description.id}"):
             raise InputError(f"The study in {out} is already running. Follow it with `report`.")
-        store.ensure(description.dataset, write_dataset)
+        for key, write in datasets.items():
+            store.ensure(key, write)
         study = Study.create(out, description)
-        study.dataset.check_length_ratio(space.typical.graph.recipe.decoding.length_ratio)
+        study.dataset.check_length_ratio(design.typical.graph.recipe.decoding.length_ratio)
+        if origin and isinstance(design, Space):
+            inherit(study, design, origin)
+            reporter.note(_inheritance(study, origin))
         inventory = Inventory(study, held)
         for trial in study.trials:  # now, because Ray takes a while to start
             inventory.hold(trial)
-        with connected(space.search) as look:
+        with connected(design.search) as look:
             capacity = _checked_capacity(study, look, reporter)
             with Tracker(study) as tracker:
-                _search(space, study, held, capacity, reporter)
-
-    from curriculum_search.report.page import write_page
+                _search(design, study, held, capacity, reporter)
 
     findings = Findings(study)
-    page = write_page(findings)
-    if findings.best:
-        tracker.log_report(page, findings.best)
+    tracker.log_findings(findings, write_page(findings).read_text(encoding="utf-8"))
     return findings
+
+
+def _inheritance(study: Study, origin: Study) -> str:
+    if origin.dataset.training_identity != study.dataset.training_identity:
+        return f"The study in {origin.out} has other data, so none of its trials is taken over."
+    taken, searched = sum(t.inherited for t in study.trials), len(origin.with_role("search"))
+    return f"{taken} of the {searched} searched trials in {origin.out} fit, and are taken over."
 
 
 def _checked_capacity(
@@ -82,11 +96,11 @@ def _checked_capacity(
 
 
 def _search(
-    space: Space, study: Study, held: Lease, capacity: Capacity, reporter: ProgressReporter
+    design: Design, study: Study, held: Lease, capacity: Capacity, reporter: ProgressReporter
 ) -> None:
     from curriculum_search.execution.tuning import run_jobs  # Ray is imported only once isolated
 
-    driver = Driver(space, study, held, capacity.workers, lambda *n: reporter.observe(study, *n))
+    driver = Driver(design, study, held, capacity.workers, lambda *n: reporter.observe(study, *n))
     try:
         run_jobs(driver, capacity, reporter.note)
     finally:

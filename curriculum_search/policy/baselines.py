@@ -1,6 +1,12 @@
 """What the best searched trial is measured against."""
 
+from collections.abc import Iterator
+
+from pydantic import ValidationError
+
+from curriculum_search.space.definition import flattened
 from curriculum_search.space.sample import Sample
+from curriculum_search.space.space import Space
 from trainers.objectives import DEFAULT_OBJECTIVE
 
 PAPER, DIRECT_TRANSFER, FROM_SCRATCH = "the paper's schedule", "Direct Transfer", "NAT from scratch"
@@ -14,14 +20,29 @@ SCHEDULES: dict[str, dict[str, int]] = {
 }
 
 
-def baselines(sample: Sample) -> dict[str, Sample]:
-    """The usual schedules, each with all of the sample's other settings. Equal ones count once."""
-    samples: dict[str, Sample] = {}
-    for name, schedule in SCHEDULES.items():
-        baseline = sample.rescheduled(schedule)
-        if all(baseline.identity != other.identity for other in samples.values()):
-            samples[name] = baseline
-    return samples
+def baselines(sample: Sample, space: Space | None = None) -> dict[str, Sample]:
+    """The usual schedules, or a space's baselines, each with all of the sample's other settings.
+
+    Equal ones count once.
+    """
+    usual = SCHEDULES if not space or space.search.built_in_baselines else {}
+    named = {name: sample.rescheduled(schedule) for name, schedule in usual.items()}
+    named |= dict(_own(sample, space)) if space else {}
+    distinct: dict[str, str] = {}
+    for name, baseline in named.items():
+        distinct.setdefault(baseline.identity, name)
+    return {name: named[name] for name in distinct.values()}
+
+
+def _own(sample: Sample, space: Space) -> Iterator[tuple[str, Sample]]:
+    for name, settings in space.search.own_baselines.items():
+        values = dict(flattened(settings))
+        try:
+            baseline = sample.overridden(values)
+            baseline.at_scale(space.search.scales[0])
+        except ValidationError:  # such as phases that do not fit in this sample's steps
+            baseline = space.typical.overridden(values)
+        yield name, baseline
 
 
 def paper_method(typical: Sample, steps: int) -> Sample:

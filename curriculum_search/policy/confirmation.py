@@ -24,7 +24,8 @@ def entrants(trials: Sequence[Trial]) -> list[Trial]:
     baselines = [t for t in trials if t.role == "baseline" and t.baseline != PAPER_METHOD]
     if not (searched and baselines):
         return searched[:FINALISTS] + baselines
-    baselines = [trial for trial in baselines if same_settings(trial, searched[0])]
+    best = searched[0].sample.settings_identity
+    baselines = [t for t in baselines if (t.derived_from or t.sample.settings_identity) == best]
     finalists = [trial for trial in searched if same_settings(trial, searched[0])][:FINALISTS]
     taken = {trial.sample.identity for trial in baselines}
     return [trial for trial in finalists if trial.sample.identity not in taken] + baselines

@@ -42,9 +42,10 @@ def cost_after(space: Space, first_runs: Sequence[float]) -> float:
 def _closing_runs(space: Space, samples: int) -> tuple[int, list[float]]:
     """The most baselines, the paper's method included, and the scale of each confirmation run."""
     search, seeds = space.search, space.search.confirm_seeds
-    usual = len(baselines(space.typical) if space.searches_schedule_alone else SCHEDULES)
-    rivals, finalists = usual * search.baselines, min(samples, FINALISTS)
-    references = rivals + (search.baselines and seeds > 0)
+    most = len(SCHEDULES) * search.built_in_baselines + len(search.own_baselines)
+    rivals = len(baselines(space.typical, space)) if space.searches_schedule_alone else most
+    references = rivals + (search.built_in_baselines and seeds > 0)
+    finalists = min(samples, FINALISTS)
     shorter = search.scales[:-1] * (finalists + rivals) if seeds else ()
     return references, [*[1] * (finalists + references) * seeds, *shorter]
 
@@ -53,11 +54,11 @@ def sample_count(space: Space) -> int:
     """`search.trials`, unless the space has fewer samples that are not baselines."""
     if not space.size:
         return space.search.trials
-    first = baselines(space.typical).values() if opens_with_baselines(space) else ()
+    first = baselines(space.typical, space).values() if opens_with_baselines(space) else ()
     taken = {sample.identity for sample in first}
     return min(space.search.trials, sum(sample.identity not in taken for sample in space.survey))
 
 
 def opens_with_baselines(space: Space) -> bool:
     """They take the best trial's settings, which are known at once if only the schedule varies."""
-    return space.search.baselines and space.searches_schedule_alone
+    return space.search.has_baselines and space.searches_schedule_alone

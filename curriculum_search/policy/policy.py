@@ -4,7 +4,6 @@ The policy sees only trials and their scores, so it can be replayed on recorded 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from curriculum_search.policy import stopping
 from curriculum_search.policy.baselines import PAPER_METHOD, baselines, paper_method
@@ -18,32 +17,17 @@ from curriculum_search.policy.confirmation import (
 )
 from curriculum_search.policy.cost import cost_after, opens_with_baselines, sample_count
 from curriculum_search.policy.promotion import due_promotions, first_run, first_scale
+from curriculum_search.policy.proposal import Proposal
 from curriculum_search.policy.sampler import Sampler
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
-from curriculum_search.study.trial import Role, Trial
+from curriculum_search.study.trial import Trial
 
 MOST_OPEN = 48
 """How many trials are chosen ahead by a sampler that learns nothing by waiting."""
 
 Affordable = Callable[[int, float], bool]
 """Whether the budget has room for a run of so many steps, and for so many more after it."""
-
-
-@dataclass(frozen=True)
-class Proposal:
-    role: Role
-    sample: Sample
-    """The sample at full length."""
-    scale: float = 1
-    baseline: str | None = None
-    confirms: int | None = None
-    promotes: int | None = None
-
-    def as_trial(self, number: int) -> Trial:
-        links = self.baseline, self.confirms, self.scale, self.promotes
-        recipe = self.sample.at_scale(self.scale).recipe
-        return Trial(number, self.role, self.sample.params, recipe, *links)
 
 
 class Policy:
@@ -76,6 +60,10 @@ class Policy:
             proposals = self._promotions() or self._closing_runs()
         self._tried |= {p.sample.identity for p in proposals if p.baseline != PAPER_METHOD}
         return proposals
+
+    def foreseen(self) -> list[Sample]:
+        """The first runs of the space's samples, or in a large space, of some of them."""
+        return [sample.at_scale(self._search.scales[0]) for sample in self._space.survey]
 
     def untried(self) -> list[Sample]:
         """The runs that it may yet propose, or in a large space, some of them."""
@@ -164,10 +152,11 @@ class Policy:
         return (self._references(best) or self._confirmations(best)) if best else []
 
     def _references(self, best: Trial) -> list[Proposal]:
-        if not self._search.baselines:
-            return []
-        proposals = self._missing_baselines(best.sample)
-        if self._search.confirm_seeds and not paper_method_for(self._trials, best):
+        # Where a baseline is the best for want of trials, the others are there already.
+        proposals = [] if best.baseline else self._missing_baselines(best.sample)
+        search = self._search
+        needs_paper = search.built_in_baselines and search.confirm_seeds
+        if needs_paper and not paper_method_for(self._trials, best):
             sample = paper_method(self._space.typical, best.steps)
             proposals.append(Proposal("baseline", sample, baseline=PAPER_METHOD))
         return proposals
@@ -190,15 +179,18 @@ class Policy:
         return fresh + shorter
 
     def _missing_baselines(self, sample: Sample) -> list[Proposal]:
-        added = {(t.baseline, t.sample.identity) for t in self._trials if t.baseline}
-        return [
-            Proposal("baseline", baseline, baseline=name)
-            for name, baseline in baselines(sample).items()
-            if (name, baseline.identity) not in added
-        ]
+        added = {
+            (t.baseline, t.sample.identity, t.derived_from) for t in self._trials if t.baseline
+        }
+        proposals = []
+        for name, baseline in baselines(sample, self._space).items():
+            origin = sample.settings_identity if name in self._search.own_baselines else None
+            if (name, baseline.identity, origin) not in added:
+                proposals.append(Proposal("baseline", baseline, baseline=name, derived_from=origin))
+        return proposals
 
     def _sampled(self) -> list[Trial]:
-        return [trial for trial in self._trials if trial.is_sampled]
+        return [trial for trial in self._trials if trial.is_sampled and not trial.inherited]
 
     def _at_full_length(self, trial: Trial) -> Sample:
         if trial.scale == 1:

@@ -32,7 +32,7 @@ class Sampler:
         self.histories = {scale: History(space) for scale in search.scales}
         """Scores at different scales do not compare, so each scale has an Optuna study."""
         guessing = len(search.scales) > 1 and search.sampler != "grid"
-        self._guesses = list(first_guesses(space)) if guessing else []
+        self._guesses = [*space.first_samples, *(first_guesses(space) if guessing else ())]
         self._in_order = filter(None, map(space.sample, self._fixed_sequence()))
         self._next: Sample | None = None
         self._draws_left = 0

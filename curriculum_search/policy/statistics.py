@@ -1,5 +1,7 @@
 """How sure a lead is, given seed noise and the choice of sentences."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +23,14 @@ class Lead:
     @property
     def clear(self) -> bool:
         return self.low > 0
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+    @property
+    def interval(self) -> str:
+        return f"{self.low:+.2f} to {self.high:+.2f}"
 
 
 def sentence_variances(resampled: Floats) -> Floats:
@@ -45,12 +55,31 @@ def lead(scores: Floats, winner: int, other: int, sentence_variance: float, trie
     contenders, seeds = scores.shape
     seed_error = np.sqrt(2 * _residual_variance(scores) / seeds)
     sentence_error = np.sqrt(sentence_variance)
-    margin = np.hypot(
-        seed_error * stats.t.isf(_tail(contenders), (contenders - 1) * (seeds - 1)),
-        sentence_error * stats.norm.isf(_tail(tried)),
+    seed_margin = seed_error * stats.t.isf(_tail(contenders), (contenders - 1) * (seeds - 1))
+    margins = seed_margin, sentence_error * stats.norm.isf(_tail(tried))
+    return _lead(
+        scores[winner].mean() - scores[other].mean(), margins, (seed_error, sentence_error)
     )
-    detectable = margin + stats.norm.ppf(POWER) * np.hypot(seed_error, sentence_error)
-    difference = scores[winner].mean() - scores[other].mean()
+
+
+def paired_lead(scores: Floats, resampled: Floats, leads: int) -> Lead:
+    """The first one's lead over the second, where neither was picked by these scores.
+
+    The 95% intervals of so many `leads` hold together. With one seed, only sentences are covered.
+    [2, seeds] and [2, seeds, resamples]
+    """
+    gaps, tail = scores[0] - scores[1], 0.025 / leads
+    if len(gaps) == 1:
+        error = np.std(resampled[0] - resampled[1])
+        return _lead(gaps[0], [error * stats.norm.isf(tail)], [error])
+    errors = stats.sem(gaps), np.sqrt(sentence_variances(resampled)[0, 1])
+    margins = errors[0] * stats.t.isf(tail, len(gaps) - 1), errors[1] * stats.norm.isf(tail)
+    return _lead(gaps.mean(), margins, errors)
+
+
+def _lead(difference: float, margins: Sequence[float], errors: Sequence[float]) -> Lead:
+    margin = math.hypot(*margins)
+    detectable = margin + stats.norm.ppf(POWER) * math.hypot(*errors)
     return Lead(*map(float, (difference, difference - margin, difference + margin, detectable)))
 
 

@@ -1,18 +1,26 @@
-"""The report's plots, each as an SVG data address for an <img>, where nothing can run."""
+"""The report's plots."""
 
-import base64
 import io
 from collections import defaultdict
+from itertools import cycle
+from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from curriculum_search.policy.baselines import DIRECT_TRANSFER, FROM_SCRATCH, PAPER, PAPER_METHOD
 from curriculum_search.report.findings import Findings, pareto_front
+from curriculum_search.report.importance import Evidence, evidence
 from curriculum_search.report.scales import leads_by_steps
 from curriculum_search.report.words import called
 from curriculum_search.study.trial import Trial
 
+# Users' names stay text. Many publishers refuse matplotlib's default, Type 3 fonts.
+STYLE: Any = {"text.parse_math": False, "pdf.fonttype": 42}
+UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+OTHER_COLOURS = ("#b8860b", "#008b8b", "#c71585", "#556b2f", "#4169e1", "#8b4513")
+PANELS_ACROSS = 4
 BEST, GREY = "#c2410c", "#b6bcc6"
 BASELINES = {
     PAPER: "#2c7db6",
@@ -22,17 +30,36 @@ BASELINES = {
 }
 
 
-def curves(findings: Findings) -> str:
-    axes = _axes("step", "one-pass BLEU", width=9)
+def pictures(findings: Findings, kind: str) -> dict[str, bytes]:
+    """Each plot that the study has something for, by name, as `svg` or `pdf`."""
+    with rc_context(STYLE):
+        found = evidence(findings.study)
+        figures = {
+            "curves": _curves(findings),
+            "leads": _leads(findings),
+            "speed": _speed(findings),
+            "values": found and _values(found),
+        }
+        for cost, values in findings.varying_costs.items():
+            figures[f"front-{cost.replace(' ', '-')}"] = _pareto(cost, values, findings.metric)
+        return {name: _saved(figure, kind) for name, figure in figures.items() if figure}
+
+
+def _colours(findings: Findings) -> dict[str | None, str]:
+    names = dict.fromkeys(trial.baseline for trial in findings.study.with_role("baseline"))
+    own = zip((name for name in names if name not in BASELINES), cycle(OTHER_COLOURS))
+    return dict([(None, GREY), *own, *BASELINES.items()])
+
+
+def _curves(findings: Findings) -> Figure:
+    axes, colours = _axes("step", "one-pass BLEU", width=9), _colours(findings)
     labelled = set()
     for trial in sorted(findings.leaderboard, key=lambda trial: trial.number):
         curve = findings.study.curve(trial)
         points = [(p["step"], p["one_pass_bleu"]) for p in curve if "one_pass_bleu" in p]
         if not points:
             continue
-        label, colour = "other trials", GREY
-        if trial.baseline:
-            label, colour = trial.baseline, BASELINES[trial.baseline]
+        label, colour = trial.baseline or "other trials", colours[trial.baseline]
         if trial is findings.best:
             label, colour = f"{called(trial)} (best)", BEST
         axes.plot(
@@ -49,26 +76,26 @@ def curves(findings: Findings) -> str:
             labelled.add("stopped")
     if labelled:
         axes.legend(frameon=False)
-    return _address(axes)
+    return _figure(axes)
 
 
-def leads(findings: Findings) -> str | None:
+def _leads(findings: Findings) -> Figure | None:
     winner = findings.verdict and findings.verdict.winner
     if not winner or not (by_steps := leads_by_steps(findings.study, winner)):
         return None
     axes = _axes("steps", f"lead of {called(winner)}, in {findings.metric}", width=9)
     axes.axhline(0, color="black", linewidth=0.5)
     for other, points in by_steps.items():
-        colour = BASELINES.get(str(other.baseline), GREY)
+        colour = _colours(findings)[other.baseline]
         axes.plot(
             list(points), list(points.values()), "o-", color=colour, label=f"over {called(other)}"
         )
     axes.set_xlim(left=0)
     axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-    return _address(axes)
+    return _figure(axes)
 
 
-def speed(findings: Findings) -> str | None:
+def _speed(findings: Findings) -> Figure | None:
     """BLEU against the time that decoding the validation set took, by objective."""
     groups: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for trial in findings.complete:
@@ -83,21 +110,40 @@ def speed(findings: Findings) -> str | None:
     )
     for objective, points in groups.items():
         axes.scatter(*zip(*points, strict=True), label=objective)
+    if (best := findings.best) and (measured := findings.decoding(best)):
+        place, label = (measured["seconds"], best.valid_bleu or 0), f"{called(best)} (best)"
+        axes.scatter(*place, s=170, facecolors="none", edgecolors=BEST, label=label)
     if "seconds" in teacher:
         axes.scatter(teacher["seconds"], teacher["bleu"], 140, "black", marker="*", label="teacher")
     axes.set_xlim(left=0)
     axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-    return _address(axes)
+    return _figure(axes)
 
 
-def pareto(name: str, costs: dict[Trial, int], metric: str) -> str:
+def _pareto(name: str, costs: dict[Trial, int], metric: str) -> Figure:
     axes, front = _axes(name, f"valid {metric}", width=4.4), pareto_front(costs)
     axes.scatter(list(costs.values()), [trial.valid_score or 0 for trial in costs], color=GREY)
     corners = [(costs[trial], trial.valid_score or 0) for trial in front]
     axes.step(*zip(*corners, strict=True), "o-", where="post", color=BEST)
     for trial, corner in zip(front, corners, strict=True):
         axes.annotate(str(trial.number), corner, xytext=(4, -12), textcoords="offset points")
-    return _address(axes)
+    return _figure(axes)
+
+
+def _values(found: Evidence) -> Figure:
+    """Score against value, for each searched key."""
+    rows, across = -(-len(found.keys) // PANELS_ACROSS), min(len(found.keys), PANELS_ACROSS)
+    figure = Figure(figsize=(0.6 + 2.3 * across, 2.5 * rows), layout="constrained")
+    for place, key in enumerate(found.keys):
+        axes = figure.add_subplot(rows, across, place + 1, sharey=figure.axes[0] if place else None)
+        points = found.points(key)
+        if any(type(value) not in (int, float) for value, _ in points):
+            points = sorted((str(value).lower()[:24], score) for value, score in points)
+            axes.tick_params("x", labelrotation=25)
+        axes.scatter(*zip(*points, strict=True), color=BASELINES[PAPER], alpha=0.6)
+        axes.set(xlabel=key, ylabel=found.measure * (place % across == 0), xmargin=0.15)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure
 
 
 def _axes(across: str, up: str, width: float) -> Axes:
@@ -107,8 +153,12 @@ def _axes(across: str, up: str, width: float) -> Axes:
     return axes
 
 
-def _address(axes: Axes) -> str:
-    picture, figure = io.BytesIO(), axes.get_figure(root=True)
+def _figure(axes: Axes) -> Figure:
+    figure = axes.get_figure(root=True)
     assert figure is not None
-    figure.savefig(picture, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"
+    return figure
+
+
+def _saved(figure: Figure, kind: str) -> bytes:
+    figure.savefig(picture := io.BytesIO(), format=kind, metadata=UNDATED[kind])
+    return picture.getvalue()

@@ -9,12 +9,17 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from curriculum_search.policy.confirmation import ranked
 from curriculum_search.policy.statistics import Lead
+from curriculum_search.report import test_sets
+from curriculum_search.report.leads import Runs, mean_score
+from curriculum_search.report.ranking import Ranking
 from curriculum_search.report.scales import agreements
-from curriculum_search.report.verdict import best_trial, mean_score, verdict
-from curriculum_search.report.words import metric_name, trial_name
+from curriculum_search.report.verdict import Verdict, answer, best_trial
+from curriculum_search.report.words import called, metric_name, trial_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
+from curriculum_search.study.values import settings
 from trainers.config.recipe import Recipe
 from trainers.pipeline.scores import searched_score
 
@@ -34,7 +39,7 @@ COSTS: dict[str, Callable[[Recipe, int], int]] = {
 class Findings:
     def __init__(self, study: Study) -> None:
         self.study, self.metric = study, metric_name(study.metric)
-        self.verdict = verdict(study)
+        self.verdict = answer(study)
         self.best = best_trial(study, self.verdict)
         self.steps_trained = sum(trial.steps_trained for trial in study.trials)
         self.steps_requested = sum(trial.steps for trial in study.trials)
@@ -47,6 +52,7 @@ class Findings:
         ]
         """The trials whose scores compare: those that have ended at full length."""
         self.agreements = agreements(study)
+        self.test_splits = test_sets.common_splits(study)
         self._decoding: dict[Trial, dict[str, float]] = {}
 
     @property
@@ -57,9 +63,11 @@ class Findings:
             short = any(trial.state == "complete" for trial in self.leaderboard)
             return f"No trial has finished{' at full length' * short}."
         score = f"{self.best.valid_score:.1f} {self.metric}"
-        leader = f"Trial {self.best.number} has the best score, {score}"
+        leader = f"The best score, {score}, is that of {called(self.best)}"
         if not all(trial.finished for trial in self.study.trials):
             return f"{leader}, so far. There is no verdict until the study ends."
+        if self.study.description.compared:
+            return "A run of the first recipe has failed, so there is no lead over it to give."
         return (
             f"{leader}, on one seed. That is no verdict: the best of many scores is partly luck. "
             "search.confirm_seeds tests it against other trials on fresh seeds."
@@ -87,8 +95,27 @@ class Findings:
 
     @cached_property
     def chosen(self) -> list[Trial]:
-        """The trials that the test set may see: the best, and the baselines."""
-        return [trial for trial in self.complete if trial is self.best or trial.baseline]
+        """The best trial, the best searched one and the baselines."""
+        leaders = self.best, *ranked(self.study.trials)[:1]
+        return [trial for trial in self.complete if trial in leaders or trial.baseline]
+
+    @cached_property
+    def contenders(self) -> Runs:
+        """Each with its runs: those of the verdict or, without one, its own."""
+        return self.verdict.runs if self.verdict else {trial: [trial] for trial in self.chosen}
+
+    @cached_property
+    def testable(self) -> list[Trial]:
+        """The runs that the test set may see."""
+        runs = (run for trial, own in self.contenders.items() for run in (trial, *own))
+        return list(dict.fromkeys([*self.chosen, *runs]))
+
+    @cached_property
+    def tests(self) -> list[test_sets.SetResult]:
+        pairs = [(self.best, t) for t in self.contenders if self.best and t is not self.best]
+        return test_sets.results(
+            self.study, self.contenders, self.verdict.pairs if self.verdict else pairs
+        )
 
     @cached_property
     def best_scores(self) -> dict[str, Any]:
@@ -107,28 +134,22 @@ class Findings:
     @cached_property
     def varying_costs(self) -> dict[str, dict[Trial, int]]:
         """The costs in which the finished trials differ, so that a score alone cannot rank them."""
-        vocab_size = len(self.study.dataset.vocabulary)
+        sizes = {trial: len(self.study.dataset_of(trial).vocabulary) for trial in self.complete}
         costs = {
-            name: {trial: cost(trial.recipe, vocab_size) for trial in self.complete}
+            name: {trial: cost(trial.recipe, vocab_size) for trial, vocab_size in sizes.items()}
             for name, cost in COSTS.items()
         }
         return {name: values for name, values in costs.items() if len(set(values.values())) > 1}
 
     def as_json(self) -> dict[str, Any]:
-        found = self.verdict
         return {
             "trials": [self._row(trial) for trial in self.study.trials],
             "metric": self.study.search.metric,
             "best": self.best and self._row(self.best),
             "steps_trained": self.steps_trained,
             "steps_requested": self.steps_requested,
-            "verdict": found
-            and {
-                "sentence": found.sentence,
-                "leads": [self._lead(other, lead) for other, lead in found.leads.items()],
-                "over_paper": found.over_paper and self._lead(*found.over_paper),
-                "over_runner_up": found.over_runner_up and self._lead(*found.over_runner_up),
-            },
+            **self._answer(),
+            "test": [result.as_json() for result in self.tests],
             "teacher_bleu": self.teacher_scores.get("bleu"),
             "signature": self.best_scores.get("signature"),
             "rank_agreement": [asdict(one) | {"low": one.low} for one in self.agreements],
@@ -136,12 +157,16 @@ class Findings:
         }
 
     def table(self) -> list[dict[str, Any]]:
-        """A flat row for each trial, with a column for each of its params."""
-        rows = [self._row(trial) for trial in self.study.trials]
-        for row in rows:
-            params = row.pop("params")
-            row |= {k: json.dumps(v) if isinstance(v, list) else v for k, v in params.items()}
-        return rows
+        """A flat row for each trial, with a column for each setting that is searched or varies."""
+        trials = self.study.trials
+        values = [{k: _cell(v) for k, v in settings(self.study, t).items()} for t in trials]
+        varying = (k for own in values for k in own if own[k] != values[0].get(k, own[k]))
+        keys = dict.fromkeys([*(key for trial in trials for key in trial.params), *varying])
+        return [
+            {name: value for name, value in self._row(trial).items() if name != "params"}
+            | {key: own[key] for key in keys if key in own}
+            for trial, own in zip(trials, values, strict=True)
+        ]
 
     def write_csv(self, path: Path) -> None:
         rows = self.table()
@@ -153,17 +178,46 @@ class Findings:
     def _fresh_runs(self, trial: Trial) -> list[Trial]:
         return self.verdict.runs.get(trial, []) if self.verdict else []
 
+    def _answer(self) -> dict[str, Any]:
+        match found := self.verdict:
+            case Verdict():
+                leads = {
+                    "leads": [self._lead(*item) for item in found.leads.items()],
+                    "over_others": [self._lead(*item) for item in found.over_others.items()],
+                    "over_paper": found.over_paper and self._lead(*found.over_paper),
+                    "over_runner_up": found.over_runner_up and self._lead(*found.over_runner_up),
+                }
+                return {"verdict": {"sentence": found.sentence, **leads}}
+            case Ranking():
+                recipes = [
+                    {"name": called(t), "scores": [r.valid_score for r in own]}
+                    | {"mean": mean_score(own)}
+                    for t, own in found.runs.items()
+                ]
+                gaps = [
+                    {"name": called(trial), "bleu": self._bleu_lead(trial, first), **asdict(lead)}
+                    | {"clear": lead.excludes_zero}
+                    for trial, first, lead in found.gaps
+                ]
+                return {"verdict": {"sentence": found.sentence}, "recipes": recipes, "leads": gaps}
+        compared = self.study.description.compared
+        return {"verdict": None} | ({"recipes": [], "leads": []} if compared else {})
+
     def _lead(self, other: Trial, lead: Lead) -> dict[str, Any]:
         assert self.best
-        bleu = (self.confirmed_bleu(self.best) or 0) - (self.confirmed_bleu(other) or 0)
         names = {"over": other.number, "baseline": other.baseline}
-        return names | {"clear": lead.clear, "bleu": bleu} | asdict(lead)
+        return (
+            names | {"clear": lead.clear, "bleu": self._bleu_lead(self.best, other)} | asdict(lead)
+        )
+
+    def _bleu_lead(self, trial: Trial, other: Trial) -> float:
+        return (self.confirmed_bleu(trial) or 0) - (self.confirmed_bleu(other) or 0)
 
     def _test_record(self, trial: Trial) -> dict[str, Any]:
-        """The trial's record on the test set, which exists only after `report --test`."""
-        if "test" not in self.study.dataset.splits or trial not in self.chosen:
+        """The trial's record on the first test set, which exists only after `report --test`."""
+        if not self.test_splits or trial not in self.testable:
             return {}
-        return self.study.test_scores(trial)
+        return self.study.test_scores(trial, self.test_splits[0])
 
     def _row(self, trial: Trial) -> dict[str, Any]:
         return trial.values("number", "role", "state", "params", "valid_bleu", "one_pass_bleu") | {
@@ -177,10 +231,13 @@ class Findings:
             "decoding_seconds": self.decoding(trial).get("seconds"),
             "repeated": self.decoding(trial).get("repeated"),
             "name": trial_name(trial),
-            **trial.values(
-                "baseline", "confirms", "scale", "promotes", "steps", "steps_trained", "error"
-            ),
+            **trial.values("baseline", "confirms", "scale", "promotes", "inherited"),
+            **trial.values("steps", "steps_trained", "error"),
         }
+
+
+def _cell(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, list) else value
 
 
 def _place(trial: Trial) -> tuple[float, ...]:

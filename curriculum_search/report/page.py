@@ -1,13 +1,16 @@
 """The report as one HTML page that needs no other file and runs no script."""
 
+import base64
 from pathlib import Path
 
 import jinja2
 
-from curriculum_search.report import analysis, figures, words
+from curriculum_search.launched import on_cluster
+from curriculum_search.report import ablation, importance, tables, words
+from curriculum_search.report.figures import pictures
 from curriculum_search.report.findings import Findings
+from curriculum_search.report.next_steps import export_command, train_command
 from curriculum_search.report.strip import colour, strip
-from curriculum_search.report.terminal import ONE_TEACHER, score_columns
 from trainers.curriculum.schedule import N
 
 PAGE = "report.html"
@@ -15,6 +18,12 @@ SAMPLES = 6
 
 
 def write_page(findings: Findings) -> Path:
+    path = findings.study.out / PAGE
+    path.write_text(page(findings), encoding="utf-8")
+    return path
+
+
+def page(findings: Findings) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("curriculum_search.report", "."),
         autoescape=True,
@@ -25,29 +34,30 @@ def write_page(findings: Findings) -> Path:
     schedules = {trial: trial.sample.trajectory.schedule for trial in findings.leaderboard}
     longest = max((schedule.steps for schedule in schedules.values()), default=1)
     ks = {k for schedule in schedules.values() for stage in schedule.stages for k in stage.ks}
-    page = templates.get_template("page.html").render(
+    study, evidence = findings.study, importance.evidence(findings.study)
+    cluster = Path("ray_cluster.yaml") if on_cluster() else None
+    return templates.get_template("page.html").render(
         findings=findings,
-        study=findings.study,
+        study=study,
         words=words,
-        columns=score_columns(findings),
+        tables=tables,
         strips={trial: strip(schedule, longest) for trial, schedule in schedules.items()},
         legend={k: colour(k) for k in [*sorted(ks - {N}), N]},
-        curves=figures.curves(findings),
-        speed=figures.speed(findings),
-        leads=figures.leads(findings),
-        one_teacher=ONE_TEACHER,
-        fronts={
-            name: figures.pareto(name, costs, findings.metric)
-            for name, costs in findings.varying_costs.items()
+        # In an <img>, nothing in a picture can run.
+        pictures={
+            name: f"data:image/svg+xml;base64,{base64.b64encode(picture).decode()}"
+            for name, picture in pictures(findings, "svg").items()
         },
-        importance=analysis.importance(findings),
-        pairings=analysis.ablation(findings),
-        pacings=analysis.PACINGS,
+        commands=[
+            export_command(study.out, study.description.has_plugins, cluster),
+            train_command(Path("best.yaml"), study.store.address),
+        ],
+        evidence=evidence,
+        importances=importance.importances(evidence) if evidence else {},
+        pairings=ablation.ablation(findings),
+        pacings=ablation.PACINGS,
         samples=_samples(findings),
     )
-    path = findings.study.out / PAGE
-    path.write_text(page, encoding="utf-8")
-    return path
 
 
 def _samples(findings: Findings) -> list[dict[str, str]]:
@@ -59,7 +69,7 @@ def _samples(findings: Findings) -> list[dict[str, str]]:
         "source": sources,
         "reference": [own[0] for own in references],
         "teacher": findings.teacher_scores.get("translations"),
-        f"trial {findings.best.number}": findings.best_scores["translations"],
+        words.called(findings.best): findings.best_scores["translations"],
     }
     places = range(0, len(sources), -(-len(sources) // SAMPLES))
     return [{name: text[place] for name, text in texts.items() if text} for place in places]

@@ -13,7 +13,7 @@ def colour(k: K) -> str:
     return WHOLE if k == N else SHADES[min(round(math.log2(k)), len(SHADES) - 1)]
 
 
-def strip(schedule: Schedule, longest: int, width: int = 240, height: int = 18) -> str:
+def strip(schedule: Schedule, longest: int, width: int = 180, height: int = 18) -> str:
     """The strip, drawn so that a schedule of `longest` steps would fill the width."""
     return _svg(width, height, _bands(schedule, width / longest, height, labelled=False))
 

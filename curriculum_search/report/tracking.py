@@ -1,16 +1,19 @@
 """Keeping MLflow up to date from a background thread. Whatever is wrong there, training goes on."""
 
+import json
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
+from urllib.parse import urlencode
 
 from curriculum_search.isolation import NO_CALLS_HOME
+from curriculum_search.report.findings import Findings
 from curriculum_search.report.mlflow_database import DATABASE, shared_uri
+from curriculum_search.report.page import page
 from curriculum_search.study.study import Study
-from curriculum_search.study.trial import Trial
 
 if TYPE_CHECKING:
     from curriculum_search.report.mlflow_runs import Runs
@@ -23,17 +26,34 @@ FILLED_IN = "`run` or `ui` then fills them in."
 log = logging.getLogger(__name__)
 
 
-class Tracker:
-    def __init__(self, study: Study) -> None:
-        os.environ.update(
-            NO_CALLS_HOME | HTTP_LIMITS | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
+def import_mlflow() -> None:
+    """It reads these settings as it is imported."""
+    quiet = {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
+    os.environ.update(NO_CALLS_HOME | HTTP_LIMITS | quiet)
+    import mlflow  # noqa: F401
+
+    for name in ("mlflow", "alembic"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def address(experiments: Sequence[str]) -> str:
+    """Where in MLflow's UI their runs are, best first."""
+    view = {"orderByKey": "metrics.`valid_score`", "orderByAsc": "false"}
+    view["workflowType"] = "machine_learning"
+    if len(experiments) > 1:
+        return (
+            f"#/compare-experiments/s?{urlencode({'experiments': json.dumps(experiments)} | view)}"
         )
-        # Once those are set, and not in the thread, where it could race the main one's imports.
+    return f"#/experiments/{experiments[0]}/runs?{urlencode(view)}" if experiments else ""
+
+
+class Tracker:
+    def __init__(self, study: Study, home: Path | None = None) -> None:
+        """`home` is a folder whose database several studies share."""
+        import_mlflow()  # not in the thread, where it could race the main one's imports
         from curriculum_search.report import mlflow_runs
 
-        for name in ("mlflow", "alembic"):
-            logging.getLogger(name).setLevel(logging.CRITICAL)
-        self._study, self._module = study, mlflow_runs
+        self._study, self._module, self._home = study, mlflow_runs, home or study.out
         self._runs: Runs | None = None
         self._warned: set[str] = set()
         self._closing, self._hurried = threading.Event(), False
@@ -49,16 +69,21 @@ class Tracker:
         self._closing.set()
         self._thread.join(PARTING_SECONDS if self._hurried else None)
 
-    def page(self) -> str:
-        """Where in MLflow's UI the study's runs are. Fills them in, unless its `run` will."""
-        if not self._study.is_running():
+    def fill_in(self) -> list[str]:
+        """Bring the runs up to date, unless `run` is doing so. Returns the experiment, if any."""
+        is_running = self._study.is_running()
+        if not is_running:
             self._closing.set()
+        if not is_running or (self._home != self._study.out and not shared_uri()):
             self._update()
+            self.log_findings(findings := Findings(self._study), page(findings))
         self._attempt(lambda _: None, "runs")
-        return f"#/experiments/{self._runs.experiment}/runs" if self._runs else ""
+        return [self._runs.experiment] if self._runs else []
 
-    def log_report(self, page: Path, best: Trial) -> None:
-        self._attempt(lambda runs: runs.log_report(page, best), "artefacts")
+    def log_findings(self, findings: Findings, report: str) -> None:
+        if self._attempt(lambda runs: runs.log_verdict(findings), "runs") and findings.best:
+            best = findings.best
+            self._attempt(lambda runs: runs.log_report(best, report), "artefacts")
 
     def _keep_up(self) -> None:
         while not self._closing.wait(UPDATE_SECONDS if self._update() else RETRY_SECONDS):
@@ -74,7 +99,7 @@ class Tracker:
     def _attempt(self, action: Callable[["Runs"], object], what: str) -> bool:
         was_connected = self._runs is not None
         try:
-            self._runs = self._runs or self._module.Runs(self._study)
+            self._runs = self._runs or self._module.Runs(self._study, self._home)
             action(self._runs)
         except Exception as error:
             what, self._runs = what if self._runs else "runs", None
@@ -89,7 +114,7 @@ class Tracker:
         reason = str(error).partition("\n")[0][:200]
         if isinstance(error, self._module.DeletedExperiment):
             name, number = error.args
-            uri = shared_uri() or f"sqlite:///{self._study.out / DATABASE}"
+            uri = shared_uri() or f"sqlite:///{self._home / DATABASE}"
             problem = f"MLflow's experiment {name} has been deleted, so no runs are logged"
             remedy = (
                 f"Restore it with `mlflow experiments restore -x {number}` and MLFLOW_TRACKING_URI"
@@ -109,7 +134,7 @@ class Tracker:
             check = (
                 "MLFLOW_TRACKING_URI, your credentials and MLFLOW_EXPERIMENT_NAME"
                 if shared_uri()
-                else f"that {self._study.out / DATABASE} can be written"
+                else f"that {self._home / DATABASE} can be written"
             )
             remedy = f"The reason is: {reason}. Check {check}. {FILLED_IN}"
         if problem not in self._warned:

@@ -1,7 +1,6 @@
 """A study's answer. It rests on the confirmation runs alone: a search's best score is part luck."""
 
-from dataclasses import asdict, dataclass
-from statistics import fmean
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
@@ -14,16 +13,14 @@ from curriculum_search.policy.confirmation import (
     same_settings,
 )
 from curriculum_search.policy.statistics import Lead, lead, sentence_variances
+from curriculum_search.report.leads import Gap, Runs, mean_score, numbers, resampled
+from curriculum_search.report.ranking import Ranking, ranking
 from curriculum_search.report.words import called, listed, metric_name
 from curriculum_search.space.settings import FINALISTS
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from trainers.config.registry import is_schedule_key
 from trainers.files import name_of
-from trainers.metrics.bootstrap import Measurement
-
-Runs = dict[Trial, list[Trial]]
-"""Each trial's runs on the fresh seeds."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +40,22 @@ class Verdict:
     """With no baselines, its lead over a finalist that differs in more than schedule."""
     has_searched_settings: bool = False
     """Whether the winner is a baseline that took its other settings from a searched trial."""
+    over_others: dict[Trial, Lead] = field(default_factory=dict)
+    """Its lead over each baseline that differs in more than schedule, as a user's own may."""
+    seeds_name = "fresh seeds"
 
     @property
-    def all_leads(self) -> dict[Trial, Lead]:
-        return self.leads | dict(filter(None, [self.over_runner_up, self.over_paper]))
+    def gaps(self) -> list[Gap]:
+        leads = self.leads | self._unlike | dict(filter(None, [self.over_paper]))
+        return [Gap(self.winner, other, lead) for other, lead in leads.items()]
+
+    @property
+    def pairs(self) -> list[tuple[Trial, Trial]]:
+        return [(self.winner, other) for other in self.runs if other is not self.winner]
+
+    @property
+    def _unlike(self) -> dict[Trial, Lead]:
+        return self.over_others | dict(filter(None, [self.over_runner_up]))
 
     @property
     def sentence(self) -> str:
@@ -56,14 +65,19 @@ class Verdict:
             f"{called(self.winner)}{settings} scored best, with {mean_score(runs):.1f} "
             f"{self.metric} over {len(runs)} fresh seeds"
         )
-        findings = self._findings(self.leads | dict(filter(None, [self.over_runner_up])))
+        findings = self._findings(self.leads | self._unlike)
         if self.left_out:
             findings.append(f"a failed run kept {listed([*map(called, self.left_out)], 'and')} out")
         sentence = (
             f"{opening[0].upper()}{opening[1:]}{': ' * bool(findings)}{', and '.join(findings)}."
         )
         if self.over_runner_up:
-            return f"{sentence} The two differ in more than their schedules."
+            sentence += " The two differ in more than their schedules."
+        elif self.over_others:
+            unlike = listed([*map(called, self.over_others)], "and")
+            sentence += f" It differs from {unlike} in more than schedule."
+        elif self.over_paper:
+            sentence += " That compares schedules alone."
         return f"{sentence} {self._whole_gain(self.over_paper[1])}" if self.over_paper else sentence
 
     def _findings(self, leads: dict[Trial, Lead]) -> list[str]:
@@ -80,7 +94,7 @@ class Verdict:
 
     def _whole_gain(self, gain: Lead) -> str:
         words = (
-            f"That compares schedules alone. Its whole gain over {PAPER_METHOD} is "
+            f"Its whole gain over {PAPER_METHOD} is "
             f"{gain.score:+.1f} {self.metric}, which is {'clear' if gain.clear else 'not clear'}"
         )
         by_schedule = {other.baseline: lead.score for other, lead in self.leads.items()}
@@ -88,6 +102,10 @@ class Verdict:
         if PAPER in by_schedule:
             return f"{words}; {by_schedule[PAPER]:+.1f} of that is the schedule's."
         return f"{words}."
+
+
+def answer(study: Study) -> Verdict | Ranking | None:
+    return ranking(study) if study.description.compared else verdict(study)
 
 
 def verdict(study: Study) -> Verdict | None:
@@ -111,7 +129,7 @@ def verdict(study: Study) -> Verdict | None:
             leads.append(_gain(study, runs, winner, paper_runs, tried))
         return [asdict(lead) for lead in leads]
 
-    key = f"{study.key}/verdicts/{name_of(_numbers(runs), _numbers(paper_runs), tried)}"
+    key = f"{study.key}/verdicts/{name_of(numbers(runs), numbers(paper_runs), tried)}"
     records = study.store.record(key, measure)
     leads = {other: Lead(**r) for other, r in zip([*others, *paper_runs], records, strict=True)}
     fair = {other: leads[other] for other in others if same_settings(other, winner)}
@@ -122,8 +140,12 @@ def verdict(study: Study) -> Verdict | None:
         fair,
         [trial for trial in (*entered, *filter(None, [paper])) if trial not in runs | paper_runs],
         next(((trial, leads[trial]) for trial in paper_runs), None),
-        next(((trial, leads[trial]) for trial in others if trial not in fair), None),
+        next(
+            ((trial, leads[trial]) for trial in others if not (trial in fair or trial.baseline)),
+            None,
+        ),
         bool(winner.baseline) and not all(map(is_schedule_key, study.description.searched)),
+        {trial: leads[trial] for trial in others if trial.baseline and trial not in fair},
     )
 
 
@@ -133,7 +155,7 @@ def released_verdict(study: Study) -> Verdict | None:
         return None
     entered = ranked(study.trials)[:FINALISTS] + study.with_role("baseline")
     runs = _fresh_runs(study, entered)
-    name = name_of(_numbers(runs), len(study.with_role("search", "baseline")))
+    name = name_of(numbers(runs), len(study.with_role("search", "baseline")))
     if not (records := study.store.read_record(f"{study.key}/verdicts/{name}")):
         return None
     winner, others = _winner_and_others(runs)
@@ -143,27 +165,13 @@ def released_verdict(study: Study) -> Verdict | None:
     return Verdict(winner, "BLEU", runs, dict(zip(others, leads, strict=True)), left_out)
 
 
-def best_trial(study: Study, found: Verdict | None) -> Trial | None:
+def best_trial(study: Study, found: Verdict | Ranking | None) -> Trial | None:
     """The verdict's winner or, without one, the best score so far at full length."""
     if found:
         return found.winner
     scored = (t for t in study.with_role("search", "baseline") if t.state == "complete")
     scored = (t for t in scored if t.scale == 1 and t.baseline != PAPER_METHOD)
     return max(scored, key=lambda t: (t.valid_score or 0, t.role == "search"), default=None)
-
-
-def mean_score(runs: list[Trial]) -> float:
-    return fmean(run.valid_score or 0 for run in runs)
-
-
-def resampled(study: Study, trial: Trial) -> list[float]:
-    """Its scores on resampled sentences. A record has them unless they are BLEU's."""
-    record, dataset = study.scores(trial), study.dataset
-    if "resampled" in record:
-        return list(record["resampled"])
-    sources, references = dataset.held_out("valid")
-    texts = sources, record["translations"], references
-    return Measurement(study.metric, dataset.bleu_tokenizer, *texts).resampled()
 
 
 def _has_ended(study: Study) -> bool:
@@ -180,10 +188,6 @@ def _fresh_runs(study: Study, trials: list[Trial]) -> Runs:
     return runs
 
 
-def _numbers(runs: Runs) -> list[list[int]]:
-    return [[run.number for run in own] for own in runs.values()]
-
-
 def _winner_and_others(runs: Runs) -> tuple[Trial, list[Trial]]:
     winner = max(runs, key=lambda trial: mean_score(runs[trial]))
     others = [trial for trial in runs if trial is not winner]
@@ -192,8 +196,8 @@ def _winner_and_others(runs: Runs) -> tuple[Trial, list[Trial]]:
 
 def _leads(study: Study, runs: Runs, winner: Trial, others: list[Trial], tried: int) -> list[Lead]:
     scores = np.array([[run.valid_score for run in own] for own in runs.values()])
-    samples = np.array([[resampled(study, run) for run in own] for own in runs.values()])
-    variances, first = sentence_variances(samples), list(runs).index(winner)
+    samples = [[resampled(study, run, study.scores(run)) for run in own] for own in runs.values()]
+    variances, first = sentence_variances(np.array(samples)), list(runs).index(winner)
     places = map(list(runs).index, others)
     return [lead(scores, first, other, variances[first, other], tried) for other in places]
 

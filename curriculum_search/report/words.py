@@ -43,18 +43,24 @@ def trial_name(trial: Trial) -> str:
     objective = [curriculum.objective] * (curriculum.objective != DEFAULT_OBJECTIVE.name)
     scale = [f"scale {trial.scale:g}"] * (trial.scale != 1)
     name = " · ".join([*start, schedule_name(curriculum), *objective, *others, *scale])
-    return f"{trial.baseline}: {name}" if trial.baseline else name
+    given = trial.baseline or trial.compared
+    return f"{given}: {name}" if given else name
 
 
 def _chosen(key: str, value: object) -> str:
     section, _, name = key.partition(".")
-    if section == "pretrain":  # whose steps and rates could be taken for the student's
+    if section in ("pretrain", "teacher"):  # whose steps and rates could be taken for the student's
         name = section if name == "method" else key
     return f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
 
 
 def called(trial: Trial) -> str:
     return trial.baseline or f"trial {trial.number}"
+
+
+def failure(trial: Trial) -> str:
+    again = "" if trial.confirms is None else f", a repeat of trial {trial.confirms},"
+    return f"Trial {trial.number}{again} failed: {trial.error}"
 
 
 def listed(names: list[str], conjunction: str) -> str:

@@ -38,6 +38,11 @@ class Choice(Settings):
     def draw(self, generator: random.Random) -> Any:
         return generator.choice(self.choice)
 
+    def matches(self, value: Any) -> list[Any]:
+        """Its own spelling of the value, if it has the value at all."""
+        is_switch = isinstance(value, bool)
+        return [own for own in self.choice if own == value and isinstance(own, bool) == is_switch]
+
     def distribution(self) -> "BaseDistribution":
         from optuna.distributions import CategoricalDistribution
 
@@ -88,6 +93,13 @@ class Interval(Settings):
         if self.step is None:
             return self._between(generator.random())
         return generator.choice(self.options or ())
+
+    def matches(self, value: Any) -> list[Any]:
+        if type(value) not in (int, float) or not self.min <= value <= self.max:
+            return []
+        steps = round((value - self.min) / self.step) if self.step else 0
+        nearest = self._tidy(self.min + steps * self.step if self.step else value)
+        return [nearest] * (math.isclose(nearest, value) and nearest <= self.max)
 
     def distribution(self) -> "BaseDistribution":
         """With a step, Optuna gets each value's place, since it would round the values its way."""

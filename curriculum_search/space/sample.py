@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import Any, Self
 
 from trainers.config.curriculum import Curriculum
+from trainers.config.file import with_value
 from trainers.config.recipe import Recipe
+from trainers.config.registry import SCHEDULE_KEYS, is_schedule_key
 from trainers.files import name_of
 from trainers.pipeline.graph import Graph
 from trainers.training.trajectory import Trajectory
@@ -49,6 +51,19 @@ class Sample:
         recipe = self.recipe.model_copy(update={"curriculum": curriculum, **sections})
         others = (key for key in self.params if not key.startswith("curriculum."))
         return Sample(params | {k: self.params[k] for k in others if recipe.has_effect(k)}, recipe)
+
+    def overridden(self, settings: Params) -> "Sample":
+        """A copy with these values, by dotted key. Any schedule among them replaces its own whole,
+        at the same steps unless it gives them."""
+        values = self.recipe.model_dump(by_alias=True)
+        if any(map(is_schedule_key, settings)):
+            rest = {k: v for k, v in values["curriculum"].items() if k not in SCHEDULE_KEYS}
+            steps = None if "curriculum.nat_steps" in settings else self.trajectory.steps
+            values["curriculum"] = rest | {"total_steps": steps}
+        for key, value in settings.items():
+            values = with_value(values, key, value)
+        recipe = Recipe.model_validate(values, context=self.recipe.registry)
+        return Sample(self.params | settings, recipe).changed(recipe.curriculum)
 
     def at_scale(self, scale: float) -> "Sample":
         """The compressed recipe. Its params stay those of the full length."""

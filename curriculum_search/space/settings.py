@@ -1,6 +1,7 @@
 """The `search` section of a space."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -8,8 +9,12 @@ from trainers.config.registry import BUILT_IN
 from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Settings, Switch, one_of
 
 FINALISTS = 2
-LIMITS = {"trials", "device_hours", "confirm_seeds", "cpus_per_trial", "gpus_per_trial", "workers"}
+LIMITS = {
+    *("trials", "start_with", "device_hours", "confirm_seeds"),
+    *("cpus_per_trial", "gpus_per_trial", "workers"),
+}
 """These say how far and where a study runs. Changing any other key makes another study."""
+OURS = "built_in"
 
 
 class SearchSettings(Settings):
@@ -19,7 +24,8 @@ class SearchSettings(Settings):
     seed: Count = 0
     scales: Annotated[tuple[PositiveNumber, ...], Field(min_length=1, max_length=6)] = (1,)
     early_stopping: Switch = True
-    baselines: Switch = True
+    baselines: Switch | dict[str, Any] = True
+    start_with: Annotated[tuple[dict[str, Any], ...], Field(max_length=1000)] = ()
     confirm_seeds: Count = 3
     device_hours: PositiveNumber | None = None
     cpus_per_trial: PositiveCount = 1
@@ -35,6 +41,32 @@ class SearchSettings(Settings):
     def probes(self) -> bool:
         """Whether trials are stopped early. Under `scales`, each run ends, so none needs to be."""
         return self.early_stopping and len(self.scales) == 1
+
+    @property
+    def built_in_baselines(self) -> bool:
+        named = self.baselines
+        return bool(named.get(OURS, True) if isinstance(named, dict) else named)
+
+    @property
+    def own_baselines(self) -> dict[str, dict[str, Any]]:
+        named = self.baselines if isinstance(self.baselines, dict) else {}
+        return {name: settings for name, settings in named.items() if name != OURS}
+
+    @property
+    def has_baselines(self) -> bool:
+        return self.built_in_baselines or bool(self.own_baselines)
+
+    @field_validator("baselines")
+    @classmethod
+    def _named_settings(cls, baselines: bool | dict[str, Any]) -> bool | dict[str, Any]:
+        for name, settings in baselines.items() if isinstance(baselines, dict) else ():
+            if name == OURS and not isinstance(settings, bool):
+                raise ValueError(f"{OURS} should be true or false")
+            if not re.fullmatch(r"\w[\w .-]{0,59}", name):
+                raise ValueError(f"'{name}' cannot name a baseline; use letters, digits and spaces")
+            if name != OURS and not isinstance(settings, dict):
+                raise ValueError(f"give {name} its settings, as in {{curriculum: {{window: 1}}}}")
+        return baselines
 
     @field_validator("scales")
     @classmethod

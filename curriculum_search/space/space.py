@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from itertools import islice
@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 import search_spaces
 from curriculum_search.space.definition import definition, flattened
+from curriculum_search.space.given import check_baselines, first_samples
 from curriculum_search.space.ranges import Choice, Interval, Range, WholeInterval
 from curriculum_search.space.sample import Params, Sample
 from curriculum_search.space.settings import SearchSettings
@@ -21,7 +22,7 @@ from trainers.config.effect import has_effect, in_deciding_order
 from trainers.config.file import RecipeFile, suggestion, types_within, with_value
 from trainers.config.paths import anchor_paths
 from trainers.config.pretraining import Pretrain
-from trainers.config.recipe import Decoding, Recipe, Training, with_teacher_settings
+from trainers.config.recipe import Decoding, Recipe, Teacher, Training, with_teacher_settings
 from trainers.config.registry import is_schedule_key
 from trainers.errors import InputError, PluginError
 from trainers.model.config import ModelConfig
@@ -40,6 +41,7 @@ SEARCHABLE: dict[str, type[Settings]] = {
     "training": Training,
     "curriculum": Curriculum,
     "decoding": Decoding,
+    "teacher": Teacher,
 }
 MOST_LISTED = 1000
 """A space with more combinations than this is surveyed by drawing some."""
@@ -48,6 +50,8 @@ SECTIONS = [*Recipe.model_fields, "plugins", "search"]
 
 
 class Space:
+    compared: Mapping[str, "Space"] = {}
+
     def __init__(self, file: RecipeFile) -> None:
         """This runs the file's plugins."""
         self.file, self.name = file, file.path.stem
@@ -61,6 +65,8 @@ class Space:
         self.ranges = _ranges_in(file)
         self._fixed = with_teacher_settings(values)
         self._check()
+        self.first_samples = first_samples(self)
+        check_baselines(self)
 
     @classmethod
     def load(cls, name: str, data: Path | None = None, overrides: Sequence[str] = ()) -> "Space":
@@ -103,6 +109,17 @@ class Space:
         except ValidationError:
             return None
         return sample
+
+    def sample_like(self, *sources: Params) -> Sample | None:
+        """Each range takes the first of these values that it has, or else its typical one."""
+
+        def pick(key: str, span: Range) -> Any:
+            found = [
+                own for values in sources if key in values for own in span.matches(values[key])
+            ]
+            return [*found, span.typical][0]
+
+        return self.sample(self.choose(pick))
 
     def grid(
         self, params: Params | None = None, keys: Sequence[str] | None = None
@@ -179,6 +196,9 @@ class Space:
         text.notes.tell()
         return text
 
+    def check_texts(self, is_kept: "Recogniser | None" = None) -> "list[Text]":
+        return [self.check_text(is_kept)]
+
     def definition(self) -> dict[str, Any]:
         """All that makes this the study it is, except the data, by dotted key."""
         return definition(self.typical.recipe, self.search, self.ranges)
@@ -242,6 +262,8 @@ def _ranges_in(file: RecipeFile) -> dict[str, Range]:
     ranges: dict[str, Range] = {}
     for section, settings in SEARCHABLE.items():
         fields = file.fields_of(settings)
+        if settings is Teacher:
+            fields = {"steps": fields["steps"]}
         values = file.values.get(section)
         for name, value in values.items() if isinstance(values, dict) else ():
             if not isinstance(value, dict) or name not in fields:

@@ -6,11 +6,11 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from pydantic import TypeAdapter
 
-from curriculum_search.space.space import Space
+from curriculum_search.space.comparison import Design
 from curriculum_search.study.stand_ins import metric_facts
 from trainers.data.settings import Data
 from trainers.errors import Damaged, InputError
@@ -20,11 +20,34 @@ from trainers.store import is_bucket, open_store
 if TYPE_CHECKING:
     from trainers.data.text import Text
 
-STUDY_VERSION = 2
-"""Version 1 had no plugins, and its score was always BLEU. It is read as it is."""
+STUDY_VERSION = 3
+"""Each version has only added keys, whose defaults are what the older ones meant."""
 DESCRIPTION = "study.json"
 
+D = TypeVar("D", bound=Design)
+
 log = logging.getLogger(__name__)
+
+
+class OtherStudy(InputError):
+    """The folder holds a study of another space."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a trial's record leaves out, because paths may change."""
+
+    dataset: str
+    data: Any
+    helpers: Any
+    """The auxiliary corpora, `pretrain.corpora`."""
+    plugins: list[dict[str, str]]
+
+    @classmethod
+    def of(cls, design: Design, dataset: str) -> Self:
+        values = design.typical.recipe.spelt_out()
+        corpora = values.get("pretrain", {}).get("corpora")
+        return cls(dataset, values["data"], corpora, values.get("plugins", []))
 
 
 @dataclass(frozen=True)
@@ -41,10 +64,21 @@ class Description:
     searched: list[str]
     definition: dict[str, Any]
     helpers: Any = None
-    """The auxiliary corpora, `pretrain.corpora`."""
     plugins: list[dict[str, str]] = field(default_factory=list)
     metric: dict[str, Any] | None = None
     """What there is to know of a plugin's metric without running it."""
+    compared: dict[str, Inputs] = field(default_factory=dict)
+    """In a comparison, each recipe's own. The study's are the first one's."""
+    shows_any_test_score: bool = True
+    """Before version 3, a study showed the test scores in its store, whoever had asked for them."""
+
+    @property
+    def has_plugins(self) -> bool:
+        return bool(self.plugins) or any(own.plugins for own in self.compared.values())
+
+    def inputs(self, compared: str | None) -> Inputs:
+        own = Inputs(self.dataset, self.data, self.helpers, self.plugins)
+        return self.compared[compared] if compared else own
 
     @classmethod
     def read(cls, out: Path) -> Self:
@@ -81,7 +115,7 @@ class Description:
         return self.store if is_bucket(self.store) else str(out / self.store)
 
 
-def resuming(editions: Sequence[Space], out: Path) -> Space:
+def resuming(editions: Sequence[D], out: Path) -> D:
     """Of the spaces that one command has stood for, that of the study in `out`, or the first."""
     if not (before := Description.find(out)):
         return editions[0]
@@ -90,10 +124,17 @@ def resuming(editions: Sequence[Space], out: Path) -> Space:
 
 
 def describe(
-    space: Space, dataset: str, out: Path, store: str | None, default_store: str | None = None
+    design: Design,
+    datasets: Sequence[str],
+    out: Path,
+    store: str | None,
+    default_store: str | None = None,
 ) -> Description:
-    """The study that `run` would keep in `out`. Refuses an `out` that is used for anything else."""
-    definition = space.definition() | {"data": dataset}
+    """The study that would be kept in `out`. Refuses an `out` that is used for anything else.
+
+    `datasets` has the key of a space's text, or of each compared recipe's.
+    """
+    definition = design.definition() | {"data": " ".join(datasets)}
     # The id covers the folder too, so that another --out is another study on the same store.
     identity = name_of(definition, str(out.resolve()))
     where = _relative(store or default_store or str(out / "store"), out)
@@ -104,10 +145,11 @@ def describe(
     elif before:
         kept_at = before.store_address(out)
         if changed := before.differences(definition):
-            raise InputError(
-                f"{out} holds another study: this one differs in {', '.join(changed[:4])}. "
-                f"Choose another --out, with --store {kept_at} to reuse what it trained."
-            )
+            problem = f"{out} holds another study: this one differs in {', '.join(changed[:4])}."
+            if design.compared or before.compared:
+                remedy = f"Choose another --out, with --store {kept_at} to reuse what it trained."
+                raise InputError(f"{problem} {remedy}")
+            raise OtherStudy(problem)
         if store and where != before.store:
             raise InputError(
                 f"{out} holds a study whose store is {kept_at}. Give that as --store, "
@@ -116,20 +158,19 @@ def describe(
         where, identity = before.store, before.id
     else:
         require_unused(out, store)
-    typical = space.typical.recipe.spelt_out()
+    compared = zip(design.compared.items(), datasets, strict=False)
     return Description(
         version=STUDY_VERSION,
-        name=space.name,
+        name=design.name,
         id=identity,
         store=where,
-        dataset=dataset,
-        data=typical["data"],
-        search=space.search.model_dump(),
-        searched=list(space.ranges),
+        search=design.search.model_dump(),
+        searched=list(design.ranges),
         definition=definition,
-        helpers=typical.get("pretrain", {}).get("corpora"),
-        plugins=typical.get("plugins", []),
-        metric=metric_facts(space.metric),
+        metric=metric_facts(design.metric),
+        compared={name: Inputs.of(space, dataset) for (name, space), dataset in compared},
+        shows_any_test_score=bool(before and before.shows_any_test_score),
+        **vars(Inputs.of(design, datasets[0])),
     )
 
 

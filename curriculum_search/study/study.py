@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from curriculum_search.space.settings import SearchSettings
-from curriculum_search.study.description import DESCRIPTION, Description
+from curriculum_search.study.description import DESCRIPTION, Description, Inputs
 from curriculum_search.study.stand_ins import Facts, curriculum_facts, stand_in_registry
 from curriculum_search.study.trial import Role, State, Trial
 from trainers.config.recipe import Recipe
@@ -22,7 +22,7 @@ from trainers.data.dataset import Dataset
 from trainers.data.settings import Split
 from trainers.errors import Damaged, InputError, TrainingError
 from trainers.files import name_of, read_json, write_json
-from trainers.pipeline.artefact import Artefact, Workspace
+from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.graph import Graph
 from trainers.plugins import Plugin
 from trainers.progress import Point
@@ -30,9 +30,9 @@ from trainers.store import open_store
 
 UNFINISHED = "unfinished.json"
 CHOSEN = ("number", "role", "params", "baseline", "confirms", "scale", "promotes")
+LINKS = ("derived_from", "compared", "inherited")
 SO_FAR = ("state", "probes", "step", "steps_trained", "seconds", "setup_seconds")
 OUTCOME = (*SO_FAR, "valid_score", "valid_bleu", "one_pass_bleu", "scores", "error")
-SPLITS: tuple[Split, Split] = ("valid", "test")
 RUN_AGAIN = "The study's `run` command makes it again."
 
 log = logging.getLogger(__name__)
@@ -43,19 +43,18 @@ class Study:
         """Unless its plugins are run, stand-ins take their place."""
         self.out, self.description, self._run_plugins = out, description, run_plugins
         self.key = f"studies/{description.id}"
-        self.plugins = tuple(map(Plugin.model_validate, description.plugins))
-        registry = self._registry({})
+        inputs = {name: description.inputs(name) for name in (None, *description.compared)}
+        registry = self._registry({}, inputs[None])
         self.search = SearchSettings.model_validate(description.search, context=registry)
         self.metric = registry.metrics[self.search.metric]
         self.store = open_store(description.store_address(out))
-        if not self.store.has(description.dataset):
-            raise InputError(
-                f"The store of {out} is not at {self.store.address}, or lacks {description.dataset}"
-                ". Put it back."
-            )
-        with _remedied(RUN_AGAIN):
-            self.dataset = Dataset(self.store, description.dataset)
-        self._teachers: dict[str, dict[str, Any]] = {}
+        datasets = {
+            key: self._open_dataset(key) for key in {own.dataset for own in inputs.values()}
+        }
+        self._datasets = {name: datasets[own.dataset] for name, own in inputs.items()}
+        self.dataset = self._datasets[None]
+        self._tested = set(map(int, self._names("tested")))
+        self._teachers: dict[tuple[str, str], dict[str, Any]] = {}
         unfinished, numbers = self._noted_progress(), range(len(self._names("trials")))
         with ThreadPoolExecutor(8) as pool:  # a bucket answers slowly, but many at once
             self.trials = list(pool.map(lambda n: self._read(n, unfinished.get(str(n))), numbers))
@@ -108,13 +107,11 @@ class Study:
     def graph(self, trial: Trial) -> Graph:
         return Graph(trial.recipe, self.metric)
 
-    def workspace(self) -> Workspace:
-        return Workspace(self.dataset, self.store)
+    def dataset_of(self, trial: Trial) -> Dataset:
+        return self._datasets[trial.compared]
 
-    def record_of(self, artefact: Artefact) -> dict[str, Any]:
-        """Its record in the store, or an empty one. Its inputs must exist."""
-        with _remedied(RUN_AGAIN):
-            return self.store.read_record(self.workspace().key(artefact)) or {}
+    def workspace(self, trial: Trial) -> Workspace:
+        return Workspace(self.dataset_of(trial), self.store)
 
     def scores(self, trial: Trial) -> dict[str, Any]:
         """A complete trial's scores and translations."""
@@ -123,19 +120,29 @@ class Study:
                 raise Damaged(f"{self.store.address}/{trial.scores}")
         return dict(record)
 
-    def test_scores(self, trial: Trial) -> dict[str, Any]:
-        """Its record on the test set, if any. A trial from an older decoder keeps that one's."""
-        graph, workspace = self.graph(trial), self.workspace()
-        versions = zip(*(graph.scores_on(s).keys(workspace) for s in SPLITS), strict=True)
+    def test_scores(self, trial: Trial, split: Split) -> dict[str, Any]:
+        """Its record on a test set, if any. A trial from an older decoder keeps that one's."""
+        if trial.number not in self._tested and not self.description.shows_any_test_score:
+            return {}
+        graph, workspace = self.graph(trial), self.workspace(trial)
+        versions = zip(*(graph.scores_on(s).keys(workspace) for s in ("valid", split)), strict=True)
         then = [test for valid, test in versions if valid == trial.scores]
-        keys = [*then, workspace.key(graph.scores_on("test"))]
+        keys = [*then, workspace.key(graph.scores_on(split))]
         return next(filter(None, map(self.store.read_record, keys)), {})
 
+    def was_tested(self, trial: Trial) -> bool:
+        return trial.number in self._tested
+
+    def record_test(self, trial: Trial) -> None:
+        """Studies share a store's scores, but each shows test scores only once it is asked."""
+        self.store.record(f"{self.key}/tested/{trial.number}", lambda: True)
+        self._tested.add(trial.number)
+
     def add(self, trial: Trial) -> None:
-        # Paths may change, so the description has the data and the plugins for all the trials.
         recipe = {k: v for k, v in trial.recipe.spelt_out().items() if k not in ("data", "plugins")}
         recipe.get("pretrain", {}).pop("corpora", None)
         record = trial.values(*CHOSEN) | {"recipe": recipe}
+        record |= {name: link for name, link in trial.values(*LINKS).items() if link}
         if facts := curriculum_facts(trial.recipe.curriculum):
             record["plugins"] = facts
         stored = self.store.record(f"{self.key}/trials/{trial.number}", lambda: record)
@@ -162,10 +169,12 @@ class Study:
         """Its teacher's record on the validation set, once the trial has ended with one."""
         if trial.state not in ("complete", "pruned") or not trial.recipe.needs_teacher:
             return {}
-        graph = trial.sample.graph
+        graph, workspace = trial.sample.graph, self.workspace(trial)
         # Many trials have one teacher, and a bucket is slow to ask.
-        if (name := graph.teacher.identity) not in self._teachers:
-            self._teachers[name] = self.record_of(graph.teacher_scores)
+        if (name := (trial.compared or "", graph.teacher.identity)) not in self._teachers:
+            with _remedied(RUN_AGAIN):
+                key = workspace.key(graph.teacher_scores)
+                self._teachers[name] = self.store.read_record(key) or {}
         return self._teachers[name]
 
     def teacher_bleu(self, trial: Trial) -> float | None:
@@ -188,10 +197,20 @@ class Study:
     def _names(self, kind: str) -> list[str]:
         return [name for name in self.store.names(f"{self.key}/{kind}") if name.isdecimal()]
 
-    def _registry(self, facts: Facts) -> Registry:
-        if self._run_plugins or not self.plugins:
-            return load_registry(self.plugins)
-        return stand_in_registry(facts, self.description.metric, self.plugins)
+    def _open_dataset(self, key: str) -> Dataset:
+        if not self.store.has(key):
+            raise InputError(
+                f"The store of {self.out} is not at {self.store.address}, or lacks {key}. "
+                "Put it back."
+            )
+        with _remedied(RUN_AGAIN):
+            return Dataset(self.store, key)
+
+    def _registry(self, facts: Facts, inputs: Inputs) -> Registry:
+        plugins = tuple(map(Plugin.model_validate, inputs.plugins))
+        if self._run_plugins or not plugins:
+            return load_registry(plugins)
+        return stand_in_registry(facts, self.description.metric, plugins)
 
     def _read(self, number: int, so_far: dict[str, Any] | None) -> Trial:
         key = f"{self.key}/trials/{number}"
@@ -199,11 +218,12 @@ class Study:
         with _remedied(remedy):
             if (chosen := self.store.read_record(key)) is None:
                 raise Damaged(f"{self.store.address}/{key}")
+        inputs = self.description.inputs(chosen.get("compared"))
         if "pretrain" in chosen["recipe"]:
-            chosen["recipe"]["pretrain"]["corpora"] = self.description.helpers
+            chosen["recipe"]["pretrain"]["corpora"] = inputs.helpers
         chosen["recipe"] = Recipe.model_validate(
-            chosen["recipe"] | {"data": self.description.data},
-            context=self._registry(chosen.pop("plugins", {})),
+            chosen["recipe"] | {"data": inputs.data},
+            context=self._registry(chosen.pop("plugins", {}), inputs),
         )
         with _remedied(RUN_AGAIN):
             outcome = self.store.read_record(f"{self.key}/outcomes/{number}")

@@ -25,6 +25,12 @@ class Trial:
     """The share of the full length that its recipe has been compressed to."""
     promotes: int | None = None
     """The number of the first trial of the same sample, if this one trains it at greater length."""
+    derived_from: str | None = None
+    """For a user's own baseline, the `settings_identity` of the sample that it changes."""
+    compared: str | None = None
+    """In a comparison, the name of its recipe."""
+    inherited: bool = False
+    """Whether it was taken over from another study."""
     state: State = "queued"
     valid_score: float | None = None
     """Its score by `search.metric`, which is what the study maximises."""
@@ -57,7 +63,7 @@ class Trial:
 
     @property
     def is_sampled(self) -> bool:
-        """Whether it is the first run of a sample. `search.trials` counts these."""
+        """Whether it is a sample's first run. `search.trials` counts those not inherited."""
         return self.role == "search" and self.promotes is None
 
     def values(self, *names: str) -> dict[str, Any]:

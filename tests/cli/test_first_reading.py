@@ -36,7 +36,7 @@ def test_an_old_export_and_an_old_study_keep_their_reading(tmp_path, content):
     for text in (old, new):
         exported = tiny_space(tmp_path, {"data": DATA | {"digests": text.digests}}).read_text()
         (out := tmp_path / text.digests["train"]).mkdir()
-        write_json(out / DESCRIPTION, asdict(describe(space, text.key, out, None)))
+        write_json(out / DESCRIPTION, asdict(describe(space, [text.key], out, None)))
         (place := Place(out, None, None)).settle(space.name)
         for found in (exported, space.read_text(place.recogniser)):
             assert (found.key, keeps(found)) == (text.key, text is old)

@@ -63,7 +63,7 @@ def test_prepare(tmp_path):
         (["report", "."], "holds no study"),
         (["report", ".", "--csv", "train.xx"], "is not an earlier table"),
         (["prepare", "space.yaml", "--set", "data.vocab_size=4000000000"], "less than or equal"),
-        (["ui"], "no study here"),
+        (["ui"], "holds no study"),
         (["clean", "."], "is no store"),
         (["run", "--train", "train", "--source", "xx"], "Give --target too"),
         (["run", "space.yaml", "--train", "train"], "names its own data"),

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from tests.support import cli, cli_json, descendants, mlflow_runs, start, tiny_file
+from trainers.config.file import RecipeFile
 
 SPACE = {
     "curriculum.total_steps": 120,
@@ -83,7 +84,7 @@ def test_report(study):
     assert all(trial["test_bleu"] is None for trial in report["trials"])
 
     tested = cli_json("report", study["out"], "--test")["trials"]
-    chosen = {0, 1, 2, report["best"]["number"]}
+    chosen = {0, 1, 2, max(report["trials"][3:], key=lambda trial: trial["valid_bleu"])["number"]}
     assert {trial["number"] for trial in tested if trial["test_bleu"] is not None} == chosen
 
 
@@ -124,11 +125,16 @@ def test_an_export_trained_in_an_empty_store_gets_the_same_score(study, tmp_path
     assert (tmp_path / "model" / "student.safetensors").read_bytes() in stored
 
 
-def test_export_scales_only_the_curriculum_and_overwrites_only_exports(study, tmp_path):
-    for _ in range(2):
-        cli("export", study["out"], "-o", tmp_path / "best.yaml", "--scale", 10)
-    planned = cli_json("plan", tmp_path / "best.yaml")
-    assert (planned["steps"], planned["teacher_steps"]) == (1200, 40)
+def test_export_scales_what_is_asked_and_overwrites_only_exports(study, tmp_path):
+    def lengths(*flags):
+        said = cli("export", study["out"], "-o", tmp_path / "best.yaml", "--scale", 10, *flags)
+        assert f"--store '{study['out']}/store'" in said.stderr
+        recipe = RecipeFile.read(tmp_path / "best.yaml").recipe()
+        warmups = (own.training.warmup_steps for own in (recipe, recipe.teacher))
+        return recipe.curriculum.total_steps, recipe.teacher.steps, *warmups
+
+    assert lengths() == (1200, 40, 5, 5)
+    assert lengths("--scale-teacher", "--scale-warmup") == (1200, 400, 50, 50)
     cli("export", study["out"], "-o", study["out"].parent / "space.yaml", status=2)
     too_long = cli("export", study["out"], "-o", tmp_path / "best.yaml", "--scale", 1e9, status=2)
     assert "over the limit" in too_long.stderr

@@ -69,7 +69,7 @@ def test_a_study_extended_by_one_trial_trains_only_that_trial(stored):
 )
 def test_a_finished_study_keeps_its_verdict_and_gets_no_more_runs(stored):
     space, study = Space.load(str(stored / "space.yaml")), Study.open(stored / "study")
-    assert describe(space, study.dataset.key, study.out, None).id == study.description.id
+    assert describe(space, [study.dataset.key], study.out, None).id == study.description.id
     with study.store.lease() as held:
         assert Driver(space, study, held, Workers(1, 1, 0), print).next_job() is None
     assert len(study.trials) == 7 and len(verdict(study).leads) == 1
@@ -95,9 +95,9 @@ def test_a_recipe_finds_its_model_and_scores_in_the_store(stored):
 def test_a_study_keeps_the_test_scores_that_an_older_decoder_gave(stored):
     study = Study.open(stored / "study")
     trial = next(t for t in study.trials if t.recipe.curriculum.objective.startswith("ctc"))
-    scores, workspace = study.graph(trial).scores_on("test"), study.workspace()
+    scores, workspace = study.graph(trial).scores_on("test"), study.workspace(trial)
     first_version = scores.keys(workspace)[-1]
     assert first_version != workspace.key(scores)
     study.store.remove(first_version)
     study.store.record(first_version, lambda: {"bleu": 7.0})
-    assert study.test_scores(trial) == {"bleu": 7.0}
+    assert study.test_scores(trial, "test") == {"bleu": 7.0}

@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 import signal
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from mlflow import MlflowClient
 from safetensors.torch import load_file
 
 from curriculum_search import InputError, load_model
@@ -44,14 +46,22 @@ def model(recipe, tmp_path_factory):
 
 
 def test_a_killed_run_resumes_to_the_same_bits(recipe, model, tmp_path):
-    process = start("train", recipe, "--out", tmp_path)
+    process = start("train", recipe, "--out", tmp_path, "--mlflow")
     wait_for(lambda: list(tmp_path.glob("store/checkpoints/*/14-*")), process)
     process.kill()
     process.communicate()
     assert len(list(tmp_path.glob("store/models/*"))) == 1  # only the teacher
-    cli("train", recipe, "--out", tmp_path)
+    cli("train", recipe, "--out", tmp_path, "--mlflow")
     for name in ("student.safetensors", "teacher.safetensors", "result.json"):
         assert (tmp_path / name).read_bytes() == (model / name).read_bytes()
+
+    with (tmp_path / "curve.csv").open() as file:
+        curve = [(int(row["step"]), float(row["loss"])) for row in csv.DictReader(file)]
+    client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    (run,) = client.search_runs(["1"])
+    logged = client.get_metric_history(run.info.run_id, "loss")
+    assert [(point.step, point.value) for point in logged] == curve and curve[-1][0] == 300
+    assert run.info.status == "FINISHED" and run.data.metrics["valid_bleu"] > 0
 
 
 def test_evaluate_agrees_with_the_result(recipe, model):
@@ -59,6 +69,24 @@ def test_evaluate_agrees_with_the_result(recipe, model):
     assert scores["bleu"] == json.loads((model / "result.json").read_text())["valid_bleu"] > 0
     assert "tok:13a" in scores["signature"]
     assert scores["chrf"] > 0
+
+
+def test_evaluate_saves_its_translations_and_tests_against_another_model(
+    recipe, model, tmp_path, capsys
+):
+    valid, saved = [recipe.parent / "valid"], tmp_path / "written.txt"
+    weaker = shutil.copytree(model, tmp_path / "weaker")
+    (weaker / "recipe.yaml").write_text(
+        (model / "recipe.yaml").read_text().replace("npd: 3", "npd: 1")
+    )
+    evaluate(model, valid, output=saved, against=weaker, as_json=True)
+    scores = json.loads(capsys.readouterr().out)
+    paired, sources = scores["against"], (recipe.parent / "valid.xx").read_text().splitlines()
+    assert paired["low"] < paired["lead"] == pytest.approx(scores["bleu"] - paired["bleu"])
+    assert paired["lead"] and 0 < paired["p"] < 1
+    assert saved.read_text().splitlines() == load_model(model).translate(sources)
+    with pytest.raises(InputError, match=r"written\.txt exists"):
+        evaluate(model, valid, output=saved)
 
 
 def test_evaluate_reads_a_corpus_or_several_references(recipe, model, tmp_path, capsys):

@@ -168,6 +168,16 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     trained = laptop.run("curriculum-search", "train", "best.yaml", "--out=model", "--json")
     assert json.loads(trained.stdout)["valid_bleu"] == report["best"]["valid_bleu"]
 
+    # The export has the study's best recipe, so its first seed is in the store.
+    compare = "curriculum-search", "compare", "best.yaml", "best.yaml", "--seeds=2", "--out=same"
+    compared = json.loads(laptop.run(*compare, *ON_CLUSTER, "--json").stdout)
+    assert compared["recipes"][1]["scores"][0] == report["best"]["valid_bleu"]
+    assert compared["leads"][0]["bleu"] == 0
+    laptop.run("curriculum-search", "report", "same", "--figures=figures", *ON_CLUSTER)
+    assert (laptop.home / "figures" / "curves.pdf").read_bytes().startswith(b"%PDF")
+    taken_over = laptop.run(*RUN, "--from=studies/space", "--out=wider")
+    assert json.loads(taken_over.stdout)["steps_trained"] == 0
+
     assert "raylet" in hosts.worker2.processes() and "mlflow" in head.processes()
     laptop.run("ray", "down", "--yes", "cluster.yaml")
     for node in (head, hosts.worker2):

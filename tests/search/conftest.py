@@ -6,6 +6,7 @@ from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import WorkerEvent, Workers
 from curriculum_search.execution.trainable import event_for, work
 from curriculum_search.study.description import describe
+from curriculum_search.study.inheritance import inherit
 from curriculum_search.study.study import Study
 from tests.support import tiny_space
 from trainers.data.dataset import prepare
@@ -14,16 +15,18 @@ from trainers.store import open_store
 
 
 @pytest.fixture
-def search(tmp_path):
-    def run(changes, out="study", workers=3, jobs=None):
+def conduct(tmp_path):
+    def run(design, out="study", workers=3, jobs=None, origin=None):
         """Workers take jobs together and finish them in turn. A step counts as one second."""
-        space, out = tiny_space(tmp_path, changes), tmp_path / out
-        text = space.check_text()
-        description = describe(space, text.key, out, str(tmp_path / "store"))
-        prepare(text, open_store(tmp_path / "store"))
+        texts, out = design.check_texts(), tmp_path / out
+        description = describe(design, [text.key for text in texts], out, str(tmp_path / "store"))
+        for text in texts:
+            prepare(text, open_store(tmp_path / "store"))
         study, running, done = Study.create(out, description), [], 0
+        if origin:
+            inherit(study, design, Study.open(origin.out))
         with study.store.lease() as held:
-            driver = Driver(space, study, held, Workers(workers, 1, 0), lambda *_: None)
+            driver = Driver(design, study, held, Workers(workers, 1, 0), lambda *_: None)
             while done != jobs:
                 while len(running) < workers and (job := driver.next_job()):
                     running.append(job)
@@ -35,6 +38,11 @@ def search(tmp_path):
         return study
 
     return run
+
+
+@pytest.fixture
+def search(tmp_path, conduct):
+    return lambda changes, **options: conduct(tiny_space(tmp_path, changes), **options)
 
 
 def _do(driver, job):

@@ -3,7 +3,7 @@ import pytest
 from curriculum_search.plan import plan
 from curriculum_search.report.export import exported
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.terminal import score_columns
+from curriculum_search.report.tables import score_columns
 from curriculum_search.report.words import trial_name
 from curriculum_search.study.study import Study
 from tests.support import PLAIN_SEARCH, low_resource, space_of, tiny_space

@@ -2,11 +2,15 @@ import csv
 from dataclasses import replace
 from html.parser import HTMLParser
 
+import numpy as np
+
 from curriculum_search.policy.statistics import Lead
-from curriculum_search.report import analysis
+from curriculum_search.report import ablation, importance
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.page import write_page
 from curriculum_search.report.verdict import Verdict
+from curriculum_search.report.words import called
+from curriculum_search.study.trial import Trial
 from tests.support import NO_TEACHER, PLAIN_SEARCH
 
 QUICK = PLAIN_SEARCH | NO_TEACHER | {"search.sampler": "grid"}
@@ -58,25 +62,52 @@ def test_costs_that_vary_get_a_pareto_front(search, tmp_path):
     assert rows == [("24", "5"), ("30", "9"), ("36", "7"), ("42", "10")]
 
 
-def test_pairings_are_laid_out_as_the_papers_tables_and_importance_finds_what_matters(search):
+def test_pairings_are_laid_out_as_the_papers_tables(search):
     pairings = {
         "curriculum": {"total_steps": 48, "window": {"min": 1, "max": 2}},
-        "curriculum.pacing": {"choice": analysis.PACINGS},
+        "curriculum.pacing": {"choice": ablation.PACINGS},
     }
     findings = Findings(search(QUICK | pairings | {"search.baselines": True}))
-    cells = analysis.ablation(findings)
+    cells = ablation.ablation(findings)
     assert len(cells) == 6
     assert cells["linear", 2].baseline == "the paper's schedule"
     assert "Table 6" in Page(findings).text
 
-    searched = findings.study.with_role("search")
-    searched.append(replace(searched[0], number=len(findings.study.trials)))
-    findings.study.add(searched[-1])
-    for trial in searched:
-        trial.state = "complete"
-        trial.valid_score = 10.0 * trial.params["curriculum.window"] + trial.number / 100
-    _, shares = analysis.importance(findings)
-    assert shares["curriculum.window"] > 0.99 and shares["curriculum.pacing"] < 0.2
+
+def evidence_of(scores):
+    """24 trials, with a key of two values, one of three, and a number that half of them lack."""
+    trials = [
+        Trial(n, "search", {"a": n % 2, "b": "xyz"[n % 3]} | ({"c": n / 7} if n < 12 else {}), None)
+        for n in range(24)
+    ]
+    return importance.Evidence("BLEU", dict(zip(trials, scores, strict=True)), ["a", "b", "c"])
+
+
+def test_importance_is_given_for_what_matters_and_seldom_for_noise():
+    noise = np.random.default_rng(0).normal(size=(60, 24))
+    found = importance.importances(evidence_of(noise[0] + 5 * (np.arange(24) % 2)))
+    assert list(found) == ["a"] and found["a"].share > 0.7 and found["a"].p < 0.001
+    assert sum(bool(importance.importances(evidence_of(scores))) for scores in noise) <= 5
+
+
+def test_the_table_has_fixed_values_too_at_full_length(search):
+    changes = {"search.baselines": True, "search.scales": [0.3, 1], "search.trials": 3}
+    rows = Findings(search(QUICK | changes | {"curriculum.window": {"choice": [1, 3, 4]}})).table()
+    searched = [row for row in rows if row["role"] == "search"]
+    assert {row["scale"] for row in searched} == {0.3, 1}
+    assert {(row["curriculum.sat_steps"], row["curriculum.ks"]) for row in searched} == {
+        (12, "[2, 4]")
+    }
+
+
+def test_the_page_names_the_winner_one_way_and_shows_a_failed_repeat(search):
+    study = search(QUICK | {"search.baselines": True, "search.confirm_seeds": 2})
+    failed = study.with_role("confirmation")[0]
+    failed.state, failed.error = "failed", "The loss became nan"
+    text = Page(findings := Findings(study)).text
+    assert f"a repeat of trial {failed.confirms}, failed: The loss became nan" in text
+    assert f"export {study.out} -o best.yaml" in text and f"--store {study.store.address}" in text
+    assert f"To train {called(findings.best)}" in text and "early stopping" not in text
 
 
 def test_low_rank_agreement_is_warned_of(search):

@@ -31,7 +31,7 @@ def at(out):
 
 
 def begin(space, out):
-    description = describe(space, "datasets/some", out, None)
+    description = describe(space, ["datasets/some"], out, None)
     out.mkdir()
     write_json(out / DESCRIPTION, asdict(description))
 
@@ -62,7 +62,7 @@ def test_a_study_resumes_with_the_edition_that_began_it(tmp_path, command, relea
     assert resuming([current, earlier], out) is earlier
     changed = command(tmp_path, ["model.layers=3"])
     with pytest.raises(InputError, match="holds another study"):
-        describe(resuming(changed, out), "datasets/some", out, None)
+        describe(resuming(changed, out), ["datasets/some"], out, None)
 
 
 def test_a_study_keeps_the_tokenizer_that_it_began_with(tmp_path):

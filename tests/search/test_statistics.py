@@ -1,12 +1,17 @@
+import random
+
 import numpy as np
 import pytest
+import sacrebleu
+from sacrebleu.significance import PairedTest
 from scipy import stats
 
 from benchmarks.simulate_verdicts import win_rate
-from curriculum_search.policy.statistics import lead, sentence_variances
+from curriculum_search.policy.statistics import lead, paired_lead, sentence_variances
 from curriculum_search.space.settings import SearchSettings
+from trainers.data.demo import demo_pairs
 from trainers.metrics import BLEU, ChrF
-from trainers.metrics.bootstrap import Measurement
+from trainers.metrics.bootstrap import Measurement, paired_p_value
 from trainers.metrics.scorer import Scorer
 
 
@@ -58,3 +63,32 @@ def test_sentence_noise_alone_can_hide_a_lead():
     scores = np.array([[26.0, 26.01, 26.0], [25.5, 25.5, 25.51]])
     assert lead(scores, 0, 1, sentence_variance=0.01, tried=2).clear
     assert not lead(scores, 0, 1, sentence_variance=0.25, tried=2).clear
+
+
+@pytest.mark.parametrize("spoilt", [2, 6, 40])
+def test_the_paired_test_is_sacrebleus(spoilt):
+    sources, references = zip(*demo_pairs("valid"), strict=True)
+    generator = random.Random(spoilt)
+
+    def system(errors):
+        wrong = generator.sample(range(len(references)), errors)
+        return [" ".join(r.split()[::-1]) if n in wrong else r for n, r in enumerate(references)]
+
+    systems = {"first": system(60), "second": system(60 + spoilt)}
+    test = PairedTest([*systems.items()], {"BLEU": sacrebleu.BLEU()}, [references], "bs", 1000)
+    own, other = (
+        [Measurement(BLEU, "13a", sources, written, [[r] for r in references])]
+        for written in systems.values()
+    )
+    assert paired_p_value(own, other) == pytest.approx(test()[1]["BLEU"][1].p_value, abs=0.0011)
+    assert paired_p_value(own, own) == 1
+
+
+def test_a_paired_leads_interval_covers_the_truth_19_times_in_20():
+    generator, covered = np.random.default_rng(0), 0
+    for _ in range(400):
+        sentences = generator.normal(0, 0.3, (2, 1, 101))  # the first is the set that was drawn
+        scores = sentences[:, :, 0] + generator.normal(0, [[0.2], [0.6]], (2, 4)) + [[1], [0]]
+        found = paired_lead(scores, scores[:, :, None] + sentences[:, :, 1:], 1)
+        covered += found.low < 1 < found.high
+    assert 0.94 < covered / 400 < 1

@@ -6,10 +6,12 @@ from contextlib import closing
 
 import pytest
 
+from curriculum_search.cli.ui import filled_in
+from curriculum_search.report.findings import Findings
 from curriculum_search.report.mlflow_database import ready_database
 from curriculum_search.report.tracking import Tracker
 from curriculum_search.study.study import Study
-from tests.support import NO_TEACHER, PLAIN_SEARCH, mlflow_runs
+from tests.support import NO_TEACHER, PLAIN_SEARCH, mlflow_runs, score_on_test
 
 TWO = PLAIN_SEARCH | NO_TEACHER | {"training.clip_norm": {"choice": [0.5, 2.0]}}
 
@@ -28,8 +30,12 @@ def study(search, empty_database):
     return study
 
 
+def artefact_counts(client, runs):
+    return sorted(len(client.list_artifacts(run.info.run_id)) for run in runs)
+
+
 def tracked(out):
-    Tracker(Study.open(out)).page()
+    Tracker(Study.open(out)).fill_in()
     return mlflow_runs(ready_database(out))
 
 
@@ -39,8 +45,8 @@ def test_a_half_made_database_is_made_again_inside_a_folder_with_any_name(search
         half_made.execute("CREATE TABLE experiments (experiment_id)")
     beside = set(tmp_path.iterdir())
     client, runs = tracked(out)
-    assert [len(client.list_artifacts(run.info.run_id)) for run in runs] == [2, 2]
-    assert len(list(out.glob("mlflow-artifacts/*/artifacts/*"))) == 4
+    assert artefact_counts(client, runs) == [2, 3]
+    assert len(list(out.glob("mlflow-artifacts/*/artifacts/*"))) == 5
     assert set(tmp_path.iterdir()) == beside and "mlflow.db was damaged" in caplog.text
 
 
@@ -51,9 +57,8 @@ def test_a_moved_study_keeps_its_artefacts_and_writes_none_to_its_old_place(stud
 
     _artifact_repos_cache.clear()  # as in a new process
     client, runs = tracked(moved)
-    (page := tmp_path / "report.html").write_text("A report")
-    Tracker(opened := Study.open(moved)).log_report(page, opened.trials[0])
-    assert [len(client.list_artifacts(run.info.run_id)) for run in runs] == [3, 2]
+    assert artefact_counts(client, runs) == [2, 3]
+    assert f"export {moved}" in next(moved.glob("mlflow-artifacts/*/*/report.html")).read_text()
     assert not study.out.exists()
 
 
@@ -78,14 +83,42 @@ def test_studies_can_share_an_experiment(study, search, monkeypatch):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "ours")
     monkeypatch.chdir(study.out)  # where MLflow then keeps artefacts
     for one in (study, other, study):
-        Tracker(one).page()
+        Tracker(one).fill_in()
     assert len(mlflow_runs(uri)[1]) == 4
 
 
 def test_metrics_arrive_when_artefacts_cannot(study, caplog):
     (obstacle := study.out / "mlflow-artifacts").write_text("")
-    client, runs = tracked(study.out)
+    runs = tracked(study.out)[1]
     assert [run.data.metrics["valid_bleu"] for run in runs] == [t.valid_bleu for t in study.trials]
     assert "the artefacts cannot be written" in caplog.text and "answering" not in caplog.text
     obstacle.unlink()
-    assert [len(client.list_artifacts(run.info.run_id)) for run in tracked(study.out)[1]] == [2, 2]
+    assert artefact_counts(*tracked(study.out)) == [2, 3]
+
+
+def test_the_verdict_can_be_traced(search, empty_database):
+    study = search(TWO | {"search.confirm_seeds": 2})
+    shutil.copy(empty_database, study.out)
+    score_on_test(findings := Findings(study))
+    runs = tracked(study.out)[1]
+    for trial, run in zip(study.trials, runs, strict=True):
+        metrics, tags = run.data.metrics, run.data.tags
+        assert (run.data.params["model.d_model"], "valid_chrf" in metrics) == ("16", True)
+        assert metrics.get("confirmed_score") == findings.confirmed_score(trial)
+        assert metrics["test_bleu"] == findings.test_bleu(trial)
+        assert run.info.end_time - run.info.start_time == 40_000  # here, a step takes a second
+        assert ("best" in tags) == (trial is findings.best)
+        assert "k = 32 stands for N" in tags["mlflow.note.content"]
+        parent = None if trial.confirms is None else runs[trial.confirms].info.run_id
+        assert tags.get("mlflow.parentRunId") == parent
+    assert sum("confirmed_test_bleu" in run.data.metrics for run in runs) == 2
+
+
+def test_all_the_studies_of_a_folder_get_one_view(search, tmp_path, empty_database, capsys):
+    for name in ("one", "two", "broken"):
+        search(TWO, out=f"studies/{name}")
+    (tmp_path / "studies/broken/study.json").write_text("{}")
+    shutil.copy(empty_database, tmp_path / "studies")
+    home, experiments = filled_in(tmp_path / "studies")
+    assert len(mlflow_runs(ready_database(home))[1]) == 4 and len(experiments) == 2
+    assert "broken is left out" in capsys.readouterr().err

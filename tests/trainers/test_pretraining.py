@@ -101,6 +101,15 @@ def test_the_first_order_gradient_is_the_gradient_at_the_adapted_weights(
     assert (gradient - unadapted).abs().max() > 1e-3
 
 
+def test_accumulating_leaves_the_meta_gradient_as_it_is(recipe_with, languages):
+    changes = METHODS["second"] | {"pretrain.inner_steps": 2}
+    whole, in_parts = (
+        Episode(recipe_with(changes | {"training.accumulation": n}), languages) for n in (1, 2)
+    )
+    assert len(in_parts.batches) == 6
+    torch.testing.assert_close(in_parts.meta_gradient(), whole.meta_gradient(), atol=1e-9, rtol=0)
+
+
 @pytest.mark.parametrize("method", ["meta", "second"])
 def test_inner_steps_leave_the_weights_and_the_optimiser_untouched(recipe_with, languages, method):
     episode = Episode(recipe_with(METHODS[method] | {"pretrain.inner_steps": 2}), languages)

@@ -8,8 +8,10 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support import NO_TEACHER, final_weights, tiny_recipe
+from trainers.config.recipe import Recipe
 from trainers.errors import TrainingError
 from trainers.model.transformer import Transformer
+from trainers.pipeline.graph import Graph
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
 from trainers.training import runtime
@@ -174,3 +176,33 @@ def test_the_trainer_runs_alone():
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "trainers.pipeline.standalone" in loaded
     assert not loaded & {"ray", "optuna", "mlflow", "curriculum_search"}
+
+
+@pytest.mark.parametrize("objective", ["cross_entropy", "ctc_glancing"])
+def test_accumulating_gives_the_whole_batchs_gradient(dataset, objective):
+    def gradient(parts):
+        recipe = tiny_recipe({"curriculum.objective": objective, "training.accumulation": parts})
+        trajectory = Trajectory.of_student(recipe)
+        model = Transformer(recipe.model, len(dataset.vocabulary))
+        runtime = Runtime(torch.device("cpu"), "fp32", compiled=False)
+        batches = Batches(dataset.corpus, trajectory).at(20, [4, "N"])
+        Stepper(model, recipe.training, runtime, trajectory.objective).find_gradient(batches)
+        rows = max(len(batch.source) for batch in batches)
+        return torch.cat([p.grad.flatten() for p in model.parameters()]), rows
+
+    (whole, rows), (accumulated, fewer_rows) = gradient(1), gradient(3)
+    torch.testing.assert_close(accumulated, whole)
+    assert fewer_rows == -(-rows // 3) and whole.abs().max() > 0.01
+
+
+def test_the_encoder_and_the_decoder_have_their_own_depths(dataset, store):
+    deep = {"model.layers": 3, "model.decoder_layers": 1, "curriculum.start_from_teacher": True}
+    recipe = tiny_recipe(deep | NO_TEACHER)
+    model = Transformer(recipe.model, 50)
+    assert (len(model.encoder), len(model.decoder), recipe.teacher.model.depths) == (3, 1, (3, 1))
+    assert recipe.model.parameters(50) == sum(p.numel() for p in model.parameters())
+    assert Pipeline(recipe, dataset, store).score()["bleu"] > 0
+    own = tiny_recipe({"model.decoder_layers": 2, "teacher.model": {"layers": 3}})
+    assert Recipe.model_validate(own.spelt_out()).teacher.model.depths == (3, 3)
+    same = {"model.layers": 5, "model.encoder_layers": 1, "model.decoder_layers": 1}
+    assert Graph(tiny_recipe(same)).identity == Graph(tiny_recipe()).identity

@@ -28,6 +28,10 @@ def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
         return _pretraining(value) in (["meta"] if name in META_KEYS else ["multitask", "meta"])
     if key == "decoding.length_ratio" and value("model.length_predictor"):
         return False
+    if key == "model.layers":
+        return not (value("model.encoder_layers") and value("model.decoder_layers"))
+    if key == "teacher.steps":
+        return not value("teacher.path")
     if key == "decoding.dedup":
         return not registry.objectives[_objective(value)].collapses
     if key in OPTIONAL_KEYS:
@@ -42,7 +46,7 @@ def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
 
 def in_deciding_order(keys: Collection[str]) -> list[str]:
     """Keys that are in their sections' order, with each put after those that decide its effect."""
-    first = ["pretrain.method"]
+    first = ["pretrain.method", "model.encoder_layers", "model.decoder_layers"]
     first += [
         f"curriculum.{name}" for name in ("stages", "sat_steps", "sat_share", "pacing", "objective")
     ]

@@ -25,6 +25,7 @@ from trainers.settings import (
 FORMAT_VERSION = 1
 OTHER_SIZE = "curriculum.start_from_teacher needs a teacher of the student's size; make them equal"
 STUDENTS_OWN = ("seed", "length_predictor")
+DEPTHS = ("encoder_layers", "decoder_layers")
 MOST_ADAPTIVE = 10
 """The iterations of `adaptive`. It has a limit because an output may go round in a cycle."""
 
@@ -33,6 +34,7 @@ S = TypeVar("S", bound=Settings)
 
 class Training(Settings):
     batch_tokens: PositiveCount = 1024
+    accumulation: Annotated[int, Strict(), Field(ge=1, le=1024)] = 1
     learning_rate: PositiveNumber = 0.003
     warmup_steps: PositiveCount = 200
     cooldown: Share = 0.15
@@ -45,6 +47,11 @@ class Training(Settings):
     tune: Tune = "all"
     seed: Count = 1
 
+    def scaled(self, factor: float) -> Self:
+        """The same, with `factor` times the warm-up."""
+        warmup_steps = max(round(factor * self.warmup_steps), 1)
+        return self.model_validate(self.model_dump() | {"warmup_steps": warmup_steps})
+
 
 class Teacher(Settings):
     path: Path | None = None
@@ -52,6 +59,11 @@ class Teacher(Settings):
     beam: Annotated[int, Strict(), Field(ge=1, le=64)] = 4
     model: ModelConfig = ModelConfig()
     training: Training = Training()
+
+    def scaled(self, factor: float, with_warmup: bool) -> Self:
+        training = self.training.scaled(factor) if with_warmup else self.training
+        steps = max(round(factor * self.steps), 1)
+        return self.model_validate(dict(self) | {"steps": steps, "training": training})
 
 
 class Decoding(Settings):
@@ -131,9 +143,7 @@ class Recipe(Settings):
 
     def compressed(self, scale: float) -> Self:
         """The curriculum and its warm-up in `scale` times the steps, with the same teacher."""
-        warmup_steps = max(round(scale * self.training.warmup_steps), 1)
-        training = self.training.model_copy(update={"warmup_steps": warmup_steps})
-        curriculum = self.curriculum.scaled(scale)
+        training, curriculum = self.training.scaled(scale), self.curriculum.scaled(scale)
         return self.model_copy(update={"training": training, "curriculum": curriculum})
 
     @property
@@ -192,7 +202,8 @@ def with_teacher_settings(values: dict[str, Any]) -> dict[str, Any]:
     for section, settings in (("model", ModelConfig()), ("training", Training())):
         student, own = values.get(section, {}), teacher.get(section, {})
         if isinstance(student, dict) and isinstance(own, dict):
-            shared = (key for key in student if key not in STUDENTS_OWN)
+            unshared = STUDENTS_OWN + DEPTHS * ("layers" in own)
+            shared = (key for key in student if key not in unshared)
             fixed = {key: student[key] for key in shared if not isinstance(student[key], dict)}
             teacher = teacher | {section: settings.model_dump(by_alias=True) | fixed | own}
     return values | {"teacher": teacher}

@@ -58,6 +58,16 @@ class Dataset:
         return [Corpus(self.folder, f"{name}-") for name in names]
 
     @property
+    def test_splits(self) -> list[Split]:
+        return [name for name in self.splits if name.partition(".")[0] == "test"]
+
+    @cached_property
+    def training_identity(self) -> str:
+        """Equal for two datasets that differ at most in their test sets."""
+        digests = {name: own for name, own in self.digests.items() if name not in self.test_splits}
+        return name_of(digests, self._vocabulary_digest, self.max_length, self.bleu_tokenizer)
+
+    @property
     def teacher_weights(self) -> Path:
         return self.folder / TEACHER_FILE
 
@@ -78,7 +88,7 @@ class Dataset:
         return self.corpus.length_ratio if asked == "auto" else asked
 
     def held_out(self, split: Split) -> tuple[list[str], list[list[str]]]:
-        """The sources of `valid` or `test`, and the references of each."""
+        """The sources of `valid` or of a test set, and the references of each."""
         pairs = read_json(self.folder / f"{split}.json")
         return [pair[0] for pair in pairs], [pair[1:] for pair in pairs]
 

@@ -5,12 +5,24 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, Strict, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Strict,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
 from trainers.settings import Count, PositiveCount, Settings
 
-Split = Literal["train", "valid", "test"]
+Split = str
+"""`train`, `valid`, `test`, or for one of several test sets, `test.NAME`."""
 BleuTokenizer = Literal["13a", "none", "intl", "zh", "char", "ja-mecab", "ko-mecab"]
+Digested = Annotated[
+    str, Field(pattern=r"^(train|valid|test(\..+)?|distilled|vocab|teacher|pretrain)$")
+]
 Language = Annotated[str, Field(min_length=1)]
 
 NAME_BOTH = "name both files: {source: FILE, target: FILE}"
@@ -34,6 +46,22 @@ class Sides(Settings):
 
 Files = Path | Sides
 Corpora = Files | Annotated[tuple[Files, ...], Field(min_length=1)]
+
+
+def _kind_of_tests(value: object) -> str:
+    named = isinstance(value, dict) and value and value.keys().isdisjoint(Sides.model_fields)
+    return "named" if named else "one"
+
+
+def _with_plain_names(tests: dict[Any, Any]) -> dict[str, Any]:
+    for name in tests:
+        if not re.fullmatch(r"\w[\w.-]{0,59}", str(name)):
+            raise ValueError(f"'{name}' cannot name a test set; use letters, digits, _ . and -")
+    return {str(name): corpora for name, corpora in tests.items()}
+
+
+NamedTests = Annotated[dict[str, Corpora], BeforeValidator(_with_plain_names), Tag("named")]
+Tests = Annotated[Annotated[Corpora, Tag("one")] | NamedTests, Discriminator(_kind_of_tests)]
 
 
 class Pairing(Settings):
@@ -86,7 +114,8 @@ class Pairing(Settings):
         return self.columns.index(self.source), self.columns.index(self.target)
 
     def corpora(self, split: Split) -> tuple[Files, ...]:
-        given = getattr(self, split) or ()
+        key, _, name = split.partition(".")
+        given = getattr(self, key)[name] if name else getattr(self, key) or ()
         return given if isinstance(given, tuple) else (given,)
 
 
@@ -94,7 +123,7 @@ class Data(Pairing):
     KEY_PREFIX = "data."
 
     valid: Corpora | None = None
-    test: Corpora | None = None
+    test: Tests | None = None
     distilled: Path | None = None
     sample_tokens: PositiveCount | None = None
     sample_seed: Count = 1
@@ -102,7 +131,13 @@ class Data(Pairing):
     vocab_size: Annotated[int, Strict(), Field(ge=1, le=10_000_000)] = 4000
     max_length: Annotated[int, Strict(), Field(ge=2, le=1024)] = 256
     bleu_tokenizer: BleuTokenizer = "13a"
-    digests: dict[Split | Literal["distilled", "vocab", "teacher", "pretrain"], str] = {}  # noqa: RUF012
+    digests: dict[Digested, str] = {}  # noqa: RUF012
+
+    @property
+    def test_splits(self) -> list[Split]:
+        if isinstance(self.test, dict):
+            return [f"test.{name}" for name in self.test]
+        return ["test"] * bool(self.test)
 
     @model_validator(mode="before")
     @classmethod

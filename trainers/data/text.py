@@ -59,7 +59,7 @@ class Text:
         self._sampled: set[str] | None = None
         self.teacher = teacher
         self.vocab = teacher.vocabulary if teacher else data.vocab
-        for split in ("valid", "test"):
+        for split in ("valid", *data.test_splits):
             if data.corpora(split):
                 with blaming(f"data.{split}"):
                     self._hold(split, [*map(with_references, self._rows(split, self.notes))])

@@ -1,7 +1,7 @@
 """A metric's score, and its scores on resampled sentences (Koehn 2004)."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from trainers.metrics.base import Metric, References
 from trainers.plugins import bad_result, plugin_errors
 
 RESAMPLES = 1000
+SACREBLEU_SEED = 12345
 
 
 class Measurement:
@@ -33,12 +34,30 @@ class Measurement:
         """Every system gets the same resamples, so that their differences are paired."""
         return list(map(self._score, _resamples(len(self._statistics)) @ self._statistics))
 
+    @cached_property
+    def as_sacrebleu(self) -> list[float]:
+        """On the very resamples of its `--paired-bs`, so that a reviewer gets our p-value."""
+        count = len(self._statistics)
+        draws = np.random.default_rng(SACREBLEU_SEED).choice(count, (RESAMPLES, count))
+        return [self._score(self._statistics[drawn].sum(0)) for drawn in draws]
+
     def _score(self, totals: NDArray[np.float64]) -> float:
         with plugin_errors(self._metric.score):
             score = self._metric.score(totals.tolist(), len(self._statistics))
         if not (isinstance(score, int | float | np.number) and np.isfinite(score)):
             raise bad_result(self._metric.score, f"gave {score!r}, and should give a number")
         return float(score)
+
+
+def paired_p_value(own: Sequence[Measurement], other: Sequence[Measurement]) -> float:
+    """The chance of so large a gap between two systems' means from the choice of sentences alone.
+
+    For one run each, it is sacreBLEU's test, but that it gives 1 for the same translations.
+    """
+    gap = abs(np.mean([m.score() for m in own]) - np.mean([m.score() for m in other]))
+    first, second = (np.mean([m.as_sacrebleu for m in runs], axis=0) for runs in (own, other))
+    gaps = np.abs(first - second)
+    return float((1 + np.sum(gaps - gaps.mean() >= gap)) / (1 + RESAMPLES))
 
 
 def _as_table(found: object, sentences: int, metric: Metric) -> NDArray[np.float64]:

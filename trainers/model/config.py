@@ -14,6 +14,8 @@ class ModelConfig(Settings):
     d_model: PositiveCount = 128
     d_hidden: PositiveCount = 256
     layers: PositiveCount = 2
+    encoder_layers: PositiveCount | None = None
+    decoder_layers: PositiveCount | None = None
     heads: PositiveCount = 4
     dropout: Fraction = 0.1
     # Pydantic's models have a `copy` method, so the key cannot be the field's name.
@@ -28,15 +30,24 @@ class ModelConfig(Settings):
             )
         return self
 
+    @property
+    def depths(self) -> tuple[int, int]:
+        """The encoder's layers and the decoder's."""
+        return self.encoder_layers or self.layers, self.decoder_layers or self.layers
+
     def parameters(self, vocab_size: int) -> int:
         """How many weights a model of this size has."""
         width, hidden = self.d_model, self.d_hidden
         attention, feed_forward, norm = 4 * width**2, 2 * width * hidden + hidden + width, 2 * width
-        layer_pair = 3 * attention + 2 * feed_forward + 5 * norm
+        encoder, decoder = self.depths
+        layers = (encoder + decoder) * (attention + feed_forward + 2 * norm)
+        cross_attention = decoder * (attention + norm)
         predictor = width + 1 if self.length_predictor else 0
-        return vocab_size * width + self.layers * layer_pair + 2 * norm + predictor
+        return vocab_size * width + layers + cross_attention + 2 * norm + predictor
 
     @property
     def shape(self) -> dict[str, Any]:
         """What must agree for one model to start from another's weights."""
-        return self.model_dump(include={"d_model", "d_hidden", "layers", "heads"})
+        encoder, decoder = self.depths
+        depths = {"layers": encoder} | ({"decoder_layers": decoder} if decoder != encoder else {})
+        return self.model_dump(include={"d_model", "d_hidden", "heads"}) | depths

@@ -20,8 +20,9 @@ class Transformer(nn.Module):
         super().__init__()
         self.config = config
         self.embedding = nn.Embedding(vocab_size, config.d_model)
-        self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(config.layers))
-        self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(config.layers))
+        encoder_layers, decoder_layers = config.depths
+        self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(encoder_layers))
+        self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(decoder_layers))
         self.encoder_norm = nn.LayerNorm(config.d_model)
         self.decoder_norm = nn.LayerNorm(config.d_model)
         frequency = 10_000 ** -(torch.arange(0, config.d_model, 2) / config.d_model)
@@ -102,7 +103,7 @@ def additive(visible: Tensor) -> Tensor:
 
 def dropout_sites(config: ModelConfig) -> int:
     """Enough feature keys for either stack: one for its embedding, then each layer's."""
-    return 1 + config.layers * DecoderLayer.DROPOUT_SITES
+    return 1 + max(config.depths) * DecoderLayer.DROPOUT_SITES
 
 
 def layer_dropout(dropout: Dropout | None, depth: int, sites: int) -> Dropout | None:

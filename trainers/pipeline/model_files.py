@@ -19,6 +19,7 @@ from trainers.plugins import require_trust
 
 MODEL_FOLDER_VERSION = 1
 DESCRIPTION, RECIPE, RESULT = "model.json", "recipe.yaml", "result.json"
+CURVE = "curve.csv"
 STUDENT, TEACHER = "student.safetensors", "teacher.safetensors"
 
 

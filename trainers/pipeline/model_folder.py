@@ -1,5 +1,6 @@
 """A model folder: all that translating needs, and nothing that ties it to one place."""
 
+import csv
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from trainers.model.weights import load_transformer
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.graph import Graph
 from trainers.pipeline.model_files import (
+    CURVE,
     DESCRIPTION,
     RECIPE,
     RESULT,
@@ -28,6 +30,7 @@ from trainers.pipeline.model_files import (
     Description,
     ModelFiles,
 )
+from trainers.progress import Point
 from trainers.training.runtime import default_device
 
 LOCK = ".lock"
@@ -54,7 +57,9 @@ def _require_free(folder: Path, graph: Graph, dataset: str, store: str | None) -
         raise InputError(f"{folder} holds the model of another recipe. Choose another --out.")
 
 
-def write_folder(folder: Path, graph: Graph, workspace: Workspace, result: dict[str, Any]) -> None:
+def write_folder(
+    folder: Path, graph: Graph, workspace: Workspace, result: dict[str, Any], curve: list[Point]
+) -> None:
     recipe, dataset = graph.as_written, workspace.dataset
     files = {
         VOCABULARY_FILE: dataset.folder / VOCABULARY_FILE,
@@ -74,6 +79,10 @@ def write_folder(folder: Path, graph: Graph, workspace: Workspace, result: dict[
     write_yaml(folder / RECIPE, recipe.pinned(dataset.digests))
     for name, path in files.items():
         shutil.copyfile(path, folder / name)
+    with (folder / CURVE).open("w", encoding="utf-8", newline="") as file:
+        table = csv.DictWriter(file, list(dict.fromkeys(key for point in curve for key in point)))
+        table.writeheader()
+        table.writerows(curve)
     write_json(folder / RESULT, result)
 
 

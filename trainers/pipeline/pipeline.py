@@ -60,6 +60,10 @@ class Pipeline:
         """The finished student's scores and translations, with the recipe's decoding."""
         return self.record(self.graph.scores_on(split))
 
+    def curve(self) -> list[Point]:
+        student = self.graph.student
+        return curve_in(self.folder(student), validation(student, self.workspace))
+
     def advance_student(self, until: int) -> list[Point]:
         """Train the student only up to a step, and return its curve."""
         self.make(*self.graph.student.inputs)
@@ -87,7 +91,6 @@ class Pipeline:
         student, watch = self.graph.student, self._worker.watch
         steps = student.trajectory.steps
         if artefact is student:
-            curve = curve_in(self.folder(student), validation(student, self.workspace))
-            watch(Progress(student.name, steps, steps, curve))
+            watch(Progress(student.name, steps, steps, self.curve()))
         elif isinstance(artefact, Probe):
             watch(Progress(student.name, artefact.step, steps, self.record(artefact)["curve"]))

@@ -40,6 +40,7 @@ def train_standalone(
         scores = pipeline.record(graph.scores)
         teacher = pipeline.record(graph.teacher_scores) if recipe.needs_teacher else {}
         state = read_json(pipeline.folder(graph.student) / STATE_FILE)
+        curve = pipeline.curve()
     result = {
         "valid_bleu": scores["bleu"],
         "valid_chrf": scores["chrf"],
@@ -51,5 +52,5 @@ def train_standalone(
         "unfit_pairs": sum(point.get("unfit_pairs", 0) for point in state["curve"]),
         "runtime": state["runtime"],
     }
-    write_folder(out, graph, pipeline.workspace, result)
+    write_folder(out, graph, pipeline.workspace, result, curve)
     return result

@@ -1,6 +1,6 @@
 """The tensors of each step. They depend only on the seed, the step and its tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -46,12 +46,14 @@ class Batches:
         self._corpus, self._trajectory, self._group = corpus, trajectory, group
         training = trajectory.training
         self._order = BatchOrder(corpus, training.batch_tokens, training.seed)
-        self._filler_unit = max(training.batch_tokens // group.size // 16, 2)
+        self._parts = group.size * training.accumulation
+        self._filler_unit = max(training.batch_tokens // self._parts // 16, 2)
 
     def at(self, step: int, ks: Sequence[K]) -> list[Batch]:
         """This process's share of the step's pairs, which take the tasks `ks` in turn.
 
-        They are one batch, unless the objective needs those of the task N apart.
+        They are a batch for each of `training.accumulation`, and as many again if the objective
+        needs those of the task N apart.
         """
         pairs, width = self._order.at(step)
         k = np.array([0 if k == N else k for k in ks])[(np.arange(len(pairs)) + step) % len(ks)]
@@ -60,12 +62,15 @@ class Batches:
         generator = np.random.default_rng([self._trajectory.training.seed, step])
         with plugin_errors(self._trajectory.objective.layout):
             return [
-                self._batch(pairs[rows], k[rows], width, for_objective, tokens, step, generator)
+                batch
                 for rows, for_objective in ((~apart, False), (apart, True))
                 if rows.any()
+                for batch in self._batches(
+                    pairs[rows], k[rows], width, for_objective, tokens, step, generator
+                )
             ]
 
-    def _batch(
+    def _batches(
         self,
         pairs: Ints,
         k: Ints,
@@ -74,7 +79,7 @@ class Batches:
         tokens: int,
         step: int,
         generator: np.random.Generator,
-    ) -> Batch:
+    ) -> Iterator[Batch]:
         """`k` is 0 for the task N."""
         corpus, model, objective = self._corpus, self._trajectory.model, self._trajectory.objective
         source, is_n = corpus.padded(pairs, SOURCE, width), k == 0
@@ -89,26 +94,27 @@ class Batches:
         token_keys = _keys(generator, width + layout.width, len(pairs), 1).swapaxes(0, 1)
         noise = generator.random((len(pairs), layout.width, channels), np.float32)
 
-        # Every process gets as many rows, so those past the end repeat a row and carry no loss.
-        rows = self._group.rank + self._group.size * np.arange(-(-len(pairs) // self._group.size))
-        own, rows = rows < len(pairs), rows % len(pairs)
-        indices = np.flatnonzero(np.arange(layout.width) < (lengths[rows] * own)[:, None])
-        filler = (0, -len(indices) % self._filler_unit if len(indices) else self._filler_unit)
-        arrays = {
-            "source": source[rows],
-            "target": corpus.padded(pairs[rows], TARGET, layout.width),
-            "k": np.where(is_n, layout.lengths, k)[rows],
-            "stretch": is_n[rows] & (model.copy_mode == "uniform" or layout.stretch),
-            "loss_indices": np.pad(indices, filler),
-            "loss_weights": np.pad(np.ones(len(indices), dtype=np.float32), filler),
-            "tokens": np.array(tokens, dtype=np.float32),
-            "token_keys": np.ascontiguousarray(token_keys[rows]),
-            "feature_keys": feature_keys,
-            "noise": noise[rows],
-            "progress": np.array(self._trajectory.annealed(step), dtype=np.float64),
-        }
-        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        return Batch(for_objective=for_objective, **tensors)
+        for part in range(self._group.rank, self._parts, self._group.size):
+            # Every part has as many rows, so those past the end repeat a row and carry no loss.
+            rows = part + self._parts * np.arange(-(-len(pairs) // self._parts))
+            own, rows = rows < len(pairs), rows % len(pairs)
+            indices = np.flatnonzero(np.arange(layout.width) < (lengths[rows] * own)[:, None])
+            filler = (0, -len(indices) % self._filler_unit if len(indices) else self._filler_unit)
+            arrays = {
+                "source": source[rows],
+                "target": corpus.padded(pairs[rows], TARGET, layout.width),
+                "k": np.where(is_n, layout.lengths, k)[rows],
+                "stretch": is_n[rows] & (model.copy_mode == "uniform" or layout.stretch),
+                "loss_indices": np.pad(indices, filler),
+                "loss_weights": np.pad(np.ones(len(indices), dtype=np.float32), filler),
+                "tokens": np.array(tokens, dtype=np.float32),
+                "token_keys": np.ascontiguousarray(token_keys[rows]),
+                "feature_keys": feature_keys,
+                "noise": noise[rows],
+                "progress": np.array(self._trajectory.annealed(step), dtype=np.float64),
+            }
+            tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+            yield Batch(for_objective=for_objective, **tensors)
 
 
 def _whole_groups(lengths: Ints, k: Ints, width: int) -> Layout:

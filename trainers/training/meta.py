@@ -33,27 +33,28 @@ class MetaStepper(Stepper):
         runtime = replace(runtime, precision=precision, graphed=False)
         super().__init__(model, training, runtime, group=group)
         self._rate, self._second_order = pretraining.inner_rate, pretraining.second_order
-        self._label_smoothing = training.label_smoothing
+        self._label_smoothing, self._parts = training.label_smoothing, training.accumulation
         self._weights = list[Tensor](self._parameters.values())
 
     def find_gradient(self, batches: Sequence[Batch]) -> Tensor:
         """Find the last batch's gradient, after a step of plain descent on each of the others."""
-        *inner, outer = batches
+        starts = range(0, len(batches), self._parts)
+        *inner, outer = (batches[start : start + self._parts] for start in starts)
         visited = []
-        for batch in inner:
+        for parts in inner:
             visited.append([weight.detach().clone() for weight in self._weights])
-            super().find_gradient([batch])
+            super().find_gradient(parts)
             with torch.no_grad():
                 torch._foreach_sub_(self._weights, self._gradients, alpha=self._rate)
-        loss = super().find_gradient([outer])
+        loss = super().find_gradient(outer)
 
         # Back through each inner step, whose Jacobian is I - rate * Hessian. First order takes I.
-        for batch, weights in zip(reversed(inner), reversed(visited), strict=True):
+        for parts, weights in zip(reversed(inner), reversed(visited), strict=True):
             with torch.no_grad():
                 torch._foreach_copy_(self._weights, weights)
             if self._second_order:
-                bent = self._hessian_times(self._gradients, batch)
-                torch._foreach_sub_(self._gradients, bent, alpha=self._rate)
+                for bent in [self._hessian_times(self._gradients, part) for part in parts]:
+                    torch._foreach_sub_(self._gradients, bent, alpha=self._rate)
         return loss
 
     def _hessian_times(self, vector: list[Tensor], batch: Batch) -> list[Tensor]:

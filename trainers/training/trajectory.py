@@ -109,8 +109,10 @@ class Trajectory:
 
         `start` is empty for random weights.
         """
-        model = self.model.model_dump(exclude={"copy_mode", "length_predictor"})
-        training = self.training.model_dump(exclude={"cooldown", "distillation", "tune"})
+        model = self.model.shape | {"dropout": self.model.dropout}
+        # Accumulation, like the number of processes, changes nothing but the rounding.
+        unnamed = {"cooldown", "distillation", "tune", "accumulation"}
+        training = self.training.model_dump(exclude=unnamed)
         options = {
             "length_predictor": self.model.length_predictor,
             "start": start,

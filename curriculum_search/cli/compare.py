@@ -1,0 +1,36 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from curriculum_search.cli.interrupts import resumable
+from curriculum_search.cli.options import AsJson, ClusterFile, DataFolder, Overrides, StoreAddress
+
+
+def compare(
+    recipes: Annotated[
+        list[str], typer.Argument(metavar="RECIPE...", help="Two or more files with no ranges.")
+    ],
+    seeds: Annotated[int, typer.Option(min=2, max=100, help="Runs of each recipe.")] = 5,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The study's folder; studies/A-vs-B by default."),
+    ] = None,
+    data: DataFolder = None,
+    overrides: Overrides = None,
+    store: StoreAddress = None,
+    cluster: ClusterFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train recipes on the same seeds, and give each one's lead over the first.
+
+    Again with the same --out, it resumes, or goes on to more seeds.
+    """
+    with resumable():
+        from curriculum_search.cli.conduct import launch
+        from curriculum_search.cli.place import Place
+        from curriculum_search.space.comparison import Comparison
+
+        comparison = Comparison.load(recipes, seeds, data, overrides or [])
+        (place := Place(out, store, cluster)).settle(comparison.name)
+        launch(place, [comparison], as_json)

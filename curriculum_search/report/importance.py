@@ -1,0 +1,102 @@
+"""Which of the searched values mattered, as far as the trials can tell."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import optuna
+from numpy.typing import NDArray
+from scipy import stats
+
+from curriculum_search.report.words import metric_name
+from curriculum_search.study.study import Study
+from curriculum_search.study.trial import Trial
+
+FEWEST_TRIALS = 6
+MOST_LEVELS = 4
+PERMUTATIONS, SIGNIFICANCE = 9999, 0.05
+
+
+@dataclass(frozen=True)
+class Evidence:
+    measure: str
+    scores: dict[Trial, float]
+    keys: list[str]
+
+    def points(self, key: str) -> list[tuple[Any, float]]:
+        """Each value of the key that had an effect, with its trial's score."""
+        return [(t.params[key], score) for t, score in self.scores.items() if key in t.params]
+
+
+@dataclass(frozen=True)
+class Importance:
+    share: float
+    p: float
+    """It is corrected for the number of keys (Bonferroni)."""
+
+
+def evidence(study: Study) -> Evidence | None:
+    """Stopped trials have no final score. With any, the measure is the trials' order: by how far
+    they got, and then by their last score."""
+    scale = study.search.scales[0]  # which has the most trials
+    ended = (t for t in study.with_role("search") if t.state in ("complete", "pruned"))
+    trials = [trial for trial in ended if trial.scale == scale]
+    measure = f"valid {metric_name(study.metric)}" + f" at scale {scale:g}" * (scale < 1)
+    scores = {trial: trial.valid_score for trial in trials if trial.valid_score is not None}
+    if len(scores) < len(trials):
+        reached = {
+            t: (t.step / t.steps, scores[t] if t in scores else t.probes[-1]) for t in trials
+        }
+        order = sorted(reached.values())
+        measure, scores = "trials beaten", {t: order.index(reached[t]) for t in trials}
+    keys = [key for key in study.description.searched if any(key in t.params for t in trials)]
+    return Evidence(measure, scores, keys) if keys and len(trials) >= FEWEST_TRIALS else None
+
+
+def importances(found: Evidence) -> dict[str, Importance]:
+    """Of the keys that a permutation test supports. An evaluator gives shares even to noise."""
+    p_values = {key: len(found.keys) * _p_value(found.points(key)) for key in found.keys}
+    if not (supported := [key for key, p in p_values.items() if p <= SIGNIFICANCE]):
+        return {}
+    shares = _shares(found)
+    return {key: Importance(shares[key], p_values[key]) for key in shares if key in supported}
+
+
+def _p_value(points: list[tuple[Any, float]]) -> float:
+    """How often shuffled scores differ as much between the key's values, by their ranks."""
+    values, scores = zip(*points, strict=True)
+    groups = np.eye(len(values))[_levels(values, MOST_LEVELS)]
+    groups, ranks = groups[:, groups.any(axis=0)], stats.rankdata(scores)
+    shuffled = np.random.default_rng(0).permuted(np.tile(ranks, (PERMUTATIONS, 1)), axis=1)
+    spreads = ((np.vstack([ranks, shuffled]) @ groups) ** 2 / groups.sum(axis=0)).sum(axis=1)
+    return float(np.mean(spreads >= spreads[0] * (1 - 1e-12)))
+
+
+def _levels(values: tuple[Any, ...], most: int) -> NDArray[np.int64]:
+    """Each value's place among the distinct ones. Many numbers are put into `most` bins."""
+    if not all(isinstance(value, int | float) for value in values):
+        return np.unique([*map(json.dumps, values)], return_inverse=True)[1]
+    distinct, places = np.unique(values, return_inverse=True)
+    return places * min(most, len(distinct)) // len(distinct)
+
+
+def _shares(found: Evidence) -> dict[str, float]:
+    """By Optuna's fANOVA. Where a key had no effect, that counts as one more of its values."""
+    columns = {key: tuple(trial.params.get(key) for trial in found.scores) for key in found.keys}
+    places = {key: _levels(values, len(values)).tolist() for key, values in columns.items()}
+    distributions: dict[str, optuna.distributions.BaseDistribution] = {
+        key: optuna.distributions.IntDistribution(0, max(places[key]))
+        if all(isinstance(value, int | float) for value in values)
+        else optuna.distributions.CategoricalDistribution(range(max(places[key]) + 1))
+        for key, values in columns.items()
+    }
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = optuna.create_study(direction="maximize")
+    for row, score in enumerate(found.scores.values()):
+        params = {key: own[row] for key, own in places.items()}
+        study.add_trial(
+            optuna.create_trial(value=score, params=params, distributions=distributions)
+        )
+    evaluator = optuna.importance.FanovaImportanceEvaluator(seed=0)
+    return optuna.importance.get_param_importances(study, evaluator=evaluator)

@@ -1,0 +1,85 @@
+"""A study's results for a paper: tables in LaTeX, figures as PDF, and translations."""
+
+import re
+
+from curriculum_search.report import tables
+from curriculum_search.report.figures import pictures
+from curriculum_search.report.findings import Findings
+from curriculum_search.report.words import trial_name
+
+LATEX_START = "% Written by curriculum-search."
+# After \begin{document}, LaTeX has put an error in the place of \documentclass.
+OPENING = rf"""{LATEX_START} It compiles alone, or by \input in a document that uses booktabs.
+\makeatletter
+\ifx\documentclass\@twoclasseserror\def\endoftables{{}}\else
+  \documentclass{{article}}\usepackage[T1]{{fontenc}}\usepackage{{booktabs}}
+  \usepackage[margin=2cm]{{geometry}}\def\endoftables{{\end{{document}}}}\begin{{document}}
+\fi
+\makeatother
+"""
+ESCAPES = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": "$<$", ">": "$>$", "|": "$|$\\allowbreak{}", "±": r"$\pm$", "·": r"$\cdot$"}
+    | {"[": "{[}", "*": "{*}", "\n": " "}  # after a row's end, the first two would be its options
+)
+MOST_TRIALS = 20
+
+
+def latex(findings: Findings) -> str:
+    tests = [tables.test_table(findings, result) for result in findings.tests]
+    parts = [
+        _table(table, findings, f"l{'r' * (len(table.headings) - 1)}")
+        for table in filter(None, [tables.validation_table(findings), *tests])
+    ]
+    columns = tables.score_columns(findings)
+    rows = {
+        trial: [trial_name(trial), *(scores.get(trial, "") for scores in columns.values())]
+        for trial in findings.complete[:MOST_TRIALS]
+    }
+    note = f"BLEU signature: {findings.best_scores.get('signature')}"
+    leaderboard = tables.Table("The best trials at full length", ["", *columns], rows, note)
+    parts.append(_table(leaderboard, findings, r"p{0.45\linewidth}" + "r" * len(columns)))
+    return "\n".join([OPENING, *parts, "\\endoftables\n"])
+
+
+def figures(findings: Findings) -> dict[str, bytes]:
+    return {f"{name}.pdf": picture for name, picture in pictures(findings, "pdf").items()}
+
+
+def translations(findings: Findings) -> dict[str, bytes]:
+    """Of each contender on each seed: the validation set, and any test set that was scored."""
+    study, contenders = findings.study, findings.contenders
+    records = {"valid": {trial: [*map(study.scores, own)] for trial, own in contenders.items()}}
+    records |= {result.split: result.records for result in findings.tests}
+    files = {}
+    for split, by_trial in records.items():
+        for trial, runs in contenders.items():
+            label = re.sub(r"\W+", "-", f"{trial.number} {trial.baseline or 'searched'}")[:60]
+            for run, record in zip(runs, by_trial[trial], strict=True):
+                name = f"{split}.{label}.seed{run.recipe.training.seed}.txt"
+                files[name] = "".join(f"{line}\n" for line in record["translations"]).encode()
+    return files
+
+
+def _table(table: tables.Table, findings: Findings, layout: str) -> str:
+    def row(cells: list[str], style: str = "{}") -> str:
+        return " & ".join(style.format(_escaped(cell)) for cell in cells) + r" \\"
+
+    rows = (
+        row(cells, r"\textbf{{{}}}" if trial is findings.best else "{}")
+        for trial, cells in table.rows.items()
+    )
+    lines = [
+        r"\begin{table}[htbp]\centering\small",
+        rf"\begin{{tabular}}{{{layout}}}",
+        *(r"\toprule", row(table.headings), r"\midrule", *rows, r"\bottomrule"),
+        r"\end{tabular}",
+        rf"\caption{{{_escaped(f'{table.title}. {table.note}')}}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"(?<![^ ])-(?=\d)", "$-$", text.translate(ESCAPES))

@@ -1,0 +1,124 @@
+"""The report's tables as plain text, for the terminal, the page and LaTeX to lay out."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import TypeVar
+
+from curriculum_search.policy.statistics import Lead
+from curriculum_search.report.findings import Findings
+from curriculum_search.report.leads import Gap
+from curriculum_search.report.test_sets import SetResult
+from curriculum_search.report.words import called
+from curriculum_search.study.trial import Trial
+
+ONE_TEACHER = "All the seeds of a trial share one teacher, so the intervals leave out its noise."
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Table:
+    """A row for each contender. The first column is its name."""
+
+    title: str
+    headings: list[str]
+    rows: dict[Trial, list[str]]
+    note: str
+
+
+def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
+    """The leaderboard's scores, leaving out the kinds that no trial has."""
+    seeds = findings.verdict.seeds_name if findings.verdict else ""
+    kinds: dict[str, Callable[[Trial], float | None]] = {
+        # Under BLEU, these two headings are one. So are the two for the test set.
+        f"valid {findings.metric}": lambda trial: trial.valid_score,
+        "valid BLEU": lambda trial: trial.valid_bleu,
+        "one pass": lambda trial: trial.one_pass_bleu,
+        seeds: findings.confirmed_score,
+        "teacher": lambda t: findings.study.teacher_bleu(t) if findings.teachers_differ else None,
+        f"test {findings.metric}": findings.test_score,
+        "test BLEU": findings.test_bleu,
+    }
+    columns = {
+        heading: {t: f"{score:.2f}" for t in findings.leaderboard if (score := kind(t)) is not None}
+        for heading, kind in kinds.items()
+    }
+    measured = {trial: findings.decoding(trial) for trial in findings.complete}
+    columns["repeats"] = {trial: f"{own['repeated']:.1%}" for trial, own in measured.items() if own}
+    return {heading: scores for heading, scores in columns.items() if scores}
+
+
+def validation_table(findings: Findings) -> Table | None:
+    if not (verdict := findings.verdict):
+        return None
+    heading, leads = _by_row(findings, verdict.gaps, verdict.gaps)
+    rows = {trial: [called(trial), *[""] * 4] for trial in _in_order(findings, leads)}
+    for trial, runs in verdict.runs.items():
+        rows[trial][1] = _spread([run.valid_score or 0 for run in runs])
+    for trial, (_, _, lead) in leads.items():
+        rows[trial][2:] = f"{lead.score:+.2f}", lead.interval, _finding(lead)
+    picking = "" if findings.study.description.compared else ", and the picking of a winner"
+    note = (
+        f"Mean ± standard deviation of {len(verdict.runs[verdict.winner])} {verdict.seeds_name}. "
+        f"The intervals cover seed noise and the choice of sentences{picking}."
+    ) + f" {ONE_TEACHER}" * bool(findings.teacher_scores)
+    headings = ["", findings.metric, heading, "95% interval", "finding"]
+    return Table("On the validation set", headings, rows, note)
+
+
+def test_table(findings: Findings, result: SetResult) -> Table:
+    heading, leads = _by_row(findings, result.gaps, zip(result.gaps, result.p_values, strict=True))
+    others = {
+        m: label for m, label in (("bleu", "BLEU"), ("chrf", "chrF")) if label != findings.metric
+    }
+    rows = {}
+    for trial in _in_order(findings, leads):
+        means = [f"{result.mean(trial, measure):.2f}" for measure in others]
+        rows[trial] = [called(trial), _spread(result.scores(trial)), *means, "", "", ""]
+    for trial, ((_, _, lead), p) in leads.items():
+        rows[trial][-3:] = f"{lead.score:+.2f}", lead.interval, f"{p:.3f}"
+    seeds = len(next(iter(result.runs.values())))
+    covered = (
+        f"Mean ± standard deviation of {seeds} seeds. The intervals cover seed noise and the choice"
+        if seeds > 1
+        else "One seed each, so the intervals cover only the choice"
+    )
+    note = (
+        f"{covered} of sentences. p is the paired bootstrap's for BLEU (Koehn 2004), and covers "
+        f"sentences alone. BLEU signature: {result.signature}"
+    )
+    title = "On the test set" + f" {result.name}" * (result.name != "test")
+    headings = ["", findings.metric, *others.values(), heading, "95% interval", "p"]
+    return Table(title, headings, rows, note)
+
+
+def _by_row(
+    findings: Findings, gaps: Sequence[Gap], values: Iterable[T]
+) -> tuple[str, dict[Trial, T]]:
+    """The heading for these gaps, and each one's value by the contender whose row it is in."""
+    if findings.study.description.compared:
+        heading, rows = f"lead over {called(findings.study.trials[0])}", [g.trial for g in gaps]
+    else:
+        heading, rows = "the winner's lead", [gap.other for gap in gaps]
+    return heading, dict(zip(rows, values, strict=True))
+
+
+def _in_order(findings: Findings, with_leads: Iterable[Trial]) -> list[Trial]:
+    """A search's winner comes first. Compared recipes stay as they were given."""
+    first = [findings.best] if findings.best and not findings.study.description.compared else []
+    return list(dict.fromkeys([*first, *findings.contenders, *with_leads]))
+
+
+def _spread(scores: Sequence[float]) -> str:
+    return f"{fmean(scores):.2f}" + (f" ± {stdev(scores):.2f}" if len(scores) > 1 else "")
+
+
+def _finding(lead: Lead) -> str:
+    if lead.excludes_zero:
+        return "clearly ahead" if lead.clear else "clearly behind"
+    return (
+        f"no clear difference; could have seen {lead.detectable:.1f}"
+        if lead.detectable
+        else "the same"
+    )

@@ -1,0 +1,135 @@
+"""How the contenders do on the test sets, which never choose among them."""
+
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any
+
+from curriculum_search.policy.statistics import Lead
+from curriculum_search.report.leads import Gap, Record, Runs, mean_score, numbers, paired_leads
+from curriculum_search.report.words import called, listed
+from curriculum_search.study.study import Study
+from curriculum_search.study.trial import Trial
+from trainers.data.settings import Split
+from trainers.files import name_of
+from trainers.metrics import BLEU
+from trainers.metrics.bootstrap import Measurement, paired_p_value
+from trainers.pipeline.scores import searched_score
+
+Pairs = list[tuple[Trial, Trial]]
+
+
+@dataclass(frozen=True)
+class SetResult:
+    """One test set's."""
+
+    split: Split
+    runs: Runs
+    records: dict[Trial, list[Record]]
+    gaps: list[Gap]
+    p_values: list[float]
+    """For each gap, the paired bootstrap's, of BLEU."""
+
+    @property
+    def name(self) -> str:
+        return self.split.removeprefix("test.")
+
+    @property
+    def signature(self) -> str:
+        return str(next(iter(self.records.values()))[0]["signature"])
+
+    def scores(self, trial: Trial) -> list[float]:
+        return [*map(searched_score, self.records[trial])]
+
+    def mean(self, trial: Trial, measure: str) -> float:
+        return fmean(record[measure] for record in self.records[trial])
+
+    @property
+    def reversals(self) -> list[Gap]:
+        """The gaps that went the other way on validation."""
+
+        def on_validation(gap: Gap) -> float:
+            return mean_score(self.runs[gap.trial]) - mean_score(self.runs[gap.other])
+
+        return [gap for gap in self.gaps if gap.lead.score * on_validation(gap) < 0]
+
+    @property
+    def sentence(self) -> str:
+        if not self.reversals:
+            return f"On {self.name}, no lead goes against validation."
+        swaps = listed([*map(_swap, self.reversals)], "and")
+        return (
+            f"Test and validation disagree: on {self.name}, {swaps}. Report both; choosing by the "
+            "test set would spoil it."
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        contenders = [
+            {"name": called(trial), "trial": trial.number, "scores": self.scores(trial)}
+            | {"mean": fmean(self.scores(trial))}
+            | {measure: self.mean(trial, measure) for measure in ("bleu", "chrf")}
+            for trial in self.runs
+        ]
+        leads = [
+            {"name": called(other), "trial": trial.number, "over": other.number, **asdict(lead)}
+            | {"bleu": self.mean(trial, "bleu") - self.mean(other, "bleu")}
+            | {"clear": lead.excludes_zero, "p": p}
+            for (trial, other, lead), p in zip(self.gaps, self.p_values, strict=True)
+        ]
+        about = {"name": self.name, "signature": self.signature, "sentence": self.sentence}
+        return about | {"agrees": not self.reversals, "contenders": contenders, "leads": leads}
+
+
+def common_splits(study: Study) -> list[Split]:
+    """Compared recipes may have different test sets. These are the ones that all have."""
+    datasets, digests = [*map(study.dataset_of, study.trials)], study.dataset.digests
+    splits = study.dataset.test_splits
+    return [s for s in splits if all(own.digests.get(s) == digests[s] for own in datasets)]
+
+
+def score_run(study: Study, trial: Trial) -> None:
+    from trainers.pipeline.pipeline import Pipeline  # and with it torch
+
+    pipeline = Pipeline(trial.recipe, study.dataset_of(trial), study.store, metric=study.metric)
+    for split in common_splits(study):
+        pipeline.score(split)
+    study.record_test(trial)
+
+
+def results(study: Study, runs: Runs, pairs: Pairs) -> list[SetResult]:
+    """None until `report --test` has scored all these runs."""
+    if not (runs and all(study.was_tested(run) for own in runs.values() for run in own)):
+        return []
+    return [*filter(None, (_result(study, runs, pairs, split) for split in common_splits(study)))]
+
+
+def _result(study: Study, runs: Runs, pairs: Pairs, split: Split) -> SetResult | None:
+    records = {t: [study.test_scores(run, split) for run in own] for t, own in runs.items()}
+    if not all(map(all, records.values())):
+        return None
+
+    def measure() -> dict[str, Any]:
+        (sources, references), tokenizer = (
+            study.dataset.held_out(split),
+            study.dataset.bleu_tokenizer,
+        )
+        bleu = {
+            trial: [
+                Measurement(BLEU, tokenizer, sources, r["translations"], references) for r in own
+            ]
+            for trial, own in records.items()
+        }
+        return {
+            "leads": [*map(asdict, paired_leads(study, records, pairs, split))],
+            "p_values": [paired_p_value(bleu[trial], bleu[other]) for trial, other in pairs],
+        }
+
+    name = name_of(split, numbers(runs), [[trial.number for trial in pair] for pair in pairs])
+    found = study.store.record(f"{study.key}/test-results/{name}", measure)
+    gaps = [Gap(*pair, Lead(**lead)) for pair, lead in zip(pairs, found["leads"], strict=True)]
+    return SetResult(split, runs, records, gaps, found["p_values"])
+
+
+def _swap(gap: Gap) -> str:
+    ahead, behind = (gap.trial, gap.other) if gap.lead.score > 0 else (gap.other, gap.trial)
+    how = "clearly" if gap.lead.excludes_zero else "but not clearly"
+    return f"{called(ahead)} is {abs(gap.lead.score):.2f} ahead of {called(behind)} ({how})"

@@ -1,0 +1,109 @@
+"""A researcher's way from a search to a paper, on real Ray, MLflow, LaTeX and Chromium."""
+
+import shlex
+import shutil
+import socket
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support import NO_TEACHER, cli, cli_json, start, tiny_file
+
+pytestmark = pytest.mark.paper
+
+SPACE = NO_TEACHER | {
+    "curriculum.total_steps": 120,
+    "curriculum.window": {"choice": [1, 3]},
+    "search": {"confirm_seeds": 2, "early_stopping": False, "baselines": False},
+}
+CHROMIUM_KEEPS_QUIET = ["--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """It has a study, `studies/space`, and a wider one that has taken that over."""
+    folder = tmp_path_factory.mktemp("paper")
+    tiny_file(folder, SPACE)
+    cli("run", "space.yaml", cwd=folder)
+    tiny_file(folder, SPACE | {"curriculum.window": {"choice": [1, 2, 3]}})
+    refusal = cli("run", "space.yaml", "--out=studies/space", cwd=folder, status=2).stderr
+    _, *words = shlex.split(refusal.splitlines()[-1])
+    assert "2 of the 2 searched trials" in cli(*words, cwd=folder).stderr
+    return folder
+
+
+def test_a_widened_space_trains_no_old_trial_again_and_the_old_study_opens(folder):
+    old, new = (cli_json("report", folder / "studies" / name) for name in ("space", "space-2"))
+    searched = [trial for trial in new["trials"] if trial["role"] == "search"]
+    assert [(t["valid_bleu"], t["steps_trained"]) for t in searched[:2]] == [
+        (t["valid_bleu"], 0) for t in old["trials"][:2]
+    ]
+    assert searched[2]["params"] == {"curriculum.window": 2} and old["verdict"]
+
+
+def test_a_comparison_gives_leads_and_tables_that_compile(tmp_path):
+    longer = NO_TEACHER | {"data": "demo", "model.d_model": 32, "curriculum.total_steps": 400}
+    odd = "50% [C&T_C] $x^2$ #1~é"
+    for name, objective in (("a", "cross_entropy"), ("copy", "cross_entropy"), (odd, "ctc")):
+        tiny_file(tmp_path, longer | {"curriculum.objective": objective}, f"{name}.yaml")
+    found = cli_json("compare", "a.yaml", "copy.yaml", f"{odd}.yaml", "--out=out", cwd=tmp_path)
+    copy, ctc = found["leads"]
+    assert (copy["bleu"], copy["clear"], ctc["name"], ctc["clear"]) == (0, False, odd, True)
+    assert [len(recipe["scores"]) for recipe in found["recipes"]] == [5] * 3
+    assert found["steps_trained"] <= 2 * 5 * 400
+
+    cli("report", "out", "--test", "--latex=tables.tex", "--figures=figures", cwd=tmp_path)
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{tables}"
+        r"\includegraphics[width=\linewidth]{figures/curves}The end.\end{document}"
+    )
+    for name in ("tables", "paper"):
+        subprocess.run(["pdflatex", "-halt-on-error", name], cwd=tmp_path, check=True, input="")
+        text = subprocess.check_output(["pdftotext", tmp_path / f"{name}.pdf", "-"], text=True)
+        assert "On the test set" in text and f"{ctc['low']:.2f}".lstrip("-") in text
+        assert "50% [C&T" in text and ("The end." in text) == (name == "paper")
+
+
+@contextmanager
+def browsing(*arguments, cwd):
+    """A page at the address that `ui` prints."""
+    from playwright.sync_api import sync_playwright
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    process = start("ui", *arguments, "--port", port, cwd=cwd)
+    try:
+        address = next(line for line in process.stderr if line.startswith("Open ")).split()[1]
+        with sync_playwright() as playwright:
+            path = shutil.which("chromium")
+            browser = playwright.chromium.launch(executable_path=path, args=CHROMIUM_KEEPS_QUIET)
+            page = browser.new_page(viewport={"width": 1600, "height": 1000})
+            page.set_default_timeout(90_000)
+            page.goto(address)
+            yield page
+    finally:
+        process.terminate()
+        process.wait(30)
+
+
+def test_the_address_leads_to_the_best_runs_report_in_a_moved_study(folder, tmp_path):
+    moved = shutil.copytree(folder / "studies" / "space", tmp_path / "moved")
+    report = cli_json("report", moved)
+    searched = [trial for trial in report["trials"] if trial["role"] == "search"]
+    by_score = sorted(searched, key=lambda trial: -trial["valid_score"])
+    with browsing(moved, cwd=tmp_path) as page:
+        links = [page.get_by_role("link", name=f"#{trial['number']} ") for trial in by_score]
+        assert links[0].bounding_box()["y"] < links[1].bounding_box()["y"]
+        page.get_by_role("link", name=f"#{report['best']['number']} ").click()
+        page.get_by_role("tab", name="Artifacts").click()
+        page.get_by_text("report.html").first.click()
+        inside = page.frame_locator("iframe")
+        assert inside.locator(".verdict").inner_text() == report["verdict"]["sentence"]
+        assert str(moved) in inside.locator("pre").inner_text()
+
+
+def test_ui_shows_every_study(folder):
+    with browsing(cwd=folder) as page:
+        page.get_by_role("link", name="#2 ").wait_for()
+        assert page.get_by_role("link", name="#0 ").count() == 2

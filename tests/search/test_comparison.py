@@ -1,0 +1,68 @@
+"""`compare`, on the real driver and trainer."""
+
+import pytest
+
+from curriculum_search.report.export import chosen_trial, exported
+from curriculum_search.report.findings import Findings
+from curriculum_search.report.page import page
+from curriculum_search.space.comparison import Comparison
+from curriculum_search.study.study import Study
+from tests.support import NO_TEACHER, plugins, score_on_test, small_corpus, tiny_file
+from trainers.errors import InputError
+
+
+def comparison(folder, seeds=2, **recipes):
+    files = [tiny_file(folder, NO_TEACHER | own, f"{name}.yaml") for name, own in recipes.items()]
+    return Comparison.load([*map(str, files)], seeds, None, [])
+
+
+def test_a_copy_leads_by_nothing_and_is_trained_once(conduct, tmp_path):
+    study = conduct(comparison(tmp_path, a={}, copy={}))
+    found = Findings(Study.open(study.out)).as_json()
+    (lead,), (first, copy) = found["leads"], found["recipes"]
+    assert (lead["name"], lead["bleu"], lead["low"], lead["high"]) == ("copy", 0, 0, 0)
+    assert not lead["clear"] and "copy scores the very same" in found["verdict"]["sentence"]
+    assert first["scores"] == copy["scores"] and len(set(first["scores"])) == 2
+    assert found["steps_trained"] == 2 * 40
+
+
+def test_it_shares_steps_resumes_and_takes_more_seeds(conduct, tmp_path):
+    recipes = {"a": {"training.seed": 7}, "b": {"curriculum.window": 1}}
+    assert not Findings(conduct(comparison(tmp_path, **recipes), jobs=1)).verdict
+    study = conduct(comparison(tmp_path, seeds=3, **recipes), workers=1)
+    seeds = [[r.recipe.training.seed for r in own] for own in Findings(study).contenders.values()]
+    assert seeds == [[7, 8, 9]] * 2
+    assert sum(trial.steps_trained for trial in study.trials) <= 3 * (40 + 30)
+
+
+def test_recipes_may_differ_in_corpus_vocabulary_and_plugins(conduct, tmp_path):
+    small_corpus(tmp_path / "more", train=500)
+    other = {"data.train": "more/train", "data.vocab_size": 540, "curriculum.pacing": "cosine"}
+    ran = conduct(comparison(tmp_path, a={}, b=other | plugins(tmp_path, "cosine")))
+    study = Study.open(ran.out)
+    assert [len(study.dataset_of(trial).vocabulary) for trial in study.trials[:2]] == [560, 540]
+    assert "more/train" in exported(study, chosen_trial(study, 1))
+    score_on_test(Findings(ran))
+    findings = Findings(Study.open(ran.out))
+    assert [gap.trial.baseline for gap in findings.tests[0].gaps] == ["b"]
+    assert "lead over a" in page(findings)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"data.valid": "test"}, "b.yaml.*a.yaml has another validation text"),
+        ({"data.bleu_tokenizer": "char"}, "b.yaml.*would not compare"),
+        ({"search.metric": "chrf"}, "b.yaml.*search.metric"),
+        ({"curriculum.window": {"min": 1, "max": 2}}, "b.yaml.*this is a range"),
+    ],
+)
+def test_what_would_not_compare_is_refused(tmp_path, change, message):
+    with pytest.raises(InputError, match=message):
+        comparison(tmp_path, a={}, b=change).check_texts()
+
+
+def test_files_of_one_name_are_told_apart(tmp_path):
+    one, other = (str(tiny_file(tmp_path / folder)) for folder in ("x", "y"))
+    names = Comparison.load([one, other, other], 2, None, []).compared
+    assert list(names) == [one, f"{other} (2)", f"{other} (3)"]
