@@ -10,8 +10,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from curriculum_search.space.space import Space
 from tests.support import cli, cli_json, descendants, mlflow_runs, start, tiny_file
-from trainers.config.file import RecipeFile
 
 SPACE = {
     "curriculum.total_steps": 120,
@@ -129,7 +129,7 @@ def test_export_scales_what_is_asked_and_overwrites_only_exports(study, tmp_path
     def lengths(*flags):
         said = cli("export", study["out"], "-o", tmp_path / "best.yaml", "--scale", 10, *flags)
         assert f"--store '{study['out']}/store'" in said.stderr
-        recipe = RecipeFile.read(tmp_path / "best.yaml").recipe()
+        recipe = Space.load(str(tmp_path / "best.yaml")).only_recipe()
         warmups = (own.training.warmup_steps for own in (recipe, recipe.teacher))
         return recipe.curriculum.total_steps, recipe.teacher.steps, *warmups
 

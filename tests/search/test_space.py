@@ -42,7 +42,7 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
         ("curriculum: {pacing: {choice: [linear, cubic]}}", "found 'cubic'"),
         ("decoding: {npd: {choice: [1, 4]}}", "decoding.npd: .* odd; try 3 or 5"),
         ("training: {seed: {min: 1, max: 5}}", "luckiest"),
-        ("teacher: {steps: {min: 1, max: 5}}", "teacher.steps: .* should be a whole number"),
+        ("teacher: {beam: {min: 1, max: 5}}", "teacher.beam: .* should be a whole number"),
         ("model: {dropout: {min: 0, max: 0.5}}\nsearch: {sampler: grid}", "Give it a step"),
         ("search: {confirm_seeds: 1}", "2 or more"),
         (f"curriculum: {{total_steps: {{min: 1, max: {10**20}}}}}", "should be less than"),
