@@ -52,10 +52,8 @@ def lead(scores: Floats, winner: int, other: int, sentence_variance: float, trie
     luck with the sentences, which stay the same. Each part of the margin is widened for its own
     number of chances (Bonferroni).
     """
-    contenders, seeds = scores.shape
-    seed_error = np.sqrt(2 * _residual_variance(scores) / seeds)
+    seed_error, seed_margin = _seed_noise(scores, _tail(len(scores)))
     sentence_error = np.sqrt(sentence_variance)
-    seed_margin = seed_error * stats.t.isf(_tail(contenders), (contenders - 1) * (seeds - 1))
     margins = seed_margin, sentence_error * stats.norm.isf(_tail(tried))
     return _lead(
         scores[winner].mean() - scores[other].mean(), margins, (seed_error, sentence_error)
@@ -65,16 +63,25 @@ def lead(scores: Floats, winner: int, other: int, sentence_variance: float, trie
 def paired_lead(scores: Floats, resampled: Floats, leads: int) -> Lead:
     """The first one's lead over the second, where neither was picked by these scores.
 
-    The 95% intervals of so many `leads` hold together. With one seed, only sentences are covered.
-    [2, seeds] and [2, seeds, resamples]
+    Seed noise is pooled with that of any further contenders. The 95% intervals of so many `leads`
+    hold together. With one seed, only sentences are covered.
+    [contenders, seeds] and [contenders, seeds, resamples]
     """
     gaps, tail = scores[0] - scores[1], 0.025 / leads
     if len(gaps) == 1:
         error = np.std(resampled[0] - resampled[1])
         return _lead(gaps[0], [error * stats.norm.isf(tail)], [error])
-    errors = stats.sem(gaps), np.sqrt(sentence_variances(resampled)[0, 1])
-    margins = errors[0] * stats.t.isf(tail, len(gaps) - 1), errors[1] * stats.norm.isf(tail)
-    return _lead(gaps.mean(), margins, errors)
+    seed_error, seed_margin = _seed_noise(scores, tail)
+    sentence_error = np.sqrt(sentence_variances(resampled)[0, 1])
+    margins = seed_margin, sentence_error * stats.norm.isf(tail)
+    return _lead(gaps.mean(), margins, (seed_error, sentence_error))
+
+
+def _seed_noise(scores: Floats, tail: float) -> tuple[float, float]:
+    """The standard error of a gap between two contenders' means, and its margin."""
+    contenders, seeds = scores.shape
+    error = math.sqrt(2 * _residual_variance(scores) / seeds)
+    return error, error * stats.t.isf(tail, (contenders - 1) * (seeds - 1))
 
 
 def _lead(difference: float, margins: Sequence[float], errors: Sequence[float]) -> Lead:

@@ -52,7 +52,9 @@ def paired_leads(
     samples = {t: [resampled(study, t, run, split) for run in own] for t, own in records.items()}
 
     def lead(pair: tuple[Trial, Trial]) -> Lead:
-        own, resamples = (np.array([kind[trial] for trial in pair]) for kind in (scores, samples))
+        # A search has few seeds, and its contenders are alike. Compared recipes need not be.
+        alike = [] if study.description.compared else [t for t in records if t not in pair]
+        own, resamples = (np.array([of[t] for t in (*pair, *alike)]) for of in (scores, samples))
         return paired_lead(own, resamples, len(pairs))
 
     return [*map(lead, pairs)]

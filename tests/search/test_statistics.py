@@ -84,11 +84,15 @@ def test_the_paired_test_is_sacrebleus(spoilt):
     assert paired_p_value(own, own) == 1
 
 
-def test_a_paired_leads_interval_covers_the_truth_19_times_in_20():
+@pytest.mark.parametrize(
+    ("noises", "seeds"), [([0.2, 0.6], 4), ([0.3] * 4, 2)], ids=["a pair", "pooled"]
+)
+def test_a_paired_leads_interval_covers_the_truth_19_times_in_20(noises, seeds):
     generator, covered = np.random.default_rng(0), 0
     for _ in range(400):
-        sentences = generator.normal(0, 0.3, (2, 1, 101))  # the first is the set that was drawn
-        scores = sentences[:, :, 0] + generator.normal(0, [[0.2], [0.6]], (2, 4)) + [[1], [0]]
+        sentences = generator.normal(0, 0.3, (len(noises), 1, 101))  # the first set was drawn
+        scores = sentences[:, :, 0] + generator.normal(0, noises, (seeds, len(noises))).T
+        scores[0] += 1
         found = paired_lead(scores, scores[:, :, None] + sentences[:, :, 1:], 1)
         covered += found.low < 1 < found.high
     assert 0.94 < covered / 400 < 1
