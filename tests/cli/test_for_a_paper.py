@@ -56,7 +56,7 @@ def test_a_comparison_gives_leads_and_tables_that_compile(tmp_path):
     cli("report", "out", "--test", "--latex=tables.tex", "--figures=figures", cwd=tmp_path)
     (tmp_path / "paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{tables}"
-        r"\includegraphics[width=\linewidth]{figures/curves}The end.\end{document}"
+        r"\includegraphics[width=\linewidth]{figures/curves}\par The end.\end{document}"
     )
     for name in ("tables", "paper"):
         subprocess.run(["pdflatex", "-halt-on-error", name], cwd=tmp_path, check=True, input="")
@@ -105,5 +105,6 @@ def test_the_address_leads_to_the_best_runs_report_in_a_moved_study(folder, tmp_
 
 def test_ui_shows_every_study(folder):
     with browsing(cwd=folder) as page:
-        page.get_by_role("link", name="#2 ").wait_for()
-        assert page.get_by_role("link", name="#0 ").count() == 2
+        first_trials = page.get_by_role("link", name="#0 ")
+        first_trials.first.wait_for()
+        assert first_trials.count() == 2
