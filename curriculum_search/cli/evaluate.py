@@ -14,7 +14,7 @@ from curriculum_search.cli.options import (
     UseTeacher,
 )
 from curriculum_search.cli.output import print_json
-from curriculum_search.report.files import write_file
+from curriculum_search.report.files import as_lines, write_file
 from trainers.errors import InputError
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def evaluate(
     results = [assess(*system, sources, references, tokenizer) for system in systems]
     translations, scores = [result.pop("translations") for result in results], results[0]
     if output:
-        write_file(output, "".join(f"{line}\n" for line in translations[0]).encode())
+        write_file(output, as_lines(translations[0]))
     scores |= {"sentences": len(sources), "sentences_per_second": len(sources) / scores["seconds"]}
     if against:
         bleu = [Measurement(BLEU, tokenizer, sources, own, references) for own in translations]

@@ -85,8 +85,9 @@ def _leads(findings: Findings) -> Figure | None:
         return None
     axes = _axes("steps", f"lead of {called(winner)}, in {findings.metric}", width=9)
     axes.axhline(0, color="black", linewidth=0.5)
+    colours = _colours(findings)
     for other, points in by_steps.items():
-        colour = _colours(findings)[other.baseline]
+        colour = colours[other.baseline]
         axes.plot(
             list(points), list(points.values()), "o-", color=colour, label=f"over {called(other)}"
         )

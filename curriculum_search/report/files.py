@@ -1,6 +1,7 @@
 """Writing where the user asks, over nothing but what an earlier command wrote."""
 
 from codecs import BOM_UTF8
+from collections.abc import Iterable
 from pathlib import Path
 
 from trainers.errors import InputError
@@ -19,6 +20,10 @@ def require_replaceable(path: Path, start: str, what: str) -> None:
         raise InputError(f"{path} exists, and is not an earlier {what}. Choose another name.")
 
 
+def as_lines(lines: Iterable[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
 def write_file(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
@@ -32,6 +37,6 @@ def write_files(folder: Path, files: dict[str, bytes]) -> None:
     for name in files:
         if name not in ours and (folder / name).exists():
             raise InputError(f"{folder / name} exists, and is not ours. Choose another folder.")
-    write_file(listing, "".join(f"{name}\n" for name in dict.fromkeys([*ours, *files])).encode())
+    write_file(listing, as_lines(dict.fromkeys([*ours, *files])))
     for name, content in files.items():
         write_file(folder / name, content)

@@ -4,6 +4,7 @@ import re
 
 from curriculum_search.report import tables
 from curriculum_search.report.figures import pictures
+from curriculum_search.report.files import as_lines
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.words import trial_name
 
@@ -58,7 +59,7 @@ def translations(findings: Findings) -> dict[str, bytes]:
             label = re.sub(r"\W+", "-", f"{trial.number} {trial.baseline or 'searched'}")[:60]
             for run, record in zip(runs, by_trial[trial], strict=True):
                 name = f"{split}.{label}.seed{run.recipe.training.seed}.txt"
-                files[name] = "".join(f"{line}\n" for line in record["translations"]).encode()
+                files[name] = as_lines(record["translations"])
     return files
 
 
