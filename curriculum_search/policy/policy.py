@@ -16,7 +16,7 @@ from curriculum_search.policy.confirmation import (
     shorter_runs,
 )
 from curriculum_search.policy.cost import cost_after, opens_with_baselines, sample_count
-from curriculum_search.policy.promotion import due_promotions, first_run, first_scale
+from curriculum_search.policy.promotion import due_promotions, first_run, first_scale, is_promoting
 from curriculum_search.policy.proposal import Proposal
 from curriculum_search.policy.sampler import Sampler
 from curriculum_search.space.sample import Sample
@@ -56,8 +56,10 @@ class Policy:
     def propose(self, workers: int, idle: bool) -> list[Proposal]:
         """The trials to add now. `idle` says whether one of the workers has nothing to do."""
         proposals = self._opening_baselines() or self._next_sample(workers, idle)
-        if not proposals and idle and self._has_all_samples():
-            proposals = self._promotions() or self._closing_runs()
+        if not proposals and idle and self._has_samples(self._samples - 1):
+            proposals = self._promotions()
+        if not proposals and idle and self._has_samples(self._search.trials):
+            proposals = self._closing_runs()
         self._tried |= {p.sample.identity for p in proposals if p.baseline != PAPER_METHOD}
         return proposals
 
@@ -95,6 +97,9 @@ class Policy:
         search, sampled = self._search, self._sampled()
         if len(sampled) >= search.trials:
             return []
+        # The last sample goes straight to full length, so it waits for all that short runs can say.
+        if len(sampled) == self._samples - 1 and is_promoting(self._trials, search.scales):
+            return []
         searched = [trial for trial in self._trials if trial.role == "search"]
         running = [trial for trial in searched if not trial.finished]
         # TPE chooses as late as it can, and so does a study that must watch its budget.
@@ -124,16 +129,20 @@ class Policy:
             return True
         sampled, steps = self._sampled(), sample.trajectory.steps
         later = cost_after(self._space, [*(trial.scale for trial in sampled), scale])
+        later -= sum(trial.scale for trial in self._trials if trial.promotes is not None)
         if opens_with_baselines(self._space):  # which are then paid for already
             later -= sum(t.role == "baseline" and t.baseline != PAPER_METHOD for t in self._trials)
         longest = max([steps, *(t.steps / t.scale for t in sampled if t.state != "failed")])
         return self._affordable(round(scale * steps), later * longest)
 
-    def _has_all_samples(self) -> bool:
-        """While a trial is open, its result may change what the budget allows."""
+    def _has_samples(self, count: int) -> bool:
+        """Whether it has so many, or can have no more.
+
+        While a trial is open, its result may change what the budget allows.
+        """
         sampled = self._sampled()
         ended = self.ending is not None and all(trial.finished for trial in sampled)
-        return ended or len(sampled) >= self._search.trials
+        return ended or len(sampled) >= count
 
     def _promotions(self) -> list[Proposal]:
         return [

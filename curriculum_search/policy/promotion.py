@@ -11,9 +11,12 @@ from curriculum_search.policy.confirmation import ranked
 from curriculum_search.space.settings import FINALISTS
 from curriculum_search.study.trial import Trial
 
-STRAIGHT_EVERY = 13
+STRAIGHT_EVERY = 29
 """Short runs mislead, against dropout and long curricula. So one sample in this many skips them.
 It is prime, so that it does not always fall on the same objective's turn."""
+SECOND_LOOK = 1.5
+"""What a later short scale may cost, against the one before it. The shortest runs rank recipes the
+worst, and the next show the best few well."""
 
 
 def first_scale(index: int, samples: int, scales: Sequence[float]) -> float:
@@ -22,8 +25,9 @@ def first_scale(index: int, samples: int, scales: Sequence[float]) -> float:
 
 
 def promoted_count(runs: int, scale: float, next_scale: float) -> int:
-    """As many as cost what the runs at `scale` did, and enough for a final."""
-    return min(max(round(runs * scale / next_scale), FINALISTS), runs)
+    """As many as fit in the next scale's budget, and enough for a final."""
+    budget = runs * scale * (SECOND_LOOK if next_scale < 1 else 1)
+    return min(max(int(round(budget / next_scale, 6)), FINALISTS), runs)
 
 
 def planned_runs(first_scales: Sequence[float], scales: Sequence[float]) -> dict[float, int]:
@@ -48,6 +52,12 @@ def due_promotions(trials: Sequence[Trial], scales: Sequence[float]) -> list[tup
         if due := [(trial, next_scale) for trial in best if first_run(trial) not in promoted]:
             return due
     return []
+
+
+def is_promoting(trials: Sequence[Trial], scales: Sequence[float]) -> bool:
+    """Whether a short run has yet to end, or to be promoted."""
+    short = (trial for trial in trials if trial.role == "search" and trial.scale < 1)
+    return not all(trial.finished for trial in short) or bool(due_promotions(trials, scales))
 
 
 def first_run(trial: Trial) -> int:

@@ -60,8 +60,8 @@ class Sampler:
         )
         turn = search.seed + len(known) + len(running)
         sampler = TPESampler(seed=turn % 2**32, n_startup_trials=STARTUP_TRIALS, constant_liar=True)
-        # Short runs would lead it to whichever objective starts fastest, so those take turns.
-        objectives = objectives_of(self._space) if enough[-1] < 1 else ()
+        # The shortest runs would lead it to whichever objective starts fastest, so they take turns.
+        objectives = objectives_of(self._space) if enough[-1] == search.scales[0] < 1 else ()
         given = {OBJECTIVE: objectives[turn % len(objectives)]} if objectives else {}
         suggested = (history.suggest(sampler, given) for _ in range(ASKS))
         yield from filter(None, map(self._space.sample, suggested))

@@ -24,7 +24,7 @@ from trainers.data.vocabulary import WrongSize, train_vocabulary
 from trainers.pipeline.inputs import Recogniser, read_text
 
 TEMPLATE = Path(__file__).with_name("starter.yaml")
-TRIALS = 24
+TRIALS = 20
 EPOCHS, TEACHER_EPOCHS = 4, 8
 EPOCHS_WITHOUT_DROPOUT = 12
 BYTES_PER_TOKEN = 4

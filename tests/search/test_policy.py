@@ -84,12 +84,13 @@ def wide(tmp_path_factory):
 def test_many_run_short_the_best_are_promoted_and_some_go_straight(wide):
     searched = [trial for trial in wide[1] if trial.role == "search"]
     kinds = Counter((trial.scale, trial.is_sampled) for trial in searched)
-    assert kinds == {(0.1, True): 22, (1, True): 2, (0.3, False): 7, (1, False): 2}
+    assert kinds == {(0.1, True): 23, (1, True): 1, (0.3, False): 11, (1, False): 3}
     short = sorted((t for t in searched if t.scale == 0.1), key=score, reverse=True)
     slow_starter = next(t for t in short if t.recipe.curriculum.objective == "cross_entropy")
-    assert slow_starter not in short[:7]
+    others = [trial for trial in short[1:] if trial is not slow_starter]
+    assert score(slow_starter) < score(others[4])
     promoted = [t.promotes for t in searched if t.scale == 0.3]
-    assert promoted == [t.number for t in (short[0], slow_starter, *short[1:6])]
+    assert promoted == [t.number for t in (short[0], slow_starter, *others[:9])]
     for trial in searched:
         assert (trial.steps, trial.recipe.training.warmup_steps) == (
             1000 * trial.scale,
@@ -99,8 +100,14 @@ def test_many_run_short_the_best_are_promoted_and_some_go_straight(wide):
 
 
 def test_tpe_gives_each_objective_its_turn_however_the_short_runs_rank_them(wide):
-    late = [trial for trial in wide[1] if trial.is_sampled][10:]
-    assert [t.recipe.curriculum.objective for t in late] == ["cross_entropy", "ctc"] * 7
+    late = [trial for trial in wide[1] if trial.is_sampled][11:-1]
+    assert [t.recipe.curriculum.objective for t in late] == ["ctc", "cross_entropy"] * 6
+
+
+def test_the_last_sample_waits_for_the_short_runs_and_takes_their_best_objective(wide):
+    *_, before, last = (trial for trial in wide[1] if trial.role == "search")
+    assert before.promotes is not None and before.scale == last.scale == 1 and last.is_sampled
+    assert last.recipe.curriculum.objective == "ctc"
 
 
 def test_the_first_guesses_take_each_objective_straight_to_n(wide):

@@ -87,10 +87,10 @@ def test_the_time_gives_the_most_trials_that_fit():
 def test_a_starter_gives_up_trials_before_its_runs_get_very_short(tmp_path):
     starter = Starter(DATA, tmp_path, [], gpu=False)
     steps = most_steps(starter, LAPTOP, 3600)
-    seconds = [LAPTOP.wall_seconds(starter.resized(n, 24).space()) for n in (steps, steps + 40)]
+    seconds = [LAPTOP.wall_seconds(starter.resized(n, 20).space()) for n in (steps, steps + 40)]
     assert seconds[0] <= 3600 < seconds[1]
     steps = most_steps(starter, LAPTOP, 1200)
-    few, all_of_them = (LAPTOP.wall_seconds(starter.resized(steps, n).space()) for n in (4, 24))
+    few, all_of_them = (LAPTOP.wall_seconds(starter.resized(steps, n).space()) for n in (4, 20))
     assert few <= 1200 < all_of_them
 
 
