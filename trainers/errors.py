@@ -1,6 +1,7 @@
 """The failures that users are told about in a sentence, without a traceback."""
 
 import errno
+import re
 
 OUT_OF_MEMORY = (
     "It ran out of memory. Raise training.accumulation, or lower training.batch_tokens or the "
@@ -42,3 +43,10 @@ def explained(error: Exception) -> str:
         where = f" at {error.filename}" if error.filename else ""
         return f"The disk is full{where}. Make room; `clean` frees a store's checkpoints."
     return str(error)
+
+
+def cause_of(error: BaseException) -> str:
+    """One line of a long error: a compiler's own complaint if it has one, or else the first."""
+    if complaint := re.search(r"\b(fatal )?error: .+", str(error)):
+        return complaint[0]
+    return f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0][:300]

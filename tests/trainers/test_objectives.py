@@ -93,7 +93,7 @@ def taught(dataset, objective):
     )
     (batch,) = batches.at(0, ["N"])
     context = LossContext(model, batch, [None, None], loss_and_gradients, torch.tensor(0.0))
-    decode, context.passes, context.unfit = context.decode, [], batches.unfit
+    decode, context.passes, context.unfit = context.decode, [], batch.unfit
 
     def watched(inputs):
         context.passes.append((inputs, states := decode(inputs)))

@@ -1,4 +1,3 @@
-import logging
 import shutil
 import subprocess
 import sys
@@ -14,7 +13,6 @@ from trainers.model.transformer import Transformer
 from trainers.pipeline.graph import Graph
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
-from trainers.training import runtime
 from trainers.training.batches import Batches
 from trainers.training.checkpoints import WEIGHTS_FILE
 from trainers.training.runtime import Runtime
@@ -153,17 +151,6 @@ def test_one_compilation_serves_every_batch_task_and_trial(dataset):
     ):
         assert losses(True, changes) == pytest.approx(losses(False, changes), abs=2e-3)
         assert counters["stats"]["unique_graphs"] == 3  # encoder layer, decoder layer, loss
-
-
-def test_without_a_compiler_training_says_so(monkeypatch, caplog):
-    monkeypatch.setenv("CURRICULUM_SEARCH_COMPILE", "yes")
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    runtime._has_compiler.cache_clear()
-    recipe = tiny_recipe()
-    with caplog.at_level(logging.WARNING):
-        assert not Runtime.choose(recipe.model, recipe.training, 600).compiled
-    runtime._has_compiler.cache_clear()
-    assert "runs uncompiled" in caplog.text
 
 
 def test_the_trainer_runs_alone():

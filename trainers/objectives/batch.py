@@ -1,10 +1,12 @@
 """The tensors that a loss is computed on."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
+
+BY_ROW = ("source", "target", "k", "stretch", "token_keys", "noise")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,9 @@ class Batch:
     progress: Tensor  # scalar, in fp64
     for_objective: bool
     """Whether these are the task N's rows, set apart for its objective."""
+    unfit: int = 0
+    """How many of the step's pairs did not fit in the objective's layout, if this is its first
+    part. They carry no loss."""
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -31,4 +36,24 @@ class Batch:
         if device.type == "cpu":
             return self
         moved = {k: v.pin_memory().to(device, non_blocking=True) for k, v in self.tensors.items()}
-        return replace(self, for_objective=self.for_objective, **moved)
+        return self._with(moved)
+
+    def split(self, count: int) -> list[Self]:
+        """At most `count` batches whose losses add up to this one's. It does not wait for the
+        device, so each lists all of its positions, and gives no weight to those without a loss."""
+        if count == 1:
+            return [self]
+        flat = self.loss_weights.new_zeros(self.target.numel())
+        weights = flat.index_add_(0, self.loss_indices, self.loss_weights).view_as(self.target)
+        by_row = {name: self.tensors[name].chunk(count) for name in BY_ROW}
+        return [
+            self._with(
+                {name: chunks[part] for name, chunks in by_row.items()}
+                | {"loss_indices": torch.arange(own.numel(), device=own.device)}
+                | {"loss_weights": own.flatten()}
+            )
+            for part, own in enumerate(weights.chunk(count))
+        ]
+
+    def _with(self, tensors: dict[str, Any]) -> Self:
+        return replace(self, **tensors)

@@ -31,7 +31,7 @@ class Resources:
     batches: int = 0
     """The training batches that it takes."""
     data_parallel: bool = False
-    """Whether the processes under `torchrun` make it together. If not, one of them does."""
+    """Whether the processes of a group make it together. If not, one of them does."""
 
 
 class Artefact(ABC):

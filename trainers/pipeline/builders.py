@@ -1,6 +1,7 @@
 """How each kind of artefact is made, once its inputs exist."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import singledispatch
 from pathlib import Path
@@ -13,6 +14,7 @@ from trainers.data.tokens import END
 from trainers.decoding.sequences import Tokens
 from trainers.decoding.translator import Beam
 from trainers.errors import TrainingError
+from trainers.model.transformer import Transformer
 from trainers.pipeline import evaluation
 from trainers.pipeline.artefact import Artefact, Workspace
 from trainers.pipeline.models import (
@@ -31,6 +33,7 @@ from trainers.training.checkpoints import WEIGHTS_FILE, publish_weights
 from trainers.training.distributed import ProcessGroup
 from trainers.training.loop import Trainer, Validation
 from trainers.training.runtime import Runtime
+from trainers.training.steppers import stepper_for
 
 DISTIL_CHUNK = 5000
 
@@ -53,25 +56,25 @@ def build(artefact: Artefact, worker: Worker) -> None:
 
 @build.register
 def train(model: TrainedModel, worker: Worker) -> None:
-    trainer = _trainer(model, worker)
-    trainer.train(model.trajectory.steps, _branch_points(model), model.name, worker.watch)
-    trainer.publish_model()
+    with _trainer(model, worker) as trainer:
+        trainer.train(model.trajectory.steps, _branch_points(model), model.name, worker.watch)
+        trainer.publish_model()
 
 
 @build.register
 def train_student(student: Student, worker: Worker) -> None:
     keep = {*_branch_points(student), *worker.keep, *student.averaged_steps[1:]}
-    trainer = _trainer(student, worker, evaluation.validation(student, worker.workspace))
-    trainer.train(student.trajectory.steps, keep, student.name, worker.watch)
-    trainer.publish_model()
+    with _trainer(student, worker, evaluation.validation(student, worker.workspace)) as trainer:
+        trainer.train(student.trajectory.steps, keep, student.name, worker.watch)
+        trainer.publish_model()
 
 
 def advance(student: Student, until: int, worker: Worker) -> list[Point]:
     """Leave a checkpoint at step `until`, and return the curve so far."""
     keep = {*_branch_points(student), *worker.keep, until}
-    trainer = _trainer(student, worker, evaluation.validation(student, worker.workspace))
-    trainer.train(until, keep, student.name, worker.watch)
-    trainer.drop_interim()
+    with _trainer(student, worker, evaluation.validation(student, worker.workspace)) as trainer:
+        trainer.train(until, keep, student.name, worker.watch)
+        trainer.drop_interim()
     return trainer.curve
 
 
@@ -84,18 +87,23 @@ def distil_part(part: DistilledPart, worker: Worker) -> None:
     # By length, so that batches are full and their sentences end together.
     order = dataset.corpus.longest_first[part.number * PAIRS_PER_PART :][:PAIRS_PER_PART].tolist()
 
+    def translate(sources: Sequence[Tokens]) -> Sequence[Tokens]:
+        return translator.translate_tokens(sources, Beam(part.whole.beam))
+
     def pairs() -> Iterator[tuple[Tokens, Tokens]]:
         for start in range(0, len(order), DISTIL_CHUNK):
             worker.watch(Progress(part.name, start, len(order)))
             chunk = order[start : start + DISTIL_CHUNK]
             sources = [dataset.corpus.sentence(pair, SOURCE) for pair in chunk]
             with runtime.autocast():
-                targets = translator.translate_tokens(sources, Beam(part.whole.beam))
+                targets = worker.group.map(translate, sources)
             for source, target in zip(sources, targets, strict=True):
                 yield source, [*target[: dataset.max_length - 1], END]
         worker.watch(Progress(part.name, len(order), len(order)))
 
-    workspace.store.publish(workspace.key(part), lambda folder: write_corpus(folder, pairs()))
+    distilled = [*pairs()]
+    if worker.group.is_main:
+        workspace.store.publish(workspace.key(part), lambda folder: write_corpus(folder, distilled))
 
 
 @build.register
@@ -114,11 +122,12 @@ def join_parts(whole: Distillation, worker: Worker) -> None:
 @build.register
 def average(mean: Average, worker: Worker) -> None:
     workspace, steps = worker.workspace, mean.student.averaged_steps
-    total, trainer = load_file(mean.student.file(workspace)), _trainer(mean.student, worker)
-    for step in reversed(steps[1:]):
-        trainer.train(step, (), mean.name, worker.watch)  # only loads, unless it is gone
-        for name, weights in trainer.model.state_dict().items():
-            total[name] = total[name] + weights.cpu()
+    total = load_file(mean.student.file(workspace))
+    with _trainer(mean.student, worker) as trainer:
+        for step in reversed(steps[1:]):
+            trainer.train(step, (), mean.name, worker.watch)  # only loads, unless it is gone
+            for name, weights in trainer.model.state_dict().items():
+                total[name] = total[name] + weights.cpu()
 
     def write(folder: Path) -> None:
         (folder / WEIGHTS_FILE).write_bytes(save({k: v / len(steps) for k, v in total.items()}))
@@ -140,29 +149,39 @@ def score_student(scores: Scores, worker: Worker) -> None:
 
 @build.register
 def run_probe(probe: Probe, worker: Worker) -> None:
-    curve, trainer = advance(probe.parent, probe.step, worker), _trainer(probe.student, worker)
-    trainer.train(probe.student.trajectory.steps, (), probe.name, worker.watch)
-    trainer.drop_interim()
-    record = evaluation.of_probe(probe, trainer.model, worker.workspace) | {"curve": curve}
-    worker.workspace.store.record(worker.workspace.key(probe), lambda: record)
+    workspace, curve = worker.workspace, advance(probe.parent, probe.step, worker)
+    with _trainer(probe.student, worker) as trainer:
+        trainer.train(probe.student.trajectory.steps, (), probe.name, worker.watch)
+        trainer.drop_interim()
+        if worker.group.is_main:
+            record = evaluation.of_probe(probe, trainer.model, workspace) | {"curve": curve}
+            workspace.store.record(workspace.key(probe), lambda: record)
 
 
-def _trainer(model: TrainedModel, worker: Worker, validation: Validation | None = None) -> Trainer:
-    workspace, trajectory, group = worker.workspace, model.trajectory, worker.group
-    if model.start and model.start.config(workspace).shape != trajectory.model.shape:
-        raise TrainingError(f"{OTHER_SIZE}.")
-    corpora = model.corpora(workspace)
-    return Trainer(
-        model.checkpoints(workspace),
+@contextmanager
+def _trainer(
+    trained: TrainedModel, worker: Worker, validation: Validation | None = None
+) -> Iterator[Trainer]:
+    workspace, trajectory, group = worker.workspace, trained.trajectory, worker.group
+    corpora, checkpoints = trained.corpora(workspace), trained.checkpoints(workspace)
+    batches = (
         AuxiliaryBatches(corpora, trajectory, group)
         if trajectory.pretraining
-        else Batches(corpora[0], trajectory, group),
-        len(workspace.dataset.vocabulary),
-        workspace.store,
-        validation,
-        group,
-        model.start.file(workspace) if model.start else None,
+        else Batches(corpora[0], trajectory, group)
     )
+    with stepper_for(_first_weights(trained, workspace), trajectory, group) as stepper:
+        yield Trainer(checkpoints, batches, stepper, workspace.store, validation, group)
+
+
+def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:
+    config, training = trained.trajectory.model, trained.trajectory.training
+    if trained.start and trained.start.config(workspace).shape != config.shape:
+        raise TrainingError(f"{OTHER_SIZE}.")
+    model = Transformer(config, len(workspace.dataset.vocabulary), training.seed)
+    if trained.start:  # pre-trained weights or a teacher's, which have no length predictor
+        model.load_state_dict(load_file(trained.start.file(workspace)), strict=False)
+    model.freeze_except(training.tune)
+    return model
 
 
 def _branch_points(model: TrainedModel) -> list[int]:

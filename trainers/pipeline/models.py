@@ -154,6 +154,10 @@ class DistilledPart(Artefact):
     def inputs(self) -> Sequence[Artefact]:
         return self.whole.inputs
 
+    @property
+    def resources(self) -> Resources:
+        return Resources(data_parallel=True)
+
     def key(self, workspace: Workspace) -> str:
         name = workspace.key(self.whole).removeprefix("distilled/")
         return f"distilled-parts/{name}-{self.number}"

@@ -9,7 +9,7 @@ from trainers.curriculum.schedule import N
 from trainers.data.settings import Split
 from trainers.files import name_of
 from trainers.metrics import BLEU, Metric
-from trainers.pipeline.artefact import Artefact, Workspace
+from trainers.pipeline.artefact import Artefact, Resources, Workspace
 from trainers.pipeline.models import GivenTeacher, Student, TrainedModel, Weights
 
 
@@ -97,6 +97,10 @@ class Probe(StudentScores):
     @property
     def inputs(self) -> Sequence[Artefact]:
         return self.parent.inputs
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(data_parallel=True)
 
     def _decoding(self, recipe: Recipe, workspace: Workspace) -> Sequence[object]:
         return "probe", workspace.dataset.length_ratio(recipe.decoding.length_ratio)

@@ -20,8 +20,6 @@ def shares(sizes: Sequence[int], temperature: float) -> NDArray[np.float64]:
 
 
 class AuxiliaryBatches:
-    unfit = 0
-
     def __init__(
         self,
         corpora: Sequence[Corpus],

@@ -41,8 +41,6 @@ class Batches:
     def __init__(
         self, corpus: Corpus, trajectory: Trajectory, group: ProcessGroup = SINGLE_PROCESS
     ) -> None:
-        self.unfit = 0
-        """The pairs so far that did not fit in the objective's layout. They carry no loss."""
         self._corpus, self._trajectory, self._group = corpus, trajectory, group
         training = trajectory.training
         self._order = BatchOrder(corpus, training.batch_tokens, training.seed)
@@ -88,7 +86,6 @@ class Batches:
         else:
             layout = _whole_groups(corpus.lengths(pairs, TARGET), k, width)
         lengths = layout.lengths if layout.fits is None else layout.lengths * layout.fits
-        self.unfit += int((lengths == 0).sum())
         channels = objective.noise_channels * for_objective
         feature_keys = _keys(generator, 2, dropout_sites(model), model.d_model)
         token_keys = _keys(generator, width + layout.width, len(pairs), 1).swapaxes(0, 1)
@@ -114,7 +111,8 @@ class Batches:
                 "progress": np.array(self._trajectory.annealed(step), dtype=np.float64),
             }
             tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-            yield Batch(for_objective=for_objective, **tensors)
+            unfit = 0 if part else int((lengths == 0).sum())
+            yield Batch(for_objective=for_objective, unfit=unfit, **tensors)
 
 
 def _whole_groups(lengths: Ints, k: Ints, width: int) -> Layout:

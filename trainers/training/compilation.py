@@ -4,15 +4,54 @@ Layers are compiled one by one and with symbolic batch shapes, so the same code 
 bucket, k and trial, and torch's cache on disk serves every later process.
 """
 
+import logging
+import os
+import platform
+import shutil
+import sysconfig
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
+from trainers.errors import cause_of
 from trainers.model.transformer import Transformer
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+log = logging.getLogger(__name__)
+
+
+class Compiler:
+    """Once it has failed, it is not tried again in this process."""
+
+    def __init__(self) -> None:
+        self._failed = False
+
+    def is_usable(self) -> bool:
+        program = os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")
+        if not shutil.which(program):
+            self._give_up(f"No C++ compiler ({program}) was found.")
+        return not self._failed
+
+    def on_failure(self, error: Exception) -> None:
+        self._give_up(diagnosis(error))
+
+    def _give_up(self, reason: str) -> None:
+        if not self._failed:
+            log.warning("Compiling failed, so training runs uncompiled, and slower. %s", reason)
+        self._failed = True
+
+
+compiler = Compiler()
+
+
+def diagnosis(error: Exception) -> str:
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    remedy = "" if has_headers else " Python.h is missing: install python3-dev."
+    return f"The cause is: {cause_of(error).rstrip('.')}.{remedy}"
 
 
 def compile_layers(model: Transformer) -> None:

@@ -1,11 +1,11 @@
-"""The processes that train one model together under `torchrun`. Usually there is just one."""
+"""The processes that train one model together. Usually there is just one."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -14,6 +14,7 @@ from torch import Tensor
 from trainers.training.runtime import default_device
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,13 @@ class ProcessGroup:
             dist.broadcast_object_list(box)
         return box[0]
 
+    def map(self, function: Callable[[Sequence[T]], Sequence[U]], items: Sequence[T]) -> list[U]:
+        """The result for each item, of which every process works out a share."""
+        shares: list[Any] = [function(items[self.rank :: self.size])] * self.size
+        if self.size > 1:
+            dist.all_gather_object(shares, shares[0])
+        return [shares[index % self.size][index // self.size] for index in range(len(items))]
+
     def barrier(self) -> None:
         if self.size > 1:
             dist.barrier()
@@ -51,16 +59,18 @@ SINGLE_PROCESS = ProcessGroup(rank=0, size=1)
 
 
 @contextmanager
-def process_group() -> Iterator[ProcessGroup]:
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+def process_group(rendezvous: str = "env://") -> Iterator[ProcessGroup]:
+    """The group that `torchrun`'s variables describe."""
+    if (size := int(os.environ.get("WORLD_SIZE", "1"))) == 1:
         yield SINGLE_PROCESS
         return
     device = default_device()
     if device.type == "cuda":
         torch.cuda.set_device(device)
     # The timeout is long because some processes wait while others distil.
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=6))
+    backend, rank = "nccl" if device.type == "cuda" else "gloo", int(os.environ["RANK"])
+    dist.init_process_group(backend, rendezvous, timedelta(hours=6), size, rank)
     try:
-        yield ProcessGroup(dist.get_rank(), dist.get_world_size())
+        yield ProcessGroup(rank, size)
     finally:
         dist.destroy_process_group()

@@ -23,8 +23,7 @@ from trainers.training.checkpoints import (
     publish_weights,
 )
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
-from trainers.training.meta import MetaStepper
-from trainers.training.runtime import Runtime
+from trainers.training.prefetch import prefetched
 from trainers.training.step import Stepper
 
 CURVE_POINTS = 96
@@ -56,28 +55,16 @@ class Trainer:
         self,
         checkpoints: Checkpoints,
         batches: Batches | AuxiliaryBatches,
-        vocab_size: int,
+        stepper: Stepper,
         store: Store,
         validation: Validation | None = None,
         group: ProcessGroup = SINGLE_PROCESS,
-        start: Path | None = None,
     ) -> None:
-        trajectory, self._checkpoints = checkpoints.trajectory, checkpoints
-        config, training = trajectory.model, trajectory.training
-        self.model = Transformer(config, vocab_size, training.seed)
-        if start:  # pre-trained weights or a teacher's, which have no length predictor
-            self.model.load_state_dict(load_file(start), strict=False)
-        self.model.freeze_except(training.tune)
-        self.step = 0
+        self.model, self.step = stepper.model, 0
         self.curve: list[Point] = []
-        self._trajectory, self._store, self._group = trajectory, store, group
-        self._validation, self._batches = validation, batches
-        runtime, pretraining = Runtime.choose(config, training, vocab_size), trajectory.pretraining
-        self._stepper = (
-            MetaStepper(self.model, training, runtime, pretraining, group)
-            if pretraining and pretraining.inner_steps
-            else Stepper(self.model, training, runtime, trajectory.objective, group)
-        )
+        self._checkpoints, self._trajectory = checkpoints, checkpoints.trajectory
+        self._batches, self._stepper, self._store = batches, stepper, store
+        self._validation, self._group, self._unfit = validation, group, 0
         self._interim: list[str] = []
 
     def train(self, until: int, keep: Collection[int], task: str, watch: Watcher) -> None:
@@ -89,10 +76,11 @@ class Trainer:
         watch(Progress(task, self.step, total, list(self.curve)))
         told_step, told_points, loss_since = self.step, len(self.curve), self.step
         told_at = saved_at = time.monotonic()
-        while self.step < until:
-            batches = self._batches.at(self.step, trajectory.schedule.ks_at(self.step))
+        steps = range(self.step, until)
+        for batches in prefetched(self._batches, trajectory.schedule, steps, self.model.device):
             self._stepper(batches, trajectory.learning_rate(self.step))
             self.step += 1
+            self._unfit += sum(batch.unfit for batch in batches)
 
             validate = self.step % validate_every == 0 or self.step == total
             milestone = self.step in keep or self.step == until
@@ -125,8 +113,8 @@ class Trainer:
             raise TrainingError(f"The loss became {loss} by step {self.step}. Lower {key}.")
         rate = self._trajectory.learning_rate(self.step - 1)
         point = {"step": self.step, "loss": round(loss, 4), "learning_rate": rate}
-        if self._batches.unfit:
-            point["unfit_pairs"], self._batches.unfit = self._batches.unfit, 0
+        if self._unfit:
+            point["unfit_pairs"], self._unfit = self._unfit, 0
         if validate and self._validation and self._group.is_main:
             point["one_pass_bleu"] = self._validation.one_pass_bleu(self.model, self.step)
         return point

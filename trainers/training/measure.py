@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from trainers.data.dataset import Dataset
 from trainers.model.transformer import Transformer
 from trainers.training.batches import Batches
+from trainers.training.prefetch import prefetched
 from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
 from trainers.training.trajectory import Trajectory
@@ -27,9 +28,9 @@ class TimedSteps:
         self, trajectory: Trajectory, dataset: Dataset, count: int, runtime: Runtime | None = None
     ) -> None:
         vocab_size, start = len(dataset.vocabulary), time.perf_counter()
-        self.runtime = runtime or Runtime.choose(trajectory.model, trajectory.training, vocab_size)
+        runtime = runtime or Runtime.choose(trajectory.model, trajectory.training, vocab_size)
         model = Transformer(trajectory.model, vocab_size)
-        self._stepper = Stepper(model, trajectory.training, self.runtime, trajectory.objective)
+        self._stepper = Stepper(model, trajectory.training, runtime, trajectory.objective)
         self._startup = time.perf_counter() - start
         self._trajectory = trajectory
         self._batches = Batches(dataset.corpus, trajectory)
@@ -38,10 +39,14 @@ class TimedSteps:
         for _ in range(2 if self.runtime.device.type == "cuda" else 1):
             self.run()
 
+    @property
+    def runtime(self) -> Runtime:
+        return self._stepper.runtime
+
     def run(self) -> Speed:
         tokens, start = 0.0, time.perf_counter()
-        for step in self.steps:
-            batches = self._batches.at(step, self._trajectory.schedule.ks_at(step))
+        schedule = self._trajectory.schedule
+        for batches in prefetched(self._batches, schedule, self.steps, self.runtime.device):
             self._stepper(batches, 1e-4)
             tokens += batches[0].tokens.item()
         self._stepper.take_loss()  # waits for the device

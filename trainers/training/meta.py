@@ -66,7 +66,7 @@ class MetaStepper(Stepper):
         return product
 
     def _plain_loss(self, batch: Batch) -> Tensor:
-        model, (on_source, on_target) = self._model, self._dropout(batch)
+        model, (on_source, on_target) = self.model, self._backward.dropout(batch)
         inputs = decoder_input(batch.source, batch.target, batch.k, batch.stretch)
         states = model.decode(inputs, batch.k, model.encode(batch.source, on_source), on_target)
         losses = F.cross_entropy(

@@ -1,10 +1,8 @@
 """Where and how the arithmetic runs. It is recorded with each model, and never part of a name."""
 
 import ctypes
-import logging
 import os
 import platform
-import shutil
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
@@ -15,12 +13,11 @@ from trainers.config.recipe import Training
 from trainers.errors import InputError
 from trainers.files import cache_folder
 from trainers.model.config import ModelConfig
+from trainers.training.compilation import compiler
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # Parameters times batch tokens. Below this, a whole run is over before a compiler would be.
 WORTH_COMPILING = 400_000_000
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class Runtime:
         fastest = _native_precision(device) if large or device.type == "cuda" else "fp32"
         precision = _setting("PRECISION", list(PRECISIONS), fastest)
         graphed = device.type == "cuda" and _setting("GRAPHS", ["yes", "no"], "yes") == "yes"
-        return cls(device, precision, compiled and _has_compiler(), graphed)
+        return cls(device, precision, compiled and compiler.is_usable(), graphed)
 
     def autocast(self) -> torch.autocast:
         dtype = PRECISIONS[self.precision]
@@ -83,15 +80,6 @@ def _native_precision(device: torch.device) -> str:
     # Intel's bf16 products beat its fp32 ones only with AMX, which virtual machines often hide.
     needed = "amx_bf16" if "Intel" in cpu.get("cpu_name", "") else "avx512_bf16"
     return "bf16" if cpu.get(needed) else "fp32"
-
-
-@cache
-def _has_compiler() -> bool:
-    compiler = os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")
-    if not shutil.which(compiler):
-        log.warning("No C++ compiler (%s) was found, so training runs uncompiled.", compiler)
-        return False
-    return True
 
 
 @cache

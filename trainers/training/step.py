@@ -1,23 +1,27 @@
-"""One optimiser step: the same function on CPU and GPU, and it never waits for the device."""
+"""One optimiser step: the same function on CPU and GPU, and it never waits for the device.
 
+Each way of making it faster has a plainer one to fall back on.
+"""
+
+import logging
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from trainers.config.recipe import Training
-from trainers.model.dropout import Dropout
+from trainers.errors import cause_of
 from trainers.model.transformer import Transformer
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
 from trainers.objectives.batch import Batch
-from trainers.objectives.context import LossContext
-from trainers.plugins import bad_result, plugin_errors
-from trainers.training.batches import blank_batch
-from trainers.training.compilation import compile_layers, compiled
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
-from trainers.training.graphs import StepGraphs
-from trainers.training.loss import loss_and_gradients
+from trainers.training.gradients import Backward
+from trainers.training.graphs import Step, StepGraphs
 from trainers.training.runtime import Runtime
+
+log = logging.getLogger(__name__)
 
 
 class Stepper:
@@ -29,48 +33,50 @@ class Stepper:
         objective: Objective = DEFAULT_OBJECTIVE,
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        device = runtime.device
-        graphed = runtime.graphed and group.size == 1 and objective.capturable
-        self._model, self.runtime, self._group = model.to(device), runtime, group
+        device, graphed = runtime.device, runtime.graphed and objective.capturable
+        self.model, self._runtime, self._group = model.to(device), runtime, group
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self._clip_norm, self._objective = training.clip_norm, objective
-
-        # Tensors, not numbers: a number would be baked into the compiled code and the CUDA graphs.
-        def scalar(value: float, dtype: torch.dtype = torch.float32) -> Tensor:
-            return torch.tensor(value, dtype=dtype, device=device)
-
-        self._learning_rate = scalar(0)
-        self._smoothing = scalar(training.label_smoothing)
-        self._drop_below = scalar(int((model.config.dropout - 0.5) * 2**32), torch.int32)
-        self._keep_scale = scalar(1 / (1 - model.config.dropout))
-        self._loss_sum = scalar(0)
-
+        self._clip_norm = training.clip_norm
+        # Tensors, not numbers: a number would be baked into the CUDA graphs.
+        self._learning_rate, self._loss_sum = (torch.zeros((), device=device) for _ in range(2))
         self._optimiser = torch.optim.AdamW(
             self._parameters.values(),
-            lr=self._learning_rate,
             betas=(training.adam_beta1, training.adam_beta2),
             eps=1e-9,
             weight_decay=training.weight_decay,
             fused=True,
-            capturable=graphed,
+            capturable=graphed and group.size == 1,
         )
-        self._scaler = torch.amp.GradScaler(device.type, enabled=runtime.precision == "fp16")
-        self._loss = compiled(loss_and_gradients) if runtime.compiled else loss_and_gradients
-        if runtime.compiled:
-            compile_layers(model)
-            # The compiler tunes its code to the first shape it sees. Were that a real batch, a
-            # resumed run could round differently from one that never stopped.
-            for kind in [objective] if objective.shares_batch else [DEFAULT_OBJECTIVE, objective]:
-                with plugin_errors(kind.loss):
-                    self._backward(blank_batch(model.config, kind).to(device))
+        self._optimiser.param_groups[0]["lr"] = self._learning_rate
+        self._scaler = self._new_scaler()
+        self._backward = Backward(model, training, runtime, objective, in_place=group.size > 1)
         self._graphs = StepGraphs(device) if graphed else None
+        self.graph_failure: str | None = None
+
+    @property
+    def runtime(self) -> Runtime:
+        """The one that was asked for, less whatever has failed."""
+        return replace(self._runtime, compiled=self._backward.compiled, graphed=bool(self._graphs))
 
     def __call__(self, batches: Sequence[Batch], learning_rate: float) -> None:
         self._learning_rate.fill_(learning_rate)
-        if self._graphs:
-            self._graphs.run(self._step, batches)
+        if self._graphs and self._group.size > 1:
+            # The processes meet a new shape at different steps, so their exchange is in no graph.
+            self._launch(self._keep_own_gradient, batches)
+            self._group.all_reduce(self._gradients)
+            self._update()
         else:
-            self._step([batch.to(self.runtime.device) for batch in batches])
+            self._launch(self._step, batches)
+
+    def restart(self, model: Transformer, training: Training) -> None:
+        """Become a new stepper for this model's weights, but keep the graphs and all they hold."""
+        self.model.config = model.config
+        self.model.load_state_dict(model.state_dict())
+        self._backward.regularise(training)
+        self._loss_sum.zero_()
+        for state in self._optimiser.state.values():
+            torch._foreach_zero_([*state.values()])
+        self._scaler.load_state_dict(self._new_scaler().state_dict())
 
     def take_loss(self) -> float:
         """The sum of the steps' losses per token since the last call. This waits for the device."""
@@ -81,46 +87,9 @@ class Stepper:
 
     def find_gradient(self, batches: Sequence[Batch]) -> Tensor:
         """Leave the gradient over all processes on the weights, and return this process's loss."""
-        self._optimiser.zero_grad()
-        with plugin_errors(self._objective.loss):
-            losses = [self._backward(batch) for batch in batches]
+        loss = self._own_gradient(batches)
         self._group.all_reduce(self._gradients)
-        return torch.stack(losses).sum()
-
-    @property
-    def _gradients(self) -> list[Tensor]:
-        return [p.grad for p in self._parameters.values() if p.grad is not None]
-
-    def _step(self, batches: Sequence[Batch]) -> None:
-        self._loss_sum += self.find_gradient(batches)
-        self._scaler.unscale_(self._optimiser)
-        if self._clip_norm:
-            torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._clip_norm, foreach=True)
-        self._scaler.step(self._optimiser)
-        self._scaler.update()
-
-    def _backward(self, batch: Batch) -> Tensor:
-        objective = self._objective if batch.for_objective else DEFAULT_OBJECTIVE
-        with self.runtime.autocast():
-            context = LossContext(
-                self._model, batch, self._dropout(batch), self._loss, self._smoothing
-            )
-            _add_loss(objective, context)
-            if self._model.config.length_predictor:
-                context.add_length_loss()
-        per_token = self._scaler.scale(1 / batch.tokens)
-        tensors, gradients = zip(*context.gradients, strict=True)
-        torch.autograd.backward(tensors, [gradient.mul_(per_token) for gradient in gradients])
-        return sum(context.losses) / batch.tokens
-
-    def _dropout(self, batch: Batch) -> list[Dropout | None]:
-        if not self._model.config.dropout:
-            return [None, None]
-        sides = batch.token_keys.split([batch.source.size(1), batch.target.size(1)], dim=1)
-        return [
-            Dropout(tokens.contiguous(), features, self._drop_below, self._keep_scale)
-            for tokens, features in zip(sides, batch.feature_keys, strict=True)
-        ]
+        return loss
 
     def state(self) -> dict[str, Tensor]:
         """All that the next step depends on, besides the weights."""
@@ -145,10 +114,54 @@ class Stepper:
             resumed = {"scale": scale, "_growth_tracker": int(tracker)}
             self._scaler.load_state_dict(self._scaler.state_dict() | resumed)
 
+    @property
+    def _gradients(self) -> list[Tensor]:
+        return [p.grad for p in self._parameters.values() if p.grad is not None]
 
-def _add_loss(objective: Objective, context: LossContext) -> None:
-    loss: object = objective.loss(context)
-    if isinstance(loss, Tensor) and loss.requires_grad and not loss.dim():
-        context.add(loss)
-    elif loss is not None or not context.losses:
-        raise bad_result(objective.loss, "should return a scalar tensor that has a gradient")
+    def _launch(self, step: Step, batches: Sequence[Batch]) -> None:
+        failure = None
+        if self._graphs:
+            try:
+                self._graphs.run(step, batches)
+                return
+            except Exception as error:
+                failure = cause_of(error)
+            self._drop_graphs()
+        step([batch.to(self._runtime.device) for batch in batches])
+        if failure:  # only now is it known that the fault was not the step's own
+            self.graph_failure = failure
+            _warn_of_graphs(failure)
+
+    def _drop_graphs(self) -> None:
+        self._graphs, self._optimiser.param_groups[0]["capturable"] = None, False
+        # The old scaler may have been left in mid-step.
+        scale, self._scaler = self._scaler.state_dict(), self._new_scaler()
+        self._scaler.load_state_dict(scale)
+
+    def _step(self, batches: Sequence[Batch]) -> None:
+        loss = self.find_gradient(batches)
+        self._update()
+        self._loss_sum += loss
+
+    def _keep_own_gradient(self, batches: Sequence[Batch]) -> None:
+        self._loss_sum += self._own_gradient(batches)
+
+    def _own_gradient(self, batches: Sequence[Batch]) -> Tensor:
+        # Graphs hold memory of their own, so they go before a batch is split.
+        return self._backward(batches, self._scaler, may_split=not self._graphs)
+
+    def _update(self) -> None:
+        self._scaler.unscale_(self._optimiser)
+        if self._clip_norm:
+            torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._clip_norm, foreach=True)
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+
+    def _new_scaler(self) -> torch.amp.GradScaler:
+        runtime = self._runtime
+        return torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
+
+
+@cache
+def _warn_of_graphs(cause: str) -> None:
+    log.warning("A CUDA graph failed, so training runs without them. The cause is: %s", cause)

@@ -1,0 +1,134 @@
+"""The forward and backward passes of a step, compiled if that works and in parts if need be."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor
+from torch.amp import GradScaler
+
+from trainers.config.recipe import Training
+from trainers.errors import is_out_of_memory
+from trainers.model.dropout import Dropout
+from trainers.model.transformer import Transformer
+from trainers.objectives import DEFAULT_OBJECTIVE, Objective
+from trainers.objectives.batch import Batch
+from trainers.objectives.context import LossContext
+from trainers.plugins import bad_result, plugin_errors
+from trainers.training.batches import blank_batch
+from trainers.training.compilation import compile_layers, compiled, compiler
+from trainers.training.loss import loss_and_gradients
+from trainers.training.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+
+class Backward:
+    def __init__(
+        self,
+        model: Transformer,
+        training: Training,
+        runtime: Runtime,
+        objective: Objective,
+        in_place: bool,
+    ) -> None:
+        """With `in_place`, the gradients keep their addresses from one step to the next."""
+        self.compiled = runtime.compiled
+        self._model, self._runtime, self._objective = model, runtime, objective
+        self._in_place, self._loss, self._parts = in_place, loss_and_gradients, 1
+        # Tensors, not numbers: a number would be baked into the compiled code and the CUDA graphs.
+        self._smoothing, self._keep_scale, self._drop_below = (
+            torch.zeros((), dtype=dtype, device=runtime.device)
+            for dtype in (torch.float32, torch.float32, torch.int32)
+        )
+        self.regularise(training)
+        if runtime.compiled:
+            self._compile()
+
+    def regularise(self, training: Training) -> None:
+        """Take up this label smoothing, and the model's rate of dropout."""
+        rate = self._model.config.dropout
+        self._smoothing.fill_(training.label_smoothing)
+        self._drop_below.fill_(int((rate - 0.5) * 2**32))
+        self._keep_scale.fill_(1 / (1 - rate))
+
+    def __call__(self, batches: Sequence[Batch], scaler: GradScaler, may_split: bool) -> Tensor:
+        """Leave the batches' gradient on the weights, and return their loss."""
+        with plugin_errors(self._objective.loss):
+            while True:
+                try:
+                    return self._compiled_or_not(batches, scaler)
+                except Exception as error:
+                    divisible = self._parts < max(len(batch.source) for batch in batches)
+                    if not (is_out_of_memory(error) and may_split and divisible):
+                        raise
+                # Out here, because until the error is gone it holds the failed pass's memory.
+                if self._parts == 1:
+                    log.warning("A batch does not fit in memory, so it is learnt in parts.")
+                self._parts *= 2
+
+    def dropout(self, batch: Batch) -> list[Dropout | None]:
+        if not self._model.config.dropout:
+            return [None, None]
+        sides = batch.token_keys.split([batch.source.size(1), batch.target.size(1)], dim=1)
+        return [
+            Dropout(tokens.contiguous(), features, self._drop_below, self._keep_scale)
+            for tokens, features in zip(sides, batch.feature_keys, strict=True)
+        ]
+
+    def _compile(self) -> None:
+        try:
+            compile_layers(self._model)
+            self._loss = compiled(loss_and_gradients)
+        except Exception as error:
+            self.compiled = False
+            compiler.on_failure(error)
+            return
+        # The compiler tunes its code to the first shape it sees. Were that a real batch, a
+        # resumed run could round differently from one that never stopped.
+        objective, config = self._objective, self._model.config
+        kinds = [objective] if objective.shares_batch else [DEFAULT_OBJECTIVE, objective]
+        blanks = [blank_batch(config, kind).to(self._runtime.device) for kind in kinds]
+        self(blanks, GradScaler(enabled=False), may_split=True)
+
+    def _compiled_or_not(self, batches: Sequence[Batch], scaler: GradScaler) -> Tensor:
+        """A compiler's errors are of any class, so they are told by the plain pass succeeding."""
+        try:
+            return self._accumulate(batches, scaler)
+        except Exception as error:
+            if not self.compiled or is_out_of_memory(error):
+                raise
+            self.compiled = False
+            loss = self._accumulate(batches, scaler)
+            compiler.on_failure(error)
+            return loss
+
+    def _accumulate(self, batches: Sequence[Batch], scaler: GradScaler) -> Tensor:
+        self._model.zero_grad(set_to_none=not self._in_place)
+        has_failed = self._runtime.compiled and not self.compiled
+        with torch.compiler.set_stance("force_eager") if has_failed else nullcontext():
+            parts = (part for batch in batches for part in batch.split(self._parts))
+            return torch.stack([self._add_gradient(part, scaler) for part in parts]).sum()
+
+    def _add_gradient(self, batch: Batch, scaler: GradScaler) -> Tensor:
+        objective = self._objective if batch.for_objective else DEFAULT_OBJECTIVE
+        with self._runtime.autocast():
+            context = LossContext(
+                self._model, batch, self.dropout(batch), self._loss, self._smoothing
+            )
+            _add_loss(objective, context)
+            if self._model.config.length_predictor:
+                context.add_length_loss()
+        per_token = scaler.scale(1 / batch.tokens)
+        tensors, gradients = zip(*context.gradients, strict=True)
+        torch.autograd.backward(tensors, [gradient.mul_(per_token) for gradient in gradients])
+        return sum(context.losses) / batch.tokens
+
+
+def _add_loss(objective: Objective, context: LossContext) -> None:
+    loss: object = objective.loss(context)
+    if isinstance(loss, Tensor) and loss.requires_grad and not loss.dim():
+        context.add(loss)
+    elif loss is not None or not context.losses:
+        raise bad_result(objective.loss, "should return a scalar tensor that has a gradient")

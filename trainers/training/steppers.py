@@ -1,0 +1,58 @@
+"""The stepper for a trajectory. A process keeps them, so that its next job has their graphs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from trainers.model.transformer import Transformer
+from trainers.training.distributed import ProcessGroup
+from trainers.training.meta import MetaStepper
+from trainers.training.runtime import Runtime
+from trainers.training.step import Stepper
+from trainers.training.trajectory import Trajectory
+
+IDLE_SHARE = 1 / 8
+"""How much of a GPU's memory steppers may hold while another one trains."""
+CAPTURED = {"adam_beta1", "adam_beta2", "weight_decay", "clip_norm", "tune"}
+"""The keys of `training` whose values a graph holds. It reads the others from tensors."""
+
+_idle: list[tuple[object, Stepper]] = []
+
+
+@contextmanager
+def stepper_for(
+    model: Transformer, trajectory: Trajectory, group: ProcessGroup
+) -> Iterator[Stepper]:
+    """It trains a model of its own, which starts with the weights of this one."""
+    config, training, vocab_size = model.config, trajectory.training, model.embedding.num_embeddings
+    runtime, pretraining = Runtime.choose(config, training, vocab_size), trajectory.pretraining
+    if pretraining and pretraining.inner_steps:
+        yield MetaStepper(model, training, runtime, pretraining, group)
+        return
+    shape = config.shape, vocab_size, config.length_predictor, config.dropout > 0
+    kind = shape, training.model_dump(include=CAPTURED), trajectory.objective, runtime, group
+    if stepper := _take(kind):
+        stepper.restart(model, training)
+    else:
+        _make_room(runtime.device)
+        stepper = Stepper(model, training, runtime, trajectory.objective, group)
+    yield stepper
+    _idle.append((kind, stepper))  # unless an error has left it in mid-step
+
+
+def _take(kind: object) -> Stepper | None:
+    kinds = [own for own, _ in _idle]
+    return _idle.pop(kinds.index(kind))[1] if kind in kinds else None
+
+
+def _make_room(device: torch.device) -> None:
+    """A CPU has no graphs, so nothing is worth its memory there."""
+    if device.type != "cuda":
+        _idle.clear()
+        return
+    room = IDLE_SHARE * torch.cuda.get_device_properties(device).total_memory
+    torch.cuda.empty_cache()
+    while _idle and torch.cuda.memory_reserved(device) > room:
+        del _idle[0]
+        torch.cuda.empty_cache()
