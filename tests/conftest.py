@@ -1,4 +1,5 @@
 import os
+import shutil
 import uuid
 from pathlib import Path
 
@@ -17,7 +18,7 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 keep_to_this_machine()
 # No test may find the user's own AWS account, MLflow or Ray.
-for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_TRACKING_"))]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_TRACKING_", "SLURM"))]:
     del os.environ[name]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_ADDRESS="local")
 
@@ -42,10 +43,18 @@ def _own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def s3(tmp_path_factory):
+def s3_server(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS is not installed")
     with Seaweed(tmp_path_factory.mktemp("s3")) as server:
-        os.environ.update(server.environment)
         yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return s3_server
 
 
 @pytest.fixture

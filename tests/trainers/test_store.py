@@ -1,17 +1,19 @@
 import io
 import threading
 import time
+from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
+from botocore.awsrequest import AWSResponse
 
+from tests.support import wait_for
 from trainers.errors import InputError
 from trainers.store import open_store
 from trainers.store.s3 import Objects
 
-on_s3 = pytest.mark.cluster
 
-
-@pytest.fixture(params=["store", pytest.param("bucket", marks=on_s3)])
+@pytest.fixture(params=["store", "bucket"])
 def any_store(request):
     place = request.getfixturevalue(request.param)
     return open_store(getattr(place, "address", place))
@@ -93,7 +95,6 @@ def test_a_folder_of_the_users_is_not_taken_for_a_store(tmp_path):
         open_store(tmp_path)
 
 
-@on_s3
 def test_a_bad_address_is_refused_at_once(s3, monkeypatch):
     with pytest.raises(InputError, match="is not a store"):
         open_store(f"s3://{s3.bucket}")
@@ -104,7 +105,6 @@ def test_a_bad_address_is_refused_at_once(s3, monkeypatch):
         open_store(f"s3://{s3.bucket}/store")
 
 
-@on_s3
 def test_a_machine_fetches_a_corpus_once(bucket, monkeypatch):
     open_store(bucket).publish("datasets/a", writing("corpus"))
     workers, fetched, get = [open_store(bucket) for _ in range(4)], [], Objects.get
@@ -122,7 +122,6 @@ def test_a_machine_fetches_a_corpus_once(bucket, monkeypatch):
     assert fetched == ["datasets/a.zip"]
 
 
-@on_s3
 @pytest.mark.parametrize(
     "damage", [lambda data: data[:-30], lambda data: data.replace(b"xx", b"yy")]
 )
@@ -134,3 +133,37 @@ def test_a_damaged_object_is_named_and_removed(bucket, caplog, damage):
     assert not store.has_intact("checkpoints/a")
     assert f"{bucket}/checkpoints/a.zip is damaged" in caplog.text
     assert not store.has("checkpoints/a")
+
+
+def on_upload(store, handler):
+    store._objects.client.meta.events.register("before-send.s3.PutObject", handler)
+
+
+def test_a_request_that_timed_out_is_sent_again(bucket, monkeypatch):
+    monkeypatch.setattr("trainers.store.s3.RETRY_SECONDS", 0)
+    body = SimpleNamespace(stream=lambda: [b"<Error><Code>RequestTimeout</Code></Error>"])
+    answers = [AWSResponse("", 400, {}, body) for _ in range(2)]
+    on_upload(store := open_store(bucket), lambda **_: answers.pop() if answers else None)
+    assert store.record("a/b", lambda: [1]) == [1] and not answers
+
+
+def test_a_service_that_ignores_the_condition_on_a_write_is_refused(bucket):
+    events = (store := open_store(bucket))._objects.client.meta.events
+    events.register("before-sign.s3.PutObject", lambda request, **_: without_condition(request))
+    with pytest.raises(InputError, match="ignores If-None-Match"):
+        store.lease()
+
+
+def without_condition(request):
+    del request.headers["If-None-Match"]
+
+
+def test_a_lease_is_written_at_most_once_a_second_and_misses_no_key(bucket):
+    store, writes = open_store(bucket), []
+    with store.lease() as held:
+        on_upload(store, lambda **_: writes.append(time.monotonic()))
+        assert held.claim("one") and held.claim("another")
+        for number in range(30):
+            held.hold(f"key{number}")
+        wait_for(lambda: len(store.held_keys()) == 32)
+    assert len(writes) >= 3 and all(after - before >= 1 for before, after in pairwise(writes))

@@ -98,7 +98,13 @@ class BucketStore(Store):
         self._objects.delete(f"{key}.zip")
 
     def lease(self) -> AbstractContextManager[Lease]:
+        """Every run that writes takes one, so this is where the service is put to the test."""
         self._mark()
+        if self._put_marker():
+            raise InputError(
+                f"The service of {self.address} ignores If-None-Match, so two workers could "
+                "overwrite each other. Use one that honours it, or a shared folder."
+            )
         return heartbeat.lease(self._objects)
 
     def held_keys(self) -> set[str]:
@@ -106,9 +112,12 @@ class BucketStore(Store):
 
     def _mark(self) -> None:
         if not self._marked:
-            marker = io.BytesIO(json.dumps({"version": STORE_VERSION}).encode())
-            self._objects.put(MARKER, marker, only_if_new=True)
+            self._put_marker()
             self._marked = True
+
+    def _put_marker(self) -> bool:
+        marker = io.BytesIO(json.dumps({"version": STORE_VERSION}).encode())
+        return self._objects.put(MARKER, marker, only_if_new=True)
 
     def _fetch(self, key: str, folder: Path) -> None:
         with tempfile.TemporaryFile(dir=folder.parent) as packed:

@@ -35,19 +35,22 @@ class FolderStore(Store):
         return self.root / kind
 
     def has(self, key: str) -> bool:
-        return (self.root / key).is_dir()
+        return (self.root / key).is_dir() or self._looked_up_afresh(key).is_dir()
 
     def find(self, key: str) -> Path | None:
+        if not self.has(key):
+            return None
         try:
             verify(self.root / key)
         except (FileNotFoundError, NotADirectoryError, Damaged):
             if self.has(key):
                 raise
-            return None  # it is not there, or was being cleaned away
+            return None  # it was being cleaned away
         return self.root / key
 
     def names(self, prefix: str) -> list[str]:
-        return sorted(path.name for path in (self.root / prefix).glob("[!.]*") if path.is_dir())
+        found = (self.root / prefix).glob("[!.]*") if self.has(prefix) else ()
+        return sorted(path.name for path in found if path.is_dir())
 
     def size(self, key: str) -> int:
         total = 0
@@ -99,6 +102,14 @@ class FolderStore(Store):
     def held_keys(self) -> set[str]:
         return {key for path in self.root.glob("leases/*") for key in _keys_if_locked(path)}
 
+    def _looked_up_afresh(self, key: str) -> Path:
+        """NFS remembers for up to a minute that a name is not there. Opening its folder makes the
+        client ask the server again."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for folder in reversed(Path(key).parents):
+                os.close(os.open(self.root / folder, os.O_RDONLY | os.O_DIRECTORY))
+        return self.root / key
+
 
 class LockedFile(Lease):
     """A file of keys. Its lock ends with its process, however that ends."""
@@ -110,6 +121,7 @@ class LockedFile(Lease):
     def hold(self, key: str) -> None:
         if key not in self._held:
             os.write(self._descriptor, f"{key}\n".encode())
+            os.fsync(self._descriptor)  # or on NFS, other machines would not see it yet
             self._held.add(key)
 
     def held_by_others(self) -> set[str]:

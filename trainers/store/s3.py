@@ -22,7 +22,9 @@ UNREACHABLE = (
     errors.IncompleteReadError,
     urllib3.exceptions.HTTPError,
 )
-BUSY = {408, 409, 429, 500, 502, 503, 504}
+BUSY = {408, 409, 429, 500, 502, 503, 504, "RequestTimeout"}
+"""The statuses and codes that are worth another try. That code's status is 400."""
+ANSWERS = {"404", "NoSuchKey", "PreconditionFailed"}
 CONFIG = Config(
     connect_timeout=5,
     read_timeout=20,
@@ -120,13 +122,9 @@ class Objects:
             try:
                 return request()
             except errors.ClientError as error:
-                if error.response["Error"].get("Code") in (
-                    "404",
-                    "NoSuchKey",
-                    "PreconditionFailed",
-                ):
+                if (code := error.response["Error"].get("Code")) in ANSWERS:
                     return otherwise
-                away = error.response["ResponseMetadata"]["HTTPStatusCode"] in BUSY
+                away = bool(BUSY & {code, error.response["ResponseMetadata"]["HTTPStatusCode"]})
                 problem = str(error)
             except (errors.BotoCoreError, *UNREACHABLE) as error:
                 away, problem = isinstance(error, UNREACHABLE), str(error)
