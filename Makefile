@@ -9,13 +9,16 @@ TOOLS ?= .tools
 demo: install
 	$(BIN)/curriculum-search run demo
 
-test: install
-	$(BIN)/pytest -n 2 --dist loadfile
+# The tests of a bucket need SeaweedFS, which micromamba installs. Without either they are skipped.
+test: install $(if $(shell command -v micromamba),$(TOOLS)/bin/weed)
+	PATH="$(abspath $(TOOLS))/bin:$$PATH" $(BIN)/pytest -n 2 --dist loadfile
 
 # As root, with apt-get and micromamba. The tests get no network but their own.
 test-cluster: install $(TOOLS)/bin/weed
-	for tool in sshd rsync ip mkfs.ext4; do command -v $$tool >/dev/null || \
-	  { apt-get update && apt-get install -y openssh-server rsync iproute2 e2fsprogs; }; done
+	for tool in sshd rsync ip mkfs.ext4 slurmd munged; do command -v $$tool >/dev/null || \
+	  { apt-get update && apt-get install -y --no-install-recommends \
+	    openssh-server rsync iproute2 e2fsprogs slurm-wlm munge; }; done
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[kubernetes]'
 	PATH="$(abspath $(TOOLS))/bin:$$PATH" unshare --net --mount \
 	  sh -c 'ip link set lo up && $(BIN)/pytest -m cluster'
 

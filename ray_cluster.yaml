@@ -62,5 +62,15 @@ auth_mode: token
 setup_commands: [sh ~/curriculum-search/code/scripts/node.sh install]
 head_setup_commands: []
 worker_setup_commands: []
-head_start_ray_commands: [sh ~/curriculum-search/code/scripts/node.sh head --num-cpus=0 --num-gpus=0]
-worker_start_ray_commands: [sh ~/curriculum-search/code/scripts/node.sh worker]
+head_start_ray_commands:
+  - sh ~/curriculum-search/code/scripts/node.sh ray stop
+  - >-
+    sh ~/curriculum-search/code/scripts/node.sh ray start --head --num-cpus=0 --num-gpus=0
+    --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config="$HOME/ray_bootstrap_config.yaml"
+  - sh ~/curriculum-search/code/scripts/node.sh mlflow
+worker_start_ray_commands:
+  - sh ~/curriculum-search/code/scripts/node.sh ray stop
+  # `ray down` stops only the head. The log monitor, which we do not use, would outlive it for ever.
+  - >-
+    sh ~/curriculum-search/code/scripts/node.sh ray start --address="$RAY_HEAD_IP:6379"
+    --include-log-monitor=false

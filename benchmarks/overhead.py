@@ -14,7 +14,7 @@ from typing import Any
 from benchmarks.harness import Bench
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import WorkerEvent, Workers
-from curriculum_search.execution.trainable import work
+from curriculum_search.execution.work import work
 from curriculum_search.isolation import keep_to_this_machine
 from curriculum_search.report.tracking import Tracker
 from curriculum_search.space.space import Space

@@ -1,4 +1,4 @@
-"""What `ray up` leaves on a head node: its copy of the cluster file."""
+"""Whether this is a cluster's node, and on a head from `ray up`, its copy of the cluster file."""
 
 import os
 from functools import cache
@@ -7,7 +7,9 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
+from curriculum_search.isolation import BOOTSTRAP_FILE
+from trainers.errors import InputError
+
 NODE_FOLDER = "curriculum-search"
 """The folder in each node's home with the code, its environment, and on the head, the studies."""
 
@@ -29,3 +31,12 @@ def cluster_setting(name: str) -> Any:
 def on_cluster() -> bool:
     """Whether this is a Ray job, or a head node."""
     return bool(launched_config()) or os.environ.get("RAY_ADDRESS", "local") != "local"
+
+
+def check_address() -> None:
+    if "://" in (address := os.environ.get("RAY_ADDRESS", "")):
+        raise InputError(
+            f"RAY_ADDRESS is {address}, which is for submitting jobs from outside a cluster. A "
+            "study runs on one of its nodes: give this command to `ray job submit --`, or use "
+            "--cluster. To run on this machine alone, set RAY_ADDRESS=local."
+        )

@@ -24,3 +24,13 @@ def deferring_interrupts() -> Iterator[None]:
         yield
     if received:
         raise KeyboardInterrupt
+
+
+@contextmanager
+def blocking(*numbers: signal.Signals) -> Iterator[None]:
+    """Processes that are started in the block never hear these. This one does, after it."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,6 +1,5 @@
 """How long a study takes on this machine, from a few real steps, and what fits in a given time."""
 
-import os
 import tempfile
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -15,6 +14,7 @@ from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
 from curriculum_search.space.starter import Starter
 from trainers.data.text import Text
+from trainers.devices import usable_cores
 from trainers.pipeline.models import PAIRS_PER_PART
 from trainers.store import open_store
 
@@ -58,14 +58,13 @@ class Timing:
             dataset = prepare(text, store := open_store(Path(scratch)))
             student = TimedSteps(sample.trajectory, dataset, TIMED_STEPS)
             teacher = TimedSteps(sample.graph.teacher.trajectory, dataset, TIMED_STEPS)
-            slots = (os.cpu_count() or 1) // search.cpus_per_trial
+            slots = usable_cores() // search.cpus_per_trial
             if student.runtime.device.type == "cuda" and search.gpus_per_trial != 0:
-                slots = min(
-                    slots, torch.cuda.device_count() * int(1 / (search.gpus_per_trial or 1))
-                )
+                sharing = max(int(1 / (search.gpus_per_trial or 1)), 1)
+                slots = min(slots, torch.cuda.device_count() * sharing)
             return cls(
                 device=str(student.runtime.describe()["device"]),
-                workers=search.workers or max(slots, 1),
+                workers=search.workers or max(slots // search.processes, 1),
                 student_step=student.run().seconds_per_step,
                 teacher_step=teacher.run().seconds_per_step,
                 pairs=len(dataset.corpus),

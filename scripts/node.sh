@@ -1,5 +1,5 @@
 #!/bin/sh
-# What the cluster files run on each node: install | head [RAY OPTION...] | worker
+# What the cluster files run on each node: install | ray ARGUMENT... | mlflow
 set -eu
 cd ~/curriculum-search
 action=$1
@@ -8,16 +8,40 @@ shift
 export PATH="$PWD/venv/bin:$PATH"
 # Even with statistics off, a cluster reports that they are.
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled://
+# The newer autoscaler takes a listed head for a worker, and starts one too few. This one is tested.
+export RAY_enable_autoscaler_v2=0
+# torch brings its own CUDA libraries, which those of AWS's Deep Learning images would hide.
+LD_LIBRARY_PATH=$(echo "${LD_LIBRARY_PATH:-}" | tr : '\n' | grep -v '^/usr/local/cuda' | paste -sd:)
 ulimit -n "$(ulimit -Hn)"
+
+has_tools() {
+  command -v g++ && python3 -c 'import ensurepip, os, sysconfig
+os.stat(sysconfig.get_path("include") + "/Python.h")'
+}
+
+# A new cloud machine is often still installing its updates, hence the wait for the lock.
+apt() {
+  if [ "$(id -u)" = 0 ]; then root=; else root='sudo -n'; fi
+  $root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 "$@"
+}
 
 case $action in
 install)
+  has_tools >/dev/null 2>&1 || { apt update && apt install g++ python3-dev python3-venv; } ||
+    echo "Warning: g++, python3-dev and python3-venv could not be installed." >&2
   [ -x venv/bin/pip ] || python3 -m venv venv
   venv/bin/pip install --quiet --constraint code/constraints.txt --editable ./code
   # `ray down` and `ray attach` look for ray on the PATH.
   line='PATH="$HOME/curriculum-search/venv/bin:$PATH"'
   grep -qsxF "$line" ~/.bashrc || printf '\n%s\n' "$line" >>~/.bashrc
   ;;
+ray)
+  ray "$@"
+  ;;
+mlflow)
+  python -m curriculum_search.cli.head start-mlflow
+  ;;
+# What the first release's cluster files call, which users have copies of.
 head)
   ray stop
   ray start --head --port=6379 --dashboard-host=127.0.0.1 \
@@ -26,7 +50,6 @@ head)
   ;;
 worker)
   ray stop
-  # `ray down` stops only the head. The log monitor, which we do not use, would outlive it for ever.
   ray start --address="$RAY_HEAD_IP:6379" --include-log-monitor=false
   ;;
 esac

@@ -9,6 +9,7 @@ import typer
 from curriculum_search.cli import (
     clean,
     compare,
+    doctor,
     evaluate,
     export,
     init,
@@ -49,6 +50,7 @@ for command in (
     evaluate.evaluate,
     stop.stop,
     clean.clean,
+    doctor.doctor,
 ):
     app.command()(command)
 

@@ -4,7 +4,15 @@ from typing import Annotated
 import typer
 
 from curriculum_search.cli.interrupts import resumable
-from curriculum_search.cli.options import AsJson, ClusterFile, DataFolder, Overrides, StoreAddress
+from curriculum_search.cli.options import (
+    AsJson,
+    ClusterFile,
+    DataFolder,
+    DryRun,
+    Overrides,
+    Slurm,
+    StoreAddress,
+)
 
 
 def compare(
@@ -20,6 +28,8 @@ def compare(
     overrides: Overrides = None,
     store: StoreAddress = None,
     cluster: ClusterFile = None,
+    slurm: Slurm = None,
+    dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Train recipes on the same seeds, and give each one's lead over the first.
@@ -32,5 +42,5 @@ def compare(
         from curriculum_search.space.comparison import Comparison
 
         comparison = Comparison.load(recipes, seeds, data, overrides or [])
-        (place := Place(out, store, cluster)).settle(comparison.name)
+        (place := Place(out, store, cluster, None, slurm, dry_run)).settle(comparison.name)
         launch(place, [comparison], as_json)

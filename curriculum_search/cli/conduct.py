@@ -1,7 +1,6 @@
 """Carrying out a study for `run` and `compare`, here or on a cluster's head."""
 
 import shlex
-import sys
 from collections.abc import Sequence
 from functools import partial
 from itertools import count
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from curriculum_search.cli import on_cluster
+from curriculum_search.cli import on_cluster, on_slurm
 from curriculum_search.cli.announce import announce, expected_runs
 from curriculum_search.cli.bars import Bars
 from curriculum_search.cli.interrupts import resumable
@@ -21,7 +20,7 @@ from curriculum_search.cli.reporter import TerminalReporter
 from curriculum_search.execution.session import run_study
 from curriculum_search.launched import cluster_setting
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.next_steps import command, export_command, train_command
+from curriculum_search.report.next_steps import command, export_command, own_command, train_command
 from curriculum_search.report.page import PAGE
 from curriculum_search.space.comparison import Design
 from curriculum_search.study.description import OtherStudy, describe, resuming
@@ -37,6 +36,9 @@ PLACES = ("--out", "--from", "--store")
 def launch(place: Place, editions: Sequence[Design], as_json: bool) -> None:
     """`editions` are what the command stands for, and has stood for, newest first."""
     out, head = place.out, place.head
+    if place.slurm:
+        on_slurm.run(place.slurm, resuming(editions, out), place)
+        return
     if head:
         texts = editions[0].check_texts(place.recogniser)
         on_cluster.run(head, editions, texts, place)
@@ -45,7 +47,7 @@ def launch(place: Place, editions: Sequence[Design], as_json: bool) -> None:
     else:
         design = resuming(editions, out)
         datasets = [(t.key, partial(_encode, t)) for t in design.check_texts(place.recogniser)]
-        findings = conduct(design, datasets, out, place.store, place.origin, command(*sys.argv[1:]))
+        findings = conduct(design, datasets, out, place.store, place.origin, own_command())
         say("")
         show(findings, as_json, out / PAGE)
         if not findings.best:

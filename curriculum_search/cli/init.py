@@ -33,7 +33,8 @@ def init(
 ) -> None:
     """Write a space for your corpus, with comments, to edit and then `run`."""
     from curriculum_search.cli import spaces
-    from curriculum_search.space.starter import Starter, has_gpu
+    from curriculum_search.space.starter import Starter
+    from trainers.devices import has_gpu
 
     section = data_section(train, valid, test, source, target, overrides or [])
     deadline = spaces.deadline(hours)

@@ -1,14 +1,13 @@
 """Ctrl-C and SIGTERM for a command that can be resumed."""
 
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import typer
 
 from curriculum_search.cli.output import INTERRUPTED, say
-from curriculum_search.report.next_steps import command
+from curriculum_search.report.next_steps import own_command
 from curriculum_search.signals import handling
 from trainers.progress import Progress, Watcher
 
@@ -19,7 +18,7 @@ def resumable(again: str | None = None) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        say(f"Stopped. To resume:\n  {again or command(*sys.argv[1:])}")
+        say(f"Stopped. To resume:\n  {again or own_command()}")
         raise typer.Exit(INTERRUPTED) from None
 
 

@@ -15,7 +15,7 @@ from curriculum_search.execution.cluster.remote import NOT_FOUND, SSH_FAILED, He
 from curriculum_search.execution.cluster.request import INBOX, Request
 from curriculum_search.mlflow_server import HOST
 from curriculum_search.report.files import LISTING, write_file, write_files
-from curriculum_search.report.next_steps import command
+from curriculum_search.report.next_steps import command, own_command
 from curriculum_search.space.comparison import Design
 from curriculum_search.space.space import Space
 from trainers.data.dataset import prepare
@@ -31,7 +31,7 @@ HEAD_MODULE = "curriculum_search.cli.head"
 def run(head: Head, editions: Sequence[Design], texts: Sequence[Text], place: Place) -> None:
     """Returns once the study has ended well. Only the head knows which edition it resumes."""
     design, out = editions[0], place.out
-    store, again = place.store or head.settings.get("store"), command(*sys.argv[1:])
+    store, again = place.store or head.settings.get("store"), own_command()
     if not store or not (is_bucket(store) or Path(store).is_absolute()):
         raise InputError(
             f"{head.file}: metadata.store, or --store, must be s3://BUCKET/PREFIX or the absolute "
@@ -39,7 +39,7 @@ def run(head: Head, editions: Sequence[Design], texts: Sequence[Text], place: Pl
         )
     say(f"Sending {design.name} and its data to {head.name}.")
     outbox = FolderStore(cache_folder() / "sent")
-    for text in texts:
+    for text in {text.key: text for text in texts}.values():
         with Bars() as bars:
             prepare(text, outbox, bars.watch)
         head.send(outbox.root, text.key, INBOX)

@@ -25,6 +25,11 @@ ClusterFile = Annotated[
     Path | None,
     Option("--cluster", metavar="FILE", help="On the cluster that `ray up FILE` started."),
 ]
+Slurm = Annotated[
+    str | None,
+    Option("--slurm", metavar="OPTIONS", help="As a Slurm job, with these options for sbatch."),
+]
+DryRun = Annotated[bool, Option("--dry-run", help="With --slurm, only print the job's script.")]
 Train = Annotated[
     list[str] | None,
     Option(

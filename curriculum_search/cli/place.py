@@ -4,7 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from curriculum_search.execution.cluster.remote import Head
+from curriculum_search.execution.cluster.slurm import SbatchOptions
+from curriculum_search.launched import check_address
 from curriculum_search.study.description import DESCRIPTION, Description
+from trainers.devices import has_gpu
 from trainers.errors import InputError, TrainingError
 from trainers.files import require_unused
 from trainers.pipeline.inputs import Recogniser
@@ -13,11 +16,26 @@ from trainers.store import is_bucket
 
 class Place:
     def __init__(
-        self, out: Path | None, store: str | None, cluster: Path | None, origin: Path | None = None
+        self,
+        out: Path | None,
+        store: str | None,
+        cluster: Path | None,
+        origin: Path | None = None,
+        slurm: str | None = None,
+        dry_run: bool = False,
     ) -> None:
         """`origin` is the folder of a study to take over."""
         if origin and store:
             raise InputError("--from takes over that study's store. Leave out --store.")
+        if cluster and slurm is not None:
+            raise InputError("--cluster and --slurm are two places to run. Give one.")
+        if dry_run and slurm is None:
+            raise InputError(
+                "--dry-run prints the script of --slurm. For a study's cost, use `plan`."
+            )
+        if not cluster and slurm is None:
+            check_address()
+        self.slurm, self.dry_run = None if slurm is None else SbatchOptions(slurm), dry_run
         self._asked, self.store, self.head = out, store, Head(cluster) if cluster else None
         self.out, self.origin = out or Path(), origin
         self.before: Description | None = None
@@ -41,6 +59,12 @@ class Place:
     def described(self, folder: Path) -> Description:
         path = folder / DESCRIPTION
         return Description.parse(self.head.read(path) if self.head else path.read_bytes(), path)
+
+    @property
+    def has_gpus(self) -> bool:
+        if self.head:
+            return self.head.in_cloud
+        return self.slurm.has_gpus if self.slurm else has_gpu()
 
     @property
     def recogniser(self) -> Recogniser | None:

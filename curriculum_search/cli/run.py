@@ -9,8 +9,10 @@ from curriculum_search.cli.options import (
     AsJson,
     ClusterFile,
     DataFolder,
+    DryRun,
     Hours,
     Overrides,
+    Slurm,
     Source,
     StoreAddress,
     Target,
@@ -47,6 +49,8 @@ def run(
     overrides: Overrides = None,
     store: StoreAddress = None,
     cluster: ClusterFile = None,
+    slurm: Slurm = None,
+    dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Search a space: prepare, teacher, distil, search, confirm, report.
@@ -66,7 +70,8 @@ def run(
         from curriculum_search.cli.conduct import launch
         from curriculum_search.cli.place import Place
 
-        deadline, place = spaces.deadline(hours, cluster), Place(out, store, cluster, origin)
+        deadline = spaces.deadline(hours, elsewhere=bool(cluster) or slurm is not None)
+        place = Place(out, store, cluster, origin, slurm, dry_run)
         if has_corpus:
             section = data_section(train, valid, test, source, target, changes)
             editions = spaces.for_corpus(section, data or Path(), changes, place, deadline)

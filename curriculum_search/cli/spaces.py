@@ -14,7 +14,7 @@ from curriculum_search.cli.output import say
 from curriculum_search.cli.place import Place
 from curriculum_search.launched import on_cluster
 from curriculum_search.space.space import EARLIER, READY_MADE, Space
-from curriculum_search.space.starter import Starter, has_gpu, study_name
+from curriculum_search.space.starter import Starter, study_name
 from curriculum_search.study.description import Description
 from curriculum_search.timing import Timing, most_steps, most_trials
 from curriculum_search.units import duration
@@ -25,13 +25,13 @@ SLACK_SECONDS = 10
 """Sizing takes a little of the time that it has just shared out."""
 
 
-def deadline(hours: float | None, cluster: Path | None = None) -> float | None:
+def deadline(hours: float | None, elsewhere: bool = False) -> float | None:
     """When the study should be over, on the monotonic clock."""
     if hours is None:
         return None
     if not 0 < hours < math.inf:
         raise InputError(f"--hours is {hours:g}. Give a number above 0, such as 1 or 0.5.")
-    if cluster or on_cluster():
+    if elsewhere or on_cluster():
         raise InputError(
             "--hours times this machine, which says nothing of a cluster's workers. Limit the "
             "study with --set search.device_hours=H, which counts the hours of all of them."
@@ -65,8 +65,7 @@ def for_corpus(
     data: dict[str, Any], folder: Path, changes: list[str], place: Place, deadline: float | None
 ) -> list[Space]:
     place.settle(study_name(data, changes))
-    gpu = place.head.in_cloud if place.head else has_gpu()
-    starter = Starter(data, folder, changes, gpu, place.recogniser)
+    starter = Starter(data, folder, changes, place.has_gpus, place.recogniser)
     if place.before and isinstance(place.before.data, dict):  # the rule for it has changed
         starter.bleu_tokenizer = place.before.data["bleu_tokenizer"]
     if deadline and (before := _kept(place)):

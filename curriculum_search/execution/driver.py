@@ -45,7 +45,7 @@ class Driver:
         self.policy = _policy(design, study, self.budget)
         self._study, self._lease, self._observe = study, lease, observe
         self._inventory, self._retries = Inventory(study, lease), Retries()
-        self._queue = JobQueue(study, self.policy, self._inventory, workers.gpus > 0)
+        self._queue = JobQueue(study, self.policy, self._inventory, workers)
         self._open: list[Trial] = []
         self._bad_signs: set[str] = set()
         """The keys of the failures that other trials are likely to share."""
@@ -86,8 +86,9 @@ class Driver:
         trial = self._study.trials[job.trial]
         self._retries.on_result(job, event)
         self.accounting.charge(trial, job, event, self.workers)
-        if event.warning and event.warning not in self._warnings:
-            self._warnings.add(event.warning)
+        # What follows the first sentence may name a worker's own temporary files.
+        if event.warning and (gist := event.warning.partition(". ")[0]) not in self._warnings:
+            self._warnings.add(gist)
             log.warning(event.warning)
         if event.progress:
             if job.until:

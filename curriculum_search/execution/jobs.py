@@ -1,7 +1,7 @@
 """A job: one stretch of work for one worker. It needs nothing but the store."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -11,13 +11,30 @@ from trainers.progress import Progress
 @dataclass(frozen=True)
 class Workers:
     count: int
-    cpus: int
+    threads: int
+    """The CPU threads of each process."""
     gpus: float
+    """The GPUs of a whole trial."""
+    processes: int = 1
+    widest: int = 1
+    """The most GPUs that one job could have, were it the only one."""
+
+    @property
+    def cpus(self) -> int:
+        return self.threads * self.processes
 
     @property
     def needs(self) -> str:
-        threads = f"{self.cpus} CPU thread{'s' * (self.cpus > 1)}"
-        return f"{self.gpus:g} GPU and {threads}" if self.gpus else threads
+        needs = f"{self.threads} CPU thread{'s' * (self.threads > 1)}"
+        if self.processes > 1:
+            needs = f"{self.processes} processes of {needs}"
+        return f"{self.gpus:g} GPU{'s' * (self.gpus > 1)} and {needs}" if self.gpus else needs
+
+    def widened(self, processes: int) -> Self:
+        """With up to so many processes, and on GPUs, one for each."""
+        if (processes := min(processes, self.widest)) <= self.processes:
+            return self
+        return replace(self, processes=processes, gpus=self.gpus and processes)
 
 
 class Job(BaseModel, frozen=True):
@@ -30,7 +47,8 @@ class Job(BaseModel, frozen=True):
     store: str
     dataset: str
     threads: int
-    gpu: bool
+    processes: int
+    gpus: float
     artefact: str
     """The name, in the recipe's graph, of the artefact that the job ends with."""
     makes: str
@@ -54,3 +72,7 @@ class WorkerEvent(BaseModel, frozen=True):
     """Why the recipe cannot be trained. It would fail again, so it is not retried."""
     fatal_error: str | None = None
     """Why no recipe can be trained here, such as a full disk."""
+
+    @property
+    def is_error(self) -> bool:
+        return bool(self.trial_error or self.fatal_error)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from curriculum_search.execution.inventory import Inventory
-from curriculum_search.execution.jobs import Job
+from curriculum_search.execution.jobs import Job, Workers
 from curriculum_search.policy.comparison import ComparisonPolicy
 from curriculum_search.policy.policy import Policy
 from curriculum_search.policy.stopping import rungs
@@ -18,6 +18,8 @@ from trainers.pipeline.artefact import Artefact
 
 MOST_FORESEEN = 24
 """How many checkpoints one job may leave for samples which have not been chosen yet."""
+LEAST_TOKENS = 1024
+"""With less of a batch than this, one more GPU costs more in exchanges than it saves."""
 
 
 class JobQueue:
@@ -26,11 +28,11 @@ class JobQueue:
         study: Study,
         policy: Policy | ComparisonPolicy,
         inventory: Inventory,
-        gpu: bool,
+        workers: Workers,
     ) -> None:
         self.running: list[Job] = []
         self._study, self._policy, self._inventory = study, policy, inventory
-        self._foreseen, self._gpu = policy.foreseen(), gpu
+        self._foreseen, self._workers = policy.foreseen(), workers
 
     def end(self, job: Job) -> bool:
         """Whether the job has made what it was for."""
@@ -71,8 +73,15 @@ class JobQueue:
         for whole in missing:
             for artefact in inventory.missing_parts(trial, whole) or [whole]:
                 if inventory.key(trial, artefact) not in being_made:
-                    return self._start(trial, artefact, batches=artefact.resources.batches)
+                    workers, batches = self._for_setup(trial, artefact), artefact.resources.batches
+                    return self._start(trial, artefact, workers, batches=batches)
         return None
+
+    def _for_setup(self, trial: Trial, artefact: Artefact) -> Workers:
+        """A teacher or a pre-training that all else waits for takes the GPUs that would idle."""
+        if self.running or not artefact.resources.batches:
+            return self._workers
+        return self._workers.widened(trial.recipe.teacher.training.batch_tokens // LEAST_TOKENS)
 
     def _goal(self, trial: Trial) -> tuple[int, int]:
         """The step of its next probe and that probe's steps, or else its last step and 0."""
@@ -117,10 +126,10 @@ class JobQueue:
         if self._study.search.probes and trial.role != "confirmation":
             keep.update(rungs(sample.trajectory))
         steps = tuple(sorted(step for step in keep if reached < step < goal))
-        result = self._result(trial)
-        return self._start(trial, result, until=goal, probe_steps=probe_steps, keep=steps)
+        details = {"until": goal, "probe_steps": probe_steps, "keep": steps}
+        return self._start(trial, self._result(trial), self._workers, **details)
 
-    def _start(self, trial: Trial, artefact: Artefact, **details: Any) -> Job:
+    def _start(self, trial: Trial, artefact: Artefact, workers: Workers, **details: Any) -> Job:
         study = self._study
         job = Job(
             trial=trial.number,
@@ -129,8 +138,9 @@ class JobQueue:
             metric=study.search.metric,
             store=study.store.address,
             dataset=study.dataset_of(trial).key,
-            threads=study.search.cpus_per_trial,
-            gpu=self._gpu,
+            threads=workers.threads,
+            processes=workers.processes,
+            gpus=workers.gpus,
             artefact=artefact.name,
             makes=self._inventory.key(trial, artefact),
             **details,

@@ -1,15 +1,14 @@
 """One `run` of a study, from prepared data to the report."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from curriculum_search.execution.cluster.capacity import Capacity, Fleet, WaitTimeout
-from curriculum_search.execution.cluster.connection import connected
+from curriculum_search.execution.cluster.capacity import NODE_START_SECONDS, Capacity, WaitTimeout
+from curriculum_search.execution.cluster.connection import Connection, connected
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.inventory import Inventory
-from curriculum_search.launched import on_cluster
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import write_page
 from curriculum_search.report.tracking import Tracker
@@ -22,8 +21,6 @@ from curriculum_search.study.trial import Trial
 from trainers.errors import InputError, TrainingError
 from trainers.progress import Progress
 from trainers.store import Lease, Writer, open_store
-
-NODE_START_SECONDS = 1800
 
 
 class ProgressReporter(Protocol):
@@ -57,8 +54,8 @@ def run_study(
         inventory = Inventory(study, held)
         for trial in study.trials:  # now, because Ray takes a while to start
             inventory.hold(trial)
-        with connected(design.search) as look:
-            capacity = _checked_capacity(study, look, reporter)
+        with connected(design.search) as connection:
+            capacity = _checked_capacity(study, connection, reporter)
             with Tracker(study) as tracker:
                 _search(design, study, held, capacity, reporter)
 
@@ -74,22 +71,20 @@ def _inheritance(study: Study, origin: Study) -> str:
     return f"{taken} of the {searched} searched trials in {origin.out} fit, and are taken over."
 
 
-def _checked_capacity(
-    study: Study, look: Callable[[], Fleet], reporter: ProgressReporter
-) -> Capacity:
+def _checked_capacity(study: Study, connection: Connection, reporter: ProgressReporter) -> Capacity:
+    from curriculum_search.execution.cluster.preflight import check_workers, ready_capacity
+
     timeout = WaitTimeout(reporter.note, NODE_START_SECONDS)
     try:
-        capacity = Capacity(study.search, look, timeout)
-        if on_cluster():
-            from curriculum_search.execution.cluster.preflight import check_workers
-
+        capacity = ready_capacity(study.search, connection, timeout)
+        if connection.has_other_machines:
             check_workers(study.store, capacity, timeout)
     except InputError:
         if not study.trials:  # so that the mended command may have the same --out
             (study.out / DESCRIPTION).unlink()
         raise
     reporter.note(
-        f"Running on {'the Ray cluster' if on_cluster() else 'a local Ray'}: "
+        f"Running on {connection.name}: "
         f"{capacity.workers.count} at a time, with {capacity.workers.needs} each."
     )
     return capacity

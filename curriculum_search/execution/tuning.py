@@ -6,19 +6,21 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.air.execution._internal import actor_manager
 from ray.exceptions import OutOfMemoryError, RayActorError
+from ray.tune.execution import tune_controller
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from curriculum_search.execution.cluster.capacity import Capacity, WaitTimeout
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import Job, WorkerEvent
-from curriculum_search.execution.trainable import trainable
+from curriculum_search.execution.trainable import resources, trainable
 from curriculum_search.signals import handling
 from trainers.errors import OUT_OF_MEMORY, InputError, TrainingError, explained
 from trainers.plugins import plugin_errors
@@ -130,10 +132,10 @@ def run_jobs(driver: Driver, capacity: Capacity, note: Callable[[str], None]) ->
     """Run until the study is over or has to stop. A signal ends it with KeyboardInterrupt."""
     logging.getLogger("ray").setLevel(logging.CRITICAL)
     _survive_memory_kills()
-    searcher, workers = DriverSearcher(driver, capacity), driver.workers
+    searcher = DriverSearcher(driver, capacity)
     with _interruption() as interrupted, tempfile.TemporaryDirectory() as scratch:
         tune.Tuner(
-            tune.with_resources(trainable, {"cpu": workers.cpus, "gpu": workers.gpus}),
+            tune.with_resources(trainable, resources),
             tune_config=tune.TuneConfig(search_alg=searcher, num_samples=-1, reuse_actors=True),
             run_config=tune.RunConfig(
                 storage_path=scratch,
@@ -150,13 +152,10 @@ def _survive_memory_kills() -> None:
     """When Ray's memory monitor kills a worker, Tune does not know the error, and ends every job.
 
     It has no setting for that, so this adds the error to those that it takes for a dead worker.
+    These are Ray's internals, which is why pyproject.toml has an upper bound on its version.
     """
-    with suppress(ImportError):
-        from ray.air.execution._internal import actor_manager
-        from ray.tune.execution import tune_controller
-
-        for module in (actor_manager, tune_controller):
-            vars(module)["RayActorError"] = RayActorError, OutOfMemoryError
+    for module in (actor_manager, tune_controller):
+        vars(module)["RayActorError"] = RayActorError, OutOfMemoryError
 
 
 @contextmanager

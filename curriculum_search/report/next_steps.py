@@ -1,12 +1,21 @@
 """The commands that take a study's best trial to a model."""
 
+import os
 import shlex
+import sys
 from pathlib import Path
+
+AGAIN = "CURRICULUM_SEARCH_SUBMITTED_AS"
 
 
 def command(*words: object) -> str:
     """A command line to copy."""
     return shlex.join(["curriculum-search", *map(str, words)])
+
+
+def own_command() -> str:
+    """What the user typed to start this process, or the batch job that it is."""
+    return os.environ.get(AGAIN) or command(*sys.argv[1:])
 
 
 def export_command(out: Path, has_plugins: bool, cluster: Path | None = None) -> str:

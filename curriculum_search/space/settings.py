@@ -1,5 +1,6 @@
 """The `search` section of a space."""
 
+import math
 import re
 from typing import Annotated, Any, Literal
 
@@ -11,7 +12,7 @@ from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Sett
 FINALISTS = 2
 LIMITS = {
     *("trials", "start_with", "device_hours", "confirm_seeds"),
-    *("cpus_per_trial", "gpus_per_trial", "workers"),
+    *("cpus_per_trial", "gpus_per_trial", "processes_per_trial", "workers"),
 }
 """These say how far and where a study runs. Changing any other key makes another study."""
 OURS = "built_in"
@@ -30,6 +31,7 @@ class SearchSettings(Settings):
     device_hours: PositiveNumber | None = None
     cpus_per_trial: PositiveCount = 1
     gpus_per_trial: Number | None = None
+    processes_per_trial: PositiveCount | None = None
     workers: PositiveCount | None = None
 
     @field_validator("metric", mode="before")
@@ -41,6 +43,11 @@ class SearchSettings(Settings):
     def probes(self) -> bool:
         """Whether trials are stopped early. Under `scales`, each run ends, so none needs to be."""
         return self.early_stopping and len(self.scales) == 1
+
+    @property
+    def processes(self) -> int:
+        """How many processes train one trial together."""
+        return self.processes_per_trial or math.ceil(self.gpus_per_trial or 1)
 
     @property
     def built_in_baselines(self) -> bool:
@@ -84,7 +91,18 @@ class SearchSettings(Settings):
 
     @field_validator("gpus_per_trial")
     @classmethod
-    def _at_most_one(cls, gpus: float | None) -> float | None:
-        if gpus and gpus > 1:
-            raise ValueError("a trial uses at most one GPU; for more, run `train` under torchrun")
+    def _part_of_one_or_whole(cls, gpus: float | None) -> float | None:
+        if gpus and gpus > 1 and gpus % 1:
+            raise ValueError("above 1, it must be a whole number")
         return gpus
+
+    @field_validator("processes_per_trial")
+    @classmethod
+    def _one_for_each_gpu(cls, processes: int | None, info: ValidationInfo) -> int | None:
+        gpus = info.data.get("gpus_per_trial")
+        if processes and gpus and processes != math.ceil(gpus):
+            raise ValueError(
+                f"each process needs a GPU of its own, and gpus_per_trial is {gpus:g}. Give only "
+                "one of the two"
+            )
+        return processes

@@ -3,8 +3,6 @@
 import io
 import os
 import re
-import shutil
-import subprocess
 from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import asdict, dataclass, replace
@@ -207,10 +205,3 @@ def _dumped(values: Any) -> bytes:
     yaml.width = 1000
     yaml.dump(values, written)
     return written.getvalue()
-
-
-def has_gpu() -> bool:
-    """This asks nvidia-smi, because the search's own process has no other use for torch."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
-        return False
-    return b"GPU 0" in subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True).stdout

@@ -201,11 +201,12 @@ def test_two_processes_train_what_one_does(tmp_path):
     assert json.loads((tmp_path / "two" / "result.json").read_text())["runtime"]["processes"] == 2
 
 
+@pytest.mark.cluster
 def test_the_gpu_check_runs_on_cpu_with_the_trainer_alone(tmp_path):
     root = Path(__file__).parents[2]
     command = [sys.executable, "-X", "importtime", "-m", "benchmarks.check_gpu", "--tiny"]
     result = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=400)
     assert result.returncode == 0, result.stdout
-    assert result.stdout.count("PASS") == 7
+    assert result.stdout.count("PASS") == 11
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert not imported & {"ray", "optuna", "mlflow", "curriculum_search"}

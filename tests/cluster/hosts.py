@@ -1,23 +1,29 @@
 """Test hosts: network, PID and mount namespaces, each with its own disk, on a closed network."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
 
-from tests.support import wait_for
+from tests.support import descendants, wait_for
 
-HOME = Path("/mnt")
+HOME, SHARED = Path("/mnt"), Path("/srv")
+CHECKOUT = Path(__file__).parents[2]
 BOOT = """
 set -e
 hostname "$1"
 mount --bind home /mnt
 for file in passwd hosts; do mount --bind $file /etc/$file; done
 for folder in /run /dev/shm; do mount -t tmpfs tmpfs $folder; done
-mount --bind tmp /tmp
+[ ! -d "$2" ] || mount --bind "$2" /srv
+shift 2
+for folder; do mkdir -p ".$folder"; mount --bind -o ro "$folder" ".$folder"; done
+mount --rbind tmp /tmp
 mkdir /run/sshd
 ip link set lo up
 /usr/sbin/sshd -f /dev/null -h /mnt/.ssh/id -o UsePAM=no -o StrictModes=no -o PidFile=none \
@@ -29,19 +35,54 @@ sleep infinity & wait
 RAYS_LANDMARK = "8.8.8.8"
 
 
+@contextmanager
+def network(folder, numbers, shared=""):
+    """Hosts by name. The first is the switch that the others are plugged into."""
+    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", folder / "key"], check=True)
+    ips, hosts = {name: f"192.0.2.{number}" for name, number in numbers.items()}, {}
+    with ExitStack() as stack:
+        for name in ips:
+            switch = next(iter(hosts.values()), None)
+            hosts[name] = Host(name, ips, folder / name, folder / "key", shared, switch)
+            stack.callback(hosts[name].lose)
+        yield hosts
+
+
+def under_tmp():
+    """The folders that a host needs, and that its own /tmp would hide."""
+    programs = filter(None, [shutil.which("weed")])
+    needed = {CHECKOUT, sys.prefix, sys.base_prefix, *(Path(one).parents[1] for one in programs)}
+    return sorted(folder for folder in map(Path, needed) if Path("/tmp") in folder.parents)
+
+
+def read_until(process, words):
+    said = ""
+    while words not in said:
+        line = process.stderr.readline()
+        assert line, said
+        said += line
+    return said
+
+
+def end(process, number):
+    """Signal the command itself, and not the `nsenter` around it."""
+    descendants(process)[0].send_signal(number)
+    return process.communicate(timeout=30)[1]
+
+
 class Host:
-    def __init__(self, name, ip, disk, key, switch=None):
-        """The first host is the switch that the others are plugged into."""
-        self.name, self.ip, self.home = name, ip, disk / "home"
+    def __init__(self, name, ips, disk, key, shared, switch):
+        self.name, self.ip, self.home = name, ips[name], disk / "home"
         (disk / "tmp").mkdir(parents=True)
+        known = {"localhost": "127.0.0.1"} | ips
         accounts = Path("/etc/passwd").read_text().splitlines()[1:]
         (disk / "passwd").write_text("\n".join([f"root:*:0:0::{HOME}:/bin/bash", *accounts, ""]))
-        (disk / "hosts").write_text(f"127.0.0.1 localhost\n{ip} {name}\n")
+        (disk / "hosts").write_text("".join(f"{ip} {n}\n" for n, ip in known.items()))
         self.write(".ssh/id", key.read_text(), 0o600)
         self.write(".ssh/authorized_keys", key.with_suffix(".pub").read_text())
         spaces = ["--net", "--pid", "--mount", "--uts", "--fork", "--kill-child", "--mount-proc"]
         self._unshare = subprocess.Popen(
-            ["unshare", *spaces, "bash", "-c", BOOT, "-", name], cwd=disk
+            ["unshare", *spaces, "bash", "-c", BOOT, "-", name, shared, *under_tmp()], cwd=disk
         )
         wait_for((disk / "tmp" / "booted").exists, self._unshare)
         (self._init,) = psutil.Process(self._unshare.pid).children()
@@ -52,6 +93,7 @@ class Host:
         self.enter += ["env", "--default-signal=INT", "-i", "-C", HOME]
         self.enter += [f"HOME={HOME}", f"PATH={path}", "LANG=C.UTF-8"]
         self.enter += ["AWS_EC2_METADATA_DISABLED=true", "RAY_USAGE_STATS_ENABLED=0"]
+        self.enter += ["RAY_USAGE_STATS_REPORT_URL=disabled://"]
 
     def write(self, name, text, mode=0o644):
         (self.home / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,21 +1,19 @@
 """The main path: `ray up` over ssh to a head and two workers that share only an S3 server."""
 
 import json
+import re
 import shutil
 import signal
-import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from tests.cluster.hosts import Host
+from tests.cluster.hosts import CHECKOUT, end, network, read_until
 from tests.servers import CREDENTIALS, Seaweed
 from tests.support import (
     PLAIN_SEARCH,
     cli_json,
-    descendants,
     low_resource,
     plugins,
     small_corpus,
@@ -28,7 +26,6 @@ from trainers.config.yaml import write_yaml
 
 pytestmark = pytest.mark.cluster
 
-CHECKOUT = Path(__file__).parents[2]
 IPS = {"laptop": 1, "s3": 2, "head": 10, "worker1": 11, "worker2": 12}
 SPACE = PLAIN_SEARCH | {
     "teacher.steps": 800,  # enough to learn something, or every student would score 0
@@ -61,13 +58,8 @@ print(*(run["info"]["status"] for run in json.load(urllib.request.urlopen(search
 
 @pytest.fixture
 def hosts(tmp_path):
-    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", tmp_path / "key"], check=True)
-    made = {}
     with ExitStack() as stack:
-        for name, number in IPS.items():
-            ip, switch = f"192.0.2.{number}", made.get("laptop")
-            made[name] = Host(name, ip, tmp_path / name, tmp_path / "key", switch)
-            stack.callback(made[name].lose)
+        made = stack.enter_context(network(tmp_path, IPS))
         s3 = stack.enter_context(Seaweed(made["s3"].home, made["s3"].ip, made["s3"].enter))
         aws = CREDENTIALS | {"endpoint_url": s3.endpoint}
         for node in (made["head"], made["worker1"], made["worker2"]):
@@ -91,21 +83,6 @@ def set_up_laptop(laptop):
     tiny_file(few, low_resource(few) | plugins(few, "cmlm", "cosine") | PRETRAINED, "few.yaml")
 
 
-def read_until(process, words):
-    said = ""
-    while words not in said:
-        line = process.stderr.readline()
-        assert line, said
-        said += line
-    return said
-
-
-def end(process, number):
-    """Signal the command itself, and not the `nsenter` around it."""
-    descendants(process)[0].send_signal(number)
-    return process.communicate(timeout=30)[1]
-
-
 def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     laptop, head = hosts.laptop, hosts.head
     set_up_laptop(laptop)
@@ -113,7 +90,8 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
 
     for node in (head, hosts.worker1, hosts.worker2):
         node.lend_packages()
-    laptop.run("ray", "up", "--yes", "--disable-usage-stats", "cluster.yaml")
+    said = laptop.run("ray", "up", "--yes", "--disable-usage-stats", "cluster.yaml")
+    assert not re.search("will not be started|will not launch", said.stdout + said.stderr)
     refused = laptop.run(*RUN, "--set", "search.gpus_per_trial=1", status=2)
     assert "Ray has no GPU and can start none" in refused.stderr
     refused = laptop.run(*RUN, "--store", "/mnt/unshared", status=2)
@@ -150,6 +128,11 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
         "127.0.0.1:5000",
         "127.0.0.1:8265",
     }
+
+    checks = json.loads(laptop.run("curriculum-search", "doctor", *ON_CLUSTER, "--json").stdout)
+    found = {check["name"]: check["detail"] for check in checks["checks"]}
+    assert "resume on worker2" in found and "resume on head" not in found
+    assert "s3://" in found["store"] and found["mlflow"] == "the server answers"
 
     # Plain `run` on the head finds the same store and cluster. The demo needs no files.
     quick = "--set=teacher.steps=20", "--set=curriculum={total_steps: 20}", "--set=decoding.npd=1"

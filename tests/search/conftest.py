@@ -4,7 +4,7 @@ import pytest
 
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import WorkerEvent, Workers
-from curriculum_search.execution.trainable import event_for, work
+from curriculum_search.execution.work import event_for, work
 from curriculum_search.study.description import describe
 from curriculum_search.study.inheritance import inherit
 from curriculum_search.study.study import Study
@@ -53,5 +53,5 @@ def _do(driver, job):
     try:
         work(job, watch)
     except TrainingError as error:
-        last = WorkerEvent(**event_for(error))
+        last = event_for(error)
     driver.on_job_end(job, last)

@@ -1,1 +1,1 @@
-"""Where a study runs: a Ray of its own, or a cluster from `ray up`."""
+"""Where a study runs: a Ray of its own, on this machine or on Slurm's nodes, or a Ray cluster."""

@@ -11,7 +11,7 @@ from curriculum_search.units import duration
 from trainers.errors import InputError
 
 Resources = Mapping[str, float]
-FIRST_NOTE_SECONDS, NOTE_SECONDS = 30, 120
+FIRST_NOTE_SECONDS, NOTE_SECONDS, NODE_START_SECONDS = 30, 120, 1800
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,13 @@ class Fleet:
         startable = [kind["resources"] for kind in kinds for _ in range(kind.get("max_workers", 0))]
         return cls(alive, sorted(startable, key=lambda node: -node.get("GPU", 0))[:most], 0)
 
-    def largest(self, resource: str) -> float:
-        nodes = [*self.alive.values(), *self.startable]
-        return max((node.get(resource, 0) for node in nodes), default=0)
+    @property
+    def nodes(self) -> list[Resources]:
+        return [*self.alive.values(), *self.startable]
+
+    @property
+    def has_gpus(self) -> bool:
+        return any(node.get("GPU") for node in self.nodes)
 
     def slots(self, workers: Workers) -> int:
         return max(
@@ -47,9 +51,15 @@ class Fleet:
 
 def slots_on(node: Resources, workers: Workers) -> int:
     slots = int(node.get("CPU", 0) // workers.cpus)
-    if workers.gpus:
-        return min(slots, int(node.get("GPU", 0)) * int(1 / workers.gpus + 1e-9))
-    return slots
+    gpus = int(node.get("GPU", 0))
+    if workers.gpus > 1:
+        return min(slots, int(gpus // workers.gpus))
+    return min(slots, gpus * int(1 / workers.gpus + 1e-9)) if workers.gpus else slots
+
+
+def wanted(search: SearchSettings, has_gpus: bool) -> Workers:
+    gpus = search.processes * has_gpus if search.gpus_per_trial is None else search.gpus_per_trial
+    return Workers(0, search.cpus_per_trial, gpus, search.processes)
 
 
 class WaitTimeout:
@@ -77,12 +87,12 @@ class Capacity:
     ) -> None:
         """Raises InputError unless there is, or can be, a node that a trial fits on."""
         self._search, self.look = search, look
-        while not (fleet := look()).slots(workers := self._wanted(fleet)):
+        while not (fleet := look()).slots(workers := wanted(search, fleet.has_gpus)):
             if not fleet.awaited:
                 raise self._refusal(fleet, workers)
             timeout.wait(f"a machine with {workers.needs} to join")
             time.sleep(1)
-        self.workers = workers
+        self.workers = replace(workers, widest=self._widest(fleet, workers))
         self.recount()
 
     def recount(self) -> Workers:
@@ -93,18 +103,25 @@ class Capacity:
         self.workers = replace(self.workers, count=count)
         return self.workers
 
-    def _wanted(self, fleet: Fleet) -> Workers:
-        gpus = self._search.gpus_per_trial
-        gpus = min(fleet.largest("GPU"), 1) if gpus is None else gpus
-        return Workers(0, self._search.cpus_per_trial, gpus)
+    def _widest(self, fleet: Fleet, workers: Workers) -> int:
+        """On CPU a job keeps its size, since another would round differently."""
+        if not workers.gpus:
+            return 1
+        one_gpu = Workers(0, workers.threads, gpus=1)
+        on_a_node = max(slots_on(node, one_gpu) for node in fleet.nodes)
+        allowed = self._search.workers and max(int(self._search.workers * workers.gpus), 1)
+        return min(on_a_node, allowed or on_a_node)
 
     def _refusal(self, fleet: Fleet, workers: Workers) -> InputError:
-        if workers.gpus and not fleet.largest("GPU"):
+        if workers.gpus and not fleet.has_gpus:
             return InputError(
                 f"search.gpus_per_trial is {workers.gpus:g}, but Ray has no GPU and can start "
                 "none. Set it to 0 to train on CPU."
             )
+        keys = "search.cpus_per_trial"
+        if workers.processes > 1:
+            keys += " or " + ("gpus" if self._search.gpus_per_trial else "processes") + "_per_trial"
         return InputError(
             f"A trial needs {workers.needs}, and Ray has no such node and can start none. "
-            "Lower search.cpus_per_trial."
+            f"Lower {keys}."
         )

@@ -1,20 +1,23 @@
-"""The Ray that a study runs on: the cluster around it, or else one of its own on loopback."""
+"""The Ray that a study runs on: the cluster around it, or else one of its own."""
 
 import logging
 import os
 import secrets
-import site
+import signal
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from curriculum_search.execution.cluster.allocation import Allocation
 from curriculum_search.execution.cluster.capacity import Fleet
-from curriculum_search.isolation import keep_to_this_machine
-from curriculum_search.launched import BOOTSTRAP_FILE, launched_config, on_cluster
-from curriculum_search.signals import deferring_interrupts
+from curriculum_search.isolation import keep_to_this_machine, own_home
+from curriculum_search.launched import check_address, launched_config, on_cluster
+from curriculum_search.signals import blocking, deferring_interrupts
 from curriculum_search.space.settings import SearchSettings
+from trainers.devices import usable_cores
 from trainers.errors import InputError
 
 RAY_SETTINGS = {
@@ -31,11 +34,26 @@ RAY_SETTINGS = {
 QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 
 
+@dataclass(frozen=True)
+class Connection:
+    name: str
+    has_other_machines: bool
+    may_autoscale: bool = False
+    """Whether it may have nodes to start that `look` does not know of."""
+
+    def look(self) -> Fleet:
+        import ray
+
+        return Fleet.of(ray.nodes(), launched_config())
+
+
 @contextmanager
-def connected(search: SearchSettings) -> Iterator[Callable[[], Fleet]]:
-    """Gives a way to look at the nodes."""
+def connected(search: SearchSettings) -> Iterator[Connection]:
+    check_address()
     joining = on_cluster()
-    keep_to_this_machine(on_cluster=joining)
+    allocation = None if joining else Allocation.around_us()
+    has_other_machines = joining or bool(allocation and allocation.other_nodes)
+    keep_to_this_machine(on_cluster=has_other_machines)
     os.environ.update(RAY_SETTINGS)
     if not joining:
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
@@ -51,10 +69,16 @@ def connected(search: SearchSettings) -> Iterator[Callable[[], Fleet]]:
             # Ray puts the current folder on its workers' path, where a `trainers/` would hide ours.
             with chdir(scratch):
                 try:
-                    _join() if joining else _start(search, scratch)
+                    _join() if joining else _start(search, allocation, scratch)
                 except SystemExit:  # from Ray's own handler of SIGTERM, which lasts until here
                     raise KeyboardInterrupt from None
-        yield lambda: Fleet.of(ray.nodes(), launched_config())
+        if allocation:
+            stack.enter_context(allocation.joined(scratch))
+            yield Connection(allocation.name, has_other_machines)
+        elif joining:
+            yield Connection("the Ray cluster", True, may_autoscale=not launched_config())
+        else:
+            yield Connection("a local Ray", False)
 
 
 def _join() -> None:
@@ -69,22 +93,17 @@ def _join() -> None:
         ) from None
 
 
-def _start(search: SearchSettings, scratch: str) -> None:
+def _start(search: SearchSettings, allocation: Allocation | None, scratch: str) -> None:
     import ray
 
-    cpus = search.workers and search.workers * search.cpus_per_trial
-    with _own_home(Path(scratch)):
-        ray.init("local", num_cpus=cpus, include_dashboard=False, _temp_dir=scratch, **QUIET)
+    options = allocation.head_options if allocation else {"num_cpus": _local_cpus(search)}
+    # Slurm's SIGTERM goes to every process of a job, and a study cannot stop cleanly without Ray.
+    with own_home(Path(scratch)), blocking(signal.SIGTERM) if allocation else nullcontext():
+        ray.init("local", include_dashboard=False, _temp_dir=scratch, **options, **QUIET)
 
 
-@contextmanager
-def _own_home(home: Path) -> Iterator[None]:
-    """Ray asks cloud metadata services where it is, unless its home has a cluster's file in it."""
-    (home / BOOTSTRAP_FILE).write_text("{}")
-    users = str(Path.home())
-    os.environ.setdefault("XDG_CACHE_HOME", f"{users}/.cache")
-    os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(home))
-    try:
-        yield
-    finally:
-        os.environ["HOME"] = users
+def _local_cpus(search: SearchSettings) -> int | None:
+    """None leaves it to Ray, which knows of a container's quota but not of pinned cores."""
+    if search.workers:
+        return search.workers * search.processes * search.cpus_per_trial
+    return usable_cores() if usable_cores() != os.cpu_count() else None

@@ -4,7 +4,7 @@ import io
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -54,10 +54,12 @@ class Head:
         """The command that runs a module on the head."""
         return self._command(["venv/bin/python", "-m", module, *map(str, words)], ssh)
 
-    def cli(self, *words: object) -> subprocess.CompletedProcess[bytes]:
-        """Run one of our own commands there, and fail as it does."""
+    def cli(
+        self, *words: object, fine: Container[int] = (0,)
+    ) -> subprocess.CompletedProcess[bytes]:
+        """Run one of our own commands there, and fail as it does, unless its status is `fine`."""
         python = ["env", f"{SWITCH}=1", "venv/bin/python", "-m", "curriculum_search"]
-        return self._run(self._command([*python, *map(str, words)]))
+        return self._run(self._command([*python, *map(str, words)]), fine)
 
     def read(self, path: Path) -> bytes:
         return self._run(self._command(["cat", "--", str(path)])).stdout
@@ -80,12 +82,14 @@ class Head:
         line = f"cd {NODE_FOLDER} || exit {NOT_FOUND}; exec {shlex.join(words)}"
         return [*self._ssh, *ssh, "--", self._address, line]
 
-    def _run(self, command: list[str]) -> subprocess.CompletedProcess[bytes]:
+    def _run(
+        self, command: list[str], fine: Container[int] = (0,)
+    ) -> subprocess.CompletedProcess[bytes]:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
         said = done.stderr.decode(errors="replace").strip()
         if done.returncode in (SSH_FAILED, NOT_FOUND):
             raise self.unreachable(said.partition("\n")[0].strip())
-        if done.returncode:
+        if done.returncode not in fine:
             error = recorded_error(done.stdout) or TrainingError(said)
             raise type(error)(f"On the head: {error}")
         return done

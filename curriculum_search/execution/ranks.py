@@ -1,0 +1,126 @@
+"""The processes that train one job together. The trainable's own process only watches them.
+
+A rank that has lost another may wait for it for hours, so at any failure all are ended.
+"""
+
+import multiprocessing
+import os
+import shutil
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, suppress
+from functools import cache
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from curriculum_search.execution.jobs import Job, WorkerEvent
+from curriculum_search.execution.work import Report, event_for, forward_warnings, work
+from trainers.progress import Progress, unwatched
+
+DYING_SECONDS = 1
+"""A rank's death may be heard of first as another's error, so an error waits this long for one."""
+
+
+class RankDied(Exception):
+    """Tune takes it for the death of the worker, and the job goes on from its last checkpoint."""
+
+
+def work_together(job: Job, report: Report) -> WorkerEvent:
+    """Returns the event that ends the job."""
+    ranks, ending = _ranks(job.processes), None
+    try:
+        ending = ranks.run(job, report)
+        return ending
+    finally:
+        if not ending or ending.is_error:
+            ranks.kill()
+            _ranks.cache_clear()
+
+
+class Ranks:
+    def __init__(self, size: int) -> None:
+        context, self._folder = multiprocessing.get_context("spawn"), tempfile.mkdtemp()
+        self._processes, self._pipes = [], []
+        for rank in range(size):
+            ours, theirs = context.Pipe()
+            process = context.Process(
+                target=_serve, args=(rank, size, self._folder, theirs), daemon=True
+            )
+            process.start()
+            theirs.close()
+            self._processes.append(process)
+            self._pipes.append(ours)
+
+    def run(self, job: Job, report: Report) -> WorkerEvent:
+        try:
+            ending = self._relay(job, report)
+        except (EOFError, ConnectionError):
+            ending = None
+        if not ending or ending.is_error:
+            self._check_alive()
+        assert ending
+        return ending
+
+    def kill(self) -> None:
+        for process in self._processes:
+            process.kill()
+            process.join()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _relay(self, job: Job, report: Report) -> WorkerEvent:
+        for pipe in self._pipes:
+            pipe.send(job)
+        working = len(self._pipes)
+        while working:
+            ready: list[Any] = wait(self._pipes)
+            for event in (pipe.recv() for pipe in ready):
+                if event is None:
+                    working -= 1
+                elif event.is_error:
+                    return event
+                else:
+                    report(event)
+        return WorkerEvent()
+
+    def _check_alive(self) -> None:
+        time.sleep(DYING_SECONDS)
+        for rank, process in enumerate(self._processes):
+            if not process.is_alive():
+                raise RankDied(f"Its rank {rank} ended with status {process.exitcode}.")
+
+
+@cache
+def _ranks(size: int) -> Ranks:
+    """They stay for the worker's next job, with what they have imported and compiled."""
+    return Ranks(size)
+
+
+def _serve(rank: int, size: int, folder: str, pipe: Connection) -> None:
+    """Work on each job that comes, and send None for its end."""
+    threading.Thread(target=_end_with_the_parent, args=[folder], daemon=True).start()
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size))
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    forward_warnings(pipe.send)
+
+    def watch(progress: Progress) -> None:
+        pipe.send(WorkerEvent(progress=progress))
+
+    with ExitStack() as stack, suppress(EOFError):
+        try:
+            from trainers.training.distributed import process_group
+
+            group = stack.enter_context(process_group(f"file://{folder}/rendezvous"))
+            while True:
+                work(pipe.recv(), watch if group.is_main else unwatched, group)
+                pipe.send(None)
+        except Exception as error:
+            pipe.send(event_for(error))
+            pipe.recv()  # it stays in the group, or the others would have errors of their own
+
+
+def _end_with_the_parent(folder: str) -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)

@@ -1,0 +1,77 @@
+"""What a process does with a job. There is no Ray in here."""
+
+from __future__ import annotations
+
+import logging
+import socket
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from curriculum_search.execution.jobs import Job, WorkerEvent
+from trainers.config.file import RecipeFile
+from trainers.data.dataset import Dataset
+from trainers.errors import InputError, TrainingError, explained, is_out_of_memory
+from trainers.progress import Watcher
+from trainers.store import Store, open_store
+
+if TYPE_CHECKING:
+    from trainers.training.distributed import ProcessGroup
+
+Report = Callable[[WorkerEvent], None]
+
+
+def forward_warnings(report: Report) -> None:
+    class Forward(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            report(WorkerEvent(warning=record.getMessage()))
+
+    logging.getLogger("trainers").handlers = [Forward()]
+
+
+def work(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None:
+    import torch  # here, so that the driver never loads it
+
+    from trainers.pipeline.pipeline import Pipeline
+    from trainers.training.distributed import SINGLE_PROCESS
+
+    if job.gpus and not torch.cuda.is_available():
+        raise InputError(
+            f"Ray found a GPU, but torch {torch.__version__} cannot use it. Check the driver and "
+            "torch's build, or set search.gpus_per_trial to 0 to train on CPU."
+        )
+    torch.set_num_threads(job.threads)
+    store = _store_at(job.store)
+    recipe = RecipeFile(Path(f"trial {job.trial}"), job.recipe).recipe()
+    dataset, metric = Dataset(store, job.dataset), recipe.registry.metrics[job.metric]
+    group = group or SINGLE_PROCESS
+    pipeline = Pipeline(recipe, dataset, store, watch, group, metric=metric, keep=job.keep)
+    if pipeline.graph.identity != job.identity:  # or the job would be handed out for ever
+        raise TrainingError(
+            "The worker reads this recipe differently. Check that it has the same release, and "
+            "that no default in a plugin depends on the machine or on chance."
+        )
+    if job.probe_steps:
+        pipeline.make(pipeline.graph.probe(job.until, job.probe_steps))
+    else:
+        pipeline.make(pipeline.graph.find(job.artefact, pipeline.workspace))
+
+
+def event_for(error: Exception) -> WorkerEvent:
+    """The event that ends a job which has raised this."""
+    if isinstance(error, OSError | InputError):
+        return WorkerEvent(fatal_error=f"On {socket.gethostname()}: {explained(error)}")
+    return WorkerEvent(trial_error=_reason(error))
+
+
+@cache
+def _store_at(address: str) -> Store:
+    """The driver has checked it, and a worker should wait for a store that is away."""
+    return open_store(address, check=False)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, TrainingError) or is_out_of_memory(error):
+        return explained(error)
+    return f"{type(error).__name__}: {error}".partition("\n")[0]

@@ -1,0 +1,38 @@
+"""The outcome of one check. No torch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from trainers.errors import InputError, TrainingError, cause_of
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+    """What was found, and after a failure, its remedy."""
+
+    def __str__(self) -> str:
+        return f"{'ok' if self.ok else 'FAILED':<7}{self.name}: {self.detail}"
+
+
+class Failed(Exception):
+    """A check has run, and what it found is wrong."""
+
+
+def checked(name: str, find: Callable[[], str], remedy: str) -> Check:
+    """`find` says what it found, or raises. Whatever it raises, the other checks go on."""
+    try:
+        return Check(name, True, find())
+    except (Failed, InputError, TrainingError, OSError) as error:
+        problem = str(error)
+    except Exception as error:
+        problem = cause_of(error)
+    return Check(name, False, f"{problem.rstrip('.')}. {remedy}")
+
+
+def require(passed: bool, finding: str) -> str:
+    if not passed:
+        raise Failed(finding)
+    return finding

@@ -1,0 +1,86 @@
+"""All the checks of one machine, on the demo's generated corpus."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from trainers.checks.check import Check, checked, require
+from trainers.checks.numerics import numerics
+from trainers.checks.sharing import good_share, shared_rates
+from trainers.config.recipe import Recipe
+from trainers.data.dataset import Dataset, prepare
+from trainers.data.text import Text
+from trainers.devices import has_gpu
+from trainers.store import Store, open_store
+from trainers.training.measure import TimedSteps
+from trainers.training.runtime import Runtime
+from trainers.training.trajectory import Trajectory
+
+SMALL = {"model": {"d_model": 64, "d_hidden": 64, "layers": 1}, "training": {"batch_tokens": 256}}
+"""Too small to be compiled, which for every objective would take minutes."""
+IWSLT = {
+    "model": {"d_model": 256, "d_hidden": 1024, "layers": 6},
+    "training": {"batch_tokens": 4096},
+}
+UPDATE = "Install a build of torch for this driver's CUDA version, which `nvidia-smi` prints."
+
+
+def machine_checks() -> Iterator[Check]:
+    torch.set_num_threads(1)
+    yield from device_checks()
+    small, reference = (Recipe.model_validate({"data": "demo"} | size) for size in (SMALL, {}))
+    with tempfile.TemporaryDirectory() as scratch:
+        dataset = prepare(Text(small.data), store := open_store(Path(scratch)))
+        usual = Runtime.choose(reference.model, reference.training, len(dataset.vocabulary))
+        runtime = replace(usual, compiled=False)
+        yield from numerics(small, dataset, runtime)
+        on_gpu = runtime.device.type == "cuda"
+        speed = partial(_gpu_speed, store) if on_gpu else partial(_cpu_speed, reference, runtime)
+        yield checked("speed", partial(speed, dataset), "Mend the checks above first.")
+
+
+def device_checks() -> Iterator[Check]:
+    yield checked("device cpu", partial(_multiplies, torch.device("cpu")), "Reinstall torch.")
+    if not torch.cuda.is_available():
+        yield checked("device cuda", _no_gpu, UPDATE)
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        device = torch.device("cuda", index)
+        yield checked(f"device {device}", partial(_multiplies, device), UPDATE)
+
+
+def _no_gpu() -> str:
+    require(not has_gpu(), f"nvidia-smi lists a GPU, but torch {torch.__version__} cannot use it")
+    return "there is no GPU, so training runs on CPU"
+
+
+def _multiplies(device: torch.device) -> str:
+    matrix = torch.randn(256, 256, generator=torch.Generator().manual_seed(0))
+    found = (matrix.to(device) @ matrix.to(device)).cpu().double()
+    require(found.allclose(matrix.double() @ matrix.double(), atol=0.1), "its products are wrong")
+    if device.type == "cpu":
+        return f"torch {torch.__version__}, with {torch.backends.cpu.get_cpu_capability()}"
+    free, total = (size / 2**30 for size in torch.cuda.mem_get_info(device))
+    return f"{torch.cuda.get_device_name(device)}, with {free:.0f} of {total:.0f} GiB free"
+
+
+def _cpu_speed(recipe: Recipe, runtime: Runtime, dataset: Dataset) -> str:
+    rate = TimedSteps(Trajectory.of_student(recipe), dataset, 8, runtime).run().tokens_per_second
+    return (
+        f"{rate:,.0f} tokens a second on one thread, for the default model, uncompiled. "
+        "Use search.gpus_per_trial: 0"
+    )
+
+
+def _gpu_speed(store: Store, dataset: Dataset) -> str:
+    recipe = Recipe.model_validate({"data": "demo"} | IWSLT)
+    TimedSteps(Trajectory.of_student(recipe), dataset, 1)  # compiles once for all the trials
+    rates = shared_rates(recipe, store, dataset, (1, 2, 4), seconds=2)
+    found = ", ".join(f"{rate:,.0f} with {count} at once" for count, rate in rates.items())
+    return (
+        f"tokens a second for the paper's IWSLT model: {found}. "
+        f"Use search.gpus_per_trial: {good_share(rates):g}"
+    )

@@ -1,0 +1,118 @@
+"""Whether each fast way of training computes what the plain way does."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from trainers.checks.check import Check, Failed, checked, require
+from trainers.config.recipe import Recipe
+from trainers.curriculum.schedule import K
+from trainers.data.dataset import Dataset
+from trainers.model.transformer import Transformer
+from trainers.objectives import OBJECTIVES
+from trainers.pipeline.pipeline import Pipeline
+from trainers.store import open_store
+from trainers.training.batches import Batches
+from trainers.training.checkpoints import WEIGHTS_FILE
+from trainers.training.compilation import compiled, diagnosis
+from trainers.training.loss import loss_and_gradients
+from trainers.training.runtime import Runtime
+from trainers.training.step import Stepper
+from trainers.training.trajectory import Trajectory
+
+PLAIN = Runtime(torch.device("cpu"), "fp32", compiled=False)
+TASKS: list[list[K]] = [[1], [2, 4], [8, 16], [16, "N"], ["N"]]
+LOSS_GAP, RESUMED_GAP = 0.05, 0.05
+TRY_PLAINER = (
+    "Try CURRICULUM_SEARCH_PRECISION=fp32, CURRICULUM_SEARCH_GRAPHS=no and "
+    "CURRICULUM_SEARCH_COMPILE=no in turn, and train with the one that mends it."
+)
+
+
+def numerics(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> Iterator[Check]:
+    for name in OBJECTIVES:
+        agree = partial(losses_agree, recipe, dataset, name, runtime)
+        yield checked(f"objective {name}", agree, TRY_PLAINER)
+    yield checked(
+        "compiling",
+        partial(compiles, runtime.device),
+        "Training goes on uncompiled, which is slower. Install g++ and python3-dev, or name a "
+        "working compiler in CXX.",
+    )
+    yield checked(
+        "graphs",
+        partial(captures, recipe, dataset, runtime),
+        "Training goes on without them, which is slower. Update the driver and torch.",
+    )
+    yield checked("resume", partial(resumes, recipe, dataset), TRY_PLAINER)
+
+
+def losses_agree(recipe: Recipe, dataset: Dataset, objective: str, runtime: Runtime) -> str:
+    curriculum = recipe.curriculum.changed(objective=objective)
+    recipe = recipe.model_copy(update={"curriculum": curriculum})
+    plain, fast = (_trained(recipe, dataset, one)[1] for one in (PLAIN, runtime))
+    gap, first, last = (fast - plain).abs().max().item(), fast[len(TASKS) - 1], fast[-1]
+    return require(
+        gap < LOSS_GAP and bool(last < first),
+        f"in {runtime.precision} on {runtime.device}, its loss goes from {first:.2f} to "
+        f"{last:.2f}, within {gap:.3f} of the CPU's in fp32",
+    )
+
+
+def compiles(device: torch.device) -> str:
+    """The loss alone, which needs all that a layer does and is ready sooner."""
+    generator = torch.Generator().manual_seed(0)
+    states, embedding = (torch.randn(rows, 32, generator=generator) for rows in (40, 100))
+    tensors = states, embedding, torch.arange(40), torch.ones(40), torch.tensor(0.1)
+    inputs = [tensor.to(device) for tensor in tensors]
+    try:
+        found = compiled(loss_and_gradients)(*inputs)
+    except Exception as error:
+        raise Failed(f"it failed. {diagnosis(error)}") from None
+    torch.testing.assert_close(found, loss_and_gradients(*inputs), atol=0.02, rtol=0.02)
+    return "the compiled loss and its gradients agree with the plain ones"
+
+
+def captures(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> str:
+    if not runtime.graphed:
+        return "switched off" if runtime.device.type == "cuda" else "only a GPU has them"
+    stepper, _ = _trained(recipe, dataset, replace(runtime, compiled=False))
+    if stepper.graph_failure:
+        raise Failed(stepper.graph_failure)
+    return "steps are captured and replayed"
+
+
+def resumes(recipe: Recipe, dataset: Dataset) -> str:
+    """A GPU's sums are not in a fixed order, so the gap is judged beside what training changed."""
+    values = recipe.spelt_out() | {"curriculum": {"total_steps": 40}, "decoding": {"npd": 1}}
+    values["training"] |= {"distillation": False}
+    short = Recipe.model_validate(values)
+    with tempfile.TemporaryDirectory() as scratch:
+        whole, resumed = (Pipeline(short, dataset, open_store(Path(scratch, n))) for n in "ab")
+        resumed.advance_student(20)
+        one, other = (load_file(p.folder(p.graph.student) / WEIGHTS_FILE) for p in (whole, resumed))
+    first = Transformer(short.model, len(dataset.vocabulary), short.training.seed).state_dict()
+    gap, moved = (
+        torch.cat([(one[name] - to[name]).flatten() for name in one]).norm().item()
+        for to in (other, first)
+    )
+    finding = f"a resumed run ends {gap / moved:.2%} of its way from a whole one"
+    return require(gap < RESUMED_GAP * moved, finding)
+
+
+def _trained(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> tuple[Stepper, Tensor]:
+    """The stepper and its losses, after shapes that came often enough to be graphed."""
+    trajectory = Trajectory.of_student(recipe)
+    model = Transformer(recipe.model, len(dataset.vocabulary))
+    stepper = Stepper(model, recipe.training, runtime, trajectory.objective)
+    batches, losses = Batches(dataset.corpus, trajectory), []
+    for step, ks in [*enumerate(TASKS)] * 4:
+        stepper(batches.at(step, ks), 0.0002 * (step + 1))
+        losses.append(stepper.take_loss())
+    return stepper, torch.tensor(losses)
