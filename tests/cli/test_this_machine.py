@@ -10,7 +10,7 @@ from tests.support import NO_TEACHER, PLAIN_SEARCH, cli, cli_json, tiny_file
 from trainers.checks.sharing import good_share
 from trainers.objectives import OBJECTIVES
 
-TWO_TRIALS = NO_TEACHER | PLAIN_SEARCH | {"training.seed": {"choice": [1, 2]}}
+TWO_TRIALS = NO_TEACHER | PLAIN_SEARCH | {"training.weight_decay": {"choice": [0.0, 0.1]}}
 NO_HEADERS = """#!/bin/sh
 case "$*" in *.cpp*) echo "$$.cpp:1:10: fatal error: Python.h: No such file" >&2; exit 1;; esac
 exec g++ "$@"

@@ -2,12 +2,13 @@
 
 import json
 import statistics
+import subprocess
+import sys
 from contextlib import suppress
 
 import psutil
 import pytest
 
-from curriculum_search.execution.cluster.capacity import Capacity
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import Workers
 from curriculum_search.execution.ranks import RankDied, _ranks, work_together
@@ -41,7 +42,7 @@ def first_job(folder, changes, workers):
 
 def test_two_ranks_have_one_processes_losses_and_the_death_of_one_is_not_an_error(tmp_path):
     changes = NO_TEACHER | {"curriculum": TWENTY_STEPS, "training.learning_rate": 0.003}
-    alone, together, events = [], [], []
+    alone, events = [], []
     work(first_job(tmp_path / "one", changes, Workers(1, 1, 0)), alone.append)
     job = first_job(tmp_path / "two", changes, Workers(1, 1, 0, processes=2))
     assert not work_together(job, events.append).is_error
@@ -64,13 +65,25 @@ def test_the_teacher_gets_the_gpus_that_would_wait_if_its_batch_can_fill_them(
     assert (job.artefact, job.gpus, job.processes) == ("teacher", gpus, max(gpus, 1))
 
 
-SEEDS = PLAIN_SEARCH | {
-    "model.d_model": 32,
-    "teacher.steps": 600,
-    "curriculum.total_steps": 400,
-    "training.seed": {"choice": [1, 2, 3]},
-    "search.sampler": "grid",
+LEARNS = {
+    "data": "demo",
+    "model": {"d_model": 48, "d_hidden": 96, "layers": 1, "heads": 4, "dropout": 0.0},
+    "training": {"batch_tokens": 384, "learning_rate": 0.01, "warmup_steps": 40},
+    "teacher.steps": 800,
+    "curriculum": {"total_steps": 400, "start_from_teacher": True, "objective": "ctc"},
+    "decoding.npd": 1,
 }
+WITH_CORES_FOR_GPUS = """
+from curriculum_search.cli import main
+from curriculum_search.execution.cluster.capacity import Capacity
+Capacity._widest = lambda *_: 2
+main()
+"""
+
+
+def processes_of_models(out):
+    states = (json.loads(path.read_text()) for path in out.glob("store/models/*/state.json"))
+    return sorted(state["runtime"]["processes"] for state in states)
 
 
 def ranks_of(process):
@@ -83,9 +96,10 @@ def ranks_of(process):
 
 @pytest.mark.cluster
 def test_a_study_survives_the_death_of_a_rank_and_scores_as_with_one_process(tmp_path):
-    space, out = tiny_file(tmp_path, SEEDS), tmp_path / "two"
+    recipe, out = tiny_file(tmp_path, LEARNS), tmp_path / "two"
+    on_three_seeds = "compare", recipe, recipe, "--seeds=3"
     two = "--set=search.processes_per_trial=2", "--set=search.workers=1"
-    process = start("run", space, "--out", out, "--json", *two)
+    process = start(*on_three_seeds, "--out", out, "--json", *two)
     progress = out / "unfinished.json"
     wait_for(lambda: progress.exists() and '"running"' in progress.read_text(), process)
     ranks = ranks_of(process)
@@ -94,32 +108,25 @@ def test_a_study_survives_the_death_of_a_rank_and_scores_as_with_one_process(tmp
     report, said = process.communicate(timeout=600)
     assert process.returncode == 0 and said.count("A worker died") == 1, said
     assert "with 2 processes of 1 CPU thread each" in said and not ranks[0].is_running()
-    states = [json.loads(path.read_text()) for path in out.glob("store/models/*/state.json")]
-    assert {state["runtime"]["processes"] for state in states} == {2}
+    assert processes_of_models(out) == [2] * 4
 
-    reports = cli_json("run", space, "--out", tmp_path / "one"), json.loads(report)
-    one, two = ([trial["valid_bleu"] for trial in own["trials"]] for own in reports)
+    reports = cli_json(*on_three_seeds, "--out", tmp_path / "one"), json.loads(report)
+    one, two = (own["recipes"][0]["scores"] for own in reports)
     print(f"BLEU on three seeds with one process: {one}; with two: {two}")
-    assert abs(statistics.mean(one) - statistics.mean(two)) < 2 * statistics.stdev(one) < min(one)
+    noise = statistics.fmean(map(statistics.variance, (one, two))) ** 0.5
+    assert abs(statistics.mean(one) - statistics.mean(two)) < 2 * noise < min(one) / 5
 
 
 @pytest.mark.cluster
-def test_tune_makes_room_for_a_wider_teacher_and_probes_run_on_ranks(tmp_path, monkeypatch):
-    """Cores stand in for the GPUs."""
-    from curriculum_search.cli.conduct import conduct
-    from trainers.data.dataset import encode
-
-    monkeypatch.setattr(Capacity, "_widest", lambda *_: 2)
-    changes = {"teacher.training": {"batch_tokens": 2048}, "search.workers": 2}
-    changes |= {"curriculum.window": {"min": 1, "max": 2}}
-    for name, more, expected in (
-        ("wide", {}, [1, 1, 2]),
-        ("probed", {"search.processes_per_trial": 2, "search.early_stopping": True}, [2, 2]),
-    ):
-        space = tiny_space(folder := tmp_path / name, PLAIN_SEARCH | changes | more)
-        datasets = [((text := space.read_text()).key, lambda to, t=text: encode(t, to, print))]
-        trials = conduct(space, datasets, folder / "out", None, None, "").study.trials
-        assert all(len(trial.probes) == bool(more) and not trial.error for trial in trials)
-        states = folder.glob("out/store/models/*/state.json")
-        found = sorted(json.loads(state.read_text())["runtime"]["processes"] for state in states)
-        assert found[-len(expected) :] == expected
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [({"search.workers": 2}, [1, 2]), ({"search.processes_per_trial": 2}, [2, 2])],
+)
+def test_tune_makes_room_for_a_wider_teacher_and_ranks_can_probe(tmp_path, changes, expected):
+    probed = {"teacher.training": {"batch_tokens": 2048}, "search.early_stopping": True}
+    space = tiny_file(tmp_path, PLAIN_SEARCH | probed | changes)
+    command = [sys.executable, "-c", WITH_CORES_FOR_GPUS, "run", space, "--out", tmp_path / "out"]
+    subprocess.run(command, check=True, timeout=400)
+    assert processes_of_models(tmp_path / "out") == expected
+    (trial,) = Study.open(tmp_path / "out").trials
+    assert trial.state == "complete" and len(trial.probes) == 1
