@@ -23,7 +23,7 @@ test-cluster: install $(TOOLS)/bin/weed
 	  sh -c 'ip link set lo up && $(BIN)/pytest -m cluster'
 
 test-downloads: install
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[examples,ja,ko]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[examples,ja,ko,transformers]'
 	HF_HOME="$${HF_HOME:-$(abspath $(TOOLS))/huggingface}" $(BIN)/pytest -m downloads
 
 # As root, with apt-get. The browser gets no network but the loopback.

@@ -16,8 +16,8 @@ from trainers.curriculum.schedule import K, N
 from trainers.decoding.assessment import assess
 from trainers.decoding.translator import Translator
 from trainers.model.transformer import Transformer
-from trainers.pipeline.evaluation import nat_decoding
 from trainers.pipeline.pipeline import Pipeline
+from trainers.pipeline.scores import nat_decoding
 from trainers.training.batches import Batches
 from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper

@@ -3,9 +3,9 @@
 from functools import partial
 
 from benchmarks.harness import Bench, rate, ratios, spread, take_turns
-from trainers.decoding.npd import NAT
+from trainers.decoding.methods import NAT, Beam, Method
 from trainers.decoding.sequences import Tokens
-from trainers.decoding.translator import Beam, Method, Translator
+from trainers.decoding.translator import Translator
 from trainers.pipeline.evaluation import student_translator, teacher_translator
 from trainers.pipeline.pipeline import Pipeline
 

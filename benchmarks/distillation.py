@@ -12,8 +12,8 @@ from joeynmt.search import search
 from benchmarks.harness import Bench, rate, ratios, spread, take_turns
 from benchmarks.joey import as_joey, joey_batch
 from trainers.data.corpus import SOURCE
+from trainers.decoding.methods import Beam
 from trainers.decoding.sequences import Tokens, batches_by_length, padded, until_end
-from trainers.decoding.translator import Beam
 from trainers.pipeline.evaluation import teacher_translator
 from trainers.pipeline.pipeline import Pipeline
 from trainers.training.runtime import Runtime

@@ -77,9 +77,9 @@ class Model:
     """A trained model, from `load_model`."""
 
     def __init__(self, folder: Place, *, trust_plugins: bool = False) -> None:
-        from trainers.pipeline.model_folder import ModelFolder
+        from curriculum_search.decoding_options import open_model
 
-        self._folder = ModelFolder(Path(folder), trust_plugins)
+        self._folder = open_model(Path(folder), trust_plugins)
 
     @overload
     def translate(  # type: ignore[overload-overlap]
@@ -125,7 +125,7 @@ class Model:
 
 
 def load_model(folder: Place, *, trust_plugins: bool = False) -> Model:
-    """Open a folder that the command `train` wrote. One with plugins needs `trust_plugins`."""
+    """Open a folder that `train` or `convert` wrote. One with plugins needs `trust_plugins`."""
     return Model(folder, trust_plugins=trust_plugins)
 
 

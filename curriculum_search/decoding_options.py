@@ -1,15 +1,35 @@
-"""The options of `translate`, `evaluate` and `Model.translate`, as a way of decoding."""
+"""A model's folder, and the options of `translate`, `evaluate` and `Model.translate`."""
+
+from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from trainers.decoding.translator import SAT, Beam, Method
+from trainers.decoding.methods import NAT, SAT, Beam, Method
 from trainers.errors import InputError
-from trainers.pipeline.evaluation import nat_decoding
-from trainers.pipeline.model_folder import ModelFolder
+from trainers.pipeline.model_files import CONVERTED
+
+if TYPE_CHECKING:
+    from trainers.deployment.converted import ConvertedModel
+    from trainers.pipeline.model_folder import ModelFolder
+
+
+def open_model(
+    folder: Path, trust_plugins: bool, threads: int | None = None
+) -> ModelFolder | ConvertedModel:
+    """Each kind imports only what it runs on."""
+    if (folder / CONVERTED).exists():
+        from trainers.deployment.converted import ConvertedModel
+
+        return ConvertedModel(folder, threads)
+    from trainers.pipeline.model_folder import ModelFolder
+
+    return ModelFolder(folder, trust_plugins, threads)
 
 
 def decoding_method(
-    model: ModelFolder,
+    model: ModelFolder | ConvertedModel,
     npd: int | None,
     teacher: bool,
     k: int | str | None,
@@ -25,23 +45,33 @@ def decoding_method(
         raise InputError(
             "--teacher, --k and --npd/--iterations are different ways of decoding. Give one."
         )
-    if (
-        iterations is not None
-        and passes != 1
-        and not model.recipe.has_effect("decoding.iterations")
-    ):
+    if iterations is not None and passes != 1 and not model.rewrites:
         raise InputError(
             f"--iterations needs a model that has learnt to rewrite its output, and "
             f"{model.folder} has not. Train one with curriculum.objective: refinement."
         )
     if teacher:
-        return Beam(model.recipe.teacher.beam)
+        return Beam(model.beam)
     if group:
         return SAT(group)
-    usual = nat_decoding(model.recipe, None if iterations is None else passes or "adaptive")
+    usual = model.usual(None if iterations is None else passes or "adaptive")
     return replace(
         usual, candidates=npd or usual.candidates, dedup=usual.dedup if dedup is None else dedup
     )
+
+
+def with_at_least(count: int, method: Method, npd: int | None) -> Method:
+    """The method, widened to write `count` translations of each sentence."""
+    match method:
+        case Beam(size):
+            return Beam(max(size, count))
+        case NAT(candidates) if count > candidates and npd is None:
+            return replace(method, candidates=count | 1)
+    if count > getattr(method, "candidates", 1):
+        raise InputError(
+            f"--nbest {count} needs as many candidates: raise --npd, or use --teacher."
+        )
+    return method
 
 
 def _number(option: str, value: int | str | None, most: int, word: str) -> int | None:

@@ -9,6 +9,7 @@ import typer
 from curriculum_search.cli import (
     clean,
     compare,
+    convert,
     doctor,
     evaluate,
     export,
@@ -48,6 +49,7 @@ for command in (
     train.train,
     translate.translate,
     evaluate.evaluate,
+    convert.convert,
     stop.stop,
     clean.clean,
     doctor.doctor,

@@ -5,11 +5,13 @@ import typer
 
 from curriculum_search.cli.options import (
     AsJson,
+    BatchSize,
     Dedup,
     GroupSize,
     Iterations,
     ModelPath,
     Npd,
+    Threads,
     TrustPlugins,
     UseTeacher,
 )
@@ -48,28 +50,30 @@ def evaluate(
             "--set", metavar="KEY=VALUE", help="data.columns, data.quoting or data.encoding."
         ),
     ] = None,
+    batch_size: BatchSize = None,
+    threads: Threads = None,
     trust_plugins: TrustPlugins = False,
     as_json: AsJson = False,
 ) -> None:
     """Measure a model's quality and speed."""
-    from curriculum_search.decoding_options import decoding_method
+    from curriculum_search.decoding_options import decoding_method, open_model
     from trainers.decoding.assessment import assess
     from trainers.metrics import BLEU
     from trainers.metrics.bootstrap import Measurement
     from trainers.pipeline.inputs import read_to_score
-    from trainers.pipeline.model_folder import ModelFolder
 
     if output and (output.is_dir() or (output.is_file() and output.stat().st_size)):
         raise InputError(f"{output} exists. Choose another name for --output.")
-    folders = [ModelFolder(path, trust_plugins) for path in (model, against) if path]
+    folders = [open_model(path, trust_plugins, threads) for path in (model, against) if path]
     if len({(own.data().source, own.data().target) for own in folders}) > 1:
         raise InputError(f"{model} and {against} have different languages. Give another model.")
     methods = [decoding_method(folder, npd, teacher, k, dedup, iterations) for folder in folders]
     systems = [
-        (own.translator(method), method) for own, method in zip(folders, methods, strict=True)
+        (own.translator(method, batch_size), method)
+        for own, method in zip(folders, methods, strict=True)
     ]
-    sources, references = read_to_score(folders[0], files, overrides or [])
-    tokenizer = folders[0].description.bleu_tokenizer
+    tokenizer = folders[0].bleu_tokenizer
+    sources, references = read_to_score(folders[0].data(), tokenizer, files, overrides or [])
     results = [assess(*system, sources, references, tokenizer) for system in systems]
     translations, scores = [result.pop("translations") for result in results], results[0]
     if output:

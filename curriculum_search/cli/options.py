@@ -54,7 +54,13 @@ TrustPlugins = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A folder that `train` wrote.")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
+BatchSize = Annotated[
+    int | None, Option("--batch-size", min=1, metavar="N", help="The most sentences at once.")
+]
+Threads = Annotated[
+    int | None, Option("--threads", min=1, max=1024, metavar="N", help="CPU threads.")
+]
 Npd = Annotated[
     int | None,
     Option(

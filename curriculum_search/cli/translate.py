@@ -2,17 +2,23 @@ import signal
 import sys
 from collections.abc import Iterator
 from io import BufferedReader
-from typing import cast
+from itertools import chain
+from typing import Annotated, cast
+
+import typer
 
 from curriculum_search.cli.options import (
+    BatchSize,
     Dedup,
     GroupSize,
     Iterations,
     ModelPath,
     Npd,
+    Threads,
     TrustPlugins,
     UseTeacher,
 )
+from curriculum_search.report.files import as_lines
 from trainers.data.lines import MAX_LINE_BYTES, overlong
 from trainers.errors import InputError
 
@@ -24,20 +30,30 @@ def translate(
     k: GroupSize = None,
     dedup: Dedup = None,
     iterations: Iterations = None,
+    nbest: Annotated[
+        int, typer.Option(min=1, max=99, metavar="N", help="N lines for each line, best first.")
+    ] = 1,
+    scores: Annotated[
+        bool, typer.Option("--scores", help="Begin each line with its score and a tab.")
+    ] = False,
+    batch_size: BatchSize = None,
+    threads: Threads = None,
     trust_plugins: TrustPlugins = False,
 ) -> None:
     """Translate standard input to standard output, line for line."""
-    from curriculum_search.decoding_options import decoding_method
-    from trainers.pipeline.model_folder import ModelFolder
+    from curriculum_search.decoding_options import decoding_method, open_model, with_at_least
 
-    folder = ModelFolder(model, trust_plugins)
-    method = decoding_method(folder, npd, teacher, k, dedup, iterations)
-    translator = folder.translator(method)
+    folder = open_model(model, trust_plugins, threads)
+    method = with_at_least(nbest, decoding_method(folder, npd, teacher, k, dedup, iterations), npd)
+    translator = folder.translator(method, batch_size)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end as any filter does when `head` has enough
     for lines in _lines_as_they_come(cast(BufferedReader, sys.stdin.buffer)):
-        sys.stdout.buffer.writelines(
-            f"{line}\n".encode() for line in translator.translate(lines, method)
-        )
+        if nbest > 1 or scores:
+            found = chain.from_iterable(translator.best_few(lines, method, nbest))
+            written = [f"{score:.4f}\t{line}" if scores else line for line, score in found]
+        else:
+            written = translator.translate(lines, method)
+        sys.stdout.buffer.write(as_lines(written))
         sys.stdout.buffer.flush()
 
 

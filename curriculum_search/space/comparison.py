@@ -47,7 +47,7 @@ class Comparison:
         texts = []
         for space in self.compared.values():
             recipe = space.typical.recipe
-            files = repr((recipe.data, recipe.teacher.path, recipe.pretrain))
+            files = repr((recipe.data, recipe.teacher.path, recipe.teacher.prompt, recipe.pretrain))
             texts.append(text := read.get(files) or read.setdefault(files, space.check_text()))
             first = next(iter(self.compared.values())).file.path
             if text.digests["valid"] != texts[0].digests["valid"]:

@@ -12,7 +12,8 @@ from trainers.config.recipe import Recipe
 if TYPE_CHECKING:
     from curriculum_search.space.space import Space
 
-SHARED = ("data", "plugins", "search", "training.seed", "teacher.path", "pretrain.corpora")
+SHARED = {"data", "plugins", "search", "training.seed", "pretrain.corpora"}
+SHARED |= {"teacher.path", "teacher.prompt"}
 """What a baseline has in common with the trials that it is compared with."""
 
 

@@ -1,3 +1,4 @@
+import copy
 import itertools
 
 import pytest
@@ -7,13 +8,13 @@ from hypothesis import strategies as st
 
 from tests.support import tiny_recipe
 from trainers.data.tokens import END, PAD
-from trainers.decoding import npd
 from trainers.decoding.beam import beam_search
-from trainers.decoding.npd import NAT
+from trainers.decoding.methods import NAT, SAT, Beam
+from trainers.decoding.replay import replay_single_sentences
 from trainers.decoding.sat import sat_decode
 from trainers.decoding.selection import best_tokens
 from trainers.decoding.sequences import until_end
-from trainers.decoding.translator import SAT, Beam, Translator
+from trainers.decoding.translator import Translator
 from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
 from trainers.training.batches import Batches
@@ -62,6 +63,11 @@ def test_cached_decoding_equals_uncached(model, dataset, sentences, k):
         assert sat_decode(model, source, k, torch.tensor([24])) == [until_end(written)]
 
 
+def self_taught(model, dataset, ratio):
+    settings = model, dataset.vocabulary, ratio, 256
+    return Translator(*settings, teacher=Translator(*settings))
+
+
 def test_a_beam_of_one_is_greedy(model, dataset, sentences):
     for tokens in dataset.vocabulary.encode(sentences[:8]):
         source, limit = torch.tensor([tokens]), torch.tensor([30])
@@ -79,7 +85,7 @@ def test_a_beam_wide_enough_finds_the_best_of_all_sentences(seed):
 
 @pytest.mark.parametrize("method", [NAT(), NAT(5, True), SAT(1), SAT(3), Beam(3)])
 def test_padding_and_neighbours_change_no_translation(model, dataset, sentences, method):
-    translator = Translator(model, dataset.vocabulary, 1.2, 256, teacher=model)
+    translator = self_taught(model, dataset, 1.2)
     lines = [*sentences, "", " ".join(sentences[:4])]
     together = translator.translate(lines, method)
     assert together == [translator.translate([line], method)[0] for line in lines]
@@ -92,7 +98,7 @@ def test_npd_scores_2b_plus_1_lengths_from_the_source_alone(model, dataset, sent
     source = torch.tensor(dataset.vocabulary.encode([max(sentences, key=len)]))
     middle, calls = round(1.5 * source.size(1)), []
     hook = model.decoder[0].register_forward_pre_hook(lambda _, inputs: calls.append(inputs[1]))
-    (chosen,) = npd.noisy_parallel_decode(model, model, source, NAT(2 * b + 1), 1.5)
+    (chosen,) = self_taught(model, dataset, 1.5).translate_tokens(source.tolist(), NAT(2 * b + 1))
     hook.remove()
 
     lengths = list(range(middle - b, middle + b + 1))
@@ -102,6 +108,38 @@ def test_npd_scores_2b_plus_1_lengths_from_the_source_alone(model, dataset, sent
         until_end(uncached_logits(model, source, [PAD] * n, n).argmax(1).tolist()) for n in lengths
     ]
     assert chosen == max(candidates, key=lambda tokens: score(model, source, [*tokens, END]))
+
+
+@pytest.mark.parametrize("method", [NAT(), NAT(5, True), SAT(1), SAT(3), Beam(3)])
+def test_the_best_few_begin_with_the_translation_and_fall_in_score(
+    model, dataset, sentences, method
+):
+    translator, lines = self_taught(model, dataset, 1.2), [*sentences[:8], ""]
+    *found, empty = translator.best_few(lines, method, 3)
+    assert [few[0][0] for few in found] == translator.translate(lines, method)[:-1]
+    assert all(0 > few[0][1] >= few[1][1] >= few[2][1] for few in found) and empty == [("", 0)] * 3
+    has_several = method in (NAT(5, True), Beam(3))
+    assert any(len(set(few)) > 1 for few in found) == has_several
+    translator.batch_size = 1
+    alone = [few[0][1] for few in translator.best_few(lines[:-1], method, 1)]
+    assert alone == pytest.approx([few[0][1] for few in found], abs=1e-4)
+
+
+def test_a_beams_score_is_the_log_probability_per_token(model, dataset, sentences):
+    (source,) = (translator := self_taught(model, dataset, 1.2)).encode(sentences[:1])
+    ((_, found),) = translator.best_few(sentences[:1], Beam(3), 1)[0]
+    (tokens,) = translator.translate_tokens([source], Beam(3))
+    assert found == pytest.approx(float(score(model, torch.tensor([source]), [*tokens, END])), 1e-4)
+
+
+def test_where_a_graph_cannot_be_captured_single_sentences_decode_as_before(
+    model, dataset, sentences, caplog
+):
+    replay_single_sentences(replaying := copy.deepcopy(model))
+    one, other = (self_taught(own, dataset, 1.2) for own in (model, replaying))
+    for line in sentences[:2] * 3:
+        assert one.translate([line], NAT(3)) == other.translate([line], NAT(3))
+    assert torch.cuda.is_available() or "A CUDA graph failed" in caplog.text
 
 
 def test_dedup_merges_neighbours_only(model, dataset, sentences):

@@ -22,8 +22,8 @@ from trainers.objectives.ctc.decoding import prefix_search
 from trainers.objectives.ctc.lattice import Lattice
 from trainers.objectives.refinement.decoding import refined
 from trainers.objectives.refinement.loss import corrupted
-from trainers.pipeline.evaluation import nat_decoding
 from trainers.pipeline.pipeline import Pipeline
+from trainers.pipeline.scores import nat_decoding
 from trainers.training.batches import Batches
 from trainers.training.loss import loss_and_gradients
 from trainers.training.runtime import Runtime

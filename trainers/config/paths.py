@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trainers.config.file import RecipeFile
 from trainers.data.download import MULTI30K
+from trainers.data.hugging_face import is_hub_name
 
 DATA_PATHS = ["train", "valid", "test", "distilled", "vocab"]
 
@@ -17,6 +18,9 @@ def anchor_paths(file: RecipeFile, data_folder: Path, own_folder: Path) -> None:
 
     values = file.values
     places = {"data": (DATA_PATHS, data_folder), "teacher": (["path"], folder_of("teacher.path"))}
+    teacher = values.get("teacher")
+    if isinstance(teacher, dict) and is_hub_name(str(teacher.get("path")), places["teacher"][1]):
+        del places["teacher"]
     for name, (keys, folder) in places.items():
         if isinstance(section := values.get(name), dict):
             section |= {key: _anchored(section[key], folder) for key in keys if key in section}

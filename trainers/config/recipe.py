@@ -24,6 +24,7 @@ from trainers.settings import (
 
 FORMAT_VERSION = 1
 OTHER_SIZE = "curriculum.start_from_teacher needs a teacher of the student's size; make them equal"
+NOT_OURS = "curriculum.start_from_teacher cannot take the weights of a Hugging Face model"
 STUDENTS_OWN = ("seed", "length_predictor")
 DEPTHS = ("encoder_layers", "decoder_layers")
 MOST_ADAPTIVE = 10
@@ -55,6 +56,7 @@ class Training(Settings):
 
 class Teacher(Settings):
     path: Path | None = None
+    prompt: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
     steps: PositiveCount = 3000
     beam: Annotated[int, Strict(), Field(ge=1, le=64)] = 4
     model: ModelConfig = ModelConfig()

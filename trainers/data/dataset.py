@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trainers.data.corpus import Corpus, write_corpus
+from trainers.data.hugging_face import HuggingFaceFiles
 from trainers.data.lines import Pair
 from trainers.data.settings import BleuTokenizer, Split
-from trainers.data.text import Text
+from trainers.data.text import TeacherFiles, Text
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary, train_vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of, read_json, write_json
@@ -37,6 +38,8 @@ class Dataset:
         self.max_length: int = description["max_length"]
         self.bleu_tokenizer: BleuTokenizer = description["bleu_tokenizer"]
         self.teacher_config: dict[str, Any] | None = description["teacher"]
+        self.hugging_face = [self.folder / name for name in description.get("hugging_face", ())]
+        """The files of a teacher from Hugging Face."""
         self._derived: dict[Path, Corpus] = {}
 
     @cached_property
@@ -141,13 +144,16 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
         write(name, text.auxiliary_pairs(name), f"{name}-")
     for split, pairs in text.held_out.items():
         write_json(folder / f"{split}.json", pairs)
-    if text.teacher:
-        shutil.copyfile(text.teacher.weights, folder / TEACHER_FILE)
-    description = data.model_dump(include={"max_length", "bleu_tokenizer"}) | {
-        "splits": splits,
-        "digests": text.digests,
-        "teacher": text.teacher and text.teacher.config,
-    }
+    description = data.model_dump(include={"max_length", "bleu_tokenizer"})
+    description |= {"splits": splits, "digests": text.digests, "teacher": None}
+    match text.teacher:
+        case TeacherFiles(weights, _, config):
+            shutil.copyfile(weights, folder / TEACHER_FILE)
+            description["teacher"] = config
+        case HuggingFaceFiles(files, _):
+            for path in files:
+                shutil.copyfile(path, folder / path.name)
+            description["hugging_face"] = [path.name for path in files]
     write_json(folder / "dataset.json", description)
 
 

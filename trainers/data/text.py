@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from trainers.data import bleu_tokenizers, checks, demo
 from trainers.data.holdout import sources_to_hold_out
+from trainers.data.hugging_face import HuggingFaceFiles
 from trainers.data.lines import Pair, Row, WrongEncoding
 from trainers.data.notes import Notes
 from trainers.data.pairs import kept, rows_of, summarised, with_references, wording
@@ -31,11 +32,15 @@ DEMO = Data(
 
 @dataclass(frozen=True)
 class TeacherFiles:
-    """A teacher that the user has brought."""
+    """The teacher in a model folder that the user has brought."""
 
     weights: Path
     vocabulary: Path
     config: dict[str, Any]
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.weights)
 
 
 class Text:
@@ -44,7 +49,7 @@ class Text:
     def __init__(
         self,
         section: Data | Literal["demo"],
-        teacher: TeacherFiles | None = None,
+        teacher: TeacherFiles | HuggingFaceFiles | None = None,
         auxiliary: Sequence[Pairing] = (),
         read: Reader = read_rows,
     ) -> None:
@@ -58,7 +63,7 @@ class Text:
         self._withheld: set[str] = set()
         self._sampled: set[str] | None = None
         self.teacher = teacher
-        self.vocab = teacher.vocabulary if teacher else data.vocab
+        self.vocab = teacher.vocabulary if isinstance(teacher, TeacherFiles) else data.vocab
         for split in ("valid", *data.test_splits):
             if data.corpora(split):
                 with blaming(f"data.{split}"):
@@ -76,7 +81,7 @@ class Text:
             self._check_references()
         self.digests = {name: summary["digest"] for name, summary in self.splits.items()}
         self.digests |= {"vocab": digest_of(self.vocab)} if self.vocab else {}
-        self.digests |= {"teacher": digest_of(teacher.weights)} if teacher else {}
+        self.digests |= {"teacher": teacher.digest} if teacher else {}
         self.auxiliary = {f"pretrain.corpora.{n}": corpus for n, corpus in enumerate(auxiliary)}
         if auxiliary:
             self._check_auxiliary()

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from trainers.decoding.methods import NAT, Method
 from trainers.decoding.sequences import repeated_share
-from trainers.decoding.translator import NAT, Method, Translator
+from trainers.decoding.text import TextTranslator
 from trainers.metrics.base import References
 from trainers.metrics.scorer import Scorer
 
 
 def assess(
-    translator: Translator,
+    translator: TextTranslator,
     method: Method,
     sources: Sequence[str],
     references: References,

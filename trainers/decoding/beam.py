@@ -10,13 +10,16 @@ from trainers.model.tasks import first_group
 from trainers.model.transformer import Transformer
 
 
-def beam_search(model: Transformer, source: Tensor, beam: int, limits: Tensor) -> list[Tokens]:
-    """A hypothesis that has ended keeps its place in the beam for as long as its score earns it.
+def beam_search(
+    model: Transformer, source: Tensor, beam: int, limits: Tensor, keep: int = 1
+) -> list[Tokens]:
+    """The `keep` best of each sentence, one sentence after the other.
 
-    A sentence leaves the batch when all of its hypotheses have ended.
+    A hypothesis that has ended keeps its place for as long as its score earns it. A
+    sentence leaves the batch when all of its hypotheses have ended.
     """
     memory, cache = model.encode(source), model.new_cache()
-    results: dict[int, Tokens] = {}
+    results: dict[int, list[Tokens]] = {}
     going = torch.arange(len(source), device=source.device)
     # One hypothesis a sentence at first. All of these are [sentences, hypotheses, …].
     written = first_group(source, 1)[:, None]
@@ -44,7 +47,9 @@ def beam_search(model: Transformer, source: Tensor, beam: int, limits: Tensor) -
         done = ended.all(1) | (limits[going] <= position + 1)
         stay = None
         if done.any():
-            results.update(zip(going[done].tolist(), written[done, 0, 1:].tolist(), strict=True))
+            results.update(
+                zip(going[done].tolist(), written[done, :keep, 1:].tolist(), strict=True)
+            )
             (stay,) = (~done).nonzero(as_tuple=True)
             if not len(stay):
                 break
@@ -53,4 +58,4 @@ def beam_search(model: Transformer, source: Tensor, beam: int, limits: Tensor) -
             memory = memory.select(stay)
         for layer in cache:
             layer.select(parent.flatten(), stay)
-    return [until_end(results[index]) for index in range(len(source))]
+    return [until_end(tokens) for index in range(len(source)) for tokens in results[index]]

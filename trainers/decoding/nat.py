@@ -1,12 +1,11 @@
 """The task k = N: every token at once."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from trainers.data.tokens import END, PAD
+from trainers.data.tokens import BLANK, END, PAD
 from trainers.decoding.selection import best_token
 from trainers.decoding.sequences import Tokens, until_end
 from trainers.model.layers import Memory
@@ -73,17 +72,19 @@ class DecodingContext:
         """The best token at each position, given the copied source. [rows, width]"""
         return argmax(self.model, self.decode(self.inputs), self.lengths)
 
+    def confidence(self, lengths: Tensor | None = None) -> Tensor:
+        """The mean log-probability of a first pass's tokens. With `lengths`, the source is spread
+        over those. [rows]"""
+        inputs = self.inputs if lengths is None else nat_inputs(self.source, lengths, stretch=True)
+        lengths = self.lengths if lengths is None else lengths
+        logits = self.logits(self.model.decode(inputs, lengths, self.memory))
+        logits[:, :, BLANK] -= self.blank_penalty
+        best = logits.log_softmax(2).amax(2) * length_mask(lengths, inputs.size(1))
+        return best.sum(1) / lengths
+
     def sentences(self, tokens: Tensor) -> list[Tokens]:
         """Each row up to its end token, or to its length."""
         return [until_end(row) for row in tokens.masked_fill(~self.mask, END).tolist()]
-
-
-Decoder = Callable[[DecodingContext], list[Tokens]]
-"""Writes a sentence for each row."""
-
-
-def one_pass(context: DecodingContext) -> list[Tokens]:
-    return context.sentences(context.one_pass())
 
 
 def nat_inputs(source: Tensor, lengths: Tensor, stretch: bool) -> Tensor:

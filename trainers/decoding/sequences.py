@@ -1,17 +1,22 @@
-"""Between lists of tokens and padded tensors."""
+"""Lists of tokens. Importing this loads no torch."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from trainers.data.tokens import END, PAD
+
+if TYPE_CHECKING:
+    import torch
 
 Tokens = list[int]
 
 
-def padded(sentences: Sequence[Tokens], device: torch.device) -> Tensor:
+def padded(sentences: Sequence[Tokens], device: torch.device) -> torch.Tensor:
+    import torch
+
     width = max(map(len, sentences))
     return torch.tensor([[*s, *[PAD] * (width - len(s))] for s in sentences], device=device)
 
@@ -31,11 +36,13 @@ def repeated_share(sentences: Sequence[Tokens]) -> float:
     return 1 - distinct / total if (total := sum(map(len, sentences))) else 0
 
 
-def batches_by_length(sentences: Sequence[Tokens], batch_tokens: int) -> Iterator[list[int]]:
+def batches_by_length(
+    sentences: Sequence[Tokens], batch_tokens: int, batch_size: int | None = None
+) -> Iterator[list[int]]:
     """The sentences' indices, in batches that waste little on padding."""
     order = sorted(range(len(sentences)), key=lambda index: -len(sentences[index]))
     start = 0
     while start < len(order):
-        rows = max(batch_tokens // len(sentences[order[start]]), 1)
+        rows = batch_size or max(batch_tokens // len(sentences[order[start]]), 1)
         yield order[start : start + rows]
         start += rows

@@ -1,82 +1,79 @@
-"""Any way of decoding, over any number of sentences."""
+"""Any way of decoding, with torch."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from trainers.data.tokens import END, PAD
+from trainers.data.tokens import PAD
 from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.beam import beam_search
-from trainers.decoding.npd import NAT, noisy_parallel_decode
+from trainers.decoding.methods import NAT, SAT, Beam, Method
+from trainers.decoding.nat import DecodingContext
+from trainers.decoding.npd import (
+    Teacher,
+    best_first,
+    log_probabilities,
+    noisy_parallel_decode,
+    write_candidates,
+)
 from trainers.decoding.sat import sat_decode
-from trainers.decoding.sequences import Tokens, batches_by_length, padded
+from trainers.decoding.sequences import Tokens, padded
+from trainers.decoding.text import Scored, TextTranslator
 from trainers.model.transformer import Transformer
 
-log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class SAT:
-    """Semi-autoregressive decoding: k tokens at a time."""
-
-    k: int
-
-
-@dataclass(frozen=True)
-class Beam:
-    size: int
-
-
-Method = NAT | SAT | Beam
-
-
-@dataclass(frozen=True)
-class Translator:
+@dataclass
+class Translator(TextTranslator):
     model: Transformer
     vocabulary: Vocabulary
     length_ratio: float
     max_length: int
-    teacher: Transformer | None = None
+    teacher: Teacher | None = None
+    batch_size: int | None = None
 
-    def translate(self, lines: Sequence[str], method: Method) -> list[str]:
-        """One line for each line. Those over `max_length` tokens are cut to it."""
-        return self.detokenise(self.translate_tokens(self.encode(lines), method))
+    @torch.inference_mode()
+    def rescore(self, sources: Sequence[Tokens], written: list[Tokens]) -> list[float]:
+        return log_probabilities(self.model, padded(sources, self.model.device), written).tolist()
 
-    def encode(self, lines: Sequence[str]) -> list[Tokens]:
-        sources = self.vocabulary.encode([line.replace("\n", " ").strip() for line in lines])
-        if cut := sum(len(tokens) > self.max_length for tokens in sources):
-            log.warning("Cut %d of the lines to data.max_length, %d tokens.", cut, self.max_length)
-            sources = [[*tokens[:-1][: self.max_length - 1], END] for tokens in sources]
-        return sources
+    @torch.inference_mode()
+    def _decode(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
+        if isinstance(method, NAT) and method.candidates > 1:
+            return [candidates[0][0] for candidates in self._scored(sources, method)]
+        written = self._write(padded(sources, self.model.device), method)
+        return written[:: len(written) // len(sources)]
 
-    def detokenise(self, sentences: Sequence[Tokens]) -> list[str]:
-        written = self.vocabulary.decode(sentences)
-        return [line.replace("\r", " ") for line in written]  # many readers would end a line there
+    @torch.inference_mode()
+    def _scored(self, sources: Sequence[Tokens], method: Method) -> list[list[Scored[Tokens]]]:
+        source = padded(sources, self.model.device)
+        if isinstance(method, NAT) and method.candidates > 1:
+            assert self.teacher
+            context = self._context(source, method)
+            return noisy_parallel_decode(context, method, self.teacher, sources)
+        written = self._write(source, method)
+        if isinstance(method, NAT):
+            scores = method.confidence(self._context(source, method))
+        else:
+            k = method.k if isinstance(method, SAT) else 1
+            scores = log_probabilities(self.model, source, written, k)
+        return best_first(written, scores.tolist(), len(sources))
 
-    def translate_tokens(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
-        results: list[Tokens] = [[] for _ in sources]
-        with torch.inference_mode():
-            for batch in batches_by_length(sources, self._batch_tokens(method)):
-                source = padded([sources[index] for index in batch], self.model.device)
-                for index, tokens in zip(batch, self._decode(source, method), strict=True):
-                    results[index] = [] if sources[index] == [END] else tokens
-        return results
-
-    def _decode(self, source: Tensor, method: Method) -> list[Tokens]:
+    def _write(self, source: Tensor, method: Method) -> list[Tokens]:
+        """As many for each sentence, one sentence after the other."""
         match method:
             case NAT():
-                return noisy_parallel_decode(
-                    self.model, self.teacher, source, method, self.length_ratio
-                )
+                return write_candidates(self._context(source, method), method)
             case SAT(k):
                 return sat_decode(self.model, source, k, self._limits(source))
             case Beam(1):
                 return sat_decode(self.model, source, 1, self._limits(source))
             case Beam(size):
-                return beam_search(self.model, source, size, self._limits(source))
+                return beam_search(self.model, source, size, self._limits(source), keep=size)
+
+    def _context(self, source: Tensor, method: NAT) -> DecodingContext:
+        settings = self.length_ratio, method.candidates, method.iterations
+        return DecodingContext(self.model, source, *settings, blank_penalty=method.blank_penalty)
 
     def _limits(self, source: Tensor) -> Tensor:
         """Where to stop a sentence that never ends: its own length decides, not its batch's."""

@@ -51,7 +51,7 @@ class Transformer(nn.Module):
         return self.embedding.weight.device
 
     def encode(self, source: Tensor, dropout: Dropout | None = None) -> Memory:
-        mask = additive(source != PAD)[:, None, None, :]
+        mask = source_mask(source)
         x = drop(self._embed(source, 0), dropout, 0)
         for depth, layer in enumerate(self.encoder):
             x = layer(x, mask, layer_dropout(dropout, depth, EncoderLayer.DROPOUT_SITES))
@@ -99,6 +99,10 @@ class Transformer(nn.Module):
 
 def additive(visible: Tensor) -> Tensor:
     return torch.where(visible, 0.0, -torch.inf)
+
+
+def source_mask(source: Tensor) -> Tensor:
+    return additive(source != PAD)[:, None, None, :]
 
 
 def dropout_sites(config: ModelConfig) -> int:

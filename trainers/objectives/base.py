@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from pydantic import ConfigDict
 
 from trainers.data.tokens import PAD
+from trainers.plugins import MODULE_PREFIX
 from trainers.settings import Settings
 
 if TYPE_CHECKING:
@@ -52,6 +53,8 @@ class Objective(Settings):
     """Whether its rows can stay in one batch with those of the finite k."""
     collapses: ClassVar[bool] = False
     """Whether its decoder merges repeats itself. Those that it leaves are meant: no `dedup`."""
+    stretches: ClassVar[bool] = False
+    """Whether its decoder spreads the source over `positions`, whatever `model.copy` says."""
     version: ClassVar[int] = 1
     """Raised when the same settings would train differently."""
     decoder_version: ClassVar[int] = 1
@@ -71,6 +74,19 @@ class Objective(Settings):
     def decode(self, context: DecodingContext) -> list[Tokens]:
         """Write a sentence for each of the context's rows."""
         return context.sentences(context.one_pass())
+
+    def positions(self, context: DecodingContext) -> Tensor:
+        """How many positions the decoder gets for each row."""
+        return context.lengths
+
+    def confidence(self, context: DecodingContext) -> Tensor:
+        """The model's own score for each row's translation, for `translate --scores`."""
+        return context.confidence(self.positions(context) if self.stretches else None)
+
+    @property
+    def has_own_decoder(self) -> bool:
+        """Whether a plugin has replaced `decode`, which a converted model could not follow."""
+        return self.decode.__module__.startswith(MODULE_PREFIX)
 
     def layout(self, source: NDArray[Any], target: NDArray[Any]) -> Layout:
         """Both sides are padded to one width. By default there is a position for each token."""

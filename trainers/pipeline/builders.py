@@ -11,8 +11,9 @@ from safetensors.torch import load_file, save
 from trainers.config.recipe import OTHER_SIZE
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.tokens import END
+from trainers.decoding.methods import Beam
 from trainers.decoding.sequences import Tokens
-from trainers.decoding.translator import Beam
+from trainers.decoding.translator import Translator
 from trainers.errors import TrainingError
 from trainers.model.transformer import Transformer
 from trainers.pipeline import evaluation
@@ -83,7 +84,10 @@ def distil_part(part: DistilledPart, worker: Worker) -> None:
     workspace, teacher = worker.workspace, part.whole.teacher
     dataset, translator = workspace.dataset, evaluation.teacher_translator(teacher, workspace)
     training, vocab_size = teacher.trajectory.training, len(dataset.vocabulary)
-    runtime = Runtime.choose(teacher.config(workspace), training, vocab_size)
+    config = (
+        translator.model.config if isinstance(translator, Translator) else teacher.trajectory.model
+    )
+    runtime = Runtime.choose(config, training, vocab_size)
     # By length, so that batches are full and their sentences end together.
     order = dataset.corpus.longest_first[part.number * PAIRS_PER_PART :][:PAIRS_PER_PART].tolist()
 

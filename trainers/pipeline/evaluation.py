@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
-from trainers.config.recipe import MOST_ADAPTIVE, Recipe
 from trainers.curriculum.schedule import N
 from trainers.data.dataset import Dataset
 from trainers.decoding.assessment import assess
-from trainers.decoding.npd import NAT
-from trainers.decoding.translator import Beam, Translator
+from trainers.decoding.hugging_face import HuggingFaceTeacher
+from trainers.decoding.methods import NAT, Beam
+from trainers.decoding.npd import Teacher
+from trainers.decoding.translator import Translator
 from trainers.files import name_of
 from trainers.metrics import BLEU
 from trainers.metrics.bootstrap import Measurement
@@ -19,37 +20,29 @@ from trainers.metrics.scorer import Scorer
 from trainers.model.transformer import Transformer
 from trainers.model.weights import load_transformer
 from trainers.pipeline.artefact import Workspace
-from trainers.pipeline.models import Student, TrainedModel
-from trainers.pipeline.scores import Probe, Scores, StudentScores, TeacherScores
+from trainers.pipeline.models import GivenTeacher, Student, TrainedModel
+from trainers.pipeline.scores import Probe, Scores, StudentScores, TeacherScores, nat_decoding
 from trainers.training.loop import Validation
 from trainers.training.runtime import Runtime, default_device
 
 MOST_VALIDATIONS, LEAST_VALIDATED_TOKENS = 8, 40_000
 
 
-def nat_decoding(recipe: Recipe, iterations: int | Literal["adaptive"] | None = None) -> NAT:
-    """The recipe's own way of decoding."""
-    iterations, decoding = iterations or recipe.iterations, recipe.decoding
-    most = MOST_ADAPTIVE if iterations == "adaptive" else iterations
-    dedup = decoding.dedup and recipe.has_effect("decoding.dedup")
-    return NAT(
-        decoding.npd,
-        dedup,
-        most,
-        recipe.curriculum.chosen_objective().decode,
-        decoding.blank_penalty,
-    )
-
-
-def teacher_translator(teacher: TrainedModel, workspace: Workspace) -> Translator:
+def teacher_translator(
+    teacher: TrainedModel, workspace: Workspace
+) -> Translator | HuggingFaceTeacher:
+    dataset = workspace.dataset
+    if isinstance(teacher, GivenTeacher) and dataset.hugging_face:
+        settings = teacher.prompt, dataset.vocabulary, dataset.max_length, default_device()
+        return HuggingFaceTeacher(dataset.folder, *settings)
     model = load_transformer(teacher.file(workspace), teacher.config(workspace), default_device())
-    return _translator(model, workspace.dataset, workspace.dataset.corpus.length_ratio)
+    return _translator(model, dataset, dataset.corpus.length_ratio)
 
 
 def student_translator(scores: Scores, workspace: Workspace) -> Translator:
     student, weights = scores.student, scores.weights.file(workspace)
     model = load_transformer(weights, student.config(workspace), default_device())
-    teacher = teacher_translator(scores.rescorer, workspace).model if scores.rescorer else None
+    teacher = teacher_translator(scores.rescorer, workspace) if scores.rescorer else None
     return _translator(model, workspace.dataset, student.length_ratio(workspace), teacher)
 
 
@@ -117,6 +110,6 @@ def _scorer(dataset: Dataset) -> Scorer:
 
 
 def _translator(
-    model: Transformer, dataset: Dataset, length_ratio: float, teacher: Transformer | None = None
+    model: Transformer, dataset: Dataset, length_ratio: float, teacher: Teacher | None = None
 ) -> Translator:
     return Translator(model, dataset.vocabulary, length_ratio, dataset.max_length, teacher)

@@ -37,7 +37,7 @@ class Graph:
         """The graph describes a teacher even if nothing needs one."""
         trajectory = Trajectory.of_teacher(self.recipe)
         if self.recipe.teacher.path:
-            return GivenTeacher("teacher", trajectory, None)
+            return GivenTeacher("teacher", trajectory, None, self.recipe.teacher.prompt)
         return TrainedModel("teacher", trajectory, self._pretrained(trajectory.model))
 
     @cached_property

@@ -1,21 +1,27 @@
 """The files that a recipe names, read and checked: its corpora, and any teacher that it brings."""
 
+import random
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from trainers.config.file import RecipeFile
-from trainers.config.recipe import Recipe
+from trainers.config.recipe import NOT_OURS, Recipe
 from trainers.data.bleu_tokenizers import incomparable
+from trainers.data.demo import demo_pairs
+from trainers.data.hugging_face import HuggingFaceFiles, is_hugging_face
 from trainers.data.notes import Notes
 from trainers.data.pairs import rows_of, summarised, with_references
 from trainers.data.readers import Reader, read_as_first_release
 from trainers.data.settings import Data, Sides
 from trainers.data.text import DEMO, TeacherFiles, Text, blaming
+from trainers.data.tokens import END
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
-from trainers.pipeline.model_files import TEACHER, ModelFiles
+from trainers.pipeline.model_files import HUGGING_FACE, TEACHER, ModelFiles
 
 READING_KEYS = ("data.columns", "data.quoting", "data.encoding")
 
@@ -26,14 +32,14 @@ Recogniser = Callable[[Text], bool]
 def read_text(recipe: Recipe, is_kept: Recogniser | None = None) -> Text:
     """A study or an export that was made from the first release's reading of a corpus keeps it."""
     with blaming("teacher.path"):
-        folder, data = recipe.teacher.path, DEMO if recipe.data == "demo" else recipe.data
-        teacher = _open_teacher(folder, data) if folder else None
+        teacher = _given_teacher(recipe)
     read = partial(Text, recipe.data, teacher, recipe.pretrain.corpora if recipe.pretrain else ())
 
     try:
         text = read()
     except InputError:
-        if (is_kept or data.digests) and (old := _as_first_read(read, is_kept)):
+        is_pinned = recipe.data != "demo" and recipe.data.digests
+        if (is_kept or is_pinned) and (old := _as_first_read(read, is_kept)):
             return old
         raise
     if is_kept and not is_kept(text):
@@ -55,10 +61,10 @@ def _as_first_read(read: Callable[[Reader], Text], is_kept: Recogniser | None) -
 
 
 def read_to_score(
-    model: ModelFiles, paths: Sequence[Path], overrides: Sequence[str]
+    own: Data, tokenizer: str, paths: Sequence[Path], overrides: Sequence[str]
 ) -> tuple[list[str], list[Sequence[str]]]:
     """The sources of one corpus, or of the first of several files, and the references of each."""
-    own, notes = model.data(), Notes()
+    notes = Notes()
     files = Sides(source=paths[0], target=tuple(paths[1:])) if paths[1:] else paths[0]
     section = own.model_dump(include={"source", "target", "columns"})
     asked = RecipeFile(Path("The command line"), {"data": section})
@@ -70,16 +76,47 @@ def read_to_score(
     with blaming("The text to score"):
         pairs = list(map(with_references, rows_of(data, "test", notes=notes)))
         summarised(pairs, Counter())  # which refuses an empty one
-    references, tokenizer = [pair[1] for pair in pairs], model.description.bleu_tokenizer
+    references = [pair[1] for pair in pairs]
     if warning := incomparable(references, tokenizer, "score with `sacrebleu --tokenize {}`"):
         notes.warn(warning)
     notes.tell()
     return [pair[0] for pair in pairs], [pair[1:] for pair in pairs]
 
 
+def sentences_to_check(model: ModelFiles, count: int) -> tuple[list[str], str]:
+    """Sources to compare two forms of a model on, and what they are, in words."""
+    data = model.data()
+    with suppress(InputError):  # the folder may have been moved away from its corpus
+        pairs = (
+            demo_pairs("valid")
+            if data is DEMO
+            else rows_of(data, "valid" if data.valid else "train", notes=Notes())
+        )
+        if sources := [str(pair[0]) for pair in islice(pairs, count)]:
+            return sources, "its corpus"
+    generator, vocabulary = random.Random(0), model.vocabulary
+    tokens = range(END + 1, len(vocabulary))
+    made_up = (generator.choices(tokens, k=generator.randint(1, 20)) for _ in range(count))
+    return vocabulary.decode(made_up), "random subwords, since its corpus is not here,"
+
+
+def _given_teacher(recipe: Recipe) -> TeacherFiles | HuggingFaceFiles | None:
+    place, prompt = recipe.teacher.path, recipe.teacher.prompt
+    if place and is_hugging_face(place):
+        if recipe.curriculum.start_from_teacher:
+            raise InputError(f"{NOT_OURS}. Remove that key.")
+        return HuggingFaceFiles.find(place, prompt)
+    if prompt:
+        raise InputError("teacher.prompt is for a Hugging Face model. Name one, or remove it.")
+    data = DEMO if recipe.data == "demo" else recipe.data
+    return _open_teacher(place, data) if place else None
+
+
 def _open_teacher(folder: Path, data: Data) -> TeacherFiles:
     """A teacher uses none of its folder's plugins, so they are not run."""
     files = ModelFiles(folder)
+    if files.has_hugging_face_teacher:
+        raise InputError(f"{folder} has a Hugging Face teacher. Give {folder / HUGGING_FACE}.")
     if not (config := files.description.teacher):
         raise InputError(f"{folder} was trained without a teacher. Give another folder.")
     weights, theirs = files.checked_weights(TEACHER, config), files.data()

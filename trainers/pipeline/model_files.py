@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 
 from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
+from trainers.data.hugging_face import CONFIG
 from trainers.data.settings import BleuTokenizer, Data
 from trainers.data.text import DEMO
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
@@ -19,8 +20,10 @@ from trainers.plugins import require_trust
 
 MODEL_FOLDER_VERSION = 1
 DESCRIPTION, RECIPE, RESULT = "model.json", "recipe.yaml", "result.json"
-CURVE = "curve.csv"
+CURVE, CONVERTED = "curve.csv", "converted.json"
 STUDENT, TEACHER = "student.safetensors", "teacher.safetensors"
+HUGGING_FACE = "teacher"
+"""The folder that has a teacher from Hugging Face, in place of that file."""
 
 
 class Description(BaseModel):
@@ -43,18 +46,31 @@ class Description(BaseModel):
 
 class ModelFiles:
     def __init__(self, folder: Path) -> None:
+        if (folder / CONVERTED).exists():
+            raise InputError(f"{folder} is a converted model. Give the folder that `train` wrote.")
         if not all((folder / name).is_file() for name in (DESCRIPTION, RESULT, VOCABULARY_FILE)):
             raise InputError(
                 f"{folder} is not a finished model folder. "
                 "Make one with `curriculum-search train RECIPE --out DIR`."
             )
         self.folder, self.description = folder, Description.read(folder)
+        self.bleu_tokenizer = self.description.bleu_tokenizer
         self._file = RecipeFile.read(folder / RECIPE)
         self.vocabulary = Vocabulary(self._unchanged(VOCABULARY_FILE))
 
     def data(self) -> Data:
         section = self._file.values.get("data")
         return DEMO if section == "demo" else self._file.validate(Data, section, ["data"])
+
+    @property
+    def has_hugging_face_teacher(self) -> bool:
+        return f"{HUGGING_FACE}/{CONFIG}" in self.description.checksums
+
+    def checked_hugging_face_teacher(self) -> Path:
+        for path in map(Path, self.description.checksums):
+            if path.parent == Path(HUGGING_FACE):
+                self._unchanged(str(path))
+        return self.folder / HUGGING_FACE
 
     def read_recipe(self, trust_plugins: bool) -> Recipe:
         if self._file.values.get("plugins"):
@@ -73,8 +89,8 @@ class ModelFiles:
         return self._unchanged(name)
 
     def _unchanged(self, name: str) -> Path:
-        recorded = self.description.checksums.get(name)
-        if recorded and digest_of(self.folder / name) != recorded:
+        recorded, path = self.description.checksums.get(name), self.folder / name
+        if recorded and not (path.is_file() and digest_of(path) == recorded):
             raise self.damaged(name)
         return self.folder / name
 

@@ -4,15 +4,20 @@ import csv
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import torch
 from filelock import FileLock, Timeout
 
 from trainers.config.yaml import write_yaml
-from trainers.data.vocabulary import VOCABULARY_FILE
-from trainers.decoding.npd import NAT
-from trainers.decoding.translator import Beam, Method, Translator
+from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
+from trainers.decoding.hugging_face import HuggingFaceTeacher
+from trainers.decoding.methods import NAT, Beam, Method
+from trainers.decoding.replay import replay_single_sentences
+from trainers.decoding.text import TextTranslator
+from trainers.decoding.translator import Translator
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of, require_unused, write_json
 from trainers.model.config import ModelConfig
@@ -23,6 +28,7 @@ from trainers.pipeline.graph import Graph
 from trainers.pipeline.model_files import (
     CURVE,
     DESCRIPTION,
+    HUGGING_FACE,
     RECIPE,
     RESULT,
     STUDENT,
@@ -30,8 +36,9 @@ from trainers.pipeline.model_files import (
     Description,
     ModelFiles,
 )
+from trainers.pipeline.scores import nat_decoding
 from trainers.progress import Point
-from trainers.training.runtime import default_device
+from trainers.training.runtime import default_device, uses_graphs
 
 LOCK = ".lock"
 
@@ -64,20 +71,24 @@ def write_folder(
     files = {
         VOCABULARY_FILE: dataset.folder / VOCABULARY_FILE,
         STUDENT: graph.final_weights.file(workspace),
-        **({TEACHER: graph.teacher.file(workspace)} if recipe.needs_teacher else {}),
     }
+    if recipe.needs_teacher and dataset.hugging_face:
+        files |= {f"{HUGGING_FACE}/{path.name}": path for path in dataset.hugging_face}
+    elif recipe.needs_teacher:
+        files[TEACHER] = graph.teacher.file(workspace)
     folder.mkdir(parents=True, exist_ok=True)
     description = Description(
         identity=name_of(graph.identity, dataset.key),
         length_ratio=graph.student.length_ratio(workspace),
         max_length=dataset.max_length,
         bleu_tokenizer=dataset.bleu_tokenizer,
-        teacher=graph.teacher.config(workspace) if recipe.needs_teacher else None,
+        teacher=graph.teacher.config(workspace) if TEACHER in files else None,
         checksums={name: digest_of(path) for name, path in files.items()},
     )
     write_json(folder / DESCRIPTION, description.model_dump(by_alias=True))
     write_yaml(folder / RECIPE, recipe.pinned(dataset.digests))
     for name, path in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(path, folder / name)
     with (folder / CURVE).open("w", encoding="utf-8", newline="") as file:
         table = csv.DictWriter(file, list(dict.fromkeys(key for point in curve for key in point)))
@@ -87,34 +98,52 @@ def write_folder(
 
 
 class ModelFolder(ModelFiles):
-    def __init__(self, folder: Path, trust_plugins: bool = False) -> None:
+    def __init__(
+        self, folder: Path, trust_plugins: bool = False, threads: int | None = None
+    ) -> None:
         super().__init__(folder)
-        self.recipe = self.read_recipe(trust_plugins).effective()
-        self._loaded: dict[str, Transformer] = {}
+        self.recipe = recipe = self.read_recipe(trust_plugins).effective()
+        self.rewrites, self.beam = recipe.has_effect("decoding.iterations"), recipe.teacher.beam
+        if threads:
+            torch.set_num_threads(threads)
 
-    def translator(self, method: Method) -> Translator:
+    def usual(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
+        return nat_decoding(self.recipe, iterations)
+
+    def translator(self, method: Method, batch_size: int | None = None) -> TextTranslator:
         """Load the weights that `method` needs: the teacher's for a beam, and both for NPD."""
-        teacher = None
-        if isinstance(method, Beam) or (isinstance(method, NAT) and method.candidates > 1):
-            if not self.description.teacher:
-                raise InputError(
-                    f"{self.folder} was trained without a teacher, which --teacher and NPD need. "
-                    "Use --npd 1."
-                )
-            teacher = self._load(TEACHER, self.description.teacher)
-        model = (
-            teacher
-            if teacher and isinstance(method, Beam)
-            else self._load(STUDENT, self.recipe.model)
-        )
-        ratio, max_length = self.description.length_ratio, self.description.max_length
-        return Translator(model, self.vocabulary, ratio, max_length, teacher)
+        if isinstance(method, Beam):
+            (teacher := self._teacher).batch_size = batch_size
+            return teacher
+        rescorer = self._teacher if isinstance(method, NAT) and method.candidates > 1 else None
+        return Translator(self._student, *self._text_settings, rescorer, batch_size)
+
+    @cached_property
+    def _student(self) -> Transformer:
+        return self._load(STUDENT, self.recipe.model)
+
+    @cached_property
+    def _teacher(self) -> Translator | HuggingFaceTeacher:
+        if self.has_hugging_face_teacher:
+            folder, prompt = self.checked_hugging_face_teacher(), self.recipe.teacher.prompt
+            length = self.description.max_length
+            return HuggingFaceTeacher(folder, prompt, self.vocabulary, length, default_device())
+        if not self.description.teacher:
+            raise InputError(
+                f"{self.folder} was trained without a teacher, which --teacher and NPD need. "
+                "Use --npd 1."
+            )
+        return Translator(self._load(TEACHER, self.description.teacher), *self._text_settings)
+
+    @property
+    def _text_settings(self) -> tuple[Vocabulary, float, int]:
+        return self.vocabulary, self.description.length_ratio, self.description.max_length
 
     def _load(self, name: str, config: ModelConfig) -> Transformer:
-        if name not in self._loaded:
-            try:
-                weights = self.checked_weights(name, config)
-                self._loaded[name] = load_transformer(weights, config, default_device())
-            except (KeyError, RuntimeError):
-                raise self.damaged(name) from None
-        return self._loaded[name]
+        try:
+            model = load_transformer(self.checked_weights(name, config), config, default_device())
+        except (KeyError, RuntimeError):
+            raise self.damaged(name) from None
+        if uses_graphs(model.device):
+            replay_single_sentences(model)
+        return model

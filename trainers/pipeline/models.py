@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainers.config.recipe import Recipe
+from trainers.config.recipe import NOT_OURS, Recipe
+from trainers.errors import TrainingError
 from trainers.files import name_of, read_json
 from trainers.model.config import ModelConfig
 from trainers.pipeline.artefact import Artefact, Resources, Workspace
@@ -95,14 +96,19 @@ class Pretrained(TrainedModel):
         return workspace.dataset.auxiliary
 
 
+@dataclass(eq=False)
 class GivenTeacher(TrainedModel):
     """The teacher of `teacher.path`, which was copied into the dataset and is never trained."""
+
+    prompt: str | None
 
     @property
     def resources(self) -> Resources:
         return Resources()
 
     def config(self, workspace: Workspace) -> ModelConfig:
+        if workspace.dataset.hugging_face:
+            raise TrainingError(f"{NOT_OURS}.")
         return ModelConfig.model_validate(workspace.dataset.teacher_config)
 
     def key(self, workspace: Workspace) -> str:

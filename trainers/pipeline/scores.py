@@ -3,10 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from trainers.config.recipe import Recipe
+from trainers.config.recipe import MOST_ADAPTIVE, Recipe
 from trainers.curriculum.schedule import N
 from trainers.data.settings import Split
+from trainers.decoding.methods import NAT
 from trainers.files import name_of
 from trainers.metrics import BLEU, Metric
 from trainers.pipeline.artefact import Artefact, Resources, Workspace
@@ -104,6 +106,20 @@ class Probe(StudentScores):
 
     def _decoding(self, recipe: Recipe, workspace: Workspace) -> Sequence[object]:
         return "probe", workspace.dataset.length_ratio(recipe.decoding.length_ratio)
+
+
+def nat_decoding(recipe: Recipe, iterations: int | Literal["adaptive"] | None = None) -> NAT:
+    """The recipe's own way of decoding."""
+    iterations, decoding = iterations or recipe.iterations, recipe.decoding
+    objective = recipe.curriculum.chosen_objective()
+    return NAT(
+        decoding.npd,
+        decoding.dedup and recipe.has_effect("decoding.dedup"),
+        MOST_ADAPTIVE if iterations == "adaptive" else iterations,
+        objective.decode,
+        decoding.blank_penalty if recipe.has_effect("decoding.blank_penalty") else 0,
+        objective.confidence,
+    )
 
 
 def searched_score(record: dict[str, float]) -> float:

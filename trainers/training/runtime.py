@@ -37,8 +37,7 @@ class Runtime:
         # On CPU, a small model loses more to bf16's conversions than its products gain.
         fastest = _native_precision(device) if large or device.type == "cuda" else "fp32"
         precision = _setting("PRECISION", list(PRECISIONS), fastest)
-        graphed = device.type == "cuda" and _setting("GRAPHS", ["yes", "no"], "yes") == "yes"
-        return cls(device, precision, compiled and compiler.is_usable(), graphed)
+        return cls(device, precision, compiled and compiler.is_usable(), uses_graphs(device))
 
     def autocast(self) -> torch.autocast:
         dtype = PRECISIONS[self.precision]
@@ -62,6 +61,10 @@ def default_device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
     return torch.device("cpu")
+
+
+def uses_graphs(device: torch.device) -> bool:
+    return device.type == "cuda" and _setting("GRAPHS", ["yes", "no"], "yes") == "yes"
 
 
 def _setting(name: str, choices: list[str], default: str) -> str:

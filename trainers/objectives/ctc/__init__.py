@@ -24,7 +24,7 @@ Lengths = TypeVar("Lengths", int, "NDArray[Any]", "Tensor")
 class CTC(Objective):
     name = "ctc"
     uses = ("decoding.blank_penalty",)  # it has no length to guess, and always stretches the source
-    capturable = collapses = True
+    capturable = collapses = stretches = True
     decoder_version = 2
 
     upsample: Annotated[float, Strict(), Field(ge=1, le=8)] = 2.0
@@ -51,7 +51,10 @@ class CTC(Objective):
     def decode(self, context: DecodingContext) -> list[Tokens]:
         from trainers.objectives.ctc.decoding import ctc_decode
 
-        return ctc_decode(context, self.frames((context.source != PAD).sum(1)))
+        return ctc_decode(context, self.positions(context))
+
+    def positions(self, context: DecodingContext) -> Tensor:
+        return self.frames((context.source != PAD).sum(1))
 
 
 class CTCGlancing(CTC, Glancing):

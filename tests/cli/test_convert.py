@@ -1,0 +1,134 @@
+"""`convert`, and the folder that it writes."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from curriculum_search import InputError, load_model
+from tests.support import NO_TEACHER, cli, cli_json, plugins, tiny_file
+from trainers.data.demo import demo_pairs
+
+LEARNS = {
+    "model.d_model": 32,
+    "model.length_predictor": True,
+    "training.distillation": False,
+    "teacher.steps": 5,
+    "curriculum": {"objective": "refinement", "total_steps": 200, "at_steps": 0, "sat_steps": 0},
+}
+LINES = [source for source, _ in demo_pairs("valid")][:40] + ["", " naïve ▁ 語 ", "ta " * 400]
+TEXT = "".join(f"{line}\n" for line in LINES)
+HEAVY = {"torch", "ray", "mlflow", "optuna", "onnx"}
+
+
+def trained_and_converted(folder, changes, *options):
+    cli("train", tiny_file(folder, LEARNS | changes), "--out", folder / "model")
+    return cli("convert", folder / "model", "-o", folder / "onnx", *options)
+
+
+def imported(log):
+    return {line.rpartition("|")[2].strip() for line in log.splitlines()}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    ran = trained_and_converted(folder := tmp_path_factory.mktemp("convert"), {})
+    assert "30 of 30 translations of its corpus equal" in ran.stdout and "NPD" in ran.stderr
+    return folder
+
+
+@pytest.mark.parametrize("options", [{}, {"iterations": 1, "dedup": False}, {"iterations": 2}])
+def test_it_translates_as_the_original_does(folder, options):
+    original, converted = (load_model(folder / name) for name in ("model", "onnx"))
+    expected = original.translate(LINES, npd=1, **options)
+    assert converted.translate(LINES, **options) == expected and len(set(expected)) > 10
+    assert (expected == original.translate(LINES, npd=1)) == (not options)
+
+
+def test_the_script_and_the_commands_agree_and_import_no_torch(folder):
+    script = [sys.executable, "-I", "-X", "importtime", folder / "onnx" / "translate.py"]
+    alone = subprocess.run(script, input=f"\ufeff{TEXT}", text=True, capture_output=True)
+    assert not imported(alone.stderr) & {*HEAVY, "trainers", "pydantic"}
+    timed = {"PYTHONPROFILEIMPORTTIME": "1"}
+    options = "--scores", "--batch-size=3", "--threads=2"
+    ran = cli("translate", folder / "onnx", *options, stdin=TEXT, env=timed)
+    scores, lines = zip(*(line.split("\t") for line in ran.stdout.splitlines()), strict=True)
+    assert [*lines] == alone.stdout.splitlines() and len(lines) == len(LINES)
+    original = cli("translate", folder / "model", "--npd=1", "--scores", stdin=TEXT).stdout
+    expected = [float(line.partition("\t")[0]) for line in original.splitlines()]
+    assert [*map(float, scores)] == pytest.approx(expected, abs=2e-4) and min(expected) < 0
+
+    files = folder / "valid.xx", folder / "valid.yy"
+    scored = cli("evaluate", folder / "onnx", *files, "--json", env=timed)
+    assert json.loads(scored.stdout)["chrf"] > 0
+    assert (
+        "onnxruntime" in imported(ran.stderr) and not imported(ran.stderr + scored.stderr) & HEAVY
+    )
+
+
+def test_nbest_gives_so_many_lines_for_each(folder):
+    ran = cli("translate", folder / "model", "--nbest=4", "--scores", stdin=f"{LINES[0]}\n\n")
+    scores = [float(line.partition("\t")[0]) for line in ran.stdout.splitlines()]
+    assert scores[:4] == sorted(scores[:4], reverse=True) and scores[4:] == [0] * 4
+    refused = cli("translate", folder / "onnx", "--nbest=2", status=2)
+    assert "left out of a converted model" in refused.stderr
+    assert "raise --npd" in cli("translate", folder / "onnx", "--nbest=2", "--k=2", status=2).stderr
+
+
+@pytest.mark.parametrize("options", [{"npd": 3}, {"teacher": True}, {"k": 2}])
+def test_what_is_left_out_is_explained(folder, options):
+    with pytest.raises(InputError, match="on a CPU, NPD is slower"):
+        load_model(folder / "onnx").translate("ta", **options)
+
+
+@pytest.mark.parametrize("name", ["decoder.onnx", "vocabulary.model", "converted.json"])
+def test_damage_is_named(folder, tmp_path, name):
+    path = shutil.copytree(folder / "onnx", tmp_path / "copy") / name
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(InputError, match=f"{name} is damaged"):
+        load_model(path.parent)
+
+
+def test_the_folders_own_script_is_not_run(folder, tmp_path):
+    (shutil.copytree(folder / "onnx", tmp_path / "copy") / "translate.py").write_text("1 / 0")
+    assert load_model(tmp_path / "copy").translate(LINES[0])
+
+
+def test_nothing_but_an_earlier_conversion_is_written_over(folder):
+    from trainers.deployment.conversion import convert
+    from trainers.pipeline.model_folder import ModelFolder
+
+    with pytest.raises(InputError, match="no earlier conversion"):
+        convert(ModelFolder(folder / "model"), folder / "model", False, LINES)
+    with pytest.raises(InputError, match="is a converted model"):
+        ModelFolder(folder / "onnx")
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("objective", ["cross_entropy", "glancing", "ctc", "ctc_glancing"])
+def test_every_objective_converts(tmp_path, objective):
+    changes = {"curriculum.objective": objective, "decoding.blank_penalty": 1.0}
+    changes |= {"model.copy": "uniform" if objective == "glancing" else "prefix"}
+    changes |= {"model.length_predictor": False, "curriculum.total_steps": 400}
+    trained_and_converted(tmp_path, NO_TEACHER | changes)
+    expected = load_model(tmp_path / "model").translate(LINES)
+    assert load_model(tmp_path / "onnx").translate(LINES) == expected and len(set(expected)) > 10
+
+
+@pytest.mark.cluster
+def test_int8_is_checked_on_made_up_text_where_the_corpus_is_gone(tmp_path):
+    cli("train", tiny_file(tmp_path, LEARNS | NO_TEACHER), "--out", tmp_path / "model")
+    (tmp_path / "valid.xx").unlink()
+    for _ in range(2):
+        found = cli_json("convert", tmp_path / "model", "-o", tmp_path / "onnx", "--int8")
+    assert 300 < found["agreeing"] < found["sentences"] == 1000
+
+
+@pytest.mark.cluster
+def test_a_plugins_own_decoder_is_refused(tmp_path):
+    changes = plugins(tmp_path, "cmlm") | {"curriculum.objective": "cmlm"}
+    cli("train", tiny_file(tmp_path, NO_TEACHER | changes), "--out", tmp_path / "model")
+    ran = cli("convert", "model", "-o", "onnx", "--trust-plugins", status=2, cwd=tmp_path)
+    assert "`decode` cannot be converted" in ran.stderr and not (tmp_path / "onnx").exists()

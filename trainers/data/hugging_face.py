@@ -1,0 +1,87 @@
+"""The files of a Hugging Face translation model, by name or folder. None of them is code."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Self
+
+from trainers.errors import InputError, cause_of
+from trainers.files import digest_of, name_of
+
+CONFIG = "config.json"
+NO_FOREIGN_CODE = {"trust_remote_code": False, "local_files_only": True}
+DESCRIPTIONS = [
+    *(CONFIG, "generation_config.json", "tokenizer*", "*tokens*.json", "vocab.*", "merges.txt"),
+    *("*.spm", "spiece.model", "sentencepiece*.model"),
+]
+WEIGHTS = ["model*.safetensors*"], ["pytorch_model*.bin*"]
+"""The first kind that a model has. transformers reads the second with torch's `weights_only`."""
+
+
+@dataclass(frozen=True)
+class HuggingFaceFiles:
+    files: tuple[Path, ...]
+    prompt: str | None
+
+    @classmethod
+    def find(cls, place: Path, prompt: str | None) -> Self:
+        """A name is fetched into Hugging Face's own cache, unless it is there."""
+        transformers = import_transformers()
+        try:
+            for weights in WEIGHTS:
+                folder = place if place.exists() else _fetch(place, [*DESCRIPTIONS, *weights])
+                if files := _matching(folder, weights):
+                    break
+            else:
+                raise InputError(f"{place} has no weights for PyTorch. Give another model.")
+            config = transformers.AutoConfig.from_pretrained(folder, **NO_FOREIGN_CODE)
+            transformers.AutoTokenizer.from_pretrained(folder, **NO_FOREIGN_CODE)
+        except InputError:
+            raise
+        except Exception as error:  # the hub's, its client's or the model's own
+            raise InputError(
+                f"{place} is neither a model folder nor a Hugging Face model that opens without "
+                f"running code of its own ({cause_of(error)})."
+            ) from None
+        if not config.is_encoder_decoder:
+            raise InputError(f"{place} is no encoder and decoder. Give a translation model.")
+        return cls((*files, *_matching(folder, DESCRIPTIONS)), prompt)
+
+    @property
+    def digest(self) -> str:
+        return name_of({path.name: digest_of(path) for path in self.files}, self.prompt)
+
+
+def is_hub_name(text: str, folder: Path) -> bool:
+    """OWNER/NAME, where `folder` has no OWNER that it could be a path into."""
+    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text, re.ASCII)
+    return bool(is_name) and not (folder / text).parent.exists()
+
+
+def is_hugging_face(place: Path) -> bool:
+    return (place / CONFIG).exists() or is_hub_name(str(place), Path())
+
+
+def import_transformers() -> Any:
+    try:
+        transformers = import_module("transformers")
+    except ImportError:
+        raise InputError(
+            "A Hugging Face teacher needs transformers. In the checkout, run "
+            "`pip install '.[transformers]'`."
+        ) from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def _fetch(name: Path, patterns: list[str]) -> Path:
+    hub = import_module("huggingface_hub")
+    return Path(hub.snapshot_download(str(name), allow_patterns=patterns))
+
+
+def _matching(folder: Path, patterns: list[str]) -> list[Path]:
+    files = (path for path in sorted(folder.iterdir()) if path.is_file() and path.suffix != ".py")
+    return [path for path in files if any(fnmatch(path.name, pattern) for pattern in patterns)]

@@ -1,0 +1,93 @@
+"""A Hugging Face model as the teacher. It has its own vocabulary, so it is spoken to in text."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from trainers.data.hugging_face import NO_FOREIGN_CODE, import_transformers
+from trainers.data.vocabulary import Vocabulary
+from trainers.decoding.methods import Beam, Method
+from trainers.decoding.npd import best_first
+from trainers.decoding.sequences import Tokens
+from trainers.decoding.text import Scored, TextTranslator
+
+IGNORED = -100
+
+
+class HuggingFaceTeacher(TextTranslator):
+    """Its callers deal in the student's tokens, which give back the text that they were made of."""
+
+    def __init__(
+        self,
+        folder: Path,
+        prompt: str | None,
+        vocabulary: Vocabulary,
+        max_length: int,
+        device: torch.device,
+        batch_size: int | None = None,
+    ) -> None:
+        self.vocabulary, self.max_length, self.batch_size = vocabulary, max_length, batch_size
+        transformers, self._prefix = import_transformers(), f"{prompt.rstrip()} " if prompt else ""
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **NO_FOREIGN_CODE)
+        # The kind of attention is given, because a configuration could name a kernel to fetch.
+        self._model = transformers.AutoModelForSeq2SeqLM.from_pretrained(
+            folder, dtype=torch.float32, attn_implementation="eager", **NO_FOREIGN_CODE
+        ).to(device)
+
+    def rescore(self, sources: Sequence[Tokens], written: list[Tokens]) -> list[float]:
+        count, inputs = len(written) // len(sources), self._inputs(sources)
+        target = self._tokenised(text_target=self.detokenise(written))
+        labels = target.input_ids.masked_fill(target.attention_mask == 0, IGNORED)
+        with self._inference():
+            memory = self._model.get_encoder()(**inputs).last_hidden_state
+            logits = self._model(
+                encoder_outputs=(memory.repeat_interleave(count, 0),),
+                attention_mask=inputs.attention_mask.repeat_interleave(count, 0),
+                labels=labels,
+            ).logits
+        losses = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="none")
+        return (-losses.view_as(labels).sum(1) / target.attention_mask.sum(1)).tolist()
+
+    def _decode(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
+        return self._generate(sources, method, whole_beam=False)
+
+    def _scored(self, sources: Sequence[Tokens], method: Method) -> list[list[Scored[Tokens]]]:
+        written = self._generate(sources, method, whole_beam=True)
+        return best_first(written, self.rescore(sources, written), len(sources))
+
+    def _generate(
+        self, sources: Sequence[Tokens], method: Method, whole_beam: bool
+    ) -> list[Tokens]:
+        assert isinstance(method, Beam)
+        inputs = self._inputs(sources)
+        with self._inference():
+            output = self._model.generate(
+                **inputs,
+                num_beams=method.size,
+                num_return_sequences=method.size if whole_beam else 1,
+                do_sample=False,
+                max_new_tokens=2 * inputs.input_ids.size(1) + 10,
+            )
+        lines = self._tokenizer.batch_decode(output, skip_special_tokens=True)
+        encoded = self.vocabulary.encode([" ".join(line.split()) for line in lines])
+        return [tokens[:-1] for tokens in encoded]
+
+    def _inputs(self, sources: Sequence[Tokens]) -> Any:
+        return self._tokenised(text=[self._prefix + line for line in self.detokenise(sources)])
+
+    def _tokenised(self, **lines: list[str]) -> Any:
+        encoded = self._tokenizer(**lines, padding=True, truncation=True, return_tensors="pt")
+        return encoded.to(self._model.device)
+
+    @contextmanager
+    def _inference(self) -> Iterator[None]:
+        """In fp32 whatever the student trains in: T5 and its kin overflow in fp16."""
+        with torch.inference_mode(), torch.autocast(self._model.device.type, enabled=False):
+            yield
+
+    def _batch_tokens(self, method: Method) -> int:
+        return 512 if self._model.device.type == "cpu" else 4096

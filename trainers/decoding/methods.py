@@ -1,0 +1,42 @@
+"""The ways of decoding. No torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from trainers.decoding.nat import DecodingContext
+    from trainers.decoding.sequences import Tokens
+
+
+@dataclass(frozen=True)
+class NAT:
+    """All tokens at once: one pass if there is one candidate, and NPD otherwise."""
+
+    candidates: int = 1
+    dedup: bool = False
+    iterations: int = 1
+    decoder: Callable[[DecodingContext], list[Tokens]] = lambda c: c.sentences(c.one_pass())
+    """Writes a sentence for each row."""
+    blank_penalty: float = 0
+    confidence: Callable[[DecodingContext], Tensor] = lambda context: context.confidence()
+    """The student's own score for each sentence, where there is no teacher's."""
+
+
+@dataclass(frozen=True)
+class SAT:
+    """Semi-autoregressive decoding: k tokens at a time."""
+
+    k: int
+
+
+@dataclass(frozen=True)
+class Beam:
+    size: int
+
+
+Method = NAT | SAT | Beam

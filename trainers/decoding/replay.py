@@ -1,0 +1,70 @@
+"""One sentence at a time on a GPU, where launching the operations takes longer than they do."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainers.errors import cause_of
+from trainers.model.layers import Memory
+from trainers.model.transformer import Transformer
+
+MOST_GRAPHS = 512
+
+log = logging.getLogger(__name__)
+
+
+class Replayed:
+    """A function of tensors, replayed from a CUDA graph once their shapes have come before."""
+
+    def __init__(self, function: Callable[..., tuple[Tensor, ...]]) -> None:
+        self._function, self._has_failed = function, False
+        self._pool: Any = None
+        self._seen: set[object] = set()
+        self._graphs: dict[object, tuple[Any, list[Tensor], tuple[Tensor, ...]]] = {}
+
+    def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        shapes = tuple(tensor.shape for tensor in inputs)
+        has_room = len(self._graphs) < MOST_GRAPHS and not self._has_failed
+        if shapes in self._seen and shapes not in self._graphs and has_room:
+            self._capture(shapes, [tensor.clone() for tensor in inputs])
+        self._seen.add(shapes)
+        if shapes not in self._graphs:
+            return self._function(*inputs)
+        graph, fixed, outputs = self._graphs[shapes]
+        torch._foreach_copy_(fixed, [*inputs])
+        graph.replay()
+        # The graphs share their memory, so the next replay may write over these.
+        return tuple(output.clone() for output in outputs)
+
+    def _capture(self, shapes: object, inputs: list[Tensor]) -> None:
+        try:
+            graph = torch.cuda.CUDAGraph()
+            # The first of the two goes back to this stream, which a failed capture does not.
+            with (
+                torch.cuda.stream(torch.cuda.current_stream()),
+                torch.cuda.graph(graph, self._pool),
+            ):
+                outputs = self._function(*inputs)
+            self._graphs[shapes], self._pool = (graph, inputs, outputs), graph.pool()
+        except Exception as error:
+            self._has_failed = True
+            log.warning("A CUDA graph failed, so decoding goes on without. %s", cause_of(error))
+
+
+def replay_single_sentences(model: Transformer) -> None:
+    """From now on the model can only decode, and does so from graphs where it has one sentence."""
+    encode, decode = model.encode, model.decode
+    encoder = Replayed(encode)
+    decoder = Replayed(lambda inputs, k, *memory: (decode(inputs, k, Memory(*memory)),))
+
+    def encode_one(source: Tensor) -> Memory:
+        return Memory(*encoder(source)) if len(source) == 1 else encode(source)
+
+    def decode_one(inputs: Tensor, k: Tensor, memory: Memory) -> Tensor:
+        is_single = len(memory.states) == 1
+        return decoder(inputs, k, *memory)[0] if is_single else decode(inputs, k, memory)
+
+    vars(model).update(encode=encode_one, decode=decode_one)

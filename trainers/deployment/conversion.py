@@ -1,0 +1,79 @@
+"""From a model folder to one that can be deployed, checked against the original."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from trainers.data.vocabulary import VOCABULARY_FILE
+from trainers.deployment import translate
+from trainers.deployment.converted import CHECKED, SCRIPT, Conversion, ConvertedModel
+from trainers.deployment.export import export_graphs
+from trainers.errors import InputError, TrainingError
+from trainers.files import digest_of, write_json
+from trainers.model.weights import load_transformer
+from trainers.pipeline.model_files import CONVERTED, STUDENT
+from trainers.pipeline.model_folder import ModelFolder
+
+LEAST_AGREEMENT = 0.9
+"""In fp32 only near ties can differ, so less than this is a fault."""
+
+
+def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[str]) -> int:
+    """Write the folder, and return how many of the sentences it translates as the original does."""
+    objective = original.recipe.curriculum.chosen_objective()
+    if objective.has_own_decoder:
+        raise InputError(
+            f"{original.folder} is decoded by the plugin's objective {objective.name}, whose "
+            "`decode` cannot be converted. Translate with the folder as it is."
+        )
+    _require_replaceable(out)
+    method = replace(original.usual(), candidates=1)
+    expected = original.translator(method).translate(sentences, method)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".converting-", dir=out.parent) as aside:
+        _write(original, draft := Path(aside), int8)
+        found = ConvertedModel(draft).translator(method).translate(sentences, method)
+        agreeing = sum(one == other for one, other in zip(expected, found, strict=True))
+        if not int8 and agreeing < LEAST_AGREEMENT * len(sentences):
+            raise TrainingError(
+                f"Only {agreeing} of {len(sentences)} translations agree with the original's, so "
+                "nothing was written. Try the versions of onnx and torch in constraints.txt."
+            )
+        out.mkdir(exist_ok=True)
+        for name in (*CHECKED, SCRIPT, CONVERTED):
+            shutil.move(draft / name, out / name)
+    return agreeing
+
+
+def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
+    recipe, method = original.recipe, original.usual()
+    objective = recipe.curriculum.chosen_objective()
+    weights = original.checked_weights(STUDENT, recipe.model)
+    model = load_transformer(weights, recipe.model, torch.device("cpu"))
+    export_graphs(model, objective, original.description.length_ratio, folder, int8)
+    shutil.copyfile(original.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
+    shutil.copyfile(translate.__file__, folder / SCRIPT)
+    conversion = Conversion(
+        data=original.data().model_dump(mode="json", include={"source", "target", "columns"}),
+        bleu_tokenizer=original.bleu_tokenizer,
+        max_length=original.description.max_length,
+        int8=int8,
+        stretch=objective.stretches or recipe.model.copy_mode == "uniform",
+        collapses=objective.collapses,
+        blank_penalty=method.blank_penalty,
+        dedup=method.dedup,
+        rewrites=original.rewrites,
+        iterations=method.iterations,
+        checksums={name: digest_of(folder / name) for name in CHECKED},
+    )
+    write_json(folder / CONVERTED, conversion.model_dump())
+
+
+def _require_replaceable(out: Path) -> None:
+    is_free = not out.exists() or (out.is_dir() and not any(out.glob("[!.]*")))
+    if not (is_free or (out / CONVERTED).is_file()):
+        raise InputError(f"{out} is in use, and is no earlier conversion. Choose another folder.")

@@ -1,0 +1,102 @@
+"""A converted model's folder, opened without torch. Its own copy of the script is never run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from trainers.config.recipe import MOST_ADAPTIVE
+from trainers.data.settings import BleuTokenizer, Data
+from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
+from trainers.decoding.methods import NAT, Method
+from trainers.decoding.sequences import Tokens
+from trainers.decoding.text import Scored, TextTranslator
+from trainers.deployment.translate import Network
+from trainers.errors import Damaged, InputError
+from trainers.files import digest_of, read_versioned
+from trainers.pipeline.model_files import CONVERTED
+
+CONVERTED_VERSION = 1
+ENCODER, DECODER, SCRIPT = "encoder.onnx", "decoder.onnx", "translate.py"
+CHECKED = (ENCODER, DECODER, VOCABULARY_FILE)
+BATCH_TOKENS = 256
+"""Source tokens a batch: few enough for their logits to stay in a CPU's cache."""
+LEFT_OUT = (
+    "NPD, --nbest, --teacher and --k are left out of a converted model: on a CPU, NPD is slower "
+    "than the teacher itself."
+)
+
+
+class Conversion(BaseModel):
+    """converted.json. The script reads it too."""
+
+    version: int = CONVERTED_VERSION
+    data: dict[str, object]
+    """The languages and columns, for reading a corpus to score."""
+    bleu_tokenizer: BleuTokenizer
+    max_length: Annotated[int, Field(ge=2, le=1024)]
+    int8: bool
+    stretch: bool
+    collapses: bool
+    blank_penalty: float
+    dedup: bool
+    rewrites: bool
+    iterations: Annotated[int, Field(ge=1, le=100)]
+    checksums: dict[str, str]
+
+
+@dataclass
+class OnnxTranslator(TextTranslator):
+    network: Network
+    vocabulary: Vocabulary
+    max_length: int
+    batch_size: int | None = None
+
+    def _decode(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
+        assert isinstance(method, NAT)
+        return self.network.decode(sources, method.iterations, method.dedup)
+
+    def _scored(self, sources: Sequence[Tokens], method: Method) -> list[list[Scored[Tokens]]]:
+        logits, within, _ = self.network.first_pass(sources)
+        best = -np.log(np.exp(logits - logits.max(2, keepdims=True)).sum(2))
+        scores = ((best * within).sum(1) / within.sum(1)).tolist()
+        return [[pair] for pair in zip(self._decode(sources, method), scores, strict=True)]
+
+    def _batch_tokens(self, method: Method) -> int:
+        return BATCH_TOKENS
+
+
+class ConvertedModel:
+    beam = 1
+
+    def __init__(self, folder: Path, threads: int | None = None) -> None:
+        remedy = "Copy the folder again, or run `convert` again."
+        try:
+            stored = read_versioned(folder / CONVERTED, CONVERTED_VERSION)
+            self._conversion = conversion = Conversion.model_validate(stored)
+            self._data = Data.model_validate(conversion.data | {"train": Path()})
+        except ValidationError:
+            raise Damaged(folder / CONVERTED, remedy) from None
+        for path in (folder / name for name in CHECKED):
+            if not path.is_file() or digest_of(path) != conversion.checksums.get(path.name):
+                raise Damaged(path, remedy)
+        self.folder, self.rewrites = folder, conversion.rewrites
+        self.bleu_tokenizer = conversion.bleu_tokenizer
+        self._network = Network(folder, conversion.model_dump(), threads or 1)
+        self._vocabulary = Vocabulary(folder / VOCABULARY_FILE)
+
+    def data(self) -> Data:
+        return self._data
+
+    def usual(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
+        passes = MOST_ADAPTIVE if iterations == "adaptive" else iterations
+        return NAT(dedup=self._conversion.dedup, iterations=passes or self._conversion.iterations)
+
+    def translator(self, method: Method, batch_size: int | None = None) -> OnnxTranslator:
+        if not isinstance(method, NAT) or method.candidates > 1:
+            raise InputError(f"{LEFT_OUT} Use the folder that {self.folder} was converted from.")
+        length = self._conversion.max_length
+        return OnnxTranslator(self._network, self._vocabulary, length, batch_size)

@@ -1,0 +1,113 @@
+"""Translate with the converted model in this folder, line for line:
+
+    pip install onnxruntime sentencepiece numpy
+    python translate.py <source.txt >translations.txt
+
+From Python, `Model(folder).translate(lines)` does the same.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import sentencepiece
+from numpy.typing import NDArray
+
+PAD, END = 0, 2  # CTC's blank is PAD
+SPACE_MARK = "\u2581"
+Array = NDArray[Any]
+
+
+class Network:
+    """From tokens to tokens. Each source ends with END."""
+
+    def __init__(self, folder: Path, settings: dict[str, Any], threads: int = 1) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        self._encoder, self._decoder = (
+            onnxruntime.InferenceSession(folder / name, options, ["CPUExecutionProvider"])
+            for name in ("encoder.onnx", "decoder.onnx")
+        )
+        self._settings = settings
+
+    def decode(self, sources: Sequence[list[int]], iterations: int, dedup: bool) -> list[list[int]]:
+        logits, within, encoded = self.first_pass(sources)
+        tokens = np.where(within, logits.argmax(2), END)
+        for _ in range(iterations - 1):
+            draft = np.pad(tokens[:, :-1], ((0, 0), (1, 0)), constant_values=END)
+            before, tokens = tokens, np.where(within, self._logits(draft, encoded).argmax(2), END)
+            if (tokens == before).all():
+                break
+        written = []
+        for row in tokens.tolist():
+            row = _merged(row) if self._settings["collapses"] else row
+            row = [token for token in row[: [*row, END].index(END)] if token != PAD]
+            written.append(_merged(row) if dedup else row)
+        return written
+
+    def first_pass(self, sources: Sequence[list[int]]) -> tuple[Array, Array, dict[str, Array]]:
+        """The logits, the positions within each sentence's length, and the encoder's output."""
+        width = max(map(len, sources))
+        source = np.array([tokens + [PAD] * (width - len(tokens)) for tokens in sources])
+        memory, lengths = self._encoder.run(None, {"source": source})
+        # The decoder reads a copy of the source: token by token, or spread over its positions.
+        own, position = np.array([[len(tokens)] for tokens in sources]), np.arange(lengths.max())
+        stretched = (2 * position + 1) * own // (2 * lengths[:, None])
+        index = np.minimum(stretched if self._settings["stretch"] else position, own - 1)
+        copied = source[np.arange(len(source))[:, None], index]
+        encoded = {"source": source, "memory": memory, "lengths": lengths}
+        return self._logits(copied, encoded), position < lengths[:, None], encoded
+
+    def _logits(self, inputs: Array, encoded: dict[str, Array]) -> Array:
+        (logits,) = self._decoder.run(None, {"inputs": inputs, **encoded})
+        logits[:, :, PAD] -= self._settings["blank_penalty"]
+        return logits
+
+
+class Model:
+    """From text to text."""
+
+    def __init__(self, folder: str | Path, threads: int = 1) -> None:
+        self._settings = json.loads(Path(folder, "converted.json").read_bytes())
+        self._network = Network(Path(folder), self._settings, threads)
+        self._pieces = pieces = sentencepiece.SentencePieceProcessor(f"{folder}/vocabulary.model")
+        fixed = [pieces.pad_id(), pieces.unk_id(), pieces.eos_id()]
+        self._theirs = fixed + [id for id in range(pieces.vocab_size()) if id not in fixed]
+        self._ours = {theirs: ours for ours, theirs in enumerate(self._theirs)}
+
+    def translate(self, lines: Sequence[str]) -> list[str]:
+        """The lines are one batch, so they should be few and of like lengths."""
+        sources, settings = [self._encode(line) for line in lines], self._settings
+        written = self._network.decode(sources, settings["iterations"], settings["dedup"])
+        return [
+            self._detokenise(tokens) if source != [END] else ""
+            for source, tokens in zip(sources, written, strict=True)
+        ]
+
+    def _encode(self, line: str) -> list[int]:
+        ids = self._pieces.encode(line.replace("\n", " ").strip().replace(SPACE_MARK, "\n"))
+        return [self._ours[id] for id in ids[: self._settings["max_length"] - 1]] + [END]
+
+    def _detokenise(self, tokens: list[int]) -> str:
+        text: str = self._pieces.decode([self._theirs[token] for token in tokens])
+        return text.replace("\n", SPACE_MARK).replace("\r", " ")
+
+
+def _merged(tokens: list[int]) -> list[int]:
+    return [token for token, _ in groupby(tokens)]
+
+
+if __name__ == "__main__":
+    model = Model(Path(__file__).parent)
+    for number, line in enumerate(sys.stdin.buffer, 1):
+        try:
+            (translation,) = model.translate([line.decode("utf-8-sig")])
+        except UnicodeDecodeError:
+            sys.exit(f"Line {number} is not UTF-8. Convert it first.")
+        sys.stdout.buffer.write(f"{translation}\n".encode())
+        sys.stdout.buffer.flush()
