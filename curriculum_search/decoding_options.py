@@ -11,7 +11,7 @@ from trainers.errors import InputError
 from trainers.pipeline.model_files import CONVERTED
 
 if TYPE_CHECKING:
-    from trainers.deployment.converted import ConvertedModel
+    from trainers.pipeline.converted import ConvertedModel
     from trainers.pipeline.model_folder import ModelFolder
 
 
@@ -20,7 +20,7 @@ def open_model(
 ) -> ModelFolder | ConvertedModel:
     """Each kind imports only what it runs on."""
     if (folder / CONVERTED).exists():
-        from trainers.deployment.converted import ConvertedModel
+        from trainers.pipeline.converted import ConvertedModel
 
         return ConvertedModel(folder, threads)
     from trainers.pipeline.model_folder import ModelFolder

@@ -58,7 +58,7 @@ def plan(space: Space) -> dict[str, Any]:
         stages = [
             {"start": s.start, "end": s.end, "ks": s.ks} for s in sample.trajectory.schedule.stages
         ]
-        parameters = recipe.model.parameters(vocab_size(sample))
+        parameters = recipe.student_model.parameters(vocab_size(sample))
         return {
             "stages": stages,
             "steps": sample.trajectory.steps,

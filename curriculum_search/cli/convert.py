@@ -20,8 +20,8 @@ def convert(
     as_json: AsJson = False,
 ) -> None:
     """Write a model to deploy: ONNX graphs, and a script that needs no torch."""
-    from trainers.deployment.conversion import convert
-    from trainers.deployment.converted import LEFT_OUT, SCRIPT
+    from trainers.pipeline.conversion import convert
+    from trainers.pipeline.converted import LEFT_OUT, SCRIPT
     from trainers.pipeline.inputs import sentences_to_check
     from trainers.pipeline.model_folder import ModelFolder
 

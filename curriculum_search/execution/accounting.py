@@ -19,7 +19,7 @@ class Accounting:
         return self._busy_seconds / (self._last_event - self._since)
 
     def on_job_start(self, job: Job) -> None:
-        if self._since is None and not job.batches:
+        if self._since is None and not (job.batches or job.is_timing):
             self._since = time.monotonic()
 
     def charge(self, trial: Trial, job: Job, event: WorkerEvent, workers: Workers) -> None:

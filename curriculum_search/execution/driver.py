@@ -14,6 +14,7 @@ from curriculum_search.execution.inventory import Inventory
 from curriculum_search.execution.jobs import Job, WorkerEvent, Workers
 from curriculum_search.execution.queue import JobQueue
 from curriculum_search.execution.retries import Retries
+from curriculum_search.policy.baselines import PAPER_METHOD
 from curriculum_search.policy.comparison import ComparisonPolicy
 from curriculum_search.policy.policy import Policy
 from curriculum_search.report.verdict import released_verdict
@@ -106,6 +107,8 @@ class Driver:
             self.fatal_error = last.fatal_error
         elif last.trial_error:
             self._fail(trial, job, last)
+        elif made and job.is_timing:
+            self._judge_latency(trial, job.makes)
         elif made and job.probe_steps:
             self._judge(trial, job.makes)
         elif made and job.until:
@@ -145,6 +148,16 @@ class Driver:
         else:
             self._end(trial, "pruned")
 
+    def _judge_latency(self, trial: Trial, key: str) -> None:
+        found = trial.latency_ms = self._study.store.read_record(key)["milliseconds"]
+        # The paper's method is only there to be measured against, and a repeat has been judged.
+        may_win = trial.role != "confirmation" and trial.baseline != PAPER_METHOD
+        if may_win and found > (limit := self._study.search.max_latency_ms):
+            trial.error = (
+                f"A sentence takes {found:.3g} ms, and search.max_latency_ms is {limit:g}."
+            )
+            self._end(trial, "pruned")
+
     def _complete(self, trial: Trial, scores_key: str) -> None:
         record = self._study.store.read_record(scores_key)
         trial.scores, trial.valid_score = scores_key, searched_score(record)
@@ -154,7 +167,7 @@ class Driver:
 
     def _fail(self, trial: Trial, job: Job, event: WorkerEvent) -> None:
         # With pre-training, other trials may have other teachers.
-        if not job.until and not trial.recipe.pretraining_batches:
+        if not (job.until or job.is_timing or trial.recipe.pretraining_batches):
             self.fatal_error = f"The teacher could not be trained or used. {event.trial_error}"
             if not any(other.finished for other in self._study.trials):
                 trial.error = event.trial_error  # so that a mended space may take this one's place

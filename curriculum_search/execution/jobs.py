@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from trainers.pipeline.scores import Latency
 from trainers.progress import Progress
 
 
@@ -59,6 +60,10 @@ class Job(BaseModel, frozen=True):
     """The student's step that it ends at, or 0 for a job of the set-up."""
     probe_steps: int = 0
     keep: tuple[int, ...] = ()
+
+    @property
+    def is_timing(self) -> bool:
+        return self.artefact == Latency.name
 
 
 class WorkerEvent(BaseModel, frozen=True):

@@ -48,7 +48,10 @@ class JobQueue:
         ready: list[tuple[Trial, int]] = []
         for trial in trials:
             self._inventory.hold(trial)
-            if missing := self._inventory.missing_setup(trial):
+            if self._study.search.max_latency_ms and trial.latency_ms is None:
+                if job := self._start_setup(trial, [self._inventory.graph(trial).latency]):
+                    return job
+            elif missing := self._inventory.missing_setup(trial):
                 if job := self._start_setup(trial, missing):
                     return job
             elif not any(job.trial == trial.number and job.until for job in self.running):

@@ -121,7 +121,7 @@ def _speed(findings: Findings) -> Figure | None:
     return _figure(axes)
 
 
-def _pareto(name: str, costs: dict[Trial, int], metric: str) -> Figure:
+def _pareto(name: str, costs: dict[Trial, float], metric: str) -> Figure:
     axes, front = _axes(name, f"valid {metric}", width=4.4), pareto_front(costs)
     axes.scatter(list(costs.values()), [trial.valid_score or 0 for trial in costs], color=GREY)
     corners = [(costs[trial], trial.valid_score or 0) for trial in front]

@@ -16,7 +16,7 @@ from curriculum_search.report.leads import Runs, mean_score
 from curriculum_search.report.ranking import Ranking
 from curriculum_search.report.scales import agreements
 from curriculum_search.report.verdict import Verdict, answer, best_trial
-from curriculum_search.report.words import called, metric_name, trial_name
+from curriculum_search.report.words import called, metric_name, outcome, trial_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.values import settings
@@ -27,7 +27,7 @@ STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]
 COSTS: dict[str, Callable[[Recipe, int], int]] = {
     "steps": lambda recipe, _: recipe.curriculum.schedule().steps,
     "pre-training batches": lambda recipe, _: recipe.pretraining_batches,
-    "parameters": lambda recipe, vocab_size: recipe.model.parameters(vocab_size),
+    "parameters": lambda recipe, vocab_size: recipe.student_model.parameters(vocab_size),
     "decoder passes in training": lambda recipe, _: round(
         recipe.curriculum.chosen_objective().cost
     ),
@@ -60,6 +60,11 @@ class Findings:
         if self.verdict:
             return self.verdict.sentence
         if not self.best:
+            if self.leaderboard and all(outcome(t) == "too slow" for t in self.leaderboard):
+                fastest = min(trial.latency_ms or 0 for trial in self.leaderboard)
+                return (
+                    f"No trial is within search.max_latency_ms. The fastest takes {fastest:.3g} ms."
+                )
             short = any(trial.state == "complete" for trial in self.leaderboard)
             return f"No trial has finished{' at full length' * short}."
         score = f"{self.best.valid_score:.1f} {self.metric}"
@@ -132,13 +137,14 @@ class Findings:
         return len({self.study.teacher_bleu(trial) for trial in self.complete} - {None}) > 1
 
     @cached_property
-    def varying_costs(self) -> dict[str, dict[Trial, int]]:
+    def varying_costs(self) -> dict[str, dict[Trial, float]]:
         """The costs in which the finished trials differ, so that a score alone cannot rank them."""
         sizes = {trial: len(self.study.dataset_of(trial).vocabulary) for trial in self.complete}
-        costs = {
+        costs: dict[str, dict[Trial, float]] = {
             name: {trial: cost(trial.recipe, vocab_size) for trial, vocab_size in sizes.items()}
             for name, cost in COSTS.items()
         }
+        costs["milliseconds a sentence"] = {t: t.latency_ms for t in sizes if t.latency_ms}
         return {name: values for name, values in costs.items() if len(set(values.values())) > 1}
 
     def as_json(self) -> dict[str, Any]:
@@ -232,7 +238,7 @@ class Findings:
             "repeated": self.decoding(trial).get("repeated"),
             "name": trial_name(trial),
             **trial.values("baseline", "confirms", "scale", "promotes", "inherited"),
-            **trial.values("steps", "steps_trained", "error"),
+            **trial.values("steps", "steps_trained", "latency_ms", "error"),
         }
 
 
@@ -245,7 +251,7 @@ def _place(trial: Trial) -> tuple[float, ...]:
     return STATE_ORDER.index(trial.state), -trial.scale, -score, -trial.step, trial.number
 
 
-def pareto_front(costs: dict[Trial, int]) -> list[Trial]:
+def pareto_front(costs: dict[Trial, float]) -> list[Trial]:
     """The trials that no other beats at the same cost or less, cheapest first."""
     front: list[Trial] = []
     for trial in sorted(costs, key=lambda trial: (costs[trial], -(trial.valid_score or 0))):

@@ -40,7 +40,7 @@ def evidence(study: Study) -> Evidence | None:
     """Stopped trials have no final score. With any, the measure is the trials' order: by how far
     they got, and then by their last score."""
     scale = study.search.scales[0]  # which has the most trials
-    ended = (t for t in study.with_role("search") if t.state in ("complete", "pruned"))
+    ended = (t for t in study.with_role("search") if t.finished and not t.error)
     trials = [trial for trial in ended if trial.scale == scale]
     measure = f"valid {metric_name(study.metric)}" + f" at scale {scale:g}" * (scale < 1)
     scores = {trial: trial.valid_score for trial in trials if trial.valid_score is not None}

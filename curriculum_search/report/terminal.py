@@ -55,7 +55,7 @@ def _notes(findings: Findings, hidden: int) -> list[str]:
     lines = [f"{hidden} more trials are in the page, and in --json and --csv."] if hidden else []
     if findings.best:
         lines.append(f"{BEST} marks the best, {called(findings.best)}.")
-    lines += [*map(failure, (trial for trial in findings.study.trials if trial.error))][:5]
+    lines += [*map(failure, (t for t in findings.study.trials if t.state == "failed"))][:5]
     lines.append(findings.conclusion)
     for trial, other, lead in findings.verdict.gaps if findings.verdict else ():
         whose = f"{called(trial)}'s " * bool(trial.compared)

@@ -73,6 +73,8 @@ def run_name(trial: Trial) -> str:
 
 def outcome(trial: Trial) -> str:
     match trial.state:
+        case "pruned" if trial.error:
+            return "too slow"
         case "pruned":
             return f"stopped at step {trial.step:,}"
         case "running" | "queued" if trial.step:

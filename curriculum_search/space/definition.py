@@ -29,10 +29,14 @@ def definition(
     """The values by dotted key, without the data, whose contents the study adds."""
     values, defaults = _values(typical, search), _values(Recipe(data="demo"), SearchSettings())
     objectives = typical.registry.objectives.values()
+    searched = ranges.get("curriculum.objective")
+    in_use = searched.extremes if searched else [typical.curriculum.objective]
 
     def is_default(key: str, value: object) -> bool:
         name = key.removeprefix("curriculum.")
         owners = [kind for kind in objectives if name in kind.model_fields]
+        # So that a new objective with another default for this key changes no study.
+        owners = [kind for kind in owners if kind.name in in_use] or owners[:1]
         usual = [owner.defaults()[name] for owner in owners] or [defaults.get(key)]
         return all(value == default for default in usual)
 

@@ -29,6 +29,7 @@ class SearchSettings(Settings):
     start_with: Annotated[tuple[dict[str, Any], ...], Field(max_length=1000)] = ()
     confirm_seeds: Count = 3
     device_hours: PositiveNumber | None = None
+    max_latency_ms: PositiveNumber | None = None
     cpus_per_trial: PositiveCount = 1
     gpus_per_trial: Number | None = None
     processes_per_trial: PositiveCount | None = None

@@ -35,7 +35,7 @@ def inherit(study: Study, space: Space, old: Study) -> None:
 
 def _still_counts(trial: Trial, old: Study, study: Study) -> bool:
     if trial.state == "pruned":
-        return study.search.probes and old.search.metric == study.search.metric
+        return not trial.error and study.search.probes and old.search.metric == study.search.metric
     return trial.state == "complete" and trial.scale in study.search.scales
 
 
@@ -49,6 +49,8 @@ def _sample_of(space: Space, old: Study, trial: Trial) -> Sample | None:
 
 def _has_same_scores(heir: Trial, trial: Trial, study: Study) -> bool:
     """Under another metric or a newer decoder, its stored model is scored again."""
+    if study.search.max_latency_ms and trial.state == "complete":
+        return False  # it has yet to be timed
     try:
         key = study.workspace(heir).key(study.graph(heir).scores)
     except FileNotFoundError:  # its teacher is gone

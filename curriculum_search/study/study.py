@@ -157,6 +157,7 @@ class Study:
 
     def conclude(self, trial: Trial, state: State) -> None:
         outcome = trial.values(*OUTCOME, "curve") | {"state": state}
+        outcome |= trial.values("latency_ms") if trial.latency_ms else {}
         self.store.record(f"{self.key}/outcomes/{trial.number}", lambda: outcome)
         trial.state, trial.curve = state, []
 
@@ -167,7 +168,7 @@ class Study:
 
     def teacher_scores(self, trial: Trial) -> dict[str, Any]:
         """Its teacher's record on the validation set, once the trial has ended with one."""
-        if trial.state not in ("complete", "pruned") or not trial.recipe.needs_teacher:
+        if not trial.finished or trial.error or not trial.recipe.needs_teacher:
             return {}
         graph, workspace = trial.sample.graph, self.workspace(trial)
         # Many trials have one teacher, and a bucket is slow to ask.

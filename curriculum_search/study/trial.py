@@ -36,6 +36,8 @@ class Trial:
     """Its score by `search.metric`, which is what the study maximises."""
     valid_bleu: float | None = None
     one_pass_bleu: float | None = None
+    latency_ms: float | None = None
+    """Its time for one sentence, under `search.max_latency_ms`."""
     scores: str | None = None
     """The key of its scores and translations, once it is complete."""
     error: str | None = None

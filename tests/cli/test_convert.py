@@ -10,6 +10,7 @@ import pytest
 from curriculum_search import InputError, load_model
 from tests.support import NO_TEACHER, cli, cli_json, plugins, tiny_file
 from trainers.data.demo import demo_pairs
+from trainers.objectives import OBJECTIVES
 
 LEARNS = {
     "model.d_model": 32,
@@ -18,7 +19,8 @@ LEARNS = {
     "teacher.steps": 5,
     "curriculum": {"objective": "refinement", "total_steps": 200, "at_steps": 0, "sat_steps": 0},
 }
-LINES = [source for source, _ in demo_pairs("valid")][:40] + ["", " naïve ▁ 語 ", "ta " * 400]
+LINES = [source for source, _ in demo_pairs("valid")][:40]
+LINES += ["", " naïve ▁ 語 ", "ta " * 400]
 TEXT = "".join(f"{line}\n" for line in LINES)
 HEAVY = {"torch", "ray", "mlflow", "optuna", "onnx"}
 
@@ -97,7 +99,7 @@ def test_the_folders_own_script_is_not_run(folder, tmp_path):
 
 
 def test_nothing_but_an_earlier_conversion_is_written_over(folder):
-    from trainers.deployment.conversion import convert
+    from trainers.pipeline.conversion import convert
     from trainers.pipeline.model_folder import ModelFolder
 
     with pytest.raises(InputError, match="no earlier conversion"):
@@ -107,9 +109,13 @@ def test_nothing_but_an_earlier_conversion_is_written_over(folder):
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("objective", ["cross_entropy", "glancing", "ctc", "ctc_glancing"])
-def test_every_objective_converts(tmp_path, objective):
+@pytest.mark.parametrize(
+    ("objective", "strategy"),
+    [*((name, "lookahead") for name in OBJECTIVES if name != "refinement"), ("dag", "viterbi")],
+)
+def test_every_objective_converts(tmp_path, objective, strategy):
     changes = {"curriculum.objective": objective, "decoding.blank_penalty": 1.0}
+    changes |= {"decoding.strategy": strategy}
     changes |= {"model.copy": "uniform" if objective == "glancing" else "prefix"}
     changes |= {"model.length_predictor": False, "curriculum.total_steps": 400}
     trained_and_converted(tmp_path, NO_TEACHER | changes)

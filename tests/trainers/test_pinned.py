@@ -40,7 +40,7 @@ def measured(case, dataset):
     names = [graph.student.checkpoints(workspace).key(step) for step in (4, 6, 10)]
     names += map(workspace.key, (graph.final_weights, graph.scores, graph.probe(5, 2)))
 
-    model = Transformer(recipe.model, len(dataset.vocabulary))
+    model = Transformer(student.model, len(dataset.vocabulary))
     runtime = Runtime(torch.device("cpu"), "fp32", compiled=False)
     stepper = Stepper(model, recipe.training, runtime, student.objective)
     batches, losses = Batches(dataset.corpus, student), []

@@ -109,7 +109,7 @@ def resumes(recipe: Recipe, dataset: Dataset) -> str:
 def _trained(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> tuple[Stepper, Tensor]:
     """The stepper and its losses, after shapes that came often enough to be graphed."""
     trajectory = Trajectory.of_student(recipe)
-    model = Transformer(recipe.model, len(dataset.vocabulary))
+    model = Transformer(trajectory.model, len(dataset.vocabulary))
     stepper = Stepper(model, recipe.training, runtime, trajectory.objective)
     batches, losses = Batches(dataset.corpus, trajectory), []
     for step, ks in [*enumerate(TASKS)] * 4:

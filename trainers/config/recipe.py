@@ -10,7 +10,7 @@ from trainers.config.effect import has_effect
 from trainers.config.pretraining import Pretrain
 from trainers.config.registry import Registry
 from trainers.data.settings import Data
-from trainers.model.config import ModelConfig, Tune
+from trainers.model.config import LinkedModelConfig, ModelConfig, Tune
 from trainers.settings import (
     Count,
     Fraction,
@@ -75,6 +75,7 @@ class Decoding(Settings):
     iterations: Annotated[int, Strict(), Field(ge=1, le=100)] | Literal["adaptive"] = "adaptive"
     average: Annotated[int, Strict(), Field(ge=1, le=20)] = 1
     blank_penalty: Annotated[float, Strict(), Field(ge=0, le=20)] = 0.0
+    strategy: Literal["lookahead", "viterbi"] = "lookahead"
 
     @field_validator("npd")
     @classmethod
@@ -149,6 +150,13 @@ class Recipe(Settings):
         return self.model_copy(update={"training": training, "curriculum": curriculum})
 
     @property
+    def student_model(self) -> ModelConfig:
+        """`model`, with any weights that the objective adds."""
+        if self.registry.objectives[self.curriculum.objective].needs_links:
+            return LinkedModelConfig.model_validate(self.model.model_dump(by_alias=True))
+        return self.model
+
+    @property
     def iterations(self) -> int | Literal["adaptive"]:
         return self.decoding.iterations if self.has_effect("decoding.iterations") else 1
 
@@ -159,6 +167,8 @@ class Recipe(Settings):
         used: dict[str, object] = {key: value for key, value in options.items() if value != 1}
         if self.decoding.blank_penalty and self.has_effect("decoding.blank_penalty"):
             used["blank_penalty"] = self.decoding.blank_penalty
+        if self.decoding.strategy != "lookahead" and self.has_effect("decoding.strategy"):
+            used["strategy"] = self.decoding.strategy
         return used
 
     @property

@@ -25,6 +25,7 @@ class NAT:
     blank_penalty: float = 0
     confidence: Callable[[DecodingContext], Tensor] = lambda context: context.confidence()
     """The student's own score for each sentence, where there is no teacher's."""
+    strategy: str = "lookahead"
 
 
 @dataclass(frozen=True)

@@ -31,15 +31,19 @@ class DecodingContext:
         iterations: int = 1,
         memory: Memory | None = None,
         blank_penalty: float = 0,
+        strategy: str = "lookahead",
     ) -> None:
         self.model, self.source, self.memory = model, source, memory or model.encode(source)
         self.candidates, self.iterations = candidates, iterations
-        self.blank_penalty, self._length_ratio = blank_penalty, length_ratio
+        self.blank_penalty, self.strategy = blank_penalty, strategy
+        self._length_ratio = length_ratio
 
     def with_candidates(self, candidates: int) -> "DecodingContext":
         """The same sentences at another number of lengths, for a decoder that chooses by itself."""
-        settings = self._length_ratio, candidates, self.iterations
-        return DecodingContext(self.model, self.source, *settings, self.memory, self.blank_penalty)
+        settings = self._length_ratio, candidates, self.iterations, self.memory
+        return DecodingContext(
+            self.model, self.source, *settings, self.blank_penalty, self.strategy
+        )
 
     @cached_property
     def lengths(self) -> Tensor:

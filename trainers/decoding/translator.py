@@ -72,8 +72,8 @@ class Translator(TextTranslator):
                 return beam_search(self.model, source, size, self._limits(source), keep=size)
 
     def _context(self, source: Tensor, method: NAT) -> DecodingContext:
-        settings = self.length_ratio, method.candidates, method.iterations
-        return DecodingContext(self.model, source, *settings, blank_penalty=method.blank_penalty)
+        settings = self.length_ratio, method.candidates, method.iterations, None
+        return DecodingContext(self.model, source, *settings, method.blank_penalty, method.strategy)
 
     def _limits(self, source: Tensor) -> Tensor:
         """Where to stop a sentence that never ends: its own length decides, not its batch's."""

@@ -13,7 +13,7 @@ from torch.export import Dim
 
 from trainers.data.tokens import END
 from trainers.decoding.nat import DecodingContext
-from trainers.deployment.converted import DECODER, ENCODER
+from trainers.deployment.translate import DECODER, ENCODER
 from trainers.model.layers import Memory
 from trainers.model.transformer import Transformer, source_mask
 from trainers.objectives import Objective
@@ -34,9 +34,12 @@ class Decoder(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, inputs: Tensor, lengths: Tensor, memory: Tensor, source: Tensor) -> Tensor:
+    def forward(
+        self, inputs: Tensor, lengths: Tensor, memory: Tensor, source: Tensor
+    ) -> list[Tensor]:
         states = self.model.decode(inputs, lengths, Memory(memory, source_mask(source)))
-        return self.model.logits(states)
+        links = [self.model.link_scores(states, lengths)] if self.model.links else []
+        return [self.model.logits(states), *links]
 
 
 def export_graphs(
@@ -48,7 +51,8 @@ def export_graphs(
     memory, lengths = encoder(source)
     examples = {"inputs": inputs, "lengths": lengths, "memory": memory, "source": source}
     _export(encoder, {"source": source}, ["memory", "lengths"], folder / ENCODER, int8)
-    _export(Decoder(model), examples, ["logits"], folder / DECODER, int8)
+    outputs = ["logits", "links"] if model.links else ["logits"]
+    _export(Decoder(model), examples, outputs, folder / DECODER, int8)
 
 
 def _export(

@@ -19,6 +19,7 @@ import sentencepiece
 from numpy.typing import NDArray
 
 PAD, END = 0, 2  # CTC's blank is PAD
+ENCODER, DECODER = "encoder.onnx", "decoder.onnx"
 SPACE_MARK = "\u2581"
 Array = NDArray[Any]
 
@@ -31,16 +32,17 @@ class Network:
         options.intra_op_num_threads = threads
         self._encoder, self._decoder = (
             onnxruntime.InferenceSession(folder / name, options, ["CPUExecutionProvider"])
-            for name in ("encoder.onnx", "decoder.onnx")
+            for name in (ENCODER, DECODER)
         )
         self._settings = settings
 
     def decode(self, sources: Sequence[list[int]], iterations: int, dedup: bool) -> list[list[int]]:
-        logits, within, encoded = self.first_pass(sources)
-        tokens = np.where(within, logits.argmax(2), END)
+        logits, used, encoded = self.first_pass(sources)
+        tokens = np.where(used, logits.argmax(2), PAD)
         for _ in range(iterations - 1):
             draft = np.pad(tokens[:, :-1], ((0, 0), (1, 0)), constant_values=END)
-            before, tokens = tokens, np.where(within, self._logits(draft, encoded).argmax(2), END)
+            (logits,) = self._decoder.run(None, {"inputs": draft, **encoded})
+            before, tokens = tokens, np.where(used, logits.argmax(2), PAD)
             if (tokens == before).all():
                 break
         written = []
@@ -51,7 +53,7 @@ class Network:
         return written
 
     def first_pass(self, sources: Sequence[list[int]]) -> tuple[Array, Array, dict[str, Array]]:
-        """The logits, the positions within each sentence's length, and the encoder's output."""
+        """The logits, the positions that each sentence takes, and the encoder's output."""
         width = max(map(len, sources))
         source = np.array([tokens + [PAD] * (width - len(tokens)) for tokens in sources])
         memory, lengths = self._encoder.run(None, {"source": source})
@@ -61,12 +63,15 @@ class Network:
         index = np.minimum(stretched if self._settings["stretch"] else position, own - 1)
         copied = source[np.arange(len(source))[:, None], index]
         encoded = {"source": source, "memory": memory, "lengths": lengths}
-        return self._logits(copied, encoded), position < lengths[:, None], encoded
-
-    def _logits(self, inputs: Array, encoded: dict[str, Array]) -> Array:
-        (logits,) = self._decoder.run(None, {"inputs": inputs, **encoded})
+        logits, *links = self._decoder.run(None, {"inputs": copied, **encoded})
         logits[:, :, PAD] -= self._settings["blank_penalty"]
-        return logits
+        used = position < lengths[:, None]
+        if links:  # a DA-Transformer, whose sentence is a path through its positions
+            follow = _viterbi if self._settings["strategy"] == "viterbi" else _lookahead
+            gains, used = links[0] + best_scores(logits)[:, None], np.zeros_like(used)
+            for row, length in enumerate(lengths):
+                used[row, follow(gains[row, :length, :length])[1:]] = True
+        return logits, used, encoded
 
 
 class Model:
@@ -96,6 +101,32 @@ class Model:
     def _detokenise(self, tokens: list[int]) -> str:
         text: str = self._pieces.decode([self._theirs[token] for token in tokens])
         return text.replace("\n", SPACE_MARK).replace("\r", " ")
+
+
+def best_scores(logits: Array) -> Array:
+    """The log-probability of the best token at each position."""
+    return np.asarray(-np.log(np.exp(logits - logits.max(2, keepdims=True)).sum(2)))
+
+
+def _lookahead(gains: Array) -> list[int]:
+    path, successors = [0], gains.argmax(1).tolist()
+    while path[-1] < len(gains) - 1:
+        path.append(successors[path[-1]])
+    return path
+
+
+def _viterbi(gains: Array) -> list[int]:
+    """Of the best paths of each length, the one that scores best per token."""
+    reached, origins, per_token = gains[0], [np.zeros(len(gains), int)], []
+    for length in range(1, len(gains) + 1):
+        per_token.append(reached[-1] / length)
+        extended = reached[:, None] + gains
+        reached = extended.max(0)
+        origins.append(extended.argmax(0))
+    path = [len(gains) - 1]
+    for came_from in origins[int(np.argmax(per_token)) :: -1]:
+        path.append(came_from[path[-1]])
+    return path[::-1]
 
 
 def _merged(tokens: list[int]) -> list[int]:

@@ -1,6 +1,6 @@
 """The `model` section of a recipe. No torch."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -21,6 +21,8 @@ class ModelConfig(Settings):
     # Pydantic's models have a `copy` method, so the key cannot be the field's name.
     copy_mode: Literal["prefix", "uniform"] = Field(default="prefix", alias="copy")
     length_predictor: Switch = False
+
+    has_links: ClassVar[bool] = False
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -43,7 +45,8 @@ class ModelConfig(Settings):
         layers = (encoder + decoder) * (attention + feed_forward + 2 * norm)
         cross_attention = decoder * (attention + norm)
         predictor = width + 1 if self.length_predictor else 0
-        return vocab_size * width + layers + cross_attention + 2 * norm + predictor
+        links = 2 * width * (2 * width + self.heads) if self.has_links else 0
+        return vocab_size * width + layers + cross_attention + 2 * norm + predictor + links
 
     @property
     def shape(self) -> dict[str, Any]:
@@ -51,3 +54,9 @@ class ModelConfig(Settings):
         encoder, decoder = self.depths
         depths = {"layers": encoder} | ({"decoder_layers": decoder} if decoder != encoder else {})
         return self.model_dump(include={"d_model", "d_hidden", "heads"}) | depths
+
+
+class LinkedModelConfig(ModelConfig):
+    """A student with links. Its objective decides that, so it is no key of the file."""
+
+    has_links = True

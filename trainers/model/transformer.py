@@ -10,6 +10,7 @@ from trainers.data.tokens import PAD
 from trainers.model.config import ModelConfig, Tune
 from trainers.model.dropout import Dropout, drop
 from trainers.model.layers import DecoderLayer, EncoderLayer, LayerCache, Memory
+from trainers.model.links import Links
 from trainers.model.tasks import causal_k_mask
 
 FROZEN = {"all": (), "encoder": ("decoder",), "embeddings": ("encoder", "decoder")}
@@ -27,6 +28,7 @@ class Transformer(nn.Module):
         self.decoder_norm = nn.LayerNorm(config.d_model)
         frequency = 10_000 ** -(torch.arange(0, config.d_model, 2) / config.d_model)
         self.frequency = nn.Buffer(frequency, persistent=False)
+        self.links = Links(config) if config.has_links else None
         self._initialise(torch.Generator().manual_seed(seed))
         self.fertility = nn.Linear(config.d_model, 1) if config.length_predictor else None
         for parameter in self.fertility.parameters() if self.fertility else ():
@@ -42,7 +44,7 @@ class Transformer(nn.Module):
                     nn.init.zeros_(module.bias)
 
     def freeze_except(self, tune: Tune) -> None:
-        """A length predictor starts from nothing, so it is always trained."""
+        """A length predictor and links start from nothing, so they are always trained."""
         for name, parameter in self.named_parameters():
             parameter.requires_grad_(not name.startswith(FROZEN[tune]))
 
@@ -90,11 +92,18 @@ class Transformer(nn.Module):
     def logits(self, states: Tensor) -> Tensor:
         return F.linear(states, self.embedding.weight)
 
+    def link_scores(self, states: Tensor, vertices: Tensor) -> Tensor:
+        assert self.links is not None
+        with torch.autocast(self.device.type, enabled=False):
+            return self.links(states, self._sinusoids(0, states.size(1)), vertices)
+
     def _embed(self, tokens: Tensor, start: int) -> Tensor:
-        position = torch.arange(start, start + tokens.size(1), device=tokens.device)
-        angle = position[:, None] * self.frequency
-        sinusoids = torch.cat([angle.sin(), angle.cos()], dim=1)
+        sinusoids = self._sinusoids(start, tokens.size(1))
         return sinusoids.add(self.embedding(tokens), alpha=self.config.d_model**0.5)
+
+    def _sinusoids(self, start: int, count: int) -> Tensor:
+        angle = torch.arange(start, start + count, device=self.device)[:, None] * self.frequency
+        return torch.cat([angle.sin(), angle.cos()], dim=1)
 
 
 def additive(visible: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from trainers.objectives.context import LossContext
 
 OPTIONAL_KEYS = frozenset(
-    {"model.copy", "decoding.length_ratio", "decoding.iterations", "decoding.blank_penalty"}
+    {"model.copy", "decoding.length_ratio", "decoding.iterations"}
+    | {"decoding.blank_penalty", "decoding.strategy"}
 )
 """The recipe's keys that have an effect only under an objective that uses them."""
 FORMAT_1_SETTINGS = ("passes", "denoising", "upsample", "glance_start", "glance_end")
@@ -55,6 +56,10 @@ class Objective(Settings):
     """Whether its decoder merges repeats itself. Those that it leaves are meant: no `dedup`."""
     stretches: ClassVar[bool] = False
     """Whether its decoder spreads the source over `positions`, whatever `model.copy` says."""
+    needs_links: ClassVar[bool] = False
+    """Whether the model has the weights that `context.links` needs."""
+    training_only: ClassVar[tuple[str, ...]] = ()
+    """Those of its settings that change neither how it decodes nor how long that takes."""
     version: ClassVar[int] = 1
     """Raised when the same settings would train differently."""
     decoder_version: ClassVar[int] = 1

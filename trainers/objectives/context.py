@@ -55,6 +55,10 @@ class LossContext:
     def logits(self, states: Tensor) -> Tensor:
         return self._model.logits(states)
 
+    def links(self, states: Tensor) -> Tensor:
+        """The log-probability of going from each position to each later one. [rows, from, to]"""
+        return self._model.link_scores(states, self._batch.k)
+
     @torch.no_grad()
     def first_pass(self) -> Tensor:
         """The states for the copied source, with no gradient."""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 class Glancing(Objective):
     name = "glancing"
-    capturable = True
+    capturable, training_only = True, ("glance_start", "glance_end")
 
     glance_start: Share = 0.5
     glance_end: Share = 0.3
@@ -37,10 +37,13 @@ class Glancing(Objective):
         states = context.decode(context.target.where(shown, context.inputs))
         context.add_cross_entropy(states, context.target, weight=~shown)
 
-    def glances(self, context: LossContext, first_pass: Tensor, wanted: Tensor) -> Tensor:
+    def glances(
+        self, context: LossContext, first_pass: Tensor, wanted: Tensor, among: Tensor | None = None
+    ) -> Tensor:
         """Which positions to show: at random, as many as the ratio times the sentence's errors."""
+        among = context.loss_mask if among is None else among
         ratio = self.glance_start + context.progress * (self.glance_end - self.glance_start)
-        wrong = (context.best_tokens(first_pass) != wanted) & context.loss_mask
-        lots = context.noise[:, :, 0].masked_fill(~context.loss_mask, float("inf"))
+        wrong = (context.best_tokens(first_pass) != wanted) & among
+        lots = context.noise[:, :, 0].masked_fill(~among, float("inf"))
         count = (ratio.float() * wrong.sum(1, keepdim=True)).long()
         return lots.argsort(stable=True).argsort() < count

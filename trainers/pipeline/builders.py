@@ -26,7 +26,7 @@ from trainers.pipeline.models import (
     Student,
     TrainedModel,
 )
-from trainers.pipeline.scores import Probe, Scores, TeacherScores
+from trainers.pipeline.scores import Latency, Probe, Scores, TeacherScores
 from trainers.progress import Point, Progress, Watcher
 from trainers.training.auxiliary import AuxiliaryBatches
 from trainers.training.batches import Batches
@@ -152,6 +152,16 @@ def score_student(scores: Scores, worker: Worker) -> None:
 
 
 @build.register
+def time_decoding(latency: Latency, worker: Worker) -> None:
+    from trainers.pipeline.latency import milliseconds  # ONNX is slow to import
+
+    workspace = worker.workspace
+    workspace.store.record(
+        workspace.key(latency), lambda: {"milliseconds": milliseconds(latency, workspace)}
+    )
+
+
+@build.register
 def run_probe(probe: Probe, worker: Worker) -> None:
     workspace, curve = worker.workspace, advance(probe.parent, probe.step, worker)
     with _trainer(probe.student, worker) as trainer:
@@ -182,7 +192,7 @@ def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:
     if trained.start and trained.start.config(workspace).shape != config.shape:
         raise TrainingError(f"{OTHER_SIZE}.")
     model = Transformer(config, len(workspace.dataset.vocabulary), training.seed)
-    if trained.start:  # pre-trained weights or a teacher's, which have no length predictor
+    if trained.start:  # pre-trained weights or a teacher's, which have no length predictor or links
         model.load_state_dict(load_file(trained.start.file(workspace)), strict=False)
     model.freeze_except(training.tune)
     return model

@@ -29,13 +29,13 @@ MOST_VALIDATIONS, LEAST_VALIDATED_TOKENS = 8, 40_000
 
 
 def teacher_translator(
-    teacher: TrainedModel, workspace: Workspace
+    teacher: TrainedModel, workspace: Workspace, device: torch.device | None = None
 ) -> Translator | HuggingFaceTeacher:
-    dataset = workspace.dataset
+    dataset, device = workspace.dataset, device or default_device()
     if isinstance(teacher, GivenTeacher) and dataset.hugging_face:
-        settings = teacher.prompt, dataset.vocabulary, dataset.max_length, default_device()
+        settings = teacher.prompt, dataset.vocabulary, dataset.max_length, device
         return HuggingFaceTeacher(dataset.folder, *settings)
-    model = load_transformer(teacher.file(workspace), teacher.config(workspace), default_device())
+    model = load_transformer(teacher.file(workspace), teacher.config(workspace), device)
     return _translator(model, dataset, dataset.corpus.length_ratio)
 
 

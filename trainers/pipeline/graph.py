@@ -22,7 +22,7 @@ from trainers.pipeline.models import (
     TrainedModel,
     Weights,
 )
-from trainers.pipeline.scores import Probe, Scores, TeacherScores
+from trainers.pipeline.scores import Latency, Probe, Scores, TeacherScores
 from trainers.training.trajectory import Trajectory
 
 
@@ -66,6 +66,10 @@ class Graph:
             self.student, self.metric, split, self.as_written, self.final_weights, rescorer
         )
 
+    @cached_property
+    def latency(self) -> Latency:
+        return Latency(self.student, self.scores.rescorer)
+
     def probe(self, step: int, steps: int) -> Probe:
         """How the student would score if at `step` it had only `steps` left, all of the task N."""
         if (step, steps) not in self._probes:
@@ -81,7 +85,7 @@ class Graph:
         return with_ancestors([*self.student.inputs, *teacher])
 
     def find(self, name: str, workspace: Workspace) -> Artefact:
-        whole = [*self.setup, self.scores]
+        whole = [*self.setup, self.scores, self.latency]
         parts = [part for artefact in whole for part in artefact.parts(workspace)]
         return next(artefact for artefact in (*whole, *parts) if artefact.name == name)
 

@@ -120,7 +120,7 @@ class ModelFolder(ModelFiles):
 
     @cached_property
     def _student(self) -> Transformer:
-        return self._load(STUDENT, self.recipe.model)
+        return self._load(STUDENT, self.recipe.student_model)
 
     @cached_property
     def _teacher(self) -> Translator | HuggingFaceTeacher:

@@ -1,4 +1,4 @@
-"""The artefacts that are scores and translations: the teacher's, the student's, a probe's."""
+"""The artefacts that are measurements: scores with their translations, and latency."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -108,6 +108,25 @@ class Probe(StudentScores):
         return "probe", workspace.dataset.length_ratio(recipe.decoding.length_ratio)
 
 
+@dataclass(eq=False)
+class Latency(Artefact):
+    """A record with `milliseconds` for one sentence. It needs no trained model, and recipes that
+    differ only in how they train share one."""
+
+    student: Student
+    rescorer: TrainedModel | None
+    name = "latency"
+    inputs = ()
+
+    def key(self, workspace: Workspace) -> str:
+        recipe, objective = self.student.recipe, self.student.trajectory.objective
+        models = recipe.model, self.rescorer and self.rescorer.trajectory.model
+        shapes = [model and (model.shape, model.length_predictor) for model in models]
+        settings = objective.model_dump(mode="json", exclude=set(objective.training_only))
+        decoder = objective.name, objective.source_digest, settings, recipe.decoding.model_dump()
+        return f"latencies/{name_of(workspace.dataset.key, shapes, decoder)}"
+
+
 def nat_decoding(recipe: Recipe, iterations: int | Literal["adaptive"] | None = None) -> NAT:
     """The recipe's own way of decoding."""
     iterations, decoding = iterations or recipe.iterations, recipe.decoding
@@ -119,6 +138,7 @@ def nat_decoding(recipe: Recipe, iterations: int | Literal["adaptive"] | None = 
         objective.decode,
         decoding.blank_penalty if recipe.has_effect("decoding.blank_penalty") else 0,
         objective.confidence,
+        decoding.strategy,
     )
 
 

@@ -109,7 +109,11 @@ class Backward:
         has_failed = self._runtime.compiled and not self.compiled
         with torch.compiler.set_stance("force_eager") if has_failed else nullcontext():
             parts = (part for batch in batches for part in batch.split(self._parts))
-            return torch.stack([self._add_gradient(part, scaler) for part in parts]).sum()
+            loss = torch.stack([self._add_gradient(part, scaler) for part in parts]).sum()
+        # Links are not used before N. Adam counts their steps all the same, as a graph needs.
+        for weights in self._model.links.parameters() if self._model.links else ():
+            weights.grad = torch.zeros_like(weights) if weights.grad is None else weights.grad
+        return loss
 
     def _add_gradient(self, batch: Batch, scaler: GradScaler) -> Tensor:
         objective = self._objective if batch.for_objective else DEFAULT_OBJECTIVE

@@ -56,7 +56,7 @@ class Trajectory:
         schedule, objective = recipe.curriculum.schedule(), recipe.curriculum.chosen_objective()
         first = next((stage.start for stage in schedule.stages if N in stage.ks), 0)
         return replace(
-            cls.of(recipe.model, recipe.training, schedule),
+            cls.of(recipe.student_model, recipe.training, schedule),
             objective=objective,
             annealing=(first, schedule.steps) if objective.anneals else (0, 0),
         )
@@ -115,6 +115,7 @@ class Trajectory:
         training = self.training.model_dump(exclude=unnamed)
         options = {
             "length_predictor": self.model.length_predictor,
+            "links": self.model.has_links,
             "start": start,
             "tune": self.training.tune != "all" and self.training.tune,
             "pretraining": self.pretraining and astuple(self.pretraining),

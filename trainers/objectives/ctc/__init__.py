@@ -2,40 +2,30 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
-
-from pydantic import Field, Strict
+from typing import TYPE_CHECKING, Any
 
 from trainers.data.tokens import PAD
-from trainers.objectives.base import Layout, Objective
+from trainers.objectives.base import Layout
 from trainers.objectives.glancing import Glancing
+from trainers.objectives.upsampled import Upsampled
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-    from torch import Tensor
 
     from trainers.decoding.nat import DecodingContext
     from trainers.decoding.sequences import Tokens
     from trainers.objectives.context import LossContext
 
-Lengths = TypeVar("Lengths", int, "NDArray[Any]", "Tensor")
 
-
-class CTC(Objective):
+class CTC(Upsampled):
     name = "ctc"
     uses = ("decoding.blank_penalty",)  # it has no length to guess, and always stretches the source
-    capturable = collapses = stretches = True
+    capturable = collapses = True
     decoder_version = 2
-
-    upsample: Annotated[float, Strict(), Field(ge=1, le=8)] = 2.0
 
     @property
     def cost(self) -> float:
         return self.upsample
-
-    def frames(self, source_lengths: Lengths) -> Lengths:
-        """How many positions the decoder gets. In whole numbers, so that every device agrees."""
-        return (source_lengths * round(100 * self.upsample) + 99) // 100
 
     def layout(self, source: NDArray[Any], target: NDArray[Any]) -> Layout:
         """A target needs a frame for each token, and one for a blank between two that are equal."""
@@ -52,9 +42,6 @@ class CTC(Objective):
         from trainers.objectives.ctc.decoding import ctc_decode
 
         return ctc_decode(context, self.positions(context))
-
-    def positions(self, context: DecodingContext) -> Tensor:
-        return self.frames((context.source != PAD).sum(1))
 
 
 class CTCGlancing(CTC, Glancing):

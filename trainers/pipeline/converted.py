@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from trainers.config.recipe import MOST_ADAPTIVE
@@ -14,13 +13,13 @@ from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.decoding.methods import NAT, Method
 from trainers.decoding.sequences import Tokens
 from trainers.decoding.text import Scored, TextTranslator
-from trainers.deployment.translate import Network
+from trainers.deployment.translate import DECODER, ENCODER, Network, best_scores
 from trainers.errors import Damaged, InputError
 from trainers.files import digest_of, read_versioned
 from trainers.pipeline.model_files import CONVERTED
 
 CONVERTED_VERSION = 1
-ENCODER, DECODER, SCRIPT = "encoder.onnx", "decoder.onnx", "translate.py"
+SCRIPT = "translate.py"
 CHECKED = (ENCODER, DECODER, VOCABULARY_FILE)
 BATCH_TOKENS = 256
 """Source tokens a batch: few enough for their logits to stay in a CPU's cache."""
@@ -42,6 +41,7 @@ class Conversion(BaseModel):
     stretch: bool
     collapses: bool
     blank_penalty: float
+    strategy: Literal["lookahead", "viterbi"]
     dedup: bool
     rewrites: bool
     iterations: Annotated[int, Field(ge=1, le=100)]
@@ -60,9 +60,8 @@ class OnnxTranslator(TextTranslator):
         return self.network.decode(sources, method.iterations, method.dedup)
 
     def _scored(self, sources: Sequence[Tokens], method: Method) -> list[list[Scored[Tokens]]]:
-        logits, within, _ = self.network.first_pass(sources)
-        best = -np.log(np.exp(logits - logits.max(2, keepdims=True)).sum(2))
-        scores = ((best * within).sum(1) / within.sum(1)).tolist()
+        logits, used, _ = self.network.first_pass(sources)
+        scores = ((best_scores(logits) * used).sum(1) / used.sum(1).clip(min=1)).tolist()
         return [[pair] for pair in zip(self._decode(sources, method), scores, strict=True)]
 
     def _batch_tokens(self, method: Method) -> int:

@@ -5,18 +5,21 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from trainers.config.recipe import Recipe
 from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.deployment import translate
-from trainers.deployment.converted import CHECKED, SCRIPT, Conversion, ConvertedModel
 from trainers.deployment.export import export_graphs
 from trainers.errors import InputError, TrainingError
 from trainers.files import digest_of, write_json
 from trainers.model.weights import load_transformer
+from trainers.pipeline.converted import CHECKED, SCRIPT, Conversion, ConvertedModel
 from trainers.pipeline.model_files import CONVERTED, STUDENT
 from trainers.pipeline.model_folder import ModelFolder
+from trainers.pipeline.scores import nat_decoding
 
 LEAST_AGREEMENT = 0.9
 """In fp32 only near ties can differ, so less than this is a fault."""
@@ -49,11 +52,22 @@ def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[st
     return agreeing
 
 
+def network_settings(recipe: Recipe) -> dict[str, Any]:
+    """All that the script needs to know of an objective."""
+    objective, method = recipe.curriculum.chosen_objective(), nat_decoding(recipe)
+    return {
+        "stretch": objective.stretches or recipe.model.copy_mode == "uniform",
+        "collapses": objective.collapses,
+        "blank_penalty": method.blank_penalty,
+        "strategy": method.strategy,
+    }
+
+
 def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
     recipe, method = original.recipe, original.usual()
     objective = recipe.curriculum.chosen_objective()
-    weights = original.checked_weights(STUDENT, recipe.model)
-    model = load_transformer(weights, recipe.model, torch.device("cpu"))
+    weights = original.checked_weights(STUDENT, recipe.student_model)
+    model = load_transformer(weights, recipe.student_model, torch.device("cpu"))
     export_graphs(model, objective, original.description.length_ratio, folder, int8)
     shutil.copyfile(original.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
     shutil.copyfile(translate.__file__, folder / SCRIPT)
@@ -62,9 +76,7 @@ def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
         bleu_tokenizer=original.bleu_tokenizer,
         max_length=original.description.max_length,
         int8=int8,
-        stretch=objective.stretches or recipe.model.copy_mode == "uniform",
-        collapses=objective.collapses,
-        blank_penalty=method.blank_penalty,
+        **network_settings(recipe),
         dedup=method.dedup,
         rewrites=original.rewrites,
         iterations=method.iterations,

@@ -1,0 +1,28 @@
+"""The DA-Transformer's links: where a translation goes on to from each decoder position."""
+
+import torch
+from torch import Tensor, nn
+
+from trainers.model.config import ModelConfig
+from trainers.model.layers import split_heads
+
+NEVER = -1e9
+"""Not minus infinity, whose sums have no gradient."""
+
+
+class Links(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.query_key = nn.Linear(2 * config.d_model, 2 * config.d_model, bias=False)
+        self.gate = nn.Linear(2 * config.d_model, config.heads, bias=False)
+
+    def forward(self, states: Tensor, positions: Tensor, vertices: Tensor) -> Tensor:
+        """The log-probability of going from each vertex to each later one. [rows, from, to]"""
+        features = torch.cat([states.float(), positions.expand_as(states)], dim=2)
+        queries, keys = split_heads(self.query_key(features), 2, self.heads)
+        place = torch.arange(states.size(1), device=states.device)
+        allowed = (place[:, None] < place) & (place < vertices[:, None, None])
+        scores = torch.where(allowed[:, None], queries @ keys.mT * queries.size(-1) ** -0.5, NEVER)
+        gates = self.gate(features).log_softmax(2).mT[:, :, :, None]
+        return torch.where(allowed, (scores.log_softmax(3) + gates).logsumexp(1), NEVER)

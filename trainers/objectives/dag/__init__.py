@@ -1,0 +1,56 @@
+"""The DA-Transformer (Huang et al. 2022): a translation is a path through the decoder's positions.
+
+Each position is a vertex with a token, and with links to later vertices. The paper's decoder reads
+placeholders; ours reads the stretched source, as under CTC, so that it can start from a curriculum.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from trainers.data.tokens import PAD
+from trainers.objectives.base import Layout
+from trainers.objectives.glancing import Glancing
+from trainers.objectives.upsampled import Upsample, Upsampled
+from trainers.settings import Share
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
+
+    from trainers.decoding.nat import DecodingContext
+    from trainers.decoding.sequences import Tokens
+    from trainers.objectives.context import LossContext
+
+
+class DAG(Upsampled, Glancing):
+    name = "dag"
+    uses = ("decoding.strategy",)
+    capturable = needs_links = True
+
+    upsample: Upsample = 3.0
+    glance_end: Share = 0.1
+
+    @property
+    def cost(self) -> float:
+        return 2 * self.upsample
+
+    def layout(self, source: NDArray[Any], target: NDArray[Any]) -> Layout:
+        """A target needs a vertex for each token, and one to start from."""
+        vertices, tokens = self.frames((source != PAD).sum(1)), (target != PAD).sum(1)
+        return Layout(vertices, self.frames(source.shape[1]), tokens < vertices, True)
+
+    def loss(self, context: LossContext) -> None:
+        from trainers.objectives.dag.loss import dag_loss
+
+        context.add(dag_loss(context, self.glances))
+
+    def decode(self, context: DecodingContext) -> list[Tokens]:
+        from trainers.objectives.dag.decoding import Lattice
+
+        return Lattice.of(context, self.positions(context)).sentences(context)
+
+    def confidence(self, context: DecodingContext) -> Tensor:
+        from trainers.objectives.dag.decoding import Lattice
+
+        return Lattice.of(context, self.positions(context)).confidence(context)

@@ -1,0 +1,83 @@
+"""Choosing a path: by looking one vertex ahead, or by Viterbi (Shao et al. 2022)."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from trainers.decoding.nat import DecodingContext, logit_rows, nat_inputs
+from trainers.decoding.sequences import Tokens, until_end
+
+Path = list[int]
+"""The vertices after the first."""
+
+
+@dataclass(frozen=True)
+class Lattice:
+    tokens: Tensor  # [sentences, vertices]; each one's best
+    scores: Tensor  # [sentences, vertices]; their log-probabilities
+    links: Tensor  # [sentences, from, to]
+    sizes: list[int]
+
+    @classmethod
+    def of(cls, context: DecodingContext, vertices: Tensor) -> Self:
+        model, inputs = context.model, nat_inputs(context.source, vertices, stretch=True)
+        states = model.decode(inputs, vertices, context.memory)
+        parts = states.flatten(0, 1).split(logit_rows(model, states))
+        best = [model.logits(part).log_softmax(1, dtype=torch.float32).max(1) for part in parts]
+        scores, tokens = (torch.cat(side).view_as(inputs) for side in zip(*best, strict=True))
+        return cls(tokens, scores, model.link_scores(states, vertices), vertices.tolist())
+
+    def sentences(self, context: DecodingContext) -> list[Tokens]:
+        rows = zip(self.tokens.tolist(), self._paths(context), strict=True)
+        return [until_end([own[vertex] for vertex in path]) for own, few in rows for path in few]
+
+    def confidence(self, context: DecodingContext) -> Tensor:
+        rows = zip(self.scores, self._paths(context), strict=True)
+        return torch.stack([scores[few[0]].sum() / max(len(few[0]), 1) for scores, few in rows])
+
+    def _paths(self, context: DecodingContext) -> list[list[Path]]:
+        """NPD's other candidates are always Viterbi's, which has one for each length."""
+        gains, count = self.links + self.scores[:, None], context.candidates
+        if context.strategy == "viterbi":
+            return viterbi(gains, self.sizes, count)
+        others = viterbi(gains, self.sizes, count - 1) if count > 1 else [[]] * len(gains)
+        return [[one, *few] for one, few in zip(lookahead(gains, self.sizes), others, strict=True)]
+
+
+def lookahead(gains: Tensor, sizes: list[int]) -> list[Path]:
+    """`gains` is [sentences, from, to]: each link's score, and its vertex's best token's."""
+    paths = []
+    for successors, size in zip(gains.argmax(2).tolist(), sizes, strict=True):
+        path = [0]
+        while path[-1] < size - 1:
+            path.append(successors[path[-1]])
+        paths.append(path[1:])
+    return paths
+
+
+def viterbi(gains: Tensor, sizes: list[int], count: int) -> list[list[Path]]:
+    """The best path of each of the `count` lengths that score best per token."""
+    reached, finals, origins = gains[:, 0], [], [torch.zeros_like(gains[:, 0], dtype=torch.int64)]
+    last = torch.tensor(sizes, device=gains.device)[:, None] - 1
+    for length in range(1, gains.size(1) + 1):
+        finals.append(reached.gather(1, last) / length)
+        reached, origin = (reached[:, :, None] + gains).max(1)
+        origins.append(origin)
+    ranked = torch.cat(finals, 1).argsort(dim=1, descending=True, stable=True).tolist()
+    found = []
+    for came_from, best_first, size in zip(
+        torch.stack(origins, 1).cpu(), ranked, sizes, strict=True
+    ):
+        possible = [steps for steps in best_first if steps < size - 1]
+        chosen = (possible[min(rank, len(possible) - 1)] for rank in range(count) if possible)
+        found.append([_traced(came_from, steps, size) for steps in chosen] or [[]] * count)
+    return found
+
+
+def _traced(came_from: Tensor, steps: int, size: int) -> Path:
+    path, origins = [size - 1], came_from.numpy()
+    for step in range(steps, 0, -1):
+        path.append(int(origins[step, path[-1]]))
+    return path[::-1]
