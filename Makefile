@@ -3,8 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 TOOLS ?= .tools
+CONSTRAINTS ?= constraints.txt
 
-.PHONY: demo test test-cluster test-downloads test-paper lint install
+.PHONY: demo test test-cluster test-downloads test-oldest test-paper lint install
 
 demo: install
 	$(BIN)/curriculum-search run demo
@@ -18,12 +19,17 @@ test-cluster: install $(TOOLS)/bin/weed
 	for tool in sshd rsync ip mkfs.ext4 slurmd munged; do command -v $$tool >/dev/null || \
 	  { apt-get update && apt-get install -y --no-install-recommends \
 	    openssh-server rsync iproute2 e2fsprogs slurm-wlm munge; }; done
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[kubernetes]'
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[kubernetes]'
 	PATH="$(abspath $(TOOLS))/bin:$$PATH" unshare --net --mount \
 	  sh -c 'ip link set lo up && $(BIN)/pytest -m cluster'
 
+# The oldest torch and the newest Python that we claim, in an environment of their own.
+test-oldest:
+	mkdir -p $(TOOLS) && sed 's/^torch==.*/torch==2.11.0/' constraints.txt >$(TOOLS)/oldest.txt
+	$(MAKE) test PYTHON=python3.12 VENV=$(TOOLS)/oldest CONSTRAINTS=$(TOOLS)/oldest.txt
+
 test-downloads: install
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[examples,ja,ko,transformers]'
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[examples,ja,ko,transformers]'
 	HF_HOME="$${HF_HOME:-$(abspath $(TOOLS))/huggingface}" $(BIN)/pytest -m downloads
 
 # As root, with apt-get. The browser gets no network but the loopback.
@@ -31,7 +37,7 @@ test-paper: install
 	for tool in chromium pdflatex pdftotext ip; do command -v $$tool >/dev/null || \
 	  { apt-get update && apt-get install -y --no-install-recommends \
 	    chromium texlive-latex-recommended poppler-utils iproute2; }; done
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[browser]'
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[browser]'
 	unshare --net sh -c 'ip link set lo up && $(BIN)/pytest -m paper'
 
 $(TOOLS)/bin/weed:
@@ -47,5 +53,5 @@ install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[dev]'
 	touch $@

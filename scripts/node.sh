@@ -30,7 +30,7 @@ install)
   has_tools >/dev/null 2>&1 || { apt update && apt install g++ python3-dev python3-venv; } ||
     echo "Warning: g++, python3-dev and python3-venv could not be installed." >&2
   [ -x venv/bin/pip ] || python3 -m venv venv
-  venv/bin/pip install --quiet --constraint code/constraints.txt --editable ./code
+  venv/bin/pip install --quiet --constraint code/constraints.txt --editable './code[transformers]'
   # `ray down` and `ray attach` look for ray on the PATH.
   line='PATH="$HOME/curriculum-search/venv/bin:$PATH"'
   grep -qsxF "$line" ~/.bashrc || printf '\n%s\n' "$line" >>~/.bashrc

@@ -1,8 +1,11 @@
 """Names, digests, and the small JSON files that say what a folder is."""
 
+import errno
 import hashlib
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +60,17 @@ def flush_to_disk(*paths: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+@contextmanager
+def gone_if_stale() -> Iterator[None]:
+    """On NFS, a file that another machine deletes in mid-read has an error of its own."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.ESTALE:
+            raise
+        raise FileNotFoundError(errno.ENOENT, error.strerror, error.filename) from None
 
 
 def cache_folder() -> Path:

@@ -105,6 +105,11 @@ class Driver:
         made, trial = self._queue.end(job), self._study.trials[job.trial]
         if last.fatal_error:
             self.fatal_error = last.fatal_error
+        elif last.trial_error and job.processes > self.workers.processes:
+            log.warning(
+                "The teacher failed on several GPUs, and goes on with fewer. %s", last.trial_error
+            )
+            self._queue.stop_widening()
         elif last.trial_error:
             self._fail(trial, job, last)
         elif made and job.is_timing:
@@ -169,7 +174,7 @@ class Driver:
         # With pre-training, other trials may have other teachers.
         if not (job.until or job.is_timing or trial.recipe.pretraining_batches):
             self.fatal_error = f"The teacher could not be trained or used. {event.trial_error}"
-            if not any(other.finished for other in self._study.trials):
+            if not any(other.was_tried for other in self._study.trials):
                 trial.error = event.trial_error  # so that a mended space may take this one's place
                 self._study.conclude(trial, "failed")
             return
@@ -181,7 +186,7 @@ class Driver:
         is_plugins = trial.sample.trajectory.objective.source_digest
         if not (is_plugins and "curriculum.objective" in self._study.description.searched):
             self._bad_signs.add(trial.compared or job.makes)
-        ended = (other for other in self._study.trials if other.finished)
+        ended = (other for other in self._study.trials if other.was_tried)
         if len(self._bad_signs) >= ALIKE_FAILURES and all(t.state == "failed" for t in ended):
             self.fatal_error = f"The first {ALIKE_FAILURES} trials all failed. {event.trial_error}"
 

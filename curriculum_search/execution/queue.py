@@ -5,6 +5,7 @@ that job's checkpoint.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from curriculum_search.execution.inventory import Inventory
@@ -42,6 +43,9 @@ class JobQueue:
         else:  # a teacher may have changed, and with it every name
             self._inventory.forget_all()
         return self._inventory.has(job.makes)
+
+    def stop_widening(self) -> None:
+        self._workers = replace(self._workers, widest=1)
 
     def take(self, trials: Sequence[Trial]) -> Job | None:
         """Start the most useful job that these unfinished trials have ready, if there is one."""

@@ -129,7 +129,7 @@ class Policy:
             return True
         sampled, steps = self._sampled(), sample.trajectory.steps
         later = cost_after(self._space, [*(trial.scale for trial in sampled), scale])
-        later -= sum(trial.scale for trial in self._trials if trial.promotes is not None)
+        later -= sum(t.scale for t in self._trials if t.promotes is not None and not t.inherited)
         if opens_with_baselines(self._space):  # which are then paid for already
             later -= sum(t.role == "baseline" and t.baseline != PAPER_METHOD for t in self._trials)
         longest = max([steps, *(t.steps / t.scale for t in sampled if t.state != "failed")])

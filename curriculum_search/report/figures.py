@@ -103,7 +103,7 @@ def _speed(findings: Findings) -> Figure | None:
         if measured := findings.decoding(trial):
             point = measured["seconds"], trial.valid_bleu or 0
             groups[trial.recipe.curriculum.objective].append(point)
-    if not groups:
+    if not groups or findings.study.search.max_latency_ms:  # whose own front has a better measure
         return None
     axes, teacher = (
         _axes("seconds to decode the validation set", "valid BLEU", 9),

@@ -16,7 +16,7 @@ from curriculum_search.report.leads import Runs, mean_score
 from curriculum_search.report.ranking import Ranking
 from curriculum_search.report.scales import agreements
 from curriculum_search.report.verdict import Verdict, answer, best_trial
-from curriculum_search.report.words import called, metric_name, outcome, trial_name
+from curriculum_search.report.words import called, metric_name, trial_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.values import settings
@@ -60,7 +60,7 @@ class Findings:
         if self.verdict:
             return self.verdict.sentence
         if not self.best:
-            if self.leaderboard and all(outcome(t) == "too slow" for t in self.leaderboard):
+            if self.leaderboard and all(t.is_too_slow for t in self.leaderboard):
                 fastest = min(trial.latency_ms or 0 for trial in self.leaderboard)
                 return (
                     f"No trial is within search.max_latency_ms. The fastest takes {fastest:.3g} ms."

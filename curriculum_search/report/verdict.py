@@ -66,8 +66,9 @@ class Verdict:
             f"{self.metric} over {len(runs)} fresh seeds"
         )
         findings = self._findings(self.leads | self._unlike)
-        if self.left_out:
-            findings.append(f"a failed run kept {listed([*map(called, self.left_out)], 'and')} out")
+        for cause, is_too_slow in (("a failed run", False), ("search.max_latency_ms", True)):
+            if names := [called(t) for t in self.left_out if t.is_too_slow == is_too_slow]:
+                findings.append(f"{cause} kept {listed(names, 'and')} out")
         sentence = (
             f"{opening[0].upper()}{opening[1:]}{': ' * bool(findings)}{', and '.join(findings)}."
         )

@@ -73,7 +73,7 @@ def run_name(trial: Trial) -> str:
 
 def outcome(trial: Trial) -> str:
     match trial.state:
-        case "pruned" if trial.error:
+        case "pruned" if trial.is_too_slow:
             return "too slow"
         case "pruned":
             return f"stopped at step {trial.step:,}"

@@ -30,7 +30,8 @@ class Comparison:
         self.name = "-vs-".join(space.name for space in recipes.values())[:60]
         self.typical, self.metric = first.typical, first.metric
         unsearched = {"scales": (1,), "early_stopping": False, "baselines": False, "start_with": ()}
-        self.search = first.search.model_copy(update=unsearched | {"confirm_seeds": seeds})
+        own = {"confirm_seeds": seeds, "max_latency_ms": None}
+        self.search = first.search.model_copy(update=unsearched | own)
 
     @classmethod
     def load(

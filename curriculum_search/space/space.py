@@ -185,8 +185,11 @@ class Space:
         """Read the data through, with any fault in it put down to this file."""
         from trainers.pipeline.inputs import read_text
 
+        # A teacher that the user brings must suit the samples that start from it too.
+        starting = (s for s in self.survey if s.recipe.curriculum.start_from_teacher)
+        sample = next(starting, self.typical) if self.typical.recipe.teacher.path else self.typical
         try:
-            return read_text(self.typical.recipe, is_kept)
+            return read_text(sample.recipe, is_kept)
         except InputError as error:
             raise InputError(f"{self.file.path}: {error}") from None
 

@@ -106,9 +106,10 @@ class Description:
         return self.data == "demo" or self.dataset == text.key_under(Data(**self.data))
 
     def has_only_failed(self, out: Path) -> bool:
+        """A trial that was too slow counts as one that failed."""
         store, key = open_store(self.store_address(out)), f"studies/{self.id}"
         outcomes = [f"{key}/outcomes/{name}" for name in store.names(f"{key}/outcomes")]
-        all_failed = all(store.read_record(outcome)["state"] == "failed" for outcome in outcomes)
+        all_failed = all(store.read_record(outcome)["error"] for outcome in outcomes)
         return bool(outcomes) and all_failed and key not in store.held_keys()
 
     def store_address(self, out: Path) -> str:

@@ -35,7 +35,11 @@ def inherit(study: Study, space: Space, old: Study) -> None:
 
 def _still_counts(trial: Trial, old: Study, study: Study) -> bool:
     if trial.state == "pruned":
-        return not trial.error and study.search.probes and old.search.metric == study.search.metric
+        return (
+            not trial.is_too_slow
+            and study.search.probes
+            and old.search.metric == study.search.metric
+        )
     return trial.state == "complete" and trial.scale in study.search.scales
 
 

@@ -74,7 +74,7 @@ class Study:
         with ThreadPoolExecutor(8) as pool:  # a trial whose outcome is removed ends again
             list(pool.map(store.has_intact, (f"{outcomes}/{n}" for n in store.names(outcomes))))
         study = cls(out, description, run_plugins=True)
-        ended = [trial for trial in study.trials if trial.finished]
+        ended = [trial for trial in study.trials if trial.was_tried]
         # When nothing has ever worked, the machine is a likelier cause than the recipes.
         doomed = all(trial.state == "failed" for trial in ended)
         for trial in ended:

@@ -64,6 +64,15 @@ class Trial:
         return self.state not in ("queued", "running")
 
     @property
+    def is_too_slow(self) -> bool:
+        return self.state == "pruned" and self.error is not None
+
+    @property
+    def was_tried(self) -> bool:
+        """Whether its end says anything of whether training works here."""
+        return self.finished and not self.is_too_slow
+
+    @property
     def is_sampled(self) -> bool:
         """Whether it is a sample's first run. `search.trials` counts those not inherited."""
         return self.role == "search" and self.promotes is None

@@ -30,6 +30,7 @@ def test_a_name_stays_a_name_and_a_path_stays_a_path(tmp_path, monkeypatch):
     [
         ({"teacher.prompt": PROMPT}, "is for a Hugging Face model"),
         ({"teacher.path": T5, "curriculum.start_from_teacher": True}, "cannot take the weights"),
+        ({"teacher.path": T5, "curriculum.start_from_teacher": {"choice": [False, True]}}, "false"),
     ],
 )
 def test_keys_that_do_not_go_together_are_explained(tmp_path, changes, message):

@@ -6,7 +6,11 @@ import subprocess
 
 import pytest
 
+from curriculum_search import InputError
+from curriculum_search.cli import app
 from curriculum_search.execution.cluster.allocation import Allocation
+from curriculum_search.execution.cluster.slurm import SbatchOptions
+from curriculum_search.space.settings import SearchSettings
 from tests.cluster.hosts import SHARED, end, read_until
 from tests.cluster.slurm import slurm
 from tests.support import PLAIN_SEARCH, cli, cli_json, tiny_file, wait_for
@@ -42,7 +46,21 @@ def test_a_dry_run_prints_the_script_in_which_the_users_words_stay_words(tmp_pat
     ]
     assert """curriculum_search run --out 'it'"'"'s 5%; $(x)' --trials=3 &""" in text
     assert "5%%; $(x).slurm/log" in text
-    assert "--cpus-per-gpu" not in script(tmp_path, "--slurm=--gres=gpu:1 -c 8")
+
+
+@pytest.mark.parametrize(
+    ("options", "adds_cores"),
+    [
+        ("--ntasks-per-node=1 -G 4", True),
+        ("--gres scratch:9,gpu:a100:2", True),
+        ("--gres=gpu", True),
+        ("--gres=gpu:1 -c 8", False),
+        ("--partition gpu --gres=scratch:9", False),
+    ],
+)
+def test_gpus_get_cores_unless_the_user_has_asked_for_some(options, adds_cores):
+    lines = SbatchOptions(options).lines(SearchSettings(gpus_per_trial=0.25))
+    assert (["--cpus-per-gpu=5"] in lines) == adds_cores
 
 
 @pytest.mark.parametrize(
@@ -57,8 +75,11 @@ def test_a_dry_run_prints_the_script_in_which_the_users_words_stay_words(tmp_pat
         (["--slurm", ""], "needs sbatch"),
     ],
 )
-def test_what_cannot_be_submitted_is_explained(tmp_path, arguments, message):
-    assert message in cli("run", *arguments, status=2, cwd=tmp_path, env={"PATH": ""}).stderr
+def test_what_cannot_be_submitted_is_explained(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(InputError, match=message):
+        app(["run", *arguments], standalone_mode=False)
 
 
 def test_ray_is_given_what_slurm_allocated(monkeypatch):
@@ -68,10 +89,10 @@ def test_ray_is_given_what_slurm_allocated(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS")
     assert not Allocation.around_us()  # as in salloc's shell on the login node
     monkeypatch.setenv("SLURMD_NODENAME", "localhost")
-    options = (allocation := Allocation.around_us()).head_options
-    assert (allocation.other_nodes, options["num_cpus"], options["num_gpus"]) == (2, 1, 4)
+    assert Allocation.around_us().other_nodes == 2
     monkeypatch.setenv("SLURM_STEP_ID", "0")
-    assert Allocation.around_us().other_nodes == 0
+    options = (allocation := Allocation.around_us()).head_options
+    assert (allocation.other_nodes, options["num_cpus"], options["num_gpus"]) == (0, 1, 4)
 
 
 @pytest.mark.cluster

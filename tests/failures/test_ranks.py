@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from curriculum_search.execution.driver import Driver
-from curriculum_search.execution.jobs import Workers
+from curriculum_search.execution.jobs import WorkerEvent, Workers
 from curriculum_search.execution.ranks import RankDied, _ranks, work_together
 from curriculum_search.execution.work import work
 from curriculum_search.study.description import describe
@@ -31,13 +31,16 @@ from trainers.store import open_store
 TWENTY_STEPS = {"ks": [2, 4], "at_steps": 4, "sat_steps": 8, "total_steps": 20, "objective": "ctc"}
 
 
-def first_job(folder, changes, workers):
+def first_job(folder, changes, workers, after_failing=False):
     space = tiny_space(folder, PLAIN_SEARCH | changes)
     text, out = space.read_text(), folder / "study"
     prepare(text, store := open_store(folder / "store"))
     study = Study.create(out, describe(space, [text.key], out, store.address))
     with store.lease() as held:
-        return Driver(space, study, held, workers, lambda *_: None).next_job()
+        driver = Driver(space, study, held, workers, lambda *_: None)
+        if after_failing:
+            driver.on_job_end(driver.next_job(), WorkerEvent(trial_error="NCCL error"))
+        return driver.next_job()
 
 
 def test_two_ranks_have_one_processes_losses_and_the_death_of_one_is_not_an_error(tmp_path):
@@ -63,6 +66,12 @@ def test_the_teacher_gets_the_gpus_that_would_wait_if_its_batch_can_fill_them(
 ):
     job = first_job(tmp_path, {"training.batch_tokens": tokens}, Workers(8, 1, 0.5, widest=4))
     assert (job.artefact, job.gpus, job.processes) == ("teacher", gpus, max(gpus, 1))
+
+
+def test_a_teacher_that_fails_on_several_gpus_goes_on_with_one(tmp_path):
+    workers = Workers(4, 1, 1, widest=4)
+    job = first_job(tmp_path, {"training.batch_tokens": 8192}, workers, after_failing=True)
+    assert (job.artefact, job.gpus, job.processes) == ("teacher", 1, 1)
 
 
 LEARNS = {

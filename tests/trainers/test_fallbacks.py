@@ -11,6 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tests.support import tiny_recipe
+from trainers.decoding.methods import NAT
+from trainers.decoding.translator import Translator
 from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES
 from trainers.training.batches import Batches
@@ -162,6 +164,17 @@ def test_a_single_row_that_does_not_fit_is_an_error(dataset):
     limit_rows((run := Run(dataset)).model, 0)
     with pytest.raises(torch.OutOfMemoryError):
         run.plain_losses()
+
+
+def test_sentences_that_do_not_fit_together_are_translated_in_halves(dataset):
+    def refuse(module, inputs):
+        if len(inputs[0]) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    translator = Translator(model := Run(dataset).model, dataset.vocabulary, 1.2, 256)
+    expected = translator.translate(lines := dataset.held_out("valid")[0][:7], NAT())
+    model.decoder[0].register_forward_pre_hook(refuse)
+    assert translator.translate(lines, NAT()) == expected and len(set(expected)) > 3
 
 
 def test_the_next_job_gets_the_same_stepper_as_if_it_were_new(dataset):

@@ -7,9 +7,10 @@ from functools import partial
 from pathlib import Path
 
 import torch
+import torch.cuda.nccl
 
 from trainers.checks.check import Check, checked, require
-from trainers.checks.numerics import numerics
+from trainers.checks.numerics import TRY_PLAINER, numerics
 from trainers.checks.sharing import good_share, shared_rates
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset, prepare
@@ -39,8 +40,10 @@ def machine_checks() -> Iterator[Check]:
         runtime = replace(usual, compiled=False)
         yield from numerics(small, dataset, runtime)
         on_gpu = runtime.device.type == "cuda"
-        speed = partial(_gpu_speed, store) if on_gpu else partial(_cpu_speed, reference, runtime)
-        yield checked("speed", partial(speed, dataset), "Mend the checks above first.")
+        speed = (
+            partial(_gpu_speed, store, usual) if on_gpu else partial(_cpu_speed, reference, runtime)
+        )
+        yield checked("speed", partial(speed, dataset), TRY_PLAINER)
 
 
 def device_checks() -> Iterator[Check]:
@@ -50,6 +53,18 @@ def device_checks() -> Iterator[Check]:
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         device = torch.device("cuda", index)
         yield checked(f"device {device}", partial(_multiplies, device), UPDATE)
+    if torch.cuda.is_available() and torch.cuda.device_count() > 1:
+        yield checked(
+            "nccl", _gpus_add_up, "NCCL_DEBUG=INFO says more. Use one GPU for each trial."
+        )
+
+
+def _gpus_add_up() -> str:
+    count = torch.cuda.device_count()
+    shares = [torch.ones(1024, device=torch.device("cuda", index)) for index in range(count)]
+    torch.cuda.nccl.all_reduce(shares)
+    require(all(bool((share == count).all()) for share in shares), "the GPUs' sums are wrong")
+    return f"{count} GPUs add up a tensor"
 
 
 def _no_gpu() -> str:
@@ -75,9 +90,11 @@ def _cpu_speed(recipe: Recipe, runtime: Runtime, dataset: Dataset) -> str:
     )
 
 
-def _gpu_speed(store: Store, dataset: Dataset) -> str:
+def _gpu_speed(store: Store, usual: Runtime, dataset: Dataset) -> str:
     recipe = Recipe.model_validate({"data": "demo"} | IWSLT)
-    TimedSteps(Trajectory.of_student(recipe), dataset, 1)  # compiles once for all the trials
+    # This is a study's own way, with compiled layers in graphs. It compiles for the trials too.
+    found_runtime = TimedSteps(Trajectory.of_student(recipe), dataset, 1).runtime
+    require(found_runtime == usual, "compiled layers or their graphs failed, as the warning says")
     rates = shared_rates(recipe, store, dataset, (1, 2, 4), seconds=2)
     found = ", ".join(f"{rate:,.0f} with {count} at once" for count, rate in rates.items())
     return (

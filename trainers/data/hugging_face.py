@@ -69,8 +69,8 @@ def import_transformers() -> Any:
         transformers = import_module("transformers")
     except ImportError:
         raise InputError(
-            "A Hugging Face teacher needs transformers. In the checkout, run "
-            "`pip install '.[transformers]'`."
+            "It is no folder from `train`, so it is taken for a Hugging Face model. Check the "
+            "path, or in the checkout, run `pip install '.[transformers]'`."
         ) from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

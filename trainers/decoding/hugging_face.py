@@ -14,6 +14,7 @@ from trainers.decoding.methods import Beam, Method
 from trainers.decoding.npd import best_first
 from trainers.decoding.sequences import Tokens
 from trainers.decoding.text import Scored, TextTranslator
+from trainers.errors import InputError, cause_of
 
 IGNORED = -100
 
@@ -31,14 +32,26 @@ class HuggingFaceTeacher(TextTranslator):
         batch_size: int | None = None,
     ) -> None:
         self.vocabulary, self.max_length, self.batch_size = vocabulary, max_length, batch_size
-        transformers, self._prefix = import_transformers(), f"{prompt.rstrip()} " if prompt else ""
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **NO_FOREIGN_CODE)
-        # The kind of attention is given, because a configuration could name a kernel to fetch.
-        self._model = transformers.AutoModelForSeq2SeqLM.from_pretrained(
-            folder, dtype=torch.float32, attn_implementation="eager", **NO_FOREIGN_CODE
-        ).to(device)
+        self._prefix = f"{prompt.rstrip()} " if prompt else ""
+        auto = import_transformers().AutoTokenizer
+        self._tokenizer, self._model = (
+            auto.from_pretrained(folder, **NO_FOREIGN_CODE),
+            _load(folder).to(device),
+        )
 
     def rescore(self, sources: Sequence[Tokens], written: list[Tokens]) -> list[float]:
+        """A few sentences at a time, since its vocabulary may be many times the student's."""
+        count, longest = len(written) // len(sources), max(map(len, written)) + 1
+        step = max(self._batch_tokens(Beam(count)) // (count * longest), 1)
+        return [
+            score
+            for at in range(0, len(sources), step)
+            for score in self._rescore(
+                sources[at : at + step], written[at * count :][: step * count]
+            )
+        ]
+
+    def _rescore(self, sources: Sequence[Tokens], written: list[Tokens]) -> list[float]:
         count, inputs = len(written) // len(sources), self._inputs(sources)
         target = self._tokenised(text_target=self.detokenise(written))
         labels = target.input_ids.masked_fill(target.attention_mask == 0, IGNORED)
@@ -91,3 +104,22 @@ class HuggingFaceTeacher(TextTranslator):
 
     def _batch_tokens(self, method: Method) -> int:
         return 512 if self._model.device.type == "cpu" else 4096
+
+
+def _load(folder: Path) -> Any:
+    try:
+        # The kind of attention is given, because a configuration could name a kernel to fetch.
+        model, found = import_transformers().AutoModelForSeq2SeqLM.from_pretrained(
+            folder,
+            dtype=torch.float32,
+            attn_implementation="eager",
+            output_loading_info=True,
+            **NO_FOREIGN_CODE,
+        )
+    except Exception as error:
+        problem = cause_of(error)
+    else:
+        if not found["missing_keys"]:
+            return model
+        problem = f"{min(found['missing_keys'])} is missing"
+    raise InputError(f"The weights of teacher.path do not load ({problem}). Fetch them again.")

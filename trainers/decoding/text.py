@@ -9,6 +9,7 @@ from trainers.data.tokens import END
 from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.methods import Method
 from trainers.decoding.sequences import Tokens, batches_by_length
+from trainers.errors import is_out_of_memory
 
 T = TypeVar("T")
 Scored = tuple[T, float]
@@ -61,7 +62,8 @@ class TextTranslator(ABC):
     ) -> list[T]:
         results = [for_empty] * len(sources)
         for batch in batches_by_length(sources, self._batch_tokens(method), self.batch_size):
-            for index, result in zip(batch, work([sources[i] for i in batch], method), strict=True):
+            found = _halved_if_need_be(work, [sources[index] for index in batch], method)
+            for index, result in zip(batch, found, strict=True):
                 results[index] = for_empty if sources[index] == [END] else result
         return results
 
@@ -74,3 +76,15 @@ class TextTranslator(ABC):
 
     @abstractmethod
     def _batch_tokens(self, method: Method) -> int: ...
+
+
+def _halved_if_need_be(
+    work: Callable[[Sequence[Tokens], Method], list[T]], sources: Sequence[Tokens], method: Method
+) -> list[T]:
+    try:
+        return work(sources, method)
+    except Exception as error:
+        if not is_out_of_memory(error) or len(sources) == 1:
+            raise
+    halves = sources[: len(sources) // 2], sources[len(sources) // 2 :]
+    return [result for half in halves for result in _halved_if_need_be(work, half, method)]

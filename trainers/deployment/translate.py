@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 PAD, END = 0, 2  # CTC's blank is PAD
 ENCODER, DECODER = "encoder.onnx", "decoder.onnx"
+BATCH_SIZE = 8
 SPACE_MARK = "\u2581"
 Array = NDArray[Any]
 
@@ -86,9 +87,12 @@ class Model:
         self._ours = {theirs: ours for ours, theirs in enumerate(self._theirs)}
 
     def translate(self, lines: Sequence[str]) -> list[str]:
-        """The lines are one batch, so they should be few and of like lengths."""
-        sources, settings = [self._encode(line) for line in lines], self._settings
-        written = self._network.decode(sources, settings["iterations"], settings["dedup"])
+        if isinstance(lines, str):
+            raise TypeError("Give a list of lines.")
+        sources, settings, written = [self._encode(line) for line in lines], self._settings, []
+        for start in range(0, len(sources), BATCH_SIZE):
+            batch = sources[start : start + BATCH_SIZE]
+            written += self._network.decode(batch, settings["iterations"], settings["dedup"])
         return [
             self._detokenise(tokens) if source != [END] else ""
             for source, tokens in zip(sources, written, strict=True)
@@ -96,7 +100,9 @@ class Model:
 
     def _encode(self, line: str) -> list[int]:
         ids = self._pieces.encode(line.replace("\n", " ").strip().replace(SPACE_MARK, "\n"))
-        return [self._ours[id] for id in ids[: self._settings["max_length"] - 1]] + [END]
+        if len(ids) > (most := self._settings["max_length"] - 1):
+            print(f"Warning: a line of {len(ids)} tokens is cut to {most}.", file=sys.stderr)
+        return [self._ours[id] for id in ids[:most]] + [END]
 
     def _detokenise(self, tokens: list[int]) -> str:
         text: str = self._pieces.decode([self._theirs[token] for token in tokens])
@@ -111,7 +117,7 @@ def best_scores(logits: Array) -> Array:
 def _lookahead(gains: Array) -> list[int]:
     path, successors = [0], gains.argmax(1).tolist()
     while path[-1] < len(gains) - 1:
-        path.append(successors[path[-1]])
+        path.append(max(successors[path[-1]], path[-1] + 1))  # even if the scores are NaN
     return path
 
 

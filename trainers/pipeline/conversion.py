@@ -36,8 +36,8 @@ def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[st
     _require_replaceable(out)
     method = replace(original.usual(), candidates=1)
     expected = original.translator(method).translate(sentences, method)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".converting-", dir=out.parent) as aside:
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".converting-", dir=out) as aside:
         _write(original, draft := Path(aside), int8)
         found = ConvertedModel(draft).translator(method).translate(sentences, method)
         agreeing = sum(one == other for one, other in zip(expected, found, strict=True))
@@ -46,7 +46,6 @@ def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[st
                 f"Only {agreeing} of {len(sentences)} translations agree with the original's, so "
                 "nothing was written. Try the versions of onnx and torch in constraints.txt."
             )
-        out.mkdir(exist_ok=True)
         for name in (*CHECKED, SCRIPT, CONVERTED):
             shutil.move(draft / name, out / name)
     return agreeing

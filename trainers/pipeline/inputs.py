@@ -104,7 +104,7 @@ def _given_teacher(recipe: Recipe) -> TeacherFiles | HuggingFaceFiles | None:
     place, prompt = recipe.teacher.path, recipe.teacher.prompt
     if place and is_hugging_face(place):
         if recipe.curriculum.start_from_teacher:
-            raise InputError(f"{NOT_OURS}. Remove that key.")
+            raise InputError(f"{NOT_OURS}. Set it to false.")
         return HuggingFaceFiles.find(place, prompt)
     if prompt:
         raise InputError("teacher.prompt is for a Hugging Face model. Name one, or remove it.")

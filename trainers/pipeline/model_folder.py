@@ -130,8 +130,8 @@ class ModelFolder(ModelFiles):
             return HuggingFaceTeacher(folder, prompt, self.vocabulary, length, default_device())
         if not self.description.teacher:
             raise InputError(
-                f"{self.folder} was trained without a teacher, which --teacher and NPD need. "
-                "Use --npd 1."
+                f"{self.folder} was trained without a teacher, which --teacher, --nbest and NPD "
+                "need. Use --npd 1 alone."
             )
         return Translator(self._load(TEACHER, self.description.teacher), *self._text_settings)
 

@@ -123,7 +123,8 @@ class Latency(Artefact):
         models = recipe.model, self.rescorer and self.rescorer.trajectory.model
         shapes = [model and (model.shape, model.length_predictor) for model in models]
         settings = objective.model_dump(mode="json", exclude=set(objective.training_only))
-        decoder = objective.name, objective.source_digest, settings, recipe.decoding.model_dump()
+        decoding = recipe.decoding.model_dump(exclude={"average", "blank_penalty", "dedup"})
+        decoder = objective.decode.__qualname__, objective.source_digest, settings, decoding
         return f"latencies/{name_of(workspace.dataset.key, shapes, decoder)}"
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from trainers.errors import Damaged
-from trainers.files import flush_to_disk, read_versioned, write_json
+from trainers.files import flush_to_disk, gone_if_stale, read_versioned, write_json
 from trainers.store.base import MARKER, STORE_VERSION, Lease, Store, Writer
 from trainers.store.checksums import seal, verify
 
@@ -41,7 +41,8 @@ class FolderStore(Store):
         if not self.has(key):
             return None
         try:
-            verify(self.root / key)
+            with gone_if_stale():
+                verify(self.root / key)
         except (FileNotFoundError, NotADirectoryError, Damaged):
             if self.has(key):
                 raise
@@ -105,7 +106,7 @@ class FolderStore(Store):
     def _looked_up_afresh(self, key: str) -> Path:
         """NFS remembers for up to a minute that a name is not there. Opening its folder makes the
         client ask the server again."""
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with suppress(FileNotFoundError, NotADirectoryError), gone_if_stale():
             for folder in reversed(Path(key).parents):
                 os.close(os.open(self.root / folder, os.O_RDONLY | os.O_DIRECTORY))
         return self.root / key
@@ -130,7 +131,7 @@ class LockedFile(Lease):
 
 
 def _keys_if_locked(path: Path) -> list[str]:
-    with suppress(FileNotFoundError), path.open(encoding="utf-8") as file:
+    with suppress(FileNotFoundError), gone_if_stale(), path.open(encoding="utf-8") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -36,7 +36,7 @@ class Backward:
         """With `in_place`, the gradients keep their addresses from one step to the next."""
         self.compiled = runtime.compiled
         self._model, self._runtime, self._objective = model, runtime, objective
-        self._in_place, self._loss, self._parts = in_place, loss_and_gradients, 1
+        self._in_place, self._loss, self.parts = in_place, loss_and_gradients, 1
         # Tensors, not numbers: a number would be baked into the compiled code and the CUDA graphs.
         self._smoothing, self._keep_scale, self._drop_below = (
             torch.zeros((), dtype=dtype, device=runtime.device)
@@ -60,13 +60,13 @@ class Backward:
                 try:
                     return self._compiled_or_not(batches, scaler)
                 except Exception as error:
-                    divisible = self._parts < max(len(batch.source) for batch in batches)
+                    divisible = self.parts < max(len(batch.source) for batch in batches)
                     if not (is_out_of_memory(error) and may_split and divisible):
                         raise
                 # Out here, because until the error is gone it holds the failed pass's memory.
-                if self._parts == 1:
+                if self.parts == 1:
                     log.warning("A batch does not fit in memory, so it is learnt in parts.")
-                self._parts *= 2
+                self.parts *= 2
 
     def dropout(self, batch: Batch) -> list[Dropout | None]:
         if not self._model.config.dropout:
@@ -95,20 +95,20 @@ class Backward:
     def _compiled_or_not(self, batches: Sequence[Batch], scaler: GradScaler) -> Tensor:
         """A compiler's errors are of any class, so they are told by the plain pass succeeding."""
         try:
-            return self._accumulate(batches, scaler)
+            return self._accumulate(batches, scaler, self.compiled)
         except Exception as error:
             if not self.compiled or is_out_of_memory(error):
                 raise
+            loss = self._accumulate(batches, scaler, compiled=False)
             self.compiled = False
-            loss = self._accumulate(batches, scaler)
             compiler.on_failure(error)
             return loss
 
-    def _accumulate(self, batches: Sequence[Batch], scaler: GradScaler) -> Tensor:
+    def _accumulate(self, batches: Sequence[Batch], scaler: GradScaler, compiled: bool) -> Tensor:
         self._model.zero_grad(set_to_none=not self._in_place)
-        has_failed = self._runtime.compiled and not self.compiled
+        has_failed = self._runtime.compiled and not compiled
         with torch.compiler.set_stance("force_eager") if has_failed else nullcontext():
-            parts = (part for batch in batches for part in batch.split(self._parts))
+            parts = (part for batch in batches for part in batch.split(self.parts))
             loss = torch.stack([self._add_gradient(part, scaler) for part in parts]).sum()
         # Links are not used before N. Adam counts their steps all the same, as a graph needs.
         for weights in self._model.links.parameters() if self._model.links else ():

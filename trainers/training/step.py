@@ -58,6 +58,10 @@ class Stepper:
         """The one that was asked for, less whatever has failed."""
         return replace(self._runtime, compiled=self._backward.compiled, graphed=bool(self._graphs))
 
+    @property
+    def has_fallen_back(self) -> bool:
+        return bool(self.graph_failure) or self._backward.parts > 1
+
     def __call__(self, batches: Sequence[Batch], learning_rate: float) -> None:
         self._learning_rate.fill_(learning_rate)
         if self._graphs and self._group.size > 1:

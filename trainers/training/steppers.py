@@ -13,7 +13,7 @@ from trainers.training.step import Stepper
 from trainers.training.trajectory import Trajectory
 
 IDLE_SHARE = 1 / 8
-"""How much of a GPU's memory steppers may hold while another one trains."""
+"""How much of a GPU's memory steppers may hold while the process does other work."""
 CAPTURED = {"adam_beta1", "adam_beta2", "weight_decay", "clip_norm", "tune"}
 """The keys of `training` whose values a graph holds. It reads the others from tensors."""
 
@@ -35,10 +35,12 @@ def stepper_for(
     if stepper := _take(kind):
         stepper.restart(model, training)
     else:
-        _make_room(runtime.device)
         stepper = Stepper(model, training, runtime, trajectory.objective, group)
     yield stepper
-    _idle.append((kind, stepper))  # unless an error has left it in mid-step
+    # After an error it may be in mid-step, and what has failed for one job may work for the next.
+    if not stepper.has_fallen_back:
+        _idle.append((kind, stepper))
+        _make_room(runtime.device)
 
 
 def _take(kind: object) -> Stepper | None:
@@ -47,9 +49,9 @@ def _take(kind: object) -> Stepper | None:
 
 
 def _make_room(device: torch.device) -> None:
-    """A CPU has no graphs, so nothing is worth its memory there."""
+    """A CPU has no graphs, so only the last is worth its memory there."""
     if device.type != "cuda":
-        _idle.clear()
+        del _idle[:-1]
         return
     room = IDLE_SHARE * torch.cuda.get_device_properties(device).total_memory
     torch.cuda.empty_cache()

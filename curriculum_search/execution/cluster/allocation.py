@@ -25,6 +25,8 @@ from trainers.devices import usable_cores
 from trainers.errors import TrainingError
 
 JOIN_SECONDS, LEAVE_SECONDS = 600, 5
+JOBS_OWN = {"SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_NTASKS_PER_GPU", "SLURM_TRES_PER_TASK"}
+"""`srun` would take these for its step's, which should have all of the job's GPUs on its nodes."""
 OBJECT_STORE_BYTES = 100_000_000
 """We put next to nothing in it, and by default it takes a third of a node that others share."""
 
@@ -51,8 +53,19 @@ class Allocation:
 
     @property
     def head_options(self) -> dict[str, Any]:
-        address = {"_node_ip_address": socket.gethostbyname(self.node)} if self.other_nodes else {}
+        address = {"_node_ip_address": self._address()} if self.other_nodes else {}
         return _share_of_the_node() | address
+
+    def _address(self) -> str:
+        """The one on the way to another node. A node's own name often stands for its loopback."""
+        nodes = subprocess.check_output(["scontrol", "show", "hostnames"], text=True).split()
+        other = next(node for node in nodes if node != self.node)
+        try:
+            with socket.socket(type=socket.SOCK_DGRAM) as probe:
+                probe.connect((other, 1))  # which sends nothing
+                return str(probe.getsockname()[0])
+        except OSError as error:
+            raise TrainingError(f"{self.node} cannot find {other}: {error}.") from None
 
     @contextmanager
     def joined(self, scratch: str) -> Iterator[None]:
@@ -72,6 +85,7 @@ class Allocation:
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
+                env={name: value for name, value in os.environ.items() if name not in JOBS_OWN},
                 process_group=0,  # Ctrl-C is ours to hear
             )
         try:

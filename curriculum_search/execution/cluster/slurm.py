@@ -19,15 +19,15 @@ STOP_SECONDS = 25
 """By default, Slurm kills the script 30 seconds after TERM, and it has yet to requeue."""
 MOST_RESTARTS = 100
 """A time limit that is too short to reach a checkpoint would otherwise be spent for ever."""
-GPU_OPTIONS = r"-G|--gpus|--gres(=|$)"
-CPU_OPTIONS = r"-c|-n|--cpus-per-|--ntasks|--mincpus|--exclusive"
+GPU_OPTIONS = r"-G|--gpus|(--gres=)?(\S*,)?gpu(:|,)|--gres=gpu$"
+CPU_OPTIONS = r"-c|--cpus-per-|--mincpus|--exclusive"
 SCRIPT = """\
 #!/bin/bash
 {directives}
 
 cd {folder} || exit 1
 exec >{result} 2>>{log}
-unset RAY_ADDRESS
+unset RAY_ADDRESS SLURM_STEP_ID
 
 # USR1 warns of the time limit, and TERM comes with pre-emption or scancel.
 stop() {{

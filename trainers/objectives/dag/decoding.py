@@ -52,7 +52,7 @@ def lookahead(gains: Tensor, sizes: list[int]) -> list[Path]:
     for successors, size in zip(gains.argmax(2).tolist(), sizes, strict=True):
         path = [0]
         while path[-1] < size - 1:
-            path.append(successors[path[-1]])
+            path.append(max(successors[path[-1]], path[-1] + 1))  # even if the scores are NaN
         paths.append(path[1:])
     return paths
 
