@@ -18,6 +18,9 @@ from trainers.model.layers import Memory
 from trainers.model.transformer import Transformer, source_mask
 from trainers.objectives import Objective
 
+OPSET = 23
+"""The first with attention as one operation."""
+
 
 class Encoder(nn.Module):
     def __init__(self, model: Transformer, objective: Objective, length_ratio: float) -> None:
@@ -33,13 +36,15 @@ class Decoder(nn.Module):
     def __init__(self, model: Transformer) -> None:
         super().__init__()
         self.model = model
+        # A matrix of its own, since the quantiser passes over one that is the embeddings turned.
+        self.output = nn.Buffer(model.embedding.weight.T.contiguous())
 
     def forward(
         self, inputs: Tensor, lengths: Tensor, memory: Tensor, source: Tensor
     ) -> list[Tensor]:
         states = self.model.decode(inputs, lengths, Memory(memory, source_mask(source)))
         links = [self.model.link_scores(states, lengths)] if self.model.links else []
-        return [self.model.logits(states), *links]
+        return [states @ self.output, *links]
 
 
 def export_graphs(
@@ -61,16 +66,19 @@ def _export(
     rows, source_width, width = Dim("rows"), Dim("source_width"), Dim("width")
     axes = {"inputs": {0: rows, 1: width}, "lengths": {0: rows}}
     with _quiet():
-        torch.onnx.export(
+        program = torch.onnx.export(
             module.eval(),
             tuple(examples.values()),
-            path,
             input_names=[*examples],
             output_names=outputs,
             dynamic_shapes=[axes.get(name, {0: rows, 1: source_width}) for name in examples],
-            external_data=False,
+            opset_version=OPSET,
             verbose=False,
         )
+        assert program
+        for node in program.model.graph:
+            node.metadata_props.clear()  # which has the paths of this machine
+        program.save(path, external_data=False)
         if int8:
             # Seven bits, because CPUs without VNNI overflow on eight.
             quantize_dynamic(path, path, ["MatMul"], per_channel=True, reduce_range=True)

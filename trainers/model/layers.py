@@ -63,6 +63,8 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -
             scores = widened(queries) @ widened(keys).mT * queries.size(-1) ** -0.5
             mixed = (scores + mask).softmax(-1) @ widened(values)
     else:
+        if mask is not None and torch.compiler.is_exporting():
+            mask = mask.expand(-1, -1, queries.size(2), -1)  # onnxruntime does not broadcast it
         mixed = F.scaled_dot_product_attention(queries, keys, values, mask)
     return mixed.transpose(1, 2).flatten(2)
 
@@ -70,7 +72,8 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -
 def relu(x: Tensor) -> Tensor:
     # Compiled, F.relu keeps a boolean mask for its gradient, which on CPU takes a fifth of the
     # layer's time to write and read. This is the same function without one.
-    return (x + x.abs()) / 2 if torch.compiler.is_compiling() else F.relu(x)
+    is_compiled = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    return (x + x.abs()) / 2 if is_compiled else F.relu(x)
 
 
 class SelfAttention(nn.Module):
