@@ -19,7 +19,7 @@ test-cluster: install $(TOOLS)/bin/weed
 	for tool in sshd rsync ip mkfs.ext4 slurmd munged; do command -v $$tool >/dev/null || \
 	  { apt-get update && apt-get install -y --no-install-recommends \
 	    openssh-server rsync iproute2 e2fsprogs slurm-wlm munge; }; done
-	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[kubernetes]'
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[kubernetes,transformers]'
 	PATH="$(abspath $(TOOLS))/bin:$$PATH" unshare --net --mount \
 	  sh -c 'ip link set lo up && $(BIN)/pytest -m cluster'
 

@@ -1,5 +1,5 @@
 # Multi30k De→En (Elliott et al. 2016): the curriculum, searched together with the objective and the
-# settings that matter most. It takes about an hour on two cores.
+# settings that matter most. It takes under an hour on two cores.
 #
 #   curriculum-search run multi30k-wide
 #
