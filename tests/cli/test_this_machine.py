@@ -72,6 +72,7 @@ def test_the_doctor_finds_nothing_wrong_with_a_machine_that_has_no_gpu(tmp_path,
     assert "tokens a second" in details["speed"] and "gpus_per_trial" in details["speed"]
 
 
+@pytest.mark.cluster
 def test_the_doctor_gives_a_remedy_for_each_failure_and_goes_on(tmp_path, without_headers):
     (tools := tmp_path / "bin").mkdir()
     (tools / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: one that torch does not see'\n")

@@ -187,6 +187,7 @@ def test_another_recipes_model_is_not_overwritten(recipe, model):
     assert "holds the model of another recipe" in result.stderr
 
 
+@pytest.mark.cluster
 def test_two_processes_train_what_one_does(tmp_path):
     """CTC gives a window's steps two batches, and MAML has more than a gradient to add up."""
     changes = {"training.learning_rate": 0.002, "curriculum.objective": "ctc"}
