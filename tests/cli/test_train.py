@@ -26,6 +26,7 @@ from tests.support import (
     wait_for,
     write_table,
 )
+from trainers.objectives import OBJECTIVES
 from trainers.pipeline.model_folder import claimed
 
 LONGER = {"curriculum.total_steps": 300, "teacher.steps": 100}
@@ -208,6 +209,6 @@ def test_the_gpu_check_runs_on_cpu_with_the_trainer_alone(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "benchmarks.check_gpu", "--tiny"]
     result = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=400)
     assert result.returncode == 0, result.stdout
-    assert result.stdout.count("PASS") == 11
+    assert result.stdout.count("PASS") == len(OBJECTIVES) + 6
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert not imported & {"ray", "optuna", "mlflow", "curriculum_search"}
