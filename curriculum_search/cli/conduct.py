@@ -20,7 +20,13 @@ from curriculum_search.cli.reporter import TerminalReporter
 from curriculum_search.execution.session import run_study
 from curriculum_search.launched import cluster_setting
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.next_steps import command, export_command, own_command, train_command
+from curriculum_search.report.next_steps import (
+    command,
+    export_command,
+    own_command,
+    train_command,
+    without_options,
+)
 from curriculum_search.report.page import PAGE
 from curriculum_search.space.comparison import Design
 from curriculum_search.study.description import OtherStudy, describe, resuming
@@ -94,9 +100,7 @@ def _encode(text: Text, folder: Path) -> None:
 def _taking_over(again: str, old: Path) -> str:
     """The user's command, for a new folder beside `old`."""
     _, verb, *words = shlex.split(again)
-    pairs = zip(["", *words], words, strict=False)
-    kept = (w for before, w in pairs if before not in PLACES and w.partition("=")[0] not in PLACES)
     base = old if old.name not in ("", "..") else old.resolve()
     folders = (base.with_name(f"{base.name}-{number}") for number in count(2))
     new = next(folder for folder in folders if not folder.exists())
-    return command(verb, "--out", new, "--from", old, *kept)
+    return command(verb, "--out", new, "--from", old, *without_options(words, PLACES))

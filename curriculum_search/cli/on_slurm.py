@@ -9,7 +9,7 @@ import typer
 from curriculum_search.cli.output import INTERRUPTED, say
 from curriculum_search.cli.place import Place
 from curriculum_search.execution.cluster.slurm import BatchJob, SbatchOptions, require_slurm
-from curriculum_search.report.next_steps import own_command
+from curriculum_search.report.next_steps import own_command, without_options
 from curriculum_search.space.comparison import Design
 from trainers.errors import InputError, TrainingError
 
@@ -18,7 +18,8 @@ POLL_SECONDS = 5
 
 def run(options: SbatchOptions, design: Design, place: Place) -> None:
     job = BatchJob(place.out)
-    script = job.script(_without_slurm(sys.argv[1:]), options.lines(design.search))
+    words = [word for word in without_options(sys.argv[1:], ["--slurm"]) if word != "--dry-run"]
+    script = job.script(words, options.lines(design.search))
     if place.dry_run:
         print(script, end="")
         return
@@ -62,9 +63,3 @@ def _follow(job: BatchJob) -> None:
         if state and state != told:
             say(f"Job {job.id} is {(told := state).lower()}.")
         time.sleep(POLL_SECONDS if state else 0)
-
-
-def _without_slurm(words: list[str]) -> list[str]:
-    pairs = zip(["", *words], words, strict=False)
-    kept = (word for before, word in pairs if before != "--slurm")
-    return [word for word in kept if word.partition("=")[0] not in ("--slurm", "--dry-run")]

@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 AGAIN = "CURRICULUM_SEARCH_SUBMITTED_AS"
@@ -16,6 +17,14 @@ def command(*words: object) -> str:
 def own_command() -> str:
     """What the user typed to start this process, or the batch job that it is."""
     return os.environ.get(AGAIN) or command(*sys.argv[1:])
+
+
+def without_options(words: Sequence[str], options: Container[str]) -> list[str]:
+    """A command's words, less these options and their values."""
+    pairs = zip(["", *words], words, strict=False)
+    return [
+        w for before, w in pairs if before not in options and w.partition("=")[0] not in options
+    ]
 
 
 def export_command(out: Path, has_plugins: bool, cluster: Path | None = None) -> str:

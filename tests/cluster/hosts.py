@@ -10,10 +10,16 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import descendants, wait_for
+from tests.support import PLAIN_SEARCH, descendants, wait_for
 
 HOME, SHARED = Path("/mnt"), Path("/srv")
 CHECKOUT = Path(__file__).parents[2]
+FOUR_TRIALS = PLAIN_SEARCH | {
+    "teacher.steps": 800,  # enough to learn something, or every student would score 0
+    "curriculum.at_steps": {"choice": [100, 200]},
+    "curriculum.window": {"min": 1, "max": 2},
+    "search.sampler": "grid",
+}
 BOOT = """
 set -e
 hostname "$1"

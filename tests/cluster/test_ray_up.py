@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.cluster.hosts import CHECKOUT, end, network, read_until
+from tests.cluster.hosts import CHECKOUT, FOUR_TRIALS, end, network, read_until
 from tests.servers import CREDENTIALS, Seaweed
 from tests.support import (
     PLAIN_SEARCH,
@@ -27,14 +27,7 @@ from trainers.config.yaml import write_yaml
 pytestmark = pytest.mark.cluster
 
 IPS = {"laptop": 1, "s3": 2, "head": 10, "worker1": 11, "worker2": 12}
-SPACE = PLAIN_SEARCH | {
-    "teacher.steps": 800,  # enough to learn something, or every student would score 0
-    "curriculum.total_steps": 1500,
-    "curriculum.at_steps": {"choice": [100, 200]},
-    "curriculum.window": {"min": 1, "max": 2},
-    "search.sampler": "grid",
-    "search.workers": 2,
-}
+SPACE = FOUR_TRIALS | {"curriculum.total_steps": 1500, "search.workers": 2}
 ON_CLUSTER = "--cluster", "cluster.yaml"
 RUN = "curriculum-search", "run", "my data/space.yaml", *ON_CLUSTER, "--json"
 PRETRAINED = PLAIN_SEARCH | {

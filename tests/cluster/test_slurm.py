@@ -11,17 +11,11 @@ from curriculum_search.cli import app
 from curriculum_search.execution.cluster.allocation import Allocation
 from curriculum_search.execution.cluster.slurm import SbatchOptions
 from curriculum_search.space.settings import SearchSettings
-from tests.cluster.hosts import SHARED, end, read_until
+from tests.cluster.hosts import FOUR_TRIALS, SHARED, end, read_until
 from tests.cluster.slurm import slurm
-from tests.support import PLAIN_SEARCH, cli, cli_json, tiny_file, wait_for
+from tests.support import cli, cli_json, tiny_file, wait_for
 
-SPACE = PLAIN_SEARCH | {
-    "teacher.steps": 800,  # enough to learn something, or every student would score 0
-    "curriculum.total_steps": 2500,
-    "curriculum.at_steps": {"choice": [100, 200]},
-    "curriculum.window": {"min": 1, "max": 2},
-    "search.sampler": "grid",
-}
+SPACE = FOUR_TRIALS | {"curriculum.total_steps": 2500}
 RUN = "env", "-C", SHARED, "curriculum-search", "run", "my data/space.yaml", "--json"
 TWO_CORES = "--slurm", "--nodes=2 --partition=cancelled --time=60"
 OTHER_RAY = "env", "RAY_AUTH_MODE=token", "RAY_AUTH_TOKEN=theirs", "HOME=/tmp"

@@ -41,8 +41,7 @@ class Translator(TextTranslator):
     def _decode(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
         if isinstance(method, NAT) and method.candidates > 1:
             return [candidates[0][0] for candidates in self._scored(sources, method)]
-        written = self._write(padded(sources, self.model.device), method)
-        return written[:: len(written) // len(sources)]
+        return self._write(padded(sources, self.model.device), method, whole_beam=False)
 
     @torch.inference_mode()
     def _scored(self, sources: Sequence[Tokens], method: Method) -> list[list[Scored[Tokens]]]:
@@ -51,7 +50,7 @@ class Translator(TextTranslator):
             assert self.teacher
             context = self._context(source, method)
             return noisy_parallel_decode(context, method, self.teacher, sources)
-        written = self._write(source, method)
+        written = self._write(source, method, whole_beam=True)
         if isinstance(method, NAT):
             scores = method.confidence(self._context(source, method))
         else:
@@ -59,7 +58,7 @@ class Translator(TextTranslator):
             scores = log_probabilities(self.model, source, written, k)
         return best_first(written, scores.tolist(), len(sources))
 
-    def _write(self, source: Tensor, method: Method) -> list[Tokens]:
+    def _write(self, source: Tensor, method: Method, whole_beam: bool) -> list[Tokens]:
         """As many for each sentence, one sentence after the other."""
         match method:
             case NAT():
@@ -69,7 +68,8 @@ class Translator(TextTranslator):
             case Beam(1):
                 return sat_decode(self.model, source, 1, self._limits(source))
             case Beam(size):
-                return beam_search(self.model, source, size, self._limits(source), keep=size)
+                keep = size if whole_beam else 1
+                return beam_search(self.model, source, size, self._limits(source), keep)
 
     def _context(self, source: Tensor, method: NAT) -> DecodingContext:
         settings = self.length_ratio, method.candidates, method.iterations, None
