@@ -10,7 +10,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY curriculum_search curriculum_search
 COPY search_spaces search_spaces
 COPY trainers trainers
-RUN pip install --no-cache-dir --constraint constraints.txt '.[transformers]'
+RUN pip install --no-cache-dir --constraint constraints.txt '.[fertility,lexicon,transformers]'
 
 # With this file in its home, Ray does not ask cloud metadata services where it runs.
 RUN useradd --create-home --uid 1000 ray && echo '{}' >/home/ray/ray_bootstrap_config.yaml

@@ -80,6 +80,7 @@ def plan(space: Space) -> dict[str, Any]:
 def warnings(space: Space) -> list[str]:
     found = [_unreached(space), _never_parallel(space), _nothing_to_tune(space), _unused(space)]
     found += [_bent(space), _repeated_baselines(space)]
+    found += [f"{choice} is never sampled: {why}." for choice, why in space.never_sampled().items()]
     found += dict.fromkeys(sample.recipe.curriculum.pacing_error for sample in space.survey)
     written = space.file.values.get("curriculum") or {}
     ignored = [

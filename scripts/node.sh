@@ -25,12 +25,19 @@ apt() {
   $root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 "$@"
 }
 
+install_with() {
+  venv/bin/pip install --quiet --constraint code/constraints.txt --editable "./code[$1]"
+}
+
 case $action in
 install)
   has_tools >/dev/null 2>&1 || { apt update && apt install g++ python3-dev python3-venv; } ||
     echo "Warning: g++, python3-dev and python3-venv could not be installed." >&2
   [ -x venv/bin/pip ] || python3 -m venv venv
-  venv/bin/pip install --quiet --constraint code/constraints.txt --editable './code[transformers]'
+  install_with fertility,lexicon,transformers || {
+    echo "Warning: eflomal could not be built, so the objective fertility cannot train." >&2
+    install_with lexicon,transformers
+  }
   # `ray down` and `ray attach` look for ray on the PATH.
   line='PATH="$HOME/curriculum-search/venv/bin:$PATH"'
   grep -qsxF "$line" ~/.bashrc || printf '\n%s\n' "$line" >>~/.bashrc

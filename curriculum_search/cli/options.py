@@ -64,7 +64,7 @@ Threads = Annotated[
 Npd = Annotated[
     int | None,
     Option(
-        "--npd", min=1, max=99, help="Candidates for the teacher to choose from; 1 is one pass."
+        "--npd", min=1, max=100, help="Candidates for the teacher to choose from; 1 is one pass."
     ),
 ]
 UseTeacher = Annotated[bool, Option("--teacher", help="Use the teacher, with beam search.")]

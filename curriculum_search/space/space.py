@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 import search_spaces
 from curriculum_search.space.definition import definition, flattened
@@ -154,6 +155,22 @@ class Space:
             distinct.setdefault(sample.identity, sample)
         return list(distinct.values())
 
+    def never_sampled(self) -> dict[str, str]:
+        """The choices that make sense in no sample, as `key: value`, each with one reason why."""
+        reasons: dict[str, str] = {}
+        sensible: set[str] = set()
+        for params in self._surveyed():
+            chosen = [f"{k}: {v}" for k, v in params.items() if isinstance(self.ranges[k], Choice)]
+            if sensible.issuperset(chosen):
+                continue
+            try:
+                self._recipe(params)
+                sensible.update(chosen)
+            except ValidationError as error:
+                reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+                reasons = dict.fromkeys(chosen, reason) | reasons
+        return {choice: reason for choice, reason in reasons.items() if choice not in sensible}
+
     @property
     def size(self) -> int | None:
         return len(self.survey) if self._listed else None
@@ -195,6 +212,9 @@ class Space:
 
     def check_text(self, is_kept: "Recogniser | None" = None) -> "Text":
         """Read it, and show users a pair of each corpus and what may be wrong."""
+        for sample in self.survey:
+            for artefact in sample.graph.setup:
+                artefact.require_libraries()
         text = self.read_text(is_kept)
         text.notes.tell()
         return text
@@ -242,10 +262,7 @@ class Space:
             try:
                 self._recipe(params)
             except ValidationError as error:
-                faults = [
-                    e for e in error.errors() if e["type"] != "value_error" or len(e["loc"]) > 1
-                ]
-                if faults:
+                if faults := [fault for fault in error.errors() if not _is_of_several(fault)]:
                     raise self.file.explain(faults, Recipe) from None
         if next(self._sensible(), None) is None:
             self.file.validate(Recipe, self._values(first))
@@ -259,6 +276,12 @@ class Space:
         if self.search.sampler == "grid":
             for key in (key for key, span in self.ranges.items() if not span.options):
                 raise self.file.error(key, "a grid cannot cover this range. Give it a step")
+
+
+def _is_of_several(fault: ErrorDetails) -> bool:
+    """Whether it lies in how values go together, as an even `npd` does with the objective."""
+    place = fault["loc"]
+    return fault["type"] == "value_error" and (len(place) < 2 or place == ("decoding", "npd"))
 
 
 def _ranges_in(file: RecipeFile) -> dict[str, Range]:

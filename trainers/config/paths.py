@@ -7,7 +7,7 @@ from trainers.config.file import RecipeFile
 from trainers.data.download import MULTI30K
 from trainers.data.hugging_face import is_hub_name
 
-DATA_PATHS = ["train", "valid", "test", "distilled", "vocab"]
+DATA_PATHS = ["train", "valid", "test", "distilled", "vocab", "vectors", "monolingual"]
 
 
 def anchor_paths(file: RecipeFile, data_folder: Path, own_folder: Path) -> None:

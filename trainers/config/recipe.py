@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, Strict, field_validator, model_validator
+from pydantic import Field, Strict, ValidationInfo, field_validator, model_validator
 
 from trainers.config.curriculum import Curriculum
 from trainers.config.effect import has_effect
 from trainers.config.pretraining import Pretrain
 from trainers.config.registry import Registry
 from trainers.data.settings import Data
-from trainers.model.config import LinkedModelConfig, ModelConfig, Tune
+from trainers.model.config import ModelConfig, Tune
 from trainers.settings import (
     Count,
     Fraction,
@@ -29,6 +29,7 @@ STUDENTS_OWN = ("seed", "length_predictor")
 DEPTHS = ("encoder_layers", "decoder_layers")
 MOST_ADAPTIVE = 10
 """The iterations of `adaptive`. It has a limit because an output may go round in a cycle."""
+MOST_CANDIDATES = 100
 
 S = TypeVar("S", bound=Settings)
 
@@ -69,13 +70,19 @@ class Teacher(Settings):
 
 
 class Decoding(Settings):
-    npd: Annotated[int, Strict(), Field(ge=1, le=99)] = 9
+    npd: Annotated[int, Strict(), Field(ge=1, le=MOST_CANDIDATES)] = 9
     dedup: Switch = True
     length_ratio: Annotated[float, Strict(), Field(gt=0, le=10)] | Literal["auto"] = "auto"
     iterations: Annotated[int, Strict(), Field(ge=1, le=100)] | Literal["adaptive"] = "adaptive"
     average: Annotated[int, Strict(), Field(ge=1, le=20)] = 1
     blank_penalty: Annotated[float, Strict(), Field(ge=0, le=20)] = 0.0
     strategy: Literal["lookahead", "viterbi"] = "lookahead"
+
+
+class _Lengths(Settings):
+    """What `decoding` must also be where NPD's candidates are lengths around a guess."""
+
+    npd: int
 
     @field_validator("npd")
     @classmethod
@@ -103,11 +110,25 @@ class Recipe(Settings):
         # Even a default curriculum is validated, since that is how it gets the registry.
         return {"curriculum": {}} | with_teacher_settings(values)
 
+    @field_validator("decoding")
+    @classmethod
+    def _npd_suits_objective(cls, decoding: Decoding, info: ValidationInfo) -> Decoding:
+        curriculum = info.data.get("curriculum")
+        if curriculum and curriculum.registry.objectives[curriculum.objective].guesses_length():
+            _Lengths(npd=decoding.npd)
+        return decoding
+
     @model_validator(mode="after")
     def _teacher_fits(self) -> Self:
         copied = self.curriculum.start_from_teacher and not self.teacher.path
         if copied and self.model.shape != self.teacher.model.shape:
             raise ValueError(OTHER_SIZE)
+        return self
+
+    @model_validator(mode="after")
+    def _lexicon_has_words(self) -> Self:
+        if self.pretrain and self.has_lexicon:
+            self.pretrain.check_lexicon(self.data)
         return self
 
     @property
@@ -152,9 +173,8 @@ class Recipe(Settings):
     @property
     def student_model(self) -> ModelConfig:
         """`model`, with any weights that the objective adds."""
-        if self.registry.objectives[self.curriculum.objective].needs_links:
-            return LinkedModelConfig.model_validate(self.model.model_dump(by_alias=True))
-        return self.model
+        kind = self.registry.objectives[self.curriculum.objective].model_kind
+        return kind.model_validate(self.model.model_dump(by_alias=True))
 
     @property
     def iterations(self) -> int | Literal["adaptive"]:
@@ -174,6 +194,11 @@ class Recipe(Settings):
     @property
     def pretraining_batches(self) -> int:
         return self.pretrain.steps if self.pretrain and self.has_effect("pretrain.steps") else 0
+
+    @property
+    def has_lexicon(self) -> bool:
+        is_asked = self._value("pretrain.lexicon") == "universal"
+        return is_asked and self.has_effect("pretrain.lexicon")
 
     @property
     def distils(self) -> bool:

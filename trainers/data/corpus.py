@@ -2,7 +2,9 @@
 
 from array import array
 from collections.abc import Iterable, Sequence
+from copy import copy
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +53,13 @@ class Corpus:
         if tokens.stat().st_size != 4 * self._offsets[-1]:  # an old corpus has no checksum
             raise Damaged(tokens, MAKE_AGAIN)
         self._tokens = np.memmap(tokens, dtype=np.int32, mode="r")
+        self._fertilities: Corpus | None = None
+
+    def with_fertilities(self, fertilities: "Corpus") -> Self:
+        """`fertilities` has them in place of each source's tokens."""
+        aligned = copy(self)
+        aligned._fertilities, aligned.digest = fertilities, name_of(self.digest, fertilities.digest)
+        return aligned
 
     def __len__(self) -> int:
         return len(self.longest_first)
@@ -68,6 +77,16 @@ class Corpus:
         mask = position < self.lengths(pairs, side)[:, None]
         index = self._offsets[2 * pairs + side][:, None] + position
         return np.where(mask, self._tokens[index * mask], PAD).astype(np.int64)
+
+    def fertilities(self, pairs: Ints, width: int) -> Ints:
+        """How many target tokens each source token has. [pairs, width]
+
+        Without alignments they are spread evenly, which will do for timing or checking a step.
+        """
+        if self._fertilities:
+            return self._fertilities.padded(pairs, SOURCE, width)
+        source, target = (self.lengths(pairs, side)[:, None] for side in (SOURCE, TARGET))
+        return np.diff(np.minimum(np.arange(width + 1), source) * target // source)
 
 
 def _mapped(path: Path) -> Ints:

@@ -144,6 +144,8 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
         write(name, text.auxiliary_pairs(name), f"{name}-")
     for split, pairs in text.held_out.items():
         write_json(folder / f"{split}.json", pairs)
+    if text.words:
+        text.words.write(folder)
     description = data.model_dump(include={"max_length", "bleu_tokenizer"})
     description |= {"splits": splits, "digests": text.digests, "teacher": None}
     match text.teacher:

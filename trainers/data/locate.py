@@ -38,6 +38,11 @@ def locate(files: Files, data: Pairing) -> Files:
     )
 
 
+def locate_side(path: Path, language: str) -> Path:
+    """A file of one language, by its path or by its corpus's."""
+    return path if is_file(path) else _side(str(path), language, [""]) or path
+
+
 def _stem(path: Path, data: Pairing) -> str:
     """Users also give one of the two files, or as much of it as the shell completes."""
     languages = "|".join(map(re.escape, (data.source, data.target)))

@@ -53,6 +53,10 @@ def wording(sentence: str) -> str:
     return unicodedata.normalize("NFKC", sentence).casefold().translate(_without_punctuation())
 
 
+def wordings(pairs: Iterable[Iterable[str]]) -> set[str]:
+    return {wording(side) for pair in pairs for side in pair}
+
+
 @cache
 def _without_punctuation() -> dict[int, None]:
     """It does not use `\\W`, which would take the vowels from Hindi and Thai."""

@@ -20,9 +20,8 @@ from trainers.settings import Count, PositiveCount, Settings
 Split = str
 """`train`, `valid`, `test`, or for one of several test sets, `test.NAME`."""
 BleuTokenizer = Literal["13a", "none", "intl", "zh", "char", "ja-mecab", "ko-mecab"]
-Digested = Annotated[
-    str, Field(pattern=r"^(train|valid|test(\..+)?|distilled|vocab|teacher|pretrain)$")
-]
+DIGESTED = r"train|valid|test(\..+)?|distilled|vocab|teacher|pretrain|vectors|monolingual"
+Digested = Annotated[str, Field(pattern=f"^({DIGESTED})$")]
 Language = Annotated[str, Field(min_length=1)]
 
 NAME_BOTH = "name both files: {source: FILE, target: FILE}"
@@ -125,6 +124,8 @@ class Data(Pairing):
     valid: Corpora | None = None
     test: Tests | None = None
     distilled: Path | None = None
+    vectors: dict[Language, Path] | None = None
+    monolingual: dict[Language, Path | tuple[Path, ...]] | None = None
     sample_tokens: PositiveCount | None = None
     sample_seed: Count = 1
     vocab: Path | None = None
@@ -138,6 +139,15 @@ class Data(Pairing):
         if isinstance(self.test, dict):
             return [f"test.{name}" for name in self.test]
         return ["test"] * bool(self.test)
+
+    @model_validator(mode="after")
+    def _one_origin_of_vectors(self) -> Self:
+        if self.vectors and self.monolingual:
+            raise ValueError(
+                "give vectors or monolingual, since vectors that are learnt here would not be in "
+                "the space of yours"
+            )
+        return self
 
     @model_validator(mode="before")
     @classmethod

@@ -14,12 +14,13 @@ from trainers.data.holdout import sources_to_hold_out
 from trainers.data.hugging_face import HuggingFaceFiles
 from trainers.data.lines import Pair, Row, WrongEncoding
 from trainers.data.notes import Notes
-from trainers.data.pairs import kept, rows_of, summarised, with_references, wording
+from trainers.data.pairs import kept, rows_of, summarised, with_references, wording, wordings
 from trainers.data.readers import Reader, read_rows, read_side
 from trainers.data.sample import sampled_sources
 from trainers.data.settings import Data, Pairing, Split
 from trainers.data.tokens import UNKNOWN
 from trainers.data.vocabulary import Vocabulary
+from trainers.data.words import GivenVectors, Monolingual
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of
 
@@ -85,6 +86,8 @@ class Text:
         self.auxiliary = {f"pretrain.corpora.{n}": corpus for n, corpus in enumerate(auxiliary)}
         if auxiliary:
             self._check_auxiliary()
+        self.words = self._read_words()
+        self.digests |= {self.words.key: self.words.digest} if self.words else {}
         self._check_digests()
 
     @property
@@ -135,8 +138,16 @@ class Text:
     def _reserved(self) -> set[str]:
         """The sentences that no auxiliary corpus may have: corpora often share their English."""
         sample = self.training() if self._sampled else ()
-        pairs = chain(sample, *self.held_out.values())
-        return {wording(side) for pair in pairs for side in pair}
+        return wordings(chain(sample, *self.held_out.values()))
+
+    def _read_words(self) -> GivenVectors | Monolingual | None:
+        if self.data.vectors:
+            with blaming("data.vectors"):
+                return GivenVectors(self.data.vectors)
+        if self.data.monolingual:
+            with blaming("data.monolingual"):
+                return Monolingual(self.data, wordings(chain(*self.held_out.values())), self.notes)
+        return None
 
     def _translated(self) -> Iterator[Row]:
         path, encoding = Path(self.data.distilled or ""), self.data.encoding

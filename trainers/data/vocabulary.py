@@ -85,6 +85,10 @@ class Vocabulary:
         encoded = self._pieces.encode([text.replace(SPACE_MARK, "\n") for text in sentences])
         return [[*map(self._ours.__getitem__, tokens), END] for tokens in encoded]
 
+    def pieces(self) -> list[str]:
+        """Each token as SentencePiece spells it."""
+        return [self._pieces.id_to_piece(id) if id >= 0 else "" for id in self._theirs]
+
     def decode(self, sentences: Iterable[Sequence[int]]) -> list[str]:
         ids = ([self._theirs[id] for id in tokens if id not in (PAD, END)] for tokens in sentences)
         return [self._pieces.decode(tokens).replace("\n", SPACE_MARK) for tokens in ids]

@@ -23,7 +23,7 @@ class NAT:
     decoder: Callable[[DecodingContext], list[Tokens]] = lambda c: c.sentences(c.one_pass())
     """Writes a sentence for each row."""
     blank_penalty: float = 0
-    confidence: Callable[[DecodingContext], Tensor] = lambda context: context.confidence()
+    confidence: Callable[[DecodingContext], Tensor] = lambda c: c.confidence(c.fertilities)
     """The student's own score for each sentence, where there is no teacher's."""
     strategy: str = "lookahead"
 

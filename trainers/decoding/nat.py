@@ -9,7 +9,7 @@ from trainers.data.tokens import BLANK, END, PAD
 from trainers.decoding.selection import best_token
 from trainers.decoding.sequences import Tokens, until_end
 from trainers.model.layers import Memory
-from trainers.model.tasks import copied_source
+from trainers.model.tasks import copied_source, copy_counts, repeated_source
 from trainers.model.transformer import Transformer
 
 # On CPU the logits are made a few rows at a time, so that they are used while still in the cache.
@@ -60,6 +60,11 @@ class DecodingContext:
         """The copied source, as in training. [rows, width]"""
         return nat_inputs(self.source, self.lengths, self.model.config.copy_mode == "uniform")
 
+    @property
+    def fertilities(self) -> Tensor:
+        """How often `inputs` has each source token. [rows, source width]"""
+        return copy_counts(self._sources, self.lengths, self.model.config.copy_mode == "uniform")
+
     @cached_property
     def mask(self) -> Tensor:
         """The positions within each row's length. [rows, width]"""
@@ -76,19 +81,32 @@ class DecodingContext:
         """The best token at each position, given the copied source. [rows, width]"""
         return argmax(self.model, self.decode(self.inputs), self.lengths)
 
-    def confidence(self, lengths: Tensor | None = None) -> Tensor:
-        """The mean log-probability of a first pass's tokens. With `lengths`, the source is spread
-        over those. [rows]"""
-        inputs = self.inputs if lengths is None else nat_inputs(self.source, lengths, stretch=True)
-        lengths = self.lengths if lengths is None else lengths
-        logits = self.logits(self.model.decode(inputs, lengths, self.memory))
+    def write(self, fertilities: Tensor) -> list[Tokens]:
+        """Each row's sentence in one pass, from the source copied by these fertilities."""
+        states, lengths = self._states(fertilities), fertilities.sum(1)
+        return [until_end(row) for row in argmax(self.model, states, lengths).tolist()]
+
+    def confidence(self, fertilities: Tensor) -> Tensor:
+        """The mean log-probability of the tokens of such a pass. [rows]"""
+        logits, lengths = self.logits(self._states(fertilities)), fertilities.sum(1)
         logits[:, :, BLANK] -= self.blank_penalty
-        best = logits.log_softmax(2).amax(2) * length_mask(lengths, inputs.size(1))
+        best = logits.log_softmax(2).amax(2) * length_mask(lengths, logits.size(1))
         return best.sum(1) / lengths
 
     def sentences(self, tokens: Tensor) -> list[Tokens]:
         """Each row up to its end token, or to its length."""
         return [until_end(row) for row in tokens.masked_fill(~self.mask, END).tolist()]
+
+    @property
+    def _sources(self) -> Tensor:
+        """The source of each row."""
+        source, count = self.source, self.candidates
+        return source.repeat_interleave(count, 0) if count > 1 else source
+
+    def _states(self, fertilities: Tensor) -> Tensor:
+        lengths = fertilities.sum(1)
+        inputs = repeated_source(self._sources, fertilities, int(lengths.max()))
+        return self.model.decode(inputs, lengths, self.memory)
 
 
 def nat_inputs(source: Tensor, lengths: Tensor, stretch: bool) -> Tensor:

@@ -15,6 +15,7 @@ from trainers.data.tokens import END
 from trainers.decoding.nat import DecodingContext
 from trainers.deployment.translate import DECODER, ENCODER
 from trainers.model.layers import Memory
+from trainers.model.links import Links
 from trainers.model.transformer import Transformer, source_mask
 from trainers.objectives import Objective
 
@@ -29,13 +30,13 @@ class Encoder(nn.Module):
 
     def forward(self, source: Tensor) -> tuple[Tensor, Tensor]:
         context = DecodingContext(self.model, source, self._length_ratio)
-        return context.memory.states, self._objective.positions(context)
+        return context.memory.states, self._objective.fertilities(context)
 
 
 class Decoder(nn.Module):
     def __init__(self, model: Transformer) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.has_links = model, isinstance(model.head, Links)
         # A matrix of its own, since the quantiser passes over one that is the embeddings turned.
         self.output = nn.Buffer(model.embedding.weight.T.contiguous())
 
@@ -43,7 +44,7 @@ class Decoder(nn.Module):
         self, inputs: Tensor, lengths: Tensor, memory: Tensor, source: Tensor
     ) -> list[Tensor]:
         states = self.model.decode(inputs, lengths, Memory(memory, source_mask(source)))
-        links = [self.model.link_scores(states, lengths)] if self.model.links else []
+        links = [self.model.link_scores(states, lengths)] if self.has_links else []
         return [states @ self.output, *links]
 
 
@@ -53,11 +54,12 @@ def export_graphs(
     # The examples' sizes all differ and are above 1, or the graphs would be fixed to them.
     source, inputs = torch.full((2, 5), END), torch.full((2, 7), END)
     encoder = Encoder(model.requires_grad_(False), objective, length_ratio)
-    memory, lengths = encoder(source)
+    memory, lengths = encoder(source)[0], torch.full((2,), 7)
     examples = {"inputs": inputs, "lengths": lengths, "memory": memory, "source": source}
-    _export(encoder, {"source": source}, ["memory", "lengths"], folder / ENCODER, int8)
-    outputs = ["logits", "links"] if model.links else ["logits"]
-    _export(Decoder(model), examples, outputs, folder / DECODER, int8)
+    _export(encoder, {"source": source}, ["memory", "fertilities"], folder / ENCODER, int8)
+    decoder = Decoder(model)
+    outputs = ["logits", "links"] if decoder.has_links else ["logits"]
+    _export(decoder, examples, outputs, folder / DECODER, int8)
 
 
 def _export(

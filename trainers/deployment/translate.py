@@ -57,16 +57,15 @@ class Network:
         """The logits, the positions that each sentence takes, and the encoder's output."""
         width = max(map(len, sources))
         source = np.array([tokens + [PAD] * (width - len(tokens)) for tokens in sources])
-        memory, lengths = self._encoder.run(None, {"source": source})
-        # The decoder reads a copy of the source: token by token, or spread over its positions.
-        own, position = np.array([[len(tokens)] for tokens in sources]), np.arange(lengths.max())
-        stretched = (2 * position + 1) * own // (2 * lengths[:, None])
-        index = np.minimum(stretched if self._settings["stretch"] else position, own - 1)
-        copied = source[np.arange(len(source))[:, None], index]
+        memory, fertilities = self._encoder.run(None, {"source": source})
+        # The decoder reads a copy of the source, with each token as often as its fertility.
+        lengths = fertilities.sum(1)
+        used = np.arange(lengths.max()) < lengths[:, None]
+        copied = np.full(used.shape, PAD)
+        copied[used] = source.repeat(fertilities.ravel())
         encoded = {"source": source, "memory": memory, "lengths": lengths}
         logits, *links = self._decoder.run(None, {"inputs": copied, **encoded})
         logits[:, :, PAD] -= self._settings["blank_penalty"]
-        used = position < lengths[:, None]
         if links:  # a DA-Transformer, whose sentence is a path through its positions
             follow = _viterbi if self._settings["strategy"] == "viterbi" else _lookahead
             gains, used = links[0] + best_scores(logits)[:, None], np.zeros_like(used)

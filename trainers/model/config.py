@@ -8,6 +8,10 @@ from trainers.settings import Fraction, PositiveCount, Settings, Switch
 
 Tune = Literal["all", "encoder", "embeddings"]
 """The weights that fine-tuning may change."""
+LEXICON = "lexicon."
+"""What the names of a universal lexicon's tables start with, among a model's weights."""
+FERTILITIES = 50
+"""A token can be copied from 0 to 49 times, as in Gu et al. (2018)."""
 
 
 class ModelConfig(Settings):
@@ -22,7 +26,8 @@ class ModelConfig(Settings):
     copy_mode: Literal["prefix", "uniform"] = Field(default="prefix", alias="copy")
     length_predictor: Switch = False
 
-    has_links: ClassVar[bool] = False
+    head: ClassVar[str | None] = None
+    """The weights that an objective adds. It chooses a subclass, so this is no key of the file."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -45,8 +50,11 @@ class ModelConfig(Settings):
         layers = (encoder + decoder) * (attention + feed_forward + 2 * norm)
         cross_attention = decoder * (attention + norm)
         predictor = width + 1 if self.length_predictor else 0
-        links = 2 * width * (2 * width + self.heads) if self.has_links else 0
-        return vocab_size * width + layers + cross_attention + 2 * norm + predictor + links
+        body = vocab_size * width + layers + cross_attention + 2 * norm + predictor
+        return body + self._head_parameters()
+
+    def _head_parameters(self) -> int:
+        return 0
 
     @property
     def shape(self) -> dict[str, Any]:
@@ -56,7 +64,15 @@ class ModelConfig(Settings):
         return self.model_dump(include={"d_model", "d_hidden", "heads"}) | depths
 
 
-class LinkedModelConfig(ModelConfig):
-    """A student with links. Its objective decides that, so it is no key of the file."""
+class WithFertilities(ModelConfig):
+    head = "fertilities"
 
-    has_links = True
+    def _head_parameters(self) -> int:
+        return (self.d_model + 1) * FERTILITIES
+
+
+class WithLinks(ModelConfig):
+    head = "links"
+
+    def _head_parameters(self) -> int:
+        return 2 * self.d_model * (2 * self.d_model + self.heads)

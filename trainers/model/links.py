@@ -8,6 +8,9 @@ from trainers.model.layers import split_heads
 
 NEVER = -1e9
 """Not minus infinity, whose sums have no gradient."""
+JUMP_COST = 0.5
+"""Taken from a link's score for each vertex that it goes forward. If all links start out equal, the
+likeliest paths jump to the end at once, and the tokens crowd there, far from their source."""
 
 
 class Links(nn.Module):
@@ -23,6 +26,7 @@ class Links(nn.Module):
         queries, keys = split_heads(self.query_key(features), 2, self.heads)
         place = torch.arange(states.size(1), device=states.device)
         allowed = (place[:, None] < place) & (place < vertices[:, None, None])
-        scores = torch.where(allowed[:, None], queries @ keys.mT * queries.size(-1) ** -0.5, NEVER)
+        scores = queries @ keys.mT * queries.size(-1) ** -0.5 - JUMP_COST * (place - place[:, None])
+        scores = torch.where(allowed[:, None], scores, NEVER)
         gates = self.gate(features).log_softmax(2).mT[:, :, :, None]
         return torch.where(allowed, (scores.log_softmax(3) + gates).logsumexp(1), NEVER)

@@ -30,6 +30,24 @@ def copied_source(source: Tensor, k: Tensor, stretch: Tensor, width: int) -> Ten
     return source.gather(1, torch.minimum(index, length - 1))
 
 
+def copy_counts(source: Tensor, k: Tensor, stretch: bool) -> Tensor:
+    """How often `copied_source` has each token in its first k positions. [batch, source width]"""
+    length, k = (source != PAD).sum(1, keepdim=True), k[:, None]
+    tokens = torch.minimum(torch.arange(source.size(1) + 1, device=source.device), length)
+    if stretch:
+        taken = (2 * k * tokens + length - 1) // (2 * length)
+    else:
+        taken = torch.where(tokens < length, torch.minimum(tokens, k), k)
+    return taken[:, 1:] - taken[:, :-1]
+
+
+def repeated_source(source: Tensor, fertilities: Tensor, width: int) -> Tensor:
+    """The source as decoder input, with each token as often as its fertility. [batch, width]"""
+    position = torch.arange(width, device=source.device)
+    index = (fertilities.cumsum(1)[:, None, :-1] <= position[:, None]).sum(2)
+    return source.gather(1, index)
+
+
 def decoder_input(source: Tensor, target: Tensor, k: Tensor, stretch: Tensor) -> Tensor:
     """k tokens of the source, then the target shifted by k. [batch, target width]"""
     width = target.size(1)

@@ -1,19 +1,24 @@
 """The Transformer of Vaswani et al. (2017), with one embedding for both sides and the output."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainers.data.tokens import PAD
-from trainers.model.config import ModelConfig, Tune
+from trainers.model.config import FERTILITIES, ModelConfig, Tune
 from trainers.model.dropout import Dropout, drop
 from trainers.model.layers import DecoderLayer, EncoderLayer, LayerCache, Memory
+from trainers.model.lexicon import Lexicon
 from trainers.model.links import Links
 from trainers.model.tasks import causal_k_mask
 
 FROZEN = {"all": (), "encoder": ("decoder",), "embeddings": ("encoder", "decoder")}
+HEADS: dict[str, Callable[[ModelConfig], nn.Module]] = {
+    "fertilities": lambda config: nn.Linear(config.d_model, FERTILITIES),
+    "links": Links,
+}
 
 
 class Transformer(nn.Module):
@@ -28,7 +33,8 @@ class Transformer(nn.Module):
         self.decoder_norm = nn.LayerNorm(config.d_model)
         frequency = 10_000 ** -(torch.arange(0, config.d_model, 2) / config.d_model)
         self.frequency = nn.Buffer(frequency, persistent=False)
-        self.links = Links(config) if config.has_links else None
+        self.head = HEADS[config.head](config) if config.head else None
+        self.lexicon: Lexicon | None = None
         self._initialise(torch.Generator().manual_seed(seed))
         self.fertility = nn.Linear(config.d_model, 1) if config.length_predictor else None
         for parameter in self.fertility.parameters() if self.fertility else ():
@@ -43,8 +49,13 @@ class Transformer(nn.Module):
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
 
+    def load_weights(self, weights: Mapping[str, Tensor], strict: bool = True) -> None:
+        """A lexicon comes with the weights, so whatever starts from them has it too."""
+        self.lexicon = Lexicon.among(weights)
+        self.load_state_dict(weights, strict)
+
     def freeze_except(self, tune: Tune) -> None:
-        """A length predictor and links start from nothing, so they are always trained."""
+        """A length predictor and a head start from nothing, so they are always trained."""
         for name, parameter in self.named_parameters():
             parameter.requires_grad_(not name.startswith(FROZEN[tune]))
 
@@ -52,9 +63,13 @@ class Transformer(nn.Module):
     def device(self) -> torch.device:
         return self.embedding.weight.device
 
-    def encode(self, source: Tensor, dropout: Dropout | None = None) -> Memory:
-        mask = source_mask(source)
-        x = drop(self._embed(source, 0), dropout, 0)
+    def encode(
+        self, source: Tensor, dropout: Dropout | None = None, language: Tensor | int = 0
+    ) -> Memory:
+        """`language` is 0 for the model's own source language, and above for auxiliary corpora."""
+        mask, lexicon = source_mask(source), self.lexicon
+        embedded = lexicon(source, language, self.embedding) if lexicon else self.embedding(source)
+        x = drop(self._with_positions(embedded, 0), dropout, 0)
         for depth, layer in enumerate(self.encoder):
             x = layer(x, mask, layer_dropout(dropout, depth, EncoderLayer.DROPOUT_SITES))
         return Memory(self.encoder_norm(x), mask)
@@ -64,7 +79,7 @@ class Transformer(nn.Module):
     ) -> Tensor:
         """The states of every position at once, under the causal-k mask. [rows, width, d_model]"""
         mask = additive(causal_k_mask(k, inputs.size(1)))[:, None]
-        x = drop(self._embed(inputs, 0), dropout, 0)
+        x = drop(self._with_positions(self.embedding(inputs), 0), dropout, 0)
         for depth, layer in enumerate(self.decoder):
             keys = layer_dropout(dropout, depth, DecoderLayer.DROPOUT_SITES)
             x = layer(x, mask, memory, keys, None)
@@ -74,7 +89,7 @@ class Transformer(nn.Module):
         self, inputs: Tensor, start: int, memory: Memory, cache: Sequence[LayerCache]
     ) -> Tensor:
         """The states of the group at position `start`, which sees itself and all of the cache."""
-        x = self._embed(inputs, start)
+        x = self._with_positions(self.embedding(inputs), start)
         for layer, layer_cache in zip(self.decoder, cache, strict=True):
             x = layer(x, None, memory, None, layer_cache)
         return self.decoder_norm(x)
@@ -93,13 +108,19 @@ class Transformer(nn.Module):
         return F.linear(states, self.embedding.weight)
 
     def link_scores(self, states: Tensor, vertices: Tensor) -> Tensor:
-        assert self.links is not None
+        assert isinstance(self.head, Links)
         with torch.autocast(self.device.type, enabled=False):
-            return self.links(states, self._sinusoids(0, states.size(1)), vertices)
+            return self.head(states, self._sinusoids(0, states.size(1)), vertices)
 
-    def _embed(self, tokens: Tensor, start: int) -> Tensor:
-        sinusoids = self._sinusoids(start, tokens.size(1))
-        return sinusoids.add(self.embedding(tokens), alpha=self.config.d_model**0.5)
+    def fertility_scores(self, memory: Memory) -> Tensor:
+        """The log-probability of each fertility of each source token. [rows, width, fertility]"""
+        assert isinstance(self.head, nn.Linear)
+        with torch.autocast(self.device.type, enabled=False):
+            return self.head(memory.states.float()).log_softmax(2)
+
+    def _with_positions(self, embedded: Tensor, start: int) -> Tensor:
+        sinusoids = self._sinusoids(start, embedded.size(1))
+        return sinusoids.add(embedded, alpha=self.config.d_model**0.5)
 
     def _sinusoids(self, start: int, count: int) -> Tensor:
         angle = torch.arange(start, start + count, device=self.device)[:, None] * self.frequency

@@ -12,5 +12,5 @@ from trainers.model.transformer import Transformer
 def load_transformer(path: Path, config: ModelConfig, device: torch.device) -> Transformer:
     weights = load_file(path)
     model = Transformer(config, vocab_size=len(weights["embedding.weight"]))
-    model.load_state_dict(weights)
+    model.load_weights(weights)
     return model.to(device)

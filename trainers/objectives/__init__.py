@@ -4,12 +4,13 @@ from trainers.objectives.base import Objective
 from trainers.objectives.cross_entropy import CrossEntropy
 from trainers.objectives.ctc import CTC, CTCGlancing
 from trainers.objectives.dag import DAG
+from trainers.objectives.fertility import Fertility
 from trainers.objectives.glancing import Glancing
 from trainers.objectives.refinement import Refinement
 
 OBJECTIVES: dict[str, type[Objective]] = {
     objective.name: objective
-    for objective in (CrossEntropy, Refinement, Glancing, CTC, CTCGlancing, DAG)
+    for objective in (CrossEntropy, Refinement, Glancing, CTC, CTCGlancing, DAG, Fertility)
 }
 DEFAULT_OBJECTIVE = CrossEntropy()
 """The paper's objective. Every finite k trains on it too."""

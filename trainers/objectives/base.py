@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from pydantic import ConfigDict
 
 from trainers.data.tokens import PAD
+from trainers.model.config import ModelConfig
 from trainers.plugins import MODULE_PREFIX
 from trainers.settings import Settings
 
@@ -54,10 +55,10 @@ class Objective(Settings):
     """Whether its rows can stay in one batch with those of the finite k."""
     collapses: ClassVar[bool] = False
     """Whether its decoder merges repeats itself. Those that it leaves are meant: no `dedup`."""
-    stretches: ClassVar[bool] = False
-    """Whether its decoder spreads the source over `positions`, whatever `model.copy` says."""
-    needs_links: ClassVar[bool] = False
-    """Whether the model has the weights that `context.links` needs."""
+    model_kind: ClassVar[type[ModelConfig]] = ModelConfig
+    """A subclass gives the student a head, such as the one that `context.links` needs."""
+    needs_alignments: ClassVar[bool] = False
+    """Whether the corpus is word-aligned first, which `context.fertilities` needs."""
     training_only: ClassVar[tuple[str, ...]] = ()
     """Those of its settings that change neither how it decodes nor how long that takes."""
     version: ClassVar[int] = 1
@@ -80,13 +81,13 @@ class Objective(Settings):
         """Write a sentence for each of the context's rows."""
         return context.sentences(context.one_pass())
 
-    def positions(self, context: DecodingContext) -> Tensor:
-        """How many positions the decoder gets for each row."""
-        return context.lengths
+    def fertilities(self, context: DecodingContext) -> Tensor:
+        """How often each source token is copied into the decoder's input. [rows, source width]"""
+        return context.fertilities
 
     def confidence(self, context: DecodingContext) -> Tensor:
         """The model's own score for each row's translation, for `translate --scores`."""
-        return context.confidence(self.positions(context) if self.stretches else None)
+        return context.confidence(self.fertilities(context))
 
     @property
     def has_own_decoder(self) -> bool:
@@ -111,6 +112,11 @@ class Objective(Settings):
     def cost(self) -> float:
         """Roughly how many passes of the decoder over a target one training step takes."""
         return 1
+
+    @classmethod
+    def guesses_length(cls) -> bool:
+        """Whether NPD's candidates are the lengths around a guess, and so an odd number."""
+        return "decoding.length_ratio" in cls.uses
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-BY_ROW = ("source", "target", "k", "stretch", "token_keys", "noise")
+BY_ROW = ("source", "target", "k", "stretch", "token_keys", "noise", "fertilities")
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,9 @@ class Batch:
     token_keys: Tensor  # [rows, both widths, 1]; for dropout
     feature_keys: Tensor  # [2, sites, d_model]; for dropout
     noise: Tensor  # [rows, target width, channels]; uniform in [0, 1)
+    fertilities: Tensor  # [rows, source width], or no columns unless the objective needs them
     progress: Tensor  # scalar, in fp64
+    language: Tensor  # scalar; 0, or in pre-training, the number of the auxiliary corpus
     for_objective: bool
     """Whether these are the task N's rows, set apart for its objective."""
     unfit: int = 0

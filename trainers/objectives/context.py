@@ -34,6 +34,8 @@ class LossContext:
         """The decoder's usual input, which at k = N is the copied source."""
         self.noise = batch.noise
         """The step's random numbers, uniform in [0, 1). [rows, width, noise_channels]"""
+        self.fertilities = batch.fertilities
+        """How many target tokens each source token has, if the objective `needs_alignments`."""
         self.progress = batch.progress
         """It runs from 0 at the first step of N to 1 at the end, if the objective `anneals`."""
         self.embedding, self.label_smoothing = model.embedding.weight, label_smoothing
@@ -41,7 +43,8 @@ class LossContext:
         self.gradients: list[tuple[Tensor, Tensor]] = []
         """Tensors, each with the summed loss's gradient by it: where the backward pass starts."""
         self._model, self._batch, self._fused_loss = model, batch, fused_loss
-        self._memory, self._dropout = model.encode(batch.source, dropout[0]), dropout[1]
+        self._memory = model.encode(batch.source, dropout[0], batch.language)
+        self._dropout = dropout[1]
 
     @cached_property
     def loss_mask(self) -> Tensor:
@@ -58,6 +61,10 @@ class LossContext:
     def links(self, states: Tensor) -> Tensor:
         """The log-probability of going from each position to each later one. [rows, from, to]"""
         return self._model.link_scores(states, self._batch.k)
+
+    def fertility_scores(self) -> Tensor:
+        """The log-probability of each fertility of each source token. [rows, width, fertility]"""
+        return self._model.fertility_scores(self._memory)
 
     @torch.no_grad()
     def first_pass(self) -> Tensor:

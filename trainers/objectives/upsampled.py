@@ -20,8 +20,6 @@ Upsample = Annotated[float, Strict(), Field(ge=1, le=8)]
 
 
 class Upsampled(Objective):
-    stretches = True
-
     upsample: Upsample = 2.0
 
     def frames(self, source_lengths: Lengths) -> Lengths:
@@ -30,3 +28,8 @@ class Upsampled(Objective):
 
     def positions(self, context: DecodingContext) -> Tensor:
         return self.frames((context.source != PAD).sum(1))
+
+    def fertilities(self, context: DecodingContext) -> Tensor:
+        from trainers.model.tasks import copy_counts
+
+        return copy_counts(context.source, self.positions(context), stretch=True)

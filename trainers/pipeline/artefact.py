@@ -46,6 +46,9 @@ class Artefact(ABC):
     def resources(self) -> Resources:
         return Resources()
 
+    def require_libraries(self) -> None:  # noqa: B027
+        """Raise InputError if making it needs an extra that is not installed."""
+
     @abstractmethod
     def key(self, workspace: Workspace) -> str: ...
 

@@ -4,27 +4,32 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import singledispatch
-from pathlib import Path
 
 from safetensors.torch import load_file, save
+from torch import Tensor
 
 from trainers.config.recipe import OTHER_SIZE
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
+from trainers.data.fertilities import aligned_fertilities
 from trainers.data.tokens import END
 from trainers.decoding.methods import Beam
 from trainers.decoding.sequences import Tokens
 from trainers.decoding.translator import Translator
 from trainers.errors import TrainingError
+from trainers.lexicon.table import universal_lexicon
+from trainers.model.config import LEXICON
 from trainers.model.transformer import Transformer
 from trainers.pipeline import evaluation
 from trainers.pipeline.artefact import Artefact, Workspace
 from trainers.pipeline.models import (
     PAIRS_PER_PART,
+    Alignments,
     Average,
     Distillation,
     DistilledPart,
     Student,
     TrainedModel,
+    UniversalLexicon,
 )
 from trainers.pipeline.scores import Latency, Probe, Scores, TeacherScores
 from trainers.progress import Point, Progress, Watcher
@@ -124,19 +129,34 @@ def join_parts(whole: Distillation, worker: Worker) -> None:
 
 
 @build.register
+def align(alignments: Alignments, worker: Worker) -> None:
+    workspace = worker.workspace
+    corpus = alignments.corpus.open(workspace)
+    worker.watch(Progress(alignments.name, 0, len(corpus)))
+    pairs = ((fertilities, ()) for fertilities in aligned_fertilities(corpus))
+    workspace.store.publish(workspace.key(alignments), lambda folder: write_corpus(folder, pairs))
+    worker.watch(Progress(alignments.name, len(corpus), len(corpus)))
+
+
+@build.register
 def average(mean: Average, worker: Worker) -> None:
     workspace, steps = worker.workspace, mean.student.averaged_steps
     total = load_file(mean.student.file(workspace))
     with _trainer(mean.student, worker) as trainer:
         for step in reversed(steps[1:]):
             trainer.train(step, (), mean.name, worker.watch)  # only loads, unless it is gone
-            for name, weights in trainer.model.state_dict().items():
-                total[name] = total[name] + weights.cpu()
+            for name, weights in trainer.model.named_parameters():
+                total[name] = total[name] + weights.detach().cpu()
+        learnt = {name: total[name] / len(steps) for name, _ in trainer.model.named_parameters()}
+    _publish(mean, total | learnt, workspace)
 
-    def write(folder: Path) -> None:
-        (folder / WEIGHTS_FILE).write_bytes(save({k: v / len(steps) for k, v in total.items()}))
 
-    publish_weights(workspace.store, workspace.key(mean), write, {})
+@build.register
+def make_lexicon(lexicon: UniversalLexicon, worker: Worker) -> None:
+    worker.watch(Progress(lexicon.name, 0, 1))
+    table = universal_lexicon(worker.workspace.dataset, lexicon.sources, lexicon.target)
+    _publish(lexicon, table.state_dict(prefix=LEXICON), worker.workspace)
+    worker.watch(Progress(lexicon.name, 1, 1))
 
 
 @build.register
@@ -172,6 +192,11 @@ def run_probe(probe: Probe, worker: Worker) -> None:
             workspace.store.record(workspace.key(probe), lambda: record)
 
 
+def _publish(artefact: Artefact, weights: dict[str, Tensor], workspace: Workspace) -> None:
+    key, content = workspace.key(artefact), save(weights)
+    publish_weights(workspace.store, key, lambda to: (to / WEIGHTS_FILE).write_bytes(content), {})
+
+
 @contextmanager
 def _trainer(
     trained: TrainedModel, worker: Worker, validation: Validation | None = None
@@ -189,11 +214,12 @@ def _trainer(
 
 def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:
     config, training = trained.trajectory.model, trained.trajectory.training
-    if trained.start and trained.start.config(workspace).shape != config.shape:
+    start = trained.start
+    if isinstance(start, TrainedModel) and start.config(workspace).shape != config.shape:
         raise TrainingError(f"{OTHER_SIZE}.")
     model = Transformer(config, len(workspace.dataset.vocabulary), training.seed)
-    if trained.start:  # pre-trained weights or a teacher's, which have no length predictor or links
-        model.load_state_dict(load_file(trained.start.file(workspace)), strict=False)
+    if start:  # which has no length predictor or head, and may be a lexicon alone
+        model.load_weights(load_file(start.file(workspace)), strict=False)
     model.freeze_except(training.tune)
     return model
 

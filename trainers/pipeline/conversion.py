@@ -55,7 +55,6 @@ def network_settings(recipe: Recipe) -> dict[str, Any]:
     """All that the script needs to know of an objective."""
     objective, method = recipe.curriculum.chosen_objective(), nat_decoding(recipe)
     return {
-        "stretch": objective.stretches or recipe.model.copy_mode == "uniform",
         "collapses": objective.collapses,
         "blank_penalty": method.blank_penalty,
         "strategy": method.strategy,

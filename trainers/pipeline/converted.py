@@ -38,7 +38,6 @@ class Conversion(BaseModel):
     bleu_tokenizer: BleuTokenizer
     max_length: Annotated[int, Field(ge=2, le=1024)]
     int8: bool
-    stretch: bool
     collapses: bool
     blank_penalty: float
     strategy: Literal["lookahead", "viterbi"]
@@ -69,7 +68,7 @@ class OnnxTranslator(TextTranslator):
 
 
 class ConvertedModel:
-    beam = 1
+    beam, guesses_length = 1, False
 
     def __init__(self, folder: Path, threads: int | None = None) -> None:
         remedy = "Copy the folder again, or run `convert` again."

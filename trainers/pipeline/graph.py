@@ -1,7 +1,7 @@
 """The graph of a recipe's artefacts. `train`, `plan`, the job queue and the workers all walk it.
 
-pre-training ─→ teacher ─→ distilled corpus ─→ student ─→ average ─→ scores
-                   └─→ teacher's scores            └─→ probe
+lexicon ─→ pre-training ─→ teacher ─→ distilled corpus ─→ alignments ─→ student ─→ average ─→ scores
+                              └─→ teacher's scores                          └─→ probe
 """
 
 from dataclasses import replace
@@ -14,12 +14,15 @@ from trainers.metrics import BLEU, Metric
 from trainers.model.config import ModelConfig
 from trainers.pipeline.artefact import Artefact, Workspace, with_ancestors
 from trainers.pipeline.models import (
+    Alignments,
     Average,
     Distillation,
     GivenTeacher,
     Pretrained,
     Student,
+    StudentCorpus,
     TrainedModel,
+    UniversalLexicon,
     Weights,
 )
 from trainers.pipeline.scores import Latency, Probe, Scores, TeacherScores
@@ -48,8 +51,10 @@ class Graph:
     def student(self) -> Student:
         recipe, teacher = self.recipe, self.teacher
         start = teacher if recipe.curriculum.start_from_teacher else self._pretrained(recipe.model)
-        distillation = Distillation(teacher, recipe.teacher.beam)
-        return Student("student", Trajectory.of_student(recipe), start, recipe, distillation)
+        trajectory = Trajectory.of_student(recipe)
+        corpus = StudentCorpus(recipe, Distillation(teacher, recipe.teacher.beam))
+        alignments = Alignments(corpus) if trajectory.objective.needs_alignments else None
+        return Student("student", trajectory, start, recipe, corpus, alignments)
 
     @cached_property
     def final_weights(self) -> Weights:
@@ -113,5 +118,14 @@ class Graph:
         if not (batches := self.recipe.pretraining_batches):
             return None
         name = f"pretrain {len(self._pretrainings) + 1}" if self._pretrainings else "pretrain"
-        model = Pretrained(name, Trajectory.of_pretraining(self.recipe, config), None, batches)
+        trajectory = Trajectory.of_pretraining(self.recipe, config)
+        model = Pretrained(name, trajectory, self._lexicon, batches)
         return self._pretrainings.setdefault(model.identity, model)
+
+    @cached_property
+    def _lexicon(self) -> UniversalLexicon | None:
+        data, pretrain = self.recipe.data, self.recipe.pretrain
+        if not (self.recipe.has_lexicon and pretrain and data != "demo"):
+            return None
+        sources = tuple(corpus.source for corpus in (data, *pretrain.corpora))
+        return UniversalLexicon(sources, data.target, is_learnt=not data.vectors)

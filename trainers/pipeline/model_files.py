@@ -15,7 +15,7 @@ from trainers.data.text import DEMO
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, read_versioned
-from trainers.model.config import ModelConfig
+from trainers.model.config import LEXICON, ModelConfig
 from trainers.plugins import require_trust
 
 MODEL_FOLDER_VERSION = 1
@@ -81,7 +81,8 @@ class ModelFiles:
         """The file, if it has as many weights as a model of this size."""
         try:
             with safe_open(self.folder / name, "numpy") as file:
-                shapes = [file.get_slice(key).get_shape() for key in file.keys()]  # noqa: SIM118
+                learnt = (key for key in file.keys() if not key.startswith(LEXICON))  # noqa: SIM118
+                shapes = [file.get_slice(key).get_shape() for key in learnt]
         except (OSError, SafetensorError):
             shapes = []
         if sum(map(math.prod, shapes)) != config.parameters(len(self.vocabulary)):

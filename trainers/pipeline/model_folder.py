@@ -104,6 +104,7 @@ class ModelFolder(ModelFiles):
         super().__init__(folder)
         self.recipe = recipe = self.read_recipe(trust_plugins).effective()
         self.rewrites, self.beam = recipe.has_effect("decoding.iterations"), recipe.teacher.beam
+        self.guesses_length = recipe.curriculum.chosen_objective().guesses_length()
         if threads:
             torch.set_num_threads(threads)
 
@@ -142,7 +143,7 @@ class ModelFolder(ModelFiles):
     def _load(self, name: str, config: ModelConfig) -> Transformer:
         try:
             model = load_transformer(self.checked_weights(name, config), config, default_device())
-        except (KeyError, RuntimeError):
+        except (KeyError, RuntimeError, TypeError):
             raise self.damaged(name) from None
         if uses_graphs(model.device):
             replay_single_sentences(model)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from trainers.config.recipe import NOT_OURS, Recipe
 from trainers.errors import TrainingError
+from trainers.extras import require_extra
 from trainers.files import name_of, read_json
 from trainers.model.config import ModelConfig
 from trainers.pipeline.artefact import Artefact, Resources, Workspace
@@ -21,19 +22,46 @@ if TYPE_CHECKING:
 
 PAIRS_PER_PART = 15_000
 """Distillation is done in parts, so that workers can share it and a crash loses little."""
+ALIGNMENT_VERSION = LEXICON_VERSION = 1
 
 
 class Weights(Artefact):
     def file(self, workspace: Workspace) -> Path:
         return workspace.store.get(workspace.key(self)) / WEIGHTS_FILE
 
+    def digest(self, workspace: Workspace) -> str:
+        state = read_json(workspace.store.get(workspace.key(self)) / STATE_FILE)
+        return str(state["digests"][WEIGHTS_FILE])
+
+
+@dataclass(eq=False)
+class UniversalLexicon(Weights):
+    """The mixtures of the source languages' words. Pre-training starts from these weights alone."""
+
+    sources: tuple[str, ...]
+    target: str
+    is_learnt: bool
+    """Whether the word vectors come from monolingual text."""
+    name = identity = "lexicon"
+    inputs = ()
+
+    def require_libraries(self) -> None:
+        if self.is_learnt:
+            require_extra("lexicon", "Learning word vectors from data.monolingual")
+
+    def key(self, workspace: Workspace) -> str:
+        dataset = workspace.dataset
+        corpora = dataset.digest_with_vocabulary([dataset.corpus, *dataset.auxiliary])
+        words = dataset.digests["monolingual" if self.is_learnt else "vectors"]
+        return f"lexicons/{name_of(LEXICON_VERSION, corpora, words, self.sources, self.target)}"
+
 
 @dataclass(eq=False)
 class TrainedModel(Weights):
     name: str
     trajectory: Trajectory
-    start: TrainedModel | None
-    """The model whose weights it starts from, unless they are random."""
+    start: TrainedModel | UniversalLexicon | None
+    """The weights that it starts from. Any others are random."""
 
     @property
     def inputs(self) -> Sequence[Artefact]:
@@ -59,10 +87,6 @@ class TrainedModel(Weights):
 
     def scratch(self, workspace: Workspace) -> str | None:
         return self.checkpoints(workspace).prefix
-
-    def digest(self, workspace: Workspace) -> str:
-        state = read_json(workspace.store.get(workspace.key(self)) / STATE_FILE)
-        return str(state["digests"][WEIGHTS_FILE])
 
     @cached_property
     def identity(self) -> str:
@@ -170,31 +194,73 @@ class DistilledPart(Artefact):
 
 
 @dataclass(eq=False)
-class Student(TrainedModel):
+class StudentCorpus:
+    """The pairs that a student learns: its teacher's, the user's distilled ones, or the real."""
+
     recipe: Recipe
     distillation: Distillation
 
     @property
     def inputs(self) -> Sequence[Artefact]:
-        return [*super().inputs, *[self.distillation] * self.recipe.distils]
+        return [self.distillation] * self.recipe.distils
+
+    def open(self, workspace: Workspace) -> Corpus:
+        dataset = workspace.dataset
+        if self.recipe.distils:
+            return dataset.corpus_in(workspace.store.get(workspace.key(self.distillation)))
+        return dataset.distilled if self.recipe.training.distillation else dataset.corpus
+
+    @property
+    def identity(self) -> str:
+        teacher, beam = self.distillation.teacher, self.distillation.beam
+        return name_of(teacher.identity, beam) if self.recipe.training.distillation else ""
+
+
+@dataclass(eq=False)
+class Alignments(Artefact):
+    """The fertilities that word alignments give the pairs of a student's corpus."""
+
+    corpus: StudentCorpus
+    name = "alignments"
+
+    @property
+    def inputs(self) -> Sequence[Artefact]:
+        return self.corpus.inputs
+
+    def require_libraries(self) -> None:
+        require_extra("fertility", "curriculum.objective: fertility")
+
+    def key(self, workspace: Workspace) -> str:
+        return f"alignments/{name_of(ALIGNMENT_VERSION, self.corpus.open(workspace).digest)}"
+
+    def open(self, workspace: Workspace) -> Corpus:
+        fertilities = workspace.dataset.corpus_in(workspace.store.get(workspace.key(self)))
+        return self.corpus.open(workspace).with_fertilities(fertilities)
+
+
+@dataclass(eq=False)
+class Student(TrainedModel):
+    recipe: Recipe
+    corpus: StudentCorpus
+    alignments: Alignments | None
+
+    @property
+    def inputs(self) -> Sequence[Artefact]:
+        return [*super().inputs, *([self.alignments] if self.alignments else self.corpus.inputs)]
 
     @property
     def averaged_steps(self) -> list[int]:
         return self.trajectory.last_steps(self.recipe.decoding.average)
 
     def corpora(self, workspace: Workspace) -> Sequence[Corpus]:
-        dataset = workspace.dataset
-        if self.recipe.distils:
-            return [dataset.corpus_in(workspace.store.get(workspace.key(self.distillation)))]
-        return [dataset.distilled if self.recipe.training.distillation else dataset.corpus]
+        return [(self.alignments or self.corpus).open(workspace)]
 
     def length_ratio(self, workspace: Workspace) -> float:
         return workspace.dataset.length_ratio(self.recipe.decoding.length_ratio)
 
     @property
     def _corpus_identity(self) -> str:
-        teacher, beam = self.distillation.teacher, self.distillation.beam
-        return name_of(teacher.identity, beam) if self.recipe.training.distillation else ""
+        return self.corpus.identity
 
 
 @dataclass(eq=False)

@@ -75,6 +75,7 @@ class Pipeline:
             self._hold(scratch)
         if group.broadcast(group.is_main and artefact.is_intact(workspace)):
             return
+        artefact.require_libraries()
         alone = replace(self._worker, group=SINGLE_PROCESS)
         for part in artefact.parts(workspace)[group.rank :: group.size]:
             if not part.is_intact(workspace):

@@ -28,7 +28,7 @@ class AuxiliaryBatches:
     ) -> None:
         assert trajectory.pretraining
         self._count = trajectory.pretraining.inner_steps + 1
-        self._batches = [Batches(corpus, trajectory, group) for corpus in corpora]
+        self._batches = [Batches(own, trajectory, group, n) for n, own in enumerate(corpora, 1)]
         chances = shares([len(corpus) for corpus in corpora], trajectory.pretraining.temperature)
         # One draw a step, so a longer run begins as a shorter one does.
         draws = np.random.default_rng(trajectory.training.seed).random(trajectory.steps)

@@ -32,15 +32,22 @@ def blank_batch(model: ModelConfig, objective: Objective) -> Batch:
         token_keys=torch.ones(rows, source_width + target_width, 1, dtype=torch.int32),
         feature_keys=torch.ones(2, dropout_sites(model), model.d_model, dtype=torch.int32),
         noise=torch.zeros(rows, target_width, objective.noise_channels),
+        fertilities=torch.ones(rows, source_width * objective.needs_alignments, dtype=torch.int64),
         progress=torch.zeros((), dtype=torch.float64),
+        language=torch.tensor(0),
         for_objective=not objective.shares_batch,
     )
 
 
 class Batches:
     def __init__(
-        self, corpus: Corpus, trajectory: Trajectory, group: ProcessGroup = SINGLE_PROCESS
+        self,
+        corpus: Corpus,
+        trajectory: Trajectory,
+        group: ProcessGroup = SINGLE_PROCESS,
+        language: int = 0,
     ) -> None:
+        self._language = language
         self._corpus, self._trajectory, self._group = corpus, trajectory, group
         training = trajectory.training
         self._order = BatchOrder(corpus, training.batch_tokens, training.seed)
@@ -87,6 +94,8 @@ class Batches:
             layout = _whole_groups(corpus.lengths(pairs, TARGET), k, width)
         lengths = layout.lengths if layout.fits is None else layout.lengths * layout.fits
         channels = objective.noise_channels * for_objective
+        is_aligned = for_objective and objective.needs_alignments
+        fertilities = corpus.fertilities(pairs, width) if is_aligned else source[:, :0]
         feature_keys = _keys(generator, 2, dropout_sites(model), model.d_model)
         token_keys = _keys(generator, width + layout.width, len(pairs), 1).swapaxes(0, 1)
         noise = generator.random((len(pairs), layout.width, channels), np.float32)
@@ -108,7 +117,9 @@ class Batches:
                 "token_keys": np.ascontiguousarray(token_keys[rows]),
                 "feature_keys": feature_keys,
                 "noise": noise[rows],
+                "fertilities": fertilities[rows],
                 "progress": np.array(self._trajectory.annealed(step), dtype=np.float64),
+                "language": np.array(self._language),
             }
             tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
             unfit = 0 if part else int((lengths == 0).sum())

@@ -110,8 +110,8 @@ class Backward:
         with torch.compiler.set_stance("force_eager") if has_failed else nullcontext():
             parts = (part for batch in batches for part in batch.split(self.parts))
             loss = torch.stack([self._add_gradient(part, scaler) for part in parts]).sum()
-        # Links are not used before N. Adam counts their steps all the same, as a graph needs.
-        for weights in self._model.links.parameters() if self._model.links else ():
+        # A head is not used before N. Adam counts its steps all the same, as a graph needs.
+        for weights in self._model.head.parameters() if self._model.head else ():
             weights.grad = torch.zeros_like(weights) if weights.grad is None else weights.grad
         return loss
 

@@ -30,7 +30,8 @@ def stepper_for(
     if pretraining and pretraining.inner_steps:
         yield MetaStepper(model, training, runtime, pretraining, group)
         return
-    shape = config.shape, vocab_size, config.length_predictor, config.dropout > 0
+    sizes = [tensor.shape for tensor in model.state_dict().values()]
+    shape = config.shape, sizes, config.dropout > 0
     kind = shape, training.model_dump(include=CAPTURED), trajectory.objective, runtime, group
     if stepper := _take(kind):
         stepper.restart(model, training)

@@ -115,7 +115,7 @@ class Trajectory:
         training = self.training.model_dump(exclude=unnamed)
         options = {
             "length_predictor": self.model.length_predictor,
-            "links": self.model.has_links,
+            "head": self.model.head,
             "start": start,
             "tune": self.training.tune != "all" and self.training.tune,
             "pretraining": self.pretraining and astuple(self.pretraining),

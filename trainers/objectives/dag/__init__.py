@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from trainers.data.tokens import PAD
+from trainers.model.config import WithLinks
 from trainers.objectives.base import Layout
 from trainers.objectives.glancing import Glancing
 from trainers.objectives.upsampled import Upsample, Upsampled
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 class DAG(Upsampled, Glancing):
     name = "dag"
     uses = ("decoding.strategy",)
-    capturable = needs_links = True
+    capturable, model_kind = True, WithLinks
 
     upsample: Upsample = 3.0
     glance_end: Share = 0.1

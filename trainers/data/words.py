@@ -1,0 +1,96 @@
+"""What a universal lexicon is made from: the files of `data.vectors` or `data.monolingual`."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from trainers.data.download import MULTI30K
+from trainers.data.formats.vec import WordVectors, read_vec
+from trainers.data.locate import locate_side
+from trainers.data.notes import Notes
+from trainers.data.pairs import wording
+from trainers.data.readers import read_side
+from trainers.data.settings import Data
+from trainers.errors import InputError
+from trainers.files import name_of, read_json, write_json
+
+
+class GivenVectors:
+    key = "vectors"
+
+    def __init__(self, paths: dict[str, Path]) -> None:
+        self._languages = {language: read_vec(path) for language, path in paths.items()}
+        widths = {paths[code]: own.vectors.shape[1] for code, own in self._languages.items()}
+        if len(set(widths.values())) > 1:
+            found = ", ".join(f"{path} has {width}" for path, width in widths.items())
+            raise InputError(f"The widths differ: {found}. Give vectors of one aligned space.")
+        contents = {
+            language: (words, hashlib.sha256(vectors.tobytes()).hexdigest())
+            for language, (words, vectors) in self._languages.items()
+        }
+        self.digest = name_of(contents)
+
+    def write(self, folder: Path) -> None:
+        for language, (words, vectors) in self._languages.items():
+            write_json(_file(folder, language, "json"), words)
+            np.save(_file(folder, language, "npy"), vectors)
+
+
+class Monolingual:
+    key = "monolingual"
+
+    def __init__(self, data: Data, held_out: Collection[str], notes: Notes) -> None:
+        """`held_out` has the `wording` of each sentence of validation and test."""
+        self._paths, self._encoding, self._held_out = (
+            data.monolingual or {},
+            data.encoding,
+            held_out,
+        )
+        self.digest = name_of({code: self._checked(code, notes) for code in self._paths})
+
+    def write(self, folder: Path) -> None:
+        for language in self._paths:
+            with _file(folder, language, "txt").open("w", encoding="utf-8") as file:
+                file.writelines(f"{line}\n" for line in self._sentences(language, Counter()))
+
+    def _checked(self, language: str, notes: Notes) -> str:
+        digest, counts = hashlib.sha256(), Counter[str]()
+        for sentence in self._sentences(language, counts):
+            digest.update(f"{sentence}\n".encode())
+        if not counts["kept"]:
+            raise InputError(f"{language} has no sentences that are not held out. Check the path.")
+        notes.examples.append(
+            f"data.monolingual.{language}: {counts['kept']:,} sentences, without "
+            f"{counts['held out']:,} of validation or test."
+        )
+        return digest.hexdigest()
+
+    def _sentences(self, language: str, counts: Counter[str]) -> Iterator[str]:
+        paths = self._paths[language]
+        for path in paths if isinstance(paths, tuple) else [paths]:
+            MULTI30K.fetch(path, [language])
+            for sentence, *_ in read_side(locate_side(path, language), self._encoding):
+                if wording(sentence) in self._held_out:
+                    counts["held out"] += bool(sentence)
+                elif sentence:
+                    counts["kept"] += 1
+                    yield sentence
+
+
+def stored_vectors(folder: Path, language: str) -> WordVectors:
+    vectors = np.load(_file(folder, language, "npy"), allow_pickle=False)
+    return WordVectors(read_json(_file(folder, language, "json")), vectors)
+
+
+def stored_sentences(folder: Path, language: str) -> Iterator[str]:
+    if (path := _file(folder, language, "txt")).exists():
+        with path.open(encoding="utf-8", newline="\n") as file:
+            yield from file
+
+
+def _file(folder: Path, language: str, suffix: str) -> Path:
+    """A language's code is the user's text, so it is no part of a path."""
+    return folder / f"words-{name_of(language)}.{suffix}"

@@ -1,0 +1,104 @@
+"""A dataset's universal lexicon: its words' vectors, their mixtures, and how a model finds them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+import regex
+import torch
+from torch import Tensor
+
+from trainers.data.corpus import SOURCE, TARGET, Corpus
+from trainers.data.dataset import Dataset
+from trainers.data.formats.vec import WordVectors
+from trainers.data.vocabulary import Vocabulary
+from trainers.data.words import stored_sentences, stored_vectors
+from trainers.decoding.sequences import padded
+from trainers.errors import TrainingError
+from trainers.lexicon.dictionary import Words, seed_dictionary
+from trainers.lexicon.learning import learn_vectors
+from trainers.lexicon.mixtures import CHUNK, UniversalWords
+from trainers.model.lexicon import Lexicon, word_keys
+
+WORD = regex.compile(r"[\p{L}\p{M}]+")
+# A character that the vocabulary lacks is spelt in bytes, and is most often a letter.
+GOES_ON = regex.compile(rf"{WORD.pattern}|<0x[89A-F].>")
+MOST_PAIRS, MOST_LETTERS, PLACES = 100_000, 40, 16
+
+Pairs = list[tuple[Words, Words]]
+
+
+def universal_lexicon(dataset: Dataset, sources: Sequence[str], target: str) -> Lexicon:
+    """`sources` has the language of the dataset's own corpus, and then of each auxiliary one."""
+    vocabulary, pairs = dataset.vocabulary, {language: Pairs() for language in sources}
+    for language, corpus in zip(sources, (dataset.corpus, *dataset.auxiliary), strict=True):
+        pairs[language] += _pairs(corpus, vocabulary)
+    if "vectors" in dataset.digests:
+        vectors = {code: stored_vectors(dataset.folder, code) for code in {*sources, target}}
+    else:
+        vectors = _learnt(dataset, pairs, target)
+    counts = Counter(word for own in pairs.values() for _, words in own for word in words)
+    if not (universal := UniversalWords(vectors[target], counts, vocabulary)):
+        raise TrainingError(f"No word of the corpora's {target} has a vector. Check data.vectors.")
+    return _table([vectors[language] for language in sources], universal, vocabulary)
+
+
+def words_of(sentence: str) -> Words:
+    return WORD.findall(sentence.lower())
+
+
+def _pairs(corpus: Corpus, vocabulary: Vocabulary) -> Pairs:
+    pairs = range(0, len(corpus), -(-len(corpus) // MOST_PAIRS))
+    sources, targets = (
+        map(words_of, vocabulary.decode(corpus.sentence(pair, side) for pair in pairs))
+        for side in (SOURCE, TARGET)
+    )
+    return [*zip(sources, targets, strict=True)]
+
+
+def _learnt(dataset: Dataset, pairs: Mapping[str, Pairs], target: str) -> dict[str, WordVectors]:
+    """A language's text is its side of the corpora, and any monolingual text."""
+    sides = {language: [source for source, _ in own] for language, own in pairs.items()}
+    # Corpora often share their targets.
+    sides[target] = [*{tuple(words): words for own in pairs.values() for _, words in own}.values()]
+    for language in (language for language, own in sides.items() if not any(own)):
+        raise TrainingError(f"The corpora's {language} has no words, so it can have no lexicon.")
+
+    def text(language: str) -> Iterator[Words]:
+        yield from sides[language]
+        yield from map(words_of, stored_sentences(dataset.folder, language))
+
+    dictionaries = {language: seed_dictionary(own) for language, own in pairs.items()}
+    return learn_vectors({language: partial(text, language) for language in sides}, dictionaries)
+
+
+def _table(
+    languages: Sequence[WordVectors], universal: UniversalWords, vocabulary: Vocabulary
+) -> Lexicon:
+    continues = torch.tensor([bool(GOES_ON.fullmatch(piece)) for piece in vocabulary.pieces()])
+    salts = torch.randint(1 << 35, 1 << 36, (PLACES,), generator=torch.Generator().manual_seed(0))
+
+    def keys_of(words: Sequence[str], language: int) -> Iterator[Tensor]:
+        for start in range(0, len(words), CHUNK):
+            spelt = padded(vocabulary.encode(words[start : start + CHUNK]), torch.device("cpu"))
+            yield word_keys(spelt, language, continues, salts)[:, 0]
+
+    entries = []
+    for language, source in enumerate(languages):
+        mixtures = universal.mixtures(source)
+        spellings = {
+            spelling: row
+            for row, word in enumerate(source.words)
+            if WORD.fullmatch(word) and len(word) <= MOST_LETTERS
+            for spelling in (word, word.capitalize())
+        }
+        if not spellings:
+            raise TrainingError("A file of data.vectors has no words of letters alone. Check it.")
+        rows, keys = [*spellings.values()], torch.cat([*keys_of([*spellings], language)])
+        entries.append((keys, mixtures.tokens[rows], mixtures.weights[rows]))
+    keys, tokens, weights = map(torch.cat, zip(*entries, strict=True))
+    # The last entry is repeated to fill a square.
+    side = math.isqrt(len(keys)) + 1
+    order = keys.argsort(stable=True)[torch.arange(side * side).clamp(max=len(keys) - 1)]
+    return Lexicon(continues, salts, keys[order].view(side, side), tokens[order], weights[order])

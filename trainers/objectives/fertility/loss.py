@@ -1,0 +1,14 @@
+"""The two terms of Gu et al.'s bound: the translation given the fertilities, and those."""
+
+from trainers.data.tokens import PAD
+from trainers.model.tasks import repeated_source
+from trainers.objectives.context import LossContext
+
+
+def add_losses(context: LossContext) -> None:
+    inputs = repeated_source(context.source, context.fertilities, context.target.size(1))
+    context.add_cross_entropy(context.decode(inputs), context.target)
+    scores = context.fertility_scores()
+    labels = context.fertilities.clamp(max=scores.size(2) - 1)
+    counted = (context.source != PAD) & context.loss_mask.any(1, keepdim=True)
+    context.add(-(scores.gather(2, labels[:, :, None])[:, :, 0] * counted).sum())
