@@ -76,6 +76,16 @@ def low_resource(folder):
     return {"pretrain": pretrain, "data.sample_tokens": 800}
 
 
+def with_lexicon(folder):
+    changes = {"pretrain.lexicon": "universal", "data.monolingual": {"xx": "train"}}
+    return low_resource(folder) | changes
+
+
+def write_vec(path, vectors):
+    lines = (f"{word} {' '.join(map(str, vector))}\n" for word, vector in vectors.items())
+    path.write_text("".join(lines), encoding="utf-8")
+
+
 def plugins(folder, *examples, **sources):
     """Put examples and sources beside the space, and return the change that names them."""
     folder.mkdir(parents=True, exist_ok=True)

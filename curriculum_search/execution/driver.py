@@ -172,7 +172,7 @@ class Driver:
 
     def _fail(self, trial: Trial, job: Job, event: WorkerEvent) -> None:
         # With pre-training, other trials may have other teachers.
-        if not (job.until or job.is_timing or trial.recipe.pretraining_batches):
+        if job.is_teachers and not trial.recipe.pretraining_batches:
             self.fatal_error = f"The teacher could not be trained or used. {event.trial_error}"
             if not any(other.was_tried for other in self._study.trials):
                 trial.error = event.trial_error  # so that a mended space may take this one's place

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from trainers.pipeline.models import Alignments
 from trainers.pipeline.scores import Latency
 from trainers.progress import Progress
 
@@ -64,6 +65,11 @@ class Job(BaseModel, frozen=True):
     @property
     def is_timing(self) -> bool:
         return self.artefact == Latency.name
+
+    @property
+    def is_teachers(self) -> bool:
+        """Whether it makes or uses the teacher, rather than what only some trials need."""
+        return not (self.until or self.is_timing or self.artefact == Alignments.name)
 
 
 class WorkerEvent(BaseModel, frozen=True):

@@ -5,6 +5,7 @@ from typing import Any
 
 from curriculum_search.space.ranges import Range
 from curriculum_search.space.settings import LIMITS, SearchSettings
+from trainers.config.pretraining import Pretrain
 from trainers.config.recipe import Recipe
 
 # fmt: off
@@ -28,6 +29,7 @@ def definition(
 ) -> dict[str, Any]:
     """The values by dotted key, without the data, whose contents the study adds."""
     values, defaults = _values(typical, search), _values(Recipe(data="demo"), SearchSettings())
+    defaults |= {f"pretrain.{name}": info.default for name, info in Pretrain.model_fields.items()}
     objectives = typical.registry.objectives.values()
     searched = ranges.get("curriculum.objective")
     in_use = searched.extremes if searched else [typical.curriculum.objective]

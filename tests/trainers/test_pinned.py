@@ -36,7 +36,7 @@ CASES = {name: {"objective": name} for name in OBJECTIVES} | {
 def measured(case, dataset):
     recipe = tiny_recipe(NO_TEACHER | {"curriculum": {"stages": STAGES, **CASES[case]}})
     graph, workspace = Graph(recipe), Workspace(dataset, None)
-    student = graph.student.trajectory
+    student, graph.student.alignments = graph.student.trajectory, None  # which are random
     names = [graph.student.checkpoints(workspace).key(step) for step in (4, 6, 10)]
     names += map(workspace.key, (graph.final_weights, graph.scores, graph.probe(5, 2)))
 

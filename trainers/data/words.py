@@ -44,11 +44,8 @@ class Monolingual:
 
     def __init__(self, data: Data, held_out: Collection[str], notes: Notes) -> None:
         """`held_out` has the `wording` of each sentence of validation and test."""
-        self._paths, self._encoding, self._held_out = (
-            data.monolingual or {},
-            data.encoding,
-            held_out,
-        )
+        self._paths, self._encoding = data.monolingual or {}, data.encoding
+        self._held_out = held_out
         self.digest = name_of({code: self._checked(code, notes) for code in self._paths})
 
     def write(self, folder: Path) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor
 from trainers.data.corpus import SOURCE, TARGET, Corpus
 from trainers.data.dataset import Dataset
 from trainers.data.formats.vec import WordVectors
+from trainers.data.tokens import END, PAD
 from trainers.data.vocabulary import Vocabulary
 from trainers.data.words import stored_sentences, stored_vectors
 from trainers.decoding.sequences import padded
@@ -22,8 +23,8 @@ from trainers.lexicon.mixtures import CHUNK, UniversalWords
 from trainers.model.lexicon import Lexicon, word_keys
 
 WORD = regex.compile(r"[\p{L}\p{M}]+")
-# A character that the vocabulary lacks is spelt in bytes, and is most often a letter.
-GOES_ON = regex.compile(rf"{WORD.pattern}|<0x[89A-F].>")
+# A character that the vocabulary lacks is spelt in bytes. Beyond ASCII, it is most often a letter.
+GOES_ON = regex.compile(rf"{WORD.pattern}|<0x([46][^0]|[57][0-9A]|[89A-F].)>")
 MOST_PAIRS, MOST_LETTERS, PLACES = 100_000, 40, 16
 
 Pairs = list[tuple[Words, Words]]
@@ -82,7 +83,9 @@ def _table(
     def keys_of(words: Sequence[str], language: int) -> Iterator[Tensor]:
         for start in range(0, len(words), CHUNK):
             spelt = padded(vocabulary.encode(words[start : start + CHUNK]), torch.device("cpu"))
-            yield word_keys(spelt, language, continues, salts)[:, 0]
+            # An unknown token would cut a word short, and so give it another word's key.
+            is_whole = (continues[spelt] | (spelt == END) | (spelt == PAD))[:, 1:].all(1)
+            yield torch.where(is_whole, word_keys(spelt, language, continues, salts)[:, 0], -1)
 
     entries = []
     for language, source in enumerate(languages):
