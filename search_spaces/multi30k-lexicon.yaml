@@ -17,14 +17,14 @@ pretrain:
     - {source: fr, target: en, train: multi30k/train}
   method: {choice: [multitask, meta]}
   lexicon: {choice: [subwords, universal]}
-  steps: 2000
+  steps: 1000
   learning_rate: 0.003
-  warmup_steps: 200
+  warmup_steps: 100
   dropout: 0.0
 
 model: {dropout: 0.1}
 training: {warmup_steps: 50}
-teacher: {steps: 600, model: {dropout: 0.3}}
+teacher: {steps: 400, model: {dropout: 0.3}}
 
 curriculum:
   start_from_teacher: true

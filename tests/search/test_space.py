@@ -40,7 +40,7 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
         ("curriculum: {window: {min: 3, max: 1}}", "above max"),
         ("curriculum: {window: {min: 0, max: 2}}", "curriculum.window: found 0"),
         ("curriculum: {pacing: {choice: [linear, cubic]}}", "found 'cubic'"),
-        ("decoding: {npd: {choice: [1, 4]}}", "decoding.npd: .* odd; try 3 or 5"),
+        ("decoding: {npd: 4}", "decoding.npd: .* odd; try 3 or 5"),
         ("training: {seed: {min: 1, max: 5}}", "luckiest"),
         ("teacher: {beam: {min: 1, max: 5}}", "teacher.beam: .* should be a whole number"),
         ("model: {dropout: {min: 0, max: 0.5}}\nsearch: {sampler: grid}", "Give it a step"),

@@ -115,7 +115,7 @@ def test_without_the_key_a_recipe_keeps_its_names_and_a_space_its_definition(tmp
         for space in (plain, without)
     }
     assert len(keys) == 1
-    assert universal.definition.keys() - plain.definition.keys() == {"pretrain.lexicon"}
+    assert universal.definition().keys() - plain.definition().keys() == {"pretrain.lexicon"}
 
 
 @pytest.mark.parametrize(
