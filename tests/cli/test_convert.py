@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from curriculum_search import InputError, load_model
-from tests.support import NO_TEACHER, cli, cli_json, plugins, tiny_file
+from tests.support import NO_TEACHER, cli, cli_json, plugins, tiny_file, with_lexicon
 from trainers.data.demo import demo_pairs
 from trainers.objectives import OBJECTIVES
 
@@ -120,6 +120,13 @@ def test_every_objective_converts(tmp_path, objective, strategy):
     changes |= {"model.length_predictor": False, "curriculum.total_steps": 400}
     trained_and_converted(tmp_path, NO_TEACHER | changes)
     expected = load_model(tmp_path / "model").translate(LINES)
+    assert load_model(tmp_path / "onnx").translate(LINES) == expected and len(set(expected)) > 10
+
+
+@pytest.mark.cluster
+def test_a_lexicon_converts(tmp_path):
+    trained_and_converted(tmp_path, NO_TEACHER | with_lexicon(tmp_path))
+    expected = load_model(tmp_path / "model").translate(LINES, npd=1)
     assert load_model(tmp_path / "onnx").translate(LINES) == expected and len(set(expected)) > 10
 
 
