@@ -48,6 +48,10 @@ class Transformer(nn.Module):
                 nn.init.uniform_(module.weight, -bound, bound, generator=generator)
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
+        if isinstance(self.head, nn.Linear):
+            # A token is copied once at first. At random, it would be about twenty times.
+            nn.init.zeros_(self.head.weight)
+            self.head.bias.data = -2.0 * (torch.arange(FERTILITIES) - 1).abs()
 
     def load_weights(self, weights: Mapping[str, Tensor], strict: bool = True) -> None:
         """A lexicon comes with the weights, so whatever starts from them has it too."""
