@@ -47,6 +47,7 @@ class Comparison:
         read: dict[str, Text] = {}
         texts = []
         for space in self.compared.values():
+            space.require_libraries()
             recipe = space.typical.recipe
             files = repr((recipe.data, recipe.teacher.path, recipe.teacher.prompt, recipe.pretrain))
             texts.append(text := read.get(files) or read.setdefault(files, space.check_text()))

@@ -210,11 +210,15 @@ class Space:
         except InputError as error:
             raise InputError(f"{self.file.path}: {error}") from None
 
-    def check_text(self, is_kept: "Recogniser | None" = None) -> "Text":
-        """Read it, and show users a pair of each corpus and what may be wrong."""
-        for sample in self.survey:
+    def require_libraries(self) -> None:
+        own = (dict(flattened(settings)) for settings in self.search.own_baselines.values())
+        for sample in (*self.survey, *map(self.typical.overridden, own)):
             for artefact in sample.graph.setup:
                 artefact.require_libraries()
+
+    def check_text(self, is_kept: "Recogniser | None" = None) -> "Text":
+        """Read it, and show users a pair of each corpus and what may be wrong."""
+        self.require_libraries()
         text = self.read_text(is_kept)
         text.notes.tell()
         return text

@@ -72,11 +72,19 @@ def test_samples_follow_the_distribution_and_the_likeliest_comes_first():
 
 
 @torch.no_grad()
+def test_an_untrained_model_copies_each_token_once():
+    model, source = Transformer(tiny_recipe(FERTILITY).student_model, 40), padded(SENTENCES, CPU)
+    found = candidates(model.fertility_scores(model.encode(source)), source, 1)
+    assert torch.equal(found, (source != PAD).long())
+
+
+@torch.no_grad()
 def test_sampled_candidates_do_not_depend_on_the_batch():
     model, objective = (
         Transformer(tiny_recipe(FERTILITY).student_model, 40),
         OBJECTIVES["fertility"](),
     )
+    model.head.weight.normal_(std=0.3, generator=_seeded(0))
 
     def written(sentences, count):
         context = DecodingContext(model, padded(sentences, CPU), 1.0, count)
@@ -114,11 +122,12 @@ def test_only_lengths_around_a_guess_need_an_odd_count(tmp_path):
     assert reason[0] == "curriculum.objective: cross_entropy" and "odd" in reason[1]
 
 
-def test_a_recipe_is_told_what_to_install(tmp_path, monkeypatch):
+@pytest.mark.parametrize("changes", [FERTILITY, {"search.baselines": {"Gu et al.": FERTILITY}}])
+def test_a_recipe_is_told_what_to_install(tmp_path, monkeypatch, changes):
     monkeypatch.setitem(extras.MODULES, "fertility", "not_installed")
     tiny_space(tmp_path).check_text()
     with pytest.raises(InputError, match=r"fertility needs .*pip install '\.\[fertility\]'"):
-        tiny_space(tmp_path, FERTILITY).check_text()
+        tiny_space(tmp_path, changes).check_text()
 
 
 def _seeded(seed):
