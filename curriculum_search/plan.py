@@ -79,7 +79,7 @@ def plan(space: Space) -> dict[str, Any]:
 
 def warnings(space: Space) -> list[str]:
     found = [_unreached(space), _never_parallel(space), _nothing_to_tune(space), _unused(space)]
-    found += [_bent(space), _repeated_baselines(space)]
+    found += [_bent(space), _repeated_baselines(space), _no_lexicon(space)]
     found += [f"{choice} is never sampled: {why}." for choice, why in space.never_sampled().items()]
     found += dict.fromkeys(sample.recipe.curriculum.pacing_error for sample in space.survey)
     written = space.file.values.get("curriculum") or {}
@@ -152,6 +152,15 @@ def _unused(space: Space) -> str | None:
     if not asked or any(isinstance(artefact, Pretrained) for artefact in setup):
         return None
     return "Nothing starts from pre-training: the student starts from the teacher in teacher.path."
+
+
+def _no_lexicon(space: Space) -> str | None:
+    data = space.typical.recipe.data
+    sections = (sample.recipe.pretrain for sample in space.survey)
+    if data == "demo" or any(own and own.lexicon == "universal" for own in sections):
+        return None
+    key = "vectors" if data.vectors else "monolingual" if data.monolingual else None
+    return key and f"data.{key} has no effect without pretrain.lexicon: universal."
 
 
 def _share(count: int, space: Space) -> str:

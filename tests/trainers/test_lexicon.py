@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from curriculum_search.plan import warnings
 from tests.support import (
     NO_TEACHER,
     final_weights,
@@ -116,6 +117,8 @@ def test_without_the_key_a_recipe_keeps_its_names_and_a_space_its_definition(tmp
     }
     assert len(keys) == 1
     assert universal.definition().keys() - plain.definition().keys() == {"pretrain.lexicon"}
+    unused = "data.monolingual has no effect without pretrain.lexicon: universal."
+    assert unused in warnings(plain) and unused not in warnings(universal)
 
 
 @pytest.mark.parametrize(
@@ -126,10 +129,12 @@ def test_without_the_key_a_recipe_keeps_its_names_and_a_space_its_definition(tmp
         ({"data.monolingual": None, "data.vectors": {"xx": "a.vec"}}, "no file for aa, bb, yy"),
         ({"data.monolingual.zz": "train.xx"}, "no corpus is from zz"),
         ({"data.monolingual.xx": "nowhere"}, r"data\.monolingual: .*nowhere"),
+        ({"data.monolingual.xx": "pairs.tsv"}, r"pairs\.tsv is a table"),
         ({}, r"pip install '\.\[lexicon\]'"),
     ],
 )
 def test_what_a_lexicon_lacks_is_named(tmp_path, monkeypatch, changes, message):
+    (tmp_path / "pairs.tsv").write_text("ta ki\tko ma\n")
     if not changes:
         monkeypatch.setitem(extras.MODULES, "lexicon", "not_installed")
     with pytest.raises(InputError, match=message):

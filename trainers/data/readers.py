@@ -26,6 +26,7 @@ BY_SUFFIX: dict[str, Callable[[Path, Pairing, Warn], Iterator[Row]]] = {
     **dict.fromkeys((".tmx", ".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".xml"), read_xml),
     ".parquet": read_parquet,
 }
+TABLES = BY_SUFFIX.keys() - MARKUP
 UNREAD = {
     **dict.fromkeys((".tar", ".tgz", ".7z", ".rar"), "an archive. Unpack it"),
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "a spreadsheet. Save it as CSV, in UTF-8"),

@@ -142,7 +142,7 @@ class Text:
 
     def _read_words(self) -> GivenVectors | Monolingual | None:
         if self.data.vectors:
-            with blaming("data.vectors"):
+            with blaming("data.vectors", None):
                 return GivenVectors(self.data.vectors)
         if self.data.monolingual:
             with blaming("data.monolingual"):
@@ -230,12 +230,12 @@ class Text:
 
 
 @contextmanager
-def blaming(key: str, section: type[Pairing] = Data) -> Iterator[None]:
-    """Put any fault down to this key."""
+def blaming(key: str, section: type[Pairing] | None = Data) -> Iterator[None]:
+    """Put any fault down to this key. `section` has the `encoding` of its files, if any does."""
     try:
         yield
-    except WrongEncoding as error:
-        remedy = f"Or set {section.KEY_PREFIX}encoding, such as to cp1252 or utf-16."
-        raise InputError(f"{key}: {error} {remedy}") from None
     except InputError as error:
+        if section and isinstance(error, WrongEncoding):
+            remedy = f"Or set {section.KEY_PREFIX}encoding, such as to cp1252 or utf-16."
+            raise InputError(f"{key}: {error} {remedy}") from None
         raise InputError(f"{key}: {error}") from None

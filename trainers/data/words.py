@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from trainers.data.archives import suffix_of
 from trainers.data.download import MULTI30K
 from trainers.data.formats.vec import WordVectors, read_vec
 from trainers.data.locate import locate_side
 from trainers.data.notes import Notes
 from trainers.data.pairs import wording
-from trainers.data.readers import read_side
+from trainers.data.readers import TABLES, read_side
 from trainers.data.settings import Data
 from trainers.errors import InputError
 from trainers.files import name_of, read_json, write_json
@@ -69,7 +70,10 @@ class Monolingual:
         paths = self._paths[language]
         for path in paths if isinstance(paths, tuple) else [paths]:
             MULTI30K.fetch(path, [language])
-            for sentence, *_ in read_side(locate_side(path, language), self._encoding):
+            file = locate_side(path, language)
+            if suffix_of(file) in TABLES:  # whose rows would never equal a held-out sentence
+                raise InputError(f"{file} is a table. Give plain text, with a sentence a line.")
+            for sentence, *_ in read_side(file, self._encoding):
                 if wording(sentence) in self._held_out:
                     counts["held out"] += bool(sentence)
                 elif sentence:
