@@ -14,7 +14,7 @@ from trainers.errors import InputError
 from trainers.model.tasks import copy_counts, repeated_source
 from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES
-from trainers.objectives.fertility.decoding import candidates
+from trainers.objectives.fertility.decoding import TEMPERATURE, candidates
 from trainers.pipeline.pipeline import Pipeline
 
 CPU = torch.device("cpu")
@@ -66,7 +66,7 @@ def test_the_other_objectives_copies_are_fertilities_too(lengths, stretch):
 
 def test_samples_follow_the_distribution_and_the_likeliest_comes_first():
     chances = torch.tensor([0.2, 0.5, 0.3])
-    found = candidates(chances.log().expand(1, 2, 3), torch.tensor([[7, END]]), 4000)
+    found = candidates(TEMPERATURE * chances.log().expand(1, 2, 3), torch.tensor([[7, END]]), 4000)
     assert found[0].tolist() == [1, 1] and set(found[:, 1].tolist()) == {1}
     assert torch.allclose(found[:, 0].bincount() / 4000, chances, atol=0.03)
 
@@ -85,6 +85,7 @@ def test_sampled_candidates_do_not_depend_on_the_batch():
         OBJECTIVES["fertility"](),
     )
     model.head.weight.normal_(std=0.3, generator=_seeded(0))
+    model.head.bias.mul_(0.2)  # so that the samples differ
 
     def written(sentences, count):
         context = DecodingContext(model, padded(sentences, CPU), 1.0, count)

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from trainers.data.tokens import END, PAD
 
-TEMPERATURE = 1.0
+TEMPERATURE = 0.7
+"""Below 1, fewer of a few samples are wasted on unlikely fertilities."""
 
 
 def candidates(scores: Tensor, source: Tensor, count: int) -> Tensor:
