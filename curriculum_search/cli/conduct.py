@@ -46,13 +46,13 @@ def launch(place: Place, editions: Sequence[Design], as_json: bool) -> None:
         on_slurm.run(place.slurm, resuming(editions, out), place)
         return
     if head:
-        texts = editions[0].check_texts(place.recogniser)
+        texts = editions[0].check_texts()
         on_cluster.run(head, editions, texts, place)
         say("")
         on_cluster.report(head, out, Outputs(), as_json=as_json)
     else:
         design = resuming(editions, out)
-        datasets = [(t.key, partial(_encode, t)) for t in design.check_texts(place.recogniser)]
+        datasets = [(t.key, partial(_encode, t)) for t in design.check_texts()]
         findings = conduct(design, datasets, out, place.store, place.origin, own_command())
         say("")
         show(findings, as_json, out / PAGE)

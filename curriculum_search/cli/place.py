@@ -10,7 +10,6 @@ from curriculum_search.study.description import DESCRIPTION, Description
 from trainers.devices import has_gpu
 from trainers.errors import InputError, TrainingError
 from trainers.files import require_unused
-from trainers.pipeline.inputs import Recogniser
 from trainers.store import is_bucket
 
 
@@ -65,7 +64,3 @@ class Place:
         if self.head:
             return self.head.in_cloud
         return self.slurm.has_gpus if self.slurm else has_gpu()
-
-    @property
-    def recogniser(self) -> Recogniser | None:
-        return self.before.was_begun_with if self.before else None

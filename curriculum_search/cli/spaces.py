@@ -65,7 +65,7 @@ def for_corpus(
     data: dict[str, Any], folder: Path, changes: list[str], place: Place, deadline: float | None
 ) -> list[Space]:
     place.settle(study_name(data, changes))
-    starter = Starter(data, folder, changes, place.has_gpus, place.recogniser)
+    starter = Starter(data, folder, changes, place.has_gpus)
     if place.before and isinstance(place.before.data, dict):  # the rule for it has changed
         starter.bleu_tokenizer = place.before.data["bleu_tokenizer"]
     if deadline and (before := _kept(place)):

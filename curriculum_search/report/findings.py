@@ -4,7 +4,6 @@ import csv
 import json
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,6 +19,7 @@ from curriculum_search.report.words import called, metric_name, trial_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.values import settings
+from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.pipeline.scores import searched_score
 

@@ -10,7 +10,6 @@ from trainers.errors import InputError
 
 if TYPE_CHECKING:
     from trainers.data.text import Text
-    from trainers.pipeline.inputs import Recogniser
 
 MOST_RECIPES = 50
 
@@ -42,8 +41,8 @@ class Comparison:
         spaces = [Space.load(file, data, overrides) for file in files]
         return cls(dict(zip(_names(files), spaces, strict=True)), seeds)
 
-    def check_texts(self, is_kept: "Recogniser | None" = None) -> "list[Text]":
-        """Each recipe's text. `is_kept` is for the first release's studies, and none is one."""
+    def check_texts(self) -> "list[Text]":
+        """Each recipe's text."""
         read: dict[str, Text] = {}
         texts = []
         for space in self.compared.values():

@@ -4,11 +4,11 @@ import json
 import math
 import random
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, Strict, model_validator
 
+from trainers.caching import cached_property
 from trainers.settings import PositiveCount, PositiveNumber, Settings, Switch
 
 if TYPE_CHECKING:

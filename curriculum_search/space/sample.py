@@ -1,9 +1,9 @@
 """One recipe of a space."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
+from trainers.caching import cached_property
 from trainers.config.curriculum import Curriculum
 from trainers.config.file import with_value
 from trainers.config.recipe import Recipe

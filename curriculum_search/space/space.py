@@ -4,7 +4,6 @@ import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +17,7 @@ from curriculum_search.space.given import check_baselines, first_samples
 from curriculum_search.space.ranges import Choice, Interval, Range, WholeInterval
 from curriculum_search.space.sample import Params, Sample
 from curriculum_search.space.settings import SearchSettings
+from trainers.caching import cached_property
 from trainers.config.curriculum import Curriculum
 from trainers.config.effect import has_effect, in_deciding_order
 from trainers.config.file import RecipeFile, suggestion, types_within, with_value
@@ -31,7 +31,6 @@ from trainers.settings import Settings
 
 if TYPE_CHECKING:
     from trainers.data.text import Text
-    from trainers.pipeline.inputs import Recogniser
 
 READY_MADE = Path(search_spaces.__file__).parent
 EARLIER = Path(__file__).with_name("earlier")
@@ -198,7 +197,7 @@ class Space:
             raise PluginError(error)
         return self.typical.recipe
 
-    def read_text(self, is_kept: "Recogniser | None" = None) -> "Text":
+    def read_text(self) -> "Text":
         """Read the data through, with any fault in it put down to this file."""
         from trainers.pipeline.inputs import read_text
 
@@ -206,7 +205,7 @@ class Space:
         starting = (s for s in self.survey if s.recipe.curriculum.start_from_teacher)
         sample = next(starting, self.typical) if self.typical.recipe.teacher.path else self.typical
         try:
-            return read_text(sample.recipe, is_kept)
+            return read_text(sample.recipe)
         except InputError as error:
             raise InputError(f"{self.file.path}: {error}") from None
 
@@ -216,15 +215,15 @@ class Space:
             for artefact in sample.graph.setup:
                 artefact.require_libraries()
 
-    def check_text(self, is_kept: "Recogniser | None" = None) -> "Text":
+    def check_text(self) -> "Text":
         """Read it, and show users a pair of each corpus and what may be wrong."""
         self.require_libraries()
-        text = self.read_text(is_kept)
+        text = self.read_text()
         text.notes.tell()
         return text
 
-    def check_texts(self, is_kept: "Recogniser | None" = None) -> "list[Text]":
-        return [self.check_text(is_kept)]
+    def check_texts(self) -> "list[Text]":
+        return [self.check_text()]
 
     def definition(self) -> dict[str, Any]:
         """All that makes this the study it is, except the data, by dotted key."""

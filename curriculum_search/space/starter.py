@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -14,12 +13,13 @@ from typing import Any, Self
 from ruamel.yaml import YAML
 
 from curriculum_search.space.space import EARLIER, Space
+from trainers.caching import cached_property
 from trainers.config.file import RecipeFile
 from trainers.config.paths import DATA_PATHS, anchor_paths
 from trainers.data.bleu_tokenizers import suited_to
 from trainers.data.text import DEMO
 from trainers.data.vocabulary import WrongSize, train_vocabulary
-from trainers.pipeline.inputs import Recogniser, read_text
+from trainers.pipeline.inputs import read_text
 
 TEMPLATE = Path(__file__).with_name("starter.yaml")
 TRIALS = 20
@@ -52,12 +52,7 @@ ON_GPU = {  # by the pairs that each needs; the larger two are the paper's for I
 
 class Starter:
     def __init__(
-        self,
-        data: dict[str, Any],
-        folder: Path,
-        overrides: Sequence[str],
-        gpu: bool,
-        is_kept: Recogniser | None = None,
+        self, data: dict[str, Any], folder: Path, overrides: Sequence[str], gpu: bool
     ) -> None:
         """`data` is that section as the flags give it, with paths relative to `folder`."""
         asked = _asked(data, overrides)
@@ -65,7 +60,7 @@ class Starter:
         self._asked, self._gpu = asked, gpu
         # A copy, so that the space that is written names its plugins and does not hold them.
         recipe = Space(replace(asked, values=dict(asked.values))).typical.recipe
-        self._text = text = read_text(recipe, is_kept)
+        self._text = text = read_text(recipe)
         pairs = text.splits["train"]["pairs"]
         self.size = ON_GPU[max(least for least in ON_GPU if least <= pairs)] if gpu else ON_CPU
         self.has_own_steps = "total_steps" in (asked.values.get("curriculum") or {})

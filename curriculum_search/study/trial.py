@@ -1,10 +1,10 @@
 """A trial: one sample, and how far it has come."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
 from curriculum_search.space.sample import Params, Sample
+from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.progress import Point
 

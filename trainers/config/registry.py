@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from trainers.caching import cached_property
 from trainers.curriculum.pacing import PACINGS, Pacing
 from trainers.errors import InputError
 from trainers.metrics import METRICS, Metric

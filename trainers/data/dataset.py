@@ -3,11 +3,11 @@
 import logging
 import shutil
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
+from trainers.caching import cached_property
 from trainers.data.corpus import Corpus, write_corpus
 from trainers.data.hugging_face import HuggingFaceFiles
 from trainers.data.lines import Pair

@@ -12,23 +12,21 @@ from trainers.data.download import MULTI30K
 from trainers.data.lines import Pair, Row
 from trainers.data.locate import locate
 from trainers.data.notes import Notes
-from trainers.data.readers import Reader, read_rows
+from trainers.data.readers import read_rows
 from trainers.data.settings import Pairing, Split
 from trainers.errors import InputError
 
 
-def rows_of(
-    pairing: Pairing, split: Split, read: Reader = read_rows, notes: Notes | None = None
-) -> Iterator[Row]:
+def rows_of(pairing: Pairing, split: Split, notes: Notes | None = None) -> Iterator[Row]:
     """With `notes`, the rows are checked too, which takes longer."""
     for files in pairing.corpora(split):
         MULTI30K.fetch(files, (pairing.source, pairing.target))
         located = locate(files, pairing)
         if notes:
-            rows = notes.showing(read(located, pairing, notes.warn), located, pairing)
+            rows = notes.showing(read_rows(located, pairing, notes.warn), located, pairing)
             yield from checks.checked(rows, located, notes.warn)
         else:
-            yield from read(located, pairing, lambda _: None)
+            yield from read_rows(located, pairing, lambda _: None)
 
 
 def with_references(row: Row) -> tuple[str, ...]:

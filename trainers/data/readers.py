@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import cast
 
 from trainers.data.archives import suffix_of
-from trainers.data.formats import first_release
 from trainers.data.formats.delimited import read_delimited
 from trainers.data.formats.markup import MARKUP, Segment, read_segments
 from trainers.data.formats.records import read_json, read_parquet
@@ -16,9 +15,6 @@ from trainers.data.formats.xml import read_xml
 from trainers.data.lines import Row, Warn, read_lines
 from trainers.data.settings import Files, Pairing, Sides
 from trainers.errors import InputError
-
-Reader = Callable[[Files, Pairing, Warn], Iterator[Row]]
-"""Gives the rows of files that have been located."""
 
 BY_SUFFIX: dict[str, Callable[[Path, Pairing, Warn], Iterator[Row]]] = {
     **dict.fromkeys((".tsv", ".csv"), read_delimited),
@@ -47,14 +43,6 @@ def read_rows(files: Files, data: Pairing, warn: Warn) -> Iterator[Row]:
     read = BY_SUFFIX.get(suffix_of(files), read_delimited)
     rows = read(files, data, warn)
     return _without_blank_tail(rows) if read is read_delimited else rows
-
-
-def read_as_first_release(files: Files, data: Pairing, warn: Warn) -> Iterator[Row]:
-    if isinstance(files, Sides):
-        return _read_sides(files, data.encoding)
-    if BY_SUFFIX.get(suffix_of(files)) is read_json:
-        return read_json(files, data, warn)
-    return _without_blank_tail(first_release.read_table(files, data))
 
 
 def read_side(path: Path, encoding: str) -> Iterator[Segment]:

@@ -4,18 +4,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
+from trainers.caching import cached_property
 from trainers.data import bleu_tokenizers, checks, demo
 from trainers.data.holdout import sources_to_hold_out
 from trainers.data.hugging_face import HuggingFaceFiles
 from trainers.data.lines import Pair, Row, WrongEncoding
 from trainers.data.notes import Notes
 from trainers.data.pairs import kept, rows_of, summarised, with_references, wording, wordings
-from trainers.data.readers import Reader, read_rows, read_side
+from trainers.data.readers import read_side
 from trainers.data.sample import sampled_sources
 from trainers.data.settings import Data, Pairing, Split
 from trainers.data.tokens import UNKNOWN
@@ -52,10 +53,9 @@ class Text:
         section: Data | Literal["demo"],
         teacher: TeacherFiles | HuggingFaceFiles | None = None,
         auxiliary: Sequence[Pairing] = (),
-        read: Reader = read_rows,
     ) -> None:
         self.data = data = DEMO if section == "demo" else section
-        self.notes, self._read = Notes(), read
+        self.notes = Notes()
         with blaming("data.bleu_tokenizer"):
             bleu_tokenizers.require_installed(data.bleu_tokenizer)
         self.splits: dict[str, dict[str, Any]] = {}
@@ -107,7 +107,7 @@ class Text:
         return kept(self._translated(), self._unfit_to_train, Counter())
 
     def auxiliary_pairs(self, name: str) -> Iterator[Pair]:
-        rows = rows_of(self.auxiliary[name], "train", self._read)
+        rows = rows_of(self.auxiliary[name], "train")
         return kept(rows, self._unfit_to_pretrain, Counter())
 
     def vocabulary_sample(self) -> Iterator[str]:
@@ -124,7 +124,7 @@ class Text:
     def _rows(self, split: Split, notes: Notes | None = None) -> Iterator[Row]:
         if self.data is DEMO:
             return ((*pair, line) for line, pair in enumerate(demo.demo_pairs(split), 1))
-        return rows_of(self.data, split, self._read, notes)
+        return rows_of(self.data, split, notes)
 
     def _unfit_to_train(self, pair: Pair) -> str | None:
         if pair[0] in self._withheld:
@@ -200,7 +200,7 @@ class Text:
 
     def _check_auxiliary(self) -> None:
         for name, corpus in self.auxiliary.items():
-            rows, dropped = rows_of(corpus, "train", self._read, self.notes), Counter[str]()
+            rows, dropped = rows_of(corpus, "train", self.notes), Counter[str]()
             with blaming(name, Pairing):
                 self.splits[name] = summarised(
                     kept(rows, self._unfit_to_pretrain, dropped), dropped

@@ -1,10 +1,9 @@
 """The task k = N: every token at once."""
 
-from functools import cached_property
-
 import torch
 from torch import Tensor
 
+from trainers.caching import cached_property
 from trainers.data.tokens import BLANK, END, PAD
 from trainers.decoding.selection import best_token
 from trainers.decoding.sequences import Tokens, until_end

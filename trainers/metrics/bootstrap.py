@@ -1,11 +1,12 @@
 """A metric's score, and its scores on resampled sentences (Koehn 2004)."""
 
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainers.caching import cached_property
 from trainers.metrics.base import Metric, References
 from trainers.plugins import bad_result, plugin_errors
 

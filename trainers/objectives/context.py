@@ -1,12 +1,12 @@
 """One batch, encoded: what an objective may do with the model. Nothing waits for the device."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from trainers.caching import cached_property
 from trainers.data.tokens import PAD
 from trainers.decoding.selection import best_token
 from trainers.model.dropout import Dropout

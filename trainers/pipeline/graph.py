@@ -5,8 +5,8 @@ lexicon ─→ pre-training ─→ teacher ─→ distilled corpus ─→ alignm
 """
 
 from dataclasses import replace
-from functools import cached_property
 
+from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.data.settings import Split
 from trainers.files import name_of

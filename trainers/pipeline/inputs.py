@@ -2,9 +2,8 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from trainers.data.demo import demo_pairs
 from trainers.data.hugging_face import HuggingFaceFiles, is_hugging_face
 from trainers.data.notes import Notes
 from trainers.data.pairs import rows_of, summarised, with_references
-from trainers.data.readers import Reader, read_as_first_release
 from trainers.data.settings import Data, Sides
 from trainers.data.text import DEMO, TeacherFiles, Text, blaming
 from trainers.data.tokens import END
@@ -25,39 +23,11 @@ from trainers.pipeline.model_files import HUGGING_FACE, TEACHER, ModelFiles
 
 READING_KEYS = ("data.columns", "data.quoting", "data.encoding")
 
-Recogniser = Callable[[Text], bool]
-"""Whether a study was begun with this text."""
 
-
-def read_text(recipe: Recipe, is_kept: Recogniser | None = None) -> Text:
-    """A study or an export that was made from the first release's reading of a corpus keeps it."""
+def read_text(recipe: Recipe) -> Text:
     with blaming("teacher.path"):
         teacher = _given_teacher(recipe)
-    read = partial(Text, recipe.data, teacher, recipe.pretrain.corpora if recipe.pretrain else ())
-
-    try:
-        text = read()
-    except InputError:
-        is_pinned = recipe.data != "demo" and recipe.data.digests
-        if (is_kept or is_pinned) and (old := _as_first_read(read, is_kept)):
-            return old
-        raise
-    if is_kept and not is_kept(text):
-        return _as_first_read(read, is_kept) or text
-    return text
-
-
-def _as_first_read(read: Callable[[Reader], Text], is_kept: Recogniser | None) -> Text | None:
-    try:
-        text = read(read_as_first_release)  # which checks an export's digests
-    except InputError:
-        return None
-    text.notes.warn(
-        "This study or recipe was made by an earlier release, which misread a corpus's columns, "
-        "header or quotes. It keeps that reading, so that its results stay the same. For the right "
-        "one, choose another --out, and remove any data.digests."
-    )
-    return text if not is_kept or is_kept(text) else None
+    return Text(recipe.data, teacher, recipe.pretrain.corpora if recipe.pretrain else ())
 
 
 def read_to_score(

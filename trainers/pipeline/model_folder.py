@@ -4,13 +4,13 @@ import csv
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from filelock import FileLock, Timeout
 
+from trainers.caching import cached_property
 from trainers.config.yaml import write_yaml
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.decoding.hugging_face import HuggingFaceTeacher

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trainers.caching import cached_property
 from trainers.config.recipe import NOT_OURS, Recipe
 from trainers.errors import TrainingError
 from trainers.extras import require_extra

@@ -2,11 +2,11 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import torch
 
+from trainers.caching import cached_property
 from trainers.objectives.batch import Batch
 
 Shapes = tuple[bool | torch.Size, ...]

@@ -6,9 +6,9 @@ is what lets trials share checkpoints, and runs resume.
 
 import math
 from dataclasses import astuple, dataclass, replace
-from functools import cached_property
 from typing import Self
 
+from trainers.caching import cached_property
 from trainers.config.pretraining import META_KEYS
 from trainers.config.recipe import Recipe, Training
 from trainers.curriculum.schedule import N, Schedule
