@@ -1,17 +1,15 @@
-"""A cached property that takes no lock."""
+"""A cached property that takes no lock.
 
-import functools
-from typing import TYPE_CHECKING, TypeVar
+Python 3.11's has one lock for all instances, so two threads that read two such properties in
+opposite orders deadlock, even on objects of their own. This one behaves as Python 3.12's does.
+"""
 
-T = TypeVar("T")
+from functools import cached_property as cached_property  # noqa: TID251
+from typing import TYPE_CHECKING
 
+if not TYPE_CHECKING:  # which knows only the standard one
 
-class cached_property(functools.cached_property[T]):  # noqa: TID251
-    """Python 3.11's has one lock for all instances, so two threads that read two such properties
-    in opposite orders deadlock, even on objects of their own. This is Python 3.12's behaviour."""
-
-    if not TYPE_CHECKING:  # so that type checkers keep the base's signature
-
+    class cached_property(cached_property):
         def __get__(self, instance, owner=None):
             if instance is None:
                 return self

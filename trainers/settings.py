@@ -6,6 +6,8 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, Strict
 from pydantic_core import PydanticKnownError
 
+from trainers.caching import cached_property
+
 # Strict, so that `true` is not taken for 1, nor "0.1" for a number.
 Count = Annotated[int, Strict(), Field(ge=0, lt=2**32)]
 PositiveCount = Annotated[int, Strict(), Field(ge=1, lt=2**32)]
@@ -19,7 +21,9 @@ Switch = Annotated[bool, Strict()]
 class Settings(BaseModel):
     """A section of the file: immutable, and with no keys but its own."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, ignored_types=(cached_property,)
+    )
 
 
 def one_of(names: Collection[str], value: object, otherwise: str = "") -> str:
