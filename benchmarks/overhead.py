@@ -66,8 +66,8 @@ def main() -> None:
         study = Study.create(
             Path(out), describe(space, [space.check_text().key], Path(out), bench.store.address)
         )
-        driver = Driver(space, study, held, Workers(1, 1, 0), lambda *_: None)
-        with Tracker(study):
+        with Tracker(study) as tracker:
+            driver = Driver(space, study, held, Workers(1, 1, 0), lambda t, _: tracker.observe(t))
             while job := driver.next_job():
                 work(
                     job,

@@ -1,7 +1,7 @@
 """One `run` of a study, from prepared data to the report."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -41,7 +41,7 @@ def run_study(
     `datasets` has a way to write each by its key. `origin` is a study to take trials over from.
     """
     store = open_store(description.store_address(out))
-    with store.lease() as held:
+    with store.lease() as held, ExitStack() as last:
         if not held.claim(f"studies/{description.id}"):
             raise InputError(f"The study in {out} is already running. Follow it with `report`.")
         for key, write in datasets.items():
@@ -56,11 +56,11 @@ def run_study(
             inventory.hold(trial)
         with connected(design.search) as connection:
             capacity = _checked_capacity(study, connection, reporter)
-            with Tracker(study) as tracker:
-                _search(design, study, held, capacity, reporter)
-
-    findings = Findings(study)
-    tracker.log_findings(findings, write_page(findings).read_text(encoding="utf-8"))
+            # It is waited for last, so that MLflow holds up neither the machines nor the report.
+            tracker = last.enter_context(Tracker(study))
+            _search(design, study, held, capacity, reporter, tracker)
+        findings = Findings(study)
+        tracker.conclude(write_page(findings).read_text(encoding="utf-8"))
     return findings
 
 
@@ -91,15 +91,26 @@ def _checked_capacity(study: Study, connection: Connection, reporter: ProgressRe
 
 
 def _search(
-    design: Design, study: Study, held: Lease, capacity: Capacity, reporter: ProgressReporter
+    design: Design,
+    study: Study,
+    held: Lease,
+    capacity: Capacity,
+    reporter: ProgressReporter,
+    tracker: Tracker,
 ) -> None:
     from curriculum_search.execution.tuning import run_jobs  # Ray is imported only once isolated
 
-    driver = Driver(design, study, held, capacity.workers, lambda *n: reporter.observe(study, *n))
+    def observe(trial: Trial, progress: Progress | None) -> None:
+        reporter.observe(study, trial, progress)
+        tracker.observe(trial)
+
+    driver = Driver(design, study, held, capacity.workers, observe)
     try:
         run_jobs(driver, capacity, reporter.note)
     finally:
         study.requeue()
+        for trial in study.trials:
+            tracker.observe(trial)
         with suppress(OSError):  # a full disk may be why we are here
             study.note_progress()
     if driver.fatal_error:

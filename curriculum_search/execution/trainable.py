@@ -1,41 +1,82 @@
-"""The Ray Tune trainable: runs one job, and reports as it goes."""
+"""The Ray Tune trainable: has a thread run one job, and passes on what that reports.
+
+`tune.report` waits for the driver, which may be waiting for a lock that the job holds. So the job
+never calls it, and only puts its events in a queue.
+"""
 
 import os
+import threading
 import time
+from collections.abc import Callable
+from functools import cache
+from queue import SimpleQueue
 
 from ray import tune
 
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.ranks import work_together
-from curriculum_search.execution.work import event_for, forward_warnings, work
+from curriculum_search.execution.work import Report, event_for, forward_warnings, work
 from curriculum_search.isolation import restore_home
 
 
 def trainable(config: dict[str, str]) -> None:
-    last = time.monotonic()
-
-    def report(event: WorkerEvent) -> None:
-        nonlocal last
-        seconds, last = time.monotonic() - last, time.monotonic()
-        tune.report({"event": event.model_copy(update={"seconds": seconds}).model_dump_json()})
-
     restore_home()
-    forward_warnings(report)
     job = Job.model_validate_json(config["job"])
     if not job.gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    report(ending := WorkerEvent())
-    if job.processes > 1:
-        ending = work_together(job, report)
-    else:
+    events: SimpleQueue[WorkerEvent | BaseException | None] = SimpleQueue()
+    last, stopped = time.monotonic(), threading.Event()
+
+    def report(event: WorkerEvent) -> None:
+        nonlocal last
+        if stopped.is_set():
+            raise SystemExit
+        seconds, last = time.monotonic() - last, time.monotonic()
+        events.put(event.model_copy(update={"seconds": seconds}))
+
+    def run() -> None:
         try:
-            work(job, lambda progress: report(WorkerEvent(progress=progress)))
-        except Exception as error:
-            ending = event_for(error)
-    report(ending)
+            report(_ending(job, report))
+            events.put(None)
+        except BaseException as death:
+            events.put(death)
+
+    report(WorkerEvent())
+    _working_thread().put(run)
+    try:
+        while event := events.get():
+            if isinstance(event, BaseException):
+                raise event
+            tune.report({"event": event.model_dump_json()})
+    finally:
+        stopped.set()
 
 
 def resources(config: dict[str, str]) -> tune.PlacementGroupFactory:
     """One bundle, so that all the processes of a job are on one node and see all of its GPUs."""
     job = Job.model_validate_json(config["job"])
     return tune.PlacementGroupFactory([{"CPU": job.threads * job.processes, "GPU": job.gpus}])
+
+
+def _ending(job: Job, report: Report) -> WorkerEvent:
+    forward_warnings(report)
+    if job.processes > 1:
+        return work_together(job, report)
+    try:
+        work(job, lambda progress: report(WorkerEvent(progress=progress)))
+    except Exception as error:
+        return event_for(error)
+    return WorkerEvent()
+
+
+@cache
+def _working_thread() -> SimpleQueue[Callable[[], None]]:
+    """One for all of a process's jobs, since torch keeps settings and caches for each thread."""
+    tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            tasks.get()()
+
+    threading.Thread(target=serve, daemon=True).start()
+    return tasks

@@ -7,8 +7,8 @@ and a run that missed some is filled in by the next.
 import os
 import tempfile
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from mlflow import MlflowClient
@@ -26,6 +26,7 @@ from curriculum_search.report.mlflow_values import (
 )
 from curriculum_search.report.page import PAGE
 from curriculum_search.report.strip import schedule_picture
+from curriculum_search.report.verdict import answer, best_trial
 from curriculum_search.report.words import run_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
@@ -68,9 +69,9 @@ def as_metrics(points: Iterable[Point]) -> list[Metric]:
 
 
 class Runs:
-    def __init__(self, study: Study, home: Path) -> None:
+    def __init__(self, study: Study, home: Path, on_answer: Callable[[], None]) -> None:
         """Connects, and reads how far each run has got. `home` is the folder of the database."""
-        self._study, description = study, study.description
+        self._study, self._on_answer, description = study, on_answer, study.description
         self._client = client = MlflowClient(shared_uri() or ready_database(home))
         own_name = f"{description.name}-{description.id[:6]}"
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or own_name
@@ -88,29 +89,31 @@ class Runs:
 
     def update(self, open_state: str, may_create: bool) -> None:
         """`open_state` is what to call the trials that have not ended."""
-        for trial in list(self._study.trials):
+        for trial in self._study.trials:
             if run := self._runs.get(trial.number):
                 due = not run.deleted and (not trial.finished or run.state != trial.state)
             else:
                 due = bool(trial.curve or trial.finished) and may_create
             if due:
-                copy = replace(trial)  # the driver's thread goes on changing it
-                copy.curve = self._study.curve(copy)
-                self._update(run or self._created(copy), copy, open_state)
+                self._update(run or self._created(trial), trial, open_state)
+                self._on_answer()
 
     def log_artefacts(self) -> None:
         for number, run in self._runs.items():
             if run.awaits_artefacts and not run.deleted:
                 self._log_artefacts(run, self._study.trials[number])
+                self._on_answer()
 
-    def log_verdict(self, findings: Findings) -> None:
+    def log_verdict(self) -> None:
         """Give the contenders their means and test scores, and tag one run alone as the best."""
-        client, best = self._client, findings.best and self._runs.get(findings.best.number)
+        client, findings = self._client, Findings(self._study)
+        best = self._runs.get(findings.best.number) if findings.best else None
         for trial, metrics in verdict_metrics(findings).items():
             if (run := self._runs.get(trial.number)) and not run.deleted:
                 logged = client.get_run(run.id).data.metrics
                 new = {key: value for key, value in metrics.items() if logged.get(key) != value}
                 client.log_batch(run.id, as_metrics([{"step": trial.steps, **new}]))
+                self._on_answer()
         others = {run.id for run in self._runs.values() if run is not best}
         for tagged in client.search_runs([self.experiment], "tags.best = 'true'"):
             if tagged.info.run_id in others:
@@ -118,8 +121,9 @@ class Runs:
         if best and not best.deleted:
             client.set_tag(best.id, "best", "true")
 
-    def log_report(self, best: Trial, page: str) -> None:
-        if (run := self._runs.get(best.number)) and not run.deleted:
+    def log_report(self, page: str) -> None:
+        best = best_trial(self._study, answer(self._study))
+        if best and (run := self._runs.get(best.number)) and not run.deleted:
             self._client.log_text(run.id, page, PAGE)
 
     def _known(self, stored: StoredRun) -> Run:
@@ -132,6 +136,7 @@ class Runs:
         if run.state != "complete" and not run.deleted:
             losses = self._client.get_metric_history(run.id, "loss")
             run.step = max((loss.step for loss in losses), default=0)
+        self._on_answer()
         return run
 
     def _created(self, trial: Trial) -> Run:
@@ -182,7 +187,7 @@ class Runs:
     def _log_curves(self, run: Run, trial: Trial) -> None:
         points = [
             point | {"k": k_at(trial.sample.trajectory.schedule, int(point["step"]))}
-            for point in trial.curve
+            for point in self._study.curve(trial)
             if point["step"] > run.step
         ]
         scores = self._unlogged_scores(run, trial)

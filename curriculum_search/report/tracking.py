@@ -1,24 +1,31 @@
-"""Keeping MLflow up to date from a background thread. Whatever is wrong there, training goes on."""
+"""Keeping MLflow up to date from a background thread. Whatever is wrong there, training goes on.
+
+The thread opens the study for itself and is sent plain values, so it shares no object with the
+driver.
+"""
 
 import json
 import logging
 import os
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlencode
 
 from curriculum_search.isolation import NO_CALLS_HOME
+from curriculum_search.report.background import Background
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.mlflow_database import DATABASE, shared_uri
 from curriculum_search.report.page import page
-from curriculum_search.study.study import Study
+from curriculum_search.study.study import Study, standing
+from curriculum_search.study.trial import Trial
 
 if TYPE_CHECKING:
     from curriculum_search.report.mlflow_runs import Runs
 
-UPDATE_SECONDS, RETRY_SECONDS, PARTING_SECONDS = 5, 20, 8
+UPDATE_SECONDS, RETRY_SECONDS = 5, 20
 # With its default retries, one call to a server that is down blocks for four minutes.
 HTTP_LIMITS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
 FILLED_IN = "`run` or `ui` then fills them in."
@@ -53,11 +60,14 @@ class Tracker:
         import_mlflow()  # not in the thread, where it could race the main one's imports
         from curriculum_search.report import mlflow_runs
 
-        self._study, self._module, self._home = study, mlflow_runs, home or study.out
+        self._module, self._out = mlflow_runs, study.out
+        self._home, self._study = home or study.out, study.reopened()
         self._runs: Runs | None = None
+        self._news: dict[int, dict[str, Any]] = {}
+        self._report: str | None = None
         self._warned: set[str] = set()
         self._closing, self._hurried = threading.Event(), False
-        self._thread = threading.Thread(target=self._keep_up, daemon=True)
+        self._thread = Background(self._keep_up)
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -67,39 +77,58 @@ class Tracker:
         """After Ctrl-C or an error, only close the runs that are open, and not at any price."""
         self._hurried = error is not None
         self._closing.set()
-        self._thread.join(PARTING_SECONDS if self._hurried else None)
+        self._thread.wait(self._hurried)
+
+    def observe(self, trial: Trial) -> None:
+        self._news[trial.number] = standing(trial)
+
+    def conclude(self, report: str) -> None:
+        """The study has ended, with this page. Its verdict is logged as the block is left."""
+        self._report = report
 
     def fill_in(self) -> list[str]:
         """Bring the runs up to date, unless `run` is doing so. Returns the experiment, if any."""
         is_running = self._study.is_running()
         if not is_running:
+            self._study.requeue()
             self._closing.set()
-        if not is_running or (self._home != self._study.out and not shared_uri()):
-            self._update()
-            self.log_findings(findings := Findings(self._study), page(findings))
-        self._attempt(lambda _: None, "runs")
+        if is_behind := not is_running or (self._home != self._out and not shared_uri()):
+            self._report = page(Findings(self._study))
+        connect = partial(self._attempt, lambda _: None, "runs")
+        self._thread = Background(self._finish if is_behind else connect)
+        self._thread.start()
+        self._thread.wait()
         return [self._runs.experiment] if self._runs else []
-
-    def log_findings(self, findings: Findings, report: str) -> None:
-        if self._attempt(lambda runs: runs.log_verdict(findings), "runs") and findings.best:
-            best = findings.best
-            self._attempt(lambda runs: runs.log_report(best, report), "artefacts")
 
     def _keep_up(self) -> None:
         while not self._closing.wait(UPDATE_SECONDS if self._update() else RETRY_SECONDS):
             pass
+        self._finish()
+
+    def _finish(self) -> None:
         self._update()
+        report = self._report
+        if report and self._attempt(lambda runs: runs.log_verdict(), "runs"):
+            self._attempt(lambda runs: runs.log_report(report), "artefacts")
+        self._attempt(lambda _: None, "runs")  # after a failure, to know the experiment
 
     def _update(self) -> bool:
         """Metrics first, since artefacts are often kept in a place that fewer may write to."""
-        state = "stopped" if self._closing.is_set() else "running"
-        updated = self._attempt(lambda runs: runs.update(state, not self._hurried), "runs")
+
+        def update(runs: "Runs") -> None:
+            state = "stopped" if self._closing.is_set() else "running"
+            self._study.follow(self._news.copy())
+            runs.update(state, not self._hurried)
+
+        updated = self._attempt(update, "runs")
         return updated and self._attempt(lambda runs: runs.log_artefacts(), "artefacts")
 
     def _attempt(self, action: Callable[["Runs"], object], what: str) -> bool:
         was_connected = self._runs is not None
         try:
-            self._runs = self._runs or self._module.Runs(self._study, self._home)
+            self._runs = self._runs or self._module.Runs(
+                self._study, self._home, self._thread.on_answer
+            )
             action(self._runs)
         except Exception as error:
             what, self._runs = what if self._runs else "runs", None

@@ -3,11 +3,13 @@
 import logging
 import os
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Param
 
+from curriculum_search.report.background import Background
 from curriculum_search.report.mlflow_database import ready_database, shared_uri
 from curriculum_search.report.mlflow_runs import as_metrics, new_experiment
 from curriculum_search.report.mlflow_values import k_at, note
@@ -28,18 +30,31 @@ class TrainingRun:
         self._run: tuple[MlflowClient, str] | None = None
         self._logged_step, self._has_failed = 0.0, False
         self._curve: dict[float, Point] = {}
+        self._news: SimpleQueue[list[Point] | None] = SimpleQueue()
+        self._result: dict[str, Any] | None = None
+        self._thread = Background(self._keep_up)
+        self._thread.start()
 
     def watch(self, progress: Progress) -> None:
-        if progress.task == "student":
-            self._curve |= {point["step"]: point for point in progress.points}
-            if progress.points and not self._has_failed:
-                self._log({}, "RUNNING")
+        if progress.task == "student" and progress.points:
+            self._news.put(progress.points)
 
     def end(self, result: dict[str, Any] | None) -> None:
-        """One more try, even after a failure. With no result, the training was cut short."""
-        scores = {key: result[key] for key in SCORES if result[key] is not None} if result else {}
-        if result or self._run:
-            self._log(scores, "FINISHED" if result else "KILLED")
+        """With no result, the training was cut short."""
+        self._result = result
+        self._news.put(None)
+        self._thread.wait(hurried=not result)
+
+    def _keep_up(self) -> None:
+        while points := self._news.get():
+            self._curve |= {point["step"]: point for point in points}
+            if self._news.empty() and not self._has_failed:
+                self._log({}, "RUNNING")
+        # One more try, even after a failure.
+        if result := self._result:
+            self._log({key: result[key] for key in SCORES if result[key] is not None}, "FINISHED")
+        elif self._curve:
+            self._log({}, "KILLED")
 
     def _log(self, scores: dict[str, float], status: str) -> None:
         schedule = self._sample.trajectory.schedule

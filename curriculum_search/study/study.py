@@ -5,9 +5,10 @@ Each trial is recorded when it is chosen, when it passes a probe, and when it en
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -92,6 +93,17 @@ class Study:
         if not study.is_running():
             study.requeue()
         return study
+
+    def reopened(self) -> "Study":
+        """A copy from the records, for another thread to read."""
+        return Study(self.out, self.description, run_plugins=False)
+
+    def follow(self, news: Mapping[int, dict[str, Any]]) -> None:
+        """Catch up with the run that has sent the `standing` of these trials."""
+        while len(self.trials) <= max(news, default=-1):
+            self.trials.append(self._read(len(self.trials), None))
+        for number, values in news.items():
+            vars(self.trials[number]).update(values)
 
     def is_running(self) -> bool:
         return self.key in self.store.held_keys()
@@ -236,6 +248,11 @@ class Study:
             with _remedied(remedy):
                 so_far = self.store.read_record(f"{self.key}/survivals/{number}/{passed}")
         return Trial(**chosen, **so_far or {})
+
+
+def standing(trial: Trial) -> dict[str, Any]:
+    """A copy of all in a trial that changes as it runs."""
+    return deepcopy(trial.values(*OUTCOME, "latency_ms", "curve"))
 
 
 @contextmanager
