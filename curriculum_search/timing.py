@@ -45,8 +45,6 @@ class Timing:
 
     @classmethod
     def measure(cls, space: Space, text: Text) -> Self:
-        sample = max(space.survey, key=_step_cost)
-
         import torch
 
         from trainers.data.dataset import prepare
@@ -56,6 +54,7 @@ class Timing:
         torch.set_num_threads(search.cpus_per_trial)
         with tempfile.TemporaryDirectory() as scratch:
             dataset = prepare(text, store := open_store(Path(scratch)))
+            sample = max(space.sized([dataset]).survey, key=_step_cost)
             student = TimedSteps(sample.trajectory, dataset, TIMED_STEPS)
             teacher = TimedSteps(sample.graph.teacher.trajectory, dataset, TIMED_STEPS)
             slots = usable_cores() // search.cpus_per_trial

@@ -1,8 +1,13 @@
 """The cores and GPUs that this process may use. No torch."""
 
 import os
+import platform
+import re
 import shutil
 import subprocess
+from pathlib import Path
+
+from trainers.files import name_of
 
 
 def usable_cores() -> int:
@@ -16,3 +21,11 @@ def has_gpu() -> bool:
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
         return False
     return b"GPU 0" in subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True).stdout
+
+
+def processor() -> str:
+    """A name for this kind of CPU. Virtual machines hide the model, but not its features."""
+    described = Path("/proc/cpuinfo")
+    first = described.read_text().partition("\n\n")[0] if described.exists() else platform.node()
+    facts = re.findall(r"^(?:model|cpu family|flags|Features|CPU part).*", first, re.MULTILINE)
+    return name_of(facts or first)

@@ -26,7 +26,7 @@ def announce(design: Design, out: Path, store: str) -> None:
 
 
 def _announce_comparison(comparison: Comparison, places: str) -> None:
-    first = comparison.typical.recipe.training.seed
+    first = comparison.first_seed
     seeds = f"{first} to {first + comparison.search.confirm_seeds - 1}"
     say(f"Comparing {listed(list(comparison.compared), 'and')} on seeds {seeds}. {places}")
     for name, space in comparison.compared.items():

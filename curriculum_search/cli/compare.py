@@ -39,8 +39,8 @@ def compare(
     with resumable():
         from curriculum_search.cli.conduct import launch
         from curriculum_search.cli.place import Place
-        from curriculum_search.space.comparison import Comparison
+        from curriculum_search.space.comparison import Comparison, comparison_name
 
-        comparison = Comparison.load(recipes, seeds, data, overrides or [])
-        (place := Place(out, store, cluster, None, slurm, dry_run)).settle(comparison.name)
-        launch(place, [comparison], as_json)
+        (place := Place(out, store, cluster, None, slurm, dry_run)).settle(comparison_name(recipes))
+        begun = before.definition if (before := place.begun) else None
+        launch(place, Comparison.load(recipes, seeds, data, overrides or [], begun), as_json)

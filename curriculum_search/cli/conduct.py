@@ -29,30 +29,27 @@ from curriculum_search.report.next_steps import (
 )
 from curriculum_search.report.page import PAGE
 from curriculum_search.space.comparison import Design
-from curriculum_search.study.description import OtherStudy, describe, resuming
+from curriculum_search.study.description import OtherStudy, describe
 from curriculum_search.study.study import Study
 from trainers.data.dataset import encode
 from trainers.data.text import Text
-from trainers.errors import InputError, TrainingError, explained
+from trainers.errors import Damaged, InputError, TrainingError, explained
 from trainers.store import Writer
 
 PLACES = ("--out", "--from", "--store")
 
 
-def launch(place: Place, editions: Sequence[Design], as_json: bool) -> None:
-    """`editions` are what the command stands for, and has stood for, newest first."""
+def launch(place: Place, design: Design, as_json: bool) -> None:
     out, head = place.out, place.head
     if place.slurm:
-        on_slurm.run(place.slurm, resuming(editions, out), place)
+        on_slurm.run(place.slurm, design, place)
         return
     if head:
-        texts = editions[0].check_texts()
-        on_cluster.run(head, editions, texts, place)
+        on_cluster.run(head, design, place)
         say("")
         on_cluster.report(head, out, Outputs(), as_json=as_json)
     else:
-        design = resuming(editions, out)
-        datasets = [(t.key, partial(_encode, t)) for t in design.check_texts()]
+        datasets = [(key, partial(_encode, key, text)) for key, text in place.corpora(design)]
         findings = conduct(design, datasets, out, place.store, place.origin, own_command())
         say("")
         show(findings, as_json, out / PAGE)
@@ -92,7 +89,9 @@ def conduct(
         raise TrainingError(f"{explained(error)}\n{remedy}") from None
 
 
-def _encode(text: Text, folder: Path) -> None:
+def _encode(key: str, text: Text | None, folder: Path) -> None:
+    if not text:
+        raise Damaged(f"The study's corpus, {key},", "Restore it, or choose another --out.")
     with Bars() as bars:
         encode(text, folder, bars.watch)
 

@@ -20,7 +20,6 @@ from curriculum_search.isolation import keep_to_this_machine
 from curriculum_search.launched import cluster_setting
 from curriculum_search.report.mlflow_database import ready_database
 from curriculum_search.report.tracking import Tracker, address
-from curriculum_search.study.description import resuming
 from curriculum_search.study.study import Study
 from trainers.errors import InputError
 
@@ -54,7 +53,7 @@ def follow() -> None:
 @app.command()
 def study(path: Path) -> None:
     request = Request.model_validate_json(path.read_bytes())
-    design, out = resuming(request.designs(), request.out), request.out
+    design, out = request.design(), request.out
     copy = partial(shutil.copytree, dirs_exist_ok=True)
     datasets = [(key, partial(copy, Path(INBOX, key))) for key in request.datasets]
     if not conduct(design, datasets, out, request.store, request.origin, request.again).best:

@@ -33,14 +33,14 @@ def init(
 ) -> None:
     """Write a space for your corpus, with comments, to edit and then `run`."""
     from curriculum_search.cli import spaces
-    from curriculum_search.space.starter import Starter
+    from curriculum_search.space.starter import Starter, command_line
     from trainers.devices import has_gpu
 
     section = data_section(train, valid, test, source, target, overrides or [])
     deadline = spaces.deadline(hours)
     if output.exists():
         raise InputError(f"{output} exists. Choose another name with -o.")
-    starter = Starter(section, data or Path(), overrides or [], has_gpu())
+    starter = Starter(command_line(section, data or Path(), overrides or []), has_gpu())
     if deadline:
         starter = spaces.fitted(starter, overrides or [], deadline)
     say(starter.explanation())

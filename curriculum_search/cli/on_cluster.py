@@ -16,10 +16,9 @@ from curriculum_search.execution.cluster.request import INBOX, Request
 from curriculum_search.mlflow_server import HOST
 from curriculum_search.report.files import LISTING, write_file, write_files
 from curriculum_search.report.next_steps import command, own_command
-from curriculum_search.space.comparison import Design
+from curriculum_search.space.comparison import Comparison, Design
 from curriculum_search.space.space import Space
 from trainers.data.dataset import prepare
-from trainers.data.text import Text
 from trainers.errors import InputError
 from trainers.files import cache_folder
 from trainers.store import is_bucket
@@ -28,9 +27,9 @@ from trainers.store.folder import FolderStore
 HEAD_MODULE = "curriculum_search.cli.head"
 
 
-def run(head: Head, editions: Sequence[Design], texts: Sequence[Text], place: Place) -> None:
-    """Returns once the study has ended well. Only the head knows which edition it resumes."""
-    design, out = editions[0], place.out
+def run(head: Head, design: Design, place: Place) -> None:
+    """Returns once the study has ended well."""
+    out, corpora = place.out, place.corpora(design)
     store, again = place.store or head.settings.get("store"), own_command()
     if not store or not (is_bucket(store) or Path(store).is_absolute()):
         raise InputError(
@@ -39,17 +38,19 @@ def run(head: Head, editions: Sequence[Design], texts: Sequence[Text], place: Pl
         )
     say(f"Sending {design.name} and its data to {head.name}.")
     outbox = FolderStore(cache_folder() / "sent")
-    for text in {text.key: text for text in texts}.values():
+    for text in filter(None, dict(corpora).values()):
         with Bars() as bars:
             prepare(text, outbox, bars.watch)
         head.send(outbox.root, text.key, INBOX)
-    spaces = [edition for edition in editions if isinstance(edition, Space)]
+    space = design if isinstance(design, Space) else None
     request = Request(
-        space=spaces[0].file.path if spaces else Path(),
-        editions=[space.file.values for space in spaces],
+        space=space.file.path if space else Path(),
+        values=space.file.values if space else {},
+        changes=space.changes if space else None,
         recipes={name: space.file.values for name, space in design.compared.items()},
         seeds=design.search.confirm_seeds,
-        datasets=[text.key for text in texts],
+        first_seed=design.first_seed if isinstance(design, Comparison) else None,
+        datasets=[key for key, _ in corpora],
         origin=place.origin,
         out=out,
         store=store,

@@ -25,7 +25,7 @@ def run(options: SbatchOptions, design: Design, place: Place) -> None:
         return
     require_slurm()
     if not job.state():
-        design.check_texts()  # here, where there is a network and no queue
+        place.corpora(design)  # here, where there is a network and no queue
         job.submit(script, own_command())
         say(f"Submitted job {job.id}. Its script and log are in {job.folder}.")
     elif job.is_of(script):

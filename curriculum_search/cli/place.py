@@ -3,10 +3,14 @@
 from contextlib import suppress
 from pathlib import Path
 
+from curriculum_search.cli.output import say
 from curriculum_search.execution.cluster.remote import Head
 from curriculum_search.execution.cluster.slurm import SbatchOptions
 from curriculum_search.launched import check_address
+from curriculum_search.space.comparison import Design
 from curriculum_search.study.description import DESCRIPTION, Description
+from trainers.data.settings import READER_VERSION
+from trainers.data.text import Text
 from trainers.devices import has_gpu
 from trainers.errors import InputError, TrainingError
 from trainers.files import require_unused
@@ -54,6 +58,28 @@ class Place:
         self.before = Description.find(self.out)
         if not self.before:
             require_unused(self.out, self.store)
+
+    @property
+    def begun(self) -> Description | None:
+        """The study to go on with. One in which every trial has failed gives way to a new one."""
+        before = self.before
+        return before if before and (self.head or not before.has_only_failed(self.out)) else None
+
+    def corpora(self, design: Design) -> list[tuple[str, Text | None]]:
+        """The key of each corpus, and its text unless only the study's store still has that."""
+        before = self.before
+        is_older = before and before.reader_version < READER_VERSION and before.is_of(design)
+        if not (before and is_older and before.names_files_of(design)):
+            return [(text.key, text) for text in design.check_texts()]
+        with suppress(InputError):
+            texts = design.check_texts()
+            if [text.key for text in texts] == before.datasets:
+                return [(text.key, text) for text in texts]
+        say(
+            "The study goes on with the corpus in its store, though its files now read "
+            "differently. To search on them as they are now, choose another --out."
+        )
+        return [(key, None) for key in before.datasets]
 
     def described(self, folder: Path) -> Description:
         path = folder / DESCRIPTION

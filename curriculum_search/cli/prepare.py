@@ -16,6 +16,7 @@ def prepare(
     from curriculum_search.cli.bars import Bars
     from curriculum_search.space.space import Space
     from trainers.data import dataset
+    from trainers.pipeline.fit import check_fit
     from trainers.store import open_store
 
     loaded = Space.load(space, data, overrides or [])
@@ -24,7 +25,7 @@ def prepare(
         destination = open_store(store or Path(scratch))
         with destination.lease():
             prepared = dataset.prepare(text, destination, bars.watch)
-        prepared.check_length_ratio(loaded.typical.graph.recipe.decoding.length_ratio)
+        check_fit(loaded.sized([prepared]).recipes, prepared)
     splits = prepared.splits
     if as_json:
         print_json(splits)

@@ -74,7 +74,7 @@ def run(
         place = Place(out, store, cluster, origin, slurm, dry_run)
         if has_corpus:
             section = data_section(train, valid, test, source, target, changes)
-            editions = spaces.for_corpus(section, data or Path(), changes, place, deadline)
+            design = spaces.for_corpus(section, data or Path(), changes, place, deadline)
         else:
-            editions = spaces.named(space or "demo", data, changes, place, deadline)
-        launch(place, editions, as_json)
+            design = spaces.named(space or "demo", data, changes, place, deadline)
+        launch(place, design, as_json)

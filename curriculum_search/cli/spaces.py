@@ -1,23 +1,21 @@
-"""The space that a command line stands for.
-
-The demo and the starter have changed, so a command stands for a list of editions, newest first.
-"""
+"""The space that a command line stands for."""
 
 import math
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from curriculum_search.cli.output import say
 from curriculum_search.cli.place import Place
 from curriculum_search.launched import on_cluster
-from curriculum_search.space.space import EARLIER, READY_MADE, Space
-from curriculum_search.space.starter import Starter, study_name
+from curriculum_search.space.space import Space
+from curriculum_search.space.starter import TRIALS, Starter, command_line, study_name
 from curriculum_search.study.description import Description
+from curriculum_search.study.resuming import own_space
 from curriculum_search.timing import Timing, most_steps, most_trials
 from curriculum_search.units import duration
+from trainers.config.file import RecipeFile
 from trainers.data.text import Text
 from trainers.errors import InputError
 
@@ -41,41 +39,39 @@ def deadline(hours: float | None, elsewhere: bool = False) -> float | None:
 
 def named(
     name: str, data: Path | None, changes: list[str], place: Place, deadline: float | None
-) -> list[Space]:
-    space = Space.load(name, data, changes)
-    place.settle(space.name)
-    editions = [space]
-    earlier = EARLIER / space.file.path.name
-    if space.file.path.parent == READY_MADE and earlier.exists():
-        editions += _if_valid(lambda: Space.load(str(earlier), data or Path(), changes))
-    if not deadline:
-        return editions
-    own_trials, before = _sets_trials(changes), _kept(place)
-    if own_trials and before:
-        return editions
-    if own_trials:
+) -> Space:
+    place.settle(Path(name).stem)
+    before = place.begun
+    space = Space.load(name, data, changes, before.definition.get("version") if before else None)
+    if before and space.is_shipped and before.name == space.name and not before.is_of(space):
+        space = _resumed(before, space.file) or space
+    if not deadline or (before and _sets_trials(changes)):
+        return space
+    if _sets_trials(changes):
         raise InputError(
             f"--hours chooses the trials of {space.name}, and they are set. Leave one out."
         )
-    trials = before.search["trials"] if before else _fitted_trials(space, timed(space), deadline)
-    return [edition.with_trials(trials) for edition in editions]
+    if before:
+        return space.with_trials(_kept_trials(before))
+    return space.with_trials(_fitted_trials(space, timed(space), deadline))
 
 
 def for_corpus(
     data: dict[str, Any], folder: Path, changes: list[str], place: Place, deadline: float | None
-) -> list[Space]:
-    place.settle(study_name(data, changes))
-    starter = Starter(data, folder, changes, place.has_gpus)
-    if place.before and isinstance(place.before.data, dict):  # the rule for it has changed
-        starter.bleu_tokenizer = place.before.data["bleu_tokenizer"]
-    if deadline and (before := _kept(place)):
-        steps = before.definition.get("curriculum.total_steps")
-        steps = steps if isinstance(steps, int) and not starter.has_own_steps else starter.steps
-        starter = starter.resized(steps, before.search["trials"])
-    elif deadline:
+) -> Space:
+    asked = command_line(data, folder, changes)
+    place.settle(name := study_name(asked))
+    before = place.begun
+    if before and (space := _resumed(before, replace(asked, path=Path(name)))):
+        # Its number of trials is its own unless that was set the last time, and is not now.
+        if deadline or "search.trials" not in (before.changes or ()) or _sets_trials(changes):
+            return space
+        return space.with_trials(TRIALS)
+    starter = Starter(asked, place.has_gpus)
+    if deadline and not before:
         starter = fitted(starter, changes, deadline)
     say(f"{starter.explanation()} `init` writes this space out for editing.")
-    return [starter.space(), *_if_valid(starter.earlier_space)]
+    return starter.space()
 
 
 def fitted(starter: Starter, changes: list[str], deadline: float) -> Starter:
@@ -118,19 +114,17 @@ def timed(space: Space, text: Text | None = None) -> Timing:
     return Timing.measure(space, text)
 
 
-def _kept(place: Place) -> Description | None:
-    """A second measurement would give other steps, and so another study."""
-    if before := place.before:
-        say("The study keeps the size that it began with. To search on, raise --trials.")
-    return before
+def _resumed(before: Description, asked: RecipeFile) -> Space | None:
+    if space := own_space(before, asked):
+        say("The study keeps the space that it began with. To search on, raise --trials.")
+    return space
+
+
+def _kept_trials(before: Description) -> int:
+    """A second measurement would give another number."""
+    say("The study keeps the size that it began with. To search on, raise --trials.")
+    return int(before.search["trials"])
 
 
 def _sets_trials(changes: list[str]) -> bool:
     return any(change.partition("=")[0].strip() == "search.trials" for change in changes)
-
-
-def _if_valid(earlier: Callable[[], Space]) -> list[Space]:
-    """Changes that an earlier space refuses cannot have begun a study with it."""
-    with suppress(InputError):
-        return [earlier()]
-    return []

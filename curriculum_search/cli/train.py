@@ -8,12 +8,15 @@ from curriculum_search.cli.interrupts import interruptible, resumable
 from curriculum_search.cli.options import AsJson, DataFolder, Overrides, StoreAddress
 from curriculum_search.cli.output import print_json, say
 from curriculum_search.report.next_steps import command
+from trainers.errors import InputError
 from trainers.files import name_of
 from trainers.progress import Progress, Watcher
 
 if TYPE_CHECKING:
     from curriculum_search.report.training_run import TrainingRun
     from curriculum_search.space.space import Space
+    from trainers.data.dataset import Dataset
+    from trainers.data.text import Text
 
 
 def train(
@@ -33,9 +36,13 @@ def train(
 ) -> None:
     """Train one recipe, without Ray. Again with the same --out, it resumes."""
     from curriculum_search.space.space import Space
+    from trainers.config.recipe import FORMAT_VERSION
+    from trainers.pipeline.upgrade import recipe_version
 
     with resumable():
-        space = Space.load(recipe, data, overrides or [])
+        space = Space.load(recipe, data, overrides or [], begun := recipe_version(out))
+        if space.file.version == begun != FORMAT_VERSION:
+            say(f"{out} was begun with the defaults of format {begun}, and goes on with them.")
         result = _train(space, out, store, threads, mlflow)
     if result and as_json:
         print_json(result)
@@ -50,7 +57,7 @@ def train(
 def _train(
     space: "Space", out: Path, store: str | None, threads: int | None, mlflow: bool
 ) -> dict[str, Any] | None:
-    recipe, text = space.only_recipe(), space.check_text()
+    recipe, text = space.only_recipe(), _corpus(space, store or out / "store")
 
     import torch
 
@@ -64,7 +71,7 @@ def _train(
     torch.set_num_threads(threads or space.search.cpus_per_trial)
     kept, claim = (
         open_store(store or out / "store"),
-        claimed(out, space.typical.graph, text.key, store),
+        claimed(out, store, space.file.version),
     )
     with process_group() as group, claim if group.is_main else nullcontext(), Bars() as bars:
         if group.is_main:
@@ -87,6 +94,22 @@ def _train(
             if run:
                 run.end(result)
     return result
+
+
+def _corpus(space: "Space", store: str | Path) -> "Text | Dataset":
+    """An export whose files are gone, or read differently now, may have its corpus in the store."""
+    from trainers.data.dataset import exported_dataset
+    from trainers.store import open_store
+
+    space.require_libraries()
+    try:
+        return space.check_text()
+    except InputError:
+        data = space.typical.recipe.data
+        if data == "demo" or not (dataset := exported_dataset(data, open_store(store))):
+            raise
+    say("The files no longer give the corpus that data.digests names, but the store has it.")
+    return dataset
 
 
 def _mlflow_run(space: "Space", out: Path, dataset: str) -> "TrainingRun":

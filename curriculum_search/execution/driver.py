@@ -17,7 +17,6 @@ from curriculum_search.execution.retries import Retries
 from curriculum_search.policy.baselines import PAPER_METHOD
 from curriculum_search.policy.comparison import ComparisonPolicy
 from curriculum_search.policy.policy import Policy
-from curriculum_search.report.verdict import released_verdict
 from curriculum_search.space.comparison import Comparison, Design
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import State, Trial
@@ -45,7 +44,7 @@ class Driver:
         self.workers, self.budget, self.accounting = workers, Budget(study), Accounting()
         self.policy = _policy(design, study, self.budget)
         self._study, self._lease, self._observe = study, lease, observe
-        self._inventory, self._retries = Inventory(study, lease), Retries()
+        self._inventory, self._retries = Inventory(study, lease, workers.machine), Retries()
         self._queue = JobQueue(study, self.policy, self._inventory, workers)
         self._open: list[Trial] = []
         self._bad_signs: set[str] = set()
@@ -205,4 +204,4 @@ class Driver:
 def _policy(design: Design, study: Study, budget: Budget) -> Policy | ComparisonPolicy:
     if isinstance(design, Comparison):
         return ComparisonPolicy(design, study.trials)
-    return Policy(design, study.trials, budget.allows_trial, released_verdict(study) is not None)
+    return Policy(design, study.trials, budget.allows_trial, study.standing_final is not None)

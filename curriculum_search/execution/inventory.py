@@ -15,8 +15,8 @@ from trainers.training.checkpoints import Checkpoints
 
 
 class Inventory:
-    def __init__(self, study: Study, lease: Lease) -> None:
-        self._study, self._lease = study, lease
+    def __init__(self, study: Study, lease: Lease, machine: str = "") -> None:
+        self._study, self._lease, self._machine = study, lease, machine
         self._graphs: dict[Trial, tuple[Graph, Workspace]] = {}
         self._checkpoints: dict[Trial, Checkpoints] = {}
         self._stored: dict[str, bool] = {}
@@ -82,5 +82,8 @@ class Inventory:
 
     def _located(self, trial: Trial) -> tuple[Graph, Workspace]:
         if trial not in self._graphs:
-            self._graphs[trial] = self._study.graph(trial), self._study.workspace(trial)
+            self._graphs[trial] = (
+                self._study.graph(trial),
+                self._study.workspace(trial, self._machine),
+            )
         return self._graphs[trial]

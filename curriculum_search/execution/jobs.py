@@ -20,6 +20,8 @@ class Workers:
     processes: int = 1
     widest: int = 1
     """The most GPUs that one job could have, were it the only one."""
+    machine: str = ""
+    """A name for their kind of processor, by which a store keeps latencies apart."""
 
     @property
     def cpus(self) -> int:
@@ -61,6 +63,7 @@ class Job(BaseModel, frozen=True):
     """The student's step that it ends at, or 0 for a job of the set-up."""
     probe_steps: int = 0
     keep: tuple[int, ...] = ()
+    machine: str = ""
 
     @property
     def is_timing(self) -> bool:

@@ -148,6 +148,7 @@ class JobQueue:
             threads=workers.threads,
             processes=workers.processes,
             gpus=workers.gpus,
+            machine=workers.machine,
             artefact=artefact.name,
             makes=self._inventory.key(trial, artefact),
             **details,

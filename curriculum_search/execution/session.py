@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -18,7 +19,9 @@ from curriculum_search.study.description import DESCRIPTION, Description
 from curriculum_search.study.inheritance import inherit
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
+from trainers.devices import processor
 from trainers.errors import InputError, TrainingError
+from trainers.pipeline.fit import check_fit
 from trainers.progress import Progress
 from trainers.store import Lease, Writer, open_store
 
@@ -47,7 +50,8 @@ def run_study(
         for key, write in datasets.items():
             store.ensure(key, write)
         study = Study.create(out, description)
-        study.dataset.check_length_ratio(design.typical.graph.recipe.decoding.length_ratio)
+        design = design.sized(study.datasets)
+        check_fit(design.recipes, study.dataset)
         if origin and isinstance(design, Space):
             inherit(study, design, origin)
             reporter.note(_inheritance(study, origin))
@@ -66,19 +70,31 @@ def run_study(
 
 def _inheritance(study: Study, origin: Study) -> str:
     if origin.dataset.training_identity != study.dataset.training_identity:
-        return f"The study in {origin.out} has other data, so none of its trials is taken over."
-    taken, searched = sum(t.inherited for t in study.trials), len(origin.with_role("search"))
-    return f"{taken} of the {searched} searched trials in {origin.out} fit, and are taken over."
+        note = f"The study in {origin.out} has other data, so none of its trials is taken over."
+    else:
+        taken, searched = sum(t.inherited for t in study.trials), len(origin.with_role("search"))
+        note = f"{taken} of the {searched} searched trials in {origin.out} fit, and are taken over."
+    own, old = (one.description.definition.get("version") for one in (study, origin))
+    if old in (own, None):
+        return note
+    return f"{note} It has the defaults of format {old}, which --set version={old} would keep."
 
 
 def _checked_capacity(study: Study, connection: Connection, reporter: ProgressReporter) -> Capacity:
-    from curriculum_search.execution.cluster.preflight import check_workers, ready_capacity
+    from curriculum_search.execution.cluster.preflight import (
+        check_workers,
+        on_each_node,
+        ready_capacity,
+    )
 
     timeout = WaitTimeout(reporter.note, NODE_START_SECONDS)
     try:
         capacity = ready_capacity(study.search, connection, timeout)
         if connection.has_other_machines:
             check_workers(study.store, capacity, timeout)
+        if study.search.max_latency_ms:
+            machine = " ".join(sorted({*on_each_node(processor, capacity, timeout)}))
+            capacity.workers = replace(capacity.workers, machine=machine)
     except InputError:
         if not study.trials:  # so that the mended command may have the same --out
             (study.out / DESCRIPTION).unlink()

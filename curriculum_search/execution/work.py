@@ -46,7 +46,9 @@ def work(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None:
     recipe = RecipeFile(Path(f"trial {job.trial}"), job.recipe).recipe()
     dataset, metric = Dataset(store, job.dataset), recipe.registry.metrics[job.metric]
     group = group or SINGLE_PROCESS
-    pipeline = Pipeline(recipe, dataset, store, watch, group, metric=metric, keep=job.keep)
+    pipeline = Pipeline(
+        recipe, dataset, store, watch, group, metric=metric, keep=job.keep, machine=job.machine
+    )
     if pipeline.graph.identity != job.identity:  # or the job would be handed out for ever
         raise TrainingError(
             "The worker reads this recipe differently. Check that it has the same release, and "

@@ -38,7 +38,7 @@ def _own(sample: Sample, space: Space) -> Iterator[tuple[str, Sample]]:
     for name, settings in space.search.own_baselines.items():
         values = dict(flattened(settings))
         try:
-            baseline = sample.overridden(values)
+            baseline = sample.overridden(values, space.registry)
             baseline.at_scale(space.search.scales[0])
         except ValidationError:  # such as phases that do not fit in this sample's steps
             baseline = space.typical.overridden(values)

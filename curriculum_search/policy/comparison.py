@@ -19,7 +19,7 @@ class ComparisonPolicy:
 
     def propose(self, workers: int, idle: bool) -> list[Proposal]:
         comparison, firsts = self._comparison, {t.baseline: t for t in self._trials if t.baseline}
-        first_seed = comparison.typical.recipe.training.seed
+        first_seed = comparison.first_seed
         samples = {
             name: Sample({"training.seed": first_seed}, space.typical.recipe.reseeded(first_seed))
             for name, space in comparison.compared.items()

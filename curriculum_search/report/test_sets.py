@@ -89,10 +89,12 @@ def common_splits(study: Study) -> list[Split]:
 def score_run(study: Study, trial: Trial) -> None:
     from trainers.pipeline.pipeline import Pipeline  # and with it torch
 
+    if study.was_tested(trial):  # and keeps those scores, even from an older decoder
+        return
     pipeline = Pipeline(trial.recipe, study.dataset_of(trial), study.store, metric=study.metric)
-    for split in common_splits(study):
-        pipeline.score(split)
-    study.record_test(trial)
+    scores = {split: pipeline.graph.scores_on(split) for split in common_splits(study)}
+    pipeline.make(*scores.values())
+    study.record_test(trial, {split: pipeline.workspace.key(own) for split, own in scores.items()})
 
 
 def results(study: Study, runs: Runs, pairs: Pairs) -> list[SetResult]:

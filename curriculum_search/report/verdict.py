@@ -9,14 +9,12 @@ from curriculum_search.policy.confirmation import (
     confirmations,
     entrants,
     paper_method_for,
-    ranked,
     same_settings,
 )
 from curriculum_search.policy.statistics import Lead, lead, sentence_variances
 from curriculum_search.report.leads import Gap, Runs, mean_score, numbers, resampled
 from curriculum_search.report.ranking import Ranking, ranking
 from curriculum_search.report.words import called, listed, metric_name
-from curriculum_search.space.settings import FINALISTS
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from trainers.config.registry import is_schedule_key
@@ -113,8 +111,9 @@ def verdict(study: Study) -> Verdict | None:
     """None until the search is over, and at least two contenders have all their fresh seeds."""
     if not _has_ended(study):
         return None
-    if released := released_verdict(study):
-        return released
+    if final := study.standing_final:
+        leads = {other: Lead(**lead) for other, lead in final.leads.items()}
+        return Verdict(final.winner, metric_name(study.metric), final.runs, leads, final.left_out)
     entered = entrants(study.trials)
     if len(runs := _fresh_runs(study, entered)) < 2:
         return None
@@ -148,22 +147,6 @@ def verdict(study: Study) -> Verdict | None:
         bool(winner.baseline) and not all(map(is_schedule_key, study.description.searched)),
         {trial: leads[trial] for trial in others if trial.baseline and trial not in fair},
     )
-
-
-def released_verdict(study: Study) -> Verdict | None:
-    """The verdict of a study that ended in format 1, where baselines had the typical settings."""
-    if not _has_ended(study):
-        return None
-    entered = ranked(study.trials)[:FINALISTS] + study.with_role("baseline")
-    runs = _fresh_runs(study, entered)
-    name = name_of(numbers(runs), len(study.with_role("search", "baseline")))
-    if not (records := study.store.read_record(f"{study.key}/verdicts/{name}")):
-        return None
-    winner, others = _winner_and_others(runs)
-    # Format 1 calls the score `bleu`.
-    leads = (Lead(r["bleu"], r["low"], r["high"], r["detectable"]) for r in records)
-    left_out = [trial for trial in entered if trial not in runs]
-    return Verdict(winner, "BLEU", runs, dict(zip(others, leads, strict=True)), left_out)
 
 
 def best_trial(study: Study, found: Verdict | Ranking | None) -> Trial | None:

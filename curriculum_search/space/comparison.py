@@ -6,19 +6,28 @@ from typing import TYPE_CHECKING, Any, Self
 
 from curriculum_search.space.ranges import Range
 from curriculum_search.space.space import Space
+from trainers.config.recipe import Recipe
 from trainers.errors import InputError
 
 if TYPE_CHECKING:
+    from trainers.data.dataset import Dataset
     from trainers.data.text import Text
 
 MOST_RECIPES = 50
+FIRST_SEED = "the first seed"
+PAST_THE_SEARCH = 1000
+"""A search chose its winner on the recipe's seed and the next few. A comparison starts above."""
 
 
 class Comparison:
     ranges: Mapping[str, Range] = {}
 
-    def __init__(self, recipes: Mapping[str, Space], seeds: int) -> None:
-        """The first recipe gives the first seed, the metric and the workers."""
+    def __init__(
+        self, recipes: Mapping[str, Space], seeds: int, first_seed: int | None = None
+    ) -> None:
+        """The first recipe gives the metric and the workers."""
+        highest = max(space.typical.recipe.training.seed for space in recipes.values())
+        self.first_seed = (highest + PAST_THE_SEARCH) % 2**31 if first_seed is None else first_seed
         self.compared, first = recipes, next(iter(recipes.values()))
         for space in recipes.values():
             space.only_recipe()
@@ -26,7 +35,7 @@ class Comparison:
                 raise space.file.error(
                     "search.metric", f"{first.file.path} has another. Give them the same"
                 )
-        self.name = "-vs-".join(space.name for space in recipes.values())[:60]
+        self.name = comparison_name([space.file.path.name for space in recipes.values()])
         self.typical, self.metric = first.typical, first.metric
         unsearched = {"scales": (1,), "early_stopping": False, "baselines": False, "start_with": ()}
         own = {"confirm_seeds": seeds, "max_latency_ms": None}
@@ -34,12 +43,28 @@ class Comparison:
 
     @classmethod
     def load(
-        cls, files: Sequence[str], seeds: int, data: Path | None, overrides: Sequence[str]
+        cls,
+        files: Sequence[str],
+        seeds: int,
+        data: Path | None,
+        overrides: Sequence[str],
+        begun: Mapping[str, Any] | None = None,
     ) -> Self:
+        """`begun` is the definition of a comparison to go on with, in its formats and seeds."""
         if not 2 <= len(files) <= MOST_RECIPES:
             raise InputError(f"Give from 2 to {MOST_RECIPES} recipes to compare.")
-        spaces = [Space.load(file, data, overrides) for file in files]
-        return cls(dict(zip(_names(files), spaces, strict=True)), seeds)
+        begun, named = begun or {}, zip(_names(files), files, strict=True)
+        spaces = {n: Space.load(f, data, overrides, begun.get(f"{n}'s version")) for n, f in named}
+        return cls(spaces, seeds, begun.get(FIRST_SEED))
+
+    def sized(self, datasets: Sequence["Dataset"]) -> "Comparison":
+        pairs = zip(self.compared.items(), datasets, strict=True)
+        sized = {name: space.sized([dataset]) for (name, space), dataset in pairs}
+        return Comparison(sized, self.search.confirm_seeds, self.first_seed)
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        return [space.typical.recipe for space in self.compared.values()]
 
     def check_texts(self) -> "list[Text]":
         """Each recipe's text."""
@@ -54,7 +79,7 @@ class Comparison:
             if text.digests["valid"] != texts[0].digests["valid"]:
                 problem = f"{first} has another validation text. Give them the same data.valid"
                 raise space.file.error("data", problem)
-            if text.data.bleu_tokenizer != texts[0].data.bleu_tokenizer:
+            if text.bleu_tokenizer != texts[0].bleu_tokenizer:
                 problem = f"{first} has another, so their BLEU would not compare. Make them equal"
                 raise space.file.error("data.bleu_tokenizer", problem)
         return texts
@@ -66,11 +91,16 @@ class Comparison:
             for key, value in space.definition().items()
             if not key.startswith("search.")
         }
-        return {"the recipes": list(self.compared), "search.metric": self.search.metric} | own
+        shared = {FIRST_SEED: self.first_seed, "search.metric": self.search.metric}
+        return {"the recipes": list(self.compared)} | shared | own
 
 
 Design = Space | Comparison
 """What a study is of."""
+
+
+def comparison_name(files: Sequence[str]) -> str:
+    return "-vs-".join(Path(file).stem for file in files)[:60]
 
 
 def _metric(space: Space) -> tuple[object, ...]:

@@ -7,7 +7,7 @@ from trainers.caching import cached_property
 from trainers.config.curriculum import Curriculum
 from trainers.config.file import with_value
 from trainers.config.recipe import Recipe
-from trainers.config.registry import SCHEDULE_KEYS, is_schedule_key
+from trainers.config.registry import SCHEDULE_KEYS, Registry, is_schedule_key
 from trainers.files import name_of
 from trainers.pipeline.graph import Graph
 from trainers.training.trajectory import Trajectory
@@ -52,7 +52,7 @@ class Sample:
         others = (key for key in self.params if not key.startswith("curriculum."))
         return Sample(params | {k: self.params[k] for k in others if recipe.has_effect(k)}, recipe)
 
-    def overridden(self, settings: Params) -> "Sample":
+    def overridden(self, settings: Params, registry: Registry | None = None) -> "Sample":
         """A copy with these values, by dotted key. Any schedule among them replaces its own whole,
         at the same steps unless it gives them."""
         values = self.recipe.model_dump(by_alias=True)
@@ -62,7 +62,7 @@ class Sample:
             values["curriculum"] = rest | {"total_steps": steps}
         for key, value in settings.items():
             values = with_value(values, key, value)
-        recipe = Recipe.model_validate(values, context=self.recipe.registry)
+        recipe = Recipe.model_validate(values, context=registry or self.recipe.registry)
         return Sample(self.params | settings, recipe).changed(recipe.curriculum)
 
     def at_scale(self, scale: float) -> "Sample":

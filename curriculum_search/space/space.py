@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,16 +26,16 @@ from trainers.config.paths import anchor_paths
 from trainers.config.pretraining import Pretrain
 from trainers.config.recipe import Decoding, Recipe, Teacher, Training, with_teacher_settings
 from trainers.config.registry import is_schedule_key
+from trainers.config.upgrade import upgraded
 from trainers.errors import InputError, PluginError
 from trainers.model.config import ModelConfig
 from trainers.settings import Settings
 
 if TYPE_CHECKING:
+    from trainers.data.dataset import Dataset
     from trainers.data.text import Text
 
 READY_MADE = Path(search_spaces.__file__).parent
-EARLIER = Path(__file__).with_name("earlier")
-"""The spaces that a command used to stand for. Studies that were begun with them still resume."""
 SEARCHABLE: dict[str, type[Settings]] = {
     "pretrain": Pretrain,
     "model": ModelConfig,
@@ -52,14 +53,17 @@ SECTIONS = [*Recipe.model_fields, "plugins", "search"]
 class Space:
     compared: Mapping[str, "Space"] = {}
 
-    def __init__(self, file: RecipeFile) -> None:
-        """This runs the file's plugins."""
-        self.file, self.name = file, file.path.stem
+    def __init__(self, file: RecipeFile, is_shipped: bool = False, stretch: float = 1) -> None:
+        """This runs the file's plugins. A space `is_shipped` if it is ready-made or the starter."""
+        self.file, self.name, self.is_shipped = file, file.path.stem, is_shipped
         for key in file.values.keys() - set(SECTIONS):
             raise file.error(str(key), f"unknown key. {suggestion(str(key), SECTIONS)}")
         file.load_plugins()
+        self.registry = replace(file.registry, stretch=stretch)
         # A section with every line commented out is an empty one.
-        values = {k: v for k, v in file.values.items() if v is not None and k != "plugins"}
+        values = {
+            k: v for k, v in upgraded(file.values).items() if v is not None and k != "plugins"
+        }
         self.search = file.validate(SearchSettings, values.pop("search", {}), ["search"])
         self.metric = file.registry.metrics[self.search.metric]
         self.ranges = _ranges_in(file)
@@ -69,24 +73,21 @@ class Space:
         check_baselines(self)
 
     @classmethod
-    def load(cls, name: str, data: Path | None = None, overrides: Sequence[str] = ()) -> "Space":
-        """Load a file, or a ready-made space, whose data is under the current folder."""
-        path, ready_made = Path(name), {path.stem: path for path in READY_MADE.glob("*.yaml")}
-        folder = path.parent
-        if not path.is_file() and not path.is_fifo():
-            if name.removesuffix(".yaml") not in ready_made:
-                raise InputError(
-                    f"{name} is neither a file nor a ready-made space. Check the path, or use one "
-                    f"of: {', '.join(sorted(ready_made))}."
-                )
-            folder, path = Path(), ready_made[name.removesuffix(".yaml")]
-        if data and not data.is_dir():
-            raise InputError(f"--data {data} is not a folder. Check the path.")
-        file = RecipeFile.read(path)
-        for assignment in overrides:
-            file.override(assignment)
-        anchor_paths(file, data or folder, folder)
-        return cls(file)
+    def load(
+        cls,
+        name: str,
+        data: Path | None = None,
+        overrides: Sequence[str] = (),
+        version: int | None = None,
+    ) -> "Space":
+        file = read_space(name, data, overrides, version)
+        return cls(file, file.path.parent == READY_MADE)
+
+    def sized(self, datasets: Sequence["Dataset"]) -> "Space":
+        """With the settings that follow its corpus."""
+        sized = Space(self.file, self.is_shipped, datasets[0].stretch)
+        sized.search = self.search
+        return sized
 
     def with_trials(self, trials: int) -> "Space":
         changed = copy(self)
@@ -225,9 +226,19 @@ class Space:
     def check_texts(self) -> "list[Text]":
         return [self.check_text()]
 
+    @property
+    def changes(self) -> list[str] | None:
+        """The keys that the command line has set, if it is a space that we ship."""
+        return self.file.overridden if self.is_shipped else None
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        """The typical one, and then all or some of the others."""
+        return [sample.recipe for sample in (self.typical, *self.survey)]
+
     def definition(self) -> dict[str, Any]:
         """All that makes this the study it is, except the data, by dotted key."""
-        return definition(self.typical.recipe, self.search, self.ranges)
+        return definition(self.typical.recipe, self.search, self.ranges, self.file.version)
 
     def _sensible(self) -> Iterator[Sample]:
         return filter(None, map(self.sample, self._surveyed()))
@@ -245,7 +256,7 @@ class Space:
         return dict(flattened(self._values({})))
 
     def _recipe(self, params: Params) -> Recipe:
-        return Recipe.model_validate(self._values(params), context=self.file.registry)
+        return Recipe.model_validate(self._values(params), context=self.registry)
 
     def _values(self, params: Params) -> dict[str, Any]:
         values = self._fixed
@@ -279,6 +290,33 @@ class Space:
         if self.search.sampler == "grid":
             for key in (key for key, span in self.ranges.items() if not span.options):
                 raise self.file.error(key, "a grid cannot cover this range. Give it a step")
+
+
+def read_space(
+    name: str, data: Path | None, overrides: Sequence[str], version: int | None
+) -> RecipeFile:
+    """A file, or a ready-made space, whose data is under the current folder.
+
+    `version` is the format to read it in unless it names one.
+    """
+    path, ready_made = Path(name), {path.stem: path for path in READY_MADE.glob("*.yaml")}
+    folder = path.parent
+    if not path.is_file() and not path.is_fifo():
+        if name.removesuffix(".yaml") not in ready_made:
+            raise InputError(
+                f"{name} is neither a file nor a ready-made space. Check the path, or use one "
+                f"of: {', '.join(sorted(ready_made))}."
+            )
+        folder, path = Path(), ready_made[name.removesuffix(".yaml")]
+    if data and not data.is_dir():
+        raise InputError(f"--data {data} is not a folder. Check the path.")
+    file = RecipeFile.read(path)
+    for assignment in overrides:
+        file.override(assignment)
+    if version and file.values.get("version") is None:
+        file.values["version"] = version
+    anchor_paths(file, data or folder, folder)
+    return file
 
 
 def _is_of_several(fault: ErrorDetails) -> bool:

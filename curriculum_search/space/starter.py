@@ -12,11 +12,11 @@ from typing import Any, Self
 
 from ruamel.yaml import YAML
 
-from curriculum_search.space.space import EARLIER, Space
+from curriculum_search.space.space import Space
 from trainers.caching import cached_property
-from trainers.config.file import RecipeFile
+from trainers.config.file import RecipeFile, value_at
 from trainers.config.paths import DATA_PATHS, anchor_paths
-from trainers.data.bleu_tokenizers import suited_to
+from trainers.config.recipe import FORMAT_VERSION
 from trainers.data.text import DEMO
 from trainers.data.vocabulary import WrongSize, train_vocabulary
 from trainers.pipeline.inputs import read_text
@@ -51,12 +51,8 @@ ON_GPU = {  # by the pairs that each needs; the larger two are the paper's for I
 
 
 class Starter:
-    def __init__(
-        self, data: dict[str, Any], folder: Path, overrides: Sequence[str], gpu: bool
-    ) -> None:
-        """`data` is that section as the flags give it, with paths relative to `folder`."""
-        asked = _asked(data, overrides)
-        anchor_paths(asked, folder, Path())
+    def __init__(self, asked: RecipeFile, gpu: bool) -> None:
+        """`asked` comes from `command_line`."""
         self._asked, self._gpu = asked, gpu
         # A copy, so that the space that is written names its plugins and does not hold them.
         recipe = Space(replace(asked, values=dict(asked.values))).typical.recipe
@@ -66,8 +62,7 @@ class Starter:
         self.has_own_steps = "total_steps" in (asked.values.get("curriculum") or {})
         self.steps = recipe.curriculum.schedule().steps if self.has_own_steps else self._usual_steps
         self.trials, self._vocab_size = TRIALS, self._fillable(self.size.vocab_size)
-        self.name = study_name(data, overrides)
-        self.bleu_tokenizer = suited_to([pair[1] for pair in text.held_out["valid"]])
+        self.name = study_name(asked)
 
     def resized(self, steps: int, trials: int) -> Self:
         """The phases, the warm-up and the teacher follow the steps."""
@@ -75,16 +70,13 @@ class Starter:
         changed.steps, changed.trials = steps, trials
         return changed
 
-    def space(self, template: Path = TEMPLATE) -> Space:
-        written = _dumped(self._filled(template))
-        return Space(RecipeFile(Path(self.name), RecipeFile.parse(written, Path()).values))
-
-    def earlier_space(self) -> Space:
-        return self.space(EARLIER / TEMPLATE.name)
+    def space(self) -> Space:
+        values = RecipeFile.parse(_dumped(self._filled()), Path()).values
+        return Space(replace(self._asked, path=Path(self.name), values=values), is_shipped=True)
 
     def write(self, path: Path) -> None:
         """Write the space. Data under the file's folder gets relative paths."""
-        values, inside = deepcopy(self._filled(TEMPLATE)), f"{path.parent.resolve()}{os.sep}"
+        values, inside = deepcopy(self._filled()), f"{path.parent.resolve()}{os.sep}"
 
         def shortened(value: Any) -> Any:
             if isinstance(value, dict):
@@ -110,13 +102,13 @@ class Starter:
             f"For that on {'a GPU' if self._gpu else 'CPU'}: {model.layers} + {model.layers} "
             f"layers of width {model.d_model}, {vocabulary}, {recipe.curriculum.schedule().steps:,}"
             f" steps of {recipe.training.batch_tokens:,} tokens, and BLEU with the tokenizer "
-            f"{self._filled(TEMPLATE)['data']['bleu_tokenizer']}."
+            f"{text.bleu_tokenizer}."
         )
 
-    def _filled(self, template: Path) -> Any:
+    def _filled(self) -> Any:
         """The template with our choices, and over them the user's. It keeps its comments."""
         asked = self._asked.values
-        values = YAML().load(template.read_text("utf-8").format(**self._choices()))
+        values = YAML().load(TEMPLATE.read_text("utf-8").format(**self._choices()))
         for section in ("model", "training"):  # the teacher follows a value that the user fixes
             own = asked.get(section) or {}
             for key in (key for key in own if not isinstance(own[key], dict)):
@@ -128,6 +120,10 @@ class Starter:
                 values[name].update(section)
             else:
                 values[name] = section
+        for key in self._asked.overridden:
+            section, _, name = key.rpartition(".")
+            if value_at(asked, key) is None:
+                (value_at(values, section) or {}).pop(name, None)
         for key in [key for key, value in values["data"].items() if value is None]:
             del values["data"][key]
         return values
@@ -141,19 +137,18 @@ class Starter:
         overfits = teacher_steps > EPOCHS_WITHOUT_DROPOUT * self._epoch_steps
         return asdict(size) | {
             "vocab_size": self._vocab_size,
-            "bleu_tokenizer": self.bleu_tokenizer,
+            "bleu_tokenizer": text.bleu_tokenizer,
             "dropouts": [size.dropout, round(size.dropout + 0.1, 1)],
             "learning_rates": [size.learning_rate, 2 * size.learning_rate],
             # A teacher that the user brings need not have the student's size.
             "starts": "[false]" if text.teacher else "[true, false]",
             "steps": steps,
             "teacher_steps": teacher_steps,
-            "earlier_teacher_steps": least,
             "teacher_dropout": max(size.dropout, 0.1 * overfits),
             "warmup_steps": min(max(steps // 6, 1), 4000),
             "eighths": [max(steps // 8, 1) * count for count in range(5)],
             "trials": self.trials,
-            "earlier_trials": 24 if self._gpu else min(max(4 * (os.cpu_count() or 1), 8), 24),
+            "version": FORMAT_VERSION,
         }
 
     @cached_property
@@ -182,17 +177,19 @@ class Starter:
         return wanted
 
 
-def study_name(data: dict[str, Any], overrides: Sequence[str]) -> str:
-    section = _asked(data, overrides).values["data"]
-    sides = section if isinstance(section, dict) else DEMO.model_dump()
-    return re.sub(r"[^\w-]", "_", f"{sides.get('source')}-{sides.get('target')}")
-
-
-def _asked(data: dict[str, Any], overrides: Sequence[str]) -> RecipeFile:
+def command_line(data: dict[str, Any], folder: Path, overrides: Sequence[str]) -> RecipeFile:
+    """`data` is that section as the flags give it, with paths relative to `folder`."""
     asked = RecipeFile(Path("The command line"), {"data": dict(data)})
     for assignment in overrides:
         asked.override(assignment)
+    anchor_paths(asked, folder, Path())
     return asked
+
+
+def study_name(asked: RecipeFile) -> str:
+    section = asked.values.get("data")
+    sides = section if isinstance(section, dict) else DEMO.model_dump()
+    return re.sub(r"[^\w-]", "_", f"{sides.get('source')}-{sides.get('target')}")
 
 
 def _dumped(values: Any) -> bytes:

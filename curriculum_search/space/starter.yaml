@@ -2,6 +2,8 @@
 # `curriculum-search plan FILE --measure` estimates its hours, and `run FILE` searches it.
 # A range is {{choice: [...]}} or {{min, max}}, with an optional `step` or `log: true`.
 
+version: {version}  # of this file's format, which decides the defaults
+
 data:  # paths are relative to this file; with no `valid`, some of `train` is held out
   source:
   target:
@@ -31,7 +33,6 @@ teacher:  # trained once; it writes the students' targets
 
 curriculum:  # one token at a time (AT), then k at a time (SAT), then all at once (NAT)
   objective: {{choice: [ctc_glancing, ctc, glancing, cross_entropy]}}  # the loss of the NAT phase
-  upsample: {{choice: [2.0, 1.5]}}  # CTC's positions for each source token
   start_from_teacher: {{choice: {starts}}}
   total_steps: {steps}  # NAT gets what AT and SAT leave
   at_steps: {{choice: [0, {eighths[1]}]}}
@@ -42,7 +43,6 @@ curriculum:  # one token at a time (AT), then k at a time (SAT), then all at onc
 
 decoding:
   npd: 1  # a single pass; with 9, the teacher chooses among 9 candidates
-  blank_penalty: 2.0  # without it, CTC leaves out the words that it is unsure of
 
 search:
   trials: {trials}  # besides the baselines, and the best few again on fresh seeds

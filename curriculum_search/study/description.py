@@ -4,27 +4,23 @@ import json
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self
 
 from pydantic import TypeAdapter
 
 from curriculum_search.space.comparison import Design
+from curriculum_search.space.space import Space
+from curriculum_search.study import upgrade
 from curriculum_search.study.stand_ins import metric_facts
-from trainers.data.settings import Data
+from curriculum_search.study.upgrade import STUDY_VERSION
+from trainers.data.settings import READER_VERSION, Data, Pairing
 from trainers.errors import Damaged, InputError
 from trainers.files import check_version, name_of, require_unused
 from trainers.store import is_bucket, open_store
 
-if TYPE_CHECKING:
-    from trainers.data.text import Text
-
-STUDY_VERSION = 3
-"""Each version has only added keys, whose defaults are what the older ones meant."""
 DESCRIPTION = "study.json"
-
-D = TypeVar("D", bound=Design)
 
 log = logging.getLogger(__name__)
 
@@ -63,14 +59,22 @@ class Description:
     search: dict[str, Any]
     searched: list[str]
     definition: dict[str, Any]
-    helpers: Any = None
-    plugins: list[dict[str, str]] = field(default_factory=list)
-    metric: dict[str, Any] | None = None
+    helpers: Any
+    plugins: list[dict[str, str]]
+    metric: dict[str, Any] | None
     """What there is to know of a plugin's metric without running it."""
-    compared: dict[str, Inputs] = field(default_factory=dict)
+    compared: dict[str, Inputs]
     """In a comparison, each recipe's own. The study's are the first one's."""
-    shows_any_test_score: bool = True
-    """Before version 3, a study showed the test scores in its store, whoever had asked for them."""
+    changes: list[str] | None
+    """The keys that were set on the command line, if its space is one that we ship."""
+    begun_in: int
+    """The format of its oldest records."""
+    reader_version: int
+    """That of the readers which made its corpus."""
+
+    @property
+    def datasets(self) -> list[str]:
+        return [own.dataset for own in self.compared.values()] or [self.dataset]
 
     @property
     def has_plugins(self) -> bool:
@@ -89,8 +93,8 @@ class Description:
         try:
             values = json.loads(content)
             check_version(path, values["version"], STUDY_VERSION)
-            return TypeAdapter(cls).validate_python(values)
-        except (KeyError, TypeError, ValueError):
+            return TypeAdapter(cls).validate_python(upgrade.description(values))
+        except (AttributeError, LookupError, TypeError, ValueError):
             remedy = "Restore it, or `run` with another --out and this study's store as --store."
             raise Damaged(path, remedy) from None
 
@@ -102,8 +106,19 @@ class Description:
         keys = definition | self.definition
         return [key for key in keys if self.definition.get(key) != definition.get(key)]
 
-    def was_begun_with(self, text: "Text") -> bool:
-        return self.data == "demo" or self.dataset == text.key_under(Data(**self.data))
+    def is_of(self, design: Design) -> bool:
+        """Whether it has these settings, whatever the data."""
+        return self.differences(design.definition()) == ["data"]
+
+    def names_files_of(self, design: Design) -> bool:
+        """Whether it was begun from the same paths, and with the same settings for reading them."""
+        for name, own in design.compared.items() or [("", design)]:
+            recipe, inputs = own.typical.recipe, self.inputs(name)
+            helpers = tuple(map(Pairing.model_validate, inputs.helpers or ()))
+            data = "demo" if inputs.data == "demo" else Data.model_validate(inputs.data)
+            if (data, helpers) != (recipe.data, recipe.pretrain.corpora if recipe.pretrain else ()):
+                return False
+        return True
 
     def has_only_failed(self, out: Path) -> bool:
         """A trial that was too slow counts as one that failed."""
@@ -114,14 +129,6 @@ class Description:
 
     def store_address(self, out: Path) -> str:
         return self.store if is_bucket(self.store) else str(out / self.store)
-
-
-def resuming(editions: Sequence[D], out: Path) -> D:
-    """Of the spaces that one command has stood for, that of the study in `out`, or the first."""
-    if not (before := Description.find(out)):
-        return editions[0]
-    same = (space for space in editions if before.differences(space.definition()) == ["data"])
-    return next(same, editions[0])
 
 
 def describe(
@@ -142,7 +149,7 @@ def describe(
     before = Description.find(out)
     if before and before.differences(definition) and before.has_only_failed(out):
         log.info(f"Every trial of the study in {out} failed, so this one takes its place.")
-        where = where if store else before.store
+        where, before = where if store else before.store, None
     elif before:
         kept_at = before.store_address(out)
         if changed := before.differences(definition):
@@ -170,7 +177,9 @@ def describe(
         definition=definition,
         metric=metric_facts(design.metric),
         compared={name: Inputs.of(space, dataset) for (name, space), dataset in compared},
-        shows_any_test_score=bool(before and before.shows_any_test_score),
+        changes=design.changes if isinstance(design, Space) else None,
+        begun_in=before.begun_in if before else STUDY_VERSION,
+        reader_version=before.reader_version if before else READER_VERSION,
         **vars(Inputs.of(design, datasets[0])),
     )
 

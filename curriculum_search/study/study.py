@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from curriculum_search.space.settings import SearchSettings
+from curriculum_search.study import upgrade
 from curriculum_search.study.description import DESCRIPTION, Description, Inputs
 from curriculum_search.study.stand_ins import Facts, curriculum_facts, stand_in_registry
-from curriculum_search.study.trial import Role, State, Trial
+from curriculum_search.study.trial import Final, Role, State, Trial
 from trainers.config.recipe import Recipe
 from trainers.config.registry import Registry, load_registry
+from trainers.config.upgrade import upgraded, upgraded_registry
 from trainers.data.dataset import Dataset
 from trainers.data.settings import Split
 from trainers.errors import Damaged, InputError, TrainingError
@@ -33,7 +35,15 @@ UNFINISHED = "unfinished.json"
 CHOSEN = ("number", "role", "params", "baseline", "confirms", "scale", "promotes")
 LINKS = ("derived_from", "compared", "inherited")
 SO_FAR = ("state", "probes", "step", "steps_trained", "seconds", "setup_seconds")
-OUTCOME = (*SO_FAR, "valid_score", "valid_bleu", "one_pass_bleu", "scores", "error")
+OUTCOME = (
+    *SO_FAR,
+    "valid_score",
+    "valid_bleu",
+    "one_pass_bleu",
+    "scores",
+    "teacher_scores",
+    "error",
+)
 RUN_AGAIN = "The study's `run` command makes it again."
 
 log = logging.getLogger(__name__)
@@ -54,11 +64,18 @@ class Study:
         }
         self._datasets = {name: datasets[own.dataset] for name, own in inputs.items()}
         self.dataset = self._datasets[None]
-        self._tested = set(map(int, self._names("tested")))
-        self._teachers: dict[tuple[str, str], dict[str, Any]] = {}
+        self.datasets = [datasets[key] for key in description.datasets]
+        tested = {int(n): f"{self.key}/tested/{n}" for n in self._names("tested")}
+        self.tests: dict[int, dict[Split, str]] = {
+            n: self.store.read_record(key) for n, key in tested.items()
+        }
+        """By a trial's number, the keys of the test scores that this study has asked for."""
+        self.final: Final | None = None
+        self._teachers: dict[str, dict[str, Any]] = {}
         unfinished, numbers = self._noted_progress(), range(len(self._names("trials")))
         with ThreadPoolExecutor(8) as pool:  # a bucket answers slowly, but many at once
             self.trials = list(pool.map(lambda n: self._read(n, unfinished.get(str(n))), numbers))
+        upgrade.records(self)
 
     @classmethod
     def create(cls, out: Path, description: Description) -> Self:
@@ -122,8 +139,8 @@ class Study:
     def dataset_of(self, trial: Trial) -> Dataset:
         return self._datasets[trial.compared]
 
-    def workspace(self, trial: Trial) -> Workspace:
-        return Workspace(self.dataset_of(trial), self.store)
+    def workspace(self, trial: Trial, machine: str = "") -> Workspace:
+        return Workspace(self.dataset_of(trial), self.store, machine)
 
     def scores(self, trial: Trial) -> dict[str, Any]:
         """A complete trial's scores and translations."""
@@ -133,22 +150,21 @@ class Study:
         return dict(record)
 
     def test_scores(self, trial: Trial, split: Split) -> dict[str, Any]:
-        """Its record on a test set, if any. A trial from an older decoder keeps that one's."""
-        if trial.number not in self._tested and not self.description.shows_any_test_score:
-            return {}
-        graph, workspace = self.graph(trial), self.workspace(trial)
-        versions = zip(*(graph.scores_on(s).keys(workspace) for s in ("valid", split)), strict=True)
-        then = [test for valid, test in versions if valid == trial.scores]
-        keys = [*then, workspace.key(graph.scores_on(split))]
-        return next(filter(None, map(self.store.read_record, keys)), {})
+        """Its record on a test set, if any."""
+        key = self.tests.get(trial.number, {}).get(split)
+        return (key and self.store.read_record(key)) or {}
 
     def was_tested(self, trial: Trial) -> bool:
-        return trial.number in self._tested
+        return trial.number in self.tests
 
-    def record_test(self, trial: Trial) -> None:
+    def record_test(self, trial: Trial, keys: dict[Split, str]) -> None:
         """Studies share a store's scores, but each shows test scores only once it is asked."""
-        self.store.record(f"{self.key}/tested/{trial.number}", lambda: True)
-        self._tested.add(trial.number)
+        self.store.record(f"{self.key}/tested/{trial.number}", lambda: keys)
+        self.tests[trial.number] = keys
+
+    @property
+    def standing_final(self) -> Final | None:
+        return self.final if self.final and self.final.trials == len(self.trials) else None
 
     def add(self, trial: Trial) -> None:
         recipe = {k: v for k, v in trial.recipe.spelt_out().items() if k not in ("data", "plugins")}
@@ -168,6 +184,8 @@ class Study:
         self.store.record(key, lambda: trial.values(*SO_FAR))
 
     def conclude(self, trial: Trial, state: State) -> None:
+        if trial.recipe.needs_teacher and not trial.error:
+            trial.teacher_scores = self.workspace(trial).key(trial.sample.graph.teacher_scores)
         outcome = trial.values(*OUTCOME, "curve") | {"state": state}
         outcome |= trial.values("latency_ms") if trial.latency_ms else {}
         self.store.record(f"{self.key}/outcomes/{trial.number}", lambda: outcome)
@@ -180,15 +198,12 @@ class Study:
 
     def teacher_scores(self, trial: Trial) -> dict[str, Any]:
         """Its teacher's record on the validation set, once the trial has ended with one."""
-        if not trial.finished or trial.error or not trial.recipe.needs_teacher:
+        if not (key := trial.teacher_scores):
             return {}
-        graph, workspace = trial.sample.graph, self.workspace(trial)
-        # Many trials have one teacher, and a bucket is slow to ask.
-        if (name := (trial.compared or "", graph.teacher.identity)) not in self._teachers:
+        if key not in self._teachers:  # many trials have one teacher, and a bucket is slow to ask
             with _remedied(RUN_AGAIN):
-                key = workspace.key(graph.teacher_scores)
-                self._teachers[name] = self.store.read_record(key) or {}
-        return self._teachers[name]
+                self._teachers[key] = self.store.read_record(key) or {}
+        return self._teachers[key]
 
     def teacher_bleu(self, trial: Trial) -> float | None:
         return self.teacher_scores(trial).get("bleu")
@@ -234,15 +249,15 @@ class Study:
         inputs = self.description.inputs(chosen.get("compared"))
         if "pretrain" in chosen["recipe"]:
             chosen["recipe"]["pretrain"]["corpora"] = inputs.helpers
+        registry = self._registry(chosen.pop("plugins", {}), inputs)
         chosen["recipe"] = Recipe.model_validate(
-            chosen["recipe"] | {"data": inputs.data},
-            context=self._registry(chosen.pop("plugins", {}), inputs),
+            upgraded(chosen["recipe"] | {"data": inputs.data}),
+            context=upgraded_registry(registry, chosen["recipe"]["version"]),
         )
         with _remedied(RUN_AGAIN):
             outcome = self.store.read_record(f"{self.key}/outcomes/{number}")
         if outcome:
-            format_1 = {"valid_score": outcome["valid_bleu"]}
-            return Trial(**chosen, **format_1 | outcome | {"curve": []})
+            return Trial(**chosen, **outcome | {"curve": []})
         trial = Trial(**chosen, **so_far or {})
         if (passed := len(self._names(f"survivals/{number}"))) > len(trial.probes):
             with _remedied(remedy):

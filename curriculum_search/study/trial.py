@@ -40,6 +40,8 @@ class Trial:
     """Its time for one sentence, under `search.max_latency_ms`."""
     scores: str | None = None
     """The key of its scores and translations, once it is complete."""
+    teacher_scores: str | None = None
+    """The key of its teacher's, once it has ended with one."""
     error: str | None = None
     probes: list[float] = field(default_factory=list)
     step: int = 0
@@ -79,3 +81,15 @@ class Trial:
 
     def values(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True)
+class Final:
+    """A final that was held under other rules than today's, and whose result stands."""
+
+    trials: int
+    """How many the study had then. With more, a new final is held."""
+    winner: Trial
+    runs: dict[Trial, list[Trial]]
+    leads: dict[Trial, dict[str, float]]
+    left_out: list[Trial]

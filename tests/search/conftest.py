@@ -23,6 +23,7 @@ def conduct(tmp_path):
         for text in texts:
             prepare(text, open_store(tmp_path / "store"))
         study, running, done = Study.create(out, description), [], 0
+        design = design.sized(study.datasets)
         if origin:
             inherit(study, design, Study.open(origin.out))
         with study.store.lease() as held:

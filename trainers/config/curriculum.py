@@ -183,7 +183,8 @@ class Curriculum(Settings):
 
     def chosen_objective(self) -> Objective:
         kind, written = self.registry.objectives[self.objective], self.model_extra or {}
-        return kind.model_validate({k: v for k, v in written.items() if k in kind.model_fields})
+        own = kind.model_validate({k: v for k, v in written.items() if k in kind.model_fields})
+        return own.sized(self.registry.stretch)
 
     def spelt_out(self) -> dict[str, Any]:
         """The values that shape training, defaults included, and none of the others."""

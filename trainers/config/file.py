@@ -14,6 +14,7 @@ from pydantic_core import ErrorDetails
 from trainers.config.curriculum import Curriculum
 from trainers.config.recipe import FORMAT_VERSION, Recipe
 from trainers.config.registry import BUILT_IN, Registry, load_registry
+from trainers.config.upgrade import upgraded, upgraded_registry
 from trainers.config.yaml import MAX_DEPTH, parse_yaml
 from trainers.errors import InputError
 from trainers.files import check_version, read_small
@@ -44,15 +45,20 @@ class RecipeFile:
             check_version(path, version, FORMAT_VERSION)
         return cls(path, values, lines)
 
+    @property
+    def version(self) -> int:
+        """The format that it is read in."""
+        return version if type(version := self.values.get("version")) is int else FORMAT_VERSION
+
     def override(self, assignment: str) -> None:
-        """Apply `--set key.path=value`."""
+        """Apply `--set key.path=value`. The value `null` removes the key."""
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise InputError(f"--set {assignment}: expected key.path=value.")
         if key.count(".") > MAX_DEPTH:
             raise InputError(f"--set {key[:40]}…: no key has so many parts. Check it.")
         value, _ = parse_yaml(os.fsencode(text), f"--set {key}")
-        self.values = with_value(self.values, key, value)
+        self.values = with_value(self.values, key, value, keep_none=False)
         self.overridden.append(key)
 
     def load_plugins(self) -> None:
@@ -68,12 +74,13 @@ class RecipeFile:
         )
         if plugins:
             self.values["plugins"] = [plugin.model_dump() for plugin in plugins]
-        self.registry = load_registry(tuple(plugins))
+        self.registry = upgraded_registry(load_registry(tuple(plugins)), self.version)
 
     def recipe(self) -> Recipe:
         """The recipe of a file that has no ranges. This runs its plugins."""
         self.load_plugins()
-        return self.validate(Recipe, {k: v for k, v in self.values.items() if k != "plugins"})
+        values = upgraded(self.values)
+        return self.validate(Recipe, {k: v for k, v in values.items() if k != "plugins"})
 
     def validate(self, settings: type[S], values: object, under: Sequence[str] = ()) -> S:
         try:
@@ -140,13 +147,24 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     )
 
 
-def with_value(values: dict[str, Any], key: str, value: object) -> dict[str, Any]:
+def with_value(
+    values: dict[str, Any], key: str, value: object, keep_none: bool = True
+) -> dict[str, Any]:
     """A copy of `values` with the dotted `key` set."""
     first, _, rest = key.partition(".")
+    inner, is_removed = values.get(first), value is None and not keep_none
     if not rest:
-        return values | {first: value}
-    inner = values.get(first)
-    return values | {first: with_value(inner if isinstance(inner, dict) else {}, rest, value)}
+        return {k: v for k, v in (values | {first: value}).items() if k != first or not is_removed}
+    if not isinstance(inner, dict):
+        return values if is_removed else values | {first: with_value({}, rest, value)}
+    return values | {first: with_value(inner, rest, value, keep_none)}
+
+
+def value_at(values: object, key: str) -> Any:
+    """The value of the dotted `key`, or None."""
+    for name in key.split("."):
+        values = values.get(name) if isinstance(values, dict) else None
+    return values
 
 
 def types_within(annotation: object) -> Iterator[object]:

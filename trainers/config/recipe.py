@@ -1,5 +1,6 @@
 """A recipe: everything that determines one trained model. docs/file-format.md has the keys."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -22,7 +23,7 @@ from trainers.settings import (
     Switch,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 OTHER_SIZE = "curriculum.start_from_teacher needs a teacher of the student's size; make them equal"
 NOT_OURS = "curriculum.start_from_teacher cannot take the weights of a Hugging Face model"
 STUDENTS_OWN = ("seed", "length_predictor")
@@ -75,7 +76,7 @@ class Decoding(Settings):
     length_ratio: Annotated[float, Strict(), Field(gt=0, le=10)] | Literal["auto"] = "auto"
     iterations: Annotated[int, Strict(), Field(ge=1, le=100)] | Literal["adaptive"] = "adaptive"
     average: Annotated[int, Strict(), Field(ge=1, le=20)] = 1
-    blank_penalty: Annotated[float, Strict(), Field(ge=0, le=20)] = 0.0
+    blank_penalty: Annotated[float, Strict(), Field(ge=0, le=20)] = 2.0
     strategy: Literal["lookahead", "viterbi"] = "lookahead"
 
 
@@ -93,7 +94,7 @@ class _Lengths(Settings):
 
 
 class Recipe(Settings):
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     data: Data | Literal["demo"]
     pretrain: Pretrain | None = None
     model: ModelConfig = ModelConfig()
@@ -164,6 +165,12 @@ class Recipe(Settings):
     def reseeded(self, seed: int) -> Self:
         """The student on another seed, with the same teacher."""
         return self.model_copy(update={"training": self.training.model_copy(update={"seed": seed})})
+
+    def sized(self, stretch: float) -> Self:
+        """The recipe for a corpus with this `Registry.stretch`."""
+        registry = replace(self.registry, stretch=stretch)
+        curriculum = Curriculum.model_validate(self.curriculum.model_dump(), context=registry)
+        return self.model_copy(update={"curriculum": curriculum})
 
     def compressed(self, scale: float) -> Self:
         """The curriculum and its warm-up in `scale` times the steps, with the same teacher."""

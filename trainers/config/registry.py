@@ -37,6 +37,9 @@ class Registry:
     objectives: Mapping[str, type[Objective]]
     metrics: Mapping[str, type[Metric]]
     plugins: tuple[Plugin, ...] = ()
+    stretch: float = 1
+    """The target tokens for each source token that nearly all pairs stay within, once the corpus
+    has been read. Objectives size themselves by it."""
 
     @cached_property
     def objective_settings(self) -> dict[str, FieldInfo]:

@@ -15,6 +15,7 @@ from trainers.files import digest_of, name_of, read_json, write_json
 
 Ints = NDArray[np.int64]
 SOURCE, TARGET = 0, 1
+CHUNK = 100_000
 MAKE_AGAIN = "Delete its folder, and run again."
 
 
@@ -63,6 +64,27 @@ class Corpus:
 
     def __len__(self) -> int:
         return len(self.longest_first)
+
+    def spaced(self, most: int) -> Ints:
+        """The numbers of up to so many pairs, from all along the corpus."""
+        return np.arange(0, len(self), -(-len(self) // most))
+
+    def stretch(self) -> float:
+        """The target tokens for each source token that 99% of the pairs stay within."""
+        pairs = self.spaced(100_000)
+        ratios = self.lengths(pairs, TARGET) / self.lengths(pairs, SOURCE)
+        return float(np.quantile(ratios, 0.99, method="higher"))
+
+    def target_counts(self, vocab_size: int) -> tuple[Ints, Ints]:
+        """How often the targets have each token, and how often it follows itself there."""
+        counts, doubles = np.zeros((2, vocab_size), dtype=np.int64)
+        for first in range(0, 2 * len(self), 2 * CHUNK):
+            offsets = self._offsets[first : first + 2 * CHUNK + 1]
+            is_target = np.repeat(np.arange(len(offsets) - 1) % 2 == TARGET, np.diff(offsets))
+            tokens = self._tokens[offsets[0] : offsets[-1]][is_target]
+            counts += np.bincount(tokens, minlength=vocab_size)
+            doubles += np.bincount(tokens[1:][tokens[1:] == tokens[:-1]], minlength=vocab_size)
+        return counts, doubles
 
     def sentence(self, pair: int, side: int) -> list[int]:
         start, end = self._offsets[2 * pair + side : 2 * pair + side + 2]

@@ -1,17 +1,18 @@
 """A recipe's data, encoded once. From here on, only the store is needed."""
 
-import logging
 import shutil
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from trainers.caching import cached_property
 from trainers.data.corpus import Corpus, write_corpus
 from trainers.data.hugging_face import HuggingFaceFiles
 from trainers.data.lines import Pair
-from trainers.data.settings import BleuTokenizer, Split
+from trainers.data.settings import BleuTokenizer, Data, Split
 from trainers.data.text import TeacherFiles, Text
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary, train_vocabulary
 from trainers.errors import InputError
@@ -21,9 +22,7 @@ from trainers.store import Store
 
 CHUNK = 10_000
 DISTILLED, TEACHER_FILE = "distilled-", "teacher.safetensors"
-FAR_OFF = 1.25
-
-log = logging.getLogger(__name__)
+MEANT_SHARE = 0.01
 
 
 class Dataset:
@@ -100,18 +99,42 @@ class Dataset:
         first_references = [references[0] for references in self.held_out("valid")[1]]
         return sum(map(len, self.vocabulary.encode(first_references)))
 
-    def check_length_ratio(self, asked: float | Literal["auto"]) -> None:
-        found = self.corpus.length_ratio
-        if asked != "auto" and max(asked / found, found / asked) > FAR_OFF:
-            log.warning(
-                f"decoding.length_ratio is {asked:g}, but the corpus has {found:.2f} target tokens "
-                "for each source token, so translations will have the wrong length. Set it to auto."
-            )
+    @cached_property
+    def stretch(self) -> float:
+        """`Corpus.stretch`, of the targets that a student may be trained on."""
+        given = [self.distilled] if "distilled" in self.splits else []
+        return max(corpus.stretch() for corpus in (self.corpus, *given))
+
+    @cached_property
+    def doubled(self) -> list[int]:
+        """The tokens that the training targets really repeat, which `dedup` leaves.
+
+        One repeat inside a word is enough. A whole word or a mark must repeat often, since typing
+        errors double those too.
+        """
+        pieces = self.vocabulary.pieces()
+        counts, doubles = self.corpus.target_counts(len(pieces))
+        least = [0 if piece[:1].isalpha() else MEANT_SHARE for piece in pieces] * counts
+        return np.flatnonzero(doubles > least).tolist()
 
 
 def prepare(text: Text, store: Store, watch: Watcher = unwatched) -> Dataset:
     store.ensure(text.key, lambda folder: encode(text, folder, watch))
     return Dataset(store, text.key)
+
+
+def exported_dataset(data: Data, store: Store) -> Dataset | None:
+    """The dataset that a recipe's digests name, if the store has it."""
+    for name in store.names("datasets") if data.digests else ():
+        dataset = Dataset(store, f"datasets/{name}")
+        is_given = dataset.teacher_config or data.vocab
+        if (
+            (dataset.digests, dataset.max_length) == (data.digests, data.max_length)
+            and data.bleu_tokenizer in ("auto", dataset.bleu_tokenizer)
+            and (is_given or len(dataset.vocabulary) == data.vocab_size)
+        ):
+            return dataset
+    return None
 
 
 def encode(text: Text, folder: Path, watch: Watcher) -> None:
@@ -146,7 +169,7 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
         write_json(folder / f"{split}.json", pairs)
     if text.words:
         text.words.write(folder)
-    description = data.model_dump(include={"max_length", "bleu_tokenizer"})
+    description = data.model_dump(include={"max_length"}) | {"bleu_tokenizer": text.bleu_tokenizer}
     description |= {"splits": splits, "digests": text.digests, "teacher": None}
     match text.teacher:
         case TeacherFiles(weights, _, config):

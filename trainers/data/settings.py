@@ -15,7 +15,10 @@ from pydantic import (
     model_validator,
 )
 
-from trainers.settings import Count, PositiveCount, Settings
+from trainers.settings import Count, PositiveCount, Settings, Switch
+
+READER_VERSION = 2
+"""Raised when some file would give other pairs. A study that is older keeps its stored corpus."""
 
 Split = str
 """`train`, `valid`, `test`, or for one of several test sets, `test.NAME`."""
@@ -25,9 +28,6 @@ Digested = Annotated[str, Field(pattern=f"^({DIGESTED})$")]
 Language = Annotated[str, Field(min_length=1)]
 
 NAME_BOTH = "name both files: {source: FILE, target: FILE}"
-CHINESE = {"zh", "zho", "chi", "cmn", "yue"}
-# The default is a part of the format, so it stays by language. `init` goes by the text's script.
-UNSPACED = {"ja", "jp", "jpn", "ko", "kor", "th", "tha", "lo", "lao", "km", "khm", "my", "mya"}
 
 
 class Sides(Settings):
@@ -131,8 +131,10 @@ class Data(Pairing):
     vocab: Path | None = None
     vocab_size: Annotated[int, Strict(), Field(ge=1, le=10_000_000)] = 4000
     max_length: Annotated[int, Strict(), Field(ge=2, le=1024)] = 256
-    bleu_tokenizer: BleuTokenizer = "13a"
-    digests: dict[Digested, str] = {}  # noqa: RUF012
+    normalise: Switch = True
+    drop_overlap: Switch = True
+    bleu_tokenizer: BleuTokenizer | Literal["auto"] = "auto"
+    digests: dict[Digested, str] | None = None
 
     @property
     def test_splits(self) -> list[Split]:
@@ -148,15 +150,6 @@ class Data(Pairing):
                 "the space of yours"
             )
         return self
-
-    @model_validator(mode="before")
-    @classmethod
-    def _tokenizer_follows_target(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        target = without_region(str(values.get("target")))
-        default = "zh" if target in CHINESE else "char" if target in UNSPACED else "13a"
-        return {"bleu_tokenizer": default} | values
 
 
 def without_region(language: str) -> str:

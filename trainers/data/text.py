@@ -18,7 +18,8 @@ from trainers.data.notes import Notes
 from trainers.data.pairs import kept, rows_of, summarised, with_references, wording, wordings
 from trainers.data.readers import read_side
 from trainers.data.sample import sampled_sources
-from trainers.data.settings import Data, Pairing, Split
+from trainers.data.sentences import normalised
+from trainers.data.settings import BleuTokenizer, Data, Pairing, Split
 from trainers.data.tokens import UNKNOWN
 from trainers.data.vocabulary import Vocabulary
 from trainers.data.words import GivenVectors, Monolingual
@@ -26,6 +27,7 @@ from trainers.errors import InputError
 from trainers.files import digest_of, name_of
 
 ENCODING_VERSION = 1
+OVERLAP = "in_valid_or_test"
 VOCABULARY_SAMPLE = 500_000  # pairs; more would cost memory and change few merges
 DEMO = Data(
     source="toy", target="yot", train=Path(), valid=Path(), test=Path(), vocab_size=demo.VOCAB_SIZE
@@ -62,6 +64,8 @@ class Text:
         self.held_out: dict[Split, Sequence[tuple[str, ...]]] = {}
         """Each source, with its references."""
         self._withheld: set[str] = set()
+        self._held_sources: set[str] = set()
+        """The `wording` of each source of validation and test."""
         self._sampled: set[str] | None = None
         self.teacher = teacher
         self.vocab = teacher.vocabulary if isinstance(teacher, TeacherFiles) else data.vocab
@@ -72,8 +76,9 @@ class Text:
         with blaming("data.train"):
             if not data.valid:
                 self._hold("valid", self._withhold())
+            self.bleu_tokenizer = self._tokenizer()
             if data.sample_tokens:
-                self._sampled = sampled_sources(self.training(), data)
+                self._sampled = sampled_sources(self.training(), data, self.bleu_tokenizer)
             self._check_training()
         if data.distilled:
             with blaming("data.distilled"):
@@ -92,11 +97,8 @@ class Text:
 
     @property
     def key(self) -> str:
-        return self.key_under(self.data)
-
-    def key_under(self, data: Data) -> str:
-        """The key that this text has with the vocabulary's size, and so on, of `data`."""
-        settings = None if self.vocab else data.vocab_size, data.max_length, data.bleu_tokenizer
+        data = self.data
+        settings = None if self.vocab else data.vocab_size, data.max_length, self.bleu_tokenizer
         return f"datasets/{name_of(ENCODING_VERSION, self.splits, self.digests, settings)}"
 
     def training(self) -> Iterator[Pair]:
@@ -107,7 +109,7 @@ class Text:
         return kept(self._translated(), self._unfit_to_train, Counter())
 
     def auxiliary_pairs(self, name: str) -> Iterator[Pair]:
-        rows = rows_of(self.auxiliary[name], "train")
+        rows = self._normalised(rows_of(self.auxiliary[name], "train"))
         return kept(rows, self._unfit_to_pretrain, Counter())
 
     def vocabulary_sample(self) -> Iterator[str]:
@@ -124,11 +126,24 @@ class Text:
     def _rows(self, split: Split, notes: Notes | None = None) -> Iterator[Row]:
         if self.data is DEMO:
             return ((*pair, line) for line, pair in enumerate(demo.demo_pairs(split), 1))
-        return rows_of(self.data, split, notes)
+        rows = rows_of(self.data, split, notes)
+        return self._normalised(rows) if split == "train" else rows  # translating does the others
+
+    def _normalised(self, rows: Iterator[Row]) -> Iterator[Row]:
+        if not self.data.normalise:
+            return rows
+        return ((normalised(row[0]), *row[1:]) for row in rows)
+
+    def _tokenizer(self) -> BleuTokenizer:
+        if self.data.bleu_tokenizer != "auto":
+            return self.data.bleu_tokenizer
+        return bleu_tokenizers.suited_to([pair[1] for pair in self.held_out["valid"]])
 
     def _unfit_to_train(self, pair: Pair) -> str | None:
         if pair[0] in self._withheld:
             return "held_out"
+        if self.data.drop_overlap and wording(pair[0]) in self._held_sources:
+            return OVERLAP
         return None if self._sampled is None or pair[0] in self._sampled else "not_sampled"
 
     def _unfit_to_pretrain(self, pair: Pair) -> str | None:
@@ -170,28 +185,37 @@ class Text:
 
     def _hold(self, split: Split, pairs: Sequence[tuple[str, ...]]) -> None:
         self.held_out[split] = pairs
+        self._held_sources |= {wording(pair[0]) for pair in pairs}
         self.splits[split] = summarised(pairs, Counter())
 
     def _check_training(self) -> None:
-        held = {pair[0] for pairs in self.held_out.values() for pair in pairs}
-        seen, dropped = set[str](), Counter[str]()
+        seen, dropped = 0, Counter[str]()
 
         def pairs() -> Iterator[Pair]:
-            rows = self._rows("train", self.notes)
-            for pair in kept(rows, self._unfit_to_train, dropped):
-                if pair[0] in held:
-                    seen.add(pair[0])
+            nonlocal seen
+            for pair in kept(self._rows("train", self.notes), self._unfit_to_train, dropped):
+                seen += not self.data.drop_overlap and wording(pair[0]) in self._held_sources
                 yield pair
 
-        self.splits = {"train": summarised(pairs(), dropped)} | self.splits
+        if (first := next(fit := pairs(), None)) is None and dropped[OVERLAP]:
+            raise InputError(
+                "Each of its sources is in validation or test too, so none is left to train on. "
+                "Give those other text, or leave data.valid out."
+            )
+        all_pairs = chain([first], fit) if first else fit
+        self.splits = {"train": summarised(all_pairs, dropped)} | self.splits
         if self._sampled and not dropped["not_sampled"]:
             self.notes.warn("data.sample_tokens takes in the whole of data.train.")
-        for split, held_pairs in self.held_out.items():
-            if count := sum(pair[0] in seen for pair in held_pairs):
-                self.notes.warn(
-                    f"data.{split}: {count:,} of its {len(held_pairs):,} source sentences are "
-                    "also in training, where a model can learn them by heart."
-                )
+        if count := dropped[OVERLAP]:
+            self.notes.examples.append(
+                f"data.train: {count:,} of its pairs have a source that is in validation or test "
+                "too, and are left out."
+            )
+        if seen:
+            self.notes.warn(
+                f"data.train: {seen:,} of its pairs have a source that is in validation or test "
+                "too, which flatters the scores. data.drop_overlap: true leaves them out."
+            )
 
     def _check_distilled(self) -> None:
         dropped = Counter[str]()
@@ -200,7 +224,7 @@ class Text:
 
     def _check_auxiliary(self) -> None:
         for name, corpus in self.auxiliary.items():
-            rows, dropped = rows_of(corpus, "train", self.notes), Counter[str]()
+            rows, dropped = self._normalised(rows_of(corpus, "train", self.notes)), Counter[str]()
             with blaming(name, Pairing):
                 self.splits[name] = summarised(
                     kept(rows, self._unfit_to_pretrain, dropped), dropped
@@ -210,7 +234,7 @@ class Text:
     def _check_references(self) -> None:
         references = [pair[1] for pair in self.held_out["valid"]]
         remedy = "set data.bleu_tokenizer to {}"
-        if warning := bleu_tokenizers.incomparable(references, self.data.bleu_tokenizer, remedy):
+        if warning := bleu_tokenizers.incomparable(references, self.bleu_tokenizer, remedy):
             self.notes.warn(warning)
         if self.vocab:
             encoded = Vocabulary(self.vocab).encode(references)
@@ -220,12 +244,13 @@ class Text:
                 )
 
     def _check_digests(self) -> None:
-        for name, digest in self.data.digests.items():
+        for name, digest in (self.data.digests or {}).items():
             if self.digests.get(name, digest) != digest:
                 key = {"teacher": "teacher.path", "pretrain": "pretrain.corpora"}.get(name)
                 raise InputError(
                     f"{key or f'data.{name}'}: this is not what the recipe was exported with. "
-                    "Restore it, or remove data.digests to train on it as it is now."
+                    "Restore it, give its study's store as --store, or train on it as it is now "
+                    "with --set data.digests=null."
                 )
 
 

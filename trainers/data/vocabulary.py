@@ -82,8 +82,11 @@ class Vocabulary:
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         """The tokens of each line, with the end token."""
-        encoded = self._pieces.encode([text.replace(SPACE_MARK, "\n") for text in sentences])
-        return [[*map(self._ours.__getitem__, tokens), END] for tokens in encoded]
+        return [*map(self._renumbered, self._pieces.encode([*map(_escaped, sentences)]))]
+
+    def encode_one(self, sentence: str) -> list[int]:
+        """For a list, SentencePiece starts threads, which take longer than one sentence does."""
+        return self._renumbered(self._pieces.encode(_escaped(sentence)))
 
     def pieces(self) -> list[str]:
         """Each token as SentencePiece spells it."""
@@ -92,3 +95,10 @@ class Vocabulary:
     def decode(self, sentences: Iterable[Sequence[int]]) -> list[str]:
         ids = ([self._theirs[id] for id in tokens if id not in (PAD, END)] for tokens in sentences)
         return [self._pieces.decode(tokens).replace("\n", SPACE_MARK) for tokens in ids]
+
+    def _renumbered(self, tokens: list[int]) -> list[int]:
+        return [*map(self._ours.__getitem__, tokens), END]
+
+
+def _escaped(sentence: str) -> str:
+    return sentence.replace(SPACE_MARK, "\n")

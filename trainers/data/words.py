@@ -14,6 +14,7 @@ from trainers.data.locate import locate_side
 from trainers.data.notes import Notes
 from trainers.data.pairs import wording
 from trainers.data.readers import TABLES, read_side
+from trainers.data.sentences import normalised
 from trainers.data.settings import Data
 from trainers.errors import InputError
 from trainers.files import name_of, read_json, write_json
@@ -46,7 +47,8 @@ class Monolingual:
     def __init__(self, data: Data, held_out: Collection[str], notes: Notes) -> None:
         """`held_out` has the `wording` of each sentence of validation and test."""
         self._paths, self._encoding = data.monolingual or {}, data.encoding
-        self._held_out = held_out
+        self._held_out, self._target = held_out, data.target
+        self._normalises = data.normalise
         self.digest = name_of({code: self._checked(code, notes) for code in self._paths})
 
     def write(self, folder: Path) -> None:
@@ -74,6 +76,8 @@ class Monolingual:
             if suffix_of(file) in TABLES:  # whose rows would never equal a held-out sentence
                 raise InputError(f"{file} is a table. Give plain text, with a sentence a line.")
             for sentence, *_ in read_side(file, self._encoding):
+                if self._normalises and language != self._target:
+                    sentence = normalised(sentence)
                 if wording(sentence) in self._held_out:
                     counts["held out"] += bool(sentence)
                 elif sentence:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from trainers.decoding.methods import NAT, Method
@@ -19,11 +20,12 @@ def assess(
     references: References,
     tokenizer: str,
 ) -> dict[str, Any]:
-    encoded = translator.encode(sources)
+    parts = translator.encode(sources)
+    encoded = [*chain(*parts)]
     translator.translate_tokens(encoded[:1], method)  # the first call also starts the device
     start = time.perf_counter()
     written = translator.translate_tokens(encoded, method)
-    translations, seconds = translator.detokenise(written), time.perf_counter() - start
+    translations, seconds = translator.as_lines(written, parts), time.perf_counter() - start
     if isinstance(method, NAT) and (method.dedup or method.candidates > 1):
         # Either would hide the repeats that the model makes.
         written = translator.translate_tokens(encoded, replace(method, candidates=1, dedup=False))

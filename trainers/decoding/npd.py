@@ -1,6 +1,6 @@
 """Noisy parallel decoding (Gu et al. 2018; Liu et al. 2020, 4.1). One candidate is one pass."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Protocol
 
 import torch
@@ -10,7 +10,8 @@ from torch import Tensor
 from trainers.data.tokens import END, PAD
 from trainers.decoding.methods import NAT
 from trainers.decoding.nat import DecodingContext, logit_rows
-from trainers.decoding.sequences import Tokens, padded, without_repeats
+from trainers.decoding.repeats import without_stutter
+from trainers.decoding.sequences import Tokens, padded, until_end
 from trainers.decoding.text import Scored
 from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
@@ -23,19 +24,30 @@ class Teacher(Protocol):
 
 
 def noisy_parallel_decode(
-    context: DecodingContext, method: NAT, teacher: Teacher, sources: Sequence[Tokens]
+    context: DecodingContext,
+    method: NAT,
+    teacher: Teacher,
+    sources: Sequence[Tokens],
+    mergeable: Container[int],
 ) -> list[list[Scored[Tokens]]]:
     """Write each sentence in several ways, and put first the one that the teacher likes best."""
-    written = write_candidates(context, method)
+    written = write_candidates(context, method, mergeable)
     return best_first(written, teacher.rescore(sources, written), len(sources))
 
 
-def write_candidates(context: DecodingContext, method: NAT) -> list[Tokens]:
+def write_candidates(
+    context: DecodingContext, method: NAT, mergeable: Container[int]
+) -> list[Tokens]:
     with plugin_errors(method.decoder):
         written = method.decoder(context)
     if not isinstance(written, list) or len(written) != len(context.source) * context.candidates:
         raise bad_result(method.decoder, "should return a list of tokens for each row")
-    return [without_repeats(tokens) for tokens in written] if method.dedup else written
+    if not method.dedup:
+        return written
+    sources, count = [*map(until_end, context.source.tolist())], context.candidates
+    return [
+        without_stutter(own, sources[row // count], mergeable) for row, own in enumerate(written)
+    ]
 
 
 def log_probabilities(

@@ -43,6 +43,7 @@ def batches_by_length(
     order = sorted(range(len(sentences)), key=lambda index: -len(sentences[index]))
     start = 0
     while start < len(order):
-        rows = batch_size or max(batch_tokens // len(sentences[order[start]]), 1)
+        rows = max(batch_tokens // len(sentences[order[start]]), 1)
+        rows = min(rows, batch_size or rows)
         yield order[start : start + rows]
         start += rows

@@ -1,10 +1,12 @@
 """From lines to batches of tokens and back, whatever runs the model. No torch."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import chain, islice
+from statistics import fmean
 from typing import TypeVar
 
+from trainers.data.sentences import encoded_parts, joined
 from trainers.data.tokens import END
 from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.methods import Method
@@ -15,36 +17,42 @@ T = TypeVar("T")
 Scored = tuple[T, float]
 """A translation, and its log-probability per token."""
 
-log = logging.getLogger(__name__)
-
 
 class TextTranslator(ABC):
     vocabulary: Vocabulary
     max_length: int
     batch_size: int | None
-    """Sentences a batch, unless that is left to the device."""
+    """The most sentences in a batch, which is also held to a number of tokens."""
 
     def translate(self, lines: Sequence[str], method: Method) -> list[str]:
-        """One line for each line. Those over `max_length` tokens are cut to it."""
-        return self.detokenise(self.translate_tokens(self.encode(lines), method))
+        """One line for each line."""
+        parts = self.encode(lines)
+        return self.as_lines(self.translate_tokens([*chain(*parts)], method), parts)
 
     def best_few(self, lines: Sequence[str], method: Method, count: int) -> list[list[Scored[str]]]:
         """`count` translations of each line, best first. Where fewer differ, the last repeats."""
-        found, nothing = [], [(list[int](), 0.0)]
-        for scored in self._in_batches(self.encode(lines), method, self._scored, nothing):
-            written, distinct = self.detokenise([t for t, _ in scored]), dict[str, float]()
-            for line, (_, score) in zip(written, scored, strict=True):
-                distinct.setdefault(line, score)
-            ranked = [*distinct.items()]
-            found.append([ranked[min(rank, len(ranked) - 1)] for rank in range(count)])
-        return found
+        parts = self.encode(lines)
+        nothing = [(list[int](), 0.0)]
+        scored = iter(self._in_batches([*chain(*parts)], method, self._scored, nothing))
+        found = [[self._distinct(next(scored)) for _ in own] for own in parts]
+        return [
+            sorted((self._at_rank(own, rank) for rank in range(count)), key=lambda one: -one[1])
+            for own in found
+        ]
 
-    def encode(self, lines: Sequence[str]) -> list[Tokens]:
-        sources = self.vocabulary.encode([line.replace("\n", " ").strip() for line in lines])
-        if cut := sum(len(tokens) > self.max_length for tokens in sources):
-            log.warning("Cut %d of the lines to data.max_length, %d tokens.", cut, self.max_length)
-            sources = [[*tokens[:-1][: self.max_length - 1], END] for tokens in sources]
-        return sources
+    def encode(self, lines: Sequence[str]) -> list[list[Tokens]]:
+        """Each line's sentences. One of over `max_length` tokens comes in several parts."""
+
+        def tokens_of(text: str) -> Tokens:
+            return self.vocabulary.encode_one(text)[:-1]
+
+        parts = (encoded_parts(line, tokens_of, self.max_length - 1) for line in lines)
+        return [[[*tokens, END] for tokens in own] or [[END]] for own in parts]
+
+    def as_lines(self, written: Sequence[Tokens], parts: Sequence[Sequence[Tokens]]) -> list[str]:
+        """The translations of all the `parts`, joined into a line for each line that those were."""
+        sentences = iter(self.detokenise(written))
+        return [joined(islice(sentences, len(own))) for own in parts]
 
     def detokenise(self, sentences: Sequence[Tokens]) -> list[str]:
         written = self.vocabulary.decode(sentences)
@@ -52,6 +60,17 @@ class TextTranslator(ABC):
 
     def translate_tokens(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
         return self._in_batches(sources, method, self._decode, [])
+
+    def _distinct(self, scored: list[Scored[Tokens]]) -> list[Scored[Tokens]]:
+        distinct: dict[str, Scored[Tokens]] = {}
+        for line, one in zip(self.detokenise([t for t, _ in scored]), scored, strict=True):
+            distinct.setdefault(line, one)
+        return [*distinct.values()]
+
+    def _at_rank(self, parts: list[list[Scored[Tokens]]], rank: int) -> Scored[str]:
+        """A line from each part's translation of that rank, with their score per token."""
+        written, scores = zip(*(own[min(rank, len(own) - 1)] for own in parts), strict=True)
+        return joined(self.detokenise(written)), fmean(scores, [len(t) + 1 for t in written])
 
     def _in_batches(
         self,

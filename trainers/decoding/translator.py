@@ -32,6 +32,8 @@ class Translator(TextTranslator):
     max_length: int
     teacher: Teacher | None = None
     batch_size: int | None = None
+    mergeable: frozenset[int] = frozenset()
+    """The tokens whose repeats `dedup` merges."""
 
     @torch.inference_mode()
     def rescore(self, sources: Sequence[Tokens], written: list[Tokens]) -> list[float]:
@@ -49,7 +51,7 @@ class Translator(TextTranslator):
         if isinstance(method, NAT) and method.candidates > 1:
             assert self.teacher
             context = self._context(source, method)
-            return noisy_parallel_decode(context, method, self.teacher, sources)
+            return noisy_parallel_decode(context, method, self.teacher, sources, self.mergeable)
         written = self._write(source, method, whole_beam=True)
         if isinstance(method, NAT):
             scores = method.confidence(self._context(source, method))
@@ -62,7 +64,7 @@ class Translator(TextTranslator):
         """As many for each sentence, one sentence after the other."""
         match method:
             case NAT():
-                return write_candidates(self._context(source, method), method)
+                return write_candidates(self._context(source, method), method, self.mergeable)
             case SAT(k):
                 return sat_decode(self.model, source, k, self._limits(source))
             case Beam(1):

@@ -6,10 +6,13 @@
 From Python, `Model(folder).translate(lines)` does the same.
 """
 
+import argparse
+import hashlib
 import json
+import signal
 import sys
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Container, Sequence
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +21,15 @@ import onnxruntime
 import sentencepiece
 from numpy.typing import NDArray
 
+# `convert` puts these two files in the place of these two lines.
+from trainers.data.sentences import encoded_parts, joined
+from trainers.decoding.repeats import mergeable_tokens, without_stutter
+
+CONVERTED_VERSION = 2
 PAD, END = 0, 2  # CTC's blank is PAD
 ENCODER, DECODER = "encoder.onnx", "decoder.onnx"
-BATCH_SIZE = 8
+CHECKED = (ENCODER, DECODER, "vocabulary.model")
+BATCH_SIZE, MAX_LINE_BYTES = 8, 1 << 20
 SPACE_MARK = "\u2581"
 Array = NDArray[Any]
 
@@ -37,7 +46,9 @@ class Network:
         )
         self._settings = settings
 
-    def decode(self, sources: Sequence[list[int]], iterations: int, dedup: bool) -> list[list[int]]:
+    def decode(
+        self, sources: Sequence[list[int]], iterations: int, mergeable: Container[int]
+    ) -> list[list[int]]:
         logits, used, encoded = self.first_pass(sources)
         tokens = np.where(used, logits.argmax(2), PAD)
         for _ in range(iterations - 1):
@@ -47,10 +58,10 @@ class Network:
             if (tokens == before).all():
                 break
         written = []
-        for row in tokens.tolist():
+        for row, source in zip(tokens.tolist(), sources, strict=True):
             row = _merged(row) if self._settings["collapses"] else row
             row = [token for token in row[: [*row, END].index(END)] if token != PAD]
-            written.append(_merged(row) if dedup else row)
+            written.append(without_stutter(row, source, mergeable))
         return written
 
     def first_pass(self, sources: Sequence[list[int]]) -> tuple[Array, Array, dict[str, Array]]:
@@ -78,34 +89,50 @@ class Model:
     """From text to text."""
 
     def __init__(self, folder: str | Path, threads: int = 1) -> None:
-        self._settings = json.loads(Path(folder, "converted.json").read_bytes())
+        self._settings = settings = _checked_settings(Path(folder))
         self._network = Network(Path(folder), self._settings, threads)
         self._pieces = pieces = sentencepiece.SentencePieceProcessor(f"{folder}/vocabulary.model")
         fixed = [pieces.pad_id(), pieces.unk_id(), pieces.eos_id()]
         self._theirs = fixed + [id for id in range(pieces.vocab_size()) if id not in fixed]
         self._ours = {theirs: ours for ours, theirs in enumerate(self._theirs)}
+        spelt = [pieces.id_to_piece(id) if id >= 0 else "" for id in self._theirs]
+        self._mergeable = mergeable_tokens(spelt, settings["doubled"]) if settings["dedup"] else ()
 
     def translate(self, lines: Sequence[str]) -> list[str]:
         if isinstance(lines, str):
             raise TypeError("Give a list of lines.")
-        sources, settings, written = [self._encode(line) for line in lines], self._settings, []
+        settings, written = self._settings, []
+        parts = [encoded_parts(line, self._encode, settings["max_length"] - 1) for line in lines]
+        sources = [[*tokens, END] for tokens in chain(*parts)]
         for start in range(0, len(sources), BATCH_SIZE):
             batch = sources[start : start + BATCH_SIZE]
-            written += self._network.decode(batch, settings["iterations"], settings["dedup"])
-        return [
-            self._detokenise(tokens) if source != [END] else ""
-            for source, tokens in zip(sources, written, strict=True)
-        ]
+            written += self._network.decode(batch, settings["iterations"], self._mergeable)
+        sentences = map(self._detokenise, written)
+        return [joined(islice(sentences, len(own))) for own in parts]
 
-    def _encode(self, line: str) -> list[int]:
-        ids = self._pieces.encode(line.replace("\n", " ").strip().replace(SPACE_MARK, "\n"))
-        if len(ids) > (most := self._settings["max_length"] - 1):
-            print(f"Warning: a line of {len(ids)} tokens is cut to {most}.", file=sys.stderr)
-        return [self._ours[id] for id in ids[:most]] + [END]
+    def _encode(self, sentence: str) -> list[int]:
+        return [self._ours[id] for id in self._pieces.encode(sentence.replace(SPACE_MARK, "\n"))]
 
     def _detokenise(self, tokens: list[int]) -> str:
         text: str = self._pieces.decode([self._theirs[token] for token in tokens])
         return text.replace("\n", SPACE_MARK).replace("\r", " ")
+
+
+def _checked_settings(folder: Path) -> dict[str, Any]:
+    """Raises ValueError for a folder that would translate wrongly."""
+    remedy, path = "Copy the folder again.", folder / "converted.json"
+    try:
+        settings = dict(json.loads(path.read_bytes()))
+        version, checksums = int(settings["version"]), dict(settings["checksums"])
+    except (OSError, KeyError, TypeError, ValueError):
+        raise ValueError(f"{path} is damaged or missing. {remedy}") from None
+    if version != CONVERTED_VERSION:
+        raise ValueError(f"{path} has format version {version}. Use the script that came with it.")
+    for path in (folder / name for name in CHECKED):
+        found = path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest()
+        if found != checksums.get(path.name):
+            raise ValueError(f"{path} is damaged or missing. {remedy}")
+    return settings
 
 
 def best_scores(logits: Array) -> Array:
@@ -138,12 +165,28 @@ def _merged(tokens: list[int]) -> list[int]:
     return [token for token, _ in groupby(tokens)]
 
 
-if __name__ == "__main__":
-    model = Model(Path(__file__).parent)
-    for number, line in enumerate(sys.stdin.buffer, 1):
+def main() -> None:
+    layout = argparse.RawDescriptionHelpFormatter
+    argparse.ArgumentParser(description=__doc__, formatter_class=layout).parse_args()
+    for name in ("SIGINT", "SIGPIPE"):  # end as any filter does; Windows lacks the second
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_DFL)
+    try:
+        model = Model(Path(__file__).parent)
+    except ValueError as error:
+        sys.exit(str(error))
+    for number, line in enumerate(
+        iter(lambda: sys.stdin.buffer.readline(MAX_LINE_BYTES + 2), b""), 1
+    ):
+        if len(line.removesuffix(b"\n")) > MAX_LINE_BYTES:
+            sys.exit(f"Line {number} is over the limit of 1 MB. Split it.")
         try:
-            (translation,) = model.translate([line.decode("utf-8-sig")])
+            (translation,) = model.translate([line.decode()])
         except UnicodeDecodeError:
             sys.exit(f"Line {number} is not UTF-8. Convert it first.")
         sys.stdout.buffer.write(f"{translation}\n".encode())
         sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pydantic import ConfigDict
 
@@ -93,6 +93,10 @@ class Objective(Settings):
     def has_own_decoder(self) -> bool:
         """Whether a plugin has replaced `decode`, which a converted model could not follow."""
         return self.decode.__module__.startswith(MODULE_PREFIX)
+
+    def sized(self, stretch: float) -> Self:
+        """With the settings filled in that follow how much longer the corpus's targets can be."""
+        return self
 
     def layout(self, source: NDArray[Any], target: NDArray[Any]) -> Layout:
         """Both sides are padded to one width. By default there is a position for each token."""

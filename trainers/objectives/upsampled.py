@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, Strict
 
@@ -16,15 +16,27 @@ if TYPE_CHECKING:
     from trainers.decoding.nat import DecodingContext
 
 Lengths = TypeVar("Lengths", int, "NDArray[Any]", "Tensor")
-Upsample = Annotated[float, Strict(), Field(ge=1, le=8)]
+LEAST, MOST = 1.5, 8
 
 
 class Upsampled(Objective):
-    upsample: Upsample = 2.0
+    upsample: Annotated[float, Strict(), Field(ge=1, le=MOST)] | Literal["auto"] = "auto"
+
+    @property
+    def ratio(self) -> float:
+        """The decoder's positions for each source token."""
+        return LEAST if self.upsample == "auto" else self.upsample
+
+    def sized(self, stretch: float) -> Self:
+        """`auto` is the next quarter above what the corpus needs. More would only cost time."""
+        if self.upsample != "auto":
+            return self
+        upsample = min(max((int(4 * stretch) + 1) / 4, LEAST), float(MOST))
+        return self.model_copy(update={"upsample": upsample})
 
     def frames(self, source_lengths: Lengths) -> Lengths:
         """How many positions the decoder gets. In whole numbers, so that every device agrees."""
-        return (source_lengths * round(100 * self.upsample) + 99) // 100
+        return (source_lengths * round(100 * self.ratio) + 99) // 100
 
     def positions(self, context: DecodingContext) -> Tensor:
         return self.frames((context.source != PAD).sum(1))

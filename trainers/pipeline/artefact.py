@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 class Workspace:
     """The prepared data, and the store in which to find or make artefacts from it."""
 
-    def __init__(self, dataset: Dataset, store: Store) -> None:
-        self.dataset, self.store = dataset, store
+    def __init__(self, dataset: Dataset, store: Store, machine: str = "") -> None:
+        """`machine` names the processors that latencies are measured on."""
+        self.dataset, self.store, self.machine = dataset, store, machine
         self.key: Callable[[Artefact], str] = cache(lambda artefact: artefact.key(self))
         """An artefact's key, remembered, since working one out reads the store."""
 

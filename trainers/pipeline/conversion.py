@@ -11,12 +11,13 @@ import torch
 
 from trainers.config.recipe import Recipe
 from trainers.data.vocabulary import VOCABULARY_FILE
-from trainers.deployment import translate
 from trainers.deployment.export import export_graphs
+from trainers.deployment.script import standalone_script
+from trainers.deployment.translate import CHECKED, CONVERTED_VERSION
 from trainers.errors import InputError, TrainingError
-from trainers.files import digest_of, write_json
+from trainers.files import digest_of, name_of, read_versioned, write_json
 from trainers.model.weights import load_transformer
-from trainers.pipeline.converted import CHECKED, SCRIPT, Conversion, ConvertedModel
+from trainers.pipeline.converted import SCRIPT, Conversion, ConvertedModel
 from trainers.pipeline.model_files import CONVERTED, STUDENT
 from trainers.pipeline.model_folder import ModelFolder
 from trainers.pipeline.scores import nat_decoding
@@ -68,7 +69,7 @@ def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
     model = load_transformer(weights, recipe.student_model, torch.device("cpu"))
     export_graphs(model, objective, original.description.length_ratio, folder, int8)
     shutil.copyfile(original.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
-    shutil.copyfile(translate.__file__, folder / SCRIPT)
+    (folder / SCRIPT).write_text(standalone_script(), encoding="utf-8")
     conversion = Conversion(
         data=original.data().model_dump(mode="json", include={"source", "target", "columns"}),
         bleu_tokenizer=original.bleu_tokenizer,
@@ -76,14 +77,32 @@ def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
         int8=int8,
         **network_settings(recipe),
         dedup=method.dedup,
+        doubled=original.description.doubled,
         rewrites=original.rewrites,
         iterations=method.iterations,
-        checksums={name: digest_of(folder / name) for name in CHECKED},
-    )
-    write_json(folder / CONVERTED, conversion.model_dump())
+        checksums={name: digest_of(folder / name) for name in (*CHECKED, SCRIPT)},
+    ).model_dump()
+    write_json(folder / CONVERTED, conversion | {"digest": name_of(conversion)})
 
 
 def _require_replaceable(out: Path) -> None:
-    is_free = not out.exists() or (out.is_dir() and not any(out.glob("[!.]*")))
-    if not (is_free or (out / CONVERTED).is_file()):
+    """Only a conversion that is still as we wrote it is replaced."""
+    if not out.exists() or (out.is_dir() and not any(out.glob("[!.]*"))):
+        return
+    if not (out / CONVERTED).is_file():
         raise InputError(f"{out} is in use, and is no earlier conversion. Choose another folder.")
+    stored = read_versioned(out / CONVERTED, CONVERTED_VERSION)
+    changed = (
+        [CONVERTED]
+        if stored.pop("digest", None) != name_of(stored)
+        else [
+            name
+            for name, digest in stored["checksums"].items()
+            if (out / name).exists() and digest_of(out / name) != digest
+        ]
+    )
+    if changed:
+        raise InputError(
+            f"{out / changed[0]} may have been edited since it was written. Choose another folder, "
+            "or delete this one."
+        )

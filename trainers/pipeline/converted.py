@@ -11,16 +11,20 @@ from trainers.config.recipe import MOST_ADAPTIVE
 from trainers.data.settings import BleuTokenizer, Data
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.decoding.methods import NAT, Method
+from trainers.decoding.repeats import mergeable_tokens
 from trainers.decoding.sequences import Tokens
 from trainers.decoding.text import Scored, TextTranslator
-from trainers.deployment.translate import DECODER, ENCODER, Network, best_scores
+from trainers.deployment.translate import (
+    CHECKED,
+    CONVERTED_VERSION,
+    Network,
+    best_scores,
+)
 from trainers.errors import Damaged, InputError
 from trainers.files import digest_of, read_versioned
 from trainers.pipeline.model_files import CONVERTED
 
-CONVERTED_VERSION = 1
 SCRIPT = "translate.py"
-CHECKED = (ENCODER, DECODER, VOCABULARY_FILE)
 BATCH_TOKENS = 256
 """Source tokens a batch: few enough for their logits to stay in a CPU's cache."""
 LEFT_OUT = (
@@ -42,6 +46,8 @@ class Conversion(BaseModel):
     blank_penalty: float
     strategy: Literal["lookahead", "viterbi"]
     dedup: bool
+    doubled: list[int] | None = None
+    """The tokens that its training targets repeat, where that is known."""
     rewrites: bool
     iterations: Annotated[int, Field(ge=1, le=100)]
     checksums: dict[str, str]
@@ -53,10 +59,13 @@ class OnnxTranslator(TextTranslator):
     vocabulary: Vocabulary
     max_length: int
     batch_size: int | None = None
+    mergeable: frozenset[int] = frozenset()
 
     def _decode(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
         assert isinstance(method, NAT)
-        return self.network.decode(sources, method.iterations, method.dedup)
+        return self.network.decode(
+            sources, method.iterations, self.mergeable if method.dedup else ()
+        )
 
     def _scored(self, sources: Sequence[Tokens], method: Method) -> list[list[Scored[Tokens]]]:
         logits, used, _ = self.network.first_pass(sources)
@@ -71,7 +80,7 @@ class ConvertedModel:
     beam, guesses_length = 1, False
 
     def __init__(self, folder: Path, threads: int | None = None) -> None:
-        remedy = "Copy the folder again, or run `convert` again."
+        remedy = "Copy the folder again, or `convert` into a new one."
         try:
             stored = read_versioned(folder / CONVERTED, CONVERTED_VERSION)
             self._conversion = conversion = Conversion.model_validate(stored)
@@ -85,6 +94,7 @@ class ConvertedModel:
         self.bleu_tokenizer = conversion.bleu_tokenizer
         self._network = Network(folder, conversion.model_dump(), threads or 1)
         self._vocabulary = Vocabulary(folder / VOCABULARY_FILE)
+        self._mergeable = mergeable_tokens(self._vocabulary.pieces(), conversion.doubled)
 
     def data(self) -> Data:
         return self._data
@@ -97,4 +107,4 @@ class ConvertedModel:
         if not isinstance(method, NAT) or method.candidates > 1:
             raise InputError(f"{LEFT_OUT} Use the folder that {self.folder} was converted from.")
         length = self._conversion.max_length
-        return OnnxTranslator(self._network, self._vocabulary, length, batch_size)
+        return OnnxTranslator(self._network, self._vocabulary, length, batch_size, self._mergeable)

@@ -12,6 +12,7 @@ from trainers.decoding.assessment import assess
 from trainers.decoding.hugging_face import HuggingFaceTeacher
 from trainers.decoding.methods import NAT, Beam
 from trainers.decoding.npd import Teacher
+from trainers.decoding.repeats import mergeable_tokens
 from trainers.decoding.translator import Translator
 from trainers.files import name_of
 from trainers.metrics import BLEU
@@ -21,7 +22,14 @@ from trainers.model.transformer import Transformer
 from trainers.model.weights import load_transformer
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.models import GivenTeacher, Student, TrainedModel
-from trainers.pipeline.scores import Probe, Scores, StudentScores, TeacherScores, nat_decoding
+from trainers.pipeline.scores import (
+    DECODING_VERSION,
+    Probe,
+    Scores,
+    StudentScores,
+    TeacherScores,
+    nat_decoding,
+)
 from trainers.training.loop import Validation
 from trainers.training.runtime import Runtime, default_device
 
@@ -81,7 +89,9 @@ def validation(student: Student, workspace: Workspace) -> Validation:
     # A short run would otherwise spend longer on a large validation set than on its steps.
     tokens = max(trajectory.steps * trajectory.training.batch_tokens // 4, LEAST_VALIDATED_TOKENS)
     count = min(max(tokens // dataset.valid_tokens, 1), MOST_VALIDATIONS)
-    return Validation(one_pass_bleu, name_of(dataset.digests["valid"], *settings), count)
+    return Validation(
+        one_pass_bleu, name_of(DECODING_VERSION, dataset.digests["valid"], *settings), count
+    )
 
 
 def _searched_metric(scores: StudentScores, written: list[str], dataset: Dataset) -> dict[str, Any]:
@@ -112,4 +122,6 @@ def _scorer(dataset: Dataset) -> Scorer:
 def _translator(
     model: Transformer, dataset: Dataset, length_ratio: float, teacher: Teacher | None = None
 ) -> Translator:
-    return Translator(model, dataset.vocabulary, length_ratio, dataset.max_length, teacher)
+    mergeable = mergeable_tokens(dataset.vocabulary.pieces(), set(dataset.doubled))
+    settings = dataset.vocabulary, length_ratio, dataset.max_length
+    return Translator(model, *settings, teacher, mergeable=mergeable)

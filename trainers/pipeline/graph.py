@@ -67,9 +67,7 @@ class Graph:
 
     def scores_on(self, split: Split) -> Scores:
         rescorer = self.teacher if self.recipe.decoding.npd > 1 else None
-        return Scores(
-            self.student, self.metric, split, self.as_written, self.final_weights, rescorer
-        )
+        return Scores(self.student, self.metric, split, self.final_weights, rescorer)
 
     @cached_property
     def latency(self) -> Latency:
@@ -79,7 +77,7 @@ class Graph:
         """How the student would score if at `step` it had only `steps` left, all of the task N."""
         if (step, steps) not in self._probes:
             copy = replace(self.student, trajectory=self.student.trajectory.probe(step, steps))
-            probe = Probe(copy, self.metric, "valid", self.as_written, self.student, step)
+            probe = Probe(copy, self.metric, "valid", self.student, step)
             self._probes[step, steps] = probe
         return self._probes[step, steps]
 
@@ -97,14 +95,10 @@ class Graph:
     @cached_property
     def identity(self) -> str:
         """Equal for two recipes that would give the same translations, however they are spelt."""
-        return self._identity(self.recipe)
+        return self.identity_under(self.recipe)
 
-    @property
-    def format_1_identity(self) -> str:
-        """The identity in an older model folder, which has settings with no effect in it."""
-        return self._identity(self.as_written)
-
-    def _identity(self, recipe: Recipe) -> str:
+    def identity_under(self, recipe: Recipe) -> str:
+        """Of these weights, decoded as that recipe says."""
         decoding = recipe.decoding
         rescorer = self.teacher.identity if decoding.npd > 1 else None
         how = (

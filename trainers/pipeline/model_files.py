@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 
 from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
+from trainers.config.upgrade import upgraded
 from trainers.data.hugging_face import CONFIG
 from trainers.data.settings import BleuTokenizer, Data
 from trainers.data.text import DEMO
@@ -18,10 +19,11 @@ from trainers.files import digest_of, read_versioned
 from trainers.model.config import LEXICON, ModelConfig
 from trainers.plugins import require_trust
 
-MODEL_FOLDER_VERSION = 1
+MODEL_FOLDER_VERSION = 2
 DESCRIPTION, RECIPE, RESULT = "model.json", "recipe.yaml", "result.json"
 CURVE, CONVERTED = "curve.csv", "converted.json"
 STUDENT, TEACHER = "student.safetensors", "teacher.safetensors"
+LOCK, BEGUN = ".lock", ".recipe-version"
 HUGGING_FACE = "teacher"
 """The folder that has a teacher from Hugging Face, in place of that file."""
 
@@ -35,6 +37,8 @@ class Description(BaseModel):
     teacher: ModelConfig | None
     checksums: dict[str, str] = {}
     """The SHA-256 of the weights and the vocabulary. An older folder has none."""
+    doubled: list[int] | None = None
+    """The tokens that its training targets repeat, where that is known."""
 
     @classmethod
     def read(cls, folder: Path) -> "Description":
@@ -59,7 +63,7 @@ class ModelFiles:
         self.vocabulary = Vocabulary(self._unchanged(VOCABULARY_FILE))
 
     def data(self) -> Data:
-        section = self._file.values.get("data")
+        section = upgraded(self._file.values).get("data")
         return DEMO if section == "demo" else self._file.validate(Data, section, ["data"])
 
     @property

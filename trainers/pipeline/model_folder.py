@@ -15,6 +15,7 @@ from trainers.config.yaml import write_yaml
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.decoding.hugging_face import HuggingFaceTeacher
 from trainers.decoding.methods import NAT, Beam, Method
+from trainers.decoding.repeats import mergeable_tokens
 from trainers.decoding.replay import replay_single_sentences
 from trainers.decoding.text import TextTranslator
 from trainers.decoding.translator import Translator
@@ -23,12 +24,15 @@ from trainers.files import digest_of, name_of, require_unused, write_json
 from trainers.model.config import ModelConfig
 from trainers.model.transformer import Transformer
 from trainers.model.weights import load_transformer
+from trainers.pipeline import upgrade
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.graph import Graph
 from trainers.pipeline.model_files import (
+    BEGUN,
     CURVE,
     DESCRIPTION,
     HUGGING_FACE,
+    LOCK,
     RECIPE,
     RESULT,
     STUDENT,
@@ -40,27 +44,27 @@ from trainers.pipeline.scores import nat_decoding
 from trainers.progress import Point
 from trainers.training.runtime import default_device, uses_graphs
 
-LOCK = ".lock"
-
 
 @contextmanager
-def claimed(folder: Path, graph: Graph, dataset: str, store: str | None) -> Iterator[None]:
-    """Hold a folder that is free, or already meant for this model, against any other `train`."""
-    _require_free(folder, graph, dataset, store)
+def claimed(folder: Path, store: str | None, recipe_version: int) -> Iterator[None]:
+    """Hold a folder that is free, or has a model, against any other `train`."""
+    if not (folder / DESCRIPTION).exists():
+        require_unused(folder, store)
     try:
         lock = FileLock(folder / LOCK).acquire(blocking=False)
     except Timeout:
         raise InputError(f"Another `train` is writing {folder}. Choose another --out.") from None
     with lock:
-        _require_free(folder, graph, dataset, store)  # the last holder may have just ended
+        if not (folder / DESCRIPTION).exists():
+            write_json(folder / BEGUN, recipe_version)
+        elif not (folder / BEGUN).exists():
+            write_json(folder / BEGUN, upgrade.recipe_version(folder) or recipe_version)
         yield
 
 
-def _require_free(folder: Path, graph: Graph, dataset: str, store: str | None) -> None:
-    own = (name_of(identity, dataset) for identity in (graph.identity, graph.format_1_identity))
-    if not (folder / DESCRIPTION).exists():
-        require_unused(folder, store)
-    elif Description.read(folder).identity not in own:
+def require_own(folder: Path, graph: Graph, dataset: str) -> None:
+    own = (name_of(identity, dataset) for identity in upgrade.identities(graph))
+    if (folder / DESCRIPTION).exists() and Description.read(folder).identity not in own:
         raise InputError(f"{folder} holds the model of another recipe. Choose another --out.")
 
 
@@ -84,6 +88,7 @@ def write_folder(
         bleu_tokenizer=dataset.bleu_tokenizer,
         teacher=graph.teacher.config(workspace) if TEACHER in files else None,
         checksums={name: digest_of(path) for name, path in files.items()},
+        doubled=dataset.doubled,
     )
     write_json(folder / DESCRIPTION, description.model_dump(by_alias=True))
     write_yaml(folder / RECIPE, recipe.pinned(dataset.digests))
@@ -117,7 +122,11 @@ class ModelFolder(ModelFiles):
             (teacher := self._teacher).batch_size = batch_size
             return teacher
         rescorer = self._teacher if isinstance(method, NAT) and method.candidates > 1 else None
-        return Translator(self._student, *self._text_settings, rescorer, batch_size)
+        return Translator(self._student, *self._text_settings, rescorer, batch_size, self.mergeable)
+
+    @cached_property
+    def mergeable(self) -> frozenset[int]:
+        return mergeable_tokens(self.vocabulary.pieces(), self.description.doubled)
 
     @cached_property
     def _student(self) -> Transformer:

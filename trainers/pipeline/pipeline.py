@@ -33,9 +33,11 @@ class Pipeline:
         metric: type[Metric] = BLEU,
         keep: Collection[int] = (),
         hold: Callable[[str], None] = lambda _: None,
+        machine: str = "",
     ) -> None:
         """`keep` has more steps to checkpoint. `hold` is told in time what `clean` must leave."""
-        self.graph, self.workspace = Graph(recipe, metric), Workspace(dataset, store)
+        self.graph = Graph(recipe.sized(dataset.stretch), metric)
+        self.workspace = Workspace(dataset, store, machine)
         self._worker, self._hold = Worker(self.workspace, watch, group, keep), hold
         self._made: set[Artefact] = set()
 

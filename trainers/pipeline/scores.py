@@ -14,6 +14,9 @@ from trainers.metrics import BLEU, Metric
 from trainers.pipeline.artefact import Artefact, Resources, Workspace
 from trainers.pipeline.models import GivenTeacher, Student, TrainedModel, Weights
 
+DECODING_VERSION = 2
+"""Raised when the same weights would translate some text differently under every objective."""
+
 
 @dataclass(eq=False)
 class TeacherScores(Artefact):
@@ -39,33 +42,21 @@ class StudentScores(Artefact):
     student: Student
     metric: type[Metric]
     split: Split
-    as_written: Recipe
 
     def key(self, workspace: Workspace) -> str:
-        """Format 1 put settings with no effect in the key. A score under that key is found."""
-        key, old = self.keys(workspace)[:2]
-        return old if old != key and workspace.store.has(old) else key
-
-    def keys(self, workspace: Workspace) -> list[str]:
-        """Under each version of the decoder, newest first: today's key, and format 1's."""
-        versions = range(self.student.trajectory.objective.decoder_version, 0, -1)
-        recipes = self.student.recipe, self.as_written
-        return [self._key(recipe, v, workspace) for v in versions for recipe in recipes]
-
-    @abstractmethod
-    def _decoding(self, recipe: Recipe, workspace: Workspace) -> Sequence[object]: ...
-
-    def _key(self, recipe: Recipe, decoder_version: int, workspace: Workspace) -> str:
-        trajectory = self.student.trajectory
+        recipe, trajectory = self.student.recipe, self.student.trajectory
         objective, in_name = trajectory.objective, trajectory.schedule.trains(N)
         options = {
-            "decoder_version": decoder_version != 1 and decoder_version,
+            "decoder_version": objective.decoder_version != 1 and objective.decoder_version,
             # A model that never trained N is still decoded by its objective.
             "objective": not (in_name or objective.shares_batch) and trajectory.task_n,
             "metric": self.metric is not BLEU and (self.metric.name, self.metric.source_digest),
         }
         how = [*self._decoding(recipe, workspace), *(item for item in options.items() if item[1])]
         return _key(self.student, recipe.model.copy_mode, self.split, how, workspace)
+
+    @abstractmethod
+    def _decoding(self, recipe: Recipe, workspace: Workspace) -> Sequence[object]: ...
 
 
 @dataclass(eq=False)
@@ -125,7 +116,7 @@ class Latency(Artefact):
         settings = objective.model_dump(mode="json", exclude=set(objective.training_only))
         decoding = recipe.decoding.model_dump(exclude={"average", "blank_penalty", "dedup"})
         decoder = objective.decode.__qualname__, objective.source_digest, settings, decoding
-        return f"latencies/{name_of(workspace.dataset.key, shapes, decoder)}"
+        return f"latencies/{name_of(workspace.machine, workspace.dataset.key, shapes, decoder)}"
 
 
 def nat_decoding(recipe: Recipe, iterations: int | Literal["adaptive"] | None = None) -> NAT:
@@ -152,4 +143,6 @@ def _key(
 ) -> str:
     dataset = workspace.dataset
     data = dataset.digests[split], dataset.bleu_tokenizer, dataset.max_length
-    return f"scores/{name_of(model.checkpoints(workspace).name, copy_mode, data, how)}"
+    # The corpus says which repeats are meant, and a student may have learnt another.
+    weights = model.checkpoints(workspace).name, dataset.corpus.digest
+    return f"scores/{name_of(DECODING_VERSION, weights, copy_mode, data, how)}"

@@ -8,7 +8,8 @@ from trainers.data.dataset import Dataset, prepare
 from trainers.data.text import Text
 from trainers.files import read_json
 from trainers.metrics import Metric
-from trainers.pipeline.model_folder import write_folder
+from trainers.pipeline.fit import check_fit
+from trainers.pipeline.model_folder import require_own, write_folder
 from trainers.pipeline.pipeline import Pipeline
 from trainers.pipeline.scores import searched_score
 from trainers.progress import Watcher
@@ -20,7 +21,7 @@ from trainers.training.distributed import ProcessGroup
 def train_standalone(
     recipe: Recipe,
     metric: type[Metric],
-    text: Text,
+    text: Text | Dataset,
     out: Path,
     store: Store,
     watch: Watcher,
@@ -28,12 +29,14 @@ def train_standalone(
 ) -> dict[str, Any] | None:
     """The contents of result.json, for the main process; None for the others."""
     with store.lease() as held:
-        if group.is_main:
-            prepare(text, store, watch).check_length_ratio(recipe.effective().decoding.length_ratio)
+        if group.is_main and isinstance(text, Text):
+            prepare(text, store, watch)
         group.barrier()
         dataset = Dataset(store, text.key)
         pipeline = Pipeline(recipe, dataset, store, watch, group, metric=metric, hold=held.hold)
-        graph = pipeline.graph
+        require_own(out, graph := pipeline.graph, dataset.key)
+        if group.is_main:
+            check_fit([graph.recipe], dataset)
         pipeline.make(*graph.setup, graph.scores)
         if not group.is_main:
             return None

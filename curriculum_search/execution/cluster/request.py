@@ -15,12 +15,15 @@ INBOX = "inbox"
 
 class Request(BaseModel, frozen=True):
     space: Path
-    editions: list[dict[str, Any]]
-    """The space's values, with --set applied and its plugins' text, and then those of any space
-    that the command used to stand for. The data's paths are the laptop's, and are never read."""
+    values: dict[str, Any]
+    """The space's, with --set applied and its plugins' text. The data's paths are the laptop's, and
+    are never read."""
+    changes: list[str] | None
+    """The keys that were set, if it is a space that we ship."""
     recipes: dict[str, dict[str, Any]]
     """In place of those, the values of a comparison's recipes, by name."""
     seeds: int
+    first_seed: int | None
     datasets: list[str]
     """The keys of the prepared data, which has been sent to the inbox."""
     origin: Path | None
@@ -29,12 +32,14 @@ class Request(BaseModel, frozen=True):
     again: str
     """The command as the user typed it."""
 
-    def designs(self) -> list[Design]:
+    def design(self) -> Design:
         if not self.recipes:
-            return [Space(RecipeFile(self.space, values)) for values in self.editions]
+            file = RecipeFile(self.space, self.values, overridden=self.changes or [])
+            return Space(file, is_shipped=self.changes is not None)
         files = {name: RecipeFile(Path(f"{name}.yaml"), own) for name, own in self.recipes.items()}
-        return [Comparison({name: Space(file) for name, file in files.items()}, self.seeds)]
+        spaces = {name: Space(file) for name, file in files.items()}
+        return Comparison(spaces, self.seeds, self.first_seed)
 
     @property
     def name(self) -> str:
-        return name_of(self.model_dump(mode="json", exclude={"again", "space"}))
+        return name_of(self.model_dump(mode="json", exclude={"again", "space", "changes"}))

@@ -25,7 +25,7 @@ class CTC(Upsampled):
 
     @property
     def cost(self) -> float:
-        return self.upsample
+        return self.ratio
 
     def layout(self, source: NDArray[Any], target: NDArray[Any]) -> Layout:
         """A target needs a frame for each token, and one for a blank between two that are equal."""
@@ -49,7 +49,7 @@ class CTCGlancing(CTC, Glancing):
 
     @property
     def cost(self) -> float:
-        return 2 * self.upsample
+        return 2 * self.ratio
 
     def loss(self, context: LossContext) -> None:
         from trainers.objectives.ctc.loss import add_glancing_ctc_loss

@@ -12,7 +12,7 @@ from trainers.data.tokens import PAD
 from trainers.model.config import WithLinks
 from trainers.objectives.base import Layout
 from trainers.objectives.glancing import Glancing
-from trainers.objectives.upsampled import Upsample, Upsampled
+from trainers.objectives.upsampled import Upsampled
 from trainers.settings import Share
 
 if TYPE_CHECKING:
@@ -29,12 +29,11 @@ class DAG(Upsampled, Glancing):
     uses = ("decoding.strategy",)
     capturable, model_kind = True, WithLinks
 
-    upsample: Upsample = 3.0
     glance_end: Share = 0.1
 
     @property
     def cost(self) -> float:
-        return 2 * self.upsample
+        return 2 * self.ratio
 
     def layout(self, source: NDArray[Any], target: NDArray[Any]) -> Layout:
         """A target needs a vertex for each token, and one to start from."""

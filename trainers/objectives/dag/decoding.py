@@ -59,16 +59,21 @@ def lookahead(gains: Tensor, sizes: list[int]) -> list[Path]:
 
 def viterbi(gains: Tensor, sizes: list[int], count: int) -> list[list[Path]]:
     """The best path of each of the `count` lengths that score best per token."""
-    reached, finals, origins = gains[:, 0], [], [torch.zeros_like(gains[:, 0], dtype=torch.int64)]
+    sentences, vertices, _ = gains.shape
     last = torch.tensor(sizes, device=gains.device)[:, None] - 1
-    for length in range(1, gains.size(1) + 1):
-        finals.append(reached.gather(1, last) / length)
-        reached, origin = (reached[:, :, None] + gains).max(1)
-        origins.append(origin)
-    ranked = torch.cat(finals, 1).argsort(dim=1, descending=True, stable=True).tolist()
+    # All is made before the loop. Small results between large, freed sums would pin their memory.
+    reached, sums = gains[:, 0].clone(), torch.empty_like(gains)
+    finals = gains.new_empty(vertices, sentences, 1)
+    origins = gains.new_zeros((vertices + 1, sentences, vertices), dtype=torch.int64)
+    for steps in range(vertices):
+        finals[steps] = reached.gather(1, last) / (steps + 1)
+        torch.max(
+            torch.add(reached[:, :, None], gains, out=sums), 1, out=(reached, origins[steps + 1])
+        )
+    ranked = finals[:, :, 0].T.argsort(dim=1, descending=True, stable=True).tolist()
     found = []
     for came_from, best_first, size in zip(
-        torch.stack(origins, 1).cpu(), ranked, sizes, strict=True
+        origins.transpose(0, 1).cpu(), ranked, sizes, strict=True
     ):
         possible = [steps for steps in best_first if steps < size - 1]
         chosen = (possible[min(rank, len(possible) - 1)] for rank in range(count) if possible)
