@@ -89,7 +89,7 @@ def test_a_folder_with_inits_space_and_its_auxiliary_corpora_can_be_moved(tmp_pa
         (TOY[:3], "13a"),
         ([(source, f"{target} .") for source, target in TOY], "none"),
         (
-            [(f"w{n}", "".join(chr(0x4E00 + 9 * n + i) for i in range(9))) for n in range(600)],
+            [(f"w {n}", "".join(chr(0x4E00 + 9 * n + i) for i in range(9))) for n in range(600)],
             "zh",
         ),
         ([(source, "ཀ་ཁ་" * len(target)) for source, target in TOY], "char"),

@@ -33,7 +33,7 @@ def test_a_sample_does_not_depend_on_the_corpus_order(tmp_path):
 
 def test_a_target_without_spaces_is_counted_in_characters(tmp_path):
     table = write_table(
-        tmp_path / "t.tsv", [(f"number {n}", f"第{n}号句子") for n in range(10, 99)]
+        tmp_path / "en-zh.tsv", [(f"number {n}", f"第{n}号句子") for n in range(10, 99)]
     )
     assert (
         len(list(Text(Data(source="en", target="zh", train=table, sample_tokens=60)).training()))

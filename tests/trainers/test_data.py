@@ -103,7 +103,7 @@ def test_east_asian_text_is_kept_scored_and_measured_as_it_is(
         (source, "".join(chr(ord(first) + sum(word.encode()) % 40) for word in text.split()[::2]))
         for source, text in islice(demo_pairs("train"), 300)
     ]
-    table = write_table(tmp_path / "a.tsv", pairs)
+    table = write_table(tmp_path / f"en-{target}.tsv", pairs)
     data = Data(source="en", target=target, train=table, valid=table, vocab_size=400)
     dataset = prepare(Text(data), store)
     references = [reference for (reference,) in dataset.held_out("valid")[1]]

@@ -94,6 +94,7 @@ def lines_of(records):
 LAYOUTS = {
     "ids.tsv": lambda pairs: tsv((f"1 00{n}", a, 9 * n, b) for n, (a, b) in enumerate(pairs)),
     "scores.tsv": lambda pairs: tsv((1 + n / 7, a, b) for n, (a, b) in enumerate(pairs)),
+    "no-score.tsv": lambda pairs: tsv((*pair, n or "NA") for n, pair in enumerate(pairs)),
     "labels.tsv": lambda pairs: tsv((f"doc-{n}", "news", *pair) for n, pair in enumerate(pairs)),
     "codes.txt": lambda pairs: tsv(("deu", "eng", a, b) for a, b in pairs),
     "codes-backwards.txt": lambda pairs: tsv(("eng", b, "deu_Latn", a) for a, b in pairs),
@@ -106,6 +107,14 @@ LAYOUTS = {
     "dotted.tsv": headed("translation.en", "translation.de"),
     "camel.tsv": headed("targetText", "sourceText"),
     "all-quoted.tsv": lambda pairs: quoted(pairs, "\t", csv.QUOTE_ALL),
+    "from-r.tsv": lambda pairs: quoted(pairs, "\t", csv.QUOTE_ALL).replace('""', '\\"'),
+    "crawl.tsv": lambda pairs: tsv(
+        (f"https://a.example/grün-{'und-' * n}gut/", f"a.example/{'very-' * n}good/", a, b, 0.5)
+        for n, (a, b) in enumerate(pairs)
+    ),
+    "keys.tsv": lambda pairs: tsv(
+        (f"menu.{'sub_' * n}title", "daily life", *pair) for n, pair in enumerate(pairs)
+    ),
     "tabs.csv": tsv,
     "commas.csv": quoted,
     "a.tsv.xz": lambda pairs: lzma.compress(tsv(pairs).encode()),
@@ -186,7 +195,8 @@ def test_no_format_loses_or_shifts_a_sentence(tmp_path_factory, name, pairs):
 )
 def test_data_columns_gives_the_order_and_never_makes_text_of_codes(text_of, name, columns):
     text = text_of(name, LAYOUTS[name](PAIRS), columns=columns)
-    assert (text.held_out["valid"], text.doubts) == ([pair[::-1] for pair in PAIRS], "")
+    assert text.held_out["valid"] == [pair[::-1] for pair in PAIRS]
+    assert "as data.columns says, but looks like en" in text.doubts
 
 
 QUOTATIONS = [('"Ja"', '"Yes"'), ("Nein danke.", "No thanks.")]
@@ -197,13 +207,13 @@ DOUBLED = ('"Ein ""Hund"""', "A dog")
 @pytest.mark.parametrize(
     ("rows", "settings", "expected", "warning"),
     [
-        (QUOTATIONS, {}, QUOTATIONS, "line 1: a field is in quotes.* set data.quoting to csv"),
+        (QUOTATIONS, {}, QUOTATIONS, "^$"),
         (QUOTATIONS, {"quoting": "none"}, QUOTATIONS, "^$"),
         (QUOTATIONS, {"quoting": "csv"}, [("Ja", "Yes"), QUOTATIONS[1]], "^$"),
-        (RUNS_ON, {}, RUNS_ON, "data.quoting"),
+        (RUNS_ON, {}, RUNS_ON, "^$"),
         ([*PAIRS, DOUBLED], {}, [*PAIRS, DOUBLED], "line 4: .*data.quoting"),
         ([("de", "en"), *PAIRS], {"columns": ["en", "de"]}, PAIRS, "header has de in column 1"),
-        ([("id", "one", "two"), (1, *PAIRS[0]), (2, *PAIRS[1])], {}, PAIRS[:2], "does not name de"),
+        ([("id", "one", "two"), (1, *PAIRS[0]), (2, *PAIRS[1])], {}, PAIRS[:2], "^$"),
         (
             [("de", "en", *PAIRS[0]), ("de", "fr", "Ein Hund", "Un chien")],
             {},
@@ -229,6 +239,48 @@ def test_formatting_codes_are_no_text_and_a_missing_translation_is_counted(text_
     assert "1 of its 5 units do not have both" in text.doubts
 
 
+@pytest.mark.parametrize("form", [tmx, xliff, xliff_2])
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ('Ein<ph type="lb"/>Hund', "Ein Hund"),
+        ("Ein<ph>&lt;br/&gt;</ph>Hund", "Ein Hund"),
+        ("Ein<ph>\\line </ph>Hund", "Ein Hund"),
+        ('Ein<x ctype="lb"/><x ctype="lb"/>7', "Ein 7"),
+        ('Ein<ph subType="xlf:lb"/>Hund', "Ein Hund"),
+        ("Ein<ept>&lt;/p></ept><bpt>&lt;p></bpt>Hund", "Ein Hund"),
+        ('Ein<x id="4"/>Hund<x id="5"/>.', "Ein Hund."),
+        ('<ph type="lb"/>Ein <ph type="lb"/>Hund', "Ein Hund"),
+        ("Ein <bpt>&lt;b></bpt>H<ept>&lt;/b></ept>un<ph>&amp;shy;</ph>d", "Ein Hund"),
+        ('一只<ph type="lb"/>狗', "一只狗"),
+        ('Ein <mrk mtype="x-sdl-deleted">alter </mrk>Hund', "Ein Hund"),
+    ],
+)
+def test_a_line_break_parts_two_words_and_formatting_does_not(text_of, form, written, expected):
+    text = text_of("a.xml", form([("@", "A dog"), *PAIRS]).replace("@", written))
+    assert text.held_out["valid"][0] == (expected, "A dog")
+
+
+def test_a_partly_translated_paragraph_gives_its_translated_segments(text_of):
+    def marked(sentences):
+        mark = '<mrk mtype="seg" mid="{}">{}</mrk>'
+        return [mark.format(n, escape(sentence)) for n, sentence in enumerate(sentences)]
+
+    german, english = zip(*PAIRS, strict=True)
+    source = f"<source>{escape(' '.join(english))}</source>"
+    source += f"<seg-source><g>{' '.join(marked(english))}</g></seg-source>"
+    units = [
+        f"{source}<target>{' '.join(marked(['', german[1], '']))}</target>",
+        f"{source}<target>{' '.join(reversed(marked(german)))}</target>",
+        f"{source}<target>Alles in einem.</target>",
+        '<source>A copy</source><target state="needs-translation">A copy</target>',
+    ]
+    body = "".join(f"<trans-unit>{unit}</trans-unit>" for unit in units)
+    text = text_of("a.sdlxliff", xliff([]).replace("<group>", f"<group>{body}"))
+    assert text.held_out["valid"] == [PAIRS[1], *PAIRS, ("Alles in einem.", " ".join(english))]
+    assert "3 of its 8 units" in text.doubts
+
+
 def test_wmts_further_translators_are_further_references(text_of):
     second = '<ref lang="en"><seg id="2">A dog is barking.</seg></ref></doc>'
     text = text_of("a.xml", wmt(PAIRS).replace("</doc>", second))
@@ -245,6 +297,9 @@ def test_a_corpus_inside_a_zip_is_named_by_its_path(text_of):
 
 BOMB = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
 CUT_OFF = ["a.tsv.xz", "a.csv.bz2", "a.tsv.zst", "opus.zip", "a.parquet", "a.tmx", "array.json"]
+CHAT = [{"role": "user", "content": "Translate: Hund"}, {"role": "assistant", "content": "Dog"}]
+SHARE_GPT = [{"from": turn["role"], "value": turn["content"]} for turn in CHAT]
+NO_SOURCES = [("", target) for _, target in PAIRS]
 REFUSED = [
     *((name, (LAYOUTS | FORMATS)[name](PAIRS)[:-12], "damaged|cut off|XML") for name in CUT_OFF),
     ("numbers.tsv", tsv(enumerate(a for a, _ in PAIRS)), "no two columns of text.*data.columns"),
@@ -257,6 +312,18 @@ REFUSED = [
     ("commas.txt", quoted(PAIRS), "only one column.*name with .csv"),
     ("wide.txt", tsv(PAIRS).encode("utf-16"), "data.encoding, such as to cp1252 or utf-16"),
     ("long.json", json.dumps([["a" * 2**21, "b"]]), "limit of 1 MB"),
+    ("excel.tsv", tsv([('"Ja, gern"', "Yes"), PAIRS[2]]), "line 1: .* set data.quoting to csv"),
+    ("ids.tsv", tsv((f"doc-{n}", a) for n, (a, _) in enumerate(PAIRS)), "column 1 looks like ids"),
+    ("urls.tsv", tsv((f"http://a.example/{a[0]}", a) for a, _ in PAIRS), "but .* addresses"),
+    ("french.tsv", tsv([("French", "English"), *PAIRS]), "has French, English, and does not name"),
+    ("de.po", 'msgid "A dog"\nmsgstr "Ein Hund"\n', "a gettext catalogue"),
+    ("chat.jsonl", lines_of([{"messages": CHAT}] * 2), "holds chat messages"),
+    ("chat.json", json.dumps([{"id": "a", "conversations": SHARE_GPT}]), "holds chat messages"),
+    ("chat.parquet", as_parquet([{"messages": CHAT}]), "holds chat messages"),
+    ("empty.tsv", tsv([("de", "en"), *NO_SOURCES]), "the de column is empty"),
+    ("bare.tsv", tsv(NO_SOURCES), "column 1 is empty"),
+    ("noted.tsv", tsv([("de", "en", "note"), *((*p, p[1]) for p in NO_SOURCES)]), "de column is"),
+    ("null.jsonl", lines_of({"de": a, "en": None} for a, _ in PAIRS), "the en column is empty"),
     ("sheet.xlsx", zipped({}), "Save it as CSV"),
     ("other.xml", "<html/>", "is not TMX"),
     ("bomb.tmx", f'<!DOCTYPE tmx [<!ENTITY e0 "a">{BOMB}]><tmx><tu>&e9;</tu></tmx>', "not valid"),

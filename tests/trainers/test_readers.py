@@ -202,25 +202,22 @@ TARGETS = [target for _, target in TOY]
 
 
 @pytest.mark.parametrize(
-    ("name", "rows", "message"),
+    ("rows", "message"),
     [
-        ("a.tsv", [*TOY[:9], ("Tom", "Tom")], "identical in 1 of the 10 pairs, first on line 10"),
-        ("a.tsv", with_targets(["-", *TARGETS[:-1]]), r"from about line \d: .* 1 line late"),
-        ("a.tsv", with_targets([*TARGETS[:305], *TARGETS[307:], *"ab"]), r"30\d: .* 2 lines early"),
-        ("a.tsv", with_targets(random.Random(0).sample(TARGETS, 600)), "do not go together"),
-        ("a.tsv", [*TOY[:4], ("a", "stray", "tab")], "1 of the rows .* from line 5"),
-        ("a.tsv", [("French", "English"), *TOY], "If it is a header"),
-        ("a.tsv", [(a, f"▁{b}".replace(" ", " ▁")) for a, b in TOY], "subwords with ▁"),
-        ("a.tsv", [(a, "ཀ་ཁ་" * len(b)) for a, b in TOY], "bleu_tokenizer to char"),
-        ("eng-deu.tsv", TOY, r"set data.columns to \[en, de\]"),
-        ("a.tsv", [(a, f"{b} .") for a, b in TOY], "look tokenised.*bleu_tokenizer to none"),
-        ("a.tsv", [(a, b.replace("a", "a@@ ")) for a, b in TOY], "split into subwords.*sed -E"),
+        ([*TOY[:9], ("Tom", "Tom")], "identical in 1 of the 10 pairs, first on line 10"),
+        (with_targets(["-", *TARGETS[:-1]]), r"from about line \d: .* 1 line late"),
+        (with_targets([*TARGETS[:305], *TARGETS[307:], *"ab"]), r"30\d: .* 2 lines early"),
+        (with_targets(random.Random(0).sample(TARGETS, 600)), "do not go together"),
+        ([(a, f"▁{b}".replace(" ", " ▁")) for a, b in TOY], "subwords with ▁"),
+        ([(a, "ཀ་ཁ་" * len(b)) for a, b in TOY], "bleu_tokenizer to char"),
+        ([(a, f"{b} .") for a, b in TOY], "look tokenised.*bleu_tokenizer to none"),
+        ([(a, b.replace("a", "a@@ ")) for a, b in TOY], "split into subwords.*sed -E"),
     ],
-    ids=range(11),
+    ids=range(8),
 )
-def test_what_may_be_wrong_gets_a_warning(tmp_path, name, rows, message):
+def test_what_may_be_wrong_gets_a_warning(tmp_path, rows, message):
     assert not doubts(write_table(tmp_path / "de-en.tsv", TOY))
-    assert re.search(message, doubts(write_table(tmp_path / name, rows)))
+    assert re.search(message, doubts(write_table(tmp_path / "de-en.tsv", rows)))
 
 
 def test_held_out_sentences_in_training_are_counted(tmp_path):
@@ -228,7 +225,7 @@ def test_held_out_sentences_in_training_are_counted(tmp_path):
         write_table(tmp_path / "a.tsv", TOY[:53]),
         write_table(tmp_path / "b", TOY[50:70]),
     )
-    (warning,) = checked(train, valid=valid).notes.warnings
+    (warning,) = checked(train, valid=valid, source="xx", target="yy").notes.warnings
     assert warning.startswith("data.valid: 3 of its 20 source sentences are also in training")
 
 

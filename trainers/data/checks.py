@@ -1,10 +1,40 @@
-"""What may be wrong with text that can be read. Each is a warning, since it may be meant."""
+"""What is wrong with rows that could be read, and what may be wrong but may also be meant."""
 
 from array import array
 from collections.abc import Iterable, Iterator
 
 from trainers.data.alignment import find_misalignment
-from trainers.data.lines import Row, Warn
+from trainers.data.lines import MISCUT, Row, Warn
+from trainers.data.settings import Files, Pairing, Sides
+from trainers.errors import InputError
+
+
+def with_both_sides(rows: Iterable[Row], files: Files, data: Pairing) -> Iterator[Row]:
+    """The rows as they are. After the last, it refuses a corpus with only one language."""
+    rows, has_source, has_target = iter(rows), False, False
+    for row in rows:
+        yield row
+        has_source, has_target = has_source or bool(row[0]), has_target or bool(row[1])
+        if has_source and has_target:
+            break
+    yield from rows
+    if has_source != has_target:
+        empty = data.target if has_source else data.source
+        part = "file" if isinstance(files, Sides) else "column"
+        raise InputError(
+            f"{files}: the {empty} {part} is empty throughout. Give a corpus with both languages."
+        )
+
+
+def without_miscut(rows: Iterable[Row], name: object) -> Iterator[Row]:
+    """For text to score, which can neither lose a row nor have a wrong one."""
+    for row in rows:
+        if row[0] is MISCUT:
+            raise InputError(
+                f"{name}, line {row[2]}: it does not have the fields of the other rows, so its "
+                "sentences cannot be told apart. If one has a tab in it, make that a space."
+            )
+        yield row
 
 
 def checked(rows: Iterable[Row], name: object, warn: Warn) -> Iterator[Row]:

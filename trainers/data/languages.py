@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 from trainers.data.settings import Pairing, without_region
 
@@ -19,13 +20,21 @@ Names = Mapping[int, str]
 
 
 @cache
-def names_of(language: str) -> frozenset[str]:
-    """Such as de, deu, ger, german and deutsch."""
+def code_of(language: str) -> str:
+    """`de` for `deu_Latn`."""
     import babel.core  # slow to import, and not needed for plain text
 
-    aliases, code = babel.core.get_global("language_aliases"), without_region(language)
-    code = aliases.get(code, code)
-    names = {code, *(alias for alias in aliases if aliases[alias] == code)}
+    code = without_region(language)
+    return str(babel.core.get_global("language_aliases").get(code, code))
+
+
+@cache
+def names_of(language: str) -> frozenset[str]:
+    """Such as de, deu, ger, german and deutsch."""
+    import babel.core
+
+    aliases, code = babel.core.get_global("language_aliases"), code_of(language)
+    names: set[str | None] = {code, *(alias for alias in aliases if aliases[alias] == code)}
     with suppress(ValueError, babel.UnknownLocaleError):
         locale = babel.Locale.parse(code)
         names |= {locale.get_language_name("en"), locale.get_language_name(locale)}
@@ -62,17 +71,51 @@ def sides_by_role(names: Names) -> tuple[int, int] | None:
 
     def place(role: frozenset[str]) -> int | None:
         plain = {p: own for p in names if (own := set(_words(names[p]))) <= FILLERS}
-        # `translation.source` has a word of each role.
-        other = ROLES[0] if role is ROLES[1] else frozenset()
+        # `translation.source` is the source, and WMT24++'s `original_target` is neither.
+        other = ROLES[0] if role is ROLES[1] else ROLES[1] - {"translation"}
         return next((p for p, own in plain.items() if own & role and not own & other), None)
 
     return _both(*map(place, ROLES))
 
 
-def named_backwards(file_name: str, data: Pairing) -> bool:
-    """Whether a name such as `eng-deu.tsv` has the target before the source."""
-    sides = sides_by_language(dict(enumerate(re.split(r"[\W_]+", file_name))), data)
-    return sides is not None and sides[0] == sides[1] + 1
+def is_third(name: str, data: Pairing) -> bool:
+    """Whether a column's name is that of a language, and of neither of the two."""
+    import babel
+
+    if any(place_of({0: name}, side) is not None for side in (data.source, data.target)):
+        return False
+    in_english = {own.lower() for own in babel.Locale("en").languages.values()}
+    return name.lower() in in_english or (is_language_tag(name) and name not in FILLERS)
+
+
+def split_pair(text: str) -> tuple[str, str] | None:
+    """The two languages of `en-de_DE`, `eng_Latn-deu_Latn`, `en_de` or `en→de`."""
+    for separator in (r"\s*(?:-?>|→|2|\|)\s*|[-_ ]to[-_ ]", "-", "_"):
+        for found in re.finditer(separator, text[:40]):
+            first, second = text[: found.start()], text[found.end() :]
+            if is_language_tag(first) and is_language_tag(second):
+                return first, second
+    return None
+
+
+def first_in_name(path: Path, data: Pairing) -> str | None:
+    """The first language of `eng-deu.tsv`, `news.en2de.tsv`, `ende.tsv` or `en-de/train.tsv`."""
+    for name in (path.name, path.parent.name):
+        for first, second in ((data.source, data.target), (data.target, data.source)):
+            one, other = ("|".join(map(re.escape, names_of(own))) for own in (first, second))
+            between = r"(_[a-z]{2}|_[a-z]{4})?([\W_]+|[\W_]*(2|to)[\W_]*)?"
+            if re.search(rf"(?<![a-z])({one}){between}({other})(?![a-z])", name.lower()):
+                return first
+    return None
+
+
+def last_in_name(path: Path, data: Pairing) -> str | None:
+    """The language of a file of one side, such as `train.de-en.en` or `eng_Latn.jsonl`."""
+    for word in reversed(re.split(r"[\W_]+", path.name.lower())):
+        sides = [side for side in (data.source, data.target) if word in names_of(side)]
+        if len(sides) == 1:
+            return sides[0]
+    return None
 
 
 def _both(source: int | None, target: int | None) -> tuple[int, int] | None:

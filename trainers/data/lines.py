@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from trainers.data.archives import open_bytes
 from trainers.errors import InputError
@@ -13,6 +14,24 @@ Pair = tuple[str, str]
 Row = tuple[str, str, int, *tuple[str, ...]]
 """A pair, its line in the file that has its source, and any further references."""
 Warn = Callable[[str], object]
+
+
+class Segment(NamedTuple):
+    text: str
+    line: int
+    name: str | None = None
+    """The segment's id, which is the same in a source and in its translation."""
+
+
+class _Miscut(str):
+    pass
+
+
+MISCUT: str = _Miscut()
+"""Each side of a row whose fields cannot be told apart, as with a tab in a sentence.
+
+It is empty, so nothing learns from it, and the row keeps its place for `data.distilled`.
+"""
 
 
 class WrongEncoding(InputError):

@@ -5,15 +5,16 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from trainers.data import checks
 from trainers.data.download import MULTI30K
-from trainers.data.lines import Pair, Row
+from trainers.data.lines import MISCUT, Pair, Row
 from trainers.data.locate import locate
 from trainers.data.notes import Notes
-from trainers.data.readers import read_rows
-from trainers.data.settings import Pairing, Split
+from trainers.data.readers import read_rows, refuse_swapped
+from trainers.data.settings import Files, Pairing, Sides, Split
 from trainers.errors import InputError
 
 
@@ -21,12 +22,19 @@ def rows_of(pairing: Pairing, split: Split, notes: Notes | None = None) -> Itera
     """With `notes`, the rows are checked too, which takes longer."""
     for files in pairing.corpora(split):
         MULTI30K.fetch(files, (pairing.source, pairing.target))
-        located = locate(files, pairing)
-        if notes:
-            rows = notes.showing(read_rows(located, pairing, notes.warn), located, pairing)
-            yield from checks.checked(rows, located, notes.warn)
-        else:
-            yield from read_rows(located, pairing, lambda _: None)
+        shards = locate(files, pairing, split)
+        if isinstance(files, Sides) and isinstance(shards[0], Sides):
+            refuse_swapped(shards[0], pairing)
+        read = chain.from_iterable(_shard_rows(own, pairing, split, notes) for own in shards)
+        rows = checks.with_both_sides(read, shards[0] if len(shards) == 1 else files, pairing)
+        yield from notes.showing(rows, shards[0], pairing) if notes else rows
+
+
+def _shard_rows(files: Files, pairing: Pairing, split: Split, notes: Notes | None) -> Iterator[Row]:
+    rows = read_rows(files, pairing, notes.warn if notes else lambda _: None)
+    if split != "train":
+        rows = checks.without_miscut(rows, files)
+    return checks.checked(rows, files, notes.warn) if notes else rows
 
 
 def with_references(row: Row) -> tuple[str, ...]:
@@ -40,7 +48,9 @@ def kept(
     """`unfit` gives the reason to drop a pair. Only training does: a score covers every one."""
     for row in rows:
         source, target = row[:2]
-        if reason := unfit((source, target)) if source and target else "empty":
+        if source is MISCUT:
+            dropped["miscut"] += 1
+        elif reason := unfit((source, target)) if source and target else "empty":
             dropped[reason] += 1
         else:
             yield source, target

@@ -3,29 +3,35 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import cast
 
 from trainers.data.archives import suffix_of
 from trainers.data.formats.delimited import read_delimited
-from trainers.data.formats.markup import MARKUP, Segment, read_segments
-from trainers.data.formats.records import read_json, read_parquet
+from trainers.data.formats.markup import MARKUP, read_segments
+from trainers.data.formats.one_language import read_sentences
+from trainers.data.formats.records import RECORDS, read_table
 from trainers.data.formats.xml import read_xml
-from trainers.data.lines import Row, Warn, read_lines
+from trainers.data.identification import SAMPLE_PAIRS, Verdict, judge_order
+from trainers.data.languages import last_in_name
+from trainers.data.lines import MISCUT, Row, Segment, Warn, read_lines
 from trainers.data.settings import Files, Pairing, Sides
 from trainers.errors import InputError
 
 BY_SUFFIX: dict[str, Callable[[Path, Pairing, Warn], Iterator[Row]]] = {
     **dict.fromkeys((".tsv", ".csv"), read_delimited),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json),
+    **dict.fromkeys(RECORDS, read_table),
     **dict.fromkeys((".tmx", ".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".xml"), read_xml),
-    ".parquet": read_parquet,
 }
 TABLES = BY_SUFFIX.keys() - MARKUP
 UNREAD = {
     **dict.fromkeys((".tar", ".tgz", ".7z", ".rar"), "an archive. Unpack it"),
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "a spreadsheet. Save it as CSV, in UTF-8"),
+    **dict.fromkeys(
+        (".po", ".pot", ".mo"), "a gettext catalogue, which is not read. Convert it to TMX or XLIFF"
+    ),
+    ".arrow": "an Arrow file, which is not read. Save the dataset as Parquet",
 }
 # IWSLT's `train.tags` files have a line of each talk's metadata among the sentences.
 TALK_TAG = re.compile(
@@ -37,34 +43,61 @@ def read_rows(files: Files, data: Pairing, warn: Warn) -> Iterator[Row]:
     if isinstance(files, Sides):
         for path in files.paths:
             _refuse_both_sides(path, data)
-        return _read_sides(files, data.encoding)
-    if remedy := UNREAD.get(suffix_of(files)):
-        raise InputError(f"{files} is {remedy}.")
+        return _read_sides(files, data)
+    _refuse_unread(files)
     read = BY_SUFFIX.get(suffix_of(files), read_delimited)
     rows = read(files, data, warn)
     return _without_blank_tail(rows) if read is read_delimited else rows
 
 
-def read_side(path: Path, encoding: str) -> Iterator[Segment]:
+def read_side(path: Path, encoding: str, language: str | None = None) -> Iterator[Segment]:
+    _refuse_unread(path)
+    if suffix_of(path) in RECORDS:
+        return read_sentences(path, encoding, language)
     if suffix_of(path) in MARKUP:
         return read_segments(path, encoding)
     lines = enumerate(read_lines(path, encoding), 1)
     return (Segment(line.strip(), number) for number, line in lines)
 
 
+def refuse_swapped(files: Sides, data: Pairing) -> None:
+    """For two files that the user has named one by one."""
+    source, target = files.paths[:2]
+    named = last_in_name(source, data), last_in_name(target, data)
+    if named == (data.source, data.target):
+        return
+    pairs = [row[:2] for row in islice(read_rows(files, data, lambda _: None), SAMPLE_PAIRS)]
+    verdict = judge_order(pairs, data)
+    if verdict is Verdict.TARGET_FIRST or (
+        named == (data.target, data.source) and verdict is not Verdict.SOURCE_FIRST
+    ):
+        raise InputError(
+            f"{source} is given as the source, but seems to be {data.target}, and {target} to be "
+            f"{data.source}. Swap them. If they are right, end their names with .{data.source} "
+            f"and .{data.target}."
+        )
+
+
+def _refuse_unread(path: Path) -> None:
+    if remedy := UNREAD.get(suffix_of(path)):
+        raise InputError(f"{path} is {remedy}.")
+
+
 def _refuse_both_sides(path: Path, data: Pairing) -> None:
     """A CSV is let through, since a file of sentences with commas in them looks like one."""
     read, row = BY_SUFFIX.get(suffix_of(path)), None
+    if suffix_of(path) in RECORDS:  # with an order, any two keys would pass for the languages
+        data = data.model_copy(update={"columns": None})
     with suppress(InputError):
         if read and suffix_of(path) != ".csv":
             row = next(read(path, data, lambda _: None), None)
-    if row or read in (read_json, read_parquet):
+    if row:
         raise InputError(f"{path} is not plain text in one language. Give it alone, as a corpus.")
 
 
-def _read_sides(files: Sides, encoding: str) -> Iterator[Row]:
+def _read_sides(files: Sides, data: Pairing) -> Iterator[Row]:
     source, *targets = files.paths
-    rows, *others = (_zip_sides(source, target, encoding) for target in targets)
+    rows, *others = (_zip_sides(source, target, data) for target in targets)
     for other in others:
         rows = _with_reference(rows, other)
     rows = _without_blank_tail(rows)
@@ -80,8 +113,12 @@ def _with_reference(rows: Iterable[Row], others: Iterable[Row]) -> Iterator[Row]
             yield cast(Row, (*row, other[1]))
 
 
-def _zip_sides(source: Path, target: Path, encoding: str) -> Iterator[Row]:
-    for left, right in zip_longest(read_side(source, encoding), read_side(target, encoding)):
+def _zip_sides(source: Path, target: Path, data: Pairing) -> Iterator[Row]:
+    def sides() -> tuple[Iterator[Segment], Iterator[Segment]]:
+        encoding = data.encoding
+        return read_side(source, encoding, data.source), read_side(target, encoding, data.target)
+
+    for left, right in zip_longest(*sides()):
         if left and right:
             if left.name != right.name and left.name and right.name:
                 raise InputError(
@@ -90,7 +127,7 @@ def _zip_sides(source: Path, target: Path, encoding: str) -> Iterator[Row]:
                 )
             yield left.text, right.text, left.line
         elif (left or right).text:
-            counts = [sum(1 for _ in read_side(path, encoding)) for path in (source, target)]
+            counts = [sum(1 for _ in side) for side in sides()]
             unit = "segment" if suffix_of(source) in MARKUP else "line"
             raise InputError(
                 f"{source} has {counts[0]:,} {unit}s, but {target} has {counts[1]:,}. "
@@ -102,7 +139,7 @@ def _without_blank_tail(rows: Iterable[Row]) -> Iterator[Row]:
     """Blank lines at the end of a file are not pairs; anywhere else they are."""
     blanks = 0
     for row in rows:
-        if row[0] or row[1]:
+        if row[0] or row[1] or row[0] is MISCUT:
             if blanks:
                 yield from (("", "", line) for line in range(row[2] - blanks, row[2]))
             yield row

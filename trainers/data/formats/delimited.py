@@ -8,7 +8,8 @@ from itertools import islice
 from pathlib import Path
 
 from trainers.data.archives import suffix_of
-from trainers.data.formats.table import Record, Table
+from trainers.data.formats.columns import Record
+from trainers.data.formats.table import Table
 from trainers.data.lines import MAX_LINE_BYTES, Row, Warn, read_lines
 from trainers.data.settings import NAME_BOTH, Pairing
 from trainers.errors import InputError
@@ -22,17 +23,18 @@ DOUBLED = re.compile(r'(?:^|\t)"(?:[^"\t]*+"")++[^"\t]*+"(?:\t|$)')
 
 def read_delimited(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
     delimiter = _delimiter(path, data)
-    quoted = data.quoting == "csv" or (
-        not data.quoting and (delimiter != "\t" or _is_quoted_as_csv(path, data, warn))
-    )
     lines = read_lines(path, data.encoding)
-    if quoted:
+    if data.quoting == "none":
+        records = _split(lines, delimiter)
+    elif data.quoting or delimiter != "\t" or _is_quoted_as_csv(path, data):
         records = _unquoted(lines, delimiter, path, data)
+    elif _is_quoted_as_r_does(path, data):
+        records = _unquoted((line.replace('\\"', '""') for line in lines), delimiter, path, data)
     else:
-        records = _split(
-            lines if data.quoting else _doubting_quotes(lines, path, data, warn), delimiter
-        )
-    return iter(Table(path, _even(records, delimiter, path, warn), data, warn))
+        records = _split(_doubting_quotes(lines, path, data, warn), delimiter)
+    if delimiter != "\t":
+        records = _without_bare_delimiters(records, delimiter, path)
+    return iter(Table(path, records, data, warn))
 
 
 def _delimiter(path: Path, data: Pairing) -> str:
@@ -52,9 +54,10 @@ def _delimiter(path: Path, data: Pairing) -> str:
     return delimiter
 
 
-def _is_quoted_as_csv(path: Path, data: Pairing, warn: Warn) -> bool:
+def _is_quoted_as_csv(path: Path, data: Pairing) -> bool:
     """Whether each quote is as a CSV writer leaves it, and some field needed its quotes."""
     first, needed, everywhere, record = 0, False, True, ""
+    as_excel_does = True  # which also quotes a TSV's field for a comma
     for number, line in enumerate(read_lines(path, data.encoding), 1):
         if not record and '"' not in line:
             everywhere = everywhere and not line.strip()
@@ -68,13 +71,24 @@ def _is_quoted_as_csv(path: Path, data: Pairing, warn: Warn) -> bool:
         if not WELL_QUOTED.fullmatch(record):
             return False
         needed = needed or any(map(_needs_quotes, QUOTED.findall(record)))
-        everywhere = everywhere and not re.search(r"[^\d\s.]", QUOTED.sub("", record))
+        everywhere = everywhere and _is_all_quoted(record)
+        as_excel_does = as_excel_does and all(re.search("[,;]", f) for f in QUOTED.findall(record))
         record = ""
     if record or not first:
         return False
-    if not (needed or everywhere):
-        warn(_ambiguous(path, first, data))
+    if as_excel_does and not (needed or everywhere):
+        raise InputError(f"{path}, line {first}: a field is in quotes. {_remedy(data)}")
     return needed or everywhere
+
+
+def _is_quoted_as_r_does(path: Path, data: Pairing) -> bool:
+    """R's `write.table` quotes all text, and puts a backslash before a quote inside it."""
+    lines = (line.replace('\\"', '""') for line in read_lines(path, data.encoding))
+    return all(WELL_QUOTED.fullmatch(line) and _is_all_quoted(line) for line in lines)
+
+
+def _is_all_quoted(record: str) -> bool:
+    return not re.search(r"[^\d\s.]", QUOTED.sub("", record))
 
 
 def _needs_quotes(field: str) -> bool:
@@ -86,7 +100,11 @@ def _doubting_quotes(lines: Iterable[str], path: Path, data: Pairing, warn: Warn
     doubled = 0
     for number, line in enumerate(lines, 1):
         if not doubled and ('\\"' in line or '""' in line) and _has_escaped_quotes(line):
-            warn(_ambiguous(path, doubled := number, data))
+            doubled = number
+            warn(
+                f"{path}, line {number}: a field is quoted as in a CSV, but other lines are not, "
+                f"so quotes are read as text. {_remedy(data)}"
+            )
         yield line
 
 
@@ -94,10 +112,9 @@ def _has_escaped_quotes(line: str) -> bool:
     return bool(DOUBLED.search(line.replace('\\"', '""')))
 
 
-def _ambiguous(path: Path, line: int, data: Pairing) -> str:
+def _remedy(data: Pairing) -> str:
     return (
-        f"{path}, line {line}: a field is in quotes, which are read as text. If they are CSV's, "
-        f"set {data.KEY_PREFIX}quoting to csv. If they are text, set it to none."
+        f"If they are CSV's, set {data.KEY_PREFIX}quoting to csv. If they are text, set it to none."
     )
 
 
@@ -121,22 +138,17 @@ def _unquoted(lines: Iterable[str], delimiter: str, path: Path, data: Pairing) -
         ) from None
 
 
-def _even(records: Iterable[Record], delimiter: str, path: Path, warn: Warn) -> Iterator[Record]:
-    """The records as they are. One with a field too many has a delimiter in a sentence."""
-    width, uneven, first_uneven = 0, 0, 0
+def _without_bare_delimiters(
+    records: Iterable[Record], delimiter: str, path: Path
+) -> Iterator[Record]:
+    """A CSV's row with a field too many means that the file was not written as a CSV."""
+    width = 0
     for number, fields in records:
         if not width and sum(map(bool, fields)) > 1:
             width = len(fields)
-        elif width and len(fields) != width and len(fields) > 2 and fields[-1]:
-            if delimiter != "\t" and len(fields) > width:
-                raise InputError(
-                    f"{path}, line {number} has {len(fields)} fields, and the first row has "
-                    f"{width}. Put quotes round a sentence that has '{delimiter}' in it."
-                )
-            uneven, first_uneven = uneven + 1, first_uneven or number
+        elif width and len(fields) > width and fields[-1]:
+            raise InputError(
+                f"{path}, line {number} has {len(fields)} fields, and the first row has "
+                f"{width}. Put quotes round a sentence that has '{delimiter}' in it."
+            )
         yield number, fields
-    if uneven:
-        warn(
-            f"{path}: {uneven:,} of the rows do not have the {width} fields of the first, "
-            f"from line {first_uneven}. If a sentence has a tab in it, its pair is cut wrongly."
-        )

@@ -9,22 +9,14 @@ import re
 from collections.abc import Iterator
 from html.entities import html5
 from pathlib import Path
-from typing import NamedTuple
 
-from trainers.data.lines import MAX_LINE_BYTES, overlong, read_lines
+from trainers.data.lines import MAX_LINE_BYTES, Segment, overlong, read_lines
 from trainers.errors import InputError
 
 MARKUP = (".xml", ".sgm", ".sgml")
 TAG = re.compile(r"<(/?seg|doc)(\s[^<>]*|/)?>", re.IGNORECASE)
 ID = re.compile(r"""\b(?:doc)?id\s*=\s*["']?([^\s"'>/]*)""", re.IGNORECASE)
 ESCAPED = re.compile(r"<!\[CDATA\[([^]]*+(?:](?!]>)[^]]*+)*+)(?:]]>|$)|&(#?\w{1,32};)")
-
-
-class Segment(NamedTuple):
-    text: str
-    line: int
-    name: str | None = None
-    """The segment's id, which is the same in a source and in its translation."""
 
 
 def read_segments(path: Path, encoding: str) -> Iterator[Segment]:

@@ -8,8 +8,9 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
-from trainers.data.archives import open_bytes
-from trainers.data.formats.table import TOP_ROWS, Record, Table
+from trainers.data.archives import open_bytes, suffix_of
+from trainers.data.formats.columns import Record
+from trainers.data.formats.table import TOP_ROWS, Table
 from trainers.data.lines import (
     MAX_LINE_BYTES,
     Row,
@@ -23,25 +24,48 @@ from trainers.errors import InputError
 
 CHUNK_BYTES, PARQUET_ROWS = 1 << 16, 4096
 MAX_DEPTH, NESTING = 100, {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+RECORDS = (".jsonl", ".ndjson", ".json", ".parquet")
+MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})
 Numbered = Iterator[tuple[int, Any]]
 
 
-def read_json(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
-    prefix = None if _is_json_lines(path, data) else _array_prefix(path, data)
-    records = _json_lines(path, data) if prefix is None else _json_array(path, prefix, data)
-    return _table(path, records, data, warn)
+def read_table(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
+    keys, records = read_records(path, data.encoding)
+    names = keys if all(isinstance(key, str) for key in keys) else None  # a list has only places
+    try:
+        return iter(Table(path, records, data, warn, names))
+    except InputError:
+        if any(_is_chat(record) for _, record in islice(_values(path, data.encoding), 1)):
+            raise InputError(
+                f"{path} holds chat messages, as for tuning a language model, and a prompt cannot "
+                f"be told from its sentence. Write each pair as "
+                f'{{"{data.source}": "…", "{data.target}": "…"}}.'
+            ) from None
+        raise
 
 
-def read_parquet(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
-    return _table(path, enumerate(_parquet_rows(path), 1), data, warn)
-
-
-def _table(path: Path, records: Numbered, data: Pairing, warn: Warn) -> Iterator[Row]:
-    flat = ((number, _flattened(record)) for number, record in records)
+def read_records(path: Path, encoding: str) -> tuple[list[Any], Iterator[Record]]:
+    """The keys of the first records, and each record's values for them."""
+    flat = ((number, _flattened(record)) for number, record in _values(path, encoding))
     top = list(islice(flat, TOP_ROWS))
     keys = list(dict.fromkeys(key for _, record in top for key in record))
-    names = keys if all(isinstance(key, str) for key in keys) else None  # a list has only places
-    return iter(Table(path, _fields(chain(top, flat), keys, path), data, warn, names))
+    return keys, _fields(chain(top, flat), keys, path)
+
+
+def _values(path: Path, encoding: str) -> Numbered:
+    if suffix_of(path) == ".parquet":
+        return enumerate(_parquet_rows(path), 1)
+    prefix = None if _is_json_lines(path, encoding) else _array_prefix(path, encoding)
+    return _json_lines(path, encoding) if prefix is None else _json_array(path, prefix, encoding)
+
+
+def _is_chat(record: Any) -> bool:
+    """Whether it is a message or a list of them, or has such a list under a key."""
+    values = [record, *record.values()] if isinstance(record, dict) else [record]
+    firsts = (value[0] if isinstance(value, list) and value else value for value in values)
+    return any(
+        isinstance(own, dict) and keys <= own.keys() for own in firsts for keys in MESSAGE_KEYS
+    )
 
 
 def _flattened(record: Any) -> dict[Any, Any]:
@@ -71,32 +95,32 @@ def _fields(records: Numbered, keys: list[Any], path: Path) -> Iterator[Record]:
         yield number, fields
 
 
-def _is_json_lines(path: Path, data: Pairing) -> bool:
+def _is_json_lines(path: Path, encoding: str) -> bool:
     """Whether a second value follows the first line's. The name `.json` is used for both."""
     with suppress(InputError, ValueError, RecursionError):
-        first, _ = islice(filter(str.strip, read_lines(path, data.encoding)), 2)
+        first, _ = islice(filter(str.strip, read_lines(path, encoding)), 2)
         json.loads(first)
         return True
     return False
 
 
-def _json_lines(path: Path, data: Pairing) -> Numbered:
-    for number, line in enumerate(read_lines(path, data.encoding), 1):
+def _json_lines(path: Path, encoding: str) -> Numbered:
+    for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
             try:
                 yield number, json.loads(line)
             except (ValueError, RecursionError):
                 raise InputError(
-                    f"{path}, line {number}: expected a JSON object on one line, such as "
-                    f'{{"{data.source}": "…", "{data.target}": "…"}}. Mend or remove the line.'
+                    f"{path}, line {number}: expected a JSON object on one line. Mend or "
+                    "remove the line."
                 ) from None
 
 
-def _array_prefix(path: Path, data: Pairing) -> str | None:
+def _array_prefix(path: Path, encoding: str) -> str | None:
     """Where the first array of records is, in ijson's terms: at the top, or under a key."""
     import ijson
 
-    with closing(_utf8(path, data.encoding)) as chunks, suppress(ijson.JSONError):
+    with closing(_utf8(path, encoding)) as chunks, suppress(ijson.JSONError):
         start = _events(islice(chunks, MAX_LINE_BYTES // CHUNK_BYTES))
         for (_, event, _), (prefix, inner, _) in pairwise(islice(start, TOP_ROWS)):
             if event == "start_array" and inner in ("start_map", "start_array"):
@@ -104,7 +128,7 @@ def _array_prefix(path: Path, data: Pairing) -> str | None:
     return None
 
 
-def _json_array(path: Path, prefix: str, data: Pairing) -> Numbered:
+def _json_array(path: Path, prefix: str, encoding: str) -> Numbered:
     import ijson
 
     number = 0
@@ -118,7 +142,7 @@ def _json_array(path: Path, prefix: str, data: Pairing) -> Numbered:
             yield chunk
 
     try:
-        events = _events(limited(_utf8(path, data.encoding)))
+        events = _events(limited(_utf8(path, encoding)))
         for number, record in enumerate(ijson.items(events, prefix), 1):
             yield number, record
     except (ijson.JSONError, UnicodeError):

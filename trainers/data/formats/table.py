@@ -1,6 +1,5 @@
-"""The pairs in a table of any format: its header, and which columns are the source and target."""
+"""The pairs in a table of any format, from the columns that are its source and target."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -8,17 +7,18 @@ from itertools import chain, islice
 from pathlib import Path
 
 from trainers.data import languages
-from trainers.data.formats.columns import Columns, Fields
-from trainers.data.languages import Names
-from trainers.data.lines import Row, Warn
-from trainers.data.settings import Pairing
+from trainers.data.formats.columns import Columns, Fields, Places, Record
+from trainers.data.formats.direction import pairs_at, sides_by_text
+from trainers.data.formats.header import named_roles, named_sides, split_header, text_names
+from trainers.data.formats.marks import Marks, find_marks, marked_order
+from trainers.data.identification import Verdict, judge_order
+from trainers.data.lines import MISCUT, Row, Warn
+from trainers.data.settings import NAME_BOTH, Pairing
 from trainers.errors import InputError
 
-TOP_ROWS, TITLE_ROWS = 1000, 10
-Record = tuple[int, Fields]
-"""A row's line, and its fields."""
-Places = tuple[int, int]
-"""The source's column, and the target's."""
+TOP_ROWS = 1000
+FEW_WIDE_ROWS, WIDE_SHARE = 5, 0.1
+"""More rows than both with a field too many are a further column, rather than stray tabs."""
 
 
 class Table:
@@ -32,76 +32,93 @@ class Table:
     ) -> None:
         """`keys` are the columns' names, in a format that keeps them apart from the rows."""
         self._path, self._data, self._warn = path, data, warn
+        self._key = f"{data.KEY_PREFIX}columns"
         records = iter(records)
         top = list(islice(records, TOP_ROWS))
         self._is_empty = not any(any(fields) for _, fields in top)
-        self._header, top = (keys, top) if keys or self._is_empty else self._split_header(top)
+        self._header, top = (keys, top) if keys or self._is_empty else split_header(top, data)
         self._records, self._has_keys = chain(top, records), bool(keys)
-        self._columns = Columns([fields for _, fields in top], data)
+        filled = [fields for _, fields in top if any(fields)]
+        self._width = self._usual_width(filled)
+        self._top = [fields for fields in filled if not any(fields[self._width :])]
+        self._columns = Columns(self._top, (data.source, data.target))
+        if len(filled) - len(self._top) > max(FEW_WIDE_ROWS, WIDE_SHARE * len(filled)):
+            raise InputError(
+                f"{path}: {len(filled) - len(self._top):,} of its first {len(filled):,} rows have "
+                f"more than {self._width} fields. Take the tabs out of its sentences, or if that "
+                f"is a further column, name each in {self._key}, as in "
+                f"[{data.source}, {data.target}, note]."
+            )
 
     def __iter__(self) -> Iterator[Row]:
         if self._is_empty:
             return iter(())
-        sides, labels = self._sides()
-        return self._labelled_rows(sides, labels) if labels else self._rows(sides, self._records)
+        sides, marks = self._sides()
+        return self._marked_rows(sides, marks) if marks else self._rows(sides)
 
-    def _split_header(self, top: list[Record]) -> tuple[Fields | None, list[Record]]:
-        # A spreadsheet may have a title above its header.
-        wide = (n for n, (_, fields) in enumerate(top[:TITLE_ROWS]) if sum(map(bool, fields)) > 1)
-        (line, first), *body = top[next(wide, 0) :]
-        columns = Columns([fields for _, fields in body if any(fields)] or [first], self._data)
-        names, sides = self._names(first, columns), (self._data.source, self._data.target)
-        if languages.sides_by_language(names, self._data) or languages.sides_by_role(names):
-            return first, body
-        above_numbers = [first[place] or "" for place in columns.numbers if place < len(first)]
-        if above_numbers and not re.search(r"\d", "".join(above_numbers)):
-            return first, body
-        if any(languages.place_of(names, side) is not None for side in sides):
-            self._warn(
-                f"{self._path}, line {line} is read as a pair. If it is a header, it must name "
-                f"both {sides[0]} and {sides[1]}."
-            )
-        return None, top
+    def _usual_width(self, rows: list[Fields]) -> int:
+        """The fields of most rows, or as many as have names."""
+        counts = Counter(len(fields) for fields in rows if len(fields) > 1)
+        usual = max(sorted(counts), key=counts.__getitem__, default=2)
+        given = self._data.given_columns
+        named = self._data.columns if given and max(given) < usual else None
+        return max(usual, len(self._header or ()), len(named or ()))
 
-    @staticmethod
-    def _names(header: Fields | None, columns: Columns) -> Names:
-        """Of the columns that may be text. So codes that recur under a row make it no header."""
-        names = {p: name for p, name in enumerate(header or ()) if name}
-        if len(columns.text) > 1:
-            return {place: names[place] for place in names if place in columns.text}
-        return {place: names[place] for place in names if place not in columns.languages}
-
-    def _sides(self) -> tuple[Places, Places | None]:
+    def _sides(self) -> tuple[Places, Marks]:
         """The text's columns, and any that give each row's languages."""
-        data, names, text = self._data, self._names(self._header, self._columns), self._columns.text
-        key, given = f"{data.KEY_PREFIX}columns", data.given_columns
-        if named := languages.sides_by_language(names, data):
+        data, given = self._data, self._data.given_columns
+        if named := named_sides(self._header, self._columns, data):
             if given and named != self._fitted(given):
                 self._warn(
                     f"{self._path}: its header has {data.source} in column {named[0] + 1} and "
-                    f"{data.target} in column {named[1] + 1}, and overrules {key}."
+                    f"{data.target} in column {named[1] + 1}, and overrules {self._key}."
                 )
-            return named, None
-        roles = languages.sides_by_role(names)
-        if given:
-            fitted = self._fitted(given, roles)
-            if fitted != given and len(data.columns or ()) > 2:
-                self._warn(
-                    f"{self._path}: {key} does not fit it. Its text is read from columns "
-                    f"{fitted[0] + 1} and {fitted[1] + 1}."
-                )
-            return fitted, None
-        if len(text) < 2 and not roles:
-            raise InputError(
-                f"{self._path} has no two columns of text, but numbers, codes or nothing. Check "
-                f"the file, or say what each column holds in {key}, as in "
-                f"[id, {data.source}, {data.target}]."
+            return named, ()
+        roles = named_roles(self._header, self._columns)
+        text = roles or self._columns.text
+        sides = (text[0], text[1]) if len(text) > 1 else None
+        marks = find_marks(self._header, self._top, self._columns, sides, data) if sides else ()
+        # Two languages alone are an order for the tables that do not state their own.
+        if given and not (len(data.columns or ()) == 2 and self._marks_both(marks)):
+            return self._given_sides(given, roles), ()
+        if not sides:
+            raise self._lacking_text()
+        if marks and (roles or not self._contradicts(marks, sides)):
+            return sides, marks
+        names = text_names(self._header, self._columns)
+        if not roles:
+            self._refuse_unnamed(sides, names)
+        return sides_by_text(self._path, text, self._top, names, data), ()
+
+    def _marks_both(self, marks: Marks) -> bool:
+        return bool(marks) and any(marked_order(tags, self._data) for tags in self._tags(marks))
+
+    def _contradicts(self, marks: Marks, sides: Places) -> bool:
+        """An `en-de` in every row may be only the corpus's name, and not its columns' order."""
+        tags = self._tags(marks)
+        if len(marks) > 1 or len(tags) > 1 or not (order := marked_order(tags.pop(), self._data)):
+            return False
+        return self._looks_swapped((sides[order[0]], sides[order[1]]))
+
+    def _tags(self, marks: Marks) -> set[tuple[str, ...]]:
+        return {tuple(row[p] or "" for p in marks) for row in self._top if len(row) > max(marks)}
+
+    def _looks_swapped(self, sides: Places) -> bool:
+        return judge_order(pairs_at(sides, self._top), self._data) is Verdict.TARGET_FIRST
+
+    def _given_sides(self, given: Places, roles: Places | None) -> Places:
+        data, fitted = self._data, self._fitted(given, roles)
+        if fitted != given and len(data.columns or ()) > 2:
+            self._warn(
+                f"{self._path}: {self._key} does not fit it. Its text is read from columns "
+                f"{fitted[0] + 1} and {fitted[1] + 1}."
             )
-        sides = roles or (text[0], text[1])
-        labels = self._labels(sides)
-        if not (roles or labels):
-            self._doubt_order()
-        return sides, labels
+        if self._looks_swapped(fitted):
+            self._warn(
+                f"{self._path}: column {fitted[0] + 1} is read as {data.source}, as {self._key} "
+                f"says, but looks like {data.target}. Without that key, its text settles the order."
+            )
+        return fitted
 
     def _fitted(self, given: Places, roles: Places | None = None) -> Places:
         """Where `data.columns` points at what is no text, it gives only the languages' order."""
@@ -111,42 +128,57 @@ class Table:
         first, second = sorted(roles or text[:2])
         return (first, second) if given[0] < given[1] else (second, first)
 
-    def _labels(self, sides: Places) -> Places | None:
-        tagged = self._columns.languages
-        if len(tagged) < 2:
-            return None
-        names = {p: name for p, name in enumerate(self._header or ()) if name and p in tagged}
-        in_order = (tagged[0], tagged[1]) if sides[0] < sides[1] else (tagged[1], tagged[0])
-        return languages.sides_by_role(names) or in_order
+    def _lacking_text(self) -> InputError:
+        width = max(map(len, self._top), default=0)
+        empty = [place for place in range(width) if place not in self._columns.filled]
+        cause = "but numbers, codes, addresses or nothing"
+        if empty and all(row[empty[0]] == "" for row in self._top if len(row) == width):
+            cause = f"since {self._name_of(empty[0])} is empty"
+        return InputError(f"{self._path} has no two columns of text, {cause}. {self._remedy()}")
 
-    def _doubt_order(self) -> None:
-        """Nothing in the file says that its languages are the ones asked for."""
-        path, data, key = self._path, self._data, f"{self._data.KEY_PREFIX}columns"
-        found = ", ".join(name or "?" for name in (self._header or ())[:12])
-        unnamed = f"{path} has {found}, and does not name {data.source} and {data.target}."
-        if self._has_keys:  # their order is often only the alphabet's
-            raise InputError(f"{unnamed} Check the codes, or say in {key} what each of them holds.")
-        if self._header:
-            self._warn(f"{unnamed} It is read with {data.source} first, unless {key} is set.")
-        elif languages.named_backwards(path.name, data):
-            self._warn(
-                f"{path} is read with {data.source} first, but its name has {data.target} first. "
-                f"If so do its columns, set {key} to [{data.target}, {data.source}]."
+    def _refuse_unnamed(self, sides: Places, names: languages.Names) -> None:
+        """Keys have no order to trust, and a column may be named for a third language."""
+        path, data = self._path, self._data
+        if self._has_keys or any(languages.is_third(names.get(p, ""), data) for p in sides):
+            found = ", ".join(name or "?" for name in (self._header or ())[:12])
+            raise InputError(
+                f"{path} has {found}, and does not name {data.source} and {data.target}. "
+                f"{self._remedy()}"
             )
-        if doubtful := self._columns.codes.intersection(self._columns.text[:2]):
-            self._warn(f"{path}: column {min(doubtful) + 1} looks like codes, and is read as text.")
+        if codes := self._columns.codes.intersection(sides):
+            raise InputError(
+                f"{path}: {self._name_of(min(codes))} looks like ids or labels, and there is no "
+                f"other column of text. {self._remedy()}"
+            )
 
-    def _rows(self, sides: Places, records: Iterable[Record]) -> Iterator[Row]:
-        for line, fields in records:
-            yield (*self._at(sides, line, fields), line) if any(fields) else ("", "", line)
+    def _remedy(self) -> str:
+        return (
+            f"Check the file and the language codes, or say what each column holds in {self._key}, "
+            f"as in [id, {self._data.source}, {self._data.target}]. If each language has its own "
+            f"file, {NAME_BOTH}."
+        )
 
-    def _labelled_rows(self, sides: Places, labels: Places) -> Iterator[Row]:
-        data, others, found = self._data, Counter[str](), False
-        order_of = cache(lambda tags: languages.sides_by_language(dict(enumerate(tags)), data))
+    def _rows(self, sides: Places) -> Iterator[Row]:
         for line, fields in self._records:
             if not any(fields):
                 yield "", "", line
-            elif order := order_of(tags := self._at(labels, line, fields)):
+            elif len(fields) != self._width and self._is_miscut(fields, sides):
+                yield MISCUT, MISCUT, line
+            else:
+                yield *self._at(sides, line, fields), line
+
+    def _marked_rows(self, sides: Places, marks: Marks) -> Iterator[Row]:
+        data, others, found = self._data, Counter[str](), False
+        order_of = cache(lambda tags: marked_order(tags, data))
+        for line, fields in self._records:
+            if not any(fields):
+                yield "", "", line
+                continue
+            if len(fields) != self._width and self._is_miscut(fields, sides):
+                yield MISCUT, MISCUT, line
+                continue
+            tags = self._at((marks[0], marks[-1]), line, fields)[: len(marks)]
+            if order := order_of(tags):
                 pair, found = self._at(sides, line, fields), True
                 yield pair[order[0]], pair[order[1]], line
             else:
@@ -156,10 +188,15 @@ class Table:
                 f"{self._path}: {others.total():,} of the rows are marked as other languages than "
                 f"{data.source} and {data.target}, such as {others.most_common(1)[0][0]}"
             )
-            remedy = f"To read them, say what each column holds in {data.KEY_PREFIX}columns."
+            remedy = f"To read them, say what each column holds in {self._key}."
             if not found:
                 raise InputError(f"{problem}. {remedy}")
             self._warn(f"{problem}, and are left out. {remedy}")
+
+    def _is_miscut(self, fields: Fields, sides: Places) -> bool:
+        if len(fields) > self._width:
+            return any(fields[self._width :])
+        return len(fields) > max(sides) and self._columns.is_shifted(fields)
 
     def _at(self, places: Places, line: int, fields: Fields) -> tuple[str, str]:
         if len(fields) <= max(places):
@@ -169,7 +206,9 @@ class Table:
             )
         one, other = fields[places[0]], fields[places[1]]
         if one is None or other is None:
-            place = places[one is not None]
-            name = self._header[place] if self._header else f"column {place + 1}"
+            name = self._name_of(places[one is not None])
             raise InputError(f"{self._path}, line {line}: it has no text as {name}. Mend it.")
         return one, other
+
+    def _name_of(self, place: int) -> str:
+        return dict(enumerate(self._header or ())).get(place) or f"column {place + 1}"

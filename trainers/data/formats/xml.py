@@ -7,16 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainers.data.archives import open_bytes
+from trainers.data.formats.inline import Element, name_of, text_of
 from trainers.data.languages import place_of, sides_by_language
 from trainers.data.lines import Row, Warn, as_line
 from trainers.data.settings import NAME_BOTH, Pairing
 from trainers.errors import InputError
 
 LANG = "{http://www.w3.org/XML/1998/namespace}lang"
-INLINE_CODES = {"bpt", "ept", "it", "ph", "ut"}
-"""These hold the formatting of the document that was translated, and none of its text."""
-
-Element = Any
+UNTRANSLATED = {"new", "needs-translation"}
 
 
 class Unit(NamedTuple):
@@ -64,7 +62,9 @@ def _completed(languages: tuple[str, ...], data: Pairing) -> tuple[str, ...]:
 def _tmx_units(unit: Element) -> Iterator[Unit]:
     variants = unit.findall("{*}tuv")
     languages = tuple(variant.get(LANG) or variant.get("lang") or "?" for variant in variants)
-    yield Unit(unit.sourceline, languages, [_text(variant.find("{*}seg")) for variant in variants])
+    yield Unit(
+        unit.sourceline, languages, [text_of(variant.find("{*}seg")) for variant in variants]
+    )
 
 
 def _xliff_units(unit: Element) -> Iterator[Unit]:
@@ -76,7 +76,29 @@ def _xliff_units(unit: Element) -> Iterator[Unit]:
         sides = [side for name in ("source", "target") for side in segment.findall(f"{{*}}{name}")]
         named = zip(sides, (source, target), strict=False)
         languages = tuple(side.get(LANG) or language for side, language in named)
-        yield Unit(segment.sourceline, languages, list(map(_text, sides)))
+        for sentences in _xliff_sentences(segment, sides):
+            yield Unit(segment.sourceline, languages[: len(sentences)], sentences)
+
+
+def _xliff_sentences(unit: Element, sides: list[Element]) -> Iterator[list[str]]:
+    """Each source, with its translation if it has one. Trados has a paragraph in a unit."""
+    whole = list(map(text_of, sides))
+    if len(sides) < 2:
+        yield whole
+        return
+    sources, targets = _segments(unit.find("{*}seg-source")), _segments(sides[1])
+    if sources and (targets or not whole[1].strip()):
+        for name, source in sources.items():
+            yield [source, targets[name]] if targets.get(name, "").strip() else [source]
+    elif sides[1].get("state") in UNTRANSLATED and whole[0] == whole[1]:  # a copy, to type over
+        yield whole[:1]
+    else:
+        yield whole
+
+
+def _segments(side: Element) -> dict[str, str]:
+    marks = side.iter("{*}mrk") if side is not None and len(side) else ()
+    return {mark.get("mid"): text_of(mark) for mark in marks if mark.get("mtype") == "seg"}
 
 
 def _wmt_units(document: Element) -> Iterator[Unit]:
@@ -86,7 +108,7 @@ def _wmt_units(document: Element) -> Iterator[Unit]:
     for name, first in segments[0].items() if segments else ():
         having = [place for place, own in enumerate(segments) if name in own]
         languages = tuple(sides[place].get("lang") or "?" for place in having)
-        yield Unit(first.sourceline, languages, [_text(segments[p][name]) for p in having])
+        yield Unit(first.sourceline, languages, [text_of(segments[p][name]) for p in having])
 
 
 FORMATS: dict[str, tuple[tuple[str, ...], Callable[[Element], Iterator[Unit]]]] = {
@@ -105,11 +127,11 @@ def _units(path: Path) -> Iterator[Unit]:
     try:
         with open_bytes(path) as file:
             _, root = next(etree.iterparse(file, ["start"], **safe))
-        if _name(root) not in FORMATS:
+        if name_of(root) not in FORMATS:
             raise InputError(
                 f"{path} is not TMX, XLIFF or WMT's XML. If it has one language, {NAME_BOTH}."
             )
-        tags, read = FORMATS[_name(root)]
+        tags, read = FORMATS[name_of(root)]
         with open_bytes(path) as file:
             for _, element in etree.iterparse(file, tag=tags, remove_comments=True, **safe):
                 yield from read(element)
@@ -120,17 +142,3 @@ def _units(path: Path) -> Iterator[Unit]:
         raise InputError(
             f"{path}: not valid XML ({error.msg}). Mend the file, or fetch it again."
         ) from None
-
-
-def _text(element: Element) -> str:
-    if element is None:
-        return ""
-    inner = (
-        ("" if _name(child) in INLINE_CODES else _text(child)) + (child.tail or "")
-        for child in element
-    )
-    return (element.text or "") + "".join(inner)
-
-
-def _name(element: Element) -> str:
-    return str(element.tag).rpartition("}")[2]
