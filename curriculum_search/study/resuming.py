@@ -28,9 +28,10 @@ def own_space(before: Description, asked: RecipeFile) -> Space | None:
     if any(key not in asked.overridden for key in before.changes if not _is_limit(key)):
         return None
     values = deepcopy({"data": before.data, "search": before.search})
-    for key, value in before.definition.items():
+    fixed = [key for key in before.definition if key not in before.searched]
+    for key in (*fixed, *before.searched):  # the ranges' order decides what is drawn
         if not key.startswith(("data", "search.")):
-            values = with_value(values, key, value)
+            values = with_value(values, key, before.definition[key])
     changed = [leaf for key in asked.overridden for leaf in _leaves(key, asked, before)]
     for key in (*FROM_THE_COMMAND, *changed):
         values = with_value(values, key, value_at(asked.values, key), keep_none=False)

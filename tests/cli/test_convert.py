@@ -1,6 +1,7 @@
 """`convert`, and the folder that it writes."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -20,7 +21,7 @@ LEARNS = {
     "curriculum": {"objective": "refinement", "total_steps": 200, "at_steps": 0, "sat_steps": 0},
 }
 LINES = [source for source, _ in demo_pairs("valid")][:40]
-LINES += ["", " naïve ▁ 語 ", "ta " * 400]
+LINES += ["", " naïve ▁ 語 ", "ta " * 400, f"{LINES[0]}! {LINES[1]}\u00ad\u00a0"]
 TEXT = "".join(f"{line}\n" for line in LINES)
 HEAVY = {"torch", "ray", "mlflow", "optuna", "onnx"}
 
@@ -91,6 +92,45 @@ def test_damage_is_named(folder, tmp_path, name):
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(InputError, match=f"{name} is damaged"):
         load_model(path.parent)
+
+
+def script(folder, *arguments, stdin=b""):
+    command = [sys.executable, "-I", folder / "translate.py", *arguments]
+    return subprocess.run(command, input=stdin, capture_output=True)
+
+
+def test_the_script_refuses_what_it_would_translate_wrongly(folder, tmp_path):
+    def refusal(stdin=b"ta"):
+        done = script(copy, stdin=stdin)
+        assert done.returncode and not done.stdout and b"Traceback" not in done.stderr
+        return done.stderr.decode()
+
+    copy = shutil.copytree(folder / "onnx", tmp_path / "copy")
+    assert "Line 1 is over the limit of 1 MB" in refusal(b"ta " * 4_000_000)
+    weights = (copy / "decoder.onnx").read_bytes()
+    (copy / "decoder.onnx").write_bytes(weights[:-3000] + bytes(1000) + weights[-2000:])
+    assert "decoder.onnx is damaged" in refusal()
+    settings = json.loads((copy / "converted.json").read_text())
+    (copy / "converted.json").write_text(json.dumps(settings | {"version": 99}))
+    assert "has format version 99" in refusal()
+
+
+def test_the_script_has_help_and_ends_quietly_when_its_reader_does(folder):
+    assert b"<source.txt >translations.txt" in script(folder / "onnx", "--help").stdout
+    line = shlex.join([sys.executable, str(folder / "onnx" / "translate.py")])
+    done = subprocess.run(f"yes {LINES[0]} | {line} | head -1", shell=True, capture_output=True)
+    assert done.stdout.count(b"\n") == 1 and not done.stderr
+
+
+@pytest.mark.parametrize("name", ["translate.py", "converted.json"])
+def test_a_conversion_that_was_edited_is_not_written_over(folder, tmp_path, name):
+    path = shutil.copytree(folder / "onnx", tmp_path / "copy") / name
+    path.write_text(edited := path.read_text().replace("256", "255").replace("= 8,", "= 9,"))
+    assert (
+        f"{name} may have been edited"
+        in cli("convert", folder / "model", "-o", path.parent, status=2).stderr
+    )
+    assert path.read_text() == edited
 
 
 def test_the_folders_own_script_is_not_run(folder, tmp_path):

@@ -74,8 +74,8 @@ def test_candidates_are_scored_as_text_by_the_teachers_own_loss(trained):
     teacher = load_model(trained[0] / "model")._folder._teacher
     sources = ["A dog runs.", "Two men sit on a long bench."]
     candidates = ["Ein Hund läuft.", "Hund Hund ein", "Zwei Männer sitzen.", ""]
-    written = [tokens[:-1] for tokens in teacher.encode(candidates)]
-    found = teacher.rescore(teacher.encode(sources), written)
+    written = [tokens[:-1] for tokens in teacher.vocabulary.encode(candidates)]
+    found = teacher.rescore(teacher.vocabulary.encode(sources), written)
     model, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(T5), AutoTokenizer.from_pretrained(T5)
     for place, candidate in enumerate(candidates):
         pair = tokenizer(

@@ -12,7 +12,7 @@ import sentencepiece
 
 import curriculum_search
 from curriculum_search.space.space import Space
-from curriculum_search.space.starter import Starter
+from curriculum_search.space.starter import Starter, command_line
 from tests.support import (
     PLAIN_SEARCH,
     auxiliary_corpora,
@@ -98,7 +98,8 @@ def test_a_folder_with_inits_space_and_its_auxiliary_corpora_can_be_moved(tmp_pa
 )
 def test_the_picked_space_suits_the_corpus_and_the_hardware(tmp_path, store, pairs, tokenizer, gpu):
     write_table(tmp_path / "a.tsv", pairs)
-    space = Starter({"source": "xx", "target": "yy", "train": "a.tsv"}, tmp_path, [], gpu).space()
+    asked = command_line({"source": "xx", "target": "yy", "train": "a.tsv"}, tmp_path, [])
+    space = Starter(asked, gpu).space()
     assert prepare(space.check_text(), store).bleu_tokenizer == tokenizer
     assert space.typical.recipe.model.d_model == (256 if gpu else 128)
 

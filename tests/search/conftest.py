@@ -16,7 +16,7 @@ from trainers.store import open_store
 
 @pytest.fixture
 def conduct(tmp_path):
-    def run(design, out="study", workers=3, jobs=None, origin=None):
+    def run(design, out="study", workers=3, jobs=None, origin=None, machine=""):
         """Workers take jobs together and finish them in turn. A step counts as one second."""
         texts, out = design.check_texts(), tmp_path / out
         description = describe(design, [text.key for text in texts], out, str(tmp_path / "store"))
@@ -27,7 +27,9 @@ def conduct(tmp_path):
         if origin:
             inherit(study, design, Study.open(origin.out))
         with study.store.lease() as held:
-            driver = Driver(design, study, held, Workers(workers, 1, 0), lambda *_: None)
+            driver = Driver(
+                design, study, held, Workers(workers, 1, 0, machine=machine), lambda *_: None
+            )
             while done != jobs:
                 while len(running) < workers and (job := driver.next_job()):
                     running.append(job)

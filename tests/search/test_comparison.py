@@ -31,7 +31,7 @@ def test_it_shares_steps_resumes_and_takes_more_seeds(conduct, tmp_path):
     assert not Findings(conduct(comparison(tmp_path, **recipes), jobs=1)).verdict
     study = conduct(comparison(tmp_path, seeds=3, **recipes), workers=1)
     seeds = [[r.recipe.training.seed for r in own] for own in Findings(study).contenders.values()]
-    assert seeds == [[7, 8, 9]] * 2
+    assert seeds == [[1007, 1008, 1009]] * 2  # a search chose on seed 7 and the next few
     assert sum(trial.steps_trained for trial in study.trials) <= 3 * (40 + 30)
 
 

@@ -29,6 +29,13 @@ def test_a_recipe_that_is_too_slow_is_not_trained_and_the_front_is_of_time(searc
     assert "too slow" in write_page(findings).read_text()
 
 
+def test_a_store_keeps_the_latencies_of_two_kinds_of_machine_apart(search):
+    changes = GRID | {"search.max_latency_ms": 1e-6}
+    first, other, same = (search(changes, out=str(n), machine=m) for n, m in enumerate("aba"))
+    assert len(first.store.names("latencies")) == 2
+    assert first.trials[0].latency_ms == same.trials[0].latency_ms != other.trials[0].latency_ms
+
+
 @pytest.mark.cluster
 def test_one_pass_is_timed_as_converted_and_the_papers_method_is_exempt(search):
     changes = NO_TEACHER | {"search.max_latency_ms": 1e6, "search.confirm_seeds": 2}

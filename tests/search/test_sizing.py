@@ -8,13 +8,13 @@ import pytest
 from curriculum_search.cli import spaces
 from curriculum_search.cli.place import Place
 from curriculum_search.space.space import Space
-from curriculum_search.space.starter import Starter
-from curriculum_search.study.description import DESCRIPTION, describe, resuming
+from curriculum_search.space.starter import Starter, command_line
+from curriculum_search.study.description import DESCRIPTION, describe
 from curriculum_search.timing import Timing, most_steps, most_trials
 from tests.support import tiny_file, write_table
 from trainers.data.demo import demo_pairs
 from trainers.errors import InputError
-from trainers.files import name_of, write_json
+from trainers.files import write_json
 
 DATA = {"source": "xx", "target": "yy", "train": "toy.tsv"}
 LAPTOP = Timing("cpu", 2, 0.2, 0.1, 29_000, 450_000, 16_000, 0)
@@ -30,49 +30,37 @@ def at(out):
     return Place(out, None, None)
 
 
-def begin(space, out):
+def begin(space, out, **fields):
     description = describe(space, ["datasets/some"], out, None)
     out.mkdir()
-    write_json(out / DESCRIPTION, asdict(description))
+    write_json(out / DESCRIPTION, asdict(description) | fields)
 
 
-@pytest.mark.parametrize(
-    ("command", "released"),
-    [
-        (
-            lambda folder, changes: spaces.named("demo", None, changes, at(folder / "new"), None),
-            "84a109ab3aeec03ea1b2283e",
-        ),
-        (
-            lambda folder, changes: spaces.for_corpus(
-                DATA, folder, changes, at(folder / "new"), None
-            ),
-            "42719eb0a08af9da89437cd6",
-        ),
-    ],
-    ids=["demo", "starter"],
-)
-def test_a_study_resumes_with_the_edition_that_began_it(tmp_path, command, released, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    current, earlier = command(tmp_path, [])
-    assert name_of(earlier.definition()) == released  # as the first release computed it
-    out = tmp_path / "out"
-    assert resuming([current, earlier], out) is current
-    begin(earlier, out)
-    assert resuming([current, earlier], out) is earlier
-    changed = command(tmp_path, ["model.layers=3"])
-    with pytest.raises(InputError, match="holds another study"):
-        describe(resuming(changed, out), ["datasets/some"], out, None)
+def test_a_study_resumes_from_its_own_definition_when_the_ready_made_space_has_changed(
+    tmp_path, monkeypatch
+):
+    def demo(*changes):
+        return spaces.named("demo", None, list(changes), at(tmp_path / "out"), None)
+
+    begin(first := demo("model.heads=2"), tmp_path / "out")
+    (tmp_path / "demo.yaml").write_text("data: demo\ncurriculum: {window: {min: 1, max: 4}}")
+    monkeypatch.setattr("curriculum_search.space.space.READY_MADE", tmp_path)
+    again = demo("model.heads=2", "search.workers=1")
+    assert again.definition() == first.definition() and again.search.workers == 1
+    assert [s.identity for s in again.survey] == [s.identity for s in first.survey]
+    for changes in (["model.heads=2", "model.layers=3"], []):
+        with pytest.raises(InputError, match="holds another study"):
+            describe(demo(*changes), ["datasets/some"], tmp_path / "out", None)
 
 
 def test_a_study_keeps_the_tokenizer_that_it_began_with(tmp_path):
     write_table(tmp_path / "toy.tsv", [(f"A word {n}", "ཀ་ཁ་" * n) for n in range(1, 40)])
 
     def picked(*changes):
-        return spaces.for_corpus(DATA, tmp_path, list(changes), at(tmp_path / "out"), None)[0]
+        return spaces.for_corpus(DATA, tmp_path, list(changes), at(tmp_path / "out"), None)
 
     assert picked().typical.recipe.data.bleu_tokenizer == "char"
-    begin(picked("data.bleu_tokenizer=13a"), tmp_path / "out")
+    begin(picked("data.bleu_tokenizer=13a"), tmp_path / "out", changes=[])  # as if by an old rule
     assert picked().typical.recipe.data.bleu_tokenizer == "13a"
 
 
@@ -85,7 +73,7 @@ def test_the_time_gives_the_most_trials_that_fit():
 
 
 def test_a_starter_gives_up_trials_before_its_runs_get_very_short(tmp_path):
-    starter = Starter(DATA, tmp_path, [], gpu=False)
+    starter = Starter(command_line(DATA, tmp_path, []), gpu=False)
     steps = most_steps(starter, LAPTOP, 3600)
     seconds = [LAPTOP.wall_seconds(starter.resized(n, 20).space()) for n in (steps, steps + 40)]
     assert seconds[0] <= 3600 < seconds[1]
@@ -97,7 +85,7 @@ def test_a_starter_gives_up_trials_before_its_runs_get_very_short(tmp_path):
 def test_a_study_keeps_the_size_that_its_hours_gave_it(tmp_path):
     def chosen(hours):
         deadline = spaces.deadline(hours)
-        return spaces.for_corpus(DATA, tmp_path, SMALL, at(tmp_path / "out"), deadline)[0]
+        return spaces.for_corpus(DATA, tmp_path, SMALL, at(tmp_path / "out"), deadline)
 
     begin(first := chosen(100), tmp_path / "out")
     assert first.typical.trajectory.steps == 4000 and first.search.trials > 24

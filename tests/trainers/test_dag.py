@@ -119,5 +119,5 @@ def test_its_own_defaults_do_not_change_what_a_study_of_ctc_is(tmp_path):
             tmp_path, {"curriculum": {"objective": objective, **settings}}
         ).definition()
 
-    assert definition("ctc_glancing", upsample=2.0, glance_end=0.3) == definition("ctc_glancing")
-    assert definition("dag", upsample=2.0) != definition("dag")
+    assert definition("ctc_glancing", upsample="auto", glance_end=0.3) == definition("ctc_glancing")
+    assert definition("dag", glance_end=0.3) != definition("dag")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tests.support import data_in, write_table
+from tests.support import data_in, tiny_recipe, write_table
 from trainers.data.corpus import SOURCE, TARGET
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
@@ -17,6 +17,7 @@ from trainers.data.text import Text
 from trainers.data.vocabulary import train_vocabulary
 from trainers.errors import InputError
 from trainers.metrics.scorer import Scorer
+from trainers.pipeline.fit import check_fit
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\n")))
@@ -28,7 +29,7 @@ def test_text_comes_back_as_it_went_in(dataset, text):
 def test_only_training_loses_pairs(tmp_path, store):
     data = data_in(tmp_path, max_length=40)
     for split in ("train", "valid", "test"):
-        for language, extra in (("xx", "\n" + "ta " * 50 + "\n"), ("yy", "el\nel\n")):
+        for language, extra in (("xx", "\n" + "ta " * 50 + f"{split}\n"), ("yy", "el\nel\n")):
             path = tmp_path / f"{split}.{language}"
             path.write_text(path.read_text() + extra)
     dataset = prepare(Text(data), store)
@@ -104,7 +105,7 @@ def test_east_asian_text_is_kept_scored_and_measured_as_it_is(
         for source, text in islice(demo_pairs("train"), 300)
     ]
     table = write_table(tmp_path / f"en-{target}.tsv", pairs)
-    data = Data(source="en", target=target, train=table, valid=table, vocab_size=400)
+    data = Data(source="en", target=target, train=table, vocab_size=400)
     dataset = prepare(Text(data), store)
     references = [reference for (reference,) in dataset.held_out("valid")[1]]
     assert dataset.vocabulary.decode(dataset.vocabulary.encode(references)) == references
@@ -114,9 +115,9 @@ def test_east_asian_text_is_kept_scored_and_measured_as_it_is(
     assert f"tok:{tokenizer}|" in scores["signature"] and scores["bleu"] > 50
 
     assert dataset.length_ratio("auto") < 0.7
-    dataset.check_length_ratio("auto")
+    check_fit([tiny_recipe()], dataset)
     assert not caplog.text
-    dataset.check_length_ratio(1)
+    check_fit([tiny_recipe({"decoding.length_ratio": 1})], dataset)
     assert "Set it to auto" in caplog.text
 
 

@@ -126,7 +126,7 @@ def test_the_best_few_begin_with_the_translation_and_fall_in_score(
 
 
 def test_a_beams_score_is_the_log_probability_per_token(model, dataset, sentences):
-    (source,) = (translator := self_taught(model, dataset, 1.2)).encode(sentences[:1])
+    ((source,),) = (translator := self_taught(model, dataset, 1.2)).encode(sentences[:1])
     ((_, found),) = translator.best_few(sentences[:1], Beam(3), 1)[0]
     (tokens,) = translator.translate_tokens([source], Beam(3))
     assert found == pytest.approx(float(score(model, torch.tensor([source]), [*tokens, END])), 1e-4)
@@ -143,7 +143,7 @@ def test_where_a_graph_cannot_be_captured_single_sentences_decode_as_before(
 
 
 def test_dedup_merges_neighbours_only(model, dataset, sentences):
-    translator = Translator(model, dataset.vocabulary, 1.2, 256)
+    translator = Translator(model, dataset.vocabulary, 1.2, 256, mergeable=range(1000))
     sources = dataset.vocabulary.encode(sentences)
     plain, merged = (translator.translate_tokens(sources, NAT(1, d)) for d in (False, True))
     assert plain != merged

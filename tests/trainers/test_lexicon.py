@@ -116,7 +116,7 @@ def test_without_the_key_a_recipe_keeps_its_names_and_a_space_its_definition(tmp
         for space in (plain, without)
     }
     assert len(keys) == 1
-    assert universal.definition().keys() - plain.definition().keys() == {"pretrain.lexicon"}
+    assert universal.definition() | {"pretrain.lexicon": "subwords"} == plain.definition()
     unused = "data.monolingual has no effect without pretrain.lexicon: universal."
     assert unused in warnings(plain) and unused not in warnings(universal)
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support import NO_TEACHER, tiny_recipe
+from tests.support import NO_TEACHER, tiny_values
+from trainers.config.file import RecipeFile
 from trainers.data.dataset import prepare
 from trainers.data.text import Text
 from trainers.model.transformer import Transformer
@@ -34,7 +35,8 @@ CASES = {name: {"objective": name} for name in OBJECTIVES} | {
 
 
 def measured(case, dataset):
-    recipe = tiny_recipe(NO_TEACHER | {"curriculum": {"stages": STAGES, **CASES[case]}})
+    changes = {"version": 1, "curriculum": {"stages": STAGES, **CASES[case]}}
+    recipe = RecipeFile(Path(), tiny_values(NO_TEACHER | changes)).recipe()
     graph, workspace = Graph(recipe), Workspace(dataset, None)
     student, graph.student.alignments = graph.student.trajectory, None  # which are random
     names = [graph.student.checkpoints(workspace).key(step) for step in (4, 6, 10)]

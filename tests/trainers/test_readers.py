@@ -52,9 +52,8 @@ def write(folder, files, save=str.encode, ending=""):
 
 
 def checked(corpus, **settings):
-    return Text(
-        Data(**{"source": "de", "target": "en", "train": corpus, "valid": corpus} | settings)
-    )
+    both = {"train": corpus, "valid": corpus, "normalise": False, "drop_overlap": False}
+    return Text(Data(**{"source": "de", "target": "en"} | both | settings))
 
 
 def read(corpus, **settings):
@@ -63,7 +62,7 @@ def read(corpus, **settings):
 
 def doubts(corpus, **settings):
     return " ".join(
-        dict.fromkeys(w for w in checked(corpus, **settings).notes.warnings if "heart" not in w)
+        dict.fromkeys(w for w in checked(corpus, **settings).notes.warnings if "flatters" not in w)
     )
 
 
@@ -218,15 +217,6 @@ TARGETS = [target for _, target in TOY]
 def test_what_may_be_wrong_gets_a_warning(tmp_path, rows, message):
     assert not doubts(write_table(tmp_path / "de-en.tsv", TOY))
     assert re.search(message, doubts(write_table(tmp_path / "de-en.tsv", rows)))
-
-
-def test_held_out_sentences_in_training_are_counted(tmp_path):
-    train, valid = (
-        write_table(tmp_path / "a.tsv", TOY[:53]),
-        write_table(tmp_path / "b", TOY[50:70]),
-    )
-    (warning,) = checked(train, valid=valid, source="xx", target="yy").notes.warnings
-    assert warning.startswith("data.valid: 3 of its 20 source sentences are also in training")
 
 
 @pytest.mark.parametrize(

@@ -109,8 +109,8 @@ class Dataset:
     def doubled(self) -> list[int]:
         """The tokens that the training targets really repeat, which `dedup` leaves.
 
-        One repeat inside a word is enough. A whole word or a mark must repeat often, since typing
-        errors double those too.
+        A whole word or a mark must repeat often, since typing errors double those too. For any
+        other piece, once is enough.
         """
         pieces = self.vocabulary.pieces()
         counts, doubles = self.corpus.target_counts(len(pieces))

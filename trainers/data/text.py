@@ -132,7 +132,7 @@ class Text:
     def _normalised(self, rows: Iterator[Row]) -> Iterator[Row]:
         if not self.data.normalise:
             return rows
-        return ((normalised(row[0]), *row[1:]) for row in rows)
+        return ((row[0] and normalised(row[0]), *row[1:]) for row in rows)
 
     def _tokenizer(self) -> BleuTokenizer:
         if self.data.bleu_tokenizer != "auto":

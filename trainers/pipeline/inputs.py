@@ -12,6 +12,7 @@ from trainers.config.recipe import NOT_OURS, Recipe
 from trainers.data.bleu_tokenizers import incomparable
 from trainers.data.demo import demo_pairs
 from trainers.data.hugging_face import HuggingFaceFiles, is_hugging_face
+from trainers.data.identification import knows_both
 from trainers.data.notes import Notes
 from trainers.data.pairs import rows_of, summarised, with_references
 from trainers.data.settings import Data, Sides
@@ -34,7 +35,6 @@ def read_to_score(
     own: Data, tokenizer: str, paths: Sequence[Path], overrides: Sequence[str]
 ) -> tuple[list[str], list[Sequence[str]]]:
     """The sources of one corpus, or of the first of several files, and the references of each."""
-    notes = Notes()
     files = Sides(source=paths[0], target=tuple(paths[1:])) if paths[1:] else paths[0]
     section = own.model_dump(include={"source", "target", "columns"})
     asked = RecipeFile(Path("The command line"), {"data": section})
@@ -43,14 +43,25 @@ def read_to_score(
             raise InputError(f"--set {assignment}: only {', '.join(READING_KEYS)} apply here.")
         asked.override(assignment)
     data = asked.validate(Data, asked.values["data"] | {"train": Path(), "test": files}, ["data"])
+    # The model's own columns are those of another file, so the text decides wherever it can.
+    is_inherited = data.columns and "data.columns" not in asked.overridden
     with blaming("The text to score"):
-        pairs = list(map(with_references, rows_of(data, "test", notes=notes)))
-        summarised(pairs, Counter())  # which refuses an empty one
+        found = None
+        if is_inherited and knows_both(data):
+            with suppress(InputError):
+                found = _scored_pairs(data.model_copy(update={"columns": None}))
+        pairs, notes = found or _scored_pairs(data)
     references = [pair[1] for pair in pairs]
     if warning := incomparable(references, tokenizer, "score with `sacrebleu --tokenize {}`"):
         notes.warn(warning)
     notes.tell()
     return [pair[0] for pair in pairs], [pair[1:] for pair in pairs]
+
+
+def _scored_pairs(data: Data) -> tuple[list[tuple[str, ...]], Notes]:
+    pairs = list(map(with_references, rows_of(data, "test", notes := Notes())))
+    summarised(pairs, Counter())  # which refuses an empty one
+    return pairs, notes
 
 
 def sentences_to_check(model: ModelFiles, count: int) -> tuple[list[str], str]:
