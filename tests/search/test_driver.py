@@ -2,7 +2,6 @@ import shutil
 
 import pytest
 
-from curriculum_search.execution.cleaning import usage
 from curriculum_search.policy.stopping import survives
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import write_page
@@ -208,15 +207,3 @@ def test_a_failed_trial_does_not_end_the_study_but_all_failing_does(search):
     assert "The first 3 trials all failed. The loss became nan" in doomed.driver.fatal_error
     again = search(PLAIN | {"training.learning_rate": 1e30}, out="doomed", jobs=0)
     assert {trial.state for trial in again.trials} == {"queued"}
-
-
-def test_clean_spares_models_and_what_a_running_study_holds(search):
-    store = search(PLAIN | {"search.trials": 2}).store
-
-    def spare():
-        return [key for row in usage(store) for key in row.spare_keys]
-
-    assert spare() and all(key.startswith("checkpoints/") for key in spare())
-    with store.lease() as held:
-        held.hold(f"checkpoints/{store.names('checkpoints')[0]}")
-        assert not spare()

@@ -22,6 +22,7 @@ from trainers.training.checkpoints import (
     Checkpoints,
     publish_weights,
 )
+from trainers.training.claims import Claims
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.prefetch import prefetched
 from trainers.training.step import Stepper
@@ -65,10 +66,13 @@ class Trainer:
         self._checkpoints, self._trajectory = checkpoints, checkpoints.trajectory
         self._batches, self._stepper, self._store = batches, stepper, store
         self._validation, self._group, self._unfit = validation, group, 0
-        self._interim: list[str] = []
+        self._claims = Claims(store, checkpoints)
+        self._interim: list[int] = []
+        self._kept: set[int] = set()
 
     def train(self, until: int, keep: Collection[int], task: str, watch: Watcher) -> None:
         """Bring the model to step `until`, leaving a checkpoint at each step in `keep`."""
+        self._kept |= set(keep)
         self._resume(until)
         trajectory, total = self._trajectory, self._trajectory.steps
         point_every = max(total // CURVE_POINTS, 10)
@@ -101,6 +105,8 @@ class Trainer:
                 told_step, told_points, told_at = self.step, len(self.curve), time.monotonic()
 
     def publish_model(self) -> None:
+        if self._group.is_main:
+            self._claims.add_for_average(self._kept)
         self._publish(self._checkpoints.model_key, with_optimiser=False)
         self.drop_interim()
 
@@ -120,17 +126,23 @@ class Trainer:
         return point
 
     def _checkpoint(self, interim: bool) -> None:
-        key = self._checkpoints.key(self.step)
-        if not self._publish(key, with_optimiser=True):
+        if self._group.is_main:
+            self._claims.add(self.step)
+        if not self._publish(self._checkpoints.key(self.step), with_optimiser=True):
             self._load(self.step)  # the first writer of a name wins
         elif interim:
-            self._interim.append(key)
+            self._interim.append(self.step)
             self.drop_interim(spare=2)
 
     def drop_interim(self, spare: int = 0) -> None:
         """Checkpoints against a crash are of no use once there are newer ones."""
-        while len(self._interim) > spare and self._group.is_main:
-            self._store.remove(self._interim.pop(0))
+        if not self._group.is_main:
+            return
+        while len(self._interim) > spare:
+            self._store.remove(self._checkpoints.key(step := self._interim.pop(0)))
+            self._claims.release(step)
+        if not spare and self.step == self._trajectory.steps:  # a probe ends without a model
+            self._claims.release_all()
 
     def _publish(self, key: str, with_optimiser: bool) -> bool:
         def write(folder: Path) -> None:
@@ -149,10 +161,14 @@ class Trainer:
         return self._group.broadcast(first)
 
     def _resume(self, until: int) -> None:
+        if self._group.is_main:
+            self._claims.begin()
         stored = self._checkpoints.stored_steps(self._store.names)
         for step in self._group.broadcast(stored):
             if self.step < step <= until and (folder := self._load(step)):
                 self.step, self.curve = step, curve_in(folder, self._validation)
+                if self._group.is_main:
+                    self._claims.add(step)
                 return
 
     def _load(self, step: int) -> Path | None:
