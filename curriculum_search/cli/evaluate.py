@@ -16,7 +16,8 @@ from curriculum_search.cli.options import (
     UseTeacher,
 )
 from curriculum_search.cli.output import print_json
-from curriculum_search.report.files import as_lines, write_file
+from curriculum_search.report.files import as_lines, is_stream, write_file
+from curriculum_search.report.saving import explained_failure, require_places
 from trainers.errors import InputError
 
 if TYPE_CHECKING:
@@ -62,8 +63,8 @@ def evaluate(
     from trainers.metrics.bootstrap import Measurement
     from trainers.pipeline.inputs import read_to_score
 
-    if output and (output.is_dir() or (output.is_file() and output.stat().st_size)):
-        raise InputError(f"{output} exists. Choose another name for --output.")
+    if output:
+        _require_new(output)
     folders = [open_model(path, trust_plugins, threads) for path in (model, against) if path]
     if len({(own.data().source, own.data().target) for own in folders}) > 1:
         raise InputError(f"{model} and {against} have different languages. Give another model.")
@@ -77,7 +78,9 @@ def evaluate(
     results = [assess(*system, sources, references, tokenizer) for system in systems]
     translations, scores = [result.pop("translations") for result in results], results[0]
     if output:
-        write_file(output, as_lines(translations[0]))
+        _require_new(output)  # decoding may have taken hours
+        with explained_failure(output):
+            write_file(output, as_lines(translations[0]))
     scores |= {"sentences": len(sources), "sentences_per_second": len(sources) / scores["seconds"]}
     if against:
         bleu = [Measurement(BLEU, tokenizer, sources, own, references) for own in translations]
@@ -86,6 +89,12 @@ def evaluate(
         print_json(scores)
     else:
         print("\n".join(_lines(scores, against)))
+
+
+def _require_new(output: Path) -> None:
+    require_places([output])
+    if not is_stream(output) and output.exists() and output.stat().st_size:
+        raise InputError(f"{output} exists. Choose another name for --output.")
 
 
 def _paired(own: "Measurement", other: "Measurement") -> dict[str, float]:
@@ -113,9 +122,10 @@ def _lines(scores: dict[str, Any], against: Path | None) -> list[str]:
     ]
     paired = [
         "{model} has BLEU {bleu:.2f} and chrF {chrf:.2f}",
-        "The lead over it is {lead:+.2f} BLEU (95% interval {low:+.2f} to {high:+.2f}), "
-        "with p = {p:.3f}.",
-        "That covers the choice of sentences alone. `compare` covers seed noise too.",
+        "The lead over it is {lead:+.2f} BLEU (95% interval {low:+.2f} to {high:+.2f}).",
+        "sacreBLEU's paired bootstrap gives p = {p:.3f}. It is one-sided, so the interval matches "
+        "a threshold of 0.025.",
+        "Both cover the choice of sentences alone. `compare` covers seed noise too.",
     ]
     own = [line.format(**scores) for line in lines]
     return own + [line.format(model=against, **scores["against"]) for line in paired if against]

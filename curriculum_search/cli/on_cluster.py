@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 
 import typer
@@ -10,12 +11,12 @@ import typer
 from curriculum_search.cli.bars import Bars
 from curriculum_search.cli.output import INTERRUPTED, say
 from curriculum_search.cli.place import Place
-from curriculum_search.cli.report_files import Outputs
+from curriculum_search.cli.report_files import Contents, Outputs
 from curriculum_search.execution.cluster.remote import NOT_FOUND, SSH_FAILED, Head
 from curriculum_search.execution.cluster.request import INBOX, Request
 from curriculum_search.mlflow_server import HOST
-from curriculum_search.report.files import LISTING, write_file, write_files
 from curriculum_search.report.next_steps import command, own_command
+from curriculum_search.report.saving import HTML, LISTING, Output, listed, save
 from curriculum_search.space.comparison import Comparison, Design
 from curriculum_search.space.space import Space
 from trainers.data.dataset import prepare
@@ -25,6 +26,8 @@ from trainers.store import is_bucket
 from trainers.store.folder import FolderStore
 
 HEAD_MODULE = "curriculum_search.cli.head"
+OUTBOX = "for-laptop"
+"""In a study's folder on the head, where files wait to be fetched. Nobody edits them there."""
 
 
 def run(head: Head, design: Design, place: Place) -> None:
@@ -80,24 +83,30 @@ def report(
 ) -> None:
     from curriculum_search.report.page import PAGE
 
-    there = {name: folder / f"report.{name}" for name, path in vars(outputs).items() if path}
+    outputs.check(page := Path(f"{folder.name}-{PAGE}"))
+    there = {name: folder / OUTBOX / name for name in outputs.asked}
     flags = ["--test"] * test + ["--json"] * as_json + ["--trust-plugins"] * trust_plugins
     flags += [f"--{name}={path}" for name, path in there.items()]
     sys.stdout.buffer.write(head.cli("report", *flags, "--", folder).stdout)
     sys.stdout.flush()
+    contents: Contents = {}
     for name, path in there.items():
         if name in Outputs.FOLDERS:
-            listed = [Path(own).name for own in head.read(path / LISTING).decode().splitlines()]
-            write_files(getattr(outputs, name), {own: head.read(path / own) for own in listed})
+            names = {Path(own).name for _, own in listed(head.read(path / LISTING))}
+            contents[name] = {own: head.read(path / own) for own in sorted(names)}
         else:
-            write_file(getattr(outputs, name), head.read(path))
-    page = Path(f"{folder.name}-{PAGE}")
-    page.write_bytes(head.read(folder / PAGE))
-    say(f"The full report is {page}")
+            contents[name] = head.read(path)
+    outputs.save(contents)
+    # No option names the page, so one that may have been edited is kept, and ours gets a number.
+    content = head.read(folder / PAGE)
+    paths = (page.with_stem(page.stem + f"-{number}" * (number > 1)) for number in count(1))
+    copy = next(own for path in paths if (own := Output(path, content, HTML)).may_be_written)
+    save([copy])
+    say(f"The full report is {copy.path}")
 
 
 def export(head: Head, folder: Path, flags: Sequence[object]) -> str:
-    there = folder / "export.yaml"
+    there = folder / OUTBOX / "export.yaml"
     head.cli("export", f"--output={there}", *flags, "--", folder)
     return head.read(there).decode()
 

@@ -28,7 +28,7 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Show the leaderboard and the verdict, and write report.html. The study may be running."""
-    (outputs := Outputs(csv, latex, figures, translations)).check()
+    outputs = Outputs(csv, latex, figures, translations)
     if cluster:
         from curriculum_search.cli import on_cluster
         from curriculum_search.execution.cluster.remote import Head
@@ -36,9 +36,10 @@ def report(
         on_cluster.report(Head(cluster), folder, outputs, test, as_json, trust_plugins)
         return
     from curriculum_search.report.findings import Findings
-    from curriculum_search.report.page import write_page
+    from curriculum_search.report.page import PAGE, write_page
     from curriculum_search.study.study import Study
 
+    outputs.check(folder / PAGE)
     findings = Findings(study := Study.open(folder, trust_plugins and test))
     if test:
         _score_on_test(study, findings, trust_plugins)

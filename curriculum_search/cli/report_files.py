@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from curriculum_search.cli.output import say
-from curriculum_search.report.files import require_replaceable, write_file, write_files
+from curriculum_search.report.saving import LATEX, Output, require_places, save
 
 if TYPE_CHECKING:
     from curriculum_search.report.findings import Findings
 
-TABLE_START = "number,role,state,"
+Contents = dict[str, bytes | dict[str, bytes]]
+"""For each option, its file's bytes, or those of its folder's files by name."""
 
 
 @dataclass(frozen=True)
@@ -23,25 +24,41 @@ class Outputs:
     translations: Path | None = None
     FOLDERS = ("figures", "translations")
 
-    def check(self) -> None:
-        if self.csv:
-            require_replaceable(self.csv, TABLE_START, "table")
-        if self.latex:
-            from curriculum_search.report.paper import LATEX_START
+    @property
+    def asked(self) -> dict[str, Path]:
+        return {option: path for option, path in vars(self).items() if path}
 
-            require_replaceable(self.latex, LATEX_START, "table")
+    def check(self, page: Path) -> None:
+        """Refuse what cannot work, before any test set is scored."""
+        files = [path for option, path in self.asked.items() if option not in self.FOLDERS]
+        folders = [path for option, path in self.asked.items() if option in self.FOLDERS]
+        # A page that cannot be written is no reason to refuse the rest.
+        can_have_page = page.parent.is_dir() and not page.is_dir()
+        require_places([page] * can_have_page + files, folders)
 
     def write(self, findings: "Findings") -> None:
         from curriculum_search.report import paper
+        from curriculum_search.report.spreadsheet import as_csv
 
+        contents: Contents = {}
         if self.csv:
-            findings.write_csv(self.csv)
+            contents["csv"] = as_csv(findings.table())
         if self.latex:
-            write_file(self.latex, paper.latex(findings).encode())
-        for folder, make in (
-            (self.figures, paper.figures),
-            (self.translations, paper.translations),
-        ):
-            if folder:
-                write_files(folder, files := make(findings))
-                say(f"Wrote {len(files)} files in {folder}")
+            contents["latex"] = paper.latex(findings).encode()
+        if self.figures:
+            contents["figures"] = paper.figures(findings)
+        if self.translations:
+            contents["translations"] = paper.translations(findings)
+        self.save(contents)
+
+    def save(self, contents: Contents) -> None:
+        outputs = []
+        for option, path in self.asked.items():
+            if isinstance(content := contents[option], bytes):
+                outputs.append(Output(path, content, LATEX if option == "latex" else None))
+            else:
+                outputs += [Output(path / name, own) for name, own in content.items()]
+        save(outputs)
+        for option in self.FOLDERS:
+            if option in contents:
+                say(f"Wrote {len(contents[option])} files in {self.asked[option]}")

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import optimize, stats
 
 Floats = NDArray[np.float64]
 POWER = 0.8
+LEAST_P = 1e-9
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,30 @@ def paired_lead(scores: Floats, resampled: Floats, leads: int) -> Lead:
     sentence_error = np.sqrt(sentence_variances(resampled)[0, 1])
     margins = seed_margin, sentence_error * stats.norm.isf(tail)
     return _lead(gaps.mean(), margins, (seed_error, sentence_error))
+
+
+def p_value(lead: Lead, contenders: int, seeds: int, leads: int) -> float:
+    """The p of the test behind a `paired_lead` over several seeds: under 0.05 just when its
+    interval excludes zero. Seed noise was pooled over so many `contenders`."""
+    if not lead.detectable:
+        return float(not lead.score)
+
+    def squared_quantiles(p: float) -> Floats:
+        tail = p / 2 / leads
+        return np.square([stats.t.isf(tail, (contenders - 1) * (seeds - 1)), stats.norm.isf(tail)])
+
+    # A stored lead has no variances of seeds and sentences, but its two widths determine them.
+    margin = lead.high - lead.score
+    error = (lead.detectable - margin) / stats.norm.ppf(POWER)
+    weights = np.array([squared_quantiles(0.05), [1, 1]])
+    variances = np.linalg.solve(weights, np.square([margin, error])).clip(0)
+
+    def excess(p: float) -> float:
+        return float(squared_quantiles(p) @ variances - lead.score**2)
+
+    if excess(1) >= 0:
+        return 1.0
+    return float(optimize.brentq(excess, LEAST_P, 1)) if excess(LEAST_P) > 0 else LEAST_P
 
 
 def _seed_noise(scores: Floats, tail: float) -> tuple[float, float]:

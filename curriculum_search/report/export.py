@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from curriculum_search.report.files import require_replaceable, write_file
+from curriculum_search.report.saving import YAML, Output, save
 from curriculum_search.report.verdict import answer, best_trial
 from curriculum_search.report.words import listed, trial_name
 from curriculum_search.study.study import Study
@@ -61,6 +61,5 @@ def exported(
 
 def write_export(path: Path, recipe: str) -> str:
     """Returns the words that say which trial it is."""
-    require_replaceable(path, f"# {HEADER}", "export")
-    write_file(path, recipe.encode())
+    save([Output(path, recipe.encode(), YAML)])
     return recipe.splitlines()[0].removeprefix(f"# {HEADER}: ")

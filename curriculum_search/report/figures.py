@@ -8,9 +8,11 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from curriculum_search.policy.baselines import DIRECT_TRANSFER, FROM_SCRATCH, PAPER, PAPER_METHOD
 from curriculum_search.report.findings import Findings, pareto_front
+from curriculum_search.report.fonts import choose_fonts, drawable
 from curriculum_search.report.importance import Evidence, evidence
 from curriculum_search.report.scales import leads_by_steps
 from curriculum_search.report.words import called
@@ -67,7 +69,7 @@ def _curves(findings: Findings) -> Figure:
             color=colour,
             linewidth=1 if colour == GREY else 2,
             zorder=1 if colour == GREY else 2,
-            label=None if label in labelled else label,
+            label=None if label in labelled else _in_legend(label),
         )
         labelled.add(label)
         if trial.state == "pruned":
@@ -110,10 +112,10 @@ def _speed(findings: Findings) -> Figure | None:
         findings.teacher_scores,
     )
     for objective, points in groups.items():
-        axes.scatter(*zip(*points, strict=True), label=objective)
+        axes.scatter(*zip(*points, strict=True), label=_in_legend(objective))
     if (best := findings.best) and (measured := findings.decoding(best)):
         place, label = (measured["seconds"], best.valid_bleu or 0), f"{called(best)} (best)"
-        axes.scatter(*place, s=170, facecolors="none", edgecolors=BEST, label=label)
+        axes.scatter(*place, s=170, facecolors="none", edgecolors=BEST, label=_in_legend(label))
     if "seconds" in teacher:
         axes.scatter(teacher["seconds"], teacher["bleu"], 140, "black", marker="*", label="teacher")
     axes.set_xlim(left=0)
@@ -139,12 +141,17 @@ def _values(found: Evidence) -> Figure:
         axes = figure.add_subplot(rows, across, place + 1, sharey=figure.axes[0] if place else None)
         points = found.points(key)
         if any(type(value) not in (int, float) for value, _ in points):
-            points = sorted((str(value).lower()[:24], score) for value, score in points)
+            points = sorted((drawable(str(value).lower()[:24]), score) for value, score in points)
             axes.tick_params("x", labelrotation=25)
         axes.scatter(*zip(*points, strict=True), color=BASELINES[PAPER], alpha=0.6)
         axes.set(xlabel=key, ylabel=found.measure * (place % across == 0), xmargin=0.15)
         axes.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def _in_legend(name: str) -> str:
+    """Matplotlib leaves out a label that begins with an underscore."""
+    return "\N{ZERO WIDTH SPACE}" * name.startswith("_") + name
 
 
 def _axes(across: str, up: str, width: float) -> Axes:
@@ -161,5 +168,9 @@ def _figure(axes: Axes) -> Figure:
 
 
 def _saved(figure: Figure, kind: str) -> bytes:
+    for axes in figure.axes:
+        axes.get_xticklabels()  # which have no text until they are asked for
+    for label in figure.findobj(Text):
+        choose_fonts(label)
     figure.savefig(picture := io.BytesIO(), format=kind, metadata=UNDATED[kind])
     return picture.getvalue()

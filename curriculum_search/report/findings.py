@@ -1,10 +1,8 @@
 """What a study has found so far: the facts behind every form of report."""
 
-import csv
 import json
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -173,13 +171,6 @@ class Findings:
             | {key: own[key] for key in keys if key in own}
             for trial, own in zip(trials, values, strict=True)
         ]
-
-    def write_csv(self, path: Path) -> None:
-        rows = self.table()
-        with path.open("w", encoding="utf-8-sig", newline="") as file:
-            table = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
-            table.writeheader()
-            table.writerows(rows)
 
     def _fresh_runs(self, trial: Trial) -> list[Trial]:
         return self.verdict.runs.get(trial, []) if self.verdict else []

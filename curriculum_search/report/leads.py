@@ -1,11 +1,12 @@
 """What every kind of lead is made from: runs on the same seeds, and their resampled scores."""
 
+from collections.abc import Iterable
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from curriculum_search.policy.statistics import Lead, paired_lead
+from curriculum_search.policy.statistics import Lead, p_value, paired_lead
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from trainers.data.settings import Split
@@ -52,9 +53,23 @@ def paired_leads(
     samples = {t: [resampled(study, t, run, split) for run in own] for t, own in records.items()}
 
     def lead(pair: tuple[Trial, Trial]) -> Lead:
-        # A search has few seeds, and its contenders are alike. Compared recipes need not be.
-        alike = [] if study.description.compared else [t for t in records if t not in pair]
-        own, resamples = (np.array([of[t] for t in (*pair, *alike)]) for of in (scores, samples))
+        pooled = _pooled(study, records, pair)
+        own, resamples = (np.array([of[t] for t in pooled]) for of in (scores, samples))
         return paired_lead(own, resamples, len(pairs))
 
     return [*map(lead, pairs)]
+
+
+def p_values(study: Study, runs: Runs, gaps: list[Gap]) -> list[float]:
+    """For `paired_leads` over several seeds."""
+    return [
+        p_value(lead, len(_pooled(study, runs, (trial, other))), len(runs[trial]), len(gaps))
+        for trial, other, lead in gaps
+    ]
+
+
+def _pooled(study: Study, contenders: Iterable[Trial], pair: tuple[Trial, Trial]) -> list[Trial]:
+    """The pair, and the others from whose runs its seed noise is estimated."""
+    # A search has few seeds, and its contenders are alike. Compared recipes need not be.
+    alike = [] if study.description.compared else [t for t in contenders if t not in pair]
+    return [*pair, *alike]

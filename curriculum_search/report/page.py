@@ -8,10 +8,11 @@ import jinja2
 from curriculum_search.launched import on_cluster
 from curriculum_search.report import ablation, importance, tables, words
 from curriculum_search.report.figures import pictures
+from curriculum_search.report.files import write_file
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.next_steps import export_command, train_command
 from curriculum_search.report.strip import colour, strip
-from trainers.curriculum.schedule import N
+from trainers.curriculum.schedule import K, N
 
 PAGE = "report.html"
 SAMPLES = 6
@@ -19,7 +20,7 @@ SAMPLES = 6
 
 def write_page(findings: Findings) -> Path:
     path = findings.study.out / PAGE
-    path.write_text(page(findings), encoding="utf-8")
+    write_file(path, page(findings).encode())
     return path
 
 
@@ -33,7 +34,8 @@ def page(findings: Findings) -> str:
     )
     schedules = {trial: trial.sample.trajectory.schedule for trial in findings.leaderboard}
     longest = max((schedule.steps for schedule in schedules.values()), default=1)
-    ks = {k for schedule in schedules.values() for stage in schedule.stages for k in stage.ks}
+    used = {k for schedule in schedules.values() for stage in schedule.stages for k in stage.ks}
+    ks: list[K] = [*sorted(k for k in used if k != N), N]
     study, evidence = findings.study, importance.evidence(findings.study)
     cluster = Path("ray_cluster.yaml") if on_cluster() else None
     return templates.get_template("page.html").render(
@@ -42,7 +44,7 @@ def page(findings: Findings) -> str:
         words=words,
         tables=tables,
         strips={trial: strip(schedule, longest) for trial, schedule in schedules.items()},
-        legend={k: colour(k) for k in [*sorted(ks - {N}), N]},
+        legend={k: colour(k) for k in ks},
         # In an <img>, nothing in a picture can run.
         pictures={
             name: f"data:image/svg+xml;base64,{base64.b64encode(picture).decode()}"
@@ -55,7 +57,7 @@ def page(findings: Findings) -> str:
         evidence=evidence,
         importances=importance.importances(evidence) if evidence else {},
         pairings=ablation.ablation(findings),
-        pacings=ablation.PACINGS,
+        ablation=ablation,
         samples=_samples(findings),
     )
 

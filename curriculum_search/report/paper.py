@@ -6,24 +6,19 @@ from curriculum_search.report import tables
 from curriculum_search.report.figures import pictures
 from curriculum_search.report.files import as_lines
 from curriculum_search.report.findings import Findings
+from curriculum_search.report.latex_text import PRELUDE, escaped
 from curriculum_search.report.words import trial_name
 
-LATEX_START = "% Written by curriculum-search."
 # After \begin{document}, LaTeX has put an error in the place of \documentclass.
-OPENING = rf"""{LATEX_START} It compiles alone, or by \input in a document that uses booktabs.
+OPENING = r"""% Written by curriculum-search.
+% It compiles alone, or by \input in a document that uses booktabs.
 \makeatletter
-\ifx\documentclass\@twoclasseserror\def\endoftables{{}}\else
-  \documentclass{{article}}\usepackage[T1]{{fontenc}}\usepackage{{booktabs}}
-  \usepackage[margin=2cm]{{geometry}}\def\endoftables{{\end{{document}}}}\begin{{document}}
+\ifx\documentclass\@twoclasseserror\def\endoftables{}\else
+  \documentclass{article}\usepackage[T1]{fontenc}\usepackage{booktabs}
+  \usepackage[margin=2cm]{geometry}\def\endoftables{\end{document}}\begin{document}
 \fi
 \makeatother
 """
-ESCAPES = str.maketrans(
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": "$<$", ">": "$>$", "|": "$|$\\allowbreak{}", "±": r"$\pm$", "·": r"$\cdot$"}
-    | {"[": "{[}", "*": "{*}", "\n": " "}  # after a row's end, the first two would be its options
-)
 MOST_TRIALS = 20
 
 
@@ -39,9 +34,12 @@ def latex(findings: Findings) -> str:
         for trial in findings.complete[:MOST_TRIALS]
     }
     note = f"BLEU signature: {findings.best_scores.get('signature')}"
+    if verdict := findings.verdict:
+        means = f"The column {verdict.seeds_name} has the means to report"
+        note = f"{means}, and the others are of each trial's first run alone. {note}"
     leaderboard = tables.Table("The best trials at full length", ["", *columns], rows, note)
     parts.append(_table(leaderboard, findings, r"p{0.45\linewidth}" + "r" * len(columns)))
-    return "\n".join([OPENING, *parts, "\\endoftables\n"])
+    return "\n".join([OPENING + PRELUDE, *parts, "\\endoftables\n"])
 
 
 def figures(findings: Findings) -> dict[str, bytes]:
@@ -65,7 +63,7 @@ def translations(findings: Findings) -> dict[str, bytes]:
 
 def _table(table: tables.Table, findings: Findings, layout: str) -> str:
     def row(cells: list[str], style: str = "{}") -> str:
-        return " & ".join(style.format(_escaped(cell)) for cell in cells) + r" \\"
+        return " & ".join(style.format(escaped(cell)) for cell in cells) + r" \\"
 
     rows = (
         row(cells, r"\textbf{{{}}}" if trial is findings.best else "{}")
@@ -76,11 +74,7 @@ def _table(table: tables.Table, findings: Findings, layout: str) -> str:
         rf"\begin{{tabular}}{{{layout}}}",
         *(r"\toprule", row(table.headings), r"\midrule", *rows, r"\bottomrule"),
         r"\end{tabular}",
-        rf"\caption{{{_escaped(f'{table.title}. {table.note}')}}}",
+        rf"\caption{{{escaped(f'{table.title}. {table.note}')}}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"(?<![^ ])-(?=\d)", "$-$", text.translate(ESCAPES))

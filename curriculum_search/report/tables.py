@@ -37,9 +37,9 @@ def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
         "one pass": lambda trial: trial.one_pass_bleu,
         seeds: findings.confirmed_score,
         "teacher": lambda t: findings.study.teacher_bleu(t) if findings.teachers_differ else None,
-        f"test {findings.metric}": findings.test_score,
-        "test BLEU": findings.test_bleu,
     }
+    if not findings.tests:  # whose tables have the mean over seeds, and a system has one test score
+        kinds |= {f"test {findings.metric}": findings.test_score, "test BLEU": findings.test_bleu}
     columns = {
         heading: {t: f"{score:.2f}" for t in findings.leaderboard if (score := kind(t)) is not None}
         for heading, kind in kinds.items()
@@ -72,24 +72,25 @@ def test_table(findings: Findings, result: SetResult) -> Table:
     others = {
         m: label for m, label in (("bleu", "BLEU"), ("chrf", "chrF")) if label != findings.metric
     }
+    # With one seed, p is sacreBLEU's. That is another test, which can contradict the interval.
+    of_lead = [heading, "95% interval", *["p"] * (result.seeds > 1)]
     rows = {}
     for trial in _in_order(findings, leads):
         means = [f"{result.mean(trial, measure):.2f}" for measure in others]
-        rows[trial] = [called(trial), _spread(result.scores(trial)), *means, "", "", ""]
+        rows[trial] = [called(trial), _spread(result.scores(trial)), *means, *[""] * len(of_lead)]
     for trial, ((_, _, lead), p) in leads.items():
-        rows[trial][-3:] = f"{lead.score:+.2f}", lead.interval, f"{p:.3f}"
-    seeds = len(next(iter(result.runs.values())))
+        cells = [f"{lead.score:+.2f}", lead.interval, "<0.001" if p < 0.001 else f"{p:.3f}"]
+        rows[trial][-len(of_lead) :] = cells[: len(of_lead)]
     covered = (
-        f"Mean ± standard deviation of {seeds} seeds. The intervals cover seed noise and the choice"
-        if seeds > 1
+        f"Mean ± standard deviation of {result.seeds} seeds. The intervals and p are of one "
+        "two-sided test, which covers seed noise and the choice"
+        if result.seeds > 1
         else "One seed each, so the intervals cover only the choice"
     )
-    note = (
-        f"{covered} of sentences. p is the paired bootstrap's for BLEU (Koehn 2004), and covers "
-        f"sentences alone. BLEU signature: {result.signature}"
-    )
+    corrected = f" They are corrected for {len(leads)} leads (Bonferroni)." * (len(leads) > 1)
+    note = f"{covered} of sentences.{corrected} BLEU signature: {result.signature}"
     title = "On the test set" + f" {result.name}" * (result.name != "test")
-    headings = ["", findings.metric, *others.values(), heading, "95% interval", "p"]
+    headings = ["", findings.metric, *others.values(), *of_lead]
     return Table(title, headings, rows, note)
 
 

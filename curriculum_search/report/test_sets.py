@@ -5,7 +5,15 @@ from statistics import fmean
 from typing import Any
 
 from curriculum_search.policy.statistics import Lead
-from curriculum_search.report.leads import Gap, Record, Runs, mean_score, numbers, paired_leads
+from curriculum_search.report.leads import (
+    Gap,
+    Record,
+    Runs,
+    mean_score,
+    numbers,
+    p_values,
+    paired_leads,
+)
 from curriculum_search.report.words import called, listed
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
@@ -27,7 +35,11 @@ class SetResult:
     records: dict[Trial, list[Record]]
     gaps: list[Gap]
     p_values: list[float]
-    """For each gap, the paired bootstrap's, of BLEU."""
+    """For each gap, that of its interval's test. With one seed it is sacreBLEU's."""
+
+    @property
+    def seeds(self) -> int:
+        return len(next(iter(self.runs.values())))
 
     @property
     def name(self) -> str:
@@ -109,26 +121,25 @@ def _result(study: Study, runs: Runs, pairs: Pairs, split: Split) -> SetResult |
     if not all(map(all, records.values())):
         return None
 
+    has_one_seed = all(len(own) == 1 for own in runs.values())
+
     def measure() -> dict[str, Any]:
-        (sources, references), tokenizer = (
-            study.dataset.held_out(split),
-            study.dataset.bleu_tokenizer,
-        )
+        leads = [*map(asdict, paired_leads(study, records, pairs, split))]
+        if not has_one_seed:
+            return {"leads": leads}
+        sources, references = study.dataset.held_out(split)
+        tokenizer = study.dataset.bleu_tokenizer
         bleu = {
-            trial: [
-                Measurement(BLEU, tokenizer, sources, r["translations"], references) for r in own
-            ]
-            for trial, own in records.items()
+            trial: [Measurement(BLEU, tokenizer, sources, record["translations"], references)]
+            for trial, (record,) in records.items()
         }
-        return {
-            "leads": [*map(asdict, paired_leads(study, records, pairs, split))],
-            "p_values": [paired_p_value(bleu[trial], bleu[other]) for trial, other in pairs],
-        }
+        return {"leads": leads, "p_values": [paired_p_value(bleu[a], bleu[b]) for a, b in pairs]}
 
     name = name_of(split, numbers(runs), [[trial.number for trial in pair] for pair in pairs])
     found = study.store.record(f"{study.key}/test-results/{name}", measure)
     gaps = [Gap(*pair, Lead(**lead)) for pair, lead in zip(pairs, found["leads"], strict=True)]
-    return SetResult(split, runs, records, gaps, found["p_values"])
+    p = found["p_values"] if has_one_seed else p_values(study, runs, gaps)
+    return SetResult(split, runs, records, gaps, p)
 
 
 def _swap(gap: Gap) -> str:

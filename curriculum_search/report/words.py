@@ -67,6 +67,11 @@ def listed(names: list[str], conjunction: str) -> str:
     return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if len(names) > 1 else names[0]
 
 
+def code_points(text: str) -> str:
+    """Such as `(U+57FA U+7EBF)`, for where there is no font to show the text."""
+    return f"({' '.join(f'U+{ord(sign):04X}' for sign in text)})"
+
+
 def run_name(trial: Trial) -> str:
     return f"#{trial.number} {trial_name(trial)}"[:250]
 

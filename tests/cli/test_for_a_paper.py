@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from curriculum_search.report.latex_text import PRELUDE, escaped
 from tests.support import NO_TEACHER, cli, cli_json, start, tiny_file
 
 pytestmark = pytest.mark.paper
@@ -44,7 +45,7 @@ def test_a_widened_space_trains_no_old_trial_again_and_the_old_study_opens(folde
 
 def test_a_comparison_gives_leads_and_tables_that_compile(tmp_path):
     longer = NO_TEACHER | {"data": "demo", "model.d_model": 32, "curriculum.total_steps": 400}
-    odd = "50% [C&T_C] $x^2$ #1~é"
+    odd = "50% [C&T_C] $x^2$ #1~é λ=0.5 基线 Жук ąș"
     for name, objective in (("a", "cross_entropy"), ("copy", "cross_entropy"), (odd, "ctc")):
         tiny_file(tmp_path, longer | {"curriculum.objective": objective}, f"{name}.yaml")
     found = cli_json("compare", "a.yaml", "copy.yaml", f"{odd}.yaml", "--out=out", cwd=tmp_path)
@@ -62,7 +63,19 @@ def test_a_comparison_gives_leads_and_tables_that_compile(tmp_path):
         subprocess.run(["pdflatex", "-halt-on-error", name], cwd=tmp_path, check=True, input="")
         text = subprocess.check_output(["pdftotext", tmp_path / f"{name}.pdf", "-"], text=True)
         assert "On the test set" in text and f"{ctc['low']:.2f}".lstrip("-") in text
+        assert "λ=0.5" in text and "(U+57FA U+7EBF)" in text and "Zhuk" in text
         assert "50% [C&T" in text and ("The end." in text) == (name == "paper")
+
+
+def test_every_character_compiles_in_any_font_encoding(tmp_path):
+    signs = [chr(code) for code in (*range(0x600), *range(0x1E00, 0x2300), *range(0xFF00, 0xFF60))]
+    lines = "\n\n".join(rf"{escaped(sign)} \textbf{{{escaped(sign)}}}" for sign in signs)
+    for preamble in ("", r"\usepackage[T1]{fontenc}"):
+        (tmp_path / "signs.tex").write_text(
+            rf"\documentclass{{article}}{preamble}\begin{{document}}{PRELUDE}{lines}\end{{document}}"
+        )
+        subprocess.run(["pdflatex", "-halt-on-error", "signs"], cwd=tmp_path, check=True, input="")
+        assert b"Missing character" not in (tmp_path / "signs.log").read_bytes()
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def test_prepare(tmp_path):
         (["run", "space.yaml", "--store", "gs://bucket/x"], "Give a folder, or s3://"),
         (["train", "demo", "--out", "model"], "this is a range"),
         (["report", "."], "holds no study"),
-        (["report", ".", "--csv", "train.xx"], "is not an earlier table"),
+        (["report", ".", "--csv", "x", "--latex", "x"], "Two outputs would be written to x"),
         (["prepare", "space.yaml", "--set", "data.vocab_size=4000000000"], "less than or equal"),
         (["ui"], "holds no study"),
         (["clean", "."], "is no store"),

@@ -47,6 +47,9 @@ def test_a_model_folder_translates_as_it_did(stored):
 
 def test_a_study_reports_what_it_did(stored):
     before = json.loads((stored / "report.json").read_text())
+    for result in before.get("test", []):
+        for lead in result["leads"]:
+            del lead["p"]  # which left out seed noise
     assert within(before, cli_json("report", "study", cwd=stored)) == before
 
 

@@ -1,4 +1,5 @@
 import csv
+import io
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -8,8 +9,10 @@ from curriculum_search.policy.statistics import Lead
 from curriculum_search.report import ablation, importance
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.page import write_page
+from curriculum_search.report.spreadsheet import as_csv
 from curriculum_search.report.verdict import Verdict
 from curriculum_search.report.words import called
+from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from tests.support import NO_TEACHER, PLAIN_SEARCH
 
@@ -47,7 +50,7 @@ def test_a_study_with_no_result_yet_has_a_page(search):
     assert "No trial has finished." in Page(Findings(search(QUICK, jobs=0))).text
 
 
-def test_costs_that_vary_get_a_pareto_front(search, tmp_path):
+def test_costs_that_vary_get_a_pareto_front(search):
     findings = Findings(search(QUICK | {"curriculum.total_steps": {"choice": [24, 30, 36, 42]}}))
     assert list(findings.varying_costs) == ["steps"]
     assert "Pareto front" in Page(findings).text
@@ -56,22 +59,41 @@ def test_costs_that_vary_get_a_pareto_front(search, tmp_path):
         trial.valid_score = trial.valid_bleu = bleu
     assert pareto_front(findings.varying_costs["steps"]) == [trials[0], trials[1], trials[3]]
 
-    findings.write_csv(tmp_path / "table.csv")
-    with (tmp_path / "table.csv").open(encoding="utf-8-sig") as file:
-        rows = [(row["curriculum.total_steps"], row["valid_bleu"]) for row in csv.DictReader(file)]
+    table = csv.DictReader(io.StringIO(as_csv(findings.table()).decode("utf-8-sig")))
+    rows = [(row["curriculum.total_steps"], row["valid_bleu"]) for row in table]
     assert rows == [("24", "5"), ("30", "9"), ("36", "7"), ("42", "10")]
 
 
-def test_pairings_are_laid_out_as_the_papers_tables(search):
+def test_the_papers_tables_have_every_pairing_once_the_study_is_reopened(search):
+    # This baseline has the schedule of a pairing, and other settings.
+    own = {"curriculum.window": 1, "training.learning_rate": 0.01}
     pairings = {
-        "curriculum": {"total_steps": 48, "window": {"min": 1, "max": 2}},
-        "curriculum.pacing": {"choice": ablation.PACINGS},
+        "curriculum": {"total_steps": 48, "window": {"min": 1, "max": 2}, "base": 3},
+        "curriculum.pacing": {"choice": ["linear", "exponential"]},
+        "search.baselines": {"mine": own},
     }
-    findings = Findings(search(QUICK | pairings | {"search.baselines": True}))
+    findings = Findings(Study.open(search(QUICK | pairings).out))
     cells = ablation.ablation(findings)
-    assert len(cells) == 6
-    assert cells["linear", 2].baseline == "the paper's schedule"
-    assert "Table 6" in Page(findings).text
+    assert {pairing: trial.baseline for pairing, trial in cells.items()} == {
+        ("linear", 1): None,
+        ("linear", 2): "the paper's schedule",
+        ("exponential", 1): None,
+        ("exponential", 2): None,
+    }
+    for pairing, trial in cells.items():
+        assert (trial.recipe.curriculum.pacing, trial.recipe.curriculum.window) == pairing
+
+    for score, pairing in enumerate(sorted(cells)):
+        cells[pairing].valid_bleu = score
+    cells["linear", 1].state, cells["linear", 1].valid_bleu = "failed", None
+    tables = [*ablation.by_pacing(cells), *ablation.by_window(cells)]
+    assert [(table.headings, table.rows["TCL-NAT (NPD 1)"]) for table in tables] == [
+        (["w = 1", "linear", "exponential"], ["failed", "0.00"]),
+        (["w = 2", "linear", "exponential"], ["3.00", "1.00"]),
+        (["linear", "w = 1", "w = 2"], ["failed", "3.00"]),
+        (["exponential", "w = 1", "w = 2"], ["0.00", "1.00"]),
+    ]
+    assert Page(findings).text.count("w = 2") == 3
 
 
 def evidence_of(scores):

@@ -7,7 +7,7 @@ from sacrebleu.significance import PairedTest
 from scipy import stats
 
 from benchmarks.simulate_verdicts import win_rate
-from curriculum_search.policy.statistics import lead, paired_lead, sentence_variances
+from curriculum_search.policy.statistics import lead, p_value, paired_lead, sentence_variances
 from curriculum_search.space.settings import SearchSettings
 from trainers.data.demo import demo_pairs
 from trainers.metrics import BLEU, ChrF
@@ -96,3 +96,25 @@ def test_a_paired_leads_interval_covers_the_truth_19_times_in_20(noises, seeds):
         found = paired_lead(scores, scores[:, :, None] + sentences[:, :, 1:], 1)
         covered += found.low < 1 < found.high
     assert 0.94 < covered / 400 < 1
+
+
+def test_with_no_sentence_noise_p_is_the_paired_t_tests():
+    scores = np.array([[25.9, 26.4, 26.0], [25.1, 25.2, 25.9]])
+    expected, resampled = stats.ttest_rel(*scores).pvalue, scores[:, :, None]
+    assert p_value(paired_lead(scores, resampled, 1), 2, 3, 1) == pytest.approx(expected)
+    assert p_value(paired_lead(scores, resampled, 3), 2, 3, 3) == pytest.approx(3 * expected)
+    assert p_value(paired_lead(scores[[0, 0]], resampled[[0, 0]], 1), 2, 3, 1) == 1
+
+
+@pytest.mark.parametrize(("contenders", "seeds", "leads"), [(2, 2, 1), (2, 5, 3), (5, 3, 4)])
+def test_p_is_under_five_percent_just_when_the_interval_excludes_zero(contenders, seeds, leads):
+    generator = np.random.default_rng(0)
+    scores = generator.normal(0, 0.3, (contenders, seeds))
+    resampled = scores[:, :, None] + generator.normal(0, 0.3, (contenders, 1, 100))
+    low = paired_lead(scores, resampled, leads).low
+    for above_zero in (-0.01, 0.01):
+        moved = scores + (above_zero - low) * (np.arange(contenders) == 0)[:, None]
+        found = paired_lead(moved, resampled, leads)
+        p = p_value(found, contenders, seeds, leads)
+        assert p == pytest.approx(0.05, abs=0.01)
+        assert (p < 0.05) == found.excludes_zero == (above_zero > 0)

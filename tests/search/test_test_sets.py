@@ -7,13 +7,15 @@ import pytest
 import sacrebleu
 
 from curriculum_search.cli.report_files import Outputs
+from curriculum_search.report import paper, tables
 from curriculum_search.report.export import exported
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import page
 from curriculum_search.space.space import Space
 from curriculum_search.study.study import Study
-from tests.support import NO_TEACHER, PLAIN_SEARCH, score_on_test
-from trainers.errors import InputError
+from tests.support import NO_TEACHER, score_on_test
+from trainers.metrics import BLEU
+from trainers.metrics.bootstrap import Measurement, paired_p_value
 
 TWO_SETS = NO_TEACHER | {
     "data.test": {2016: "test", "seen": {"source": "valid.xx", "target": "valid.yy"}},
@@ -36,7 +38,6 @@ def test_each_contenders_seeds_are_scored_on_each_set_and_can_be_saved(search, t
 
     outputs = Outputs(None, *(tmp_path / name for name in ("t.tex", "figures", "written")))
     for _ in range(2):
-        outputs.check()
         outputs.write(findings)
     references = [(tmp_path / "test.yy").read_text().splitlines()]
     files = sorted(outputs.translations.glob("test.2016.0-a_b.seed*.txt"))
@@ -55,11 +56,32 @@ def test_each_contenders_seeds_are_scored_on_each_set_and_can_be_saved(search, t
     assert swapped.sentence.startswith("Test and validation disagree: on seen,")
 
 
-def test_no_file_of_the_users_is_overwritten(search, tmp_path):
-    findings = Findings(search(PLAIN_SEARCH | NO_TEACHER))
-    (tmp_path / "curves.pdf").write_text("mine")
-    with pytest.raises(InputError, match="is not an earlier table"):
-        Outputs(latex=tmp_path / "curves.pdf").check()
-    with pytest.raises(InputError, match=r"curves\.pdf exists, and is not ours"):
-        Outputs(figures=tmp_path).write(findings)
-    assert (tmp_path / "curves.pdf").read_text() == "mine"
+def test_a_system_has_one_test_score_and_a_p_that_agrees_with_its_interval(search):
+    score_on_test(Findings(study := search(TWO_SETS)))
+    findings = Findings(Study.open(study.out))
+    assert not [heading for heading in tables.score_columns(findings) if "test" in heading]
+    assert "test BLEU" not in paper.latex(findings) + page(findings)
+
+    # Earlier releases stored a p that covered sentences alone.
+    lead = {"score": 1.0, "low": -0.5, "high": 2.5, "detectable": 1.8}
+    for name in study.store.names(results := f"{study.key}/test-results"):
+        study.store.remove(f"{results}/{name}")
+        study.store.record(f"{results}/{name}", lambda: {"leads": [lead], "p_values": [0.01]})
+    findings = Findings(Study.open(study.out))
+    (found,) = findings.as_json()["test"][0]["leads"]
+    assert found["low"] == -0.5 and 0.05 < found["p"] < 0.2
+    *_, row = tables.test_table(findings, findings.tests[0]).rows.values()
+    assert row[-2:] == ["-0.50 to +2.50", f"{found['p']:.3f}"]
+
+
+def test_with_one_seed_p_is_sacrebleus_and_is_not_beside_the_interval(search):
+    study = search(TWO_SETS | {"search.confirm_seeds": 0})
+    score_on_test(Findings(study))
+    result = (findings := Findings(study)).tests[0]
+    sources, references = study.dataset.held_out(result.split)
+    systems = (
+        [Measurement(BLEU, "13a", sources, record["translations"], references)]
+        for (record,) in result.records.values()
+    )
+    assert result.as_json()["leads"][0]["p"] == paired_p_value(*systems)
+    assert tables.test_table(findings, result).headings[-1] == "95% interval"
