@@ -12,7 +12,7 @@ from matplotlib.text import Text
 
 from curriculum_search.policy.baselines import DIRECT_TRANSFER, FROM_SCRATCH, PAPER, PAPER_METHOD
 from curriculum_search.report.findings import Findings, pareto_front
-from curriculum_search.report.fonts import choose_fonts, drawable
+from curriculum_search.report.fonts import choose_fonts, drawable, is_truetype
 from curriculum_search.report.importance import Evidence, evidence
 from curriculum_search.report.scales import leads_by_steps
 from curriculum_search.report.words import called
@@ -170,7 +170,8 @@ def _figure(axes: Axes) -> Figure:
 def _saved(figure: Figure, kind: str) -> bytes:
     for axes in figure.axes:
         axes.get_xticklabels()  # which have no text until they are asked for
-    for label in figure.findobj(Text):
-        choose_fonts(label)
-    figure.savefig(picture := io.BytesIO(), format=kind, metadata=UNDATED[kind])
+    families = {family for label in figure.findobj(Text) for family in choose_fonts(label)}
+    # Type 42 holds only TrueType outlines. With any others in it, the PDF is invalid.
+    with rc_context({} if all(map(is_truetype, families)) else {"pdf.fonttype": 3}):
+        figure.savefig(picture := io.BytesIO(), format=kind, metadata=UNDATED[kind])
     return picture.getvalue()

@@ -21,16 +21,24 @@ def drawable(text: str) -> str:
     )
 
 
-def choose_fonts(label: Text) -> None:
+def choose_fonts(label: Text) -> list[str]:
+    """Returns the families that it needs besides the default."""
     label.set_text(text := drawable(label.get_text()))
     if others := sorted({*filter(None, map(_family, text))} - {DEFAULT}):
         label.set_fontfamily([DEFAULT, *others])
+    return others
+
+
+@cache
+def is_truetype(family: str) -> bool:
+    return any(f.name == family and f.fname.endswith(".ttf") for f in fontManager.ttflist)
 
 
 @cache
 def _family(sign: str) -> str | None:
     upright = {f.name for f in fontManager.ttflist if (f.style, f.weight) == ("normal", 400)}
-    families = [DEFAULT, *sorted(name for name in upright if not name.startswith(BOXES))]
+    others = sorted(name for name in upright if not name.startswith(BOXES))
+    families = [DEFAULT, *sorted(others, key=is_truetype, reverse=True)]
     return next((name for name in families if ord(sign) in _characters(name)), None)
 
 
