@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 TOOLS ?= .tools
 CONSTRAINTS ?= constraints.txt
+# The tests start hundreds of processes, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-cluster test-downloads test-oldest test-paper lint install
 

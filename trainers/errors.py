@@ -41,7 +41,7 @@ def explained(error: Exception) -> str:
         return OUT_OF_MEMORY
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         where = f" at {error.filename}" if error.filename else ""
-        return f"The disk is full{where}. Make room; `clean` frees a store's checkpoints."
+        return f"The disk is full{where}. Make room; `clean` frees a store's spare checkpoints."
     return str(error)
 
 

@@ -1,5 +1,7 @@
 # A one-pass student whose teacher trains for about as long as it does. See docs/objectives.md.
 
+version: 1
+
 data:
   source: de
   target: en

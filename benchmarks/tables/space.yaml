@@ -1,6 +1,8 @@
 # The wide space that record_table.py samples: the curriculum, together with the objective and the
 # training settings. The model is small, so that a table of it takes about a core-hour.
 
+version: 1  # in which the tables were recorded
+
 data:  # record_table.py sets the two languages
   source: de
   target: en

@@ -97,7 +97,7 @@ def _train(
 
 
 def _corpus(space: "Space", store: str | Path) -> "Text | Dataset":
-    """An export whose files are gone, or read differently now, may have its corpus in the store."""
+    """An export whose files are read differently now may have its corpus in the store."""
     from trainers.data.dataset import exported_dataset
     from trainers.store import open_store
 
@@ -108,7 +108,10 @@ def _corpus(space: "Space", store: str | Path) -> "Text | Dataset":
         data = space.typical.recipe.data
         if data == "demo" or not (dataset := exported_dataset(data, open_store(store))):
             raise
-    say("The files no longer give the corpus that data.digests names, but the store has it.")
+    say(
+        "The files do not give the corpus that data.digests names, but the store has it, and "
+        "that is used. To train on the files, add --set data.digests=null."
+    )
     return dataset
 
 

@@ -51,6 +51,7 @@ def model(tmp_path_factory):
     return folder / "model"
 
 
+@pytest.mark.cluster
 def test_init_writes_the_space_that_run_picks(tmp_path):
     write_table(tmp_path / "mes données.tsv", TOY)
     flags = ["--train", "mes données.tsv", "--source", "no", "--target", "yy"]
@@ -104,6 +105,7 @@ def test_the_picked_space_suits_the_corpus_and_the_hardware(tmp_path, store, pai
     assert space.typical.recipe.model.d_model == (256 if gpu else 128)
 
 
+@pytest.mark.cluster
 def test_a_given_teacher_is_used_as_it_is_through_the_python_api(model, tmp_path, capsys):
     changes = PLAIN_SEARCH | {"teacher.path": model, "data.vocab_size": 9, "search.workers": 1}
     table = curriculum_search.run_study(

@@ -164,6 +164,7 @@ def test_a_converted_folder_translates_as_it_did(stored):
 
 
 @last_of_format_3
+@pytest.mark.cluster
 def test_a_comparison_keeps_its_seeds_and_its_defaults(stored):
     moved_here(stored)
     before = json.loads((stored / "comparison.json").read_text())

@@ -24,6 +24,7 @@ def without_headers(tmp_path):
     return {"CXX": str(program), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "compiled")}
 
 
+@pytest.mark.cluster
 def test_workers_find_the_users_aws_files_and_keep_to_the_pinned_core(
     tmp_path, s3, bucket, monkeypatch
 ):

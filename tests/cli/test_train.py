@@ -14,7 +14,6 @@ from safetensors.torch import load_file
 
 from curriculum_search import InputError, load_model
 from curriculum_search.cli.evaluate import evaluate
-from curriculum_search.space.space import Space
 from tests.support import (
     NO_TEACHER,
     cli,
@@ -124,10 +123,10 @@ def test_half_zeroed_weights_are_named(model, tmp_path, name):
         load_model(path.parent).translate("ta")
 
 
-def test_a_model_folder_takes_one_train_at_a_time_and_may_hold_its_store(recipe, tmp_path):
-    graph, store = Space.load(str(recipe)).typical.graph, tmp_path / "cache"
+def test_a_model_folder_takes_one_train_at_a_time_and_may_hold_its_store(tmp_path):
+    store = tmp_path / "cache"
     (store / "models").mkdir(parents=True)
-    claim = partial(claimed, tmp_path, graph, "datasets/some")
+    claim = partial(claimed, tmp_path, recipe_version=2)
     with claim(str(store)), pytest.raises(InputError, match="Another `train`"), claim(str(store)):
         pass
     with pytest.raises(InputError, match="already in use"), claim(None):
@@ -147,7 +146,7 @@ def test_translate_answers_line_for_line(recipe, model, options):
     lines = result.stdout.split("\n")
     assert len(lines) == 6
     assert lines[0] == lines[4] != lines[1] == ""
-    assert "Cut 1 of the lines" in result.stderr
+    assert lines[3] and not result.stderr
 
 
 def test_translate_answers_before_its_input_ends(model):

@@ -10,6 +10,8 @@ from curriculum_search.study.study import Study
 from tests.support import NO_TEACHER, plugins, score_on_test, small_corpus, tiny_file
 from trainers.errors import InputError
 
+LEARNS = {"curriculum.total_steps": 120}
+
 
 def comparison(folder, seeds=2, **recipes):
     files = [tiny_file(folder, NO_TEACHER | own, f"{name}.yaml") for name, own in recipes.items()]
@@ -17,13 +19,13 @@ def comparison(folder, seeds=2, **recipes):
 
 
 def test_a_copy_leads_by_nothing_and_is_trained_once(conduct, tmp_path):
-    study = conduct(comparison(tmp_path, a={}, copy={}))
+    study = conduct(comparison(tmp_path, a=LEARNS, copy=LEARNS))
     found = Findings(Study.open(study.out)).as_json()
     (lead,), (first, copy) = found["leads"], found["recipes"]
     assert (lead["name"], lead["bleu"], lead["low"], lead["high"]) == ("copy", 0, 0, 0)
     assert not lead["clear"] and "copy scores the very same" in found["verdict"]["sentence"]
     assert first["scores"] == copy["scores"] and len(set(first["scores"])) == 2
-    assert found["steps_trained"] == 2 * 40
+    assert found["steps_trained"] == 2 * 120
 
 
 def test_it_shares_steps_resumes_and_takes_more_seeds(conduct, tmp_path):

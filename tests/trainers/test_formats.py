@@ -154,9 +154,18 @@ def text_of(tmp_path):
         file = next((up for up in path.parents if up.suffix == ".zip"), path)
         file.write_bytes(content.encode() if isinstance(content, str) else content)
         text = Text(
-            Data(**{"source": "de", "target": "en", "train": path, "valid": path} | settings)
+            Data(
+                **{
+                    "source": "de",
+                    "target": "en",
+                    "train": path,
+                    "valid": path,
+                    "drop_overlap": False,
+                }
+                | settings
+            )
         )
-        text.doubts = " ".join({w for w in text.notes.warnings if "heart" not in w})
+        text.doubts = " ".join({w for w in text.notes.warnings if "flatters" not in w})
         return text
 
     return read
@@ -181,7 +190,10 @@ def test_no_format_loses_or_shifts_a_sentence(tmp_path_factory, name, pairs):
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     expected = [tuple(own.replace("\n", " ").strip() for own in pair) for pair in pairs]
     assert (
-        Text(Data(source="de", target="en", train=path, valid=path)).held_out["valid"] == expected
+        Text(Data(source="de", target="en", train=path, valid=path, drop_overlap=False)).held_out[
+            "valid"
+        ]
+        == expected
     )
 
 

@@ -216,7 +216,9 @@ TARGETS = [target for _, target in TOY]
 )
 def test_what_may_be_wrong_gets_a_warning(tmp_path, rows, message):
     assert not doubts(write_table(tmp_path / "de-en.tsv", TOY))
-    assert re.search(message, doubts(write_table(tmp_path / "de-en.tsv", rows)))
+    assert re.search(
+        message, doubts(write_table(tmp_path / "de-en.tsv", rows), bleu_tokenizer="13a")
+    )
 
 
 @pytest.mark.parametrize(

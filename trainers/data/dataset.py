@@ -12,7 +12,7 @@ from trainers.caching import cached_property
 from trainers.data.corpus import Corpus, write_corpus
 from trainers.data.hugging_face import HuggingFaceFiles
 from trainers.data.lines import Pair
-from trainers.data.settings import BleuTokenizer, Data, Split
+from trainers.data.settings import READER_VERSION, BleuTokenizer, Data, Split
 from trainers.data.text import TeacherFiles, Text
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary, train_vocabulary
 from trainers.errors import InputError
@@ -36,6 +36,7 @@ class Dataset:
         self.digests: dict[str, str] = description["digests"]
         self.max_length: int = description["max_length"]
         self.bleu_tokenizer: BleuTokenizer = description["bleu_tokenizer"]
+        self.reader_version: int = description.get("reader_version", 1)
         self.teacher_config: dict[str, Any] | None = description["teacher"]
         self.hugging_face = [self.folder / name for name in description.get("hugging_face", ())]
         """The files of a teacher from Hugging Face."""
@@ -124,12 +125,14 @@ def prepare(text: Text, store: Store, watch: Watcher = unwatched) -> Dataset:
 
 
 def exported_dataset(data: Data, store: Store) -> Dataset | None:
-    """The dataset that a recipe's digests name, if the store has it."""
+    """The dataset that a recipe's digests name, if the store has it from earlier readers. Ours may
+    be unable to make it again from the same files."""
     for name in store.names("datasets") if data.digests else ():
         dataset = Dataset(store, f"datasets/{name}")
         is_given = dataset.teacher_config or data.vocab
         if (
-            (dataset.digests, dataset.max_length) == (data.digests, data.max_length)
+            dataset.reader_version < READER_VERSION
+            and (dataset.digests, dataset.max_length) == (data.digests, data.max_length)
             and data.bleu_tokenizer in ("auto", dataset.bleu_tokenizer)
             and (is_given or len(dataset.vocabulary) == data.vocab_size)
         ):
@@ -171,6 +174,7 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
         text.words.write(folder)
     description = data.model_dump(include={"max_length"}) | {"bleu_tokenizer": text.bleu_tokenizer}
     description |= {"splits": splits, "digests": text.digests, "teacher": None}
+    description["reader_version"] = READER_VERSION
     match text.teacher:
         case TeacherFiles(weights, _, config):
             shutil.copyfile(weights, folder / TEACHER_FILE)

@@ -249,8 +249,7 @@ class Text:
                 key = {"teacher": "teacher.path", "pretrain": "pretrain.corpora"}.get(name)
                 raise InputError(
                     f"{key or f'data.{name}'}: this is not what the recipe was exported with. "
-                    "Restore it, give its study's store as --store, or train on it as it is now "
-                    "with --set data.digests=null."
+                    "Restore it, or to train on it as it is now, add --set data.digests=null."
                 )
 
 
