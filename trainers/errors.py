@@ -9,6 +9,9 @@ OUT_OF_MEMORY = (
 )
 # Torch has no one class for running out of memory.
 MEMORY_SIGNS = ("MemoryError", "allocate memory", "out of memory", "bad_alloc", "size calculation")
+DEVICE_SIGNS = re.compile(
+    r"AcceleratorError|CUDA (driver )?error|CU(BLAS|DNN)_STATUS|Error \[CUDA", re.I
+)
 
 
 class InputError(Exception):
@@ -34,6 +37,15 @@ class PluginError(TrainingError):
 def is_out_of_memory(error: Exception) -> bool:
     text = f"{type(error).__name__}: {error}"
     return isinstance(error, RuntimeError | MemoryError) and any(s in text for s in MEMORY_SIGNS)
+
+
+def is_device_failure(error: BaseException | None) -> bool:
+    """Whether CUDA has failed in a way that lasts until the process ends, as after an illegal
+    address. Running out of memory does not last."""
+    if not isinstance(error, Exception) or is_out_of_memory(error):
+        return False
+    is_own = isinstance(error, RuntimeError) and DEVICE_SIGNS.search(f"{type(error)} {error}")
+    return bool(is_own) or is_device_failure(error.__cause__)
 
 
 def explained(error: Exception) -> str:

@@ -83,7 +83,7 @@ def conduct(
     announce(design, out, description.store_address(out))
     try:
         with resumable(again), TerminalReporter(expected_runs(design)) as reporter:
-            return run_study(design, dict(datasets), out, description, reporter, old)
+            return run_study(design, dict(datasets), out, description, reporter, again, old)
     except (TrainingError, OSError) as error:
         remedy = f"Once that is mended, resume with:\n  {again}"
         raise TrainingError(f"{explained(error)}\n{remedy}") from None

@@ -121,6 +121,12 @@ class Driver:
             trial.state = "queued"
             self._observe(trial, None)
 
+    def on_too_wide(self, job: Job) -> None:
+        """No node has come that has as many GPUs as the job was widened to."""
+        log.warning("No node has room for the teacher on several GPUs, so it gets fewer.")
+        self._queue.stop_widening()
+        self.on_job_end(job, WorkerEvent())
+
     def on_worker_death(self, job: Job, reason: str) -> None:
         self.on_job_end(job, self._retries.on_worker_death(job, reason))
 

@@ -86,7 +86,9 @@ class WorkerEvent(BaseModel, frozen=True):
     """Why the recipe cannot be trained. It would fail again, so it is not retried."""
     fatal_error: str | None = None
     """Why no recipe can be trained here, such as a full disk."""
+    device_error: str | None = None
+    """Why this process can train nothing more. A new one may."""
 
     @property
     def is_error(self) -> bool:
-        return bool(self.trial_error or self.fatal_error)
+        return bool(self.trial_error or self.fatal_error or self.device_error)

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from curriculum_search.execution.jobs import Job, WorkerEvent
-from curriculum_search.execution.work import Report, event_for, forward_warnings, work
+from curriculum_search.execution.work import Report, event_for, forward_signs_of_life, work
 from trainers.progress import Progress, unwatched
 
 DYING_SECONDS = 1
@@ -101,7 +101,7 @@ def _serve(rank: int, size: int, folder: str, pipe: Connection) -> None:
     threading.Thread(target=_end_with_the_parent, args=[folder], daemon=True).start()
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size))
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
-    forward_warnings(pipe.send)
+    forward_signs_of_life(pipe.send)
 
     def watch(progress: Progress) -> None:
         pipe.send(WorkerEvent(progress=progress))

@@ -10,6 +10,7 @@ from curriculum_search.execution.cluster.capacity import NODE_START_SECONDS, Cap
 from curriculum_search.execution.cluster.connection import Connection, connected
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.inventory import Inventory
+from curriculum_search.execution.stalls import Deadlines, watchdog
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import write_page
 from curriculum_search.report.tracking import Tracker
@@ -37,11 +38,13 @@ def run_study(
     out: Path,
     description: Description,
     reporter: ProgressReporter,
+    again: str,
     origin: Study | None = None,
 ) -> Findings:
     """Raises KeyboardInterrupt after a clean stop, and TrainingError if it cannot go on.
 
-    `datasets` has a way to write each by its key. `origin` is a study to take trials over from.
+    `datasets` has a way to write each by its key. `again` is the command that resumes, and `origin`
+    a study to take trials over from.
     """
     store = open_store(description.store_address(out))
     with store.lease() as held, ExitStack() as last:
@@ -49,6 +52,7 @@ def run_study(
             raise InputError(f"The study in {out} is already running. Follow it with `report`.")
         for key, write in datasets.items():
             store.ensure(key, write)
+        last.enter_context(watchdog(60 * design.search.stall_minutes, again))
         study = Study.create(out, description)
         design = design.sized(study.datasets)
         check_fit(design.recipes, study.dataset)
@@ -122,7 +126,7 @@ def _search(
 
     driver = Driver(design, study, held, capacity.workers, observe)
     try:
-        run_jobs(driver, capacity, reporter.note)
+        run_jobs(driver, capacity, Deadlines(60 * study.search.stall_minutes), reporter.note)
     finally:
         study.requeue()
         for trial in study.trials:

@@ -15,8 +15,18 @@ from ray import tune
 
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.ranks import work_together
-from curriculum_search.execution.work import Report, event_for, forward_warnings, work
+from curriculum_search.execution.work import (
+    Report,
+    event_for,
+    forward_signs_of_life,
+    take_device,
+    work,
+)
 from curriculum_search.isolation import restore_home
+
+
+class DeviceFailed(Exception):
+    """Tune ends a worker whose trainable raises, and the job goes on in a new one."""
 
 
 def trainable(config: dict[str, str]) -> None:
@@ -36,12 +46,14 @@ def trainable(config: dict[str, str]) -> None:
 
     def run() -> None:
         try:
-            report(_ending(job, report))
+            if (ending := _ending(job, report)).device_error:
+                report(WorkerEvent(warning=f"A device has failed. {ending.device_error}"))
+                raise DeviceFailed(ending.device_error)
+            report(ending)
             events.put(None)
         except BaseException as death:
             events.put(death)
 
-    report(WorkerEvent())
     _working_thread().put(run)
     try:
         while event := events.get():
@@ -59,7 +71,10 @@ def resources(config: dict[str, str]) -> tune.PlacementGroupFactory:
 
 
 def _ending(job: Job, report: Report) -> WorkerEvent:
-    forward_warnings(report)
+    forward_signs_of_life(report)
+    if job.processes == 1:
+        take_device(job)
+    report(WorkerEvent())  # from here on, the worker's death counts against the job
     if job.processes > 1:
         return work_together(job, report)
     try:

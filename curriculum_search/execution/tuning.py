@@ -10,24 +10,31 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import ray
 from ray import tune
 from ray.air.execution._internal import actor_manager
 from ray.exceptions import OutOfMemoryError, RayActorError
 from ray.tune.execution import tune_controller
 from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from curriculum_search.execution.cluster.capacity import Capacity, WaitTimeout
 from curriculum_search.execution.driver import Driver
-from curriculum_search.execution.jobs import Job, WorkerEvent
+from curriculum_search.execution.jobs import Job, WorkerEvent, Workers
+from curriculum_search.execution.stalls import Deadlines
 from curriculum_search.execution.trainable import resources, trainable
 from curriculum_search.signals import handling
+from curriculum_search.units import duration
 from trainers.errors import OUT_OF_MEMORY, InputError, TrainingError, explained
 from trainers.plugins import plugin_errors
+from trainers.pulse import pulse
 
 RECOUNT_SECONDS = 10
 GRACE_SECONDS = 12
 """How long Ctrl-C waits for a clean end, which may not come if the store does not answer."""
+
+log = logging.getLogger(__name__)
 
 
 class NeverRestored:
@@ -40,10 +47,10 @@ class NeverRestored:
 class DriverSearcher(NeverRestored, Searcher):
     """One Tune trial is one job."""
 
-    def __init__(self, driver: Driver, capacity: Capacity) -> None:
+    def __init__(self, driver: Driver, capacity: Capacity, deadlines: Deadlines) -> None:
         super().__init__()
-        self._driver, self._capacity = driver, capacity
-        self._jobs: dict[str, Job] = {}
+        self._driver, self._capacity, self._deadlines = driver, capacity, deadlines
+        self.jobs: dict[str, Job] = {}
         self._something_changed = True
 
     def suggest(self, trial_id: str) -> Any:
@@ -57,29 +64,34 @@ class DriverSearcher(NeverRestored, Searcher):
         self._something_changed = job is not None
         if job is None:
             return None if driver.jobs_out else Searcher.FINISHED
-        self._jobs[trial_id] = job
+        self.jobs[trial_id] = job
         return {"job": job.model_dump_json(by_alias=True)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        self._deadlines.on_sign_of_life(self.jobs[trial_id])
         with self._stopping_on_error():
             self._driver.on_result(
-                self._jobs[trial_id], WorkerEvent.model_validate_json(result["event"])
+                self.jobs[trial_id], WorkerEvent.model_validate_json(result["event"])
             )
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        if result and not error and (job := self._jobs.pop(trial_id, None)):
+        if result and not error and (job := self.jobs.pop(trial_id, None)):
             with self._stopping_on_error():
                 self._driver.on_job_end(job, WorkerEvent.model_validate_json(result["event"]))
 
     def on_worker_death(self, trial_id: str, error_log: str) -> None:
-        if job := self._jobs.pop(trial_id, None):
+        if job := self.jobs.pop(trial_id, None):
             with self._stopping_on_error():
                 if "running low on memory" in error_log:  # from Ray's memory monitor
                     self._driver.on_job_end(job, WorkerEvent(trial_error=OUT_OF_MEMORY))
                 else:
                     self._driver.on_worker_death(job, error_log.strip().splitlines()[-1][:300])
+
+    def on_too_wide(self, trial_id: str) -> None:
+        with self._stopping_on_error():
+            self._driver.on_too_wide(self.jobs.pop(trial_id))
 
     def save(self, checkpoint_path: str) -> None:
         """The study's records are the only state."""
@@ -95,26 +107,67 @@ class DriverSearcher(NeverRestored, Searcher):
             self._driver.fatal_error = explained(error)
 
 
+class Scheduler(NeverRestored, FIFOScheduler):
+    """Tune lets only a scheduler stop a trial that has not begun."""
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self.stop = tune_controller.stop_trial
+
+
 class ClusterCallback(NeverRestored, tune.Callback):
-    """Notices workers that die, nodes that come and go, and jobs that nobody takes."""
+    """Notices workers that die or stall, nodes that come and go, and jobs that nobody takes."""
 
     def __init__(
-        self, searcher: DriverSearcher, driver: Driver, capacity: Capacity, timeout: WaitTimeout
+        self,
+        searcher: DriverSearcher,
+        driver: Driver,
+        capacity: Capacity,
+        deadlines: Deadlines,
+        timeout: WaitTimeout,
     ) -> None:
-        self._searcher, self._driver = searcher, driver
-        self._capacity, self._timeout = capacity, timeout
+        self.scheduler = Scheduler()
+        self._searcher, self._driver, self._capacity = searcher, driver, capacity
+        self._deadlines, self._timeout = deadlines, timeout
+        self._stalled: dict[str, str] = {}
         self._counted = time.monotonic()
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        self._searcher.on_worker_death(trial.trial_id, Path(trial.error_file).read_text("utf-8"))
+        reason = self._stalled.pop(trial.trial_id, None) or Path(trial.error_file).read_text(
+            "utf-8"
+        )
+        self._searcher.on_worker_death(trial.trial_id, reason)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
+        pulse.beat()
         if self._driver.waits_for_workers:
             self._timeout.wait(f"a worker with {self._driver.workers.needs}")
         else:
             self._timeout.reset()
-        if time.monotonic() - self._counted > RECOUNT_SECONDS:
+        if is_due := time.monotonic() - self._counted > RECOUNT_SECONDS:
             self._driver.workers, self._counted = self._capacity.recount(), time.monotonic()
+        jobs, processes = self._searcher.jobs, self._driver.workers.processes
+        out = {trial: jobs[trial.trial_id] for trial in trials if trial.trial_id in jobs}
+        # Any other job may rightly wait for a worker, but a widened one could do with a smaller.
+        watched = {
+            t: j for t, j in out.items() if t.status == Trial.RUNNING or j.processes > processes
+        }
+        overdue = self._deadlines.overdue(watched.values())
+        for trial, job in watched.items():
+            if trial.status == Trial.RUNNING:
+                if job.makes in overdue:
+                    self._end_worker(trial, job, overdue[job.makes])
+            elif job.makes in overdue or (is_due and not self._has_node_for(job)):
+                self.scheduler.stop(trial)
+                self._searcher.on_too_wide(trial.trial_id)
+
+    def _end_worker(self, trial: Trial, job: Job, silence: float) -> None:
+        stalled = self._stalled[trial.trial_id] = f"It made no progress for {duration(silence)}."
+        log.warning("The worker of trial %d is ended. %s", job.trial, stalled)
+        if worker := trial.temporary_state.ray_actor:
+            ray.kill(worker)
+
+    def _has_node_for(self, job: Job) -> bool:
+        return self._capacity.look().slots(Workers(0, job.threads, job.gpus, job.processes)) > 0
 
 
 class StudyStopper(NeverRestored, tune.Stopper):
@@ -128,20 +181,25 @@ class StudyStopper(NeverRestored, tune.Stopper):
         return self._interrupted.is_set() or self._driver.must_stop
 
 
-def run_jobs(driver: Driver, capacity: Capacity, note: Callable[[str], None]) -> None:
+def run_jobs(
+    driver: Driver, capacity: Capacity, deadlines: Deadlines, note: Callable[[str], None]
+) -> None:
     """Run until the study is over or has to stop. A signal ends it with KeyboardInterrupt."""
     logging.getLogger("ray").setLevel(logging.CRITICAL)
     _survive_memory_kills()
-    searcher = DriverSearcher(driver, capacity)
+    searcher = DriverSearcher(driver, capacity, deadlines)
+    callback = ClusterCallback(searcher, driver, capacity, deadlines, WaitTimeout(note))
     with _interruption() as interrupted, tempfile.TemporaryDirectory() as scratch:
         tune.Tuner(
             tune.with_resources(trainable, resources),
-            tune_config=tune.TuneConfig(search_alg=searcher, num_samples=-1, reuse_actors=True),
+            tune_config=tune.TuneConfig(
+                search_alg=searcher, scheduler=callback.scheduler, num_samples=-1, reuse_actors=True
+            ),
             run_config=tune.RunConfig(
                 storage_path=scratch,
                 verbose=0,
                 stop=StudyStopper(driver, interrupted),
-                callbacks=[ClusterCallback(searcher, driver, capacity, WaitTimeout(note))],
+                callbacks=[callback],
             ),
         ).fit()
     if interrupted.is_set():

@@ -12,8 +12,16 @@ from typing import TYPE_CHECKING
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from trainers.config.file import RecipeFile
 from trainers.data.dataset import Dataset
-from trainers.errors import InputError, TrainingError, explained, is_out_of_memory
+from trainers.errors import (
+    InputError,
+    TrainingError,
+    cause_of,
+    explained,
+    is_device_failure,
+    is_out_of_memory,
+)
 from trainers.progress import Watcher
+from trainers.pulse import pulse
 from trainers.store import Store, open_store
 
 if TYPE_CHECKING:
@@ -22,12 +30,25 @@ if TYPE_CHECKING:
 Report = Callable[[WorkerEvent], None]
 
 
-def forward_warnings(report: Report) -> None:
+def forward_signs_of_life(report: Report) -> None:
+    """The trainer's warnings, and its pulse."""
+
     class Forward(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             report(WorkerEvent(warning=record.getMessage()))
 
     logging.getLogger("trainers").handlers = [Forward()]
+    pulse.listener = lambda: report(WorkerEvent())
+
+
+def take_device(job: Job) -> None:
+    """Raises if this worker's GPU does not work, which is then no fault of the job's."""
+    import torch
+
+    if job.gpus and torch.cuda.is_available():
+        torch.ones(1, device="cuda").sum().item()
+        # Ray only counts shares. Without this, one trial could take its neighbours' memory.
+        torch.cuda.set_per_process_memory_fraction(min(job.gpus, 1.0))
 
 
 def work(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None:
@@ -62,6 +83,8 @@ def work(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None:
 
 def event_for(error: Exception) -> WorkerEvent:
     """The event that ends a job which has raised this."""
+    if is_device_failure(error):
+        return WorkerEvent(device_error=f"On {socket.gethostname()}: {cause_of(error)}")
     if isinstance(error, OSError | InputError):
         return WorkerEvent(fatal_error=f"On {socket.gethostname()}: {explained(error)}")
     return WorkerEvent(trial_error=_reason(error))

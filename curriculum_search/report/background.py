@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from trainers.pulse import pulse
+
 SILENCE_SECONDS = 60
 """How long MLflow may give no answer before a command ends without it."""
 PARTING_SECONDS = 8
@@ -32,5 +34,6 @@ class Background:
         while self._thread.is_alive():
             if time.monotonic() - self._answered > SILENCE_SECONDS:
                 return log.warning("MLflow has fallen silent. Its runs will be filled in later.")
+            pulse.beat()
             self._thread.join(0.1)
         return None

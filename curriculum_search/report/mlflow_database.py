@@ -1,10 +1,13 @@
 """Where a study's MLflow is: a server that the user names, or a database in the study's folder."""
 
+import glob
 import logging
 import os
 import sqlite3
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
+from importlib.metadata import version
+from importlib.resources import files
 from pathlib import Path
 
 from curriculum_search.launched import cluster_setting
@@ -26,10 +29,10 @@ def artefact_root(folder: Path) -> str:
 
 def ready_database(folder: Path) -> str:
     """The URI of the folder's database, once it is whole and points at the folder's artefacts."""
-    path = folder.resolve() / DATABASE
+    path = database_in(folder)
     try:
         if path.exists() and not _is_whole(path):
-            aside = path.replace(path.with_name(f"{DATABASE}.damaged"))
+            aside = path.replace(path.with_name(f"{path.name}.damaged"))
             log.warning("%s was damaged, and is now %s. Its runs are made again.", path, aside.name)
         if not path.exists():
             _create(path)
@@ -37,6 +40,24 @@ def ready_database(folder: Path) -> str:
     except sqlite3.Error as error:
         raise OSError(f"{path}: {error}") from None
     return _uri(path)
+
+
+def database_in(folder: Path) -> Path:
+    """A newer MLflow upgrades a database as it opens it, and an older one then refuses that file.
+    So the older one gets a file of its own, in which the runs are made again."""
+    path = folder.resolve() / DATABASE
+    return path.with_name(f"mlflow-{version('mlflow')}.db") if _is_newer(path) else path
+
+
+def _is_newer(path: Path) -> bool:
+    migrations = Path(str(files("mlflow") / "store" / "db_migrations" / "versions"))
+    with (
+        suppress(sqlite3.Error),
+        closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database,
+    ):
+        for (revision,) in database.execute("SELECT version_num FROM alembic_version"):
+            return not any(migrations.glob(f"{glob.escape(revision)}*"))
+    return False
 
 
 def _uri(path: Path) -> str:

@@ -17,7 +17,7 @@ from urllib.parse import urlencode
 from curriculum_search.isolation import NO_CALLS_HOME
 from curriculum_search.report.background import Background
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.mlflow_database import DATABASE, shared_uri
+from curriculum_search.report.mlflow_database import database_in, shared_uri
 from curriculum_search.report.page import page
 from curriculum_search.study.study import Study, standing
 from curriculum_search.study.trial import Trial
@@ -143,7 +143,7 @@ class Tracker:
         reason = str(error).partition("\n")[0][:200]
         if isinstance(error, self._module.DeletedExperiment):
             name, number = error.args
-            uri = shared_uri() or f"sqlite:///{self._home / DATABASE}"
+            uri = shared_uri() or f"sqlite:///{database_in(self._home)}"
             problem = f"MLflow's experiment {name} has been deleted, so no runs are logged"
             remedy = (
                 f"Restore it with `mlflow experiments restore -x {number}` and MLFLOW_TRACKING_URI"
@@ -163,7 +163,7 @@ class Tracker:
             check = (
                 "MLFLOW_TRACKING_URI, your credentials and MLFLOW_EXPERIMENT_NAME"
                 if shared_uri()
-                else f"that {self._home / DATABASE} can be written"
+                else f"that {database_in(self._home)} can be written"
             )
             remedy = f"The reason is: {reason}. Check {check}. {FILLED_IN}"
         if problem not in self._warned:

@@ -11,7 +11,7 @@ from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Sett
 
 FINALISTS = 2
 LIMITS = {
-    *("trials", "start_with", "device_hours", "confirm_seeds"),
+    *("trials", "start_with", "device_hours", "confirm_seeds", "stall_minutes"),
     *("cpus_per_trial", "gpus_per_trial", "processes_per_trial", "workers"),
 }
 """These say how far and where a study runs. Changing any other key makes another study."""
@@ -34,6 +34,7 @@ class SearchSettings(Settings):
     gpus_per_trial: Number | None = None
     processes_per_trial: PositiveCount | None = None
     workers: PositiveCount | None = None
+    stall_minutes: PositiveNumber = 20
 
     @field_validator("metric", mode="before")
     @classmethod

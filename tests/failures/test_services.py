@@ -27,6 +27,28 @@ def test_training_goes_on_without_mlflow_and_its_runs_are_filled_in_later(scene,
         scene.check_mlflow()
 
 
+def test_two_studies_and_a_training_run_share_a_real_server(scene, tmp_path):
+    with Mlflow(tmp_path) as server:
+        scene.env |= {"MLFLOW_TRACKING_URI": server.uri, "MLFLOW_EXPERIMENT_NAME": "ours"}
+        scene.resumes()
+        store = "--store", scene.opened_store.address
+        cli("run", scene.space, "--out", tmp_path / "second", *store, env=scene.env)
+        assert f"Open {server.uri}/#/experiments/1/" in cli("ui", scene.out, env=scene.env).stderr
+        client, runs = scene.mlflow()
+        assert len(runs) == 6 and len({run.data.tags["study"] for run in runs}) == 2
+        best = [run.info.run_id for run in runs if "best" in run.data.tags]
+        files = [{file.path for file in client.list_artifacts(run)} for run in best]
+        assert files == [{"recipe.yaml", "report.html", "schedule.svg"}] * 2
+
+        cli("export", scene.out, "-o", recipe := tmp_path / "best.yaml")
+        cli("train", recipe, "--out", tmp_path / "model", *store, "--mlflow", env=scene.env)
+        (trained,) = client.search_runs(["1"], "attributes.run_name = 'model'")
+        assert (
+            trained.data.metrics["valid_bleu"] == client.get_run(best[0]).data.metrics["valid_bleu"]
+        )
+        assert not [*tmp_path.glob("*/mlflow.db")]
+
+
 def test_training_waits_for_a_store_that_is_away_for_a_minute(scene, s3, bucket):
     scene.store = bucket
     scene.start()

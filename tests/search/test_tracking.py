@@ -50,6 +50,14 @@ def test_a_half_made_database_is_made_again_inside_a_folder_with_any_name(search
     assert set(tmp_path.iterdir()) == beside and "mlflow.db was damaged" in caplog.text
 
 
+def test_a_database_that_a_newer_mlflow_has_upgraded_is_left_to_it(study, caplog):
+    with closing(sqlite3.connect(study.out / "mlflow.db")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = 'ffffffffffff'")
+    upgraded = (study.out / "mlflow.db").read_bytes()
+    assert len(tracked(study.out)[1]) == 2 and not caplog.text
+    assert (study.out / "mlflow.db").read_bytes() == upgraded
+
+
 def test_a_moved_study_keeps_its_artefacts_and_writes_none_to_its_old_place(study, tmp_path):
     tracked(study.out)
     moved = study.out.rename(tmp_path / "moved")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from trainers.data.corpus import SOURCE, TARGET, Corpus
+from trainers.pulse import pulse
 
 Link = tuple[int, int]
 """A position in the source, and one in the target."""
@@ -20,7 +21,8 @@ def aligned_fertilities(corpus: Corpus) -> Iterator[list[int]]:
 
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "links")
-        eflomal.Aligner().align(lines(SOURCE), lines(TARGET), links_filename_fwd=str(path))
+        with pulse.beating():
+            eflomal.Aligner().align(lines(SOURCE), lines(TARGET), links_filename_fwd=str(path))
         with path.open() as file:
             for pair, line in zip(range(len(corpus)), file, strict=True):
                 links = ((int(i), int(j)) for i, j in (link.split("-") for link in line.split()))

@@ -13,6 +13,7 @@ import numpy as np
 
 from trainers.data.formats.vec import MOST_WORDS, WordVectors
 from trainers.lexicon.dictionary import Words
+from trainers.pulse import pulse
 
 SWITCHED_SHARE = 0.5
 WORDS_TO_READ, MOST_EPOCHS = 20_000_000, 8
@@ -42,6 +43,7 @@ class CodeSwitched:
     def _switched(self, language: str) -> Iterator[Words]:
         dictionary = self._dictionaries.get(language, {})
         for sentence in self._texts[language]():
+            pulse.beat()
             yield [
                 dictionary[word]
                 if word in dictionary and self._random.random() < SWITCHED_SHARE

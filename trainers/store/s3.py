@@ -14,6 +14,8 @@ import botocore.exceptions as errors
 import urllib3
 from botocore.config import Config
 
+from trainers.pulse import pulse
+
 PATIENCE_SECONDS = 1800
 RETRY_SECONDS = 2
 UNREACHABLE = (
@@ -133,4 +135,5 @@ class Objects:
                 log.warning("The store at %s is not answering. Waiting for it.", address)
             if not away or deadline is None or time.monotonic() > deadline:
                 raise OSError(f"{address}: {problem.rstrip('.')}.")
+            pulse.beat()
             time.sleep(RETRY_SECONDS)

@@ -9,6 +9,7 @@ from curriculum_search.execution.jobs import Workers
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.units import duration
 from trainers.errors import InputError
+from trainers.pulse import pulse
 
 Resources = Mapping[str, float]
 FIRST_NOTE_SECONDS, NOTE_SECONDS, NODE_START_SECONDS = 30, 120, 1800
@@ -73,6 +74,7 @@ class WaitTimeout:
         self._since, self._next = time.monotonic(), FIRST_NOTE_SECONDS
 
     def wait(self, what: str) -> None:
+        pulse.beat()
         waited, advice = time.monotonic() - self._since, "`ray status` on the head says why."
         if self._limit and waited > self._limit:
             raise InputError(f"Gave up waiting for {what} after {duration(waited)}. {advice}")

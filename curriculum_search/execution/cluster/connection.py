@@ -6,7 +6,7 @@ import secrets
 import signal
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, nullcontext
+from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -97,8 +97,8 @@ def _start(search: SearchSettings, allocation: Allocation | None, scratch: str) 
     import ray
 
     options = allocation.head_options if allocation else {"num_cpus": _local_cpus(search)}
-    # Slurm's SIGTERM goes to every process of a job, and a study cannot stop cleanly without Ray.
-    with own_home(Path(scratch)), blocking(signal.SIGTERM) if allocation else nullcontext():
+    # Slurm, systemd and `timeout` send SIGTERM to every process, and a clean stop needs Ray.
+    with own_home(Path(scratch)), blocking(signal.SIGTERM):
         ray.init("local", include_dashboard=False, _temp_dir=scratch, **options, **QUIET)
 
 
