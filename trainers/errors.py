@@ -59,6 +59,6 @@ def explained(error: Exception) -> str:
 
 def cause_of(error: BaseException) -> str:
     """One line of a long error: a compiler's own complaint if it has one, or else the first."""
-    if complaint := re.search(r"\b(fatal )?error: .+", str(error)):
+    if complaint := re.search(r"\b(fatal |CUDA )?error: .+", str(error)):
         return complaint[0]
     return f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0][:300]

@@ -1,12 +1,13 @@
 """Ray Tune runs the driver's jobs, and remembers nothing: every run starts a new `Tuner`."""
 
+import io
 import logging
 import signal
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -189,7 +190,11 @@ def run_jobs(
     _survive_memory_kills()
     searcher = DriverSearcher(driver, capacity, deadlines)
     callback = ClusterCallback(searcher, driver, capacity, deadlines, WaitTimeout(note))
-    with _interruption() as interrupted, tempfile.TemporaryDirectory() as scratch:
+    with (
+        _interruption() as interrupted,
+        tempfile.TemporaryDirectory() as scratch,
+        redirect_stdout(io.StringIO()),  # Tune prints a line for a trial that never began
+    ):
         tune.Tuner(
             tune.with_resources(trainable, resources),
             tune_config=tune.TuneConfig(

@@ -28,6 +28,7 @@ RAY_SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",  # its banner ignores verbose=0
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # the autoscaler starts nodes for pending jobs only
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_SCHEDULER_EVENTS": "0",  # they would go to standard output, before the JSON
     # Or Ray takes SIGTERM for a crash, and leaves it with no handler once it has shut down.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
