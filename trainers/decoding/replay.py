@@ -1,6 +1,7 @@
 """One sentence at a time on a GPU, where launching the operations takes longer than they do."""
 
 import logging
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from trainers.errors import cause_of
+from trainers.model.capture import GraphGroup
 from trainers.model.layers import Memory
 from trainers.model.transformer import Transformer
 
@@ -19,18 +21,19 @@ log = logging.getLogger(__name__)
 class Replayed:
     """A function of tensors, replayed from a CUDA graph once their shapes have come before."""
 
-    def __init__(self, function: Callable[..., tuple[Tensor, ...]]) -> None:
-        self._function, self._has_failed = function, False
-        self._pool: Any = None
+    def __init__(self, function: Callable[..., tuple[Tensor, ...]], device: torch.device) -> None:
+        self.failure: str | None = None
+        self._function, self._group = function, GraphGroup(device)
         self._seen: set[object] = set()
         self._graphs: dict[object, tuple[Any, list[Tensor], tuple[Tensor, ...]]] = {}
 
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         shapes = tuple(tensor.shape for tensor in inputs)
-        has_room = len(self._graphs) < MOST_GRAPHS and not self._has_failed
-        if shapes in self._seen and shapes not in self._graphs and has_room:
+        here = threading.get_native_id(), shapes  # a thread's first products cannot be captured
+        has_room = len(self._graphs) < MOST_GRAPHS and not self.failure
+        if here in self._seen and shapes not in self._graphs and has_room:
             self._capture(shapes, [tensor.clone() for tensor in inputs])
-        self._seen.add(shapes)
+        self._seen.add(here)
         if shapes not in self._graphs:
             return self._function(*inputs)
         graph, fixed, outputs = self._graphs[shapes]
@@ -41,24 +44,19 @@ class Replayed:
 
     def _capture(self, shapes: object, inputs: list[Tensor]) -> None:
         try:
-            graph = torch.cuda.CUDAGraph()
-            # The first of the two goes back to this stream, which a failed capture does not.
-            with (
-                torch.cuda.stream(torch.cuda.current_stream()),
-                torch.cuda.graph(graph, self._pool),
-            ):
-                outputs = self._function(*inputs)
-            self._graphs[shapes], self._pool = (graph, inputs, outputs), graph.pool()
+            graph, outputs = self._group.capture(lambda: self._function(*inputs))
+            self._graphs[shapes] = graph, inputs, outputs
         except Exception as error:
-            self._has_failed = True
-            log.warning("A CUDA graph failed, so decoding goes on without. %s", cause_of(error))
+            self._graphs.clear()  # the failed graph takes their workspace with it
+            self.failure = cause_of(error)
+            log.warning("A CUDA graph failed, so decoding goes on without. %s", self.failure)
 
 
-def replay_single_sentences(model: Transformer) -> None:
+def replay_single_sentences(model: Transformer) -> tuple[Replayed, Replayed]:
     """From now on the model can only decode, and does so from graphs where it has one sentence."""
-    encode, decode = model.encode, model.decode
-    encoder = Replayed(encode)
-    decoder = Replayed(lambda inputs, k, *memory: (decode(inputs, k, Memory(*memory)),))
+    encode, decode, device = model.encode, model.decode, model.device
+    encoder = Replayed(encode, device)
+    decoder = Replayed(lambda inputs, k, *memory: (decode(inputs, k, Memory(*memory)),), device)
 
     def encode_one(source: Tensor) -> Memory:
         return Memory(*encoder(source)) if len(source) == 1 else encode(source)
@@ -68,3 +66,4 @@ def replay_single_sentences(model: Transformer) -> None:
         return decoder(inputs, k, *memory)[0] if is_single else decode(inputs, k, memory)
 
     vars(model).update(encode=encode_one, decode=decode_one)
+    return encoder, decoder

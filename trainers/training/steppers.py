@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
+from trainers.model.capture import STREAMS
 from trainers.model.transformer import Transformer
 from trainers.training.distributed import ProcessGroup
 from trainers.training.meta import MetaStepper
@@ -13,7 +14,9 @@ from trainers.training.step import Stepper
 from trainers.training.trajectory import Trajectory
 
 IDLE_SHARE = 1 / 8
-"""How much of a GPU's memory steppers may hold while the process does other work."""
+"""How much of the process's share of a GPU's memory steppers may hold while it does other work."""
+MOST_IDLE = STREAMS // 2
+"""Each holds one of torch's streams, and the next job needs some too."""
 CAPTURED = {"adam_beta1", "adam_beta2", "weight_decay", "clip_norm", "tune"}
 """The keys of `training` whose values a graph holds. It reads the others from tensors."""
 
@@ -54,7 +57,9 @@ def _make_room(device: torch.device) -> None:
     if device.type != "cuda":
         del _idle[:-1]
         return
-    room = IDLE_SHARE * torch.cuda.get_device_properties(device).total_memory
+    del _idle[:-MOST_IDLE]
+    total = torch.cuda.get_device_properties(device).total_memory
+    room = IDLE_SHARE * torch.cuda.get_per_process_memory_fraction(device) * total
     torch.cuda.empty_cache()
     while _idle and torch.cuda.memory_reserved(device) > room:
         del _idle[0]

@@ -1,0 +1,113 @@
+"""Kept graphs, against an imitation of how torch treats streams, workspaces and memory."""
+
+import gc
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+from weakref import WeakValueDictionary
+
+import pytest
+import torch
+
+from trainers.decoding.replay import Replayed
+from trainers.model.capture import STREAMS, GraphGroup
+from trainers.training import steppers
+from trainers.training.graphs import StepGraphs
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """Streams come in turn, and a graph that is freed takes its stream's workspace with it."""
+    turns, workspaces, captures = itertools.cycle(range(32)), {}, []
+
+    class Stream:
+        def __init__(self, device=CPU):
+            self.device, self.cuda_stream = device, next(turns)
+
+        def wait_stream(self, other):
+            pass
+
+    class Graph:
+        stream = None
+
+        def replay(self):
+            assert workspaces.get(self.stream) is self.workspace, "its workspace was freed"
+
+        def __del__(self):
+            workspaces.pop(self.stream, None)
+
+    @contextmanager
+    def capturing(graph, pool, stream, mode):
+        graph.stream = stream.cuda_stream
+        graph.workspace = workspaces.setdefault(graph.stream, object())
+        captures.append(graph.stream)
+        yield
+
+    current = Stream()
+    parts = {"Stream": Stream, "CUDAGraph": Graph, "graph": capturing, "stream": nullcontext}
+    parts |= {"current_stream": lambda: current, "graph_pool_handle": object}
+    for name, part in parts.items():
+        monkeypatch.setattr(torch.cuda, name, part)
+    monkeypatch.setattr("trainers.model.capture._holders", WeakValueDictionary())
+    return captures
+
+
+def captured():
+    return GraphGroup(CPU).capture(list)[0]
+
+
+def test_a_kept_graph_outlasts_any_number_of_others(cuda):
+    kept = captured()
+    for _ in range(3 * STREAMS):
+        captured().replay()
+        kept.replay()
+    assert cuda.count(kept.stream) == 1
+
+
+def test_no_stream_is_shared_when_all_are_taken_and_garbage_gives_its_own_back(cuda):
+    kept = [captured() for _ in range(STREAMS)]
+    with pytest.raises(RuntimeError, match="hold all 32"):
+        captured()
+    kept.append(kept)
+    del kept
+    assert GraphGroup(CPU).capture(gc.isenabled)[1] is False and gc.isenabled()
+
+
+def test_after_a_failed_capture_no_earlier_graph_is_replayed(cuda):
+    calls = []
+
+    def doubled(tensor):
+        calls.append(len(tensor))
+        if calls == [1, 1, 2, 2]:
+            raise RuntimeError("operation not permitted when stream is capturing")
+        return (2 * tensor,)
+
+    replayed = Replayed(doubled, CPU)
+    for size in (1, 1, 2, 2, 1):
+        assert replayed(torch.ones(size))[0].tolist() == [2] * size
+    assert "not permitted" in replayed.failure and calls == [1, 1, 2, 2, 2, 1]
+
+
+def test_a_thread_runs_a_step_plainly_before_it_captures_one(cuda):
+    graphs = StepGraphs(CPU)
+    graphs.run(len, [])
+    with ThreadPoolExecutor(1) as other:
+        other.submit(graphs.run, len, []).result()
+        assert not cuda
+        other.submit(graphs.run, len, []).result()
+    graphs.run(len, [])
+    assert len(cuda) == 1
+
+
+@pytest.mark.parametrize(("share", "each", "kept"), [(1, 25, 4), (0.25, 25, 1), (1, 1, 16)])
+def test_idle_steppers_keep_to_the_processs_share_and_leave_streams(monkeypatch, share, each, kept):
+    monkeypatch.setattr(steppers, "_idle", idle := [*range(40)])
+    monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda _: share)
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: each * len(idle))
+    gpu = SimpleNamespace(total_memory=800)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: gpu)
+    steppers._make_room(torch.device("cuda"))
+    assert idle == [*range(40 - kept, 40)]
