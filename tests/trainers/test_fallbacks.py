@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -19,7 +20,7 @@ from trainers.training.batches import Batches
 from trainers.training.compilation import compiler
 from trainers.training.distributed import SINGLE_PROCESS
 from trainers.training.prefetch import STEPS_AHEAD, prefetched
-from trainers.training.runtime import Runtime
+from trainers.training.runtime import Runtime, _set_up_process, default_device
 from trainers.training.step import Stepper, _warn_of_graphs
 from trainers.training.steppers import stepper_for
 from trainers.training.trajectory import Trajectory
@@ -126,6 +127,27 @@ def test_a_compiler_that_fails_costs_only_a_warning(dataset, compiling, monkeypa
     assert not stepper.runtime.describe()["compiled"] and not compiling().compiled
     (warning,) = (r.message for r in caplog.records if r.name.startswith("trainers"))
     assert "runs uncompiled" in warning and "fatal error: Python.h" in warning
+
+
+@pytest.mark.cluster
+def test_a_stepper_stays_compiled_on_a_thread_that_did_not_make_it(dataset, compiling, monkeypatch):
+    monkeypatch.setattr("torch._TorchCompileInductorWrapper.__call__", lambda _, graph, __: graph)
+    runtime = replace(PLAIN, compiled=True)
+    runs = [Run(dataset, {"model.d_hidden": 40 + size}) for size in range(8)]
+    stepper, *_ = (run.stepper(runtime) for run in runs)
+    # A batch of one row needs a ninth version of each layer, and torch's own limit is eight.
+    (batch,) = runs[0].batches.at(0, [1])
+    with ThreadPoolExecutor(1) as other:
+        other.submit(stepper, batch.split(len(batch.source))[:1], 0.01).result()
+    assert stepper.runtime.compiled and compiler.is_usable()
+
+
+def test_choosing_a_device_keeps_every_threads_attention_off_cudnn():
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    _set_up_process.cache_clear()
+    default_device()
+    with ThreadPoolExecutor(1) as other:
+        assert not other.submit(torch.backends.cuda.cudnn_sdp_enabled).result()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="it relies on having no GPU to capture on")

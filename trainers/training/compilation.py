@@ -55,7 +55,6 @@ def diagnosis(error: Exception) -> str:
 
 
 def compile_layers(model: Transformer) -> None:
-    _configure()
     for layer in (*model.encoder, *model.decoder):
         layer.compile(dynamic=True, fullgraph=True)
 
@@ -65,12 +64,15 @@ def compiled(function: F) -> F:
     return torch.compile(function, dynamic=True, fullgraph=True)  # type: ignore[return-value]
 
 
-def _configure() -> None:
+def configure_compiler() -> None:
+    """Call this before compiled code: torch keeps these settings for each thread."""
     import torch._dynamo
     import torch.fx.experimental._config as shapes
 
     # Otherwise two sizes that are equal by chance are assumed always to be.
     shapes.use_duck_shape = False
     torch._dynamo.config.specialize_float = True
+    # The keys of torch's cache leave out which kinds of attention were allowed.
+    torch.compiler.config.cache_key_tag = "no-cudnn-attention"
     # A search over model sizes needs a version of each layer for each.
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit

@@ -17,7 +17,7 @@ from trainers.objectives.batch import Batch
 from trainers.objectives.context import LossContext
 from trainers.plugins import bad_result, plugin_errors
 from trainers.training.batches import blank_batch
-from trainers.training.compilation import compile_layers, compiled, compiler
+from trainers.training.compilation import compile_layers, compiled, compiler, configure_compiler
 from trainers.training.loss import loss_and_gradients
 from trainers.training.runtime import Runtime
 
@@ -106,6 +106,8 @@ class Backward:
 
     def _accumulate(self, batches: Sequence[Batch], scaler: GradScaler, compiled: bool) -> Tensor:
         self._model.zero_grad(set_to_none=not self._in_place)
+        if compiled:
+            configure_compiler()
         has_failed = self._runtime.compiled and not compiled
         with torch.compiler.set_stance("force_eager") if has_failed else nullcontext():
             parts = (part for batch in batches for part in batch.split(self.parts))

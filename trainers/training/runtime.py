@@ -87,6 +87,9 @@ def _native_precision(device: torch.device) -> str:
 
 @cache
 def _set_up_process() -> None:
+    # cuDNN's attention, which torch prefers from H100 on, builds a plan for every shape in every
+    # thread, and gives wrong results at some sizes. The switch holds for all threads.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     # By default, torch keeps what it has compiled under /tmp, where a reboot loses it.
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
     # Stop glibc from returning each step's tensors to the kernel, only to fault them in again.
