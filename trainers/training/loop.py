@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 
 from trainers.errors import TrainingError
 from trainers.files import read_json
@@ -49,6 +49,15 @@ def curve_in(folder: Path, validation: Validation | None) -> list[Point]:
     if validation and state["validation"] == validation.name:
         return list(state["curve"])
     return [{k: v for k, v in point.items() if k != "one_pass_bleu"} for point in state["curve"]]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A checkpoint as it was read from the store."""
+
+    weights: bytes
+    optimiser: bytes
+    curve: list[Point]
 
 
 class Trainer:
@@ -161,25 +170,32 @@ class Trainer:
         return self._group.broadcast(first)
 
     def _resume(self, until: int) -> None:
+        stored = []
         if self._group.is_main:
             self._claims.begin()
-        stored = self._checkpoints.stored_steps(self._store.names)
+            stored = self._checkpoints.stored_steps(self._store.names)
         for step in self._group.broadcast(stored):
-            if self.step < step <= until and (folder := self._load(step)):
-                self.step, self.curve = step, curve_in(folder, self._validation)
+            if self.step < step <= until and (checkpoint := self._load(step)):
+                self.step, self.curve = step, checkpoint.curve
                 if self._group.is_main:
                     self._claims.add(step)
                 return
 
-    def _load(self, step: int) -> Path | None:
+    def _load(self, step: int) -> Checkpoint | None:
+        """One process reads for all, since each could find the store in another state."""
+        checkpoint = self._group.broadcast(self._read(step) if self._group.is_main else None)
+        if checkpoint:
+            self.model.load_state_dict(load(checkpoint.weights))
+            self._stepper.restore(load(checkpoint.optimiser))
+        return checkpoint
+
+    def _read(self, step: int) -> Checkpoint | None:
         key = self._checkpoints.key(step)
         try:
             if not self._store.has_intact(key):
                 return None
             folder = self._store.get(key)
-            weights, state = (load_file(folder / name) for name in (WEIGHTS_FILE, OPTIMISER_FILE))
+            weights, state = ((folder / n).read_bytes() for n in (WEIGHTS_FILE, OPTIMISER_FILE))
+            return Checkpoint(weights, state, curve_in(folder, self._validation))
         except FileNotFoundError:  # cleaned away just now
             return None
-        self.model.load_state_dict(weights)
-        self._stepper.restore(state)
-        return folder
