@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
+from trainers.data.language_codes import LanguageCodes, Languages, codes_for
 from trainers.errors import InputError, cause_of
 from trainers.files import digest_of, name_of
 
@@ -16,6 +17,8 @@ DESCRIPTIONS = [
     *(CONFIG, "generation_config.json", "tokenizer*", "*tokens*.json", "vocab.*", "merges.txt"),
     *("*.spm", "spiece.model", "sentencepiece*.model"),
 ]
+TARGET_VOCABULARY = "target_vocab.json"
+"""A Marian model with separate vocabularies needs it."""
 WEIGHTS = ["model*.safetensors*"], ["pytorch_model*.bin*"]
 """The first kind that a model has. transformers reads the second with torch's `weights_only`."""
 
@@ -24,20 +27,22 @@ WEIGHTS = ["model*.safetensors*"], ["pytorch_model*.bin*"]
 class HuggingFaceFiles:
     files: tuple[Path, ...]
     prompt: str | None
+    codes: LanguageCodes | None
 
     @classmethod
-    def find(cls, place: Path, prompt: str | None) -> Self:
+    def find(cls, place: Path, prompt: str | None, languages: Languages) -> Self:
         """A name is fetched into Hugging Face's own cache, unless it is there."""
         transformers = import_transformers()
         try:
             for weights in WEIGHTS:
-                folder = place if place.exists() else _fetch(place, [*DESCRIPTIONS, *weights])
+                wanted = [*DESCRIPTIONS, TARGET_VOCABULARY, *weights]
+                folder = place if place.exists() else _fetch(place, wanted)
                 if files := _matching(folder, weights):
                     break
             else:
                 raise InputError(f"{place} has no weights for PyTorch. Give another model.")
             config = transformers.AutoConfig.from_pretrained(folder, **NO_FOREIGN_CODE)
-            transformers.AutoTokenizer.from_pretrained(folder, **NO_FOREIGN_CODE)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **NO_FOREIGN_CODE)
         except InputError:
             raise
         except Exception as error:  # the hub's, its client's or the model's own
@@ -47,11 +52,15 @@ class HuggingFaceFiles:
             ) from None
         if not config.is_encoder_decoder:
             raise InputError(f"{place} is no encoder and decoder. Give a translation model.")
-        return cls((*files, *_matching(folder, DESCRIPTIONS)), prompt)
+        files += _matching(folder, DESCRIPTIONS)
+        if getattr(tokenizer, "separate_vocabs", False):
+            files.append(folder / TARGET_VOCABULARY)
+        return cls(tuple(files), prompt, codes_for(tokenizer, languages, prompt))
 
     @property
     def digest(self) -> str:
-        return name_of({path.name: digest_of(path) for path in self.files}, self.prompt)
+        digests = {path.name: digest_of(path) for path in self.files}
+        return name_of(digests, self.prompt, *self.codes or ())
 
 
 def is_hub_name(text: str, folder: Path) -> bool:

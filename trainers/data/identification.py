@@ -1,5 +1,6 @@
-"""Which of two columns of text is the source, judged by a language identifier."""
+"""What a language identifier can tell: which column is the source, and what a teacher writes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from enum import Enum, auto
 from functools import cache, lru_cache
@@ -52,6 +53,22 @@ def judge_order(pairs: Sequence[Pair], data: Pairing) -> Verdict:
     if backward >= len(sample) / 5:
         return Verdict.CONFLICTING
     return Verdict.OTHER_LANGUAGES if expects_both else Verdict.NO_EVIDENCE
+
+
+def wrong_language(lines: Sequence[str], references: Sequence[str], language: str) -> str | None:
+    """The language of most of the lines, if it is not the one that they should be in.
+
+    The references show what the identifier takes that one for, where it confuses it or lacks it.
+    """
+    if len(lines) < FEW_PAIRS or not is_language_tag(code_of(language)):
+        return None
+    written, expected = (
+        Counter(_identified(line[:SAMPLE_CHARACTERS]) for line in side)
+        for side in (lines, references)
+    )
+    ((commonest, count),) = written.most_common(1)
+    is_foreign = commonest != _known(language) and expected[commonest] <= len(references) / 10
+    return commonest if is_foreign and count > len(lines) / 2 else None
 
 
 def knows_both(data: Pairing) -> bool:

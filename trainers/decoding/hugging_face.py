@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from trainers.data.hugging_face import NO_FOREIGN_CODE, import_transformers
+from trainers.data.language_codes import Languages, codes_for
 from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.methods import Beam, Method
 from trainers.decoding.npd import best_first
@@ -17,6 +18,7 @@ from trainers.decoding.text import Scored, TextTranslator
 from trainers.errors import InputError, cause_of
 
 IGNORED = -100
+UNLIMITED = 1_000_000
 
 
 class HuggingFaceTeacher(TextTranslator):
@@ -26,6 +28,7 @@ class HuggingFaceTeacher(TextTranslator):
         self,
         folder: Path,
         prompt: str | None,
+        languages: Languages,
         vocabulary: Vocabulary,
         max_length: int,
         device: torch.device,
@@ -38,6 +41,24 @@ class HuggingFaceTeacher(TextTranslator):
             auto.from_pretrained(folder, **NO_FOREIGN_CODE),
             _load(folder).to(device),
         )
+        self._positions: int = getattr(self._model.config, "max_position_embeddings", UNLIMITED)
+        self._target_code: int | None = None
+        self._start: dict[str, int | None] = {}
+        match codes_for(self._tokenizer, languages, prompt):
+            case (None, tag):
+                self._prefix = f"{tag} {self._prefix}"
+            case (source, target):
+                self._set_languages(source, target)
+
+    def _set_languages(self, source: str | None, target: str) -> None:
+        tokenizer = self._tokenizer
+        tokenizer.src_lang, tokenizer.tgt_lang = source, target
+        first, last = tokenizer(text_target="").input_ids
+        is_last = first == tokenizer.eos_token_id
+        self._target_code = code = last if is_last else first
+        # The first mBART starts from the code. The others write it as their first token.
+        starts_from_it = is_last and self._model.config.model_type == "mbart"
+        self._start = {"decoder_start_token_id" if starts_from_it else "forced_bos_token_id": code}
 
     def rescore(self, sources: Sequence[Tokens], written: list[Tokens]) -> list[float]:
         """A few sentences at a time, since its vocabulary may be many times the student's."""
@@ -63,7 +84,10 @@ class HuggingFaceTeacher(TextTranslator):
                 labels=labels,
             ).logits
         losses = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="none")
-        return (-losses.view_as(labels).sum(1) / target.attention_mask.sum(1)).tolist()
+        counted = target.attention_mask.bool()
+        if self._target_code is not None:  # it is given, and its cost would favour long candidates
+            counted &= labels != self._target_code
+        return (-(losses.view_as(labels) * counted).sum(1) / counted.sum(1)).tolist()
 
     def _decode(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
         return self._generate(sources, method, whole_beam=False)
@@ -83,8 +107,11 @@ class HuggingFaceTeacher(TextTranslator):
                 num_beams=method.size,
                 num_return_sequences=method.size if whole_beam else 1,
                 do_sample=False,
-                max_new_tokens=2 * inputs.input_ids.size(1) + 10,
+                max_new_tokens=min(2 * inputs.input_ids.size(1) + 10, self._positions - 1),
+                **self._start,
             )
+        if self._target_code is not None:  # not every tokenizer counts it as special
+            output = output.masked_fill(output == self._target_code, self._tokenizer.pad_token_id)
         lines = self._tokenizer.batch_decode(output, skip_special_tokens=True)
         encoded = self.vocabulary.encode([" ".join(line.split()) for line in lines])
         return [tokens[:-1] for tokens in encoded]
@@ -93,7 +120,10 @@ class HuggingFaceTeacher(TextTranslator):
         return self._tokenised(text=[self._prefix + line for line in self.detokenise(sources)])
 
     def _tokenised(self, **lines: list[str]) -> Any:
-        encoded = self._tokenizer(**lines, padding=True, truncation=True, return_tensors="pt")
+        most = min(self._tokenizer.model_max_length, self._positions)
+        encoded = self._tokenizer(
+            **lines, padding=True, truncation=True, max_length=most, return_tensors="pt"
+        )
         return encoded.to(self._model.device)
 
     @contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import singledispatch
+from functools import partial, singledispatch
 
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -27,11 +27,13 @@ from trainers.pipeline.models import (
     Average,
     Distillation,
     DistilledPart,
+    GivenTeacher,
     Student,
     TrainedModel,
     UniversalLexicon,
 )
 from trainers.pipeline.scores import Latency, Probe, Scores, TeacherScores
+from trainers.pipeline.teacher_check import check_teacher
 from trainers.progress import Point, Progress, Watcher
 from trainers.training.auxiliary import AuxiliaryBatches
 from trainers.training.batches import Batches
@@ -97,15 +99,18 @@ def distil_part(part: DistilledPart, worker: Worker) -> None:
     order = dataset.corpus.longest_first[part.number * PAIRS_PER_PART :][:PAIRS_PER_PART].tolist()
 
     def translate(sources: Sequence[Tokens]) -> Sequence[Tokens]:
-        return translator.translate_tokens(sources, Beam(part.whole.beam))
+        with runtime.autocast():
+            return translator.translate_tokens(sources, Beam(part.whole.beam))
+
+    if isinstance(teacher, GivenTeacher):
+        check_teacher(partial(worker.group.map, translate), dataset, teacher.languages)
 
     def pairs() -> Iterator[tuple[Tokens, Tokens]]:
         for start in range(0, len(order), DISTIL_CHUNK):
             worker.watch(Progress(part.name, start, len(order)))
             chunk = order[start : start + DISTIL_CHUNK]
             sources = [dataset.corpus.sentence(pair, SOURCE) for pair in chunk]
-            with runtime.autocast():
-                targets = worker.group.map(translate, sources)
+            targets = worker.group.map(translate, sources)
             for source, target in zip(sources, targets, strict=True):
                 yield source, [*target[: dataset.max_length - 1], END]
         worker.watch(Progress(part.name, len(order), len(order)))

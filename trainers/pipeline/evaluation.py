@@ -41,8 +41,8 @@ def teacher_translator(
 ) -> Translator | HuggingFaceTeacher:
     dataset, device = workspace.dataset, device or default_device()
     if isinstance(teacher, GivenTeacher) and dataset.hugging_face:
-        settings = teacher.prompt, dataset.vocabulary, dataset.max_length, device
-        return HuggingFaceTeacher(dataset.folder, *settings)
+        settings = dataset.vocabulary, dataset.max_length, device
+        return HuggingFaceTeacher(dataset.folder, teacher.prompt, teacher.languages, *settings)
     model = load_transformer(teacher.file(workspace), teacher.config(workspace), device)
     return _translator(model, dataset, dataset.corpus.length_ratio)
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.data.settings import Split
+from trainers.data.text import DEMO
 from trainers.files import name_of
 from trainers.metrics import BLEU, Metric
 from trainers.model.config import ModelConfig
@@ -40,7 +41,9 @@ class Graph:
         """The graph describes a teacher even if nothing needs one."""
         trajectory = Trajectory.of_teacher(self.recipe)
         if self.recipe.teacher.path:
-            return GivenTeacher("teacher", trajectory, None, self.recipe.teacher.prompt)
+            data = DEMO if self.recipe.data == "demo" else self.recipe.data
+            prompt, languages = self.recipe.teacher.prompt, (data.source, data.target)
+            return GivenTeacher("teacher", trajectory, None, prompt, languages)
         return TrainedModel("teacher", trajectory, self._pretrained(trajectory.model))
 
     @cached_property

@@ -83,13 +83,13 @@ def sentences_to_check(model: ModelFiles, count: int) -> tuple[list[str], str]:
 
 def _given_teacher(recipe: Recipe) -> TeacherFiles | HuggingFaceFiles | None:
     place, prompt = recipe.teacher.path, recipe.teacher.prompt
+    data = DEMO if recipe.data == "demo" else recipe.data
     if place and is_hugging_face(place):
         if recipe.curriculum.start_from_teacher:
             raise InputError(f"{NOT_OURS}. Set it to false.")
-        return HuggingFaceFiles.find(place, prompt)
+        return HuggingFaceFiles.find(place, prompt, (data.source, data.target))
     if prompt:
         raise InputError("teacher.prompt is for a Hugging Face model. Name one, or remove it.")
-    data = DEMO if recipe.data == "demo" else recipe.data
     return _open_teacher(place, data) if place else None
 
 

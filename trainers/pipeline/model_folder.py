@@ -136,8 +136,9 @@ class ModelFolder(ModelFiles):
     def _teacher(self) -> Translator | HuggingFaceTeacher:
         if self.has_hugging_face_teacher:
             folder, prompt = self.checked_hugging_face_teacher(), self.recipe.teacher.prompt
-            length = self.description.max_length
-            return HuggingFaceTeacher(folder, prompt, self.vocabulary, length, default_device())
+            data = self.data()
+            settings = self.vocabulary, self.description.max_length, default_device()
+            return HuggingFaceTeacher(folder, prompt, (data.source, data.target), *settings)
         if not self.description.teacher:
             raise InputError(
                 f"{self.folder} was trained without a teacher, which --teacher, --nbest and NPD "

@@ -125,6 +125,7 @@ class GivenTeacher(TrainedModel):
     """The teacher of `teacher.path`, which was copied into the dataset and is never trained."""
 
     prompt: str | None
+    languages: tuple[str, str]
 
     @property
     def resources(self) -> Resources:
