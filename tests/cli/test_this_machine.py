@@ -70,6 +70,9 @@ def test_the_doctor_finds_nothing_wrong_with_a_machine_that_has_no_gpu(tmp_path,
     assert report["ok"] and not any(tmp_path.iterdir())
     details = {check["name"]: check["detail"] for check in report["checks"] if check["ok"]}
     assert {f"objective {name}" for name in OBJECTIVES} < details.keys()
+    assert {"compiled layers", "decoding NPD", "decoding dag"} < details.keys()
+    skipped = {check["name"] for check in report["checks"] if check["skipped"]}
+    assert skipped == {"graphs", "decoding from graphs"}
     assert "tokens a second" in details["speed"] and "gpus_per_trial" in details["speed"]
 
 
@@ -85,5 +88,6 @@ def test_the_doctor_gives_a_remedy_for_each_failure_and_goes_on(tmp_path, withou
     assert not report["ok"] and failed.keys() - {"ray"} == {
         *("device cuda", "compiling", "store", "mlflow")
     }
+    assert "cu126" in failed["device cuda"]
     assert "Python.h" in failed["compiling"] and "python3-dev" in failed["compiling"]
     assert "is not a store" in failed["store"] and "MLFLOW_TRACKING_URI" in failed["mlflow"]

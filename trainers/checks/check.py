@@ -12,19 +12,28 @@ class Check:
     ok: bool
     detail: str
     """What was found, and after a failure, its remedy."""
+    skipped: bool = False
+    """Nothing was checked, which is no failure."""
 
     def __str__(self) -> str:
-        return f"{'ok' if self.ok else 'FAILED':<7}{self.name}: {self.detail}"
+        outcome = "skipped" if self.skipped else "ok" if self.ok else "FAILED"
+        return f"{outcome:<8}{self.name}: {self.detail}"
 
 
 class Failed(Exception):
     """A check has run, and what it found is wrong."""
 
 
+class Skipped(Exception):
+    """A check cannot run, for want of something that is optional."""
+
+
 def checked(name: str, find: Callable[[], str], remedy: str) -> Check:
     """`find` says what it found, or raises. Whatever it raises, the other checks go on."""
     try:
         return Check(name, True, find())
+    except Skipped as reason:
+        return Check(name, True, str(reason), skipped=True)
     except (Failed, InputError, TrainingError, OSError) as error:
         problem = str(error)
     except Exception as error:

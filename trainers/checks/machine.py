@@ -10,6 +10,7 @@ import torch
 import torch.cuda.nccl
 
 from trainers.checks.check import Check, checked, require
+from trainers.checks.decoding import decoding_checks
 from trainers.checks.numerics import TRY_PLAINER, numerics
 from trainers.checks.sharing import good_share, shared_rates
 from trainers.config.recipe import Recipe
@@ -24,21 +25,30 @@ from trainers.training.trajectory import Trajectory
 SMALL = {"model": {"d_model": 64, "d_hidden": 64, "layers": 1}, "training": {"batch_tokens": 256}}
 """Too small to be compiled, which for every objective would take minutes."""
 IWSLT = {
-    "model": {"d_model": 256, "d_hidden": 1024, "layers": 6},
+    "model": {"d_model": 256, "d_hidden": 256, "layers": 6},
     "training": {"batch_tokens": 4096},
 }
-UPDATE = "Install a build of torch for this driver's CUDA version, which `nvidia-smi` prints."
+WIDE = SMALL | {"model": IWSLT["model"] | {"layers": 1}}
+"""Its layers compile to the same code as the IWSLT model's, and a CPU can keep up with it."""
+INSTALL_PAGE = "https://pytorch.org/get-started/locally/"
 
 
 def machine_checks() -> Iterator[Check]:
     torch.set_num_threads(1)
     yield from device_checks()
-    small, reference = (Recipe.model_validate({"data": "demo"} | size) for size in (SMALL, {}))
+    yield from training_checks()
+
+
+def training_checks() -> Iterator[Check]:
+    small, wide, reference = (
+        Recipe.model_validate({"data": "demo"} | size) for size in (SMALL, WIDE, {})
+    )
     with tempfile.TemporaryDirectory() as scratch:
         dataset = prepare(Text(small.data), store := open_store(Path(scratch)))
         usual = Runtime.choose(reference.model, reference.training, len(dataset.vocabulary))
         runtime = replace(usual, compiled=False)
-        yield from numerics(small, dataset, runtime)
+        yield from numerics(small, wide, dataset, runtime)
+        yield from decoding_checks(small, dataset, runtime)
         on_gpu = runtime.device.type == "cuda"
         speed = (
             partial(_gpu_speed, store, usual) if on_gpu else partial(_cpu_speed, reference, runtime)
@@ -49,14 +59,36 @@ def machine_checks() -> Iterator[Check]:
 def device_checks() -> Iterator[Check]:
     yield checked("device cpu", partial(_multiplies, torch.device("cpu")), "Reinstall torch.")
     if not torch.cuda.is_available():
-        yield checked("device cuda", _no_gpu, UPDATE)
+        yield checked("device cuda", _no_gpu, build_advice(torch.version.cuda))
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         device = torch.device("cuda", index)
-        yield checked(f"device {device}", partial(_multiplies, device), UPDATE)
+        advice = build_advice(torch.version.cuda)
+        yield checked(f"device {device}", partial(_multiplies, device), advice)
     if torch.cuda.is_available() and torch.cuda.device_count() > 1:
         yield checked(
             "nccl", _gpus_add_up, "NCCL_DEBUG=INFO says more. Use one GPU for each trial."
         )
+
+
+def build_advice(cuda: str | None) -> str:
+    """What to install when torch, built for this version of CUDA or for none, cannot use a GPU."""
+    if cuda and cuda.startswith("12."):
+        advice = (
+            f"This torch is built for CUDA {cuda}, which needs driver 525 or later. For B200 and "
+            "later GPUs, install driver 580 and torch's cu130 build"
+        )
+    elif cuda:
+        advice = (
+            f"This torch is built for CUDA {cuda}, which needs driver 580 or later and has no "
+            "kernels for V100. With an older driver or a V100, install torch's cu126 build. B200 "
+            "and later GPUs need the newer driver instead"
+        )
+    else:
+        advice = (
+            "This torch is built without CUDA. Install torch's cu130 build, or with a driver "
+            "before 580 or a V100, its cu126 build"
+        )
+    return f"{advice}. Uninstall torch first, and see {INSTALL_PAGE} for the command."
 
 
 def _gpus_add_up() -> str:

@@ -10,17 +10,22 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from trainers.checks.check import Check, Failed, checked, require
+from trainers.checks.check import Check, Failed, Skipped, checked, require
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import K
+from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.dataset import Dataset
+from trainers.data.fertilities import aligned_fertilities
+from trainers.errors import InputError
+from trainers.extras import require_extra
 from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
 from trainers.training.batches import Batches
 from trainers.training.checkpoints import WEIGHTS_FILE
-from trainers.training.compilation import compiled, diagnosis
+from trainers.training.compilation import compiled, configure_compiler, diagnosis
+from trainers.training.gradients import Backward
 from trainers.training.loss import loss_and_gradients
 from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
@@ -29,22 +34,37 @@ from trainers.training.trajectory import Trajectory
 PLAIN = Runtime(torch.device("cpu"), "fp32", compiled=False)
 TASKS: list[list[K]] = [[1], [2, 4], [8, 16], [16, "N"], ["N"]]
 LOSS_GAP, RESUMED_GAP = 0.05, 0.05
+GRADIENT_GAP = {"fp32": 0.01, "bf16": 0.1, "fp16": 0.1}
+ALIGNED_PAIRS = 2000
 TRY_PLAINER = (
     "Try CURRICULUM_SEARCH_PRECISION=fp32, CURRICULUM_SEARCH_GRAPHS=no and "
     "CURRICULUM_SEARCH_COMPILE=no in turn, and train with the one that mends it."
 )
+NOT_COMPILED = "the layers did not compile, as the warning says"
+REBUILD_EFLOMAL = "Install eflomal again on this machine, since it is built for one processor."
 
 
-def numerics(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> Iterator[Check]:
-    for name in OBJECTIVES:
+def numerics(recipe: Recipe, wide: Recipe, dataset: Dataset, runtime: Runtime) -> Iterator[Check]:
+    """Only the layers of `wide` are compiled."""
+    for name, objective in OBJECTIVES.items():
+        if objective.needs_alignments:
+            yield (alignments := checked("alignments", partial(aligns, dataset), REBUILD_EFLOMAL))
+            if alignments.skipped:
+                yield replace(alignments, name=f"objective {name}")
+                continue
         agree = partial(losses_agree, recipe, dataset, name, runtime)
         yield checked(f"objective {name}", agree, TRY_PLAINER)
-    yield checked(
-        "compiling",
-        partial(compiles, runtime.device),
-        "Training goes on uncompiled, which is slower. Install g++ and python3-dev, or name a "
-        "working compiler in CXX.",
+    yield (
+        compiling := checked(
+            "compiling",
+            partial(compiles, runtime.device),
+            "Training goes on uncompiled, which is slower. Install g++ and python3-dev, or name a "
+            "working compiler in CXX.",
+        )
     )
+    if compiling.ok:
+        agree = partial(compiled_layers_agree, wide, dataset, replace(runtime, compiled=True))
+        yield checked("compiled layers", agree, TRY_PLAINER)
     yield checked(
         "graphs",
         partial(captures, recipe, dataset, runtime),
@@ -53,10 +73,27 @@ def numerics(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> Iterator[Che
     yield checked("resume", partial(resumes, recipe, dataset), TRY_PLAINER)
 
 
+def with_objective(recipe: Recipe, objective: str) -> Recipe:
+    return recipe.model_copy(update={"curriculum": recipe.curriculum.changed(objective=objective)})
+
+
+def aligns(dataset: Dataset) -> str:
+    try:
+        require_extra("fertility", "The objective fertility")
+    except InputError as error:
+        raise Skipped(error) from None
+    corpus = dataset.corpus
+    pairs = corpus.spaced(ALIGNED_PAIRS).tolist()
+    with tempfile.TemporaryDirectory() as scratch:
+        sample = ((corpus.sentence(p, SOURCE), corpus.sentence(p, TARGET)) for p in pairs)
+        write_corpus(Path(scratch), sample)
+        return f"eflomal aligns {len([*aligned_fertilities(Corpus(Path(scratch)))]):,} pairs"
+
+
 def losses_agree(recipe: Recipe, dataset: Dataset, objective: str, runtime: Runtime) -> str:
-    curriculum = recipe.curriculum.changed(objective=objective)
-    recipe = recipe.model_copy(update={"curriculum": curriculum})
-    plain, fast = (_trained(recipe, dataset, one)[1] for one in (PLAIN, runtime))
+    recipe = with_objective(recipe, objective)
+    (_, plain), (stepper, fast) = (_trained(recipe, dataset, one) for one in (PLAIN, runtime))
+    require(stepper.runtime.compiled == runtime.compiled, NOT_COMPILED)
     gap, first, last = (fast - plain).abs().max().item(), fast[len(TASKS) - 1], fast[-1]
     return require(
         gap < LOSS_GAP and bool(last < first),
@@ -72,6 +109,7 @@ def compiles(device: torch.device) -> str:
     tensors = states, embedding, torch.arange(40), torch.ones(40), torch.tensor(0.1)
     inputs = [tensor.to(device) for tensor in tensors]
     try:
+        configure_compiler()
         found = compiled(loss_and_gradients)(*inputs)
     except Exception as error:
         raise Failed(f"it failed. {diagnosis(error)}") from None
@@ -79,13 +117,26 @@ def compiles(device: torch.device) -> str:
     return "the compiled loss and its gradients agree with the plain ones"
 
 
+def compiled_layers_agree(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> str:
+    """Adam hides a gradient's size from the losses, so the gradients are compared too."""
+    plain, fast = (_gradients(recipe, dataset, one) for one in (PLAIN, runtime))
+    gap = torch.stack([(b - a).norm() / a.norm() for a, b in zip(plain, fast, strict=True)]).max()
+    finding = f"their gradients are within {gap:.2%} of the CPU's plain ones"
+    require(bool(gap < GRADIENT_GAP[runtime.precision]), finding)
+    return f"{finding}, and {losses_agree(recipe, dataset, 'cross_entropy', runtime)}"
+
+
 def captures(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> str:
     if not runtime.graphed:
-        return "switched off" if runtime.device.type == "cuda" else "only a GPU has them"
+        raise Skipped(why_no_graphs(runtime))
     stepper, _ = _trained(recipe, dataset, replace(runtime, compiled=False))
     if stepper.graph_failure:
         raise Failed(stepper.graph_failure)
     return "steps are captured and replayed"
+
+
+def why_no_graphs(runtime: Runtime) -> str:
+    return "switched off" if runtime.device.type == "cuda" else "only a GPU has them"
 
 
 def resumes(recipe: Recipe, dataset: Dataset) -> str:
@@ -104,6 +155,21 @@ def resumes(recipe: Recipe, dataset: Dataset) -> str:
     )
     finding = f"a resumed run ends {gap / moved:.2%} of its way from a whole one"
     return require(gap < RESUMED_GAP * moved, finding)
+
+
+def _gradients(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> list[Tensor]:
+    """Those of the embedding, the encoder and the decoder, for one batch of several tasks."""
+    trajectory = Trajectory.of_student(recipe)
+    model = Transformer(trajectory.model, len(dataset.vocabulary)).to(runtime.device)
+    backward = Backward(model, recipe.training, runtime, trajectory.objective, in_place=False)
+    batches = Batches(dataset.corpus, trajectory).at(0, [1, 4, "N"])
+    unscaled = torch.amp.GradScaler(enabled=False)
+    backward([batch.to(runtime.device) for batch in batches], unscaled, may_split=False)
+    require(backward.compiled == runtime.compiled, NOT_COMPILED)
+    return [
+        torch.cat([p.grad.flatten() for p in part.parameters() if p.grad is not None]).cpu()
+        for part in (model.embedding, model.encoder, model.decoder)
+    ]
 
 
 def _trained(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> tuple[Stepper, Tensor]:
