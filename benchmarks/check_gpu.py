@@ -2,31 +2,32 @@
 
     python -m benchmarks.check_gpu --corpora CORPORA
 
-With --tiny it does the same at a toy size, on whatever device there is. It exits with 1 if a
-check fails. The rates are printed, never judged.
+Without the corpora it uses the demo's generated one, whose rates are not those of the table. With
+--tiny it runs at a toy size, on whatever device there is. It exits with 1 if a check fails or a
+part cannot run. The rates are printed beside their targets, and never fail it.
 """
 
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 from benchmarks.decoding import compare_decoding
 from benchmarks.harness import Bench, ratios, spread, take_turns
 from trainers.checks.check import Check, checked, require
-from trainers.checks.machine import device_checks
-from trainers.checks.numerics import TRY_PLAINER, numerics
-from trainers.checks.sharing import shared_rates
+from trainers.checks.machine import IWSLT, device_checks, training_checks
+from trainers.checks.numerics import TRY_PLAINER
 from trainers.config.recipe import Recipe
-from trainers.data.dataset import Dataset, prepare
+from trainers.data.dataset import prepare
 from trainers.data.text import Text
+from trainers.errors import cause_of
 from trainers.pipeline.pipeline import Pipeline
-from trainers.store import open_store
+from trainers.store import Store, open_store
 from trainers.training.measure import TimedSteps
-from trainers.training.runtime import Runtime, default_device
+from trainers.training.runtime import default_device
 from trainers.training.trajectory import Trajectory
 
 TINY = {
@@ -37,38 +38,67 @@ TINY = {
     "curriculum": {"total_steps": 200},
 }
 # The teacher, one pass, and NPD 9 with dedup. A model that learnt nothing scores under 0.1.
-FLOORS = {"full": (33, 17, 25), "tiny": (1, 0.5, 0.5)}
+FLOORS = {"real": (33, 17, 25), "demo": (1, 0.5, 0.5)}
+Part = Callable[[], Iterable[Check] | None]
 
 
 def main() -> None:
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     started = time.perf_counter()
     bench = Bench(__doc__, tiny={"action": "store_true"})
     tiny = bench.options.tiny
-    reference = Recipe.model_validate(TINY) if tiny else bench.reference()
-    large = reference if tiny else bench.iwslt()
+    if not run("Devices", device_checks):
+        sys.exit(1)
     if not tiny and default_device().type != "cuda":
         sys.exit("There is no GPU here. --tiny runs the same checks on CPU.")
+    reference, large = recipes(bench)
+    floors = FLOORS["demo" if reference.data == "demo" else "real"]
     with tempfile.TemporaryDirectory() as scratch:
         store = open_store(Path(scratch, "store"))
-        dataset, large_dataset = (prepare(Text(r.data), store) for r in (reference, large))
-        pipeline = Pipeline(reference, dataset, store)
-        runtime = Runtime.choose(reference.model, reference.training, len(dataset.vocabulary))
-        floors, passed = FLOORS["tiny" if tiny else "full"], True
-        for check in chain(device_checks(), numerics(reference, dataset, runtime)):
-            passed &= judged(check)
-        passed &= judged(checked("BLEU", partial(reaches_bleu, pipeline, floors), TRY_PLAINER))
-        compare_decoding(pipeline, rounds=1 if tiny else 3, sentences=12 if tiny else 300)
-        compare_training(large, large_dataset, steps=4 if tiny else 40)
-        counts, seconds = ((1, 2), 0.2) if tiny else ((1, 2, 4), 4)
-        for count, rate in shared_rates(large, store, large_dataset, counts, seconds).items():
-            print(f"  {count} at once: {rate:,.0f} tokens a second in all")
+        pipeline = Pipeline(reference, prepare(Text(reference.data), store), store)
+        parts: dict[str, Part] = {
+            "Training": partial(compare_training, large, store, steps=4 if tiny else 40),
+            "Doctor": training_checks,
+            "Distillation": partial(time_distillation, pipeline),
+            "Decoding": partial(compare_decoding, pipeline, *((1, 12) if tiny else (3, 180))),
+            "BLEU": lambda: [checked("BLEU", partial(reaches_bleu, pipeline, floors), TRY_PLAINER)],
+        }
+        passed = [run(title, part) for title, part in parts.items()]
     print(f"Done in {time.perf_counter() - started:.0f} s")
-    sys.exit(0 if passed else 1)
+    sys.exit(0 if all(passed) else 1)
 
 
-def judged(check: Check) -> bool:
-    print(f"{'PASS' if check.ok else 'FAIL'}: {check.name}: {check.detail}", flush=True)
-    return check.ok
+def recipes(bench: Bench) -> tuple[Recipe, Recipe]:
+    """The one that is trained to its end, and the one whose steps are timed."""
+    if bench.options.tiny:
+        return Recipe.model_validate(TINY), Recipe.model_validate(TINY)
+    if all((bench.options.corpora / name).is_dir() for name in ("multi30k", "iwslt14-de-en")):
+        return bench.reference(), bench.iwslt()
+    print("--corpora lacks multi30k/ or iwslt14-de-en/, so these rates are on the demo's corpus.")
+    return Recipe(data="demo"), Recipe.model_validate({"data": "demo"} | IWSLT)
+
+
+def run(title: str, part: Part) -> bool:
+    """Whether it ran and passed. The later parts run either way."""
+    started, passed = time.perf_counter(), True
+    print(f"\n== {title}")
+    try:
+        for check in part() or ():
+            print(check)
+            passed &= check.ok
+    except Exception as error:
+        print(Check(title, passed := False, cause_of(error)))
+    print(f"{title} took {time.perf_counter() - started:.0f} s")
+    return passed
+
+
+def time_distillation(pipeline: Pipeline) -> None:
+    distillation = pipeline.graph.student.corpus.distillation
+    pipeline.make(distillation.teacher)
+    started = time.perf_counter()
+    pipeline.make(distillation)
+    count, seconds = len(pipeline.workspace.dataset.corpus), time.perf_counter() - started
+    print(f"{count / seconds:,.0f} sentences a second: {count:,}, with beam {distillation.beam}")
 
 
 def reaches_bleu(pipeline: Pipeline, floors: tuple[float, float, float]) -> str:
@@ -94,8 +124,8 @@ def reaches_bleu(pipeline: Pipeline, floors: tuple[float, float, float]) -> str:
     )
 
 
-def compare_training(recipe: Recipe, dataset: Dataset, steps: int) -> None:
-    trajectory = Trajectory.of_student(recipe)
+def compare_training(recipe: Recipe, store: Store, steps: int) -> None:
+    trajectory, dataset = Trajectory.of_student(recipe), prepare(Text(recipe.data), store)
     fast = TimedSteps(trajectory, dataset, steps)
     plain = TimedSteps(
         trajectory,
@@ -108,9 +138,11 @@ def compare_training(recipe: Recipe, dataset: Dataset, steps: int) -> None:
         "plain": lambda: plain.run().tokens_per_second,
     }
     rates = take_turns(sides, rounds=3)
-    print(f"Training, {fast.runtime.describe()}, ready after {fast.run().startup_seconds:.0f} s")
-    print(f"  {spread(rates['fast'])} tokens a second; plain eager fp32, {spread(rates['plain'])}")
-    print(f"  ratio {spread(ratios(rates['fast'], rates['plain']), '.1f')}", flush=True)
+    way = fast.runtime.describe() | {"graphs": fast.runtime.graphed}
+    print(f"{way}, ready after {fast.run().startup_seconds:.0f} s")
+    print(f"{spread(rates['fast'])} tokens a second; the target on an H100 is 1,000,000")
+    ratio = spread(ratios(rates["fast"], rates["plain"]), ".1f")
+    print(f"{ratio} times plain eager fp32, which does {spread(rates['plain'])}; the target is 5")
 
 
 if __name__ == "__main__":

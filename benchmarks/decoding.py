@@ -4,10 +4,12 @@ from functools import partial
 
 from benchmarks.harness import Bench, rate, ratios, spread, take_turns
 from trainers.decoding.methods import NAT, Beam, Method
+from trainers.decoding.replay import replay_single_sentences
 from trainers.decoding.sequences import Tokens
 from trainers.decoding.translator import Translator
 from trainers.pipeline.evaluation import student_translator, teacher_translator
 from trainers.pipeline.pipeline import Pipeline
+from trainers.training.runtime import uses_graphs
 
 PAPER = {"one pass": "27.6", "NPD 9": "16.0"}
 
@@ -24,6 +26,9 @@ def compare_decoding(pipeline: Pipeline, rounds: int, sentences: int = 300) -> N
     pipeline.make(*graph.scores.inputs)
     student = student_translator(graph.scores, workspace)
     teacher = teacher_translator(graph.teacher, workspace)
+    for one in (student, student.teacher, teacher):
+        if isinstance(one, Translator) and uses_graphs(one.model.device):
+            replay_single_sentences(one.model)  # as `translate` does
     methods = {
         "greedy": (teacher, Beam(1)),
         "beam 4": (teacher, Beam(4)),
@@ -41,11 +46,12 @@ def compare_decoding(pipeline: Pipeline, rounds: int, sentences: int = 300) -> N
         sides = {
             name: rate(partial(_decode, *how, batches), count) for name, how in methods.items()
         }
-        take_turns(sides, 1)
+        take_turns(sides, 1 + uses_graphs(student.model.device))  # the second round captures
         rates = take_turns(sides, rounds)
         print(f"{title}, in sentences a second")
         for name, values in rates.items():
-            print(f"  {name}: {spread(values)}")
+            latency = f"; {spread([1000 / value for value in values], '.2f')} ms each"
+            print(f"  {name}: {spread(values)}{latency if len(batches) > 1 else ''}")
         for name, papers in PAPER.items():
             greedy, beam = (
                 spread(ratios(rates[name], rates[to]), ".1f") for to in ("greedy", "beam 4")
