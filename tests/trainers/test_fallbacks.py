@@ -132,11 +132,10 @@ def test_a_compiler_that_fails_costs_only_a_warning(dataset, compiling, monkeypa
 @pytest.mark.cluster
 def test_a_stepper_stays_compiled_on_a_thread_that_did_not_make_it(dataset, compiling, monkeypatch):
     monkeypatch.setattr("torch._TorchCompileInductorWrapper.__call__", lambda _, graph, __: graph)
-    runtime = replace(PLAIN, compiled=True)
-    runs = [Run(dataset, {"model.d_hidden": 40 + size}) for size in range(8)]
-    stepper, *_ = (run.stepper(runtime) for run in runs)
-    # A batch of one row needs a ninth version of each layer, and torch's own limit is eight.
-    (batch,) = runs[0].batches.at(0, [1])
+    # A new thread has torch's own limit on versions of a layer: eight, and here one, to be quick.
+    monkeypatch.setattr(torch._dynamo.config._config["recompile_limit"], "default", 1)
+    stepper = (run := Run(dataset)).stepper(replace(PLAIN, compiled=True))
+    (batch,) = run.batches.at(0, [1])  # a single row of it needs a second version
     with ThreadPoolExecutor(1) as other:
         other.submit(stepper, batch.split(len(batch.source))[:1], 0.01).result()
     assert stepper.runtime.compiled and compiler.is_usable()
