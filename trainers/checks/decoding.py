@@ -84,7 +84,7 @@ def _random_model(recipe: Recipe, vocab_size: int) -> Transformer:
     generator.manual_seed(0)
     for name, weights in model.named_parameters():
         if name.endswith("output.weight"):
-            weights *= 8
+            weights.mul_(8)
         elif name.startswith("head") and weights.dim() == 2:  # zeros would make every choice a tie
             weights.normal_(std=0.03, generator=generator)
     return model
