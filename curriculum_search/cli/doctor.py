@@ -19,7 +19,7 @@ def doctor(
     cluster: ClusterFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check this installation in about two minutes, with no corpus.
+    """Check this installation in a few minutes, with no corpus.
 
     It tries each device and objective, compiling, CUDA graphs, a resume, Ray, the store and MLflow,
     and gives a remedy for each failure.
@@ -33,7 +33,11 @@ def doctor(
     failures = sum(not check.ok for check in checks)
     if as_json:
         print_json({"ok": not failures, "checks": [*map(asdict, checks)]})
-    say(f"{failures} of {len(checks)} checks failed." if failures else "All is well.")
+    skipped = sum(check.skipped for check in checks)
+    well = (
+        f"All is well, but for {skipped} that could not be checked." if skipped else "All is well."
+    )
+    say(f"{failures} of {len(checks)} checks failed." if failures else well)
     raise typer.Exit(bool(failures))
 
 

@@ -87,8 +87,7 @@ def _with_defaults(stored: Values, prefix: str) -> Values:
     defaults = dict(_format_1_defaults())
     if f"{prefix}pretrain.steps" in stored:
         defaults["pretrain.lexicon"] = "subwords"
-    if prefix or any(key.startswith("search.baselines.") for key in stored):
-        del defaults["search.baselines"]
+    del defaults["search.baselines"]  # which is always stored, as a switch or as its own keys
     kept = (key for key in defaults if not (prefix and key.startswith("search.")))
     return {f"{prefix}{key}": defaults[key] for key in kept} | stored
 

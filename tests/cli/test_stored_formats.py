@@ -53,6 +53,23 @@ def test_a_study_reports_what_it_did(stored):
     assert within(before, cli_json("report", "study", cwd=stored)) == before
 
 
+def test_a_study_is_still_that_of_its_file(stored):
+    moved_here(stored)
+    place = Place(stored / "study", None, None)
+    space = spaces.named(str(stored / "space.yaml"), None, [], place, None)
+    assert place.before.is_of(space)
+    assert [key for key, _ in place.corpora(space)] == place.before.datasets
+
+
+def test_a_study_of_a_file_keeps_its_corpus_when_that_reads_differently(tmp_path):
+    shutil.unpack_archive(LAST_OF_FORMAT_3, tmp_path, filter="data")
+    moved_here(tmp_path)
+    (tmp_path / "train.xx").write_text("ta\n")
+    place = Place(tmp_path / "study", None, None)
+    space = spaces.named(str(tmp_path / "space.yaml"), None, [], place, None)
+    assert place.corpora(space) == [(place.before.dataset, None)]
+
+
 def within(before, now):
     """`now`, without the fields that are newer than `before`."""
     if isinstance(before, dict):

@@ -66,6 +66,7 @@ def test_a_file_of_format_1_means_what_it_did():
     for case in json.loads(FORMAT_1.read_text()):
         found = RecipeFile(Path(), case["file"]).recipe().sized(5).spelt_out()
         assert found["data"].pop("normalise") is found["data"].pop("drop_overlap") is False
+        assert not found["data"].pop("digests")
         assert found == case["spelt_out"] | {"version": 2}
 
 

@@ -134,7 +134,7 @@ class Data(Pairing):
     normalise: Switch = True
     drop_overlap: Switch = True
     bleu_tokenizer: BleuTokenizer | Literal["auto"] = "auto"
-    digests: dict[Digested, str] | None = None
+    digests: Annotated[dict[Digested, str], BeforeValidator(lambda given: given or {})] = {}  # noqa: RUF012
 
     @property
     def test_splits(self) -> list[Split]:

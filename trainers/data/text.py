@@ -244,7 +244,7 @@ class Text:
                 )
 
     def _check_digests(self) -> None:
-        for name, digest in (self.data.digests or {}).items():
+        for name, digest in self.data.digests.items():
             if self.digests.get(name, digest) != digest:
                 key = {"teacher": "teacher.path", "pretrain": "pretrain.corpora"}.get(name)
                 raise InputError(
