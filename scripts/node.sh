@@ -15,24 +15,37 @@ LD_LIBRARY_PATH=$(echo "${LD_LIBRARY_PATH:-}" | tr : '\n' | grep -v '^/usr/local
 ulimit -n "$(ulimit -Hn)"
 
 has_tools() {
-  command -v g++ && python3 -c 'import ensurepip, os, sysconfig
+  command -v g++ && command -v make && python3 -c 'import ensurepip, os, sysconfig
 os.stat(sysconfig.get_path("include") + "/Python.h")'
 }
 
 # A new cloud machine is often still installing its updates, hence the wait for the lock.
 apt() {
   if [ "$(id -u)" = 0 ]; then root=; else root='sudo -n'; fi
-  $root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 "$@"
+  $root env LC_ALL=C DEBIAN_FRONTEND=noninteractive \
+    apt-get -qq -o DPkg::Lock::Timeout=600 "$@"
 }
 
+# `apt-get update` has a lock of its own, for which that option does not wait.
+update_packages() {
+  for _ in $(seq 120); do
+    said=$(apt update 2>&1) && return
+    case $said in *"Could not get lock"*) sleep 5 ;; *) break ;; esac
+  done
+  echo "$said" >&2
+}
+
+# eflomal's own flags have -march=native, and machines with other processors may share this home.
 install_with() {
-  venv/bin/pip install --quiet --constraint code/constraints.txt --editable "./code[$1]"
+  MAKEFLAGS='CFLAGS=-Ofast\ -std=gnu99\ -fopenmp' \
+    venv/bin/pip install --quiet --constraint code/constraints.txt --editable "./code[$1]"
 }
 
 case $action in
 install)
-  has_tools >/dev/null 2>&1 || { apt update && apt install g++ python3-dev python3-venv; } ||
-    echo "Warning: g++, python3-dev and python3-venv could not be installed." >&2
+  has_tools >/dev/null 2>&1 ||
+    { update_packages; apt install g++ make python3-dev python3-venv; } ||
+    echo "Warning: g++, make, python3-dev and python3-venv could not be installed." >&2
   [ -x venv/bin/pip ] || python3 -m venv venv
   install_with fertility,lexicon,transformers || {
     echo "Warning: eflomal could not be built, so the objective fertility cannot train." >&2
@@ -48,15 +61,8 @@ ray)
 mlflow)
   python -m curriculum_search.cli.head start-mlflow
   ;;
-# What the first release's cluster files call, which users have copies of.
-head)
-  ray stop
-  ray start --head --port=6379 --dashboard-host=127.0.0.1 \
-    --autoscaling-config="$HOME/ray_bootstrap_config.yaml" "$@"
-  python -m curriculum_search.cli.head start-mlflow
-  ;;
-worker)
-  ray stop
-  ray start --address="$RAY_HEAD_IP:6379" --include-log-monitor=false
+*)
+  echo "node.sh has no action $action. Take the start commands from ray_cluster.yaml." >&2
+  exit 2
   ;;
 esac
