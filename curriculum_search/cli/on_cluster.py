@@ -39,6 +39,7 @@ def run(head: Head, design: Design, place: Place) -> None:
             f"{head.file}: metadata.store, or --store, must be s3://BUCKET/PREFIX or the absolute "
             "path of a folder that every node shares."
         )
+    head.check()
     say(f"Sending {design.name} and its data to {head.name}.")
     outbox = FolderStore(cache_folder() / "sent")
     for text in filter(None, dict(corpora).values()):
@@ -112,6 +113,7 @@ def export(head: Head, folder: Path, flags: Sequence[object]) -> str:
 
 
 def ui(head: Head, folder: Path | None, port: int) -> None:
+    head.check()
     forward = "-L", f"{HOST}:{port}:{HOST}:{head.settings.get('mlflow_port')}"
     study = [f"--folder={folder}"] if folder else []
     status = _hold(head.python(HEAD_MODULE, "ui", f"http://{HOST}:{port}", *study, ssh=forward))

@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 
 from tests.support import PLAIN_SEARCH, descendants, wait_for
+from trainers.config.file import RecipeFile
+from trainers.config.yaml import write_yaml
 
 HOME, SHARED = Path("/mnt"), Path("/srv")
 CHECKOUT = Path(__file__).parents[2]
@@ -32,7 +34,7 @@ for folder; do mkdir -p ".$folder"; mount --bind -o ro "$folder" ".$folder"; don
 mount --rbind tmp /tmp
 mkdir /run/sshd
 ip link set lo up
-/usr/sbin/sshd -f /dev/null -h /mnt/.ssh/id -o UsePAM=no -o StrictModes=no -o PidFile=none \
+/usr/sbin/sshd -f /dev/null -h /mnt/.ssh/host -o UsePAM=no -o StrictModes=no -o PidFile=none \
     -o 'SetEnv AWS_EC2_METADATA_DISABLED=true'
 touch /tmp/booted
 sleep infinity & wait
@@ -44,7 +46,7 @@ RAYS_LANDMARK = "8.8.8.8"
 @contextmanager
 def network(folder, numbers, shared=""):
     """Hosts by name. The first is the switch that the others are plugged into."""
-    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", folder / "key"], check=True)
+    make_key(folder / "key")
     ips, hosts = {name: f"192.0.2.{number}" for name, number in numbers.items()}, {}
     with ExitStack() as stack:
         for name in ips:
@@ -54,11 +56,27 @@ def network(folder, numbers, shared=""):
         yield hosts
 
 
+def make_key(path):
+    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", path], check=True)
+
+
 def under_tmp():
     """The folders that a host needs, and that its own /tmp would hide."""
     programs = filter(None, [shutil.which("weed")])
     needed = {CHECKOUT, sys.prefix, sys.base_prefix, *(Path(one).parents[1] for one in programs)}
     return sorted(folder for folder in map(Path, needed) if Path("/tmp") in folder.parents)
+
+
+def set_up_checkout(laptop, store, **provider):
+    """A checkout with cluster.yaml, in which only the values at the top are edited."""
+    config = RecipeFile.read(CHECKOUT / "ray_cluster_local.yaml").values
+    config["auth"] = {"ssh_user": "root", "ssh_private_key": "~/.ssh/id"}
+    config["metadata"]["store"] = store
+    config["provider"] |= provider
+    write_yaml(laptop.home / "cluster.yaml", config)
+    for name in config["file_mounts"].values():
+        copy = shutil.copytree if (CHECKOUT / name).is_dir() else shutil.copy
+        copy(CHECKOUT / name, laptop.home / name)
 
 
 def read_until(process, words):
@@ -85,6 +103,7 @@ class Host:
         (disk / "passwd").write_text("\n".join([f"root:*:0:0::{HOME}:/bin/bash", *accounts, ""]))
         (disk / "hosts").write_text("".join(f"{ip} {n}\n" for n, ip in known.items()))
         self.write(".ssh/id", key.read_text(), 0o600)
+        self.change_key()
         self.write(".ssh/authorized_keys", key.with_suffix(".pub").read_text())
         spaces = ["--net", "--pid", "--mount", "--uts", "--fork", "--kill-child", "--mount-proc"]
         self._unshare = subprocess.Popen(
@@ -98,6 +117,7 @@ class Host:
         # Tests that were started in the background have inherited deafness to Ctrl-C.
         self.enter += ["env", "--default-signal=INT", "-i", "-C", HOME]
         self.enter += [f"HOME={HOME}", f"PATH={path}", "LANG=C.UTF-8"]
+        self.enter += [f"PYTHONPATH={CHECKOUT}"]  # the installed package may be another checkout
         self.enter += ["AWS_EC2_METADATA_DISABLED=true", "RAY_USAGE_STATS_ENABLED=0"]
         self.enter += ["RAY_USAGE_STATS_REPORT_URL=disabled://"]
 
@@ -105,6 +125,11 @@ class Host:
         (self.home / name).parent.mkdir(parents=True, exist_ok=True)
         (self.home / name).write_text(text)
         (self.home / name).chmod(mode)
+
+    def change_key(self):
+        """sshd reads it again for each connection."""
+        (key := self.home / ".ssh" / "host").unlink(missing_ok=True)
+        make_key(key)
 
     def lend_packages(self):
         """There is no index here, so the node's environment starts with what the tests' has."""

@@ -8,7 +8,7 @@ import json
 import pytest
 
 from curriculum_search.execution.cluster.autoscaler import ANSWER_SECONDS
-from tests.cluster.hosts import network
+from tests.cluster.hosts import CHECKOUT, network
 from tests.support import NO_TEACHER, PLAIN_SEARCH, tiny_file
 
 pytestmark = pytest.mark.cluster
@@ -48,7 +48,7 @@ def start_head(host, worker):
     host.write("slow.py", SLOW_PROVIDER)
     host.write("cluster.json", json.dumps(config))
     host.write("ray_bootstrap_config.yaml", "{}")
-    host.enter += ["RAY_AUTH_MODE=token", "RAY_AUTH_TOKEN=tests", "PYTHONPATH=/mnt"]
+    host.enter += ["RAY_AUTH_MODE=token", "RAY_AUTH_TOKEN=tests", f"PYTHONPATH={CHECKOUT}:/mnt"]
     fake = "RAY_FAKE_CLUSTER=1", "RAY_enable_autoscaler_v2=1", f"RAY_CLOUD_INSTANCE_ID={HEAD_ID}"
     host.run(
         *("env", *fake, f"RAY_OVERRIDE_NODE_ID_FOR_TESTING={HEAD_ID}", "ray", "start", "--head"),

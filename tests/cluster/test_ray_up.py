@@ -2,14 +2,13 @@
 
 import json
 import re
-import shutil
 import signal
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
-from tests.cluster.hosts import CHECKOUT, FOUR_TRIALS, end, network, read_until
+from tests.cluster.hosts import FOUR_TRIALS, end, network, read_until, set_up_checkout
 from tests.servers import CREDENTIALS, Seaweed
 from tests.support import (
     PLAIN_SEARCH,
@@ -21,7 +20,6 @@ from tests.support import (
     tiny_values,
     wait_for,
 )
-from trainers.config.file import RecipeFile
 from trainers.config.yaml import write_yaml
 
 pytestmark = pytest.mark.cluster
@@ -61,14 +59,7 @@ def hosts(tmp_path):
 
 
 def set_up_laptop(laptop):
-    """A checkout, with only the values at the top of the cluster file edited."""
-    config = RecipeFile.read(CHECKOUT / "ray_cluster_local.yaml").values
-    config["auth"] = {"ssh_user": "root", "ssh_private_key": "~/.ssh/id"}
-    config["metadata"]["store"] = f"s3://{Seaweed.bucket}/store"
-    write_yaml(laptop.home / "cluster.yaml", config)
-    for name in config["file_mounts"].values():
-        copy = shutil.copytree if (CHECKOUT / name).is_dir() else shutil.copy
-        copy(CHECKOUT / name, laptop.home / name)
+    set_up_checkout(laptop, f"s3://{Seaweed.bucket}/store")
     # Enough pairs for the distillation to have two parts.
     data = small_corpus(laptop.home / "my data", train=16_000)
     write_yaml(laptop.home / "my data" / "space.yaml", tiny_values(SPACE | {"data": data}))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from curriculum_search.error_records import SWITCH, recorded_error
+from curriculum_search.execution.cluster import host_keys
 from curriculum_search.isolation import keep_to_this_machine
 from curriculum_search.launched import NODE_FOLDER
 from trainers.config.file import RecipeFile
@@ -22,9 +23,6 @@ SSH_OPTIONS = [
     "ServerAliveInterval=10",
     "ExitOnForwardFailure=yes",
     "LogLevel=ERROR",
-    # As `ray up` does: clouds give one address to many machines in turn.
-    "StrictHostKeyChecking=no",
-    "UserKnownHostsFile=/dev/null",
 ]
 
 
@@ -41,7 +39,7 @@ class Head:
                 raise InputError(f"--cluster needs {program}. Install it.")
         self.file, self.name, self.settings = file, config.get("cluster_name"), config["metadata"]
         self.in_cloud = config["provider"].get("type") != "local"
-        self._address, auth = _locate(file, config)
+        self._address, auth, instance = _locate(file, config)
         self._ssh = ["ssh", *(f"-o{option}" for option in SSH_OPTIONS)]
         if user := auth.get("ssh_user"):
             self._ssh += ["-l", user]
@@ -49,6 +47,11 @@ class Head:
             self._ssh += ["-i", str(Path(key).expanduser()), "-oIdentitiesOnly=yes"]
         if proxy := auth.get("ssh_proxy_command"):
             self._ssh += [f"-oProxyCommand={proxy}"]
+        self._ssh += host_keys.options(self._ssh, self._address, instance)
+
+    def check(self) -> None:
+        """Raises InputError unless the head answers, with its known key, and is set up."""
+        self._run(self._command(["true"]))
 
     def python(self, module: str, *words: object, ssh: Sequence[str] = ()) -> list[str]:
         """The command that runs a module on the head."""
@@ -87,6 +90,8 @@ class Head:
     ) -> subprocess.CompletedProcess[bytes]:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
         said = done.stderr.decode(errors="replace").strip()
+        if done.returncode and (refusal := host_keys.refusal(said, self._address)):
+            raise refusal
         if done.returncode in (SSH_FAILED, NOT_FOUND):
             raise self.unreachable(said.partition("\n")[0].strip())
         if done.returncode not in fine:
@@ -95,18 +100,24 @@ class Head:
         return done
 
 
-def _locate(file: Path, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The head's address, and how to log in."""
+def _locate(file: Path, config: dict[str, Any]) -> tuple[str, dict[str, Any], str | None]:
+    """The head's address, how to log in, and in a cloud, the id of its instance."""
     provider = config["provider"]
-    if address := provider.get("external_head_ip") or provider.get("head_ip"):
-        return str(address), config["auth"]  # Ray keeps this under /tmp, where a reboot loses it
+    in_cloud = provider.get("type") != "local"
+    address = provider.get("external_head_ip") or provider.get("head_ip")
+    if address and not in_cloud:  # Ray keeps this under /tmp, where a reboot loses it
+        return str(address), config["auth"], None
     keep_to_this_machine()
     from ray.autoscaler import sdk
+    from ray.autoscaler._private import commands
 
     try:
         with redirect_stdout(io.StringIO()):
-            return sdk.get_head_node_ip(str(file)), sdk.bootstrap_config(config)["auth"]
+            address = address or sdk.get_head_node_ip(str(file))
+            instance = commands._get_running_head_node(config, str(file), None)
+            auth = sdk.bootstrap_config(config)["auth"]
     except Exception as error:  # each cloud has errors of its own
         raise InputError(
             f"Found no running head for {file} ({error}). `ray up {file}` starts one."
         ) from None
+    return str(address), auth, f"{config['cluster_name']}.{instance}" if in_cloud else None
