@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+import subprocess
 from importlib.resources import files
 from pathlib import Path
 
@@ -100,6 +101,16 @@ def test_the_ray_job_is_a_cluster_to_rays_own_reader_and_scales_gpu_workers_from
     assert f"ray=={cluster['spec']['rayVersion']}\n" in (CHECKOUT / "constraints.txt").read_text()
     copied = re.findall(r"^COPY (.+) \S+$", (CHECKOUT / "Dockerfile").read_text(), re.MULTILINE)
     assert len([name for name in " ".join(copied).split() if (CHECKOUT / name).exists()]) == 6
+
+
+@pytest.mark.parametrize("name", ["Dockerfile", "scripts/node.sh"])
+def test_eflomal_gets_make_and_flags_that_name_no_processor(name, tmp_path):
+    text = (CHECKOUT / name).read_text()
+    assert re.search(r"install .*g\+\+ make ", text)
+    (tmp_path / "Makefile").write_text("CFLAGS=-march=native\nall:\n\t@echo $(CFLAGS)\n")
+    (variable,) = re.findall(r"MAKEFLAGS='.*'", text)
+    flags = subprocess.check_output(f"{variable} make -s", shell=True, cwd=tmp_path, text=True)
+    assert flags.split() == ["-Ofast", "-std=gnu99", "-fopenmp"]
 
 
 @pytest.mark.cluster
