@@ -1,8 +1,13 @@
-"""A real Slurm on test hosts: a login node with the controller, and two nodes of two cores."""
+"""A real Slurm on test hosts: a login node with the controller, and two nodes.
+
+Each node has four GPUs, which are only entries in gres.conf.
+"""
 
 import os
+import stat
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 from tests.cluster.hosts import SHARED, network
@@ -29,9 +34,11 @@ SchedulerParameters=sched_interval=2,batch_sched_delay=0,bf_interval=2
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 ReturnToService=2
-NodeName=node[1-2] CPUs=2
+GresTypes=gpu
+NodeName=node[1-2] CPUs={cores} Gres=gpu:nominal:4
 PartitionName=requeued Nodes=ALL PriorityTier=1 PreemptMode=REQUEUE Default=YES
 PartitionName=cancelled Nodes=ALL PriorityTier=1 PreemptMode=CANCEL
+PartitionName=graceful Nodes=ALL PriorityTier=1 PreemptMode=CANCEL GraceTime=600
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
 """
 MUNGE = f"""mkdir -p /run/munge && munged --force --key-file={SHARED}/munge.key \
@@ -39,9 +46,12 @@ MUNGE = f"""mkdir -p /run/munge && munged --force --key-file={SHARED}/munge.key 
 
 
 @contextmanager
-def slurm(folder):
+def slurm(folder, cores=2):
     (shared := folder / "shared").mkdir()
-    (shared / "slurm.conf").write_text(CONFIG)
+    (shared / "slurm.conf").write_text(CONFIG.format(cores=cores))
+    (shared / "gres.conf").write_text(f"Name=gpu Type=nominal File={SHARED}/gpu[0-3]\n")
+    for number in range(4):
+        os.mknod(shared / f"gpu{number}", stat.S_IFCHR, Path(os.devnull).stat().st_rdev)
     (shared / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     (shared / "munge.key").write_bytes(os.urandom(64))
     with ExitStack() as stack:

@@ -48,6 +48,8 @@ def test_a_dry_run_prints_the_script_in_which_the_users_words_stay_words(tmp_pat
         ("--ntasks-per-node=1 -G 4", True),
         ("--gres scratch:9,gpu:a100:2", True),
         ("--gres=gpu", True),
+        ("--tres-per-task=gres/gpu:1", True),
+        ("--tres-per-task=cpu=4,gres/gpu:1", False),
         ("--gres=gpu:1 -c 8", False),
         ("--partition gpu --gres=scratch:9", False),
     ],

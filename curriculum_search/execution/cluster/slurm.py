@@ -19,14 +19,15 @@ STOP_SECONDS = 25
 """By default, Slurm kills the script 30 seconds after TERM, and it has yet to requeue."""
 MOST_RESTARTS = 100
 """A time limit that is too short to reach a checkpoint would otherwise be spent for ever."""
-GPU_OPTIONS = r"-G|--gpus|(--gres=)?(\S*,)?gpu(:|,)|--gres=gpu$"
-CPU_OPTIONS = r"-c|--cpus-per-|--mincpus|--exclusive"
+GPU_OPTIONS = r"-G|--gpus|(--gres=)?(\S*,)?gpu(:|,)|--gres=gpu$|\S*gres/gpu[:=]"
+CPU_OPTIONS = r"-c|--cpus-per-|--mincpus|--exclusive|(\S*[=,])?cpu[:=]\d"
 SCRIPT = """\
 #!/bin/bash
 {directives}
 
 cd {folder} || exit 1
 exec >{result} 2>>{log}
+: >{status}
 unset RAY_ADDRESS SLURM_STEP_ID
 
 # USR1 warns of the time limit, and TERM comes with pre-emption or scancel.
