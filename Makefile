@@ -53,7 +53,9 @@ lint: install
 
 install: $(VENV)/installed
 
+# eflomal's own flags have -march=native, and other processors may share this environment.
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[dev]'
+	MAKEFLAGS='CFLAGS=-Ofast\ -std=gnu99\ -fopenmp' \
+	  $(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[dev]'
 	touch $@

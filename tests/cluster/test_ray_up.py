@@ -135,10 +135,10 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     trained = laptop.run("curriculum-search", "train", "best.yaml", "--out=model", "--json")
     assert json.loads(trained.stdout)["valid_bleu"] == report["best"]["valid_bleu"]
 
-    # The export has the study's best recipe, so its first seed is in the store.
     compare = "curriculum-search", "compare", "best.yaml", "best.yaml", "--seeds=2", "--out=same"
     compared = json.loads(laptop.run(*compare, *ON_CLUSTER, "--json").stdout)
-    assert compared["recipes"][1]["scores"][0] == report["best"]["valid_bleu"]
+    assert compared["recipes"][1]["scores"] == compared["recipes"][0]["scores"]
+    assert [trial["params"]["training.seed"] for trial in compared["trials"]][:2] == [1001] * 2
     assert compared["leads"][0]["bleu"] == 0
     laptop.run("curriculum-search", "report", "same", "--figures=figures", *ON_CLUSTER)
     assert (laptop.home / "figures" / "curves.pdf").read_bytes().startswith(b"%PDF")

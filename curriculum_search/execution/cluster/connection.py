@@ -74,7 +74,7 @@ def connected(search: SearchSettings) -> Iterator[Connection]:
                 except SystemExit:  # from Ray's own handler of SIGTERM, which lasts until here
                     raise KeyboardInterrupt from None
         if allocation:
-            stack.enter_context(allocation.joined(scratch))
+            stack.enter_context(allocation.joined(scratch, search.cpus_per_trial))
             yield Connection(allocation.name, has_other_machines)
         elif joining:
             yield Connection("the Ray cluster", True, may_autoscale=not launched_config())
