@@ -42,7 +42,7 @@ def test_an_installed_package_runs_beside_a_foreign_trainers_folder(tmp_path, mo
             run([*git, *words])
         package = f"git+{source.as_uri()}"
     run([python, "-m", "pip", "install", *offline, "--ignore-installed", package])
-    for name in ("py.typed", "space/starter.yaml", "space/earlier/demo.yaml"):
+    for name in ("py.typed", "space/starter.yaml", "report/page.html"):
         assert (packages / "curriculum_search" / name).exists()
 
     (work / "trainers").mkdir(parents=True)
