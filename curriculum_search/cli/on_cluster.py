@@ -49,9 +49,9 @@ def run(head: Head, design: Design, place: Place) -> None:
     space = design if isinstance(design, Space) else None
     request = Request(
         space=space.file.path if space else Path(),
-        values=space.file.values if space else {},
+        values=space.file.versioned if space else {},
         changes=space.changes if space else None,
-        recipes={name: space.file.values for name, space in design.compared.items()},
+        recipes={name: space.file.versioned for name, space in design.compared.items()},
         seeds=design.search.confirm_seeds,
         first_seed=design.first_seed if isinstance(design, Comparison) else None,
         datasets=[key for key, _ in corpora],

@@ -50,6 +50,11 @@ class RecipeFile:
         """The format that it is read in."""
         return version if type(version := self.values.get("version")) is int else FORMAT_VERSION
 
+    @property
+    def versioned(self) -> dict[str, Any]:
+        """The values, which are then the same whether or not a study has told them their format."""
+        return self.values | {"version": self.version}
+
     def override(self, assignment: str) -> None:
         """Apply `--set key.path=value`. The value `null` removes the key."""
         key, equals, text = (part.strip() for part in assignment.partition("="))
