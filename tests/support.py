@@ -31,6 +31,9 @@ TINY = {
 }
 EXAMPLES = Path(__file__).parents[1] / "examples"
 NO_TEACHER = {"training.distillation": False, "decoding.npd": 1}
+NEWER = {"model.rotary": True, "model.qk_norm": True, "model.zero_start": True}
+NEWER |= {"training.optimiser": "muon", "training.flat_rate": True}
+"""The layers, optimiser and rate that came after the paper."""
 PLAIN_SEARCH = {
     "search.baselines": False,
     "search.confirm_seeds": 0,

@@ -12,6 +12,12 @@ from trainers.objectives import DEFAULT_OBJECTIVE
 PAPER, DIRECT_TRANSFER, FROM_SCRATCH = "the paper's schedule", "Direct Transfer", "NAT from scratch"
 PAPER_METHOD = "the paper's method"
 PAPER_NPD = 9
+PAPER_SETTINGS: dict[str, dict[str, object]] = {
+    "pretrain": {"method": "none"},
+    "model": {"rotary": False, "qk_norm": False, "zero_start": False},
+    "training": {"optimiser": "adam", "flat_rate": False},
+    "decoding": {"npd": PAPER_NPD},
+}
 # `Curriculum`'s defaults are the paper's: 1 : 3 : 4, linear pacing, a window of 2.
 SCHEDULES: dict[str, dict[str, int]] = {
     PAPER: {},
@@ -46,16 +52,17 @@ def _own(sample: Sample, space: Space) -> Iterator[tuple[str, Sample]]:
 
 
 def paper_method(typical: Sample, steps: int) -> Sample:
-    """The paper's schedule, objective, random start and NPD, with nothing tuned by the search."""
+    """The paper's schedule, objective, layers, optimiser, random start and NPD, with nothing tuned
+    by the search. The teacher stays the study's."""
     recipe = typical.recipe
     curriculum = recipe.curriculum.rescheduled(
         total_steps=steps, objective=DEFAULT_OBJECTIVE.name, start_from_teacher=False
     )
-    sample = typical.changed(
-        curriculum,
-        decoding=recipe.decoding.model_copy(update={"npd": PAPER_NPD}),
-        pretrain=recipe.pretrain and recipe.pretrain.model_copy(update={"method": "none"}),
-    )
-    replaced = {"decoding.npd": PAPER_NPD, "pretrain.method": "none"}
+    sections = {
+        name: section.model_copy(update=values)
+        for name, values in PAPER_SETTINGS.items()
+        if (section := getattr(recipe, name))
+    }
+    sample, replaced = typical.changed(curriculum, **sections), dict(flattened(PAPER_SETTINGS))
     params = {key: replaced.get(key, value) for key, value in sample.params.items()}
     return Sample(params, sample.recipe)

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from curriculum_search import InputError, load_model
-from tests.support import NO_TEACHER, cli, cli_json, plugins, tiny_file, with_lexicon
+from tests.support import NEWER, NO_TEACHER, cli, cli_json, plugins, tiny_file, with_lexicon
 from trainers.data.demo import demo_pairs
 from trainers.objectives import OBJECTIVES
 
@@ -164,8 +164,9 @@ def test_every_objective_converts(tmp_path, objective, strategy):
 
 
 @pytest.mark.cluster
-def test_a_lexicon_converts(tmp_path):
-    trained_and_converted(tmp_path, NO_TEACHER | with_lexicon(tmp_path))
+@pytest.mark.parametrize("changes", [with_lexicon, lambda _: NEWER], ids=["lexicon", "newer"])
+def test_other_layers_convert(tmp_path, changes):
+    trained_and_converted(tmp_path, NO_TEACHER | changes(tmp_path))
     expected = load_model(tmp_path / "model").translate(LINES, npd=1)
     assert load_model(tmp_path / "onnx").translate(LINES) == expected and len(set(expected)) > 10
 

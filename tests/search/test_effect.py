@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support import NO_TEACHER, space_of, tiny_recipe
+from curriculum_search.policy.baselines import paper_method
+from tests.support import NEWER, NO_TEACHER, space_of, tiny_recipe, tiny_space
 from trainers.pipeline.pipeline import Pipeline
 
 RATIOS = "data: demo\ndecoding: {length_ratio: {choice: [0.9, 1.0, 1.1]}}\n"
@@ -50,3 +51,25 @@ def test_a_model_that_never_trains_n_is_still_scored_by_its_own_decoder(dataset,
 
     (model, scores), (same_model, other_scores) = key("cross_entropy"), key("ctc")
     assert model == same_model and scores != other_scores
+
+
+def test_the_papers_method_has_none_of_the_newer_settings(tmp_path):
+    searched = {"training.muon_rate": {"choice": [0.01, 0.02]}}
+    newer = tiny_space(tmp_path, NEWER | searched).typical
+    paper = paper_method(newer, 40)
+    plain = paper_method(tiny_space(tmp_path).typical, 40)
+    assert paper.trajectory == plain.trajectory
+    assert "training.muon_rate" in newer.params.keys() - paper.params.keys()
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "deciding", "choices"),
+    [
+        ("training.muon_rate", [0.01, 0.02], "training.optimiser", ["adam", "muon"]),
+        ("model.zero_start", [False, True], "curriculum.start_from_teacher", [False, True]),
+    ],
+)
+def test_a_newer_setting_is_sampled_only_where_it_counts(tmp_path, key, values, deciding, choices):
+    space = tiny_space(tmp_path, {key: {"choice": values}, deciding: {"choice": choices}})
+    samples = [space.sample(params) for params in space.grid()]
+    assert len(samples) == len({sample.identity for sample in samples}) == 3

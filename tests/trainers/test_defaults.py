@@ -67,6 +67,10 @@ def test_a_file_of_format_1_means_what_it_did():
         found = RecipeFile(Path(), case["file"]).recipe().sized(5).spelt_out()
         assert found["data"].pop("normalise") is found["data"].pop("drop_overlap") is False
         assert not found["data"].pop("digests")
+        for own in (found, found["teacher"]):
+            assert not any(own["model"].pop(key) for key in ("rotary", "qk_norm", "zero_start"))
+            assert own["training"].pop("optimiser") == "adam" and own["training"].pop("muon_rate")
+            assert not own["training"].pop("flat_rate")
         assert found == case["spelt_out"] | {"version": 2}
 
 

@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tests.support import tiny_recipe
+from tests.support import NEWER, tiny_recipe
 from trainers.decoding.methods import NAT
 from trainers.decoding.translator import Translator
 from trainers.model.transformer import Transformer
@@ -69,8 +69,8 @@ def step_on_meta(dataset, monkeypatch):
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", id)
     monkeypatch.setattr("torch.nn.utils.clip_grad._device_has_foreach_support", bool)
 
-    def step(objective, parts=1):
-        run = Run(dataset, {"curriculum.objective": objective})
+    def step(objective, parts=1, changes=None):
+        run = Run(dataset, {"curriculum.objective": objective} | (changes or {}))
         stepper, batches = run.stepper(replace(PLAIN, device=META)), run.batches.at(0, [4, "N"])
         moved = [replace(b, **{k: v.to(META) for k, v in b.tensors.items()}) for b in batches]
         with OnlyOnMeta():
@@ -85,6 +85,11 @@ def test_a_step_neither_waits_for_the_device_nor_leaves_it(step_on_meta, objecti
     stepper = step_on_meta(objective, parts=2)
     assert all(weights.grad.is_meta for weights in stepper.model.parameters())
     assert len(stepper.state()) == 3 * len([*stepper.model.parameters()])
+
+
+def test_nor_does_a_step_of_the_newer_trainer(step_on_meta):
+    state = step_on_meta("ctc", changes=NEWER).state()
+    assert any(name.startswith("momentum/") and own.is_meta for name, own in state.items())
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,9 @@ from trainers.training.trajectory import Trajectory
 NO, YES = torch.tensor([False]), torch.tensor([True])
 
 
-@pytest.fixture
-def model():
-    return Transformer(tiny_recipe({"model.layers": 2}).model, vocab_size=50)
+@pytest.fixture(params=[{}, {"model.rotary": True, "model.qk_norm": True}], ids=["plain", "newer"])
+def model(request):
+    return Transformer(tiny_recipe({"model.layers": 2} | request.param).model, vocab_size=50)
 
 
 def rows(mask):
@@ -76,6 +76,42 @@ def test_training_sees_what_decoding_will_and_so_no_length(dataset, k):
     roomy = states(F.pad(batch.target, (0, 2 * k)))[:, : batch.target.size(1)]
     real = batch.target != PAD
     torch.testing.assert_close(states(batch.target)[real], roomy[real])
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_decoding_from_the_cache_gives_the_states_of_training(model, k):
+    inputs, memory = torch.arange(10, 22)[None], model.encode(torch.arange(3, 10)[None])
+    cache = model.new_cache()
+    groups = [model.decode_group(inputs[:, s : s + k], s, memory, cache) for s in range(0, 12, k)]
+    torch.testing.assert_close(
+        torch.cat(groups, 1), model.decode(inputs, torch.tensor([k]), memory)
+    )
+
+
+def test_rotary_attention_knows_distances_and_not_places():
+    model = Transformer(tiny_recipe({"model.rotary": True}).model, vocab_size=50)
+    x, attention = model.embedding(torch.arange(3, 10)[None]), model.encoder[0].attention
+    first, moved = (attention(x, None, model._rotation(start, 7)) for start in (0, 30))
+    torch.testing.assert_close(first, moved)
+    assert not torch.allclose(first, attention(x, None, None), atol=1e-3)
+
+
+def test_with_qk_norm_the_sizes_of_queries_and_keys_do_not_matter():
+    model = Transformer(tiny_recipe({"model.qk_norm": True}).model, vocab_size=50)
+    source, layer = torch.arange(3, 10)[None], model.decoder[0]
+    before = model.decode(source, torch.tensor([7]), model.encode(source))
+    layer.attention.query_key_value.weight.data[:32] *= 10
+    layer.source_attention.query.weight.data *= 10
+    layer.source_attention.key_value.weight.data[:16] *= 10
+    after = model.decode(source, torch.tensor([7]), model.encode(source))
+    torch.testing.assert_close(after, before, atol=1e-4, rtol=0)
+
+
+def test_with_zero_start_the_layers_change_nothing_at_first():
+    model = Transformer(tiny_recipe({"model.zero_start": True}).model, vocab_size=50)
+    source = torch.arange(3, 10)[None]
+    states = model.decode(source, torch.tensor([7]), model.encode(source + 1))
+    assert torch.equal(states, model.encode(source).states)
 
 
 def test_parameter_count(model):

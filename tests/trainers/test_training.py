@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.support import NO_TEACHER, final_weights, tiny_recipe
+from tests.support import NEWER, NO_TEACHER, final_weights, tiny_recipe
 from trainers.config.recipe import Recipe
 from trainers.errors import TrainingError
 from trainers.model.transformer import Transformer
@@ -57,6 +57,22 @@ def test_an_objective_shares_the_steps_before_n_and_resumes_to_the_same_bits(
     assert train(dataset, shared, changes) == (alone, 40 - 18) and alone != undisturbed
     train(dataset, resumed := open_store(tmp_path / "resumed"), changes, until=20)
     assert train(dataset, resumed, changes) == (alone, 20)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_the_newer_trainer_resumes_to_the_same_bits(dataset, tmp_path, monkeypatch, precision):
+    monkeypatch.setenv("CURRICULUM_SEARCH_PRECISION", precision)
+    whole, _ = train(dataset, open_store(tmp_path / "whole"), NEWER)
+    train(dataset, resumed := open_store(tmp_path / "resumed"), NEWER, until=20)
+    train(dataset, resumed, NEWER | {"training.muon_rate": 0.03})  # whose stepper is used again
+    assert train(dataset, resumed, NEWER) == (whole, 20)
+
+
+@pytest.mark.parametrize("key", NEWER)
+def test_each_newer_setting_trains_a_model_of_its_own(dataset, store, undisturbed, key):
+    train(dataset, store, until=10)
+    weights, steps = train(dataset, store, {key: NEWER[key]})
+    assert weights != undisturbed and steps == 40
 
 
 def test_a_student_can_start_from_its_teachers_weights(dataset, store):
@@ -132,11 +148,15 @@ def test_a_loss_that_is_not_a_number_stops_training(dataset, store):
 
 @pytest.mark.cluster
 @pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
-def test_one_compilation_serves_every_batch_task_and_trial(dataset):
+@pytest.mark.parametrize("trainer", [{}, NEWER], ids=["plain", "newer"])
+def test_one_compilation_serves_every_batch_task_and_trial(dataset, trainer):
     from torch._dynamo.utils import counters
 
+    torch.compiler.reset()
+    counters.clear()
+
     def losses(compiled, changes):
-        recipe = tiny_recipe({"model.layers": 2} | changes)
+        recipe = tiny_recipe({"model.layers": 2} | trainer | changes)
         model = Transformer(recipe.model, len(dataset.vocabulary))
         stepper = Stepper(model, recipe.training, Runtime(torch.device("cpu"), "fp32", compiled))
         batches, found = Batches(dataset.corpus, Trajectory.of_student(recipe)), []

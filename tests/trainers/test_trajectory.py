@@ -19,6 +19,8 @@ def test_learning_rate():
     rates = student(changes | {"curriculum.total_steps": 36}).trajectory
     assert [rates.learning_rate(step) for step in (0, 1, 3, 15)] == [0.25, 0.5, 1, 0.5]
     assert rates.learning_rate(35) == pytest.approx(1 / 3 / 10)
+    flat = student(changes | {"curriculum.total_steps": 36, "training.flat_rate": True}).trajectory
+    assert [flat.learning_rate(step) for step in (0, 3, 26, 31)] == [0.25, 1, 1, 0.5]
 
 
 @pytest.mark.parametrize(
@@ -31,6 +33,7 @@ def test_learning_rate():
         ({"model.copy": "uniform"}, 18),  # up to the first step that trains N
         ({"curriculum.window": 1}, 10),
         ({"curriculum.at_steps": 4}, 4),
+        ({"training.muon_rate": 0.5}, 40),
         ({"training.seed": 2}, 0),
         ({"training.label_smoothing": 0.0}, 0),
         ({"training.distillation": False}, 0),

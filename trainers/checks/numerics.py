@@ -54,6 +54,9 @@ def numerics(recipe: Recipe, wide: Recipe, dataset: Dataset, runtime: Runtime) -
                 continue
         agree = partial(losses_agree, recipe, dataset, name, runtime)
         yield checked(f"objective {name}", agree, TRY_PLAINER)
+    yield checked(
+        "newer layers and Muon", partial(newer_agree, recipe, dataset, runtime), TRY_PLAINER
+    )
     yield (
         compiling := checked(
             "compiling",
@@ -100,6 +103,13 @@ def losses_agree(recipe: Recipe, dataset: Dataset, objective: str, runtime: Runt
         f"in {runtime.precision} on {runtime.device}, its loss goes from {first:.2f} to "
         f"{last:.2f}, within {gap:.3f} of the CPU's in fp32",
     )
+
+
+def newer_agree(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> str:
+    model = recipe.model.model_copy(update={"rotary": True, "qk_norm": True, "zero_start": True})
+    training = recipe.training.model_copy(update={"optimiser": "muon"})
+    newer = recipe.model_copy(update={"model": model, "training": training})
+    return losses_agree(newer, dataset, "cross_entropy", runtime)
 
 
 def compiles(device: torch.device) -> str:

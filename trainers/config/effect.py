@@ -36,9 +36,14 @@ def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
         return not registry.objectives[_objective(value)].collapses
     if key in OPTIONAL_KEYS:
         return key in registry.objectives[_objective(value)].uses
+    if name == "muon_rate":
+        return value(f"{section}.optimiser") == "muon"
+    is_fine_tuned = _pretraining(value) != "none" or bool(value("curriculum.start_from_teacher"))
+    if key == "model.zero_start":
+        return not is_fine_tuned
     # Random weights are not fine-tuned: they are all trained.
     if key == "training.tune":
-        return _pretraining(value) != "none" or bool(value("curriculum.start_from_teacher"))
+        return is_fine_tuned
     if key == "teacher.training.tune":
         return _pretraining(value) != "none" and not value("teacher.path")
     return True
@@ -50,7 +55,9 @@ def in_deciding_order(keys: Collection[str]) -> list[str]:
     first += [
         f"curriculum.{name}" for name in ("stages", "sat_steps", "sat_share", "pacing", "objective")
     ]
-    first += ["curriculum.start_from_teacher"] * ("training.tune" in keys)
+    if "training.tune" in keys or "model.zero_start" in keys:
+        first += ["curriculum.start_from_teacher"]
+    first += ["training.optimiser"] * ("training.muon_rate" in keys)
     return list(dict.fromkeys([*(key for key in first if key in keys), *keys]))
 
 

@@ -24,7 +24,10 @@ from trainers.settings import (
 )
 
 FORMAT_VERSION = 2
-OTHER_SIZE = "curriculum.start_from_teacher needs a teacher of the student's size; make them equal"
+OTHER_SIZE = (
+    "curriculum.start_from_teacher needs a teacher of the student's size, with its model.rotary "
+    "and model.qk_norm; make them equal"
+)
 NOT_OURS = "curriculum.start_from_teacher cannot take the weights of a Hugging Face model"
 STUDENTS_OWN = ("seed", "length_predictor")
 DEPTHS = ("encoder_layers", "decoder_layers")
@@ -38,8 +41,11 @@ S = TypeVar("S", bound=Settings)
 class Training(Settings):
     batch_tokens: PositiveCount = 1024
     accumulation: Annotated[int, Strict(), Field(ge=1, le=1024)] = 1
+    optimiser: Literal["adam", "muon"] = "adam"
     learning_rate: PositiveNumber = 0.003
+    muon_rate: PositiveNumber = 0.01
     warmup_steps: PositiveCount = 200
+    flat_rate: Switch = False
     cooldown: Share = 0.15
     label_smoothing: Fraction = 0.1
     clip_norm: Number = 1.0

@@ -25,6 +25,9 @@ class ModelConfig(Settings):
     # Pydantic's models have a `copy` method, so the key cannot be the field's name.
     copy_mode: Literal["prefix", "uniform"] = Field(default="prefix", alias="copy")
     length_predictor: Switch = False
+    rotary: Switch = False
+    qk_norm: Switch = False
+    zero_start: Switch = False
 
     head: ClassVar[str | None] = None
     """The weights that an objective adds. It chooses a subclass, so this is no key of the file."""
@@ -35,7 +38,13 @@ class ModelConfig(Settings):
             raise ValueError(
                 f"d_model ({self.d_model}) must be even and a multiple of heads ({self.heads})"
             )
+        if self.rotary and self.d_head % 2:
+            raise ValueError(f"rotary needs d_model / heads to be even, and it is {self.d_head}")
         return self
+
+    @property
+    def d_head(self) -> int:
+        return self.d_model // self.heads
 
     @property
     def depths(self) -> tuple[int, int]:
@@ -46,6 +55,7 @@ class ModelConfig(Settings):
         """How many weights a model of this size has."""
         width, hidden = self.d_model, self.d_hidden
         attention, feed_forward, norm = 4 * width**2, 2 * width * hidden + hidden + width, 2 * width
+        attention += self.heads * self.qk_norm
         encoder, decoder = self.depths
         layers = (encoder + decoder) * (attention + feed_forward + 2 * norm)
         cross_attention = decoder * (attention + norm)
@@ -61,7 +71,8 @@ class ModelConfig(Settings):
         """What must agree for one model to start from another's weights."""
         encoder, decoder = self.depths
         depths = {"layers": encoder} | ({"decoder_layers": decoder} if decoder != encoder else {})
-        return self.model_dump(include={"d_model", "d_hidden", "heads"}) | depths
+        attention = {key: True for key in ("rotary", "qk_norm") if getattr(self, key)}
+        return self.model_dump(include={"d_model", "d_hidden", "heads"}) | depths | attention
 
 
 class WithFertilities(ModelConfig):

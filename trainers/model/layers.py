@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from trainers.model.config import ModelConfig
 from trainers.model.dropout import Dropout, drop
+from trainers.model.positions import Rotation, rotated
 
 KeysValues = tuple[Tensor, Tensor]  # each [batch, heads, length, d_head]
+FIRST_GAIN = 1.5
 
 
 class Memory(NamedTuple):
@@ -76,26 +78,51 @@ def relu(x: Tensor) -> Tensor:
     return (x + x.abs()) / 2 if is_compiled else F.relu(x)
 
 
-class SelfAttention(nn.Module):
+def unit_rms(x: Tensor) -> Tensor:
+    return (x * (widened(x).square().mean(-1, keepdim=True) + 1e-6).rsqrt()).to(x.dtype)
+
+
+class Attention(nn.Module):
+    """With `qk_norm`, a head's scores are cosines times a learnt gain (Henry et al. 2020)."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.heads = config.heads
         self.norm = nn.LayerNorm(config.d_model)
+        self.gain = nn.Parameter(torch.full([self.heads], FIRST_GAIN)) if config.qk_norm else None
+
+    def _queries(self, x: Tensor) -> Tensor:
+        return x if self.gain is None else unit_rms(x) * self.gain[:, None, None].to(x.dtype)
+
+    def _keys(self, x: Tensor) -> Tensor:
+        return x if self.gain is None else unit_rms(x)
+
+
+class SelfAttention(Attention):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
         self.query_key_value = nn.Linear(config.d_model, 3 * config.d_model, bias=False)
         self.output = nn.Linear(config.d_model, config.d_model, bias=False)
 
-    def forward(self, x: Tensor, mask: Tensor | None, cache: LayerCache | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor | None,
+        rotation: Rotation | None,
+        cache: LayerCache | None = None,
+    ) -> Tensor:
         queries, keys, values = split_heads(self.query_key_value(self.norm(x)), 3, self.heads)
+        queries, keys = self._queries(queries), self._keys(keys)
+        if rotation is not None:
+            queries, keys = rotated(queries, rotation), rotated(keys, rotation)
         if cache is not None:
             keys, values = cache.extend(keys, values)
         return self.output(attend(queries, keys, values, mask))
 
 
-class SourceAttention(nn.Module):
+class SourceAttention(Attention):
     def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        self.heads = config.heads
-        self.norm = nn.LayerNorm(config.d_model)
+        super().__init__(config)
         self.query = nn.Linear(config.d_model, config.d_model, bias=False)
         self.key_value = nn.Linear(config.d_model, 2 * config.d_model, bias=False)
         self.output = nn.Linear(config.d_model, config.d_model, bias=False)
@@ -106,13 +133,14 @@ class SourceAttention(nn.Module):
             keys, values = cache.source
         else:
             keys, values = split_heads(self.key_value(memory.states), 2, self.heads)
+            keys = self._keys(keys)
             if cache is not None:
                 cache.source = keys, values
         projected = self.query(self.norm(x))
         if x.size(0) != keys.size(0):
             projected = projected.view(keys.size(0), -1, x.size(2))
         (queries,) = split_heads(projected, 1, self.heads)
-        return self.output(attend(queries, keys, values, memory.mask)).view(x.shape)
+        return self.output(attend(self._queries(queries), keys, values, memory.mask)).view(x.shape)
 
 
 class FeedForward(nn.Module):
@@ -134,8 +162,10 @@ class EncoderLayer(nn.Module):
         self.attention = SelfAttention(config)
         self.feed_forward = FeedForward(config)
 
-    def forward(self, x: Tensor, mask: Tensor, dropout: Dropout | None) -> Tensor:
-        x = x + drop(self.attention(x, mask), dropout, 0)
+    def forward(
+        self, x: Tensor, mask: Tensor, rotation: Rotation | None, dropout: Dropout | None
+    ) -> Tensor:
+        x = x + drop(self.attention(x, mask, rotation), dropout, 0)
         return x + drop(self.feed_forward(x), dropout, 1)
 
 
@@ -152,10 +182,11 @@ class DecoderLayer(nn.Module):
         self,
         x: Tensor,
         mask: Tensor | None,
+        rotation: Rotation | None,
         memory: Memory,
         dropout: Dropout | None,
         cache: LayerCache | None,
     ) -> Tensor:
-        x = x + drop(self.attention(x, mask, cache), dropout, 0)
+        x = x + drop(self.attention(x, mask, rotation, cache), dropout, 0)
         x = x + drop(self.source_attention(x, memory, cache), dropout, 1)
         return x + drop(self.feed_forward(x), dropout, 2)

@@ -12,6 +12,7 @@ from trainers.model.dropout import Dropout, drop
 from trainers.model.layers import DecoderLayer, EncoderLayer, LayerCache, Memory
 from trainers.model.lexicon import Lexicon
 from trainers.model.links import Links
+from trainers.model.positions import BASE, Rotation, frequencies
 from trainers.model.tasks import causal_k_mask
 
 FROZEN = {"all": (), "encoder": ("decoder",), "embeddings": ("encoder", "decoder")}
@@ -31,8 +32,8 @@ class Transformer(nn.Module):
         self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(decoder_layers))
         self.encoder_norm = nn.LayerNorm(config.d_model)
         self.decoder_norm = nn.LayerNorm(config.d_model)
-        frequency = 10_000 ** -(torch.arange(0, config.d_model, 2) / config.d_model)
-        self.frequency = nn.Buffer(frequency, persistent=False)
+        self.frequency = nn.Buffer(frequencies(config.d_model, 10_000), persistent=False)
+        self.rotary_frequency = nn.Buffer(frequencies(config.d_head, BASE), persistent=False)
         self.head = HEADS[config.head](config) if config.head else None
         self.lexicon: Lexicon | None = None
         self._initialise(torch.Generator().manual_seed(seed))
@@ -48,6 +49,10 @@ class Transformer(nn.Module):
                 nn.init.uniform_(module.weight, -bound, bound, generator=generator)
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
+        if self.config.zero_start:
+            for layer in (*self.encoder, *self.decoder):
+                for sublayer in layer.children():
+                    nn.init.zeros_(sublayer.get_parameter("output.weight"))
         if isinstance(self.head, nn.Linear):
             # A token is copied once at first. At random, it would be about twenty times.
             nn.init.zeros_(self.head.weight)
@@ -74,8 +79,9 @@ class Transformer(nn.Module):
         mask, lexicon = source_mask(source), self.lexicon
         embedded = lexicon(source, language, self.embedding) if lexicon else self.embedding(source)
         x = drop(self._with_positions(embedded, 0), dropout, 0)
+        rotation = self._rotation(0, source.size(1))
         for depth, layer in enumerate(self.encoder):
-            x = layer(x, mask, layer_dropout(dropout, depth, EncoderLayer.DROPOUT_SITES))
+            x = layer(x, mask, rotation, layer_dropout(dropout, depth, EncoderLayer.DROPOUT_SITES))
         return Memory(self.encoder_norm(x), mask)
 
     def decode(
@@ -84,9 +90,10 @@ class Transformer(nn.Module):
         """The states of every position at once, under the causal-k mask. [rows, width, d_model]"""
         mask = additive(causal_k_mask(k, inputs.size(1)))[:, None]
         x = drop(self._with_positions(self.embedding(inputs), 0), dropout, 0)
+        rotation = self._rotation(0, inputs.size(1))
         for depth, layer in enumerate(self.decoder):
             keys = layer_dropout(dropout, depth, DecoderLayer.DROPOUT_SITES)
-            x = layer(x, mask, memory, keys, None)
+            x = layer(x, mask, rotation, memory, keys, None)
         return self.decoder_norm(x)
 
     def decode_group(
@@ -94,8 +101,9 @@ class Transformer(nn.Module):
     ) -> Tensor:
         """The states of the group at position `start`, which sees itself and all of the cache."""
         x = self._with_positions(self.embedding(inputs), start)
+        rotation = self._rotation(start, inputs.size(1))
         for layer, layer_cache in zip(self.decoder, cache, strict=True):
-            x = layer(x, None, memory, None, layer_cache)
+            x = layer(x, None, rotation, memory, None, layer_cache)
         return self.decoder_norm(x)
 
     def predicted_lengths(self, memory: Memory) -> Tensor:
@@ -127,8 +135,16 @@ class Transformer(nn.Module):
         return sinusoids.add(embedded, alpha=self.config.d_model**0.5)
 
     def _sinusoids(self, start: int, count: int) -> Tensor:
-        angle = torch.arange(start, start + count, device=self.device)[:, None] * self.frequency
+        angle = self._positions(start, count) * self.frequency
         return torch.cat([angle.sin(), angle.cos()], dim=1)
+
+    def _rotation(self, start: int, count: int) -> Rotation | None:
+        if not self.config.rotary:
+            return None
+        return Rotation.by(self._positions(start, count) * self.rotary_frequency)
+
+    def _positions(self, start: int, count: int) -> Tensor:
+        return torch.arange(start, start + count, device=self.device)[:, None]
 
 
 def additive(visible: Tensor) -> Tensor:

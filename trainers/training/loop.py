@@ -122,7 +122,8 @@ class Trainer:
     def _measure(self, steps: int, validate: bool) -> Point:
         loss = self._stepper.take_loss() / steps
         if not math.isfinite(loss):
-            key = "training.learning_rate"
+            has_muon = self._trajectory.training.optimiser == "muon"
+            key = "training.learning_rate" + " or muon_rate" * has_muon
             if pretraining := self._trajectory.pretraining:
                 key = "pretrain.learning_rate" + " or inner_rate" * (pretraining.inner_steps > 0)
             raise TrainingError(f"The loss became {loss} by step {self.step}. Lower {key}.")

@@ -19,6 +19,7 @@ from trainers.objectives.batch import Batch
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.gradients import Backward
 from trainers.training.graphs import Step, StepGraphs
+from trainers.training.optimiser import Optimiser
 from trainers.training.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -37,17 +38,9 @@ class Stepper:
         self.model, self._runtime, self._group = model.to(device), runtime, group
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self._clip_norm = training.clip_norm
-        # Tensors, not numbers: a number would be baked into the CUDA graphs.
-        self._learning_rate, self._loss_sum = (torch.zeros((), device=device) for _ in range(2))
-        self._optimiser = torch.optim.AdamW(
-            self._parameters.values(),
-            betas=(training.adam_beta1, training.adam_beta2),
-            eps=1e-9,
-            weight_decay=training.weight_decay,
-            fused=True,
-            capturable=graphed and group.size == 1,
-        )
-        self._optimiser.param_groups[0]["lr"] = self._learning_rate
+        self._loss_sum = torch.zeros((), device=device)
+        capturable = graphed and group.size == 1
+        self._optimiser = Optimiser(self._parameters, training, runtime, capturable)
         self._scaler = self._new_scaler()
         self._backward = Backward(model, training, runtime, objective, in_place=group.size > 1)
         self._graphs = StepGraphs(device) if graphed else None
@@ -63,7 +56,7 @@ class Stepper:
         return bool(self.graph_failure) or self._backward.parts > 1
 
     def __call__(self, batches: Sequence[Batch], learning_rate: float) -> None:
-        self._learning_rate.fill_(learning_rate)
+        self._optimiser.rate.fill_(learning_rate)
         if self._graphs and self._group.size > 1:
             # The processes meet a new shape at different steps, so their exchange is in no graph.
             self._launch(self._keep_own_gradient, batches)
@@ -78,8 +71,7 @@ class Stepper:
         self.model.load_state_dict(model.state_dict())
         self._backward.regularise(training)
         self._loss_sum.zero_()
-        for state in self._optimiser.state.values():
-            torch._foreach_zero_([*state.values()])
+        self._optimiser.restart(training)
         self._scaler.load_state_dict(self._new_scaler().state_dict())
 
     def take_loss(self) -> float:
@@ -97,22 +89,13 @@ class Stepper:
 
     def state(self) -> dict[str, Tensor]:
         """All that the next step depends on, besides the weights."""
-        state = {
-            f"{kind}/{name}": tensor
-            for name, parameter in self._parameters.items()
-            for kind, tensor in self._optimiser.state[parameter].items()
-        }
+        state = self._optimiser.tensors()
         if scaler := self._scaler.state_dict():
             state["loss_scale"] = torch.tensor([scaler["scale"], scaler["_growth_tracker"]])
         return state
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        """Take up a saved state, in place where there is one: CUDA graphs hold its addresses."""
-        for name, parameter in self._parameters.items():
-            own = self._optimiser.state[parameter]
-            for kind in ("step", "exp_avg", "exp_avg_sq"):
-                saved = state[f"{kind}/{name}"]
-                own.setdefault(kind, torch.empty_like(saved, device=parameter.device)).copy_(saved)
+        self._optimiser.restore(state)
         if "loss_scale" in state and self._scaler.is_enabled():
             scale, tracker = state["loss_scale"].tolist()
             resumed = {"scale": scale, "_growth_tracker": int(tracker)}
@@ -137,7 +120,8 @@ class Stepper:
             _warn_of_graphs(failure)
 
     def _drop_graphs(self) -> None:
-        self._graphs, self._optimiser.param_groups[0]["capturable"] = None, False
+        self._graphs = None
+        self._optimiser.leave_graphs()
         # The old scaler may have been left in mid-step.
         scale, self._scaler = self._scaler.state_dict(), self._new_scaler()
         self._scaler.load_state_dict(scale)

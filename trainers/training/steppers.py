@@ -17,7 +17,7 @@ IDLE_SHARE = 1 / 8
 """How much of the process's share of a GPU's memory steppers may hold while it does other work."""
 MOST_IDLE = STREAMS // 2
 """Each holds one of torch's streams, and the next job needs some too."""
-CAPTURED = {"adam_beta1", "adam_beta2", "weight_decay", "clip_norm", "tune"}
+CAPTURED = {"optimiser", "adam_beta1", "adam_beta2", "weight_decay", "clip_norm", "tune"}
 """The keys of `training` whose values a graph holds. It reads the others from tensors."""
 
 _idle: list[tuple[object, Stepper]] = []

@@ -74,7 +74,7 @@ class Trajectory:
         own = pretrain.model_dump(include={"learning_rate", "warmup_steps"}, exclude_none=True)
         dropout = teacher.model.dropout if pretrain.dropout is None else pretrain.dropout
         trajectory = cls.of(
-            ModelConfig(**config.shape, dropout=dropout),
+            ModelConfig(**config.shape, dropout=dropout, zero_start=teacher.model.zero_start),
             teacher.training.model_copy(update=own | {"tune": "all"}),
             Schedule.of([(pretrain.updates, [1])]),
         )
@@ -93,9 +93,13 @@ class Trajectory:
         return self.schedule.steps
 
     def learning_rate(self, step: int) -> float:
-        """Warm-up, inverse square root, and a linear cool-down. Steps count from 0."""
+        """Warm-up, inverse square root or a flat rate, and a linear cool-down. Steps count from 0.
+
+        It is Adam's. Muon's rises and falls with it.
+        """
         progress = (step + 1) / self.training.warmup_steps
-        rate = self.training.learning_rate * min(progress, 1 / math.sqrt(progress))
+        decayed = 1 if self.training.flat_rate else 1 / math.sqrt(progress)
+        rate = self.training.learning_rate * min(progress, decayed)
         if step < self.cooldown_start:
             return rate
         return rate * (self.steps - step) / (self.steps - self.cooldown_start + 1)
@@ -111,9 +115,13 @@ class Trajectory:
         """
         model = self.model.shape | {"dropout": self.model.dropout}
         # Accumulation, like the number of processes, changes nothing but the rounding.
-        unnamed = {"cooldown", "distillation", "tune", "accumulation"}
-        training = self.training.model_dump(exclude=unnamed)
+        unnamed = {"cooldown", "distillation", "accumulation"}
+        optional = {"tune", "optimiser", "muon_rate", "flat_rate"}
+        training = self.training.model_dump(exclude=unnamed | optional)
         options = {
+            "muon_rate": self.training.optimiser == "muon" and self.training.muon_rate,
+            "flat_rate": self.training.flat_rate,
+            "zero_start": self.model.zero_start,
             "length_predictor": self.model.length_predictor,
             "head": self.model.head,
             "start": start,
