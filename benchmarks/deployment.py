@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import ctranslate
-from benchmarks.harness import Bench, rate, ratios, spread, take_turns
+from benchmarks.harness import FORMAT_1, Bench, changed, rate, ratios, spread, take_turns
 from trainers.config.recipe import Recipe
 from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.methods import NAT, Beam
@@ -80,7 +80,8 @@ def at_random(bench: Bench, scratch: Path) -> None:
     )
     lengths = {source: len(target) for source, target in zip(sources, targets, strict=True)}
     student, teacher = (
-        Transformer(c, len(vocabulary)) for c in (recipe.student_model, recipe.model)
+        Transformer(c, len(vocabulary))
+        for c in (recipe.student_model, changed(recipe, FORMAT_1).model)
     )
     sides = converted(student, recipe, dataset.corpus.length_ratio, vocabulary, scratch)
     for name, translate in peers(teacher, vocabulary, scratch).items():

@@ -1,4 +1,4 @@
-"""Beam search with a beam of 4, against JoeyNMT's, with the reference teacher's weights in both.
+"""Beam search with a beam of 4, against JoeyNMT's, with a `version: 1` teacher's weights in both.
 
 Our decoder starts from the source's first token and JoeyNMT's from a fixed one, so the sentences
 are those that begin with the commonest token. The two should then write the same translations.
@@ -9,7 +9,7 @@ from collections import Counter
 import torch
 from joeynmt.search import search
 
-from benchmarks.harness import Bench, rate, ratios, spread, take_turns
+from benchmarks.harness import FORMAT_1, Bench, changed, rate, ratios, spread, take_turns
 from benchmarks.joey import as_joey, joey_batch
 from trainers.data.corpus import SOURCE
 from trainers.decoding.methods import Beam
@@ -24,7 +24,7 @@ JOEY_BATCH_TOKENS = (128, 512, 2048)
 
 def main() -> None:
     bench = Bench(__doc__)
-    recipe = bench.reference()
+    recipe = changed(bench.reference(), {f"teacher.{k}": v for k, v in FORMAT_1.items()})
     dataset = bench.dataset(recipe)
     pipeline = Pipeline(recipe, dataset, bench.store)
     pipeline.make(pipeline.graph.teacher)

@@ -9,11 +9,22 @@ from typing import Any
 
 import torch
 
+from trainers.config.file import with_value
 from trainers.config.recipe import Recipe
+from trainers.config.upgrade import DEFAULTS
 from trainers.data.dataset import Dataset, prepare
+from trainers.data.pairs import rows_of
+from trainers.data.settings import Data, Sides
 from trainers.pipeline.inputs import read_text
 from trainers.store import open_store
 from trainers.training.runtime import default_device
+
+FORMAT_1 = {
+    f"{section}.{key}": value
+    for section in ("model", "training")
+    for key, value in DEFAULTS[1][section].items()
+}
+"""The layers, optimiser and rates of `version: 1`. They are the paper's, and the peers'."""
 
 
 class Bench:
@@ -63,8 +74,28 @@ class Bench:
             }
         )
 
+    def small_iwslt(self) -> Data:
+        """IWSLT with the reference vocabulary's size, and every seventh pair of validation."""
+        data, folder = self.iwslt().data, self.options.store / "iwslt-valid"
+        folder.mkdir(parents=True, exist_ok=True)
+        rows, valid = (
+            [*rows_of(data, "valid")][::7],
+            Sides(source=folder / "de", target=folder / "en"),
+        )
+        for side, path in enumerate(valid.paths):
+            path.write_text("".join(f"{row[side]}\n" for row in rows), encoding="utf-8")
+        return data.model_copy(update={"vocab_size": 4000, "valid": valid})
+
     def dataset(self, recipe: Recipe) -> Dataset:
         return prepare(read_text(recipe), self.store)
+
+
+def changed(recipe: Recipe, changes: dict[str, Any]) -> Recipe:
+    """By dotted key. The teacher does not follow the student."""
+    values = recipe.model_dump(by_alias=True)
+    for key, value in changes.items():
+        values = with_value(values, key, value)
+    return Recipe.model_validate(values)
 
 
 def rate(work: Callable[[], object], amount: float) -> Callable[[], float]:

@@ -1,25 +1,33 @@
 """JoeyNMT 2.3.0 (Kreutzer et al. 2019) as the peer, given every advantage that it can take.
 
 It gets our batches, already built and trimmed, where its own sampler does not sort by length. Its
-dropout is off at the places where we have none. It has no mixed precision on CPU.
+dropout is off at the places where we have none. It has no mixed precision on CPU, and neither our
+newer layers nor Muon.
 
     pip install --no-deps joeynmt==2.3.0 subword-nmt plotly narwhals tensorboard absl-py
 """
 
 import logging
+import time
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from joeynmt.batch import Batch as JoeyBatch
 from joeynmt.model import build_model
+from joeynmt.search import search
 from joeynmt.vocabulary import Vocabulary
 from torch import Tensor, nn
 
-from trainers.config.recipe import Training
+from trainers.config.recipe import Recipe
+from trainers.data.dataset import Dataset
 from trainers.data.tokens import END, PAD, UNKNOWN
+from trainers.decoding.sequences import batches_by_length, padded, until_end
+from trainers.metrics.scorer import Scorer
 from trainers.model.config import ModelConfig
 from trainers.model.transformer import Transformer
+from trainers.training.batches import Batches
+from trainers.training.trajectory import Trajectory
 
 
 def joey_model(size: ModelConfig, vocab_size: int, start_token: int) -> Any:
@@ -58,16 +66,50 @@ def joey_batch(source: Tensor, target: Tensor | None, start_token: int) -> Any:
     return JoeyBatch(trimmed(source), lengths, None, target, None, rows, source.device, PAD, END)
 
 
-class JoeyTrainer:
-    """The calls that JoeyNMT's own loop makes for one step, less its logging."""
+class JoeyRun:
+    """The calls that JoeyNMT's own loop makes for a step, with its inverse square root schedule."""
 
-    def __init__(self, size: ModelConfig, training: Training, vocab_size: int) -> None:
-        self._model = joey_model(size, vocab_size, start_token=UNKNOWN).train()
-        self._model.loss_function = ("crossentropy", training.label_smoothing)
-        self._optimiser = torch.optim.Adam(self._model.parameters(), lr=1e-4)
+    def __init__(self, recipe: Recipe, dataset: Dataset, rate: float) -> None:
+        self.rate, self.step, self._dataset, self._training = rate, 0, dataset, recipe.training
+        torch.manual_seed(recipe.training.seed)
+        self._model = joey_model(recipe.model, len(dataset.vocabulary), start_token=UNKNOWN)
+        self._model.loss_function = ("crossentropy", recipe.training.label_smoothing)
+        self._optimiser = torch.optim.Adam(self._model.parameters(), betas=(0.9, 0.98))
+        self._batches = Batches(dataset.corpus, Trajectory.of_student(recipe))
 
-    def train(self, batches: list[Any]) -> None:
+    def train(self, steps: int) -> None:
+        self._learn(self._next(steps))
+
+    def pace(self, steps: int) -> float:
+        """Seconds a step, without building its batch."""
+        batches, start = self._next(steps), time.perf_counter()
+        self._learn(batches)
+        return (time.perf_counter() - start) / steps
+
+    @torch.no_grad()
+    def bleu(self) -> float:
+        """On validation, by its own search with a beam of 4."""
+        dataset, written = self._dataset, {}
+        lines, references = dataset.held_out("valid")
+        sources = dataset.vocabulary.encode(lines)
+        for indices in batches_by_length(sources, 512):
+            source = padded([sources[index] for index in indices], torch.device("cpu"))
+            batch = joey_batch(source, None, UNKNOWN)
+            output, *_ = search(self._model.eval(), batch, -1, beam_size=4, beam_alpha=1.0)
+            written |= dict(zip(indices, map(until_end, output.tolist()), strict=True))
+        text = dataset.vocabulary.decode(written[index] for index in range(len(sources)))
+        return Scorer(references, dataset.bleu_tokenizer).bleu(text)
+
+    def _next(self, steps: int) -> list[Any]:
+        ours = (self._batches.at(self.step + step, [1])[0] for step in range(steps))
+        return [joey_batch(batch.source, batch.target, UNKNOWN) for batch in ours]
+
+    def _learn(self, batches: list[Any]) -> None:
+        self._model.train()
         for batch in batches:
+            self.step += 1
+            progress = self.step / self._training.warmup_steps
+            self._optimiser.param_groups[0]["lr"] = self.rate * min(progress, progress**-0.5)
             loss, *_ = self._model(return_type="loss", **vars(batch))
             batch.normalize(loss, normalization="tokens").backward()
             nn.utils.clip_grad_norm_(self._model.parameters(), 1.0)
@@ -78,6 +120,7 @@ class JoeyTrainer:
 @torch.no_grad()
 def as_joey(ours: Transformer, start_token: int) -> Any:
     """Our weights in JoeyNMT's model, so that both search the same distribution."""
+    assert not (ours.config.rotary or ours.config.qk_norm), "JoeyNMT has only the plain layers"
     model = joey_model(ours.config, ours.embedding.num_embeddings, start_token).eval()
     model.src_embed.lut.weight.copy_(ours.embedding.weight)
     for stack, norm in ((model.encoder, ours.encoder_norm), (model.decoder, ours.decoder_norm)):

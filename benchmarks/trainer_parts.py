@@ -1,66 +1,52 @@
 """What each of the newer layers, Muon and the flat rate gains, at equal seconds.
 
-    python -m benchmarks.trainer_parts --corpora CORPORA --model teacher --seconds 150
+    python -m benchmarks.trainer_parts --corpora CORPORA --model ctc --corpus multi30k
+    python -m benchmarks.trainer_parts --corpora CORPORA --model teacher --corpus iwslt
 
 The variants' steps are timed in turns, and each then trains for as many as fit in `--seconds`. A
-teacher decodes greedily. `ctc` starts from random weights, learns the reference teacher's
-translations and decodes in one pass. All are of the reference size, and scored on validation.
+teacher decodes greedily. `ctc` starts from random weights, learns one short teacher's translations
+and decodes in one pass. All are of the reference size, and scored on about 1,000 sentences of
+validation.
 """
 
 from statistics import median
 from typing import Any
 
 from benchmarks.comparison import Comparison
-from benchmarks.harness import Bench, take_turns
-from trainers.config.file import with_value
+from benchmarks.harness import FORMAT_1, Bench, changed, take_turns
 from trainers.config.recipe import Recipe
-from trainers.config.upgrade import upgraded
-from trainers.data.dataset import Dataset
 from trainers.pipeline.graph import Graph
 from trainers.pipeline.pipeline import Pipeline
 from trainers.training.measure import TimedSteps
 
-PARTS = {
-    "`rotary`": {"model.rotary": True},
-    "`qk_norm`": {"model.qk_norm": True},
-    "`zero_start`": {"model.zero_start": True},
-    "Muon": {"training.optimiser": "muon"},
-    "the flat rate": {
-        "training.flat_rate": True,
-        "training.warmup_steps": 50,
-        "training.cooldown": 0.7,
-    },
+VARIANTS: dict[str, dict[str, Any]] = {
+    "The defaults": {},
+    "Without `rotary`": {"model.rotary": False},
+    "Without `qk_norm`": {"model.qk_norm": False},
+    "Without `zero_start`": {"model.zero_start": False},
+    "Without Muon": {"training.optimiser": "adam", "training.learning_rate": 0.005},
+    "Without the flat rate": {"training.flat_rate": False, "training.cooldown": 0.15},
+    "Format 1": FORMAT_1,
 }
-TIMED_STEPS = 12
-
-
-def all_but(left_out: str | None) -> dict[str, Any]:
-    return {k: v for name, part in PARTS.items() if name != left_out for k, v in part.items()}
-
-
-VARIANTS = {"None of them": {}, "All": all_but(None)}
-VARIANTS |= {f"All but {name}": all_but(name) for name in PARTS}
+TIMED_STEPS = 8
 
 
 class Experiment:
     def __init__(self, bench: Bench) -> None:
         self._bench, self._is_teacher = bench, bench.options.model == "teacher"
-        data = (bench.iwslt() if bench.options.corpus == "iwslt" else bench.reference()).data
-        values = {"version": 1, "data": data.model_dump(exclude_unset=True)}
-        self._base = Recipe.model_validate(upgraded(values) | {"model": {"dropout": 0.0}})
-        self.dataset: Dataset = bench.dataset(self._base)
+        self._base = bench.reference(teacher={"steps": 900, "beam": 2}, decoding={"npd": 1})
+        if bench.options.corpus == "iwslt":
+            self._base = self._base.model_copy(update={"data": bench.small_iwslt()})
+        self.dataset = bench.dataset(self._base)
 
     def recipe(self, changes: dict[str, Any], steps: int) -> Recipe:
-        values = self._base.model_dump(by_alias=True)
         if self._is_teacher:
             changes = {f"teacher.{key}": value for key, value in changes.items()}
             changes |= {"teacher.steps": steps, "teacher.beam": 1}
         else:
             alone = {"at_steps": 0, "sat_steps": 0, "total_steps": steps, "objective": "ctc"}
-            changes = changes | {"curriculum": alone, "decoding": {"npd": 1}}
-        for key, value in changes.items():
-            values = with_value(values, key, value)
-        return Recipe.model_validate(values).sized(self.dataset.stretch)
+            changes = changes | {"curriculum": alone}
+        return changed(self._base, changes).sized(self.dataset.stretch)
 
     def timed(self, changes: dict[str, Any]) -> TimedSteps:
         graph = Graph(self.recipe(changes, 1000))
@@ -78,7 +64,7 @@ def main() -> None:
         __doc__,
         model={"choices": ["teacher", "ctc"], "default": "teacher"},
         corpus={"choices": ["multi30k", "iwslt"], "default": "multi30k"},
-        seconds={"type": float, "default": 150},
+        seconds={"type": float, "default": 60},
         seeds={"type": int, "default": 3},
     )
     options, experiment = bench.options, Experiment(bench)
@@ -90,15 +76,14 @@ def main() -> None:
     runs: dict[str, list[dict[str, Any]]] = {name: [] for name in VARIANTS}
     for seed in range(1, options.seeds + 1):
         for name, changes in VARIANTS.items():
-            runs[name].append(
-                own := experiment.score(changes | {"training.seed": seed}, steps[name])
-            )
-            print(f"{name}, seed {seed}: {own['bleu']:.2f} in {steps[name]} steps", flush=True)
+            record = experiment.score(changes | {"training.seed": seed}, steps[name])
+            runs[name].append(record)
+            print(f"{name}, seed {seed}: {record['bleu']:.2f} in {steps[name]} steps", flush=True)
     if options.seeds > 1:
         comparison = Comparison([*runs.values()], experiment.dataset)
-        print("\n| Trainer | Steps | BLEU | Its lead over all |")
+        print("\n| Trainer | Steps | BLEU | Its lead over the defaults |")
         for row, name in enumerate(VARIANTS):
-            lead = "" if name == "All" else comparison.lead(row, [*VARIANTS].index("All"))
+            lead = comparison.lead(row, 0) if row else ""
             print(f"| {name} | {steps[name]} | {comparison.mean(row)} | {lead} |")
 
 

@@ -1,21 +1,17 @@
-"""Training speed in real target tokens a second, against JoeyNMT if it is installed.
+"""Training speed in real target tokens a second, and where a step's time goes.
 
-Like is compared with like at k = 1, the only task that JoeyNMT has. Set
-CURRICULUM_SEARCH_PRECISION=fp32 for what a CPU without bf16 gets.
+Set CURRICULUM_SEARCH_PRECISION=fp32 for what a CPU without bf16 gets.
 """
 
 import statistics
 from collections import Counter
 from collections.abc import Callable
-from importlib.util import find_spec
 
 import torch
 
-from benchmarks.harness import Bench, rate, ratios, spread, take_turns
+from benchmarks.harness import FORMAT_1, Bench, changed, rate, ratios, spread, take_turns
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
-from trainers.data.tokens import UNKNOWN
-from trainers.training.batches import Batches
 from trainers.training.measure import TimedSteps
 from trainers.training.runtime import PRECISIONS, Runtime
 from trainers.training.trajectory import Trajectory
@@ -28,22 +24,21 @@ def main() -> None:
     recipe, steps = getattr(bench, bench.options.size)(), STEPS[bench.options.size]
     dataset = bench.dataset(recipe)
     ours = TimedSteps(Trajectory.of_teacher(recipe), dataset, steps)
+    plain = changed(recipe, {f"teacher.{key}": value for key, value in FORMAT_1.items()})
+    earlier = TimedSteps(Trajectory.of_teacher(plain), dataset, steps)
     curriculum = TimedSteps(Trajectory.of_student(recipe), dataset, steps)
     print(f"{ours.runtime.describe()}\nReady after {ours.run().startup_seconds:.0f} s")
     sides = {
         "k = 1": lambda: ours.run().tokens_per_second,
+        "k = 1 in version 1": lambda: earlier.run().tokens_per_second,
         "the whole curriculum": lambda: curriculum.run().tokens_per_second,
         "peak": peak_products(ours.runtime),
     }
-    if find_spec("joeynmt"):
-        sides["JoeyNMT"] = joey_side(recipe, dataset, ours.steps)
     rates = take_turns(sides, bench.options.rounds)
 
     peak = rates.pop("peak")
     for name, values in rates.items():
         print(f"{name}: {spread(values)} tokens a second")
-    if "JoeyNMT" in rates:
-        print(f"k = 1 against JoeyNMT: {spread(ratios(rates['k = 1'], rates['JoeyNMT']), '.2f')}")
     useful = [value * products_per_token(recipe, dataset) for value in rates["k = 1"]]
     print(
         f"Share of the peak, {statistics.median(peak) / 1e9:.0f} GFLOP/s: "
@@ -51,17 +46,6 @@ def main() -> None:
     )
     for part, share in profile(ours).most_common():
         print(f"  {share:4.0%} {part}")
-
-
-def joey_side(recipe: Recipe, dataset: Dataset, steps: list[int]) -> Callable[[], float]:
-    from benchmarks.joey import JoeyTrainer, joey_batch
-
-    source = Batches(dataset.corpus, Trajectory.of_student(recipe))
-    ours = [source.at(step, [1])[0] for step in steps]
-    batches = [joey_batch(batch.source, batch.target, UNKNOWN) for batch in ours]
-    trainer = JoeyTrainer(recipe.model, recipe.training, len(dataset.vocabulary))
-    trainer.train(batches)
-    return rate(lambda: trainer.train(batches), sum(batch.ntokens for batch in batches))
 
 
 def peak_products(runtime: Runtime) -> Callable[[], float]:
@@ -83,7 +67,7 @@ def profile(steps: TimedSteps) -> Counter[str]:
     """Where the host's time goes."""
     parts = {
         "weight products": ("aten::mm", "aten::addmm"),
-        "attention products": ("aten::bmm",),
+        "attention's products and Muon's": ("aten::bmm", "aten::baddbmm"),
         "fused kernels: softmax, norms, dropout, loss": ("## Call CompiledFxGraph",),
         "optimiser and clipping": (
             "aten::_fused_adam",

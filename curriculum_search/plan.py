@@ -159,8 +159,15 @@ def _no_lexicon(space: Space) -> str | None:
     sections = (sample.recipe.pretrain for sample in space.survey)
     if data == "demo" or any(own and own.lexicon == "universal" for own in sections):
         return None
-    key = "vectors" if data.vectors else "monolingual" if data.monolingual else None
-    return key and f"data.{key} has no effect without pretrain.lexicon: universal."
+    if data.vectors:
+        return "data.vectors has no effect without pretrain.lexicon: universal."
+    distilled = {sample.recipe.monolingual_source for sample in space.survey}
+    if unused := sorted((data.monolingual or {}).keys() - distilled):
+        return (
+            f"data.monolingual.{unused[0]} has no effect: it is for pretrain.lexicon: universal, "
+            "or in the source language, for the teacher to distil."
+        )
+    return None
 
 
 def _share(count: int, space: Space) -> str:

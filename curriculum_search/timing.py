@@ -13,9 +13,10 @@ from curriculum_search.policy.cost import cost_after, first_scales, trial_counts
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
 from curriculum_search.space.starter import Starter
+from trainers.data.dataset import Dataset, prepare
 from trainers.data.text import Text
 from trainers.devices import usable_cores
-from trainers.pipeline.models import PAIRS_PER_PART
+from trainers.pipeline.models import BYTES_PER_PART, PAIRS_PER_PART
 from trainers.store import open_store
 
 TIMED_STEPS = 16
@@ -47,7 +48,6 @@ class Timing:
     def measure(cls, space: Space, text: Text) -> Self:
         import torch
 
-        from trainers.data.dataset import prepare
         from trainers.training.measure import TimedSteps
 
         search = space.search
@@ -57,6 +57,7 @@ class Timing:
             sample = max(space.sized([dataset]).survey, key=_step_cost)
             student = TimedSteps(sample.trajectory, dataset, TIMED_STEPS)
             teacher = TimedSteps(sample.graph.teacher.trajectory, dataset, TIMED_STEPS)
+            growth = _distilled_share(space, dataset)
             slots = usable_cores() // search.cpus_per_trial
             if student.runtime.device.type == "cuda" and search.gpus_per_trial != 0:
                 sharing = max(int(1 / (search.gpus_per_trial or 1)), 1)
@@ -66,8 +67,8 @@ class Timing:
                 workers=search.workers or max(slots // search.processes, 1),
                 student_step=student.run().seconds_per_step,
                 teacher_step=teacher.run().seconds_per_step,
-                pairs=len(dataset.corpus),
-                train_tokens=dataset.corpus.target_tokens,
+                pairs=round(len(dataset.corpus) * growth),
+                train_tokens=round(dataset.corpus.target_tokens * growth),
                 valid_tokens=dataset.valid_tokens,
                 # The corpus, and the distilled one in parts and whole.
                 corpus_bytes=store.size(dataset.key) * (3 if sample.recipe.distils else 1),
@@ -121,6 +122,16 @@ def most_steps(starter: Starter, timing: Timing, seconds: float) -> int:
 
     steps, least = longest(starter.trials, LONGEST * starter.steps), starter.size.least_steps
     return steps if steps >= least else longest(FEWEST_TRIALS, least)
+
+
+def _distilled_share(space: Space, dataset: Dataset) -> float:
+    """How much the teacher translates, as a multiple of the training corpus."""
+    language = next(filter(None, (recipe.monolingual_source for recipe in space.recipes)), None)
+    if not language:
+        return 1
+    size = dataset.monolingual_file(language).stat().st_size
+    first = sum(map(len, dataset.monolingual(language, 0, BYTES_PER_PART)))
+    return 1 + first * max(size / BYTES_PER_PART, 1) / dataset.corpus.target_tokens
 
 
 def _largest(sizes: Sequence[int], cost: Callable[[int], float], limit: float) -> int:

@@ -5,10 +5,10 @@ data: demo  # a generated toy language, with reordering and words that have seve
 
 # A value is fixed, or it is a range to search: {choice: [...]} or {min, max, step}.
 model: {d_model: 48, d_hidden: 96, layers: 1, heads: 4, dropout: 0.0}
-training: {batch_tokens: 384, learning_rate: {choice: [0.01, 0.02]}, warmup_steps: 40}
+training: {batch_tokens: 384, learning_rate: {choice: [0.01, 0.02]}, warmup_steps: 20}
 
 # The autoregressive teacher is trained once. Its translations are what every trial learns from.
-teacher: {steps: 800, beam: 2, training: {learning_rate: 0.01}}
+teacher: {steps: 400, beam: 2, training: {learning_rate: 0.01}}
 
 curriculum:
   objective: {choice: [cross_entropy, glancing, ctc]}  # the loss once all tokens come at once

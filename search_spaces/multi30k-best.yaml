@@ -1,5 +1,5 @@
-# The best single-pass recipe that we have found for Multi30k De→En within an hour on two cores.
-# docs/objectives.md has the searches that chose it.
+# The best single-pass recipe that we have found for Multi30k De→En within an hour on one core. The
+# teacher and the student each train for about 25 minutes.
 #
 #   curriculum-search train multi30k-best --out model
 
@@ -11,18 +11,14 @@ data:
   test: multi30k/test_2016_flickr
 
 model: {dropout: 0.1}
-training: {learning_rate: 0.003, warmup_steps: 500, cooldown: 0.3}
-
-teacher:  # the reference recipe's
-  model: {dropout: 0.0}
-  training: {warmup_steps: 200, cooldown: 0.15}
+training: {learning_rate: 0.007, muon_rate: 0.015, weight_decay: 0.1}
+teacher: {steps: 8800, model: {dropout: 0.2}}
 
 curriculum:
   start_from_teacher: true
   sat_steps: 0
-  total_steps: 14000
+  total_steps: 5000
   objective: ctc_glancing
-  upsample: 1.5
-  glance_start: 0.8
+  bigram_share: 0.15
 
-decoding: {npd: 1, dedup: false, average: 1}
+decoding: {npd: 1}

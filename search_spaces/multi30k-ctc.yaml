@@ -10,8 +10,9 @@ data:
   test: multi30k/test_2016_flickr
 
 model: {dropout: 0.0}
+teacher: {steps: 1500}
 training:
-  learning_rate: {choice: [0.003, 0.006]}  # a range, so the teacher keeps the default
+  learning_rate: {choice: [0.01, 0.005]}  # a range, so the teacher keeps the default
 
 curriculum:
   start_from_teacher: true  # in place of an AT phase

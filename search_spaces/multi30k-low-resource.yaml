@@ -20,8 +20,14 @@ pretrain:
   warmup_steps: 200
   dropout: 0.0
 
-model: {dropout: 0.1}
-training: {warmup_steps: 50}
+# The layers and the optimiser with which the methods were compared.
+model: {dropout: 0.1, rotary: false, qk_norm: false, zero_start: false}
+training:
+  optimiser: adam
+  learning_rate: 0.003
+  warmup_steps: 50
+  flat_rate: false
+  cooldown: 0.15
 teacher: {steps: 1200, model: {dropout: 0.3}}
 
 curriculum:

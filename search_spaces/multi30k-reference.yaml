@@ -11,7 +11,7 @@ data:
   vocab_size: 4000
 
 model: {d_model: 128, d_hidden: 256, layers: 2, heads: 4, dropout: 0.0}
-training: {batch_tokens: 1024, learning_rate: 0.003, warmup_steps: 200, cooldown: 0.15, seed: 1}
+training: {batch_tokens: 1024, seed: 1}
 teacher: {steps: 3000, beam: 4}
 
 # The paper's curriculum, with its phases in the same proportions.

@@ -15,8 +15,8 @@ data:
 
 # The teacher takes these two sections as well, since nothing in them is a range.
 model: {d_model: 128, d_hidden: 256, layers: 2, heads: 4, dropout: 0.0}
-training: {batch_tokens: 1024, learning_rate: 0.003, warmup_steps: 200, cooldown: 0.15, seed: 1}
-teacher: {steps: 3000, beam: 4}
+training: {batch_tokens: 1024, seed: 1}
+teacher: {steps: 1500, beam: 4}
 
 curriculum:
   total_steps: 1200  # NAT gets what AT and SAT leave

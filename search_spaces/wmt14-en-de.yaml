@@ -17,8 +17,13 @@ model:
   layers: 6
   heads: 8
   dropout: 0.1  # ours, after Vaswani et al. (2017)
+  rotary: false  # the paper's layers and optimiser, not our defaults
+  qk_norm: false
+  zero_start: false
 
 training:
+  optimiser: adam
+  flat_rate: false
   batch_tokens: 32768  # ours
   learning_rate: 0.0007  # ours: the peak of Vaswani et al.'s schedule at this width
   warmup_steps: 4000  # ours, likewise

@@ -23,17 +23,18 @@ from trainers.data.settings import Data
 
 TINY = {
     "data": "demo",
-    "model": {"d_model": 16, "d_hidden": 32, "layers": 1, "heads": 2, "dropout": 0.1},
-    "training": {"batch_tokens": 128, "learning_rate": 0.02, "warmup_steps": 5},
+    # From a zero start, an untrained model would pass any test of what its layers may see.
+    "model": {"d_model": 16, "d_hidden": 32, "layers": 1, "heads": 2, "zero_start": False},
+    "training": {"batch_tokens": 128, "learning_rate": 0.02, "warmup_steps": 5, "cooldown": 0.15},
     "teacher": {"steps": 40, "beam": 2},
     "curriculum": {"ks": [2, 4], "at_steps": 10, "sat_steps": 12, "total_steps": 40},
     "decoding": {"npd": 3},
 }
 EXAMPLES = Path(__file__).parents[1] / "examples"
 NO_TEACHER = {"training.distillation": False, "decoding.npd": 1}
-NEWER = {"model.rotary": True, "model.qk_norm": True, "model.zero_start": True}
-NEWER |= {"training.optimiser": "muon", "training.flat_rate": True}
-"""The layers, optimiser and rate that came after the paper."""
+PAPERS = {"model.rotary": False, "model.qk_norm": False}
+PAPERS |= {"training.optimiser": "adam", "training.flat_rate": False}
+"""The paper's layers, optimiser and rate."""
 PLAIN_SEARCH = {
     "search.baselines": False,
     "search.confirm_seeds": 0,

@@ -1,23 +1,22 @@
 """What the best searched trial is measured against."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from pydantic import ValidationError
 
 from curriculum_search.space.definition import flattened
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
+from trainers.config.recipe import Recipe
+from trainers.config.upgrade import PLAIN_LAYERS
 from trainers.objectives import DEFAULT_OBJECTIVE
 
 PAPER, DIRECT_TRANSFER, FROM_SCRATCH = "the paper's schedule", "Direct Transfer", "NAT from scratch"
 PAPER_METHOD = "the paper's method"
 PAPER_NPD = 9
-PAPER_SETTINGS: dict[str, dict[str, object]] = {
-    "pretrain": {"method": "none"},
-    "model": {"rotary": False, "qk_norm": False, "zero_start": False},
-    "training": {"optimiser": "adam", "flat_rate": False},
-    "decoding": {"npd": PAPER_NPD},
-}
+RATE_TIMES_WIDTH, MOST_WARMUP = 0.384, 4000
+"""Adam's rate for all the weights is 0.003 at width 128, and falls as they widen."""
 # `Curriculum`'s defaults are the paper's: 1 : 3 : 4, linear pacing, a window of 2.
 SCHEDULES: dict[str, dict[str, int]] = {
     PAPER: {},
@@ -58,11 +57,31 @@ def paper_method(typical: Sample, steps: int) -> Sample:
     curriculum = recipe.curriculum.rescheduled(
         total_steps=steps, objective=DEFAULT_OBJECTIVE.name, start_from_teacher=False
     )
+    settings = _paper_settings(recipe, steps)
     sections = {
         name: section.model_copy(update=values)
-        for name, values in PAPER_SETTINGS.items()
+        for name, values in settings.items()
         if (section := getattr(recipe, name))
     }
-    sample, replaced = typical.changed(curriculum, **sections), dict(flattened(PAPER_SETTINGS))
+    sample, replaced = typical.changed(curriculum, **sections), dict(flattened(settings))
     params = {key: replaced.get(key, value) for key, value in sample.params.items()}
     return Sample(params, sample.recipe)
+
+
+def _paper_settings(recipe: Recipe, steps: int) -> dict[str, dict[str, Any]]:
+    """Values that were chosen for Muon or a flat rate would handicap it, so it has its own."""
+    training: dict[str, Any] = {
+        "optimiser": "adam",
+        "flat_rate": False,
+        "distil_monolingual": False,
+    }
+    if recipe.training.optimiser == "muon":
+        training["learning_rate"] = RATE_TIMES_WIDTH / recipe.model.d_model
+    if recipe.training.flat_rate:
+        training |= {"warmup_steps": min(max(steps // 8, 1), MOST_WARMUP), "cooldown": 0.15}
+    return {
+        "pretrain": {"method": "none"},
+        "model": PLAIN_LAYERS,
+        "training": training,
+        "decoding": {"npd": PAPER_NPD},
+    }

@@ -37,16 +37,18 @@ class Size:
     dropout: float
     batch_tokens: int
     learning_rate: float
+    muon_rate: float
+    weight_decay: float
     vocab_size: int
     least_steps: int
     most_steps: int
 
 
-ON_CPU = Size(128, 256, 2, 4, 0.0, 1024, 0.003, 4000, 400, 1600)
+ON_CPU = Size(128, 256, 2, 4, 0.0, 1024, 0.01, 0.02, 0.0, 4000, 400, 1600)
 ON_GPU = {  # by the pairs that each needs; the larger two are the paper's for IWSLT and WMT
-    0: Size(256, 512, 3, 4, 0.2, 4096, 0.001, 6000, 4000, 8000),
-    100_000: Size(256, 256, 6, 4, 0.1, 4096, 0.001, 10_000, 16_000, 48_000),
-    1_000_000: Size(512, 512, 6, 8, 0.1, 16_384, 0.0007, 32_000, 48_000, 96_000),
+    0: Size(256, 512, 3, 4, 0.2, 4096, 0.005, 0.01, 0.1, 6000, 4000, 8000),
+    100_000: Size(256, 256, 6, 4, 0.1, 4096, 0.005, 0.01, 0.05, 10_000, 16_000, 48_000),
+    1_000_000: Size(512, 512, 6, 8, 0.1, 16_384, 0.003, 0.005, 0.05, 32_000, 48_000, 96_000),
 }
 
 
@@ -139,13 +141,14 @@ class Starter:
             "vocab_size": self._vocab_size,
             "bleu_tokenizer": text.bleu_tokenizer,
             "dropouts": [size.dropout, round(size.dropout + 0.1, 1)],
-            "learning_rates": [size.learning_rate, 2 * size.learning_rate],
+            "learning_rates": [size.learning_rate, size.learning_rate / 2],
+            "muon_rates": [size.muon_rate, size.muon_rate / 2],
             # A teacher that the user brings need not have the student's size.
             "starts": "[false]" if text.teacher else "[true, false]",
             "steps": steps,
             "teacher_steps": teacher_steps,
             "teacher_dropout": max(size.dropout, 0.1 * overfits),
-            "warmup_steps": min(max(steps // 6, 1), 4000),
+            "warmup_steps": min(max(steps // 40, 1), 500),
             "eighths": [max(steps // 8, 1) * count for count in range(5)],
             "trials": self.trials,
             "version": FORMAT_VERSION,

@@ -23,16 +23,19 @@ model:  # the teacher's too
 
 training:
   batch_tokens: {batch_tokens}
-  learning_rate: {{choice: {learning_rates}}}
+  learning_rate: {{choice: {learning_rates}}}  # Adam's, for the embeddings
+  muon_rate: {{choice: {muon_rates}}}  # Muon's, for the layers' matrices
+  weight_decay: {weight_decay}
   warmup_steps: {warmup_steps}
 
 teacher:  # trained once; it writes the students' targets
   steps: {teacher_steps}
   model: {{dropout: {teacher_dropout}}}
-  training: {{learning_rate: {learning_rate}}}
+  training: {{learning_rate: {learning_rate}, muon_rate: {muon_rate}}}
 
 curriculum:  # one token at a time (AT), then k at a time (SAT), then all at once (NAT)
   objective: {{choice: [ctc_glancing, ctc, glancing, cross_entropy]}}  # the loss of the NAT phase
+  bigram_share: 0.2  # under CTC, the last fifth of it is scored on bigrams
   start_from_teacher: {{choice: {starts}}}
   total_steps: {steps}  # NAT gets what AT and SAT leave
   at_steps: {{choice: [0, {eighths[1]}]}}

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from curriculum_search import InputError, load_model
-from tests.support import NEWER, NO_TEACHER, cli, cli_json, plugins, tiny_file, with_lexicon
+from tests.support import NO_TEACHER, PAPERS, cli, cli_json, plugins, tiny_file, with_lexicon
 from trainers.data.demo import demo_pairs
 from trainers.objectives import OBJECTIVES
 
@@ -164,7 +164,7 @@ def test_every_objective_converts(tmp_path, objective, strategy):
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("changes", [with_lexicon, lambda _: NEWER], ids=["lexicon", "newer"])
+@pytest.mark.parametrize("changes", [with_lexicon, lambda _: PAPERS], ids=["lexicon", "plain"])
 def test_other_layers_convert(tmp_path, changes):
     trained_and_converted(tmp_path, NO_TEACHER | changes(tmp_path))
     expected = load_model(tmp_path / "model").translate(LINES, npd=1)

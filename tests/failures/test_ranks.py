@@ -16,7 +16,6 @@ from curriculum_search.execution.work import work
 from curriculum_search.study.description import describe
 from curriculum_search.study.study import Study
 from tests.support import (
-    NEWER,
     NO_TEACHER,
     PLAIN_SEARCH,
     cli_json,
@@ -45,7 +44,7 @@ def first_job(folder, changes, workers, after_failing=False):
 
 
 def test_two_ranks_have_one_processes_losses_and_the_death_of_one_is_not_an_error(tmp_path):
-    changes = NO_TEACHER | NEWER | {"curriculum": TWENTY_STEPS, "training.learning_rate": 0.003}
+    changes = NO_TEACHER | {"curriculum": TWENTY_STEPS, "training.learning_rate": 0.003}
     alone, events = [], []
     work(first_job(tmp_path / "one", changes, Workers(1, 1, 0)), alone.append)
     job = first_job(tmp_path / "two", changes, Workers(1, 1, 0, processes=2))

@@ -3,7 +3,7 @@
 import pytest
 
 from curriculum_search.policy.baselines import paper_method
-from tests.support import NEWER, NO_TEACHER, space_of, tiny_recipe, tiny_space
+from tests.support import NO_TEACHER, space_of, tiny_recipe, tiny_space
 from trainers.pipeline.pipeline import Pipeline
 
 RATIOS = "data: demo\ndecoding: {length_ratio: {choice: [0.9, 1.0, 1.1]}}\n"
@@ -53,13 +53,14 @@ def test_a_model_that_never_trains_n_is_still_scored_by_its_own_decoder(dataset,
     assert model == same_model and scores != other_scores
 
 
-def test_the_papers_method_has_none_of_the_newer_settings(tmp_path):
-    searched = {"training.muon_rate": {"choice": [0.01, 0.02]}}
-    newer = tiny_space(tmp_path, NEWER | searched).typical
-    paper = paper_method(newer, 40)
-    plain = paper_method(tiny_space(tmp_path).typical, 40)
-    assert paper.trajectory == plain.trajectory
-    assert "training.muon_rate" in newer.params.keys() - paper.params.keys()
+def test_the_papers_method_has_the_papers_trainer_at_rates_that_suit_it(tmp_path):
+    searched = {"training.muon_rate": {"choice": [0.01, 0.02]}, "model.d_model": 128}
+    typical = tiny_space(tmp_path, searched).typical
+    paper = paper_method(typical, 1600)
+    rates = {"training.learning_rate": 0.003, "training.warmup_steps": 200, "model.d_model": 128}
+    earlier = paper_method(tiny_space(tmp_path, {"version": 1} | rates).typical, 1600)
+    assert paper.trajectory == earlier.trajectory
+    assert "training.muon_rate" in typical.params.keys() - paper.params.keys()
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from trainers.data.tokens import END, PAD
 from trainers.deployment import translate as script
 from trainers.model.transformer import Transformer
 from trainers.objectives.context import LossContext
-from trainers.objectives.dag.decoding import lookahead, viterbi
+from trainers.objectives.dag.decoding import lookahead, repeat_costs, viterbi
 from trainers.objectives.dag.paths import best_alignment, log_likelihood
 from trainers.pipeline.graph import Graph
 from trainers.pipeline.pipeline import Pipeline
@@ -121,3 +121,10 @@ def test_its_own_defaults_do_not_change_what_a_study_of_ctc_is(tmp_path):
 
     assert definition("ctc_glancing", upsample="auto", glance_end=0.3) == definition("ctc_glancing")
     assert definition("dag", glance_end=0.3) != definition("dag")
+
+
+def test_only_an_unsure_repeat_that_the_source_lacks_costs_a_path():
+    tokens = torch.tensor([[5, 5, 6, 6, 7, 7]])
+    scores = torch.tensor([[0.95, 0.4, 0.95, 0.95, 0.3, 0.3]]).log()
+    costs = repeat_costs(tokens, scores, source=torch.tensor([[5, 7, 7, END]]))
+    assert costs[0].triu(1).nonzero().tolist() == [[0, 1]]

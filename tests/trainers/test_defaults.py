@@ -70,11 +70,12 @@ def test_a_file_of_format_1_means_what_it_did():
         for own in (found, found["teacher"]):
             assert not any(own["model"].pop(key) for key in ("rotary", "qk_norm", "zero_start"))
             assert own["training"].pop("optimiser") == "adam" and own["training"].pop("muon_rate")
-            assert not own["training"].pop("flat_rate")
+            assert not any(own["training"].pop(key) for key in ("flat_rate", "distil_monolingual"))
+        assert not found["curriculum"].pop("bigram_share", 0)
         assert found == case["spelt_out"] | {"version": 2}
 
 
-@pytest.mark.parametrize(("version", "expected"), [(1, [2, 3, 0]), (2, [1.5, 1.5, 2])])
+@pytest.mark.parametrize(("version", "expected"), [(1, [2, 3, 0]), (2, [1.5, 1.5, 1])])
 def test_samples_and_baselines_have_the_defaults_of_their_format(tmp_path, version, expected):
     own = {"mine": {"curriculum": {"objective": "dag"}}}
     changes = {"curriculum.objective": {"choice": ["ctc", "glancing"]}, "search.baselines": own}
@@ -89,3 +90,12 @@ def test_setting_a_key_to_null_removes_it():
     file.override("decoding.npd=null")
     file.override("model.layers=null")
     assert file.recipe() == RecipeFile(Path(), {"data": "demo"}).recipe()
+
+
+def test_in_format_1_a_teacher_keeps_its_defaults_where_the_student_has_a_range(tmp_path):
+    ranges = {
+        "training.cooldown": {"choice": [0.3, 0.5]},
+        "model.rotary": {"choice": [True, False]},
+    }
+    teacher = tiny_space(tmp_path, ranges | {"version": 1}).typical.recipe.teacher
+    assert (teacher.training.cooldown, teacher.model.rotary) == (0.15, False)

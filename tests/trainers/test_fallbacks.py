@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tests.support import NEWER, tiny_recipe
+from tests.support import PAPERS, tiny_recipe
 from trainers.decoding.methods import NAT
 from trainers.decoding.translator import Translator
 from trainers.model.transformer import Transformer
@@ -84,12 +84,12 @@ def step_on_meta(dataset, monkeypatch):
 def test_a_step_neither_waits_for_the_device_nor_leaves_it(step_on_meta, objective):
     stepper = step_on_meta(objective, parts=2)
     assert all(weights.grad.is_meta for weights in stepper.model.parameters())
+    assert any(k.startswith("momentum/") and own.is_meta for k, own in stepper.state().items())
+
+
+def test_nor_does_a_step_of_the_papers_trainer(step_on_meta):
+    stepper = step_on_meta("ctc", changes=PAPERS)
     assert len(stepper.state()) == 3 * len([*stepper.model.parameters()])
-
-
-def test_nor_does_a_step_of_the_newer_trainer(step_on_meta):
-    state = step_on_meta("ctc", changes=NEWER).state()
-    assert any(name.startswith("momentum/") and own.is_meta for name, own in state.items())
 
 
 @pytest.mark.parametrize(
@@ -230,3 +230,8 @@ def test_for_a_gpu_another_thread_builds_the_same_batches_ahead(dataset):
     next(ahead := prefetched(run.batches, schedule, steps, META))
     ahead.close()
     assert len(built) == 1 + STEPS_AHEAD
+
+
+def test_nor_does_a_step_on_bigrams(step_on_meta):
+    stepper = step_on_meta("ctc", changes={"curriculum.bigram_share": 1.0})
+    assert stepper.model.embedding.weight.grad.is_meta

@@ -117,8 +117,7 @@ def test_without_the_key_a_recipe_keeps_its_names_and_a_space_its_definition(tmp
     }
     assert len(keys) == 1
     assert universal.definition() | {"pretrain.lexicon": "subwords"} == plain.definition()
-    unused = "data.monolingual has no effect without pretrain.lexicon: universal."
-    assert unused in warnings(plain) and unused not in warnings(universal)
+    assert not warnings(universal)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import tiny_recipe
+from tests.support import PAPERS, tiny_recipe
 from trainers.data.tokens import END, PAD
 from trainers.model.dropout import Dropout, drop
 from trainers.model.tasks import causal_k_mask, decoder_input
@@ -14,7 +14,7 @@ from trainers.training.trajectory import Trajectory
 NO, YES = torch.tensor([False]), torch.tensor([True])
 
 
-@pytest.fixture(params=[{}, {"model.rotary": True, "model.qk_norm": True}], ids=["plain", "newer"])
+@pytest.fixture(params=[{}, PAPERS], ids=["default", "plain"])
 def model(request):
     return Transformer(tiny_recipe({"model.layers": 2} | request.param).model, vocab_size=50)
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.support import NEWER, tiny_recipe
+from tests.support import tiny_recipe
 from trainers.model.transformer import Transformer
 from trainers.training.optimiser import Optimiser
 from trainers.training.runtime import Runtime
@@ -10,7 +10,7 @@ PLAIN = Runtime(torch.device("cpu"), "fp32", compiled=False)
 
 
 def with_optimiser(changes):
-    recipe = tiny_recipe(NEWER | {"model.layers": 2} | changes)
+    recipe = tiny_recipe({"model.layers": 2} | changes)
     weights = dict(Transformer(recipe.model, 50).named_parameters())
     optimiser = Optimiser(weights, recipe.training, PLAIN, capturable=False)
     optimiser.rate.fill_(recipe.training.learning_rate)
@@ -34,7 +34,7 @@ def test_the_layers_matrices_move_as_under_torchs_muon_and_the_rest_as_under_ada
     matrices = [name for name, own in plain.items() if own.dim() == 2 and "embedding" not in name]
     others = [own for name, own in plain.items() if name not in matrices]
     peers = (
-        torch.optim.Muon([plain[name] for name in matrices], 0.01, weight_decay=2 * decay),
+        torch.optim.Muon([plain[name] for name in matrices], 0.02, weight_decay=decay),
         torch.optim.AdamW(others, 0.02, (0.9, 0.98), 1e-9, weight_decay=decay),
     )
     for seed in range(3):

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from tests.support import NEWER, NO_TEACHER, final_weights, low_resource, tiny_recipe, tiny_space
+from tests.support import NO_TEACHER, PAPERS, final_weights, low_resource, tiny_recipe, tiny_space
 from trainers.data.dataset import prepare
 from trainers.errors import TrainingError
 from trainers.model.transformer import Transformer
@@ -25,7 +25,7 @@ CPU = Runtime(torch.device("cpu"), "fp32", compiled=False)
 RATE = 0.3
 META = {"pretrain.method": "meta", "pretrain.inner_rate": RATE}
 METHODS = {"multitask": {}, "meta": META, "second": META | {"pretrain.second_order": True}}
-METHODS["newer"] = METHODS["second"] | NEWER
+METHODS["plain"] = METHODS["second"] | PAPERS
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +137,7 @@ def pretrain(recipe, dataset, store, stop_at=None):
 
 
 @pytest.mark.parametrize(
-    ("method", "updates"), [("multitask", 24), ("meta", 12), ("second", 12), ("newer", 12)]
+    ("method", "updates"), [("multitask", 24), ("meta", 12), ("second", 12), ("plain", 12)]
 )
 def test_pretraining_resumes_bit_for_bit_and_is_made_once(
     recipe_with, languages, tmp_path, monkeypatch, method, updates

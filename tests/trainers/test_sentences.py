@@ -75,7 +75,9 @@ def test_a_sentence_that_is_too_long_is_cut_at_a_pause():
 
 @pytest.mark.parametrize("method", [NAT(), Beam(2)])
 def test_each_sentence_of_a_line_is_translated_as_it_is_alone(dataset, method):
-    model = Transformer(ModelConfig(d_model=16, d_hidden=16, layers=1), len(dataset.vocabulary))
+    model = Transformer(
+        ModelConfig(d_model=16, d_hidden=16, layers=1, zero_start=False), len(dataset.vocabulary)
+    )
     translator = Translator(model, dataset.vocabulary, 1.2, 256)
     sentences = [f"{source}!" for source, _ in TOY[:3]]
     alone = translator.translate(sentences, method)

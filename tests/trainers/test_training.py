@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.support import NEWER, NO_TEACHER, final_weights, tiny_recipe
+from tests.support import NO_TEACHER, PAPERS, final_weights, tiny_recipe
 from trainers.config.recipe import Recipe
 from trainers.errors import TrainingError
 from trainers.model.transformer import Transformer
@@ -60,25 +60,35 @@ def test_an_objective_shares_the_steps_before_n_and_resumes_to_the_same_bits(
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_the_newer_trainer_resumes_to_the_same_bits(dataset, tmp_path, monkeypatch, precision):
+@pytest.mark.parametrize("trainer", [{"model.zero_start": True}, PAPERS], ids=["default", "plain"])
+def test_it_resumes_to_the_same_bits(dataset, tmp_path, monkeypatch, trainer, precision):
     monkeypatch.setenv("CURRICULUM_SEARCH_PRECISION", precision)
-    whole, _ = train(dataset, open_store(tmp_path / "whole"), NEWER)
-    train(dataset, resumed := open_store(tmp_path / "resumed"), NEWER, until=20)
-    train(dataset, resumed, NEWER | {"training.muon_rate": 0.03})  # whose stepper is used again
-    assert train(dataset, resumed, NEWER) == (whole, 20)
+    whole, _ = train(dataset, open_store(tmp_path / "whole"), trainer)
+    train(dataset, resumed := open_store(tmp_path / "resumed"), trainer, until=22)
+    train(dataset, resumed, trainer | {"training.learning_rate": 0.03})  # whose stepper is reused
+    assert train(dataset, resumed, trainer) == (whole, 18)
 
 
-@pytest.mark.parametrize("key", NEWER)
-def test_each_newer_setting_trains_a_model_of_its_own(dataset, store, undisturbed, key):
+@pytest.mark.parametrize("setting", [*PAPERS.items(), ("model.zero_start", True)])
+def test_each_setting_of_the_trainer_gives_a_model_of_its_own(dataset, store, undisturbed, setting):
     train(dataset, store, until=10)
-    weights, steps = train(dataset, store, {key: NEWER[key]})
+    weights, steps = train(dataset, store, dict([setting]))
     assert weights != undisturbed and steps == 40
+
+
+def test_at_a_flat_rate_a_short_run_is_the_start_of_a_long_one():
+    alone = {"at_steps": 0, "sat_steps": 0, "total_steps": 400}
+    long = tiny_recipe({"curriculum": alone, "training.cooldown": 0.7})
+    short, shortest = (Graph(long.compressed(scale)).student for scale in (0.25, 0.025))
+    assert short.shared_steps(Graph(long).student) == 30
+    assert shortest.trajectory.training.warmup_steps == 1
 
 
 def test_a_student_can_start_from_its_teachers_weights(dataset, store):
     curriculum = {"start_from_teacher": True, "total_steps": 8}
     changes = {"curriculum": curriculum, "model.length_predictor": True}
     changes |= {"training.learning_rate": 1e-9, "teacher.training.learning_rate": 0.02}
+    changes |= {"training.muon_rate": 1e-9, "teacher.training.muon_rate": 0.02}
     pipeline = Pipeline(recipe := tiny_recipe(NO_TEACHER | changes), dataset, store)
     pipeline.make(pipeline.graph.teacher)
     student, teacher = map(
@@ -148,7 +158,7 @@ def test_a_loss_that_is_not_a_number_stops_training(dataset, store):
 
 @pytest.mark.cluster
 @pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
-@pytest.mark.parametrize("trainer", [{}, NEWER], ids=["plain", "newer"])
+@pytest.mark.parametrize("trainer", [{}, PAPERS], ids=["default", "plain"])
 def test_one_compilation_serves_every_batch_task_and_trial(dataset, trainer):
     from torch._dynamo.utils import counters
 

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import tiny_recipe
+from tests.support import PAPERS, tiny_recipe
 from trainers.pipeline.graph import Graph
 
 
 def student(changes=None):
-    return Graph(tiny_recipe(changes)).student
+    return Graph(tiny_recipe(PAPERS | (changes or {}))).student
 
 
 def name_at(model, step):

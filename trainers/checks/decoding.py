@@ -24,7 +24,7 @@ from trainers.training.runtime import Runtime
 SENTENCES = 12
 MOST_DIFFERENT = 2
 """Even in fp32, rounding may settle a near tie the other way."""
-SCORE_GAP = {"fp32": 0.02, "bf16": 0.15, "fp16": 0.15}
+SCORE_GAP = {"fp32": 0.02, "bf16": 0.1, "fp16": 0.1}
 
 
 def decoding_checks(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> Iterator[Check]:
@@ -80,8 +80,8 @@ def _translators(
 @torch.no_grad()
 def _random_model(recipe: Recipe, vocab_size: int) -> Transformer:
     """A new model copies its input whatever its layers do. This one depends on all of them."""
-    model, generator = Transformer(recipe.student_model, vocab_size), torch.Generator()
-    generator.manual_seed(0)
+    config = recipe.student_model.model_copy(update={"zero_start": False})
+    model, generator = Transformer(config, vocab_size), torch.Generator().manual_seed(0)
     for name, weights in model.named_parameters():
         if name.endswith("output.weight"):
             weights.mul_(8)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from trainers.checks.check import Check, Failed, Skipped, checked, require
 from trainers.config.recipe import Recipe
+from trainers.config.upgrade import PLAIN_LAYERS
 from trainers.curriculum.schedule import K
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.dataset import Dataset
@@ -54,9 +55,8 @@ def numerics(recipe: Recipe, wide: Recipe, dataset: Dataset, runtime: Runtime) -
                 continue
         agree = partial(losses_agree, recipe, dataset, name, runtime)
         yield checked(f"objective {name}", agree, TRY_PLAINER)
-    yield checked(
-        "newer layers and Muon", partial(newer_agree, recipe, dataset, runtime), TRY_PLAINER
-    )
+    agree = partial(paper_trainer_agrees, recipe, dataset, runtime)
+    yield checked("plain layers and Adam", agree, TRY_PLAINER)
     yield (
         compiling := checked(
             "compiling",
@@ -105,11 +105,12 @@ def losses_agree(recipe: Recipe, dataset: Dataset, objective: str, runtime: Runt
     )
 
 
-def newer_agree(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> str:
-    model = recipe.model.model_copy(update={"rotary": True, "qk_norm": True, "zero_start": True})
-    training = recipe.training.model_copy(update={"optimiser": "muon"})
-    newer = recipe.model_copy(update={"model": model, "training": training})
-    return losses_agree(newer, dataset, "cross_entropy", runtime)
+def paper_trainer_agrees(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> str:
+    """All other checks have the default layers and Muon."""
+    model = recipe.model.model_copy(update=PLAIN_LAYERS)
+    training = recipe.training.model_copy(update={"optimiser": "adam"})
+    plain = recipe.model_copy(update={"model": model, "training": training})
+    return losses_agree(plain, dataset, "cross_entropy", runtime)
 
 
 def compiles(device: torch.device) -> str:
@@ -170,7 +171,9 @@ def resumes(recipe: Recipe, dataset: Dataset) -> str:
 def _gradients(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> list[Tensor]:
     """Those of the embedding, the encoder and the decoder, for one batch of several tasks."""
     trajectory = Trajectory.of_student(recipe)
-    model = Transformer(trajectory.model, len(dataset.vocabulary)).to(runtime.device)
+    # From a zero start, most of the layers' weights would have no gradient to compare.
+    config = trajectory.model.model_copy(update={"zero_start": False})
+    model = Transformer(config, len(dataset.vocabulary)).to(runtime.device)
     backward = Backward(model, recipe.training, runtime, trajectory.objective, in_place=False)
     batches = Batches(dataset.corpus, trajectory).at(0, [1, 4, "N"])
     unscaled = torch.amp.GradScaler(enabled=False)

@@ -37,7 +37,11 @@ def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
     if key in OPTIONAL_KEYS:
         return key in registry.objectives[_objective(value)].uses
     if name == "muon_rate":
-        return value(f"{section}.optimiser") == "muon"
+        return value(f"{section}.optimiser") != "adam"
+    if name == "distil_monolingual":
+        distils = value("training.distillation") is not False and not value("data.distilled")
+        has_text = value(f"data.monolingual.{value('data.source')}")
+        return section == "training" and distils and bool(has_text)
     is_fine_tuned = _pretraining(value) != "none" or bool(value("curriculum.start_from_teacher"))
     if key == "model.zero_start":
         return not is_fine_tuned

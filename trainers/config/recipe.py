@@ -41,18 +41,19 @@ S = TypeVar("S", bound=Settings)
 class Training(Settings):
     batch_tokens: PositiveCount = 1024
     accumulation: Annotated[int, Strict(), Field(ge=1, le=1024)] = 1
-    optimiser: Literal["adam", "muon"] = "adam"
-    learning_rate: PositiveNumber = 0.003
-    muon_rate: PositiveNumber = 0.01
-    warmup_steps: PositiveCount = 200
-    flat_rate: Switch = False
-    cooldown: Share = 0.15
+    optimiser: Literal["adam", "muon"] = "muon"
+    learning_rate: PositiveNumber = 0.01
+    muon_rate: PositiveNumber = 0.02
+    warmup_steps: PositiveCount = 50
+    flat_rate: Switch = True
+    cooldown: Share = 0.7
     label_smoothing: Fraction = 0.1
     clip_norm: Number = 1.0
     weight_decay: Number = 0.0
     adam_beta1: Fraction = 0.9
     adam_beta2: Fraction = 0.98
     distillation: Switch = True
+    distil_monolingual: Switch = True
     tune: Tune = "all"
     seed: Count = 1
 
@@ -82,7 +83,7 @@ class Decoding(Settings):
     length_ratio: Annotated[float, Strict(), Field(gt=0, le=10)] | Literal["auto"] = "auto"
     iterations: Annotated[int, Strict(), Field(ge=1, le=100)] | Literal["adaptive"] = "adaptive"
     average: Annotated[int, Strict(), Field(ge=1, le=20)] = 1
-    blank_penalty: Annotated[float, Strict(), Field(ge=0, le=20)] = 2.0
+    blank_penalty: Annotated[float, Strict(), Field(ge=0, le=20)] = 1.0
     strategy: Literal["lookahead", "viterbi"] = "lookahead"
 
 
@@ -148,7 +149,7 @@ class Recipe(Settings):
     def _value(self, key: str) -> Any:
         value: Any = self
         for name in key.split("."):
-            value = getattr(value, name, None)
+            value = value.get(name) if isinstance(value, dict) else getattr(value, name, None)
         return value
 
     def effective(self) -> Self:
@@ -179,15 +180,25 @@ class Recipe(Settings):
         return self.model_copy(update={"curriculum": curriculum})
 
     def compressed(self, scale: float) -> Self:
-        """The curriculum and its warm-up in `scale` times the steps, with the same teacher."""
-        training, curriculum = self.training.scaled(scale), self.curriculum.scaled(scale)
+        """The curriculum and its warm-up in `scale` times the steps, with the same teacher.
+
+        A flat rate keeps its warm-up if that ends before the cool-down. The short run's first
+        steps are then the long one's.
+        """
+        training, curriculum = self.training, self.curriculum.scaled(scale)
+        flat_steps = (1 - training.cooldown) * curriculum.schedule().steps
+        if not training.flat_rate or training.warmup_steps > flat_steps:
+            training = training.scaled(scale)
         return self.model_copy(update={"training": training, "curriculum": curriculum})
 
     @property
     def student_model(self) -> ModelConfig:
         """`model`, with any weights that the objective adds."""
         kind = self.registry.objectives[self.curriculum.objective].model_kind
-        return kind.model_validate(self.model.model_dump(by_alias=True))
+        zero_start = self.model.zero_start and self.has_effect("model.zero_start")
+        return kind.model_validate(
+            self.model.model_dump(by_alias=True) | {"zero_start": zero_start}
+        )
 
     @property
     def iterations(self) -> int | Literal["adaptive"]:
@@ -217,6 +228,12 @@ class Recipe(Settings):
     def distils(self) -> bool:
         """Whether the teacher has to write the student's targets."""
         return self.training.distillation and (self.data == "demo" or not self.data.distilled)
+
+    @property
+    def monolingual_source(self) -> str | None:
+        """The source language, if the teacher also translates `data.monolingual`'s text in it."""
+        key = "training.distil_monolingual"
+        return self._value("data.source") if self._value(key) and self.has_effect(key) else None
 
     @property
     def needs_teacher(self) -> bool:

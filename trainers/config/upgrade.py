@@ -28,12 +28,22 @@ def _tokenizer_by_language(data: Section) -> str:
     return "char" if target in unspaced else "13a"
 
 
+PLAIN_LAYERS = {"rotary": False, "qk_norm": False, "zero_start": False}
 DEFAULTS: dict[int, Mapping[str, Mapping[str, object | Callable[[Section], object]]]] = {
     1: {
         "data": {
             "normalise": False,
             "drop_overlap": False,
             "bleu_tokenizer": _tokenizer_by_language,
+        },
+        "model": PLAIN_LAYERS,
+        "training": {
+            "optimiser": "adam",
+            "learning_rate": 0.003,
+            "warmup_steps": 200,
+            "flat_rate": False,
+            "cooldown": 0.15,
+            "distil_monolingual": False,
         },
         "decoding": {"blank_penalty": 0.0},
     },
@@ -51,10 +61,28 @@ def upgraded(values: Section) -> Section:
         return values
     values = deepcopy(values) | {"version": FORMAT_VERSION}
     for name, defaults in DEFAULTS[version].items():
-        section = values[name] = {} if values.get(name) is None else values[name]
-        for key, default in defaults.items() if isinstance(section, dict) else ():
-            section.setdefault(key, default(section) if callable(default) else default)
+        _fill(values, name, defaults)
+    # Where the student's value is a range, the teacher's is the default.
+    for name in ("model", "training"):
+        section, teacher = values[name], values.get("teacher") or {}
+        if isinstance(section, dict) and isinstance(teacher, dict):
+            defaults = DEFAULTS[version][name]
+            _fill(
+                teacher, name, {k: v for k, v in defaults.items() if isinstance(section[k], dict)}
+            )
+            values["teacher"] = teacher
     return values
+
+
+def upgraded_model(stored: Any) -> Any:
+    """The `model` section of stored weights. They have no layer that it does not mention."""
+    return PLAIN_LAYERS | stored if isinstance(stored, dict) else stored
+
+
+def _fill(values: Section, name: str, defaults: Mapping[str, object]) -> None:
+    section = values[name] = {} if values.get(name) is None else values[name]
+    for key, default in defaults.items() if isinstance(section, dict) else ():
+        section.setdefault(key, default(section) if callable(default) else default)
 
 
 @cache

@@ -45,7 +45,7 @@ class Corpus:
     def __init__(self, folder: Path, prefix: str = "") -> None:
         summary = read_json(folder / f"{prefix}corpus.json")
         self.digest: str = summary["digest"]
-        self.length_ratio: float = summary["tokens"][TARGET] / summary["tokens"][SOURCE]
+        self.length_ratio: float = summary["tokens"][TARGET] / max(summary["tokens"][SOURCE], 1)
         self.target_tokens: int = summary["tokens"][TARGET]
         self.pairs_by_length: list[int] = summary["pairs_by_length"]
         self.longest_first = _mapped(folder / f"{prefix}longest_first.npy")
@@ -53,7 +53,8 @@ class Corpus:
         tokens = folder / f"{prefix}tokens.bin"
         if tokens.stat().st_size != 4 * self._offsets[-1]:  # an old corpus has no checksum
             raise Damaged(tokens, MAKE_AGAIN)
-        self._tokens = np.memmap(tokens, dtype=np.int32, mode="r")
+        # A part of a distillation may be empty, and an empty file cannot be mapped.
+        self._tokens = np.memmap(tokens, np.int32, "r") if len(self) else np.empty(0, np.int32)
         self._fertilities: Corpus | None = None
 
     def with_fertilities(self, fertilities: "Corpus") -> Self:

@@ -15,6 +15,7 @@ from trainers.data.lines import Pair
 from trainers.data.settings import READER_VERSION, BleuTokenizer, Data, Split
 from trainers.data.text import TeacherFiles, Text
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary, train_vocabulary
+from trainers.data.words import stored_file
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of, read_json, write_json
 from trainers.progress import Progress, Watcher, unwatched
@@ -73,6 +74,20 @@ class Dataset:
     @property
     def teacher_weights(self) -> Path:
         return self.folder / TEACHER_FILE
+
+    def monolingual_file(self, language: str) -> Path:
+        return stored_file(self.folder, language, "txt")
+
+    def monolingual(self, language: str, start: int, size: int) -> list[list[int]]:
+        """The sentences that begin in these bytes of the language's text, less the over-long."""
+        lines = []
+        with self.monolingual_file(language).open("rb") as file:
+            if start:
+                file.seek(start - 1)
+                file.readline()
+            while file.tell() < start + size and (line := file.readline()):
+                lines.append(line.decode().removesuffix("\n"))
+        return [own for own in self.vocabulary.encode(lines) if len(own) <= self.max_length]
 
     def corpus_in(self, folder: Path) -> Corpus:
         """A corpus that was made from this one, such as by distillation."""

@@ -1,4 +1,4 @@
-"""What a universal lexicon is made from: the files of `data.vectors` or `data.monolingual`."""
+"""The files of `data.vectors` and `data.monolingual`, which need no translations."""
 
 import hashlib
 from collections import Counter
@@ -37,8 +37,8 @@ class GivenVectors:
 
     def write(self, folder: Path) -> None:
         for language, (words, vectors) in self._languages.items():
-            write_json(_file(folder, language, "json"), words)
-            np.save(_file(folder, language, "npy"), vectors)
+            write_json(stored_file(folder, language, "json"), words)
+            np.save(stored_file(folder, language, "npy"), vectors)
 
 
 class Monolingual:
@@ -53,7 +53,7 @@ class Monolingual:
 
     def write(self, folder: Path) -> None:
         for language in self._paths:
-            with _file(folder, language, "txt").open("w", encoding="utf-8") as file:
+            with stored_file(folder, language, "txt").open("w", encoding="utf-8") as file:
                 file.writelines(f"{line}\n" for line in self._sentences(language, Counter()))
 
     def _checked(self, language: str, notes: Notes) -> str:
@@ -86,16 +86,16 @@ class Monolingual:
 
 
 def stored_vectors(folder: Path, language: str) -> WordVectors:
-    vectors = np.load(_file(folder, language, "npy"), allow_pickle=False)
-    return WordVectors(read_json(_file(folder, language, "json")), vectors)
+    vectors = np.load(stored_file(folder, language, "npy"), allow_pickle=False)
+    return WordVectors(read_json(stored_file(folder, language, "json")), vectors)
 
 
 def stored_sentences(folder: Path, language: str) -> Iterator[str]:
-    if (path := _file(folder, language, "txt")).exists():
+    if (path := stored_file(folder, language, "txt")).exists():
         with path.open(encoding="utf-8", newline="\n") as file:
             yield from file
 
 
-def _file(folder: Path, language: str, suffix: str) -> Path:
+def stored_file(folder: Path, language: str, suffix: str) -> Path:
     """A language's code is the user's text, so it is no part of a path."""
     return folder / f"words-{name_of(language)}.{suffix}"

@@ -15,7 +15,6 @@ from trainers.data.tokens import END
 from trainers.decoding.nat import DecodingContext
 from trainers.deployment.translate import DECODER, ENCODER
 from trainers.model.layers import Memory
-from trainers.model.links import Links
 from trainers.model.transformer import Transformer, source_mask
 from trainers.objectives import Objective
 
@@ -34,18 +33,19 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    def __init__(self, model: Transformer) -> None:
+    def __init__(self, model: Transformer, objective: Objective) -> None:
         super().__init__()
-        self.model, self.has_links = model, isinstance(model.head, Links)
+        self.model, self._objective = model, objective
         # A matrix of its own, since the quantiser passes over one that is the embeddings turned.
         self.output = nn.Buffer(model.embedding.weight.T.contiguous())
 
     def forward(
         self, inputs: Tensor, lengths: Tensor, memory: Tensor, source: Tensor
-    ) -> list[Tensor]:
+    ) -> dict[str, Tensor]:
         states = self.model.decode(inputs, lengths, Memory(memory, source_mask(source)))
-        links = [self.model.link_scores(states, lengths)] if self.has_links else []
-        return [states @ self.output, *links]
+        logits = states @ self.output
+        others = self._objective.converted_outputs(self.model, states, logits, lengths, source)
+        return {"logits": logits, **others}
 
 
 def export_graphs(
@@ -57,9 +57,8 @@ def export_graphs(
     memory, lengths = encoder(source)[0], torch.full((2,), 7)
     examples = {"inputs": inputs, "lengths": lengths, "memory": memory, "source": source}
     _export(encoder, {"source": source}, ["memory", "fertilities"], folder / ENCODER, int8)
-    decoder = Decoder(model)
-    outputs = ["logits", "links"] if decoder.has_links else ["logits"]
-    _export(decoder, examples, outputs, folder / DECODER, int8)
+    decoder = Decoder(model, objective)
+    _export(decoder, examples, [*decoder(**examples)], folder / DECODER, int8)
 
 
 def _export(

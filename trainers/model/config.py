@@ -25,9 +25,9 @@ class ModelConfig(Settings):
     # Pydantic's models have a `copy` method, so the key cannot be the field's name.
     copy_mode: Literal["prefix", "uniform"] = Field(default="prefix", alias="copy")
     length_predictor: Switch = False
-    rotary: Switch = False
-    qk_norm: Switch = False
-    zero_start: Switch = False
+    rotary: Switch = True
+    qk_norm: Switch = True
+    zero_start: Switch = True
 
     head: ClassVar[str | None] = None
     """The weights that an objective adds. It chooses a subclass, so this is no key of the file."""
@@ -39,7 +39,10 @@ class ModelConfig(Settings):
                 f"d_model ({self.d_model}) must be even and a multiple of heads ({self.heads})"
             )
         if self.rotary and self.d_head % 2:
-            raise ValueError(f"rotary needs d_model / heads to be even, and it is {self.d_head}")
+            raise ValueError(
+                f"rotary needs d_model / heads to be even, and it is {self.d_head}; change one of "
+                "them, or set rotary to false"
+            )
         return self
 
     @property

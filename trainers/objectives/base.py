@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from trainers.decoding.nat import DecodingContext
     from trainers.decoding.sequences import Tokens
+    from trainers.model.transformer import Transformer
     from trainers.objectives.context import LossContext
 
 OPTIONAL_KEYS = frozenset(
@@ -77,6 +78,11 @@ class Objective(Settings):
         """Return the batch's summed loss, or add it through the context."""
         raise NotImplementedError
 
+    def loss_phase(self, progress: float) -> int:
+        """Which of its losses a step has, if it `anneals` from one to another. This becomes
+        `context.phase`, on which `loss` may branch even in a CUDA graph."""
+        return 0
+
     def decode(self, context: DecodingContext) -> list[Tokens]:
         """Write a sentence for each of the context's rows."""
         return context.sentences(context.one_pass())
@@ -88,6 +94,12 @@ class Objective(Settings):
     def confidence(self, context: DecodingContext) -> Tensor:
         """The model's own score for each row's translation, for `translate --scores`."""
         return context.confidence(self.fertilities(context))
+
+    def converted_outputs(
+        self, model: Transformer, states: Tensor, logits: Tensor, lengths: Tensor, source: Tensor
+    ) -> dict[str, Tensor]:
+        """What a converted decoder gives its script besides the logits, by name."""
+        return {}
 
     @property
     def has_own_decoder(self) -> bool:

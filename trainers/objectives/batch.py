@@ -26,6 +26,8 @@ class Batch:
     language: Tensor  # scalar; 0, or in pre-training, the number of the auxiliary corpus
     for_objective: bool
     """Whether these are the task N's rows, set apart for its objective."""
+    phase: int = 0
+    """The objective's `loss_phase` at this step."""
     unfit: int = 0
     """How many of the step's pairs did not fit in the objective's layout, if this is its first
     part. They carry no loss."""

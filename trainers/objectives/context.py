@@ -38,6 +38,7 @@ class LossContext:
         """How many target tokens each source token has, if the objective `needs_alignments`."""
         self.progress = batch.progress
         """It runs from 0 at the first step of N to 1 at the end, if the objective `anneals`."""
+        self.phase = batch.phase
         self.embedding, self.label_smoothing = model.embedding.weight, label_smoothing
         self.losses: list[Tensor] = []
         self.gradients: list[tuple[Tensor, Tensor]] = []

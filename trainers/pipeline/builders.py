@@ -22,7 +22,6 @@ from trainers.model.transformer import Transformer
 from trainers.pipeline import evaluation
 from trainers.pipeline.artefact import Artefact, Workspace
 from trainers.pipeline.models import (
-    PAIRS_PER_PART,
     Alignments,
     Average,
     Distillation,
@@ -95,8 +94,7 @@ def distil_part(part: DistilledPart, worker: Worker) -> None:
         translator.model.config if isinstance(translator, Translator) else teacher.trajectory.model
     )
     runtime = Runtime.choose(config, training, vocab_size)
-    # By length, so that batches are full and their sentences end together.
-    order = dataset.corpus.longest_first[part.number * PAIRS_PER_PART :][:PAIRS_PER_PART].tolist()
+    all_sources = part.sources(workspace)
 
     def translate(sources: Sequence[Tokens]) -> Sequence[Tokens]:
         with runtime.autocast():
@@ -106,14 +104,13 @@ def distil_part(part: DistilledPart, worker: Worker) -> None:
         check_teacher(partial(worker.group.map, translate), dataset, teacher.languages)
 
     def pairs() -> Iterator[tuple[Tokens, Tokens]]:
-        for start in range(0, len(order), DISTIL_CHUNK):
-            worker.watch(Progress(part.name, start, len(order)))
-            chunk = order[start : start + DISTIL_CHUNK]
-            sources = [dataset.corpus.sentence(pair, SOURCE) for pair in chunk]
+        for start in range(0, len(all_sources), DISTIL_CHUNK):
+            worker.watch(Progress(part.name, start, len(all_sources)))
+            sources = all_sources[start : start + DISTIL_CHUNK]
             targets = worker.group.map(translate, sources)
             for source, target in zip(sources, targets, strict=True):
                 yield source, [*target[: dataset.max_length - 1], END]
-        worker.watch(Progress(part.name, len(order), len(order)))
+        worker.watch(Progress(part.name, len(all_sources), len(all_sources)))
 
     distilled = [*pairs()]
     if worker.group.is_main:
@@ -232,4 +229,8 @@ def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:
 def _branch_points(model: TrainedModel) -> list[int]:
     """Where a recipe not yet thought of may want to go on from. Nothing follows a cool-down."""
     trajectory = model.trajectory
-    return [step for step in trajectory.branch_points if step <= trajectory.cooldown_start]
+    return [
+        s
+        for s in trajectory.branch_points
+        if s < trajectory.steps or s == trajectory.cooldown_start
+    ]

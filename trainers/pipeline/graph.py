@@ -55,7 +55,8 @@ class Graph:
         recipe, teacher = self.recipe, self.teacher
         start = teacher if recipe.curriculum.start_from_teacher else self._pretrained(recipe.model)
         trajectory = Trajectory.of_student(recipe)
-        corpus = StudentCorpus(recipe, Distillation(teacher, recipe.teacher.beam))
+        distillation = Distillation(teacher, recipe.teacher.beam, recipe.monolingual_source)
+        corpus = StudentCorpus(recipe, distillation)
         alignments = Alignments(corpus) if trajectory.objective.needs_alignments else None
         return Student("student", trajectory, start, recipe, corpus, alignments)
 

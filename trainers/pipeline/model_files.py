@@ -4,12 +4,12 @@ import math
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
-from trainers.config.upgrade import upgraded
+from trainers.config.upgrade import upgraded, upgraded_model
 from trainers.data.hugging_face import CONFIG
 from trainers.data.settings import BleuTokenizer, Data
 from trainers.data.text import DEMO
@@ -34,7 +34,7 @@ class Description(BaseModel):
     length_ratio: Annotated[float, Field(gt=0, le=1024)]
     max_length: Annotated[int, Field(ge=2, le=1024)]
     bleu_tokenizer: BleuTokenizer  # some of sacreBLEU's others would download a model
-    teacher: ModelConfig | None
+    teacher: Annotated[ModelConfig | None, BeforeValidator(upgraded_model)]
     checksums: dict[str, str] = {}
     """The SHA-256 of the weights and the vocabulary. An older folder has none."""
     doubled: list[int] | None = None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from trainers.caching import cached_property
 from trainers.config.recipe import NOT_OURS, Recipe
+from trainers.config.upgrade import upgraded_model
 from trainers.errors import TrainingError
 from trainers.extras import require_extra
 from trainers.files import name_of, read_json
@@ -20,7 +21,7 @@ from trainers.training.trajectory import NUMERICS_VERSION, Trajectory
 if TYPE_CHECKING:
     from trainers.data.corpus import Corpus
 
-PAIRS_PER_PART = 15_000
+PAIRS_PER_PART, BYTES_PER_PART = 15_000, 1 << 20
 """Distillation is done in parts, so that workers can share it and a crash loses little."""
 ALIGNMENT_VERSION = LEXICON_VERSION = 1
 
@@ -134,7 +135,7 @@ class GivenTeacher(TrainedModel):
     def config(self, workspace: Workspace) -> ModelConfig:
         if workspace.dataset.hugging_face:
             raise TrainingError(f"{NOT_OURS}.")
-        return ModelConfig.model_validate(workspace.dataset.teacher_config)
+        return ModelConfig.model_validate(upgraded_model(workspace.dataset.teacher_config))
 
     def key(self, workspace: Workspace) -> str:
         return workspace.dataset.key
@@ -155,6 +156,8 @@ class Distillation(Artefact):
 
     teacher: TrainedModel
     beam: int
+    monolingual: str | None = None
+    """The language of more text for it to translate (Zhou and Keung 2020)."""
     name = "distilled corpus"
 
     @property
@@ -165,11 +168,19 @@ class Distillation(Artefact):
         dataset = workspace.dataset
         corpus = dataset.digest_with_vocabulary([dataset.corpus])
         inputs = self.teacher.digest(workspace), corpus, dataset.max_length
-        return f"distilled/{name_of(NUMERICS_VERSION, inputs, self.beam)}"
+        more = [dataset.digests["monolingual"]] if self.monolingual else []
+        return f"distilled/{name_of(NUMERICS_VERSION, inputs, self.beam, *more)}"
 
     def parts(self, workspace: Workspace) -> Sequence[DistilledPart]:
-        count = -(-len(workspace.dataset.corpus) // PAIRS_PER_PART)
+        dataset = workspace.dataset
+        count = self.parallel_parts(workspace)
+        if self.monolingual:
+            count += -(-dataset.monolingual_file(self.monolingual).stat().st_size // BYTES_PER_PART)
         return [DistilledPart(f"distil {n + 1}/{count}", self, n) for n in range(count)]
+
+    def parallel_parts(self, workspace: Workspace) -> int:
+        """How many of the first parts have the training corpus's sources."""
+        return -(-len(workspace.dataset.corpus) // PAIRS_PER_PART)
 
     def scratch(self, workspace: Workspace) -> str:
         return "distilled-parts"
@@ -193,6 +204,18 @@ class DistilledPart(Artefact):
         name = workspace.key(self.whole).removeprefix("distilled/")
         return f"distilled-parts/{name}-{self.number}"
 
+    def sources(self, workspace: Workspace) -> list[list[int]]:
+        """By length, so that batches are full and their sentences end together."""
+        from trainers.data.corpus import SOURCE
+
+        dataset, language = workspace.dataset, self.whole.monolingual
+        number = self.number - self.whole.parallel_parts(workspace)
+        if language and number >= 0:
+            found = dataset.monolingual(language, number * BYTES_PER_PART, BYTES_PER_PART)
+            return sorted(found, key=len, reverse=True)
+        pairs = dataset.corpus.longest_first[self.number * PAIRS_PER_PART :][:PAIRS_PER_PART]
+        return [dataset.corpus.sentence(pair, SOURCE) for pair in pairs.tolist()]
+
 
 @dataclass(eq=False)
 class StudentCorpus:
@@ -214,7 +237,8 @@ class StudentCorpus:
     @property
     def identity(self) -> str:
         teacher, beam = self.distillation.teacher, self.distillation.beam
-        return name_of(teacher.identity, beam) if self.recipe.training.distillation else ""
+        more = [language] if (language := self.distillation.monolingual) else []
+        return name_of(teacher.identity, beam, *more) if self.recipe.training.distillation else ""
 
 
 @dataclass(eq=False)

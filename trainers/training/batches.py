@@ -99,6 +99,8 @@ class Batches:
         feature_keys = _keys(generator, 2, dropout_sites(model), model.d_model)
         token_keys = _keys(generator, width + layout.width, len(pairs), 1).swapaxes(0, 1)
         noise = generator.random((len(pairs), layout.width, channels), np.float32)
+        progress = self._trajectory.annealed(step)
+        phase = objective.loss_phase(progress) if for_objective else 0
 
         for part in range(self._group.rank, self._parts, self._group.size):
             # Every part has as many rows, so those past the end repeat a row and carry no loss.
@@ -118,12 +120,12 @@ class Batches:
                 "feature_keys": feature_keys,
                 "noise": noise[rows],
                 "fertilities": fertilities[rows],
-                "progress": np.array(self._trajectory.annealed(step), dtype=np.float64),
+                "progress": np.array(progress, dtype=np.float64),
                 "language": np.array(self._language),
             }
             tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
             unfit = 0 if part else int((lengths == 0).sum())
-            yield Batch(for_objective=for_objective, unfit=unfit, **tensors)
+            yield Batch(for_objective=for_objective, phase=phase, unfit=unfit, **tensors)
 
 
 def _whole_groups(lengths: Ints, k: Ints, width: int) -> Layout:

@@ -9,7 +9,7 @@ import torch
 from trainers.model.capture import GraphGroup
 from trainers.objectives.batch import Batch
 
-Shapes = tuple[bool | torch.Size, ...]
+Shapes = tuple[tuple[int, ...], ...]
 Step = Callable[[Sequence[Batch]], None]
 
 
@@ -45,7 +45,8 @@ class StepGraphs:
 
 
 def shapes_of(batches: Sequence[Batch]) -> Shapes:
-    return *(batch.for_objective for batch in batches), *(t.shape for t in _tensors(batches))
+    kinds = ((batch.for_objective, batch.phase) for batch in batches)
+    return *kinds, *(t.shape for t in _tensors(batches))
 
 
 def _tensors(batches: Sequence[Batch]) -> list[torch.Tensor]:

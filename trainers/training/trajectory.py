@@ -73,8 +73,9 @@ class Trajectory:
         assert pretrain
         own = pretrain.model_dump(include={"learning_rate", "warmup_steps"}, exclude_none=True)
         dropout = teacher.model.dropout if pretrain.dropout is None else pretrain.dropout
+        layers = config.shape | config.model_dump(include={"rotary", "qk_norm"})
         trajectory = cls.of(
-            ModelConfig(**config.shape, dropout=dropout, zero_start=teacher.model.zero_start),
+            ModelConfig(**layers, dropout=dropout, zero_start=teacher.model.zero_start),
             teacher.training.model_copy(update=own | {"tune": "all"}),
             Schedule.of([(pretrain.updates, [1])]),
         )
@@ -115,7 +116,7 @@ class Trajectory:
         """
         model = self.model.shape | {"dropout": self.model.dropout}
         # Accumulation, like the number of processes, changes nothing but the rounding.
-        unnamed = {"cooldown", "distillation", "accumulation"}
+        unnamed = {"cooldown", "distillation", "distil_monolingual", "accumulation"}
         optional = {"tune", "optimiser", "muon_rate", "flat_rate"}
         training = self.training.model_dump(exclude=unnamed | optional)
         options = {

@@ -8,6 +8,7 @@ from trainers.data.tokens import PAD
 from trainers.objectives.base import Layout
 from trainers.objectives.glancing import Glancing
 from trainers.objectives.upsampled import Upsampled
+from trainers.settings import Share
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,7 +22,16 @@ class CTC(Upsampled):
     name = "ctc"
     uses = ("decoding.blank_penalty",)  # it has no length to guess, and always stretches the source
     capturable = collapses = True
-    decoder_version = 2
+    decoder_version, training_only = 2, ("bigram_share",)
+
+    bigram_share: Share = 0.0
+
+    @property
+    def anneals(self) -> bool:
+        return self.bigram_share > 0 or super().anneals
+
+    def loss_phase(self, progress: float) -> int:
+        return int(self.bigram_share > 0 and progress >= 1 - self.bigram_share)
 
     @property
     def cost(self) -> float:
@@ -34,6 +44,14 @@ class CTC(Upsampled):
         return Layout(frames, self.frames(source.shape[1]), tokens + repeats <= frames, True)
 
     def loss(self, context: LossContext) -> None:
+        from trainers.objectives.ctc.bigrams import bigram_loss
+
+        if context.phase:
+            context.add(bigram_loss(context))
+        else:
+            self._add_ctc_loss(context)
+
+    def _add_ctc_loss(self, context: LossContext) -> None:
         from trainers.objectives.ctc.loss import add_ctc_loss
 
         add_ctc_loss(context)
@@ -46,12 +64,13 @@ class CTC(Upsampled):
 
 class CTCGlancing(CTC, Glancing):
     name = "ctc_glancing"
+    training_only = (*CTC.training_only, *Glancing.training_only)
 
     @property
     def cost(self) -> float:
         return 2 * self.ratio
 
-    def loss(self, context: LossContext) -> None:
+    def _add_ctc_loss(self, context: LossContext) -> None:
         from trainers.objectives.ctc.loss import add_glancing_ctc_loss
 
         add_glancing_ctc_loss(context, self.glances)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from trainers.decoding.nat import DecodingContext
     from trainers.decoding.sequences import Tokens
+    from trainers.model.transformer import Transformer
     from trainers.objectives.context import LossContext
 
 
@@ -28,6 +29,7 @@ class DAG(Upsampled, Glancing):
     name = "dag"
     uses = ("decoding.strategy",)
     capturable, model_kind = True, WithLinks
+    decoder_version = 2
 
     glance_end: Share = 0.1
 
@@ -49,6 +51,14 @@ class DAG(Upsampled, Glancing):
         from trainers.objectives.dag.decoding import Lattice
 
         return Lattice.of(context, self.positions(context)).sentences(context)
+
+    def converted_outputs(
+        self, model: Transformer, states: Tensor, logits: Tensor, lengths: Tensor, source: Tensor
+    ) -> dict[str, Tensor]:
+        from trainers.objectives.dag.decoding import repeat_costs
+
+        scores, tokens = logits.log_softmax(2).max(2)
+        return {"links": model.link_scores(states, lengths) - repeat_costs(tokens, scores, source)}
 
     def confidence(self, context: DecodingContext) -> Tensor:
         from trainers.objectives.dag.decoding import Lattice

@@ -1,14 +1,18 @@
 """Choosing a path: by looking one vertex ahead, or by Viterbi (Shao et al. 2022)."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from trainers.data.tokens import PAD
 from trainers.decoding.nat import DecodingContext, logit_rows, nat_inputs
 from trainers.decoding.sequences import Tokens, until_end
 
+SURE, REPEAT_COST = math.log(0.9), 20.0
 Path = list[int]
 """The vertices after the first."""
 
@@ -27,7 +31,8 @@ class Lattice:
         parts = states.flatten(0, 1).split(logit_rows(model, states))
         best = [model.logits(part).log_softmax(1, dtype=torch.float32).max(1) for part in parts]
         scores, tokens = (torch.cat(side).view_as(inputs) for side in zip(*best, strict=True))
-        return cls(tokens, scores, model.link_scores(states, vertices), vertices.tolist())
+        links = model.link_scores(states, vertices) - repeat_costs(tokens, scores, context.source)
+        return cls(tokens, scores, links, vertices.tolist())
 
     def sentences(self, context: DecodingContext) -> list[Tokens]:
         rows = zip(self.tokens.tolist(), self._paths(context), strict=True)
@@ -44,6 +49,18 @@ class Lattice:
             return viterbi(gains, self.sizes, count)
         others = viterbi(gains, self.sizes, count - 1) if count > 1 else [[]] * len(gains)
         return [[one, *few] for one, few in zip(lookahead(gains, self.sizes), others, strict=True)]
+
+
+def repeat_costs(tokens: Tensor, scores: Tensor, source: Tensor) -> Tensor:
+    """What a path pays to write a token twice in a row. [sentences, from, to]
+
+    Where the model does not know a word, it gives the word several vertices, which all have one
+    weak guess as their best. A repeat that it is sure of, or that the source has too, is free.
+    """
+    doubled = torch.where(source == F.pad(source, (1, 0))[:, :-1], source, PAD)
+    is_copied, is_unsure = (tokens[:, :, None] == doubled[:, None]).any(2), scores < SURE
+    is_repeat = (tokens[:, :, None] == tokens[:, None]) & ~is_copied[:, None]
+    return torch.where(is_repeat & (is_unsure[:, :, None] | is_unsure[:, None]), REPEAT_COST, 0.0)
 
 
 def lookahead(gains: Tensor, sizes: list[int]) -> list[Path]:
