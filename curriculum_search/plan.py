@@ -47,7 +47,7 @@ def _trained_in_setup(sample: Sample) -> list[TrainedModel]:
 
 
 def plan(space: Space) -> dict[str, Any]:
-    """For a recipe, its stages. For a space, upper bounds: sharing and stopping only lower them."""
+    """For a recipe, its stages. For a space, upper bounds: shared steps only lower them."""
     sample = space.typical
     recipe = sample.recipe
     setup = setup_cost(space)

@@ -26,4 +26,3 @@ search:
   trials: 10             # after these come the baselines…
   confirm_seeds: 2       # …and the best two and the baselines are trained again on fresh seeds
   scales: [0.25, 1]      # most trials get a quarter of the steps, and only the best get them all
-  early_stopping: false  # scales take its place

@@ -24,4 +24,4 @@ curriculum:
 
 decoding: {npd: 1, dedup: false}
 
-search: {sampler: grid, trials: 8, baselines: false, confirm_seeds: 0}
+search: {sampler: grid, trials: 8, early_stopping: false, baselines: false, confirm_seeds: 0}

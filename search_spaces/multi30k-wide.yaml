@@ -33,4 +33,4 @@ curriculum:
 
 decoding: {npd: 1}  # a single pass
 
-search: {trials: 20, scales: [0.1, 0.3, 1], early_stopping: false, confirm_seeds: 2}
+search: {trials: 20, scales: [0.1, 0.3, 1], confirm_seeds: 2}

@@ -71,7 +71,7 @@ def _lines(found: dict[str, Any]) -> list[str]:
         lines = [
             f"{samples} of {', '.join(found['searched'])}.",
             f"A study runs {trials_in_words(Counts(**found['trials']))}.",
-            f"Before sharing and early stopping: {found['steps']:,} steps, and "
+            f"Before any steps are shared: {found['steps']:,} steps, and "
             f"{size(found['disk_bytes'])} of models and checkpoints.",
         ]
     if found["pretrain_batches"]:

@@ -35,7 +35,7 @@ class TerminalReporter:
                 say(f"Trial {trial.number}, {result}: {trial.error or trial_name(trial)}")
         elif progress.task == "student":
             self._bars.show(name, progress.done, progress.total)
-        elif progress.task not in ("probe", "average"):
+        elif progress.task != "average":
             self._bars.watch(progress)
             return
         if trial.role == "confirmation" and progress:

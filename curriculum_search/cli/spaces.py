@@ -42,7 +42,7 @@ def named(
 ) -> Space:
     place.settle(Path(name).stem)
     before = place.begun
-    space = Space.load(name, data, changes, before.definition.get("version") if before else None)
+    space = Space.load(name, data, changes, before.definition if before else None)
     if before and space.is_shipped and before.name == space.name and not before.is_of(space):
         space = _resumed(before, space.file) or space
     if not deadline or (before and _sets_trials(changes)):

@@ -40,7 +40,8 @@ def train(
     from trainers.pipeline.upgrade import recipe_version
 
     with resumable():
-        space = Space.load(recipe, data, overrides or [], begun := recipe_version(out))
+        begun = recipe_version(out)
+        space = Space.load(recipe, data, overrides or [], {"version": begun})
         if space.file.version == begun != FORMAT_VERSION:
             say(f"{out} was begun with the defaults of format {begun}, and goes on with them.")
         result = _train(space, out, store, threads, mlflow)

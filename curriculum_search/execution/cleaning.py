@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from curriculum_search.policy.stopping import rungs
 from curriculum_search.space.sample import Sample
 from trainers.store import Store
 from trainers.training.checkpoints import Checkpoints
@@ -14,15 +13,11 @@ def drop_dead_ends(
     store: Store, checkpoints: Checkpoints, finished: Sample, wanted: Iterable[Sample]
 ) -> None:
     """Remove the `checkpoints` of `finished` that none of the `wanted` samples would start from,
-    to train on, to be probed or to average, and that no stopped run would resume from."""
+    to train on or to average, and that no stopped run would resume from."""
     steps = checkpoints.stored_steps(store.names)
-    branch_points = set()
-    for sample in wanted:
-        shared = finished.shared_steps(sample)
-        branch_points |= sample.wants_from(finished)
-        branch_points |= {min(rung, shared) for rung in rungs(sample.trajectory)}
+    branch_points = {step for sample in wanted for step in sample.wants_from(finished)}
     useful = {next((step for step in steps if step <= point), 0) for point in branch_points}
-    Claims(store, checkpoints).release_all()  # a pruned or failed trial never gets its model
+    Claims(store, checkpoints).release_all()  # a failed trial never gets its model
     for key in unclaimed(store, [checkpoints.key(step) for step in set(steps) - useful]):
         store.remove(key)
 

@@ -113,8 +113,6 @@ class Driver:
             self._fail(trial, job, last)
         elif made and job.is_timing:
             self._judge_latency(trial, job.makes)
-        elif made and job.probe_steps:
-            self._judge(trial, job.makes)
         elif made and job.until:
             self._complete(trial, job.makes)
         if trial.state == "running":
@@ -150,13 +148,6 @@ class Driver:
                 self._inventory.on_checkpoint()
             trial.step, known = progress.done, trial.curve[-1]["step"] if trial.curve else 0
             trial.curve += [point for point in progress.points if point["step"] > known]
-
-    def _judge(self, trial: Trial, probe_key: str) -> None:
-        trial.probes.append(searched_score(self._study.store.read_record(probe_key)))
-        if self.policy.survives(trial) or self._inventory.has_model(trial):
-            self._study.record_survival(trial)
-        else:
-            self._end(trial, "pruned")
 
     def _judge_latency(self, trial: Trial, key: str) -> None:
         found = trial.latency_ms = self._study.store.read_record(key)["milliseconds"]

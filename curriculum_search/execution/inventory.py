@@ -28,6 +28,9 @@ class Inventory:
     def key(self, trial: Trial, artefact: Artefact) -> str:
         return self._located(trial)[1].key(artefact)
 
+    def scores_key(self, trial: Trial) -> str:
+        return self.key(trial, self.graph(trial).scores)
+
     def has(self, key: str) -> bool:
         if key not in self._stored:
             self._stored[key] = self._study.store.has(key)

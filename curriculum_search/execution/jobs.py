@@ -61,7 +61,6 @@ class Job(BaseModel, frozen=True):
     """The training batches of a job of the set-up."""
     until: int = 0
     """The student's step that it ends at, or 0 for a job of the set-up."""
-    probe_steps: int = 0
     keep: tuple[int, ...] = ()
     machine: str = ""
 

@@ -12,7 +12,6 @@ from curriculum_search.execution.inventory import Inventory
 from curriculum_search.execution.jobs import Job, Workers
 from curriculum_search.policy.comparison import ComparisonPolicy
 from curriculum_search.policy.policy import Policy
-from curriculum_search.policy.stopping import rungs
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from trainers.pipeline.artefact import Artefact
@@ -70,7 +69,7 @@ class JobQueue:
             trial, reached = candidate
             others = (other.sample for other in trials if other is not trial)
             followers = sum(trial.sample.shared_steps(other) > reached for other in others)
-            return followers, self._goal(trial)[0] - reached
+            return followers, trial.steps - reached
 
         trial, reached = max(ready, key=usefulness)
         return self._start_student(trial, reached, trials)
@@ -90,51 +89,33 @@ class JobQueue:
             return self._workers
         return self._workers.widened(trial.recipe.teacher.training.batch_tokens // LEAST_TOKENS)
 
-    def _goal(self, trial: Trial) -> tuple[int, int]:
-        """The step of its next probe and that probe's steps, or else its last step and 0."""
-        inventory = self._inventory
-        if probe := self._policy.next_probe(trial):
-            # A model that the store already has is worth no new probe, but old ones set the bar.
-            key = inventory.key(trial, inventory.graph(trial).probe(*probe))
-            if not inventory.has_model(trial) or inventory.has(key):
-                return probe
-        return trial.steps, 0
-
-    def _result(self, trial: Trial) -> Artefact:
-        graph, (step, probe_steps) = self._inventory.graph(trial), self._goal(trial)
-        return graph.probe(step, probe_steps) if probe_steps else graph.scores
-
     def _reached(self, trial: Trial) -> int:
-        inventory, (goal, _) = self._inventory, self._goal(trial)
-        if inventory.has_model(trial) or inventory.has(inventory.key(trial, self._result(trial))):
-            return goal
-        return max((step for step in inventory.stored_steps(trial) if step <= goal), default=0)
+        inventory = self._inventory
+        if inventory.has_model(trial) or inventory.has(inventory.scores_key(trial)):
+            return trial.steps
+        return max(inventory.stored_steps(trial), default=0)
 
     def _trains_ahead(self, job: Job, trial: Trial, reached: int) -> bool:
         """Whether `job` is about to make something that `trial` would otherwise make itself."""
         if not job.until:
             return False
-        if job.makes == self._inventory.key(trial, self._result(trial)):
+        if job.makes == self._inventory.scores_key(trial):
             return True
         other, checkpoints = self._study.trials[job.trial], self._inventory.checkpoints
         if other.compared and checkpoints(other).prefix != checkpoints(trial).prefix:
             return False  # a sample knows nothing of its corpus, and compared ones may differ
         shared = trial.sample.shared_steps(other.sample)
-        common = min(shared, self._goal(trial)[0])
-        return any(reached < step <= common for step in (*job.keep, job.until))
+        return any(reached < step <= shared for step in (*job.keep, job.until))
 
     def _start_student(self, trial: Trial, reached: int, unfinished: Sequence[Trial]) -> Job:
-        sample, (goal, probe_steps) = trial.sample, self._goal(trial)
+        sample, scores = trial.sample, self._inventory.graph(trial).scores
         keep = set(sample.trajectory.branch_points)
         keep.update(*(other.sample.wants_from(sample) for other in unfinished))
         foreseen = {step for other in self._foreseen for step in other.wants_from(sample)}
         if len(foreseen) <= MOST_FORESEEN:
             keep |= foreseen
-        if self._study.search.probes and trial.role != "confirmation":
-            keep.update(rungs(sample.trajectory))
-        steps = tuple(sorted(step for step in keep if reached < step < goal))
-        details = {"until": goal, "probe_steps": probe_steps, "keep": steps}
-        return self._start(trial, self._result(trial), self._workers, **details)
+        steps = tuple(sorted(step for step in keep if reached < step < trial.steps))
+        return self._start(trial, scores, self._workers, until=trial.steps, keep=steps)
 
     def _start(self, trial: Trial, artefact: Artefact, workers: Workers, **details: Any) -> Job:
         study = self._study

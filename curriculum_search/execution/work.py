@@ -75,10 +75,7 @@ def work(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None:
             "The worker reads this recipe differently. Check that it has the same release, and "
             "that no default in a plugin depends on the machine or on chance."
         )
-    if job.probe_steps:
-        pipeline.make(pipeline.graph.probe(job.until, job.probe_steps))
-    else:
-        pipeline.make(pipeline.graph.find(job.artefact, pipeline.workspace))
+    pipeline.make(pipeline.graph.find(job.artefact, pipeline.workspace))
 
 
 def event_for(error: Exception) -> WorkerEvent:

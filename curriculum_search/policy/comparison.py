@@ -40,9 +40,3 @@ class ComparisonPolicy:
 
     def untried(self) -> list[Sample]:
         return []
-
-    def next_probe(self, trial: Trial) -> None:
-        return None
-
-    def survives(self, trial: Trial) -> bool:
-        return True

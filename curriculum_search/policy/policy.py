@@ -1,11 +1,10 @@
-"""Which trials a study has, and which of them go on.
+"""Which trials a study has.
 
 The policy sees only trials and their scores, so it can be replayed on recorded ones.
 """
 
 from collections.abc import Callable, Sequence
 
-from curriculum_search.policy import stopping
 from curriculum_search.policy.baselines import PAPER_METHOD, baselines, paper_method
 from curriculum_search.policy.confirmation import (
     confirmations,
@@ -71,22 +70,6 @@ class Policy:
         """The runs that it may yet propose, or in a large space, some of them."""
         untried = (sample for sample in self._space.survey if sample.identity not in self._tried)
         return [sample.at_scale(self._search.scales[0]) for sample in untried]
-
-    def next_probe(self, trial: Trial) -> tuple[int, int] | None:
-        """The step at which the trial is next probed, and the probe's own steps."""
-        trajectory = trial.sample.trajectory
-        if not self._search.probes or trial.role != "search":
-            return None
-        ahead = stopping.rungs(trajectory)[len(trial.probes) :]
-        return (ahead[0], stopping.probe_steps(trajectory)) if ahead else None
-
-    def survives(self, trial: Trial) -> bool:
-        """Whether the trial goes on from its latest probe."""
-        rung, objective = len(trial.probes) - 1, trial.recipe.curriculum.objective
-        # A short probe flatters some objectives more than others, so each has its own bar.
-        alike = (t for t in self._trials if t.recipe.curriculum.objective == objective)
-        rivals = [other.probes[rung] for other in alike if len(other.probes) > rung]
-        return stopping.survives(trial.probes[rung], rivals, list(stopping.RUNGS.values())[rung])
 
     def _opening_baselines(self) -> list[Proposal]:
         if not opens_with_baselines(self._space) or self._sampled():

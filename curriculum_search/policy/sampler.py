@@ -98,17 +98,13 @@ class History:
         self._running: dict[Trial, optuna.Trial] = {}
 
     def update(self, known: Sequence[Trial], running: Sequence[Trial]) -> None:
-        """A stopped trial is told as pruned, so that its probes never compete with final scores."""
         for trial in sorted({*known, *running} - self._added, key=lambda trial: trial.number):
             ranges = self._space.ranges
             self.study.enqueue_trial({k: ranges[k].to_optuna(v) for k, v in trial.params.items()})
             self._running[trial] = self.study.ask({k: self._distributions[k] for k in trial.params})
             self._added.add(trial)
         for trial in self._running.keys() & set(known):
-            theirs = self._running.pop(trial)
-            for rung, score in enumerate(trial.probes):
-                theirs.report(score, rung)
-            self.study.tell(theirs, trial.valid_score, STATES[trial.state])
+            self.study.tell(self._running.pop(trial), trial.valid_score, STATES[trial.state])
 
     def suggest(self, sampler: BaseSampler, given: Params) -> Params:
         self.study.sampler = sampler

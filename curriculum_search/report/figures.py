@@ -72,10 +72,6 @@ def _curves(findings: Findings) -> Figure:
             label=None if label in labelled else _in_legend(label),
         )
         labelled.add(label)
-        if trial.state == "pruned":
-            first = "stopped" not in labelled
-            axes.plot(*points[-1], "x", color="#6b7280", label="stopped" if first else None)
-            labelled.add("stopped")
     if labelled:
         axes.legend(frameon=False)
     return _figure(axes)

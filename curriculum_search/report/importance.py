@@ -15,7 +15,7 @@ from curriculum_search.study.trial import Trial
 
 FEWEST_TRIALS = 6
 MOST_LEVELS = 4
-PERMUTATIONS, SIGNIFICANCE = 9999, 0.05
+SIGNIFICANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -37,19 +37,12 @@ class Importance:
 
 
 def evidence(study: Study) -> Evidence | None:
-    """Stopped trials have no final score. With any, the measure is the trials' order: by how far
-    they got, and then by their last score."""
-    scale = study.search.scales[0]  # which has the most trials
-    ended = (t for t in study.with_role("search") if t.finished and not t.error)
-    trials = [trial for trial in ended if trial.scale == scale]
-    measure = f"valid {metric_name(study.metric)}" + f" at scale {scale:g}" * (scale < 1)
-    scores = {trial: trial.valid_score for trial in trials if trial.valid_score is not None}
-    if len(scores) < len(trials):
-        reached = {
-            t: (t.step / t.steps, scores[t] if t in scores else t.probes[-1]) for t in trials
-        }
-        order = sorted(reached.values())
-        measure, scores = "trials beaten", {t: order.index(reached[t]) for t in trials}
+    """The scores at the shortest scale, which has the most trials."""
+    scale, measure = study.search.scales[0], f"valid {metric_name(study.metric)}"
+    if scale < 1:
+        measure += f" at scale {scale:g}"
+    trials = [t for t in study.with_role("search") if t.state == "complete" and t.scale == scale]
+    scores = {trial: trial.valid_score or 0 for trial in trials}
     keys = [key for key in study.description.searched if any(key in t.params for t in trials)]
     return Evidence(measure, scores, keys) if keys and len(trials) >= FEWEST_TRIALS else None
 
@@ -66,11 +59,15 @@ def importances(found: Evidence) -> dict[str, Importance]:
 def _p_value(points: list[tuple[Any, float]]) -> float:
     """How often shuffled scores differ as much between the key's values, by their ranks."""
     values, scores = zip(*points, strict=True)
-    groups = np.eye(len(values))[_levels(values, MOST_LEVELS)]
-    groups, ranks = groups[:, groups.any(axis=0)], stats.rankdata(scores)
-    shuffled = np.random.default_rng(0).permuted(np.tile(ranks, (PERMUTATIONS, 1)), axis=1)
-    spreads = ((np.vstack([ranks, shuffled]) @ groups) ** 2 / groups.sum(axis=0)).sum(axis=1)
-    return float(np.mean(spreads >= spreads[0] * (1 - 1e-12)))
+    levels, ranks = _levels(values, MOST_LEVELS), stats.rankdata(scores)
+    groups = [ranks[levels == level] for level in np.unique(levels)]
+
+    def spread(*groups: NDArray[np.float64], axis: int) -> Any:
+        return sum(group.sum(axis) ** 2 / group.shape[axis] for group in groups)
+
+    if len(groups) < 2:
+        return 1
+    return float(stats.permutation_test(groups, spread, alternative="greater", rng=0).pvalue)
 
 
 def _levels(values: tuple[Any, ...], most: int) -> NDArray[np.int64]:

@@ -54,7 +54,10 @@ class Comparison:
         if not 2 <= len(files) <= MOST_RECIPES:
             raise InputError(f"Give from 2 to {MOST_RECIPES} recipes to compare.")
         begun, named = begun or {}, zip(_names(files), files, strict=True)
-        spaces = {n: Space.load(f, data, overrides, begun.get(f"{n}'s version")) for n, f in named}
+        spaces = {
+            name: Space.load(file, data, overrides, {"version": begun.get(f"{name}'s version")})
+            for name, file in named
+        }
         return cls(spaces, seeds, begun.get(FIRST_SEED))
 
     def sized(self, datasets: Sequence["Dataset"]) -> "Comparison":

@@ -10,6 +10,8 @@ from trainers.config.registry import BUILT_IN
 from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Settings, Switch, one_of
 
 FINALISTS = 2
+SCALES = 0.1, 0.3, 1
+"""Those of a space with `early_stopping` that gives none."""
 LIMITS = {
     *("trials", "start_with", "device_hours", "confirm_seeds", "stall_minutes"),
     *("cpus_per_trial", "gpus_per_trial", "processes_per_trial", "workers"),
@@ -40,11 +42,6 @@ class SearchSettings(Settings):
     @classmethod
     def _known_metric(cls, metric: object, info: ValidationInfo) -> str:
         return one_of((info.context or BUILT_IN).metrics, metric)
-
-    @property
-    def probes(self) -> bool:
-        """Whether trials are stopped early. Under `scales`, each run ends, so none needs to be."""
-        return self.early_stopping and len(self.scales) == 1
 
     @property
     def processes(self) -> int:

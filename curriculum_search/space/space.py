@@ -17,11 +17,11 @@ from curriculum_search.space.definition import definition, flattened
 from curriculum_search.space.given import check_baselines, first_samples
 from curriculum_search.space.ranges import Choice, Interval, Range, WholeInterval
 from curriculum_search.space.sample import Params, Sample
-from curriculum_search.space.settings import SearchSettings
+from curriculum_search.space.settings import SCALES, SearchSettings
 from trainers.caching import cached_property
 from trainers.config.curriculum import Curriculum
 from trainers.config.effect import has_effect, in_deciding_order
-from trainers.config.file import RecipeFile, suggestion, types_within, with_value
+from trainers.config.file import RecipeFile, suggestion, types_within, value_at, with_value
 from trainers.config.paths import anchor_paths
 from trainers.config.pretraining import Pretrain
 from trainers.config.recipe import Decoding, Recipe, Teacher, Training, with_teacher_settings
@@ -67,6 +67,12 @@ class Space:
         self.search = file.validate(SearchSettings, values.pop("search", {}), ["search"])
         self.metric = file.registry.metrics[self.search.metric]
         self.ranges = _ranges_in(file)
+        if (
+            self.ranges
+            and self.search.early_stopping
+            and "scales" not in self.search.model_fields_set
+        ):
+            self.search = self.search.model_copy(update={"scales": SCALES})
         self._fixed = with_teacher_settings(values)
         self._check()
         self.first_samples = first_samples(self)
@@ -78,9 +84,9 @@ class Space:
         name: str,
         data: Path | None = None,
         overrides: Sequence[str] = (),
-        version: int | None = None,
+        begun: Mapping[str, Any] | None = None,
     ) -> "Space":
-        file = read_space(name, data, overrides, version)
+        file = read_space(name, data, overrides, begun or {})
         return cls(file, file.path.parent == READY_MADE)
 
     def sized(self, datasets: Sequence["Dataset"]) -> "Space":
@@ -293,11 +299,12 @@ class Space:
 
 
 def read_space(
-    name: str, data: Path | None, overrides: Sequence[str], version: int | None
+    name: str, data: Path | None, overrides: Sequence[str], begun: Mapping[str, Any]
 ) -> RecipeFile:
     """A file, or a ready-made space, whose data is under the current folder.
 
-    `version` is the format to read it in unless it names one.
+    `begun` is the definition of a study or a model to go on with. That keeps the format and the
+    scales that it began with, unless the file gives others.
     """
     path, ready_made = Path(name), {path.stem: path for path in READY_MADE.glob("*.yaml")}
     folder = path.parent
@@ -313,8 +320,11 @@ def read_space(
     file = RecipeFile.read(path)
     for assignment in overrides:
         file.override(assignment)
-    if version and file.values.get("version") is None:
-        file.values["version"] = version
+    if begun.get("version") and file.values.get("version") is None:
+        file.values["version"] = begun["version"]
+    has_one_scale = begun.get("search.early_stopping") and begun.get("search.scales") == [1]
+    if has_one_scale and value_at(file.values, "search.scales") is None:
+        file.values = with_value(file.values, "search.scales", [1])
     anchor_paths(file, data or folder, folder)
     return file
 

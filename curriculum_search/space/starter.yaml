@@ -50,4 +50,3 @@ decoding:
 search:
   trials: {trials}  # besides the baselines, and the best few again on fresh seeds
   scales: [0.1, 0.3, 1]  # most trials get a tenth of the steps, and only the best get more
-  early_stopping: false  # scales take its place

@@ -17,7 +17,8 @@ def inherit(study: Study, space: Space, old: Study) -> None:
     heirs = {(trial.sample.identity, trial.scale): trial for trial in study.trials}
     numbers: dict[int | None, int] = {}
     for trial in old.with_role("search"):
-        if not (_still_counts(trial, old, study) and (sample := _sample_of(space, old, trial))):
+        counts = trial.state == "complete" and trial.scale in study.search.scales
+        if not (counts and (sample := _sample_of(space, old, trial))):
             continue
         if not (heir := heirs.get((trial.sample.identity, trial.scale))):
             recipe, first = sample.at_scale(trial.scale).recipe, numbers.get(trial.promotes)
@@ -26,21 +27,11 @@ def inherit(study: Study, space: Space, old: Study) -> None:
         numbers[trial.number] = heir.number
         if not heir.finished and _has_same_scores(heir, trial, study):
             vars(heir).update(
-                trial.values("valid_score", "valid_bleu", "one_pass_bleu", "scores", "probes"),
+                trial.values("valid_score", "valid_bleu", "one_pass_bleu", "scores"),
                 step=trial.step,
                 curve=old.curve(trial),
             )
             study.conclude(heir, trial.state)
-
-
-def _still_counts(trial: Trial, old: Study, study: Study) -> bool:
-    if trial.state == "pruned":
-        return (
-            not trial.is_too_slow
-            and study.search.probes
-            and old.search.metric == study.search.metric
-        )
-    return trial.state == "complete" and trial.scale in study.search.scales
 
 
 def _sample_of(space: Space, old: Study, trial: Trial) -> Sample | None:
@@ -53,10 +44,10 @@ def _sample_of(space: Space, old: Study, trial: Trial) -> Sample | None:
 
 def _has_same_scores(heir: Trial, trial: Trial, study: Study) -> bool:
     """Under another metric or a newer decoder, its stored model is scored again."""
-    if study.search.max_latency_ms and trial.state == "complete":
+    if study.search.max_latency_ms:
         return False  # it has yet to be timed
     try:
         key = study.workspace(heir).key(study.graph(heir).scores)
     except FileNotFoundError:  # its teacher is gone
         return False
-    return trial.state == "pruned" or (key == trial.scores and study.store.has_intact(key))
+    return key == trial.scores and study.store.has_intact(key)

@@ -1,7 +1,7 @@
 """A study: one search, as records in the store and an output folder that points to them.
 
-Each trial is recorded when it is chosen, when it passes a probe, and when it ends. Everything else
-(Optuna's study, MLflow's runs, the report) is made from those records.
+Each trial is recorded when it is chosen and when it ends. Everything else (Optuna's study,
+MLflow's runs, the report) is made from those records.
 """
 
 import logging
@@ -34,7 +34,7 @@ from trainers.store import open_store
 UNFINISHED = "unfinished.json"
 CHOSEN = ("number", "role", "params", "baseline", "confirms", "scale", "promotes")
 LINKS = ("derived_from", "compared", "inherited")
-SO_FAR = ("state", "probes", "step", "steps_trained", "seconds", "setup_seconds")
+SO_FAR = ("state", "step", "steps_trained", "seconds", "setup_seconds")
 OUTCOME = (
     *SO_FAR,
     "valid_score",
@@ -178,11 +178,6 @@ class Study:
             raise TrainingError("Another `run` has taken this study over.")
         self.trials.append(trial)
 
-    def record_survival(self, trial: Trial) -> None:
-        """Later trials raise the bar, so a probe that was passed must not be judged again."""
-        key = f"{self.key}/survivals/{trial.number}/{len(trial.probes)}"
-        self.store.record(key, lambda: trial.values(*SO_FAR))
-
     def conclude(self, trial: Trial, state: State) -> None:
         if trial.recipe.needs_teacher and not trial.error:
             trial.teacher_scores = self.workspace(trial).key(trial.sample.graph.teacher_scores)
@@ -256,13 +251,9 @@ class Study:
         )
         with _remedied(RUN_AGAIN):
             outcome = self.store.read_record(f"{self.key}/outcomes/{number}")
-        if outcome:
-            return Trial(**chosen, **outcome | {"curve": []})
-        trial = Trial(**chosen, **so_far or {})
-        if (passed := len(self._names(f"survivals/{number}"))) > len(trial.probes):
-            with _remedied(remedy):
-                so_far = self.store.read_record(f"{self.key}/survivals/{number}/{passed}")
-        return Trial(**chosen, **so_far or {})
+        return Trial(
+            **chosen, **upgrade.outcome(outcome) | {"curve": []} if outcome else so_far or {}
+        )
 
 
 def standing(trial: Trial) -> dict[str, Any]:

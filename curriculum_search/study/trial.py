@@ -43,7 +43,6 @@ class Trial:
     teacher_scores: str | None = None
     """The key of its teacher's, once it has ended with one."""
     error: str | None = None
-    probes: list[float] = field(default_factory=list)
     step: int = 0
     steps_trained: int = 0
     seconds: float = 0

@@ -52,6 +52,11 @@ def description(stored: Values) -> Values:
     }
 
 
+def outcome(stored: Values) -> Values:
+    """Trials used to be stopped by the scores of probes, which nothing reads now."""
+    return {name: value for name, value in stored.items() if name != "probes"}
+
+
 def records(study: Study) -> None:
     """Fill in what the study's older records lack."""
     if study.description.begun_in >= RECORDS_NAME_SCORES:

@@ -131,11 +131,11 @@ def test_a_study_survives_the_death_of_a_rank_and_scores_as_with_one_process(tmp
     ("changes", "expected"),
     [({"search.workers": 2}, [1, 2]), ({"search.processes_per_trial": 2}, [2, 2])],
 )
-def test_tune_makes_room_for_a_wider_teacher_and_ranks_can_probe(tmp_path, changes, expected):
-    probed = {"teacher.training": {"batch_tokens": 2048}, "search.early_stopping": True}
-    space = tiny_file(tmp_path, PLAIN_SEARCH | probed | changes)
+def test_tune_makes_room_for_a_wider_teacher(tmp_path, changes, expected):
+    wide = {"teacher.training": {"batch_tokens": 2048}}
+    space = tiny_file(tmp_path, PLAIN_SEARCH | wide | changes)
     command = [sys.executable, "-c", WITH_CORES_FOR_GPUS, "run", space, "--out", tmp_path / "out"]
     subprocess.run(command, check=True, timeout=400)
     assert processes_of_models(tmp_path / "out") == expected
     (trial,) = Study.open(tmp_path / "out").trials
-    assert trial.state == "complete" and len(trial.probes) == 1
+    assert trial.state == "complete"

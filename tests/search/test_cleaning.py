@@ -130,8 +130,7 @@ def test_a_study_leaves_the_checkpoint_of_a_stopped_train(search, tmp_path, stor
 
 
 def test_a_finished_studys_checkpoints_go_unless_a_running_one_holds_them(search):
-    changes = {"search.early_stopping": True, "search.trials": 2}
-    store = search(WINDOWS | changes).store
+    store = search(WINDOWS | {"search.trials": 2}).store
     before, models = checkpoints(store), store.names("models")
     with store.lease() as held:
         held.hold(f"checkpoints/{store.names('checkpoints')[0]}")

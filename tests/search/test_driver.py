@@ -1,13 +1,11 @@
-import shutil
-
 import pytest
 
-from curriculum_search.policy.stopping import survives
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import write_page
 from curriculum_search.report.scales import leads_by_steps
+from curriculum_search.space.space import Space
 from curriculum_search.study.study import Study
-from tests.support import NO_TEACHER, PLAIN_SEARCH
+from tests.support import NO_TEACHER, PLAIN_SEARCH, tiny_file
 from trainers.errors import InputError
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
@@ -19,8 +17,6 @@ EIGHT = {
     "curriculum.pacing": {"choice": ["linear", "logarithmic"]},
 }
 PLAIN = PLAIN_SEARCH | NO_TEACHER | EIGHT
-# Long enough for the probes to differ.
-STOPPING = {"search.early_stopping": True, "search.sampler": "grid", "curriculum.total_steps": 120}
 
 
 def steps_trained(study):
@@ -86,37 +82,18 @@ def test_one_teacher_and_one_distilled_corpus_serve_all_trials(search):
     assert len(study.store.names("distilled")) == 1
 
 
-def test_trials_are_stopped_but_baselines_never(search):
-    study = search(PLAIN | STOPPING | {"search.baselines": True})
-    pruned = [trial for trial in study.trials if trial.state == "pruned"]
-    assert pruned
-    assert all(t.role == "search" and t.valid_bleu is None and t.step == 60 for t in pruned)
-    assert [(t.state, t.probes) for t in study.with_role("baseline")] == [("complete", [])] * 3
+def test_early_stopping_gives_weak_trials_few_steps_but_never_baselines(search):
+    study = search(PLAIN | {"search.early_stopping": True, "search.baselines": True})
+    assert {trial.steps for trial in study.with_role("search")} == {4, 12, 40}
+    assert {trial.steps for trial in study.with_role("baseline")} == {40}
 
 
-def test_early_stopping_remembers_across_a_crash(search, tmp_path):
-    changes = PLAIN | STOPPING
-    whole = search(changes, workers=1)
-    (tmp_path / "store").rename(tmp_path / "first-store")
-    stopped = search(changes, out="again", workers=1, jobs=5)
-    assert any(trial.probes and not trial.finished for trial in stopped.trials)
-    shutil.rmtree(stopped.out)  # only the store is left
-    resumed = search(changes, out="again", workers=1)
-    outcomes = [[(t.state, t.probes, t.valid_bleu) for t in s.trials] for s in (whole, resumed)]
-    assert outcomes[0] == outcomes[1]
-    reusing = search(changes, out="reusing", workers=1)
-    # Known probes come in another order, in which a stopped trial may go on. No other trains.
-    for before, again in zip(resumed.trials, reusing.trials, strict=True):
-        revived = (before.state, again.state) == ("pruned", "complete")
-        assert revived or again.steps_trained == 0
-    assert all(len(t.probes) == 1 for t in reusing.trials if t.state == "complete")
-    assert {trial.state for trial in resumed.trials} == {"complete", "pruned"}
-
-
-def test_trials_that_have_not_parted_count_once():
-    assert survives(5, [], 1 / 3)
-    assert survives(5, [5, 5, 5, 4], 1 / 3)
-    assert not survives(4, [5, 1, 1, 1, 1, 1, 1], 1 / 3)
+def test_a_study_that_began_with_one_scale_keeps_it(search, tmp_path):
+    stopping = PLAIN | {"search.early_stopping": True, "search.trials": 1}
+    begun = search(stopping | {"search.scales": [1]}).description
+    file = str(tiny_file(tmp_path, stopping))
+    assert begun.is_of(Space.load(file, begun=begun.definition))
+    assert not begun.is_of(Space.load(file))
 
 
 def test_the_verdict_rests_on_fresh_seeds(search):

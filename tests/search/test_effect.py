@@ -38,7 +38,7 @@ def test_they_change_no_key(dataset, store, objective, idle):
         pipeline = Pipeline(recipe, dataset, store)
         graph = pipeline.graph
         assert not any(map(recipe.has_effect, idle))
-        return graph.identity, *map(pipeline.workspace.key, (graph.scores, graph.probe(20, 2)))
+        return graph.identity, pipeline.workspace.key(graph.scores)
 
     assert keys(idle) == keys({}) != keys({"decoding.average": 2})
 

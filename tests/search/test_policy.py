@@ -16,10 +16,10 @@ from trainers.errors import InputError
 
 SCHEDULES = """data: demo
 curriculum: {at_steps: {min: 100, max: 1000, step: 100}, sat_steps: 100}
-search: {sampler: random, trials: 10, confirm_seeds: 2}
+search: {sampler: random, trials: 10, confirm_seeds: 2, early_stopping: false}
 """
 WIDE = """data: demo
-training: {learning_rate: {min: 1e-4, max: 1e-1, log: true}, warmup_steps: 200}
+training: {learning_rate: {min: 1e-4, max: 1e-1, log: true}, warmup_steps: 200, optimiser: adam}
 curriculum:
   total_steps: 1000
   at_share: {min: 0.0, max: 0.4, step: 0.1}
@@ -50,10 +50,6 @@ def replay(space, trials=(), runs=math.inf, workers=1, first=min, **options):
             break
         trial, runs = trials[first(waiting)], runs - 1
         trial.state, trial.valid_score = "complete", score(trial)
-        if policy.next_probe(trial):
-            trial.probes.append(score(trial))
-            if not policy.survives(trial):
-                trial.state, trial.valid_score = "pruned", None
     return trials
 
 
@@ -61,7 +57,7 @@ def runs_of(trials):
     return [(t.role, t.params, t.scale, t.promotes, t.confirms) for t in trials]
 
 
-def test_a_replay_finds_the_best_stops_others_and_confirms_the_finalists(tmp_path):
+def test_a_replay_finds_the_best_and_confirms_the_finalists(tmp_path):
     trials = replay(space := space_of(tmp_path, SCHEDULES))
     assert [t.role for t in trials[:13]] == ["baseline"] * 3 + ["search"] * 10
     best = max(searched := trials[3:13], key=score)
@@ -69,10 +65,8 @@ def test_a_replay_finds_the_best_stops_others_and_confirms_the_finalists(tmp_pat
     assert [t.recipe.training.seed for t in trials if t.confirms == best.number] == [2, 3]
 
     (history := History(space)).update(searched[:-1], running=searched[-1:])
-    told = [(t.state, t.intermediate_values) for t in history.study.trials]
-    assert told[-1] == (TrialState.RUNNING, {})
-    pruned = [(TrialState.PRUNED, {0: t.probes[0]}) for t in searched[:-1] if t.state == "pruned"]
-    assert [one for one in told if one[0] == TrialState.PRUNED] == pruned and len(pruned) >= 4
+    told = [(TrialState.COMPLETE, trial.valid_score) for trial in searched[:-1]]
+    assert [(t.state, t.value) for t in history.study.trials] == [*told, (TrialState.RUNNING, None)]
 
 
 @pytest.fixture(scope="module")
@@ -92,11 +86,9 @@ def test_many_run_short_the_best_are_promoted_and_some_go_straight(wide):
     promoted = [t.promotes for t in searched if t.scale == 0.3]
     assert promoted == [t.number for t in (short[0], slow_starter, *others[:9])]
     for trial in searched:
-        assert (trial.steps, trial.recipe.training.warmup_steps) == (
-            1000 * trial.scale,
-            200 * trial.scale,
-        )
-        assert trial.recipe.teacher.training.warmup_steps == 200 and not trial.probes
+        assert trial.steps == 1000 * trial.scale
+        assert trial.recipe.training.warmup_steps == 200 * trial.scale
+        assert trial.recipe.teacher.training.warmup_steps == 200
 
 
 def test_tpe_gives_each_objective_its_turn_however_the_short_runs_rank_them(wide):
@@ -162,7 +154,9 @@ def test_more_trials_go_on_from_a_finished_study(wide, tmp_path):
 
 def test_the_budget_is_asked_about_the_sample_that_was_chosen(tmp_path):
     text = "data: demo\ncurriculum: {total_steps: {choice: [80, 160, 8000]}}\n"
-    text += "search: {sampler: grid, device_hours: 1, baselines: false, confirm_seeds: 0}"
+    text += (
+        "search: {sampler: grid, device_hours: 1, baselines: false, confirm_seeds: 0, scales: [1]}"
+    )
     trials = replay(space_of(tmp_path, text), affordable=lambda steps, later: steps + later < 999)
     assert [trial.steps for trial in trials] == [80, 160]
 

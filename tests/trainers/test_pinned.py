@@ -40,7 +40,7 @@ def measured(case, dataset):
     graph, workspace = Graph(recipe), Workspace(dataset, None)
     student, graph.student.alignments = graph.student.trajectory, None  # which are random
     names = [graph.student.checkpoints(workspace).key(step) for step in (4, 6, 10)]
-    names += map(workspace.key, (graph.final_weights, graph.scores, graph.probe(5, 2)))
+    names += map(workspace.key, (graph.final_weights, graph.scores))
 
     model = Transformer(student.model, len(dataset.vocabulary))
     runtime = Runtime(torch.device("cpu"), "fp32", compiled=False)

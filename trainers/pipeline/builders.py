@@ -31,7 +31,7 @@ from trainers.pipeline.models import (
     TrainedModel,
     UniversalLexicon,
 )
-from trainers.pipeline.scores import Latency, Probe, Scores, TeacherScores
+from trainers.pipeline.scores import Latency, Scores, TeacherScores
 from trainers.pipeline.teacher_check import check_teacher
 from trainers.progress import Point, Progress, Watcher
 from trainers.training.auxiliary import AuxiliaryBatches
@@ -181,17 +181,6 @@ def time_decoding(latency: Latency, worker: Worker) -> None:
     workspace.store.record(
         workspace.key(latency), lambda: {"milliseconds": milliseconds(latency, workspace)}
     )
-
-
-@build.register
-def run_probe(probe: Probe, worker: Worker) -> None:
-    workspace, curve = worker.workspace, advance(probe.parent, probe.step, worker)
-    with _trainer(probe.student, worker) as trainer:
-        trainer.train(probe.student.trajectory.steps, (), probe.name, worker.watch)
-        trainer.drop_interim()
-        if worker.group.is_main:
-            record = evaluation.of_probe(probe, trainer.model, workspace) | {"curve": curve}
-            workspace.store.record(workspace.key(probe), lambda: record)
 
 
 def _publish(artefact: Artefact, weights: dict[str, Tensor], workspace: Workspace) -> None:

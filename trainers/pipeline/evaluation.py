@@ -24,9 +24,7 @@ from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.models import GivenTeacher, Student, TrainedModel
 from trainers.pipeline.scores import (
     DECODING_VERSION,
-    Probe,
     Scores,
-    StudentScores,
     TeacherScores,
     nat_decoding,
 )
@@ -62,23 +60,21 @@ def of_teacher(scores: TeacherScores, workspace: Workspace) -> dict[str, Any]:
 def of_student(scores: Scores, workspace: Workspace) -> dict[str, Any]:
     dataset, translator = workspace.dataset, student_translator(scores, workspace)
     method = nat_decoding(scores.student.recipe)
-    record = assess(translator, method, *dataset.held_out(scores.split), dataset.bleu_tokenizer)
-    return record | _searched_metric(scores, record["translations"], dataset)
-
-
-def of_probe(probe: Probe, model: Transformer, workspace: Workspace) -> dict[str, Any]:
-    objective = probe.student.trajectory.objective
-    method = NAT(dedup=not objective.collapses, decoder=objective.decode)
-    written = _quickly_translated(model, probe.student, method, workspace)
-    bleu = _scorer(workspace.dataset).bleu(written)
-    return {"bleu": bleu} | _searched_metric(probe, written, workspace.dataset)
+    sources, references = dataset.held_out(scores.split)
+    record = assess(translator, method, sources, references, dataset.bleu_tokenizer)
+    if scores.metric is BLEU:
+        return record
+    # The resampled scores are kept too, so that a verdict never has to run a plugin.
+    texts = sources, record["translations"], references
+    measured = Measurement(scores.metric, dataset.bleu_tokenizer, *texts)
+    return record | {"score": measured.score(), "resampled": measured.resampled()}
 
 
 def validation(student: Student, workspace: Workspace) -> Validation:
     """One pass and no `dedup`, whatever the recipe: trials that share steps share curves."""
     dataset, trajectory = workspace.dataset, student.trajectory
     settings = dataset.bleu_tokenizer, trajectory.model.copy_mode, student.length_ratio(workspace)
-    scorer = cache(lambda: _scorer(dataset))
+    scorer = cache(lambda: Scorer(dataset.held_out("valid")[1], dataset.bleu_tokenizer))
 
     def one_pass_bleu(model: Transformer, step: int) -> float:
         method = NAT()
@@ -94,15 +90,6 @@ def validation(student: Student, workspace: Workspace) -> Validation:
     )
 
 
-def _searched_metric(scores: StudentScores, written: list[str], dataset: Dataset) -> dict[str, Any]:
-    """The resampled scores are kept too, so that a verdict never has to run a plugin."""
-    if scores.metric is BLEU:
-        return {}
-    sources, references = dataset.held_out(scores.split)
-    measured = Measurement(scores.metric, dataset.bleu_tokenizer, sources, written, references)
-    return {"score": measured.score(), "resampled": measured.resampled()}
-
-
 def _quickly_translated(
     model: Transformer, student: Student, method: NAT, workspace: Workspace
 ) -> list[str]:
@@ -113,10 +100,6 @@ def _quickly_translated(
     # The layers may be compiled for training; decoding's shapes would have them compiled again.
     with runtime.autocast(), torch.compiler.set_stance("force_eager"):
         return translator.translate(dataset.held_out("valid")[0], method)
-
-
-def _scorer(dataset: Dataset) -> Scorer:
-    return Scorer(dataset.held_out("valid")[1], dataset.bleu_tokenizer)
 
 
 def _translator(

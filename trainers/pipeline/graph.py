@@ -1,10 +1,8 @@
 """The graph of a recipe's artefacts. `train`, `plan`, the job queue and the workers all walk it.
 
 lexicon ─→ pre-training ─→ teacher ─→ distilled corpus ─→ alignments ─→ student ─→ average ─→ scores
-                              └─→ teacher's scores                          └─→ probe
+                              └─→ teacher's scores
 """
-
-from dataclasses import replace
 
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
@@ -26,7 +24,7 @@ from trainers.pipeline.models import (
     UniversalLexicon,
     Weights,
 )
-from trainers.pipeline.scores import Latency, Probe, Scores, TeacherScores
+from trainers.pipeline.scores import Latency, Scores, TeacherScores
 from trainers.training.trajectory import Trajectory
 
 
@@ -34,7 +32,6 @@ class Graph:
     def __init__(self, recipe: Recipe, metric: type[Metric] = BLEU) -> None:
         self.as_written, self.recipe, self.metric = recipe, recipe.effective(), metric
         self._pretrainings: dict[str, Pretrained] = {}
-        self._probes: dict[tuple[int, int], Probe] = {}
 
     @cached_property
     def teacher(self) -> TrainedModel:
@@ -76,14 +73,6 @@ class Graph:
     @cached_property
     def latency(self) -> Latency:
         return Latency(self.student, self.scores.rescorer)
-
-    def probe(self, step: int, steps: int) -> Probe:
-        """How the student would score if at `step` it had only `steps` left, all of the task N."""
-        if (step, steps) not in self._probes:
-            copy = replace(self.student, trajectory=self.student.trajectory.probe(step, steps))
-            probe = Probe(copy, self.metric, "valid", self.student, step)
-            self._probes[step, steps] = probe
-        return self._probes[step, steps]
 
     @cached_property
     def setup(self) -> list[Artefact]:

@@ -13,7 +13,6 @@ from trainers.pipeline.artefact import Artefact, Workspace, with_ancestors
 from trainers.pipeline.builders import Worker, advance, build
 from trainers.pipeline.evaluation import validation
 from trainers.pipeline.graph import Graph
-from trainers.pipeline.scores import Probe
 from trainers.plugins import plugin_errors
 from trainers.progress import Point, Progress, Watcher, unwatched
 from trainers.store import Store
@@ -91,9 +90,6 @@ class Pipeline:
 
     def _report_curve(self, artefact: Artefact) -> None:
         """A trial gets its student's curve even when another trial has trained the steps."""
-        student, watch = self.graph.student, self._worker.watch
-        steps = student.trajectory.steps
-        if artefact is student:
-            watch(Progress(student.name, steps, steps, self.curve()))
-        elif isinstance(artefact, Probe):
-            watch(Progress(student.name, artefact.step, steps, self.record(artefact)["curve"]))
+        if artefact is self.graph.student:
+            steps = self.graph.student.trajectory.steps
+            self._worker.watch(Progress(artefact.name, steps, steps, self.curve()))

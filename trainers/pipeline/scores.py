@@ -1,6 +1,5 @@
 """The artefacts that are measurements: scores with their translations, and latency."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +10,7 @@ from trainers.data.settings import Split
 from trainers.decoding.methods import NAT
 from trainers.files import name_of
 from trainers.metrics import BLEU, Metric
-from trainers.pipeline.artefact import Artefact, Resources, Workspace
+from trainers.pipeline.artefact import Artefact, Workspace
 from trainers.pipeline.models import GivenTeacher, Student, TrainedModel, Weights
 
 DECODING_VERSION = 2
@@ -36,12 +35,21 @@ class TeacherScores(Artefact):
 
 
 @dataclass(eq=False)
-class StudentScores(Artefact):
-    """A record with `bleu`, and under any other metric, `score` too."""
+class Scores(Artefact):
+    """The finished student's, decoded as the recipe says. A record with `bleu`, and under any
+    other metric, `score` too."""
 
     student: Student
     metric: type[Metric]
     split: Split
+    weights: Weights
+    rescorer: TrainedModel | None
+    """The teacher that chooses among NPD's candidates."""
+    name = "scores"
+
+    @property
+    def inputs(self) -> Sequence[Artefact]:
+        return [self.rescorer, self.weights] if self.rescorer else [self.weights]
 
     def key(self, workspace: Workspace) -> str:
         recipe, trajectory = self.student.recipe, self.student.trajectory
@@ -52,51 +60,11 @@ class StudentScores(Artefact):
             "objective": not (in_name or objective.shares_batch) and trajectory.task_n,
             "metric": self.metric is not BLEU and (self.metric.name, self.metric.source_digest),
         }
-        how = [*self._decoding(recipe, workspace), *(item for item in options.items() if item[1])]
+        teacher = self.rescorer and self.rescorer.digest(workspace)
+        ratio = self.student.length_ratio(workspace)
+        how = [recipe.decoding.npd, recipe.decoding.dedup, ratio, teacher]
+        how += [*recipe.decoding_options.items(), *(item for item in options.items() if item[1])]
         return _key(self.student, recipe.model.copy_mode, self.split, how, workspace)
-
-    @abstractmethod
-    def _decoding(self, recipe: Recipe, workspace: Workspace) -> Sequence[object]: ...
-
-
-@dataclass(eq=False)
-class Scores(StudentScores):
-    """The finished student's scores, decoded as the recipe says."""
-
-    weights: Weights
-    rescorer: TrainedModel | None
-    """The teacher that chooses among NPD's candidates."""
-    name = "scores"
-
-    @property
-    def inputs(self) -> Sequence[Artefact]:
-        return [self.rescorer, self.weights] if self.rescorer else [self.weights]
-
-    def _decoding(self, recipe: Recipe, workspace: Workspace) -> Sequence[object]:
-        decoding, teacher = recipe.decoding, self.rescorer and self.rescorer.digest(workspace)
-        ratio = workspace.dataset.length_ratio(decoding.length_ratio)
-        return decoding.npd, decoding.dedup, ratio, teacher, *recipe.decoding_options.items()
-
-
-@dataclass(eq=False)
-class Probe(StudentScores):
-    """The one-pass score of `student`, which is a copy of `parent` that ends early."""
-
-    parent: Student
-    step: int
-    """Where the copy parts from it."""
-    name = "probe"
-
-    @property
-    def inputs(self) -> Sequence[Artefact]:
-        return self.parent.inputs
-
-    @property
-    def resources(self) -> Resources:
-        return Resources(data_parallel=True)
-
-    def _decoding(self, recipe: Recipe, workspace: Workspace) -> Sequence[object]:
-        return "probe", workspace.dataset.length_ratio(recipe.decoding.length_ratio)
 
 
 @dataclass(eq=False)

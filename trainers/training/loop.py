@@ -151,7 +151,7 @@ class Trainer:
         while len(self._interim) > spare:
             self._store.remove(self._checkpoints.key(step := self._interim.pop(0)))
             self._claims.release(step)
-        if not spare and self.step == self._trajectory.steps:  # a probe ends without a model
+        if not spare and self.step == self._trajectory.steps:
             self._claims.release_all()
 
     def _publish(self, key: str, with_optimiser: bool) -> bool:

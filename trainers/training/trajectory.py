@@ -82,13 +82,6 @@ class Trajectory:
         meta = {k: getattr(pretrain, k) for k in META_KEYS if recipe.has_effect(f"pretrain.{k}")}
         return replace(trajectory, pretraining=Pretraining(pretrain.temperature, **meta))
 
-    def probe(self, step: int, steps: int) -> Self:
-        """This one up to `step`, then `steps` of the task N with the rate cooling to zero."""
-        schedule = Schedule.of([*self.schedule.prefix(step).spans(), (steps, [N])])
-        # Annealing that has not begun is the probe's own, so trials that have not parted share it.
-        annealing = (step, step + steps) if self.annealing[0] >= step else self.annealing
-        return replace(self, schedule=schedule, cooldown_start=step, annealing=annealing)
-
     @property
     def steps(self) -> int:
         return self.schedule.steps
