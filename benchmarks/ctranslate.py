@@ -25,7 +25,7 @@ def save(model: Transformer, folder: Path) -> None:
     for theirs, layers, norm, embeddings in sides:
         _linear(embeddings, model.embedding)
         _norm(theirs.layer_norm, norm)
-        theirs.position_encodings.encodings = model._sinusoids(0, POSITIONS).numpy()
+        theirs.position_encodings.encodings = model.sinusoids(0, POSITIONS).numpy()
         for their, our in zip(theirs.layer, layers, strict=True):
             _attention(their.self_attention, our.attention)
             if hasattr(our, "source_attention"):

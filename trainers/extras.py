@@ -4,11 +4,9 @@ from importlib.util import find_spec
 
 from trainers.errors import InputError
 
-MODULES = {"fertility": "eflomal", "lexicon": "gensim"}
 
-
-def require_extra(extra: str, needed_by: str) -> None:
-    if not find_spec(MODULES[extra]):
+def require_extra(extra: str, module: str, needed_by: str) -> None:
+    if not find_spec(module):
         raise InputError(
-            f"{needed_by} needs {MODULES[extra]}. In the checkout, run `pip install '.[{extra}]'`."
+            f"{needed_by} needs {module}. In the checkout, run `pip install '.[{extra}]'`."
         )

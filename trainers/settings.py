@@ -1,7 +1,7 @@
 """What every section of the file format has in common."""
 
-from collections.abc import Collection
-from typing import Annotated
+from collections.abc import Collection, Iterable, Mapping
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, Strict
 from pydantic_core import PydanticKnownError
@@ -24,6 +24,16 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, ignored_types=(cached_property,)
     )
+
+
+def checked_by(kinds: Iterable[type[Settings]], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Each value as the first of these to have its key reads it. Any other key is refused."""
+    unchecked, checked = dict(values), dict[str, Any]()
+    for kind in kinds:
+        if own := {key: unchecked.pop(key) for key in kind.model_fields if key in unchecked}:
+            checked |= kind.model_validate(own).model_dump(mode="json", include=set(own))
+    Settings.model_validate(unchecked)
+    return checked
 
 
 def one_of(names: Collection[str], value: object, otherwise: str = "") -> str:

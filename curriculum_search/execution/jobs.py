@@ -5,7 +5,6 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from trainers.pipeline.models import Alignments
 from trainers.pipeline.scores import Latency
 from trainers.progress import Progress
 
@@ -63,15 +62,12 @@ class Job(BaseModel, frozen=True):
     """The student's step that it ends at, or 0 for a job of the set-up."""
     keep: tuple[int, ...] = ()
     machine: str = ""
+    is_teachers: bool = False
+    """Whether it makes or uses the teacher, rather than what only some trials need."""
 
     @property
     def is_timing(self) -> bool:
         return self.artefact == Latency.name
-
-    @property
-    def is_teachers(self) -> bool:
-        """Whether it makes or uses the teacher, rather than what only some trials need."""
-        return not (self.until or self.is_timing or self.artefact == Alignments.name)
 
 
 class WorkerEvent(BaseModel, frozen=True):

@@ -15,6 +15,8 @@ from curriculum_search.policy.policy import Policy
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from trainers.pipeline.artefact import Artefact
+from trainers.pipeline.models import Annotations
+from trainers.pipeline.scores import Latency, Scores
 
 MOST_FORESEEN = 24
 """How many checkpoints one job may leave for samples which have not been chosen yet."""
@@ -132,6 +134,7 @@ class JobQueue:
             machine=workers.machine,
             artefact=artefact.name,
             makes=self._inventory.key(trial, artefact),
+            is_teachers=not isinstance(artefact, Scores | Latency | Annotations),
             **details,
         )
         self.running.append(job)

@@ -20,11 +20,12 @@ from curriculum_search.space.sample import Params, Sample
 from curriculum_search.space.settings import SCALES, SearchSettings
 from trainers.caching import cached_property
 from trainers.config.curriculum import Curriculum
+from trainers.config.decoding import Decoding
 from trainers.config.effect import has_effect, in_deciding_order
 from trainers.config.file import RecipeFile, suggestion, types_within, value_at, with_value
 from trainers.config.paths import anchor_paths
 from trainers.config.pretraining import Pretrain
-from trainers.config.recipe import Decoding, Recipe, Teacher, Training, with_teacher_settings
+from trainers.config.recipe import Recipe, Teacher, Training, with_teacher_settings
 from trainers.config.registry import is_schedule_key
 from trainers.config.upgrade import upgraded
 from trainers.errors import InputError, PluginError
@@ -67,11 +68,8 @@ class Space:
         self.search = file.validate(SearchSettings, values.pop("search", {}), ["search"])
         self.metric = file.registry.metrics[self.search.metric]
         self.ranges = _ranges_in(file)
-        if (
-            self.ranges
-            and self.search.early_stopping
-            and "scales" not in self.search.model_fields_set
-        ):
+        gives_scales = "scales" in self.search.model_fields_set
+        if self.ranges and self.search.early_stopping and not gives_scales:
             self.search = self.search.model_copy(update={"scales": SCALES})
         self._fixed = with_teacher_settings(values)
         self._check()

@@ -251,9 +251,9 @@ class Study:
         )
         with _remedied(RUN_AGAIN):
             outcome = self.store.read_record(f"{self.key}/outcomes/{number}")
-        return Trial(
-            **chosen, **upgrade.outcome(outcome) | {"curve": []} if outcome else so_far or {}
-        )
+        if outcome:
+            so_far = upgrade.outcome(outcome | {"curve": []})
+        return Trial(**chosen, **so_far or {})
 
 
 def standing(trial: Trial) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from trainers.deployment import translate as script
 from trainers.model.transformer import Transformer
 from trainers.objectives.context import LossContext
 from trainers.objectives.dag.decoding import lookahead, repeat_costs, viterbi
+from trainers.objectives.dag.links import link_scores
 from trainers.objectives.dag.paths import best_alignment, log_likelihood
 from trainers.pipeline.graph import Graph
 from trainers.pipeline.pipeline import Pipeline
@@ -26,7 +27,7 @@ def graph(seed):
     """Real links between random states, and random scores for a target's tokens."""
     generator = torch.Generator().manual_seed(seed)
     model = Transformer(RECIPE.student_model, vocab_size=9, seed=seed).requires_grad_(False)
-    links = model.link_scores(3 * torch.randn(4, 7, 16, generator=generator), VERTICES)
+    links = link_scores(model, 3 * torch.randn(4, 7, 16, generator=generator), VERTICES)
     return -3 * torch.rand(4, 5, 7, generator=generator), links
 
 
@@ -87,7 +88,12 @@ def test_without_glances_the_loss_is_that_of_every_path_that_spells_the_target(d
     model = Transformer(trajectory.model, len(dataset.vocabulary)).requires_grad_(False)
     context = LossContext(model, batch, [None, None], None, torch.tensor(0.1))
     states, expected = context.first_pass(), []
-    rows = model.logits(states).log_softmax(2), context.links(states), batch.target, batch.k
+    rows = (
+        model.logits(states).log_softmax(2),
+        link_scores(model, states, batch.k),
+        batch.target,
+        batch.k,
+    )
     for log_probabilities, links, target, size in zip(*rows, strict=True):
         emissions = log_probabilities[:, [END, *target[target != PAD]]].T
         if every := paths(int(size), len(emissions)):

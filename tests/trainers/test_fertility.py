@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from tests.support import NO_TEACHER, final_weights, tiny_recipe, tiny_space
 from trainers import extras
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
-from trainers.data.fertilities import aligned_fertilities, fertilities
 from trainers.data.tokens import END, PAD
 from trainers.decoding.nat import DecodingContext, nat_inputs
 from trainers.decoding.sequences import padded
@@ -14,7 +13,9 @@ from trainers.errors import InputError
 from trainers.model.tasks import copy_counts, repeated_source
 from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES
+from trainers.objectives.fertility.alignment import aligned_fertilities, fertilities
 from trainers.objectives.fertility.decoding import TEMPERATURE, candidates
+from trainers.objectives.fertility.head import fertility_scores
 from trainers.pipeline.pipeline import Pipeline
 
 CPU = torch.device("cpu")
@@ -74,7 +75,7 @@ def test_samples_follow_the_distribution_and_the_likeliest_comes_first():
 @torch.no_grad()
 def test_an_untrained_model_copies_each_token_once():
     model, source = Transformer(tiny_recipe(FERTILITY).student_model, 40), padded(SENTENCES, CPU)
-    found = candidates(model.fertility_scores(model.encode(source)), source, 1)
+    found = candidates(fertility_scores(model, model.encode(source)), source, 1)
     assert torch.equal(found, (source != PAD).long())
 
 
@@ -102,16 +103,16 @@ def test_a_store_aligns_a_corpus_once_and_its_student_learns_the_lengths(dataset
     pipeline = Pipeline(recipe, dataset, store)
     final_weights(pipeline)
     (name,) = store.names("alignments")
-    corpus = pipeline.graph.student.alignments.open(pipeline.workspace)
+    corpus = pipeline.graph.student.annotations.open(pipeline.workspace)
     pairs = corpus.longest_first
-    counts = corpus.fertilities(pairs, corpus.lengths(pairs, SOURCE).max())
+    counts = corpus.annotations.padded(pairs, SOURCE, corpus.lengths(pairs, SOURCE).max())
     assert (counts.sum(1) == corpus.lengths(pairs, TARGET)).all()
 
     written = sum(len(line.split()) for line in pipeline.score()["translations"])
     wanted = sum(len(own[0].split()) for own in dataset.held_out("valid")[1])
     assert 0.7 < written / wanted < 1.2
     other = Pipeline(recipe.reseeded(2), dataset, store)
-    assert other.workspace.key(other.graph.student.alignments).endswith(name)
+    assert other.workspace.key(other.graph.student.annotations).endswith(name)
 
 
 def test_only_lengths_around_a_guess_need_an_odd_count(tmp_path):
@@ -125,7 +126,7 @@ def test_only_lengths_around_a_guess_need_an_odd_count(tmp_path):
 
 @pytest.mark.parametrize("changes", [FERTILITY, {"search.baselines": {"Gu et al.": FERTILITY}}])
 def test_a_recipe_is_told_what_to_install(tmp_path, monkeypatch, changes):
-    monkeypatch.setitem(extras.MODULES, "fertility", "not_installed")
+    monkeypatch.setattr(extras, "find_spec", lambda _: None)
     tiny_space(tmp_path).check_text()
     with pytest.raises(InputError, match=r"fertility needs .*pip install '\.\[fertility\]'"):
         tiny_space(tmp_path, changes).check_text()

@@ -135,7 +135,7 @@ def test_without_the_key_a_recipe_keeps_its_names_and_a_space_its_definition(tmp
 def test_what_a_lexicon_lacks_is_named(tmp_path, monkeypatch, changes, message):
     (tmp_path / "pairs.tsv").write_text("ta ki\tko ma\n")
     if not changes:
-        monkeypatch.setitem(extras.MODULES, "lexicon", "not_installed")
+        monkeypatch.setattr(extras, "find_spec", lambda _: None)
     with pytest.raises(InputError, match=message):
         tiny_space(tmp_path, with_lexicon(tmp_path) | changes).check_text()
 

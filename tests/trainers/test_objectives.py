@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import NO_TEACHER, tiny_recipe
-from trainers.config.recipe import MOST_ADAPTIVE
+from trainers.config.decoding import MOST_ADAPTIVE
 from trainers.data.tokens import BLANK, END, PAD
 from trainers.decoding.nat import DecodingContext, argmax
 from trainers.model.tasks import rewriting_input
@@ -23,7 +23,6 @@ from trainers.objectives.ctc.lattice import Lattice
 from trainers.objectives.refinement.decoding import refined
 from trainers.objectives.refinement.loss import corrupted
 from trainers.pipeline.pipeline import Pipeline
-from trainers.pipeline.scores import nat_decoding
 from trainers.training.batches import Batches
 from trainers.training.loss import loss_and_gradients
 from trainers.training.runtime import Runtime
@@ -221,7 +220,7 @@ def test_the_learned_length_is_closer_than_the_corpuss_ratio(refiner, dataset):
 @pytest.mark.parametrize("objective", ["ctc", "ctc_glancing", "glancing"])
 def test_dedup_leaves_the_repeats_that_ctc_has_meant(objective):
     recipe = tiny_recipe({"curriculum.objective": objective, "decoding.dedup": True})
-    assert nat_decoding(recipe).dedup == (objective == "glancing")
+    assert recipe.nat_decoding().dedup == (objective == "glancing")
 
 
 def test_a_blank_penalty_lengthens_ctcs_output_and_trains_nothing_again(dataset, store):

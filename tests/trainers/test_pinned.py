@@ -38,7 +38,7 @@ def measured(case, dataset):
     changes = {"version": 1, "curriculum": {"stages": STAGES, **CASES[case]}}
     recipe = RecipeFile(Path(), tiny_values(NO_TEACHER | changes)).recipe()
     graph, workspace = Graph(recipe), Workspace(dataset, None)
-    student, graph.student.alignments = graph.student.trajectory, None  # which are random
+    student, graph.student.annotations = graph.student.trajectory, None  # which are random
     names = [graph.student.checkpoints(workspace).key(step) for step in (4, 6, 10)]
     names += map(workspace.key, (graph.final_weights, graph.scores))
 

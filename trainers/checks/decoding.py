@@ -18,7 +18,6 @@ from trainers.decoding.text import Scored
 from trainers.decoding.translator import Translator
 from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES
-from trainers.pipeline.scores import nat_decoding
 from trainers.training.runtime import Runtime
 
 SENTENCES = 12
@@ -28,11 +27,11 @@ SCORE_GAP = {"fp32": 0.02, "bf16": 0.1, "fp16": 0.1}
 
 
 def decoding_checks(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> Iterator[Check]:
-    npd = replace(nat_decoding(recipe.effective()), candidates=3)
+    npd = replace(recipe.effective().nat_decoding(), candidates=3)
     ways: dict[str, tuple[Recipe, Method]] = {}
     for name in OBJECTIVES:
         own = with_objective(recipe, name).effective()
-        ways[name] = own, replace(nat_decoding(own), candidates=1)
+        ways[name] = own, replace(own.nat_decoding(), candidates=1)
     ways |= {"NPD": (recipe, npd), "SAT": (recipe, SAT(2)), "beam": (recipe, Beam(4))}
     for name, (own, method) in ways.items():
         agree = partial(translations_agree, own, dataset, method, runtime)

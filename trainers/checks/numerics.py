@@ -16,11 +16,10 @@ from trainers.config.upgrade import PLAIN_LAYERS
 from trainers.curriculum.schedule import K
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.dataset import Dataset
-from trainers.data.fertilities import aligned_fertilities
 from trainers.errors import InputError
-from trainers.extras import require_extra
 from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES
+from trainers.objectives.base import Annotator
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
 from trainers.training.batches import Batches
@@ -36,22 +35,22 @@ PLAIN = Runtime(torch.device("cpu"), "fp32", compiled=False)
 TASKS: list[list[K]] = [[1], [2, 4], [8, 16], [16, "N"], ["N"]]
 LOSS_GAP, RESUMED_GAP = 0.05, 0.05
 GRADIENT_GAP = {"fp32": 0.01, "bf16": 0.1, "fp16": 0.1}
-ALIGNED_PAIRS = 2000
+ANNOTATED_PAIRS = 2000
 TRY_PLAINER = (
     "Try CURRICULUM_SEARCH_PRECISION=fp32, CURRICULUM_SEARCH_GRAPHS=no and "
     "CURRICULUM_SEARCH_COMPILE=no in turn, and train with the one that mends it."
 )
 NOT_COMPILED = "the layers did not compile, as the warning says"
-REBUILD_EFLOMAL = "Install eflomal again on this machine, since it is built for one processor."
 
 
 def numerics(recipe: Recipe, wide: Recipe, dataset: Dataset, runtime: Runtime) -> Iterator[Check]:
     """Only the layers of `wide` are compiled."""
     for name, objective in OBJECTIVES.items():
-        if objective.needs_alignments:
-            yield (alignments := checked("alignments", partial(aligns, dataset), REBUILD_EFLOMAL))
-            if alignments.skipped:
-                yield replace(alignments, name=f"objective {name}")
+        if annotator := objective.annotator:
+            annotating = partial(annotates, annotator, dataset)
+            yield (check := checked(annotator.name, annotating, annotator.remedy))
+            if check.skipped:
+                yield replace(check, name=f"objective {name}")
                 continue
         agree = partial(losses_agree, recipe, dataset, name, runtime)
         yield checked(f"objective {name}", agree, TRY_PLAINER)
@@ -80,17 +79,17 @@ def with_objective(recipe: Recipe, objective: str) -> Recipe:
     return recipe.model_copy(update={"curriculum": recipe.curriculum.changed(objective=objective)})
 
 
-def aligns(dataset: Dataset) -> str:
+def annotates(annotator: Annotator, dataset: Dataset) -> str:
     try:
-        require_extra("fertility", "The objective fertility")
+        annotator.require_libraries()
     except InputError as error:
         raise Skipped(error) from None
     corpus = dataset.corpus
-    pairs = corpus.spaced(ALIGNED_PAIRS).tolist()
+    pairs = corpus.spaced(ANNOTATED_PAIRS).tolist()
     with tempfile.TemporaryDirectory() as scratch:
         sample = ((corpus.sentence(p, SOURCE), corpus.sentence(p, TARGET)) for p in pairs)
         write_corpus(Path(scratch), sample)
-        return f"eflomal aligns {len([*aligned_fertilities(Corpus(Path(scratch)))]):,} pairs"
+        return f"made for {len([*annotator.annotate(Corpus(Path(scratch)))]):,} pairs"
 
 
 def losses_agree(recipe: Recipe, dataset: Dataset, objective: str, runtime: Runtime) -> str:

@@ -28,6 +28,7 @@ from trainers.settings import (
     Settings,
     Share,
     Switch,
+    checked_by,
     one_of,
 )
 
@@ -99,11 +100,7 @@ class Curriculum(Settings):
         """A key is checked by the chosen objective or, if it is another's, by that one."""
         written, objectives = self.model_extra, self.registry.objectives
         assert written is not None
-        unchecked = dict(written)
-        for kind in (objectives[self.objective], *objectives.values()):
-            if own := {key: unchecked.pop(key) for key in kind.model_fields if key in unchecked}:
-                written |= kind.model_validate(own).model_dump(mode="json", include=set(own))
-        Settings.model_validate(unchecked)  # which refuses any key that is left
+        written |= checked_by((objectives[self.objective], *objectives.values()), written)
         with plugin_errors():  # so that a faulty property shows before anything is trained
             chosen = self.chosen_objective()
             _ = chosen.anneals, chosen.cost, chosen.noise_channels

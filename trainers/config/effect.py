@@ -9,7 +9,6 @@ from typing import Any
 from trainers.config.pretraining import DEFAULT_METHOD, META_KEYS
 from trainers.config.registry import CURRICULUM_KEYS, SCHEDULE_KEYS, Registry
 from trainers.objectives import DEFAULT_OBJECTIVE
-from trainers.objectives.base import OPTIONAL_KEYS
 
 DEFAULT_PACING = "linear"
 SAT_KEYS = ("ks", "window", "pacing", "base", "rate")
@@ -34,7 +33,7 @@ def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
         return not value("teacher.path")
     if key == "decoding.dedup":
         return not registry.objectives[_objective(value)].collapses
-    if key in OPTIONAL_KEYS:
+    if key in registry.optional_keys:
         return key in registry.objectives[_objective(value)].uses
     if name == "muon_rate":
         return value(f"{section}.optimiser") != "adam"

@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from trainers.config.curriculum import Curriculum
+from trainers.config.decoding import Decoding
 from trainers.config.recipe import FORMAT_VERSION, Recipe
 from trainers.config.registry import BUILT_IN, Registry, load_registry
 from trainers.config.upgrade import upgraded, upgraded_registry
@@ -96,7 +97,9 @@ class RecipeFile:
     def fields_of(self, section: type[BaseModel]) -> dict[str, FieldInfo]:
         """A section's fields, by the keys that a file gives them."""
         own = {info.alias or name: info for name, info in section.model_fields.items()}
-        return own | (self.registry.objective_settings if section is Curriculum else {})
+        if section is Curriculum:
+            return own | self.registry.objective_settings
+        return own | self.registry.decoding_settings if section is Decoding else own
 
     def error(self, key: str, problem: str) -> InputError:
         places = ["--set" for given in self.overridden if f"{key}.".startswith(f"{given}.")]

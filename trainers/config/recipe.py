@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import Field, Strict, ValidationInfo, field_validator, model_validator
 
 from trainers.config.curriculum import Curriculum
+from trainers.config.decoding import MOST_ADAPTIVE, Decoding, OddCandidates
 from trainers.config.effect import has_effect
 from trainers.config.pretraining import Pretrain
 from trainers.config.registry import Registry
 from trainers.data.settings import Data
+from trainers.decoding.methods import NAT
 from trainers.model.config import ModelConfig, Tune
 from trainers.settings import (
     Count,
@@ -31,9 +33,6 @@ OTHER_SIZE = (
 NOT_OURS = "curriculum.start_from_teacher cannot take the weights of a Hugging Face model"
 STUDENTS_OWN = ("seed", "length_predictor")
 DEPTHS = ("encoder_layers", "decoder_layers")
-MOST_ADAPTIVE = 10
-"""The iterations of `adaptive`. It has a limit because an output may go round in a cycle."""
-MOST_CANDIDATES = 100
 
 S = TypeVar("S", bound=Settings)
 
@@ -77,29 +76,6 @@ class Teacher(Settings):
         return self.model_validate(dict(self) | {"steps": steps, "training": training})
 
 
-class Decoding(Settings):
-    npd: Annotated[int, Strict(), Field(ge=1, le=MOST_CANDIDATES)] = 9
-    dedup: Switch = True
-    length_ratio: Annotated[float, Strict(), Field(gt=0, le=10)] | Literal["auto"] = "auto"
-    iterations: Annotated[int, Strict(), Field(ge=1, le=100)] | Literal["adaptive"] = "adaptive"
-    average: Annotated[int, Strict(), Field(ge=1, le=20)] = 1
-    blank_penalty: Annotated[float, Strict(), Field(ge=0, le=20)] = 1.0
-    strategy: Literal["lookahead", "viterbi"] = "lookahead"
-
-
-class _Lengths(Settings):
-    """What `decoding` must also be where NPD's candidates are lengths around a guess."""
-
-    npd: int
-
-    @field_validator("npd")
-    @classmethod
-    def _odd(cls, npd: int) -> int:
-        if npd % 2 == 0:
-            raise ValueError(f"npd counts 2B + 1 lengths, so it is odd; try {npd - 1} or {npd + 1}")
-        return npd
-
-
 class Recipe(Settings):
     version: Literal[2] = 2
     data: Data | Literal["demo"]
@@ -115,15 +91,15 @@ class Recipe(Settings):
     def _teacher_follows_student(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
-        # Even a default curriculum is validated, since that is how it gets the registry.
-        return {"curriculum": {}} | with_teacher_settings(values)
+        # Even as defaults these two are validated, since that is how they get the registry.
+        return {"curriculum": {}, "decoding": {}} | with_teacher_settings(values)
 
     @field_validator("decoding")
     @classmethod
     def _npd_suits_objective(cls, decoding: Decoding, info: ValidationInfo) -> Decoding:
         curriculum = info.data.get("curriculum")
         if curriculum and curriculum.registry.objectives[curriculum.objective].guesses_length():
-            _Lengths(npd=decoding.npd)
+            OddCandidates(npd=decoding.npd)
         return decoding
 
     @model_validator(mode="after")
@@ -156,9 +132,10 @@ class Recipe(Settings):
         """The recipe as it is trained and decoded: a setting with no effect has its default."""
 
         def reset(section: S, prefix: str) -> S:
+            own = self.registry.decoding_settings if prefix == "decoding" else {}
             defaults = {
                 name: info.default
-                for name, info in type(section).model_fields.items()
+                for name, info in (type(section).model_fields | own).items()
                 if not self.has_effect(f"{prefix}.{info.alias or name}")
             }
             return section.model_copy(update=defaults)
@@ -209,11 +186,26 @@ class Recipe(Settings):
         """The optional ways of decoding that are in use. Names leave out the others."""
         options = {"iterations": self.iterations, "average": self.decoding.average}
         used: dict[str, object] = {key: value for key, value in options.items() if value != 1}
-        if self.decoding.blank_penalty and self.has_effect("decoding.blank_penalty"):
-            used["blank_penalty"] = self.decoding.blank_penalty
-        if self.decoding.strategy != "lookahead" and self.has_effect("decoding.strategy"):
-            used["strategy"] = self.decoding.strategy
-        return used
+        neutral = self.registry.neutral_decoding
+        return used | {k: v for k, v in self._decoding_settings.items() if v != neutral[k]}
+
+    @property
+    def _decoding_settings(self) -> dict[str, object]:
+        written = self.decoding.of_objectives.items()
+        used = {key: value for key, value in written if self.has_effect(f"decoding.{key}")}
+        return self.registry.neutral_decoding | used
+
+    def nat_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
+        """Its own way of decoding."""
+        iterations, objective = iterations or self.iterations, self.curriculum.chosen_objective()
+        return NAT(
+            self.decoding.npd,
+            self.decoding.dedup and self.has_effect("decoding.dedup"),
+            MOST_ADAPTIVE if iterations == "adaptive" else iterations,
+            objective.decode,
+            objective.confidence,
+            self._decoding_settings,
+        )
 
     @property
     def pretraining_batches(self) -> int:

@@ -47,6 +47,25 @@ class Registry:
         objectives = self.objectives.values()
         return {key: info for kind in objectives for key, info in kind.model_fields.items()}
 
+    @cached_property
+    def decoding_settings(self) -> dict[str, FieldInfo]:
+        """The fields that the objectives add to `decoding`."""
+        kinds = (objective.decoding_settings for objective in self.objectives.values())
+        return {key: info for kind in kinds for key, info in kind.model_fields.items()}
+
+    @cached_property
+    def decoding_defaults(self) -> dict[str, Any]:
+        return {key: info.default for key, info in self.decoding_settings.items()}
+
+    @cached_property
+    def neutral_decoding(self) -> dict[str, Any]:
+        kinds = (objective.decoding_settings for objective in self.objectives.values())
+        return {key: value for kind in kinds for key, value in kind.neutral().items()}
+
+    @cached_property
+    def optional_keys(self) -> frozenset[str]:
+        return OPTIONAL_KEYS | {f"decoding.{key}" for key in self.decoding_settings}
+
 
 @cache
 def load_registry(plugins: tuple[Plugin, ...]) -> Registry:
@@ -115,8 +134,11 @@ def _check_objective(objective: type[Objective], plugin: Plugin) -> None:
         fault = error.errors()[0]
         place = ".".join([where, *map(str, fault["loc"][:1])])
         raise InputError(f"{place} has a default that is not valid. {fault['msg']}.") from None
-    if not OPTIONAL_KEYS.issuperset(objective.uses):
-        raise InputError(f"{where}.uses should list some of {', '.join(sorted(OPTIONAL_KEYS))}.")
+    known = BUILT_IN.optional_keys | {
+        f"decoding.{k}" for k in objective.decoding_settings.model_fields
+    }
+    if not known.issuperset(objective.uses):
+        raise InputError(f"{where}.uses should list some of {', '.join(sorted(known))}.")
     if objective.loss is Objective.loss:
         raise InputError(f"{where} has no `loss`. Give it one.")
 

@@ -3,8 +3,8 @@
 from array import array
 from collections.abc import Iterable, Iterator
 
-from trainers.data.alignment import find_misalignment
 from trainers.data.lines import MISCUT, Row, Warn
+from trainers.data.misalignment import find_misalignment
 from trainers.data.settings import Files, Pairing, Sides
 from trainers.errors import InputError
 

@@ -55,13 +55,13 @@ class Corpus:
             raise Damaged(tokens, MAKE_AGAIN)
         # A part of a distillation may be empty, and an empty file cannot be mapped.
         self._tokens = np.memmap(tokens, np.int32, "r") if len(self) else np.empty(0, np.int32)
-        self._fertilities: Corpus | None = None
+        self.annotations: Corpus | None = None
 
-    def with_fertilities(self, fertilities: "Corpus") -> Self:
-        """`fertilities` has them in place of each source's tokens."""
-        aligned = copy(self)
-        aligned._fertilities, aligned.digest = fertilities, name_of(self.digest, fertilities.digest)
-        return aligned
+    def annotated(self, annotations: "Corpus") -> Self:
+        """`annotations` has a number in the place of each source token."""
+        both = copy(self)
+        both.annotations, both.digest = annotations, name_of(self.digest, annotations.digest)
+        return both
 
     def __len__(self) -> int:
         return len(self.longest_first)
@@ -100,16 +100,6 @@ class Corpus:
         mask = position < self.lengths(pairs, side)[:, None]
         index = self._offsets[2 * pairs + side][:, None] + position
         return np.where(mask, self._tokens[index * mask], PAD).astype(np.int64)
-
-    def fertilities(self, pairs: Ints, width: int) -> Ints:
-        """How many target tokens each source token has. [pairs, width]
-
-        Without alignments they are spread evenly, which will do for timing or checking a step.
-        """
-        if self._fertilities:
-            return self._fertilities.padded(pairs, SOURCE, width)
-        source, target = (self.lengths(pairs, side)[:, None] for side in (SOURCE, TARGET))
-        return np.diff(np.minimum(np.arange(width + 1), source) * target // source)
 
 
 def _mapped(path: Path) -> Ints:

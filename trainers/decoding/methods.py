@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -22,10 +22,10 @@ class NAT:
     iterations: int = 1
     decoder: Callable[[DecodingContext], list[Tokens]] = lambda c: c.sentences(c.one_pass())
     """Writes a sentence for each row."""
-    blank_penalty: float = 0
-    confidence: Callable[[DecodingContext], Tensor] = lambda c: c.confidence(c.fertilities)
+    confidence: Callable[[DecodingContext], Tensor] = lambda c: c.confidence(c.copies)
     """The student's own score for each sentence, where there is no teacher's."""
-    strategy: str = "lookahead"
+    settings: Mapping[str, object] | None = None
+    """The keys that objectives add to `decoding`."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
 """The task k = N: every token at once."""
 
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
 import torch
 from torch import Tensor
 
 from trainers.caching import cached_property
-from trainers.data.tokens import BLANK, END, PAD
+from trainers.data.tokens import END, PAD
 from trainers.decoding.selection import best_token
 from trainers.decoding.sequences import Tokens, until_end
 from trainers.model.layers import Memory
@@ -29,20 +32,22 @@ class DecodingContext:
         candidates: int = 1,
         iterations: int = 1,
         memory: Memory | None = None,
-        blank_penalty: float = 0,
-        strategy: str = "lookahead",
+        settings: Mapping[str, object] | None = None,
     ) -> None:
+        """`settings` has the keys that objectives add to `decoding`. They become attributes."""
         self.model, self.source, self.memory = model, source, memory or model.encode(source)
         self.candidates, self.iterations = candidates, iterations
-        self.blank_penalty, self.strategy = blank_penalty, strategy
-        self._length_ratio = length_ratio
+        self._length_ratio, self._settings = length_ratio, settings
+        vars(self).update(settings or {})
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, setting: str) -> Any: ...
 
     def with_candidates(self, candidates: int) -> "DecodingContext":
         """The same sentences at another number of lengths, for a decoder that chooses by itself."""
-        settings = self._length_ratio, candidates, self.iterations, self.memory
-        return DecodingContext(
-            self.model, self.source, *settings, self.blank_penalty, self.strategy
-        )
+        rest = self.iterations, self.memory, self._settings
+        return DecodingContext(self.model, self.source, self._length_ratio, candidates, *rest)
 
     @cached_property
     def lengths(self) -> Tensor:
@@ -60,7 +65,7 @@ class DecodingContext:
         return nat_inputs(self.source, self.lengths, self.model.config.copy_mode == "uniform")
 
     @property
-    def fertilities(self) -> Tensor:
+    def copies(self) -> Tensor:
         """How often `inputs` has each source token. [rows, source width]"""
         return copy_counts(self._sources, self.lengths, self.model.config.copy_mode == "uniform")
 
@@ -80,15 +85,16 @@ class DecodingContext:
         """The best token at each position, given the copied source. [rows, width]"""
         return argmax(self.model, self.decode(self.inputs), self.lengths)
 
-    def write(self, fertilities: Tensor) -> list[Tokens]:
-        """Each row's sentence in one pass, from the source copied by these fertilities."""
-        states, lengths = self._states(fertilities), fertilities.sum(1)
+    def write(self, copies: Tensor) -> list[Tokens]:
+        """Each row's sentence in one pass, from the source with each token copied so often."""
+        states, lengths = self._states(copies), copies.sum(1)
         return [until_end(row) for row in argmax(self.model, states, lengths).tolist()]
 
-    def confidence(self, fertilities: Tensor) -> Tensor:
-        """The mean log-probability of the tokens of such a pass. [rows]"""
-        logits, lengths = self.logits(self._states(fertilities)), fertilities.sum(1)
-        logits[:, :, BLANK] -= self.blank_penalty
+    def confidence(
+        self, copies: Tensor, adjust: Callable[[Tensor], Tensor] = lambda x: x
+    ) -> Tensor:
+        """The mean log-probability of the tokens of such a pass, with its logits adjusted."""
+        logits, lengths = adjust(self.logits(self._states(copies))), copies.sum(1)
         best = logits.log_softmax(2).amax(2) * length_mask(lengths, logits.size(1))
         return best.sum(1) / lengths
 
@@ -102,9 +108,9 @@ class DecodingContext:
         source, count = self.source, self.candidates
         return source.repeat_interleave(count, 0) if count > 1 else source
 
-    def _states(self, fertilities: Tensor) -> Tensor:
-        lengths = fertilities.sum(1)
-        inputs = repeated_source(self._sources, fertilities, int(lengths.max()))
+    def _states(self, copies: Tensor) -> Tensor:
+        lengths = copies.sum(1)
+        inputs = repeated_source(self._sources, copies, int(lengths.max()))
         return self.model.decode(inputs, lengths, self.memory)
 
 

@@ -75,7 +75,7 @@ class Translator(TextTranslator):
 
     def _context(self, source: Tensor, method: NAT) -> DecodingContext:
         settings = self.length_ratio, method.candidates, method.iterations, None
-        return DecodingContext(self.model, source, *settings, method.blank_penalty, method.strategy)
+        return DecodingContext(self.model, source, *settings, method.settings)
 
     def _limits(self, source: Tensor) -> Tensor:
         """Where to stop a sentence that never ends: its own length decides, not its batch's."""

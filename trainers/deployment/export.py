@@ -13,7 +13,7 @@ from torch.export import Dim
 
 from trainers.data.tokens import END
 from trainers.decoding.nat import DecodingContext
-from trainers.deployment.translate import DECODER, ENCODER
+from trainers.deployment.translate import DECODER, ENCODER, ENCODER_OUTPUTS
 from trainers.model.layers import Memory
 from trainers.model.transformer import Transformer, source_mask
 from trainers.objectives import Objective
@@ -29,7 +29,7 @@ class Encoder(nn.Module):
 
     def forward(self, source: Tensor) -> tuple[Tensor, Tensor]:
         context = DecodingContext(self.model, source, self._length_ratio)
-        return context.memory.states, self._objective.fertilities(context)
+        return context.memory.states, self._objective.copies(context)
 
 
 class Decoder(nn.Module):
@@ -56,7 +56,7 @@ def export_graphs(
     encoder = Encoder(model.requires_grad_(False), objective, length_ratio)
     memory, lengths = encoder(source)[0], torch.full((2,), 7)
     examples = {"inputs": inputs, "lengths": lengths, "memory": memory, "source": source}
-    _export(encoder, {"source": source}, ["memory", "fertilities"], folder / ENCODER, int8)
+    _export(encoder, {"source": source}, ENCODER_OUTPUTS, folder / ENCODER, int8)
     decoder = Decoder(model, objective)
     _export(decoder, examples, [*decoder(**examples)], folder / DECODER, int8)
 

@@ -28,6 +28,7 @@ from trainers.decoding.repeats import mergeable_tokens, without_stutter
 CONVERTED_VERSION = 2
 PAD, END = 0, 2  # CTC's blank is PAD
 ENCODER, DECODER = "encoder.onnx", "decoder.onnx"
+ENCODER_OUTPUTS = ["memory", "fertilities"]
 CHECKED = (ENCODER, DECODER, "vocabulary.model")
 BATCH_SIZE, MAX_LINE_BYTES = 8, 1 << 20
 SPACE_MARK = "\u2581"
@@ -68,7 +69,7 @@ class Network:
         """The logits, the positions that each sentence takes, and the encoder's output."""
         width = max(map(len, sources))
         source = np.array([tokens + [PAD] * (width - len(tokens)) for tokens in sources])
-        memory, fertilities = self._encoder.run(None, {"source": source})
+        memory, fertilities = self._encoder.run(ENCODER_OUTPUTS, {"source": source})
         # The decoder reads a copy of the source, with each token as often as its fertility.
         lengths = fertilities.sum(1)
         used = np.arange(lengths.max()) < lengths[:, None]

@@ -1,17 +1,20 @@
 """The `model` section of a recipe. No torch."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from trainers.settings import Fraction, PositiveCount, Settings, Switch
 
+if TYPE_CHECKING:
+    from torch import Generator, nn
+
 Tune = Literal["all", "encoder", "embeddings"]
 """The weights that fine-tuning may change."""
 LEXICON = "lexicon."
 """What the names of a universal lexicon's tables start with, among a model's weights."""
-FERTILITIES = 50
-"""A token can be copied from 0 to 49 times, as in Gu et al. (2018)."""
+LENGTH_PREDICTOR = "fertility"
+"""What stored weights call the length predictor."""
 
 
 class ModelConfig(Settings):
@@ -30,7 +33,7 @@ class ModelConfig(Settings):
     zero_start: Switch = True
 
     head: ClassVar[str | None] = None
-    """The weights that an objective adds. It chooses a subclass, so this is no key of the file."""
+    """The name of the weights that an objective adds, in a subclass that defines them."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -64,10 +67,13 @@ class ModelConfig(Settings):
         cross_attention = decoder * (attention + norm)
         predictor = width + 1 if self.length_predictor else 0
         body = vocab_size * width + layers + cross_attention + 2 * norm + predictor
-        return body + self._head_parameters()
+        return body + self.head_parameters()
 
-    def _head_parameters(self) -> int:
+    def head_parameters(self) -> int:
         return 0
+
+    def new_head(self, generator: "Generator") -> "nn.Module | None":
+        return None
 
     @property
     def shape(self) -> dict[str, Any]:
@@ -76,17 +82,3 @@ class ModelConfig(Settings):
         depths = {"layers": encoder} | ({"decoder_layers": decoder} if decoder != encoder else {})
         attention = {key: True for key in ("rotary", "qk_norm") if getattr(self, key)}
         return self.model_dump(include={"d_model", "d_hidden", "heads"}) | depths | attention
-
-
-class WithFertilities(ModelConfig):
-    head = "fertilities"
-
-    def _head_parameters(self) -> int:
-        return (self.d_model + 1) * FERTILITIES
-
-
-class WithLinks(ModelConfig):
-    head = "links"
-
-    def _head_parameters(self) -> int:
-        return 2 * self.d_model * (2 * self.d_model + self.heads)

@@ -41,10 +41,10 @@ def copy_counts(source: Tensor, k: Tensor, stretch: bool) -> Tensor:
     return taken[:, 1:] - taken[:, :-1]
 
 
-def repeated_source(source: Tensor, fertilities: Tensor, width: int) -> Tensor:
-    """The source as decoder input, with each token as often as its fertility. [batch, width]"""
+def repeated_source(source: Tensor, copies: Tensor, width: int) -> Tensor:
+    """The source as decoder input, with each token as often as `copies` says. [batch, width]"""
     position = torch.arange(width, device=source.device)
-    index = (fertilities.cumsum(1)[:, None, :-1] <= position[:, None]).sum(2)
+    index = (copies.cumsum(1)[:, None, :-1] <= position[:, None]).sum(2)
     return source.gather(1, index)
 
 

@@ -1,25 +1,20 @@
 """The Transformer of Vaswani et al. (2017), with one embedding for both sides and the output."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainers.data.tokens import PAD
-from trainers.model.config import FERTILITIES, ModelConfig, Tune
+from trainers.model.config import LENGTH_PREDICTOR, ModelConfig, Tune
 from trainers.model.dropout import Dropout, drop
-from trainers.model.layers import DecoderLayer, EncoderLayer, LayerCache, Memory
+from trainers.model.layers import DecoderLayer, EncoderLayer, LayerCache, Memory, initialise_linear
 from trainers.model.lexicon import Lexicon
-from trainers.model.links import Links
 from trainers.model.positions import BASE, Rotation, frequencies
 from trainers.model.tasks import causal_k_mask
 
 FROZEN = {"all": (), "encoder": ("decoder",), "embeddings": ("encoder", "decoder")}
-HEADS: dict[str, Callable[[ModelConfig], nn.Module]] = {
-    "fertilities": lambda config: nn.Linear(config.d_model, FERTILITIES),
-    "links": Links,
-}
 
 
 class Transformer(nn.Module):
@@ -34,29 +29,21 @@ class Transformer(nn.Module):
         self.decoder_norm = nn.LayerNorm(config.d_model)
         self.frequency = nn.Buffer(frequencies(config.d_model, 10_000), persistent=False)
         self.rotary_frequency = nn.Buffer(frequencies(config.d_head, BASE), persistent=False)
-        self.head = HEADS[config.head](config) if config.head else None
         self.lexicon: Lexicon | None = None
-        self._initialise(torch.Generator().manual_seed(seed))
-        self.fertility = nn.Linear(config.d_model, 1) if config.length_predictor else None
-        for parameter in self.fertility.parameters() if self.fertility else ():
-            nn.init.zeros_(parameter)
+        self._initialise(generator := torch.Generator().manual_seed(seed))
+        self.head = config.new_head(generator)
+        if config.length_predictor:
+            self.add_module(LENGTH_PREDICTOR, predictor := nn.Linear(config.d_model, 1))
+            for parameter in predictor.parameters():
+                nn.init.zeros_(parameter)
 
     def _initialise(self, generator: torch.Generator) -> None:
         nn.init.normal_(self.embedding.weight, std=self.config.d_model**-0.5, generator=generator)
-        for module in self.modules():
-            if isinstance(module, nn.Linear):
-                bound = module.in_features**-0.5
-                nn.init.uniform_(module.weight, -bound, bound, generator=generator)
-                if module.bias is not None:
-                    nn.init.zeros_(module.bias)
+        initialise_linear(self, generator)
         if self.config.zero_start:
             for layer in (*self.encoder, *self.decoder):
                 for sublayer in layer.children():
                     nn.init.zeros_(sublayer.get_parameter("output.weight"))
-        if isinstance(self.head, nn.Linear):
-            # A token is copied once at first. At random, it would be about twenty times.
-            nn.init.zeros_(self.head.weight)
-            self.head.bias.data = -2.0 * (torch.arange(FERTILITIES) - 1).abs()
 
     def load_weights(self, weights: Mapping[str, Tensor], strict: bool = True) -> None:
         """A lexicon comes with the weights, so whatever starts from them has it too."""
@@ -108,9 +95,9 @@ class Transformer(nn.Module):
 
     def predicted_lengths(self, memory: Memory) -> Tensor:
         """The target tokens that each source token stands for, summed. One each at first."""
-        assert self.fertility is not None
+        predictor = self.get_submodule(LENGTH_PREDICTOR)
         with torch.autocast(self.device.type, enabled=False):
-            each = 1 + self.fertility(memory.states.float())[:, :, 0] * self.config.d_model**-0.5
+            each = 1 + predictor(memory.states.float())[:, :, 0] * self.config.d_model**-0.5
         return (each * (memory.mask[:, 0, 0] == 0)).sum(1)
 
     def new_cache(self) -> list[LayerCache]:
@@ -119,22 +106,11 @@ class Transformer(nn.Module):
     def logits(self, states: Tensor) -> Tensor:
         return F.linear(states, self.embedding.weight)
 
-    def link_scores(self, states: Tensor, vertices: Tensor) -> Tensor:
-        assert isinstance(self.head, Links)
-        with torch.autocast(self.device.type, enabled=False):
-            return self.head(states, self._sinusoids(0, states.size(1)), vertices)
-
-    def fertility_scores(self, memory: Memory) -> Tensor:
-        """The log-probability of each fertility of each source token. [rows, width, fertility]"""
-        assert isinstance(self.head, nn.Linear)
-        with torch.autocast(self.device.type, enabled=False):
-            return self.head(memory.states.float()).log_softmax(2)
-
     def _with_positions(self, embedded: Tensor, start: int) -> Tensor:
-        sinusoids = self._sinusoids(start, embedded.size(1))
+        sinusoids = self.sinusoids(start, embedded.size(1))
         return sinusoids.add(embedded, alpha=self.config.d_model**0.5)
 
-    def _sinusoids(self, start: int, count: int) -> Tensor:
+    def sinusoids(self, start: int, count: int) -> Tensor:
         angle = self._positions(start, count) * self.frequency
         return torch.cat([angle.sin(), angle.cos()], dim=1)
 

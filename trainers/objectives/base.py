@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pydantic import ConfigDict
@@ -15,16 +17,15 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from torch import Tensor
 
+    from trainers.data.corpus import Corpus
     from trainers.decoding.nat import DecodingContext
     from trainers.decoding.sequences import Tokens
     from trainers.model.transformer import Transformer
     from trainers.objectives.context import LossContext
 
-OPTIONAL_KEYS = frozenset(
-    {"model.copy", "decoding.length_ratio", "decoding.iterations"}
-    | {"decoding.blank_penalty", "decoding.strategy"}
-)
-"""The recipe's keys that have an effect only under an objective that uses them."""
+OPTIONAL_KEYS = frozenset({"model.copy", "decoding.length_ratio", "decoding.iterations"})
+"""The recipe's keys that have an effect only under an objective that uses them. The objectives'
+`decoding_settings` add to these."""
 FORMAT_1_SETTINGS = ("passes", "denoising", "upsample", "glance_start", "glance_end")
 """Stored names have a place for each of these under every objective. This list never grows."""
 
@@ -42,6 +43,36 @@ class Layout(NamedTuple):
     """Whether the copied source is spread over them, whatever `model.copy` says."""
 
 
+class DecodingSettings(Settings):
+    """A subclass's fields are keys of `decoding`, and attributes of the `DecodingContext`."""
+
+    @classmethod
+    def neutral(cls) -> dict[str, Any]:
+        """The values that objectives see which do not use these keys. Names leave them out."""
+        return cls().model_dump(mode="json")
+
+
+class Annotator(ABC):
+    """Gives each source token of the student's corpus a number, once, before training."""
+
+    name: ClassVar[str]
+    """What its results are called, in the store too."""
+    version: ClassVar[int] = 1
+    remedy: ClassVar[str] = ""
+    """What `doctor` advises if it fails."""
+
+    def require_libraries(self) -> None:  # noqa: B027
+        """Raise InputError if it needs an extra that is not installed."""
+
+    @abstractmethod
+    def annotate(self, corpus: Corpus) -> Iterator[list[int]]:
+        """The numbers of each pair in turn."""
+
+    @abstractmethod
+    def guess(self, source: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
+        """Numbers for padded pairs that will do for timing or checking a step."""
+
+
 class Objective(Settings):
     """A subclass's fields are its settings. They are keys of `curriculum`, and can be searched."""
 
@@ -57,11 +88,16 @@ class Objective(Settings):
     collapses: ClassVar[bool] = False
     """Whether its decoder merges repeats itself. Those that it leaves are meant: no `dedup`."""
     model_kind: ClassVar[type[ModelConfig]] = ModelConfig
-    """A subclass gives the student a head, such as the one that `context.links` needs."""
-    needs_alignments: ClassVar[bool] = False
-    """Whether the corpus is word-aligned first, which `context.fertilities` needs."""
-    training_only: ClassVar[tuple[str, ...]] = ()
-    """Those of its settings that change neither how it decodes nor how long that takes."""
+    """A subclass gives the student a head, as `context.model.head`."""
+    decoding_settings: ClassVar[type[DecodingSettings]] = DecodingSettings
+    """The keys that it adds to `decoding`. They have an effect under any objective that `uses`
+    them."""
+    annotator: ClassVar[Annotator | None] = None
+    """What makes `context.annotations`."""
+    untimed: ClassVar[tuple[str, ...]] = ()
+    """Those of its settings, of either kind, that do not change how long decoding takes."""
+    unfit_remedy: ClassVar[str] = "Check the corpus."
+    """What to do when many pairs do not fit in its `layout`."""
     version: ClassVar[int] = 1
     """Raised when the same settings would train differently."""
     decoder_version: ClassVar[int] = 1
@@ -87,13 +123,13 @@ class Objective(Settings):
         """Write a sentence for each of the context's rows."""
         return context.sentences(context.one_pass())
 
-    def fertilities(self, context: DecodingContext) -> Tensor:
+    def copies(self, context: DecodingContext) -> Tensor:
         """How often each source token is copied into the decoder's input. [rows, source width]"""
-        return context.fertilities
+        return context.copies
 
     def confidence(self, context: DecodingContext) -> Tensor:
         """The model's own score for each row's translation, for `translate --scores`."""
-        return context.confidence(self.fertilities(context))
+        return context.confidence(self.copies(context))
 
     def converted_outputs(
         self, model: Transformer, states: Tensor, logits: Tensor, lengths: Tensor, source: Tensor

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-BY_ROW = ("source", "target", "k", "stretch", "token_keys", "noise", "fertilities")
+BY_ROW = ("source", "target", "k", "stretch", "token_keys", "noise", "annotations")
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Batch:
     token_keys: Tensor  # [rows, both widths, 1]; for dropout
     feature_keys: Tensor  # [2, sites, d_model]; for dropout
     noise: Tensor  # [rows, target width, channels]; uniform in [0, 1)
-    fertilities: Tensor  # [rows, source width], or no columns unless the objective needs them
+    annotations: Tensor  # [rows, source width], or no columns unless there is an annotator
     progress: Tensor  # scalar, in fp64
     language: Tensor  # scalar; 0, or in pre-training, the number of the auxiliary corpus
     for_objective: bool

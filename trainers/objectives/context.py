@@ -34,8 +34,10 @@ class LossContext:
         """The decoder's usual input, which at k = N is the copied source."""
         self.noise = batch.noise
         """The step's random numbers, uniform in [0, 1). [rows, width, noise_channels]"""
-        self.fertilities = batch.fertilities
-        """How many target tokens each source token has, if the objective `needs_alignments`."""
+        self.annotations = batch.annotations
+        """A number for each source token, if the objective has an `annotator`."""
+        self.lengths = batch.k
+        """The decoder's positions for each row."""
         self.progress = batch.progress
         """It runs from 0 at the first step of N to 1 at the end, if the objective `anneals`."""
         self.phase = batch.phase
@@ -43,8 +45,8 @@ class LossContext:
         self.losses: list[Tensor] = []
         self.gradients: list[tuple[Tensor, Tensor]] = []
         """Tensors, each with the summed loss's gradient by it: where the backward pass starts."""
-        self._model, self._batch, self._fused_loss = model, batch, fused_loss
-        self._memory = model.encode(batch.source, dropout[0], batch.language)
+        self.model, self._batch, self._fused_loss = model, batch, fused_loss
+        self.memory = model.encode(batch.source, dropout[0], batch.language)
         self._dropout = dropout[1]
 
     @cached_property
@@ -54,18 +56,10 @@ class LossContext:
 
     def decode(self, inputs: Tensor) -> Tensor:
         """The decoder's states for these tokens."""
-        return self._model.decode(inputs, self._batch.k, self._memory, self._dropout)
+        return self.model.decode(inputs, self._batch.k, self.memory, self._dropout)
 
     def logits(self, states: Tensor) -> Tensor:
-        return self._model.logits(states)
-
-    def links(self, states: Tensor) -> Tensor:
-        """The log-probability of going from each position to each later one. [rows, from, to]"""
-        return self._model.link_scores(states, self._batch.k)
-
-    def fertility_scores(self) -> Tensor:
-        """The log-probability of each fertility of each source token. [rows, width, fertility]"""
-        return self._model.fertility_scores(self._memory)
+        return self.model.logits(states)
 
     @torch.no_grad()
     def first_pass(self) -> Tensor:
@@ -91,7 +85,7 @@ class LossContext:
         self.add_with_gradients(loss, *zip((states, self.embedding), gradients, strict=True))
 
     def add_length_loss(self) -> None:
-        predicted = self._model.predicted_lengths(self._memory)
+        predicted = self.model.predicted_lengths(self.memory)
         lengths, weight = (self.target != PAD).sum(1), LENGTH_WEIGHT * self.loss_mask.any(1)
         self.add((F.smooth_l1_loss(predicted, lengths.float(), reduction="none") * weight).sum())
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from trainers.objectives.base import Objective
 from trainers.settings import Share
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 class Glancing(Objective):
     name = "glancing"
-    capturable, training_only = True, ("glance_start", "glance_end")
+    capturable = True
+    untimed: ClassVar[tuple[str, ...]] = ("glance_start", "glance_end")
 
     glance_start: Share = 0.5
     glance_end: Share = 0.3
@@ -44,6 +45,6 @@ class Glancing(Objective):
         among = context.loss_mask if among is None else among
         ratio = self.glance_start + context.progress * (self.glance_end - self.glance_start)
         wrong = (context.best_tokens(first_pass) != wanted) & among
-        lots = context.noise[:, :, 0].masked_fill(~among, float("inf"))
+        noise = context.noise[:, :, 0].masked_fill(~among, float("inf"))
         count = (ratio.float() * wrong.sum(1, keepdim=True)).long()
-        return lots.argsort(stable=True).argsort() < count
+        return noise.argsort(stable=True).argsort() < count

@@ -20,6 +20,8 @@ LEAST, MOST = 1.5, 8
 
 
 class Upsampled(Objective):
+    unfit_remedy = "Set curriculum.upsample to auto, or check the corpus."
+
     upsample: Annotated[float, Strict(), Field(ge=1, le=MOST)] | Literal["auto"] = "auto"
 
     @property
@@ -41,7 +43,7 @@ class Upsampled(Objective):
     def positions(self, context: DecodingContext) -> Tensor:
         return self.frames((context.source != PAD).sum(1))
 
-    def fertilities(self, context: DecodingContext) -> Tensor:
+    def copies(self, context: DecodingContext) -> Tensor:
         from trainers.model.tasks import copy_counts
 
         return copy_counts(context.source, self.positions(context), stretch=True)

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from trainers.config.recipe import OTHER_SIZE
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
-from trainers.data.fertilities import aligned_fertilities
 from trainers.data.tokens import END
 from trainers.decoding.methods import Beam
 from trainers.decoding.sequences import Tokens
@@ -22,7 +21,7 @@ from trainers.model.transformer import Transformer
 from trainers.pipeline import evaluation
 from trainers.pipeline.artefact import Artefact, Workspace
 from trainers.pipeline.models import (
-    Alignments,
+    Annotations,
     Average,
     Distillation,
     DistilledPart,
@@ -131,13 +130,13 @@ def join_parts(whole: Distillation, worker: Worker) -> None:
 
 
 @build.register
-def align(alignments: Alignments, worker: Worker) -> None:
+def annotate(annotations: Annotations, worker: Worker) -> None:
     workspace = worker.workspace
-    corpus = alignments.corpus.open(workspace)
-    worker.watch(Progress(alignments.name, 0, len(corpus)))
-    pairs = ((fertilities, ()) for fertilities in aligned_fertilities(corpus))
-    workspace.store.publish(workspace.key(alignments), lambda folder: write_corpus(folder, pairs))
-    worker.watch(Progress(alignments.name, len(corpus), len(corpus)))
+    corpus = annotations.corpus.open(workspace)
+    worker.watch(Progress(annotations.name, 0, len(corpus)))
+    pairs = ((numbers, ()) for numbers in annotations.annotator.annotate(corpus))
+    workspace.store.publish(workspace.key(annotations), lambda folder: write_corpus(folder, pairs))
+    worker.watch(Progress(annotations.name, len(corpus), len(corpus)))
 
 
 @build.register

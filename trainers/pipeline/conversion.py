@@ -20,7 +20,6 @@ from trainers.model.weights import load_transformer
 from trainers.pipeline.converted import SCRIPT, Conversion, ConvertedModel
 from trainers.pipeline.model_files import CONVERTED, STUDENT
 from trainers.pipeline.model_folder import ModelFolder
-from trainers.pipeline.scores import nat_decoding
 
 LEAST_AGREEMENT = 0.9
 """In fp32 only near ties can differ, so less than this is a fault."""
@@ -54,12 +53,8 @@ def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[st
 
 def network_settings(recipe: Recipe) -> dict[str, Any]:
     """All that the script needs to know of an objective."""
-    objective, method = recipe.curriculum.chosen_objective(), nat_decoding(recipe)
-    return {
-        "collapses": objective.collapses,
-        "blank_penalty": method.blank_penalty,
-        "strategy": method.strategy,
-    }
+    collapses = recipe.curriculum.chosen_objective().collapses
+    return {"collapses": collapses, **(recipe.nat_decoding().settings or {})}
 
 
 def _write(original: ModelFolder, folder: Path, int8: bool) -> None:

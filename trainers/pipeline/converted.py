@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from trainers.config.recipe import MOST_ADAPTIVE
+from trainers.config.decoding import MOST_ADAPTIVE, Decoding
+from trainers.config.registry import BUILT_IN
 from trainers.data.settings import BleuTokenizer, Data
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.decoding.methods import NAT, Method
@@ -33,8 +34,8 @@ LEFT_OUT = (
 )
 
 
-class Conversion(BaseModel):
-    """converted.json. The script reads it too."""
+class Conversion(BaseModel, extra="allow"):
+    """converted.json, with the keys that objectives add to `decoding`. The script reads it too."""
 
     version: int = CONVERTED_VERSION
     data: dict[str, object]
@@ -43,8 +44,6 @@ class Conversion(BaseModel):
     max_length: Annotated[int, Field(ge=2, le=1024)]
     int8: bool
     collapses: bool
-    blank_penalty: float
-    strategy: Literal["lookahead", "viterbi"]
     dedup: bool
     doubled: list[int] | None = None
     """The tokens that its training targets repeat, where that is known."""
@@ -84,6 +83,7 @@ class ConvertedModel:
         try:
             stored = read_versioned(folder / CONVERTED, CONVERTED_VERSION)
             self._conversion = conversion = Conversion.model_validate(stored)
+            Decoding.model_validate({key: stored.get(key) for key in BUILT_IN.decoding_settings})
             self._data = Data.model_validate(conversion.data | {"train": Path()})
         except ValidationError:
             raise Damaged(folder / CONVERTED, remedy) from None

@@ -26,7 +26,6 @@ from trainers.pipeline.scores import (
     DECODING_VERSION,
     Scores,
     TeacherScores,
-    nat_decoding,
 )
 from trainers.training.loop import Validation
 from trainers.training.runtime import Runtime, default_device
@@ -59,7 +58,7 @@ def of_teacher(scores: TeacherScores, workspace: Workspace) -> dict[str, Any]:
 
 def of_student(scores: Scores, workspace: Workspace) -> dict[str, Any]:
     dataset, translator = workspace.dataset, student_translator(scores, workspace)
-    method = nat_decoding(scores.student.recipe)
+    method = scores.student.recipe.nat_decoding()
     sources, references = dataset.held_out(scores.split)
     record = assess(translator, method, sources, references, dataset.bleu_tokenizer)
     if scores.metric is BLEU:
@@ -77,7 +76,7 @@ def validation(student: Student, workspace: Workspace) -> Validation:
     scorer = cache(lambda: Scorer(dataset.held_out("valid")[1], dataset.bleu_tokenizer))
 
     def one_pass_bleu(model: Transformer, step: int) -> float:
-        method = NAT()
+        method = NAT(settings=student.recipe.registry.neutral_decoding)
         if trajectory.schedule.prefix(step).trains(N):
             method = replace(method, decoder=trajectory.objective.decode)
         return scorer().bleu(_quickly_translated(model, student, method, workspace))

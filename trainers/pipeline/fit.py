@@ -23,12 +23,12 @@ def check_fit(recipes: Iterable[Recipe], dataset: Dataset) -> None:
         )
     # A plugin's layout may fail, which is left for its trial to report.
     objectives = {recipe.curriculum.chosen_objective() for recipe in recipes if _is_ours(recipe)}
-    unfit = ((_unfit_share(objective, dataset.corpus), objective.name) for objective in objectives)
-    share, name = max(unfit, default=(0, ""))
-    if share > MOST_UNFIT:
+    shares = {objective: _unfit_share(objective, dataset.corpus) for objective in objectives}
+    worst = max(shares, key=shares.__getitem__, default=None)
+    if worst and shares[worst] > MOST_UNFIT:
         log.warning(
-            f"{share:.0%} of the pairs have too long a target for {name}, and will not be learnt. "
-            "Set curriculum.upsample to auto, or check the corpus."
+            f"{shares[worst]:.0%} of the pairs have too long a target for {worst.name}, and will "
+            f"not be learnt. {worst.unfit_remedy}"
         )
 
 

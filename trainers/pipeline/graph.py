@@ -1,7 +1,7 @@
 """The graph of a recipe's artefacts. `train`, `plan`, the job queue and the workers all walk it.
 
-lexicon ─→ pre-training ─→ teacher ─→ distilled corpus ─→ alignments ─→ student ─→ average ─→ scores
-                              └─→ teacher's scores
+lexicon → pre-training → teacher → distilled corpus → annotations → student → average → scores
+                            └→ teacher's scores
 """
 
 from trainers.caching import cached_property
@@ -13,7 +13,7 @@ from trainers.metrics import BLEU, Metric
 from trainers.model.config import ModelConfig
 from trainers.pipeline.artefact import Artefact, Workspace, with_ancestors
 from trainers.pipeline.models import (
-    Alignments,
+    Annotations,
     Average,
     Distillation,
     GivenTeacher,
@@ -54,8 +54,11 @@ class Graph:
         trajectory = Trajectory.of_student(recipe)
         distillation = Distillation(teacher, recipe.teacher.beam, recipe.monolingual_source)
         corpus = StudentCorpus(recipe, distillation)
-        alignments = Alignments(corpus) if trajectory.objective.needs_alignments else None
-        return Student("student", trajectory, start, recipe, corpus, alignments)
+        annotations = None
+        if annotator := trajectory.objective.annotator:
+            digest = trajectory.objective.source_digest
+            annotations = Annotations(annotator.name, corpus, annotator, digest)
+        return Student("student", trajectory, start, recipe, corpus, annotations)
 
     @cached_property
     def final_weights(self) -> Weights:

@@ -22,7 +22,7 @@ from trainers.pipeline.conversion import network_settings
 from trainers.pipeline.converted import OnnxTranslator
 from trainers.pipeline.evaluation import teacher_translator
 from trainers.pipeline.models import GivenTeacher
-from trainers.pipeline.scores import Latency, nat_decoding
+from trainers.pipeline.scores import Latency
 
 SENTENCES, ROUNDS = 100, 5
 CPU = torch.device("cpu")
@@ -31,7 +31,7 @@ CPU = torch.device("cpu")
 def milliseconds(latency: Latency, workspace: Workspace) -> float:
     """From text to text, on one CPU thread. Other work on the machine does not count."""
     sources = workspace.dataset.held_out("valid")[0]
-    lines, method = sources[:: -(-len(sources) // SENTENCES)], nat_decoding(latency.student.recipe)
+    lines, method = sources[:: -(-len(sources) // SENTENCES)], latency.student.recipe.nat_decoding()
 
     def seconds(iterations: int) -> float:
         start = time.thread_time()

@@ -40,7 +40,6 @@ from trainers.pipeline.model_files import (
     Description,
     ModelFiles,
 )
-from trainers.pipeline.scores import nat_decoding
 from trainers.progress import Point
 from trainers.training.runtime import default_device, uses_graphs
 
@@ -114,7 +113,7 @@ class ModelFolder(ModelFiles):
             torch.set_num_threads(threads)
 
     def usual(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
-        return nat_decoding(self.recipe, iterations)
+        return self.recipe.nat_decoding(iterations)
 
     def translator(self, method: Method, batch_size: int | None = None) -> TextTranslator:
         """Load the weights that `method` needs: the teacher's for a beam, and both for NPD."""

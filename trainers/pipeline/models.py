@@ -14,6 +14,7 @@ from trainers.errors import TrainingError
 from trainers.extras import require_extra
 from trainers.files import name_of, read_json
 from trainers.model.config import ModelConfig
+from trainers.objectives.base import Annotator
 from trainers.pipeline.artefact import Artefact, Resources, Workspace
 from trainers.training.checkpoints import STATE_FILE, WEIGHTS_FILE, Checkpoints
 from trainers.training.trajectory import NUMERICS_VERSION, Trajectory
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 PAIRS_PER_PART, BYTES_PER_PART = 15_000, 1 << 20
 """Distillation is done in parts, so that workers can share it and a crash loses little."""
-ALIGNMENT_VERSION = LEXICON_VERSION = 1
+LEXICON_VERSION = 1
 
 
 class Weights(Artefact):
@@ -48,7 +49,7 @@ class UniversalLexicon(Weights):
 
     def require_libraries(self) -> None:
         if self.is_learnt:
-            require_extra("lexicon", "Learning word vectors from data.monolingual")
+            require_extra("lexicon", "gensim", "Learning word vectors from data.monolingual")
 
     def key(self, workspace: Workspace) -> str:
         dataset = workspace.dataset
@@ -242,43 +243,46 @@ class StudentCorpus:
 
 
 @dataclass(eq=False)
-class Alignments(Artefact):
-    """The fertilities that word alignments give the pairs of a student's corpus."""
+class Annotations(Artefact):
+    """What an objective's annotator makes of a student's corpus."""
 
+    name: str
     corpus: StudentCorpus
-    name = "alignments"
+    annotator: Annotator
+    plugin_digest: str | None
 
     @property
     def inputs(self) -> Sequence[Artefact]:
         return self.corpus.inputs
 
     def require_libraries(self) -> None:
-        require_extra("fertility", "curriculum.objective: fertility")
+        self.annotator.require_libraries()
 
     def key(self, workspace: Workspace) -> str:
-        return f"alignments/{name_of(ALIGNMENT_VERSION, self.corpus.open(workspace).digest)}"
+        version = self.plugin_digest or self.annotator.version
+        return f"{self.name}/{name_of(version, self.corpus.open(workspace).digest)}"
 
     def open(self, workspace: Workspace) -> Corpus:
-        fertilities = workspace.dataset.corpus_in(workspace.store.get(workspace.key(self)))
-        return self.corpus.open(workspace).with_fertilities(fertilities)
+        annotations = workspace.dataset.corpus_in(workspace.store.get(workspace.key(self)))
+        return self.corpus.open(workspace).annotated(annotations)
 
 
 @dataclass(eq=False)
 class Student(TrainedModel):
     recipe: Recipe
     corpus: StudentCorpus
-    alignments: Alignments | None
+    annotations: Annotations | None
 
     @property
     def inputs(self) -> Sequence[Artefact]:
-        return [*super().inputs, *([self.alignments] if self.alignments else self.corpus.inputs)]
+        return [*super().inputs, *([self.annotations] if self.annotations else self.corpus.inputs)]
 
     @property
     def averaged_steps(self) -> list[int]:
         return self.trajectory.last_steps(self.recipe.decoding.average)
 
     def corpora(self, workspace: Workspace) -> Sequence[Corpus]:
-        return [(self.alignments or self.corpus).open(workspace)]
+        return [(self.annotations or self.corpus).open(workspace)]
 
     def length_ratio(self, workspace: Workspace) -> float:
         return workspace.dataset.length_ratio(self.recipe.decoding.length_ratio)

@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
-from trainers.config.recipe import MOST_ADAPTIVE, Recipe
 from trainers.curriculum.schedule import N
 from trainers.data.settings import Split
-from trainers.decoding.methods import NAT
 from trainers.files import name_of
 from trainers.metrics import BLEU, Metric
 from trainers.pipeline.artefact import Artefact, Workspace
@@ -62,7 +59,7 @@ class Scores(Artefact):
         }
         teacher = self.rescorer and self.rescorer.digest(workspace)
         ratio = self.student.length_ratio(workspace)
-        how = [recipe.decoding.npd, recipe.decoding.dedup, ratio, teacher]
+        how: list[object] = [recipe.decoding.npd, recipe.decoding.dedup, ratio, teacher]
         how += [*recipe.decoding_options.items(), *(item for item in options.items() if item[1])]
         return _key(self.student, recipe.model.copy_mode, self.split, how, workspace)
 
@@ -81,25 +78,11 @@ class Latency(Artefact):
         recipe, objective = self.student.recipe, self.student.trajectory.objective
         models = recipe.model, self.rescorer and self.rescorer.trajectory.model
         shapes = [model and (model.shape, model.length_predictor) for model in models]
-        settings = objective.model_dump(mode="json", exclude=set(objective.training_only))
-        decoding = recipe.decoding.model_dump(exclude={"average", "blank_penalty", "dedup"})
+        settings = objective.model_dump(mode="json", exclude=set(objective.untimed))
+        untimed = {key for kind in recipe.registry.objectives.values() for key in kind.untimed}
+        decoding = recipe.decoding.model_dump(exclude={"average", "dedup", *untimed})
         decoder = objective.decode.__qualname__, objective.source_digest, settings, decoding
         return f"latencies/{name_of(workspace.machine, workspace.dataset.key, shapes, decoder)}"
-
-
-def nat_decoding(recipe: Recipe, iterations: int | Literal["adaptive"] | None = None) -> NAT:
-    """The recipe's own way of decoding."""
-    iterations, decoding = iterations or recipe.iterations, recipe.decoding
-    objective = recipe.curriculum.chosen_objective()
-    return NAT(
-        decoding.npd,
-        decoding.dedup and recipe.has_effect("decoding.dedup"),
-        MOST_ADAPTIVE if iterations == "adaptive" else iterations,
-        objective.decode,
-        decoding.blank_penalty if recipe.has_effect("decoding.blank_penalty") else 0,
-        objective.confidence,
-        decoding.strategy,
-    )
 
 
 def searched_score(record: dict[str, float]) -> float:

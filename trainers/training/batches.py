@@ -32,7 +32,7 @@ def blank_batch(model: ModelConfig, objective: Objective) -> Batch:
         token_keys=torch.ones(rows, source_width + target_width, 1, dtype=torch.int32),
         feature_keys=torch.ones(2, dropout_sites(model), model.d_model, dtype=torch.int32),
         noise=torch.zeros(rows, target_width, objective.noise_channels),
-        fertilities=torch.ones(rows, source_width * objective.needs_alignments, dtype=torch.int64),
+        annotations=torch.ones(rows, source_width if objective.annotator else 0, dtype=torch.int64),
         progress=torch.zeros((), dtype=torch.float64),
         language=torch.tensor(0),
         for_objective=not objective.shares_batch,
@@ -94,8 +94,7 @@ class Batches:
             layout = _whole_groups(corpus.lengths(pairs, TARGET), k, width)
         lengths = layout.lengths if layout.fits is None else layout.lengths * layout.fits
         channels = objective.noise_channels * for_objective
-        is_aligned = for_objective and objective.needs_alignments
-        fertilities = corpus.fertilities(pairs, width) if is_aligned else source[:, :0]
+        annotations = self._annotations(pairs, source) if for_objective else source[:, :0]
         feature_keys = _keys(generator, 2, dropout_sites(model), model.d_model)
         token_keys = _keys(generator, width + layout.width, len(pairs), 1).swapaxes(0, 1)
         noise = generator.random((len(pairs), layout.width, channels), np.float32)
@@ -119,13 +118,25 @@ class Batches:
                 "token_keys": np.ascontiguousarray(token_keys[rows]),
                 "feature_keys": feature_keys,
                 "noise": noise[rows],
-                "fertilities": fertilities[rows],
+                "annotations": annotations[rows],
                 "progress": np.array(progress, dtype=np.float64),
                 "language": np.array(self._language),
             }
             tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
             unfit = 0 if part else int((lengths == 0).sum())
             yield Batch(for_objective=for_objective, phase=phase, unfit=unfit, **tensors)
+
+    def _annotations(self, pairs: Ints, source: Ints) -> Ints:
+        corpus, annotator, width = (
+            self._corpus,
+            self._trajectory.objective.annotator,
+            source.shape[1],
+        )
+        if corpus.annotations:
+            return corpus.annotations.padded(pairs, SOURCE, width)
+        if annotator:
+            return annotator.guess(source, corpus.padded(pairs, TARGET, width))
+        return source[:, :0]
 
 
 def _whole_groups(lengths: Ints, k: Ints, width: int) -> Layout:

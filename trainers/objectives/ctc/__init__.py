@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from pydantic import Field, Strict
 
 from trainers.data.tokens import PAD
-from trainers.objectives.base import Layout
+from trainers.objectives.base import DecodingSettings, Layout
 from trainers.objectives.glancing import Glancing
 from trainers.objectives.upsampled import Upsampled
 from trainers.settings import Share
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+    from torch import Tensor
 
     from trainers.decoding.nat import DecodingContext
     from trainers.decoding.sequences import Tokens
     from trainers.objectives.context import LossContext
 
 
+class BlankPenalty(DecodingSettings):
+    blank_penalty: Annotated[float, Strict(), Field(ge=0, le=20)] = 1.0
+
+    @classmethod
+    def neutral(cls) -> dict[str, Any]:
+        return {"blank_penalty": 0.0}
+
+
 class CTC(Upsampled):
     name = "ctc"
     uses = ("decoding.blank_penalty",)  # it has no length to guess, and always stretches the source
     capturable = collapses = True
-    decoder_version, training_only = 2, ("bigram_share",)
+    decoding_settings, decoder_version = BlankPenalty, 2
+    untimed: ClassVar[tuple[str, ...]] = ("bigram_share", "blank_penalty")
 
     bigram_share: Share = 0.0
 
@@ -61,10 +74,15 @@ class CTC(Upsampled):
 
         return ctc_decode(context, self.positions(context))
 
+    def confidence(self, context: DecodingContext) -> Tensor:
+        from trainers.objectives.ctc.decoding import penalised
+
+        return context.confidence(self.copies(context), partial(penalised, context))
+
 
 class CTCGlancing(CTC, Glancing):
     name = "ctc_glancing"
-    training_only = (*CTC.training_only, *Glancing.training_only)
+    untimed = (*CTC.untimed, *Glancing.untimed)
 
     @property
     def cost(self) -> float:

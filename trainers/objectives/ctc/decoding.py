@@ -24,7 +24,7 @@ def ctc_decode(context: DecodingContext, frames: Tensor) -> list[Tokens]:
     states = model.decode(nat_inputs(context.source, frames, stretch=True), frames, context.memory)
     mask = length_mask(frames, states.size(1))
     parts = states[mask].split(logit_rows(model, states))
-    logits = (_penalised(model.logits(part), context.blank_penalty) for part in parts)
+    logits = (penalised(context, model.logits(part)) for part in parts)
     if count == 1:
         paths = torch.full_like(mask, BLANK, dtype=torch.int64)
         paths[mask] = torch.cat(list(map(best_token, logits)))
@@ -41,9 +41,9 @@ def ctc_decode(context: DecodingContext, frames: Tensor) -> list[Tokens]:
     return written
 
 
-def _penalised(logits: Tensor, penalty: float) -> Tensor:
+def penalised(context: DecodingContext, logits: Tensor) -> Tensor:
     """Where the model is unsure of the word, the blank beats each one, and the output is short."""
-    logits[:, BLANK] -= penalty
+    logits[..., BLANK] -= context.blank_penalty
     return logits
 
 

@@ -6,18 +6,18 @@ placeholders; ours reads the stretched source, as under CTC, so that it can star
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from trainers.data.tokens import PAD
-from trainers.model.config import WithLinks
-from trainers.objectives.base import Layout
+from trainers.model.config import ModelConfig
+from trainers.objectives.base import DecodingSettings, Layout
 from trainers.objectives.glancing import Glancing
 from trainers.objectives.upsampled import Upsampled
 from trainers.settings import Share
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-    from torch import Tensor
+    from torch import Generator, Tensor, nn
 
     from trainers.decoding.nat import DecodingContext
     from trainers.decoding.sequences import Tokens
@@ -25,11 +25,27 @@ if TYPE_CHECKING:
     from trainers.objectives.context import LossContext
 
 
+class WithLinks(ModelConfig):
+    head = "links"
+
+    def head_parameters(self) -> int:
+        return 2 * self.d_model * (2 * self.d_model + self.heads)
+
+    def new_head(self, generator: Generator) -> nn.Module:
+        from trainers.objectives.dag.links import Links
+
+        return Links(self, generator)
+
+
+class Strategy(DecodingSettings):
+    strategy: Literal["lookahead", "viterbi"] = "lookahead"
+
+
 class DAG(Upsampled, Glancing):
     name = "dag"
     uses = ("decoding.strategy",)
     capturable, model_kind = True, WithLinks
-    decoder_version = 2
+    decoding_settings, decoder_version = Strategy, 2
 
     glance_end: Share = 0.1
 
@@ -48,19 +64,20 @@ class DAG(Upsampled, Glancing):
         context.add(dag_loss(context, self.glances))
 
     def decode(self, context: DecodingContext) -> list[Tokens]:
-        from trainers.objectives.dag.decoding import Lattice
+        from trainers.objectives.dag.decoding import Vertices
 
-        return Lattice.of(context, self.positions(context)).sentences(context)
+        return Vertices.of(context, self.positions(context)).sentences(context)
 
     def converted_outputs(
         self, model: Transformer, states: Tensor, logits: Tensor, lengths: Tensor, source: Tensor
     ) -> dict[str, Tensor]:
         from trainers.objectives.dag.decoding import repeat_costs
+        from trainers.objectives.dag.links import link_scores
 
         scores, tokens = logits.log_softmax(2).max(2)
-        return {"links": model.link_scores(states, lengths) - repeat_costs(tokens, scores, source)}
+        return {"links": link_scores(model, states, lengths) - repeat_costs(tokens, scores, source)}
 
     def confidence(self, context: DecodingContext) -> Tensor:
-        from trainers.objectives.dag.decoding import Lattice
+        from trainers.objectives.dag.decoding import Vertices
 
-        return Lattice.of(context, self.positions(context)).confidence(context)
+        return Vertices.of(context, self.positions(context)).confidence(context)

@@ -11,6 +11,7 @@ from torch import Tensor
 from trainers.data.tokens import PAD
 from trainers.decoding.nat import DecodingContext, logit_rows, nat_inputs
 from trainers.decoding.sequences import Tokens, until_end
+from trainers.objectives.dag.links import link_scores
 
 SURE, REPEAT_COST = math.log(0.9), 20.0
 Path = list[int]
@@ -18,7 +19,7 @@ Path = list[int]
 
 
 @dataclass(frozen=True)
-class Lattice:
+class Vertices:
     tokens: Tensor  # [sentences, vertices]; each one's best
     scores: Tensor  # [sentences, vertices]; their log-probabilities
     links: Tensor  # [sentences, from, to]
@@ -31,7 +32,7 @@ class Lattice:
         parts = states.flatten(0, 1).split(logit_rows(model, states))
         best = [model.logits(part).log_softmax(1, dtype=torch.float32).max(1) for part in parts]
         scores, tokens = (torch.cat(side).view_as(inputs) for side in zip(*best, strict=True))
-        links = model.link_scores(states, vertices) - repeat_costs(tokens, scores, context.source)
+        links = link_scores(model, states, vertices) - repeat_costs(tokens, scores, context.source)
         return cls(tokens, scores, links, vertices.tolist())
 
     def sentences(self, context: DecodingContext) -> list[Tokens]:

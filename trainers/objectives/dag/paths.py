@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from trainers.model.links import NEVER
+from trainers.objectives.dag.links import NEVER
 
 
 def log_likelihood(emissions: Tensor, links: Tensor, tokens: Tensor, vertices: Tensor) -> Tensor:

@@ -5,24 +5,62 @@ In training, word alignments say how often that is, and the encoder learns to pr
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-from trainers.model.config import WithFertilities
-from trainers.objectives.base import Objective
+from trainers.data.tokens import PAD
+from trainers.extras import require_extra
+from trainers.model.config import ModelConfig
+from trainers.objectives.base import Annotator, Objective
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from numpy.typing import NDArray
+    from torch import Generator, Tensor, nn
 
+    from trainers.data.corpus import Corpus
     from trainers.decoding.nat import DecodingContext
     from trainers.decoding.sequences import Tokens
     from trainers.objectives.context import LossContext
+
+FERTILITIES = 50
+"""A token can be copied from 0 to 49 times, as in Gu et al. (2018)."""
+
+
+class WithFertilities(ModelConfig):
+    head = "fertilities"
+
+    def head_parameters(self) -> int:
+        return (self.d_model + 1) * FERTILITIES
+
+    def new_head(self, generator: Generator) -> nn.Module:
+        from trainers.objectives.fertility.head import new_head
+
+        return new_head(self.d_model, FERTILITIES)
+
+
+class Aligner(Annotator):
+    name = "alignments"
+    remedy = "Install eflomal again on this machine, since it is built for one processor."
+
+    def require_libraries(self) -> None:
+        require_extra("fertility", "eflomal", "curriculum.objective: fertility")
+
+    def annotate(self, corpus: Corpus) -> Iterator[list[int]]:
+        from trainers.objectives.fertility.alignment import aligned_fertilities
+
+        return aligned_fertilities(corpus)
+
+    def guess(self, source: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
+        """The target's tokens, spread evenly."""
+        is_token = source != PAD
+        ends, tokens = is_token.cumsum(1), (target != PAD).sum(1, keepdims=True)
+        return ends * tokens // ends[:, -1:] - (ends - is_token) * tokens // ends[:, -1:]
 
 
 class Fertility(Objective):
     name = "fertility"
     uses = ()
-    capturable = needs_alignments = True
-    model_kind = WithFertilities
+    capturable, model_kind, annotator = True, WithFertilities, Aligner()
 
     def loss(self, context: LossContext) -> None:
         from trainers.objectives.fertility.loss import add_losses
@@ -30,10 +68,11 @@ class Fertility(Objective):
         add_losses(context)
 
     def decode(self, context: DecodingContext) -> list[Tokens]:
-        return context.write(self.fertilities(context))
+        return context.write(self.copies(context))
 
-    def fertilities(self, context: DecodingContext) -> Tensor:
+    def copies(self, context: DecodingContext) -> Tensor:
         from trainers.objectives.fertility.decoding import candidates
+        from trainers.objectives.fertility.head import fertility_scores
 
-        scores = context.model.fertility_scores(context.memory)
+        scores = fertility_scores(context.model, context.memory)
         return candidates(scores, context.source, context.candidates)

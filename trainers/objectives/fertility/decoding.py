@@ -15,16 +15,16 @@ def candidates(scores: Tensor, source: Tensor, count: int) -> Tensor:
     found = scores.argmax(2)[:, None]
     if count > 1:
         below = (scores / TEMPERATURE).softmax(2).cumsum(2)[:, :, :-1].contiguous()
-        found = torch.cat([found, torch.searchsorted(below, _lots(source, count - 1)).mT], dim=1)
+        found = torch.cat([found, torch.searchsorted(below, _draws(source, count - 1)).mT], dim=1)
     tokens = source[:, None]
     return torch.where(tokens == END, 1, found * (tokens != PAD)).flatten(0, 1)
 
 
-def _lots(source: Tensor, count: int) -> Tensor:
+def _draws(source: Tensor, count: int) -> Tensor:
     """Uniform numbers that each sentence seeds itself, so that its batch does not matter, and more
     samples begin as fewer do. [sentences, width, count]"""
-    lots = np.zeros((*source.shape, count), dtype=np.float32)
+    draws = np.zeros((*source.shape, count), dtype=np.float32)
     for row, padded in enumerate(source.tolist()):
         tokens = [token for token in padded if token != PAD]
-        lots[row, : len(tokens)] = np.random.default_rng(tokens).random((count, len(tokens))).T
-    return torch.from_numpy(lots).to(source.device)
+        draws[row, : len(tokens)] = np.random.default_rng(tokens).random((count, len(tokens))).T
+    return torch.from_numpy(draws).to(source.device)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Refinement(Objective):
     name = "refinement"
     uses = (*Objective.uses, "decoding.iterations")
-    capturable, training_only = True, ("passes", "denoising")
+    capturable, untimed = True, ("passes", "denoising")
 
     passes: Annotated[int, Strict(), Field(ge=2, le=10)] = 2
     denoising: Share = 0.5

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from trainers.model.config import ModelConfig
-from trainers.model.layers import split_heads
+from trainers.model.layers import initialise_linear, split_heads
+from trainers.model.transformer import Transformer
 
 NEVER = -1e9
 """Not minus infinity, whose sums have no gradient."""
@@ -14,11 +15,12 @@ likeliest paths jump to the end at once, and the tokens crowd there, far from th
 
 
 class Links(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, generator: torch.Generator) -> None:
         super().__init__()
         self.heads = config.heads
         self.query_key = nn.Linear(2 * config.d_model, 2 * config.d_model, bias=False)
         self.gate = nn.Linear(2 * config.d_model, config.heads, bias=False)
+        initialise_linear(self, generator)
 
     def forward(self, states: Tensor, positions: Tensor, vertices: Tensor) -> Tensor:
         """The log-probability of going from each vertex to each later one. [rows, from, to]"""
@@ -30,3 +32,9 @@ class Links(nn.Module):
         scores = torch.where(allowed[:, None], scores, NEVER)
         gates = self.gate(features).log_softmax(2).mT[:, :, :, None]
         return torch.where(allowed, (scores.log_softmax(3) + gates).logsumexp(1), NEVER)
+
+
+def link_scores(model: Transformer, states: Tensor, vertices: Tensor) -> Tensor:
+    assert model.head
+    with torch.autocast(model.device.type, enabled=False):
+        return model.head(states, model.sinusoids(0, states.size(1)), vertices)
