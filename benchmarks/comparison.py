@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from curriculum_search.policy.statistics import Lead, lead, sentence_variances
+from curriculum_search.verdict.statistics import Lead, Tails, lead, sentence_variance
 from trainers.data.dataset import Dataset
 from trainers.metrics import BLEU
 from trainers.metrics.bootstrap import Measurement
@@ -20,7 +20,7 @@ class Comparison:
             texts = sources, run["translations"], references
             return Measurement(BLEU, dataset.bleu_tokenizer, *texts).resampled()
 
-        self._variances = sentence_variances(np.array([[*map(resampled, own)] for own in runs]))
+        self._resampled = np.array([[*map(resampled, own)] for own in runs])
         self._bleu = np.array([[run["bleu"] for run in own] for own in runs])
 
     def mean(self, recipe: int) -> str:
@@ -30,7 +30,9 @@ class Comparison:
 
     def gap(self, recipe: int, other: int) -> Lead:
         """As in a study's verdict."""
-        return lead(self._bleu, recipe, other, self._variances[recipe, other], len(self._bleu))
+        order = [*dict.fromkeys([recipe, other, *range(count := len(self._bleu))])]
+        variance = sentence_variance(self._resampled[order])
+        return lead(self._bleu[order], variance, Tails.of_winner(count, count))
 
     def lead(self, recipe: int, other: int) -> str:
         gap = self.gap(recipe, other)

@@ -31,7 +31,7 @@ Row = dict[str, Any]
 
 def measure(bench: Bench, steps: int, words: int) -> Row:
     changes = [f"curriculum.total_steps={steps}", "model.dropout=0.1"]
-    sample = small_sample(bench, *changes, *[f"data.sample_tokens={words}"] * bool(words))
+    sample = small_sample(bench, *changes, *([f"data.sample_tokens={words}"] if words else []))
     dataset, schedules = bench.dataset(sample.recipe), baselines(sample)
     runs = {
         name: [Pipeline(own.recipe.reseeded(s), dataset, bench.store).score() for s in SEEDS]

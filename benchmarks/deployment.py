@@ -22,11 +22,10 @@ from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.methods import NAT, Beam
 from trainers.deployment.export import export_graphs
 from trainers.deployment.translate import Network
+from trainers.deployment.translator import OnnxTranslator, network_settings
 from trainers.metrics.scorer import Scorer
 from trainers.model.transformer import Transformer
-from trainers.pipeline.conversion import network_settings
-from trainers.pipeline.converted import OnnxTranslator
-from trainers.pipeline.model_folder import ModelFolder
+from trainers.saved.model_folder import ModelFolder
 
 SINGLE_SENTENCES = 200
 TYPES = ("float32", "int8")
@@ -48,7 +47,7 @@ def trained(bench: Bench, scratch: Path) -> None:
     options = bench.options
     folder, other = ModelFolder(options.model), ModelFolder(options.teacher or options.model)
     sources, references = bench.dataset(bench.reference()).held_out("valid")
-    method = replace(folder.usual(iterations=1), candidates=1)
+    method = replace(folder.default_decoding(iterations=1), candidates=1)
     original = folder.translator(method)
     sides = converted(
         original.model, folder.recipe, original.length_ratio, folder.vocabulary, scratch
@@ -60,7 +59,7 @@ def trained(bench: Bench, scratch: Path) -> None:
     for (name, kind), translate in sides.items():
         found = translate(sources)
         equal = statistics.fmean(one == two for one, two in zip(found, expected, strict=True))
-        agreement = f", {equal:.1%} equal to the original's" * (name == "ours")
+        agreement = f", {equal:.1%} equal to the original's" if name == "ours" else ""
         print(f"{name}, {kind}: BLEU {scorer.bleu(found):.2f}{agreement}")
     compare(
         "One sentence at a time", sides, [[s] for s in sources[:SINGLE_SENTENCES]], options.rounds
@@ -123,7 +122,7 @@ def compare(
         fastest[name] = max((rates[name, kind] for kind in TYPES), key=statistics.median)
         times = (f"{kind} {1000 / statistics.median(rates[name, kind]):.2f}" for kind in TYPES)
         lead = f"; ours is {spread(ratios(fastest['ours'], fastest[name]), '.2f')} times as fast"
-        print(f"  {name}: {', '.join(times)}{lead * (name != 'ours')}", flush=True)
+        print(f"  {name}: {', '.join(times)}{'' if name == 'ours' else lead}", flush=True)
 
 
 if __name__ == "__main__":

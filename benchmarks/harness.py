@@ -15,7 +15,7 @@ from trainers.config.upgrade import DEFAULTS
 from trainers.data.dataset import Dataset, prepare
 from trainers.data.pairs import rows_of
 from trainers.data.settings import Data, Sides
-from trainers.pipeline.inputs import read_text
+from trainers.inputs import read_text
 from trainers.store import open_store
 from trainers.training.runtime import default_device
 

@@ -14,10 +14,10 @@ import numpy as np
 
 from curriculum_search.policy.confirmation import confirmations, contenders
 from curriculum_search.policy.promotion import first_scale, promoted_count
-from curriculum_search.policy.statistics import lead, sentence_variances
-from curriculum_search.report.leads import resampled
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.study.study import Study
+from curriculum_search.verdict.leads import resampled
+from curriculum_search.verdict.statistics import Tails, lead, sentence_variance
 
 
 def measured_noise(study: Study) -> tuple[float, float]:
@@ -28,8 +28,8 @@ def measured_noise(study: Study) -> tuple[float, float]:
     ]
     scores = np.array([[run.valid_score for run in own] for own in runs])
     samples = np.array([[resampled(study, run, study.scores(run)) for run in own] for own in runs])
-    variances = sentence_variances(samples)[np.triu_indices(len(runs), 1)]
-    return np.sqrt(scores.var(axis=1, ddof=1).mean()), np.sqrt(variances.mean())
+    variances = [sentence_variance(np.roll(samples, turn, 0)) for turn in range(len(runs))]
+    return np.sqrt(scores.var(axis=1, ddof=1).mean()), np.sqrt(np.mean(variances))
 
 
 def win_rate(
@@ -65,7 +65,11 @@ def win_rate(
         scores = level[chosen, None] + fresh
         winner = int(scores.mean(axis=1).argmax())
         counts = chosen[winner] == better if advantage else winner != 0
-        wins += counts and lead(scores, winner, 0, sentence_noise**2, len(level)).clear
+        order, tails = (
+            [*dict.fromkeys([winner, 0, *range(len(chosen))])],
+            Tails.of_winner(len(chosen), len(level)),
+        )
+        wins += counts and lead(scores[order], sentence_noise**2, tails).clear
     return wins / studies
 
 

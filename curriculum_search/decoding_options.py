@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from trainers.config.decoding import MOST_CANDIDATES
 from trainers.decoding.methods import NAT, SAT, Beam, Method
 from trainers.errors import InputError
-from trainers.pipeline.model_files import CONVERTED
+from trainers.saved.model_files import CONVERTED
 
 if TYPE_CHECKING:
-    from trainers.pipeline.converted import ConvertedModel
-    from trainers.pipeline.model_folder import ModelFolder
+    from trainers.saved.converted import ConvertedModel
+    from trainers.saved.model_folder import ModelFolder
 
 
 def open_model(
@@ -21,10 +21,10 @@ def open_model(
 ) -> ModelFolder | ConvertedModel:
     """Each kind imports only what it runs on."""
     if (folder / CONVERTED).exists():
-        from trainers.pipeline.converted import ConvertedModel
+        from trainers.saved.converted import ConvertedModel
 
         return ConvertedModel(folder, threads)
-    from trainers.pipeline.model_folder import ModelFolder
+    from trainers.saved.model_folder import ModelFolder
 
     return ModelFolder(folder, trust_plugins, threads)
 
@@ -57,9 +57,11 @@ def decoding_method(
         return Beam(model.beam)
     if group:
         return SAT(group)
-    usual = model.usual(None if iterations is None else passes or "adaptive")
+    default = model.default_decoding(None if iterations is None else passes or "adaptive")
     return replace(
-        usual, candidates=npd or usual.candidates, dedup=usual.dedup if dedup is None else dedup
+        default,
+        candidates=npd or default.candidates,
+        dedup=default.dedup if dedup is None else dedup,
     )
 
 

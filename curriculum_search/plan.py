@@ -4,9 +4,9 @@ from typing import Any
 
 from curriculum_search.policy.baselines import baselines, paper_method
 from curriculum_search.policy.cost import cost_after, first_scales, trial_counts
-from curriculum_search.report.words import schedule_name
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
+from curriculum_search.study.words import schedule_name
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.curriculum.schedule import N
 from trainers.data.demo import VOCAB_SIZE as DEMO_VOCAB_SIZE
@@ -25,7 +25,7 @@ def setup_cost(space: Space) -> dict[str, int]:
     """The most teachers, and batches of pre-training, that the study's trials could need."""
     counts = trial_counts(space)
     most = counts.search + bool(counts.baselines)
-    samples = list(space.survey)
+    samples = list(space.distinct_samples)
     if space.ranges and space.search.built_in_baselines and space.search.confirm_seeds:
         samples.append(paper_method(space.typical, space.typical.trajectory.steps))
     trained = [_trained_in_setup(sample) for sample in samples]
@@ -39,7 +39,7 @@ def setup_cost(space: Space) -> dict[str, int]:
 
 
 def longest_teacher(space: Space) -> int:
-    return max(sample.recipe.teacher.steps for sample in space.survey)
+    return max(sample.recipe.teacher.steps for sample in space.distinct_samples)
 
 
 def _trained_in_setup(sample: Sample) -> list[TrainedModel]:
@@ -65,30 +65,36 @@ def plan(space: Space) -> dict[str, Any]:
             "parameters": parameters,
             **common,
         }
-    counts, survey, first = trial_counts(space), space.survey, first_scales(space)
+    counts, samples, first = (
+        trial_counts(space),
+        space.distinct_samples,
+        first_scales(space),
+    )
     full_runs = sum(first) + cost_after(space, first)
     return {
         "size": space.size,
         "searched": list(space.ranges),
         "trials": vars(counts),
-        "steps": round(full_runs * sum(s.trajectory.steps for s in survey) / len(survey)),
-        "disk_bytes": round(counts.total * sum(map(_disk_bytes, survey)) / len(survey)),
+        "steps": round(full_runs * sum(s.trajectory.steps for s in samples) / len(samples)),
+        "disk_bytes": round(counts.total * sum(map(_disk_bytes, samples)) / len(samples)),
         **common,
     }
 
 
 def warnings(space: Space) -> list[str]:
     found = [_unreached(space), _never_parallel(space), _nothing_to_tune(space), _unused(space)]
-    found += [_bent(space), _repeated_baselines(space), _no_lexicon(space)]
+    found += [_uneven_stages(space), _repeated_baselines(space), _no_lexicon(space)]
     found += [f"{choice} is never sampled: {why}." for choice, why in space.never_sampled().items()]
-    found += dict.fromkeys(sample.recipe.curriculum.pacing_error for sample in space.survey)
+    found += dict.fromkeys(
+        sample.recipe.curriculum.pacing_error for sample in space.distinct_samples
+    )
     written = space.file.values.get("curriculum") or {}
     ignored = [
         key
         for key in written
         if key in SCHEDULE_KEYS and key != "stages" and written[key] is not None
     ]
-    if ignored and all(sample.recipe.curriculum.stages for sample in space.survey):
+    if ignored and all(sample.recipe.curriculum.stages for sample in space.distinct_samples):
         found.append(f"curriculum.stages replaces {', '.join(ignored)}, which have no effect.")
     return [warning for warning in found if warning]
 
@@ -98,7 +104,7 @@ def _unreached(space: Space) -> str | None:
         stages = sample.recipe.curriculum.sat_stages()
         return ["+".join(map(str, ks)) for steps, ks in stages if not steps]
 
-    affected = [sample for sample in space.survey if skipped(sample)]
+    affected = [sample for sample in space.distinct_samples if skipped(sample)]
     if not affected:
         return None
     first = affected[0]
@@ -111,7 +117,7 @@ def _unreached(space: Space) -> str | None:
     return f"{share}. In {where}, {problem}. {remedy}"
 
 
-def _bent(space: Space) -> str | None:
+def _uneven_stages(space: Space) -> str | None:
     """Older exports have a `rate`, which stays behind when their `ks` or `window` is edited."""
     curriculum = space.typical.recipe.curriculum
     steps = [steps for steps, _ in curriculum.sat_stages()]
@@ -132,7 +138,7 @@ def _repeated_baselines(space: Space) -> str | None:
 
 
 def _never_parallel(space: Space) -> str | None:
-    count = sum(not sample.trajectory.schedule.trains(N) for sample in space.survey)
+    count = sum(not sample.trajectory.schedule.trains(N) for sample in space.distinct_samples)
     if not count:
         return None
     subject = f"{_share(count, space)} never train" if space.ranges else "It never trains"
@@ -141,14 +147,16 @@ def _never_parallel(space: Space) -> str | None:
 
 def _nothing_to_tune(space: Space) -> str | None:
     asked = "training.tune" in space.ranges or space.typical.recipe.training.tune != "all"
-    if not asked or any(sample.recipe.has_effect("training.tune") for sample in space.survey):
+    if not asked or any(
+        sample.recipe.has_effect("training.tune") for sample in space.distinct_samples
+    ):
         return None
     return "training.tune has no effect without pre-training or curriculum.start_from_teacher."
 
 
 def _unused(space: Space) -> str | None:
     asked = "pretrain.method" in space.ranges or space.typical.recipe.pretraining_batches
-    setup = (artefact for sample in space.survey for artefact in sample.graph.setup)
+    setup = (artefact for sample in space.distinct_samples for artefact in sample.graph.setup)
     if not asked or any(isinstance(artefact, Pretrained) for artefact in setup):
         return None
     return "Nothing starts from pre-training: the student starts from the teacher in teacher.path."
@@ -156,12 +164,12 @@ def _unused(space: Space) -> str | None:
 
 def _no_lexicon(space: Space) -> str | None:
     data = space.typical.recipe.data
-    sections = (sample.recipe.pretrain for sample in space.survey)
+    sections = (sample.recipe.pretrain for sample in space.distinct_samples)
     if data == "demo" or any(own and own.lexicon == "universal" for own in sections):
         return None
     if data.vectors:
         return "data.vectors has no effect without pretrain.lexicon: universal."
-    distilled = {sample.recipe.monolingual_source for sample in space.survey}
+    distilled = {sample.recipe.monolingual_source for sample in space.distinct_samples}
     if unused := sorted((data.monolingual or {}).keys() - distilled):
         return (
             f"data.monolingual.{unused[0]} has no effect: it is for pretrain.lexicon: universal, "
@@ -173,7 +181,7 @@ def _no_lexicon(space: Space) -> str | None:
 def _share(count: int, space: Space) -> str:
     if space.size:
         return f"{count} of the {space.size} samples"
-    return f"About {count / len(space.survey):.0%} of the samples"
+    return f"About {count / len(space.distinct_samples):.0%} of the samples"
 
 
 def _disk_bytes(sample: Sample) -> int:

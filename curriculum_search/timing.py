@@ -54,7 +54,7 @@ class Timing:
         torch.set_num_threads(search.cpus_per_trial)
         with tempfile.TemporaryDirectory() as scratch:
             dataset = prepare(text, store := open_store(Path(scratch)))
-            sample = max(space.sized([dataset]).survey, key=_step_cost)
+            sample = max(space.sized([dataset]).distinct_samples, key=_step_cost)
             student = TimedSteps(sample.trajectory, dataset, TIMED_STEPS)
             teacher = TimedSteps(sample.graph.teacher.trajectory, dataset, TIMED_STEPS)
             growth = _distilled_share(space, dataset)
@@ -94,9 +94,9 @@ class Timing:
     def wall_seconds(self, space: Space) -> float:
         """The whole study, if every run were the longest and costliest and none shared a step."""
         recipe, first, search = space.typical.recipe, first_scales(space), space.search
-        run = max(sample.trajectory.steps for sample in space.survey) * self.student_step
+        run = max(sample.trajectory.steps for sample in space.distinct_samples) * self.student_step
         one_pass = self.valid_tokens * PASS_COST * self.student_step / recipe.training.batch_tokens
-        npd = max(sample.recipe.decoding.npd for sample in space.survey)
+        npd = max(sample.recipe.decoding.npd for sample in space.distinct_samples)
         passes = trial_counts(space).total * (1 + npd)
         passes += search.built_in_baselines * (search.confirm_seeds + 1) * PAPER_NPD
         work = (sum(first) + cost_after(space, first)) * run + passes * one_pass

@@ -9,3 +9,7 @@ def duration(seconds: float) -> str:
 
 def size(count: float) -> str:
     return f"{count / 1e6:,.1f} MB" if count < 1e9 else f"{count / 1e9:,.1f} GB"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:g} {noun}" if count <= 1 else f"{count:g} {noun}s"

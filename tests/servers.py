@@ -85,7 +85,7 @@ class Mlflow(Server):
         (self.port,) = free_ports(1)
         self.uri = f"http://127.0.0.1:{self.port}"
         script = (
-            "import pathlib, sys; from curriculum_search.mlflow_server import serving\n"
+            "import pathlib, sys; from curriculum_search.tracking.server import serving\n"
             "uri, folder = f'sqlite:///{sys.argv[1]}/server.db', pathlib.Path(sys.argv[1])\n"
             "with serving(uri, folder, int(sys.argv[2])) as server: server.wait()"
         )

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from curriculum_search.cli import (
+from curriculum_search.cli.commands import (
     clean,
     compare,
     convert,
@@ -23,7 +23,7 @@ from curriculum_search.cli import (
     translate,
     ui,
 )
-from curriculum_search.cli.output import say, show_warnings
+from curriculum_search.cli.console import say, show_warnings
 from curriculum_search.error_records import print_record
 from trainers.errors import InputError, TrainingError, explained, is_out_of_memory
 from trainers.plugins import plugin_errors

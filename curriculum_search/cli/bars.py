@@ -1,30 +1,21 @@
 """Progress with time left: bars in a terminal, and a plain line now and then elsewhere."""
 
 import time
-from dataclasses import dataclass
 from typing import Self
 
 from rich import progress as rich
 
-from curriculum_search.cli.output import console, say
+from curriculum_search.cli.console import console, say
 from curriculum_search.units import duration
 from trainers.progress import Progress
 
 PLAIN_SECONDS = 60
 
 
-@dataclass
-class Bar:
-    id: rich.TaskID
-    first_done: float
-    started: float
-    printed: float
-
-
 class Bars:
     def __init__(self) -> None:
         self._plain = not console(stderr=True).is_terminal
-        self._bars: dict[str, Bar] = {}
+        self._bars: dict[str, rich.TaskID] = {}
         self._display = rich.Progress(
             rich.TextColumn("{task.description}", markup=False),
             rich.BarColumn(),
@@ -33,6 +24,7 @@ class Bars:
             transient=True,
             redirect_stdout=False,
             refresh_per_second=2,
+            speed_estimate_period=600,
             disable=self._plain,
         )
 
@@ -51,19 +43,19 @@ class Bars:
         if done >= total:
             self.hide(name)
             return
-        now = time.monotonic()
+        display, now = self._display, time.monotonic()
         if name not in self._bars:
-            self._bars[name] = Bar(self._display.add_task(name, status=""), done, now, now)
-        bar, status = self._bars[name], counted or f"{done:,}/{total:,}"
-        if done > bar.first_done and now - bar.started > 2:
-            status += (
-                f", {duration((total - done) * (now - bar.started) / (done - bar.first_done))} left"
-            )
-        self._display.update(bar.id, completed=done, total=total, status=status)
-        if self._plain and now - bar.printed > PLAIN_SECONDS:
-            bar.printed = now
+            self._bars[name] = display.add_task(name, completed=int(done), status="", printed=now)
+        display.update(bar := self._bars[name], completed=done, total=total)
+        task = next(task for task in display.tasks if task.id == bar)
+        status = counted or f"{done:,}/{total:,}"
+        if task.time_remaining:
+            status += f", {duration(task.time_remaining)} left"
+        display.update(bar, status=status)
+        if self._plain and now - task.fields["printed"] > PLAIN_SECONDS:
+            display.update(bar, printed=now)
             say(f"{name}: {status}")
 
     def hide(self, name: str) -> None:
-        if bar := self._bars.pop(name, None):
-            self._display.remove_task(bar.id)
+        if name in self._bars:
+            self._display.remove_task(self._bars.pop(name))

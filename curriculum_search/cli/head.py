@@ -10,17 +10,17 @@ from pathlib import Path
 
 import typer
 
-from curriculum_search import mlflow_server
 from curriculum_search.cli import main
-from curriculum_search.cli.conduct import conduct
-from curriculum_search.cli.output import say
-from curriculum_search.execution.cluster.jobs import Jobs
-from curriculum_search.execution.cluster.request import INBOX, Request
+from curriculum_search.cli.console import say
+from curriculum_search.cli.launch import run_here
+from curriculum_search.cluster.jobs import Jobs
+from curriculum_search.cluster.request import INBOX, Request
 from curriculum_search.isolation import keep_to_this_machine
 from curriculum_search.launched import cluster_setting
-from curriculum_search.report.mlflow_database import ready_database
-from curriculum_search.report.tracking import Tracker, address
 from curriculum_search.study.study import Study
+from curriculum_search.tracking.database import ready_database
+from curriculum_search.tracking.server import answers, serving
+from curriculum_search.tracking.tracker import Tracker, address
 from trainers.errors import InputError
 
 MLFLOW_START_SECONDS = 120
@@ -53,10 +53,10 @@ def follow() -> None:
 @app.command()
 def study(path: Path) -> None:
     request = Request.model_validate_json(path.read_bytes())
-    design, out = request.design(), request.out
+    subject, out = request.subject(), request.out
     copy = partial(shutil.copytree, dirs_exist_ok=True)
     datasets = [(key, partial(copy, Path(INBOX, key))) for key in request.datasets]
-    if not conduct(design, datasets, out, request.store, request.origin, request.again).best:
+    if not run_here(subject, datasets, out, request.store, request.origin, request.again).best:
         raise typer.Exit(1)
 
 
@@ -67,7 +67,7 @@ def start_mlflow() -> None:
         jobs.submit(["mlflow"], {"mlflow": "server"})
     deadline = time.monotonic() + MLFLOW_START_SECONDS
     while time.monotonic() < deadline and jobs.running("mlflow"):
-        if mlflow_server.answers(cluster_setting("mlflow_port")):
+        if answers(cluster_setting("mlflow_port")):
             return None
         time.sleep(1)
     return say("Warning: MLflow has not started. `ray job list` on the head says why.")
@@ -77,7 +77,7 @@ def start_mlflow() -> None:
 def mlflow() -> None:
     keep_to_this_machine(on_cluster=True)
     port = cluster_setting("mlflow_port")
-    with mlflow_server.serving(ready_database(Path()), Path(), port) as server:
+    with serving(ready_database(Path()), Path(), port) as server:
         raise typer.Exit(server.wait())
 
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import typer
 
-from curriculum_search.cli.output import INTERRUPTED, say
-from curriculum_search.report.next_steps import own_command
+from curriculum_search.cli.console import INTERRUPTED, say
+from curriculum_search.next_steps import own_command
 from curriculum_search.signals import handling
 from trainers.progress import Progress, Watcher
 

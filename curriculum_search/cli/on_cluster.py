@@ -9,16 +9,16 @@ from pathlib import Path
 import typer
 
 from curriculum_search.cli.bars import Bars
-from curriculum_search.cli.output import INTERRUPTED, say
+from curriculum_search.cli.console import INTERRUPTED, say
 from curriculum_search.cli.place import Place
 from curriculum_search.cli.report_files import Contents, Outputs
-from curriculum_search.execution.cluster.remote import NOT_FOUND, SSH_FAILED, Head
-from curriculum_search.execution.cluster.request import INBOX, Request
-from curriculum_search.mlflow_server import HOST
-from curriculum_search.report.next_steps import command, own_command
-from curriculum_search.report.saving import HTML, LISTING, Output, listed, save
-from curriculum_search.space.comparison import Comparison, Design
+from curriculum_search.cluster.remote import NOT_FOUND, SSH_FAILED, Head
+from curriculum_search.cluster.request import INBOX, Request
+from curriculum_search.next_steps import as_words, command, own_command
+from curriculum_search.output.saving import HTML, LISTING, Output, listed, save
+from curriculum_search.space.comparison import Comparison, SpaceOrComparison
 from curriculum_search.space.space import Space
+from curriculum_search.tracking.server import HOST
 from trainers.data.dataset import prepare
 from trainers.errors import InputError
 from trainers.files import cache_folder
@@ -30,9 +30,9 @@ OUTBOX = "for-laptop"
 """In a study's folder on the head, where files wait to be fetched. Nobody edits them there."""
 
 
-def run(head: Head, design: Design, place: Place) -> None:
+def run(head: Head, subject: SpaceOrComparison, place: Place) -> None:
     """Returns once the study has ended well."""
-    out, corpora = place.out, place.corpora(design)
+    out, corpora = place.out, place.corpora(subject)
     store, again = place.store or head.settings.get("store"), own_command()
     if not store or not (is_bucket(store) or Path(store).is_absolute()):
         raise InputError(
@@ -40,20 +40,20 @@ def run(head: Head, design: Design, place: Place) -> None:
             "path of a folder that every node shares."
         )
     head.check()
-    say(f"Sending {design.name} and its data to {head.name}.")
+    say(f"Sending {subject.name} and its data to {head.name}.")
     outbox = FolderStore(cache_folder() / "sent")
     for text in filter(None, dict(corpora).values()):
         with Bars() as bars:
             prepare(text, outbox, bars.watch)
         head.send(outbox.root, text.key, INBOX)
-    space = design if isinstance(design, Space) else None
+    space = subject if isinstance(subject, Space) else None
     request = Request(
         space=space.file.path if space else Path(),
         values=space.file.versioned if space else {},
         changes=space.changes if space else None,
-        recipes={name: space.file.versioned for name, space in design.compared.items()},
-        seeds=design.search.confirm_seeds,
-        first_seed=design.first_seed if isinstance(design, Comparison) else None,
+        recipes={name: space.file.versioned for name, space in subject.compared.items()},
+        seeds=subject.search.confirm_seeds,
+        first_seed=subject.first_seed if isinstance(subject, Comparison) else None,
         datasets=[key for key, _ in corpora],
         origin=place.origin,
         out=out,
@@ -86,8 +86,7 @@ def report(
 
     outputs.check(page := Path(f"{folder.name}-{PAGE}"))
     there = {name: folder / OUTBOX / name for name in outputs.asked}
-    flags = ["--test"] * test + ["--json"] * as_json + ["--trust-plugins"] * trust_plugins
-    flags += [f"--{name}={path}" for name, path in there.items()]
+    flags = as_words(test=test, json=as_json, trust_plugins=trust_plugins, **there)
     sys.stdout.buffer.write(head.cli("report", *flags, "--", folder).stdout)
     sys.stdout.flush()
     contents: Contents = {}
@@ -100,7 +99,9 @@ def report(
     outputs.save(contents)
     # No option names the page, so one that may have been edited is kept, and ours gets a number.
     content = head.read(folder / PAGE)
-    paths = (page.with_stem(page.stem + f"-{number}" * (number > 1)) for number in count(1))
+    paths = (
+        page.with_stem(page.stem + (f"-{number}" if number > 1 else "")) for number in count(1)
+    )
     copy = next(own for path in paths if (own := Output(path, content, HTML)).may_be_written)
     save([copy])
     say(f"The full report is {copy.path}")

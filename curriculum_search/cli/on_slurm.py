@@ -6,26 +6,26 @@ from contextlib import suppress
 
 import typer
 
-from curriculum_search.cli.output import INTERRUPTED, say
+from curriculum_search.cli.console import INTERRUPTED, say
 from curriculum_search.cli.place import Place
-from curriculum_search.execution.cluster.slurm import BatchJob, SbatchOptions, require_slurm
-from curriculum_search.report.next_steps import own_command, without_options
-from curriculum_search.space.comparison import Design
+from curriculum_search.cluster.slurm import BatchJob, SbatchOptions, require_slurm
+from curriculum_search.next_steps import own_command, without_options
+from curriculum_search.space.comparison import SpaceOrComparison
 from trainers.errors import InputError, TrainingError
 
 POLL_SECONDS = 5
 
 
-def run(options: SbatchOptions, design: Design, place: Place) -> None:
+def run(options: SbatchOptions, subject: SpaceOrComparison, place: Place) -> None:
     job = BatchJob(place.out)
     words = [word for word in without_options(sys.argv[1:], ["--slurm"]) if word != "--dry-run"]
-    script = job.script(words, options.lines(design.search))
+    script = job.script(words, options.lines(subject.search))
     if place.dry_run:
         print(script, end="")
         return
     require_slurm()
     if not job.state():
-        place.corpora(design)  # here, where there is a network and no queue
+        place.corpora(subject)  # here, where there is a network and no queue
         job.submit(script, own_command())
         say(f"Submitted job {job.id}. Its script and log are in {job.folder}.")
     elif job.is_of(script):

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
-from curriculum_search.cli.output import say
-from curriculum_search.execution.cluster.remote import Head
-from curriculum_search.execution.cluster.slurm import SbatchOptions
+from curriculum_search.cli.console import say
+from curriculum_search.cluster.remote import Head
+from curriculum_search.cluster.slurm import SbatchOptions
 from curriculum_search.launched import check_address
-from curriculum_search.space.comparison import Design
-from curriculum_search.study.description import DESCRIPTION, Description
+from curriculum_search.space.comparison import SpaceOrComparison
+from curriculum_search.study.description import DESCRIPTION, StudyDescription
 from trainers.data.settings import READER_VERSION
 from trainers.data.text import Text
 from trainers.devices import has_gpu
@@ -41,9 +41,9 @@ class Place:
         self.slurm, self.dry_run = None if slurm is None else SbatchOptions(slurm), dry_run
         self._asked, self.store, self.head = out, store, Head(cluster) if cluster else None
         self.out, self.origin = out or Path(), origin
-        self.before: Description | None = None
+        self.before: StudyDescription | None = None
 
-    def settle(self, name: str) -> None:
+    def choose_folder(self, name: str) -> None:
         """Take the folder of a study with this name, before a corpus is read that it may refuse."""
         self.out = self._asked or Path("studies", name)
         if self.origin and self.origin.resolve() == self.out.resolve():
@@ -52,27 +52,27 @@ class Place:
             with suppress(TrainingError):  # it has no such file
                 self.before = self.described(self.out)
             return
-        if self.origin and not Description.find(self.origin):
+        if self.origin and not StudyDescription.find(self.origin):
             raise InputError(f"--from {self.origin} holds no study. Give the folder of one.")
         is_bucket(self.store or "")  # which refuses an address that is no store's
-        self.before = Description.find(self.out)
+        self.before = StudyDescription.find(self.out)
         if not self.before:
             require_unused(self.out, self.store)
 
     @property
-    def begun(self) -> Description | None:
+    def begun(self) -> StudyDescription | None:
         """The study to go on with. One in which every trial has failed gives way to a new one."""
         before = self.before
         return before if before and (self.head or not before.has_only_failed(self.out)) else None
 
-    def corpora(self, design: Design) -> list[tuple[str, Text | None]]:
+    def corpora(self, subject: SpaceOrComparison) -> list[tuple[str, Text | None]]:
         """The key of each corpus, and its text unless only the study's store still has that."""
         before = self.before
-        is_older = before and before.reader_version < READER_VERSION and before.is_of(design)
-        if not (before and is_older and before.names_files_of(design)):
-            return [(text.key, text) for text in design.check_texts()]
+        is_older = before and before.reader_version < READER_VERSION and before.is_of(subject)
+        if not (before and is_older and before.names_files_of(subject)):
+            return [(text.key, text) for text in subject.check_texts()]
         with suppress(InputError):
-            texts = design.check_texts()
+            texts = subject.check_texts()
             if [text.key for text in texts] == before.datasets:
                 return [(text.key, text) for text in texts]
         say(
@@ -81,9 +81,11 @@ class Place:
         )
         return [(key, None) for key in before.datasets]
 
-    def described(self, folder: Path) -> Description:
+    def described(self, folder: Path) -> StudyDescription:
         path = folder / DESCRIPTION
-        return Description.parse(self.head.read(path) if self.head else path.read_bytes(), path)
+        return StudyDescription.parse(
+            self.head.read(path) if self.head else path.read_bytes(), path
+        )
 
     @property
     def has_gpus(self) -> bool:

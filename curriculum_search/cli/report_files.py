@@ -1,11 +1,11 @@
-"""The files that `report` is asked to write, besides its page."""
+"""What `report` shows, and the files that it is asked to write besides its page."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from curriculum_search.cli.output import say
-from curriculum_search.report.saving import LATEX, Output, require_places, save
+from curriculum_search.cli.console import console, print_json, say
+from curriculum_search.output.saving import LATEX, Output, require_places, save
 
 if TYPE_CHECKING:
     from curriculum_search.report.findings import Findings
@@ -62,3 +62,14 @@ class Outputs:
         for option in self.FOLDERS:
             if option in contents:
                 say(f"Wrote {len(contents[option])} files in {self.asked[option]}")
+
+
+def show(findings: "Findings", as_json: bool, page: Path | None) -> None:
+    from curriculum_search.report.terminal import print_findings
+
+    if as_json:
+        print_json(findings.as_json())
+    else:
+        print_findings(findings, console())
+        if page:
+            say(f"The full report is {page}")

@@ -3,10 +3,10 @@
 from typing import Self
 
 from curriculum_search.cli.bars import Bars
-from curriculum_search.cli.output import say
-from curriculum_search.report.words import metric_name, outcome, trial_name
+from curriculum_search.cli.console import say
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
+from curriculum_search.study.words import metric_name, outcome, trial_name
 from trainers.progress import Progress
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from curriculum_search.cli.output import say
+from curriculum_search.cli.console import say
 from curriculum_search.cli.place import Place
 from curriculum_search.launched import on_cluster
 from curriculum_search.space.space import Space
 from curriculum_search.space.starter import TRIALS, Starter, command_line, study_name
-from curriculum_search.study.description import Description
+from curriculum_search.study.description import StudyDescription
 from curriculum_search.study.resuming import own_space
 from curriculum_search.timing import Timing, most_steps, most_trials
 from curriculum_search.units import duration
@@ -40,7 +40,7 @@ def deadline(hours: float | None, elsewhere: bool = False) -> float | None:
 def named(
     name: str, data: Path | None, changes: list[str], place: Place, deadline: float | None
 ) -> Space:
-    place.settle(Path(name).stem)
+    place.choose_folder(Path(name).stem)
     before = place.begun
     space = Space.load(name, data, changes, before.definition if before else None)
     if before and space.is_shipped and before.name == space.name and not before.is_of(space):
@@ -60,7 +60,7 @@ def for_corpus(
     data: dict[str, Any], folder: Path, changes: list[str], place: Place, deadline: float | None
 ) -> Space:
     asked = command_line(data, folder, changes)
-    place.settle(name := study_name(asked))
+    place.choose_folder(name := study_name(asked))
     before = place.begun
     if before and (space := _resumed(before, replace(asked, path=Path(name)))):
         # Its number of trials is its own unless that was set the last time, and is not now.
@@ -114,13 +114,13 @@ def timed(space: Space, text: Text | None = None) -> Timing:
     return Timing.measure(space, text)
 
 
-def _resumed(before: Description, asked: RecipeFile) -> Space | None:
+def _resumed(before: StudyDescription, asked: RecipeFile) -> Space | None:
     if space := own_space(before, asked):
         say("The study keeps the space that it began with. To search on, raise --trials.")
     return space
 
 
-def _kept_trials(before: Description) -> int:
+def _kept_trials(before: StudyDescription) -> int:
     """A second measurement would give another number."""
     say("The study keeps the size that it began with. To search on, raise --trials.")
     return int(before.search["trials"])
@@ -128,3 +128,22 @@ def _kept_trials(before: Description) -> int:
 
 def _sets_trials(changes: list[str]) -> bool:
     return any(change.partition("=")[0].strip() == "search.trials" for change in changes)
+
+
+def data_section(
+    train: list[str] | None,
+    valid: str | None,
+    test: str | None,
+    source: str | None,
+    target: str | None,
+    overrides: list[str],
+) -> dict[str, Any]:
+    needed = {"source": source, "target": target, "train": train}
+    set_instead = [key for key in needed if any(o.startswith(f"data.{key}") for o in overrides)]
+    if missing := [f"--{key}" for key in needed if not needed[key] and key not in set_instead]:
+        raise InputError(
+            f"Give {' and '.join(missing)} too, as in --train corpus.tsv --source de --target en."
+        )
+    corpora = train[0] if train and len(train) == 1 else train
+    section = needed | {"train": corpora, "valid": valid, "test": test}
+    return {key: value for key, value in section.items() if value}

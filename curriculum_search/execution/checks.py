@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from curriculum_search.execution.cluster.capacity import NODE_START_SECONDS, WaitTimeout
-from curriculum_search.execution.cluster.connection import connected
+from curriculum_search.cluster.capacity import NODE_START_SECONDS, WaitTimeout
+from curriculum_search.cluster.connection import connected
 from curriculum_search.isolation import keep_to_this_machine
 from curriculum_search.launched import cluster_setting, on_cluster
-from curriculum_search.report.mlflow_database import ready_database, shared_uri
-from curriculum_search.report.tracking import import_mlflow
 from curriculum_search.space.settings import SearchSettings
+from curriculum_search.tracking.database import ready_database, shared_uri
+from curriculum_search.tracking.tracker import import_mlflow
 from trainers.checks.check import Check, checked, require
 from trainers.store import open_store
 
@@ -50,7 +50,7 @@ def all_checks(store: str | None, note: Callable[[str], None]) -> Iterator[Check
 def _ray_runs(store: str | None, of_nodes: list[Check], timeout: WaitTimeout) -> str:
     """On a cluster, it adds each worker node's own checks to `of_nodes`."""
     with connected(search := SearchSettings()) as connection:
-        from curriculum_search.execution.cluster import preflight
+        from curriculum_search.cluster import preflight
 
         capacity = preflight.ready_capacity(search, connection, timeout)
         nodes = len([*preflight.on_each_node(_imports_us, capacity, timeout)])

@@ -7,17 +7,18 @@ import logging
 import time
 from collections.abc import Callable
 
+from curriculum_search.cluster.workers import Workers
 from curriculum_search.execution.accounting import Accounting
 from curriculum_search.execution.budget import Budget
 from curriculum_search.execution.cleaning import drop_dead_ends
 from curriculum_search.execution.inventory import Inventory
-from curriculum_search.execution.jobs import Job, WorkerEvent, Workers
+from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.queue import JobQueue
 from curriculum_search.execution.retries import Retries
 from curriculum_search.policy.baselines import PAPER_METHOD
 from curriculum_search.policy.comparison import ComparisonPolicy
 from curriculum_search.policy.policy import Policy
-from curriculum_search.space.comparison import Comparison, Design
+from curriculum_search.space.comparison import Comparison, SpaceOrComparison
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import State, Trial
 from trainers.pipeline.scores import searched_score
@@ -37,12 +38,17 @@ Observer = Callable[[Trial, Progress | None], None]
 
 class Driver:
     def __init__(
-        self, design: Design, study: Study, lease: Lease, workers: Workers, observe: Observer
+        self,
+        subject: SpaceOrComparison,
+        study: Study,
+        lease: Lease,
+        workers: Workers,
+        observe: Observer,
     ) -> None:
         self.fatal_error: str | None = None
         """Why the study cannot go on."""
         self.workers, self.budget, self.accounting = workers, Budget(study), Accounting()
-        self.policy = _policy(design, study, self.budget)
+        self.policy = _policy(subject, study, self.budget)
         self._study, self._lease, self._observe = study, lease, observe
         self._inventory, self._retries = Inventory(study, lease, workers.machine), Retries()
         self._queue = JobQueue(study, self.policy, self._inventory, workers)
@@ -198,7 +204,7 @@ class Driver:
         self._inventory.forget(trial)
 
 
-def _policy(design: Design, study: Study, budget: Budget) -> Policy | ComparisonPolicy:
-    if isinstance(design, Comparison):
-        return ComparisonPolicy(design, study.trials)
-    return Policy(design, study.trials, budget.allows_trial, study.standing_final is not None)
+def _policy(subject: SpaceOrComparison, study: Study, budget: Budget) -> Policy | ComparisonPolicy:
+    if isinstance(subject, Comparison):
+        return ComparisonPolicy(subject, study.trials)
+    return Policy(subject, study.trials, budget.allows_trial, study.standing_final is not None)

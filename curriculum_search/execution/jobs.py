@@ -1,43 +1,11 @@
 """A job: one stretch of work for one worker. It needs nothing but the store."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 from pydantic import BaseModel
 
 from trainers.pipeline.scores import Latency
 from trainers.progress import Progress
-
-
-@dataclass(frozen=True)
-class Workers:
-    count: int
-    threads: int
-    """The CPU threads of each process."""
-    gpus: float
-    """The GPUs of a whole trial."""
-    processes: int = 1
-    widest: int = 1
-    """The most GPUs that one job could have, were it the only one."""
-    machine: str = ""
-    """A name for their kind of processor, by which a store keeps latencies apart."""
-
-    @property
-    def cpus(self) -> int:
-        return self.threads * self.processes
-
-    @property
-    def needs(self) -> str:
-        needs = f"{self.threads} CPU thread{'s' * (self.threads > 1)}"
-        if self.processes > 1:
-            needs = f"{self.processes} processes of {needs}"
-        return f"{self.gpus:g} GPU{'s' * (self.gpus > 1)} and {needs}" if self.gpus else needs
-
-    def widened(self, processes: int) -> Self:
-        """With up to so many processes, and on GPUs, one for each."""
-        if (processes := min(processes, self.widest)) <= self.processes:
-            return self
-        return replace(self, processes=processes, gpus=self.gpus and processes)
 
 
 class Job(BaseModel, frozen=True):

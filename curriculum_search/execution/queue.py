@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from curriculum_search.cluster.workers import Workers
 from curriculum_search.execution.inventory import Inventory
-from curriculum_search.execution.jobs import Job, Workers
+from curriculum_search.execution.jobs import Job
 from curriculum_search.policy.comparison import ComparisonPolicy
 from curriculum_search.policy.policy import Policy
 from curriculum_search.study.study import Study
@@ -123,7 +124,7 @@ class JobQueue:
         study = self._study
         job = Job(
             trial=trial.number,
-            recipe=trial.recipe.spelt_out(),
+            recipe=trial.recipe.resolved(),
             identity=trial.sample.graph.identity,
             metric=study.search.metric,
             store=study.store.address,

@@ -6,23 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from curriculum_search.execution.cluster.capacity import NODE_START_SECONDS, Capacity, WaitTimeout
-from curriculum_search.execution.cluster.connection import Connection, connected
+from curriculum_search.cluster.capacity import NODE_START_SECONDS, Capacity, WaitTimeout
+from curriculum_search.cluster.connection import Connection, connected
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.inventory import Inventory
 from curriculum_search.execution.stalls import Deadlines, watchdog
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import write_page
-from curriculum_search.report.tracking import Tracker
-from curriculum_search.space.comparison import Design
+from curriculum_search.space.comparison import SpaceOrComparison
 from curriculum_search.space.space import Space
-from curriculum_search.study.description import DESCRIPTION, Description
+from curriculum_search.study.description import DESCRIPTION, StudyDescription
 from curriculum_search.study.inheritance import inherit
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
+from curriculum_search.tracking.tracker import Tracker
 from trainers.devices import processor
 from trainers.errors import InputError, TrainingError
-from trainers.pipeline.fit import check_fit
+from trainers.fit import check_fit
 from trainers.progress import Progress
 from trainers.store import Lease, Writer, open_store
 
@@ -33,10 +33,10 @@ class ProgressReporter(Protocol):
 
 
 def run_study(
-    design: Design,
+    subject: SpaceOrComparison,
     datasets: Mapping[str, Writer],
     out: Path,
-    description: Description,
+    description: StudyDescription,
     reporter: ProgressReporter,
     again: str,
     origin: Study | None = None,
@@ -52,21 +52,21 @@ def run_study(
             raise InputError(f"The study in {out} is already running. Follow it with `report`.")
         for key, write in datasets.items():
             store.ensure(key, write)
-        last.enter_context(watchdog(60 * design.search.stall_minutes, again))
+        last.enter_context(watchdog(60 * subject.search.stall_minutes, again))
         study = Study.create(out, description)
-        design = design.sized(study.datasets)
-        check_fit(design.recipes, study.dataset)
-        if origin and isinstance(design, Space):
-            inherit(study, design, origin)
+        subject = subject.sized(study.datasets)
+        check_fit(subject.recipes, study.dataset)
+        if origin and isinstance(subject, Space):
+            inherit(study, subject, origin)
             reporter.note(_inheritance(study, origin))
         inventory = Inventory(study, held)
         for trial in study.trials:  # now, because Ray takes a while to start
             inventory.hold(trial)
-        with connected(design.search) as connection:
+        with connected(subject.search) as connection:
             capacity = _checked_capacity(study, connection, reporter)
             # It is waited for last, so that MLflow holds up neither the machines nor the report.
             tracker = last.enter_context(Tracker(study))
-            _search(design, study, held, capacity, reporter, tracker)
+            _search(subject, study, held, capacity, reporter, tracker)
         findings = Findings(study)
         tracker.conclude(write_page(findings).read_text(encoding="utf-8"))
     return findings
@@ -85,7 +85,7 @@ def _inheritance(study: Study, origin: Study) -> str:
 
 
 def _checked_capacity(study: Study, connection: Connection, reporter: ProgressReporter) -> Capacity:
-    from curriculum_search.execution.cluster.preflight import (
+    from curriculum_search.cluster.preflight import (
         check_workers,
         on_each_node,
         ready_capacity,
@@ -111,7 +111,7 @@ def _checked_capacity(study: Study, connection: Connection, reporter: ProgressRe
 
 
 def _search(
-    design: Design,
+    subject: SpaceOrComparison,
     study: Study,
     held: Lease,
     capacity: Capacity,
@@ -124,7 +124,7 @@ def _search(
         reporter.observe(study, trial, progress)
         tracker.observe(trial)
 
-    driver = Driver(design, study, held, capacity.workers, observe)
+    driver = Driver(subject, study, held, capacity.workers, observe)
     try:
         run_jobs(driver, capacity, Deadlines(60 * study.search.stall_minutes), reporter.note)
     finally:

@@ -20,9 +20,10 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from curriculum_search.execution.cluster.capacity import Capacity, WaitTimeout
+from curriculum_search.cluster.capacity import Capacity, WaitTimeout
+from curriculum_search.cluster.workers import Workers
 from curriculum_search.execution.driver import Driver
-from curriculum_search.execution.jobs import Job, WorkerEvent, Workers
+from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.stalls import Deadlines
 from curriculum_search.execution.trainable import resources, trainable
 from curriculum_search.signals import handling

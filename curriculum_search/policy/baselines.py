@@ -30,8 +30,8 @@ def baselines(sample: Sample, space: Space | None = None) -> dict[str, Sample]:
 
     Equal ones count once.
     """
-    usual = SCHEDULES if not space or space.search.built_in_baselines else {}
-    named = {name: sample.rescheduled(schedule) for name, schedule in usual.items()}
+    built_in = SCHEDULES if not space or space.search.built_in_baselines else {}
+    named = {name: sample.rescheduled(schedule) for name, schedule in built_in.items()}
     named |= dict(_own(sample, space)) if space else {}
     distinct: dict[str, str] = {}
     for name, baseline in named.items():

@@ -56,7 +56,9 @@ def sample_count(space: Space) -> int:
         return space.search.trials
     first = baselines(space.typical, space).values() if opens_with_baselines(space) else ()
     taken = {sample.identity for sample in first}
-    return min(space.search.trials, sum(sample.identity not in taken for sample in space.survey))
+    return min(
+        space.search.trials, sum(sample.identity not in taken for sample in space.distinct_samples)
+    )
 
 
 def opens_with_baselines(space: Space) -> bool:

@@ -64,11 +64,13 @@ class Policy:
 
     def foreseen(self) -> list[Sample]:
         """The first runs of the space's samples, or in a large space, of some of them."""
-        return [sample.at_scale(self._search.scales[0]) for sample in self._space.survey]
+        return [sample.at_scale(self._search.scales[0]) for sample in self._space.distinct_samples]
 
     def untried(self) -> list[Sample]:
         """The runs that it may yet propose, or in a large space, some of them."""
-        untried = (sample for sample in self._space.survey if sample.identity not in self._tried)
+        untried = (
+            sample for sample in self._space.distinct_samples if sample.identity not in self._tried
+        )
         return [sample.at_scale(self._search.scales[0]) for sample in untried]
 
     def _opening_baselines(self) -> list[Proposal]:

@@ -41,7 +41,9 @@ class Sampler:
         self, tried: Container[str], known: Sequence[Trial], running: Sequence[Trial]
     ) -> Sample | None:
         """A sample whose identity is not among `tried`, or None once there are no more."""
-        if self._space.size and all(sample.identity in tried for sample in self._space.survey):
+        if self._space.size and all(
+            sample.identity in tried for sample in self._space.distinct_samples
+        ):
             return None
         suggested = chain(self._guesses, self._from_tpe(known, running))
         fresh = (sample for sample in suggested if sample.identity not in tried)

@@ -8,10 +8,10 @@ from itertools import product
 from pydantic import ValidationError
 
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.words import outcome
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.values import as_written
+from curriculum_search.study.words import outcome
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.curriculum.pacing import PACINGS as PACING_FUNCTIONS
 

@@ -15,8 +15,8 @@ from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.fonts import choose_fonts, drawable, is_truetype
 from curriculum_search.report.importance import Evidence, evidence
 from curriculum_search.report.scales import leads_by_steps
-from curriculum_search.report.words import called
 from curriculum_search.study.trial import Trial
+from curriculum_search.study.words import called
 
 # Users' names stay text. Many publishers refuse matplotlib's default, Type 3 fonts.
 STYLE: Any = {"text.parse_math": False, "pdf.fonttype": 42}
@@ -140,14 +140,14 @@ def _values(found: Evidence) -> Figure:
             points = sorted((drawable(str(value).lower()[:24]), score) for value, score in points)
             axes.tick_params("x", labelrotation=25)
         axes.scatter(*zip(*points, strict=True), color=BASELINES[PAPER], alpha=0.6)
-        axes.set(xlabel=key, ylabel=found.measure * (place % across == 0), xmargin=0.15)
+        axes.set(xlabel=key, ylabel="" if place % across else found.measure, xmargin=0.15)
         axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 
 def _in_legend(name: str) -> str:
     """Matplotlib leaves out a label that begins with an underscore."""
-    return "\N{ZERO WIDTH SPACE}" * name.startswith("_") + name
+    return ("\N{ZERO WIDTH SPACE}" if name.startswith("_") else "") + name
 
 
 def _axes(across: str, up: str, width: float) -> Axes:

@@ -3,20 +3,17 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict
-from statistics import fmean
 from typing import Any
 
 from curriculum_search.policy.confirmation import ranked
-from curriculum_search.policy.statistics import Lead
-from curriculum_search.report import test_sets
-from curriculum_search.report.leads import Runs, mean_score
-from curriculum_search.report.ranking import Ranking
 from curriculum_search.report.scales import agreements
-from curriculum_search.report.verdict import Verdict, answer, best_trial
-from curriculum_search.report.words import called, metric_name, trial_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.values import settings
+from curriculum_search.study.words import called, metric_name, trial_name
+from curriculum_search.verdict import test_sets
+from curriculum_search.verdict.leads import Runs, mean_bleu, mean_score
+from curriculum_search.verdict.verdict import answer, best_trial
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.pipeline.scores import searched_score
@@ -64,7 +61,7 @@ class Findings:
                     f"No trial is within search.max_latency_ms. The fastest takes {fastest:.3g} ms."
                 )
             short = any(trial.state == "complete" for trial in self.leaderboard)
-            return f"No trial has finished{' at full length' * short}."
+            return "No trial has finished at full length." if short else "No trial has finished."
         score = f"{self.best.valid_score:.1f} {self.metric}"
         leader = f"The best score, {score}, is that of {called(self.best)}"
         if not all(trial.finished for trial in self.study.trials):
@@ -80,8 +77,7 @@ class Findings:
         return mean_score(runs) if (runs := self._fresh_runs(trial)) else None
 
     def confirmed_bleu(self, trial: Trial) -> float | None:
-        runs = self._fresh_runs(trial)
-        return fmean(run.valid_bleu or 0 for run in runs) if runs else None
+        return mean_bleu(runs) if (runs := self._fresh_runs(trial)) else None
 
     def decoding(self, trial: Trial) -> dict[str, float]:
         """The `seconds` that the validation set took, and the share of tokens `repeated`."""
@@ -176,39 +172,10 @@ class Findings:
         return self.verdict.runs.get(trial, []) if self.verdict else []
 
     def _answer(self) -> dict[str, Any]:
-        match found := self.verdict:
-            case Verdict():
-                leads = {
-                    "leads": [self._lead(*item) for item in found.leads.items()],
-                    "over_others": [self._lead(*item) for item in found.over_others.items()],
-                    "over_paper": found.over_paper and self._lead(*found.over_paper),
-                    "over_runner_up": found.over_runner_up and self._lead(*found.over_runner_up),
-                }
-                return {"verdict": {"sentence": found.sentence, **leads}}
-            case Ranking():
-                recipes = [
-                    {"name": called(t), "scores": [r.valid_score for r in own]}
-                    | {"mean": mean_score(own)}
-                    for t, own in found.runs.items()
-                ]
-                gaps = [
-                    {"name": called(trial), "bleu": self._bleu_lead(trial, first), **asdict(lead)}
-                    | {"clear": lead.excludes_zero}
-                    for trial, first, lead in found.gaps
-                ]
-                return {"verdict": {"sentence": found.sentence}, "recipes": recipes, "leads": gaps}
+        if self.verdict:
+            return self.verdict.as_json()
         compared = self.study.description.compared
         return {"verdict": None} | ({"recipes": [], "leads": []} if compared else {})
-
-    def _lead(self, other: Trial, lead: Lead) -> dict[str, Any]:
-        assert self.best
-        names = {"over": other.number, "baseline": other.baseline}
-        return (
-            names | {"clear": lead.clear, "bleu": self._bleu_lead(self.best, other)} | asdict(lead)
-        )
-
-    def _bleu_lead(self, trial: Trial, other: Trial) -> float:
-        return (self.confirmed_bleu(trial) or 0) - (self.confirmed_bleu(other) or 0)
 
     def _test_record(self, trial: Trial) -> dict[str, Any]:
         """The trial's record on the first test set, which exists only after `report --test`."""

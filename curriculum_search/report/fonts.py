@@ -6,7 +6,7 @@ from itertools import groupby
 from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.text import Text
 
-from curriculum_search.report.words import code_points
+from curriculum_search.study.words import code_points
 
 DEFAULT = "DejaVu Sans"
 BOXES = "Last Resort"

@@ -9,9 +9,9 @@ import optuna
 from numpy.typing import NDArray
 from scipy import stats
 
-from curriculum_search.report.words import metric_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
+from curriculum_search.study.words import metric_name
 
 FEWEST_TRIALS = 6
 MOST_LEVELS = 4

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from itertools import groupby
 
-from curriculum_search.report.words import code_points
+from curriculum_search.study.words import code_points
 
 PRELUDE = r"""% A document that has fonts for other scripts can define this as #1 first.
 \providecommand{\otherscript}[2]{#2}

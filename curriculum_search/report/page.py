@@ -6,12 +6,13 @@ from pathlib import Path
 import jinja2
 
 from curriculum_search.launched import on_cluster
-from curriculum_search.report import ablation, importance, tables, words
+from curriculum_search.next_steps import export_command, train_command
+from curriculum_search.output.files import write_file
+from curriculum_search.report import ablation, importance, tables
 from curriculum_search.report.figures import pictures
-from curriculum_search.report.files import write_file
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.next_steps import export_command, train_command
 from curriculum_search.report.strip import colour, strip
+from curriculum_search.study import words
 from trainers.curriculum.schedule import K, N
 
 PAGE = "report.html"

@@ -2,12 +2,12 @@
 
 import re
 
+from curriculum_search.output.files import as_lines
 from curriculum_search.report import tables
 from curriculum_search.report.figures import pictures
-from curriculum_search.report.files import as_lines
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.latex_text import PRELUDE, escaped
-from curriculum_search.report.words import trial_name
+from curriculum_search.study.words import trial_name
 
 # After \begin{document}, LaTeX has put an error in the place of \documentclass.
 OPENING = r"""% Written by curriculum-search.

@@ -20,4 +20,4 @@ def _as_text(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     is_formula = value.startswith(("\t", "\r")) or value.lstrip().startswith(FORMULA_SIGNS)
-    return "'" * is_formula + value
+    return ("'" if is_formula else "") + value

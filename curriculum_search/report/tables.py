@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import TypeVar
 
-from curriculum_search.policy.statistics import Lead
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.leads import Gap
-from curriculum_search.report.test_sets import SetResult
-from curriculum_search.report.words import called
 from curriculum_search.study.trial import Trial
+from curriculum_search.study.words import called
+from curriculum_search.verdict.leads import Gap
+from curriculum_search.verdict.statistics import Lead
+from curriculum_search.verdict.test_sets import SetResult
 
 ONE_TEACHER = "All the seeds of a trial share one teacher, so the intervals leave out its noise."
 
@@ -58,11 +58,10 @@ def validation_table(findings: Findings) -> Table | None:
         rows[trial][1] = _spread([run.valid_score or 0 for run in runs])
     for trial, (_, _, lead) in leads.items():
         rows[trial][2:] = f"{lead.score:+.2f}", lead.interval, _finding(lead)
-    picking = "" if findings.study.description.compared else ", and the picking of a winner"
     note = (
         f"Mean ± standard deviation of {len(verdict.runs[verdict.winner])} {verdict.seeds_name}. "
-        f"The intervals cover seed noise and the choice of sentences{picking}."
-    ) + f" {ONE_TEACHER}" * bool(findings.teacher_scores)
+        f"The intervals cover {verdict.noise}."
+    ) + (f" {ONE_TEACHER}" if findings.teacher_scores else "")
     headings = ["", findings.metric, heading, "95% interval", "finding"]
     return Table("On the validation set", headings, rows, note)
 
@@ -73,7 +72,7 @@ def test_table(findings: Findings, result: SetResult) -> Table:
         m: label for m, label in (("bleu", "BLEU"), ("chrf", "chrF")) if label != findings.metric
     }
     # With one seed, p is sacreBLEU's. That is another test, which can contradict the interval.
-    of_lead = [heading, "95% interval", *["p"] * (result.seeds > 1)]
+    of_lead = [heading, "95% interval", *(["p"] if result.seeds > 1 else [])]
     rows = {}
     for trial in _in_order(findings, leads):
         means = [f"{result.mean(trial, measure):.2f}" for measure in others]
@@ -87,9 +86,11 @@ def test_table(findings: Findings, result: SetResult) -> Table:
         if result.seeds > 1
         else "One seed each, so the intervals cover only the choice"
     )
-    corrected = f" They are corrected for {len(leads)} leads (Bonferroni)." * (len(leads) > 1)
+    corrected = (
+        f" They are corrected for {len(leads)} leads (Bonferroni)." if len(leads) > 1 else ""
+    )
     note = f"{covered} of sentences.{corrected} BLEU signature: {result.signature}"
-    title = "On the test set" + f" {result.name}" * (result.name != "test")
+    title = "On the test set" + (f" {result.name}" if result.name != "test" else "")
     headings = ["", findings.metric, *others.values(), *of_lead]
     return Table(title, headings, rows, note)
 

@@ -6,7 +6,7 @@ from rich.table import Table
 
 from curriculum_search.report import tables
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.words import called, failure, outcome, trial_name
+from curriculum_search.study.words import called, failure, outcome, trial_name
 
 MOST_ROWS = 30
 BEST = "*"
@@ -25,7 +25,7 @@ def print_findings(findings: Findings, console: Console) -> None:
         note = "" if trial.state == "complete" else f" [{outcome(trial)}]"
         cells = [scores.get(trial, "") for scores in columns.values()]
         style = "bold" if trial is findings.best else "dim" if note else None
-        number = f"{BEST} " * (trial is findings.best) + str(trial.number)
+        number = (f"{BEST} " if trial is findings.best else "") + str(trial.number)
         table.add_row(number, *cells, trial_name(trial) + note, style=style)
     console.print(table, end="\n")
     console.print()
@@ -58,7 +58,7 @@ def _notes(findings: Findings, hidden: int) -> list[str]:
     lines += [*map(failure, (t for t in findings.study.trials if t.state == "failed"))][:5]
     lines.append(findings.conclusion)
     for trial, other, lead in findings.verdict.gaps if findings.verdict else ():
-        whose = f"{called(trial)}'s " * bool(trial.compared)
+        whose = f"{called(trial)}'s " if trial.compared else ""
         size = f"{lead.score:+.2f} (95% interval {lead.interval})"
         lines.append(f"  {whose}lead over {called(other)}: {size}")
     if findings.verdict and findings.teacher_scores:

@@ -98,7 +98,7 @@ class Comparison:
         return {"the recipes": list(self.compared)} | shared | own
 
 
-Design = Space | Comparison
+SpaceOrComparison = Space | Comparison
 """What a study is of."""
 
 

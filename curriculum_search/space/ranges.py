@@ -99,7 +99,7 @@ class Interval(Settings):
             return []
         steps = round((value - self.min) / self.step) if self.step else 0
         nearest = self._tidy(self.min + steps * self.step if self.step else value)
-        return [nearest] * (math.isclose(nearest, value) and nearest <= self.max)
+        return [nearest] if math.isclose(nearest, value) and nearest <= self.max else []
 
     def distribution(self) -> "BaseDistribution":
         """With a step, Optuna gets each value's place, since it would round the values its way."""

@@ -47,7 +47,7 @@ class Sample:
 
     def changed(self, curriculum: Curriculum, **sections: Any) -> "Sample":
         """A copy with another curriculum, all of whose values are then among its params."""
-        params = {f"curriculum.{key}": value for key, value in curriculum.spelt_out().items()}
+        params = {f"curriculum.{key}": value for key, value in curriculum.resolved().items()}
         recipe = self.recipe.model_copy(update={"curriculum": curriculum, **sections})
         others = (key for key in self.params if not key.startswith("curriculum."))
         return Sample(params | {k: self.params[k] for k in others if recipe.has_effect(k)}, recipe)

@@ -12,41 +12,28 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-import search_spaces
 from curriculum_search.space.definition import definition, flattened
-from curriculum_search.space.given import check_baselines, first_samples
-from curriculum_search.space.ranges import Choice, Interval, Range, WholeInterval
+from curriculum_search.space.ranges import Choice, Range
+from curriculum_search.space.reading import READY_MADE, ranges_in, read_space
 from curriculum_search.space.sample import Params, Sample
 from curriculum_search.space.settings import SCALES, SearchSettings
 from trainers.caching import cached_property
-from trainers.config.curriculum import Curriculum
-from trainers.config.decoding import Decoding
-from trainers.config.effect import has_effect, in_deciding_order
-from trainers.config.file import RecipeFile, suggestion, types_within, value_at, with_value
-from trainers.config.paths import anchor_paths
-from trainers.config.pretraining import Pretrain
-from trainers.config.recipe import Recipe, Teacher, Training, with_teacher_settings
+from trainers.config.effect import has_effect
+from trainers.config.file import RecipeFile, suggestion, with_value
+from trainers.config.recipe import Recipe, with_teacher_settings
 from trainers.config.registry import is_schedule_key
 from trainers.config.upgrade import upgraded
 from trainers.errors import InputError, PluginError
-from trainers.model.config import ModelConfig
-from trainers.settings import Settings
 
 if TYPE_CHECKING:
     from trainers.data.dataset import Dataset
     from trainers.data.text import Text
 
-READY_MADE = Path(search_spaces.__file__).parent
-SEARCHABLE: dict[str, type[Settings]] = {
-    "pretrain": Pretrain,
-    "model": ModelConfig,
-    "training": Training,
-    "curriculum": Curriculum,
-    "decoding": Decoding,
-    "teacher": Teacher,
-}
+SHARED = {"data", "plugins", "search", "training.seed", "pretrain.corpora"}
+SHARED |= {"teacher.path", "teacher.prompt"}
+"""What a baseline has in common with the trials that it is compared with."""
 MOST_LISTED = 1000
-"""A space with more combinations than this is surveyed by drawing some."""
+"""Of a space with more combinations than this, some are drawn to stand for all."""
 DRAWN = 300
 SECTIONS = [*Recipe.model_fields, "plugins", "search"]
 
@@ -67,14 +54,17 @@ class Space:
         }
         self.search = file.validate(SearchSettings, values.pop("search", {}), ["search"])
         self.metric = file.registry.metrics[self.search.metric]
-        self.ranges = _ranges_in(file)
+        self.ranges = ranges_in(file)
         gives_scales = "scales" in self.search.model_fields_set
         if self.ranges and self.search.early_stopping and not gives_scales:
             self.search = self.search.model_copy(update={"scales": SCALES})
         self._fixed = with_teacher_settings(values)
         self._check()
-        self.first_samples = first_samples(self)
-        check_baselines(self)
+        guesses = enumerate(self.search.start_with)
+        self.first_samples = [
+            self._first_sample(f"search.start_with.{n}", own) for n, own in guesses
+        ]
+        self._check_baselines()
 
     @classmethod
     def load(
@@ -152,7 +142,7 @@ class Space:
         return listed if len(listed) <= MOST_LISTED else None
 
     @cached_property
-    def survey(self) -> list[Sample]:
+    def distinct_samples(self) -> list[Sample]:
         """The distinct samples that make sense: all of them if `size` is known, or else some."""
         distinct: dict[str, Sample] = {}
         for sample in self._sensible():
@@ -163,7 +153,7 @@ class Space:
         """The choices that make sense in no sample, as `key: value`, each with one reason why."""
         reasons: dict[str, str] = {}
         sensible: set[str] = set()
-        for params in self._surveyed():
+        for params in self._listed_or_drawn():
             chosen = [f"{k}: {v}" for k, v in params.items() if isinstance(self.ranges[k], Choice)]
             if sensible.issuperset(chosen):
                 continue
@@ -177,7 +167,7 @@ class Space:
 
     @property
     def size(self) -> int | None:
-        return len(self.survey) if self._listed else None
+        return len(self.distinct_samples) if self._listed else None
 
     @cached_property
     def typical(self) -> Sample:
@@ -189,7 +179,7 @@ class Space:
         """Whether all the samples have the same steps, and the same settings but the schedule."""
         if not all(map(is_schedule_key, self.ranges)):
             return False
-        return len({sample.trajectory.steps for sample in self.survey}) == 1
+        return len({sample.trajectory.steps for sample in self.distinct_samples}) == 1
 
     def only_recipe(self) -> Recipe:
         for key in self.ranges:
@@ -204,10 +194,10 @@ class Space:
 
     def read_text(self) -> "Text":
         """Read the data through, with any fault in it put down to this file."""
-        from trainers.pipeline.inputs import read_text
+        from trainers.inputs import read_text
 
         # A teacher that the user brings must suit the samples that start from it too.
-        starting = (s for s in self.survey if s.recipe.curriculum.start_from_teacher)
+        starting = (s for s in self.distinct_samples if s.recipe.curriculum.start_from_teacher)
         sample = next(starting, self.typical) if self.typical.recipe.teacher.path else self.typical
         try:
             return read_text(sample.recipe)
@@ -216,7 +206,7 @@ class Space:
 
     def require_libraries(self) -> None:
         own = (dict(flattened(settings)) for settings in self.search.own_baselines.values())
-        for sample in (*self.survey, *map(self.typical.overridden, own)):
+        for sample in (*self.distinct_samples, *map(self.typical.overridden, own)):
             for artefact in sample.graph.setup:
                 artefact.require_libraries()
 
@@ -238,16 +228,16 @@ class Space:
     @property
     def recipes(self) -> list[Recipe]:
         """The typical one, and then all or some of the others."""
-        return [sample.recipe for sample in (self.typical, *self.survey)]
+        return [sample.recipe for sample in (self.typical, *self.distinct_samples)]
 
     def definition(self) -> dict[str, Any]:
         """All that makes this the study it is, except the data, by dotted key."""
         return definition(self.typical.recipe, self.search, self.ranges, self.file.version)
 
     def _sensible(self) -> Iterator[Sample]:
-        return filter(None, map(self.sample, self._surveyed()))
+        return filter(None, map(self.sample, self._listed_or_drawn()))
 
-    def _surveyed(self) -> Iterator[Params]:
+    def _listed_or_drawn(self) -> Iterator[Params]:
         generator = random.Random(0)
         drawn = (self.choose(lambda _, span: span.draw(generator)) for _ in range(DRAWN))
         return iter(self._listed or drawn)
@@ -285,7 +275,7 @@ class Space:
         if next(self._sensible(), None) is None:
             self.file.validate(Recipe, self._values(first))
             try:
-                self.file.validate(Recipe, self._values(next(self._surveyed())))
+                self.file.validate(Recipe, self._values(next(self._listed_or_drawn())))
             except InputError as error:
                 raise InputError(
                     f"{error} Almost every sample is like this one: narrow the ranges."
@@ -295,69 +285,34 @@ class Space:
             for key in (key for key, span in self.ranges.items() if not span.options):
                 raise self.file.error(key, "a grid cannot cover this range. Give it a step")
 
+    def _check_baselines(self) -> None:
+        for name, settings in self.search.own_baselines.items():
+            under, values = ["search", "baselines", name], dict(flattened(settings))
+            for key in values:
+                if any(f"{key}.".startswith(f"{shared}.") for shared in SHARED):
+                    problem = "a baseline shares this with the trials. Remove it, or use `compare`"
+                    raise self.file.error(".".join([*under, key]), problem)
+            try:
+                self.typical.overridden(values).at_scale(self.search.scales[0])
+            except ValidationError as error:
+                raise self.file.explain(error.errors(), Recipe, under) from None
 
-def read_space(
-    name: str, data: Path | None, overrides: Sequence[str], begun: Mapping[str, Any]
-) -> RecipeFile:
-    """A file, or a ready-made space, whose data is under the current folder.
-
-    `begun` is the definition of a study or a model to go on with. That keeps the format and the
-    scales that it began with, unless the file gives others.
-    """
-    path, ready_made = Path(name), {path.stem: path for path in READY_MADE.glob("*.yaml")}
-    folder = path.parent
-    if not path.is_file() and not path.is_fifo():
-        if name.removesuffix(".yaml") not in ready_made:
-            raise InputError(
-                f"{name} is neither a file nor a ready-made space. Check the path, or use one "
-                f"of: {', '.join(sorted(ready_made))}."
-            )
-        folder, path = Path(), ready_made[name.removesuffix(".yaml")]
-    if data and not data.is_dir():
-        raise InputError(f"--data {data} is not a folder. Check the path.")
-    file = RecipeFile.read(path)
-    for assignment in overrides:
-        file.override(assignment)
-    if begun.get("version") and file.values.get("version") is None:
-        file.values["version"] = begun["version"]
-    has_one_scale = begun.get("search.early_stopping") and begun.get("search.scales") == [1]
-    if has_one_scale and value_at(file.values, "search.scales") is None:
-        file.values = with_value(file.values, "search.scales", [1])
-    anchor_paths(file, data or folder, folder)
-    return file
+    def _first_sample(self, place: str, settings: dict[str, Any]) -> Sample:
+        values = dict(flattened(settings))
+        for key, value in values.items():
+            if key not in self.ranges:
+                remedy = suggestion(key, self.ranges) if self.ranges else "Remove it"
+                raise self.file.error(f"{place}.{key}", f"this is not one of the ranges. {remedy}")
+            if not self.ranges[key].matches(value):
+                raise self.file.error(
+                    f"{place}.{key}", "this is outside its range. Widen the range"
+                )
+        if not (sample := self.sample_like(values)):
+            raise self.file.error(place, "these values make no sense together. Change one")
+        return sample
 
 
 def _is_of_several(fault: ErrorDetails) -> bool:
     """Whether it lies in how values go together, as an even `npd` does with the objective."""
     place = fault["loc"]
     return fault["type"] == "value_error" and (len(place) < 2 or place == ("decoding", "npd"))
-
-
-def _ranges_in(file: RecipeFile) -> dict[str, Range]:
-    ranges: dict[str, Range] = {}
-    for section, settings in SEARCHABLE.items():
-        fields = file.fields_of(settings)
-        if settings is Teacher:
-            fields = {"steps": fields["steps"]}
-        values = file.values.get(section)
-        for name, value in values.items() if isinstance(values, dict) else ():
-            if not isinstance(value, dict) or name not in fields:
-                continue
-            if name == "seed":
-                raise file.error(
-                    "training.seed",
-                    "a search over seeds would only find the luckiest. Give one; "
-                    "search.confirm_seeds tries others",
-                )
-            if name == "corpora":
-                raise file.error(
-                    "pretrain.corpora",
-                    "give the whole list, as in [{source: de, target: en, train: PATH}]. It cannot "
-                    "be a range, since the corpora decide the vocabulary",
-                )
-            whole = float not in types_within(fields[name].annotation)
-            interval = WholeInterval if whole else Interval
-            is_interval = value.keys() & interval.model_fields.keys() and "choice" not in value
-            kind: type[Range] = interval if is_interval else Choice
-            ranges[f"{section}.{name}"] = file.validate(kind, value, [section, name])
-    return {key: ranges[key] for key in in_deciding_order(ranges)}

@@ -19,7 +19,7 @@ from trainers.config.paths import DATA_PATHS, anchor_paths
 from trainers.config.recipe import FORMAT_VERSION
 from trainers.data.text import DEMO
 from trainers.data.vocabulary import WrongSize, train_vocabulary
-from trainers.pipeline.inputs import read_text
+from trainers.inputs import read_text
 
 TEMPLATE = Path(__file__).with_name("starter.yaml")
 TRIALS = 20
@@ -62,7 +62,9 @@ class Starter:
         pairs = text.splits["train"]["pairs"]
         self.size = ON_GPU[max(least for least in ON_GPU if least <= pairs)] if gpu else ON_CPU
         self.has_own_steps = "total_steps" in (asked.values.get("curriculum") or {})
-        self.steps = recipe.curriculum.schedule().steps if self.has_own_steps else self._usual_steps
+        self.steps = (
+            recipe.curriculum.schedule().steps if self.has_own_steps else self._default_steps
+        )
         self.trials, self._vocab_size = TRIALS, self._fillable(self.size.vocab_size)
         self.name = study_name(asked)
 
@@ -161,7 +163,7 @@ class Starter:
         return tokens / self.size.batch_tokens
 
     @property
-    def _usual_steps(self) -> int:
+    def _default_steps(self) -> int:
         steps = 400 * round(EPOCHS * self._epoch_steps / 400)
         return min(max(steps, self.size.least_steps), self.size.most_steps)
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
-from curriculum_search.space.comparison import Design
+from curriculum_search.space.comparison import SpaceOrComparison
 from curriculum_search.space.space import Space
 from curriculum_search.study import upgrade
 from curriculum_search.study.stand_ins import metric_facts
@@ -40,14 +40,14 @@ class Inputs:
     plugins: list[dict[str, str]]
 
     @classmethod
-    def of(cls, design: Design, dataset: str) -> Self:
-        values = design.typical.recipe.spelt_out()
+    def of(cls, subject: SpaceOrComparison, dataset: str) -> Self:
+        values = subject.typical.recipe.resolved()
         corpora = values.get("pretrain", {}).get("corpora")
         return cls(dataset, values["data"], corpora, values.get("plugins", []))
 
 
 @dataclass(frozen=True)
-class Description:
+class StudyDescription:
     """The contents of study.json."""
 
     version: int
@@ -106,13 +106,13 @@ class Description:
         keys = definition | self.definition
         return [key for key in keys if self.definition.get(key) != definition.get(key)]
 
-    def is_of(self, design: Design) -> bool:
+    def is_of(self, subject: SpaceOrComparison) -> bool:
         """Whether it has these settings, whatever the data."""
-        return self.differences(design.definition()) == ["data"]
+        return self.differences(subject.definition()) == ["data"]
 
-    def names_files_of(self, design: Design) -> bool:
+    def names_files_of(self, subject: SpaceOrComparison) -> bool:
         """Whether it was begun from the same paths, and with the same settings for reading them."""
-        for name, own in design.compared.items() or [("", design)]:
+        for name, own in subject.compared.items() or [("", subject)]:
             recipe, inputs = own.typical.recipe, self.inputs(name)
             helpers = tuple(map(Pairing.model_validate, inputs.helpers or ()))
             data = "demo" if inputs.data == "demo" else Data.model_validate(inputs.data)
@@ -132,21 +132,21 @@ class Description:
 
 
 def describe(
-    design: Design,
+    subject: SpaceOrComparison,
     datasets: Sequence[str],
     out: Path,
     store: str | None,
     default_store: str | None = None,
-) -> Description:
+) -> StudyDescription:
     """The study that would be kept in `out`. Refuses an `out` that is used for anything else.
 
     `datasets` has the key of a space's text, or of each compared recipe's.
     """
-    definition = design.definition() | {"data": " ".join(datasets)}
+    definition = subject.definition() | {"data": " ".join(datasets)}
     # The id covers the folder too, so that another --out is another study on the same store.
     identity = name_of(definition, str(out.resolve()))
     where = _relative(store or default_store or str(out / "store"), out)
-    before = Description.find(out)
+    before = StudyDescription.find(out)
     if before and before.differences(definition) and before.has_only_failed(out):
         log.info(f"Every trial of the study in {out} failed, so this one takes its place.")
         where, before = where if store else before.store, None
@@ -154,7 +154,7 @@ def describe(
         kept_at = before.store_address(out)
         if changed := before.differences(definition):
             problem = f"{out} holds another study: this one differs in {', '.join(changed[:4])}."
-            if design.compared or before.compared:
+            if subject.compared or before.compared:
                 remedy = f"Choose another --out, with --store {kept_at} to reuse what it trained."
                 raise InputError(f"{problem} {remedy}")
             raise OtherStudy(problem)
@@ -166,21 +166,21 @@ def describe(
         where, identity = before.store, before.id
     else:
         require_unused(out, store)
-    compared = zip(design.compared.items(), datasets, strict=False)
-    return Description(
+    compared = zip(subject.compared.items(), datasets, strict=False)
+    return StudyDescription(
         version=STUDY_VERSION,
-        name=design.name,
+        name=subject.name,
         id=identity,
         store=where,
-        search=design.search.model_dump(),
-        searched=list(design.ranges),
+        search=subject.search.model_dump(),
+        searched=list(subject.ranges),
         definition=definition,
-        metric=metric_facts(design.metric),
+        metric=metric_facts(subject.metric),
         compared={name: Inputs.of(space, dataset) for (name, space), dataset in compared},
-        changes=design.changes if isinstance(design, Space) else None,
+        changes=subject.changes if isinstance(subject, Space) else None,
         begun_in=before.begun_in if before else STUDY_VERSION,
         reader_version=before.reader_version if before else READER_VERSION,
-        **vars(Inputs.of(design, datasets[0])),
+        **vars(Inputs.of(subject, datasets[0])),
     )
 
 

@@ -37,7 +37,7 @@ def inherit(study: Study, space: Space, old: Study) -> None:
 def _sample_of(space: Space, old: Study, trial: Trial) -> Sample | None:
     """The sample that trains and decodes as the trial did, however the two spaces spell it."""
     likeliest = space.sample_like(as_written(old, trial), settings(old, trial))
-    samples = filter(None, [likeliest, *(space.survey if space.size else ())])
+    samples = filter(None, [likeliest, *(space.distinct_samples if space.size else ())])
     same = (s for s in samples if s.at_scale(trial.scale).identity == trial.sample.identity)
     return next(same, None)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from curriculum_search.space.settings import LIMITS
 from curriculum_search.space.space import Space
-from curriculum_search.study.description import Description
+from curriculum_search.study.description import StudyDescription
 from trainers.config.file import RecipeFile, value_at, with_value
 from trainers.config.paths import DATA_PATHS
 from trainers.errors import InputError
@@ -21,7 +21,7 @@ FROM_THE_COMMAND = [
 """Where its files are now, and where it is to run."""
 
 
-def own_space(before: Description, asked: RecipeFile) -> Space | None:
+def own_space(before: StudyDescription, asked: RecipeFile) -> Space | None:
     """None unless `asked`, which is our space with the user's changes, changes nothing of it."""
     if before.changes is None or before.compared:
         return None
@@ -45,7 +45,7 @@ def _is_limit(key: str) -> bool:
     return key.removeprefix("search.") in LIMITS
 
 
-def _leaves(key: str, asked: RecipeFile, before: Description) -> Iterator[str]:
+def _leaves(key: str, asked: RecipeFile, before: StudyDescription) -> Iterator[str]:
     """A section that is set as a whole stands for each key in it."""
     value: Any = value_at(asked.values, key)
     if isinstance(value, dict) and any(own.startswith(f"{key}.") for own in before.definition):

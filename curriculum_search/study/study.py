@@ -15,7 +15,7 @@ from typing import Any, Self
 
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.study import upgrade
-from curriculum_search.study.description import DESCRIPTION, Description, Inputs
+from curriculum_search.study.description import DESCRIPTION, Inputs, StudyDescription
 from curriculum_search.study.stand_ins import Facts, curriculum_facts, stand_in_registry
 from curriculum_search.study.trial import Final, Role, State, Trial
 from trainers.config.recipe import Recipe
@@ -50,7 +50,7 @@ log = logging.getLogger(__name__)
 
 
 class Study:
-    def __init__(self, out: Path, description: Description, run_plugins: bool) -> None:
+    def __init__(self, out: Path, description: StudyDescription, run_plugins: bool) -> None:
         """Unless its plugins are run, stand-ins take their place."""
         self.out, self.description, self._run_plugins = out, description, run_plugins
         self.key = f"studies/{description.id}"
@@ -78,10 +78,10 @@ class Study:
         upgrade.records(self)
 
     @classmethod
-    def create(cls, out: Path, description: Description) -> Self:
+    def create(cls, out: Path, description: StudyDescription) -> Self:
         """`description` is of a space that the user has named, so its plugins are trusted."""
         out.mkdir(parents=True, exist_ok=True)
-        before = Description.find(out)
+        before = StudyDescription.find(out)
         if before and before.id != description.id:
             if not before.has_only_failed(out):  # it began while this one's data was prepared
                 raise InputError(f"Another `run` has taken {out}. Choose another --out.")
@@ -106,7 +106,7 @@ class Study:
     def open(cls, out: Path, trust_plugins: bool = False) -> Self:
         if not (out / DESCRIPTION).is_file():
             raise InputError(f"{out} holds no study. Give the folder that `run` had as --out.")
-        study = cls(out, Description.read(out), trust_plugins)
+        study = cls(out, StudyDescription.read(out), trust_plugins)
         if not study.is_running():
             study.requeue()
         return study
@@ -167,7 +167,7 @@ class Study:
         return self.final if self.final and self.final.trials == len(self.trials) else None
 
     def add(self, trial: Trial) -> None:
-        recipe = {k: v for k, v in trial.recipe.spelt_out().items() if k not in ("data", "plugins")}
+        recipe = {k: v for k, v in trial.recipe.resolved().items() if k not in ("data", "plugins")}
         recipe.get("pretrain", {}).pop("corpora", None)
         record = trial.values(*CHOSEN) | {"recipe": recipe}
         record |= {name: link for name, link in trial.values(*LINKS).items() if link}

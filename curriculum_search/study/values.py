@@ -16,8 +16,8 @@ def settings(study: Study, trial: Trial) -> Params:
 
 
 def recipe_settings(recipe: Recipe) -> Params:
-    left_out = NO_SETTINGS + ("teacher",) * (not recipe.needs_teacher)
-    values = flattened(recipe.spelt_out())
+    left_out = NO_SETTINGS + (("teacher",) if not recipe.needs_teacher else ())
+    values = flattened(recipe.resolved())
     return {k: v for k, v in values if not k.startswith(left_out) and recipe.has_effect(k)}
 
 

@@ -139,8 +139,8 @@ def test_the_folders_own_script_is_not_run(folder, tmp_path):
 
 
 def test_nothing_but_an_earlier_conversion_is_written_over(folder):
-    from trainers.pipeline.conversion import convert
-    from trainers.pipeline.model_folder import ModelFolder
+    from trainers.saved.conversion import convert
+    from trainers.saved.model_folder import ModelFolder
 
     with pytest.raises(InputError, match="no earlier conversion"):
         convert(ModelFolder(folder / "model"), folder / "model", False, LINES)

@@ -29,8 +29,8 @@ from trainers.data.demo import demo_pairs
 from trainers.data.text import Text
 from trainers.data.tokens import END, PAD, UNKNOWN
 from trainers.errors import InputError
+from trainers.inputs import read_text
 from trainers.pipeline.artefact import Workspace
-from trainers.pipeline.inputs import read_text
 
 TOY = list(islice(demo_pairs("train"), 400))
 

@@ -15,14 +15,14 @@ from safetensors.torch import load_file
 from curriculum_search import load_model
 from curriculum_search.cli import spaces
 from curriculum_search.cli.place import Place
+from curriculum_search.cluster.workers import Workers
 from curriculum_search.execution.driver import Driver
-from curriculum_search.execution.jobs import Workers
-from curriculum_search.report.verdict import verdict
 from curriculum_search.study.description import describe
 from curriculum_search.study.study import Study
 from curriculum_search.study.upgrade import _student_keys
+from curriculum_search.verdict.verdict import verdict
 from tests.support import cli, cli_json
-from trainers.pipeline.upgrade import recipe_version
+from trainers.saved.upgrade import recipe_version
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ARCHIVES = sorted(FIXTURES.glob("*.tar.xz"))

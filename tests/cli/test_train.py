@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 from safetensors.torch import load_file
 
 from curriculum_search import InputError, load_model
-from curriculum_search.cli.evaluate import evaluate
+from curriculum_search.cli.commands.evaluate import evaluate
 from tests.support import (
     NO_TEACHER,
     cli,
@@ -25,7 +25,7 @@ from tests.support import (
     wait_for,
     write_table,
 )
-from trainers.pipeline.model_folder import claimed
+from trainers.saved.writing import claimed
 
 LONGER = {"curriculum.total_steps": 300, "teacher.steps": 100}
 

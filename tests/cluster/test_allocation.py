@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from curriculum_search.execution.cluster.allocation import listed_gpus
-from curriculum_search.execution.cluster.slurm import SbatchOptions
+from curriculum_search.cluster.allocation import listed_gpus
+from curriculum_search.cluster.slurm import SbatchOptions
 from curriculum_search.space.settings import SearchSettings
 from tests.cluster.hosts import CHECKOUT, SHARED
 from tests.cluster.slurm import slurm
@@ -14,7 +14,7 @@ from tests.support import wait_for
 EIGHT_CORES = "import os\nos.sched_getaffinity = lambda _: set(range(8))\n"
 SHOW_RAY = """
 import json, os, time
-from curriculum_search.execution.cluster.connection import connected
+from curriculum_search.cluster.connection import connected
 from curriculum_search.space.settings import SearchSettings
 
 def visible():

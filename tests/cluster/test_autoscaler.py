@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from curriculum_search.execution.cluster.autoscaler import ANSWER_SECONDS
+from curriculum_search.cluster.autoscaler import ANSWER_SECONDS
 from tests.cluster.hosts import CHECKOUT, network
 from tests.support import NO_TEACHER, PLAIN_SEARCH, tiny_file
 

@@ -12,8 +12,8 @@ import pytest
 import yaml
 from botocore.validate import ParamValidator
 
-from curriculum_search.execution.cluster.capacity import Capacity, Fleet, WaitTimeout
-from curriculum_search.execution.jobs import Workers
+from curriculum_search.cluster.capacity import Capacity, Fleet, WaitTimeout
+from curriculum_search.cluster.workers import Workers
 from curriculum_search.space.settings import SearchSettings
 from trainers.errors import InputError
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.cluster
 SEND = """
 import sys
 from pathlib import Path
-from curriculum_search.execution.cluster.remote import Head
+from curriculum_search.cluster.remote import Head
 from trainers.errors import InputError
 
 try:

@@ -8,8 +8,8 @@ import pytest
 
 from curriculum_search import InputError
 from curriculum_search.cli import app
-from curriculum_search.execution.cluster.allocation import Allocation
-from curriculum_search.execution.cluster.slurm import SbatchOptions
+from curriculum_search.cluster.allocation import Allocation
+from curriculum_search.cluster.slurm import SbatchOptions
 from curriculum_search.space.settings import SearchSettings
 from tests.cluster.hosts import FOUR_TRIALS, SHARED, end, read_until
 from tests.cluster.slurm import slurm

@@ -71,7 +71,7 @@ def test_a_job_can_warn_under_a_lock_that_the_driver_waits_for(tmp_path, monkeyp
     monkeypatch.setattr(logging.getLogger("trainers"), "handlers", [])
     monkeypatch.setattr(pulse, "listener", pulse.listener)
     names = dict.fromkeys(("identity", "metric", "store", "dataset", "artefact", "makes"), "")
-    job = Job(trial=0, recipe=tiny_recipe().spelt_out(), threads=1, processes=1, gpus=1, **names)
+    job = Job(trial=0, recipe=tiny_recipe().resolved(), threads=1, processes=1, gpus=1, **names)
     config = {"job": job.model_dump_json()}
     (worker := threading.Thread(target=trainable.trainable, args=[config], daemon=True)).start()
     worker.join(30)

@@ -9,8 +9,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from curriculum_search.cluster.workers import Workers
 from curriculum_search.execution.driver import Driver
-from curriculum_search.execution.jobs import WorkerEvent, Workers
+from curriculum_search.execution.jobs import WorkerEvent
 from curriculum_search.execution.ranks import RankDied, _ranks, work_together
 from curriculum_search.execution.work import work
 from curriculum_search.study.description import describe
@@ -84,7 +85,7 @@ LEARNS = {
 }
 WITH_CORES_FOR_GPUS = """
 from curriculum_search.cli import main
-from curriculum_search.execution.cluster.capacity import Capacity
+from curriculum_search.cluster.capacity import Capacity
 Capacity._widest = lambda *_: 2
 main()
 """

@@ -2,8 +2,9 @@
 
 import pytest
 
+from curriculum_search.cluster.workers import Workers
 from curriculum_search.execution.driver import Driver
-from curriculum_search.execution.jobs import WorkerEvent, Workers
+from curriculum_search.execution.jobs import WorkerEvent
 from curriculum_search.execution.work import event_for, work
 from curriculum_search.study.description import describe
 from curriculum_search.study.inheritance import inherit
@@ -15,20 +16,20 @@ from trainers.store import open_store
 
 
 @pytest.fixture
-def conduct(tmp_path):
-    def run(design, out="study", workers=3, jobs=None, origin=None, machine=""):
+def run_study(tmp_path):
+    def run(subject, out="study", workers=3, jobs=None, origin=None, machine=""):
         """Workers take jobs together and finish them in turn. A step counts as one second."""
-        texts, out = design.check_texts(), tmp_path / out
-        description = describe(design, [text.key for text in texts], out, str(tmp_path / "store"))
+        texts, out = subject.check_texts(), tmp_path / out
+        description = describe(subject, [text.key for text in texts], out, str(tmp_path / "store"))
         for text in texts:
             prepare(text, open_store(tmp_path / "store"))
         study, running, done = Study.create(out, description), [], 0
-        design = design.sized(study.datasets)
+        subject = subject.sized(study.datasets)
         if origin:
-            inherit(study, design, Study.open(origin.out))
+            inherit(study, subject, Study.open(origin.out))
         with study.store.lease() as held:
             driver = Driver(
-                design, study, held, Workers(workers, 1, 0, machine=machine), lambda *_: None
+                subject, study, held, Workers(workers, 1, 0, machine=machine), lambda *_: None
             )
             while done != jobs:
                 while len(running) < workers and (job := driver.next_job()):
@@ -44,8 +45,8 @@ def conduct(tmp_path):
 
 
 @pytest.fixture
-def search(tmp_path, conduct):
-    return lambda changes, **options: conduct(tiny_space(tmp_path, changes), **options)
+def search(tmp_path, run_study):
+    return lambda changes, **options: run_study(tiny_space(tmp_path, changes), **options)
 
 
 def _do(driver, job):

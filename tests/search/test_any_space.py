@@ -9,16 +9,17 @@ from optuna.samplers import RandomSampler
 
 from curriculum_search.plan import plan
 from curriculum_search.policy.sampler import History
+from curriculum_search.space.reading import SEARCHABLE
 from curriculum_search.space.settings import SearchSettings
-from curriculum_search.space.space import SEARCHABLE, Space
+from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Trial
 from trainers.config.file import RecipeFile
 from trainers.config.paths import anchor_paths
-from trainers.config.recipe import Teacher
+from trainers.config.recipe import TeacherSettings
 from trainers.data.settings import Data
 from trainers.errors import InputError
 
-SECTIONS = SEARCHABLE | {"data": Data, "teacher": Teacher, "search": SearchSettings}
+SECTIONS = SEARCHABLE | {"data": Data, "teacher": TeacherSettings, "search": SearchSettings}
 KEYS = [
     f"{name}.{key}"
     for name, section in SECTIONS.items()
@@ -62,7 +63,7 @@ def planned(changes):
 
 
 def tell_optuna(space):
-    samples = space.survey[:3]
+    samples = space.distinct_samples[:3]
     trials = [Trial(n, "search", s.params, s.recipe, state="failed") for n, s in enumerate(samples)]
     (history := History(space)).update(trials, [])
     return history
@@ -76,7 +77,7 @@ def test_a_generated_space_gives_a_plan_or_a_message(changes):
     except InputError as error:
         assert str(error).startswith(("space.yaml", "--set", "/"))
     else:
-        assert len(tell_optuna(space).study.trials) == len(space.survey[:3])
+        assert len(tell_optuna(space).study.trials) == len(space.distinct_samples[:3])
 
 
 def test_a_step_of_a_third_gives_four_values():

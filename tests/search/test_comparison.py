@@ -2,7 +2,7 @@
 
 import pytest
 
-from curriculum_search.report.export import chosen_trial, exported
+from curriculum_search.export import chosen_trial, exported
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import page
 from curriculum_search.space.comparison import Comparison
@@ -18,8 +18,8 @@ def comparison(folder, seeds=2, **recipes):
     return Comparison.load([*map(str, files)], seeds, None, [])
 
 
-def test_a_copy_leads_by_nothing_and_is_trained_once(conduct, tmp_path):
-    study = conduct(comparison(tmp_path, a=LEARNS, copy=LEARNS))
+def test_a_copy_leads_by_nothing_and_is_trained_once(run_study, tmp_path):
+    study = run_study(comparison(tmp_path, a=LEARNS, copy=LEARNS))
     found = Findings(Study.open(study.out)).as_json()
     (lead,), (first, copy) = found["leads"], found["recipes"]
     assert (lead["name"], lead["bleu"], lead["low"], lead["high"]) == ("copy", 0, 0, 0)
@@ -28,19 +28,19 @@ def test_a_copy_leads_by_nothing_and_is_trained_once(conduct, tmp_path):
     assert found["steps_trained"] == 2 * 120
 
 
-def test_it_shares_steps_resumes_and_takes_more_seeds(conduct, tmp_path):
+def test_it_shares_steps_resumes_and_takes_more_seeds(run_study, tmp_path):
     recipes = {"a": {"training.seed": 7}, "b": {"curriculum.window": 1}}
-    assert not Findings(conduct(comparison(tmp_path, **recipes), jobs=1)).verdict
-    study = conduct(comparison(tmp_path, seeds=3, **recipes), workers=1)
+    assert not Findings(run_study(comparison(tmp_path, **recipes), jobs=1)).verdict
+    study = run_study(comparison(tmp_path, seeds=3, **recipes), workers=1)
     seeds = [[r.recipe.training.seed for r in own] for own in Findings(study).contenders.values()]
     assert seeds == [[1007, 1008, 1009]] * 2  # a search chose on seed 7 and the next few
     assert sum(trial.steps_trained for trial in study.trials) <= 3 * (40 + 30)
 
 
-def test_recipes_may_differ_in_corpus_vocabulary_and_plugins(conduct, tmp_path):
+def test_recipes_may_differ_in_corpus_vocabulary_and_plugins(run_study, tmp_path):
     small_corpus(tmp_path / "more", train=500)
     other = {"data.train": "more/train", "data.vocab_size": 540, "curriculum.pacing": "cosine"}
-    ran = conduct(comparison(tmp_path, a={}, b=other | plugins(tmp_path, "cosine")))
+    ran = run_study(comparison(tmp_path, a={}, b=other | plugins(tmp_path, "cosine")))
     study = Study.open(ran.out)
     assert [len(study.dataset_of(trial).vocabulary) for trial in study.trials[:2]] == [560, 540]
     assert "more/train" in exported(study, chosen_trial(study, 1))

@@ -1,11 +1,11 @@
 import pytest
 
+from curriculum_search.export import exported
 from curriculum_search.plan import plan
-from curriculum_search.report.export import exported
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.tables import score_columns
-from curriculum_search.report.words import trial_name
 from curriculum_search.study.study import Study
+from curriculum_search.study.words import trial_name
 from tests.support import PLAIN_SEARCH, low_resource, space_of, tiny_space
 from trainers.errors import InputError
 
@@ -21,7 +21,8 @@ def test_only_the_values_that_a_method_uses_are_sampled(tmp_path):
     }
     space = tiny_space(tmp_path, low_resource(tmp_path) | ranges | METHODS | {"search.trials": 99})
     assert {
-        s.params["pretrain.method"]: set(s.params) - {"pretrain.method"} for s in space.survey
+        s.params["pretrain.method"]: set(s.params) - {"pretrain.method"}
+        for s in space.distinct_samples
     } == {
         "none": set(),
         "multitask": {"training.tune", "pretrain.steps"},

@@ -43,10 +43,10 @@ def test_what_no_font_has_is_drawn_as_its_code_point():
 
 
 @pytest.mark.filterwarnings("error:Glyph")
-def test_a_studys_names_are_plain_in_python_and_are_drawn_without_boxes(conduct, tmp_path):
+def test_a_studys_names_are_plain_in_python_and_are_drawn_without_boxes(run_study, tmp_path):
     names = ["=1+1", "λ=0.5 基线", "_mine"]
     files = [tiny_file(tmp_path, NO_TEACHER, f"{name}.yaml") for name in names]
-    study = conduct(Comparison.load([*map(str, files)], 2, None, []))
+    study = run_study(Comparison.load([*map(str, files)], 2, None, []))
     assert set(open_study(study.out)["baseline"].dropna()) == set(names)
     findings = Findings(study)
     assert "'=1+1" in [row["baseline"] for row in cells(findings.table())]

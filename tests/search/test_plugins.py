@@ -60,7 +60,7 @@ def test_its_settings_are_searched_only_with_it_and_checked(tmp_path):
         "curriculum.weight": {"min": 1, "max": 2, "step": 0.5}
     }
     changes |= {"curriculum.objective": {"choice": ["refinement", "plain"]}}
-    samples = tiny_space(tmp_path, changes).survey
+    samples = tiny_space(tmp_path, changes).distinct_samples
     assert [s.params.get("curriculum.weight") for s in samples] == [None, 1, 1.5, 2]
     assert [s.trajectory.objective.passes for s in samples] == [2, 1, 1, 1]
     with pytest.raises(

@@ -5,15 +5,15 @@ from html.parser import HTMLParser
 
 import numpy as np
 
-from curriculum_search.policy.statistics import Lead
 from curriculum_search.report import ablation, importance
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.page import write_page
 from curriculum_search.report.spreadsheet import as_csv
-from curriculum_search.report.verdict import Verdict
-from curriculum_search.report.words import called
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
+from curriculum_search.study.words import called
+from curriculum_search.verdict.statistics import Lead
+from curriculum_search.verdict.verdict import Verdict
 from tests.support import NO_TEACHER, PLAIN_SEARCH
 
 QUICK = PLAIN_SEARCH | NO_TEACHER | {"search.sampler": "grid"}

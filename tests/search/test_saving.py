@@ -10,11 +10,11 @@ from types import SimpleNamespace
 import pytest
 
 from curriculum_search.cli import on_cluster
-from curriculum_search.cli.export import export
-from curriculum_search.cli.report import report
+from curriculum_search.cli.commands.export import export
+from curriculum_search.cli.commands.report import report
 from curriculum_search.cli.report_files import Outputs
-from curriculum_search.report.files import write_file
-from curriculum_search.report.saving import LATEX, LISTING, YAML, Output, save
+from curriculum_search.output.files import write_file
+from curriculum_search.output.saving import LATEX, LISTING, YAML, Output, save
 from curriculum_search.space.space import Space
 from tests.support import NO_TEACHER, PLAIN_SEARCH
 from trainers.errors import InputError
@@ -99,7 +99,7 @@ def test_a_pipe_is_written_to(tmp_path):
 
 def test_standard_output_keeps_its_order_when_it_is_a_file(tmp_path):
     program = (
-        "from curriculum_search.report.saving import Output, Path, save;"
+        "from curriculum_search.output.saving import Output, Path, save;"
         "print(1); save([Output(Path('/dev/stdout'), b'2\\n')]); print(3)"
     )
     with (tmp_path / "out").open("w") as out:

@@ -47,7 +47,9 @@ def test_a_study_resumes_from_its_own_definition_when_the_ready_made_space_has_c
     monkeypatch.setattr("curriculum_search.space.space.READY_MADE", tmp_path)
     again = demo("model.heads=2", "search.workers=1")
     assert again.definition() == first.definition() and again.search.workers == 1
-    assert [s.identity for s in again.survey] == [s.identity for s in first.survey]
+    assert [s.identity for s in again.distinct_samples] == [
+        s.identity for s in first.distinct_samples
+    ]
     for changes in (["model.heads=2", "model.layers=3"], []):
         with pytest.raises(InputError, match="holds another study"):
             describe(demo(*changes), ["datasets/some"], tmp_path / "out", None)

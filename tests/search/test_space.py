@@ -2,7 +2,8 @@ import pytest
 
 from curriculum_search.plan import plan
 from curriculum_search.policy.baselines import baselines
-from curriculum_search.space.space import READY_MADE, Space
+from curriculum_search.space.reading import READY_MADE
+from curriculum_search.space.space import Space
 from tests.support import space_of
 from trainers.config.curriculum import Curriculum
 from trainers.config.yaml import as_yaml
@@ -130,7 +131,7 @@ training: {seed: 7, batch_tokens: 99}
 teacher: {model: {heads: 8}}
 """,
     )
-    (teacher,) = {sample.recipe.teacher for sample in space.survey}
+    (teacher,) = {sample.recipe.teacher for sample in space.distinct_samples}
     assert (teacher.model.d_model, teacher.model.layers, teacher.model.heads) == (64, 2, 8)
     assert (teacher.training.seed, teacher.training.batch_tokens) == (1, 99)
 
@@ -152,7 +153,9 @@ def test_every_ready_made_space_can_be_planned(path):
 def test_the_papers_spaces_include_its_schedule(name, phases):
     at, sat, nat = phases
     papers = Curriculum(at_steps=at, sat_steps=sat, nat_steps=nat, window=2, pacing="linear")
-    assert papers.schedule() in {sample.trajectory.schedule for sample in Space.load(name).survey}
+    assert papers.schedule() in {
+        sample.trajectory.schedule for sample in Space.load(name).distinct_samples
+    }
 
 
 def test_the_ablation_has_twelve_pairings_and_direct_transfer():
@@ -164,7 +167,7 @@ def test_the_ablation_has_twelve_pairings_and_direct_transfer():
 
 def test_an_export_follows_an_edit_of_its_ks_and_an_older_one_is_warned_of(tmp_path):
     recipe = space_of(tmp_path, "data: demo\ncurriculum: {sat_steps: 75}").only_recipe()
-    for values, steps in ((recipe.pinned({}), [25, 25, 25]), (recipe.spelt_out(), [15, 15, 45])):
+    for values, steps in ((recipe.pinned({}), [25, 25, 25]), (recipe.resolved(), [15, 15, 45])):
         values["curriculum"]["ks"] = [2, 4]
         found = plan(space_of(tmp_path, as_yaml(values)))
         assert [stage["end"] - stage["start"] for stage in found["stages"][1:-1]] == steps

@@ -7,12 +7,16 @@ from sacrebleu.significance import PairedTest
 from scipy import stats
 
 from benchmarks.simulate_verdicts import win_rate
-from curriculum_search.policy.statistics import lead, p_value, paired_lead, sentence_variances
 from curriculum_search.space.settings import SearchSettings
+from curriculum_search.verdict.statistics import Tails, lead, p_value, sentence_variance
 from trainers.data.demo import demo_pairs
 from trainers.metrics import BLEU, ChrF
 from trainers.metrics.bootstrap import Measurement, paired_p_value
 from trainers.metrics.scorer import Scorer
+
+
+def paired_lead(scores, resampled, pairs):
+    return lead(scores, sentence_variance(resampled), Tails.of_pairs(pairs))
 
 
 @pytest.mark.parametrize("metric", [BLEU, ChrF])
@@ -39,9 +43,9 @@ def test_sentence_noise_is_what_persists_over_seeds(dataset):
         return Measurement(BLEU, "13a", sources, written, references).resampled()
 
     runs = [garbled(seed) for seed in range(6)]
-    own_weaknesses = sentence_variances(np.array([[runs[0]] * 3, [runs[1]] * 3]))[0, 1]
-    by_chance = sentence_variances(np.array([runs[:3], runs[3:]]))[0, 1]
-    same_weaknesses = sentence_variances(np.array([[runs[0]] * 3] * 2))[0, 1]
+    own_weaknesses = sentence_variance(np.array([[runs[0]] * 3, [runs[1]] * 3]))
+    by_chance = sentence_variance(np.array([runs[:3], runs[3:]]))
+    same_weaknesses = sentence_variance(np.array([[runs[0]] * 3] * 2))
     assert own_weaknesses > 10 * by_chance >= same_weaknesses == pytest.approx(0)
 
 
@@ -55,14 +59,14 @@ def test_simulated_studies_seldom_invent_a_win_and_mostly_find_one(noise):
 def test_with_two_contenders_and_no_sentence_noise_it_is_a_paired_t_interval():
     scores = np.array([[25.9, 26.4, 26.0], [25.1, 25.2, 25.4]])
     expected = stats.ttest_rel(*scores).confidence_interval()
-    found = lead(scores, 0, 1, sentence_variance=0, tried=2)
+    found = lead(scores, 0, Tails.of_winner(2, 2))
     assert (found.low, found.high) == pytest.approx(tuple(expected))
 
 
 def test_sentence_noise_alone_can_hide_a_lead():
     scores = np.array([[26.0, 26.01, 26.0], [25.5, 25.5, 25.51]])
-    assert lead(scores, 0, 1, sentence_variance=0.01, tried=2).clear
-    assert not lead(scores, 0, 1, sentence_variance=0.25, tried=2).clear
+    assert lead(scores, 0.01, Tails.of_winner(2, 2)).clear
+    assert not lead(scores, 0.25, Tails.of_winner(2, 2)).clear
 
 
 @pytest.mark.parametrize("spoilt", [2, 6, 40])

@@ -7,8 +7,8 @@ import pytest
 import sacrebleu
 
 from curriculum_search.cli.report_files import Outputs
+from curriculum_search.export import exported
 from curriculum_search.report import paper, tables
-from curriculum_search.report.export import exported
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import page
 from curriculum_search.space.space import Space

@@ -6,11 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from curriculum_search.cli.ui import filled_in
+from curriculum_search.cli.commands.ui import filled_in
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.mlflow_database import ready_database
-from curriculum_search.report.tracking import Tracker
 from curriculum_search.study.study import Study
+from curriculum_search.tracking.database import ready_database
+from curriculum_search.tracking.tracker import Tracker
 from tests.support import NO_TEACHER, PLAIN_SEARCH, mlflow_runs, score_on_test
 
 TWO = PLAIN_SEARCH | NO_TEACHER | {"training.clip_norm": {"choice": [0.5, 2.0]}}

@@ -62,7 +62,7 @@ def test_own_stages_replace_everything_else():
     stages = [{"steps": 500, "ks": [1]}, {"steps": 900, "ks": ["N", 4, 1]}]
     curriculum = Curriculum(stages=stages, window=99)
     assert curriculum.schedule().spans() == [(500, (1,)), (900, (1, 4, "N"))]
-    assert curriculum.spelt_out().keys() == {"stages", "objective", "start_from_teacher"}
+    assert curriculum.resolved().keys() == {"stages", "objective", "start_from_teacher"}
 
 
 def test_a_stage_that_is_never_reached_is_left_out():
@@ -88,5 +88,5 @@ def test_stages_fill_the_phases_and_survive_being_spelt_out(pacing, window, base
     )
     assert sum(steps for steps, _ in curriculum.sat_stages()) == sat
     assert curriculum.schedule().steps == at + sat + nat
-    assert Curriculum(**curriculum.spelt_out()).schedule() == curriculum.schedule()
+    assert Curriculum(**curriculum.resolved()).schedule() == curriculum.schedule()
     assert curriculum.scaled(3).phases() == (3 * at, 3 * sat, 3 * nat)

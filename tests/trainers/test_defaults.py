@@ -15,7 +15,7 @@ from trainers.data.demo import demo_pairs
 from trainers.data.settings import Data
 from trainers.data.text import Text
 from trainers.errors import InputError
-from trainers.pipeline.fit import check_fit
+from trainers.fit import check_fit
 
 TOY = list(islice(demo_pairs("train"), 300))
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1-defaults.json"
@@ -54,7 +54,7 @@ def test_bleus_tokenizer_follows_the_references(tmp_path, ending, tokenizer):
 def test_upsample_is_sized_so_that_the_corpus_fits(tmp_path, store, caplog, objective):
     dataset = prepare(text_of(tmp_path, [(s, f"{t} {t} {t}") for s, t in TOY[:280]]), store)
     recipe = tiny_recipe({"curriculum.objective": objective}).sized(dataset.stretch)
-    assert recipe.spelt_out()["curriculum"]["upsample"] == 3
+    assert recipe.resolved()["curriculum"]["upsample"] == 3
     check_fit([recipe], dataset)
     assert not caplog.text
     check_fit([tiny_recipe({"curriculum": {"objective": objective, "upsample": 2}})], dataset)
@@ -64,7 +64,7 @@ def test_upsample_is_sized_so_that_the_corpus_fits(tmp_path, store, caplog, obje
 def test_a_file_of_format_1_means_what_it_did():
     """The fixture has what the last release of that format spelt out for each of these files."""
     for case in json.loads(FORMAT_1.read_text()):
-        found = RecipeFile(Path(), case["file"]).recipe().sized(5).spelt_out()
+        found = RecipeFile(Path(), case["file"]).recipe().sized(5).resolved()
         assert found["data"].pop("normalise") is found["data"].pop("drop_overlap") is False
         assert not found["data"].pop("digests")
         for own in (found, found["teacher"]):

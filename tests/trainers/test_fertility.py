@@ -119,7 +119,7 @@ def test_only_lengths_around_a_guess_need_an_odd_count(tmp_path):
     assert tiny_recipe(FERTILITY | {"decoding.npd": 100}).decoding.npd == 100
     ranges = {"curriculum.objective": {"choice": ["cross_entropy", "fertility"]}}
     space = tiny_space(tmp_path, ranges | {"decoding.npd": {"choice": [9, 10]}})
-    assert len(space.survey) == 3 and not space.never_sampled()
+    assert len(space.distinct_samples) == 3 and not space.never_sampled()
     (reason,) = tiny_space(tmp_path, ranges | {"decoding.npd": 10}).never_sampled().items()
     assert reason[0] == "curriculum.objective: cross_entropy" and "odd" in reason[1]
 

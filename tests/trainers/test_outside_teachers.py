@@ -10,17 +10,17 @@ import torch
 from tests.support import tiny_recipe
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
-from trainers.data.hugging_face import HuggingFaceFiles
 from trainers.data.language_codes import closest_code
-from trainers.decoding.hugging_face import HuggingFaceTeacher
 from trainers.decoding.methods import Beam
 from trainers.errors import InputError, TrainingError
 from trainers.files import digest_of, name_of
+from trainers.inputs import read_text
 from trainers.pipeline.evaluation import teacher_translator
-from trainers.pipeline.inputs import read_text
-from trainers.pipeline.model_folder import ModelFolder, write_folder
 from trainers.pipeline.pipeline import Pipeline
-from trainers.pipeline.teacher_check import fault_in
+from trainers.saved.model_folder import ModelFolder, write_folder
+from trainers.teachers.check import fault_in
+from trainers.teachers.hugging_face import HuggingFaceTranslator
+from trainers.teachers.hugging_face_files import HuggingFaceFiles
 
 NLLB = ["deu_Latn", "zho_Hans", "zho_Hant", "arb_Arab", "ary_Arab", "nob_Latn", "srp_Cyrl"]
 NLLB += ["ace_Arab", "aka_Latn", "twi_Latn"]
@@ -122,7 +122,7 @@ def spied_on(teacher):
 
 def teacher_in(folder, dataset, prompt=None):
     settings = dataset.vocabulary, 256, torch.device("cpu")
-    return HuggingFaceTeacher(folder, prompt, ("de", "fr"), *settings)
+    return HuggingFaceTranslator(folder, prompt, ("de", "fr"), *settings)
 
 
 @pytest.mark.downloads
@@ -205,7 +205,9 @@ def test_a_recipes_languages_reach_its_teacher_its_check_and_its_model_folder(
         teacher.translate(["Der Hund"], Beam(1))
         assert (seen["encoder"][0][0], seen["decoder"][1]) == ("deu_Latn", ["fra_Latn"])
 
-    monkeypatch.setattr(HuggingFaceTeacher, "_decode", lambda _, lines, __: [s[:-1] for s in lines])
+    monkeypatch.setattr(
+        HuggingFaceTranslator, "_decode", lambda _, lines, __: [s[:-1] for s in lines]
+    )
     with pytest.raises(TrainingError, match=r"copies its sources.*translates de into fr"):
         Pipeline(tiny_recipe(changes), dataset, store).score()
     assert not store.names("distilled-parts")

@@ -191,7 +191,7 @@ def test_the_trainer_runs_alone():
         "print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "trainers.pipeline.standalone" in loaded
+    assert "trainers.standalone" in loaded
     assert not loaded & {"ray", "optuna", "mlflow", "curriculum_search"}
 
 
@@ -220,6 +220,6 @@ def test_the_encoder_and_the_decoder_have_their_own_depths(dataset, store):
     assert recipe.model.parameters(50) == sum(p.numel() for p in model.parameters())
     assert Pipeline(recipe, dataset, store).score()["bleu"] > 0
     own = tiny_recipe({"model.decoder_layers": 2, "teacher.model": {"layers": 3}})
-    assert Recipe.model_validate(own.spelt_out()).teacher.model.depths == (3, 3)
+    assert Recipe.model_validate(own.resolved()).teacher.model.depths == (3, 3)
     same = {"model.layers": 5, "model.encoder_layers": 1, "model.decoder_layers": 1}
     assert Graph(tiny_recipe(same)).identity == Graph(tiny_recipe()).identity

@@ -45,13 +45,15 @@ def training_checks() -> Iterator[Check]:
     )
     with tempfile.TemporaryDirectory() as scratch:
         dataset = prepare(Text(small.data), store := open_store(Path(scratch)))
-        usual = Runtime.choose(reference.model, reference.training, len(dataset.vocabulary))
-        runtime = replace(usual, compiled=False)
+        default = Runtime.choose(reference.model, reference.training, len(dataset.vocabulary))
+        runtime = replace(default, compiled=False)
         yield from numerics(small, wide, dataset, runtime)
         yield from decoding_checks(small, dataset, runtime)
         on_gpu = runtime.device.type == "cuda"
         speed = (
-            partial(_gpu_speed, store, usual) if on_gpu else partial(_cpu_speed, reference, runtime)
+            partial(_gpu_speed, store, default)
+            if on_gpu
+            else partial(_cpu_speed, reference, runtime)
         )
         yield checked("speed", partial(speed, dataset), TRY_PLAINER)
 
@@ -122,11 +124,11 @@ def _cpu_speed(recipe: Recipe, runtime: Runtime, dataset: Dataset) -> str:
     )
 
 
-def _gpu_speed(store: Store, usual: Runtime, dataset: Dataset) -> str:
+def _gpu_speed(store: Store, default: Runtime, dataset: Dataset) -> str:
     recipe = Recipe.model_validate({"data": "demo"} | IWSLT)
     # This is a study's own way, with compiled layers in graphs. It compiles for the trials too.
     found_runtime = TimedSteps(Trajectory.of_student(recipe), dataset, 1).runtime
-    require(found_runtime == usual, "compiled layers or their graphs failed, as the warning says")
+    require(found_runtime == default, "compiled layers or their graphs failed, as the warning says")
     rates = shared_rates(recipe, store, dataset, (1, 2, 4), seconds=2)
     found = ", ".join(f"{rate:,.0f} with {count} at once" for count, rate in rates.items())
     return (

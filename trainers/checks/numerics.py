@@ -151,7 +151,7 @@ def why_no_graphs(runtime: Runtime) -> str:
 
 def resumes(recipe: Recipe, dataset: Dataset) -> str:
     """A GPU's sums are not in a fixed order, so the gap is judged beside what training changed."""
-    values = recipe.spelt_out() | {"curriculum": {"total_steps": 40}, "decoding": {"npd": 1}}
+    values = recipe.resolved() | {"curriculum": {"total_steps": 40}, "decoding": {"npd": 1}}
     values["training"] |= {"distillation": False}
     short = Recipe.model_validate(values)
     with tempfile.TemporaryDirectory() as scratch:

@@ -27,7 +27,7 @@ def shared_rates(
     rates = {}
     for count in counts:
         try:
-            rates[count] = _total_rate(count, recipe.spelt_out(), store, dataset.key, seconds)
+            rates[count] = _total_rate(count, recipe.resolved(), store, dataset.key, seconds)
         except Exception:
             if not rates:
                 raise

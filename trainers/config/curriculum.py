@@ -137,8 +137,8 @@ class Curriculum(Settings):
         """AT, SAT and NAT steps. Those left out take the paper's proportions, 1 : 3 : 4."""
         total = self.total_steps or DEFAULT_TOTAL_STEPS
         scale = total if self.nat_steps is None else 2 * self.nat_steps
-        usual_at = 0 if self.start_from_teacher else scale // 8
-        at = _phase_steps(self.at_steps, self.at_share, total, usual_at)
+        default_at = 0 if self.start_from_teacher else scale // 8
+        at = _phase_steps(self.at_steps, self.at_share, total, default_at)
         sat = _phase_steps(self.sat_steps, self.sat_share, total, 3 * scale // 8)
         return at, sat, total - at - sat if self.nat_steps is None else self.nat_steps
 
@@ -183,7 +183,7 @@ class Curriculum(Settings):
         own = kind.model_validate({k: v for k, v in written.items() if k in kind.model_fields})
         return own.sized(self.registry.stretch)
 
-    def spelt_out(self) -> dict[str, Any]:
+    def resolved(self) -> dict[str, Any]:
         """The values that shape training, defaults included, and none of the others."""
         values = self.model_dump(mode="json", include=set(CURRICULUM_KEYS))
         if self.stages is None:
@@ -217,10 +217,10 @@ class Curriculum(Settings):
         return self.changed(**_in_steps(at, both - at, total))
 
 
-def _phase_steps(steps: int | None, share: float | None, total: int, usual: int) -> int:
+def _phase_steps(steps: int | None, share: float | None, total: int, default: int) -> int:
     if share is not None:  # rounded down, so that shares which sum to 1 cannot overfill the total
         return int(round(share * total, 6))
-    return usual if steps is None else steps
+    return default if steps is None else steps
 
 
 def _in_steps(at: int, sat: int, total: int) -> dict[str, int | None]:

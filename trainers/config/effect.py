@@ -60,7 +60,8 @@ def in_deciding_order(keys: Collection[str]) -> list[str]:
     ]
     if "training.tune" in keys or "model.zero_start" in keys:
         first += ["curriculum.start_from_teacher"]
-    first += ["training.optimiser"] * ("training.muon_rate" in keys)
+    if "training.muon_rate" in keys:
+        first += ["training.optimiser"]
     return list(dict.fromkeys([*(key for key in first if key in keys), *keys]))
 
 

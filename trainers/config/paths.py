@@ -1,11 +1,11 @@
 """What the paths in a recipe are relative to."""
 
 import os
+import re
 from pathlib import Path
 
 from trainers.config.file import RecipeFile
 from trainers.data.download import MULTI30K
-from trainers.data.hugging_face import is_hub_name
 
 DATA_PATHS = ["train", "valid", "test", "distilled", "vocab", "vectors", "monolingual"]
 
@@ -43,3 +43,9 @@ def _anchored(value: object, folder: Path) -> object:
         own = folder.resolve() / os.path.expanduser(value)  # noqa: PTH111 (leaves an unknown ~name)
         return str(MULTI30K.stands_in_for(value, folder) or own)
     return value
+
+
+def is_hub_name(text: str, folder: Path) -> bool:
+    """Hugging Face's OWNER/NAME, where `folder` has no OWNER that it could be a path into."""
+    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text, re.ASCII)
+    return bool(is_name) and not (folder / text).parent.exists()

@@ -62,7 +62,7 @@ class Training(Settings):
         return self.model_validate(self.model_dump() | {"warmup_steps": warmup_steps})
 
 
-class Teacher(Settings):
+class TeacherSettings(Settings):
     path: Path | None = None
     prompt: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
     steps: PositiveCount = 3000
@@ -82,7 +82,7 @@ class Recipe(Settings):
     pretrain: Pretrain | None = None
     model: ModelConfig = ModelConfig()
     training: Training = Training()
-    teacher: Teacher = Teacher()
+    teacher: TeacherSettings = TeacherSettings()
     curriculum: Curriculum = Curriculum()
     decoding: Decoding = Decoding()
 
@@ -231,20 +231,16 @@ class Recipe(Settings):
     def needs_teacher(self) -> bool:
         return self.distils or self.decoding.npd > 1 or self.curriculum.start_from_teacher
 
-    @property
-    def trains_teacher(self) -> bool:
-        return self.needs_teacher and not self.teacher.path
-
-    def spelt_out(self) -> dict[str, Any]:
+    def resolved(self) -> dict[str, Any]:
         """Every value, defaults included, as a file would hold it."""
         values = self.model_dump(mode="json", by_alias=True, exclude_none=True)
         plugins = [plugin.model_dump() for plugin in self.registry.plugins]
-        values["curriculum"] = self.curriculum.spelt_out()
+        values["curriculum"] = self.curriculum.resolved()
         return values | ({"plugins": plugins} if plugins else {})
 
     def pinned(self, digests: dict[str, str]) -> dict[str, Any]:
         """The recipe spelt out, with the digests that make it refuse any other text."""
-        values = self.spelt_out()
+        values = self.resolved()
         # At its default, `rate` follows the number of stages, also after an edit of `ks`.
         if values["curriculum"].get("rate") == len(self.curriculum.sat_stages()):
             del values["curriculum"]["rate"]
@@ -261,7 +257,7 @@ def with_teacher_settings(values: dict[str, Any]) -> dict[str, Any]:
     for section, settings in (("model", ModelConfig()), ("training", Training())):
         student, own = values.get(section, {}), teacher.get(section, {})
         if isinstance(student, dict) and isinstance(own, dict):
-            unshared = STUDENTS_OWN + DEPTHS * ("layers" in own)
+            unshared = STUDENTS_OWN + DEPTHS if "layers" in own else STUDENTS_OWN
             shared = (key for key in student if key not in unshared)
             fixed = {key: student[key] for key in shared if not isinstance(student[key], dict)}
             teacher = teacher | {section: settings.model_dump(by_alias=True) | fixed | own}

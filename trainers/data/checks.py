@@ -56,7 +56,7 @@ def checked(rows: Iterable[Row], name: object, warn: Warn) -> Iterator[Row]:
     if shift := find_misalignment(source_lengths, target_lengths):
         how = "the lengths of the two sides do not go together"
         if shift.offset:
-            distance = f"{abs(shift.offset)} line{'s' * (abs(shift.offset) > 1)}"
+            distance = f"{abs(shift.offset)} line{'s' if abs(shift.offset) > 1 else ''}"
             how = (
                 f"each translation seems to be {distance} {'late' if shift.offset > 0 else 'early'}"
             )

@@ -10,10 +10,9 @@ import numpy as np
 
 from trainers.caching import cached_property
 from trainers.data.corpus import Corpus, write_corpus
-from trainers.data.hugging_face import HuggingFaceFiles
 from trainers.data.lines import Pair
 from trainers.data.settings import READER_VERSION, BleuTokenizer, Data, Split
-from trainers.data.text import TeacherFiles, Text
+from trainers.data.text import Text
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary, train_vocabulary
 from trainers.data.words import stored_file
 from trainers.errors import InputError
@@ -22,7 +21,7 @@ from trainers.progress import Progress, Watcher, unwatched
 from trainers.store import Store
 
 CHUNK = 10_000
-DISTILLED, TEACHER_FILE = "distilled-", "teacher.safetensors"
+DISTILLED = "distilled-"
 MEANT_SHARE = 0.01
 
 
@@ -70,10 +69,6 @@ class Dataset:
         """Equal for two datasets that differ at most in their test sets."""
         digests = {name: own for name, own in self.digests.items() if name not in self.test_splits}
         return name_of(digests, self._vocabulary_digest, self.max_length, self.bleu_tokenizer)
-
-    @property
-    def teacher_weights(self) -> Path:
-        return self.folder / TEACHER_FILE
 
     def monolingual_file(self, language: str) -> Path:
         return stored_file(self.folder, language, "txt")
@@ -190,14 +185,8 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
     description = data.model_dump(include={"max_length"}) | {"bleu_tokenizer": text.bleu_tokenizer}
     description |= {"splits": splits, "digests": text.digests, "teacher": None}
     description["reader_version"] = READER_VERSION
-    match text.teacher:
-        case TeacherFiles(weights, _, config):
-            shutil.copyfile(weights, folder / TEACHER_FILE)
-            description["teacher"] = config
-        case HuggingFaceFiles(files, _):
-            for path in files:
-                shutil.copyfile(path, folder / path.name)
-            description["hugging_face"] = [path.name for path in files]
+    if text.teacher:
+        description |= text.teacher.copy_into(folder)
     write_json(folder / "dataset.json", description)
 
 

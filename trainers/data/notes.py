@@ -43,4 +43,4 @@ def _shown(sentence: str) -> str:
     """A control character would be obeyed by the terminal."""
     start = sentence[:SHOWN_CHARACTERS]
     shown = "".join(" " if ord(c) < 32 or 127 <= ord(c) < 160 else c for c in start)
-    return shown + "…" * (start != sentence)
+    return shown + ("…" if start != sentence else "")

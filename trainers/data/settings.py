@@ -140,7 +140,7 @@ class Data(Pairing):
     def test_splits(self) -> list[Split]:
         if isinstance(self.test, dict):
             return [f"test.{name}" for name in self.test]
-        return ["test"] * bool(self.test)
+        return ["test"] if self.test else []
 
     @model_validator(mode="after")
     def _one_origin_of_vectors(self) -> Self:

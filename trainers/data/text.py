@@ -3,16 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from trainers.caching import cached_property
 from trainers.data import bleu_tokenizers, checks, demo
 from trainers.data.holdout import sources_to_hold_out
-from trainers.data.hugging_face import HuggingFaceFiles
 from trainers.data.lines import Pair, Row, WrongEncoding
 from trainers.data.notes import Notes
 from trainers.data.pairs import kept, rows_of, summarised, with_references, wording, wordings
@@ -34,17 +32,18 @@ DEMO = Data(
 )
 
 
-@dataclass(frozen=True)
-class TeacherFiles:
-    """The teacher in a model folder that the user has brought."""
-
-    weights: Path
-    vocabulary: Path
-    config: dict[str, Any]
+class TeacherFiles(Protocol):
+    """A teacher that the user has brought. It is kept with the data."""
 
     @property
-    def digest(self) -> str:
-        return digest_of(self.weights)
+    def vocabulary(self) -> Path | None:
+        """The one that the student has to share with it."""
+
+    @property
+    def digest(self) -> str: ...
+
+    def copy_into(self, folder: Path) -> dict[str, Any]:
+        """Returns what the dataset's description has to say of it."""
 
 
 class Text:
@@ -53,7 +52,7 @@ class Text:
     def __init__(
         self,
         section: Data | Literal["demo"],
-        teacher: TeacherFiles | HuggingFaceFiles | None = None,
+        teacher: TeacherFiles | None = None,
         auxiliary: Sequence[Pairing] = (),
     ) -> None:
         self.data = data = DEMO if section == "demo" else section
@@ -68,7 +67,7 @@ class Text:
         """The `wording` of each source of validation and test."""
         self._sampled: set[str] | None = None
         self.teacher = teacher
-        self.vocab = teacher.vocabulary if isinstance(teacher, TeacherFiles) else data.vocab
+        self.vocab = (teacher and teacher.vocabulary) or data.vocab
         for split in ("valid", *data.test_splits):
             if data.corpora(split):
                 with blaming(f"data.{split}"):

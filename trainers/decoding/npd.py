@@ -1,7 +1,7 @@
 """Noisy parallel decoding (Gu et al. 2018; Liu et al. 2020, 4.1). One candidate is one pass."""
 
+from abc import abstractmethod
 from collections.abc import Container, Sequence
-from typing import Protocol
 
 import torch
 import torch.nn.functional as F
@@ -12,13 +12,14 @@ from trainers.decoding.methods import NAT
 from trainers.decoding.nat import DecodingContext, logit_rows
 from trainers.decoding.repeats import without_stutter
 from trainers.decoding.sequences import Tokens, padded, until_end
-from trainers.decoding.text import Scored
+from trainers.decoding.text import Scored, TextTranslator
 from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
 from trainers.plugins import bad_result, plugin_errors
 
 
-class Teacher(Protocol):
+class Teacher(TextTranslator):
+    @abstractmethod
     def rescore(self, sources: Sequence[Tokens], written: list[Tokens]) -> list[float]:
         """The log-probability per token of each candidate. Each source has as many."""
 

@@ -20,12 +20,12 @@ from trainers.decoding.npd import (
 )
 from trainers.decoding.sat import sat_decode
 from trainers.decoding.sequences import Tokens, padded
-from trainers.decoding.text import Scored, TextTranslator
+from trainers.decoding.text import Scored
 from trainers.model.transformer import Transformer
 
 
 @dataclass
-class Translator(TextTranslator):
+class Translator(Teacher):
     model: Transformer
     vocabulary: Vocabulary
     length_ratio: float

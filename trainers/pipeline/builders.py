@@ -8,12 +8,11 @@ from functools import partial, singledispatch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from trainers.config.recipe import OTHER_SIZE
+from trainers.config.recipe import NOT_OURS, OTHER_SIZE
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.tokens import END
 from trainers.decoding.methods import Beam
 from trainers.decoding.sequences import Tokens
-from trainers.decoding.translator import Translator
 from trainers.errors import TrainingError
 from trainers.lexicon.table import universal_lexicon
 from trainers.model.config import LEXICON
@@ -31,8 +30,8 @@ from trainers.pipeline.models import (
     UniversalLexicon,
 )
 from trainers.pipeline.scores import Latency, Scores, TeacherScores
-from trainers.pipeline.teacher_check import check_teacher
 from trainers.progress import Point, Progress, Watcher
+from trainers.teachers.check import check_teacher
 from trainers.training.auxiliary import AuxiliaryBatches
 from trainers.training.batches import Batches
 from trainers.training.checkpoints import WEIGHTS_FILE, publish_weights
@@ -89,9 +88,7 @@ def distil_part(part: DistilledPart, worker: Worker) -> None:
     workspace, teacher = worker.workspace, part.whole.teacher
     dataset, translator = workspace.dataset, evaluation.teacher_translator(teacher, workspace)
     training, vocab_size = teacher.trajectory.training, len(dataset.vocabulary)
-    config = (
-        translator.model.config if isinstance(translator, Translator) else teacher.trajectory.model
-    )
+    config = teacher.as_teacher(workspace).config or teacher.trajectory.model
     runtime = Runtime.choose(config, training, vocab_size)
     all_sources = part.sources(workspace)
 
@@ -205,8 +202,11 @@ def _trainer(
 def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:
     config, training = trained.trajectory.model, trained.trajectory.training
     start = trained.start
-    if isinstance(start, TrainedModel) and start.config(workspace).shape != config.shape:
-        raise TrainingError(f"{OTHER_SIZE}.")
+    if isinstance(start, GivenTeacher):
+        if not (theirs := start.as_teacher(workspace).config):
+            raise TrainingError(f"{NOT_OURS}.")
+        if theirs.shape != config.shape:
+            raise TrainingError(f"{OTHER_SIZE}.")
     model = Transformer(config, len(workspace.dataset.vocabulary), training.seed)
     if start:  # which has no length predictor or head, and may be a lexicon alone
         model.load_weights(load_file(start.file(workspace)), strict=False)

@@ -9,7 +9,6 @@ import torch
 from trainers.curriculum.schedule import N
 from trainers.data.dataset import Dataset
 from trainers.decoding.assessment import assess
-from trainers.decoding.hugging_face import HuggingFaceTeacher
 from trainers.decoding.methods import NAT, Beam
 from trainers.decoding.npd import Teacher
 from trainers.decoding.repeats import mergeable_tokens
@@ -21,7 +20,7 @@ from trainers.metrics.scorer import Scorer
 from trainers.model.transformer import Transformer
 from trainers.model.weights import load_transformer
 from trainers.pipeline.artefact import Workspace
-from trainers.pipeline.models import GivenTeacher, Student, TrainedModel
+from trainers.pipeline.models import Student, TrainedModel
 from trainers.pipeline.scores import (
     DECODING_VERSION,
     Scores,
@@ -35,18 +34,15 @@ MOST_VALIDATIONS, LEAST_VALIDATED_TOKENS = 8, 40_000
 
 def teacher_translator(
     teacher: TrainedModel, workspace: Workspace, device: torch.device | None = None
-) -> Translator | HuggingFaceTeacher:
-    dataset, device = workspace.dataset, device or default_device()
-    if isinstance(teacher, GivenTeacher) and dataset.hugging_face:
-        settings = dataset.vocabulary, dataset.max_length, device
-        return HuggingFaceTeacher(dataset.folder, teacher.prompt, teacher.languages, *settings)
-    model = load_transformer(teacher.file(workspace), teacher.config(workspace), device)
-    return _translator(model, dataset, dataset.corpus.length_ratio)
+) -> Teacher:
+    dataset = workspace.dataset
+    settings = dataset.vocabulary, dataset.corpus.length_ratio, dataset.max_length
+    return teacher.as_teacher(workspace).open(*settings, device or default_device())
 
 
 def student_translator(scores: Scores, workspace: Workspace) -> Translator:
     student, weights = scores.student, scores.weights.file(workspace)
-    model = load_transformer(weights, student.config(workspace), default_device())
+    model = load_transformer(weights, student.trajectory.model, default_device())
     teacher = teacher_translator(scores.rescorer, workspace) if scores.rescorer else None
     return _translator(model, workspace.dataset, student.length_ratio(workspace), teacher)
 

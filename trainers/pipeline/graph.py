@@ -80,7 +80,7 @@ class Graph:
     @cached_property
     def setup(self) -> list[Artefact]:
         """All that is made before the student, in order. Trials share most of it."""
-        teacher = [self.teacher_scores] * self.recipe.needs_teacher
+        teacher = [self.teacher_scores] if self.recipe.needs_teacher else []
         return with_ancestors([*self.student.inputs, *teacher])
 
     def find(self, name: str, workspace: Workspace) -> Artefact:

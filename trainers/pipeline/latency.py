@@ -16,10 +16,9 @@ from trainers.decoding.text import TextTranslator
 from trainers.decoding.translator import Translator
 from trainers.deployment.export import export_graphs
 from trainers.deployment.translate import Network
+from trainers.deployment.translator import OnnxTranslator, network_settings
 from trainers.model.transformer import Transformer
 from trainers.pipeline.artefact import Workspace
-from trainers.pipeline.conversion import network_settings
-from trainers.pipeline.converted import OnnxTranslator
 from trainers.pipeline.evaluation import teacher_translator
 from trainers.pipeline.models import GivenTeacher
 from trainers.pipeline.scores import Latency

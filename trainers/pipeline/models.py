@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainers.caching import cached_property
-from trainers.config.recipe import NOT_OURS, Recipe
+from trainers.config.recipe import Recipe
 from trainers.config.upgrade import upgraded_model
-from trainers.errors import TrainingError
 from trainers.extras import require_extra
 from trainers.files import name_of, read_json
 from trainers.model.config import ModelConfig
 from trainers.objectives.base import Annotator
 from trainers.pipeline.artefact import Artefact, Resources, Workspace
+from trainers.teachers import WEIGHTS, HuggingFaceTeacher, OwnTeacher, StoredTeacher
 from trainers.training.checkpoints import STATE_FILE, WEIGHTS_FILE, Checkpoints
 from trainers.training.trajectory import NUMERICS_VERSION, Trajectory
 
@@ -76,8 +76,8 @@ class TrainedModel(Weights):
     def corpora(self, workspace: Workspace) -> Sequence[Corpus]:
         return [workspace.dataset.corpus]
 
-    def config(self, workspace: Workspace) -> ModelConfig:
-        return self.trajectory.model
+    def as_teacher(self, workspace: Workspace) -> StoredTeacher:
+        return OwnTeacher(self.file(workspace), self.trajectory.model)
 
     def checkpoints(self, workspace: Workspace) -> Checkpoints:
         corpus = workspace.dataset.digest_with_vocabulary(self.corpora(workspace))
@@ -133,10 +133,12 @@ class GivenTeacher(TrainedModel):
     def resources(self) -> Resources:
         return Resources()
 
-    def config(self, workspace: Workspace) -> ModelConfig:
-        if workspace.dataset.hugging_face:
-            raise TrainingError(f"{NOT_OURS}.")
-        return ModelConfig.model_validate(upgraded_model(workspace.dataset.teacher_config))
+    def as_teacher(self, workspace: Workspace) -> StoredTeacher:
+        dataset = workspace.dataset
+        if dataset.hugging_face:
+            return HuggingFaceTeacher(dataset.hugging_face, self.prompt, self.languages)
+        config = ModelConfig.model_validate(upgraded_model(dataset.teacher_config))
+        return OwnTeacher(self.file(workspace), config)
 
     def key(self, workspace: Workspace) -> str:
         return workspace.dataset.key
@@ -145,7 +147,7 @@ class GivenTeacher(TrainedModel):
         return True
 
     def file(self, workspace: Workspace) -> Path:
-        return workspace.dataset.teacher_weights
+        return workspace.dataset.folder / WEIGHTS
 
     def digest(self, workspace: Workspace) -> str:
         return workspace.dataset.digests["teacher"]
@@ -227,7 +229,7 @@ class StudentCorpus:
 
     @property
     def inputs(self) -> Sequence[Artefact]:
-        return [self.distillation] * self.recipe.distils
+        return [self.distillation] if self.recipe.distils else []
 
     def open(self, workspace: Workspace) -> Corpus:
         dataset = workspace.dataset

@@ -1,6 +1,5 @@
 """A store in an S3 bucket. An artefact is one zip file, so it appears whole or not at all."""
 
-import fcntl
 import io
 import json
 import os
@@ -10,6 +9,8 @@ import zipfile
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
+
+from filelock import FileLock
 
 from trainers.errors import Damaged, InputError
 from trainers.files import cache_folder, check_version, name_of
@@ -32,7 +33,7 @@ class BucketStore(Store):
         self._marked = False
 
     def check(self) -> None:
-        objects, marker = self._objects.hasty, io.BytesIO()
+        objects, marker = self._objects.without_retries, io.BytesIO()
         try:
             used = objects.list("")
             self._marked = objects.get(MARKER, marker)
@@ -57,8 +58,7 @@ class BucketStore(Store):
         kind = key.partition("/")[0]
         copy = f"{kind}/{name_of(key, tag)}"
         # Under a lock, so that the workers of one machine fetch a corpus once between them.
-        with (self._copies.folder("locks") / kind).open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with FileLock(self._copies.folder("locks") / kind):
             self._drop_old_copies(kind)
             try:
                 self._copies.ensure(copy, lambda folder: self._fetch(key, folder))

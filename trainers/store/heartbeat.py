@@ -71,9 +71,9 @@ def lease(objects: Objects) -> Iterator[Lease]:
         while not ended.wait(PAUSE_SECONDS):
             if own.is_due:
                 with suppress(OSError):
-                    own.beat(objects.hasty)
+                    own.beat(objects.without_retries)
         with suppress(OSError):
-            objects.hasty.delete(own.name)
+            objects.without_retries.delete(own.name)
 
     thread = threading.Thread(target=keep_alive, daemon=True)
     thread.start()

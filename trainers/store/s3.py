@@ -68,7 +68,7 @@ class Objects:
         return cls(client, bucket, f"{prefix}/" if prefix else "")
 
     @property
-    def hasty(self) -> Self:
+    def without_retries(self) -> Self:
         return replace(self, timeout=0)
 
     def tag(self, name: str) -> str | None:

@@ -123,9 +123,11 @@ class Trainer:
         loss = self._stepper.take_loss() / steps
         if not math.isfinite(loss):
             has_muon = self._trajectory.training.optimiser == "muon"
-            key = "training.learning_rate" + " or muon_rate" * has_muon
+            key = "training.learning_rate" + (" or muon_rate" if has_muon else "")
             if pretraining := self._trajectory.pretraining:
-                key = "pretrain.learning_rate" + " or inner_rate" * (pretraining.inner_steps > 0)
+                key = "pretrain.learning_rate" + (
+                    " or inner_rate" if pretraining.inner_steps > 0 else ""
+                )
             raise TrainingError(f"The loss became {loss} by step {self.step}. Lower {key}.")
         rate = self._trajectory.learning_rate(self.step - 1)
         point = {"step": self.step, "loss": round(loss, 4), "learning_rate": rate}

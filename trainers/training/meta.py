@@ -53,8 +53,8 @@ class MetaStepper(Stepper):
             with torch.no_grad():
                 torch._foreach_copy_(self._weights, weights)
             if self._second_order:
-                for bent in [self._hessian_times(self._gradients, part) for part in parts]:
-                    torch._foreach_sub_(self._gradients, bent, alpha=self._rate)
+                for product in [self._hessian_times(self._gradients, part) for part in parts]:
+                    torch._foreach_sub_(self._gradients, product, alpha=self._rate)
         return loss
 
     def _hessian_times(self, vector: list[Tensor], batch: Batch) -> list[Tensor]:

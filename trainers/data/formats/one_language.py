@@ -34,9 +34,9 @@ def _text_column(path: Path, names: Sequence[str], columns: Columns, language: s
     named = languages.place_of({p: names[p] for p in columns.text}, language) if language else None
     if named is not None:
         return named
-    usual = [place for place, name in enumerate(names) if name.lower() in TEXT_KEYS]
+    by_key = [place for place, name in enumerate(names) if name.lower() in TEXT_KEYS]
     likely = [place for place in columns.text if place not in columns.codes]
-    for places in (usual, likely, columns.text):
+    for places in (by_key, likely, columns.text):
         if len(places) == 1:
             return places[0]
     raise InputError(

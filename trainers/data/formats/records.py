@@ -136,7 +136,7 @@ def _json_array(path: Path, prefix: str, encoding: str) -> Numbered:
     def limited(chunks: Iterable[bytes]) -> Iterator[bytes]:
         since, size = number, 0
         for chunk in chunks:
-            since, size = number, size * (since == number) + len(chunk)
+            since, size = number, (size if since == number else 0) + len(chunk)
             if size > 16 * MAX_LINE_BYTES:  # escapes take up to six times a sentence's bytes
                 raise InputError(f"{path}, pair {number + 1}: over the limit of 1 MB. Split it.")
             yield chunk

@@ -39,7 +39,7 @@ class Table:
         self._header, top = (keys, top) if keys or self._is_empty else split_header(top, data)
         self._records, self._has_keys = chain(top, records), bool(keys)
         filled = [fields for _, fields in top if any(fields)]
-        self._width = self._usual_width(filled)
+        self._width = self._commonest_width(filled)
         self._top = [fields for fields in filled if not any(fields[self._width :])]
         self._columns = Columns(self._top, (data.source, data.target))
         if len(filled) - len(self._top) > max(FEW_WIDE_ROWS, WIDE_SHARE * len(filled)):
@@ -56,13 +56,13 @@ class Table:
         sides, marks = self._sides()
         return self._marked_rows(sides, marks) if marks else self._rows(sides)
 
-    def _usual_width(self, rows: list[Fields]) -> int:
+    def _commonest_width(self, rows: list[Fields]) -> int:
         """The fields of most rows, or as many as have names."""
         counts = Counter(len(fields) for fields in rows if len(fields) > 1)
-        usual = max(sorted(counts), key=counts.__getitem__, default=2)
+        commonest = max(sorted(counts), key=counts.__getitem__, default=2)
         given = self._data.given_columns
-        named = self._data.columns if given and max(given) < usual else None
-        return max(usual, len(self._header or ()), len(named or ()))
+        named = self._data.columns if given and max(given) < commonest else None
+        return max(commonest, len(self._header or ()), len(named or ()))
 
     def _sides(self) -> tuple[Places, Marks]:
         """The text's columns, and any that give each row's languages."""

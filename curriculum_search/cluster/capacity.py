@@ -1,0 +1,129 @@
+"""How many jobs a Ray can run at once, counting the nodes that its autoscaler may start."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from curriculum_search.cluster.workers import Workers
+from curriculum_search.space.settings import SearchSettings
+from curriculum_search.units import duration
+from trainers.errors import InputError
+from trainers.pulse import pulse
+
+Resources = Mapping[str, float]
+FIRST_NOTE_SECONDS, NOTE_SECONDS, NODE_START_SECONDS = 30, 120, 1800
+
+
+@dataclass(frozen=True)
+class Fleet:
+    alive: dict[str, Resources]
+    """The resources of each node that is up, by its id."""
+    startable: list[Resources]
+    """Each worker node that the autoscaler may run, if the cluster file says what it has."""
+    awaited: int
+    """Machines that the cluster file lists and that have not joined."""
+
+    @classmethod
+    def of(cls, nodes: list[dict[str, Any]], config: Mapping[str, Any]) -> "Fleet":
+        """`nodes` is `ray.nodes()`, and `config` the cluster file as the launcher filled it in."""
+        alive = {node["NodeID"]: node["Resources"] for node in nodes if node["Alive"]}
+        most = config.get("max_workers", 0)
+        if config.get("provider", {}).get("type") == "local":
+            return cls(alive, [], max(most + 1 - len(alive), 0))
+        kinds = config.get("available_node_types", {}).values()
+        startable = [kind["resources"] for kind in kinds for _ in range(kind.get("max_workers", 0))]
+        return cls(alive, sorted(startable, key=lambda node: -node.get("GPU", 0))[:most], 0)
+
+    @property
+    def nodes(self) -> list[Resources]:
+        return [*self.alive.values(), *self.startable]
+
+    @property
+    def has_gpus(self) -> bool:
+        return any(node.get("GPU") for node in self.nodes)
+
+    def slots(self, workers: Workers) -> int:
+        return max(
+            sum(slots_on(node, workers) for node in nodes)
+            for nodes in (self.alive.values(), self.startable)
+        )
+
+
+def slots_on(node: Resources, workers: Workers) -> int:
+    slots = int(node.get("CPU", 0) // workers.cpus)
+    gpus = int(node.get("GPU", 0))
+    if workers.gpus > 1:
+        return min(slots, int(gpus // workers.gpus))
+    return min(slots, gpus * int(1 / workers.gpus + 1e-9)) if workers.gpus else slots
+
+
+def wanted(search: SearchSettings, has_gpus: bool) -> Workers:
+    gpus = search.processes * has_gpus if search.gpus_per_trial is None else search.gpus_per_trial
+    return Workers(0, search.cpus_per_trial, gpus, search.processes)
+
+
+class WaitTimeout:
+    """Says now and then what is being waited for, so that no wait is silent."""
+
+    def __init__(self, note: Callable[[str], None], limit: float | None = None) -> None:
+        self._note, self._limit = note, limit
+        self.reset()
+
+    def reset(self) -> None:
+        self._since, self._next = time.monotonic(), FIRST_NOTE_SECONDS
+
+    def wait(self, what: str) -> None:
+        pulse.beat()
+        waited, advice = time.monotonic() - self._since, "`ray status` on the head says why."
+        if self._limit and waited > self._limit:
+            raise InputError(f"Gave up waiting for {what} after {duration(waited)}. {advice}")
+        if waited > self._next:
+            self._note(f"Waiting for {what}, for {duration(waited)} so far. {advice}")
+            self._next += NOTE_SECONDS
+
+
+class Capacity:
+    def __init__(
+        self, search: SearchSettings, look: Callable[[], Fleet], timeout: WaitTimeout
+    ) -> None:
+        """Raises InputError unless there is, or can be, a node that a trial fits on."""
+        self._search, self.look = search, look
+        while not (fleet := look()).slots(workers := wanted(search, fleet.has_gpus)):
+            if not fleet.awaited:
+                raise self._refusal(fleet, workers)
+            timeout.wait(f"a machine with {workers.needs} to join")
+            time.sleep(1)
+        self.workers = replace(workers, widest=self._widest(fleet, workers))
+        self.recount()
+
+    def recount(self) -> Workers:
+        slots = max(self.look().slots(self.workers), 1)
+        count = min(slots, self._search.workers or slots)
+        # With one job always waiting, Tune keeps a worker's process for it.
+        self.most_jobs = count + (count == slots)
+        self.workers = replace(self.workers, count=count)
+        return self.workers
+
+    def _widest(self, fleet: Fleet, workers: Workers) -> int:
+        """On CPU a job keeps its size, since another would round differently."""
+        if not workers.gpus:
+            return 1
+        one_gpu = Workers(0, workers.threads, gpus=1)
+        on_a_node = max(slots_on(node, one_gpu) for node in fleet.nodes)
+        allowed = self._search.workers and max(int(self._search.workers * workers.gpus), 1)
+        return min(on_a_node, allowed or on_a_node)
+
+    def _refusal(self, fleet: Fleet, workers: Workers) -> InputError:
+        if workers.gpus and not fleet.has_gpus:
+            return InputError(
+                f"search.gpus_per_trial is {workers.gpus:g}, but Ray has no GPU and can start "
+                "none. Set it to 0 to train on CPU."
+            )
+        keys = "search.cpus_per_trial"
+        if workers.processes > 1:
+            keys += " or " + ("gpus" if self._search.gpus_per_trial else "processes") + "_per_trial"
+        return InputError(
+            f"A trial needs {workers.needs}, and Ray has no such node and can start none. "
+            f"Lower {keys}."
+        )

@@ -1,0 +1,89 @@
+"""Before any training: are there workers, and do they see the same store as the driver?"""
+
+import socket
+import uuid
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from curriculum_search.cluster.autoscaler import summon_worker
+from curriculum_search.cluster.capacity import Capacity, WaitTimeout, slots_on
+from curriculum_search.cluster.connection import Connection
+from curriculum_search.isolation import restore_home
+from curriculum_search.space.settings import SearchSettings
+from trainers.errors import InputError
+from trainers.store import Store, open_store
+
+T = TypeVar("T")
+
+
+def ready_capacity(
+    search: SearchSettings, connection: Connection, timeout: WaitTimeout
+) -> Capacity:
+    if connection.may_autoscale:
+        summon_worker(search, connection.look, timeout)
+    return Capacity(search, connection.look, timeout)
+
+
+def check_workers(store: Store, capacity: Capacity, timeout: WaitTimeout) -> None:
+    token = f"drafts/{uuid.uuid4().hex}"
+    store.record(token, dict)
+    try:
+        ask = partial(_complaint, store.address, token)
+        if complaint := next(filter(None, on_each_node(ask, capacity, timeout)), None):
+            raise InputError(
+                f"A worker cannot read the store at {store.address}. {complaint} "
+                "The store must be s3://… or a folder that every node shares."
+            )
+    finally:
+        store.remove(token)
+
+
+def on_each_node(
+    function: Callable[[], T], capacity: Capacity, timeout: WaitTimeout, gpus: bool = False
+) -> Iterator[T]:
+    """The answer of each node that could take a trial or, if none is up, of one that is started.
+
+    With `gpus`, the function has all of its node's.
+    """
+    workers = capacity.workers
+    places: list[dict[str, Any]] = [
+        {
+            "num_cpus": 0,
+            "num_gpus": resources.get("GPU", 0) * gpus,
+            "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False),
+        }
+        for node, resources in capacity.look().alive.items()
+        if slots_on(resources, workers)
+    ] or [{"num_cpus": workers.cpus, "num_gpus": workers.gpus}]
+
+    @ray.remote(max_calls=1)
+    def answer() -> T:
+        restore_home()
+        return function()
+
+    pending = [answer.options(**place).remote() for place in places]
+    while pending:
+        timeout.wait(f"an answer from a worker with {workers.needs}")
+        answered, pending = ray.wait(pending, timeout=1)
+        try:
+            yield from ray.get(answered)
+        except RayTaskError as error:
+            last_line = str(error).strip().splitlines()[-1]
+            raise InputError(
+                f"A worker cannot run curriculum-search ({last_line}). Install it on every node."
+            ) from None
+        except RayError:
+            continue  # the node has gone, and the study can do without it
+
+
+def _complaint(address: str, token: str) -> str | None:
+    try:
+        problem = None if open_store(address).has(token) else "it is not there."
+    except (InputError, OSError) as error:
+        problem = str(error)
+    return problem and f"On {socket.gethostname()}: {problem}"

@@ -1,0 +1,123 @@
+"""A cluster's head as a laptop sees it: through ssh, which is all that is open."""
+
+import io
+import shlex
+import shutil
+import subprocess
+from collections.abc import Container, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from curriculum_search.cluster import host_keys
+from curriculum_search.error_records import SWITCH, recorded_error
+from curriculum_search.isolation import keep_to_this_machine
+from curriculum_search.launched import NODE_FOLDER
+from trainers.config.file import RecipeFile
+from trainers.errors import InputError, TrainingError
+
+SSH_FAILED, NOT_FOUND = 255, 127
+SSH_OPTIONS = [
+    "BatchMode=yes",
+    "ConnectTimeout=15",
+    "ServerAliveInterval=10",
+    "ExitOnForwardFailure=yes",
+    "LogLevel=ERROR",
+]
+
+
+class Head:
+    def __init__(self, file: Path) -> None:
+        config = RecipeFile.read(file).values
+        if not all(isinstance(config.get(key), dict) for key in ("provider", "auth", "metadata")):
+            raise InputError(
+                f"{file} is not a cluster file: it needs provider, auth and metadata. Start from "
+                "ray_cluster.yaml or ray_cluster_local.yaml."
+            )
+        for program in ("ssh", "rsync"):
+            if not shutil.which(program):
+                raise InputError(f"--cluster needs {program}. Install it.")
+        self.file, self.name, self.settings = file, config.get("cluster_name"), config["metadata"]
+        self.in_cloud = config["provider"].get("type") != "local"
+        self._address, auth, instance = _locate(file, config)
+        self._ssh = ["ssh", *(f"-o{option}" for option in SSH_OPTIONS)]
+        if user := auth.get("ssh_user"):
+            self._ssh += ["-l", user]
+        if key := auth.get("ssh_private_key"):
+            self._ssh += ["-i", str(Path(key).expanduser()), "-oIdentitiesOnly=yes"]
+        if proxy := auth.get("ssh_proxy_command"):
+            self._ssh += [f"-oProxyCommand={proxy}"]
+        self._ssh += host_keys.options(self._ssh, self._address, instance)
+
+    def check(self) -> None:
+        """Raises InputError unless the head answers, with its known key, and is set up."""
+        self._run(self._command(["true"]))
+
+    def python(self, module: str, *words: object, ssh: Sequence[str] = ()) -> list[str]:
+        """The command that runs a module on the head."""
+        return self._command(["venv/bin/python", "-m", module, *map(str, words)], ssh)
+
+    def cli(
+        self, *words: object, fine: Container[int] = (0,)
+    ) -> subprocess.CompletedProcess[bytes]:
+        """Run one of our own commands there, and fail as it does, unless its status is `fine`."""
+        python = ["env", f"{SWITCH}=1", "venv/bin/python", "-m", "curriculum_search"]
+        return self._run(self._command([*python, *map(str, words)]), fine)
+
+    def read(self, path: Path) -> bytes:
+        return self._run(self._command(["cat", "--", str(path)])).stdout
+
+    def send(self, root: Path, key: str, into: str) -> None:
+        """Copy `root/key` to `into/key`, unless it is there."""
+        self._run(self._command(["mkdir", "-p", into]))
+        # rsync splits this itself, and takes a doubled quote where a shell takes a backslash.
+        shell = " ".join("'" + word.replace("'", "''") + "'" for word in self._ssh)
+        destination = f"{self._address}:{NODE_FOLDER}/{into}/"
+        self._run(["rsync", "-azR", "-e", shell, f"{root}/./{key}", destination])
+
+    def unreachable(self, detail: str = "") -> InputError:
+        return InputError(
+            f"The head of {self.file} cannot be reached at {self._address}, or is not set up"
+            f"{detail and f' ({detail})'}. Is the cluster up? `ray up {self.file}` starts it."
+        )
+
+    def _command(self, words: list[str], ssh: Sequence[str] = ()) -> list[str]:
+        line = f"cd {NODE_FOLDER} || exit {NOT_FOUND}; exec {shlex.join(words)}"
+        return [*self._ssh, *ssh, "--", self._address, line]
+
+    def _run(
+        self, command: list[str], fine: Container[int] = (0,)
+    ) -> subprocess.CompletedProcess[bytes]:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+        said = done.stderr.decode(errors="replace").strip()
+        if done.returncode and (refusal := host_keys.refusal(said, self._address)):
+            raise refusal
+        if done.returncode in (SSH_FAILED, NOT_FOUND):
+            raise self.unreachable(said.partition("\n")[0].strip())
+        if done.returncode not in fine:
+            error = recorded_error(done.stdout) or TrainingError(said)
+            raise type(error)(f"On the head: {error}")
+        return done
+
+
+def _locate(file: Path, config: dict[str, Any]) -> tuple[str, dict[str, Any], str | None]:
+    """The head's address, how to log in, and in a cloud, the id of its instance."""
+    provider = config["provider"]
+    in_cloud = provider.get("type") != "local"
+    address = provider.get("external_head_ip") or provider.get("head_ip")
+    if address and not in_cloud:  # Ray keeps this under /tmp, where a reboot loses it
+        return str(address), config["auth"], None
+    keep_to_this_machine()
+    from ray.autoscaler import sdk
+    from ray.autoscaler._private import commands
+
+    try:
+        with redirect_stdout(io.StringIO()):
+            address = address or sdk.get_head_node_ip(str(file))
+            instance = commands._get_running_head_node(config, str(file), None)
+            auth = sdk.bootstrap_config(config)["auth"]
+    except Exception as error:  # each cloud has errors of its own
+        raise InputError(
+            f"Found no running head for {file} ({error}). `ray up {file}` starts one."
+        ) from None
+    return str(address), auth, f"{config['cluster_name']}.{instance}" if in_cloud else None

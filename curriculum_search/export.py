@@ -1,0 +1,64 @@
+"""A trial as a recipe that `train` can run alone, anywhere."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from curriculum_search.output.saving import YAML, Output, save
+from curriculum_search.study.study import Study
+from curriculum_search.study.trial import Trial
+from curriculum_search.study.words import listed, trial_name
+from curriculum_search.verdict.verdict import answer, best_trial
+from trainers.config.yaml import as_yaml
+from trainers.errors import InputError
+
+HEADER = "Exported by curriculum-search"
+
+
+def chosen_trial(study: Study, number: int | None) -> Trial:
+    if number is not None and number >= len(study.trials):
+        raise InputError(f"The study in {study.out} has no trial {number}. `report` lists them.")
+    trial = best_trial(study, answer(study)) if number is None else study.trials[number]
+    if trial is None:
+        raise InputError(
+            f"No trial in {study.out} has finished. Wait for one, or name one with --trial."
+        )
+    return trial
+
+
+def exported(
+    study: Study, trial: Trial, scale: float = 1, teacher: bool = False, warmup: bool = False
+) -> str:
+    """`teacher` and `warmup` say whether those are scaled with the curriculum."""
+    recipe = trial.recipe
+    try:
+        scaled: dict[str, object] = {"curriculum": recipe.curriculum.scaled(scale)}
+        if teacher:
+            scaled["teacher"] = recipe.teacher.scaled(scale, warmup)
+        if warmup:
+            scaled["training"] = recipe.training.scaled(scale)
+    except (ValidationError, ValueError, OverflowError):
+        problem = (
+            "gives over the limit of 4,294,967,295 steps. Give a smaller one"
+            if scale > 1
+            else "leaves no steps to train. Give a larger one, above 0"
+        )
+        raise InputError(f"--scale {scale:g} {problem}.") from None
+    values = recipe.model_copy(update=scaled).pinned(study.dataset_of(trial).digests)
+    # `train` takes its threads from here: on CPU, the same threads give the same bits.
+    values["search"] = {"cpus_per_trial": study.search.cpus_per_trial}
+    values["search"] |= study.search.model_dump(include={"metric"}, exclude_defaults=True)
+    comment = f"{HEADER}: trial {trial.number} of {study.description.name}, {trial_name(trial)}"
+    if scale != 1:
+        scaled_parts = {"the curriculum": True, "the teacher": teacher, "the warm-up": warmup}
+        parts = listed([name for name, is_scaled in scaled_parts.items() if is_scaled], "and")
+        comment += f"\nThe steps of {parts} are {scale:g} times what they were there."
+    elif trial.valid_bleu is not None:
+        comment += f"\nIts valid_bleu there was {trial.valid_bleu:.2f}."
+    return as_yaml(values, comment)
+
+
+def write_export(path: Path, recipe: str) -> str:
+    """Returns the words that say which trial it is."""
+    save([Output(path, recipe.encode(), YAML)])
+    return recipe.splitlines()[0].removeprefix(f"# {HEADER}: ")

@@ -1,0 +1,48 @@
+"""The commands that take a study's best trial to a model."""
+
+import os
+import shlex
+import sys
+from collections.abc import Container, Sequence
+from pathlib import Path
+
+AGAIN = "CURRICULUM_SEARCH_SUBMITTED_AS"
+
+
+def command(*words: object, **options: object) -> str:
+    """A command line to copy."""
+    return shlex.join(["curriculum-search", *map(str, words), *as_words(**options)])
+
+
+def as_words(**options: object) -> list[str]:
+    """Those that are given, as a command line has them. `True` stands for a flag."""
+    words = []
+    for name, value in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        if value is True:
+            words.append(flag)
+        elif value is not None and value is not False:
+            words += [flag, str(value)]
+    return words
+
+
+def own_command() -> str:
+    """What the user typed to start this process, or the batch job that it is."""
+    return os.environ.get(AGAIN) or command(*sys.argv[1:])
+
+
+def without_options(words: Sequence[str], options: Container[str]) -> list[str]:
+    """A command's words, less these options and their values."""
+    pairs = zip(["", *words], words, strict=False)
+    return [
+        w for before, w in pairs if before not in options and w.partition("=")[0] not in options
+    ]
+
+
+def export_command(out: Path, has_plugins: bool, cluster: Path | None = None) -> str:
+    return command("export", out, "-o", "best.yaml", cluster=cluster, trust_plugins=has_plugins)
+
+
+def train_command(recipe: Path, store: str) -> str:
+    """With the study's store, it finds the teacher and whatever else was trained."""
+    return command("train", recipe, "--out", f"{recipe.stem}-model", "--store", store)

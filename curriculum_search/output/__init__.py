@@ -1,0 +1,1 @@
+"""Writing results among the user's own files."""

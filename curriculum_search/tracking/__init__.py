@@ -1,0 +1,1 @@
+"""MLflow: its runs, its database and its server."""

@@ -1,0 +1,1 @@
+"""What a study's runs show: leads, a comparison's ranking, a search's verdict, test results."""

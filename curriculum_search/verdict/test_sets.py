@@ -1,0 +1,156 @@
+"""How the contenders do on the test sets, which never choose among them."""
+
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any
+
+from curriculum_search.study.study import Study
+from curriculum_search.study.trial import Trial
+from curriculum_search.study.words import called, listed
+from curriculum_search.verdict.leads import (
+    Gap,
+    Record,
+    Runs,
+    mean_score,
+    measured_leads,
+    numbers,
+    with_others,
+)
+from curriculum_search.verdict.statistics import Lead, Tails, p_value
+from trainers.data.settings import Split
+from trainers.files import name_of
+from trainers.metrics import BLEU
+from trainers.metrics.bootstrap import Measurement, paired_p_value
+from trainers.pipeline.scores import searched_score
+
+Pairs = list[tuple[Trial, Trial]]
+
+
+@dataclass(frozen=True)
+class SetResult:
+    """One test set's."""
+
+    split: Split
+    runs: Runs
+    records: dict[Trial, list[Record]]
+    gaps: list[Gap]
+    p_values: list[float]
+    """For each gap, that of its interval's test. With one seed it is sacreBLEU's."""
+
+    @property
+    def seeds(self) -> int:
+        return len(next(iter(self.runs.values())))
+
+    @property
+    def name(self) -> str:
+        return self.split.removeprefix("test.")
+
+    @property
+    def signature(self) -> str:
+        return str(next(iter(self.records.values()))[0]["signature"])
+
+    def scores(self, trial: Trial) -> list[float]:
+        return [*map(searched_score, self.records[trial])]
+
+    def mean(self, trial: Trial, measure: str) -> float:
+        return fmean(record[measure] for record in self.records[trial])
+
+    @property
+    def reversals(self) -> list[Gap]:
+        """The gaps that went the other way on validation."""
+
+        def on_validation(gap: Gap) -> float:
+            return mean_score(self.runs[gap.trial]) - mean_score(self.runs[gap.other])
+
+        return [gap for gap in self.gaps if gap.lead.score * on_validation(gap) < 0]
+
+    @property
+    def sentence(self) -> str:
+        if not self.reversals:
+            return f"On {self.name}, no lead goes against validation."
+        swaps = listed([*map(_swap, self.reversals)], "and")
+        return (
+            f"Test and validation disagree: on {self.name}, {swaps}. Report both; choosing by the "
+            "test set would spoil it."
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        contenders = [
+            {"name": called(trial), "trial": trial.number, "scores": self.scores(trial)}
+            | {"mean": fmean(self.scores(trial))}
+            | {measure: self.mean(trial, measure) for measure in ("bleu", "chrf")}
+            for trial in self.runs
+        ]
+        leads = [
+            {"name": called(other), "trial": trial.number, "over": other.number, **asdict(lead)}
+            | {"bleu": self.mean(trial, "bleu") - self.mean(other, "bleu")}
+            | {"clear": lead.excludes_zero, "p": p}
+            for (trial, other, lead), p in zip(self.gaps, self.p_values, strict=True)
+        ]
+        about = {"name": self.name, "signature": self.signature, "sentence": self.sentence}
+        return about | {"agrees": not self.reversals, "contenders": contenders, "leads": leads}
+
+
+def common_splits(study: Study) -> list[Split]:
+    """Compared recipes may have different test sets. These are the ones that all have."""
+    datasets, digests = [*map(study.dataset_of, study.trials)], study.dataset.digests
+    splits = study.dataset.test_splits
+    return [s for s in splits if all(own.digests.get(s) == digests[s] for own in datasets)]
+
+
+def score_run(study: Study, trial: Trial) -> None:
+    from trainers.pipeline.pipeline import Pipeline  # and with it torch
+
+    if study.was_tested(trial):  # and keeps those scores, even from an older decoder
+        return
+    pipeline = Pipeline(trial.recipe, study.dataset_of(trial), study.store, metric=study.metric)
+    scores = {split: pipeline.graph.scores_on(split) for split in common_splits(study)}
+    pipeline.make(*scores.values())
+    study.record_test(trial, {split: pipeline.workspace.key(own) for split, own in scores.items()})
+
+
+def results(study: Study, runs: Runs, pairs: Pairs) -> list[SetResult]:
+    """None until `report --test` has scored all these runs."""
+    if not (runs and all(study.was_tested(run) for own in runs.values() for run in own)):
+        return []
+    return [*filter(None, (_result(study, runs, pairs, split) for split in common_splits(study)))]
+
+
+def _result(study: Study, runs: Runs, pairs: Pairs, split: Split) -> SetResult | None:
+    records = {t: [study.test_scores(run, split) for run in own] for t, own in runs.items()}
+    if not all(map(all, records.values())):
+        return None
+
+    seeds = len(next(iter(runs.values())))
+    # A search has few seeds, and its contenders are alike. Compared recipes need not be.
+    groups = [with_others(pair, () if study.description.compared else runs) for pair in pairs]
+
+    def measure() -> dict[str, Any]:
+        leads = [
+            *map(asdict, measured_leads(study, records, groups, Tails.of_pairs(len(pairs)), split))
+        ]
+        if seeds > 1:
+            return {"leads": leads}
+        sources, references = study.dataset.held_out(split)
+        tokenizer = study.dataset.bleu_tokenizer
+        bleu = {
+            trial: [Measurement(BLEU, tokenizer, sources, record["translations"], references)]
+            for trial, (record,) in records.items()
+        }
+        return {"leads": leads, "p_values": [paired_p_value(bleu[a], bleu[b]) for a, b in pairs]}
+
+    name = name_of(split, numbers(runs), [[trial.number for trial in pair] for pair in pairs])
+    found = study.store.record(f"{study.key}/test-results/{name}", measure)
+    gaps = [Gap(*pair, Lead(**lead)) for pair, lead in zip(pairs, found["leads"], strict=True)]
+    if seeds == 1:
+        return SetResult(split, runs, records, gaps, found["p_values"])
+    p = [
+        p_value(gap.lead, len(own), seeds, len(gaps)) for gap, own in zip(gaps, groups, strict=True)
+    ]
+    return SetResult(split, runs, records, gaps, p)
+
+
+def _swap(gap: Gap) -> str:
+    ahead, behind = (gap.trial, gap.other) if gap.lead.score > 0 else (gap.other, gap.trial)
+    how = "clearly" if gap.lead.excludes_zero else "but not clearly"
+    return f"{called(ahead)} is {abs(gap.lead.score):.2f} ahead of {called(behind)} ({how})"

@@ -1,0 +1,80 @@
+"""The files that a recipe names, read and checked: its corpora, and any teacher that it brings."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from trainers.config.file import RecipeFile
+from trainers.config.recipe import Recipe
+from trainers.data.bleu_tokenizers import incomparable
+from trainers.data.demo import demo_pairs
+from trainers.data.identification import knows_both
+from trainers.data.notes import Notes
+from trainers.data.pairs import rows_of, summarised, with_references
+from trainers.data.settings import Data, Sides
+from trainers.data.text import DEMO, Text, blaming
+from trainers.data.tokens import END
+from trainers.errors import InputError
+from trainers.given_teacher import given_teacher
+from trainers.saved.model_files import ModelFiles
+
+READING_KEYS = ("data.columns", "data.quoting", "data.encoding")
+
+
+def read_text(recipe: Recipe) -> Text:
+    with blaming("teacher.path"):
+        teacher = given_teacher(recipe)
+    return Text(recipe.data, teacher, recipe.pretrain.corpora if recipe.pretrain else ())
+
+
+def read_to_score(
+    own: Data, tokenizer: str, paths: Sequence[Path], overrides: Sequence[str]
+) -> tuple[list[str], list[Sequence[str]]]:
+    """The sources of one corpus, or of the first of several files, and the references of each."""
+    files = Sides(source=paths[0], target=tuple(paths[1:])) if paths[1:] else paths[0]
+    section = own.model_dump(include={"source", "target", "columns"})
+    asked = RecipeFile(Path("The command line"), {"data": section})
+    for assignment in overrides:
+        if assignment.partition("=")[0].strip() not in READING_KEYS:
+            raise InputError(f"--set {assignment}: only {', '.join(READING_KEYS)} apply here.")
+        asked.override(assignment)
+    data = asked.validate(Data, asked.values["data"] | {"train": Path(), "test": files}, ["data"])
+    # The model's own columns are those of another file, so the text decides wherever it can.
+    is_inherited = data.columns and "data.columns" not in asked.overridden
+    with blaming("The text to score"):
+        found = None
+        if is_inherited and knows_both(data):
+            with suppress(InputError):
+                found = _scored_pairs(data.model_copy(update={"columns": None}))
+        pairs, notes = found or _scored_pairs(data)
+    references = [pair[1] for pair in pairs]
+    if warning := incomparable(references, tokenizer, "score with `sacrebleu --tokenize {}`"):
+        notes.warn(warning)
+    notes.tell()
+    return [pair[0] for pair in pairs], [pair[1:] for pair in pairs]
+
+
+def _scored_pairs(data: Data) -> tuple[list[tuple[str, ...]], Notes]:
+    pairs = list(map(with_references, rows_of(data, "test", notes := Notes())))
+    summarised(pairs, Counter())  # which refuses an empty one
+    return pairs, notes
+
+
+def sentences_to_check(model: ModelFiles, count: int) -> tuple[list[str], str]:
+    """Sources to compare two forms of a model on, and what they are, in words."""
+    data = model.data()
+    with suppress(InputError):  # the folder may have been moved away from its corpus
+        pairs = (
+            demo_pairs("valid")
+            if data is DEMO
+            else rows_of(data, "valid" if data.valid else "train", notes=Notes())
+        )
+        if sources := [str(pair[0]) for pair in islice(pairs, count)]:
+            return sources, "its corpus"
+    generator, vocabulary = random.Random(0), model.vocabulary
+    tokens = range(END + 1, len(vocabulary))
+    made_up = (generator.choices(tokens, k=generator.randint(1, 20)) for _ in range(count))
+    return vocabulary.decode(made_up), "random subwords, since its corpus is not here,"

@@ -1,0 +1,96 @@
+"""From a model folder to one that can be deployed, checked against the original."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from trainers.data.vocabulary import VOCABULARY_FILE
+from trainers.deployment.export import export_graphs
+from trainers.deployment.script import standalone_script
+from trainers.deployment.translate import CHECKED, CONVERTED_VERSION
+from trainers.deployment.translator import network_settings
+from trainers.errors import InputError, TrainingError
+from trainers.files import digest_of, name_of, read_versioned, write_json
+from trainers.model.weights import load_transformer
+from trainers.saved.converted import SCRIPT, Conversion, ConvertedModel
+from trainers.saved.model_files import CONVERTED, STUDENT
+from trainers.saved.model_folder import ModelFolder
+
+LEAST_AGREEMENT = 0.9
+"""In fp32 only near ties can differ, so less than this is a fault."""
+
+
+def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[str]) -> int:
+    """Write the folder, and return how many of the sentences it translates as the original does."""
+    objective = original.recipe.curriculum.chosen_objective()
+    if objective.has_own_decoder:
+        raise InputError(
+            f"{original.folder} is decoded by the plugin's objective {objective.name}, whose "
+            "`decode` cannot be converted. Translate with the folder as it is."
+        )
+    _require_replaceable(out)
+    method = replace(original.default_decoding(), candidates=1)
+    expected = original.translator(method).translate(sentences, method)
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".converting-", dir=out) as aside:
+        _write(original, draft := Path(aside), int8)
+        found = ConvertedModel(draft).translator(method).translate(sentences, method)
+        agreeing = sum(one == other for one, other in zip(expected, found, strict=True))
+        if not int8 and agreeing < LEAST_AGREEMENT * len(sentences):
+            raise TrainingError(
+                f"Only {agreeing} of {len(sentences)} translations agree with the original's, so "
+                "nothing was written. Try the versions of onnx and torch in constraints.txt."
+            )
+        for name in (*CHECKED, SCRIPT, CONVERTED):
+            shutil.move(draft / name, out / name)
+    return agreeing
+
+
+def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
+    recipe, method = original.recipe, original.default_decoding()
+    objective = recipe.curriculum.chosen_objective()
+    weights = original.checked_weights(STUDENT, recipe.student_model)
+    model = load_transformer(weights, recipe.student_model, torch.device("cpu"))
+    export_graphs(model, objective, original.description.length_ratio, folder, int8)
+    shutil.copyfile(original.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
+    (folder / SCRIPT).write_text(standalone_script(), encoding="utf-8")
+    conversion = Conversion(
+        data=original.data().model_dump(mode="json", include={"source", "target", "columns"}),
+        bleu_tokenizer=original.bleu_tokenizer,
+        max_length=original.description.max_length,
+        int8=int8,
+        **network_settings(recipe),
+        dedup=method.dedup,
+        doubled=original.description.doubled,
+        rewrites=original.rewrites,
+        iterations=method.iterations,
+        checksums={name: digest_of(folder / name) for name in (*CHECKED, SCRIPT)},
+    ).model_dump()
+    write_json(folder / CONVERTED, conversion | {"digest": name_of(conversion)})
+
+
+def _require_replaceable(out: Path) -> None:
+    """Only a conversion that is still as we wrote it is replaced."""
+    if not out.exists() or (out.is_dir() and not any(out.glob("[!.]*"))):
+        return
+    if not (out / CONVERTED).is_file():
+        raise InputError(f"{out} is in use, and is no earlier conversion. Choose another folder.")
+    stored = read_versioned(out / CONVERTED, CONVERTED_VERSION)
+    changed = (
+        [CONVERTED]
+        if stored.pop("digest", None) != name_of(stored)
+        else [
+            name
+            for name, digest in stored["checksums"].items()
+            if (out / name).exists() and digest_of(out / name) != digest
+        ]
+    )
+    if changed:
+        raise InputError(
+            f"{out / changed[0]} may have been edited since it was written. Choose another folder, "
+            "or delete this one."
+        )

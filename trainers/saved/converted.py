@@ -1,0 +1,81 @@
+"""A converted model's folder, opened without torch. Its own copy of the script is never run."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from trainers.config.decoding import MOST_ADAPTIVE, Decoding
+from trainers.config.registry import BUILT_IN
+from trainers.data.settings import BleuTokenizer, Data
+from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
+from trainers.decoding.methods import NAT, Method
+from trainers.decoding.repeats import mergeable_tokens
+from trainers.deployment.translate import (
+    CHECKED,
+    CONVERTED_VERSION,
+    Network,
+)
+from trainers.deployment.translator import OnnxTranslator
+from trainers.errors import Damaged, InputError
+from trainers.files import digest_of, read_versioned
+from trainers.saved.model_files import CONVERTED
+
+SCRIPT = "translate.py"
+LEFT_OUT = (
+    "NPD, --nbest, --teacher and --k are left out of a converted model: on a CPU, NPD is slower "
+    "than the teacher itself."
+)
+
+
+class Conversion(BaseModel, extra="allow"):
+    """converted.json, with the keys that objectives add to `decoding`. The script reads it too."""
+
+    version: int = CONVERTED_VERSION
+    data: dict[str, object]
+    """The languages and columns, for reading a corpus to score."""
+    bleu_tokenizer: BleuTokenizer
+    max_length: Annotated[int, Field(ge=2, le=1024)]
+    int8: bool
+    collapses: bool
+    dedup: bool
+    doubled: list[int] | None = None
+    """The tokens that its training targets repeat, where that is known."""
+    rewrites: bool
+    iterations: Annotated[int, Field(ge=1, le=100)]
+    checksums: dict[str, str]
+
+
+class ConvertedModel:
+    beam, guesses_length = 1, False
+
+    def __init__(self, folder: Path, threads: int | None = None) -> None:
+        remedy = "Copy the folder again, or `convert` into a new one."
+        try:
+            stored = read_versioned(folder / CONVERTED, CONVERTED_VERSION)
+            self._conversion = conversion = Conversion.model_validate(stored)
+            Decoding.model_validate({key: stored.get(key) for key in BUILT_IN.decoding_settings})
+            self._data = Data.model_validate(conversion.data | {"train": Path()})
+        except ValidationError:
+            raise Damaged(folder / CONVERTED, remedy) from None
+        for path in (folder / name for name in CHECKED):
+            if not path.is_file() or digest_of(path) != conversion.checksums.get(path.name):
+                raise Damaged(path, remedy)
+        self.folder, self.rewrites = folder, conversion.rewrites
+        self.bleu_tokenizer = conversion.bleu_tokenizer
+        self._network = Network(folder, conversion.model_dump(), threads or 1)
+        self._vocabulary = Vocabulary(folder / VOCABULARY_FILE)
+        self._mergeable = mergeable_tokens(self._vocabulary.pieces(), conversion.doubled)
+
+    def data(self) -> Data:
+        return self._data
+
+    def default_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
+        passes = MOST_ADAPTIVE if iterations == "adaptive" else iterations
+        return NAT(dedup=self._conversion.dedup, iterations=passes or self._conversion.iterations)
+
+    def translator(self, method: Method, batch_size: int | None = None) -> OnnxTranslator:
+        if not isinstance(method, NAT) or method.candidates > 1:
+            raise InputError(f"{LEFT_OUT} Use the folder that {self.folder} was converted from.")
+        length = self._conversion.max_length
+        return OnnxTranslator(self._network, self._vocabulary, length, batch_size, self._mergeable)

@@ -1,0 +1,102 @@
+"""What a model folder holds, checked before any of it is loaded. No torch."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from safetensors import SafetensorError, safe_open
+
+from trainers.config.file import RecipeFile
+from trainers.config.recipe import Recipe
+from trainers.config.upgrade import upgraded, upgraded_model
+from trainers.data.settings import BleuTokenizer, Data
+from trainers.data.text import DEMO
+from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
+from trainers.errors import InputError
+from trainers.files import digest_of, read_versioned
+from trainers.model.config import LEXICON, ModelConfig
+from trainers.plugins import require_trust
+from trainers.teachers import HUGGING_FACE, WEIGHTS, HuggingFaceTeacher, OwnTeacher, StoredTeacher
+
+MODEL_FOLDER_VERSION = 2
+DESCRIPTION, RECIPE, RESULT = "model.json", "recipe.yaml", "result.json"
+CURVE, CONVERTED = "curve.csv", "converted.json"
+STUDENT = "student.safetensors"
+LOCK, BEGUN = ".lock", ".recipe-version"
+
+
+class ModelDescription(BaseModel):
+    version: int = MODEL_FOLDER_VERSION
+    identity: str
+    length_ratio: Annotated[float, Field(gt=0, le=1024)]
+    max_length: Annotated[int, Field(ge=2, le=1024)]
+    bleu_tokenizer: BleuTokenizer  # some of sacreBLEU's others would download a model
+    teacher: Annotated[ModelConfig | None, BeforeValidator(upgraded_model)]
+    checksums: dict[str, str] = {}
+    """The SHA-256 of the weights and the vocabulary. An older folder has none."""
+    doubled: list[int] | None = None
+    """The tokens that its training targets repeat, where that is known."""
+
+    @classmethod
+    def read(cls, folder: Path) -> "ModelDescription":
+        try:
+            return cls.model_validate(read_versioned(folder / DESCRIPTION, MODEL_FOLDER_VERSION))
+        except ValidationError:
+            raise InputError(f"{folder / DESCRIPTION} is damaged. Copy the folder again.") from None
+
+
+class ModelFiles:
+    def __init__(self, folder: Path) -> None:
+        if (folder / CONVERTED).exists():
+            raise InputError(f"{folder} is a converted model. Give the folder that `train` wrote.")
+        if not all((folder / name).is_file() for name in (DESCRIPTION, RESULT, VOCABULARY_FILE)):
+            raise InputError(
+                f"{folder} is not a finished model folder. "
+                "Make one with `curriculum-search train RECIPE --out DIR`."
+            )
+        self.folder, self.description = folder, ModelDescription.read(folder)
+        self.bleu_tokenizer = self.description.bleu_tokenizer
+        self._file = RecipeFile.read(folder / RECIPE)
+        self.vocabulary = Vocabulary(self._unchanged(VOCABULARY_FILE))
+
+    def data(self) -> Data:
+        section = upgraded(self._file.values).get("data")
+        return DEMO if section == "demo" else self._file.validate(Data, section, ["data"])
+
+    def teacher(self, prompt: str | None = None) -> StoredTeacher | None:
+        if config := self.description.teacher:
+            return OwnTeacher(self.checked_weights(WEIGHTS, config), config)
+        names = (n for n in self.description.checksums if Path(n).parent == Path(HUGGING_FACE))
+        if paths := [*map(self._unchanged, names)]:
+            return HuggingFaceTeacher(paths, prompt, (self.data().source, self.data().target))
+        return None
+
+    def read_recipe(self, trust_plugins: bool) -> Recipe:
+        if self._file.values.get("plugins"):
+            require_trust(self.folder, trust_plugins)
+        return self._file.recipe()
+
+    def checked_weights(self, name: str, config: ModelConfig) -> Path:
+        """The file, if it has as many weights as a model of this size."""
+        try:
+            with safe_open(self.folder / name, "numpy") as file:
+                learnt = (key for key in file.keys() if not key.startswith(LEXICON))  # noqa: SIM118
+                shapes = [file.get_slice(key).get_shape() for key in learnt]
+        except (OSError, SafetensorError):
+            shapes = []
+        if sum(map(math.prod, shapes)) != config.parameters(len(self.vocabulary)):
+            raise self.damaged(name)
+        return self._unchanged(name)
+
+    def _unchanged(self, name: str) -> Path:
+        recorded, path = self.description.checksums.get(name), self.folder / name
+        if recorded and not (path.is_file() and digest_of(path) == recorded):
+            raise self.damaged(name)
+        return self.folder / name
+
+    def damaged(self, name: str) -> InputError:
+        return InputError(
+            f"{self.folder / name} is missing, damaged, or not the model in {RECIPE}. "
+            "Copy the folder again, or run the `train` that made it again."
+        )

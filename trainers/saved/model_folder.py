@@ -1,0 +1,92 @@
+"""A model folder: all that translating needs, and nothing that ties it to one place."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from trainers.caching import cached_property
+from trainers.data.vocabulary import Vocabulary
+from trainers.decoding.methods import NAT, Beam, Method
+from trainers.decoding.npd import Teacher
+from trainers.decoding.repeats import mergeable_tokens
+from trainers.decoding.replay import replay_single_sentences
+from trainers.decoding.text import TextTranslator
+from trainers.decoding.translator import Translator
+from trainers.errors import InputError
+from trainers.model.transformer import Transformer
+from trainers.model.weights import load_transformer
+from trainers.saved.model_files import (
+    STUDENT,
+    ModelFiles,
+)
+from trainers.teachers import WEIGHTS
+from trainers.training.runtime import default_device, uses_graphs
+
+
+class ModelFolder(ModelFiles):
+    def __init__(
+        self, folder: Path, trust_plugins: bool = False, threads: int | None = None
+    ) -> None:
+        super().__init__(folder)
+        self.recipe = recipe = self.read_recipe(trust_plugins).effective()
+        self.rewrites, self.beam = recipe.has_effect("decoding.iterations"), recipe.teacher.beam
+        self.guesses_length = recipe.curriculum.chosen_objective().guesses_length()
+        if threads:
+            torch.set_num_threads(threads)
+
+    def default_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
+        return self.recipe.nat_decoding(iterations)
+
+    def translator(self, method: Method, batch_size: int | None = None) -> TextTranslator:
+        """Load the weights that `method` needs: the teacher's for a beam, and both for NPD."""
+        if isinstance(method, Beam):
+            (teacher := self._teacher).batch_size = batch_size
+            return teacher
+        rescorer = self._teacher if isinstance(method, NAT) and method.candidates > 1 else None
+        return Translator(self._student, *self._text_settings, rescorer, batch_size, self.mergeable)
+
+    @cached_property
+    def mergeable(self) -> frozenset[int]:
+        return mergeable_tokens(self.vocabulary.pieces(), self.description.doubled)
+
+    @cached_property
+    def _student(self) -> Transformer:
+        config = self.recipe.student_model
+        with self._loading(STUDENT):
+            model = load_transformer(
+                self.checked_weights(STUDENT, config), config, default_device()
+            )
+        return _replayed(model)
+
+    @cached_property
+    def _teacher(self) -> Teacher:
+        if not (stored := self.teacher(self.recipe.teacher.prompt)):
+            raise InputError(
+                f"{self.folder} was trained without a teacher, which --teacher, --nbest and NPD "
+                "need. Use --npd 1 alone."
+            )
+        with self._loading(WEIGHTS):
+            teacher = stored.open(*self._text_settings, default_device())
+        if isinstance(teacher, Translator):
+            _replayed(teacher.model)
+        return teacher
+
+    @property
+    def _text_settings(self) -> tuple[Vocabulary, float, int]:
+        return self.vocabulary, self.description.length_ratio, self.description.max_length
+
+    @contextmanager
+    def _loading(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (KeyError, RuntimeError, TypeError):
+            raise self.damaged(name) from None
+
+
+def _replayed(model: Transformer) -> Transformer:
+    if uses_graphs(model.device):
+        replay_single_sentences(model)
+    return model

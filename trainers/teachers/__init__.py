@@ -1,0 +1,79 @@
+"""A teacher's files, ours or Hugging Face's. Only these two classes know how each is opened.
+
+Importing this loads no torch.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainers.model.config import ModelConfig
+
+if TYPE_CHECKING:
+    from torch import device as Device
+
+    from trainers.data.language_codes import Languages
+    from trainers.data.vocabulary import Vocabulary
+    from trainers.decoding.npd import Teacher
+
+WEIGHTS, HUGGING_FACE = "teacher.safetensors", "teacher"
+"""What a model folder calls our teacher's file, and the folder of one from Hugging Face."""
+
+
+class StoredTeacher(ABC):
+    config: ModelConfig | None
+    """None unless it is our Transformer, from whose weights a student can start."""
+
+    @property
+    @abstractmethod
+    def files(self) -> Mapping[str, Path]:
+        """By their names in a model folder."""
+
+    @abstractmethod
+    def open(
+        self, vocabulary: Vocabulary, length_ratio: float, max_length: int, device: Device
+    ) -> Teacher:
+        """It reads and writes the tokens of the student's `vocabulary`."""
+
+
+@dataclass
+class OwnTeacher(StoredTeacher):
+    weights: Path
+    config: ModelConfig
+
+    @property
+    def files(self) -> Mapping[str, Path]:
+        return {WEIGHTS: self.weights}
+
+    def open(
+        self, vocabulary: Vocabulary, length_ratio: float, max_length: int, device: Device
+    ) -> Teacher:
+        from trainers.decoding.translator import Translator
+        from trainers.model.weights import load_transformer
+
+        model = load_transformer(self.weights, self.config, device)
+        return Translator(model, vocabulary, length_ratio, max_length)
+
+
+@dataclass
+class HuggingFaceTeacher(StoredTeacher):
+    paths: list[Path]
+    prompt: str | None
+    languages: Languages
+    config = None
+
+    @property
+    def files(self) -> Mapping[str, Path]:
+        return {f"{HUGGING_FACE}/{path.name}": path for path in self.paths}
+
+    def open(
+        self, vocabulary: Vocabulary, length_ratio: float, max_length: int, device: Device
+    ) -> Teacher:
+        from trainers.teachers.hugging_face import HuggingFaceTranslator
+
+        model = self.paths[0].parent, self.prompt, self.languages
+        return HuggingFaceTranslator(*model, vocabulary, max_length, device)
