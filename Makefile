@@ -7,7 +7,7 @@ CONSTRAINTS ?= constraints.txt
 # The tests start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-cluster test-downloads test-oldest test-paper lint install
+.PHONY: demo test test-slow test-cluster test-downloads test-oldest test-paper lint install
 
 demo: install
 	$(BIN)/curriculum-search run demo
@@ -15,6 +15,9 @@ demo: install
 # The tests of a bucket need SeaweedFS, which micromamba installs. Without either they are skipped.
 test: install $(if $(shell command -v micromamba),$(TOOLS)/bin/weed)
 	PATH="$(abspath $(TOOLS))/bin:$$PATH" $(BIN)/pytest -n 2 --dist loadfile
+
+test-slow: install $(if $(shell command -v micromamba),$(TOOLS)/bin/weed)
+	PATH="$(abspath $(TOOLS))/bin:$$PATH" $(BIN)/pytest -m slow
 
 # As root, with apt-get and micromamba. The tests get no network but their own.
 test-cluster: install $(TOOLS)/bin/weed

@@ -13,6 +13,7 @@ from trainers.data.dataset import prepare
 from trainers.data.text import Text
 from trainers.store import open_store
 
+pytest_plugins = ["tests.studies"]
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)

@@ -30,7 +30,8 @@ TINY = {
     "curriculum": {"ks": [2, 4], "at_steps": 10, "sat_steps": 12, "total_steps": 40},
     "decoding": {"npd": 3},
 }
-EXAMPLES = Path(__file__).parents[1] / "examples"
+CHECKOUT = Path(__file__).parents[1]
+EXAMPLES, FIXTURES = CHECKOUT / "examples", CHECKOUT / "tests" / "fixtures"
 NO_TEACHER = {"training.distillation": False, "decoding.npd": 1}
 PAPERS = {"model.rotary": False, "model.qk_norm": False}
 PAPERS |= {"training.optimiser": "adam", "training.flat_rate": False}

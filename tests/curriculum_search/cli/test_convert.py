@@ -1,0 +1,187 @@
+"""`convert`, and the folder that it writes."""
+
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from curriculum_search import InputError, load_model
+from tests.support import NO_TEACHER, PAPERS, cli, cli_json, plugins, tiny_file, with_lexicon
+from trainers.data.demo import demo_pairs
+from trainers.objectives import OBJECTIVES
+
+LEARNS = {
+    "model.d_model": 32,
+    "model.length_predictor": True,
+    "training.distillation": False,
+    "teacher.steps": 5,
+    "curriculum": {"objective": "refinement", "total_steps": 200, "at_steps": 0, "sat_steps": 0},
+}
+LINES = [source for source, _ in demo_pairs("valid")][:40]
+LINES += ["", " naïve ▁ 語 ", "ta " * 400, f"{LINES[0]}! {LINES[1]}\u00ad\u00a0"]
+TEXT = "".join(f"{line}\n" for line in LINES)
+HEAVY = {"torch", "ray", "mlflow", "optuna", "onnx"}
+
+
+def trained_and_converted(folder, changes, *options):
+    cli("train", tiny_file(folder, LEARNS | changes), "--out", folder / "model")
+    return cli("convert", folder / "model", "-o", folder / "onnx", *options)
+
+
+def imported(log):
+    return {line.rpartition("|")[2].strip() for line in log.splitlines()}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    ran = trained_and_converted(folder := tmp_path_factory.mktemp("convert"), {})
+    assert "30 of 30 translations of its corpus equal" in ran.stdout and "NPD" in ran.stderr
+    return folder
+
+
+@pytest.mark.parametrize("options", [{}, {"iterations": 1, "dedup": False}, {"iterations": 2}])
+def test_it_translates_as_the_original_does(folder, options):
+    original, converted = (load_model(folder / name) for name in ("model", "onnx"))
+    expected = original.translate(LINES, npd=1, **options)
+    assert converted.translate(LINES, **options) == expected and len(set(expected)) > 10
+    assert (expected == original.translate(LINES, npd=1)) == (not options)
+
+
+def test_the_script_and_the_commands_agree_and_import_no_torch(folder):
+    script = [sys.executable, "-I", "-X", "importtime", folder / "onnx" / "translate.py"]
+    alone = subprocess.run(script, input=f"\ufeff{TEXT}", text=True, capture_output=True)
+    assert not imported(alone.stderr) & {*HEAVY, "trainers", "pydantic"}
+    timed = {"PYTHONPROFILEIMPORTTIME": "1"}
+    options = "--scores", "--batch-size=3", "--threads=2"
+    ran = cli("translate", folder / "onnx", *options, stdin=TEXT, env=timed)
+    scores, lines = zip(*(line.split("\t") for line in ran.stdout.splitlines()), strict=True)
+    assert [*lines] == alone.stdout.splitlines() and len(lines) == len(LINES)
+    original = cli("translate", folder / "model", "--npd=1", "--scores", stdin=TEXT).stdout
+    expected = [float(line.partition("\t")[0]) for line in original.splitlines()]
+    assert [*map(float, scores)] == pytest.approx(expected, abs=2e-4) and min(expected) < 0
+
+    files = folder / "valid.xx", folder / "valid.yy"
+    scored = cli("evaluate", folder / "onnx", *files, "--json", env=timed)
+    assert json.loads(scored.stdout)["chrf"] > 0
+    assert (
+        "onnxruntime" in imported(ran.stderr) and not imported(ran.stderr + scored.stderr) & HEAVY
+    )
+
+
+def test_nbest_gives_so_many_lines_for_each(folder):
+    ran = cli("translate", folder / "model", "--nbest=4", "--scores", stdin=f"{LINES[0]}\n\n")
+    scores = [float(line.partition("\t")[0]) for line in ran.stdout.splitlines()]
+    assert scores[:4] == sorted(scores[:4], reverse=True) and scores[4:] == [0] * 4
+    refused = cli("translate", folder / "onnx", "--nbest=2", status=2)
+    assert "left out of a converted model" in refused.stderr
+    assert "raise --npd" in cli("translate", folder / "onnx", "--nbest=2", "--k=2", status=2).stderr
+
+
+@pytest.mark.parametrize("options", [{"npd": 3}, {"teacher": True}, {"k": 2}])
+def test_what_is_left_out_is_explained(folder, options):
+    with pytest.raises(InputError, match="on a CPU, NPD is slower"):
+        load_model(folder / "onnx").translate("ta", **options)
+
+
+@pytest.mark.parametrize("name", ["decoder.onnx", "vocabulary.model", "converted.json"])
+def test_damage_is_named(folder, tmp_path, name):
+    path = shutil.copytree(folder / "onnx", tmp_path / "copy") / name
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(InputError, match=f"{name} is damaged"):
+        load_model(path.parent)
+
+
+def script(folder, *arguments, stdin=b""):
+    command = [sys.executable, "-I", folder / "translate.py", *arguments]
+    return subprocess.run(command, input=stdin, capture_output=True)
+
+
+def test_the_script_refuses_what_it_would_translate_wrongly(folder, tmp_path):
+    def refusal(stdin=b"ta"):
+        done = script(copy, stdin=stdin)
+        assert done.returncode and not done.stdout and b"Traceback" not in done.stderr
+        return done.stderr.decode()
+
+    copy = shutil.copytree(folder / "onnx", tmp_path / "copy")
+    assert "Line 1 is over the limit of 1 MB" in refusal(b"ta " * 4_000_000)
+    weights = (copy / "decoder.onnx").read_bytes()
+    (copy / "decoder.onnx").write_bytes(weights[:-3000] + bytes(1000) + weights[-2000:])
+    assert "decoder.onnx is damaged" in refusal()
+    settings = json.loads((copy / "converted.json").read_text())
+    (copy / "converted.json").write_text(json.dumps(settings | {"version": 99}))
+    assert "has format version 99" in refusal()
+
+
+def test_the_script_has_help_and_ends_quietly_when_its_reader_does(folder):
+    assert b"<source.txt >translations.txt" in script(folder / "onnx", "--help").stdout
+    line = shlex.join([sys.executable, str(folder / "onnx" / "translate.py")])
+    done = subprocess.run(f"yes {LINES[0]} | {line} | head -1", shell=True, capture_output=True)
+    assert done.stdout.count(b"\n") == 1 and not done.stderr
+
+
+@pytest.mark.parametrize("name", ["translate.py", "converted.json"])
+def test_a_conversion_that_was_edited_is_not_written_over(folder, tmp_path, name):
+    path = shutil.copytree(folder / "onnx", tmp_path / "copy") / name
+    path.write_text(edited := path.read_text().replace("256", "255").replace("= 8,", "= 9,"))
+    assert (
+        f"{name} may have been edited"
+        in cli("convert", folder / "model", "-o", path.parent, status=2).stderr
+    )
+    assert path.read_text() == edited
+
+
+def test_the_folders_own_script_is_not_run(folder, tmp_path):
+    (shutil.copytree(folder / "onnx", tmp_path / "copy") / "translate.py").write_text("1 / 0")
+    assert load_model(tmp_path / "copy").translate(LINES[0])
+
+
+def test_nothing_but_an_earlier_conversion_is_written_over(folder):
+    from trainers.saved.conversion import convert
+    from trainers.saved.model_folder import ModelFolder
+
+    with pytest.raises(InputError, match="no earlier conversion"):
+        convert(ModelFolder(folder / "model"), folder / "model", False, LINES)
+    with pytest.raises(InputError, match="is a converted model"):
+        ModelFolder(folder / "onnx")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("objective", "strategy"),
+    [*((name, "lookahead") for name in OBJECTIVES if name != "refinement"), ("dag", "viterbi")],
+)
+def test_every_objective_converts(tmp_path, objective, strategy):
+    changes = {"curriculum.objective": objective, "decoding.blank_penalty": 1.0}
+    changes |= {"decoding.strategy": strategy}
+    changes |= {"model.copy": "uniform" if objective == "glancing" else "prefix"}
+    changes |= {"model.length_predictor": False, "curriculum.total_steps": 400}
+    trained_and_converted(tmp_path, NO_TEACHER | changes)
+    expected = load_model(tmp_path / "model").translate(LINES)
+    assert load_model(tmp_path / "onnx").translate(LINES) == expected and len(set(expected)) > 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("changes", [with_lexicon, lambda _: PAPERS], ids=["lexicon", "plain"])
+def test_other_layers_convert(tmp_path, changes):
+    trained_and_converted(tmp_path, NO_TEACHER | changes(tmp_path))
+    expected = load_model(tmp_path / "model").translate(LINES, npd=1)
+    assert load_model(tmp_path / "onnx").translate(LINES) == expected and len(set(expected)) > 10
+
+
+@pytest.mark.slow
+def test_int8_is_checked_on_made_up_text_where_the_corpus_is_gone(tmp_path):
+    cli("train", tiny_file(tmp_path, LEARNS | NO_TEACHER), "--out", tmp_path / "model")
+    (tmp_path / "valid.xx").unlink()
+    for _ in range(2):
+        found = cli_json("convert", tmp_path / "model", "-o", tmp_path / "onnx", "--int8")
+    assert 300 < found["agreeing"] < found["sentences"] == 1000
+
+
+def test_a_plugins_own_decoder_is_refused(tmp_path):
+    changes = plugins(tmp_path, "cmlm") | {"curriculum.objective": "cmlm"}
+    cli("train", tiny_file(tmp_path, NO_TEACHER | changes), "--out", tmp_path / "model")
+    ran = cli("convert", "model", "-o", "onnx", "--trust-plugins", status=2, cwd=tmp_path)
+    assert "`decode` cannot be converted" in ran.stderr and not (tmp_path / "onnx").exists()

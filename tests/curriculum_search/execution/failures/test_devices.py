@@ -1,0 +1,135 @@
+"""A device that fails, a job that stalls, a node that has gone and a driver that is stuck."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from curriculum_search.execution import stalls
+from curriculum_search.execution.stalls import Deadlines
+from curriculum_search.execution.work import event_for
+from tests.curriculum_search.execution.failures.scene import SPACE
+from tests.support import PLAIN_SEARCH, plugins, tiny_file
+from trainers.errors import PluginError
+
+SABOTAGE = """
+import os, pathlib, time, torch
+from curriculum_search import pacing
+from trainers.training.step import Stepper
+
+step, steps, is_broken = Stepper.__call__, 0, False
+
+def sabotaged(*arguments):
+    '''The first process to reach its 100th step is broken for as long as it lives.'''
+    global steps, is_broken
+    if (steps := steps + 1) == 100:
+        try:
+            pathlib.Path({marker!r}).touch(exist_ok=False)
+            is_broken = True
+        except FileExistsError:
+            pass
+    if is_broken:
+        {fault}
+    step(*arguments)
+
+Stepper.__call__ = sabotaged
+
+@pacing
+def unused(stage):
+    return 0
+"""
+ILLEGAL_ADDRESS = "CUDA error: an illegal memory access was encountered"
+FAULTS = {
+    "device": (f"raise torch.AcceleratorError({ILLEGAL_ADDRESS!r})", "A device has failed"),
+    "sleeping": ("time.sleep(10_000)", "made no progress"),
+    "frozen": ("os.kill(os.getpid(), 19)", "made no progress"),  # as one that holds Python's lock
+}
+
+
+def run_patched(patch, *arguments):
+    script = f"{patch}\nfrom curriculum_search.cli import main\nmain()"
+    command = [sys.executable, "-c", script, "run", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def test_only_an_error_that_lasts_ends_a_worker():
+    lasting, through_a_plugin = torch.AcceleratorError(ILLEGAL_ADDRESS), PluginError("mine.py")
+    through_a_plugin.__cause__ = RuntimeError("CUBLAS_STATUS_EXECUTION_FAILED")
+    assert event_for(lasting).device_error and event_for(through_a_plugin).device_error
+    for passing in (torch.AcceleratorError("CUDA error: out of memory"), RuntimeError("shapes")):
+        assert event_for(passing).trial_error and not event_for(passing).device_error
+
+
+def test_a_deadline_doubles_and_the_drivers_own_pauses_do_not_count(monkeypatch):
+    def after(seconds, steps=1):
+        found = {}
+        for _ in range(steps):
+            clock[0] += seconds
+            found |= deadlines.overdue([job])
+        return found
+
+    clock, job = [0], type("Job", (), {"makes": "model"})
+    monkeypatch.setattr(stalls, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    deadlines = Deadlines(5)
+    assert not after(1000) and not after(1, 3)
+    deadlines.on_sign_of_life(job)
+    assert not after(1, 5) and after(1) == {"model": 6}
+    assert not after(1, 10) and after(1) == {"model": 11}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", FAULTS)
+def test_with_one_of_two_workers_broken_every_trial_has_its_undisturbed_score(
+    scene, tmp_path, fault
+):
+    code, message = FAULTS[fault]
+    source = SABOTAGE.format(marker=str(tmp_path / "broken"), fault=code)
+    limits = {"search.workers": 2, "search.stall_minutes": 0.7}
+    tiny_file(tmp_path, SPACE | limits | plugins(tmp_path, sabotage=source))
+    scene.start()
+    scene.until((tmp_path / "broken").exists)
+    scene.ends_well()
+    assert scene.said.count(message) == scene.said.count("A worker died") == 1
+
+
+@pytest.mark.slow
+def test_a_teacher_that_was_widened_to_a_node_that_has_gone_goes_on_narrower(tmp_path):
+    patch = "from curriculum_search.cluster.capacity import Capacity\n"
+    patch += "Capacity._widest = lambda *_: 2"
+    space = tiny_file(
+        tmp_path, PLAIN_SEARCH | {"teacher.training.batch_tokens": 2048, "search.workers": 1}
+    )
+    ran = run_patched(patch, space, "--out", tmp_path / "out", "--json")
+    assert "so it gets fewer" in ran.stderr
+    assert [trial["state"] for trial in json.loads(ran.stdout)["trials"]] == ["complete"]
+
+
+@pytest.mark.slow
+def test_a_stuck_driver_ends_with_its_stacks_and_the_way_to_resume(scene):
+    patch = """
+import threading
+from curriculum_search.execution import driver, stalls
+stalls.LEAST_DRIVER_SECONDS = 0
+driver.Driver._complete = lambda *_: threading.Event().wait()
+"""
+    ran = run_patched(patch, *scene.arguments[1:], "--set=search.stall_minutes=0.7")
+    assert ran.returncode == 1 and "in on_job_end" in ran.stderr
+    assert (
+        "has been stuck for 42 s" in ran.stderr
+        and "To resume:\n  curriculum-search run" in ran.stderr
+    )
+    scene.resumes()
+
+
+@pytest.mark.slow
+def test_a_sigterm_to_every_process_is_a_clean_stop(scene):
+    scene.start()
+    scene.until_training(finished=1)
+    os.killpg(scene.process.pid, signal.SIGTERM)
+    scene.ends(130, within=30)
+    assert "GCS" not in scene.said and "To resume:" in scene.said
+    scene.resumes()

@@ -1,0 +1,142 @@
+"""Trials that several processes train together."""
+
+import json
+import statistics
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from curriculum_search.cluster.workers import Workers
+from curriculum_search.execution.driver import Driver
+from curriculum_search.execution.jobs import WorkerEvent
+from curriculum_search.execution.ranks import RankDied, _ranks, work_together
+from curriculum_search.execution.work import work
+from curriculum_search.study.description import describe
+from curriculum_search.study.study import Study
+from tests.support import (
+    NO_TEACHER,
+    PLAIN_SEARCH,
+    cli_json,
+    descendants,
+    start,
+    tiny_file,
+    tiny_space,
+    wait_for,
+)
+from trainers.data.dataset import prepare
+from trainers.store import open_store
+
+TWENTY_STEPS = {"ks": [2, 4], "at_steps": 4, "sat_steps": 8, "total_steps": 20, "objective": "ctc"}
+
+
+def first_job(folder, changes, workers, after_failing=False):
+    space = tiny_space(folder, PLAIN_SEARCH | changes)
+    text, out = space.read_text(), folder / "study"
+    prepare(text, store := open_store(folder / "store"))
+    study = Study.create(out, describe(space, [text.key], out, store.address))
+    with store.lease() as held:
+        driver = Driver(space, study, held, workers, lambda *_: None)
+        if after_failing:
+            driver.on_job_end(driver.next_job(), WorkerEvent(trial_error="NCCL error"))
+        return driver.next_job()
+
+
+def test_two_ranks_have_one_processes_losses_and_the_death_of_one_is_not_an_error(tmp_path):
+    changes = NO_TEACHER | {"curriculum": TWENTY_STEPS, "training.learning_rate": 0.003}
+    alone, events = [], []
+    work(first_job(tmp_path / "one", changes, Workers(1, 1, 0)), alone.append)
+    job = first_job(tmp_path / "two", changes, Workers(1, 1, 0, processes=2))
+    assert not work_together(job, events.append).is_error
+    together = [event.progress for event in events]
+    one, two = ([(p["step"], p["loss"]) for p in run[-1].points] for run in (alone, together))
+    assert one[-1][0] == 20 and dict(two) == pytest.approx(dict(one), abs=2e-4)
+
+    processes = _ranks(2)._processes
+    later = first_job(tmp_path / "killed", changes, Workers(1, 1, 0, processes=2))
+    with pytest.raises(RankDied, match="rank 1"):
+        work_together(later, lambda _: processes[1].kill())
+    assert not any(process.is_alive() for process in processes)
+
+
+@pytest.mark.parametrize(("tokens", "gpus"), [(8192, 4), (2048, 2), (1024, 0.5)])
+def test_the_teacher_gets_the_gpus_that_would_wait_if_its_batch_can_fill_them(
+    tmp_path, tokens, gpus
+):
+    job = first_job(tmp_path, {"training.batch_tokens": tokens}, Workers(8, 1, 0.5, widest=4))
+    assert (job.artefact, job.gpus, job.processes) == ("teacher", gpus, max(gpus, 1))
+
+
+def test_a_teacher_that_fails_on_several_gpus_goes_on_with_one(tmp_path):
+    workers = Workers(4, 1, 1, widest=4)
+    job = first_job(tmp_path, {"training.batch_tokens": 8192}, workers, after_failing=True)
+    assert (job.artefact, job.gpus, job.processes) == ("teacher", 1, 1)
+
+
+LEARNS = {
+    "data": "demo",
+    "model": {"d_model": 48, "d_hidden": 96, "layers": 1, "heads": 4, "dropout": 0.0},
+    "training": {"batch_tokens": 384, "learning_rate": 0.01, "warmup_steps": 40},
+    "teacher.steps": 800,
+    "curriculum": {"total_steps": 400, "start_from_teacher": True, "objective": "ctc"},
+    "decoding.npd": 1,
+}
+WITH_CORES_FOR_GPUS = """
+from curriculum_search.cli import main
+from curriculum_search.cluster.capacity import Capacity
+Capacity._widest = lambda *_: 2
+main()
+"""
+
+
+def processes_of_models(out):
+    states = (json.loads(path.read_text()) for path in out.glob("store/models/*/state.json"))
+    return sorted(state["runtime"]["processes"] for state in states)
+
+
+def ranks_of(process):
+    found = []
+    for child in descendants(process):
+        with suppress(psutil.Error):
+            found += [child] if "spawn_main" in " ".join(child.cmdline()) else []
+    return found
+
+
+@pytest.mark.slow
+def test_a_study_survives_the_death_of_a_rank_and_scores_as_with_one_process(tmp_path):
+    recipe, out = tiny_file(tmp_path, LEARNS), tmp_path / "two"
+    on_three_seeds = "compare", recipe, recipe, "--seeds=3"
+    two = "--set=search.processes_per_trial=2", "--set=search.workers=1"
+    process = start(*on_three_seeds, "--out", out, "--json", *two)
+    progress = out / "unfinished.json"
+    wait_for(lambda: progress.exists() and '"running"' in progress.read_text(), process)
+    ranks = ranks_of(process)
+    assert len(ranks) == 2
+    ranks[1].kill()
+    report, said = process.communicate(timeout=600)
+    assert process.returncode == 0 and said.count("A worker died") == 1, said
+    assert "with 2 processes of 1 CPU thread each" in said and not ranks[0].is_running()
+    assert processes_of_models(out) == [2] * 4
+
+    reports = cli_json(*on_three_seeds, "--out", tmp_path / "one"), json.loads(report)
+    one, two = (own["recipes"][0]["scores"] for own in reports)
+    print(f"BLEU on three seeds with one process: {one}; with two: {two}")
+    noise = statistics.fmean(map(statistics.variance, (one, two))) ** 0.5
+    assert abs(statistics.mean(one) - statistics.mean(two)) < 2 * noise < min(one) / 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [({"search.workers": 2}, [1, 2]), ({"search.processes_per_trial": 2}, [2, 2])],
+)
+def test_tune_makes_room_for_a_wider_teacher(tmp_path, changes, expected):
+    wide = {"teacher.training": {"batch_tokens": 2048}}
+    space = tiny_file(tmp_path, PLAIN_SEARCH | wide | changes)
+    command = [sys.executable, "-c", WITH_CORES_FOR_GPUS, "run", space, "--out", tmp_path / "out"]
+    subprocess.run(command, check=True, timeout=400)
+    assert processes_of_models(tmp_path / "out") == expected
+    (trial,) = Study.open(tmp_path / "out").trials
+    assert trial.state == "complete"

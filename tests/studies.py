@@ -1,0 +1,61 @@
+"""The real driver, Optuna, store and trainer in one process. tests/curriculum_search/cli/ runs them on Ray."""
+
+import pytest
+
+from curriculum_search.cluster.workers import Workers
+from curriculum_search.execution.driver import Driver
+from curriculum_search.execution.jobs import WorkerEvent
+from curriculum_search.execution.work import event_for, work
+from curriculum_search.study.description import describe
+from curriculum_search.study.inheritance import inherit
+from curriculum_search.study.study import Study
+from tests.support import tiny_space
+from trainers.data.dataset import prepare
+from trainers.errors import TrainingError
+from trainers.store import open_store
+
+
+@pytest.fixture
+def run_study(tmp_path):
+    def run(subject, out="study", workers=3, jobs=None, origin=None, machine=""):
+        """Workers take jobs together and finish them in turn. A step counts as one second."""
+        texts, out = subject.check_texts(), tmp_path / out
+        description = describe(subject, [text.key for text in texts], out, str(tmp_path / "store"))
+        for text in texts:
+            prepare(text, open_store(tmp_path / "store"))
+        study, running, done = Study.create(out, description), [], 0
+        subject = subject.sized(study.datasets)
+        if origin:
+            inherit(study, subject, Study.open(origin.out))
+        with study.store.lease() as held:
+            driver = Driver(
+                subject, study, held, Workers(workers, 1, 0, machine=machine), lambda *_: None
+            )
+            while done != jobs:
+                while len(running) < workers and (job := driver.next_job()):
+                    running.append(job)
+                if not running:
+                    break
+                _do(driver, running.pop(0))
+                done += 1
+        study.driver = driver
+        return study
+
+    return run
+
+
+@pytest.fixture
+def search(tmp_path, run_study):
+    return lambda changes, **options: run_study(tiny_space(tmp_path, changes), **options)
+
+
+def _do(driver, job):
+    def watch(progress):
+        driver.on_result(job, WorkerEvent(seconds=progress.steps_trained, progress=progress))
+
+    last = WorkerEvent()
+    try:
+        work(job, watch)
+    except TrainingError as error:
+        last = event_for(error)
+    driver.on_job_end(job, last)

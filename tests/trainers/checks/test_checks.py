@@ -1,0 +1,76 @@
+"""`doctor`'s checks fail when there is something to find."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from trainers.checks import decoding, numerics
+from trainers.checks.check import Failed
+from trainers.checks.machine import SMALL, build_advice
+from trainers.config.recipe import Recipe
+from trainers.decoding.methods import NAT, SAT, Beam
+from trainers.model import layers
+from trainers.training.compilation import compiler
+
+RECIPE = Recipe.model_validate({"data": "demo"} | SMALL)
+
+
+def spoil_attention(monkeypatch, when):
+    """One head of the four returns nothing, as a faulty kernel might."""
+    attend = layers.attend
+
+    def spoilt(*tensors):
+        mixed = attend(*tensors)
+        return mixed * (torch.arange(mixed.size(2)) >= 16) if when(mixed) else mixed
+
+    monkeypatch.setattr(layers, "attend", spoilt)
+
+
+@pytest.mark.parametrize("method", [NAT(), NAT(3), SAT(2), Beam(2)])
+def test_a_device_that_decodes_wrongly_is_found(dataset, monkeypatch, method):
+    monkeypatch.setattr(decoding, "SENTENCES", 5)
+    assert "0 of 5" in decoding.translations_agree(RECIPE, dataset, method, numerics.PLAIN)
+    spoil_attention(monkeypatch, lambda mixed: len(mixed) > 3)
+    with pytest.raises(Failed, match="translations differ"):
+        decoding.translations_agree(RECIPE, dataset, method, numerics.PLAIN)
+
+
+def test_so_is_one_that_does_so_only_in_half_precision(dataset, monkeypatch):
+    runtime = replace(numerics.PLAIN, precision="bf16")
+    assert "in bf16" in decoding.translations_agree(RECIPE, dataset, NAT(), runtime)
+    spoil_attention(monkeypatch, lambda mixed: mixed.dtype == torch.bfloat16)
+    with pytest.raises(Failed, match="in bf16"):
+        decoding.translations_agree(RECIPE, dataset, NAT(), runtime)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it relies on having no GPU to capture on")
+def test_decoding_that_falls_back_from_graphs_does_not_pass(dataset):
+    with pytest.raises(Failed):
+        decoding.replays(RECIPE, dataset, NAT(), replace(numerics.PLAIN, graphed=True))
+
+
+@pytest.mark.slow
+def test_compiled_layers_with_wrong_numbers_are_found(dataset, monkeypatch):
+    monkeypatch.setattr(compiler, "_failed", False)
+    monkeypatch.setattr("torch._TorchCompileInductorWrapper.__call__", lambda _, graph, __: graph)
+    spoil_attention(monkeypatch, lambda _: torch.compiler.is_compiling())
+    try:
+        with pytest.raises(Failed, match="gradients"):
+            numerics.compiled_layers_agree(RECIPE, dataset, replace(numerics.PLAIN, compiled=True))
+    finally:
+        torch.compiler.reset()
+
+
+def test_without_eflomal_fertility_is_said_to_be_unchecked(dataset, monkeypatch):
+    monkeypatch.setattr("trainers.extras.find_spec", lambda _: None)
+    monkeypatch.setattr(numerics, "OBJECTIVES", {"fertility": numerics.OBJECTIVES["fertility"]})
+    checks = numerics.numerics(RECIPE, RECIPE, dataset, numerics.PLAIN)
+    for name in ("alignments", "objective fertility"):
+        line = str(next(checks))
+        assert line.startswith(f"skipped {name}") and "'.[fertility]'" in line
+
+
+@pytest.mark.parametrize(("cuda", "other"), [("13.0", "cu126"), ("12.6", "cu130"), (None, "cu126")])
+def test_the_remedy_for_an_unusable_gpu_names_another_build(cuda, other):
+    assert f"{other} build" in build_advice(cuda)
