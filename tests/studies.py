@@ -1,4 +1,4 @@
-"""The real driver, Optuna, store and trainer in one process. tests/curriculum_search/cli/ runs them on Ray."""
+"""Fixtures that run the real driver, Optuna, store and trainer in one process, without Ray."""
 
 import pytest
 

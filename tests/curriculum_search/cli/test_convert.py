@@ -148,10 +148,13 @@ def test_nothing_but_an_earlier_conversion_is_written_over(folder):
         ModelFolder(folder / "onnx")
 
 
-@pytest.mark.slow
+IN_CI = ("ctc", "lookahead"), ("dag", "viterbi")
+WAYS = [*((name, "lookahead") for name in OBJECTIVES if name != "refinement"), ("dag", "viterbi")]
+
+
 @pytest.mark.parametrize(
     ("objective", "strategy"),
-    [*((name, "lookahead") for name in OBJECTIVES if name != "refinement"), ("dag", "viterbi")],
+    [way if way in IN_CI else pytest.param(*way, marks=pytest.mark.slow) for way in WAYS],
 )
 def test_every_objective_converts(tmp_path, objective, strategy):
     changes = {"curriculum.objective": objective, "decoding.blank_penalty": 1.0}

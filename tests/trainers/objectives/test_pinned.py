@@ -2,7 +2,8 @@
 
 tests/fixtures/pinned.json has each case's names, and its losses over a few steps in fp32. If the
 losses have changed, raise the objective's `version`, or NUMERICS_VERSION if all of them have. Then
-pin the new names with `python -m tests.trainers.objectives.test_pinned`. It never gives old names new losses.
+pin the new names with `python -m tests.trainers.objectives.test_pinned`. That never gives old names
+new losses.
 """
 
 import json
