@@ -94,7 +94,7 @@ def converted(
     sides, objective = {}, recipe.curriculum.chosen_objective()
     method = NAT(dedup=recipe.decoding.dedup and not objective.collapses)
     for kind in TYPES:
-        export_graphs(model, objective, ratio, scratch, int8=kind == "int8")
+        export_graphs(model, recipe, ratio, scratch, int8=kind == "int8")
         translator = OnnxTranslator(Network(scratch, network_settings(recipe)), vocabulary, 256)
         sides["ours", kind] = partial(translator.translate, method=method)
     return sides

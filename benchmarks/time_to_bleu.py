@@ -63,7 +63,7 @@ def main() -> None:
     if race == "teacher":
         sides = side(teacher(steps or 900, {})), side(teacher(3000, FORMAT_1))
     elif race == "one-pass":
-        sides = side(student(steps or 600, {})), side(student(1600, FORMAT_1))
+        sides = side(student(steps or 500, {})), side(student(1400, FORMAT_1))
     else:
         race_joey(bench, side(teacher(steps or 600, {})))
         return

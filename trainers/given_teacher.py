@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from trainers.config.recipe import NOT_OURS, Recipe
+from trainers.data.demo import DEMO
 from trainers.data.settings import Data
-from trainers.data.text import DEMO, TeacherFiles
+from trainers.data.text import TeacherFiles
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of

@@ -10,12 +10,12 @@ from pathlib import Path
 from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
 from trainers.data.bleu_tokenizers import incomparable
-from trainers.data.demo import demo_pairs
+from trainers.data.demo import DEMO, demo_pairs
 from trainers.data.identification import knows_both
 from trainers.data.notes import Notes
 from trainers.data.pairs import rows_of, summarised, with_references
 from trainers.data.settings import Data, Sides
-from trainers.data.text import DEMO, Text, blaming
+from trainers.data.text import Text, blaming
 from trainers.data.tokens import END
 from trainers.errors import InputError
 from trainers.given_teacher import given_teacher

@@ -17,7 +17,7 @@ from trainers.caching import cached_property
 from trainers.config.file import RecipeFile, value_at
 from trainers.config.paths import DATA_PATHS, anchor_paths
 from trainers.config.recipe import FORMAT_VERSION
-from trainers.data.text import DEMO
+from trainers.data.demo import DEMO
 from trainers.data.vocabulary import WrongSize, train_vocabulary
 from trainers.inputs import read_text
 

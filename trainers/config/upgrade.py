@@ -45,7 +45,7 @@ DEFAULTS: dict[int, Mapping[str, Mapping[str, object | Callable[[Section], objec
             "cooldown": 0.15,
             "distil_monolingual": False,
         },
-        "decoding": {"blank_penalty": 0.0},
+        "decoding": {"blank_penalty": 0.0, "avoid_repeats": False},
     },
 }
 """By format and section, the defaults that are not today's."""

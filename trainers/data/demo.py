@@ -8,12 +8,16 @@ with a noun that comes later. Those are the things that make writing all tokens 
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from trainers.data.lines import Pair
-from trainers.data.settings import Split
+from trainers.data.settings import Data, Split
 
 SIZES: dict[Split, int] = {"train": 6000, "valid": 300, "test": 300}
 VOCAB_SIZE = 600
+DEMO = Data(
+    source="toy", target="yot", train=Path(), valid=Path(), test=Path(), vocab_size=VOCAB_SIZE
+)
 
 
 @dataclass(frozen=True)

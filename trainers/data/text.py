@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol
 
 from trainers.caching import cached_property
 from trainers.data import bleu_tokenizers, checks, demo
+from trainers.data.demo import DEMO
 from trainers.data.holdout import sources_to_hold_out
 from trainers.data.lines import Pair, Row, WrongEncoding
 from trainers.data.notes import Notes
@@ -27,9 +28,6 @@ from trainers.files import digest_of, name_of
 ENCODING_VERSION = 1
 OVERLAP = "in_valid_or_test"
 VOCABULARY_SAMPLE = 500_000  # pairs; more would cost memory and change few merges
-DEMO = Data(
-    source="toy", target="yot", train=Path(), valid=Path(), test=Path(), vocab_size=demo.VOCAB_SIZE
-)
 
 
 class TeacherFiles(Protocol):

@@ -11,6 +11,7 @@ from onnxruntime.quantization import quantize_dynamic
 from torch import Tensor, nn
 from torch.export import Dim
 
+from trainers.config.recipe import Recipe
 from trainers.data.tokens import END
 from trainers.decoding.nat import DecodingContext
 from trainers.deployment.translate import DECODER, ENCODER, ENCODER_OUTPUTS
@@ -33,31 +34,36 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    def __init__(self, model: Transformer, objective: Objective) -> None:
+    def __init__(self, model: Transformer, recipe: Recipe) -> None:
         super().__init__()
-        self.model, self._objective = model, objective
+        self.model, self._objective = model, recipe.curriculum.chosen_objective()
+        self._settings = recipe.nat_decoding().settings
         # A matrix of its own, since the quantiser passes over one that is the embeddings turned.
         self.output = nn.Buffer(model.embedding.weight.T.contiguous())
 
     def forward(
         self, inputs: Tensor, lengths: Tensor, memory: Tensor, source: Tensor
     ) -> dict[str, Tensor]:
-        states = self.model.decode(inputs, lengths, Memory(memory, source_mask(source)))
+        encoded = Memory(memory, source_mask(source))
+        context = DecodingContext(self.model, source, 1, memory=encoded, settings=self._settings)
+        states = self.model.decode(inputs, lengths, encoded)
         logits = states @ self.output
-        others = self._objective.converted_outputs(self.model, states, logits, lengths, source)
+        others = self._objective.converted_outputs(context, states, logits, lengths)
         return {"logits": logits, **others}
 
 
 def export_graphs(
-    model: Transformer, objective: Objective, length_ratio: float, folder: Path, int8: bool
+    model: Transformer, recipe: Recipe, length_ratio: float, folder: Path, int8: bool
 ) -> None:
     # The examples' sizes all differ and are above 1, or the graphs would be fixed to them.
     source, inputs = torch.full((2, 5), END), torch.full((2, 7), END)
-    encoder = Encoder(model.requires_grad_(False), objective, length_ratio)
+    encoder = Encoder(
+        model.requires_grad_(False), recipe.curriculum.chosen_objective(), length_ratio
+    )
     memory, lengths = encoder(source)[0], torch.full((2,), 7)
     examples = {"inputs": inputs, "lengths": lengths, "memory": memory, "source": source}
     _export(encoder, {"source": source}, ENCODER_OUTPUTS, folder / ENCODER, int8)
-    decoder = Decoder(model, objective)
+    decoder = Decoder(model, recipe)
     _export(decoder, examples, [*decoder(**examples)], folder / DECODER, int8)
 
 

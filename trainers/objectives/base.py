@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from trainers.data.corpus import Corpus
     from trainers.decoding.nat import DecodingContext
     from trainers.decoding.sequences import Tokens
-    from trainers.model.transformer import Transformer
     from trainers.objectives.context import LossContext
 
 OPTIONAL_KEYS = frozenset({"model.copy", "decoding.length_ratio", "decoding.iterations"})
@@ -132,7 +131,7 @@ class Objective(Settings):
         return context.confidence(self.copies(context))
 
     def converted_outputs(
-        self, model: Transformer, states: Tensor, logits: Tensor, lengths: Tensor, source: Tensor
+        self, context: DecodingContext, states: Tensor, logits: Tensor, lengths: Tensor
     ) -> dict[str, Tensor]:
         """What a converted decoder gives its script besides the logits, by name."""
         return {}

@@ -6,8 +6,8 @@ lexicon → pre-training → teacher → distilled corpus → annotations → st
 
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
+from trainers.data.demo import DEMO
 from trainers.data.settings import Split
-from trainers.data.text import DEMO
 from trainers.files import name_of
 from trainers.metrics import BLEU, Metric
 from trainers.model.config import ModelConfig

@@ -61,7 +61,9 @@ def _as_deployed(latency: Latency, workspace: Workspace) -> TextTranslator:
     if objective.has_own_decoder:
         return Translator(model, *settings)
     with tempfile.TemporaryDirectory() as scratch:
-        export_graphs(model, objective, student.length_ratio(workspace), Path(scratch), int8=False)
+        export_graphs(
+            model, student.recipe, student.length_ratio(workspace), Path(scratch), int8=False
+        )
         network = Network(Path(scratch), network_settings(student.recipe))
     return OnnxTranslator(network, vocabulary, dataset.max_length)
 

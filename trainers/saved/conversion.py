@@ -52,10 +52,9 @@ def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[st
 
 def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
     recipe, method = original.recipe, original.default_decoding()
-    objective = recipe.curriculum.chosen_objective()
     weights = original.checked_weights(STUDENT, recipe.student_model)
     model = load_transformer(weights, recipe.student_model, torch.device("cpu"))
-    export_graphs(model, objective, original.description.length_ratio, folder, int8)
+    export_graphs(model, recipe, original.description.length_ratio, folder, int8)
     shutil.copyfile(original.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
     (folder / SCRIPT).write_text(standalone_script(), encoding="utf-8")
     conversion = Conversion(

@@ -54,7 +54,10 @@ class ConvertedModel:
         try:
             stored = read_versioned(folder / CONVERTED, CONVERTED_VERSION)
             self._conversion = conversion = Conversion.model_validate(stored)
-            Decoding.model_validate({key: stored.get(key) for key in BUILT_IN.decoding_settings})
+            settings = {
+                k: stored.get(k, neutral) for k, neutral in BUILT_IN.neutral_decoding.items()
+            }
+            Decoding.model_validate(settings)
             self._data = Data.model_validate(conversion.data | {"train": Path()})
         except ValidationError:
             raise Damaged(folder / CONVERTED, remedy) from None
@@ -63,7 +66,7 @@ class ConvertedModel:
                 raise Damaged(path, remedy)
         self.folder, self.rewrites = folder, conversion.rewrites
         self.bleu_tokenizer = conversion.bleu_tokenizer
-        self._network = Network(folder, conversion.model_dump(), threads or 1)
+        self._network = Network(folder, conversion.model_dump() | settings, threads or 1)
         self._vocabulary = Vocabulary(folder / VOCABULARY_FILE)
         self._mergeable = mergeable_tokens(self._vocabulary.pieces(), conversion.doubled)
 

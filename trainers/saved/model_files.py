@@ -10,8 +10,8 @@ from safetensors import SafetensorError, safe_open
 from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
 from trainers.config.upgrade import upgraded, upgraded_model
+from trainers.data.demo import DEMO
 from trainers.data.settings import BleuTokenizer, Data
-from trainers.data.text import DEMO
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, read_versioned

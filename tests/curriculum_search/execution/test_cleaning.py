@@ -8,7 +8,7 @@ import pytest
 from curriculum_search.cli.commands.clean import clean
 from tests.support import NO_TEACHER, PLAIN_SEARCH, low_resource, tiny_recipe, tiny_space
 from trainers.data.dataset import prepare
-from trainers.pipeline import builders, models
+from trainers.pipeline import models
 from trainers.pipeline.graph import Graph
 from trainers.pipeline.pipeline import Pipeline
 from trainers.training import loop
@@ -91,8 +91,7 @@ def test_the_checkpoints_to_average_stay_until_they_are_averaged(dataset, store)
 
 
 def test_distilled_parts_stay_until_they_are_joined(tmp_path, store, monkeypatch):
-    for module in (models, builders):
-        monkeypatch.setattr(module, "PAIRS_PER_PART", 200)
+    monkeypatch.setattr(models, "PAIRS_PER_PART", 200)
     space = tiny_space(tmp_path, {"teacher": {"steps": 5, "beam": 1}})
     run = space.only_recipe(), prepare(space.check_text(), store), store
     stop_at("distil 2/2", 0, *run)

@@ -5,7 +5,7 @@ from curriculum_search.report.page import write_page
 from curriculum_search.report.scales import leads_by_steps
 from curriculum_search.space.space import Space
 from curriculum_search.study.study import Study
-from tests.support import NO_TEACHER, PLAIN_SEARCH, tiny_file
+from tests.support import NO_TEACHER, PAPERS, PLAIN_SEARCH, tiny_file
 from trainers.errors import InputError
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
@@ -131,6 +131,7 @@ def test_the_verdict_rests_on_fresh_seeds(search):
 
 def test_a_gain_from_the_learning_rate_is_not_put_down_to_the_schedule(search):
     rates = {"training.learning_rate": {"choice": [1.0, 0.02]}, "curriculum": {"total_steps": 64}}
+    rates |= PAPERS
     settings = {"search.early_stopping": False, "search.confirm_seeds": 2}
     findings = Findings(search(NO_TEACHER | rates | settings))
     verdict, found = findings.verdict, findings.as_json()["verdict"]

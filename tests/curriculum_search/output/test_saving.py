@@ -150,7 +150,9 @@ def test_no_command_overwrites_an_edit(search, tmp_path):
 
 def test_a_laptops_copies_are_guarded_too(search, tmp_path, monkeypatch):
     def cli(command, *words):
-        options = dict(word.removeprefix("--").split("=") for word in words[:-2])
+        options = {
+            k.removeprefix("--"): v for k, v in zip(words[:-2:2], words[1:-2:2], strict=True)
+        }
         report(words[-1], **{option: Path(path) for option, path in options.items()})
         return SimpleNamespace(stdout=b"")
 

@@ -29,6 +29,7 @@ def as_plugin(folder, monkeypatch, name):
 def test_a_copy_of_dag_is_searched_as_the_original_is(tmp_path, monkeypatch, search):
     def translations(changes, key, out):
         ranges = {key: {"choice": ["lookahead", "viterbi"]}, "search.sampler": "grid"}
+        ranges |= {"curriculum.total_steps": 120}
         study = search(NO_TEACHER | PLAIN_SEARCH | changes | ranges, out=out)
         untrusted = Study.open(study.out)
         assert Findings(untrusted).best
@@ -43,6 +44,7 @@ def test_a_copy_of_dag_is_searched_as_the_original_is(tmp_path, monkeypatch, sea
 
 def test_a_copy_of_fertility_aligns_trains_and_decodes(tmp_path, monkeypatch, search):
     changes = as_plugin(tmp_path, monkeypatch, "fertility") | {"decoding.npd": 2}
+    changes |= {"training.distillation": False, "curriculum.total_steps": 120}
     study = search(PLAIN_SEARCH | changes)
     (trial,) = study.trials
     assert trial.state == "complete" and len(set(study.scores(trial)["translations"])) > 5

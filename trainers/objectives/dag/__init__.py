@@ -13,7 +13,7 @@ from trainers.model.config import ModelConfig
 from trainers.objectives.base import DecodingSettings, Layout
 from trainers.objectives.glancing import Glancing
 from trainers.objectives.upsampled import Upsampled
-from trainers.settings import Share
+from trainers.settings import Share, Switch
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
     from trainers.decoding.nat import DecodingContext
     from trainers.decoding.sequences import Tokens
-    from trainers.model.transformer import Transformer
     from trainers.objectives.context import LossContext
 
 
@@ -37,15 +36,20 @@ class WithLinks(ModelConfig):
         return Links(self, generator)
 
 
-class Strategy(DecodingSettings):
+class PathSettings(DecodingSettings):
     strategy: Literal["lookahead", "viterbi"] = "lookahead"
+    avoid_repeats: Switch = True
+
+    @classmethod
+    def neutral(cls) -> dict[str, Any]:
+        return super().neutral() | {"avoid_repeats": False}
 
 
 class DAG(Upsampled, Glancing):
     name = "dag"
-    uses = ("decoding.strategy",)
+    uses = ("decoding.strategy", "decoding.avoid_repeats")
     capturable, model_kind = True, WithLinks
-    decoding_settings, decoder_version = Strategy, 2
+    decoding_settings, untimed = PathSettings, (*Glancing.untimed, "avoid_repeats")
 
     glance_end: Share = 0.1
 
@@ -69,13 +73,12 @@ class DAG(Upsampled, Glancing):
         return Vertices.of(context, self.positions(context)).sentences(context)
 
     def converted_outputs(
-        self, model: Transformer, states: Tensor, logits: Tensor, lengths: Tensor, source: Tensor
+        self, context: DecodingContext, states: Tensor, logits: Tensor, lengths: Tensor
     ) -> dict[str, Tensor]:
-        from trainers.objectives.dag.decoding import repeat_costs
-        from trainers.objectives.dag.links import link_scores
+        from trainers.objectives.dag.decoding import decoding_links
 
         scores, tokens = logits.log_softmax(2).max(2)
-        return {"links": link_scores(model, states, lengths) - repeat_costs(tokens, scores, source)}
+        return {"links": decoding_links(context, states, lengths, tokens, scores)}
 
     def confidence(self, context: DecodingContext) -> Tensor:
         from trainers.objectives.dag.decoding import Vertices

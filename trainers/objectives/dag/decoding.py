@@ -32,7 +32,7 @@ class Vertices:
         parts = states.flatten(0, 1).split(logit_rows(model, states))
         best = [model.logits(part).log_softmax(1, dtype=torch.float32).max(1) for part in parts]
         scores, tokens = (torch.cat(side).view_as(inputs) for side in zip(*best, strict=True))
-        links = link_scores(model, states, vertices) - repeat_costs(tokens, scores, context.source)
+        links = decoding_links(context, states, vertices, tokens, scores)
         return cls(tokens, scores, links, vertices.tolist())
 
     def sentences(self, context: DecodingContext) -> list[Tokens]:
@@ -50,6 +50,13 @@ class Vertices:
             return viterbi(gains, self.sizes, count)
         others = viterbi(gains, self.sizes, count - 1) if count > 1 else [[]] * len(gains)
         return [[one, *few] for one, few in zip(lookahead(gains, self.sizes), others, strict=True)]
+
+
+def decoding_links(
+    context: DecodingContext, states: Tensor, vertices: Tensor, tokens: Tensor, scores: Tensor
+) -> Tensor:
+    links = link_scores(context.model, states, vertices)
+    return links - repeat_costs(tokens, scores, context.source) if context.avoid_repeats else links
 
 
 def repeat_costs(tokens: Tensor, scores: Tensor, source: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ thread.join()
 SILENT_DATABASE = """
 import threading, mlflow
 from curriculum_search.cli import main
-from curriculum_search.report import background
+from curriculum_search.tracking import background
 
 background.SILENCE_SECONDS = 1
 mlflow.MlflowClient.get_experiment_by_name = lambda *_: threading.Event().wait()

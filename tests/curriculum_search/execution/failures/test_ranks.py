@@ -50,7 +50,7 @@ def test_two_ranks_have_one_processes_losses_and_the_death_of_one_is_not_an_erro
     work(first_job(tmp_path / "one", changes, Workers(1, 1, 0)), alone.append)
     job = first_job(tmp_path / "two", changes, Workers(1, 1, 0, processes=2))
     assert not work_together(job, events.append).is_error
-    together = [event.progress for event in events]
+    together = [event.progress for event in events if event.progress]
     one, two = ([(p["step"], p["loss"]) for p in run[-1].points] for run in (alone, together))
     assert one[-1][0] == 20 and dict(two) == pytest.approx(dict(one), abs=2e-4)
 
