@@ -1,4 +1,4 @@
-"""Check the GPU path, and print the GPU rows of docs/performance.md. It needs `trainers/` alone.
+"""Check the GPU path, and print the GPU rows of docs/results.md. It needs `trainers/` alone.
 
     python -m benchmarks.check_gpu --corpora CORPORA
 

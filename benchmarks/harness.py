@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from trainers.config.file import with_value
-from trainers.config.recipe import Recipe
+from trainers.config.file import RecipeFile, with_value
+from trainers.config.recipe import FORMAT_VERSION, Recipe
 from trainers.config.upgrade import DEFAULTS
 from trainers.data.dataset import Dataset, prepare
 from trainers.data.pairs import rows_of
@@ -40,6 +40,7 @@ class Bench:
         parser.add_argument("--store", type=Path, default=Path("studies/benchmarks"))
         parser.add_argument("--threads", type=int, default=1)
         parser.add_argument("--rounds", type=int, default=5)
+        parser.add_argument("--version", type=int, default=FORMAT_VERSION, help="of the defaults")
         for name, settings in options.items():
             parser.add_argument(f"--{name}", **settings)
         self.options = parser.parse_args()
@@ -59,14 +60,14 @@ class Bench:
             "train": folder / "train",
             "valid": folder / "val",
         }
-        return Recipe.model_validate({"data": data, "model": {"dropout": 0.0}} | sections)
+        return self._recipe({"data": data, "model": {"dropout": 0.0}} | sections)
 
     def iwslt(self) -> Recipe:
         """The paper's IWSLT model and vocabulary, in batches of 4,096 tokens."""
         folder = self.options.corpora / "iwslt14-de-en"
         train = "train" if any(folder.glob("train.de*")) else "train-part"
         data = {"source": "de", "target": "en", "train": folder / train, "valid": folder / "valid"}
-        return Recipe.model_validate(
+        return self._recipe(
             {
                 "data": data | {"vocab_size": 10_000},
                 "model": {"d_model": 256, "d_hidden": 256, "layers": 6, "heads": 4},
@@ -88,6 +89,9 @@ class Bench:
 
     def dataset(self, recipe: Recipe) -> Dataset:
         return prepare(read_text(recipe), self.store)
+
+    def _recipe(self, values: dict[str, Any]) -> Recipe:
+        return RecipeFile(Path(), values | {"version": self.options.version}).recipe()
 
 
 def changed(recipe: Recipe, changes: dict[str, Any]) -> Recipe:

@@ -12,19 +12,18 @@ data:
   valid: multi30k/val              # every choice is made on this
   test: multi30k/test_2016_flickr  # only `report --test` scores this
 
-model: {dropout: {choice: [0.0, 0.05, 0.1]}}
-training: {learning_rate: {choice: [0.003, 0.002, 0.005]}, cooldown: 0.5}
+model: {dropout: {choice: [0.0, 0.05]}}
+training:
+  learning_rate: {choice: [0.005, 0.01]}  # Adam's, for the embeddings
+  muon_rate: {choice: [0.01, 0.02]}       # Muon's, for the layers' matrices
 
-teacher:  # the reference recipe's
-  model: {dropout: 0.0}
-  training: {learning_rate: 0.003, cooldown: 0.15}
+teacher: {steps: 2500, model: {dropout: 0.1}, training: {weight_decay: 0.1}}
 
 curriculum:
-  objective: {choice: [cross_entropy, glancing, ctc, ctc_glancing]}
-  upsample: 1.5
-  glance_start: {choice: [0.8, 0.5]}
+  objective: {choice: [ctc, ctc_glancing, cross_entropy]}
+  bigram_share: 0.2
   start_from_teacher: {choice: [false, true]}
-  total_steps: 1600  # NAT gets what AT and SAT leave
+  total_steps: 1000  # NAT gets what AT and SAT leave
   at_share: {choice: [0, 0.125]}
   sat_share: {choice: [0, 0.125, 0.375]}
   ks: {choice: [[2, 4, 8, 16], [2, 4, 8], [4, 16]]}
@@ -33,4 +32,4 @@ curriculum:
 
 decoding: {npd: 1}  # a single pass
 
-search: {trials: 20, scales: [0.1, 0.3, 1], confirm_seeds: 2}
+search: {trials: 12, confirm_seeds: 2}

@@ -33,7 +33,7 @@ BASELINES = {
 
 
 def pictures(findings: Findings, kind: str) -> dict[str, bytes]:
-    """Each plot that the study has something for, by name, as `svg` or `pdf`."""
+    """Each plot that the study has something for, by name, as `svg`, `pdf` or `png`."""
     with rc_context(STYLE):
         found = evidence(findings.study)
         figures = {
@@ -169,5 +169,5 @@ def _saved(figure: Figure, kind: str) -> bytes:
     families = {family for label in figure.findobj(Text) for family in choose_fonts(label)}
     # Type 42 holds only TrueType outlines. With any others in it, the PDF is invalid.
     with rc_context({} if all(map(is_truetype, families)) else {"pdf.fonttype": 3}):
-        figure.savefig(picture := io.BytesIO(), format=kind, metadata=UNDATED[kind])
+        figure.savefig(picture := io.BytesIO(), format=kind, metadata=UNDATED.get(kind))
     return picture.getvalue()
