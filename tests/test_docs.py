@@ -1,5 +1,6 @@
 """The manual's examples are valid, and its links lead somewhere."""
 
+from curriculum_search.space.reading import READY_MADE
 import re
 import shlex
 from importlib.util import find_spec
@@ -24,6 +25,8 @@ def blocks(page, language):
 def test_each_yaml_example_is_a_space_or_a_part_of_one(page):
     for block in blocks(page, "yaml"):
         file = RecipeFile.parse(block.encode(), EXAMPLES / "example.yaml")
+        if page.name == "for-a-paper.md":  # which goes on from the README's study
+            file.values = RecipeFile.read(READY_MADE / "multi30k-wide.yaml").values | file.values
         if file.values.keys() == {"valid"}:
             file.values = {"data": file.values}
         if (data := file.values.get("data", {})) != "demo":
