@@ -47,7 +47,7 @@ def trained(bench: Bench, scratch: Path) -> None:
     options = bench.options
     folder, other = ModelFolder(options.model), ModelFolder(options.teacher or options.model)
     sources, references = bench.dataset(bench.reference()).held_out("valid")
-    method = replace(folder.default_decoding(iterations=1), candidates=1)
+    method = replace(folder.nat_decoding(iterations=1), candidates=1)
     original = folder.translator(method)
     sides = converted(
         original.model, folder.recipe, original.length_ratio, folder.vocabulary, scratch
@@ -95,7 +95,7 @@ def converted(
     method = NAT(dedup=recipe.decoding.dedup and not objective.collapses)
     for kind in TYPES:
         export_graphs(model, recipe, ratio, scratch, int8=kind == "int8")
-        translator = OnnxTranslator(Network(scratch, network_settings(recipe)), vocabulary, 256)
+        translator = OnnxTranslator(Network(scratch, network_settings(recipe, 1)), vocabulary, 256)
         sides["ours", kind] = partial(translator.translate, method=method)
     return sides
 

@@ -22,7 +22,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from benchmarks.record_table import SCALES, TABLES
-from curriculum_search.policy.cost import cost_after, first_scales
+from curriculum_search.policy.cost import run_scales
 from curriculum_search.policy.policy import Policy
 from curriculum_search.space.ranges import Choice
 from curriculum_search.space.sample import Params
@@ -101,8 +101,7 @@ def replayed(table: Table, space: Space) -> list[Outcome]:
 
 def ours(table: Table, budget: int, orders: range) -> list[list[Outcome]]:
     def planned_cost(samples: int) -> float:
-        first = first_scales(space := sized(table, 0, samples, SCALES))
-        return sum(first) + cost_after(space, first)
+        return sum(run_scales(sized(table, 0, samples, SCALES)))
 
     samples = max(n for n in range(1, len(table.params) + 1) if planned_cost(n) <= budget)
     return [replayed(table, sized(table, seed, samples, SCALES)) for seed in orders]

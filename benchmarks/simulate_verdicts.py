@@ -1,88 +1,86 @@
-"""How often the verdict claims a win that is not there, and finds one that is.
+"""How often the verdict claims a lead that is not there, and finds one that is.
 
-The noise is measured on a finished study: seed noise from its confirmation runs, and the noise of
-the choice of sentences from their translations. Each simulated study has that study's trials,
-scales, finalists, baselines and seeds. It promotes on one seed, and confirms on fresh seeds and the
-same sentences.
+    python -m benchmarks.simulate_verdicts --seed-noise 0.23 --sentence-noise 0.13 --leads 0.5 1
+
+Each simulated study scores its schedules on one seed, and takes the best two and the baselines to
+the final, which has fresh seeds and the same sentences. The final follows the real rule.
 """
 
 import argparse
-from itertools import pairwise
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 
-from curriculum_search.policy.confirmation import confirmations, contenders
-from curriculum_search.policy.promotion import first_scale, promoted_count
-from curriculum_search.space.settings import SearchSettings
-from curriculum_search.study.study import Study
-from curriculum_search.verdict.leads import resampled
-from curriculum_search.verdict.statistics import Tails, lead, sentence_variance
+from curriculum_search.space.settings import AUTO_SEEDS, FINALISTS
+from curriculum_search.verdict.sequential import leader, on_common_seeds, seeds_wanted
+from curriculum_search.verdict.statistics import Lead, Tails, lead
 
 
-def measured_noise(study: Study) -> tuple[float, float]:
-    """Standard deviations: of one run over seeds, and of a difference over sentences."""
-    runs = [
-        confirmations(study.trials, trial, study.search.confirm_seeds).values()
-        for trial in contenders(study.trials)
-    ]
-    scores = np.array([[run.valid_score for run in own] for own in runs])
-    samples = np.array([[resampled(study, run, study.scores(run)) for run in own] for own in runs])
-    variances = [sentence_variance(np.roll(samples, turn, 0)) for turn in range(len(runs))]
-    return np.sqrt(scores.var(axis=1, ddof=1).mean()), np.sqrt(np.mean(variances))
+@dataclass(frozen=True)
+class Simulation:
+    seed_noise: float
+    """The standard deviation of one run's score."""
+    sentence_noise: float
+    """That of the gap between two schedules, over validation sets."""
+    looks: tuple[int, ...] = AUTO_SEEDS
+    schedules: int = 8
+    baselines: int = 2
 
+    def claims(self, advantage: float, studies: int) -> tuple[float, float]:
+        """The share of studies that claim a lead, and their mean number of runs on fresh seeds.
 
-def win_rate(
-    search: SearchSettings,
-    final: tuple[int, int],
-    noise: tuple[float, float],
-    advantage: float,
-    studies: int,
-) -> float:
-    """The share of studies that claim a win over the first baseline.
+        With no advantage, any clear lead counts. With one, a searched schedule has it, and only
+        its lead over the first baseline counts.
+        """
+        generator, claims, runs = np.random.default_rng(0), 0, 0
+        for _ in range(studies):
+            # A schedule's luck with the validation set stays with it, whatever the seed.
+            level = generator.normal(
+                0, self.sentence_noise / 2**0.5, self.baselines + self.schedules
+            )
+            level[-1] += advantage
+            first, *fresh = generator.normal(
+                level, self.seed_noise, (1 + self.looks[-1], len(level))
+            )
+            finalists = self.baselines + np.argsort(-first[self.baselines :])[:FINALISTS]
+            winner, leads, used = self._final(
+                np.array(fresh).T, [*range(self.baselines), *finalists]
+            )
+            is_found = winner == len(level) - 1 and leads[0].clear
+            claims += is_found if advantage else any(own.clear for own in leads.values())
+            runs += used
+        return claims / studies, runs / studies
 
-    `final` counts the searched contenders and the baselines. With an `advantage`, one schedule has
-    it, and only a win by that schedule counts.
-    """
-    (places, baselines), (seed_noise, sentence_noise) = final, noise
-    generator, wins = np.random.default_rng(0), 0
-    samples = np.arange(search.trials)
-    straight = np.array([first_scale(n, search.trials, search.scales) == 1 for n in samples])
-
-    def best(runs: np.ndarray, count: int) -> np.ndarray:
-        return runs[np.argsort(-level[runs] - generator.normal(0, seed_noise, len(runs)))[:count]]
-
-    for _ in range(studies):
-        # A schedule's luck with the validation set stays with it, whatever the seed and the scale.
-        level = generator.normal(0, sentence_noise / 2**0.5, search.trials + baselines)
-        level[better := generator.choice(samples)] += advantage
-        runs = samples[~straight]
-        for scales in pairwise(search.scales):
-            runs = best(runs, promoted_count(len(runs), *scales))
-        finalists = best(np.concatenate([runs, samples[straight]]), places)
-        chosen = [*range(search.trials, len(level)), *finalists]
-        fresh = generator.normal(0, seed_noise, (len(chosen), search.confirm_seeds))
-        scores = level[chosen, None] + fresh
-        winner = int(scores.mean(axis=1).argmax())
-        counts = chosen[winner] == better if advantage else winner != 0
-        order, tails = (
-            [*dict.fromkeys([winner, 0, *range(len(chosen))])],
-            Tails.of_winner(len(chosen), len(level)),
-        )
-        wins += counts and lead(scores[order], sentence_noise**2, tails).clear
-    return wins / studies
+    def _final(self, fresh: np.ndarray, entered: list[int]) -> tuple[int, dict[int, Lead], int]:
+        seeds = dict.fromkeys(entered, self.looks[0])
+        while True:
+            scores = {own: fresh[own, :count] for own, count in seeds.items()}
+            winner = leader(scores)
+            rivals = [own for own in range(self.baselines) if own != winner]
+            tails = Tails.of_winner(len(entered), len(fresh), len(rivals), len(self.looks))
+            leads = {}
+            for rival in rivals:
+                group, count = on_common_seeds(scores, [*dict.fromkeys([winner, rival, *entered])])
+                leads[rival] = lead(fresh[group, :count], self.sentence_noise**2, tails)
+            if not (wanted := seeds_wanted(seeds, winner, leads, self.looks)):
+                return winner, leads, sum(seeds.values())
+            seeds |= {own: max(count, seeds[own]) for own, count in wanted.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", type=Path)
-    noise = measured_noise(study := Study.open(parser.parse_args().study))
-    print("Seed noise {:.2f} BLEU; sentence noise of a difference {:.2f}".format(*noise))
-    baselines = [bool(trial.baseline) for trial in contenders(study.trials)]
-    final = max(baselines.count(False), 1), max(baselines.count(True), 1)
-    for advantage in (0, 1.0, 1.5):
-        wins = win_rate(study.search, final, noise, advantage, 10_000)
-        print(f"Better by {advantage}: {wins:.1%} claim a win")
+    for noise in ("seed", "sentence"):
+        parser.add_argument(f"--{noise}-noise", type=float, required=True)
+    parser.add_argument("--leads", type=float, nargs="*", default=[])
+    parser.add_argument("--baselines", type=int, default=2)
+    parser.add_argument("--studies", type=int, default=4000)
+    options = parser.parse_args()
+    for name, looks in {"auto": AUTO_SEEDS, "3": (3,)}.items():
+        noises = options.seed_noise, options.sentence_noise
+        simulation = Simulation(*noises, looks, baselines=options.baselines)
+        for advantage in (0, *options.leads):
+            share, runs = simulation.claims(advantage, options.studies)
+            print(f"confirm_seeds {name}, better by {advantage}: {share:.1%}, in {runs:.1f} runs")
 
 
 if __name__ == "__main__":

@@ -63,9 +63,9 @@ def main() -> None:
     if race == "teacher":
         sides = side(teacher(steps or 900, {})), side(teacher(3000, FORMAT_1))
     elif race == "one-pass":
-        sides = side(student(steps or 500, {})), side(student(1400, FORMAT_1))
+        sides = side(student(steps or 600, {})), side(student(1400, FORMAT_1))
     else:
-        race_joey(bench, side(teacher(steps or 600, {})))
+        race_joey(bench, side(teacher(steps or 650, {})))
         return
     paces = timed(bench, {"the defaults": sides[0].pace, "version 1": sides[1].pace})
     for (name, pace), own in zip(paces.items(), sides, strict=True):
@@ -73,7 +73,7 @@ def main() -> None:
 
 
 def race_joey(bench: Bench, ours: Side) -> None:
-    """JoeyNMT's rates all train a third as long as version 1's teacher, and the best goes on."""
+    """JoeyNMT's rates all train for 750 steps, and the best goes on."""
     from benchmarks.joey import JoeyRun
 
     recipe = changed(bench.reference(), FORMAT_1)

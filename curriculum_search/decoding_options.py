@@ -55,9 +55,18 @@ def decoding_method(
         )
     if teacher:
         return Beam(model.beam)
+    own = model.own_decoding()
+    if isinstance(own, SAT) and k != "N":
+        if (npd or 1, iterations or 1) != (1, 1):
+            raise InputError(
+                f"{model.folder} writes {own.k} at a time, and --npd and --iterations are for "
+                "k = N. Leave them out."
+            )
+        group = group or own.k
     if group:
-        return SAT(group)
-    default = model.default_decoding(None if iterations is None else passes or "adaptive")
+        is_own = isinstance(own, SAT) and own.k == group
+        return SAT(group, is_own and own.dedup if dedup is None else dedup)
+    default = model.nat_decoding(None if iterations is None else passes or "adaptive")
     return replace(
         default,
         candidates=npd or default.candidates,

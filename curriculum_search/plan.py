@@ -3,12 +3,12 @@
 from typing import Any
 
 from curriculum_search.policy.baselines import baselines, paper_method
-from curriculum_search.policy.cost import cost_after, first_scales, trial_counts
+from curriculum_search.policy.cost import run_scales, trial_counts
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
 from curriculum_search.study.words import schedule_name
+from trainers.config.file import value_at
 from trainers.config.registry import SCHEDULE_KEYS
-from trainers.curriculum.schedule import N
 from trainers.data.demo import VOCAB_SIZE as DEMO_VOCAB_SIZE
 from trainers.pipeline.models import Pretrained, TrainedModel
 
@@ -65,12 +65,7 @@ def plan(space: Space) -> dict[str, Any]:
             "parameters": parameters,
             **common,
         }
-    counts, samples, first = (
-        trial_counts(space),
-        space.distinct_samples,
-        first_scales(space),
-    )
-    full_runs = sum(first) + cost_after(space, first)
+    counts, samples, full_runs = trial_counts(space), space.distinct_samples, sum(run_scales(space))
     return {
         "size": space.size,
         "searched": list(space.ranges),
@@ -82,8 +77,9 @@ def plan(space: Space) -> dict[str, Any]:
 
 
 def warnings(space: Space) -> list[str]:
-    found = [_unreached(space), _never_parallel(space), _nothing_to_tune(space), _unused(space)]
+    found = [_unreached(space), _never_reached(space), _nothing_to_tune(space), _unused(space)]
     found += [_uneven_stages(space), _repeated_baselines(space), _no_lexicon(space)]
+    found += [_unused_scales(space)]
     found += [f"{choice} is never sampled: {why}." for choice, why in space.never_sampled().items()]
     found += dict.fromkeys(
         sample.recipe.curriculum.pacing_error for sample in space.distinct_samples
@@ -105,7 +101,7 @@ def _unreached(space: Space) -> str | None:
         return ["+".join(map(str, ks)) for steps, ks in stages if not steps]
 
     affected = [sample for sample in space.distinct_samples if skipped(sample)]
-    if not affected:
+    if not affected or "curriculum.rate" in space.ranges:  # which is searched to do just that
         return None
     first = affected[0]
     problem = f"the SAT phase never reaches k = {', '.join(skipped(first))}"
@@ -137,12 +133,20 @@ def _repeated_baselines(space: Space) -> str | None:
     return None
 
 
-def _never_parallel(space: Space) -> str | None:
-    count = sum(not sample.trajectory.schedule.trains(N) for sample in space.distinct_samples)
-    if not count:
+def _never_reached(space: Space) -> str | None:
+    ks = [s.recipe.decoding.k for s in space.distinct_samples]
+    pairs = zip(space.distinct_samples, ks, strict=True)
+    if not (missed := [k for sample, k in pairs if not sample.trajectory.schedule.trains(k)]):
         return None
-    subject = f"{_share(count, space)} never train" if space.ranges else "It never trains"
-    return f"{subject} k = N, which is how valid_bleu is decoded."
+    subject = f"{_share(len(missed), space)} never train" if space.ranges else "It never trains"
+    return f"{subject} k = {missed[0]}, which is how valid_bleu is decoded. See decoding.k."
+
+
+def _unused_scales(space: Space) -> str | None:
+    is_given = value_at(space.file.values, "search.scales") and len(space.search.scales) > 1
+    if not (is_given and space.ranges) or space.settings_keys:
+        return None
+    return "search.scales has no effect: schedules are compared at full length alone."
 
 
 def _nothing_to_tune(space: Space) -> str | None:

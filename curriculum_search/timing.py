@@ -9,7 +9,7 @@ from typing import Self
 
 from curriculum_search.plan import longest_teacher, setup_cost, vocab_size
 from curriculum_search.policy.baselines import PAPER_NPD
-from curriculum_search.policy.cost import cost_after, first_scales, trial_counts
+from curriculum_search.policy.cost import reserved_seeds, run_scales
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
 from curriculum_search.space.starter import Starter
@@ -17,6 +17,7 @@ from trainers.data.dataset import Dataset, prepare
 from trainers.data.text import Text
 from trainers.devices import usable_cores
 from trainers.pipeline.models import BYTES_PER_PART, PAIRS_PER_PART
+from trainers.pipeline.scores import validation_count
 from trainers.store import open_store
 
 TIMED_STEPS = 16
@@ -25,7 +26,9 @@ BEAM_COST = 0.8
 """Beam search, for each token and hypothesis, in trained tokens."""
 PASS_COST = 0.5
 """A parallel pass, for each token and candidate, in trained tokens."""
-START_SECONDS = 40
+RUN_SECONDS, SCORING_SECONDS = 1, 5e-5
+"""What a run costs besides its model's work: once, and for each token that is scored."""
+START_SECONDS = 30
 """To start Ray and its workers, and to write the report."""
 STEP_UNIT, LONGEST = 40, 10
 """A starter gets a multiple of the first, and at most the second times its usual steps."""
@@ -91,24 +94,50 @@ class Timing:
         beam_search = (distilled / sharing + self.valid_tokens) * recipe.teacher.beam * BEAM_COST
         return self.training_seconds(space, 0) + beam_search * token
 
-    def wall_seconds(self, space: Space) -> float:
-        """The whole study, if every run were the longest and costliest and none shared a step."""
-        recipe, first, search = space.typical.recipe, first_scales(space), space.search
-        run = max(sample.trajectory.steps for sample in space.distinct_samples) * self.student_step
-        one_pass = self.valid_tokens * PASS_COST * self.student_step / recipe.training.batch_tokens
-        npd = max(sample.recipe.decoding.npd for sample in space.distinct_samples)
-        passes = trial_counts(space).total * (1 + npd)
-        passes += search.built_in_baselines * (search.confirm_seeds + 1) * PAPER_NPD
-        work = (sum(first) + cost_after(space, first)) * run + passes * one_pass
-        # However many workers there are, the scales, the baselines and the final take turns.
-        in_turn = (sum(search.scales) + search.has_baselines + bool(search.confirm_seeds)) * run
+    def wall_seconds(self, space: Space, seeds: int | None = None) -> float:
+        """The whole study, if every run were the longest and costliest and none shared a step.
+
+        The final goes on to so many fresh seeds, or else to the most that it may.
+        """
+        search, samples = space.search, space.distinct_samples
+        steps, seeds = max(s.trajectory.steps for s in samples), seeds or search.looks[-1]
+        batch, npd = (
+            space.typical.recipe.training.batch_tokens,
+            max(s.recipe.candidates for s in samples),
+        )
+        one_pass = self.valid_tokens * PASS_COST * self.student_step / batch
+
+        def run(scale: float) -> float:
+            validations = validation_count(scale * steps * batch, self.valid_tokens)
+            scoring = (validations + 1) * self.valid_tokens * SCORING_SECONDS
+            return (
+                scale * steps * self.student_step
+                + (validations + npd) * one_pass
+                + scoring
+                + RUN_SECONDS
+            )
+
+        paper = search.built_in_baselines * (seeds + 1) * PAPER_NPD * one_pass
+        work = sum(map(run, run_scales(space, seeds))) + paper
+        # However many workers there are, the scales, the baselines and the looks take turns.
+        turns = [
+            *search.scales,
+            *[1] * (search.has_baselines + sum(0 < n <= seeds for n in search.looks)),
+        ]
+        in_turn = sum(map(run, turns))
         return START_SECONDS + self.setup_seconds(space) + max(work / self.workers, in_turn)
+
+    def planned_seconds(self, space: Space) -> float:
+        """What `--hours` allows for. Past that, the final goes on only while there is time."""
+        return self.wall_seconds(space, reserved_seeds(space.search))
 
 
 def most_trials(space: Space, timing: Timing, seconds: float) -> int:
     """The most that fit, or else the fewest."""
     counts = range(1, min(space.size or MOST_TRIALS, MOST_TRIALS) + 1)
-    return _largest(counts, lambda trials: timing.wall_seconds(space.with_trials(trials)), seconds)
+    return _largest(
+        counts, lambda trials: timing.planned_seconds(space.with_trials(trials)), seconds
+    )
 
 
 def most_steps(starter: Starter, timing: Timing, seconds: float) -> int:
@@ -116,7 +145,7 @@ def most_steps(starter: Starter, timing: Timing, seconds: float) -> int:
 
     def longest(trials: int, limit: int) -> int:
         def wall_seconds(steps: int) -> float:
-            return timing.wall_seconds(starter.resized(steps, trials).space())
+            return timing.planned_seconds(starter.resized(steps, trials).space())
 
         return _largest(range(STEP_UNIT, limit + 1, STEP_UNIT), wall_seconds, seconds)
 

@@ -39,6 +39,8 @@ curriculum:
   ks: {choice: [[2, 4, 8, 16], [2, 4, 8], [4, 16]]}    # the paper's is the first
   window: {min: 1, max: 4}                             # the paper's is 2
   pacing: {choice: [linear, logarithmic, exponential]}  # Table 3; the best pairing has linear
+  base: {choice: [1.5, 1.25, 2]}                       # the paper's is 1.5
+  rate: {min: 3, max: 7, step: 1}                      # as many as there are stages, in the paper
 
 decoding: {npd: 9, dedup: false, length_ratio: 1}
 

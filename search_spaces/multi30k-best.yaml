@@ -1,5 +1,5 @@
-# The best single-pass recipe that we have found for Multi30k De→En within an hour on one core. The
-# teacher and the student each train for about 25 minutes.
+# The best single-pass recipe that we have found for Multi30k De→En in about an hour on one core.
+# The teacher and the student each train for about half of that.
 #
 #   curriculum-search train multi30k-best --out model
 

@@ -26,7 +26,8 @@ curriculum:
   window: {min: 1, max: 4}
   pacing: {choice: [linear, logarithmic, exponential]}
   base: {min: 1.4, max: 1.7, step: 0.1}  # sampled only where the pacing has a base
+  rate: {min: 3, max: 7, step: 1}
 
 decoding: {npd: 9, dedup: true}
 
-search: {trials: 24, sampler: tpe, early_stopping: true, baselines: true, confirm_seeds: 3}
+search: {trials: 24}

@@ -1,6 +1,5 @@
 """The manual's examples are valid, and its links lead somewhere."""
 
-from curriculum_search.space.reading import READY_MADE
 import re
 import shlex
 from importlib.util import find_spec
@@ -9,6 +8,7 @@ import pytest
 import typer
 
 from curriculum_search.cli import app
+from curriculum_search.space.reading import READY_MADE
 from curriculum_search.space.space import Space
 from tests.support import CHECKOUT, EXAMPLES
 from trainers.config.file import RecipeFile

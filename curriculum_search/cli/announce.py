@@ -4,7 +4,8 @@ from pathlib import Path
 
 from curriculum_search.cli.console import say
 from curriculum_search.plan import longest_teacher, setup_cost, warnings
-from curriculum_search.policy.cost import Counts, trial_counts
+from curriculum_search.policy.cost import Counts, settings_count, trial_counts
+from curriculum_search.policy.promotion import first_scale
 from curriculum_search.space.comparison import Comparison, SpaceOrComparison
 from curriculum_search.space.space import Space
 from curriculum_search.study.words import listed
@@ -13,28 +14,30 @@ from curriculum_search.units import counted
 
 def expected_runs(subject: SpaceOrComparison) -> int:
     if isinstance(subject, Comparison):
-        return len(subject.compared) * subject.search.confirm_seeds
-    return trial_counts(subject).total
+        return len(subject.compared) * subject.search.first_seeds
+    return trial_counts(subject, subject.search.first_seeds).total
 
 
-def announce(subject: SpaceOrComparison, out: Path, store: str) -> None:
+def announce(
+    subject: SpaceOrComparison, out: Path, store: str, is_open_ended: bool = False
+) -> None:
     places = f"Results go to {out}, and the store is {store}."
     if isinstance(subject, Comparison):
         _announce_comparison(subject, places)
     else:
-        _announce_search(subject, places)
+        _announce_search(subject, places, is_open_ended)
 
 
 def _announce_comparison(comparison: Comparison, places: str) -> None:
     first = comparison.first_seed
-    seeds = f"{first} to {first + comparison.search.confirm_seeds - 1}"
+    seeds = f"{first} to {first + comparison.search.first_seeds - 1}"
     say(f"Comparing {listed(list(comparison.compared), 'and')} on seeds {seeds}. {places}")
     for name, space in comparison.compared.items():
         for warning in warnings(space):
             say(f"Warning: {name}: {warning}")
 
 
-def _announce_search(space: Space, places: str) -> None:
+def _announce_search(space: Space, places: str, is_open_ended: bool) -> None:
     steps, setup = (
         sorted({sample.trajectory.steps for sample in space.distinct_samples}),
         setup_cost(space),
@@ -42,12 +45,21 @@ def _announce_search(space: Space, places: str) -> None:
     length = f"{steps[0]:,}" if len(steps) == 1 else f"{steps[0]:,} to {steps[-1]:,}"
     most = "up to " if "teacher.steps" in space.ranges else ""
     teacher = f", after a teacher of {most}{longest_teacher(space):,}" if setup["teachers"] else ""
-    say(f"Searching {space.name}: {trials_in_words(trial_counts(space))}.")
+    runs = (
+        "as many trials as fit in --hours"
+        if is_open_ended
+        else trials_in_words(trial_counts(space))
+    )
+    say(f"Searching {space.name}: {runs}.")
     if batches := setup["pretrain_batches"]:
         say(f"Pre-training takes up to {batches:,} batches in all.")
     say(f"Each trial has {length} steps{teacher}. {places}")
-    if shorter := " and ".join(f"{scale:.0%}" for scale in space.search.scales[:-1]):
-        say(f"Most are first trained at {shorter} of that, and only the best go on.")
+    if first_scale(settings := settings_count(space), space.search.scales) < 1:
+        shorter = " and ".join(f"{scale:.0%}" for scale in space.search.scales[:-1])
+        then = " Schedules are then compared at full length." if space.schedule_keys else ""
+        say(
+            f"{settings} settings are first trained at {shorter} of that, and the best go on.{then}"
+        )
     for warning in warnings(space):
         say(f"Warning: {warning}")
 
@@ -57,6 +69,6 @@ def trials_in_words(counts: Counts) -> str:
         "trial": counts.search,
         "promotion": counts.promotions,
         "baseline": counts.baselines,
-        "confirmation run": counts.confirmations,
     }
-    return ", ".join(counted(n, kind) for kind, n in kinds.items() if n)
+    final = [f"up to {counted(n, 'confirmation run')}"] if (n := counts.confirmations) else []
+    return ", ".join([*(counted(count, kind) for kind, count in kinds.items() if count), *final])

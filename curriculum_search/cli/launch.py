@@ -16,6 +16,7 @@ from curriculum_search.cli.interrupts import resumable
 from curriculum_search.cli.place import Place
 from curriculum_search.cli.report_files import Outputs, show
 from curriculum_search.cli.reporter import TerminalReporter
+from curriculum_search.execution.budget import Deadline
 from curriculum_search.execution.session import run_study
 from curriculum_search.launched import cluster_setting
 from curriculum_search.next_steps import (
@@ -38,7 +39,9 @@ from trainers.store import Writer
 PLACES = ("--out", "--from", "--store")
 
 
-def launch(place: Place, subject: SpaceOrComparison, as_json: bool) -> None:
+def launch(
+    place: Place, subject: SpaceOrComparison, as_json: bool, deadline: Deadline | None = None
+) -> None:
     out, head = place.out, place.head
     if place.slurm:
         on_slurm.run(place.slurm, subject, place)
@@ -49,7 +52,9 @@ def launch(place: Place, subject: SpaceOrComparison, as_json: bool) -> None:
         on_cluster.report(head, out, Outputs(), as_json=as_json)
     else:
         datasets = [(key, partial(_encode, key, text)) for key, text in place.corpora(subject)]
-        findings = run_here(subject, datasets, out, place.store, place.origin, own_command())
+        findings = run_here(
+            subject, datasets, out, place.store, place.origin, own_command(), deadline
+        )
         say("")
         show(findings, as_json, out / PAGE)
         if not findings.best:
@@ -70,6 +75,7 @@ def run_here(
     store: str | None,
     origin: Path | None,
     again: str,
+    deadline: Deadline | None = None,
 ) -> Findings:
     """Run a study and report its progress. `again` is the command that would resume it."""
     old = Study.open(origin) if origin else None
@@ -79,10 +85,13 @@ def run_here(
     except OtherStudy as refusal:
         remedy = f"To go on from its trials in a new study:\n  {_taking_over(again, out)}"
         raise InputError(f"{refusal} {remedy}") from None
-    announce(subject, out, description.store_address(out))
+    is_open_ended = bool(deadline and deadline.chooses_trials)
+    announce(subject, out, description.store_address(out), is_open_ended)
     try:
         with resumable(again), TerminalReporter(expected_runs(subject)) as reporter:
-            return run_study(subject, dict(datasets), out, description, reporter, again, old)
+            return run_study(
+                subject, dict(datasets), out, description, reporter, again, old, deadline
+            )
     except (TrainingError, OSError) as error:
         remedy = f"Once that is mended, resume with:\n  {again}"
         raise TrainingError(f"{explained(error)}\n{remedy}") from None

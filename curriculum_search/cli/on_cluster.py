@@ -52,7 +52,7 @@ def run(head: Head, subject: SpaceOrComparison, place: Place) -> None:
         values=space.file.versioned if space else {},
         changes=space.changes if space else None,
         recipes={name: space.file.versioned for name, space in subject.compared.items()},
-        seeds=subject.search.confirm_seeds,
+        seeds=subject.search.first_seeds,
         first_seed=subject.first_seed if isinstance(subject, Comparison) else None,
         datasets=[key for key, _ in corpora],
         origin=place.origin,

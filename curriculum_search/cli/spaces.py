@@ -45,9 +45,9 @@ def named(
     space = Space.load(name, data, changes, before.definition if before else None)
     if before and space.is_shipped and before.name == space.name and not before.is_of(space):
         space = _resumed(before, space.file) or space
-    if not deadline or (before and _sets_trials(changes)):
+    if not deadline or (before and sets_trials(changes)):
         return space
-    if _sets_trials(changes):
+    if sets_trials(changes):
         raise InputError(
             f"--hours chooses the trials of {space.name}, and they are set. Leave one out."
         )
@@ -64,7 +64,7 @@ def for_corpus(
     before = place.begun
     if before and (space := _resumed(before, replace(asked, path=Path(name)))):
         # Its number of trials is its own unless that was set the last time, and is not now.
-        if deadline or "search.trials" not in (before.changes or ()) or _sets_trials(changes):
+        if deadline or "search.trials" not in (before.changes or ()) or sets_trials(changes):
             return space
         return space.with_trials(TRIALS)
     starter = Starter(asked, place.has_gpus)
@@ -76,7 +76,7 @@ def for_corpus(
 
 def fitted(starter: Starter, changes: list[str], deadline: float) -> Starter:
     """More time buys longer runs first, and then more trials, unless the user has set either."""
-    own_trials = _sets_trials(changes)
+    own_trials = sets_trials(changes)
     if own_trials and starter.has_own_steps:
         raise InputError(
             "--hours chooses the steps or the trials, and both are set. Leave one out."
@@ -98,14 +98,13 @@ def _fitted_trials(space: Space, timing: Timing, deadline: float) -> int:
 
 
 def _check_fit(space: Space, timing: Timing, deadline: float) -> None:
-    seconds = timing.wall_seconds(space)
+    seconds = timing.wall_seconds(space, space.search.first_seeds)
     if seconds > deadline - time.monotonic() + SLACK_SECONDS:
         raise InputError(
             f"--hours is too short: the smallest study of {space.name} takes "
             f"{duration(seconds)} here, of which the teacher and distillation take "
             f"{duration(timing.setup_seconds(space))}. Allow more, or make the model smaller."
         )
-    say(f"On this {timing.device}, the study should take {duration(seconds)} at most.")
 
 
 def timed(space: Space, text: Text | None = None) -> Timing:
@@ -122,11 +121,10 @@ def _resumed(before: StudyDescription, asked: RecipeFile) -> Space | None:
 
 def _kept_trials(before: StudyDescription) -> int:
     """A second measurement would give another number."""
-    say("The study keeps the size that it began with. To search on, raise --trials.")
     return int(before.search["trials"])
 
 
-def _sets_trials(changes: list[str]) -> bool:
+def sets_trials(changes: list[str]) -> bool:
     return any(change.partition("=")[0].strip() == "search.trials" for change in changes)
 
 

@@ -24,7 +24,7 @@ class Accounting:
             self._since = time.monotonic()
 
     def charge(self, trial: Trial, job: Job, event: WorkerEvent, workers: Workers) -> None:
-        device_seconds = event.seconds * (job.gpus or job.processes)
+        device_seconds = event.seconds * job.devices
         trial.seconds += device_seconds
         trial.setup_seconds += 0 if job.until else device_seconds
         if job.until and event.progress:

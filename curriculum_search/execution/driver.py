@@ -6,10 +6,11 @@ There is no Ray in here.
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 
 from curriculum_search.cluster.workers import Workers
 from curriculum_search.execution.accounting import Accounting
-from curriculum_search.execution.budget import Budget
+from curriculum_search.execution.budget import Budget, Deadline
 from curriculum_search.execution.cleaning import drop_dead_ends
 from curriculum_search.execution.inventory import Inventory
 from curriculum_search.execution.jobs import Job, WorkerEvent
@@ -21,6 +22,8 @@ from curriculum_search.policy.policy import Policy
 from curriculum_search.space.comparison import Comparison, SpaceOrComparison
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import State, Trial
+from curriculum_search.verdict.verdict import in_doubt
+from trainers.curriculum.schedule import N
 from trainers.pipeline.scores import searched_score
 from trainers.progress import Progress
 from trainers.store import Lease
@@ -44,10 +47,12 @@ class Driver:
         lease: Lease,
         workers: Workers,
         observe: Observer,
+        deadline: Deadline | None = None,
     ) -> None:
         self.fatal_error: str | None = None
         """Why the study cannot go on."""
-        self.workers, self.budget, self.accounting = workers, Budget(study), Accounting()
+        self.workers, self.accounting = workers, Accounting()
+        self.budget = Budget(study, workers, deadline)
         self.policy = _policy(subject, study, self.budget)
         self._study, self._lease, self._observe = study, lease, observe
         self._inventory, self._retries = Inventory(study, lease, workers.machine), Retries()
@@ -92,6 +97,8 @@ class Driver:
         trial = self._study.trials[job.trial]
         self._retries.on_result(job, event)
         self.accounting.charge(trial, job, event, self.workers)
+        if job.until:
+            self.budget.pace.on_result(job, event.seconds * job.devices, event.progress)
         # What follows the first sentence may name a worker's own temporary files.
         if event.warning and (gist := event.warning.partition(". ")[0]) not in self._warnings:
             self._warnings.add(gist)
@@ -99,6 +106,8 @@ class Driver:
         if event.progress:
             if job.until:
                 self._follow(trial, job, event.progress)
+            else:
+                self._study.under_way[job.artefact] = event.progress.done / event.progress.total
             self._observe(trial, event.progress)
         if time.monotonic() - self._noted > NOTE_SECONDS:
             self._study.note_progress()
@@ -107,6 +116,8 @@ class Driver:
     def on_job_end(self, job: Job, last: WorkerEvent) -> None:
         """A job that ends with neither an error nor its artefact goes back in the queue."""
         self._retries.on_job_end(job)
+        self.budget.pace.on_job_end(job)
+        self._study.under_way.pop(job.artefact, None)
         made, trial = self._queue.end(job), self._study.trials[job.trial]
         if last.fatal_error:
             self.fatal_error = last.fatal_error
@@ -169,7 +180,8 @@ class Driver:
         record = self._study.store.read_record(scores_key)
         trial.scores, trial.valid_score = scores_key, searched_score(record)
         trial.valid_bleu = record["bleu"]
-        trial.one_pass_bleu = trial.curve[-1].get("one_pass_bleu") if trial.curve else None
+        if trial.curve and trial.recipe.decoding.k == N:
+            trial.one_pass_bleu = trial.curve[-1].get("one_pass_bleu")
         self._end(trial, "complete")
 
     def _fail(self, trial: Trial, job: Job, event: WorkerEvent) -> None:
@@ -207,4 +219,5 @@ class Driver:
 def _policy(subject: SpaceOrComparison, study: Study, budget: Budget) -> Policy | ComparisonPolicy:
     if isinstance(subject, Comparison):
         return ComparisonPolicy(subject, study.trials)
-    return Policy(subject, study.trials, budget.allows_trial, study.standing_final is not None)
+    limit, concluded = budget if budget.is_limited else None, study.standing_final is not None
+    return Policy(subject, study.trials, limit, partial(in_doubt, study), concluded)

@@ -34,6 +34,10 @@ class Job(BaseModel, frozen=True):
     """Whether it makes or uses the teacher, rather than what only some trials need."""
 
     @property
+    def devices(self) -> float:
+        return self.gpus or self.processes
+
+    @property
     def is_timing(self) -> bool:
         return self.artefact == Latency.name
 

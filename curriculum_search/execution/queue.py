@@ -35,7 +35,7 @@ class JobQueue:
     ) -> None:
         self.running: list[Job] = []
         self._study, self._policy, self._inventory = study, policy, inventory
-        self._foreseen, self._workers = policy.foreseen(), workers
+        self._workers = workers
 
     def end(self, job: Job) -> bool:
         """Whether the job has made what it was for."""
@@ -114,7 +114,7 @@ class JobQueue:
         sample, scores = trial.sample, self._inventory.graph(trial).scores
         keep = set(sample.trajectory.branch_points)
         keep.update(*(other.sample.wants_from(sample) for other in unfinished))
-        foreseen = {step for other in self._foreseen for step in other.wants_from(sample)}
+        foreseen = {step for other in self._policy.untried() for step in other.wants_from(sample)}
         if len(foreseen) <= MOST_FORESEEN:
             keep |= foreseen
         steps = tuple(sorted(step for step in keep if reached < step < trial.steps))

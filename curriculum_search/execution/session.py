@@ -1,18 +1,19 @@
 """One `run` of a study, from prepared data to the report."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from curriculum_search.cluster.capacity import NODE_START_SECONDS, Capacity, WaitTimeout
 from curriculum_search.cluster.connection import Connection, connected
+from curriculum_search.execution.budget import Deadline
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.inventory import Inventory
 from curriculum_search.execution.stalls import Deadlines, watchdog
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.page import write_page
+from curriculum_search.report.page import PAGE, write_page
 from curriculum_search.space.comparison import SpaceOrComparison
 from curriculum_search.space.space import Space
 from curriculum_search.study.description import DESCRIPTION, StudyDescription
@@ -40,6 +41,7 @@ def run_study(
     reporter: ProgressReporter,
     again: str,
     origin: Study | None = None,
+    deadline: Deadline | None = None,
 ) -> Findings:
     """Raises KeyboardInterrupt after a clean stop, and TrainingError if it cannot go on.
 
@@ -47,7 +49,7 @@ def run_study(
     a study to take trials over from.
     """
     store = open_store(description.store_address(out))
-    with store.lease() as held, ExitStack() as last:
+    with _page_kept_true(out), store.lease() as held, ExitStack() as last:
         if not held.claim(f"studies/{description.id}"):
             raise InputError(f"The study in {out} is already running. Follow it with `report`.")
         for key, write in datasets.items():
@@ -66,10 +68,22 @@ def run_study(
             capacity = _checked_capacity(study, connection, reporter)
             # It is waited for last, so that MLflow holds up neither the machines nor the report.
             tracker = last.enter_context(Tracker(study))
-            _search(subject, study, held, capacity, reporter, tracker)
+            _search(subject, study, held, capacity, reporter, tracker, deadline)
         findings = Findings(study)
         tracker.conclude(write_page(findings).read_text(encoding="utf-8"))
     return findings
+
+
+@contextmanager
+def _page_kept_true(out: Path) -> Iterator[None]:
+    """A page that `report` wrote while the study ran would say for ever that it is running."""
+    try:
+        yield
+    except (KeyboardInterrupt, TrainingError):
+        if (out / PAGE).exists():
+            with suppress(OSError, InputError):
+                write_page(Findings(Study.open(out)))
+        raise
 
 
 def _inheritance(study: Study, origin: Study) -> str:
@@ -117,6 +131,7 @@ def _search(
     capacity: Capacity,
     reporter: ProgressReporter,
     tracker: Tracker,
+    deadline: Deadline | None,
 ) -> None:
     from curriculum_search.execution.tuning import run_jobs  # Ray is imported only once isolated
 
@@ -124,7 +139,7 @@ def _search(
         reporter.observe(study, trial, progress)
         tracker.observe(trial)
 
-    driver = Driver(subject, study, held, capacity.workers, observe)
+    driver = Driver(subject, study, held, capacity.workers, observe, deadline)
     try:
         run_jobs(driver, capacity, Deadlines(60 * study.search.stall_minutes), reporter.note)
     finally:

@@ -27,16 +27,13 @@ class ComparisonPolicy:
         }
         if samples:
             return [Proposal("baseline", s, baseline=n, compared=n) for n, s in samples.items()]
-        others = comparison.search.confirm_seeds - 1
+        others = comparison.search.first_seeds - 1
         return [
             Proposal("confirmation", reseeded(first, seed), confirms=first.number, compared=name)
             for name, first in firsts.items()
             for seed, run in confirmations(self._trials, first, others).items()
             if run is None
         ]
-
-    def foreseen(self) -> list[Sample]:
-        return []
 
     def untried(self) -> list[Sample]:
         return []

@@ -56,9 +56,10 @@ def confirmations(trials: Sequence[Trial], trial: Trial, seeds: int) -> dict[int
     return {seed: runs.get(seed) for seed in range(first, first + seeds)}
 
 
-def shorter_runs(trials: Sequence[Trial], trial: Trial) -> dict[float, Trial]:
-    """A contender's runs at the shorter scales, which show how its lead grows with length."""
-    return {run.scale: run for run in trials if run.confirms == trial.number and run.scale < 1}
+def fresh_runs(trials: Sequence[Trial], trial: Trial, looks: Sequence[int]) -> list[Trial | None]:
+    """Its runs on as many fresh seeds as it has been given, within the first and the last look."""
+    runs = [*confirmations(trials, trial, looks[-1]).values()]
+    return runs[: max(len(runs) - runs.count(None), looks[0])]
 
 
 def reseeded(trial: Trial, seed: int) -> Sample:

@@ -1,32 +1,29 @@
-"""The samples that a search at several scales tries first."""
+"""The settings that short runs try first."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from itertools import product
 
-from curriculum_search.space.ranges import Range
-from curriculum_search.space.sample import Sample
+from curriculum_search.space.sample import Params, Sample
 from curriculum_search.space.space import Space
+from trainers.config.effect import FINAL_K
 
-OBJECTIVE = "curriculum.objective"
-PHASES = {f"curriculum.{phase}_{unit}" for phase in ("at", "sat") for unit in ("steps", "share")}
+KINDS = FINAL_K, "curriculum.objective"
+"""The keys that decide how fast a model starts to learn, so that the shortest runs mislead."""
+START = "curriculum.start_from_teacher"
 
 
-def objectives_of(space: Space) -> Sequence[Any]:
-    """The objectives that it searches, if it searches them."""
-    return space.ranges[OBJECTIVE].extremes if OBJECTIVE in space.ranges else ()
+def kinds_of(space: Space) -> Sequence[Params]:
+    """Each final k that it searches and, at k = N, each objective."""
+    keys = [key for key in KINDS if key in space.ranges]
+    kinds: list[Params] = []
+    for values in product(*(space.ranges[key].extremes for key in keys)):
+        given = dict(zip(keys, values, strict=True))
+        params = space.choose(lambda key, span: given.get(key, span.typical))  # noqa: B023
+        if (kind := {key: params[key] for key in keys if key in params}) not in kinds:
+            kinds.append(kind)
+    return kinds
 
 
 def first_guesses(space: Space) -> Iterator[Sample]:
-    """For each objective, the shortest way to k = N: from the teacher's weights if allowed,
-    with the shortest AT and SAT phases. Every other value is the typical one."""
-    for objective in [*objectives_of(space)] or [None]:
-
-        def pick(key: str, span: Range, objective: object = objective) -> Any:
-            if key == OBJECTIVE:
-                return objective
-            if key == "curriculum.start_from_teacher":
-                return max(span.extremes)
-            return min(span.extremes, key=lambda v: v or 0) if key in PHASES else span.typical
-
-        if sample := space.sample(space.choose(pick)):
-            yield sample
+    """One of each kind, from the teacher's weights if it may. Its other values are typical."""
+    return filter(None, (space.sample_like(kind, {START: True}) for kind in kinds_of(space)))

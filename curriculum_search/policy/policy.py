@@ -3,19 +3,21 @@
 The policy sees only trials and their scores, so it can be replayed on recorded ones.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
-from curriculum_search.policy.baselines import PAPER_METHOD, baselines, paper_method
-from curriculum_search.policy.confirmation import (
-    confirmations,
-    contenders,
-    paper_method_for,
-    ranked,
-    reseeded,
-    shorter_runs,
+from curriculum_search.policy import cost, final
+from curriculum_search.policy.baselines import PAPER_METHOD, baselines
+from curriculum_search.policy.confirmation import contenders, ranked
+from curriculum_search.policy.phases import has_short_runs, schedules_of, settings_of
+from curriculum_search.policy.promotion import (
+    due_promotions,
+    first_run,
+    first_scale,
+    planned_promotions,
 )
-from curriculum_search.policy.cost import cost_after, opens_with_baselines, sample_count
-from curriculum_search.policy.promotion import due_promotions, first_run, first_scale, is_promoting
 from curriculum_search.policy.proposal import Proposal
 from curriculum_search.policy.sampler import Sampler
 from curriculum_search.space.sample import Sample
@@ -24,9 +26,18 @@ from curriculum_search.study.trial import Trial
 
 MOST_OPEN = 48
 """How many trials are chosen ahead by a sampler that learns nothing by waiting."""
+NO_SAMPLES = "the space has no more distinct samples"
 
-Affordable = Callable[[int, float], bool]
-"""Whether the budget has room for a run of so many steps, and for so many more after it."""
+
+class Limit(Protocol):
+    """A limit on the study's time."""
+
+    name: str
+    is_to_be_used: bool
+    """Whether the search goes on past `search.trials` while there is room."""
+
+    def allows(self, runs: Sequence[float]) -> bool:
+        """Whether runs of so many steps fit beside the unfinished trials."""
 
 
 class Policy:
@@ -36,98 +47,147 @@ class Policy:
         self,
         space: Space,
         trials: Sequence[Trial],
-        affordable: Affordable = lambda steps, later_steps: True,
+        limit: Limit | None = None,
+        in_doubt: Callable[[], Mapping[Trial, int]] = dict,
         concluded: bool = False,
     ) -> None:
-        """A study that has `concluded` with a verdict gets no more runs, unless it searches on."""
+        """`in_doubt` gives the fresh seeds that contenders should have at the final's next look.
+
+        A study that has `concluded` with a verdict gets no more runs, unless it searches on.
+        """
         self.ending: str | None = None
-        """Why the search has fewer trials than were asked for."""
+        """Why the search has ended before its number of trials."""
         self._space, self._search, self._trials = space, space.search, trials
-        self._affordable, self._sampler = affordable, Sampler(space)
+        self._limit, self._in_doubt = limit, in_doubt
         self._concluded_at = len(trials) if concluded else None
-        self._samples = sample_count(space)
-        self._tried = {
-            self._at_full_length(trial).identity
-            for trial in trials
-            if trial.role != "confirmation" and trial.baseline != PAPER_METHOD
-        }
+        self._most_samples: float = self._search.trials
+        self._most_settings: float = cost.settings_count(space)
+        if limit and limit.is_to_be_used:
+            self._most_samples = math.inf
+            if has_short_runs(space) and not space.schedule_keys:
+                self._most_settings = math.inf
+        self._whole, self._settings = Sampler(space), Sampler(settings_of(space))
+        self._schedules: dict[str, Sampler] = {}
+        self._can_have_settings = True
+        self._tried = {self._at_full_length(trial).identity for trial in self._compared()}
 
     def propose(self, workers: int, idle: bool) -> list[Proposal]:
         """The trials to add now. `idle` says whether one of the workers has nothing to do."""
         proposals = self._opening_baselines() or self._next_sample(workers, idle)
-        if not proposals and idle and self._has_samples(self._samples - 1):
-            proposals = self._promotions()
-        if not proposals and idle and self._has_samples(self._search.trials):
-            proposals = self._closing_runs()
+        if not proposals and idle and not (self._wants_settings() and self._can_have_settings):
+            proposals = self._promotions() or self._closing_runs()
         self._tried |= {p.sample.identity for p in proposals if p.baseline != PAPER_METHOD}
         return proposals
 
-    def foreseen(self) -> list[Sample]:
-        """The first runs of the space's samples, or in a large space, of some of them."""
-        return [sample.at_scale(self._search.scales[0]) for sample in self._space.distinct_samples]
-
     def untried(self) -> list[Sample]:
-        """The runs that it may yet propose, or in a large space, some of them."""
-        untried = (
-            sample for sample in self._space.distinct_samples if sample.identity not in self._tried
-        )
-        return [sample.at_scale(self._search.scales[0]) for sample in untried]
+        """The runs that it may propose next, or in a large space, some of them."""
+        if self._wants_settings():
+            scale = first_scale(self._most_settings, self._search.scales)
+            return [sample.at_scale(scale) for sample in self._settings.untried(self._tried)]
+        return self._full_length_sampler().untried(self._tried)
 
     def _opening_baselines(self) -> list[Proposal]:
-        if not opens_with_baselines(self._space) or self._sampled():
+        if not cost.opens_with_baselines(self._space) or self._sampled():
             return []
-        return self._missing_baselines(self._space.typical)
+        return final.missing_baselines(self._space, self._trials, self._space.typical)
 
     def _next_sample(self, workers: int, idle: bool) -> list[Proposal]:
-        search, sampled = self._search, self._sampled()
-        if len(sampled) >= search.trials:
+        search, compared = self._search, self._compared()
+        if len(self._sampled()) >= self._most_samples:
             return []
-        # The last sample goes straight to full length, so it waits for all that short runs can say.
-        if len(sampled) == self._samples - 1 and is_promoting(self._trials, search.scales):
-            return []
-        searched = [trial for trial in self._trials if trial.role == "search"]
-        running = [trial for trial in searched if not trial.finished]
-        # TPE chooses as late as it can, and so does a study that must watch its budget.
-        sparing = search.sampler == "tpe" or search.device_hours
+        running = [trial for trial in compared if not trial.finished]
+        # A sampler that learns chooses as late as it can, and so does a study with a limit.
+        sparing = search.sampler == "tpe" or self._limit
         if len(running) >= max(2 * workers * idle, 0 if sparing else MOST_OPEN):
             return []
         if workers == 1 and search.sampler == "tpe":
-            # One job waits while another runs. TPE is shown all but the last, whichever ends first,
-            # so that an interruption does not change what it tries.
-            if running and running != searched[-1:]:
+            # One job waits while another runs. The sampler is shown all but the last, whichever
+            # ends first, so that an interruption does not change what it tries.
+            if running and running != compared[-1:]:
                 return []
-            running = searched[-1:]
-        known = [trial for trial in searched if trial not in running]
-        if not (sample := self._sampler.ask(self._tried, known, running)):
-            self.ending = "the space has no more distinct samples"
+            running = compared[-1:]
+        shown = self._tried, [trial for trial in compared if trial not in running], running
+
+        for own in self._space.first_samples:
+            if own.identity not in self._tried:
+                is_short = has_short_runs(self._space) and not self._space.schedule_keys
+                return self._if_room(own, is_short)
+        if self._wants_settings():
+            proposals = self._if_room(self._settings.ask(*shown), for_settings=True)
+            # While a trial is open, its result may change what the limit allows.
+            self._can_have_settings = bool(proposals) or self._is_comparing_settings()
+            if self._can_have_settings:
+                return proposals
+        if has_short_runs(self._space) and not self._space.schedule_keys:
             return []
-        scale = first_scale(len(sampled), self._samples, search.scales)
-        if not self._has_room_for(sample, scale):
-            self.ending = "what is left of search.device_hours is kept for confirmation"
+        if self._is_comparing_settings() or self._promotions():
             return []
+        if sample := self._full_length_sampler().ask(*shown):
+            return self._schedules_baselines() or self._if_room(sample, for_settings=False)
+        return self._if_room(self._whole.ask(*shown), for_settings=False)
+
+    def _wants_settings(self) -> bool:
+        sampled, keys = self._sampled(), self._space.settings_keys
+        settings = {repr([*map(trial.params.get, keys)]) for trial in sampled}
+        return len(settings) < self._most_settings and len(sampled) < self._most_samples
+
+    def _is_comparing_settings(self) -> bool:
+        """Whether a trial is open that may change which settings are best."""
+        searched = [trial for trial in self._trials if trial.role == "search"]
+        families = Counter(trial.sample.family for trial in searched if trial.scale == 1)
+        # Settings have a second run at full length only once their schedules are being searched.
+        has_schedules = max(families.values(), default=0) > 1
+        return has_short_runs(self._space) and any(
+            not (trial.finished or (trial.is_sampled and trial.scale == 1 and has_schedules))
+            for trial in searched
+        )
+
+    def _full_length_sampler(self) -> Sampler:
+        """That of the schedules with the best settings, if short runs have chosen any."""
+        if not (has_short_runs(self._space) and (best := ranked(self._trials)[:1])):
+            return self._whole
+        if (family := best[0].sample.family) not in self._schedules:
+            self._schedules[family] = Sampler(schedules_of(self._space, best[0].params))
+        return self._schedules[family]
+
+    def _schedules_baselines(self) -> list[Proposal]:
+        """They open the search of schedules, so that the sampler learns from them."""
+        if not (has_short_runs(self._space) and (best := ranked(self._trials)[:1])):
+            return []
+        if any(t.baseline and t.sample.family == best[0].sample.family for t in self._compared()):
+            return []
+        return final.missing_baselines(self._space, self._trials, best[0].sample)
+
+    def _if_room(self, sample: Sample | None, for_settings: bool) -> list[Proposal]:
+        if not sample:
+            self.ending = NO_SAMPLES
+            return []
+        scale = first_scale(self._most_settings, self._search.scales) if for_settings else 1
+        steps = max([sample.trajectory.steps, *(t.steps / t.scale for t in self._sampled())])
+        if self._limit:
+            later = [steps * own for own in self._scales_after(sample, scale)]
+            if not self._limit.allows([scale * sample.trajectory.steps, *later]):
+                self.ending = f"what is left of {self._limit.name} is kept for confirmation"
+                return []
         self.ending = None
         return [Proposal("search", sample, scale)]
 
-    def _has_room_for(self, sample: Sample, scale: float) -> bool:
-        """Whether its run fits, and after it the promotions and the final, were it to lead them."""
-        if not self._search.device_hours:
-            return True
-        sampled, steps = self._sampled(), sample.trajectory.steps
-        later = cost_after(self._space, [*(trial.scale for trial in sampled), scale])
-        later -= sum(t.scale for t in self._trials if t.promotes is not None and not t.inherited)
-        if opens_with_baselines(self._space):  # which are then paid for already
-            later -= sum(t.role == "baseline" and t.baseline != PAPER_METHOD for t in self._trials)
-        longest = max([steps, *(t.steps / t.scale for t in sampled if t.state != "failed")])
-        return self._affordable(round(scale * steps), later * longest)
-
-    def _has_samples(self, count: int) -> bool:
-        """Whether it has so many, or can have no more.
-
-        While a trial is open, its result may change what the budget allows.
-        """
-        sampled = self._sampled()
-        ended = self.ending is not None and all(trial.finished for trial in sampled)
-        return ended or len(sampled) >= count
+    def _scales_after(self, sample: Sample, scale: float) -> list[float]:
+        """Those of the runs that would have to follow this one, were it to lead."""
+        search, trials, sampled = self._search, self._trials, self._sampled()
+        short = [own for own in (scale, *(trial.scale for trial in sampled)) if own < 1]
+        planned = planned_promotions(len(short), search.scales)
+        made = Counter(t.scale for t in trials if t.promotes is not None and not t.inherited)
+        schedules = (
+            math.ceil(sum(short + planned)) if scale < 1 and self._space.schedule_keys else 0
+        )
+        rivals = len(baselines(sample, self._space))
+        missing = len(final.missing_baselines(self._space, trials, sample))
+        seeds = cost.confirmation_count(
+            search, len(sampled) + 1, rivals, cost.reserved_seeds(search)
+        )
+        full = schedules + cost.reference_count(search, missing) + seeds
+        return [*(Counter(planned) - made).elements(), *[1] * full]
 
     def _promotions(self) -> list[Proposal]:
         return [
@@ -137,54 +197,37 @@ class Policy:
 
     def _closing_runs(self) -> list[Proposal]:
         """Once the search is over: the baselines with its best settings, and then the final."""
-        trials = self._trials
-        if len(trials) == self._concluded_at:
+        space, trials = self._space, self._trials
+        is_over = self.ending or len(self._sampled()) >= self._most_samples
+        is_over = is_over or (has_short_runs(space) and not space.schedule_keys)
+        if not is_over or len(trials) == self._concluded_at:
             return []
-        if any(not trial.finished and trial.role != "confirmation" for trial in trials):
+        if any(not trial.finished for trial in self._compared()):
             return []
-        best = next(iter(ranked(trials) or contenders(trials)), None)
-        return (self._references(best) or self._confirmations(best)) if best else []
+        if not (best := next(iter(ranked(trials) or contenders(trials)), None)):
+            return []
+        due = final.references(space, trials, best)
+        if not any(proposal.baseline != PAPER_METHOD for proposal in due):
+            due += final.first_look(space, trials, best)
+        return due or self._next_look()
 
-    def _references(self, best: Trial) -> list[Proposal]:
-        # Where a baseline is the best for want of trials, the others are there already.
-        proposals = [] if best.baseline else self._missing_baselines(best.sample)
-        search = self._search
-        needs_paper = search.built_in_baselines and search.confirm_seeds
-        if needs_paper and not paper_method_for(self._trials, best):
-            sample = paper_method(self._space.typical, best.steps)
-            proposals.append(Proposal("baseline", sample, baseline=PAPER_METHOD))
-        return proposals
-
-    def _confirmations(self, best: Trial) -> list[Proposal]:
-        trials, seeds = self._trials, self._search.confirm_seeds
-        final, paper = contenders(trials), paper_method_for(trials, best)
-        fresh = [
-            Proposal("confirmation", reseeded(trial, seed), confirms=trial.number)
-            for trial in final + ([paper] if paper and paper.state == "complete" else [])
-            for seed, run in confirmations(trials, trial, seeds).items()
-            if run is None
-        ]
-        shorter = [
-            Proposal("confirmation", trial.sample, scale, confirms=trial.number)
-            for trial in (final if seeds else ())
-            for scale in self._search.scales[:-1]
-            if scale not in shorter_runs(trials, trial)
-        ]
-        return fresh + shorter
-
-    def _missing_baselines(self, sample: Sample) -> list[Proposal]:
-        added = {
-            (t.baseline, t.sample.identity, t.derived_from) for t in self._trials if t.baseline
-        }
-        proposals = []
-        for name, baseline in baselines(sample, self._space).items():
-            origin = sample.settings_identity if name in self._search.own_baselines else None
-            if (name, baseline.identity, origin) not in added:
-                proposals.append(Proposal("baseline", baseline, baseline=name, derived_from=origin))
-        return proposals
+    def _next_look(self) -> list[Proposal]:
+        if not all(trial.finished for trial in self._trials):
+            return []
+        runs = final.fresh_seeds(self._trials, self._in_doubt())
+        steps = [run.sample.trajectory.steps for run in runs]
+        if runs and self._limit and not self._limit.allows(steps):
+            self.ending = f"{self._limit.name} leaves no room to settle the final"
+            return []
+        return runs
 
     def _sampled(self) -> list[Trial]:
         return [trial for trial in self._trials if trial.is_sampled and not trial.inherited]
+
+    def _compared(self) -> list[Trial]:
+        """The searched trials and the baselines."""
+        first_runs = (trial for trial in self._trials if trial.role != "confirmation")
+        return [trial for trial in first_runs if trial.baseline != PAPER_METHOD]
 
     def _at_full_length(self, trial: Trial) -> Sample:
         if trial.scale == 1:

@@ -1,4 +1,4 @@
-"""Successive halving over whole curricula: many are trained compressed, and the best at length.
+"""Successive halving over settings: many are trained compressed, and the best at length.
 
 A scale's best are promoted only once all of its trials have ended, so who is promoted does not
 depend on the order in which workers finish.
@@ -8,20 +8,18 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from curriculum_search.policy.confirmation import ranked
+from curriculum_search.policy.guesses import KINDS
 from curriculum_search.space.settings import FINALISTS
 from curriculum_search.study.trial import Trial
 
-STRAIGHT_EVERY = 29
-"""Short runs mislead, against dropout and long curricula. So one sample in this many skips them.
-It is prime, so that it does not always fall on the same objective's turn."""
 SECOND_LOOK = 1.5
 """What a later short scale may cost, against the one before it. The shortest runs rank recipes the
 worst, and the next show the best few well."""
 
 
-def first_scale(index: int, samples: int, scales: Sequence[float]) -> float:
-    """The scale of the first run of a sample, counted from 0. The last one goes to full length."""
-    return 1 if (samples - 1 - index) % STRAIGHT_EVERY == 0 else scales[0]
+def first_scale(samples: float, scales: Sequence[float]) -> float:
+    """The scale of each one's first run. So few that all would be promoted start at full length."""
+    return scales[0] if samples > FINALISTS else 1
 
 
 def promoted_count(runs: int, scale: float, next_scale: float) -> int:
@@ -30,12 +28,13 @@ def promoted_count(runs: int, scale: float, next_scale: float) -> int:
     return min(max(int(round(budget / next_scale, 6)), FINALISTS), runs)
 
 
-def planned_runs(first_scales: Sequence[float], scales: Sequence[float]) -> dict[float, int]:
-    """How many promoted runs each later scale gets, if no trial fails."""
-    runs, counts = sum(scale < 1 for scale in first_scales), {}
+def planned_promotions(short_runs: int, scales: Sequence[float]) -> list[float]:
+    """The scale of each promoted run, if no trial fails."""
+    runs, planned = short_runs, []
     for scale, next_scale in pairwise(scales):
-        counts[next_scale] = runs = promoted_count(runs, scale, next_scale)
-    return counts
+        runs = promoted_count(runs, scale, next_scale)
+        planned += [next_scale] * runs
+    return planned
 
 
 def due_promotions(trials: Sequence[Trial], scales: Sequence[float]) -> list[tuple[Trial, float]]:
@@ -46,7 +45,7 @@ def due_promotions(trials: Sequence[Trial], scales: Sequence[float]) -> list[tup
             break
         best = ranked(searched, scale)
         if next_scale < 1:
-            best = _best_of_each_objective_first(best)
+            best = _best_of_each_kind_first(best)
         best = best[: promoted_count(len(best), scale, next_scale)]
         promoted = {trial.promotes for trial in searched if trial.scale == next_scale}
         if due := [(trial, next_scale) for trial in best if first_run(trial) not in promoted]:
@@ -54,18 +53,12 @@ def due_promotions(trials: Sequence[Trial], scales: Sequence[float]) -> list[tup
     return []
 
 
-def is_promoting(trials: Sequence[Trial], scales: Sequence[float]) -> bool:
-    """Whether a short run has yet to end, or to be promoted."""
-    short = (trial for trial in trials if trial.role == "search" and trial.scale < 1)
-    return not all(trial.finished for trial in short) or bool(due_promotions(trials, scales))
-
-
 def first_run(trial: Trial) -> int:
     """The number of the first trial of its sample."""
     return trial.number if trial.promotes is None else trial.promotes
 
 
-def _best_of_each_objective_first(best_first: list[Trial]) -> list[Trial]:
+def _best_of_each_kind_first(best_first: list[Trial]) -> list[Trial]:
     """An objective that starts slowly, as CTC does, looks worst in the shortest runs."""
-    leaders = {trial.recipe.curriculum.objective: trial for trial in reversed(best_first)}
+    leaders = {tuple(map(trial.params.get, KINDS)): trial for trial in reversed(best_first)}
     return sorted(best_first, key=lambda trial: trial not in leaders.values())

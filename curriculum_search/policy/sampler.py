@@ -1,10 +1,11 @@
-"""Optuna, asked for samples that make sense and have not been tried.
+"""Samples of a space that make sense and have not been tried.
 
 What it suggests depends only on the space and on the trials that it is shown. So nothing of it is
 stored, and a resumed study goes on as an undisturbed one would.
 """
 
 import math
+import random
 from collections.abc import Container, Iterator, Sequence
 from itertools import chain
 
@@ -12,7 +13,9 @@ import optuna
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState
 
-from curriculum_search.policy.guesses import OBJECTIVE, first_guesses, objectives_of
+from curriculum_search.policy.guesses import first_guesses, kinds_of
+from curriculum_search.policy.phases import has_short_runs
+from curriculum_search.policy.shapes import most_promising
 from curriculum_search.space.sample import Params, Sample
 from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Trial
@@ -22,6 +25,8 @@ STARTUP_TRIALS = 8
 ASKS = 12
 """After this many useless suggestions in a row, TPE has settled, and a random sample is taken."""
 RANDOM_ASKS = 500
+CANDIDATES = 200
+"""How many untried schedules the next is chosen from."""
 STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
@@ -31,8 +36,8 @@ class Sampler:
         self._space, search = space, space.search
         self.histories = {scale: History(space) for scale in search.scales}
         """Scores at different scales do not compare, so each scale has an Optuna study."""
-        guessing = len(search.scales) > 1 and search.sampler != "grid"
-        self._guesses = [*space.first_samples, *(first_guesses(space) if guessing else ())]
+        guessing = has_short_runs(space) and search.sampler != "grid"
+        self._guesses = [*first_guesses(space)] if guessing else []
         self._in_order = filter(None, map(space.sample, self._fixed_sequence()))
         self._next: Sample | None = None
         self._draws_left = 0
@@ -45,16 +50,38 @@ class Sampler:
             sample.identity in tried for sample in self._space.distinct_samples
         ):
             return None
-        suggested = chain(self._guesses, self._from_tpe(known, running))
+        if self._space.search.sampler != "tpe":
+            learnt: Iterator[Sample] = iter(())
+        elif self._space.settings_keys:
+            learnt = self._from_tpe(*([t for t in ts if not t.baseline] for ts in (known, running)))
+        else:
+            learnt = self._from_shapes(tried, known, running)
+        suggested = chain(self._guesses, learnt)
         fresh = (sample for sample in suggested if sample.identity not in tried)
         return next(fresh, None) or self._first_untried(tried, len(known) + len(running))
+
+    def untried(self, tried: Container[str]) -> list[Sample]:
+        """The samples that it may yet give, or in a large space, some of them."""
+        return [sample for sample in self._space.distinct_samples if sample.identity not in tried]
+
+    def _from_shapes(
+        self, tried: Container[str], known: Sequence[Trial], running: Sequence[Trial]
+    ) -> Iterator[Sample]:
+        family, untried = self._space.typical.family, self.untried(tried)
+        draws = random.Random(self._space.search.seed + len(known) + len(running))
+
+        def alike(trials: Sequence[Trial]) -> list[Trial]:
+            return [t for t in trials if t.scale == 1 and t.sample.family == family]
+
+        if candidates := draws.sample(untried, min(len(untried), CANDIDATES)):
+            yield most_promising(candidates, alike(known), alike(running))
 
     def _from_tpe(self, known: Sequence[Trial], running: Sequence[Trial]) -> Iterator[Sample]:
         """TPE learns from the longest scale that has enough scores, as in Falkner et al. (2018)."""
         search = self._space.search
         scored = [trial.scale for trial in known if trial.state != "failed"]
         enough = [scale for scale in search.scales if scored.count(scale) >= STARTUP_TRIALS]
-        if search.sampler != "tpe" or not enough:
+        if not enough:
             return
         history = self.histories[enough[-1]]
         history.update(
@@ -62,9 +89,9 @@ class Sampler:
         )
         turn = search.seed + len(known) + len(running)
         sampler = TPESampler(seed=turn % 2**32, n_startup_trials=STARTUP_TRIALS, constant_liar=True)
-        # The shortest runs would lead it to whichever objective starts fastest, so they take turns.
-        objectives = objectives_of(self._space) if enough[-1] == search.scales[0] < 1 else ()
-        given = {OBJECTIVE: objectives[turn % len(objectives)]} if objectives else {}
+        # The shortest runs would lead it to whichever kind starts fastest, so they take turns.
+        kinds = kinds_of(self._space) if enough[-1] == search.scales[0] < 1 else [{}]
+        given = kinds[turn % len(kinds)]
         suggested = (history.suggest(sampler, given) for _ in range(ASKS))
         yield from filter(None, map(self._space.sample, suggested))
 
@@ -101,9 +128,9 @@ class History:
 
     def update(self, known: Sequence[Trial], running: Sequence[Trial]) -> None:
         for trial in sorted({*known, *running} - self._added, key=lambda trial: trial.number):
-            ranges = self._space.ranges
-            self.study.enqueue_trial({k: ranges[k].to_optuna(v) for k, v in trial.params.items()})
-            self._running[trial] = self.study.ask({k: self._distributions[k] for k in trial.params})
+            ranges, keys = self._space.ranges, [k for k in self._space.varying if k in trial.params]
+            self.study.enqueue_trial({k: ranges[k].to_optuna(trial.params[k]) for k in keys})
+            self._running[trial] = self.study.ask({k: self._distributions[k] for k in keys})
             self._added.add(trial)
         for trial in self._running.keys() & set(known):
             self.study.tell(self._running.pop(trial), trial.valid_score, STATES[trial.state])

@@ -88,7 +88,7 @@ def _axes(pairings: dict[Pairing, Trial]) -> tuple[list[str], list[int]]:
 
 def _grid(corner: str, columns: dict[str, Trial | None]) -> Grid:
     trials = list(columns.values())
-    npd = next(filter(None, trials)).recipe.decoding.npd
+    npd = next(filter(None, trials)).recipe.candidates
     rows = {
         "TCL-NAT": [_cell(trial, trial.one_pass_bleu) if trial else "" for trial in trials],
         f"TCL-NAT (NPD {npd})": [_cell(t, t.valid_bleu) if t else "" for t in trials],

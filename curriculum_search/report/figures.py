@@ -14,9 +14,9 @@ from curriculum_search.policy.baselines import DIRECT_TRANSFER, FROM_SCRATCH, PA
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.fonts import choose_fonts, drawable, is_truetype
 from curriculum_search.report.importance import Evidence, evidence
-from curriculum_search.report.scales import leads_by_steps
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import called
+from trainers.curriculum.schedule import N
 
 # Users' names stay text. Many publishers refuse matplotlib's default, Type 3 fonts.
 STYLE: Any = {"text.parse_math": False, "pdf.fonttype": 42}
@@ -35,13 +35,13 @@ BASELINES = {
 def pictures(findings: Findings, kind: str) -> dict[str, bytes]:
     """Each plot that the study has something for, by name, as `svg`, `pdf` or `png`."""
     with rc_context(STYLE):
-        found = evidence(findings.study)
         figures = {
             "curves": _curves(findings),
-            "leads": _leads(findings),
+            "phases": _phases(findings),
             "speed": _speed(findings),
-            "values": found and _values(found),
         }
+        for name, found in evidence(findings.study, findings.schedules).items():
+            figures[name] = _values(found)
         for cost, values in findings.varying_costs.items():
             figures[f"front-{cost.replace(' ', '-')}"] = _pareto(cost, values, findings.metric)
         return {name: _saved(figure, kind) for name, figure in figures.items() if figure}
@@ -54,7 +54,7 @@ def _colours(findings: Findings) -> dict[str | None, str]:
 
 
 def _curves(findings: Findings) -> Figure:
-    axes, colours = _axes("step", "one-pass BLEU", width=9), _colours(findings)
+    axes, colours = _axes("step", "BLEU, decoded at the final k", width=9), _colours(findings)
     labelled = set()
     for trial in sorted(findings.leaderboard, key=lambda trial: trial.number):
         curve = findings.study.curve(trial)
@@ -77,21 +77,27 @@ def _curves(findings: Findings) -> Figure:
     return _figure(axes)
 
 
-def _leads(findings: Findings) -> Figure | None:
-    winner = findings.verdict and findings.verdict.winner
-    if not winner or not (by_steps := leads_by_steps(findings.study, winner)):
+def _phases(findings: Findings) -> Figure | None:
+    """Score against the length of each phase, among trials with the same settings."""
+    if len(trials := findings.schedules) < 3 or not findings.best:
         return None
-    axes = _axes("steps", f"lead of {called(winner)}, in {findings.metric}", width=9)
-    axes.axhline(0, color="black", linewidth=0.5)
-    colours = _colours(findings)
-    for other, points in by_steps.items():
-        colour = colours[other.baseline]
-        axes.plot(
-            list(points), list(points.values()), "o-", color=colour, label=f"over {called(other)}"
-        )
-    axes.set_xlim(left=0)
-    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-    return _figure(axes)
+    k, colours = findings.best.recipe.decoding.k, _colours(findings)
+    figure = Figure(figsize=(9, 3), layout="constrained")
+    names = "AT", "SAT", "NAT" if k == N else f"k = {k}"
+    for phase, axes in enumerate(figure.subplots(1, 3, sharey=True)):
+        for trial in reversed(trials):
+            is_best = trial is findings.best
+            axes.scatter(
+                trial.sample.trajectory.schedule.phases(k)[phase],
+                trial.valid_score or 0,
+                color=BEST if is_best else colours[trial.baseline],
+                label=_in_legend(called(trial)) if is_best or trial.baseline else None,
+            )
+        axes.set(xlabel=f"steps of {names[phase]}", xmargin=0.1)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set_ylabel(f"valid {findings.metric}")
+    figure.axes[-1].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure
 
 
 def _speed(findings: Findings) -> Figure | None:
@@ -100,7 +106,8 @@ def _speed(findings: Findings) -> Figure | None:
     for trial in findings.complete:
         if measured := findings.decoding(trial):
             point = measured["seconds"], trial.valid_bleu or 0
-            groups[trial.recipe.curriculum.objective].append(point)
+            k, objective = trial.recipe.decoding.k, trial.recipe.curriculum.objective
+            groups[objective if k == N else f"k = {k}"].append(point)
     if not groups or findings.study.search.max_latency_ms:  # whose own front has a better measure
         return None
     axes, teacher = (

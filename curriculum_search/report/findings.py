@@ -5,8 +5,10 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+from curriculum_search.policy.baselines import PAPER_METHOD
 from curriculum_search.policy.confirmation import ranked
 from curriculum_search.report.scales import agreements
+from curriculum_search.report.status import status
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.values import settings
@@ -16,6 +18,7 @@ from curriculum_search.verdict.leads import Runs, mean_bleu, mean_score
 from curriculum_search.verdict.verdict import answer, best_trial
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
+from trainers.config.registry import is_schedule_key
 from trainers.pipeline.scores import searched_score
 
 STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]
@@ -27,7 +30,7 @@ COSTS: dict[str, Callable[[Recipe, int], int]] = {
         recipe.curriculum.chosen_objective().cost
     ),
     "batch tokens": lambda recipe, _: recipe.training.batch_tokens,
-    "NPD candidates": lambda recipe, _: recipe.decoding.npd,
+    "NPD candidates": lambda recipe, _: recipe.candidates,
 }
 
 
@@ -38,10 +41,8 @@ class Findings:
         self.best = best_trial(study, self.verdict)
         self.steps_trained = sum(trial.steps_trained for trial in study.trials)
         self.steps_requested = sum(trial.steps for trial in study.trials)
-        self.leaderboard = sorted(
-            study.with_role("search", "baseline"),
-            key=_place,
-        )
+        self.status = status(study)
+        self.leaderboard = sorted(_once_each(study), key=_place)
         self.complete = [
             trial for trial in self.leaderboard if trial.state == "complete" and trial.scale == 1
         ]
@@ -65,7 +66,7 @@ class Findings:
         score = f"{self.best.valid_score:.1f} {self.metric}"
         leader = f"The best score, {score}, is that of {called(self.best)}"
         if not all(trial.finished for trial in self.study.trials):
-            return f"{leader}, so far. There is no verdict until the study ends."
+            return f"{leader}, so far. There is no verdict yet."
         if self.study.description.compared:
             return "A run of the first recipe has failed, so there is no lead over it to give."
         return (
@@ -97,6 +98,19 @@ class Findings:
         """The best trial, the best searched one and the baselines."""
         leaders = self.best, *ranked(self.study.trials)[:1]
         return [trial for trial in self.complete if trial in leaders or trial.baseline]
+
+    @cached_property
+    def schedules(self) -> list[Trial]:
+        """If schedules were searched, the trials that differ from the best in that alone."""
+        if not (self.best and any(map(is_schedule_key, self.study.description.searched))):
+            return []
+        return [trial for trial in self.complete if trial.sample.family == self.best.sample.family]
+
+    @property
+    def steps_sentence(self) -> str:
+        if self.status:  # the trials that are still to be chosen are in no count
+            return f"Trained {self.steps_trained:,} steps so far."
+        return f"Trained {self.steps_trained:,} of the {self.steps_requested:,} steps requested."
 
     @cached_property
     def contenders(self) -> Runs:
@@ -145,6 +159,7 @@ class Findings:
         return {
             "trials": [self._row(trial) for trial in self.study.trials],
             "metric": self.study.search.metric,
+            "status": self.status,
             "best": self.best and self._row(self.best),
             "steps_trained": self.steps_trained,
             "steps_requested": self.steps_requested,
@@ -198,6 +213,20 @@ class Findings:
             **trial.values("baseline", "confirms", "scale", "promotes", "inherited"),
             **trial.values("steps", "steps_trained", "latency_ms", "error"),
         }
+
+
+def _once_each(study: Study) -> list[Trial]:
+    """A searched trial that equals a baseline is shown as that baseline."""
+    usual = {
+        t.sample.identity
+        for t in study.with_role("baseline")
+        if t.finished and t.baseline != PAPER_METHOD
+    }
+    return [
+        trial
+        for trial in study.with_role("search", "baseline")
+        if trial.baseline or trial.scale < 1 or trial.sample.identity not in usual
+    ]
 
 
 def _cell(value: Any) -> Any:

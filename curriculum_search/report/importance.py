@@ -1,6 +1,7 @@
 """Which of the searched values mattered, as far as the trials can tell."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from scipy import stats
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import metric_name
+from trainers.config.registry import is_schedule_key
 
 FEWEST_TRIALS = 6
 MOST_LEVELS = 4
@@ -36,15 +38,25 @@ class Importance:
     """It is corrected for the number of keys (Bonferroni)."""
 
 
-def evidence(study: Study) -> Evidence | None:
-    """The scores at the shortest scale, which has the most trials."""
-    scale, measure = study.search.scales[0], f"valid {metric_name(study.metric)}"
-    if scale < 1:
-        measure += f" at scale {scale:g}"
-    trials = [t for t in study.with_role("search") if t.state == "complete" and t.scale == scale]
-    scores = {trial: trial.valid_score or 0 for trial in trials}
-    keys = [key for key in study.description.searched if any(key in t.params for t in trials)]
-    return Evidence(measure, scores, keys) if keys and len(trials) >= FEWEST_TRIALS else None
+def evidence(study: Study, schedules: Sequence[Trial]) -> dict[str, Evidence]:
+    """For the settings, the scores at the scale that has the most trials. For the schedule's keys,
+    those of `schedules`, which are alike in all else."""
+    searched = [trial for trial in study.with_role("search") if trial.state == "complete"]
+    scale = min((trial.scale for trial in searched), default=1)
+    keys, metric = study.description.searched, metric_name(study.metric)
+    own = [key for key in keys if is_schedule_key(key) and scale < 1]
+    at_scale = [trial for trial in searched if trial.scale == scale]
+    kinds = {
+        "values": (f" at scale {scale:g}" if scale < 1 else "", at_scale, {*keys} - {*own}),
+        "schedule-values": ("", [trial for trial in schedules if not trial.baseline], {*own}),
+    }
+    found = {}
+    for name, (when, trials, wanted) in kinds.items():
+        shown = [key for key in keys if key in wanted and any(key in t.params for t in trials)]
+        if shown and len(trials) >= FEWEST_TRIALS:
+            scores = {trial: trial.valid_score or 0 for trial in trials}
+            found[name] = Evidence(f"valid {metric}{when}", scores, shown)
+    return found
 
 
 def importances(found: Evidence) -> dict[str, Importance]:

@@ -13,6 +13,7 @@ from curriculum_search.report.figures import pictures
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.strip import colour, strip
 from curriculum_search.study import words
+from curriculum_search.study.study import Study
 from trainers.curriculum.schedule import K, N
 
 PAGE = "report.html"
@@ -37,8 +38,7 @@ def page(findings: Findings) -> str:
     longest = max((schedule.steps for schedule in schedules.values()), default=1)
     used = {k for schedule in schedules.values() for stage in schedule.stages for k in stage.ks}
     ks: list[K] = [*sorted(k for k in used if k != N), N]
-    study, evidence = findings.study, importance.evidence(findings.study)
-    cluster = Path("ray_cluster.yaml") if on_cluster() else None
+    study, evidence = findings.study, importance.evidence(findings.study, findings.schedules)
     return templates.get_template("page.html").render(
         findings=findings,
         study=study,
@@ -51,16 +51,24 @@ def page(findings: Findings) -> str:
             name: f"data:image/svg+xml;base64,{base64.b64encode(picture).decode()}"
             for name, picture in pictures(findings, "svg").items()
         },
-        commands=[
-            export_command(study.out, study.description.has_plugins, cluster),
-            train_command(Path("best.yaml"), study.store.address),
-        ],
+        commands=_commands(study),
+        wide_strips={t: strip(schedules[t], longest, width=420) for t in findings.schedules},
         evidence=evidence,
-        importances=importance.importances(evidence) if evidence else {},
+        importances={name: importance.importances(found) for name, found in evidence.items()},
         pairings=ablation.ablation(findings),
         ablation=ablation,
         samples=_samples(findings),
     )
+
+
+def _commands(study: Study) -> list[str]:
+    """Here they are for the page's own folder, so that they hold in a copy of it."""
+    has_plugins, best = study.description.has_plugins, Path("best.yaml")
+    if on_cluster():
+        export = export_command(study.out, has_plugins, Path("ray_cluster.yaml"))
+        return [export, train_command(best, study.store.address)]
+    here = "# in the study's folder"
+    return [here, export_command(Path(), has_plugins), train_command(best, study.description.store)]
 
 
 def _samples(findings: Findings) -> list[dict[str, str]]:

@@ -5,10 +5,9 @@ from itertools import pairwise
 
 from scipy import stats
 
-from curriculum_search.policy.confirmation import contenders, ranked, shorter_runs
+from curriculum_search.policy.confirmation import ranked
 from curriculum_search.policy.promotion import first_run
 from curriculum_search.study.study import Study
-from curriculum_search.study.trial import Trial
 
 FEWEST_SAMPLES = 4
 LOW_AGREEMENT = 0.5
@@ -42,7 +41,8 @@ class Agreement:
 
 def agreements(study: Study) -> list[Agreement]:
     found = []
-    for scales in pairwise(study.search.scales):
+    has_short_runs = any(trial.scale < 1 for trial in study.trials)
+    for scales in pairwise(study.search.scales if has_short_runs else ()):
         short, long = (
             {first_run(t): t.valid_score for t in ranked(study.trials, s)} for s in scales
         )
@@ -52,18 +52,3 @@ def agreements(study: Study) -> list[Agreement]:
         spearman = float(stats.spearmanr(*sides).statistic) if telling else None
         found.append(Agreement(*scales, len(pairs), spearman))
     return found
-
-
-def leads_by_steps(study: Study, winner: Trial) -> dict[Trial, dict[int, float]]:
-    """The winner's lead over each other contender at each length, on the search's own seed."""
-
-    def runs(trial: Trial) -> dict[float, Trial]:
-        own = shorter_runs(study.trials, trial) | {1: trial}
-        return {scale: own[scale] for scale in sorted(own) if own[scale].state == "complete"}
-
-    ours, leads = runs(winner), {}
-    for other in contenders(study.trials):
-        pairs = [(ours[scale], run) for scale, run in runs(other).items() if scale in ours]
-        if other is not winner and len(pairs) > 1:
-            leads[other] = {a.steps: (a.valid_score or 0) - (b.valid_score or 0) for a, b in pairs}
-    return leads

@@ -36,17 +36,19 @@ def schedule_picture(schedule: Schedule) -> str:
 def _bands(schedule: Schedule, scale: float, height: int, labelled: bool) -> list[str]:
     parts = []
     for stage in schedule.stages:
-        left, width, band = stage.start * scale, stage.steps * scale, height / len(stage.ks)
-        for place, k in enumerate(reversed(stage.ks)):
+        left, width, top = stage.start * scale, stage.steps * scale, 0.0
+        for k, share in reversed(stage.lesson.shares.items()):
+            band = share * height
             parts.append(
-                f'<rect x="{left:.1f}" y="{place * band:.1f}" width="{width:.1f}" '
+                f'<rect x="{left:.1f}" y="{top:.1f}" width="{width:.1f}" '
                 f'height="{band:.1f}" fill="{colour(k)}">'
                 f"<title>k = {stage.label}, steps {stage.start:,} to {stage.end:,}</title></rect>"
             )
             if labelled and width > 18 and band > 12:
                 ink = "white" if k == N or k > 8 else "#222"
                 label = f"k = {k}" if width > 50 else str(k)
-                parts.append(_text(left + width / 2, (place + 0.5) * band + 5, label, ink))
+                parts.append(_text(left + width / 2, top + band / 2 + 5, label, ink))
+            top += band
     return parts
 
 

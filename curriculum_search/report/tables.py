@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from curriculum_search.report.findings import Findings
 from curriculum_search.study.trial import Trial
-from curriculum_search.study.words import called
-from curriculum_search.verdict.leads import Gap
+from curriculum_search.study.words import called, listed
+from curriculum_search.verdict.leads import Gap, Runs
 from curriculum_search.verdict.statistics import Lead
 from curriculum_search.verdict.test_sets import SetResult
 
@@ -59,8 +59,7 @@ def validation_table(findings: Findings) -> Table | None:
     for trial, (_, _, lead) in leads.items():
         rows[trial][2:] = f"{lead.score:+.2f}", lead.interval, _finding(lead)
     note = (
-        f"Mean ± standard deviation of {len(verdict.runs[verdict.winner])} {verdict.seeds_name}. "
-        f"The intervals cover {verdict.noise}."
+        f"{_over_seeds(verdict.runs, verdict.seeds_name)} The intervals cover {verdict.noise}."
     ) + (f" {ONE_TEACHER}" if findings.teacher_scores else "")
     headings = ["", findings.metric, heading, "95% interval", "finding"]
     return Table("On the validation set", headings, rows, note)
@@ -81,7 +80,7 @@ def test_table(findings: Findings, result: SetResult) -> Table:
         cells = [f"{lead.score:+.2f}", lead.interval, "<0.001" if p < 0.001 else f"{p:.3f}"]
         rows[trial][-len(of_lead) :] = cells[: len(of_lead)]
     covered = (
-        f"Mean ± standard deviation of {result.seeds} seeds. The intervals and p are of one "
+        f"{_over_seeds(result.runs, 'seeds')} The intervals and p are of one "
         "two-sided test, which covers seed noise and the choice"
         if result.seeds > 1
         else "One seed each, so the intervals cover only the choice"
@@ -110,6 +109,13 @@ def _in_order(findings: Findings, with_leads: Iterable[Trial]) -> list[Trial]:
     """A search's winner comes first. Compared recipes stay as they were given."""
     first = [findings.best] if findings.best and not findings.study.description.compared else []
     return list(dict.fromkeys([*first, *findings.contenders, *with_leads]))
+
+
+def _over_seeds(runs: Runs, seeds_name: str) -> str:
+    most = max(map(len, runs.values()))
+    fewer = [f"{called(trial)} has {len(own)}" for trial, own in runs.items() if len(own) < most]
+    but = f", but {listed(fewer, 'and')}. A lead is on the seeds that both have" if fewer else ""
+    return f"Mean ± standard deviation of {most} {seeds_name}{but}."
 
 
 def _spread(scores: Sequence[float]) -> str:

@@ -56,7 +56,7 @@ def _notes(findings: Findings, hidden: int) -> list[str]:
     if findings.best:
         lines.append(f"{BEST} marks the best, {called(findings.best)}.")
     lines += [*map(failure, (t for t in findings.study.trials if t.state == "failed"))][:5]
-    lines.append(findings.conclusion)
+    lines += filter(None, [findings.status, findings.conclusion])
     for trial, other, lead in findings.verdict.gaps if findings.verdict else ():
         whose = f"{called(trial)}'s " if trial.compared else ""
         size = f"{lead.score:+.2f} (95% interval {lead.interval})"
@@ -71,7 +71,5 @@ def _notes(findings: Findings, hidden: int) -> list[str]:
         lines.append(f"The teacher scores {findings.teacher_scores['bleu']:.2f} BLEU.")
     if findings.best_scores:
         lines.append(f"BLEU signature: {findings.best_scores['signature']}")
-    lines.append(
-        f"Trained {findings.steps_trained:,} of the {findings.steps_requested:,} steps requested."
-    )
+    lines.append(findings.steps_sentence)
     return lines

@@ -63,7 +63,7 @@ class Comparison:
     def sized(self, datasets: Sequence["Dataset"]) -> "Comparison":
         pairs = zip(self.compared.items(), datasets, strict=True)
         sized = {name: space.sized([dataset]) for (name, space), dataset in pairs}
-        return Comparison(sized, self.search.confirm_seeds, self.first_seed)
+        return Comparison(sized, self.search.first_seeds, self.first_seed)
 
     @property
     def recipes(self) -> list[Recipe]:

@@ -32,6 +32,10 @@ class Choice(Settings):
         return self.choice
 
     @property
+    def is_single(self) -> bool:
+        return len(self.choice) == 1
+
+    @property
     def typical(self) -> Any:
         return self.choice[0]
 
@@ -83,6 +87,10 @@ class Interval(Settings):
     @property
     def extremes(self) -> Sequence[float]:
         return self.min, self.max
+
+    @property
+    def is_single(self) -> bool:
+        return self.options is not None and len(self.options) == 1
 
     @property
     def typical(self) -> float:

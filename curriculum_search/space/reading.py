@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic.fields import FieldInfo
+
 import search_spaces
 from curriculum_search.space.ranges import Choice, Interval, Range, WholeInterval
-from trainers.config.curriculum import Curriculum
+from trainers.config.curriculum import Curriculum, StageSettings
 from trainers.config.decoding import Decoding
 from trainers.config.effect import in_deciding_order
-from trainers.config.file import RecipeFile, types_within, value_at, with_value
+from trainers.config.file import RecipeFile, by_place, types_within, value_at, with_value
 from trainers.config.paths import anchor_paths
 from trainers.config.pretraining import Pretrain
 from trainers.config.recipe import TeacherSettings, Training
@@ -81,9 +83,21 @@ def ranges_in(file: RecipeFile) -> dict[str, Range]:
                     "give the whole list, as in [{source: de, target: en, train: PATH}]. It cannot "
                     "be a range, since the corpora decide the vocabulary",
                 )
-            whole = float not in types_within(fields[name].annotation)
-            interval = WholeInterval if whole else Interval
-            is_interval = value.keys() & interval.model_fields.keys() and "choice" not in value
-            kind: type[Range] = interval if is_interval else Choice
-            ranges[f"{section}.{name}"] = file.validate(kind, value, [section, name])
+            ranges[f"{section}.{name}"] = _range(file, [section, name], fields[name])
+    stages = value_at(file.values, "curriculum.stages")
+    for place, stage in by_place(stages).items() if isinstance(stages, list) else ():
+        for name, field in StageSettings.model_fields.items():
+            where, value = ["curriculum", "stages", place, name], value_at(stage, name)
+            items = by_place(value).items() if isinstance(value, list) else ()
+            inside = [[*where, number] for number, item in items if isinstance(item, dict)]
+            for key in [where] if isinstance(value, dict) else inside:
+                ranges[".".join(key)] = _range(file, key, field)
     return {key: ranges[key] for key in in_deciding_order(ranges)}
+
+
+def _range(file: RecipeFile, key: list[str], field: FieldInfo) -> Range:
+    value = value_at(file.values, ".".join(key))
+    interval = Interval if float in types_within(field.annotation) else WholeInterval
+    is_interval = value.keys() & interval.model_fields.keys() and "choice" not in value
+    kind: type[Range] = interval if is_interval else Choice
+    return file.validate(kind, value, key)

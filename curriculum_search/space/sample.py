@@ -40,6 +40,11 @@ class Sample:
         """Equal for two samples that differ in schedule alone, at the same number of steps."""
         return self.rescheduled({}).identity
 
+    @cached_property
+    def family(self) -> str:
+        """Equal for two samples that differ in schedule and number of steps alone."""
+        return self.changed(self.recipe.curriculum.rescheduled()).identity
+
     def rescheduled(self, schedule: dict[str, Any]) -> "Sample":
         """The same settings and steps, with a schedule made of these keys and the defaults."""
         steps = self.trajectory.steps

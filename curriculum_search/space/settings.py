@@ -12,6 +12,8 @@ from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Sett
 FINALISTS = 2
 SCALES = 0.1, 0.3, 1
 """Those of a space with `early_stopping` that gives none."""
+AUTO_SEEDS = 2, 3, 4, 6
+"""Under `confirm_seeds: auto`, the numbers of fresh seeds at which the final is looked at."""
 LIMITS = {
     *("trials", "start_with", "device_hours", "confirm_seeds", "stall_minutes"),
     *("cpus_per_trial", "gpus_per_trial", "processes_per_trial", "workers"),
@@ -29,7 +31,7 @@ class SearchSettings(Settings):
     early_stopping: Switch = True
     baselines: Switch | dict[str, Any] = True
     start_with: Annotated[tuple[dict[str, Any], ...], Field(max_length=1000)] = ()
-    confirm_seeds: Count = 3
+    confirm_seeds: Count | Literal["auto"] = "auto"
     device_hours: PositiveNumber | None = None
     max_latency_ms: PositiveNumber | None = None
     cpus_per_trial: PositiveCount = 1
@@ -47,6 +49,15 @@ class SearchSettings(Settings):
     def processes(self) -> int:
         """How many processes train one trial together."""
         return self.processes_per_trial or math.ceil(self.gpus_per_trial or 1)
+
+    @property
+    def looks(self) -> tuple[int, ...]:
+        """The numbers of fresh seeds after which the final may end."""
+        return AUTO_SEEDS if self.confirm_seeds == "auto" else (self.confirm_seeds,)
+
+    @property
+    def first_seeds(self) -> int:
+        return self.looks[0]
 
     @property
     def built_in_baselines(self) -> bool:
@@ -83,9 +94,11 @@ class SearchSettings(Settings):
 
     @field_validator("confirm_seeds")
     @classmethod
-    def _shows_noise(cls, seeds: int) -> int:
+    def _shows_noise(cls, seeds: int | str) -> int | str:
         if seeds == 1:
-            raise ValueError("one seed says nothing about seed noise; use 2 or more, or 0 for none")
+            raise ValueError(
+                "one seed says nothing about seed noise; use auto, 2 or more, or 0 for none"
+            )
         return seeds
 
     @field_validator("gpus_per_trial")

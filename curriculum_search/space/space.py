@@ -22,7 +22,7 @@ from trainers.config.effect import has_effect
 from trainers.config.file import RecipeFile, suggestion, with_value
 from trainers.config.recipe import Recipe, with_teacher_settings
 from trainers.config.registry import is_schedule_key
-from trainers.config.upgrade import upgraded
+from trainers.config.upgrade import SEARCH_DEFAULTS, upgraded
 from trainers.errors import InputError, PluginError
 
 if TYPE_CHECKING:
@@ -52,7 +52,9 @@ class Space:
         values = {
             k: v for k, v in upgraded(file.values).items() if v is not None and k != "plugins"
         }
-        self.search = file.validate(SearchSettings, values.pop("search", {}), ["search"])
+        if isinstance(search := values.pop("search", {}), dict):
+            search = SEARCH_DEFAULTS.get(file.version, {}) | search
+        self.search = file.validate(SearchSettings, search, ["search"])
         self.metric = file.registry.metrics[self.search.metric]
         self.ranges = ranges_in(file)
         gives_scales = "scales" in self.search.model_fields_set
@@ -87,6 +89,28 @@ class Space:
         changed = copy(self)
         changed.search = self.search.model_copy(update={"trials": trials})
         return changed
+
+    def narrowed(self, values: Params) -> "Space":
+        """The part of it in which these ranges have these values."""
+        part = copy(self)
+        part.ranges = self.ranges | {key: Choice(choice=(v,)) for key, v in values.items()}
+        for name in vars(part).keys() & vars(Space).keys() - {"compared"}:
+            del vars(part)[name]  # what was worked out for the whole
+        return part
+
+    @cached_property
+    def varying(self) -> list[str]:
+        """The keys of the ranges that have more than one value."""
+        return [key for key, span in self.ranges.items() if not span.is_single]
+
+    @cached_property
+    def schedule_keys(self) -> list[str]:
+        """The ranges that say which k is trained when. All others are settings."""
+        return [k for k in self.varying if is_schedule_key(k) and k != "curriculum.total_steps"]
+
+    @cached_property
+    def settings_keys(self) -> list[str]:
+        return [key for key in self.varying if key not in self.schedule_keys]
 
     def choose(self, pick: Callable[[str, Range], Any]) -> Params:
         """Have `pick` give a value to each range that has an effect, given the values before it."""
@@ -254,7 +278,7 @@ class Space:
 
     def _values(self, params: Params) -> dict[str, Any]:
         values = self._fixed
-        for key in self.ranges:
+        for key in self.ranges:  # one inside `stages` is always replaced below
             section, _, name = key.partition(".")
             rest = {other: value for other, value in values[section].items() if other != name}
             values = values | {section: rest}

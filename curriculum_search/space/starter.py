@@ -14,6 +14,7 @@ from ruamel.yaml import YAML
 
 from curriculum_search.space.space import Space
 from trainers.caching import cached_property
+from trainers.config.curriculum import EXCLUSIVE
 from trainers.config.file import RecipeFile, value_at
 from trainers.config.paths import DATA_PATHS, anchor_paths
 from trainers.config.recipe import FORMAT_VERSION
@@ -117,8 +118,9 @@ class Starter:
             own = asked.get(section) or {}
             for key in (key for key in own if not isinstance(own[key], dict)):
                 values["teacher"].get(section, {}).pop(key, None)
-        if "nat_steps" in (asked.get("curriculum") or {}):
-            del values["curriculum"]["total_steps"]
+        for own, ours in EXCLUSIVE:
+            if own in (asked.get("curriculum") or {}):
+                values["curriculum"].pop(ours, None)
         for name, section in asked.items():
             if isinstance(section, dict) and name in values:
                 values[name].update(section)
@@ -151,7 +153,6 @@ class Starter:
             "teacher_steps": teacher_steps,
             "teacher_dropout": max(size.dropout, 0.1 * overfits),
             "warmup_steps": min(max(steps // 40, 1), 500),
-            "eighths": [max(steps // 8, 1) * count for count in range(5)],
             "trials": self.trials,
             "version": FORMAT_VERSION,
         }

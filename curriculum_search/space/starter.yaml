@@ -38,15 +38,17 @@ curriculum:  # one token at a time (AT), then k at a time (SAT), then all at onc
   bigram_share: 0.2  # under CTC, the last fifth of it is scored on bigrams
   start_from_teacher: {{choice: {starts}}}
   total_steps: {steps}  # NAT gets what AT and SAT leave
-  at_steps: {{choice: [0, {eighths[1]}]}}
-  sat_steps: {{choice: [0, {eighths[1]}, {eighths[3]}]}}
+  at_share: {{choice: [0, 0.125]}}
+  sat_share: {{min: 0, max: 0.4, step: 0.05}}
   ks: {{choice: [[2, 4, 8, 16], [2, 4, 8], [4, 16]]}}
   window: {{min: 1, max: 3}}  # how many values of k are trained together
   pacing: {{choice: [linear, logarithmic, exponential]}}
+  base: {{choice: [1.5, 2]}}  # the pacing's two constants
+  rate: {{choice: [2, 4, 6]}}
 
 decoding:
   npd: 1  # a single pass; with 9, the teacher chooses among 9 candidates
 
 search:
   trials: {trials}  # besides the baselines, and the best few again on fresh seeds
-  scales: [0.1, 0.3, 1]  # most trials get a tenth of the steps, and only the best get more
+  scales: [0.1, 0.3, 1]  # short runs choose the settings, and then schedules get full length

@@ -31,7 +31,7 @@ from trainers.plugins import Plugin
 from trainers.progress import Point
 from trainers.store import open_store
 
-UNFINISHED = "unfinished.json"
+UNFINISHED, SETUP = "unfinished.json", "setup"
 CHOSEN = ("number", "role", "params", "baseline", "confirms", "scale", "promotes")
 LINKS = ("derived_from", "compared", "inherited")
 SO_FAR = ("state", "step", "steps_trained", "seconds", "setup_seconds")
@@ -72,6 +72,8 @@ class Study:
         """By a trial's number, the keys of the test scores that this study has asked for."""
         self.final: Final | None = None
         self._teachers: dict[str, dict[str, Any]] = {}
+        self.under_way: dict[str, float] = {}
+        """The share done of each thing that is being made for all trials, such as the teacher."""
         unfinished, numbers = self._noted_progress(), range(len(self._names("trials")))
         with ThreadPoolExecutor(8) as pool:  # a bucket answers slowly, but many at once
             self.trials = list(pool.map(lambda n: self._read(n, unfinished.get(str(n))), numbers))
@@ -126,6 +128,7 @@ class Study:
         return self.key in self.store.held_keys()
 
     def requeue(self) -> None:
+        self.under_way.clear()
         for trial in self.trials:
             if trial.state == "running":
                 trial.state = "queued"
@@ -205,15 +208,16 @@ class Study:
 
     def note_progress(self) -> None:
         """Save how far the open trials are, for `report` and after a crash. No work rests on it."""
-        unfinished = {t.number: t.values(*SO_FAR) for t in self.trials if not t.finished}
-        write_json(self.out / UNFINISHED, unfinished)
+        unfinished = {str(t.number): t.values(*SO_FAR) for t in self.trials if not t.finished}
+        write_json(self.out / UNFINISHED, {SETUP: self.under_way, **unfinished})
 
     def _noted_progress(self) -> dict[str, dict[str, Any]]:
         path = self.out / UNFINISHED
         try:
             noted = read_json(path) if path.exists() else {}
+            self.under_way = {name: float(done) for name, done in noted.pop(SETUP, {}).items()}
             return {number: {k: own[k] for k in SO_FAR} for number, own in noted.items()}
-        except (AttributeError, Damaged, KeyError, TypeError):
+        except (AttributeError, Damaged, KeyError, TypeError, ValueError):
             log.warning("%s is damaged. Only the open trials' count of time is lost.", path)
             return {}
 

@@ -158,7 +158,7 @@ def _format_1_final(study: Study) -> Final | None:
     searched = (t for t in study.with_role("search") if t.state == "complete" and t.scale == 1)
     entered = sorted(searched, key=lambda t: -(t.valid_score or 0))[:2]
     entered += study.with_role("baseline")
-    runs, seeds = {}, study.search.confirm_seeds
+    runs, seeds = {}, study.search.first_seeds
     for trial in entered:
         own = [r for r in study.trials if r.confirms == trial.number and r.state == "complete"]
         if len(own := sorted(own, key=lambda run: run.recipe.training.seed)[:seeds]) == seeds:

@@ -4,6 +4,7 @@ from curriculum_search.space.definition import flattened
 from curriculum_search.space.sample import Params
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
+from trainers.config.file import with_value
 from trainers.config.recipe import Recipe
 from trainers.config.registry import SCHEDULE_KEYS
 
@@ -38,6 +39,8 @@ def _at_full_length(study: Study, trial: Trial) -> Recipe:
     written = as_written(study, trial)
     keys = {f"curriculum.{name}": name for name in SCHEDULE_KEYS}
     schedule = {n: written[k] for k, n in keys.items() if k in written and recipe.has_effect(k)}
+    for key in (key for key in trial.params if key.startswith("curriculum.stages.")):
+        schedule = with_value(schedule, key.removeprefix("curriculum."), trial.params[key])
     training = recipe.training.model_copy(update={"warmup_steps": written["training.warmup_steps"]})
     curriculum = recipe.curriculum.rescheduled(**schedule)
     return recipe.model_copy(update={"curriculum": curriculum, "training": training})

@@ -3,6 +3,7 @@
 from curriculum_search.study.trial import Trial
 from trainers.config.curriculum import Curriculum
 from trainers.config.registry import CURRICULUM_KEYS
+from trainers.curriculum.schedule import N, size
 from trainers.metrics import Metric
 from trainers.objectives import DEFAULT_OBJECTIVE
 
@@ -13,10 +14,12 @@ def metric_name(metric: type[Metric]) -> str:
     return metric.label or metric.name
 
 
-def schedule_name(curriculum: Curriculum) -> str:
+def schedule_name(curriculum: Curriculum, is_brief: bool = False) -> str:
     """Such as `AT 300 · SAT 900 (k 2,4,8,16 w2 linear) · NAT 1200`."""
     if curriculum.stages is not None:
         return curriculum.schedule().label
+    if (final := curriculum.final_k) == 1:
+        return f"AT {curriculum.schedule().steps}"
     at, sat, nat = curriculum.phases()
     pacing = curriculum.pacing
     if isinstance(pacing, tuple):
@@ -28,8 +31,10 @@ def schedule_name(curriculum: Curriculum) -> str:
         )
         if used.get("rate") not in (None, len(curriculum.sat_stages())):
             pace += f" rate {curriculum.rate:.3g}"
-    ladder = f"(k {','.join(map(str, curriculum.ks))} w{curriculum.window} {pace})"
-    phases = [(at, f"AT {at}"), (sat, f"SAT {sat} {ladder}"), (nat, f"NAT {nat}")]
+    ks = ",".join(str(k) for k in curriculum.ks if k <= size(final))
+    ladder = "" if is_brief else f" (k {ks or final} w{curriculum.window} {pace})"
+    last = "NAT" if final == N else f"k={final}"
+    phases = [(at, f"AT {at}"), (sat, f"SAT {sat}{ladder}"), (nat, f"{last} {nat}")]
     return " · ".join(words for steps, words in phases if steps)
 
 
@@ -38,12 +43,12 @@ def trial_name(trial: Trial) -> str:
     others = [
         _chosen(key, value)
         for key, value in trial.params.items()
-        if key.removeprefix("curriculum.") not in CURRICULUM_KEYS
+        if key.removeprefix("curriculum.").partition(".")[0] not in CURRICULUM_KEYS
     ]
     curriculum = trial.recipe.curriculum
     parts = [schedule_name(curriculum), *others]
-    if curriculum.objective != DEFAULT_OBJECTIVE.name:
-        parts.insert(1, curriculum.objective)
+    if (objective := curriculum.chosen_objective().name) != DEFAULT_OBJECTIVE.name:
+        parts.insert(1, objective)
     if curriculum.start_from_teacher:
         parts.insert(0, "from the teacher")
     if trial.scale != 1:
@@ -79,7 +84,11 @@ def code_points(text: str) -> str:
 
 
 def run_name(trial: Trial) -> str:
-    return f"#{trial.number} {trial_name(trial)}"[:250]
+    """MLflow's list has room for about 30 characters. The rest is in its columns."""
+    if trial.confirms is not None:
+        return f"#{trial.number} repeats #{trial.confirms}"
+    name = trial.baseline or schedule_name(trial.recipe.curriculum, is_brief=True)
+    return f"#{trial.number} {name.replace(' · ', ' ')}"[:250]
 
 
 def outcome(trial: Trial) -> str:

@@ -82,7 +82,7 @@ class Run:
 
 def _k_at(schedule: Schedule, step: int) -> float:
     """The largest k trained just before `step`."""
-    k = schedule.ks_at(step - 1)[-1]
+    k = schedule.at(step - 1).ks[-1]
     return _drawn_n(schedule) if k == N else k
 
 

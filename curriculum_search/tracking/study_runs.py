@@ -13,12 +13,12 @@ from curriculum_search.report.page import PAGE
 from curriculum_search.report.strip import schedule_picture
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
-from curriculum_search.study.values import settings
 from curriculum_search.study.words import run_name
 from curriculum_search.tracking.run import Experiment, Run
 from curriculum_search.tracking.values import (
     final_metrics,
     own_seconds,
+    parameters,
     verdict_metrics,
 )
 from curriculum_search.verdict.verdict import answer, best_trial
@@ -108,8 +108,7 @@ class StudyRuns:
     def _update(self, run: TrialRun, trial: Trial, open_state: str) -> None:
         client, study = self._client, self._study
         if run.state is None:
-            scale = {"scale": trial.scale} if len(study.search.scales) > 1 else {}
-            run.log_params(settings(study, trial) | scale)
+            run.log_params(parameters(study, trial))
         scores = final_metrics(study, trial) if trial.finished else {}
         run.log_metrics(trial.sample.trajectory.schedule, study.curve(trial), scores)
         if (state := trial.state if trial.finished else open_state) != run.state:

@@ -66,11 +66,8 @@ class TrainingRun:
     def _connect(self) -> tuple[Experiment, Run]:
         experiment, schedule = Experiment(EXPERIMENT, self._out), self._sample.trajectory.schedule
         found = experiment.client.search_runs([experiment.id], f"tags.model = '{self._name}'")
-        stored = (
-            found[0]
-            if found
-            else experiment.new_run(self._out.name, {"model": self._name}, schedule)
-        )
+        tags = {"model": self._name, "role": "train"}
+        stored = found[0] if found else experiment.new_run(self._out.name, tags, schedule)
         experiment.client.update_run((run := Run(experiment, stored)).id, "RUNNING")
         run.log_params(recipe_settings(self._sample.recipe))
         return experiment, run

@@ -6,7 +6,25 @@ from statistics import fmean
 from curriculum_search.report.findings import Findings
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
+from curriculum_search.study.values import recipe_settings, settings
 from trainers.pipeline.scores import searched_score
+
+WITHOUT_SAT = {"ks": "none", "window": 0, "pacing": "none", "base": 0, "rate": 0}
+"""MLflow leaves a run out of parallel coordinates if it lacks one of their parameters."""
+
+
+def parameters(study: Study, trial: Trial) -> dict[str, object]:
+    """Its steps are its own, also in a short run. A number has one spelling in all runs."""
+    curriculum, values = trial.recipe.curriculum, settings(study, trial)
+    values |= recipe_settings(trial.recipe)
+    if curriculum.stages is None:
+        at, sat, nat = curriculum.phases()
+        shares = {"at_share": round(at / trial.steps, 3), "sat_share": round(sat / trial.steps, 3)}
+        values |= {f"curriculum.{key}": v for key, v in (shares | {"nat_steps": nat}).items()}
+        values = {f"curriculum.{key}": v for key, v in WITHOUT_SAT.items()} | values
+    if len(study.search.scales) > 1:
+        values["scale"] = trial.scale
+    return {k: f"{v:.12g}" if isinstance(v, float) else v for k, v in values.items()}
 
 
 def own_seconds(study: Study, trial: Trial) -> float:

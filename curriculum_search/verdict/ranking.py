@@ -75,7 +75,7 @@ class Ranking:
 
 def ranking(study: Study) -> Ranking | None:
     """None until every run has ended, or if the first recipe has failed."""
-    entered, others = study.with_role("baseline"), study.search.confirm_seeds - 1
+    entered, others = study.with_role("baseline"), study.search.first_seeds - 1
     runs = complete_runs(
         {t: [t, *confirmations(study.trials, t, others).values()] for t in entered}
     )

@@ -30,6 +30,10 @@ class Lead:
         return self.low > 0 or self.high < 0
 
     @property
+    def standard_error(self) -> float:
+        return float((self.detectable - (self.high - self.score)) / stats.norm.ppf(POWER))
+
+    @property
     def interval(self) -> str:
         return f"{self.low:+.2f} to {self.high:+.2f}"
 
@@ -41,10 +45,12 @@ class Tails(NamedTuple):
     sentences: float
 
     @classmethod
-    def of_winner(cls, contenders: int, tried: int) -> "Tails":
-        """Any contender could have won by luck with the fresh seeds, and any of the `tried` trials
-        by luck with the sentences, which stay the same (Bonferroni)."""
-        return cls(*(min(0.025, 0.05 / (count - 1)) for count in (contenders, tried)))
+    def of_winner(cls, contenders: int, tried: int, rivals: int = 1, looks: int = 1) -> "Tails":
+        """For a winner's leads over so many `rivals` (Bonferroni). Any contender could have won by
+        luck with the fresh seeds, at any look. Any of the `tried` could have by luck with the
+        sentences, which stay the same."""
+        chances = (contenders - 1) * looks, max(tried, contenders) - 1
+        return cls(*(min(0.025, 0.05 / rivals / count) for count in chances))
 
     @classmethod
     def of_pairs(cls, pairs: int) -> "Tails":
@@ -91,8 +97,7 @@ def p_value(lead: Lead, contenders: int, seeds: int, leads: int) -> float:
         return np.square([stats.t.isf(tail, (contenders - 1) * (seeds - 1)), stats.norm.isf(tail)])
 
     # A stored lead has no variances of seeds and sentences, but its two widths determine them.
-    margin = lead.high - lead.score
-    error = (lead.detectable - margin) / stats.norm.ppf(POWER)
+    margin, error = lead.high - lead.score, lead.standard_error
     weights = np.array([squared_quantiles(0.05), [1, 1]])
     variances = np.linalg.solve(weights, np.square([margin, error])).clip(0)
 

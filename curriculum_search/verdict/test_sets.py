@@ -11,11 +11,11 @@ from curriculum_search.verdict.leads import (
     Gap,
     Record,
     Runs,
-    mean_score,
     measured_leads,
     numbers,
     with_others,
 )
+from curriculum_search.verdict.sequential import on_common_seeds
 from curriculum_search.verdict.statistics import Lead, Tails, p_value
 from trainers.data.settings import Split
 from trainers.files import name_of
@@ -39,7 +39,8 @@ class SetResult:
 
     @property
     def seeds(self) -> int:
-        return len(next(iter(self.runs.values())))
+        """The most that any contender has."""
+        return max(map(len, self.runs.values()))
 
     @property
     def name(self) -> str:
@@ -60,7 +61,7 @@ class SetResult:
         """The gaps that went the other way on validation."""
 
         def on_validation(gap: Gap) -> float:
-            return mean_score(self.runs[gap.trial]) - mean_score(self.runs[gap.other])
+            return gap.between(lambda trial: (run.valid_score or 0 for run in self.runs[trial]))
 
         return [gap for gap in self.gaps if gap.lead.score * on_validation(gap) < 0]
 
@@ -82,10 +83,11 @@ class SetResult:
             for trial in self.runs
         ]
         leads = [
-            {"name": called(other), "trial": trial.number, "over": other.number, **asdict(lead)}
-            | {"bleu": self.mean(trial, "bleu") - self.mean(other, "bleu")}
-            | {"clear": lead.excludes_zero, "p": p}
-            for (trial, other, lead), p in zip(self.gaps, self.p_values, strict=True)
+            {"name": called(gap.other), "trial": gap.trial.number, "over": gap.other.number}
+            | asdict(gap.lead)
+            | {"bleu": gap.between(lambda trial: (own["bleu"] for own in self.records[trial]))}
+            | {"clear": gap.lead.excludes_zero, "p": p}
+            for gap, p in zip(self.gaps, self.p_values, strict=True)
         ]
         about = {"name": self.name, "signature": self.signature, "sentence": self.sentence}
         return about | {"agrees": not self.reversals, "contenders": contenders, "leads": leads}
@@ -144,8 +146,10 @@ def _result(study: Study, runs: Runs, pairs: Pairs, split: Split) -> SetResult |
     gaps = [Gap(*pair, Lead(**lead)) for pair, lead in zip(pairs, found["leads"], strict=True)]
     if seeds == 1:
         return SetResult(split, runs, records, gaps, found["p_values"])
+    pooled = (on_common_seeds(runs, group) for group in groups)
     p = [
-        p_value(gap.lead, len(own), seeds, len(gaps)) for gap, own in zip(gaps, groups, strict=True)
+        p_value(gap.lead, len(group), common, len(gaps))
+        for gap, (group, common) in zip(gaps, pooled, strict=True)
     ]
     return SetResult(split, runs, records, gaps, p)
 

@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from curriculum_search.policy.baselines import PAPER, PAPER_METHOD
+from curriculum_search.policy.baselines import PAPER_METHOD
 from curriculum_search.policy.confirmation import (
-    confirmations,
     entrants,
+    fresh_runs,
     paper_method_for,
     same_settings,
 )
@@ -24,6 +24,7 @@ from curriculum_search.verdict.leads import (
     with_others,
 )
 from curriculum_search.verdict.ranking import Ranking, ranking
+from curriculum_search.verdict.sequential import leader, seeds_wanted
 from curriculum_search.verdict.statistics import Lead, Tails
 from trainers.config.registry import is_schedule_key
 from trainers.files import name_of
@@ -103,27 +104,23 @@ class Verdict:
         return {"verdict": {"sentence": self.sentence, **leads}}
 
     def _findings(self, leads: dict[Trial, Lead]) -> list[str]:
-        clear = [called(other) for other, lead in leads.items() if lead.clear]
-        unclear = {called(other): lead for other, lead in leads.items() if not lead.clear}
+        clear = [f"{called(t)} ({lead.score:+.1f})" for t, lead in leads.items() if lead.clear]
+        unclear = {t: lead for t, lead in leads.items() if not lead.clear}
         findings = [f"it is clearly ahead of {listed(clear, 'and')}"] if clear else []
         if unclear:
+            names = [f"{called(trial)} ({lead.score:+.1f})" for trial, lead in unclear.items()]
             visible = max(lead.detectable for lead in unclear.values())
             findings.append(
-                f"there is no clear difference from {listed(list(unclear), 'or')}, where this "
-                f"study could have seen one of {visible:.1f} {self.metric}"
+                f"there is no clear difference from {listed(names, 'or')}, where this study "
+                f"could have seen one of {visible:.1f} {self.metric}"
             )
         return findings
 
     def _whole_gain(self, gain: Lead) -> str:
-        words = (
+        return (
             f"Its whole gain over {PAPER_METHOD} is "
-            f"{gain.score:+.1f} {self.metric}, which is {'clear' if gain.clear else 'not clear'}"
+            f"{gain.score:+.1f} {self.metric}, which is {'clear' if gain.clear else 'not clear'}."
         )
-        by_schedule = {other.baseline: lead.score for other, lead in self.leads.items()}
-        by_schedule[self.winner.baseline] = 0
-        if PAPER in by_schedule:
-            return f"{words}; {by_schedule[PAPER]:+.1f} of that is the schedule's."
-        return f"{words}."
 
 
 def answer(study: Study) -> Verdict | Ranking | None:
@@ -144,16 +141,20 @@ def verdict(study: Study) -> Verdict | None:
     paper = paper_method_for(study.trials, winner)
     paper_runs = _fresh_runs(study, [paper] if paper else [])
     # A sample's runs at several scales are one chance of luck with the sentences.
-    tried = sum(trial.is_sampled or trial.role == "baseline" for trial in study.trials)
+    first_runs, looks = study.with_role("search", "baseline"), study.search.looks
+    tried = sum(trial.promotes is None for trial in first_runs)
 
     def measure() -> list[dict[str, float]]:
-        leads = _leads(study, runs, winner, others, tried)
+        # The baselines have the winner's settings, and so whatever luck those had.
+        alike = {t.sample.identity for t in first_runs if t.scale == 1 and same_settings(t, winner)}
+        chances = len(alike) if all(same_settings(t, winner) for t in others) else tried
+        leads = _leads(study, runs, winner, others, chances)
         if paper in paper_runs:
             leads.append(_gain(study, runs, winner, paper_runs, tried))
         return [asdict(lead) for lead in leads]
 
-    key = f"{study.key}/verdicts/{name_of(numbers(runs), numbers(paper_runs), tried)}"
-    records = study.store.record(key, measure)
+    name = name_of(numbers(runs), numbers(paper_runs), tried, *looks[1:])
+    records = study.store.record(f"{study.key}/verdicts/{name}", measure)
     leads = {other: Lead(**r) for other, r in zip([*others, *paper_runs], records, strict=True)}
     fair = {other: leads[other] for other in others if same_settings(other, winner)}
     return Verdict(
@@ -172,36 +173,46 @@ def verdict(study: Study) -> Verdict | None:
     )
 
 
+def in_doubt(study: Study) -> dict[Trial, int]:
+    """The fresh seeds that contenders should have at the final's next look, if it needs one."""
+    if len(study.search.looks) == 1 or not (found := verdict(study)):
+        return {}
+    seeds = {trial: len(runs) for trial, runs in found.runs.items()}
+    leads = {gap.other: gap.lead for gap in found.gaps}
+    return seeds_wanted(seeds, found.winner, leads, study.search.looks)
+
+
 def best_trial(study: Study, found: Verdict | Ranking | None) -> Trial | None:
     """The verdict's winner or, without one, the best score so far at full length."""
     if found:
         return found.winner
     scored = (t for t in study.with_role("search", "baseline") if t.state == "complete")
     scored = (t for t in scored if t.scale == 1 and t.baseline != PAPER_METHOD)
-    return max(scored, key=lambda t: (t.valid_score or 0, t.role == "search"), default=None)
+    trials = [*scored]
+    best = max(trials, key=lambda t: (t.valid_score or 0, t.role == "search"), default=None)
+    twins = (t for t in trials if t.baseline and best and t.sample.identity == best.sample.identity)
+    return next(twins, best)
 
 
 def _has_ended(study: Study) -> bool:
-    return study.search.confirm_seeds > 0 and all(trial.finished for trial in study.trials)
+    return study.search.first_seeds > 0 and all(trial.finished for trial in study.trials)
 
 
 def _fresh_runs(study: Study, trials: list[Trial]) -> Runs:
     """The runs of those trials that are complete on every fresh seed."""
-    seeds = study.search.confirm_seeds
-    return complete_runs({t: confirmations(study.trials, t, seeds).values() for t in trials})
+    return complete_runs({t: fresh_runs(study.trials, t, study.search.looks) for t in trials})
 
 
 def _winner_and_others(runs: Runs) -> tuple[Trial, list[Trial]]:
-    winner = max(runs, key=lambda trial: mean_score(runs[trial]))
+    winner = leader({trial: [run.valid_score or 0 for run in own] for trial, own in runs.items()})
     others = [trial for trial in runs if trial is not winner]
     return winner, [trial for trial in others if trial.baseline] or others
 
 
 def _leads(study: Study, runs: Runs, winner: Trial, others: list[Trial], tried: int) -> list[Lead]:
     groups = [with_others((winner, other), runs) for other in others]
-    return measured_leads(
-        study, valid_records(study, runs), groups, Tails.of_winner(len(runs), tried)
-    )
+    tails = Tails.of_winner(len(runs), tried, len(others), len(study.search.looks))
+    return measured_leads(study, valid_records(study, runs), groups, tails)
 
 
 def _gain(study: Study, runs: Runs, winner: Trial, paper_runs: Runs, tried: int) -> Lead:

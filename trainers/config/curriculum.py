@@ -6,16 +6,18 @@ from pydantic import (
     ConfigDict,
     Field,
     PrivateAttr,
+    SerializerFunctionWrapHandler,
     Strict,
     ValidationInfo,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
-from trainers.config.effect import DEFAULT_PACING, has_effect
+from trainers.config.effect import DEFAULT_PACING, FINAL_K, has_effect, objective_name
 from trainers.config.registry import BUILT_IN, CURRICULUM_KEYS, SCHEDULE_KEYS, Registry
 from trainers.curriculum.pacing import divide, starts_of_shares
-from trainers.curriculum.schedule import K, N, Schedule
+from trainers.curriculum.schedule import K, Lesson, N, Schedule, Targets
 from trainers.curriculum.window import window_stages
 from trainers.errors import PluginError
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
@@ -38,12 +40,34 @@ EXCLUSIVE = [
     ("at_steps", "at_share"),
     ("sat_steps", "sat_share"),
 ]
-FiniteK = Annotated[int, Strict(), Field(ge=1, le=1024)]
+MOST_K = 1024
+FiniteK = Annotated[int, Strict(), Field(ge=1, le=MOST_K)]
 
 
 class StageSettings(Settings):
     steps: Count
     ks: Annotated[tuple[FiniteK | Literal["N"], ...], Field(min_length=1)]
+    weights: tuple[Number, ...] | None = None
+    targets: Targets | None = None
+
+    @model_validator(mode="after")
+    def _weights_fit(self) -> Self:
+        weights = self.weights
+        if weights is not None and not (len(weights) == len({*self.ks}) == len(self.ks)):
+            raise ValueError(
+                f"give one of the weights for each k of {list(self.ks)}, and no k twice"
+            )
+        if weights is not None and not any(weights):
+            raise ValueError("the weights are all zero; raise one")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _as_written(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if value is not None}
+
+    @property
+    def lesson(self) -> Lesson:
+        return Lesson.of(self.ks, self.weights, self.targets)
 
 
 class Curriculum(Settings):
@@ -69,6 +93,8 @@ class Curriculum(Settings):
     stages: tuple[StageSettings, ...] | None = None
     start_from_teacher: Switch = False
     objective: str = DEFAULT_OBJECTIVE.name
+    final_k: K = Field(default=N, alias="decoding.k", exclude=True)
+    """The task of the last phase. The recipe passes it on from its `decoding`."""
 
     _registry: Registry = PrivateAttr()
 
@@ -117,7 +143,7 @@ class Curriculum(Settings):
             )
         if not sat:
             return
-        stages = len(window_stages(self.ks, self.window))
+        stages = len(self._sat_tasks())
         if not stages:
             raise ValueError(
                 f"window {self.window} is wider than the ladder 1, {list(self.ks)}, N; "
@@ -170,16 +196,19 @@ class Curriculum(Settings):
 
     def _sat_tasks(self) -> list[tuple[K, ...]]:
         has_phase = self.stages is None and self.phases()[1]
-        return window_stages(self.ks, self.window) if has_phase else []
+        return window_stages(self.ks, self.window, self.final_k) if has_phase else []
 
     def schedule(self) -> Schedule:
         if self.stages is not None:
-            return Schedule.of((stage.steps, stage.ks) for stage in self.stages)
+            return Schedule.of((stage.steps, stage.lesson) for stage in self.stages)
         at, _, nat = self.phases()
-        return Schedule.of([(at, [1]), *self.sat_stages(), (nat, [N])])
+        return Schedule.of([(at, [1]), *self.sat_stages(), (nat, [self.final_k])])
 
     def chosen_objective(self) -> Objective:
-        kind, written = self.registry.objectives[self.objective], self.model_extra or {}
+        """The default stands in where k = N is never reached."""
+        values = {FINAL_K: self.final_k, "curriculum.stages": self.stages}
+        name = objective_name((values | {"curriculum.objective": self.objective}).get)
+        kind, written = self.registry.objectives[name], self.model_extra or {}
         own = kind.model_validate({k: v for k, v in written.items() if k in kind.model_fields})
         return own.sized(self.registry.stretch)
 
@@ -191,6 +220,7 @@ class Curriculum(Settings):
             values |= _in_steps(at, sat, at + sat + nat)
             values |= {"rate": self.rate or float(len(self._sat_tasks()))}
         dotted = {f"curriculum.{key}": value for key, value in values.items()}
+        dotted[FINAL_K] = self.final_k
         own = {
             key: value
             for key, value in values.items()
@@ -199,17 +229,22 @@ class Curriculum(Settings):
         return own | self.chosen_objective().model_dump(mode="json")
 
     def changed(self, **values: Any) -> Self:
-        return self.model_validate(self.model_dump() | values, context=self.registry)
+        return self._validated(self.model_dump() | values, self.registry)
 
     def rescheduled(self, **values: Any) -> Self:
         """A copy whose schedule is made of `values` and the defaults alone."""
-        rest = self.model_dump(exclude=set(SCHEDULE_KEYS))
-        return self.model_validate(rest | values, context=self.registry)
+        return self._validated(self.model_dump(exclude=set(SCHEDULE_KEYS)) | values, self.registry)
+
+    def with_registry(self, registry: Registry) -> Self:
+        return self._validated(self.model_dump(), registry)
+
+    def _validated(self, values: dict[str, Any], registry: Registry) -> Self:
+        return self.model_validate(values | {FINAL_K: self.final_k}, context=registry)
 
     def scaled(self, factor: float) -> Self:
         """The same curriculum with `factor` times the steps."""
         if self.stages is not None:
-            stages = [{"steps": round(s.steps * factor), "ks": s.ks} for s in self.stages]
+            stages = [s.model_dump() | {"steps": round(s.steps * factor)} for s in self.stages]
             return self.changed(stages=stages)
         at, sat, nat = self.phases()
         # Boundaries are scaled, not lengths, so that rounding cannot overfill the total.

@@ -4,7 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, Strict, ValidationInfo, field_validator, model_validator
 
+from trainers.config.curriculum import FiniteK
 from trainers.config.registry import BUILT_IN
+from trainers.curriculum.schedule import N
 from trainers.settings import Settings, Switch, checked_by
 
 MOST_ADAPTIVE = 10
@@ -18,6 +20,7 @@ class Decoding(Settings):
 
     model_config = ConfigDict(extra="allow")
 
+    k: FiniteK | Literal["N"] = N
     npd: Annotated[int, Strict(), Field(ge=1, le=MOST_CANDIDATES)] = 9
     dedup: Switch = True
     length_ratio: Annotated[float, Strict(), Field(gt=0, le=10)] | Literal["auto"] = "auto"

@@ -8,9 +8,10 @@ from typing import Any
 
 from trainers.config.pretraining import DEFAULT_METHOD, META_KEYS
 from trainers.config.registry import CURRICULUM_KEYS, SCHEDULE_KEYS, Registry
+from trainers.curriculum.schedule import N
 from trainers.objectives import DEFAULT_OBJECTIVE
 
-DEFAULT_PACING = "linear"
+DEFAULT_PACING, FINAL_K = "linear", "decoding.k"
 SAT_KEYS = ("ks", "window", "pacing", "base", "rate")
 
 Lookup = Callable[[str], Any]
@@ -21,8 +22,14 @@ def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
     section, _, name = key.rpartition(".")
     if section == "curriculum" and name in SCHEDULE_KEYS:
         return _shapes_schedule(name, value, registry)
+    if key == "curriculum.objective":
+        return _may_train_n(value)
+    if section == "decoding" and _is_finite(value):
+        return name in ("k", "average") or (name == "dedup" and value(FINAL_K) != 1)
+    if key == "model.copy" and not _may_train_n(value):
+        return False
     if section == "curriculum" and name not in CURRICULUM_KEYS:
-        return name in registry.objectives[_objective(value)].model_fields
+        return name in registry.objectives[objective_name(value)].model_fields
     if section == "pretrain" and name != "method":
         return _pretraining(value) in (["meta"] if name in META_KEYS else ["multitask", "meta"])
     if key == "decoding.length_ratio" and value("model.length_predictor"):
@@ -32,13 +39,14 @@ def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
     if key == "teacher.steps":
         return not value("teacher.path")
     if key == "decoding.dedup":
-        return not registry.objectives[_objective(value)].collapses
+        return not registry.objectives[objective_name(value)].collapses
     if key in registry.optional_keys:
-        return key in registry.objectives[_objective(value)].uses
+        return key in registry.objectives[objective_name(value)].uses
     if name == "muon_rate":
         return value(f"{section}.optimiser") != "adam"
     if name == "distil_monolingual":
-        distils = value("training.distillation") is not False and not value("data.distilled")
+        distils = value("training.distillation") is not False or value("curriculum.stages")
+        distils = distils and not value("data.distilled")
         has_text = value(f"data.monolingual.{value('data.source')}")
         return section == "training" and distils and bool(has_text)
     is_fine_tuned = _pretraining(value) != "none" or bool(value("curriculum.start_from_teacher"))
@@ -54,7 +62,7 @@ def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
 
 def in_deciding_order(keys: Collection[str]) -> list[str]:
     """Keys that are in their sections' order, with each put after those that decide its effect."""
-    first = ["pretrain.method", "model.encoder_layers", "model.decoder_layers"]
+    first = [FINAL_K, "pretrain.method", "model.encoder_layers", "model.decoder_layers"]
     first += [
         f"curriculum.{name}" for name in ("stages", "sat_steps", "sat_share", "pacing", "objective")
     ]
@@ -70,6 +78,8 @@ def _shapes_schedule(name: str, value: Lookup, registry: Registry) -> bool:
         return True
     if value("curriculum.stages") is not None:
         return False
+    if value(FINAL_K) == 1 and name in SAT_KEYS:
+        return False
     if name in SAT_KEYS and 0 in (value("curriculum.sat_steps"), value("curriculum.sat_share")):
         return False
     if name in ("base", "rate"):
@@ -78,8 +88,16 @@ def _shapes_schedule(name: str, value: Lookup, registry: Registry) -> bool:
     return True
 
 
-def _objective(value: Lookup) -> str:
-    return value("curriculum.objective") or DEFAULT_OBJECTIVE.name
+def objective_name(value: Lookup) -> str:
+    return (_may_train_n(value) and value("curriculum.objective")) or DEFAULT_OBJECTIVE.name
+
+
+def _is_finite(value: Lookup) -> bool:
+    return value(FINAL_K) not in (None, N)
+
+
+def _may_train_n(value: Lookup) -> bool:
+    return not _is_finite(value) or value("curriculum.stages") is not None
 
 
 def _pretraining(value: Lookup) -> str:

@@ -96,7 +96,8 @@ class RecipeFile:
 
     def fields_of(self, section: type[BaseModel]) -> dict[str, FieldInfo]:
         """A section's fields, by the keys that a file gives them."""
-        own = {info.alias or name: info for name, info in section.model_fields.items()}
+        declared = section.model_fields.items()
+        own = {info.alias or name: info for name, info in declared if not info.exclude}
         if section is Curriculum:
             return own | self.registry.objective_settings
         return own | self.registry.decoding_settings if section is Decoding else own
@@ -158,11 +159,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 def with_value(
     values: dict[str, Any], key: str, value: object, keep_none: bool = True
 ) -> dict[str, Any]:
-    """A copy of `values` with the dotted `key` set."""
+    """A copy of `values` with the dotted `key` set. A number in it is a place in a list."""
     first, _, rest = key.partition(".")
     inner, is_removed = values.get(first), value is None and not keep_none
     if not rest:
         return {k: v for k, v in (values | {first: value}).items() if k != first or not is_removed}
+    if isinstance(inner, list | tuple) and rest.partition(".")[0] in (places := by_place(inner)):
+        return values | {first: [*with_value(places, rest, value, keep_none).values()]}
     if not isinstance(inner, dict):
         return values if is_removed else values | {first: with_value({}, rest, value)}
     return values | {first: with_value(inner, rest, value, keep_none)}
@@ -171,8 +174,13 @@ def with_value(
 def value_at(values: object, key: str) -> Any:
     """The value of the dotted `key`, or None."""
     for name in key.split("."):
+        values = by_place(values) if isinstance(values, list) else values
         values = values.get(name) if isinstance(values, dict) else None
     return values
+
+
+def by_place(items: Sequence[Any]) -> dict[str, Any]:
+    return {str(place): item for place, item in enumerate(items)}
 
 
 def types_within(annotation: object) -> Iterator[object]:

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, Strict, ValidationInfo, field_validator, model_validator
 
-from trainers.config.curriculum import Curriculum
+from trainers.config.curriculum import MOST_K, Curriculum
 from trainers.config.decoding import MOST_ADAPTIVE, Decoding, OddCandidates
-from trainers.config.effect import has_effect
+from trainers.config.effect import FINAL_K, has_effect
 from trainers.config.pretraining import Pretrain
 from trainers.config.registry import Registry
+from trainers.curriculum.schedule import N, Schedule, Targets
 from trainers.data.settings import Data
-from trainers.decoding.methods import NAT
+from trainers.decoding.methods import NAT, SAT
 from trainers.model.config import ModelConfig, Tune
 from trainers.settings import (
     Count,
@@ -88,17 +89,17 @@ class Recipe(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _teacher_follows_student(cls, values: Any) -> Any:
+    def _sections_follow_others(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
         # Even as defaults these two are validated, since that is how they get the registry.
-        return {"curriculum": {}, "decoding": {}} | with_teacher_settings(values)
+        return _with_final_k({"curriculum": {}, "decoding": {}} | with_teacher_settings(values))
 
     @field_validator("decoding")
     @classmethod
     def _npd_suits_objective(cls, decoding: Decoding, info: ValidationInfo) -> Decoding:
         curriculum = info.data.get("curriculum")
-        if curriculum and curriculum.registry.objectives[curriculum.objective].guesses_length():
+        if curriculum and decoding.k == N and curriculum.chosen_objective().guesses_length():
             OddCandidates(npd=decoding.npd)
         return decoding
 
@@ -107,6 +108,17 @@ class Recipe(Settings):
         copied = self.curriculum.start_from_teacher and not self.teacher.path
         if copied and self.model.shape != self.teacher.model.shape:
             raise ValueError(OTHER_SIZE)
+        return self
+
+    @model_validator(mode="after")
+    def _annotations_suit_targets(self) -> Self:
+        stages = self.schedule.stages if self.curriculum.stages else ()
+        is_mixed = any(N in stage.ks and stage.lesson.targets for stage in stages)
+        if is_mixed and (objective := self.curriculum.chosen_objective()).annotator:
+            raise ValueError(
+                f"{objective.name} annotates the distilled corpus alone, so k = N cannot learn the "
+                "original targets beside it; change that stage's targets"
+            )
         return self
 
     @model_validator(mode="after")
@@ -152,8 +164,7 @@ class Recipe(Settings):
 
     def sized(self, stretch: float) -> Self:
         """The recipe for a corpus with this `Registry.stretch`."""
-        registry = replace(self.registry, stretch=stretch)
-        curriculum = Curriculum.model_validate(self.curriculum.model_dump(), context=registry)
+        curriculum = self.curriculum.with_registry(replace(self.registry, stretch=stretch))
         return self.model_copy(update={"curriculum": curriculum})
 
     def compressed(self, scale: float) -> Self:
@@ -171,11 +182,30 @@ class Recipe(Settings):
     @property
     def student_model(self) -> ModelConfig:
         """`model`, with any weights that the objective adds."""
-        kind = self.registry.objectives[self.curriculum.objective].model_kind
+        kind = self.curriculum.chosen_objective().model_kind
         zero_start = self.model.zero_start and self.has_effect("model.zero_start")
         return kind.model_validate(
             self.model.model_dump(by_alias=True) | {"zero_start": zero_start}
         )
+
+    @property
+    def targets(self) -> Targets:
+        """Those of the student's own corpus, which is the distilled one if any stage learns it."""
+        named = [stage.targets for stage in self.curriculum.stages or () if stage.steps] or [None]
+        learnt = {targets or self._default_targets for targets in named}
+        return "distilled" if "distilled" in learnt else "original"
+
+    @property
+    def _default_targets(self) -> Targets:
+        return "distilled" if self.training.distillation else "original"
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.curriculum.schedule().on_corpus(self.targets, self._default_targets)
+
+    @property
+    def candidates(self) -> int:
+        return self.decoding.npd if self.decoding.k == N else 1
 
     @property
     def iterations(self) -> int | Literal["adaptive"]:
@@ -186,6 +216,7 @@ class Recipe(Settings):
         """The optional ways of decoding that are in use. Names leave out the others."""
         options = {"iterations": self.iterations, "average": self.decoding.average}
         used: dict[str, object] = {key: value for key, value in options.items() if value != 1}
+        used |= {} if self.decoding.k == N else {"k": self.decoding.k}
         neutral = self.registry.neutral_decoding
         return used | {k: v for k, v in self._decoding_settings.items() if v != neutral[k]}
 
@@ -195,12 +226,20 @@ class Recipe(Settings):
         used = {key: value for key, value in written if self.has_effect(f"decoding.{key}")}
         return self.registry.neutral_decoding | used
 
+    def own_decoding(self) -> NAT | SAT:
+        k = self.decoding.k
+        return self.nat_decoding() if k == N else SAT(k, self._dedups)
+
+    @property
+    def _dedups(self) -> bool:
+        return self.decoding.dedup and self.has_effect("decoding.dedup")
+
     def nat_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
-        """Its own way of decoding."""
+        """How it decodes at k = N."""
         iterations, objective = iterations or self.iterations, self.curriculum.chosen_objective()
         return NAT(
-            self.decoding.npd,
-            self.decoding.dedup and self.has_effect("decoding.dedup"),
+            self.candidates,
+            self._dedups,
             MOST_ADAPTIVE if iterations == "adaptive" else iterations,
             objective.decode,
             objective.confidence,
@@ -219,7 +258,7 @@ class Recipe(Settings):
     @property
     def distils(self) -> bool:
         """Whether the teacher has to write the student's targets."""
-        return self.training.distillation and (self.data == "demo" or not self.data.distilled)
+        return self.targets == "distilled" and (self.data == "demo" or not self.data.distilled)
 
     @property
     def monolingual_source(self) -> str | None:
@@ -229,7 +268,7 @@ class Recipe(Settings):
 
     @property
     def needs_teacher(self) -> bool:
-        return self.distils or self.decoding.npd > 1 or self.curriculum.start_from_teacher
+        return self.distils or self.candidates > 1 or self.curriculum.start_from_teacher
 
     def resolved(self) -> dict[str, Any]:
         """Every value, defaults included, as a file would hold it."""
@@ -247,6 +286,16 @@ class Recipe(Settings):
         if self.data != "demo":
             values["data"]["digests"] = digests
         return values
+
+
+def _with_final_k(values: dict[str, Any]) -> dict[str, Any]:
+    """A k that is not valid is left for `decoding` to refuse."""
+    curriculum, decoding = values["curriculum"], values["decoding"]
+    k = decoding.get("k") if isinstance(decoding, dict) else None
+    if not isinstance(curriculum, dict):
+        return values
+    is_finite = type(k) is int and 1 <= k <= MOST_K
+    return values | {"curriculum": curriculum | {FINAL_K: k if is_finite else N}}
 
 
 def with_teacher_settings(values: dict[str, Any]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ CURRICULUM_KEYS = (*SCHEDULE_KEYS, "start_from_teacher", "objective")
 
 
 def is_schedule_key(dotted: str) -> bool:
-    return dotted.removeprefix("curriculum.") in SCHEDULE_KEYS
+    return dotted.removeprefix("curriculum.").partition(".")[0] in SCHEDULE_KEYS
 
 
 @dataclass(frozen=True, eq=False)

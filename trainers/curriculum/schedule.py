@@ -1,29 +1,68 @@
 """A schedule: from this step to that step, train these k."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Final, Literal, Self
 
 N: Final = "N"
 K = int | Literal["N"]
 """A task: how many tokens are written at once. N is the whole sentence."""
+Targets = Literal["original", "distilled"]
+
+
+def size(k: K) -> float:
+    return float("inf") if k == N else k
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What the steps of a stage train."""
+
+    ks: tuple[K, ...]
+    weights: tuple[float, ...] = ()
+    """Each task's share of a batch, unless they are equal."""
+    targets: Targets | None = None
+    """Whose translations are learnt, unless they are those of the student's own corpus."""
+
+    @classmethod
+    def of(
+        cls, ks: Sequence[K], weights: Sequence[float] | None = None, targets: Targets | None = None
+    ) -> Self:
+        """In one normal form, so that two lessons which train alike are equal."""
+        weighted = zip(ks, weights or [1] * len(ks), strict=True)
+        by_k = dict(sorted(((k, w) for k, w in weighted if w), key=lambda one: size(one[0])))
+        shares = tuple(round(weight / sum(by_k.values()), 6) for weight in by_k.values())
+        return cls(tuple(by_k), shares if len(set(shares)) > 1 else (), targets)
+
+    @property
+    def shares(self) -> dict[K, float]:
+        return dict(zip(self.ks, self.weights or [1 / len(self.ks)] * len(self.ks), strict=True))
+
+    @property
+    def label(self) -> str:
+        notes = [":".join(f"{weight:.2g}" for weight in self.weights), self.targets]
+        return "+".join(map(str, self.ks)) + "".join(f"({note})" for note in notes if note)
 
 
 @dataclass(frozen=True)
 class Stage:
-    """Steps `start` up to but not including `end` train the tasks `ks`."""
+    """Steps `start` up to but not including `end`."""
 
     start: int
     end: int
-    ks: tuple[K, ...]
+    lesson: Lesson
 
     @property
     def steps(self) -> int:
         return self.end - self.start
 
     @property
+    def ks(self) -> tuple[K, ...]:
+        return self.lesson.ks
+
+    @property
     def label(self) -> str:
-        return "+".join(map(str, self.ks))
+        return self.lesson.label
 
 
 @dataclass(frozen=True)
@@ -33,17 +72,17 @@ class Schedule:
     stages: tuple[Stage, ...]
 
     @classmethod
-    def of(cls, spans: Iterable[tuple[int, Iterable[K]]]) -> Self:
-        """Lay (steps, ks) spans end to end, leaving out empty ones and joining equal neighbours."""
+    def of(cls, spans: Iterable[tuple[int, Lesson | Sequence[K]]]) -> Self:
+        """Lay spans of steps end to end, leaving out empty ones and joining equal neighbours."""
         stages: list[Stage] = []
         end = 0
         for steps, tasks in spans:
             if steps <= 0:
                 continue
-            ks = tuple(sorted(set(tasks), key=lambda k: float("inf") if k == N else k))
-            start = stages.pop().start if stages and stages[-1].ks == ks else end
+            lesson = tasks if isinstance(tasks, Lesson) else Lesson.of(tasks)
+            start = stages.pop().start if stages and stages[-1].lesson == lesson else end
             end += steps
-            stages.append(Stage(start, end, ks))
+            stages.append(Stage(start, end, lesson))
         return cls(tuple(stages))
 
     @property
@@ -54,15 +93,36 @@ class Schedule:
     def label(self) -> str:
         return " → ".join(f"{stage.label}×{stage.steps}" for stage in self.stages)
 
-    def ks_at(self, step: int) -> tuple[K, ...]:
-        return next(stage.ks for stage in self.stages if step < stage.end)
+    def at(self, step: int) -> Lesson:
+        return next(stage.lesson for stage in self.stages if step < stage.end)
 
-    def spans(self) -> list[tuple[int, tuple[K, ...]]]:
-        return [(stage.steps, stage.ks) for stage in self.stages]
+    def spans(self) -> list[tuple[object, ...]]:
+        """Each stage's steps and tasks, then any weights and targets. Stored names are of these."""
+        return [
+            (stage.steps, stage.ks, *filter(None, [stage.lesson.weights, stage.lesson.targets]))
+            for stage in self.stages
+        ]
 
     def prefix(self, steps: int) -> Self:
         """The first `steps` steps."""
-        return self.of((min(stage.end, steps) - stage.start, stage.ks) for stage in self.stages)
+        return self.of((min(stage.end, steps) - stage.start, stage.lesson) for stage in self.stages)
 
     def trains(self, k: K) -> bool:
         return any(k in stage.ks for stage in self.stages)
+
+    def phases(self, final: K) -> tuple[int, int, int]:
+        """The steps at k = 1 alone, at any other tasks, and at the final k alone."""
+        at, last = (sum(s.steps for s in self.stages if s.ks == (k,)) for k in (1, final))
+        return (0, self.steps - last, last) if final == 1 else (at, self.steps - at - last, last)
+
+    def learns(self, targets: Targets | None) -> bool:
+        return any(stage.lesson.targets == targets for stage in self.stages)
+
+    def on_corpus(self, own: Targets, default: Targets) -> Self:
+        """For a student whose corpus has the targets `own`: only the other stages name theirs."""
+
+        def named(lesson: Lesson) -> Lesson:
+            targets = lesson.targets or default
+            return replace(lesson, targets=None if targets == own else targets)
+
+        return self.of((stage.steps, named(stage.lesson)) for stage in self.stages)

@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 
-from trainers.curriculum.schedule import K, N
+from trainers.curriculum.schedule import K, N, size
 
 
-def window_stages(ks: Sequence[int], window: int) -> list[tuple[K, ...]]:
-    """The tasks of each SAT stage: one k apiece, or `window` neighbours of the ladder 1, *ks, N."""
+def window_stages(ks: Sequence[int], window: int, last: K = N) -> list[tuple[K, ...]]:
+    """The tasks of each SAT stage: one k apiece, or `window` neighbours of the ladder 1, *ks, N.
+
+    Towards a finite k, the ladder ends there, and a wider window takes all of it.
+    """
+    below = [k for k in ks if k < size(last)]
     if window == 1:
-        return [(k,) for k in ks]
-    ladder: list[K] = [1, *ks, N]
-    return [tuple(ladder[first : first + window]) for first in range(len(ladder) - window + 1)]
+        return [(k,) for k in below] or [(last,)]
+    ladder: list[K] = [1, *below, last]
+    width = window if last == N else min(window, len(ladder))
+    return [tuple(ladder[first : first + width]) for first in range(len(ladder) - width + 1)]

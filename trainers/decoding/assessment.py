@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from trainers.decoding.methods import NAT, Method
+from trainers.decoding.methods import NAT, SAT, Method
 from trainers.decoding.sequences import repeated_share
 from trainers.decoding.text import TextTranslator
 from trainers.metrics.base import References
@@ -29,6 +29,8 @@ def assess(
     if isinstance(method, NAT) and (method.dedup or method.candidates > 1):
         # Either would hide the repeats that the model makes.
         written = translator.translate_tokens(encoded, replace(method, candidates=1, dedup=False))
+    elif isinstance(method, SAT) and method.dedup:
+        written = translator.translate_tokens(encoded, SAT(method.k))
     measures = {"seconds": seconds, "repeated": repeated_share(written)}
     return (
         Scorer(references, tokenizer).scores(translations)

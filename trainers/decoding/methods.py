@@ -33,6 +33,7 @@ class SAT:
     """Semi-autoregressive decoding: k tokens at a time."""
 
     k: int
+    dedup: bool = False
 
 
 @dataclass(frozen=True)

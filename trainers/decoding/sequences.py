@@ -26,6 +26,12 @@ def until_end(tokens: Tokens) -> Tokens:
     return [token for token in kept if token != PAD]
 
 
+def length_limit(length_ratio: float) -> tuple[float, int]:
+    """Where to stop a sentence that never ends: so many tokens for each of its source's, and so
+    many more. Its own length decides, not its batch's."""
+    return 1.5 * max(length_ratio, 1), 10
+
+
 def without_repeats(tokens: Tokens) -> Tokens:
     return [token for token, _ in groupby(tokens)]
 

@@ -18,8 +18,9 @@ from trainers.decoding.npd import (
     noisy_parallel_decode,
     write_candidates,
 )
+from trainers.decoding.repeats import without_stutter
 from trainers.decoding.sat import sat_decode
-from trainers.decoding.sequences import Tokens, padded
+from trainers.decoding.sequences import Tokens, length_limit, padded, until_end
 from trainers.decoding.text import Scored
 from trainers.model.transformer import Transformer
 
@@ -65,8 +66,12 @@ class Translator(Teacher):
         match method:
             case NAT():
                 return write_candidates(self._context(source, method), method, self.mergeable)
-            case SAT(k):
-                return sat_decode(self.model, source, k, self._limits(source))
+            case SAT(k, dedup):
+                written = sat_decode(self.model, source, k, self._limits(source))
+                pairs = zip(written, map(until_end, source.tolist()), strict=True)
+                return (
+                    [without_stutter(*own, self.mergeable) for own in pairs] if dedup else written
+                )
             case Beam(1):
                 return sat_decode(self.model, source, 1, self._limits(source))
             case Beam(size):
@@ -78,8 +83,8 @@ class Translator(Teacher):
         return DecodingContext(self.model, source, *settings, method.settings)
 
     def _limits(self, source: Tensor) -> Tensor:
-        """Where to stop a sentence that never ends: its own length decides, not its batch's."""
-        return ((source != PAD).sum(1) * 1.5 * max(self.length_ratio, 1)).long() + 10
+        per_token, spare = length_limit(self.length_ratio)
+        return ((source != PAD).sum(1) * per_token).long() + spare
 
     def _batch_tokens(self, method: Method) -> int:
         """Source tokens a batch: enough to fill a GPU, or few enough for a CPU's cache."""

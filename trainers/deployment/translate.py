@@ -11,7 +11,7 @@ import hashlib
 import json
 import signal
 import sys
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ Array = NDArray[Any]
 
 
 class Network:
-    """From tokens to tokens. Each source ends with END."""
+    """From tokens to tokens, all at once. Each source ends with END."""
 
     def __init__(self, folder: Path, settings: dict[str, Any], threads: int = 1) -> None:
         options = onnxruntime.SessionOptions()
@@ -50,7 +50,16 @@ class Network:
     def decode(
         self, sources: Sequence[list[int]], iterations: int, mergeable: Container[int]
     ) -> list[list[int]]:
-        logits, used, encoded = self.first_pass(sources)
+        rows = zip(self._write(sources, iterations), sources, strict=True)
+        return [without_stutter(_until_end(row), source, mergeable) for row, source in rows]
+
+    def scores(self, sources: Sequence[list[int]]) -> list[float]:
+        """Each translation's log-probability per token, in the first pass."""
+        logits, used, _ = self._first_pass(sources)
+        return list((_best_scores(logits) * used).sum(1) / used.sum(1).clip(min=1))
+
+    def _write(self, sources: Sequence[list[int]], iterations: int) -> list[list[int]]:
+        logits, used, encoded = self._first_pass(sources)
         tokens = np.where(used, logits.argmax(2), PAD)
         for _ in range(iterations - 1):
             draft = np.pad(tokens[:, :-1], ((0, 0), (1, 0)), constant_values=END)
@@ -58,17 +67,11 @@ class Network:
             before, tokens = tokens, np.where(used, logits.argmax(2), PAD)
             if (tokens == before).all():
                 break
-        written = []
-        for row, source in zip(tokens.tolist(), sources, strict=True):
-            row = _merged(row) if self._settings["collapses"] else row
-            row = [token for token in row[: [*row, END].index(END)] if token != PAD]
-            written.append(without_stutter(row, source, mergeable))
-        return written
+        return [_merged(row) if self._settings["collapses"] else row for row in tokens.tolist()]
 
-    def first_pass(self, sources: Sequence[list[int]]) -> tuple[Array, Array, dict[str, Array]]:
+    def _first_pass(self, sources: Sequence[list[int]]) -> tuple[Array, Array, dict[str, Array]]:
         """The logits, the positions that each sentence takes, and the encoder's output."""
-        width = max(map(len, sources))
-        source = np.array([tokens + [PAD] * (width - len(tokens)) for tokens in sources])
+        source = _padded(sources)
         memory, fertilities = self._encoder.run(ENCODER_OUTPUTS, {"source": source})
         # The decoder reads a copy of the source, with each token as often as its fertility.
         lengths = fertilities.sum(1)
@@ -80,10 +83,53 @@ class Network:
         logits[:, :, PAD] -= self._settings["blank_penalty"]
         if links:  # a DA-Transformer, whose sentence is a path through its positions
             follow = _viterbi if self._settings["strategy"] == "viterbi" else _lookahead
-            gains, used = links[0] + best_scores(logits)[:, None], np.zeros_like(used)
+            gains, used = links[0] + _best_scores(logits)[:, None], np.zeros_like(used)
             for row, length in enumerate(lengths):
                 used[row, follow(gains[row, :length, :length])[1:]] = True
         return logits, used, encoded
+
+
+class GroupNetwork(Network):
+    """k tokens at a time, greedily."""
+
+    def scores(self, sources: Sequence[list[int]]) -> list[float]:
+        scored: list[list[float]] = [[] for _ in sources]
+        for rows, logits in self._groups(sources):
+            for row, tokens, scores in zip(
+                rows, logits.argmax(2), _best_scores(logits), strict=True
+            ):
+                scored[row] += scores[: [*tokens, END].index(END) + 1].tolist()
+        return [sum(own) / len(own) for own in scored]
+
+    def _write(self, sources: Sequence[list[int]], iterations: int) -> list[list[int]]:
+        written: list[list[int]] = [[] for _ in sources]
+        for rows, logits in self._groups(sources):
+            for row, tokens in zip(rows.tolist(), logits.argmax(2).tolist(), strict=True):
+                written[row] += tokens
+        return [own[:limit] for own, limit in zip(written, self._limits(sources), strict=True)]
+
+    def _groups(self, sources: Sequence[list[int]]) -> Iterator[tuple[Array, Array]]:
+        """At each step, the sentences that have not ended, and the logits of their next group."""
+        k, source, limits = self._settings["k"], _padded(sources), self._limits(sources)
+        (memory,) = self._encoder.run(None, {"source": source})
+        group = np.array([(tokens + [END] * k)[:k] for tokens in sources])
+        state = {"group": group, "cache": memory[:, :, :, :0], "memory": memory, "source": source}
+        rows = np.arange(len(sources))
+        while len(rows):
+            logits, state["cache"] = self._decoder.run(None, state)
+            yield rows, logits
+            state["group"] = group = logits.argmax(2)
+            going = (group != END).all(1) & (limits[rows] > state["cache"].shape[3])
+            if not going.all():
+                rows, state = rows[going], {name: own[going] for name, own in state.items()}
+
+    def _limits(self, sources: Sequence[list[int]]) -> Array:
+        per_token, spare = self._settings["length_limit"]
+        return np.array([int(len(tokens) * per_token) + spare for tokens in sources])
+
+
+def open_network(folder: Path, settings: dict[str, Any], threads: int = 1) -> Network:
+    return (Network if settings["k"] == "N" else GroupNetwork)(folder, settings, threads)
 
 
 class Model:
@@ -91,7 +137,7 @@ class Model:
 
     def __init__(self, folder: str | Path, threads: int = 1) -> None:
         self._settings = settings = _checked_settings(Path(folder))
-        self._network = Network(Path(folder), self._settings, threads)
+        self._network = open_network(Path(folder), self._settings, threads)
         self._pieces = pieces = sentencepiece.SentencePieceProcessor(f"{folder}/vocabulary.model")
         fixed = [pieces.pad_id(), pieces.unk_id(), pieces.eos_id()]
         self._theirs = fixed + [id for id in range(pieces.vocab_size()) if id not in fixed]
@@ -136,7 +182,7 @@ def _checked_settings(folder: Path) -> dict[str, Any]:
     return settings
 
 
-def best_scores(logits: Array) -> Array:
+def _best_scores(logits: Array) -> Array:
     """The log-probability of the best token at each position."""
     return np.asarray(-np.log(np.exp(logits - logits.max(2, keepdims=True)).sum(2)))
 
@@ -160,6 +206,15 @@ def _viterbi(gains: Array) -> list[int]:
     for came_from in origins[int(np.argmax(per_token)) :: -1]:
         path.append(came_from[path[-1]])
     return path[::-1]
+
+
+def _padded(sources: Sequence[list[int]]) -> Array:
+    width = max(map(len, sources))
+    return np.array([tokens + [PAD] * (width - len(tokens)) for tokens in sources])
+
+
+def _until_end(tokens: list[int]) -> list[int]:
+    return [token for token in tokens[: [*tokens, END].index(END)] if token != PAD]
 
 
 def _merged(tokens: list[int]) -> list[int]:

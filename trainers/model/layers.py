@@ -137,13 +137,16 @@ class SourceAttention(Attention):
         self.key_value = nn.Linear(config.d_model, 2 * config.d_model, bias=False)
         self.output = nn.Linear(config.d_model, config.d_model, bias=False)
 
+    def keys_and_values(self, memory: Memory) -> KeysValues:
+        keys, values = split_heads(self.key_value(memory.states), 2, self.heads)
+        return self._keys(keys), values
+
     def forward(self, x: Tensor, memory: Memory, cache: LayerCache | None) -> Tensor:
         """`x` may hold several rows per sentence (beams, NPD candidates), which share its keys."""
         if cache is not None and cache.source is not None:
             keys, values = cache.source
         else:
-            keys, values = split_heads(self.key_value(memory.states), 2, self.heads)
-            keys = self._keys(keys)
+            keys, values = self.keys_and_values(memory)
             if cache is not None:
                 cache.source = keys, values
         projected = self.query(self.norm(x))

@@ -33,7 +33,7 @@ from trainers.pipeline.scores import Latency, Scores, TeacherScores
 from trainers.progress import Point, Progress, Watcher
 from trainers.teachers.check import check_teacher
 from trainers.training.auxiliary import AuxiliaryBatches
-from trainers.training.batches import Batches
+from trainers.training.batches import Batches, MixedBatches, StepBatches
 from trainers.training.checkpoints import WEIGHTS_FILE, publish_weights
 from trainers.training.distributed import ProcessGroup
 from trainers.training.loop import Trainer, Validation
@@ -189,14 +189,18 @@ def _trainer(
     trained: TrainedModel, worker: Worker, validation: Validation | None = None
 ) -> Iterator[Trainer]:
     workspace, trajectory, group = worker.workspace, trained.trajectory, worker.group
-    corpora, checkpoints = trained.corpora(workspace), trained.checkpoints(workspace)
-    batches = (
-        AuxiliaryBatches(corpora, trajectory, group)
-        if trajectory.pretraining
-        else Batches(corpora[0], trajectory, group)
-    )
+    checkpoints, batches = trained.checkpoints(workspace), _batches(trained, worker)
     with stepper_for(_first_weights(trained, workspace), trajectory, group) as stepper:
         yield Trainer(checkpoints, batches, stepper, workspace.store, validation, group)
+
+
+def _batches(trained: TrainedModel, worker: Worker) -> StepBatches:
+    trajectory, corpora = trained.trajectory, trained.corpora(worker.workspace)
+    if trajectory.pretraining:
+        return AuxiliaryBatches(corpora, trajectory, worker.group)
+    if trajectory.schedule.learns("original"):
+        return MixedBatches(corpora[0], worker.workspace.dataset.corpus, trajectory, worker.group)
+    return Batches(corpora[0], trajectory, worker.group)
 
 
 def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:

@@ -9,7 +9,7 @@ import torch
 from trainers.curriculum.schedule import N
 from trainers.data.dataset import Dataset
 from trainers.decoding.assessment import assess
-from trainers.decoding.methods import NAT, Beam
+from trainers.decoding.methods import NAT, SAT, Beam
 from trainers.decoding.npd import Teacher
 from trainers.decoding.repeats import mergeable_tokens
 from trainers.decoding.translator import Translator
@@ -25,11 +25,10 @@ from trainers.pipeline.scores import (
     DECODING_VERSION,
     Scores,
     TeacherScores,
+    validation_count,
 )
 from trainers.training.loop import Validation
 from trainers.training.runtime import Runtime, default_device
-
-MOST_VALIDATIONS, LEAST_VALIDATED_TOKENS = 8, 40_000
 
 
 def teacher_translator(
@@ -54,7 +53,7 @@ def of_teacher(scores: TeacherScores, workspace: Workspace) -> dict[str, Any]:
 
 def of_student(scores: Scores, workspace: Workspace) -> dict[str, Any]:
     dataset, translator = workspace.dataset, student_translator(scores, workspace)
-    method = scores.student.recipe.nat_decoding()
+    method = scores.student.recipe.own_decoding()
     sources, references = dataset.held_out(scores.split)
     record = assess(translator, method, sources, references, dataset.bleu_tokenizer)
     if scores.metric is BLEU:
@@ -66,27 +65,29 @@ def of_student(scores: Scores, workspace: Workspace) -> dict[str, Any]:
 
 
 def validation(student: Student, workspace: Workspace) -> Validation:
-    """One pass and no `dedup`, whatever the recipe: trials that share steps share curves."""
-    dataset, trajectory = workspace.dataset, student.trajectory
-    settings = dataset.bleu_tokenizer, trajectory.model.copy_mode, student.length_ratio(workspace)
+    """The plainest decoding at the recipe's k, since trials that share steps share curves."""
+    dataset, trajectory, k = workspace.dataset, student.trajectory, student.recipe.decoding.k
+    settings = [dataset.bleu_tokenizer, trajectory.model.copy_mode, student.length_ratio(workspace)]
+    settings += [] if k == N else [k]
     scorer = cache(lambda: Scorer(dataset.held_out("valid")[1], dataset.bleu_tokenizer))
 
     def one_pass_bleu(model: Transformer, step: int) -> float:
         method = NAT(settings=student.recipe.registry.neutral_decoding)
         if trajectory.schedule.prefix(step).trains(N):
             method = replace(method, decoder=trajectory.objective.decode)
-        return scorer().bleu(_quickly_translated(model, student, method, workspace))
+        written = _quickly_translated(model, student, method if k == N else SAT(k), workspace)
+        return scorer().bleu(written)
 
-    # A short run would otherwise spend longer on a large validation set than on its steps.
-    tokens = max(trajectory.steps * trajectory.training.batch_tokens // 4, LEAST_VALIDATED_TOKENS)
-    count = min(max(tokens // dataset.valid_tokens, 1), MOST_VALIDATIONS)
+    count = validation_count(
+        trajectory.steps * trajectory.training.batch_tokens, dataset.valid_tokens
+    )
     return Validation(
         one_pass_bleu, name_of(DECODING_VERSION, dataset.digests["valid"], *settings), count
     )
 
 
 def _quickly_translated(
-    model: Transformer, student: Student, method: NAT, workspace: Workspace
+    model: Transformer, student: Student, method: NAT | SAT, workspace: Workspace
 ) -> list[str]:
     """The validation set, in the precision of training."""
     dataset, trajectory = workspace.dataset, student.trajectory

@@ -70,7 +70,7 @@ class Graph:
         return self.scores_on("valid")
 
     def scores_on(self, split: Split) -> Scores:
-        rescorer = self.teacher if self.recipe.decoding.npd > 1 else None
+        rescorer = self.teacher if self.recipe.candidates > 1 else None
         return Scores(self.student, self.metric, split, self.final_weights, rescorer)
 
     @cached_property
@@ -96,7 +96,7 @@ class Graph:
     def identity_under(self, recipe: Recipe) -> str:
         """Of these weights, decoded as that recipe says."""
         decoding = recipe.decoding
-        rescorer = self.teacher.identity if decoding.npd > 1 else None
+        rescorer = self.teacher.identity if recipe.candidates > 1 else None
         how = (
             decoding.model_dump(include={"npd", "dedup", "length_ratio"}) | recipe.decoding_options
         )

@@ -1,6 +1,7 @@
 """How long a recipe's model will take over one sentence, measured before it is trained.
 
-A parallel decoder does the same work whatever its weights, so random ones stand in for them.
+A decoder does the same work whatever its weights, once its sentences are held to their usual
+length. So random weights stand in for them.
 """
 
 import tempfile
@@ -12,10 +13,13 @@ from pathlib import Path
 
 import torch
 
+from trainers.curriculum.schedule import N
+from trainers.data.tokens import END
+from trainers.decoding.methods import NAT, SAT
 from trainers.decoding.text import TextTranslator
 from trainers.decoding.translator import Translator
 from trainers.deployment.export import export_graphs
-from trainers.deployment.translate import Network
+from trainers.deployment.translate import open_network
 from trainers.deployment.translator import OnnxTranslator, network_settings
 from trainers.model.transformer import Transformer
 from trainers.pipeline.artefact import Workspace
@@ -30,20 +34,25 @@ CPU = torch.device("cpu")
 def milliseconds(latency: Latency, workspace: Workspace) -> float:
     """From text to text, on one CPU thread. Other work on the machine does not count."""
     sources = workspace.dataset.held_out("valid")[0]
-    lines, method = sources[:: -(-len(sources) // SENTENCES)], latency.student.recipe.nat_decoding()
+    lines, method = sources[:: -(-len(sources) // SENTENCES)], latency.student.recipe.own_decoding()
 
-    def seconds(iterations: int) -> float:
+    def seconds(method: NAT | SAT) -> float:
         start = time.thread_time()
         for line in lines:
-            translator.translate([line], replace(method, iterations=iterations))
+            translator.translate([line], method)
         return time.thread_time() - start
 
     with _one_thread():
         translator = _as_deployed(latency, workspace)
-        found = min(seconds(1) for _ in range(ROUNDS))
+
+        def best(passes: int) -> float:
+            own = replace(method, iterations=passes) if isinstance(method, NAT) else method
+            return min(seconds(own) for _ in range(ROUNDS))
+
+        found = best(1)
         # Only a trained model shows how soon refinement stops, so it is charged for every pass.
-        if method.iterations > 1:
-            found += (method.iterations - 1) * (min(seconds(2) for _ in range(ROUNDS)) - found)
+        if isinstance(method, NAT) and method.iterations > 1:
+            found += (method.iterations - 1) * (best(2) - found)
     return 1000 * found / len(lines)
 
 
@@ -58,13 +67,14 @@ def _as_deployed(latency: Latency, workspace: Workspace) -> TextTranslator:
     if teacher:
         untrained = Transformer(teacher.trajectory.model, len(vocabulary))
         return Translator(model, *settings, Translator(untrained, *settings))
-    if objective.has_own_decoder:
+    if objective.has_own_decoder and student.recipe.decoding.k == N:
         return Translator(model, *settings)
+    ratio = student.length_ratio(workspace)
+    model.embedding.weight.data[END] = 0  # so that it is never written, and the limit decides
     with tempfile.TemporaryDirectory() as scratch:
-        export_graphs(
-            model, student.recipe, student.length_ratio(workspace), Path(scratch), int8=False
-        )
-        network = Network(Path(scratch), network_settings(student.recipe))
+        export_graphs(model, student.recipe, ratio, Path(scratch), int8=False)
+        held = network_settings(student.recipe, ratio) | {"length_limit": (ratio, 0)}
+        network = open_network(Path(scratch), held)
     return OnnxTranslator(network, vocabulary, dataset.max_length)
 
 

@@ -82,7 +82,7 @@ class TrainedModel(Weights):
     def checkpoints(self, workspace: Workspace) -> Checkpoints:
         corpus = workspace.dataset.digest_with_vocabulary(self.corpora(workspace))
         start = self.start.digest(workspace) if self.start else ""
-        return Checkpoints(self.trajectory, corpus, start)
+        return Checkpoints(self.trajectory, corpus, start, workspace.dataset.corpus.digest)
 
     def key(self, workspace: Workspace) -> str:
         return self.checkpoints(workspace).model_key
@@ -235,13 +235,13 @@ class StudentCorpus:
         dataset = workspace.dataset
         if self.recipe.distils:
             return dataset.corpus_in(workspace.store.get(workspace.key(self.distillation)))
-        return dataset.distilled if self.recipe.training.distillation else dataset.corpus
+        return dataset.distilled if self.recipe.targets == "distilled" else dataset.corpus
 
     @property
     def identity(self) -> str:
         teacher, beam = self.distillation.teacher, self.distillation.beam
         more = [language] if (language := self.distillation.monolingual) else []
-        return name_of(teacher.identity, beam, *more) if self.recipe.training.distillation else ""
+        return name_of(teacher.identity, beam, *more) if self.recipe.targets == "distilled" else ""
 
 
 @dataclass(eq=False)

@@ -12,6 +12,7 @@ from trainers.pipeline.models import GivenTeacher, Student, TrainedModel, Weight
 
 DECODING_VERSION = 2
 """Raised when the same weights would translate some text differently under every objective."""
+MOST_VALIDATIONS, LEAST_VALIDATED_TOKENS = 8, 40_000
 
 
 @dataclass(eq=False)
@@ -80,9 +81,16 @@ class Latency(Artefact):
         shapes = [model and (model.shape, model.length_predictor) for model in models]
         settings = objective.model_dump(mode="json", exclude=set(objective.untimed))
         untimed = {key for kind in recipe.registry.objectives.values() for key in kind.untimed}
-        decoding = recipe.decoding.model_dump(exclude={"average", "dedup", *untimed})
+        decoding = recipe.decoding.model_dump(exclude={"average", "dedup", "k", *untimed})
+        decoding |= {} if recipe.decoding.k == N else {"k": recipe.decoding.k}
         decoder = objective.decode.__qualname__, objective.source_digest, settings, decoding
         return f"latencies/{name_of(workspace.machine, workspace.dataset.key, shapes, decoder)}"
+
+
+def validation_count(trained_tokens: float, valid_tokens: int) -> int:
+    """A short run would otherwise spend longer on a large validation set than on its steps."""
+    tokens = max(int(trained_tokens) // 4, LEAST_VALIDATED_TOKENS)
+    return min(max(tokens // valid_tokens, 1), MOST_VALIDATIONS)
 
 
 def searched_score(record: dict[str, float]) -> float:

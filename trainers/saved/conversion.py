@@ -8,7 +8,9 @@ from pathlib import Path
 
 import torch
 
+from trainers.curriculum.schedule import N
 from trainers.data.vocabulary import VOCABULARY_FILE
+from trainers.decoding.methods import NAT
 from trainers.deployment.export import export_graphs
 from trainers.deployment.script import standalone_script
 from trainers.deployment.translate import CHECKED, CONVERTED_VERSION
@@ -27,13 +29,14 @@ LEAST_AGREEMENT = 0.9
 def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[str]) -> int:
     """Write the folder, and return how many of the sentences it translates as the original does."""
     objective = original.recipe.curriculum.chosen_objective()
-    if objective.has_own_decoder:
+    if objective.has_own_decoder and original.recipe.decoding.k == N:
         raise InputError(
             f"{original.folder} is decoded by the plugin's objective {objective.name}, whose "
             "`decode` cannot be converted. Translate with the folder as it is."
         )
     _require_replaceable(out)
-    method = replace(original.default_decoding(), candidates=1)
+    own = original.own_decoding()
+    method = replace(own, candidates=1) if isinstance(own, NAT) else own
     expected = original.translator(method).translate(sentences, method)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".converting-", dir=out) as aside:
@@ -51,7 +54,7 @@ def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[st
 
 
 def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
-    recipe, method = original.recipe, original.default_decoding()
+    recipe, method = original.recipe, original.nat_decoding()
     weights = original.checked_weights(STUDENT, recipe.student_model)
     model = load_transformer(weights, recipe.student_model, torch.device("cpu"))
     export_graphs(model, recipe, original.description.length_ratio, folder, int8)
@@ -62,7 +65,7 @@ def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
         bleu_tokenizer=original.bleu_tokenizer,
         max_length=original.description.max_length,
         int8=int8,
-        **network_settings(recipe),
+        **network_settings(recipe, original.description.length_ratio),
         dedup=method.dedup,
         doubled=original.description.doubled,
         rewrites=original.rewrites,

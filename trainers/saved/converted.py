@@ -5,16 +5,18 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from trainers.config.curriculum import FiniteK
 from trainers.config.decoding import MOST_ADAPTIVE, Decoding
 from trainers.config.registry import BUILT_IN
+from trainers.curriculum.schedule import N
 from trainers.data.settings import BleuTokenizer, Data
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
-from trainers.decoding.methods import NAT, Method
+from trainers.decoding.methods import NAT, SAT, Method
 from trainers.decoding.repeats import mergeable_tokens
 from trainers.deployment.translate import (
     CHECKED,
     CONVERTED_VERSION,
-    Network,
+    open_network,
 )
 from trainers.deployment.translator import OnnxTranslator
 from trainers.errors import Damaged, InputError
@@ -23,8 +25,8 @@ from trainers.saved.model_files import CONVERTED
 
 SCRIPT = "translate.py"
 LEFT_OUT = (
-    "NPD, --nbest, --teacher and --k are left out of a converted model: on a CPU, NPD is slower "
-    "than the teacher itself."
+    "NPD, --nbest, --teacher and any other --k are left out of a converted model: on a CPU, NPD "
+    "is slower than the teacher itself."
 )
 
 
@@ -37,6 +39,11 @@ class Conversion(BaseModel, extra="allow"):
     bleu_tokenizer: BleuTokenizer
     max_length: Annotated[int, Field(ge=2, le=1024)]
     int8: bool
+    k: FiniteK | Literal["N"] = N
+    length_limit: tuple[Annotated[float, Field(gt=0, le=2048)], Annotated[int, Field(le=99)]] = (
+        1.5,
+        10,
+    )
     collapses: bool
     dedup: bool
     doubled: list[int] | None = None
@@ -66,19 +73,25 @@ class ConvertedModel:
                 raise Damaged(path, remedy)
         self.folder, self.rewrites = folder, conversion.rewrites
         self.bleu_tokenizer = conversion.bleu_tokenizer
-        self._network = Network(folder, conversion.model_dump() | settings, threads or 1)
+        self._network = open_network(folder, conversion.model_dump() | settings, threads or 1)
         self._vocabulary = Vocabulary(folder / VOCABULARY_FILE)
         self._mergeable = mergeable_tokens(self._vocabulary.pieces(), conversion.doubled)
 
     def data(self) -> Data:
         return self._data
 
-    def default_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
+    def own_decoding(self) -> NAT | SAT:
+        k = self._conversion.k
+        return self.nat_decoding() if k == N else SAT(k, self._conversion.dedup)
+
+    def nat_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
         passes = MOST_ADAPTIVE if iterations == "adaptive" else iterations
         return NAT(dedup=self._conversion.dedup, iterations=passes or self._conversion.iterations)
 
     def translator(self, method: Method, batch_size: int | None = None) -> OnnxTranslator:
-        if not isinstance(method, NAT) or method.candidates > 1:
+        is_one_pass = isinstance(method, NAT) and method.candidates == 1
+        k = method.k if isinstance(method, SAT) else N if is_one_pass else None
+        if k != self._conversion.k:
             raise InputError(f"{LEFT_OUT} Use the folder that {self.folder} was converted from.")
         length = self._conversion.max_length
         return OnnxTranslator(self._network, self._vocabulary, length, batch_size, self._mergeable)

@@ -9,7 +9,7 @@ import torch
 
 from trainers.caching import cached_property
 from trainers.data.vocabulary import Vocabulary
-from trainers.decoding.methods import NAT, Beam, Method
+from trainers.decoding.methods import NAT, SAT, Beam, Method
 from trainers.decoding.npd import Teacher
 from trainers.decoding.repeats import mergeable_tokens
 from trainers.decoding.replay import replay_single_sentences
@@ -37,7 +37,10 @@ class ModelFolder(ModelFiles):
         if threads:
             torch.set_num_threads(threads)
 
-    def default_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
+    def own_decoding(self) -> NAT | SAT:
+        return self.recipe.own_decoding()
+
+    def nat_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
         return self.recipe.nat_decoding(iterations)
 
     def translator(self, method: Method, batch_size: int | None = None) -> TextTranslator:

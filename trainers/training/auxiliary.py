@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from trainers.curriculum.schedule import K
 from trainers.data.corpus import Corpus
 from trainers.objectives.batch import Batch
 from trainers.training.batches import Batches
@@ -38,8 +37,8 @@ class AuxiliaryBatches:
             own = self._corpus_at == corpus
             self._turn_at[own] = np.arange(own.sum())
 
-    def at(self, step: int, ks: Sequence[K]) -> list[Batch]:
+    def of_step(self, step: int) -> list[Batch]:
         """The next batches in that corpus's own order: one for each inner step, and one more."""
         batches = self._batches[self._corpus_at[step]]
         first = int(self._turn_at[step]) * self._count
-        return [batch for n in range(first, first + self._count) for batch in batches.at(n, ks)]
+        return [batch for n in range(first, first + self._count) for batch in batches.at(n, [1])]

@@ -1,11 +1,12 @@
 """The tensors of each step. They depend only on the seed, the step and its tasks."""
 
 from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
 
-from trainers.curriculum.schedule import K, N
+from trainers.curriculum.schedule import K, Lesson, N
 from trainers.data.corpus import SOURCE, TARGET, Corpus, Ints
 from trainers.data.order import BatchOrder
 from trainers.data.tokens import END
@@ -16,6 +17,12 @@ from trainers.objectives.batch import Batch
 from trainers.plugins import plugin_errors
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.trajectory import Trajectory
+
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+class StepBatches(Protocol):
+    def of_step(self, step: int) -> list[Batch]: ...
 
 
 def blank_batch(model: ModelConfig, objective: Objective) -> Batch:
@@ -54,14 +61,18 @@ class Batches:
         self._parts = group.size * training.accumulation
         self._filler_unit = max(training.batch_tokens // self._parts // 16, 2)
 
-    def at(self, step: int, ks: Sequence[K]) -> list[Batch]:
-        """This process's share of the step's pairs, which take the tasks `ks` in turn.
+    def of_step(self, step: int) -> list[Batch]:
+        return self.at(step, self._trajectory.schedule.at(step))
+
+    def at(self, step: int, tasks: Lesson | Sequence[K]) -> list[Batch]:
+        """This process's share of the step's pairs, among which the tasks are divided.
 
         They are a batch for each of `training.accumulation`, and as many again if the objective
         needs those of the task N apart.
         """
         pairs, width = self._order.at(step)
-        k = np.array([0 if k == N else k for k in ks])[(np.arange(len(pairs)) + step) % len(ks)]
+        lesson = tasks if isinstance(tasks, Lesson) else Lesson(tuple(tasks))
+        k = np.array([0 if k == N else k for k in lesson.ks])[_turns(lesson, len(pairs), step)]
         apart = (k == 0) & (not self._trajectory.objective.shares_batch)
         tokens = int(self._corpus.lengths(pairs, TARGET).sum())
         generator = np.random.default_rng([self._trajectory.training.seed, step])
@@ -137,6 +148,27 @@ class Batches:
         if annotator:
             return annotator.guess(source, corpus.padded(pairs, TARGET, width))
         return source[:, :0]
+
+
+class MixedBatches:
+    """For a student that learns distilled targets in some stages, and the original in others."""
+
+    def __init__(
+        self, own: Corpus, original: Corpus, trajectory: Trajectory, group: ProcessGroup
+    ) -> None:
+        self._own, self._original = (Batches(one, trajectory, group) for one in (own, original))
+        self._schedule = trajectory.schedule
+
+    def of_step(self, step: int) -> list[Batch]:
+        return (self._original if self._schedule.at(step).targets else self._own).of_step(step)
+
+
+def _turns(lesson: Lesson, rows: int, step: int) -> Ints:
+    """Each row's task, by its place in the lesson. The rounding evens out over the steps."""
+    if not lesson.weights:
+        return (np.arange(rows) + step) % len(lesson.ks)
+    places = (np.arange(rows) + step * GOLDEN_RATIO % 1) / rows
+    return np.searchsorted(np.cumsum(lesson.weights[:-1]), places, side="right")
 
 
 def _whole_groups(lengths: Ints, k: Ints, width: int) -> Layout:

@@ -13,8 +13,7 @@ from trainers.files import read_json
 from trainers.model.transformer import Transformer
 from trainers.progress import Point, Progress, Watcher
 from trainers.store import Store
-from trainers.training.auxiliary import AuxiliaryBatches
-from trainers.training.batches import Batches
+from trainers.training.batches import StepBatches
 from trainers.training.checkpoints import (
     OPTIMISER_FILE,
     STATE_FILE,
@@ -64,7 +63,7 @@ class Trainer:
     def __init__(
         self,
         checkpoints: Checkpoints,
-        batches: Batches | AuxiliaryBatches,
+        batches: StepBatches,
         stepper: Stepper,
         store: Store,
         validation: Validation | None = None,
@@ -90,7 +89,7 @@ class Trainer:
         told_step, told_points, loss_since = self.step, len(self.curve), self.step
         told_at = saved_at = time.monotonic()
         steps = range(self.step, until)
-        for batches in prefetched(self._batches, trajectory.schedule, steps, self.model.device):
+        for batches in prefetched(self._batches, steps, self.model.device):
             self._stepper(batches, trajectory.learning_rate(self.step))
             self.step += 1
             self._unfit += sum(batch.unfit for batch in batches)

@@ -32,7 +32,6 @@ class TimedSteps:
         model = Transformer(trajectory.model, vocab_size)
         self._stepper = Stepper(model, trajectory.training, runtime, trajectory.objective)
         self._startup = time.perf_counter() - start
-        self._trajectory = trajectory
         self._batches = Batches(dataset.corpus, trajectory)
         self.steps = [index * trajectory.steps // count for index in range(count)]
         # Each shape costs more the first time and, where it is captured as a graph, the second.
@@ -45,8 +44,7 @@ class TimedSteps:
 
     def run(self) -> Speed:
         tokens, start = 0.0, time.perf_counter()
-        schedule = self._trajectory.schedule
-        for batches in prefetched(self._batches, schedule, self.steps, self.runtime.device):
+        for batches in prefetched(self._batches, self.steps, self.runtime.device):
             self._stepper(batches, 1e-4)
             tokens += batches[0].tokens.item()
         self._stepper.take_loss()  # waits for the device

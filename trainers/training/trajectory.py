@@ -53,7 +53,7 @@ class Trajectory:
 
     @classmethod
     def of_student(cls, recipe: Recipe) -> Self:
-        schedule, objective = recipe.curriculum.schedule(), recipe.curriculum.chosen_objective()
+        schedule, objective = recipe.schedule, recipe.curriculum.chosen_objective()
         first = next((stage.start for stage in schedule.stages if N in stage.ks), 0)
         return replace(
             cls.of(recipe.student_model, recipe.training, schedule),
@@ -152,7 +152,9 @@ class Trajectory:
         """How many first steps the two have in common, if they have one checkpoint prefix."""
         shared, same_n = 0, self.task_n == other.task_n
         for own, theirs in zip(self.schedule.stages, other.schedule.stages, strict=False):
-            if (own.start, own.ks) != (theirs.start, theirs.ks) or (N in own.ks and not same_n):
+            if (own.start, own.lesson) != (theirs.start, theirs.lesson):
+                break
+            if N in own.ks and not same_n:
                 break
             shared = min(own.end, theirs.end)
         if (self.cooldown_start, self.steps) == (other.cooldown_start, other.steps):

@@ -68,6 +68,7 @@ def run(
         from curriculum_search.cli import spaces
         from curriculum_search.cli.launch import launch
         from curriculum_search.cli.place import Place
+        from curriculum_search.execution.budget import Deadline
 
         deadline = spaces.deadline(hours, elsewhere=bool(cluster) or slurm is not None)
         place = Place(out, store, cluster, origin, slurm, dry_run)
@@ -76,4 +77,5 @@ def run(
             subject = spaces.for_corpus(section, data or Path(), changes, place, deadline)
         else:
             subject = spaces.named(space or "demo", data, changes, place, deadline)
-        launch(place, subject, as_json)
+        limit = Deadline(deadline, not spaces.sets_trials(changes)) if deadline else None
+        launch(place, subject, as_json, limit)

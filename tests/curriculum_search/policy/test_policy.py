@@ -23,7 +23,8 @@ training: {learning_rate: {min: 1e-4, max: 1e-1, log: true}, warmup_steps: 200, 
 curriculum:
   total_steps: 1000
   at_share: {min: 0.0, max: 0.4, step: 0.1}
-  sat_share: {choice: [0.3, 0.0]}
+  sat_share: {min: 0.0, max: 0.4, step: 0.1}
+  window: {min: 1, max: 3}
   objective: {choice: [cross_entropy, ctc]}
   start_from_teacher: {choice: [false, true]}
 search: {trials: 24, scales: [0.1, 0.3, 1], confirm_seeds: 2}
@@ -33,14 +34,17 @@ search: {trials: 24, scales: [0.1, 0.3, 1], confirm_seeds: 2}
 def score(trial):
     recipe = trial.recipe
     at_share, rate = recipe.curriculum.phases()[0] / trial.steps, recipe.training.learning_rate
-    bonus = (recipe.curriculum.objective == "ctc") + 9 * trial.scale
-    return bonus - abs(at_share - 0.26) - abs(math.log10(rate) + 2)
+    bonus = 3 * (recipe.curriculum.objective == "ctc") + 9 * trial.scale
+    # A short run punishes the AT phase that pays at full length.
+    return bonus - abs(at_share - 0.26 * (trial.scale == 1)) - abs(math.log10(rate) + 2)
 
 
 def replay(space, trials=(), runs=math.inf, workers=1, first=min, **options):
     """Each worker has a job waiting, as under Ray. `first` picks the open trial that ends next."""
     trials = list(trials)
     policy = Policy(space, trials, **options)
+    if "limit" in options:
+        options["limit"].trials = trials
     while runs:
         while len(waiting := [t.number for t in trials if not t.finished]) <= workers:
             if not (proposals := policy.propose(workers, idle=True)):
@@ -75,39 +79,62 @@ def wide(tmp_path_factory):
     return space, replay(space)
 
 
-def test_many_run_short_the_best_are_promoted_and_some_go_straight(wide):
+def test_short_runs_compare_settings_on_one_schedule_and_the_best_are_promoted(wide):
     searched = [trial for trial in wide[1] if trial.role == "search"]
     kinds = Counter((trial.scale, trial.is_sampled) for trial in searched)
-    assert kinds == {(0.1, True): 23, (1, True): 1, (0.3, False): 11, (1, False): 3}
+    assert kinds == {(0.1, True): 17, (0.3, False): 8, (1, False): 2, (1, True): 7}
     short = sorted((t for t in searched if t.scale == 0.1), key=score, reverse=True)
+    assert {trial.sample.trajectory.schedule.label for trial in short} == {"N×100"}
     slow_starter = next(t for t in short if t.recipe.curriculum.objective == "cross_entropy")
     others = [trial for trial in short[1:] if trial is not slow_starter]
     assert score(slow_starter) < score(others[4])
     promoted = [t.promotes for t in searched if t.scale == 0.3]
-    assert promoted == [t.number for t in (short[0], slow_starter, *others[:9])]
+    assert promoted == [t.number for t in (short[0], slow_starter, *others[:6])]
     for trial in searched:
         assert trial.steps == 1000 * trial.scale
         assert trial.recipe.training.warmup_steps == 200 * trial.scale
         assert trial.recipe.teacher.training.warmup_steps == 200
 
 
+def test_half_the_budget_goes_to_schedules_which_the_baselines_open(wide):
+    trials = [trial for trial in wide[1] if trial.role != "confirmation"][:-1]
+    opening = next(trial.number for trial in trials if trial.baseline)
+    settings, schedules = trials[:opening], trials[opening:]
+    assert [bool(t.baseline) for t in schedules] == [True] * 3 + [False] * 7
+    assert all(t.scale == 1 and same_settings(t, max(settings, key=score)) for t in schedules)
+    assert sum(t.steps for t in schedules[3:]) >= sum(t.steps for t in settings)
+    assert max(schedules, key=score).params["curriculum.at_share"] == 0.3
+
+
 def test_tpe_gives_each_objective_its_turn_however_the_short_runs_rank_them(wide):
-    late = [trial for trial in wide[1] if trial.is_sampled][11:-1]
-    assert [t.recipe.curriculum.objective for t in late] == ["ctc", "cross_entropy"] * 6
+    late = [trial for trial in wide[1] if trial.scale == 0.1][11:]
+    assert [t.recipe.curriculum.objective for t in late] == ["ctc", "cross_entropy"] * 3
 
 
-def test_the_last_sample_waits_for_the_short_runs_and_takes_their_best_objective(wide):
-    *_, before, last = (trial for trial in wide[1] if trial.role == "search")
-    assert before.promotes is not None and before.scale == last.scale == 1 and last.is_sampled
-    assert last.recipe.curriculum.objective == "ctc"
-
-
-def test_the_first_guesses_take_each_objective_straight_to_n(wide):
-    guesses = [(t.recipe.curriculum, t.sample.trajectory.schedule.spans()) for t in wide[1][:2]]
-    assert [(c.objective, c.start_from_teacher, spans) for c, spans in guesses] == [
-        ("cross_entropy", True, [(100, ("N",))]),
-        ("ctc", True, [(100, ("N",))]),
+def test_the_first_guesses_are_each_k_and_each_objective_from_the_teacher(tmp_path):
+    space = space_of(tmp_path, WIDE + "decoding: {k: {choice: [N, 4]}}")
+    guesses = [(t.recipe.curriculum, t.sample.trajectory) for t in replay(space, runs=3)[:3]]
+    assert [
+        (own.objective.name, c.start_from_teacher, own.schedule.label) for c, own in guesses
+    ] == [
+        ("cross_entropy", True, "N×100"),
+        ("ctc", True, "N×100"),
+        ("cross_entropy", True, "4×100"),
     ]
+
+
+def test_a_space_of_schedules_has_no_short_runs_and_says_so_if_they_were_asked_for(tmp_path):
+    space = space_of(tmp_path, SCHEDULES.replace("early_stopping: false", "scales: [0.5, 1]"))
+    assert {trial.scale for trial in replay(space)} == {1}
+    assert "search.scales has no effect" in plan(space)["warnings"][-1]
+
+
+def test_once_the_best_settings_have_had_every_schedule_the_others_get_theirs(tmp_path):
+    text = "data: demo\ntraining: {learning_rate: {choice: [0.1, 0.01, 0.003]}}\n"
+    text += "curriculum: {window: {min: 1, max: 3}}\nsearch: {baselines: false, confirm_seeds: 0}"
+    sampled = [t for t in replay(space_of(tmp_path, text)) if t.is_sampled]
+    assert [trial.scale for trial in sampled] == [0.1] * 3 + [1] * 6
+    assert {trial.recipe.training.learning_rate for trial in sampled[3:5]} == {0.01}
 
 
 def test_baselines_take_the_best_settings_and_the_papers_method_takes_none(wide):
@@ -133,7 +160,7 @@ def test_the_plan_bounds_the_runs_and_their_steps(wide):
     assert 0.7 * plan(space)["steps"] <= sum(t.steps for t in trials) <= plan(space)["steps"]
 
 
-@pytest.mark.parametrize("runs", [5, 13, 20, 27])
+@pytest.mark.parametrize("runs", [5, 13, 27, 31])
 def test_with_one_worker_an_interruption_changes_nothing(wide, runs):
     space, whole = wide
     assert runs_of(replay(space, replay(space, runs=runs), first=max)) == runs_of(whole)
@@ -152,13 +179,35 @@ def test_more_trials_go_on_from_a_finished_study(wide, tmp_path):
     assert len(set(searched)) == len(searched)
 
 
-def test_the_budget_is_asked_about_the_sample_that_was_chosen(tmp_path):
+class Steps:
+    """A limit under which each run costs its steps."""
+
+    name = "the limit"
+
+    def __init__(self, most, is_to_be_used=False):
+        self.most, self.is_to_be_used, self.trials = most, is_to_be_used, []
+
+    def allows(self, runs):
+        return sum(trial.steps for trial in self.trials) + sum(runs) <= self.most
+
+
+def test_the_limit_is_asked_about_the_sample_that_was_chosen(tmp_path):
     text = "data: demo\ncurriculum: {total_steps: {choice: [80, 160, 8000]}}\n"
-    text += (
-        "search: {sampler: grid, device_hours: 1, baselines: false, confirm_seeds: 0, scales: [1]}"
-    )
-    trials = replay(space_of(tmp_path, text), affordable=lambda steps, later: steps + later < 999)
-    assert [trial.steps for trial in trials] == [80, 160]
+    text += "search: {sampler: grid, baselines: false, confirm_seeds: 0, scales: [1]}"
+    assert [t.steps for t in replay(space_of(tmp_path, text), limit=Steps(999))] == [80, 160]
+
+
+@pytest.mark.parametrize("most", [25_000, 45_000])
+@pytest.mark.parametrize("workers", [1, 2])
+def test_time_that_is_given_is_used_and_the_final_fits_in_it(tmp_path, most, workers):
+    def in_doubt():
+        return {trial: 6 for trial in contenders(limit.trials) if trial.baseline}
+
+    space = space_of(tmp_path, WIDE.replace("trials: 24", "trials: 12").replace(": 2}", ": auto}"))
+    trials = replay(space, workers=workers, limit=(limit := Steps(most, True)), in_doubt=in_doubt)
+    assert 0.8 * most <= sum(trial.steps for trial in trials) <= most
+    repeats = Counter(trial.confirms for trial in trials)
+    assert all(repeats[trial.number] >= 2 for trial in contenders(trials))
 
 
 @pytest.mark.parametrize(

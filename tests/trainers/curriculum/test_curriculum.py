@@ -32,7 +32,7 @@ def test_table_3(pacing, starts):
     schedule = sat_alone(pacing)
     assert [stage.start for stage in schedule.stages] == starts
     for step in {*range(0, S, 997), *starts, *(start - 1 for start in starts[1:]), S - 1}:
-        assert schedule.ks_at(step) == (TABLE_3[pacing](step),)
+        assert schedule.at(step).ks == (TABLE_3[pacing](step),)
 
 
 def test_window_stages():

@@ -28,7 +28,7 @@ def test_cosine_pacing(tmp_path):
     schedule = space.typical.trajectory.schedule
     for step in range(999):
         stage = math.floor(4 * (1 - math.cos(math.pi * step / 999)) / 2 + 1e-9)
-        assert schedule.ks_at(step) == (2 ** (stage + 1),)
+        assert schedule.at(step).ks == (2 ** (stage + 1),)
 
 
 def cmlm(folder, dataset, **settings):

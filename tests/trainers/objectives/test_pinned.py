@@ -48,7 +48,7 @@ def measured(case, dataset):
     stepper = Stepper(model, recipe.training, runtime, student.objective)
     batches, losses = Batches(dataset.corpus, student), []
     for step in range(student.steps):
-        stepper(batches.at(step, student.schedule.ks_at(step)), student.learning_rate(step))
+        stepper(batches.of_step(step), student.learning_rate(step))
         losses.append(round(stepper.take_loss(), 6))
     return {"names": names, "losses": losses}
 

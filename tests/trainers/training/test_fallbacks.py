@@ -218,16 +218,16 @@ def test_the_next_job_gets_the_same_stepper_as_if_it_were_new(dataset):
 
 def test_for_a_gpu_another_thread_builds_the_same_batches_ahead(dataset):
     run, built = Run(dataset), []
-    schedule, steps, at = run.trajectory.schedule, range(15, 30), run.batches.at
-    expected = [*prefetched(run.batches, schedule, steps, PLAIN.device)]
+    steps, at = range(15, 30), run.batches.at
+    expected = [*prefetched(run.batches, steps, PLAIN.device)]
     run.batches.at = lambda *when: built.append(threading.current_thread()) or at(*when)
-    ahead = prefetched(run.batches, schedule, steps, META)
+    ahead = prefetched(run.batches, steps, META)
     for found, wanted in zip(ahead, expected, strict=True):
         torch.testing.assert_close([b.tensors for b in found], [b.tensors for b in wanted])
     assert threading.current_thread() not in built
 
     built.clear()
-    next(ahead := prefetched(run.batches, schedule, steps, META))
+    next(ahead := prefetched(run.batches, steps, META))
     ahead.close()
     assert len(built) == 1 + STEPS_AHEAD
 

@@ -54,7 +54,7 @@ class Episode:
         self.stepper = MetaStepper(
             self.model, self.trajectory.training, CPU, self.trajectory.pretraining
         )
-        self.batches = AuxiliaryBatches(dataset.auxiliary, self.trajectory).at(0, [1])
+        self.batches = AuxiliaryBatches(dataset.auxiliary, self.trajectory).of_step(0)
         self.weights = parameters_to_vector(self.model.parameters()).detach()
 
     def meta_gradient(self):
@@ -166,7 +166,7 @@ def test_a_step_takes_different_batches_of_one_corpus(recipe_with, languages):
     for step in range(trajectory.steps):
         inner, outer = (
             {tuple(row[row > 0].tolist()) for row in batch.source}
-            for batch in batches.at(step, [1])
+            for batch in batches.of_step(step)
         )
         (corpus,) = (n for n, own in enumerate(sources) if inner | outer <= own)
         drawn[corpus] += 1

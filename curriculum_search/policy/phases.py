@@ -1,0 +1,35 @@
+"""Settings first, then schedules.
+
+A short run punishes every step that is not spent at the final k, so it cannot judge a schedule.
+Short runs therefore compare settings alone, all on one schedule. Schedules are then compared at
+full length, with the best settings.
+"""
+
+from functools import lru_cache
+
+from curriculum_search.space.sample import Params
+from curriculum_search.space.space import Space
+
+PHASES = {f"curriculum.{phase}_{unit}" for phase in ("at", "sat") for unit in ("steps", "share")}
+
+
+def has_short_runs(space: Space) -> bool:
+    return len(space.search.scales) > 1 and bool(space.settings_keys)
+
+
+@lru_cache(8)
+def settings_of(space: Space) -> Space:
+    """The samples that have the shortest AT and SAT phases, and an otherwise typical schedule."""
+    typical = _values(space, space.schedule_keys, space.typical.params)
+    shortest = {k: min(space.ranges[k].extremes, key=lambda v: v or 0) for k in PHASES & {*typical}}
+    is_sensible = space.sample_like(shortest, space.typical.params)
+    return space.narrowed(typical | shortest if is_sensible else typical) if typical else space
+
+
+def schedules_of(space: Space, settings: Params) -> Space:
+    """The samples that have these settings."""
+    return space.narrowed(_values(space, space.settings_keys, settings))
+
+
+def _values(space: Space, keys: list[str], params: Params) -> Params:
+    return {key: params.get(key, space.ranges[key].typical) for key in keys}
