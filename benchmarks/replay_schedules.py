@@ -18,6 +18,7 @@ from statistics import fmean
 from scipy import stats
 
 from benchmarks.record_schedules import JUDGING_SEED, SEARCH_SEED, SEEDS, TABLES, recorded_samples
+from curriculum_search.policy.baselines import baselines
 from curriculum_search.policy.policy import Policy
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
@@ -78,7 +79,9 @@ def main() -> None:
     for name in options.tables:
         table = Table(name)
         judged = [table.bleu(sample, JUDGING_SEED) for sample in table.samples]
-        print(f"{name}: baselines {judged[:2]}, best {max(judged)}. After {BUDGETS} runs:")
+        print(
+            f"{name}: baselines {judged[: len(baselines(table.space.typical))]}, best {max(judged)}. After {BUDGETS} runs:"
+        )
         found = {
             "Ours": [table.picks(ours(table, order), BUDGETS) for order in orders],
             "Random search": [table.picks(table.offered(order), BUDGETS) for order in orders],

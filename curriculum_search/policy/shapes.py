@@ -21,13 +21,16 @@ Floats = NDArray[np.float64]
 
 OCTAVES = 5
 """k = 1, 2, up to 4, up to 8, and above."""
-LENGTH_SCALES, NOISES = (0.5, 1, 2), (0.03, 0.1, 0.3)
-"""The model is averaged over these, since a dozen scores cannot settle them."""
+LENGTH_SCALES, NOISES, DETOUR_COSTS = (0.35, 0.7), (0.05, 0.3), (4, 8)
+"""The model is averaged over these, since a dozen scores cannot settle them. A detour is the share
+of the steps that are not at the final k, and until scores say otherwise, a long one costs much."""
+DOUBT = 0.5
+"""With so few runs to come, it pays to explore less than the model's doubt would have it."""
 
 
 def shape(sample: Sample) -> list[float]:
-    """The share of the steps at each k and in each phase. They are under a root, since a phase's
-    first steps matter more than its last."""
+    """Its detour, and then the share of the steps at each k and in each phase. Those are under a
+    root, since a phase's first steps matter more than its last."""
     schedule, final = sample.trajectory.schedule, sample.recipe.decoding.k
     by_octave, shared, original = [0.0] * OCTAVES, 0.0, 0.0
     for stage in schedule.stages:
@@ -37,7 +40,7 @@ def shape(sample: Sample) -> list[float]:
         shared += share * (final in stage.ks and len(stage.ks) > 1)
         original += share * bool(stage.lesson.targets)
     roots = map(math.sqrt, [*by_octave, sum(by_octave[1:]), shared, original])
-    return [*roots, 1 - sum(by_octave), math.log(schedule.steps)]
+    return [sum(by_octave), *roots, math.log(schedule.steps)]
 
 
 def most_promising(
@@ -47,18 +50,17 @@ def most_promising(
     scored = [trial for trial in known if trial.valid_score is not None]
     tried = np.array([shape(trial.sample) for trial in (*scored, *running)])
     shapes, scores = np.array([*map(shape, candidates)]), [trial.valid_score for trial in scored]
-    if len(set(scores)) < 2:
-        return candidates[cdist(shapes, tried).min(1).argmax() if len(tried) else 0]
-    standard = stats.zscore(scores)
-    models = [
-        _improvements(shapes, tried, standard, *own) for own in product(LENGTH_SCALES, NOISES)
-    ]
+    if len(set(scores)) < 2:  # the shortest detour that is unlike those so far
+        novelty = cdist(shapes, tried).min(1) if len(tried) else 0
+        return candidates[(novelty - 2 * shapes[:, 0]).argmax()]
+    settings = product(LENGTH_SCALES, NOISES, DETOUR_COSTS)
+    models = [_improvements(shapes, tried, stats.zscore(scores), *own) for own in settings]
     evidence, improvements = map(np.array, zip(*models, strict=True))
     return candidates[(np.exp(evidence - evidence.max()) @ improvements).argmax()]
 
 
 def _improvements(
-    shapes: Floats, tried: Floats, scores: Floats, length_scale: float, noise: float
+    shapes: Floats, tried: Floats, scores: Floats, length_scale: float, noise: float, cost: float
 ) -> tuple[float, Floats]:
     """The scores' log-likelihood under one model, and each shape's expected improvement.
 
@@ -68,14 +70,18 @@ def _improvements(
     def covariance(one: Floats, other: Floats) -> Floats:
         return np.asarray(1 + 2 * np.exp(-cdist(one, other, "sqeuclidean") / 2 / length_scale**2))
 
+    def prior(own: Floats) -> Floats:
+        return np.asarray(cost * (np.mean(tried[:count, 0] ** 2) - own[:, 0] ** 2))
+
     count, to_tried = len(scores), covariance(shapes, tried)
     among = covariance(tried, tried) + noise * np.eye(len(tried))
-    weights = np.linalg.solve(among[:count, :count], scores)
-    lead = to_tried[:, :count] @ weights - (scores - noise * weights).max()
+    surprises = scores - prior(tried[:count])
+    weights = np.linalg.solve(among[:count, :count], surprises)
+    lead = prior(shapes) + to_tried[:, :count] @ weights - (scores - noise * weights).max()
     explained = (to_tried * np.linalg.solve(among, to_tried.T).T).sum(1)
-    doubt = np.sqrt(covariance(shapes[:1], shapes[:1])[0, 0] - explained)
+    doubt = DOUBT * np.sqrt(covariance(shapes[:1], shapes[:1])[0, 0] - explained)
     improvements = lead * stats.norm.cdf(lead / doubt) + doubt * stats.norm.pdf(lead / doubt)
-    return stats.multivariate_normal.logpdf(scores, cov=among[:count, :count]), improvements
+    return stats.multivariate_normal.logpdf(surprises, cov=among[:count, :count]), improvements
 
 
 def _octave(k: K) -> int:
