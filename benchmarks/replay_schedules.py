@@ -79,9 +79,8 @@ def main() -> None:
     for name in options.tables:
         table = Table(name)
         judged = [table.bleu(sample, JUDGING_SEED) for sample in table.samples]
-        print(
-            f"{name}: baselines {judged[: len(baselines(table.space.typical))]}, best {max(judged)}. After {BUDGETS} runs:"
-        )
+        usual = judged[: len(baselines(table.space.typical))]
+        print(f"{name}: baselines {usual}, best {max(judged)}. After {BUDGETS} runs:")
         found = {
             "Ours": [table.picks(ours(table, order), BUDGETS) for order in orders],
             "Random search": [table.picks(table.offered(order), BUDGETS) for order in orders],

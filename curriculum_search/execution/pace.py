@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
-from statistics import median, median_high
+from statistics import median_high, median_low
 
 from curriculum_search.execution.jobs import Job
 from curriculum_search.study.trial import Trial
@@ -37,7 +37,7 @@ class Pace:
 
     def seconds(self, steps: float) -> float:
         step = median_high(cost.training / cost.steps for cost in self._recent)
-        return steps * step + median(cost.besides for cost in self._recent)
+        return steps * step + median_low(cost.besides for cost in self._recent)
 
     def on_result(self, job: Job, seconds: float, progress: Progress | None) -> None:
         cost = self._open[job.makes]

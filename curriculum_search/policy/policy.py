@@ -164,7 +164,10 @@ class Policy:
             return []
         scale = first_scale(self._most_settings, self._search.scales) if for_settings else 1
         steps = max([sample.trajectory.steps, *(t.steps / t.scale for t in self._sampled())])
-        if self._limit:
+        # Short runs overstate what long ones cost. Where their number was fitted to the time
+        # beforehand, they all run, and the schedules get what is left.
+        is_fitted = for_settings and self._most_settings < self._most_samples == math.inf
+        if self._limit and not is_fitted:
             later = [steps * own for own in self._scales_after(sample, scale)]
             if not self._limit.allows([scale * sample.trajectory.steps, *later]):
                 self.ending = f"what is left of {self._limit.name} is kept for confirmation"

@@ -7,7 +7,8 @@ from curriculum_search.units import counted
 
 
 def status(study: Study) -> str | None:
-    if not (is_running := study.is_running()) and all(trial.finished for trial in study.trials):
+    is_running = study.is_running()
+    if all(trial.finished for trial in study.trials) and (study.trials or not is_running):
         return None
     ended = f"{counted(sum(trial.finished for trial in study.trials), 'run')} ended so far."
     if not is_running:
