@@ -188,3 +188,20 @@ def test_a_plugins_own_decoder_is_refused(tmp_path):
     cli("train", tiny_file(tmp_path, NO_TEACHER | changes), "--out", tmp_path / "model")
     ran = cli("convert", "model", "-o", "onnx", "--trust-plugins", status=2, cwd=tmp_path)
     assert "`decode` cannot be converted" in ran.stderr and not (tmp_path / "onnx").exists()
+
+
+@pytest.mark.parametrize("k", [pytest.param(1, marks=pytest.mark.slow), 4])
+def test_a_model_that_ends_at_a_finite_k_is_scored_translated_and_converted_there(tmp_path, k):
+    ran = trained_and_converted(tmp_path, {"decoding.k": k, "model.layers": 2})
+    assert "30 of 30" in ran.stdout
+    original, converted = (load_model(tmp_path / name) for name in ("model", "onnx"))
+    expected = original.translate(LINES)
+    assert expected == original.translate(LINES, k=k) != original.translate(LINES, k="N")
+    assert converted.translate(LINES) == expected and len(set(expected)) > 10
+    assert script(tmp_path / "onnx", stdin=TEXT.encode()).stdout.decode().splitlines() == expected
+    scored = cli_json("evaluate", tmp_path / "onnx", tmp_path / "valid.xx", tmp_path / "valid.yy")
+    assert scored["bleu"] == json.loads((tmp_path / "model/result.json").read_text())["valid_bleu"]
+    with pytest.raises(InputError, match=f"writes {k} at a time"):
+        original.translate("ta", npd=3)
+    with pytest.raises(InputError, match="any other --k"):
+        converted.translate("ta", k="N")

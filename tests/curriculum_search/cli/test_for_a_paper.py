@@ -113,7 +113,7 @@ def test_the_address_leads_to_the_best_runs_report_in_a_moved_study(folder, tmp_
         page.get_by_text("report.html").first.click()
         inside = page.frame_locator("iframe")
         assert inside.locator(".verdict").inner_text() == report["verdict"]["sentence"]
-        assert str(moved) in inside.locator("pre").inner_text()
+        assert "export . " in inside.locator("pre").inner_text()
 
 
 def test_ui_shows_every_study(folder):

@@ -48,6 +48,7 @@ def test_a_study_reports_what_it_did(stored):
     for result in before.get("test", []):
         for lead in result["leads"]:
             del lead["p"]  # which left out seed noise
+    (before.get("verdict") or {}).pop("sentence", None)  # whose words are not stored
     assert within(before, cli_json("report", "study", cwd=stored)) == before
 
 

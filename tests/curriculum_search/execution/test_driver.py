@@ -1,11 +1,12 @@
+from statistics import fmean
+
 import pytest
 
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import write_page
-from curriculum_search.report.scales import leads_by_steps
 from curriculum_search.space.space import Space
 from curriculum_search.study.study import Study
-from tests.support import NO_TEACHER, PAPERS, PLAIN_SEARCH, tiny_file
+from tests.support import NO_TEACHER, PAPERS, PLAIN_SEARCH, score_on_test, tiny_file
 from trainers.errors import InputError
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
@@ -16,6 +17,7 @@ EIGHT = {
     "curriculum.window": {"min": 1, "max": 2},
     "curriculum.pacing": {"choice": ["linear", "logarithmic"]},
 }
+RATES = {"training.learning_rate": {"choice": [0.02, 0.01, 0.005]}}
 PLAIN = PLAIN_SEARCH | NO_TEACHER | EIGHT
 
 
@@ -83,7 +85,8 @@ def test_one_teacher_and_one_distilled_corpus_serve_all_trials(search):
 
 
 def test_early_stopping_gives_weak_trials_few_steps_but_never_baselines(search):
-    study = search(PLAIN | {"search.early_stopping": True, "search.baselines": True})
+    stopping = {"search.early_stopping": True, "search.baselines": True, "search.trials": 6}
+    study = search(PLAIN | RATES | stopping)
     assert {trial.steps for trial in study.with_role("search")} == {4, 12, 40}
     assert {trial.steps for trial in study.with_role("baseline")} == {40}
 
@@ -153,7 +156,7 @@ def test_without_baselines_a_finalist_with_other_settings_is_no_lead(search):
 
 
 def test_a_killed_study_at_two_scales_resumes_to_the_same_verdict(search, tmp_path):
-    changes = NO_TEACHER | EIGHT | {"search.scales": [0.5, 1], "search.trials": 7}
+    changes = NO_TEACHER | EIGHT | RATES | {"search.scales": [0.5, 1], "search.trials": 7}
     changes |= {"search.confirm_seeds": 2, "search.metric": "chrf", "search.baselines": False}
     whole = Findings(search(changes, workers=1))
     (tmp_path / "store").rename(tmp_path / "first-store")
@@ -161,11 +164,57 @@ def test_a_killed_study_at_two_scales_resumes_to_the_same_verdict(search, tmp_pa
         assert Findings(search(changes, out="again", workers=1, jobs=jobs)).verdict is None
     resumed = Findings(search(changes, out="again", workers=1))
     assert resumed.conclusion == whole.conclusion and resumed.verdict.leads
-    assert [t.scale for t in resumed.leaderboard] == [1] * 4 + [0.5] * 6
-    ((other, leads),) = leads_by_steps(resumed.study, resumed.best).items()
-    assert list(leads) == [20, 40] and leads[40] == resumed.best.valid_score - other.valid_score
+    assert [t.scale for t in resumed.leaderboard] == [1] * 6 + [0.5] * 3
     page = write_page(resumed).read_text()
-    assert "lead over each other contender" in page and "rank agreement" in page
+    assert "The schedules that were tried" in page and "rank agreement" in page
+    assert len(resumed.schedules) == 5
+
+
+def test_the_final_gives_more_seeds_to_those_in_doubt_alone(search, monkeypatch):
+    monkeypatch.setattr("curriculum_search.verdict.sequential._may_become_clear", lambda *_: True)
+    changes = NO_TEACHER | EIGHT | {"search.trials": 2, "search.metric": "chrf"}
+    study = search(
+        changes | {"search.baselines": {"built_in": False, "mine": {"curriculum.window": 3}}}
+    )
+    findings = Findings(Study.open(study.out))
+    verdict, (mine,) = findings.verdict, study.with_role("baseline")
+    seeds = {trial.number: len(runs) for trial, runs in verdict.runs.items()}
+    assert seeds[verdict.winner.number] == max(seeds.values()) > 2
+    for other, lead in verdict.leads.items():
+        assert lead.clear or seeds[other.number] == 6
+        pairs = zip(verdict.runs[verdict.winner], verdict.runs[other], strict=False)
+        assert lead.score == pytest.approx(fmean(a.valid_score - b.valid_score for a, b in pairs))
+    assert min(seeds.values()) == 2 or mine.number == verdict.winner.number
+    score_on_test(findings)
+    assert Findings(Study.open(study.out)).as_json()["test"][0]["leads"]
+    assert len(search(changes | {"search.baselines": study.search.baselines}).trials) == len(
+        study.trials
+    )
+
+
+def test_a_study_may_search_the_k_that_it_ends_at(search):
+    ks = {"decoding.k": {"choice": [1, 4, "N"]}, "curriculum.objective": {"choice": ["ctc", "glancing"]}}
+    study = search(PLAIN_SEARCH | NO_TEACHER | ks | {"search.sampler": "grid"})
+    assert [trial.sample.trajectory.schedule.label for trial in study.trials[:2]] == [
+        "1×40",
+        "1×10 → 1+2×6 → 2+4×6 → 4×18",
+    ]
+    assert [len(trial.params) for trial in study.trials] == [1, 1, 2, 2]
+    assert steps_trained(study) == tree_size(study)
+    assert "k=4 18" in write_page(Findings(Study.open(study.out))).read_text()
+
+
+def test_the_values_of_a_stage_may_be_ranges(search):
+    first = {
+        "steps": {"choice": [10, 20]},
+        "ks": [1, 4],
+        "weights": [{"min": 1, "max": 3, "step": 2}, 1],
+    }
+    stages = {"curriculum": {"stages": [first, {"steps": 20, "ks": ["N"]}]}}
+    study = Study.open(search(PLAIN_SEARCH | NO_TEACHER | stages).out)
+    labels = {trial.sample.trajectory.schedule.stages[0].label for trial in study.trials}
+    assert labels == {"1+4", "1+4(0.75:0.25)"} and len(study.trials) == 4
+    assert {row["curriculum.stages.0.steps"] for row in Findings(study).table()} == {10, 20}
 
 
 def test_a_budget_ends_the_search_and_keeps_enough_for_confirmation(search):

@@ -44,3 +44,13 @@ def test_one_pass_is_timed_as_converted_and_the_papers_method_is_exempt(search):
     study = search(changes | {"search.trials": 1, "search.max_latency_ms": (one_pass + npd) / 2})
     assert one_pass < npd and all(trial.state == "complete" for trial in study.trials)
     assert Findings(study).verdict.over_paper
+
+
+@pytest.mark.slow
+def test_a_time_limit_chooses_among_the_final_ks(search):
+    ks = GRID | NO_TEACHER | {"decoding.k": {"choice": [1, 16]}}
+    one, sixteen = (
+        t.latency_ms for t in search(ks | {"search.max_latency_ms": 1e-6}, out="t").trials
+    )
+    study = search(ks | {"search.max_latency_ms": (one + sixteen) / 2})
+    assert [trial.state for trial in study.trials] == ["pruned", "complete"]

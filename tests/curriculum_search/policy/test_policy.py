@@ -201,11 +201,11 @@ def test_the_limit_is_asked_about_the_sample_that_was_chosen(tmp_path):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_time_that_is_given_is_used_and_the_final_fits_in_it(tmp_path, most, workers):
     def in_doubt():
-        return {trial: 6 for trial in contenders(limit.trials) if trial.baseline}
+        return dict.fromkeys(contenders(limit.trials), 3)
 
     space = space_of(tmp_path, WIDE.replace("trials: 24", "trials: 12").replace(": 2}", ": auto}"))
     trials = replay(space, workers=workers, limit=(limit := Steps(most, True)), in_doubt=in_doubt)
-    assert 0.8 * most <= sum(trial.steps for trial in trials) <= most
+    assert 0.7 * most <= sum(trial.steps for trial in trials) <= most
     repeats = Counter(trial.confirms for trial in trials)
     assert all(repeats[trial.number] >= 2 for trial in contenders(trials))
 

@@ -50,6 +50,26 @@ def test_a_study_with_no_result_yet_has_a_page(search):
     assert "No trial has finished." in Page(Findings(search(QUICK, jobs=0))).text
 
 
+def test_an_unfinished_study_says_whether_it_runs_and_what_it_is_doing(search):
+    study = search(PLAIN_SEARCH | {"curriculum.window": {"min": 1, "max": 2}}, jobs=1)
+    study.under_way["teacher"] = 0.25
+    study.note_progress()
+    stopped = Page(Findings(Study.open(study.out))).text
+    assert "is stopped" in stopped and "teacher (25%)" not in stopped
+    with study.store.lease() as held:
+        held.claim(study.key)
+        running = Page(Findings(Study.open(study.out))).text
+    assert "is running: teacher (25%)" in running and "steps requested" not in running
+
+
+def test_a_trial_that_equals_a_baseline_has_one_row(search):
+    changes = {"search.baselines": True, "training.learning_rate": {"choice": [0.01, 0.02]}}
+    findings = Findings(search(QUICK | changes | {"curriculum": {"total_steps": 40}}))
+    identities = [trial.sample.identity for trial in findings.leaderboard]
+    assert len(identities) == len(set(identities)) == len(findings.study.trials) - 1
+    assert findings.best in findings.leaderboard
+
+
 def test_costs_that_vary_get_a_pareto_front(search):
     findings = Findings(search(QUICK | {"curriculum.total_steps": {"choice": [24, 30, 36, 42]}}))
     assert list(findings.varying_costs) == ["steps"]
@@ -114,7 +134,9 @@ def test_importance_is_given_for_what_matters_and_seldom_for_noise():
 
 def test_the_table_has_fixed_values_too_at_full_length(search):
     changes = {"search.baselines": True, "search.scales": [0.3, 1], "search.trials": 3}
-    rows = Findings(search(QUICK | changes | {"curriculum.window": {"choice": [1, 3, 4]}})).table()
+    rows = Findings(
+        search(QUICK | changes | {"model.dropout": {"choice": [0.0, 0.1, 0.2]}})
+    ).table()
     searched = [row for row in rows if row["role"] == "search"]
     assert {row["scale"] for row in searched} == {0.3, 1}
     assert {(row["curriculum.sat_steps"], row["curriculum.ks"]) for row in searched} == {
@@ -128,7 +150,7 @@ def test_the_page_names_the_winner_one_way_and_shows_a_failed_repeat(search):
     failed.state, failed.error = "failed", "The loss became nan"
     text = Page(findings := Findings(study)).text
     assert f"a repeat of trial {failed.confirms}, failed: The loss became nan" in text
-    assert f"export {study.out} -o best.yaml" in text and f"--store {study.store.address}" in text
+    assert "export . -o best.yaml" in text and f"--store {study.store.address}" in text
     assert f"To train {called(findings.best)}" in text and "early stopping" not in text
 
 
@@ -155,8 +177,8 @@ def test_a_lead_is_called_clear_only_when_its_interval_is_above_zero(search):
     findings.verdict = Verdict(searched, "BLEU", {searched: runs}, leads, left_out=[])
     assert findings.conclusion == (
         "Trial 3 scored best, with 25.5 BLEU over 2 fresh seeds: it is clearly ahead of the "
-        "paper's schedule, and there is no clear difference from Direct Transfer, where this "
-        "study could have seen one of 1.4 BLEU."
+        "paper's schedule (+2.0), and there is no clear difference from Direct Transfer (+0.5), "
+        "where this study could have seen one of 1.4 BLEU."
     )
     text = Page(findings).text
     assert text.count("clearly ahead") == text.count("no clear difference") == 2

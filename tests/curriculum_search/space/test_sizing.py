@@ -69,7 +69,7 @@ def test_a_study_keeps_the_tokenizer_that_it_began_with(tmp_path):
 def test_the_time_gives_the_most_trials_that_fit():
     space = Space.load("multi30k")
     trials = most_trials(space, LAPTOP, 7200)
-    seconds = [LAPTOP.wall_seconds(space.with_trials(count)) for count in (trials, trials + 1)]
+    seconds = [LAPTOP.planned_seconds(space.with_trials(count)) for count in (trials, trials + 1)]
     assert seconds[0] <= 7200 < seconds[1]
     assert most_trials(space, replace(LAPTOP, workers=4), 7200) > 2 * trials
 
@@ -77,10 +77,10 @@ def test_the_time_gives_the_most_trials_that_fit():
 def test_a_starter_gives_up_trials_before_its_runs_get_very_short(tmp_path):
     starter = Starter(command_line(DATA, tmp_path, []), gpu=False)
     steps = most_steps(starter, LAPTOP, 3600)
-    seconds = [LAPTOP.wall_seconds(starter.resized(n, 20).space()) for n in (steps, steps + 40)]
+    seconds = [LAPTOP.planned_seconds(starter.resized(n, 20).space()) for n in (steps, steps + 40)]
     assert seconds[0] <= 3600 < seconds[1]
     steps = most_steps(starter, LAPTOP, 1200)
-    few, all_of_them = (LAPTOP.wall_seconds(starter.resized(steps, n).space()) for n in (4, 20))
+    few, all_of_them = (LAPTOP.planned_seconds(starter.resized(steps, n).space()) for n in (4, 20))
     assert few <= 1200 < all_of_them
 
 

@@ -66,7 +66,7 @@ def test_a_moved_study_keeps_its_artefacts_and_writes_none_to_its_old_place(stud
     _artifact_repos_cache.clear()  # as in a new process
     client, runs = tracked(moved)
     assert artefact_counts(client, runs) == [2, 3]
-    assert f"export {moved}" in next(moved.glob("mlflow-artifacts/*/*/report.html")).read_text()
+    assert str(study.out) not in next(moved.glob("mlflow-artifacts/*/*/report.html")).read_text()
     assert not study.out.exists()
 
 
@@ -120,6 +120,24 @@ def test_the_verdict_can_be_traced(search, empty_database):
         parent = None if trial.confirms is None else runs[trial.confirms].info.run_id
         assert tags.get("mlflow.parentRunId") == parent
     assert sum("confirmed_test_bleu" in run.data.metrics for run in runs) == 2
+
+
+def test_every_run_has_every_parameter_of_a_schedule_in_one_spelling(search, empty_database):
+    ranges = {
+        "model.dropout": {"choice": [0, 0.1, 0.2]},
+        "curriculum.sat_steps": {"choice": [0, 12]},
+    }
+    study = search(
+        PLAIN_SEARCH | NO_TEACHER | ranges | {"search.scales": [0.5, 1], "search.trials": 6}
+    )
+    shutil.copy(empty_database, study.out)
+    runs = tracked(study.out)[1]
+    params = [run.data.params for run in runs]
+    assert all(own.keys() == params[0].keys() for own in params)
+    assert {own["scale"] for own in params} == {"0.5", "1"}
+    assert {own["curriculum.window"] for own in params} == {"0", "2"}
+    assert runs[0].info.run_name == "#0 AT 5 NAT 15"
+    assert (params[0]["curriculum.at_steps"], params[0]["curriculum.nat_steps"]) == ("5", "15")
 
 
 def test_all_the_studies_of_a_folder_get_one_view(search, tmp_path, empty_database, capsys):

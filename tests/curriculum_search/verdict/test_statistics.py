@@ -6,8 +6,6 @@ import sacrebleu
 from sacrebleu.significance import PairedTest
 from scipy import stats
 
-from benchmarks.simulate_verdicts import win_rate
-from curriculum_search.space.settings import SearchSettings
 from curriculum_search.verdict.statistics import Tails, lead, p_value, sentence_variance
 from trainers.data.demo import demo_pairs
 from trainers.metrics import BLEU, ChrF
@@ -47,13 +45,6 @@ def test_sentence_noise_is_what_persists_over_seeds(dataset):
     by_chance = sentence_variance(np.array([runs[:3], runs[3:]]))
     same_weaknesses = sentence_variance(np.array([[runs[0]] * 3] * 2))
     assert own_weaknesses > 10 * by_chance >= same_weaknesses == pytest.approx(0)
-
-
-@pytest.mark.parametrize("noise", [(0.3, 0.0), (0.3, 0.2), (0.15, 0.25)])
-def test_simulated_studies_seldom_invent_a_win_and_mostly_find_one(noise):
-    search = SearchSettings(scales=(0.1, 0.3, 1))
-    assert win_rate(search, (2, 3), noise, advantage=0, studies=1500) <= 0.05
-    assert win_rate(search, (2, 3), noise, advantage=1.5, studies=300) >= 0.8
 
 
 def test_with_two_contenders_and_no_sentence_noise_it_is_a_paired_t_interval():

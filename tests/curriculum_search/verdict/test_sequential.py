@@ -1,0 +1,35 @@
+import pytest
+
+from benchmarks.simulate_verdicts import Simulation
+from curriculum_search.space.settings import AUTO_SEEDS
+from curriculum_search.verdict.sequential import leader, seeds_wanted
+from curriculum_search.verdict.statistics import Lead
+
+
+def lead_of(score):
+    """With a standard error of 1, and a margin of 4."""
+    return Lead(score, score - 4, score + 4, 4.8416)
+
+
+@pytest.mark.parametrize(
+    ("score", "seeds", "wanted"),
+    [(5, 2, None), (3, 2, 3), (0.5, 2, None), (3, 4, 6), (1, 4, None), (3, 6, None)],
+)
+def test_a_rival_goes_on_while_its_gap_is_neither_clear_nor_hopeless(score, seeds, wanted):
+    found = seeds_wanted({"a": seeds, "b": seeds, "c": 2}, "a", {"b": lead_of(score)}, AUTO_SEEDS)
+    assert found == (dict.fromkeys("ab", wanted) if wanted else {})
+
+
+def test_one_that_dropped_out_cannot_win_until_it_has_caught_up():
+    assert leader({"a": [1, 1, 1], "b": [2, 2], "c": [0, 0, 0]}) == "a"
+    assert seeds_wanted({"a": 3, "b": 2}, "a", {"b": lead_of(-1)}, AUTO_SEEDS) == {"a": 3, "b": 3}
+
+
+@pytest.mark.parametrize("looks", [AUTO_SEEDS, (3,)], ids=["auto", "3"])
+@pytest.mark.parametrize("noise", [(0.3, 0.0), (0.15, 0.25)])
+def test_simulated_studies_seldom_invent_a_lead(noise, looks):
+    assert Simulation(*noise, looks).claims(advantage=0, studies=1000)[0] <= 0.05
+
+
+def test_a_lead_of_eleven_is_found_through_the_demos_noise():
+    assert Simulation(2, 1.5).claims(advantage=11, studies=100)[0] >= 0.9
