@@ -20,7 +20,8 @@ from curriculum_search.launched import cluster_setting
 from curriculum_search.study.study import Study
 from curriculum_search.tracking.database import ready_database
 from curriculum_search.tracking.server import answers, serving
-from curriculum_search.tracking.tracker import Tracker, address
+from curriculum_search.tracking.tracker import Tracker
+from curriculum_search.tracking.view import address
 from trainers.errors import InputError
 
 MLFLOW_START_SECONDS = 120

@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.entities import Run as StoredRun
 
+from curriculum_search.tracking import view
 from curriculum_search.tracking.database import (
     DeletedExperiment,
     artefact_root,
@@ -35,6 +36,8 @@ class Experiment:
             raise DeletedExperiment(self.name, found.experiment_id)
         else:
             self.id = found.experiment_id
+        if not (shared_uri() or (found and view.TAG in found.tags)):
+            self.client.set_experiment_tag(self.id, view.TAG, view.VIEW)
 
     def new_run(
         self, name: str, tags: dict[str, str], schedule: Schedule, start: int | None = None

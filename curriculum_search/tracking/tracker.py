@@ -4,15 +4,13 @@ The thread opens the study for itself and is sent plain values, so it shares no 
 driver.
 """
 
-import json
 import logging
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import urlencode
 
 from curriculum_search.isolation import NO_CALLS_HOME
 from curriculum_search.report.findings import Findings
@@ -28,9 +26,6 @@ if TYPE_CHECKING:
 UPDATE_SECONDS, RETRY_SECONDS = 5, 20
 # With its default retries, one call to a server that is down blocks for four minutes.
 HTTP_LIMITS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
-SHOWN = "at_steps", "sat_steps", "nat_steps", "ks", "window", "pacing", "objective"
-COLUMNS = [f"metrics.`{name}_score`" for name in ("valid", "confirmed")]
-COLUMNS += [f"params.`curriculum.{name}`" for name in SHOWN]
 FILLED_IN = "`run` or `ui` then fills them in."
 
 log = logging.getLogger(__name__)
@@ -44,18 +39,6 @@ def import_mlflow() -> None:
 
     for name in ("mlflow", "alembic"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-
-
-def address(experiments: Sequence[str]) -> str:
-    """Where in MLflow's UI their runs are, best first, without the repeats on fresh seeds."""
-    view = {"orderByKey": "metrics.`valid_score`", "orderByAsc": "false"}
-    view |= {"workflowType": "machine_learning", "selectedColumns": ",".join(COLUMNS)}
-    view["searchFilter"] = "tags.role != 'confirmation'"
-    if len(experiments) > 1:
-        return (
-            f"#/compare-experiments/s?{urlencode({'experiments': json.dumps(experiments)} | view)}"
-        )
-    return f"#/experiments/{experiments[0]}/runs?{urlencode(view)}" if experiments else ""
 
 
 class Tracker:

@@ -23,7 +23,7 @@ def ui(
     from curriculum_search.cli import on_cluster
     from curriculum_search.cluster.remote import Head
     from curriculum_search.tracking.database import ready_database, shared_uri
-    from curriculum_search.tracking.tracker import address
+    from curriculum_search.tracking.view import address
 
     if cluster:
         _require_free(port)

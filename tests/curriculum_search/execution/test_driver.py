@@ -193,7 +193,10 @@ def test_the_final_gives_more_seeds_to_those_in_doubt_alone(search, monkeypatch)
 
 
 def test_a_study_may_search_the_k_that_it_ends_at(search):
-    ks = {"decoding.k": {"choice": [1, 4, "N"]}, "curriculum.objective": {"choice": ["ctc", "glancing"]}}
+    ks = {
+        "decoding.k": {"choice": [1, 4, "N"]},
+        "curriculum.objective": {"choice": ["ctc", "glancing"]},
+    }
     study = search(PLAIN_SEARCH | NO_TEACHER | ks | {"search.sampler": "grid"})
     assert [trial.sample.trajectory.schedule.label for trial in study.trials[:2]] == [
         "1×40",
