@@ -4,7 +4,7 @@ from pathlib import Path
 
 from curriculum_search.cli.console import say
 from curriculum_search.plan import longest_teacher, setup_cost, warnings
-from curriculum_search.policy.cost import Counts, settings_count, trial_counts
+from curriculum_search.policy.cost import Counts, run_scales, settings_count, trial_counts
 from curriculum_search.policy.promotion import first_scale
 from curriculum_search.space.comparison import Comparison, SpaceOrComparison
 from curriculum_search.space.space import Space
@@ -12,10 +12,11 @@ from curriculum_search.study.words import listed
 from curriculum_search.units import counted
 
 
-def expected_runs(subject: SpaceOrComparison) -> int:
+def expected_runs(subject: SpaceOrComparison) -> list[float]:
+    """The scale of each, up to the final's first look."""
     if isinstance(subject, Comparison):
-        return len(subject.compared) * subject.search.first_seeds
-    return trial_counts(subject, subject.search.first_seeds).total
+        return [1] * len(subject.compared) * subject.search.first_seeds
+    return run_scales(subject, subject.search.first_seeds)
 
 
 def announce(

@@ -1,5 +1,6 @@
 """What `run` shows while a study is under way."""
 
+from collections.abc import Sequence
 from typing import Self
 
 from curriculum_search.cli.bars import Bars
@@ -11,7 +12,8 @@ from trainers.progress import Progress
 
 
 class TerminalReporter:
-    def __init__(self, expected_runs: int) -> None:
+    def __init__(self, expected_runs: Sequence[float]) -> None:
+        """`expected_runs` has the scale of each."""
         self._bars, self._expected = Bars(), expected_runs
 
     def __enter__(self) -> Self:
@@ -40,8 +42,10 @@ class TerminalReporter:
             return
         if trial.role == "confirmation" and progress:
             # The final's runs are added together, and they may be fewer than were planned for.
-            self._expected = 0
+            self._expected = ()
         own = [t for t in study.trials if not t.inherited]
-        ended, total = sum(t.finished for t in own), max(self._expected, len(own))
-        under_way = sum(t.step / t.steps for t in study.trials if not t.finished)
-        self._bars.show("study", ended + under_way, total, f"{ended}/{total} trials")
+        ended, total = sum(t.finished for t in own), max(len(self._expected), len(own))
+        # A short run counts for its share, or the time left would be that of short runs.
+        done = sum(t.scale * (1 if t.finished else t.step / t.steps) for t in own)
+        work = max(sum(self._expected), sum(trial.scale for trial in own))
+        self._bars.show("study", done, work, f"{ended}/{total} trials")
