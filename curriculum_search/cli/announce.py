@@ -15,7 +15,7 @@ from curriculum_search.units import counted
 def expected_runs(subject: SpaceOrComparison) -> list[float]:
     """The scale of each, up to the final's first look."""
     if isinstance(subject, Comparison):
-        return [1] * len(subject.compared) * subject.search.first_seeds
+        return [1.0] * len(subject.compared) * subject.search.first_seeds
     return run_scales(subject, subject.search.first_seeds)
 
 
