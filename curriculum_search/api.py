@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from curriculum_search.error_records import SWITCH, recorded_error
 from trainers.errors import InputError as InputError
@@ -73,60 +73,93 @@ def open_study(folder: Place) -> "DataFrame":
     return table
 
 
+class Decoding(TypedDict, total=False):
+    """The options of the command `translate`."""
+
+    npd: int | None
+    teacher: bool
+    beam: int | None
+    k: int | Literal["N"] | None
+    dedup: bool | None
+    iterations: int | Literal["adaptive"] | None
+
+
 class Model:
     """A trained model, from `load_model`."""
 
-    def __init__(self, folder: Place, *, trust_plugins: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Place,
+        *,
+        trust_plugins: bool = False,
+        device: str | None = None,
+        threads: int | None = None,
+    ) -> None:
         from curriculum_search.decoding_options import open_model
 
-        self._folder = open_model(Path(folder), trust_plugins)
+        if threads is not None and threads not in range(1, 1025):
+            raise InputError(f"threads is {threads}. Give a whole number from 1 to 1024.")
+        self._folder = open_model(Path(folder), trust_plugins, threads, device)
 
     @overload
-    def translate(  # type: ignore[overload-overlap]
-        self,
-        text: str,
-        *,
-        npd: int | None = None,
-        teacher: bool = False,
-        k: int | Literal["N"] | None = None,
-        dedup: bool | None = None,
-        iterations: int | Literal["adaptive"] | None = None,
-    ) -> str: ...
+    def translate(self, text: str, **options: Unpack[Decoding]) -> str: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def translate(self, text: Iterable[str], **options: Unpack[Decoding]) -> list[str]: ...
 
     @overload
     def translate(
         self,
-        text: Iterable[str],
+        text: str | Iterable[str],
         *,
-        npd: int | None = None,
-        teacher: bool = False,
-        k: int | Literal["N"] | None = None,
-        dedup: bool | None = None,
-        iterations: int | Literal["adaptive"] | None = None,
-    ) -> list[str]: ...
+        nbest: int | None = None,
+        scores: bool = False,
+        **options: Unpack[Decoding],
+    ) -> Any: ...
 
     def translate(
         self,
         text: str | Iterable[str],
         *,
-        npd: int | None = None,
-        teacher: bool = False,
-        k: int | Literal["N"] | None = None,
-        dedup: bool | None = None,
-        iterations: int | Literal["adaptive"] | None = None,
-    ) -> str | list[str]:
-        """One sentence, or each of several. The options are those of the command `translate`."""
-        from curriculum_search.decoding_options import decoding_method
+        nbest: int | None = None,
+        scores: bool = False,
+        **options: Unpack[Decoding],
+    ) -> Any:
+        """One sentence, or each of several.
 
-        method = decoding_method(self._folder, npd, teacher, k, dedup, iterations)
-        lines = [text] if isinstance(text, str) else list(text)
-        translations = self._folder.translator(method).translate(lines, method)
-        return translations[0] if isinstance(text, str) else translations
+        With `scores`, a translation is a pair of it and its score. With `nbest`, each sentence gets
+        a list of so many, best first.
+        """
+        from curriculum_search.decoding_options import decoding_method, with_at_least
+
+        if nbest is not None and nbest not in range(1, 100):
+            raise InputError(f"nbest is {nbest}. Give a whole number from 1 to 99.")
+        method = with_at_least(
+            nbest or 1, decoding_method(self._folder, **options), options.get("npd")
+        )
+        lines, translator = (
+            [text] if isinstance(text, str) else [*text],
+            self._folder.translator(method),
+        )
+        found: list[Any]
+        if nbest or scores:
+            scored = translator.best_few(lines, method, nbest or 1)
+            ranked = [[one if scores else one[0] for one in own] for own in scored]
+            found = ranked if nbest else [own[0] for own in ranked]
+        else:
+            found = translator.translate(lines, method)
+        return found[0] if isinstance(text, str) else found
 
 
-def load_model(folder: Place, *, trust_plugins: bool = False) -> Model:
+def load_model(
+    folder: Place,
+    *,
+    trust_plugins: bool = False,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Model:
     """Open a folder that `train` or `convert` wrote. One with plugins needs `trust_plugins`."""
-    return Model(folder, trust_plugins=trust_plugins)
+    return Model(folder, trust_plugins=trust_plugins, device=device, threads=threads)
 
 
 def _run(command: list[Place]) -> None:

@@ -15,27 +15,32 @@ if TYPE_CHECKING:
     from trainers.saved.converted import ConvertedModel
     from trainers.saved.model_folder import ModelFolder
 
+MOST_BEAM = 64
+
 
 def open_model(
-    folder: Path, trust_plugins: bool, threads: int | None = None
+    folder: Path, trust_plugins: bool, threads: int | None = None, device: str | None = None
 ) -> ModelFolder | ConvertedModel:
     """Each kind imports only what it runs on."""
     if (folder / CONVERTED).exists():
         from trainers.saved.converted import ConvertedModel
 
+        if device not in (None, "cpu"):
+            raise InputError(f"{folder} is a converted model, which runs on CPU. Leave out device.")
         return ConvertedModel(folder, threads)
     from trainers.saved.model_folder import ModelFolder
 
-    return ModelFolder(folder, trust_plugins, threads)
+    return ModelFolder(folder, trust_plugins, threads, device)
 
 
 def decoding_method(
     model: ModelFolder | ConvertedModel,
-    npd: int | None,
-    teacher: bool,
-    k: int | str | None,
-    dedup: bool | None,
-    iterations: int | str | None,
+    npd: int | None = None,
+    teacher: bool = False,
+    k: int | str | None = None,
+    dedup: bool | None = None,
+    iterations: int | str | None = None,
+    beam: int | None = None,
 ) -> Method:
     """The model's recipe decides whatever the options leave open."""
     if npd is not None and npd not in range(1, MOST_CANDIDATES + 1):
@@ -44,18 +49,20 @@ def decoding_method(
         raise InputError(f"--npd counts 2B + 1 lengths, so it is odd, from 1 to 99. Not {npd}.")
     group = _number("--k", k, 1024, "N")
     passes = _number("--iterations", iterations, 100, "adaptive")
-    if sum([teacher, bool(group), (npd, iterations) != (None, None) or k == "N"]) > 1:
+    if beam is not None and beam not in range(1, MOST_BEAM + 1):
+        raise InputError(f"--beam is {beam}. Give a whole number from 1 to {MOST_BEAM}.")
+    if sum([teacher or bool(beam), bool(group), (npd, iterations) != (None, None) or k == "N"]) > 1:
         raise InputError(
-            "--teacher, --k and --npd/--iterations are different ways of decoding. Give one."
+            "--teacher/--beam, --k and --npd/--iterations are different ways of decoding. Give one."
         )
     if iterations is not None and passes != 1 and not model.rewrites:
         raise InputError(
             f"--iterations needs a model that has learnt to rewrite its output, and "
             f"{model.folder} has not. Train one with curriculum.objective: refinement."
         )
-    if teacher:
-        return Beam(model.beam)
     own = model.own_decoding()
+    if teacher or beam:
+        return Beam(beam or model.beam, not teacher and isinstance(own, SAT) and own.k == 1)
     if isinstance(own, SAT) and k != "N":
         if (npd or 1, iterations or 1) != (1, 1):
             raise InputError(
@@ -78,7 +85,7 @@ def with_at_least(count: int, method: Method, npd: int | None) -> Method:
     """The method, widened to write `count` translations of each sentence."""
     match method:
         case Beam(size):
-            return Beam(max(size, count))
+            return replace(method, size=max(size, count))
         case NAT(candidates) if count > candidates and npd is None:
             return replace(method, candidates=count | 1)
     if count > getattr(method, "candidates", 1):

@@ -136,6 +136,8 @@ def _repeated_baselines(space: Space) -> str | None:
 def _never_reached(space: Space) -> str | None:
     ks = [s.recipe.decoding.k for s in space.distinct_samples]
     pairs = zip(space.distinct_samples, ks, strict=True)
+    if {"curriculum.stages.0.ks", "decoding.k"} <= space.ranges.keys():  # which asks just that
+        return None
     if not (missed := [k for sample, k in pairs if not sample.trajectory.schedule.trains(k)]):
         return None
     subject = f"{_share(len(missed), space)} never train" if space.ranges else "It never trains"

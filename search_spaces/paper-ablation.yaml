@@ -42,4 +42,5 @@ curriculum:
 
 decoding: {npd: 9, dedup: false, length_ratio: 1}
 
-search: {sampler: grid, trials: 12, early_stopping: false}  # a table needs every cell
+# A table needs every cell, and each on fresh seeds.
+search: {sampler: grid, trials: 12, finalists: 12, confirm_seeds: 3, early_stopping: false}

@@ -33,6 +33,7 @@ TINY = {
 CHECKOUT = Path(__file__).parents[1]
 EXAMPLES, FIXTURES = CHECKOUT / "examples", CHECKOUT / "tests" / "fixtures"
 NO_TEACHER = {"training.distillation": False, "decoding.npd": 1}
+ANY_TEACHER = {"search.min_teacher_bleu": 0}
 PAPERS = {"model.rotary": False, "model.qk_norm": False}
 PAPERS |= {"training.optimiser": "adam", "training.flat_rate": False}
 """The paper's layers, optimiser and rate."""
@@ -112,7 +113,9 @@ def write_table(path, rows):
 
 
 def tiny_file(folder, changes=None, name="space.yaml"):
-    write_yaml(folder / name, tiny_values({"data": small_corpus(folder)} | (changes or {})))
+    write_yaml(
+        folder / name, tiny_values({"data": small_corpus(folder)} | (changes or {}) | ANY_TEACHER)
+    )
     return folder / name
 
 
@@ -170,7 +173,8 @@ def mlflow_runs(uri):
 
     client = MlflowClient(uri)
     runs = client.search_runs([found.experiment_id for found in client.search_experiments()])
-    return client, sorted(runs, key=lambda run: int(run.data.tags["trial"]))
+    trials = (run for run in runs if "trial" in run.data.tags)
+    return client, sorted(trials, key=lambda run: int(run.data.tags["trial"]))
 
 
 def wait_for(condition, process=None):

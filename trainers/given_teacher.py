@@ -8,7 +8,7 @@ from typing import Any
 from trainers.config.recipe import NOT_OURS, Recipe
 from trainers.data.demo import DEMO
 from trainers.data.settings import Data
-from trainers.data.text import TeacherFiles
+from trainers.data.text import GivenFiles
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of
@@ -33,7 +33,7 @@ class OwnFiles:
         return {"teacher": self.teacher.config.model_dump(by_alias=True)}
 
 
-def given_teacher(recipe: Recipe) -> TeacherFiles | None:
+def given_teacher(recipe: Recipe) -> GivenFiles | None:
     place, prompt = recipe.teacher.path, recipe.teacher.prompt
     data = DEMO if recipe.data == "demo" else recipe.data
     if place and is_hugging_face(place):
@@ -45,7 +45,7 @@ def given_teacher(recipe: Recipe) -> TeacherFiles | None:
     return _open_teacher(place, data) if place else None
 
 
-def _open_teacher(folder: Path, data: Data) -> TeacherFiles:
+def _open_teacher(folder: Path, data: Data) -> GivenFiles:
     """A teacher uses none of its folder's plugins, so they are not run."""
     files = ModelFiles(folder)
     if not (teacher := files.teacher()):

@@ -12,12 +12,14 @@ from trainers.config.recipe import Recipe
 from trainers.data.bleu_tokenizers import incomparable
 from trainers.data.demo import DEMO, demo_pairs
 from trainers.data.identification import knows_both
+from trainers.data.lines import read_lines
 from trainers.data.notes import Notes
 from trainers.data.pairs import rows_of, summarised, with_references
 from trainers.data.settings import Data, Sides
 from trainers.data.text import Text, blaming
 from trainers.data.tokens import END
 from trainers.errors import InputError
+from trainers.given_start import given_start
 from trainers.given_teacher import given_teacher
 from trainers.saved.model_files import ModelFiles
 
@@ -27,7 +29,9 @@ READING_KEYS = ("data.columns", "data.quoting", "data.encoding")
 def read_text(recipe: Recipe) -> Text:
     with blaming("teacher.path"):
         teacher = given_teacher(recipe)
-    return Text(recipe.data, teacher, recipe.pretrain.corpora if recipe.pretrain else ())
+    with blaming("start_from"):
+        start = given_start(recipe)
+    return Text(recipe.data, teacher, recipe.pretrain.corpora if recipe.pretrain else (), start)
 
 
 def read_to_score(
@@ -78,3 +82,14 @@ def sentences_to_check(model: ModelFiles, count: int) -> tuple[list[str], str]:
     tokens = range(END + 1, len(vocabulary))
     made_up = (generator.choices(tokens, k=generator.randint(1, 20)) for _ in range(count))
     return vocabulary.decode(made_up), "random subwords, since its corpus is not here,"
+
+
+def read_translations(path: Path, count: int) -> list[str]:
+    """Another system's, a line for each of so many sentences."""
+    lines = [line.strip() for line in read_lines(path)]
+    if len(lines) < count or any(lines[count:]):
+        raise InputError(
+            f"{path} has {len(lines):,} lines, and there are {count:,} sentences to score. It "
+            "needs a translation of each, in order."
+        )
+    return lines[:count]

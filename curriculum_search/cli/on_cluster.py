@@ -81,12 +81,13 @@ def report(
     test: bool = False,
     as_json: bool = False,
     trust_plugins: bool = False,
+    shallow: bool = False,
 ) -> None:
     from curriculum_search.report.page import PAGE
 
     outputs.check(page := Path(f"{folder.name}-{PAGE}"))
     there = {name: folder / OUTBOX / name for name in outputs.asked}
-    flags = as_words(test=test, json=as_json, trust_plugins=trust_plugins, **there)
+    flags = as_words(test=test, shallow=shallow, json=as_json, trust_plugins=trust_plugins, **there)
     sys.stdout.buffer.write(head.cli("report", *flags, "--", folder).stdout)
     sys.stdout.flush()
     contents: Contents = {}

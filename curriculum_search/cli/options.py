@@ -47,7 +47,7 @@ Source = Annotated[str | None, Option("--source", metavar="CODE", help="The sour
 Target = Annotated[str | None, Option("--target", metavar="CODE", help="The target language.")]
 Hours = Annotated[
     float | None,
-    Option("--hours", metavar="H", help="Size the study to end in about H hours on this machine."),
+    Option("--hours", metavar="H", help="Search for as long as fits in H hours on this machine."),
 ]
 TrustPlugins = Annotated[
     bool, Option("--trust-plugins", help="Let the Python plugins inside the folder run.")
@@ -68,12 +68,14 @@ Npd = Annotated[
     ),
 ]
 UseTeacher = Annotated[bool, Option("--teacher", help="Use the teacher, with beam search.")]
+BeamSize = Annotated[
+    int | None,
+    Option("--beam", metavar="N", help="Beam search: the teacher's, unless the model has k = 1."),
+]
 GroupSize = Annotated[
     str | None, Option("--k", metavar="K", help="Write K tokens at a time, or N for all at once.")
 ]
-Dedup = Annotated[
-    bool | None, Option("--dedup/--no-dedup", help="Merge repeated neighbours at k = N.")
-]
+Dedup = Annotated[bool | None, Option("--dedup/--no-dedup", help="Merge repeated neighbours.")]
 Iterations = Annotated[
     str | None,
     Option("--iterations", metavar="N", help="Passes of refinement: a number, or adaptive."),

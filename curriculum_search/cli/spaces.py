@@ -9,6 +9,7 @@ from typing import Any
 from curriculum_search.cli.console import say
 from curriculum_search.cli.place import Place
 from curriculum_search.launched import on_cluster
+from curriculum_search.space.shrinking import shrunk
 from curriculum_search.space.space import Space
 from curriculum_search.space.starter import TRIALS, Starter, command_line, study_name
 from curriculum_search.study.description import StudyDescription
@@ -38,10 +39,17 @@ def deadline(hours: float | None, elsewhere: bool = False) -> float | None:
 
 
 def named(
-    name: str, data: Path | None, changes: list[str], place: Place, deadline: float | None
+    name: str,
+    data: Path | None,
+    changes: list[str],
+    place: Place,
+    deadline: float | None,
+    scale: float | None = None,
 ) -> Space:
-    place.choose_folder(Path(name).stem)
+    place.choose_folder(Path(name).stem + ("" if scale is None else f"-scale-{scale:g}"))
     before = place.begun
+    if scale is not None:
+        changes = [*changes, *shrunk(Space.load(name, data, changes), scale)]
     space = Space.load(name, data, changes, before.definition if before else None)
     if before and space.is_shipped and before.name == space.name and not before.is_of(space):
         space = _resumed(before, space.file) or space

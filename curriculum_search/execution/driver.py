@@ -90,6 +90,10 @@ class Driver:
                 self.on_job_end(job, self._failures[job.makes])
             elif not self._add_trials(idle=True):
                 return None
+        if job.until and (weakness := self._teachers_weakness(self._study.trials[job.trial])):
+            self.on_job_end(job, WorkerEvent())
+            self._give_up(self._study.trials[job.trial], weakness)
+            return None
         self.accounting.on_job_start(job)
         return job
 
@@ -187,10 +191,7 @@ class Driver:
     def _fail(self, trial: Trial, job: Job, event: WorkerEvent) -> None:
         # With pre-training, other trials may have other teachers.
         if job.is_teachers and not trial.recipe.pretraining_batches:
-            self.fatal_error = f"The teacher could not be trained or used. {event.trial_error}"
-            if not any(other.was_tried for other in self._study.trials):
-                trial.error = event.trial_error  # so that a mended space may take this one's place
-                self._study.conclude(trial, "failed")
+            self._give_up(trial, f"The teacher could not be trained or used. {event.trial_error}")
             return
         self._failures[job.makes] = event
         if not trial.finished:  # two of its jobs may have run side by side
@@ -203,6 +204,29 @@ class Driver:
         ended = (other for other in self._study.trials if other.was_tried)
         if len(self._bad_signs) >= ALIKE_FAILURES and all(t.state == "failed" for t in ended):
             self.fatal_error = f"The first {ALIKE_FAILURES} trials all failed. {event.trial_error}"
+
+    def _teachers_weakness(self, trial: Trial) -> str | None:
+        """Only before any trial has ended. Where teachers are searched, a weak one is a finding."""
+        study, least = self._study, self._study.search.min_teacher_bleu
+        varies = any(
+            key.startswith(("teacher.", "pretrain.")) for key in study.description.searched
+        )
+        if varies or not trial.recipe.needs_teacher or any(t.was_tried for t in study.trials):
+            return None
+        key = self._inventory.key(trial, self._inventory.graph(trial).teacher_scores)
+        if (bleu := study.store.read_record(key)["bleu"]) >= least:
+            return None
+        return (
+            f"The teacher scores {bleu:.2f} BLEU, so no student can learn from it. Check with "
+            "`prepare` that the pairs are translations, or raise teacher.steps. To go on all the "
+            "same, add --set search.min_teacher_bleu=0."
+        )
+
+    def _give_up(self, trial: Trial, reason: str) -> None:
+        self.fatal_error = reason
+        if not any(other.was_tried for other in self._study.trials):
+            trial.error = reason  # so that a mended space may take this one's place
+            self._study.conclude(trial, "failed")
 
     def _end(self, trial: Trial, state: State) -> None:
         self._study.conclude(trial, state)

@@ -14,7 +14,7 @@ def ranked(trials: Sequence[Trial], scale: float = 1) -> list[Trial]:
     return sorted(searched, key=lambda trial: -(trial.valid_score or 0))
 
 
-def entrants(trials: Sequence[Trial]) -> list[Trial]:
+def entrants(trials: Sequence[Trial], places: int = FINALISTS) -> list[Trial]:
     """The finalists, and then the baselines that have the best one's settings.
 
     Beside baselines, a finalist too must differ from the best in schedule alone, so that whichever
@@ -23,17 +23,17 @@ def entrants(trials: Sequence[Trial]) -> list[Trial]:
     searched = ranked(trials)
     baselines = [t for t in trials if t.role == "baseline" and t.baseline != PAPER_METHOD]
     if not (searched and baselines):
-        return searched[:FINALISTS] + baselines
+        return searched[:places] + baselines
     best = searched[0].sample.settings_identity
     baselines = [t for t in baselines if (t.derived_from or t.sample.settings_identity) == best]
-    finalists = [trial for trial in searched if same_settings(trial, searched[0])][:FINALISTS]
+    finalists = [trial for trial in searched if same_settings(trial, searched[0])][:places]
     taken = {trial.sample.identity for trial in baselines}
     return [trial for trial in finalists if trial.sample.identity not in taken] + baselines
 
 
-def contenders(trials: Sequence[Trial]) -> list[Trial]:
+def contenders(trials: Sequence[Trial], places: int = FINALISTS) -> list[Trial]:
     """The trials that may win."""
-    return [trial for trial in entrants(trials) if trial.state == "complete"]
+    return [trial for trial in entrants(trials, places) if trial.state == "complete"]
 
 
 def paper_method_for(trials: Sequence[Trial], trial: Trial) -> Trial | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from curriculum_search.policy.baselines import SCHEDULES, baselines
 from curriculum_search.policy.phases import has_short_runs, schedules_of, settings_of
 from curriculum_search.policy.promotion import first_scale, planned_promotions
-from curriculum_search.space.settings import FINALISTS, SearchSettings
+from curriculum_search.space.settings import SearchSettings
 from curriculum_search.space.space import Space
 
 
@@ -71,7 +71,7 @@ def reference_count(search: SearchSettings, rivals: int) -> int:
 
 def confirmation_count(search: SearchSettings, samples: int, rivals: int, seeds: int) -> int:
     """Past the first look, only the leader and those that it is measured against go on."""
-    finalists, references = min(samples, FINALISTS), reference_count(search, rivals)
+    finalists, references = min(samples, search.finalists), reference_count(search, rivals)
     going_on = references + (1 if rivals else finalists)
     return (finalists + references) * search.first_seeds + going_on * (seeds - search.first_seeds)
 

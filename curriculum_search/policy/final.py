@@ -37,7 +37,9 @@ def references(space: Space, trials: Sequence[Trial], best: Trial) -> list[Propo
 
 def first_look(space: Space, trials: Sequence[Trial], best: Trial) -> list[Proposal]:
     paper = paper_method_for(trials, best)
-    entered = contenders(trials) + ([paper] if paper and paper.state == "complete" else [])
+    entered = contenders(trials, space.search.finalists) + (
+        [paper] if paper and paper.state == "complete" else []
+    )
     return fresh_seeds(trials, dict.fromkeys(entered, space.search.first_seeds))
 
 

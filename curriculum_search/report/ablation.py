@@ -1,19 +1,23 @@
-"""A study's trials laid out as the paper's tables of pacing functions and windows."""
+"""A study's trials laid out as the paper's Tables 1, 5 and 6."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import product
+from statistics import fmean
 
 from pydantic import ValidationError
 
 from curriculum_search.report.findings import Findings
+from curriculum_search.report.tables import Grid
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.values import as_written
 from curriculum_search.study.words import outcome
+from curriculum_search.verdict.statistics import mean_margin
+from trainers.config.effect import FINAL_K
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.curriculum.pacing import PACINGS as PACING_FUNCTIONS
+from trainers.curriculum.schedule import size
 
 PACINGS = list(PACING_FUNCTIONS)
 
@@ -21,12 +25,60 @@ Pairing = tuple[str, int]
 """A pacing's name, and a window."""
 
 
-@dataclass(frozen=True)
-class Grid:
-    """One table. Its first heading is the value that all its columns have in common."""
+TRAINED_K = "curriculum.stages.0.ks"
 
-    headings: list[str]
-    rows: dict[str, list[str]]
+
+def grids(findings: Findings) -> list[Grid]:
+    """Those that the study's ranges call for."""
+    pairings, scores = ablation(findings), Scores(findings)
+    return by_k(findings) + (
+        [*by_pacing(pairings, scores), *by_window(pairings, scores)] if pairings else []
+    )
+
+
+def by_k(findings: Findings) -> list[Grid]:
+    """Table 1, for a study that searches just the k of a single stage, and that of decoding."""
+    if set(findings.study.description.searched) != {TRAINED_K, FINAL_K}:
+        return []
+    trials = [trial for trial in findings.study.with_role("search") if trial.scale == 1]
+    cells = {(t.recipe.schedule.stages[0].lesson, t.recipe.decoding.k): t for t in trials}
+    lessons = sorted({lesson for lesson, _ in cells}, key=lambda own: [*map(size, own.ks)])
+    ks = sorted({k for _, k in cells}, key=size)
+    rows = [
+        [
+            f"k = {own.label}",
+            *(_cell(t, t.valid_bleu) if (t := cells.get((own, k))) else "" for k in ks),
+        ]
+        for own in lessons
+    ]
+    note = "Validation BLEU, from one seed. A row is trained at one k, and a column decodes at one."
+    title, headings = (
+        "Training k against decoding k, as in the paper's Table 1",
+        ["", *(f"k = {k}" for k in ks)],
+    )
+    return [Grid(title, headings, rows, note)]
+
+
+class Scores:
+    """A cell's mean over fresh seeds, with its interval, or without those its one score."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._runs = findings.verdict.runs if findings.verdict else {}
+        self.note = "BLEU on the validation set" + (
+            ": the mean over fresh seeds, and its 95% interval from their noise, pooled over the "
+            "contenders. A score alone is of one seed."
+            if self._runs
+            else ", from one seed. search.finalists gives more cells an interval."
+        )
+
+    def cell(self, trial: Trial | None, field: str) -> str:
+        if not trial:
+            return ""
+        seeds = {t: [getattr(run, field) or 0 for run in own] for t, own in self._runs.items()}
+        if trial not in seeds:
+            return _cell(trial, getattr(trial, field))
+        alike = [own for other, own in seeds.items() if other.sample.family == trial.sample.family]
+        return f"{fmean(seeds[trial]):.2f} ± {mean_margin(len(seeds[trial]), alike):.2f}"
 
 
 def ablation(findings: Findings) -> dict[Pairing, Trial]:
@@ -50,16 +102,19 @@ def ablation(findings: Findings) -> dict[Pairing, Trial]:
     return pairings
 
 
-def by_pacing(pairings: dict[Pairing, Trial]) -> list[Grid]:
-    """The paper's Table 5, for each window."""
+def by_pacing(pairings: dict[Pairing, Trial], scores: Scores) -> list[Grid]:
+    """Table 5, for each window."""
     pacings, windows = _axes(pairings)
-    return [_grid(f"w = {w}", {p: pairings.get((p, w)) for p in pacings}) for w in windows]
+    groups = {f"w = {w}": [pairings.get((p, w)) for p in pacings] for w in windows}
+    return [_grid("Pacing functions, as in the paper's Table 5", pacings, groups, scores)]
 
 
-def by_window(pairings: dict[Pairing, Trial]) -> list[Grid]:
-    """The paper's Table 6, for each pacing."""
+def by_window(pairings: dict[Pairing, Trial], scores: Scores) -> list[Grid]:
+    """Table 6, for each pacing."""
     pacings, windows = _axes(pairings)
-    return [_grid(p, {f"w = {w}": pairings.get((p, w)) for w in windows}) for p in pacings]
+    groups = {p: [pairings.get((p, w)) for w in windows] for p in pacings}
+    columns = [f"w = {w}" for w in windows]
+    return [_grid("The task window, as in the paper's Table 6", columns, groups, scores)]
 
 
 def _pairing(trial: Trial) -> Pairing:
@@ -86,14 +141,17 @@ def _axes(pairings: dict[Pairing, Trial]) -> tuple[list[str], list[int]]:
     return in_order, sorted({window for _, window in pairings})
 
 
-def _grid(corner: str, columns: dict[str, Trial | None]) -> Grid:
-    trials = list(columns.values())
-    npd = next(filter(None, trials)).recipe.candidates
-    rows = {
-        "TCL-NAT": [_cell(trial, trial.one_pass_bleu) if trial else "" for trial in trials],
-        f"TCL-NAT (NPD {npd})": [_cell(t, t.valid_bleu) if t else "" for t in trials],
-    }
-    return Grid([corner, *columns], rows)
+def _grid(
+    title: str, columns: list[str], groups: dict[str, list[Trial | None]], scores: Scores
+) -> Grid:
+    npd = max(trial.recipe.candidates for own in groups.values() for trial in own if trial)
+    ways = {"one pass": "one_pass_bleu", f"NPD {npd}": "valid_bleu"}
+    rows = [
+        [f"{name}, {way}", *(scores.cell(trial, field) for trial in trials)]
+        for way, field in ways.items()
+        for name, trials in groups.items()
+    ]
+    return Grid(title, ["", *columns], rows, scores.note)
 
 
 def _cell(trial: Trial, score: float | None) -> str:

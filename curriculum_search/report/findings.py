@@ -15,10 +15,12 @@ from curriculum_search.study.values import settings
 from curriculum_search.study.words import called, metric_name, trial_name
 from curriculum_search.verdict import test_sets
 from curriculum_search.verdict.leads import Runs, mean_bleu, mean_score
+from curriculum_search.verdict.race import Race, stored_race
 from curriculum_search.verdict.verdict import answer, best_trial
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.config.registry import is_schedule_key
+from trainers.metrics.errors import Errors
 from trainers.pipeline.scores import searched_score
 
 STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]
@@ -141,6 +143,20 @@ class Findings:
         return self.study.teacher_scores(self.best) if self.best else {}
 
     @cached_property
+    def errors(self) -> dict[str, Errors]:
+        """Those of the best trial and of any teacher, on the validation set."""
+        if not self.best:
+            return {}
+        dataset = self.study.dataset_of(self.best)
+        records = {called(self.best): self.best_scores, "the teacher": self.teacher_scores}
+        how = dataset.held_out("valid")[1], dataset.bleu_tokenizer
+        return {name: Errors(own["translations"], *how) for name, own in records.items() if own}
+
+    @cached_property
+    def race(self) -> Race | None:
+        return stored_race(self.study, self.contenders) if self.tests else None
+
+    @cached_property
     def teachers_differ(self) -> bool:
         return len({self.study.teacher_bleu(trial) for trial in self.complete} - {None}) > 1
 
@@ -165,6 +181,7 @@ class Findings:
             "steps_requested": self.steps_requested,
             **self._answer(),
             "test": [result.as_json() for result in self.tests],
+            "race": self.race and self.race.as_json(),
             "teacher_bleu": self.teacher_scores.get("bleu"),
             "signature": self.best_scores.get("signature"),
             "rank_agreement": [asdict(one) | {"low": one.low} for one in self.agreements],

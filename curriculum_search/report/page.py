@@ -1,6 +1,7 @@
 """The report as one HTML page that needs no other file and runs no script."""
 
 import base64
+from collections.abc import Iterable
 from pathlib import Path
 
 import jinja2
@@ -55,9 +56,11 @@ def page(findings: Findings) -> str:
         wide_strips={t: strip(schedules[t], longest, width=420) for t in findings.schedules},
         evidence=evidence,
         importances={name: importance.importances(found) for name, found in evidence.items()},
-        pairings=ablation.ablation(findings),
-        ablation=ablation,
-        samples=_samples(findings),
+        papers_tables=[*filter(None, [tables.race_table(findings), *ablation.grids(findings)])],
+        samples={
+            "Sample translations": _spaced(findings),
+            "Furthest behind the teacher": _behind(findings),
+        },
     )
 
 
@@ -71,8 +74,18 @@ def _commands(study: Study) -> list[str]:
     return [here, export_command(Path(), has_plugins), train_command(best, study.description.store)]
 
 
-def _samples(findings: Findings) -> list[dict[str, str]]:
+def _spaced(findings: Findings) -> list[dict[str, str]]:
     """Evenly spaced through the validation set, so that none is picked for looking good."""
+    count = len(findings.best_scores.get("translations", ()))
+    return _samples(findings, range(0, count, -(-count // SAMPLES) or 1))
+
+
+def _behind(findings: Findings) -> list[dict[str, str]]:
+    errors = [*findings.errors.values()]
+    return _samples(findings, errors[0].furthest_behind(errors[1])) if errors[1:] else []
+
+
+def _samples(findings: Findings, places: Iterable[int]) -> list[dict[str, str]]:
     if not findings.best:
         return []
     sources, references = findings.study.dataset.held_out("valid")
@@ -82,5 +95,4 @@ def _samples(findings: Findings) -> list[dict[str, str]]:
         "teacher": findings.teacher_scores.get("translations"),
         words.called(findings.best): findings.best_scores["translations"],
     }
-    places = range(0, len(sources), -(-len(sources) // SAMPLES))
     return [{name: text[place] for name, text in texts.items() if text} for place in places]

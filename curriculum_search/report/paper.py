@@ -3,7 +3,7 @@
 import re
 
 from curriculum_search.output.files import as_lines
-from curriculum_search.report import tables
+from curriculum_search.report import ablation, tables
 from curriculum_search.report.figures import pictures
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.latex_text import PRELUDE, escaped
@@ -24,10 +24,9 @@ MOST_TRIALS = 20
 
 def latex(findings: Findings) -> str:
     tests = [tables.test_table(findings, result) for result in findings.tests]
-    parts = [
-        _table(table, findings, f"l{'r' * (len(table.headings) - 1)}")
-        for table in filter(None, [tables.validation_table(findings), *tests])
-    ]
+    grids = [tables.validation_table(findings), *tests, tables.race_table(findings)]
+    grids += [*ablation.grids(findings), tables.length_table(findings)]
+    parts = [_table(own, f"l{'r' * (len(own.headings) - 1)}") for own in filter(None, grids)]
     columns = tables.score_columns(findings)
     rows = {
         trial: [trial_name(trial), *(scores.get(trial, "") for scores in columns.values())]
@@ -37,8 +36,10 @@ def latex(findings: Findings) -> str:
     if verdict := findings.verdict:
         means = f"The column {verdict.seeds_name} has the means to report"
         note = f"{means}, and the others are of each trial's first run alone. {note}"
-    leaderboard = tables.Table("The best trials at full length", ["", *columns], rows, note)
-    parts.append(_table(leaderboard, findings, r"p{0.45\linewidth}" + "r" * len(columns)))
+    leaderboard = tables.Grid.of_trials(
+        findings, "The best trials at full length", ["", *columns], rows, note
+    )
+    parts.append(_table(leaderboard, r"p{0.45\linewidth}" + "r" * len(columns)))
     return "\n".join([OPENING + PRELUDE, *parts, "\\endoftables\n"])
 
 
@@ -61,13 +62,13 @@ def translations(findings: Findings) -> dict[str, bytes]:
     return files
 
 
-def _table(table: tables.Table, findings: Findings, layout: str) -> str:
+def _table(table: tables.Grid, layout: str) -> str:
     def row(cells: list[str], style: str = "{}") -> str:
         return " & ".join(style.format(escaped(cell)) for cell in cells) + r" \\"
 
     rows = (
-        row(cells, r"\textbf{{{}}}" if trial is findings.best else "{}")
-        for trial, cells in table.rows.items()
+        row(cells, r"\textbf{{{}}}" if place == table.best else "{}")
+        for place, cells in enumerate(table.rows)
     )
     lines = [
         r"\begin{table}[htbp]\centering\small",

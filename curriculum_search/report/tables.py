@@ -18,13 +18,27 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Table:
-    """A row for each contender. The first column is its name."""
+class Grid:
+    """A table whose first column names its rows."""
 
     title: str
     headings: list[str]
-    rows: dict[Trial, list[str]]
+    rows: list[list[str]]
     note: str
+    best: int | None = None
+    """The place of the winner's row."""
+
+    @classmethod
+    def of_trials(
+        cls,
+        findings: Findings,
+        title: str,
+        headings: list[str],
+        rows: dict[Trial, list[str]],
+        note: str,
+    ) -> "Grid":
+        best = next((place for place, trial in enumerate(rows) if trial is findings.best), None)
+        return cls(title, headings, [*rows.values()], note, best)
 
 
 def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
@@ -49,7 +63,7 @@ def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
     return {heading: scores for heading, scores in columns.items() if scores}
 
 
-def validation_table(findings: Findings) -> Table | None:
+def validation_table(findings: Findings) -> Grid | None:
     if not (verdict := findings.verdict):
         return None
     heading, leads = _by_row(findings, verdict.gaps, verdict.gaps)
@@ -62,10 +76,10 @@ def validation_table(findings: Findings) -> Table | None:
         f"{_over_seeds(verdict.runs, verdict.seeds_name)} The intervals cover {verdict.noise}."
     ) + (f" {ONE_TEACHER}" if findings.teacher_scores else "")
     headings = ["", findings.metric, heading, "95% interval", "finding"]
-    return Table("On the validation set", headings, rows, note)
+    return Grid.of_trials(findings, "On the validation set", headings, rows, note)
 
 
-def test_table(findings: Findings, result: SetResult) -> Table:
+def test_table(findings: Findings, result: SetResult) -> Grid:
     heading, leads = _by_row(findings, result.gaps, zip(result.gaps, result.p_values, strict=True))
     others = {
         m: label for m, label in (("bleu", "BLEU"), ("chrf", "chrF")) if label != findings.metric
@@ -91,7 +105,53 @@ def test_table(findings: Findings, result: SetResult) -> Table:
     note = f"{covered} of sentences.{corrected} BLEU signature: {result.signature}"
     title = "On the test set" + (f" {result.name}" if result.name != "test" else "")
     headings = ["", findings.metric, *others.values(), *of_lead]
-    return Table(title, headings, rows, note)
+    return Grid.of_trials(findings, title, headings, rows, note)
+
+
+def race_table(findings: Findings) -> Grid | None:
+    if not (race := findings.race):
+        return None
+    rows = [
+        [
+            row.name,
+            *(f"{score:.2f}" for score in (row.bleu, row.chrf, row.latency_ms)),
+            f"{race.reference.latency_ms / row.latency_ms:.1f}×",
+            f"{row.sentences_per_second:,.0f}",
+            f"{row.sentences_per_second / race.reference.sentences_per_second:.1f}×",
+        ]
+        for row in race.rows
+    ]
+    headings = ["", "BLEU", "chrF", "ms a sentence", "speed-up", "sentences a second", "speed-up"]
+    note = (
+        f"On {race.split}. A contender's scores are means over its seeds. Single sentences and "
+        f"full batches were timed in turns, in torch, on {race.device}. Speed-ups are over the "
+        "first row."
+    )
+    title = "Quality against speed, as in the paper's Table 4"
+    return Grid(title, headings, rows, " ".join(filter(None, [note, race.sentence])), race.winner)
+
+
+def length_table(findings: Findings) -> Grid | None:
+    if not (findings.errors and findings.best):
+        return None
+    headings = [
+        "reference length",
+        "sentences",
+        "BLEU",
+        "length ratio",
+        "teacher's BLEU",
+        "its ratio",
+    ]
+    rows = [
+        [f"{groups[0].shortest} to {groups[0].longest}", f"{groups[0].sentences:,}"]
+        + [cell for own in groups for cell in (f"{own.bleu:.2f}", f"{own.length_ratio:.3f}")]
+        for groups in zip(*(own.by_length() for own in findings.errors.values()), strict=True)
+    ]
+    ratios = listed(
+        [f"{own.length_ratio:.3f} for {n}" for n, own in findings.errors.items()], "and"
+    )
+    note = f"On the validation set. Over all of it, the length ratio to the references is {ratios}."
+    return Grid("The best trial's quality by length", headings[: len(rows[0])], rows, note)
 
 
 def _by_row(

@@ -4,7 +4,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from curriculum_search.report import tables
+from curriculum_search.report import ablation, tables
 from curriculum_search.report.findings import Findings
 from curriculum_search.study.words import called, failure, outcome, trial_name
 
@@ -34,6 +34,8 @@ def print_findings(findings: Findings, console: Console) -> None:
     for result in findings.tests:
         _print_table(tables.test_table(findings, result), console)
         console.print(result.sentence, soft_wrap=True)
+    for grid in filter(None, [tables.race_table(findings), *ablation.grids(findings)]):
+        _print_table(grid, console)
 
 
 def _table(headings: list[str]) -> Table:
@@ -43,9 +45,9 @@ def _table(headings: list[str]) -> Table:
     return table
 
 
-def _print_table(content: tables.Table, console: Console) -> None:
+def _print_table(content: tables.Grid, console: Console) -> None:
     table = _table(content.headings)
-    for cells in content.rows.values():
+    for cells in content.rows:
         table.add_row(*cells)
     console.print(f"\n{content.title}:", table, sep="\n")
     console.print(f"\n{content.note}", soft_wrap=True)

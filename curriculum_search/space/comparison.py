@@ -76,7 +76,15 @@ class Comparison:
         for space in self.compared.values():
             space.require_libraries()
             recipe = space.typical.recipe
-            files = repr((recipe.data, recipe.teacher.path, recipe.teacher.prompt, recipe.pretrain))
+            files = repr(
+                (
+                    recipe.data,
+                    recipe.start_from,
+                    recipe.teacher.path,
+                    recipe.teacher.prompt,
+                    recipe.pretrain,
+                )
+            )
             texts.append(text := read.get(files) or read.setdefault(files, space.check_text()))
             first = next(iter(self.compared.values())).file.path
             if text.digests["valid"] != texts[0].digests["valid"]:

@@ -16,7 +16,12 @@ def definition(
     All are spelt out but the objectives' defaults, which differ from one objective to another.
     `version` and the plugins' digests stand for those.
     """
-    paths: dict[str, Any] = {"data": True, "pretrain": {"corpora"}, "teacher": {"path"}}
+    paths: dict[str, Any] = {
+        "data": True,
+        "start_from": True,
+        "pretrain": {"corpora"},
+        "teacher": {"path"},
+    }
     values = typical.model_dump(mode="json", by_alias=True, exclude=paths)
     values |= {"version": version, "search": search.model_dump(mode="json", exclude=LIMITS)}
     searched = ranges.get("curriculum.objective")

@@ -16,6 +16,7 @@ from trainers.config.paths import anchor_paths
 from trainers.config.pretraining import Pretrain
 from trainers.config.recipe import TeacherSettings, Training
 from trainers.errors import InputError
+from trainers.given_start import fill_from_start
 from trainers.model.config import ModelConfig
 from trainers.settings import Settings
 
@@ -58,6 +59,7 @@ def read_space(
     if has_one_scale and value_at(file.values, "search.scales") is None:
         file.values = with_value(file.values, "search.scales", [1])
     anchor_paths(file, data or folder, folder)
+    fill_from_start(file)
     return file
 
 

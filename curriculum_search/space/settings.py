@@ -16,6 +16,7 @@ AUTO_SEEDS = 2, 3, 4, 6
 """Under `confirm_seeds: auto`, the numbers of fresh seeds at which the final is looked at."""
 LIMITS = {
     *("trials", "start_with", "device_hours", "confirm_seeds", "stall_minutes"),
+    *("finalists", "min_teacher_bleu"),
     *("cpus_per_trial", "gpus_per_trial", "processes_per_trial", "workers"),
 }
 """These say how far and where a study runs. Changing any other key makes another study."""
@@ -32,6 +33,8 @@ class SearchSettings(Settings):
     baselines: Switch | dict[str, Any] = True
     start_with: Annotated[tuple[dict[str, Any], ...], Field(max_length=1000)] = ()
     confirm_seeds: Count | Literal["auto"] = "auto"
+    finalists: Annotated[PositiveCount, Field(le=100)] = FINALISTS
+    min_teacher_bleu: Number = 1
     device_hours: PositiveNumber | None = None
     max_latency_ms: PositiveNumber | None = None
     cpus_per_trial: PositiveCount = 1

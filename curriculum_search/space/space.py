@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from trainers.data.dataset import Dataset
     from trainers.data.text import Text
 
-SHARED = {"data", "plugins", "search", "training.seed", "pretrain.corpora"}
+SHARED = {"data", "start_from", "plugins", "search", "training.seed", "pretrain.corpora"}
 SHARED |= {"teacher.path", "teacher.prompt"}
 """What a baseline has in common with the trials that it is compared with."""
 MOST_LISTED = 1000

@@ -15,8 +15,8 @@ from trainers.errors import InputError
 
 FROM_THE_COMMAND = [
     *(f"data.{key}" for key in ("source", "target", *DATA_PATHS)),
-    *("pretrain.corpora", "teacher.path", "plugins"),
-    *(f"search.{key}" for key in LIMITS - {"trials", "start_with", "confirm_seeds"}),
+    *("pretrain.corpora", "teacher.path", "start_from", "plugins"),
+    *(f"search.{key}" for key in LIMITS - {"trials", "start_with", "confirm_seeds", "finalists"}),
 ]
 """Where its files are now, and where it is to run."""
 

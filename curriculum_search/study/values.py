@@ -8,7 +8,7 @@ from trainers.config.file import with_value
 from trainers.config.recipe import Recipe
 from trainers.config.registry import SCHEDULE_KEYS
 
-NO_SETTINGS = ("version", "data", "plugins", "pretrain.corpora")
+NO_SETTINGS = ("version", "data", "plugins", "start_from", "pretrain.corpora")
 
 
 def settings(study: Study, trial: Trial) -> Params:

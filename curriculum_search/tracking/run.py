@@ -1,13 +1,15 @@
 """One run in MLflow, a trial's or `train`'s. Each call logs only what the run lacks, so it can be
 repeated, and fills in what an earlier one missed."""
 
+import json
 import os
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Literal
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from mlflow.entities import Run as StoredRun
 
 from curriculum_search.tracking import view
@@ -18,6 +20,8 @@ from curriculum_search.tracking.database import (
     shared_uri,
 )
 from trainers.curriculum.schedule import N, Schedule
+from trainers.data.demo import DEMO
+from trainers.data.settings import Data
 from trainers.progress import Point
 
 # Without it, MLflow's UI may open an experiment as one of prompts and traces.
@@ -59,6 +63,16 @@ class Run:
         if new := [Param(k, str(v)) for k, v in params.items() if k not in self._params]:
             self._client.log_batch(self.id, params=new)
             self._params.update(params)
+
+    def log_dataset(self, data: Data | Literal["demo"], key: str) -> None:
+        """`key` is that of the prepared corpus. MLflow ignores it a second time."""
+        own = DEMO if data == "demo" else data
+        files = own.model_dump(mode="json", include={"train"})["train"]
+        name = "demo" if data == "demo" else f"{own.source}-{own.target}"
+        source = json.dumps({"uri": files if isinstance(files, str) else json.dumps(files)})
+        dataset = Dataset(name, key.rpartition("/")[2][:32], "local", source)
+        use = InputTag("mlflow.data.context", "training")
+        self._client.log_inputs(self.id, [DatasetInput(dataset, [use])])
 
     def log_metrics(
         self, schedule: Schedule, curve: Iterable[Point], scores: Mapping[str, float | None]

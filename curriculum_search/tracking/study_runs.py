@@ -15,6 +15,7 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import run_name
 from curriculum_search.tracking.run import Experiment, Run
+from curriculum_search.tracking.teacher_runs import TeacherRuns
 from curriculum_search.tracking.values import (
     final_metrics,
     own_seconds,
@@ -49,14 +50,18 @@ class StudyRuns:
         self._client = client = experiment.client
         # Runs from before the tag `study` are all in an experiment of the study's own.
         untagged = description.id if experiment.name == own_name else None
+        stored = client.search_runs([self.experiment.id], "", ViewType.ALL, 50_000)
+        self._teachers = TeacherRuns(study, experiment, stored)
         self._runs = {
             int(run.data.tags["trial"]): TrialRun(experiment, run)
-            for run in client.search_runs([self.experiment.id], "", ViewType.ALL, 50_000)
+            for run in stored
             if "trial" in run.data.tags and run.data.tags.get("study", untagged) == description.id
         }
 
     def update(self, open_state: str, may_create: bool) -> None:
         """`open_state` is what to call the trials that have not ended."""
+        if may_create:
+            self._teachers.update()
         for trial in self._study.trials:
             if run := self._runs.get(trial.number):
                 due = not run.deleted and (not trial.finished or run.state != trial.state)
@@ -109,6 +114,7 @@ class StudyRuns:
         client, study = self._client, self._study
         if run.state is None:
             run.log_params(parameters(study, trial))
+            run.log_dataset(trial.recipe.data, study.dataset_of(trial).key)
         scores = final_metrics(study, trial) if trial.finished else {}
         run.log_metrics(trial.sample.trajectory.schedule, study.curve(trial), scores)
         if (state := trial.state if trial.finished else open_state) != run.state:

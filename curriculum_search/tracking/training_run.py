@@ -9,6 +9,7 @@ from curriculum_search.space.sample import Sample
 from curriculum_search.study.values import recipe_settings
 from curriculum_search.tracking.background import Background
 from curriculum_search.tracking.run import Experiment, Run
+from trainers.files import name_of
 from trainers.progress import Point, Progress
 
 EXPERIMENT = "curriculum-search"
@@ -18,9 +19,10 @@ log = logging.getLogger(__name__)
 
 
 class TrainingRun:
-    def __init__(self, sample: Sample, out: Path, name: str) -> None:
-        """`name` is the model's, by which a resumed `train` finds its run."""
-        self._sample, self._out, self._name = sample, out, name
+    def __init__(self, sample: Sample, out: Path, dataset: str) -> None:
+        """`dataset` is the key of its corpus."""
+        self._sample, self._out, self._dataset = sample, out, dataset
+        self._name = name_of(sample.identity, dataset)  # by which a resumed `train` finds its run
         self._run: tuple[Experiment, Run] | None = None
         self._has_failed = False
         self._curve: dict[float, Point] = {}
@@ -70,4 +72,5 @@ class TrainingRun:
         stored = found[0] if found else experiment.new_run(self._out.name, tags, schedule)
         experiment.client.update_run((run := Run(experiment, stored)).id, "RUNNING")
         run.log_params(recipe_settings(self._sample.recipe))
+        run.log_dataset(self._sample.recipe.data, self._dataset)
         return experiment, run

@@ -1,6 +1,7 @@
 """How sure a lead is, given seed noise and the choice of sentences."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -84,6 +85,13 @@ def lead(scores: Floats, sentence_variance: float, tails: Tails) -> Lead:
     gap, margin = scores[0].mean() - scores[1].mean(), math.hypot(*np.multiply(errors, quantiles))
     detectable = margin + stats.norm.ppf(POWER) * math.hypot(*errors)
     return Lead(*map(float, (gap, gap - margin, gap + margin, detectable)))
+
+
+def mean_margin(seeds: int, groups: Sequence[Sequence[float]]) -> float:
+    """Half the 95% interval of a mean over so many seeds, with the noise pooled over `groups`."""
+    freedom = sum(len(own) - 1 for own in groups)
+    variance = sum(np.var(own) * len(own) for own in groups) / freedom
+    return float(stats.t.isf(0.025, freedom) * math.sqrt(variance / seeds))
 
 
 def p_value(lead: Lead, contenders: int, seeds: int, leads: int) -> float:

@@ -134,7 +134,7 @@ def verdict(study: Study) -> Verdict | None:
     if final := study.standing_final:
         leads = {other: Lead(**lead) for other, lead in final.leads.items()}
         return Verdict(final.winner, metric_name(study.metric), final.runs, leads, final.left_out)
-    entered = entrants(study.trials)
+    entered = entrants(study.trials, study.search.finalists)
     if len(runs := _fresh_runs(study, entered)) < 2:
         return None
     winner, others = _winner_and_others(runs)

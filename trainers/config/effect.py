@@ -49,7 +49,9 @@ def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
         distils = distils and not value("data.distilled")
         has_text = value(f"data.monolingual.{value('data.source')}")
         return section == "training" and distils and bool(has_text)
-    is_fine_tuned = _pretraining(value) != "none" or bool(value("curriculum.start_from_teacher"))
+    is_fine_tuned = _pretraining(value) != "none" or any(
+        map(value, ("start_from", "curriculum.start_from_teacher"))
+    )
     if key == "model.zero_start":
         return not is_fine_tuned
     # Random weights are not fine-tuned: they are all trained.
@@ -101,4 +103,5 @@ def _may_train_n(value: Lookup) -> bool:
 
 
 def _pretraining(value: Lookup) -> str:
-    return (value("pretrain.method") or DEFAULT_METHOD) if value("pretrain.corpora") else "none"
+    is_used = value("pretrain.corpora") and not value("start_from")
+    return (value("pretrain.method") or DEFAULT_METHOD) if is_used else "none"

@@ -24,6 +24,8 @@ def anchor_paths(file: RecipeFile, data_folder: Path, own_folder: Path) -> None:
     for name, (keys, folder) in places.items():
         if isinstance(section := values.get(name), dict):
             section |= {key: _anchored(section[key], folder) for key in keys if key in section}
+    if isinstance(start := values.get("start_from"), str):
+        values["start_from"] = _anchored(start, folder_of("start_from"))
     pretrain = values.get("pretrain")
     corpora = pretrain.get("corpora") if isinstance(pretrain, dict) else None
     for corpus in corpora if isinstance(corpora, list) else ():

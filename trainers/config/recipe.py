@@ -29,7 +29,7 @@ from trainers.settings import (
 FORMAT_VERSION = 2
 OTHER_SIZE = (
     "curriculum.start_from_teacher needs a teacher of the student's size, with its model.rotary "
-    "and model.qk_norm; make them equal"
+    "and model.qk_norm; make them equal. Only its decoder may be deeper"
 )
 NOT_OURS = "curriculum.start_from_teacher cannot take the weights of a Hugging Face model"
 STUDENTS_OWN = ("seed", "length_predictor")
@@ -80,6 +80,7 @@ class TeacherSettings(Settings):
 class Recipe(Settings):
     version: Literal[2] = 2
     data: Data | Literal["demo"]
+    start_from: Path | None = None
     pretrain: Pretrain | None = None
     model: ModelConfig = ModelConfig()
     training: Training = Training()
@@ -106,7 +107,7 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _teacher_fits(self) -> Self:
         copied = self.curriculum.start_from_teacher and not self.teacher.path
-        if copied and self.model.shape != self.teacher.model.shape:
+        if copied and not (self.start_from or self.model.can_start_from(self.teacher.model)):
             raise ValueError(OTHER_SIZE)
         return self
 
@@ -268,7 +269,8 @@ class Recipe(Settings):
 
     @property
     def needs_teacher(self) -> bool:
-        return self.distils or self.candidates > 1 or self.curriculum.start_from_teacher
+        copied = self.curriculum.start_from_teacher and not self.start_from
+        return self.distils or self.candidates > 1 or copied
 
     def resolved(self) -> dict[str, Any]:
         """Every value, defaults included, as a file would hold it."""

@@ -53,7 +53,7 @@ OBJECTIVE_DEFAULTS: dict[int, Mapping[str, Section]] = {
     1: {"ctc": {"upsample": 2.0}, "ctc_glancing": {"upsample": 2.0}, "dag": {"upsample": 3.0}},
 }
 """They cannot be written into a space, whose samples and baselines may have any objective."""
-SEARCH_DEFAULTS: dict[int, Section] = {1: {"confirm_seeds": 3}}
+SEARCH_DEFAULTS: dict[int, Section] = {1: {"confirm_seeds": 3, "min_teacher_bleu": 0}}
 """These are apart because a recipe has no such section."""
 
 

@@ -40,6 +40,8 @@ class Dataset:
         self.teacher_config: dict[str, Any] | None = description["teacher"]
         self.hugging_face = [self.folder / name for name in description.get("hugging_face", ())]
         """The files of a teacher from Hugging Face."""
+        self.starts: dict[str, str] = description.get("starts", {})
+        """Under `start_from`, the digests of the first weights of `student` and `teacher`."""
         self._derived: dict[Path, Corpus] = {}
 
     @cached_property
@@ -69,6 +71,9 @@ class Dataset:
         """Equal for two datasets that differ at most in their test sets."""
         digests = {name: own for name, own in self.digests.items() if name not in self.test_splits}
         return name_of(digests, self._vocabulary_digest, self.max_length, self.bleu_tokenizer)
+
+    def start_file(self, role: str) -> Path:
+        return self.folder / start_name(role)
 
     def monolingual_file(self, language: str) -> Path:
         return stored_file(self.folder, language, "txt")
@@ -129,6 +134,10 @@ class Dataset:
         return np.flatnonzero(doubles > least).tolist()
 
 
+def start_name(role: str) -> str:
+    return f"start-{role}.safetensors"
+
+
 def prepare(text: Text, store: Store, watch: Watcher = unwatched) -> Dataset:
     store.ensure(text.key, lambda folder: encode(text, folder, watch))
     return Dataset(store, text.key)
@@ -185,8 +194,8 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
     description = data.model_dump(include={"max_length"}) | {"bleu_tokenizer": text.bleu_tokenizer}
     description |= {"splits": splits, "digests": text.digests, "teacher": None}
     description["reader_version"] = READER_VERSION
-    if text.teacher:
-        description |= text.teacher.copy_into(folder)
+    for given in text.given.values():
+        description |= given.copy_into(folder)
     write_json(folder / "dataset.json", description)
 
 

@@ -23,7 +23,7 @@ READER_VERSION = 2
 Split = str
 """`train`, `valid`, `test`, or for one of several test sets, `test.NAME`."""
 BleuTokenizer = Literal["13a", "none", "intl", "zh", "char", "ja-mecab", "ko-mecab"]
-DIGESTED = r"train|valid|test(\..+)?|distilled|vocab|teacher|pretrain|vectors|monolingual"
+DIGESTED = r"train|valid|test(\..+)?|distilled|vocab|teacher|start|pretrain|vectors|monolingual"
 Digested = Annotated[str, Field(pattern=f"^({DIGESTED})$")]
 Language = Annotated[str, Field(min_length=1)]
 

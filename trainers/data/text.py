@@ -27,11 +27,12 @@ from trainers.files import digest_of, name_of
 
 ENCODING_VERSION = 1
 OVERLAP = "in_valid_or_test"
+DIGESTED_KEYS = {"teacher": "teacher.path", "start": "start_from", "pretrain": "pretrain.corpora"}
 VOCABULARY_SAMPLE = 500_000  # pairs; more would cost memory and change few merges
 
 
-class TeacherFiles(Protocol):
-    """A teacher that the user has brought. It is kept with the data."""
+class GivenFiles(Protocol):
+    """A teacher, or a model to start from, that the user has brought. It is kept with the data."""
 
     @property
     def vocabulary(self) -> Path | None:
@@ -50,8 +51,9 @@ class Text:
     def __init__(
         self,
         section: Data | Literal["demo"],
-        teacher: TeacherFiles | None = None,
+        teacher: GivenFiles | None = None,
         auxiliary: Sequence[Pairing] = (),
+        start: GivenFiles | None = None,
     ) -> None:
         self.data = data = DEMO if section == "demo" else section
         self.notes = Notes()
@@ -65,7 +67,8 @@ class Text:
         """The `wording` of each source of validation and test."""
         self._sampled: set[str] | None = None
         self.teacher = teacher
-        self.vocab = (teacher and teacher.vocabulary) or data.vocab
+        self.given = {name: own for name, own in (("teacher", teacher), ("start", start)) if own}
+        self.vocab = next(filter(None, (own.vocabulary for own in self.given.values())), data.vocab)
         for split in ("valid", *data.test_splits):
             if data.corpora(split):
                 with blaming(f"data.{split}"):
@@ -84,7 +87,7 @@ class Text:
             self._check_references()
         self.digests = {name: summary["digest"] for name, summary in self.splits.items()}
         self.digests |= {"vocab": digest_of(self.vocab)} if self.vocab else {}
-        self.digests |= {"teacher": teacher.digest} if teacher else {}
+        self.digests |= {name: own.digest for name, own in self.given.items()}
         self.auxiliary = {f"pretrain.corpora.{n}": corpus for n, corpus in enumerate(auxiliary)}
         if auxiliary:
             self._check_auxiliary()
@@ -243,7 +246,7 @@ class Text:
     def _check_digests(self) -> None:
         for name, digest in self.data.digests.items():
             if self.digests.get(name, digest) != digest:
-                key = {"teacher": "teacher.path", "pretrain": "pretrain.corpora"}.get(name)
+                key = DIGESTED_KEYS.get(name)
                 raise InputError(
                     f"{key or f'data.{name}'}: this is not what the recipe was exported with. "
                     "Restore it, or to train on it as it is now, add --set data.digests=null."

@@ -39,6 +39,8 @@ class SAT:
 @dataclass(frozen=True)
 class Beam:
     size: int
+    is_students: bool = False
+    """Whether it is of a student that ends at k = 1, and not of the teacher."""
 
 
 Method = NAT | SAT | Beam

@@ -148,14 +148,21 @@ class Model:
     def translate(self, lines: Sequence[str]) -> list[str]:
         if isinstance(lines, str):
             raise TypeError("Give a list of lines.")
-        settings, written = self._settings, []
+        settings, written = self._settings, dict[int, list[int]]()
         parts = [encoded_parts(line, self._encode, settings["max_length"] - 1) for line in lines]
         sources = [[*tokens, END] for tokens in chain(*parts)]
-        for start in range(0, len(sources), BATCH_SIZE):
-            batch = sources[start : start + BATCH_SIZE]
-            written += self._network.decode(batch, settings["iterations"], self._mergeable)
-        sentences = map(self._detokenise, written)
+        order = sorted(range(len(sources)), key=lambda place: len(sources[place]))  # less padding
+        for start in range(0, len(order), BATCH_SIZE):
+            batch = order[start : start + BATCH_SIZE]
+            own = [sources[place] for place in batch]
+            decoded = self._network.decode(own, settings["iterations"], self._mergeable)
+            written |= dict(zip(batch, decoded, strict=True))
+        sentences = (self._detokenise(written[place]) for place in range(len(sources)))
         return [joined(islice(sentences, len(own))) for own in parts]
+
+    def predict(self, model_input: Any) -> list[str]:
+        """For MLflow, which gives the lines as a table of one column."""
+        return self.translate(np.asarray(model_input).ravel().tolist())
 
     def _encode(self, sentence: str) -> list[int]:
         return [self._ours[id] for id in self._pieces.encode(sentence.replace(SPACE_MARK, "\n"))]
@@ -163,6 +170,11 @@ class Model:
     def _detokenise(self, tokens: list[int]) -> str:
         text: str = self._pieces.decode([self._theirs[token] for token in tokens])
         return text.replace("\n", SPACE_MARK).replace("\r", " ")
+
+
+def _load_pyfunc(folder: str) -> Model:
+    """What `mlflow.pyfunc.load_model` calls."""
+    return Model(folder)
 
 
 def _checked_settings(folder: Path) -> dict[str, Any]:

@@ -75,9 +75,14 @@ class ModelConfig(Settings):
     def new_head(self, generator: "Generator") -> "nn.Module | None":
         return None
 
+    def can_start_from(self, other: "ModelConfig") -> bool:
+        """A shallower decoder takes the other's first layers."""
+        deepened = self.model_copy(update={"decoder_layers": max(self.depths[1], other.depths[1])})
+        return deepened.shape == other.shape
+
     @property
     def shape(self) -> dict[str, Any]:
-        """What must agree for one model to start from another's weights."""
+        """What decides which weights it has."""
         encoder, decoder = self.depths
         depths = {"layers": encoder} | ({"decoder_layers": decoder} if decoder != encoder else {})
         attention = {key: True for key in ("rotary", "qk_norm") if getattr(self, key)}

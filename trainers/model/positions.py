@@ -20,6 +20,9 @@ class Rotation(NamedTuple):
 
 def rotated(x: Tensor, rotation: Rotation) -> Tensor:
     """Each feature of the first half turns with its partner in the second. [..., length, d_head]"""
+    if torch.compiler.is_exporting():  # as one operation, since each costs a converted model time
+        tables = (part.expand(x.size(0), -1, -1) for part in rotation)
+        return torch.onnx.ops.rotary_embedding(x, *tables)
     (first, second), (cos, sin) = x.unflatten(-1, (2, -1)).unbind(-2), rotation
     return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
 

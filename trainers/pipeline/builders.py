@@ -61,7 +61,9 @@ def build(artefact: Artefact, worker: Worker) -> None:
 
 @build.register
 def train(model: TrainedModel, worker: Worker) -> None:
-    with _trainer(model, worker) as trainer:
+    is_teacher = model.name == "teacher"
+    validation = evaluation.teacher_validation(model, worker.workspace) if is_teacher else None
+    with _trainer(model, worker, validation) as trainer:
         trainer.train(model.trajectory.steps, _branch_points(model), model.name, worker.watch)
         trainer.publish_model()
 
@@ -209,7 +211,7 @@ def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:
     if isinstance(start, GivenTeacher):
         if not (theirs := start.as_teacher(workspace).config):
             raise TrainingError(f"{NOT_OURS}.")
-        if theirs.shape != config.shape:
+        if not config.can_start_from(theirs):
             raise TrainingError(f"{OTHER_SIZE}.")
     model = Transformer(config, len(workspace.dataset.vocabulary), training.seed)
     if start:  # which has no length predictor or head, and may be a lexicon alone

@@ -23,12 +23,15 @@ from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.models import Student, TrainedModel
 from trainers.pipeline.scores import (
     DECODING_VERSION,
+    MOST_VALIDATIONS,
     Scores,
     TeacherScores,
     validation_count,
 )
+from trainers.progress import Point
 from trainers.training.loop import Validation
 from trainers.training.runtime import Runtime, default_device
+from trainers.training.valid_loss import ValidLoss
 
 
 def teacher_translator(
@@ -48,7 +51,9 @@ def student_translator(scores: Scores, workspace: Workspace) -> Translator:
 
 def of_teacher(scores: TeacherScores, workspace: Workspace) -> dict[str, Any]:
     dataset, translator = workspace.dataset, teacher_translator(scores.teacher, workspace)
-    return assess(translator, Beam(scores.beam), *dataset.held_out("valid"), dataset.bleu_tokenizer)
+    return assess(
+        translator, Beam(scores.beam), *dataset.held_out(scores.split), dataset.bleu_tokenizer
+    )
 
 
 def of_student(scores: Scores, workspace: Workspace) -> dict[str, Any]:
@@ -71,18 +76,27 @@ def validation(student: Student, workspace: Workspace) -> Validation:
     settings += [] if k == N else [k]
     scorer = cache(lambda: Scorer(dataset.held_out("valid")[1], dataset.bleu_tokenizer))
 
-    def one_pass_bleu(model: Transformer, step: int) -> float:
+    loss = ValidLoss(trajectory, dataset)
+
+    def measure(model: Transformer, step: int) -> Point:
         method = NAT(settings=student.recipe.registry.neutral_decoding)
         if trajectory.schedule.prefix(step).trains(N):
             method = replace(method, decoder=trajectory.objective.decode)
         written = _quickly_translated(model, student, method if k == N else SAT(k), workspace)
-        return scorer().bleu(written)
+        return {"one_pass_bleu": scorer().bleu(written)} | loss(model, step)
 
     count = validation_count(
         trajectory.steps * trajectory.training.batch_tokens, dataset.valid_tokens
     )
     return Validation(
-        one_pass_bleu, name_of(DECODING_VERSION, dataset.digests["valid"], *settings), count
+        measure, name_of(DECODING_VERSION, dataset.digests["valid"], *settings), count
+    )
+
+
+def teacher_validation(teacher: TrainedModel, workspace: Workspace) -> Validation:
+    dataset = workspace.dataset
+    return Validation(
+        ValidLoss(teacher.trajectory, dataset), dataset.digests["valid"], MOST_VALIDATIONS
     )
 
 

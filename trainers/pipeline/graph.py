@@ -16,6 +16,7 @@ from trainers.pipeline.models import (
     Annotations,
     Average,
     Distillation,
+    GivenStart,
     GivenTeacher,
     Pretrained,
     Student,
@@ -41,7 +42,7 @@ class Graph:
             data = DEMO if self.recipe.data == "demo" else self.recipe.data
             prompt, languages = self.recipe.teacher.prompt, (data.source, data.target)
             return GivenTeacher("teacher", trajectory, None, prompt, languages)
-        return TrainedModel("teacher", trajectory, self._pretrained(trajectory.model))
+        return TrainedModel("teacher", trajectory, self._start("teacher", trajectory.model))
 
     @cached_property
     def teacher_scores(self) -> TeacherScores:
@@ -50,7 +51,8 @@ class Graph:
     @cached_property
     def student(self) -> Student:
         recipe, teacher = self.recipe, self.teacher
-        start = teacher if recipe.curriculum.start_from_teacher else self._pretrained(recipe.model)
+        copies = recipe.curriculum.start_from_teacher and not recipe.start_from
+        start = teacher if copies else self._start("student", recipe.model)
         trajectory = Trajectory.of_student(recipe)
         distillation = Distillation(teacher, recipe.teacher.beam, recipe.monolingual_source)
         corpus = StudentCorpus(recipe, distillation)
@@ -81,7 +83,7 @@ class Graph:
     def setup(self) -> list[Artefact]:
         """All that is made before the student, in order. Trials share most of it."""
         teacher = [self.teacher_scores] if self.recipe.needs_teacher else []
-        return with_ancestors([*self.student.inputs, *teacher])
+        return with_ancestors([*teacher, *self.student.inputs])
 
     def find(self, name: str, workspace: Workspace) -> Artefact:
         whole = [*self.setup, self.scores, self.latency]
@@ -102,6 +104,9 @@ class Graph:
         )
         copy_mode = recipe.model.copy_mode if recipe.has_effect("model.copy") else None
         return name_of(self.student.identity, copy_mode, how, rescorer)
+
+    def _start(self, role: str, config: ModelConfig) -> GivenStart | Pretrained | None:
+        return GivenStart(role) if self.recipe.start_from else self._pretrained(config)
 
     def _pretrained(self, config: ModelConfig) -> Pretrained | None:
         """The teacher and the student share one, unless they differ in size."""

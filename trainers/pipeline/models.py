@@ -59,10 +59,35 @@ class UniversalLexicon(Weights):
 
 
 @dataclass(eq=False)
+class GivenStart(Weights):
+    """The student or the teacher of `start_from`, which was copied into the dataset."""
+
+    role: str
+    name = "start"
+    inputs = ()
+
+    @property
+    def identity(self) -> str:
+        return f"given {self.role}"
+
+    def key(self, workspace: Workspace) -> str:
+        return workspace.dataset.key
+
+    def is_intact(self, workspace: Workspace) -> bool:
+        return True
+
+    def file(self, workspace: Workspace) -> Path:
+        return workspace.dataset.start_file(self.role)
+
+    def digest(self, workspace: Workspace) -> str:
+        return workspace.dataset.starts[self.role]
+
+
+@dataclass(eq=False)
 class TrainedModel(Weights):
     name: str
     trajectory: Trajectory
-    start: TrainedModel | UniversalLexicon | None
+    start: TrainedModel | UniversalLexicon | GivenStart | None
     """The weights that it starts from. Any others are random."""
 
     @property

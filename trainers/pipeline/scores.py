@@ -19,6 +19,7 @@ MOST_VALIDATIONS, LEAST_VALIDATED_TOKENS = 8, 40_000
 class TeacherScores(Artefact):
     teacher: TrainedModel
     beam: int
+    split: Split = "valid"
     name = "teacher's scores"
 
     @property
@@ -29,7 +30,7 @@ class TeacherScores(Artefact):
         teacher = self.teacher
         given = [teacher.digest(workspace)] if isinstance(teacher, GivenTeacher) else []
         how = "beam", self.beam, *given
-        return _key(teacher, teacher.trajectory.model.copy_mode, "valid", how, workspace)
+        return _key(teacher, teacher.trajectory.model.copy_mode, self.split, how, workspace)
 
 
 @dataclass(eq=False)

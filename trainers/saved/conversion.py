@@ -12,7 +12,7 @@ from trainers.curriculum.schedule import N
 from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.decoding.methods import NAT
 from trainers.deployment.export import export_graphs
-from trainers.deployment.script import standalone_script
+from trainers.deployment.script import mlflow_files, standalone_script
 from trainers.deployment.translate import CHECKED, CONVERTED_VERSION
 from trainers.deployment.translator import network_settings
 from trainers.errors import InputError, TrainingError
@@ -48,7 +48,7 @@ def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[st
                 f"Only {agreeing} of {len(sentences)} translations agree with the original's, so "
                 "nothing was written. Try the versions of onnx and torch in constraints.txt."
             )
-        for name in (*CHECKED, SCRIPT, CONVERTED):
+        for name in (*CHECKED, *_own_texts(), CONVERTED):
             shutil.move(draft / name, out / name)
     return agreeing
 
@@ -59,7 +59,8 @@ def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
     model = load_transformer(weights, recipe.student_model, torch.device("cpu"))
     export_graphs(model, recipe, original.description.length_ratio, folder, int8)
     shutil.copyfile(original.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
-    (folder / SCRIPT).write_text(standalone_script(), encoding="utf-8")
+    for name, text in _own_texts().items():
+        (folder / name).write_text(text, encoding="utf-8")
     conversion = Conversion(
         data=original.data().model_dump(mode="json", include={"source", "target", "columns"}),
         bleu_tokenizer=original.bleu_tokenizer,
@@ -70,9 +71,13 @@ def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
         doubled=original.description.doubled,
         rewrites=original.rewrites,
         iterations=method.iterations,
-        checksums={name: digest_of(folder / name) for name in (*CHECKED, SCRIPT)},
+        checksums={name: digest_of(folder / name) for name in (*CHECKED, *_own_texts())},
     ).model_dump()
     write_json(folder / CONVERTED, conversion | {"digest": name_of(conversion)})
+
+
+def _own_texts() -> dict[str, str]:
+    return {SCRIPT: standalone_script(), **mlflow_files()}
 
 
 def _require_replaceable(out: Path) -> None:
@@ -87,7 +92,8 @@ def _require_replaceable(out: Path) -> None:
         if stored.pop("digest", None) != name_of(stored)
         else [
             name
-            for name, digest in stored["checksums"].items()
+            # An older conversion has fewer files, and the user may have added one of these names.
+            for name, digest in (dict.fromkeys(_own_texts()) | stored["checksums"]).items()
             if (out / name).exists() and digest_of(out / name) != digest
         ]
     )

@@ -54,7 +54,7 @@ class Conversion(BaseModel, extra="allow"):
 
 
 class ConvertedModel:
-    beam, guesses_length = 1, False
+    beam, guesses_length, teacher_digest, metrics = 1, False, None, BUILT_IN.metrics
 
     def __init__(self, folder: Path, threads: int | None = None) -> None:
         remedy = "Copy the folder again, or `convert` into a new one."

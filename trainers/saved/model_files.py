@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from safetensors import SafetensorError, safe_open
@@ -58,17 +58,22 @@ class ModelFiles:
         self.folder, self.description = folder, ModelDescription.read(folder)
         self.bleu_tokenizer = self.description.bleu_tokenizer
         self._file = RecipeFile.read(folder / RECIPE)
-        self.vocabulary = Vocabulary(self._unchanged(VOCABULARY_FILE))
+        self.vocabulary = Vocabulary(self.unchanged(VOCABULARY_FILE))
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Its recipe, read without running any plugin."""
+        return upgraded(self._file.values)
 
     def data(self) -> Data:
-        section = upgraded(self._file.values).get("data")
+        section = self.values.get("data")
         return DEMO if section == "demo" else self._file.validate(Data, section, ["data"])
 
     def teacher(self, prompt: str | None = None) -> StoredTeacher | None:
         if config := self.description.teacher:
             return OwnTeacher(self.checked_weights(WEIGHTS, config), config)
         names = (n for n in self.description.checksums if Path(n).parent == Path(HUGGING_FACE))
-        if paths := [*map(self._unchanged, names)]:
+        if paths := [*map(self.unchanged, names)]:
             return HuggingFaceTeacher(paths, prompt, (self.data().source, self.data().target))
         return None
 
@@ -87,9 +92,9 @@ class ModelFiles:
             shapes = []
         if sum(map(math.prod, shapes)) != config.parameters(len(self.vocabulary)):
             raise self.damaged(name)
-        return self._unchanged(name)
+        return self.unchanged(name)
 
-    def _unchanged(self, name: str) -> Path:
+    def unchanged(self, name: str) -> Path:
         recorded, path = self.description.checksums.get(name), self.folder / name
         if recorded and not (path.is_file() and digest_of(path) == recorded):
             raise self.damaged(name)

@@ -1,6 +1,6 @@
 """A model folder: all that translating needs, and nothing that ties it to one place."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -15,7 +15,8 @@ from trainers.decoding.repeats import mergeable_tokens
 from trainers.decoding.replay import replay_single_sentences
 from trainers.decoding.text import TextTranslator
 from trainers.decoding.translator import Translator
-from trainers.errors import InputError
+from trainers.errors import InputError, cause_of
+from trainers.metrics import Metric
 from trainers.model.transformer import Transformer
 from trainers.model.weights import load_transformer
 from trainers.saved.model_files import (
@@ -28,14 +29,27 @@ from trainers.training.runtime import default_device, uses_graphs
 
 class ModelFolder(ModelFiles):
     def __init__(
-        self, folder: Path, trust_plugins: bool = False, threads: int | None = None
+        self,
+        folder: Path,
+        trust_plugins: bool = False,
+        threads: int | None = None,
+        device: str | None = None,
     ) -> None:
         super().__init__(folder)
+        self._device = _usable(device)
         self.recipe = recipe = self.read_recipe(trust_plugins).effective()
         self.rewrites, self.beam = recipe.has_effect("decoding.iterations"), recipe.teacher.beam
         self.guesses_length = recipe.curriculum.chosen_objective().guesses_length()
         if threads:
             torch.set_num_threads(threads)
+
+    @property
+    def metrics(self) -> Mapping[str, type[Metric]]:
+        return self.recipe.registry.metrics
+
+    @property
+    def teacher_digest(self) -> str | None:
+        return self.description.checksums.get(WEIGHTS, str(self.folder.resolve()))
 
     def own_decoding(self) -> NAT | SAT:
         return self.recipe.own_decoding()
@@ -45,7 +59,7 @@ class ModelFolder(ModelFiles):
 
     def translator(self, method: Method, batch_size: int | None = None) -> TextTranslator:
         """Load the weights that `method` needs: the teacher's for a beam, and both for NPD."""
-        if isinstance(method, Beam):
+        if isinstance(method, Beam) and not method.is_students:
             (teacher := self._teacher).batch_size = batch_size
             return teacher
         rescorer = self._teacher if isinstance(method, NAT) and method.candidates > 1 else None
@@ -59,9 +73,7 @@ class ModelFolder(ModelFiles):
     def _student(self) -> Transformer:
         config = self.recipe.student_model
         with self._loading(STUDENT):
-            model = load_transformer(
-                self.checked_weights(STUDENT, config), config, default_device()
-            )
+            model = load_transformer(self.checked_weights(STUDENT, config), config, self._device)
         return _replayed(model)
 
     @cached_property
@@ -72,7 +84,7 @@ class ModelFolder(ModelFiles):
                 "need. Use --npd 1 alone."
             )
         with self._loading(WEIGHTS):
-            teacher = stored.open(*self._text_settings, default_device())
+            teacher = stored.open(*self._text_settings, self._device)
         if isinstance(teacher, Translator):
             _replayed(teacher.model)
         return teacher
@@ -93,3 +105,11 @@ def _replayed(model: Transformer) -> Transformer:
     if uses_graphs(model.device):
         replay_single_sentences(model)
     return model
+
+
+def _usable(name: str | None) -> torch.device:
+    default = default_device()
+    try:
+        return torch.empty(0, device=name or default).device
+    except (AssertionError, RuntimeError) as error:  # the first is from a torch without CUDA
+        raise InputError(f"The device {name} cannot be used: {cause_of(error)}") from None

@@ -58,6 +58,7 @@ class Batches:
         self._corpus, self._trajectory, self._group = corpus, trajectory, group
         training = trajectory.training
         self._order = BatchOrder(corpus, training.batch_tokens, training.seed)
+        self.per_epoch = self._order.batches_per_epoch
         self._parts = group.size * training.accumulation
         self._filler_unit = max(training.batch_tokens // self._parts // 16, 2)
 

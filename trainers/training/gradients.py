@@ -123,7 +123,7 @@ class Backward:
             context = LossContext(
                 self._model, batch, self.dropout(batch), self._loss, self._smoothing
             )
-            _add_loss(objective, context)
+            add_loss(objective, context)
             if self._model.config.length_predictor:
                 context.add_length_loss()
         per_token = scaler.scale(1 / batch.tokens)
@@ -132,7 +132,7 @@ class Backward:
         return sum(context.losses) / batch.tokens
 
 
-def _add_loss(objective: Objective, context: LossContext) -> None:
+def add_loss(objective: Objective, context: LossContext) -> None:
     loss: object = objective.loss(context)
     if isinstance(loss, Tensor) and loss.requires_grad and not loss.dim():
         context.add(loss)

@@ -26,6 +26,7 @@ from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.prefetch import prefetched
 from trainers.training.step import Stepper
 
+VALIDATED = "one_pass_bleu", "valid_loss"
 CURVE_POINTS = 96
 CHECKPOINT_SECONDS = 120
 CLOCK_STEPS = 10
@@ -34,7 +35,7 @@ PROGRESS_SECONDS = 1
 
 @dataclass(frozen=True)
 class Validation:
-    one_pass_bleu: Callable[[Transformer, int], float]
+    measure: Callable[[Transformer, int], Point]
     """Scores the model after so many steps."""
     name: str
     """A name for all that the score depends on besides the weights."""
@@ -47,7 +48,7 @@ def curve_in(folder: Path, validation: Validation | None) -> list[Point]:
     state = read_json(folder / STATE_FILE)
     if validation and state["validation"] == validation.name:
         return list(state["curve"])
-    return [{k: v for k, v in point.items() if k != "one_pass_bleu"} for point in state["curve"]]
+    return [{k: v for k, v in point.items() if k not in VALIDATED} for point in state["curve"]]
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class Trainer:
         if self._unfit:
             point["unfit_pairs"], self._unfit = self._unfit, 0
         if validate and self._validation and self._group.is_main:
-            point["one_pass_bleu"] = self._validation.one_pass_bleu(self.model, self.step)
+            point |= self._validation.measure(self.model, self.step)
         return point
 
     def _checkpoint(self, interim: bool) -> None:

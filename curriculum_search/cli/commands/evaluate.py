@@ -1,5 +1,7 @@
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -7,6 +9,7 @@ from curriculum_search.cli.console import print_json
 from curriculum_search.cli.options import (
     AsJson,
     BatchSize,
+    BeamSize,
     Dedup,
     GroupSize,
     Iterations,
@@ -20,8 +23,7 @@ from curriculum_search.output.files import as_lines, is_stream, write_file
 from curriculum_search.output.saving import explained_failure, require_places
 from trainers.errors import InputError
 
-if TYPE_CHECKING:
-    from trainers.metrics.bootstrap import Measurement
+TEACHER = "teacher"
 
 
 def evaluate(
@@ -35,6 +37,7 @@ def evaluate(
     ],
     npd: Npd = None,
     teacher: UseTeacher = False,
+    beam: BeamSize = None,
     k: GroupSize = None,
     dedup: Dedup = None,
     iterations: Iterations = None,
@@ -42,8 +45,15 @@ def evaluate(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Save the translations in a new file."),
     ] = None,
+    metric: Annotated[
+        str, typer.Option(metavar="NAME", help="For the score and the test: chrf, or a plugin's.")
+    ] = "bleu",
+    hypotheses: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Score these translations, not the model's.")
+    ] = None,
     against: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="A second model, for a paired test.")
+        str | None,
+        typer.Option(metavar="OTHER", help="For a paired test: a model, a file, or `teacher`."),
     ] = None,
     overrides: Annotated[
         list[str] | None,
@@ -58,74 +68,64 @@ def evaluate(
 ) -> None:
     """Measure a model's quality and speed."""
     from curriculum_search.decoding_options import decoding_method, open_model
+    from curriculum_search.evaluating import Evaluation, as_text
+    from curriculum_search.study.words import metric_name
     from trainers.decoding.assessment import assess
-    from trainers.inputs import read_to_score
-    from trainers.metrics import BLEU
-    from trainers.metrics.bootstrap import Measurement
+    from trainers.decoding.methods import Beam, Method
+    from trainers.inputs import read_to_score, read_translations
+    from trainers.metrics.scorer import Scorer
 
     if output:
         _require_new(output)
-    folders = [open_model(path, trust_plugins, threads) for path in (model, against) if path]
-    if len({(own.data().source, own.data().target) for own in folders}) > 1:
-        raise InputError(f"{model} and {against} have different languages. Give another model.")
-    methods = [decoding_method(folder, npd, teacher, k, dedup, iterations) for folder in folders]
-    systems = [
-        (own.translator(method, batch_size), method)
-        for own, method in zip(folders, methods, strict=True)
-    ]
-    tokenizer = folders[0].bleu_tokenizer
-    sources, references = read_to_score(folders[0].data(), tokenizer, files, overrides or [])
-    results = [assess(*system, sources, references, tokenizer) for system in systems]
-    translations, scores = [result.pop("translations") for result in results], results[0]
+    folder, options = (
+        open_model(model, trust_plugins, threads),
+        (npd, teacher, k, dedup, iterations, beam),
+    )
+    method, tokenizer = decoding_method(folder, *options), folder.bleu_tokenizer
+    if metric not in folder.metrics:
+        raise InputError(f"--metric is {metric}. {model} has {', '.join(folder.metrics)}.")
+    sources, references = read_to_score(folder.data(), tokenizer, files, overrides or [])
+
+    def decoded(own: Any, method: Method) -> Callable[[], dict[str, Any]]:
+        return partial(
+            assess, own.translator(method, batch_size), method, sources, references, tokenizer
+        )
+
+    def read(path: Path) -> Callable[[], dict[str, Any]]:
+        written = read_translations(path, len(sources))
+        return lambda: Scorer(references, tokenizer).scores(written) | {"translations": written}
+
+    # Both systems are opened before either is decoded, which may take hours.
+    systems = [read(hypotheses) if hypotheses else decoded(folder, method)]
+    is_teachers = isinstance(method, Beam) and not (method.is_students or hypotheses)
+    if against == TEACHER:
+        if is_teachers and method == Beam(folder.beam):
+            raise InputError(
+                "That compares the teacher with itself. Leave out --teacher or --beam."
+            )
+        systems.append(decoded(folder, Beam(folder.beam)))
+    elif against and Path(against).is_dir():
+        other = open_model(Path(against), trust_plugins, threads)
+        if len({(own.data().source, own.data().target) for own in (folder, other)}) > 1:
+            raise InputError(f"{model} and {against} have different languages. Give another model.")
+        is_same = is_teachers and other.teacher_digest in (folder.teacher_digest, None)
+        systems.append(decoded(other, decoding_method(other, *(() if is_same else options))))
+    elif against:
+        systems.append(read(Path(against)))
+    own, *others = (system() for system in systems)
     if output:
-        _require_new(output)  # decoding may have taken hours
+        _require_new(output)
         with explained_failure(output):
-            write_file(output, as_lines(translations[0]))
-    scores |= {"sentences": len(sources), "sentences_per_second": len(sources) / scores["seconds"]}
-    if against:
-        bleu = [Measurement(BLEU, tokenizer, sources, own, references) for own in translations]
-        scores["against"] = {name: results[1][name] for name in ("bleu", "chrf")} | _paired(*bleu)
+            write_file(output, as_lines(own["translations"]))
+    evaluation = Evaluation(sources, references, tokenizer, folder.metrics[metric])
+    found = evaluation.findings(own, others[0] if others else None)
     if as_json:
-        print_json(scores)
+        print_json(found)
     else:
-        print("\n".join(_lines(scores, against)))
+        print(as_text(found, metric_name(evaluation.metric), against))
 
 
 def _require_new(output: Path) -> None:
     require_places([output])
     if not is_stream(output) and output.exists() and output.stat().st_size:
         raise InputError(f"{output} exists. Choose another name for --output.")
-
-
-def _paired(own: "Measurement", other: "Measurement") -> dict[str, float]:
-    import numpy as np
-
-    from curriculum_search.verdict.statistics import Tails, lead, sentence_variance
-    from trainers.metrics.bootstrap import paired_p_value
-
-    scores, resampled = zip(*(([m.score()], [m.as_sacrebleu]) for m in (own, other)), strict=True)
-    found = lead(np.array(scores), sentence_variance(np.array(resampled)), Tails.of_pairs(1))
-    return {
-        "lead": found.score,
-        "low": found.low,
-        "high": found.high,
-        "p": paired_p_value([own], [other]),
-    }
-
-
-def _lines(scores: dict[str, Any], against: Path | None) -> list[str]:
-    lines = [
-        "BLEU {bleu:.2f} ({signature})",
-        "chrF {chrf:.2f}",
-        "{repeated:.1%} of the tokens repeat the one before, without NPD or dedup",
-        "{sentences:,} sentences in {seconds:.1f} s, {sentences_per_second:,.0f} a second",
-    ]
-    paired = [
-        "{model} has BLEU {bleu:.2f} and chrF {chrf:.2f}",
-        "The lead over it is {lead:+.2f} BLEU (95% interval {low:+.2f} to {high:+.2f}).",
-        "sacreBLEU's paired bootstrap gives p = {p:.3f}. It is one-sided, so the interval matches "
-        "a threshold of 0.025.",
-        "Both cover the choice of sentences alone. `compare` covers seed noise too.",
-    ]
-    own = [line.format(**scores) for line in lines]
-    return own + [line.format(model=against, **scores["against"]) for line in paired if against]

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 def report(
     folder: StudyFolder,
     test: Annotated[bool, Option("--test", help="Score the contenders on the test sets.")] = False,
+    shallow: Annotated[
+        bool, Option("--shallow", help="With --test, train a one-layer AT student to race too.")
+    ] = False,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write the trials here.")] = None,
     latex: Annotated[Path | None, Option(metavar="FILE", help="Write the tables here.")] = None,
     figures: Annotated[Path | None, Option(metavar="DIR", help="Write the plots, as PDF.")] = None,
@@ -29,11 +32,13 @@ def report(
 ) -> None:
     """Show the leaderboard and the verdict, and write report.html. The study may be running."""
     outputs = Outputs(csv, latex, figures, translations)
+    if shallow and not test:
+        raise InputError("--shallow adds a row to the table of --test. Give that too.")
     if cluster:
         from curriculum_search.cli import on_cluster
         from curriculum_search.cluster.remote import Head
 
-        on_cluster.report(Head(cluster), folder, outputs, test, as_json, trust_plugins)
+        on_cluster.report(Head(cluster), folder, outputs, test, as_json, trust_plugins, shallow)
         return
     from curriculum_search.report.findings import Findings
     from curriculum_search.report.page import PAGE, write_page
@@ -42,7 +47,7 @@ def report(
     outputs.check(folder / PAGE)
     findings = Findings(study := Study.open(folder, trust_plugins and test))
     if test:
-        _score_on_test(study, findings, trust_plugins)
+        _score_on_test(study, findings, trust_plugins, shallow)
     outputs.write(findings)
     try:
         page = write_page(findings)
@@ -54,7 +59,9 @@ def report(
         say(f"To export the best:\n  {export_command(folder, study.description.has_plugins)}")
 
 
-def _score_on_test(study: "Study", findings: "Findings", trust_plugins: bool) -> None:
+def _score_on_test(
+    study: "Study", findings: "Findings", trust_plugins: bool, shallow: bool
+) -> None:
     if not findings.test_splits:
         shared = " that all its recipes share" if study.description.compared else ""
         raise InputError(
@@ -66,7 +73,10 @@ def _score_on_test(study: "Study", findings: "Findings", trust_plugins: bool) ->
             f"The study in {study.out} has not ended, and the test set must not sway its choice. "
             "Let `run` finish first."
         )
+    from curriculum_search.cli.bars import Bars
+    from curriculum_search.racing import Racer
     from curriculum_search.tracking.tracker import Tracker
+    from curriculum_search.verdict.race import store_race
     from curriculum_search.verdict.test_sets import score_run
     from trainers.plugins import require_trust
 
@@ -76,4 +86,10 @@ def _score_on_test(study: "Study", findings: "Findings", trust_plugins: bool) ->
     for place, trial in enumerate(findings.testable, 1):
         say(f"Scoring run {place} of {len(findings.testable)} on the test data.")
         score_run(study, trial)
+    say("Scoring the teacher and NPD, and timing each system.")
+    with Bars() as bars:
+        racer = Racer(
+            study, findings.contenders, findings.best, findings.test_splits[0], bars.watch
+        )
+        store_race(study, findings.contenders, racer.race(shallow))
     Tracker(study).fill_in()

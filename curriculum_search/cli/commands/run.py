@@ -44,6 +44,10 @@ def run(
         int | None, typer.Option(min=1, help="Short for --set search.trials=N.")
     ] = None,
     hours: Hours = None,
+    scale: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="Shrink the space's steps and model, to try it."),
+    ] = None,
     data: DataFolder = None,
     overrides: Overrides = None,
     store: StoreAddress = None,
@@ -64,6 +68,8 @@ def run(
             f"{space} names its own data. Leave it out to use --train, or change its data with "
             "--set data.train=PATH and so on."
         )
+    if has_corpus and scale is not None:
+        raise InputError("--scale shrinks a given space. To size one for --train, use --hours.")
     with resumable():
         from curriculum_search.cli import spaces
         from curriculum_search.cli.launch import launch
@@ -76,6 +82,6 @@ def run(
             section = spaces.data_section(train, valid, test, source, target, changes)
             subject = spaces.for_corpus(section, data or Path(), changes, place, deadline)
         else:
-            subject = spaces.named(space or "demo", data, changes, place, deadline)
+            subject = spaces.named(space or "demo", data, changes, place, deadline, scale)
         limit = Deadline(deadline, not spaces.sets_trials(changes)) if deadline else None
         launch(place, subject, as_json, limit)

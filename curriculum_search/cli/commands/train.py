@@ -1,3 +1,4 @@
+import json
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,7 +10,6 @@ from curriculum_search.cli.interrupts import interruptible, resumable
 from curriculum_search.cli.options import AsJson, DataFolder, Overrides, StoreAddress
 from curriculum_search.next_steps import command
 from trainers.errors import InputError
-from trainers.files import name_of
 from trainers.progress import Progress, Watcher
 
 if TYPE_CHECKING:
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 def train(
     recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A space without ranges.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.")],
+    origin: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="MODEL", help="Go on from this model folder's weights."),
+    ] = None,
     data: DataFolder = None,
     overrides: Overrides = None,
     store: StoreAddress = None,
@@ -41,7 +45,10 @@ def train(
 
     with resumable():
         begun = recipe_version(out)
-        space = Space.load(recipe, data, overrides or [], {"version": begun})
+        if origin and origin.resolve() == out.resolve():
+            raise InputError(f"--from {origin} is left as it is. Choose another --out.")
+        start = [f"start_from={json.dumps(str(origin), ensure_ascii=False)}"] if origin else []
+        space = Space.load(recipe, data, [*(overrides or []), *start], {"version": begun})
         if space.file.version == begun != FORMAT_VERSION:
             say(f"{out} was begun with the defaults of format {begun}, and goes on with them.")
         result = _train(space, out, store, threads, mlflow)
@@ -122,4 +129,4 @@ def _mlflow_run(space: "Space", out: Path, dataset: str) -> "TrainingRun":
     import_mlflow()
     from curriculum_search.tracking.training_run import TrainingRun
 
-    return TrainingRun(space.typical, out, name_of(space.typical.identity, dataset))
+    return TrainingRun(space.typical, out, dataset)

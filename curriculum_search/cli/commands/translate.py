@@ -9,6 +9,7 @@ import typer
 
 from curriculum_search.cli.options import (
     BatchSize,
+    BeamSize,
     Dedup,
     GroupSize,
     Iterations,
@@ -27,6 +28,7 @@ def translate(
     model: ModelPath,
     npd: Npd = None,
     teacher: UseTeacher = False,
+    beam: BeamSize = None,
     k: GroupSize = None,
     dedup: Dedup = None,
     iterations: Iterations = None,
@@ -44,7 +46,9 @@ def translate(
     from curriculum_search.decoding_options import decoding_method, open_model, with_at_least
 
     folder = open_model(model, trust_plugins, threads)
-    method = with_at_least(nbest, decoding_method(folder, npd, teacher, k, dedup, iterations), npd)
+    method = with_at_least(
+        nbest, decoding_method(folder, npd, teacher, k, dedup, iterations, beam), npd
+    )
     translator = folder.translator(method, batch_size)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end as any filter does when `head` has enough
     for lines in _lines_as_they_come(cast(BufferedReader, sys.stdin.buffer)):

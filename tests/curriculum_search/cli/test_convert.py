@@ -1,15 +1,31 @@
 """`convert`, and the folder that it writes."""
 
 import json
+import os
 import shlex
 import shutil
+import signal
+import socket
 import subprocess
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
 
 import pytest
 
 from curriculum_search import InputError, load_model
-from tests.support import NO_TEACHER, PAPERS, cli, cli_json, plugins, tiny_file, with_lexicon
+from curriculum_search.tracking.server import answers
+from tests.support import (
+    NO_TEACHER,
+    PAPERS,
+    cli,
+    cli_json,
+    plugins,
+    tiny_file,
+    wait_for,
+    with_lexicon,
+)
 from trainers.data.demo import demo_pairs
 from trainers.objectives import OBJECTIVES
 
@@ -69,6 +85,25 @@ def test_the_script_and_the_commands_agree_and_import_no_torch(folder):
     assert (
         "onnxruntime" in imported(ran.stderr) and not imported(ran.stderr + scored.stderr) & HEAVY
     )
+
+
+def test_mlflow_serves_it(folder, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = f"--model-uri={folder / 'onnx'}", "--env-manager=local", "--host=127.0.0.1"
+    command = sys.executable, "-m", "mlflow", "models", "serve", *options, f"--port={port}"
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    server = subprocess.Popen(command, cwd=tmp_path, env=env, start_new_session=True)
+    try:
+        wait_for(lambda: answers(port), server)
+        with closing(HTTPConnection("127.0.0.1", port)) as connection:
+            body, headers = json.dumps({"inputs": LINES}), {"Content-Type": "application/json"}
+            connection.request("POST", "/invocations", body, headers)
+            answer = json.load(connection.getresponse())
+    finally:
+        os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+    assert answer == {"predictions": load_model(folder / "onnx").translate(LINES)}
 
 
 def test_nbest_gives_so_many_lines_for_each(folder):

@@ -1,5 +1,6 @@
 """A researcher's way from a search to a paper, on real Ray, MLflow, LaTeX and Chromium."""
 
+import json
 import shlex
 import shutil
 import socket
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from curriculum_search.report.latex_text import PRELUDE, escaped
-from tests.support import NO_TEACHER, cli, cli_json, start, tiny_file
+from tests.support import NO_TEACHER, cli, cli_json, small_corpus, start, tiny_file
 
 pytestmark = pytest.mark.paper
 
@@ -121,3 +122,15 @@ def test_ui_shows_every_study(folder):
         first_trials = page.get_by_role("link", name="#0 ")
         first_trials.first.wait_for()
         assert first_trials.count() == 2
+
+
+@pytest.mark.parametrize(
+    ("space", "scale", "tables"), [("multi30k-ks", 0.04, "14"), ("paper-ablation", 0.00005, "456")]
+)
+def test_the_papers_tables_come_from_one_command_at_toy_size(tmp_path, space, scale, tables):
+    toy = f"--set=data={json.dumps(small_corpus(tmp_path))}", "--set=search.min_teacher_bleu=0"
+    cli("run", space, f"--scale={scale}", *toy, "--out=out", cwd=tmp_path)
+    cli("report", "out", "--test", "--shallow", "--latex=tables.tex", cwd=tmp_path)
+    subprocess.run(["pdflatex", "-halt-on-error", "tables"], cwd=tmp_path, check=True, input="")
+    text = subprocess.check_output(["pdftotext", tmp_path / "tables.pdf", "-"], text=True)
+    assert all(f"paper’s Table {number}" in " ".join(text.split()) for number in tables)

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from functools import partial
+from itertools import islice
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from safetensors.torch import load_file
 
 from curriculum_search import InputError, load_model
 from curriculum_search.cli.commands.evaluate import evaluate
+from curriculum_search.cli.commands.train import train
 from tests.support import (
     CHECKOUT,
     NO_TEACHER,
@@ -21,10 +23,13 @@ from tests.support import (
     low_resource,
     start,
     tiny_file,
+    tiny_recipe,
     tiny_space,
     wait_for,
     write_table,
 )
+from trainers.data.demo import demo_pairs
+from trainers.pipeline.pipeline import Pipeline
 from trainers.saved.writing import claimed
 
 LONGER = {"curriculum.total_steps": 300, "teacher.steps": 100}
@@ -78,7 +83,7 @@ def test_evaluate_saves_its_translations_and_tests_against_another_model(
     (weaker / "recipe.yaml").write_text(
         (model / "recipe.yaml").read_text().replace("npd: 3", "npd: 1")
     )
-    evaluate(model, valid, output=saved, against=weaker, as_json=True)
+    evaluate(model, valid, output=saved, against=str(weaker), as_json=True)
     scores = json.loads(capsys.readouterr().out)
     paired, sources = scores["against"], (recipe.parent / "valid.xx").read_text().splitlines()
     assert paired["low"] < paired["lead"] == pytest.approx(scores["bleu"] - paired["bleu"])
@@ -86,6 +91,72 @@ def test_evaluate_saves_its_translations_and_tests_against_another_model(
     assert saved.read_text().splitlines() == load_model(model).translate(sources)
     with pytest.raises(InputError, match=r"written\.txt exists"):
         evaluate(model, valid, output=saved)
+
+
+def test_evaluate_scores_a_file_against_the_teacher_or_another_file(
+    recipe, model, tmp_path, capsys
+):
+    def scores(**options):
+        evaluate(model, [recipe.parent / "valid"], as_json=True, **options)
+        return json.loads(capsys.readouterr().out)
+
+    teacher, references = scores(teacher=True), recipe.parent / "valid.yy"
+    own = scores(against="teacher", metric="chrf", output=tmp_path / "own")
+    assert own["against"]["lead"] == pytest.approx(own["chrf"] - teacher["chrf"])
+    assert scores(teacher=True, against=str(model))["against"]["bleu"] == own["bleu"]
+    assert scores(beam=2)["chrf"] == teacher["chrf"] != scores(beam=1)["chrf"]
+    given = scores(hypotheses=tmp_path / "own", against=str(references))
+    assert given["bleu"] == own["bleu"] and given["against"]["length_ratio"] == 1
+    assert sum(group["sentences"] for group in given["by_length"]) == 30
+    assert all(s["other"] == s["reference"] != s["translation"] for s in given["against"]["behind"])
+    evaluate(model, [recipe.parent / "valid"], against=str(references))
+    assert "furthest behind" in capsys.readouterr().out
+    for options, message in [
+        ({"teacher": True, "against": "teacher"}, "with itself"),
+        ({"hypotheses": recipe.parent / "train.yy"}, "has 400 lines, and there are 30"),
+        ({"metric": "comet"}, "has bleu, chrf"),
+        ({"against": "nowhere"}, "nowhere"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            scores(**options)
+
+
+def test_the_api_gives_the_best_few_and_their_scores(model):
+    loaded, line = load_model(model, device="cpu", threads=1), "ta kapi sasu"
+    text, score = loaded.translate(line, scores=True)
+    (few,) = loaded.translate([line], nbest=3, scores=True)
+    assert text == loaded.translate(line) == loaded.translate(line, nbest=3)[0] and score < 0
+    assert few[0] == (text, score) and len(few) == 3
+    with pytest.raises(InputError, match="The device cuda:7 cannot be used"):
+        load_model(model, device="cuda:7")
+
+
+def test_a_model_goes_on_from_a_folder_on_new_data(recipe, model, tmp_path):
+    """The recipe says nothing of the model, and its corpus would have had another vocabulary."""
+    pairs = [(source, target.upper()) for source, target in islice(demo_pairs("train"), 300)]
+    write_table(tmp_path / "new.tsv", pairs)
+    (tmp_path / "new.yaml").write_text(
+        "data: {source: xx, target: yy, train: new.tsv, columns: [xx, yy]}\n"
+        "curriculum: {total_steps: 6}\nteacher: {steps: 6}\n"
+    )
+    lines, before = (recipe.parent / "valid.xx").read_text().splitlines(), load_model(model)
+    still = ["training={learning_rate: 1e-12, muon_rate: 1e-12}"]
+    still.append(f"decoding.length_ratio={before._folder.description.length_ratio}")
+    for name, overrides in (("still", still), ("moved", [])):
+        train(str(tmp_path / "new.yaml"), tmp_path / name, model, overrides=overrides)
+        after = load_model(tmp_path / name)
+        for options in ({"dedup": False}, {"teacher": True}):
+            is_same = after.translate(lines, **options) == before.translate(lines, **options)
+            assert is_same == (name == "still")
+    with pytest.raises(InputError, match="d_model 16"):
+        train(str(tmp_path / "new.yaml"), tmp_path / "wide", model, overrides=["model.d_model=32"])
+
+
+def test_the_curve_has_the_loss_on_validation(dataset, store):
+    recipe = tiny_recipe(NO_TEACHER | {"model.dropout": 0, "curriculum.total_steps": 120})
+    points = [p for p in Pipeline(recipe, dataset, store).curve() if "valid_loss" in p]
+    assert len(points) == 8 and points[-1]["valid_loss"] < points[0]["valid_loss"]
+    assert points[-1]["valid_loss"] == pytest.approx(points[-1]["loss"], rel=0.1)
 
 
 def test_evaluate_reads_a_corpus_or_several_references(recipe, model, tmp_path, capsys):

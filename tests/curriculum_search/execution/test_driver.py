@@ -220,6 +220,14 @@ def test_the_values_of_a_stage_may_be_ranges(search):
     assert {row["curriculum.stages.0.steps"] for row in Findings(study).table()} == {10, 20}
 
 
+def test_a_hopeless_teacher_stops_the_study_before_any_trial(run_study, tmp_path):
+    file = str(tiny_file(tmp_path, PLAIN_SEARCH | EIGHT | {"teacher.steps": 2}))
+    stopped = run_study(Space.load(file, None, ["search.min_teacher_bleu=null"]))
+    assert "raise teacher.steps" in stopped.driver.fatal_error and not steps_trained(stopped)
+    allowed = run_study(Space.load(file, None, ["search.trials=1"]))
+    assert {trial.state for trial in allowed.trials} == {"complete"}
+
+
 def test_a_budget_ends_the_search_and_keeps_enough_for_confirmation(search):
     changes = PLAIN | {"search.confirm_seeds": 2, "search.device_hours": 330 / 3600}
     study = search(changes)

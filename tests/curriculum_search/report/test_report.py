@@ -8,6 +8,7 @@ import numpy as np
 from curriculum_search.report import ablation, importance
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.page import write_page
+from curriculum_search.report.paper import latex
 from curriculum_search.report.spreadsheet import as_csv
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
@@ -106,14 +107,39 @@ def test_the_papers_tables_have_every_pairing_once_the_study_is_reopened(search)
     for score, pairing in enumerate(sorted(cells)):
         cells[pairing].valid_bleu = score
     cells["linear", 1].state, cells["linear", 1].valid_bleu = "failed", None
-    tables = [*ablation.by_pacing(cells), *ablation.by_window(cells)]
-    assert [(table.headings, table.rows["TCL-NAT (NPD 1)"]) for table in tables] == [
-        (["w = 1", "linear", "exponential"], ["failed", "0.00"]),
-        (["w = 2", "linear", "exponential"], ["3.00", "1.00"]),
-        (["linear", "w = 1", "w = 2"], ["failed", "3.00"]),
-        (["exponential", "w = 1", "w = 2"], ["0.00", "1.00"]),
+    pacing, window = ablation.grids(findings)
+    assert [pacing.headings, *pacing.rows[2:]] == [
+        ["", "linear", "exponential"],
+        ["w = 1, NPD 1", "failed", "0.00"],
+        ["w = 2, NPD 1", "3.00", "1.00"],
     ]
-    assert Page(findings).text.count("w = 2") == 3
+    assert [window.headings, *window.rows[2:]] == [
+        ["", "w = 1", "w = 2"],
+        ["linear, NPD 1", "failed", "3.00"],
+        ["exponential, NPD 1", "0.00", "1.00"],
+    ]
+    assert "Table 6" in Page(findings).text
+
+
+def test_with_enough_finalists_every_cell_has_an_interval(search):
+    pairings = {"curriculum.window": {"min": 1, "max": 2}, "curriculum.base": 3}
+    pairings["curriculum.pacing"] = {"choice": ["linear", "exponential"]}
+    findings = Findings(
+        search(QUICK | pairings | {"search.finalists": 4, "search.confirm_seeds": 2})
+    )
+    first = ablation.ablation(findings)["linear", 1]
+    pacing, _ = ablation.grids(findings)
+    assert pacing.rows[2][1].startswith(f"{findings.confirmed_bleu(first):.2f} ± ")
+    assert latex(findings).count(r"$\pm$") >= 16
+
+
+def test_training_k_against_decoding_k_trains_each_row_once(search):
+    ks = {"decoding.k": {"choice": ["N", 1]}, "curriculum": {"stages": [{"steps": 20}]}}
+    study = search(QUICK | ks | {"curriculum.stages.0.ks": {"choice": [[4], [1]]}})
+    (grid,) = ablation.grids(findings := Findings(study))
+    bleu = [f"{trial.valid_bleu:.2f}" for trial in study.trials]
+    assert grid.rows == [["k = 1", bleu[3], bleu[1]], ["k = 4", bleu[2], bleu[0]]]
+    assert findings.steps_trained == 40 and "Table 1" in latex(findings)
 
 
 def evidence_of(scores):

@@ -7,6 +7,8 @@ import pytest
 
 from curriculum_search.cli import spaces
 from curriculum_search.cli.place import Place
+from curriculum_search.space.reading import READY_MADE
+from curriculum_search.space.shrinking import shrunk
 from curriculum_search.space.space import Space
 from curriculum_search.space.starter import Starter, command_line
 from curriculum_search.study.description import DESCRIPTION, describe
@@ -64,6 +66,17 @@ def test_a_study_keeps_the_tokenizer_that_it_began_with(tmp_path):
     assert picked().typical.recipe.data.bleu_tokenizer == "char"
     begin(picked("data.bleu_tokenizer=13a"), tmp_path / "out", changes=[])  # as if by an old rule
     assert picked().typical.recipe.data.bleu_tokenizer == "13a"
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in READY_MADE.glob("*.yaml")))
+def test_any_ready_made_space_can_be_shrunk(name):
+    whole = Space.load(name)
+    steps = whole.typical.trajectory.steps
+    small = Space.load(name, None, shrunk(whole, scale := 80 / steps))
+    assert small.typical.trajectory.steps == 80 and small.ranges.keys() == whole.ranges.keys()
+    ours, theirs = small.typical.recipe, whole.typical.recipe
+    assert ours.teacher.steps == round(theirs.teacher.steps * scale)
+    assert ours.model.d_model == ours.teacher.model.d_model < theirs.model.d_model
 
 
 def test_the_time_gives_the_most_trials_that_fit():

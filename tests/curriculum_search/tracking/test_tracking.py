@@ -140,6 +140,19 @@ def test_every_run_has_every_parameter_of_a_schedule_in_one_spelling(search, emp
     assert (params[0]["curriculum.at_steps"], params[0]["curriculum.nat_steps"]) == ("5", "15")
 
 
+def test_the_teacher_has_a_run_and_every_run_names_its_dataset(search, empty_database):
+    study = search(PLAIN_SEARCH)
+    shutil.copy(empty_database, study.out)
+    tracked(study.out)
+    client, (trial,) = tracked(study.out)
+    (teacher,) = client.search_runs([trial.info.experiment_id], "tags.role = 'teacher'")
+    assert teacher.data.metrics["teacher_bleu"] == trial.data.metrics["teacher_bleu"]
+    assert len(client.get_metric_history(teacher.info.run_id, "valid_loss")) == 8
+    for run in (trial, teacher):
+        (used,) = client.get_run(run.info.run_id).inputs.dataset_inputs
+        assert used.dataset.name == "xx-yy" and used.dataset.digest in study.dataset.key
+
+
 def test_all_the_studies_of_a_folder_get_one_view(search, tmp_path, empty_database, capsys):
     for name in ("one", "two", "broken"):
         search(TWO, out=f"studies/{name}")

@@ -1,0 +1,167 @@
+"""Scoring and timing the systems of the paper's Table 4, on this machine."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from curriculum_search.policy.baselines import PAPER_NPD
+from curriculum_search.study.study import Study
+from curriculum_search.study.trial import Trial
+from curriculum_search.study.words import called
+from curriculum_search.verdict.leads import Runs
+from curriculum_search.verdict.race import SHALLOW, Race, Row, stored_race
+from trainers.config.recipe import Recipe
+from trainers.curriculum.schedule import N
+from trainers.data.settings import Split
+from trainers.decoding.assessment import assess
+from trainers.decoding.methods import Beam, Method
+from trainers.decoding.speed import Speed, speeds
+from trainers.decoding.text import TextTranslator
+from trainers.pipeline.evaluation import student_translator, teacher_translator
+from trainers.pipeline.pipeline import Pipeline
+from trainers.pipeline.scores import TeacherScores
+from trainers.progress import Watcher
+from trainers.training.measure import TimedSteps
+from trainers.training.runtime import default_device
+
+TIMED_STEPS = 24
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    translator: TextTranslator
+    method: Method
+    records: Sequence[dict[str, Any]]
+    """Its scores on the test set, for each seed."""
+
+    def row(self, speed: Speed) -> Row:
+        bleu, chrf = (fmean(own[name] for own in self.records) for name in ("bleu", "chrf"))
+        return Row(self.name, bleu, chrf, *speed)
+
+
+class Racer:
+    def __init__(self, study: Study, runs: Runs, best: Trial, split: Split, watch: Watcher) -> None:
+        self._study, self._runs, self._best, self._split, self._watch = (
+            study,
+            runs,
+            best,
+            split,
+            watch,
+        )
+        self._dataset = study.dataset_of(best)
+
+    def race(self, with_shallow: bool) -> Race:
+        """A one-layer student that has been asked for once stays, with the steps that it had."""
+        torch.set_num_threads(threads := self._study.search.cpus_per_trial)
+        before = stored_race(self._study, self._runs)
+        steps = (before and before.shallow_steps) or (with_shallow and self._equal_time_steps())
+        systems = [*self._teacher(), *(self._shallow(steps) if steps else ())]
+        winner = len(systems)
+        for trial in dict.fromkeys([self._best, *self._runs]):
+            systems += self._contender(trial)
+        timed = speeds(
+            [(s.translator, s.method) for s in systems], self._dataset.held_out(self._split)[0]
+        )
+        rows = [own.row(speed) for own, speed in zip(systems, timed, strict=True)]
+        device = default_device()
+        name = (
+            torch.cuda.get_device_name(device)
+            if device.type == "cuda"
+            else f"{threads} CPU thread(s)"
+        )
+        return Race(self._split, name, rows, winner, steps or None)
+
+    def _teacher(self) -> Iterator[System]:
+        recipe, pipeline = self._best.recipe, self._pipeline(self._best.recipe)
+        if not recipe.needs_teacher:
+            return
+        teacher = pipeline.graph.teacher
+        for beam in dict.fromkeys([recipe.teacher.beam, 1]):
+            record = pipeline.record(TeacherScores(teacher, beam, self._split))
+            translator = teacher_translator(teacher, pipeline.workspace)
+            yield System(f"the teacher, {_beam_name(beam)}", translator, Beam(beam), [record])
+
+    def _contender(self, trial: Trial) -> Iterator[System]:
+        """As its recipe decodes, and then with NPD if that has none, or else without."""
+        recipe, runs = trial.recipe, self._runs[trial]
+        has_choice = recipe.decoding.k == N and recipe.needs_teacher
+        others = [1 if recipe.candidates > 1 else PAPER_NPD] if has_choice else []
+        for npd in (recipe.decoding.npd, *others):
+            pipelines = [self._pipeline(_with_npd(run.recipe, npd), trial) for run in runs]
+            if (
+                npd == recipe.decoding.npd
+            ):  # a system has one test score, even from an older decoder
+                records = [self._study.test_scores(run, self._split) for run in runs]
+            else:
+                records = [pipeline.score(self._split) for pipeline in pipelines]
+            own = pipelines[0].graph.recipe
+            yield System(
+                f"{called(trial)}, {_way(own)}", _student(pipelines[0]), own.own_decoding(), records
+            )
+
+    def _shallow(self, steps: int) -> Iterator[System]:
+        pipeline = self._pipeline(shallow_recipe(self._runs[self._best][0].recipe, steps))
+        translator, dataset = _student(pipeline), self._dataset
+        for beam in dict.fromkeys([self._best.recipe.teacher.beam, 1]):
+            record = assess(
+                translator, Beam(beam), *dataset.held_out(self._split), dataset.bleu_tokenizer
+            )
+            yield System(f"{SHALLOW}, {_beam_name(beam)}", translator, Beam(beam), [record])
+
+    def _equal_time_steps(self) -> int:
+        recipes = self._best.recipe, shallow_recipe(self._best.recipe, self._best.steps)
+        trajectories = (self._pipeline(recipe).graph.student.trajectory for recipe in recipes)
+        sides = [TimedSteps(own, self._dataset, TIMED_STEPS) for own in trajectories]
+        turns = [[side.run().seconds_per_step for side in sides] for _ in range(2)]
+        winners, shallows = map(min, zip(*turns, strict=True))
+        return max(round(self._best.steps * winners / shallows), 1)
+
+    def _pipeline(self, recipe: Recipe, trial: Trial | None = None) -> Pipeline:
+        dataset = self._study.dataset_of(trial or self._best)
+        return Pipeline(recipe, dataset, self._study.store, self._watch)
+
+
+def shallow_recipe(recipe: Recipe, steps: int) -> Recipe:
+    """An autoregressive student with one decoder layer (Kasai et al. 2021), on the same corpus.
+
+    From the teacher's weights it keeps that encoder. Otherwise its encoder gets the spare layers.
+    """
+    values, (encoder, decoder) = recipe.model_dump(by_alias=True), recipe.model.depths
+    is_fitted = (
+        recipe.curriculum.start_from_teacher or recipe.start_from or recipe.pretraining_batches
+    )
+    values["model"] |= {
+        "encoder_layers": encoder + (0 if is_fitted else decoder - 1),
+        "decoder_layers": 1,
+    }
+    values["training"]["distillation"] = recipe.targets == "distilled"
+    values["curriculum"] = {
+        "total_steps": steps,
+        "start_from_teacher": recipe.curriculum.start_from_teacher,
+    }
+    return Recipe.model_validate(values | {"decoding": {"k": 1}}, context=recipe.registry)
+
+
+def _student(pipeline: Pipeline) -> TextTranslator:
+    pipeline.make(*pipeline.graph.scores.inputs)
+    return student_translator(pipeline.graph.scores, pipeline.workspace)
+
+
+def _with_npd(recipe: Recipe, npd: int) -> Recipe:
+    return recipe.model_copy(update={"decoding": recipe.decoding.model_copy(update={"npd": npd})})
+
+
+def _beam_name(beam: int) -> str:
+    return "greedy" if beam == 1 else f"beam {beam}"
+
+
+def _way(recipe: Recipe) -> str:
+    if recipe.decoding.k != N:
+        return f"k = {recipe.decoding.k}"
+    if recipe.candidates > 1:
+        return f"NPD {recipe.candidates}"
+    return "one pass" if recipe.iterations == 1 else "refined"

@@ -1,0 +1,80 @@
+"""The paper's Table 4, as it is stored: each system's quality on a test set, and its speed."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from curriculum_search.study.study import Study
+from curriculum_search.verdict.leads import Runs, numbers
+from trainers.files import name_of
+
+SHALLOW = "one-layer AT student"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    bleu: float
+    chrf: float
+    latency_ms: float
+    sentences_per_second: float
+
+
+@dataclass(frozen=True)
+class Race:
+    split: str
+    device: str
+    rows: list[Row]
+    winner: int
+    """The place of its row, as its recipe decodes."""
+    shallow_steps: int | None = None
+
+    @property
+    def reference(self) -> Row:
+        return self.rows[0]
+
+    @property
+    def sentence(self) -> str | None:
+        shallow = [row for row in self.rows if row.name.startswith(SHALLOW)]
+        if not shallow:
+            return None
+        winner = self.rows[self.winner]
+        steps = f"{self.shallow_steps:,} steps"
+        trained = f"The {SHALLOW} had the winner's corpus and time, {steps}, on one seed."
+        better = [row for row in shallow if row.bleu > winner.bleu]
+        ways = {
+            "for single sentences": any(row.latency_ms < winner.latency_ms for row in better),
+            "in full batches": any(
+                r.sentences_per_second > winner.sentences_per_second for r in better
+            ),
+        }
+        if faster := " and ".join(way for way, holds in ways.items() if holds):
+            return f"{trained} It is both better than the winner and faster, {faster}."
+        finding = "better than the winner, but slower" if better else "no better than the winner"
+        return f"{trained} It is {finding}."
+
+    def as_json(self) -> dict[str, Any]:
+        first = self.reference
+        rows = [
+            asdict(row)
+            | {"speed_up": first.latency_ms / row.latency_ms}
+            | {"batch_speed_up": row.sentences_per_second / first.sentences_per_second}
+            for row in self.rows
+        ]
+        return asdict(self) | {"rows": rows, "sentence": self.sentence}
+
+
+def stored_race(study: Study, runs: Runs) -> Race | None:
+    """The latest, since each `report --test` times the machine that it is on."""
+    if not (count := len(study.store.names(_prefix(study, runs)))):
+        return None
+    record = study.store.read_record(f"{_prefix(study, runs)}/{count}")
+    return Race(**record | {"rows": [Row(**row) for row in record["rows"]]}) if record else None
+
+
+def store_race(study: Study, runs: Runs, race: Race) -> None:
+    prefix = _prefix(study, runs)
+    study.store.record(f"{prefix}/{len(study.store.names(prefix)) + 1}", lambda: asdict(race))
+
+
+def _prefix(study: Study, runs: Runs) -> str:
+    return f"{study.key}/races/{name_of(numbers(runs))}"
