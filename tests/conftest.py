@@ -18,6 +18,8 @@ settings.register_profile("quick", max_examples=60, derandomize=True, deadline=N
 settings.load_profile("quick")
 torch.set_num_threads(1)
 keep_to_this_machine()
+# No test cuts the power, and waiting for the disk is a third of a tiny study's time.
+os.fsync = lambda descriptor: None
 # No test may find the user's own AWS account, MLflow or Ray.
 for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_TRACKING_", "SLURM"))]:
     del os.environ[name]

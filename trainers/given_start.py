@@ -8,8 +8,8 @@ from typing import Any
 from trainers.config.file import RecipeFile, value_at, with_value
 from trainers.config.recipe import Recipe
 from trainers.config.registry import SCHEDULE_KEYS
-from trainers.data.dataset import start_name
 from trainers.data.demo import DEMO
+from trainers.data.settings import START_FILE
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of
@@ -36,7 +36,7 @@ class StartFiles:
 
     def copy_into(self, folder: Path) -> dict[str, Any]:
         for role, path in self.weights.items():
-            shutil.copyfile(path, folder / start_name(role))
+            shutil.copyfile(path, folder / START_FILE.format(role))
         return {"starts": self._digests}
 
 

@@ -88,6 +88,7 @@ class Space:
     def with_trials(self, trials: int) -> "Space":
         changed = copy(self)
         changed.search = self.search.model_copy(update={"trials": trials})
+        changed.distinct_samples = self.distinct_samples  # which take a while to list
         return changed
 
     def narrowed(self, values: Params) -> "Space":

@@ -11,7 +11,7 @@ import numpy as np
 from trainers.caching import cached_property
 from trainers.data.corpus import Corpus, write_corpus
 from trainers.data.lines import Pair
-from trainers.data.settings import READER_VERSION, BleuTokenizer, Data, Split
+from trainers.data.settings import READER_VERSION, START_FILE, BleuTokenizer, Data, Split
 from trainers.data.text import Text
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary, train_vocabulary
 from trainers.data.words import stored_file
@@ -73,7 +73,7 @@ class Dataset:
         return name_of(digests, self._vocabulary_digest, self.max_length, self.bleu_tokenizer)
 
     def start_file(self, role: str) -> Path:
-        return self.folder / start_name(role)
+        return self.folder / START_FILE.format(role)
 
     def monolingual_file(self, language: str) -> Path:
         return stored_file(self.folder, language, "txt")
@@ -132,10 +132,6 @@ class Dataset:
         counts, doubles = self.corpus.target_counts(len(pieces))
         least = [0 if piece[:1].isalpha() else MEANT_SHARE for piece in pieces] * counts
         return np.flatnonzero(doubles > least).tolist()
-
-
-def start_name(role: str) -> str:
-    return f"start-{role}.safetensors"
 
 
 def prepare(text: Text, store: Store, watch: Watcher = unwatched) -> Dataset:

@@ -8,6 +8,7 @@ with a noun that comes later. Those are the things that make writing all tokens 
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from trainers.data.lines import Pair
@@ -80,8 +81,13 @@ class ToyLanguage:
 
 def demo_pairs(split: Split) -> Iterator[Pair]:
     """One split of the corpus. No source sentence is in two of them."""
+    start = sum(list(SIZES.values())[: list(SIZES).index(split)])
+    return iter(_all_pairs()[start : start + SIZES[split]])
+
+
+@cache
+def _all_pairs() -> list[Pair]:
     language, pairs = ToyLanguage(), dict[str, str]()
     while len(pairs) < sum(SIZES.values()):
         pairs.setdefault(*language.pair())
-    start = sum(list(SIZES.values())[: list(SIZES).index(split)])
-    return iter(list(pairs.items())[start : start + SIZES[split]])
+    return list(pairs.items())

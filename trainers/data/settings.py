@@ -27,6 +27,8 @@ DIGESTED = r"train|valid|test(\..+)?|distilled|vocab|teacher|start|pretrain|vect
 Digested = Annotated[str, Field(pattern=f"^({DIGESTED})$")]
 Language = Annotated[str, Field(min_length=1)]
 
+START_FILE = "start-{}.safetensors"
+"""Where a dataset keeps the first weights of the student, or of the teacher."""
 NAME_BOTH = "name both files: {source: FILE, target: FILE}"
 
 

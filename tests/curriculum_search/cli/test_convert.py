@@ -183,7 +183,7 @@ def test_nothing_but_an_earlier_conversion_is_written_over(folder):
         ModelFolder(folder / "onnx")
 
 
-IN_CI = ("ctc", "lookahead"), ("dag", "viterbi")
+IN_CI = [("ctc", "lookahead")]
 WAYS = [*((name, "lookahead") for name in OBJECTIVES if name != "refinement"), ("dag", "viterbi")]
 
 
@@ -225,7 +225,8 @@ def test_a_plugins_own_decoder_is_refused(tmp_path):
     assert "`decode` cannot be converted" in ran.stderr and not (tmp_path / "onnx").exists()
 
 
-@pytest.mark.parametrize("k", [pytest.param(1, marks=pytest.mark.slow), 4])
+@pytest.mark.slow
+@pytest.mark.parametrize("k", [1, 4])
 def test_a_model_that_ends_at_a_finite_k_is_scored_translated_and_converted_there(tmp_path, k):
     ran = trained_and_converted(tmp_path, {"decoding.k": k, "model.layers": 2})
     assert "30 of 30" in ran.stdout

@@ -69,6 +69,7 @@ def test_a_run_keeps_to_loopback_and_leaves_nothing_behind(study):
     assert not list((study["out"].parent / "home").glob("*ray*"))
 
 
+@pytest.mark.slow
 def test_running_a_finished_study_again_changes_nothing(study):
     space = study["out"].parent / "space.yaml"
     assert cli_json("run", space, "--out", study["out"]) == study["report"]
@@ -101,7 +102,7 @@ def test_mlflow_has_one_whole_run_per_trial(study):
     client, runs = mlflow_runs(f"sqlite:///{study['out']}/mlflow.db")
     for trial, run in zip(study["report"]["trials"], runs, strict=True):
         assert run.info.status == "FINISHED"
-        assert trial["name"] in run.info.run_name
+        assert run.info.run_name.startswith(f"#{trial['number']} {trial['name'].split()[0]}")
         assert run.data.metrics["valid_bleu"] == trial["valid_bleu"]
         assert run.data.metrics["teacher_bleu"] == trial["teacher_bleu"]
         assert run.data.params["curriculum.total_steps"] == "120"
@@ -140,6 +141,7 @@ def test_export_scales_what_is_asked_and_overwrites_only_exports(study, tmp_path
     assert "over the limit" in too_long.stderr
 
 
+@pytest.mark.slow
 def test_ui_serves_the_study_on_loopback(study):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

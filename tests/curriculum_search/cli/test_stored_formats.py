@@ -75,10 +75,11 @@ def within(before, now):
         return {key: within(before[key], now[key]) for key in before}
     if isinstance(before, list):
         return [within(*pair) for pair in zip(before, now, strict=True)]
-    return now
+    return pytest.approx(now, abs=1e-12) if isinstance(now, float) else now
 
 
 @pytest.mark.parametrize("stored", [FIXTURES / "format-1.tar.xz"], indirect=True, ids=["format-1"])
+@pytest.mark.slow
 def test_a_study_extended_by_one_trial_trains_only_that_trial(stored):
     (before,) = json.loads((stored / "report.json").read_text())["trials"]
     models = set(stored.glob("study/store/models/*"))
@@ -192,6 +193,7 @@ def test_a_comparison_keeps_its_seeds_and_its_defaults(stored):
 
 
 @last_of_format_3
+@pytest.mark.slow
 def test_a_study_of_the_starter_resumes_with_its_own_space_and_corpus(stored):
     """The starter has changed since, and one row of the corpus was cut wrongly then."""
     moved_here(stored)

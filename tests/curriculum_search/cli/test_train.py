@@ -145,9 +145,10 @@ def test_a_model_goes_on_from_a_folder_on_new_data(recipe, model, tmp_path):
     for name, overrides in (("still", still), ("moved", [])):
         train(str(tmp_path / "new.yaml"), tmp_path / name, model, overrides=overrides)
         after = load_model(tmp_path / name)
-        for options in ({"dedup": False}, {"teacher": True}):
-            is_same = after.translate(lines, **options) == before.translate(lines, **options)
-            assert is_same == (name == "still")
+        one, other = (own.translate(lines, dedup=False, npd=1) for own in (before, after))
+        assert (one == other) == (name == "still")
+        one, other = (load_file(own / "teacher.safetensors") for own in (model, tmp_path / name))
+        assert all(torch.allclose(one[key], other[key]) for key in one) == (name == "still")
     with pytest.raises(InputError, match="d_model 16"):
         train(str(tmp_path / "new.yaml"), tmp_path / "wide", model, overrides=["model.d_model=32"])
 

@@ -70,7 +70,7 @@ def test_a_system_has_one_test_score_and_a_p_that_agrees_with_its_interval(searc
     findings = Findings(Study.open(study.out))
     (found,) = findings.as_json()["test"][0]["leads"]
     assert found["low"] == -0.5 and 0.05 < found["p"] < 0.2
-    *_, row = tables.test_table(findings, findings.tests[0]).rows.values()
+    *_, row = tables.test_table(findings, findings.tests[0]).rows
     assert row[-2:] == ["-0.50 to +2.50", f"{found['p']:.3f}"]
 
 

@@ -57,18 +57,18 @@ def test_stages_that_train_alike_have_one_name():
 
 
 def test_a_stage_learns_its_own_targets_and_shares_the_steps_before_it(dataset, store, monkeypatch):
-    learnt, at = [], Batches.at
+    learnt, of_step = [], Batches.of_step
 
-    def spy(self, step, tasks):
+    def spy(self, step):
         learnt.append(self._corpus.digest == dataset.corpus.digest)
-        return at(self, step, tasks)
+        return of_step(self, step)
 
     first, last = {"steps": 6, "ks": [2]}, {"steps": 4, "ks": ["N"]}
     plain, mixed = (
         Pipeline(staged(first, last | own), dataset, store) for own in ({}, {"targets": "original"})
     )
     weights = final_weights(plain).read_bytes()
-    monkeypatch.setattr(Batches, "at", spy)
+    monkeypatch.setattr(Batches, "of_step", spy)
     assert final_weights(mixed).read_bytes() != weights and learnt == [True] * 4
 
 

@@ -99,6 +99,7 @@ def test_an_auxiliary_corpus_in_another_encoding_is_told_its_own_key(tmp_path):
     assert list(text.auxiliary_pairs("pretrain.corpora.0")) == [("Größe", "size")]
 
 
+@pytest.mark.slow
 def test_czech_is_not_drowned_in_the_vocabulary(corpora, tmp_path):
     text = Space.load("multi30k-low-resource", corpora).check_text()
     pairs = [

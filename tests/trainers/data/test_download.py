@@ -53,6 +53,7 @@ def test_a_file_is_fetched_once_and_only_kept_if_it_is_right(server):
     assert cached.read_bytes() == content
 
 
+@pytest.mark.slow
 def test_multi30k_is_downloaded_unless_it_is_there(server, corpora, tmp_path):
     shutil.copytree(corpora / "multi30k", server.folder, dirs_exist_ok=True)
     options = {"cwd": tmp_path, "env": {"CURRICULUM_SEARCH_MULTI30K_URL": server.url}}

@@ -10,7 +10,7 @@ from trainers.pipeline.pipeline import Pipeline
 @pytest.mark.parametrize(
     ("changes", "names"),
     [
-        ({}, ["teacher", "distilled corpus", "teacher's scores"]),
+        ({}, ["teacher", "teacher's scores", "distilled corpus"]),
         (NO_TEACHER, []),
         ({"training.distillation": False}, ["teacher", "teacher's scores"]),
         (NO_TEACHER | {"curriculum.start_from_teacher": True}, ["teacher", "teacher's scores"]),

@@ -81,7 +81,10 @@ def test_a_job_can_warn_under_a_lock_that_the_driver_waits_for(tmp_path, monkeyp
 
 @pytest.mark.parametrize(
     ("command", "result"),
-    [(["run"], "report.html"), (["train", "--mlflow"], "result.json")],
+    [
+        pytest.param(["run"], "report.html", marks=pytest.mark.slow),
+        (["train", "--mlflow"], "result.json"),
+    ],
     ids=["run", "train"],
 )
 def test_a_command_ends_although_mlflows_database_is_silent(tmp_path, command, result):

@@ -60,6 +60,7 @@ def test_ctrl_c_reaches_every_process_and_the_stop_is_still_clean(scene):
     scene.resumes()
 
 
+@pytest.mark.slow
 def test_a_trial_that_cannot_be_trained_fails_once_with_the_reason(tmp_path):
     ranges = {
         "model.d_hidden": {"choice": [32, 4_000_000_000]},
