@@ -16,7 +16,9 @@ POSITIONS = 1024
 
 def save(model: Transformer, folder: Path) -> None:
     if model.config.rotary or model.config.qk_norm:
-        raise SystemExit("The peer gets plain layers. Give a teacher without rotary and qk_norm.")
+        raise SystemExit(
+            "The peer gets plain layers. Give --peer a model without rotary and qk_norm."
+        )
     spec = ctranslate2.specs.TransformerSpec.from_config(model.config.depths, model.config.heads)
     sides = (
         (spec.encoder, model.encoder, model.encoder_norm, spec.encoder.embeddings[0]),

@@ -1,11 +1,12 @@
 """A converted one-pass model against its teacher in CTranslate2: text to text, on one thread.
 
-    python -m benchmarks.deployment --corpora CORPORA --model MODEL [--teacher OTHER_MODEL]
+    python -m benchmarks.deployment --corpora CORPORA --model MODEL [--peer OTHER_MODEL]
     python -m benchmarks.deployment --corpora CORPORA --objective ctc
 
-MODEL is a folder trained on Multi30k De→En, and --teacher takes the teacher from another. With no
-model, both sides have random weights at the paper's IWSLT size, and the peer is held to the length
-of each reference. Each side runs in fp32 and in int8, and its faster one counts.
+MODEL is a folder trained on Multi30k De→En. --peer takes the teacher from another, and its student
+too if that is autoregressive. With no model, both sides have random weights at the paper's IWSLT
+size, and the peer is held to the length of each reference. Each side runs in fp32 and in int8, and
+its faster one counts.
 """
 
 import statistics
@@ -36,7 +37,7 @@ def main() -> None:
     bench = Bench(
         __doc__,
         model={"type": Path},
-        teacher={"type": Path},
+        peer={"type": Path},
         objective={"default": "cross_entropy"},
     )
     with tempfile.TemporaryDirectory() as scratch:
@@ -45,14 +46,17 @@ def main() -> None:
 
 def trained(bench: Bench, scratch: Path) -> None:
     options = bench.options
-    folder, other = ModelFolder(options.model), ModelFolder(options.teacher or options.model)
+    folder, other = ModelFolder(options.model), ModelFolder(options.peer or options.model)
     sources, references = bench.dataset(bench.reference()).held_out("valid")
     method = replace(folder.nat_decoding(iterations=1), candidates=1)
     original = folder.translator(method)
     sides = converted(
         original.model, folder.recipe, original.length_ratio, folder.vocabulary, scratch
     )
-    sides |= peers(other.translator(Beam(1)).model, other.vocabulary, scratch)
+    sides |= peers(other.translator(Beam(1)).model, other.vocabulary, scratch / "teacher")
+    if other.recipe.decoding.k == 1:
+        student = other.translator(other.own_decoding()).model
+        sides |= peers(student, other.vocabulary, scratch / "student")
     expected = original.translate(sources, method)
     scorer = Scorer(references, folder.bleu_tokenizer)
     print(f"The original: BLEU {scorer.bleu(expected):.2f}")
@@ -83,7 +87,7 @@ def at_random(bench: Bench, scratch: Path) -> None:
         for c in (recipe.student_model, changed(recipe, FORMAT_1).model)
     )
     sides = converted(student, recipe, dataset.corpus.length_ratio, vocabulary, scratch)
-    for name, translate in peers(teacher, vocabulary, scratch).items():
+    for name, translate in peers(teacher, vocabulary, scratch / "teacher").items():
         sides[name] = lambda lines, own=translate: own(lines, length=lengths[lines[0]])
     compare("One sentence at a time", sides, [[s] for s in sources], bench.options.rounds)
 
@@ -101,11 +105,13 @@ def converted(
 
 
 def peers(
-    model: Transformer, vocabulary: Vocabulary, scratch: Path
+    model: Transformer, vocabulary: Vocabulary, folder: Path
 ) -> dict[tuple[str, str], Translate]:
-    ctranslate.save(model, folder := scratch / "peer")
+    ctranslate.save(model, folder)
     return {
-        (name, kind): partial(ctranslate.Peer(folder, vocabulary, kind).translate, beam=beam)
+        (f"{folder.name}, {name}", kind): partial(
+            ctranslate.Peer(folder, vocabulary, kind).translate, beam=beam
+        )
         for name, beam in (("greedy", 1), ("beam 4", 4))
         for kind in TYPES
     }
@@ -118,7 +124,7 @@ def compare(
     timed = {key: rate(lambda t=own: [*map(t, batches)], count) for key, own in sides.items()}
     rates, fastest = take_turns(timed, rounds), {}
     print(f"{title}, in ms a sentence")
-    for name in ("ours", "greedy", "beam 4"):
+    for name in dict.fromkeys(name for name, _ in sides):
         fastest[name] = max((rates[name, kind] for kind in TYPES), key=statistics.median)
         times = (f"{kind} {1000 / statistics.median(rates[name, kind]):.2f}" for kind in TYPES)
         lead = f"; ours is {spread(ratios(fastest['ours'], fastest[name]), '.2f')} times as fast"

@@ -72,14 +72,18 @@ def _p_value(points: list[tuple[Any, float]]) -> float:
     """How often shuffled scores differ as much between the key's values, by their ranks."""
     values, scores = zip(*points, strict=True)
     levels, ranks = _levels(values, MOST_LEVELS), stats.rankdata(scores)
-    groups = [ranks[levels == level] for level in np.unique(levels)]
-
-    def spread(*groups: NDArray[np.float64], axis: int) -> Any:
-        return sum(group.sum(axis) ** 2 / group.shape[axis] for group in groups)
-
-    if len(groups) < 2:
+    members = levels[:, None] == np.unique(levels)  # [trials, levels]
+    if members.shape[1] < 2:
         return 1
-    return float(stats.permutation_test(groups, spread, alternative="greater", rng=0).pvalue)
+
+    def spread(shuffled: NDArray[np.float64], axis: int) -> Any:
+        return ((shuffled @ members) ** 2 / members.sum(0)).sum(axis)
+
+    # As pairings, since SciPy refuses a group of one trial.
+    test = stats.permutation_test(
+        [ranks], spread, permutation_type="pairings", alternative="greater", rng=0
+    )
+    return float(test.pvalue)
 
 
 def _levels(values: tuple[Any, ...], most: int) -> NDArray[np.int64]:

@@ -158,6 +158,11 @@ def test_importance_is_given_for_what_matters_and_seldom_for_noise():
     assert sum(bool(importance.importances(evidence_of(scores))) for scores in noise) <= 5
 
 
+def test_a_value_that_one_trial_alone_had_is_no_evidence():
+    points = [("often", score) for score in range(5)] + [("once", 9)]
+    assert importance._p_value(points) == pytest.approx(2 / 6)
+
+
 def test_the_table_has_fixed_values_too_at_full_length(search):
     changes = {"search.baselines": True, "search.scales": [0.3, 1], "search.trials": 3}
     rows = Findings(
