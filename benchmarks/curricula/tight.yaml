@@ -22,4 +22,3 @@ curriculum:
   rate: {choice: [2, 4, 6]}
 
 decoding: {npd: 1}
-search: {trials: 8}
