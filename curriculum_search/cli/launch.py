@@ -85,10 +85,10 @@ def run_here(
     except OtherStudy as refusal:
         remedy = f"To go on from its trials in a new study:\n  {_taking_over(again, out)}"
         raise InputError(f"{refusal} {remedy}") from None
-    is_open_ended = bool(deadline and deadline.chooses_trials)
-    announce(subject, out, description.store_address(out), is_open_ended)
+    until = deadline.at if deadline and deadline.chooses_trials else None
+    announce(subject, out, description.store_address(out), is_open_ended=bool(until))
     try:
-        with resumable(again), TerminalReporter(expected_runs(subject)) as reporter:
+        with resumable(again), TerminalReporter(expected_runs(subject), until) as reporter:
             return run_study(
                 subject, dict(datasets), out, description, reporter, again, old, deadline
             )

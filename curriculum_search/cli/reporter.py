@@ -1,5 +1,6 @@
 """What `run` shows while a study is under way."""
 
+import time
 from collections.abc import Sequence
 from typing import Self
 
@@ -12,9 +13,10 @@ from trainers.progress import Progress
 
 
 class TerminalReporter:
-    def __init__(self, expected_runs: Sequence[float]) -> None:
-        """`expected_runs` has the scale of each."""
+    def __init__(self, expected_runs: Sequence[float], until: float | None) -> None:
+        """`expected_runs` has the scale of each. A study that goes on `until` a time has others."""
         self._bars, self._expected = Bars(), expected_runs
+        self._start, self._until = time.monotonic(), until
 
     def __enter__(self) -> Self:
         self._bars.__enter__()
@@ -45,6 +47,10 @@ class TerminalReporter:
             self._expected = ()
         own = [t for t in study.trials if not t.inherited]
         ended, total = sum(t.finished for t in own), max(len(self._expected), len(own))
+        if self._until:
+            spent, given = (at - self._start for at in (time.monotonic(), self._until))
+            self._bars.show("study", spent, given, f"{ended} trials done")
+            return
         # A short run counts for its share, or the time left would be that of short runs.
         done = sum(t.scale * (1 if t.finished else t.step / t.steps) for t in own)
         work = max(sum(self._expected), sum(trial.scale for trial in own))
