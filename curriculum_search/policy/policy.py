@@ -184,12 +184,20 @@ class Policy:
         schedules = (
             math.ceil(sum(short + planned)) if scale < 1 and self._space.schedule_keys else 0
         )
-        rivals = len(baselines(sample, self._space))
+        rivals = {own.identity for own in baselines(sample, self._space).values()}
         missing = len(final.missing_baselines(self._space, trials, sample))
-        seeds = cost.confirmation_count(
-            search, len(sampled) + 1, rivals, cost.reserved_seeds(search)
-        )
-        full = schedules + cost.reference_count(search, missing) + seeds
+        # A second look is worth less than having a searched trial in the final at all.
+        seeds = cost.reserved_seeds(search) if sampled else search.first_seeds
+        repeats = cost.confirmation_count(search, len(sampled) + 1, len(rivals), seeds)
+        if not missing:  # then a final that has ended early has left some of them made
+            had = Counter(trial.confirms for trial in trials)
+            repeats -= sum(
+                min(had[trial.number], seeds)
+                for trial in trials
+                if trial.baseline == PAPER_METHOD
+                or (trial.baseline and trial.sample.identity in rivals)
+            )
+        full = schedules + cost.reference_count(search, missing) + repeats
         return [*(Counter(planned) - made).elements(), *[1] * full]
 
     def _promotions(self) -> list[Proposal]:

@@ -210,6 +210,17 @@ def test_time_that_is_given_is_used_and_the_final_fits_in_it(tmp_path, most, wor
     assert all(repeats[trial.number] >= 2 for trial in contenders(trials))
 
 
+def test_time_that_is_left_after_the_final_goes_back_to_the_search(tmp_path):
+    """As when the first runs were slow. The baselines' fresh seeds are not reserved twice."""
+    text = "data: demo\ncurriculum: {total_steps: 1000, sat_share: {min: 0, max: 0.6, step: 0.1}}"
+    space = space_of(tmp_path, text)
+    first = replay(space, limit=Steps(12_000, True))
+    assert not any(trial.role == "search" for trial in first)
+    trials = replay(space, first, limit=Steps(18_000, True))
+    assert any(trial.role == "search" for trial in trials)
+    assert sum(trial.steps for trial in trials) <= 18_000
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
