@@ -1,4 +1,7 @@
-# A model that writes four tokens at a time, from the teacher's weights.
+# Where a curriculum pays on real text: a model that writes four tokens at a time, from the teacher's
+# weights, on Multi30k De→En. Only the schedule is searched. docs/results.md has what it finds.
+#
+#   curriculum-search run multi30k-k4
 
 data:
   source: de
