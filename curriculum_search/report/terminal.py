@@ -63,6 +63,8 @@ def _notes(findings: Findings, hidden: int) -> list[str]:
         whose = f"{called(trial)}'s " if trial.compared else ""
         size = f"{lead.score:+.2f} (95% interval {lead.interval})"
         lines.append(f"  {whose}lead over {called(other)}: {size}")
+    if findings.verdict and len({*map(len, findings.verdict.runs.values())}) > 1:
+        lines.append("Some left the final early. A lead is on the seeds that both sides have.")
     if findings.verdict and findings.teacher_scores:
         lines.append(tables.ONE_TEACHER)
     lines += [agreement.sentence for agreement in findings.agreements]
