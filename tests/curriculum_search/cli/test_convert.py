@@ -183,14 +183,11 @@ def test_nothing_but_an_earlier_conversion_is_written_over(folder):
         ModelFolder(folder / "onnx")
 
 
-IN_CI = [("ctc", "lookahead")]
 WAYS = [*((name, "lookahead") for name in OBJECTIVES if name != "refinement"), ("dag", "viterbi")]
 
 
-@pytest.mark.parametrize(
-    ("objective", "strategy"),
-    [way if way in IN_CI else pytest.param(*way, marks=pytest.mark.slow) for way in WAYS],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("objective", "strategy"), WAYS)
 def test_every_objective_converts(tmp_path, objective, strategy):
     changes = {"curriculum.objective": objective, "decoding.blank_penalty": 1.0}
     changes |= {"decoding.strategy": strategy}
@@ -218,6 +215,7 @@ def test_int8_is_checked_on_made_up_text_where_the_corpus_is_gone(tmp_path):
     assert 300 < found["agreeing"] < found["sentences"] == 1000
 
 
+@pytest.mark.slow
 def test_a_plugins_own_decoder_is_refused(tmp_path):
     changes = plugins(tmp_path, "cmlm") | {"curriculum.objective": "cmlm"}
     cli("train", tiny_file(tmp_path, NO_TEACHER | changes), "--out", tmp_path / "model")

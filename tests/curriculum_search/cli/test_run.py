@@ -106,7 +106,7 @@ def test_mlflow_has_one_whole_run_per_trial(study):
         assert run.data.metrics["valid_bleu"] == trial["valid_bleu"]
         assert run.data.metrics["teacher_bleu"] == trial["teacher_bleu"]
         assert run.data.params["curriculum.total_steps"] == "120"
-        assert "curriculum.base" not in run.data.params
+        assert run.data.params["curriculum.base"] == "0"  # as it has no effect
         for key in ("loss", "learning_rate", "k", "one_pass_bleu"):
             steps = [point.step for point in client.get_metric_history(run.info.run_id, key)]
             assert len(steps) == len(set(steps)) >= 8 and max(steps) == 120

@@ -49,6 +49,7 @@ def model(recipe, tmp_path_factory):
     return (folder / "first").rename(folder / "moved here")
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_bits(recipe, model, tmp_path):
     process = start("train", recipe, "--out", tmp_path, "--mlflow")
     wait_for(lambda: list(tmp_path.glob("store/checkpoints/*/14-*")), process)

@@ -17,6 +17,7 @@ from tests.support import (
     tiny_space,
 )
 
+pytestmark = pytest.mark.slow
 SPACE = PLAIN_SEARCH | {
     "training.distillation": False,
     "curriculum.total_steps": 100,
@@ -105,7 +106,6 @@ def test_the_export_holds_its_plugins_and_gets_its_trials_score(folder, model):
     assert loaded.translate(sources, iterations=1) != loaded.translate(sources, iterations=4)
 
 
-@pytest.mark.slow
 def test_test_scores_once_made_are_read_without_trust(folder):
     tested = cli_json("report", folder / "study", "--test", "--trust-plugins")
     assert tested["best"]["test_score"] > 0

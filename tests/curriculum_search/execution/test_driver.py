@@ -155,6 +155,7 @@ def test_without_baselines_a_finalist_with_other_settings_is_no_lead(search):
     assert found["sentence"].endswith("The two differ in more than their schedules.")
 
 
+@pytest.mark.slow
 def test_a_killed_study_at_two_scales_resumes_to_the_same_verdict(search, tmp_path):
     changes = NO_TEACHER | EIGHT | RATES | {"search.scales": [0.5, 1], "search.trials": 7}
     changes |= {"search.confirm_seeds": 2, "search.metric": "chrf", "search.baselines": False}

@@ -4,6 +4,7 @@ from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
+import pytest
 
 from curriculum_search.report import ablation, importance
 from curriculum_search.report.findings import Findings, pareto_front
