@@ -1,6 +1,6 @@
 """Replay the real search policy on a recorded table, beside random search, TPE and Hyperband.
 
-    python -m benchmarks.replay_policy de-en en-fr --plot picks.png
+    python -m benchmarks.replay_policy de-en en-fr
 
 A suggestion is answered by the nearest recorded recipe that the search has not had yet; `distance`
 says what is near. A cost is recorded training time, in the table's mean runs of full length. A pick
@@ -18,7 +18,6 @@ from dataclasses import replace
 from statistics import fmean, variance
 
 import optuna
-from matplotlib.figure import Figure
 from scipy import stats
 
 from benchmarks.record_table import SCALES, TABLES
@@ -29,7 +28,7 @@ from curriculum_search.space.sample import Params
 from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Trial
 
-BUDGETS = (4, 6, 8, 12, 16)
+BUDGETS = (8, 16)
 WEIGHTS = {"curriculum.objective": 100, "curriculum.start_from_teacher": 10}
 """What a recorded recipe should match before all else. Every other key weighs 1."""
 
@@ -146,16 +145,18 @@ def hyperband(table: Table, seed: int) -> list[Outcome]:
     return outcomes
 
 
-def picks(table: Table, orders: range) -> dict[str, list[list[float]]]:
+RIVALS = {"random": random_search, "tpe": tpe_alone, "hyperband": hyperband}
+
+
+def picks(table: Table, orders: range, rivals: list[str]) -> dict[str, list[list[float]]]:
     """Each search's picks, by budget and order."""
 
     def within(budget: int, runs: list[list[Outcome]]) -> list[float]:
         return [max(pick for cost, pick in run if cost <= budget) for run in runs]
 
     found = {"Ours": [within(b, ours(table, b, orders)) for b in BUDGETS]}
-    rivals = {"Random search": random_search, "TPE alone": tpe_alone, "Hyperband": hyperband}
-    for name, search in rivals.items():
-        runs = [search(table, seed) for seed in orders]
+    for name in rivals:
+        runs = [RIVALS[name](table, seed) for seed in orders]
         found[name] = [within(budget, runs) for budget in BUDGETS]
     return found
 
@@ -175,26 +176,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pairs", nargs="+", choices=[path.stem for path in TABLES.glob("*.jsonl")])
     parser.add_argument("--orders", type=int, default=200)
-    parser.add_argument("--plot", help="an image file to draw pick against cost in")
+    parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=[*RIVALS])
     options = parser.parse_args()
-    figure = Figure(figsize=(3.6 * len(options.pairs), 3.4), layout="constrained")
-    panels = figure.subplots(1, len(options.pairs), squeeze=False)[0]
-    for pair, axes in zip(options.pairs, panels, strict=True):
+    for pair in options.pairs:
         describe(table := Table(pair))
         print(f"{pair}: the mean pick and its standard error, after {BUDGETS} full runs")
-        for name, by_budget in picks(table, range(options.orders)).items():
+        for name, by_budget in picks(table, range(options.orders), options.rivals).items():
             cells = (f"{fmean(own):.2f} ± {stats.sem(own):.2f}" for own in by_budget)
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
-            # A pick of zero is a search that has ended no run of full length yet.
-            points = [
-                (b, fmean(own)) for b, own in zip(BUDGETS, by_budget, strict=True) if all(own)
-            ]
-            axes.plot(*zip(*points, strict=True), "o-", label=name)
-        axes.set(title=pair, xlabel="training time, in runs of full length", xticks=BUDGETS)
-    panels[0].set_ylabel("mean pick, in BLEU")
-    panels[0].legend(frameon=False)
-    if options.plot:
-        figure.savefig(options.plot, dpi=110)
 
 
 if __name__ == "__main__":
