@@ -56,6 +56,7 @@ def test_init_writes_the_space_that_run_picks(tmp_path):
     write_table(tmp_path / "mes données.tsv", TOY)
     flags = ["--train", "mes données.tsv", "--source", "no", "--target", "yy"]
     small = {"curriculum.total_steps": 16, "model.d_model": 8, "search.trials": 1} | PLAIN_SEARCH
+    small["search.min_teacher_bleu"] = 0
     flags += [f"--set={key}={value}" for key, value in small.items()]
     ran = cli("run", *flags, "--json", cwd=tmp_path)
     assert "380 pairs for training and 20 held out" in ran.stderr and "\n  no: ta " in ran.stderr
