@@ -12,7 +12,7 @@ data:
   test: multi30k/test_2016_flickr
 
 model: {dropout: 0.0, decoder_layers: 1}
-training: {learning_rate: 0.007, muon_rate: 0.01}
+training: {learning_rate: 0.007, muon_rate: 0.02}
 
 teacher:
   steps: 2500
