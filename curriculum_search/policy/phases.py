@@ -17,6 +17,11 @@ def has_short_runs(space: Space) -> bool:
     return len(space.search.scales) > 1 and bool(space.settings_keys)
 
 
+def has_first_phase_alone(space: Space) -> bool:
+    """Whether short runs choose its settings, and there are no schedules to search afterwards."""
+    return has_short_runs(space) and not space.schedule_keys
+
+
 @lru_cache(8)
 def settings_of(space: Space) -> Space:
     """The samples that have the shortest AT and SAT phases, and an otherwise typical schedule."""

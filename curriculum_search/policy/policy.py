@@ -11,7 +11,12 @@ from typing import Protocol
 from curriculum_search.policy import cost, final
 from curriculum_search.policy.baselines import PAPER_METHOD, baselines
 from curriculum_search.policy.confirmation import contenders, ranked
-from curriculum_search.policy.phases import has_short_runs, schedules_of, settings_of
+from curriculum_search.policy.phases import (
+    has_first_phase_alone,
+    has_short_runs,
+    schedules_of,
+    settings_of,
+)
 from curriculum_search.policy.promotion import (
     due_promotions,
     first_run,
@@ -64,7 +69,7 @@ class Policy:
         self._most_settings: float = cost.settings_count(space)
         if limit and limit.is_to_be_used:
             self._most_samples = math.inf
-            if has_short_runs(space) and not space.schedule_keys:
+            if has_first_phase_alone(space):
                 self._most_settings = math.inf
         self._whole, self._settings = Sampler(space), Sampler(settings_of(space))
         self._schedules: dict[str, Sampler] = {}
@@ -110,15 +115,14 @@ class Policy:
 
         for own in self._space.first_samples:
             if own.identity not in self._tried:
-                is_short = has_short_runs(self._space) and not self._space.schedule_keys
-                return self._if_room(own, is_short)
+                return self._if_room(own, for_settings=has_first_phase_alone(self._space))
         if self._wants_settings():
             proposals = self._if_room(self._settings.ask(*shown), for_settings=True)
             # While a trial is open, its result may change what the limit allows.
             self._can_have_settings = bool(proposals) or self._is_comparing_settings()
             if self._can_have_settings:
                 return proposals
-        if has_short_runs(self._space) and not self._space.schedule_keys:
+        if has_first_phase_alone(self._space):
             return []
         if self._is_comparing_settings() or self._promotions():
             return []
@@ -210,7 +214,7 @@ class Policy:
         """Once the search is over: the baselines with its best settings, and then the final."""
         space, trials = self._space, self._trials
         is_over = self.ending or len(self._sampled()) >= self._most_samples
-        is_over = is_over or (has_short_runs(space) and not space.schedule_keys)
+        is_over = is_over or has_first_phase_alone(space)
         if not is_over or len(trials) == self._concluded_at:
             return []
         if any(not trial.finished for trial in self._compared()):

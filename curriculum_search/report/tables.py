@@ -115,9 +115,9 @@ def race_table(findings: Findings) -> Grid | None:
         [
             row.name,
             *(f"{score:.2f}" for score in (row.bleu, row.chrf, row.latency_ms)),
-            f"{race.reference.latency_ms / row.latency_ms:.1f}×",
+            f"{race.speed_up(row):.1f}×",
             f"{row.sentences_per_second:,.0f}",
-            f"{row.sentences_per_second / race.reference.sentences_per_second:.1f}×",
+            f"{race.batch_speed_up(row):.1f}×",
         ]
         for row in race.rows
     ]

@@ -28,9 +28,12 @@ class Race:
     """The place of its row, as its recipe decodes."""
     shallow_steps: int | None = None
 
-    @property
-    def reference(self) -> Row:
-        return self.rows[0]
+    def speed_up(self, row: Row) -> float:
+        """Over the first row, for single sentences."""
+        return self.rows[0].latency_ms / row.latency_ms
+
+    def batch_speed_up(self, row: Row) -> float:
+        return row.sentences_per_second / self.rows[0].sentences_per_second
 
     @property
     def sentence(self) -> str | None:
@@ -53,11 +56,9 @@ class Race:
         return f"{trained} It is {finding}."
 
     def as_json(self) -> dict[str, Any]:
-        first = self.reference
         rows = [
             asdict(row)
-            | {"speed_up": first.latency_ms / row.latency_ms}
-            | {"batch_speed_up": row.sentences_per_second / first.sentences_per_second}
+            | {"speed_up": self.speed_up(row), "batch_speed_up": self.batch_speed_up(row)}
             for row in self.rows
         ]
         return asdict(self) | {"rows": rows, "sentence": self.sentence}

@@ -106,8 +106,8 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _teacher_fits(self) -> Self:
-        copied = self.curriculum.start_from_teacher and not self.teacher.path
-        if copied and not (self.start_from or self.model.can_start_from(self.teacher.model)):
+        copied = self.copies_teacher and not self.teacher.path
+        if copied and not self.model.can_start_from(self.teacher.model):
             raise ValueError(OTHER_SIZE)
         return self
 
@@ -268,9 +268,13 @@ class Recipe(Settings):
         return self._value("data.source") if self._value(key) and self.has_effect(key) else None
 
     @property
+    def copies_teacher(self) -> bool:
+        """Whether the student starts from the teacher's weights. `start_from` takes their place."""
+        return self.curriculum.start_from_teacher and not self.start_from
+
+    @property
     def needs_teacher(self) -> bool:
-        copied = self.curriculum.start_from_teacher and not self.start_from
-        return self.distils or self.candidates > 1 or copied
+        return self.distils or self.candidates > 1 or self.copies_teacher
 
     def resolved(self) -> dict[str, Any]:
         """Every value, defaults included, as a file would hold it."""

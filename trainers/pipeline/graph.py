@@ -51,8 +51,7 @@ class Graph:
     @cached_property
     def student(self) -> Student:
         recipe, teacher = self.recipe, self.teacher
-        copies = recipe.curriculum.start_from_teacher and not recipe.start_from
-        start = teacher if copies else self._start("student", recipe.model)
+        start = teacher if recipe.copies_teacher else self._start("student", recipe.model)
         trajectory = Trajectory.of_student(recipe)
         distillation = Distillation(teacher, recipe.teacher.beam, recipe.monolingual_source)
         corpus = StudentCorpus(recipe, distillation)
