@@ -133,4 +133,4 @@ def test_the_papers_tables_come_from_one_command_at_toy_size(tmp_path, space, sc
     cli("report", "out", "--test", "--shallow", "--latex=tables.tex", cwd=tmp_path)
     subprocess.run(["pdflatex", "-halt-on-error", "tables"], cwd=tmp_path, check=True, input="")
     text = subprocess.check_output(["pdftotext", tmp_path / "tables.pdf", "-"], text=True)
-    assert all(f"paper’s Table {number}" in " ".join(text.split()) for number in tables)
+    assert all(f"paper's Table {number}" in " ".join(text.split()) for number in tables)
