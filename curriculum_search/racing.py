@@ -28,6 +28,7 @@ from trainers.training.measure import TimedSteps
 from trainers.training.runtime import default_device
 
 TIMED_STEPS = 24
+PASSES = 1, 2, 5, 10, "adaptive"
 
 
 @dataclass(frozen=True)
@@ -86,22 +87,31 @@ class Racer:
             yield System(f"the teacher, {_beam_name(beam)}", translator, Beam(beam), [record])
 
     def _contender(self, trial: Trial) -> Iterator[System]:
-        """As its recipe decodes, and then with NPD if that has none, or else without."""
-        recipe, runs = trial.recipe, self._runs[trial]
-        has_choice = recipe.decoding.k == N and recipe.needs_teacher
-        others = [1 if recipe.candidates > 1 else PAPER_NPD] if has_choice else []
-        for npd in (recipe.decoding.npd, *others):
-            pipelines = [self._pipeline(_with_npd(run.recipe, npd), trial) for run in runs]
-            if (
-                npd == recipe.decoding.npd
-            ):  # a system has one test score, even from an older decoder
-                records = [self._study.test_scores(run, self._split) for run in runs]
-            else:
+        """As its recipe decodes, and then in the other ways."""
+        runs = self._runs[trial]
+        for changes in ({}, *self._other_decodings(trial)):
+            pipelines = [self._pipeline(_decoded(run.recipe, changes), trial) for run in runs]
+            if changes:
                 records = [pipeline.score(self._split) for pipeline in pipelines]
+            else:  # a system has one test score, even from an older decoder
+                records = [self._study.test_scores(run, self._split) for run in runs]
             own = pipelines[0].graph.recipe
             yield System(
                 f"{called(trial)}, {_way(own)}", _student(pipelines[0]), own.own_decoding(), records
             )
+
+    def _other_decodings(self, trial: Trial) -> Iterator[dict[str, Any]]:
+        """With NPD if it has none, or else without. A winner that refines has a row for each
+        number of passes, as in Lee, Mansimov and Cho (2018)."""
+        recipe = trial.recipe
+        if trial == self._best and recipe.has_effect("decoding.iterations"):
+            ways = ({"npd": 1, "iterations": passes} for passes in PASSES)
+            own = {"npd": recipe.candidates, "iterations": recipe.iterations}
+            yield from (way for way in ways if way != own)
+            if recipe.candidates > 1:
+                return
+        if recipe.decoding.k == N and recipe.needs_teacher:
+            yield {"npd": 1 if recipe.candidates > 1 else PAPER_NPD}
 
     def _shallow(self, steps: int) -> Iterator[System]:
         pipeline = self._pipeline(shallow_recipe(self._runs[self._best][0].recipe, steps))
@@ -151,8 +161,8 @@ def _student(pipeline: Pipeline) -> TextTranslator:
     return student_translator(pipeline.graph.scores, pipeline.workspace)
 
 
-def _with_npd(recipe: Recipe, npd: int) -> Recipe:
-    return recipe.model_copy(update={"decoding": recipe.decoding.model_copy(update={"npd": npd})})
+def _decoded(recipe: Recipe, changes: dict[str, object]) -> Recipe:
+    return recipe.model_copy(update={"decoding": recipe.decoding.model_copy(update=changes)})
 
 
 def _beam_name(beam: int) -> str:
@@ -164,4 +174,6 @@ def _way(recipe: Recipe) -> str:
         return f"k = {recipe.decoding.k}"
     if recipe.candidates > 1:
         return f"NPD {recipe.candidates}"
-    return "one pass" if recipe.iterations == 1 else "refined"
+    if recipe.iterations == "adaptive":
+        return "refined adaptively"
+    return "one pass" if recipe.iterations == 1 else f"{recipe.iterations} passes"

@@ -13,7 +13,7 @@ from curriculum_search.policy.cost import reserved_seeds, run_scales
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
 from curriculum_search.space.starter import Starter
-from trainers.data.dataset import Dataset, prepare
+from trainers.data.dataset import Dataset, prepare_for_timing
 from trainers.data.text import Text
 from trainers.devices import usable_cores
 from trainers.pipeline.models import BYTES_PER_PART, PAIRS_PER_PART
@@ -56,7 +56,7 @@ class Timing:
         search = space.search
         torch.set_num_threads(search.cpus_per_trial)
         with tempfile.TemporaryDirectory() as scratch:
-            dataset = prepare(text, store := open_store(Path(scratch)))
+            dataset = prepare_for_timing(text, store := open_store(Path(scratch)))
             sample = max(space.sized([dataset]).distinct_samples, key=_step_cost)
             student = TimedSteps(sample.trajectory, dataset, TIMED_STEPS)
             teacher = TimedSteps(sample.graph.teacher.trajectory, dataset, TIMED_STEPS)
@@ -157,7 +157,7 @@ def _distilled_share(space: Space, dataset: Dataset) -> float:
     """How much the teacher translates, as a multiple of the training corpus."""
     language = next(filter(None, (recipe.monolingual_source for recipe in space.recipes)), None)
     if not language:
-        return 1
+        return len(dataset.to_distil) / len(dataset.corpus)
     size = dataset.monolingual_file(language).stat().st_size
     first = sum(map(len, dataset.monolingual(language, 0, BYTES_PER_PART)))
     return 1 + first * max(size / BYTES_PER_PART, 1) / dataset.corpus.target_tokens

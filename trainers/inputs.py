@@ -4,18 +4,19 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
 from trainers.data.bleu_tokenizers import incomparable
+from trainers.data.captions import Captions, references_by_path
 from trainers.data.demo import DEMO, demo_pairs
 from trainers.data.identification import knows_both
 from trainers.data.lines import read_lines
 from trainers.data.notes import Notes
 from trainers.data.pairs import rows_of, summarised, with_references
-from trainers.data.settings import Data, Sides
+from trainers.data.settings import VECTOR_KEYS, Data, Sides
 from trainers.data.text import Text, blaming
 from trainers.data.tokens import END
 from trainers.errors import InputError
@@ -23,10 +24,16 @@ from trainers.given_start import given_start
 from trainers.given_teacher import given_teacher
 from trainers.saved.model_files import ModelFiles
 
-READING_KEYS = ("data.columns", "data.quoting", "data.encoding")
+READING_KEYS = ("data.columns", "data.quoting", "data.encoding", "data.images", "data.features")
 
 
 def read_text(recipe: Recipe) -> Text:
+    data = recipe.data
+    if data != "demo" and data.source in VECTOR_KEYS:
+        if not data.originals:
+            keys = " and ".join(f"data.{key}" for key in VECTOR_KEYS[data.source])
+            raise InputError(f"data.source is {data.source}, so give {keys} too.")
+        return Captions(data)
     with blaming("teacher.path"):
         teacher = given_teacher(recipe)
     with blaming("start_from"):
@@ -39,7 +46,7 @@ def read_to_score(
 ) -> tuple[list[str], list[Sequence[str]]]:
     """The sources of one corpus, or of the first of several files, and the references of each."""
     files = Sides(source=paths[0], target=tuple(paths[1:])) if paths[1:] else paths[0]
-    section = own.model_dump(include={"source", "target", "columns"})
+    section = own.model_dump(include={"source", "target", "columns", *chain(*VECTOR_KEYS.values())})
     asked = RecipeFile(Path("The command line"), {"data": section})
     for assignment in overrides:
         if assignment.partition("=")[0].strip() not in READING_KEYS:
@@ -50,7 +57,7 @@ def read_to_score(
     is_inherited = data.columns and "data.columns" not in asked.overridden
     with blaming("The text to score"):
         found = None
-        if is_inherited and knows_both(data):
+        if is_inherited and not data.originals and knows_both(data):
             with suppress(InputError):
                 found = _scored_pairs(data.model_copy(update={"columns": None}))
         pairs, notes = found or _scored_pairs(data)
@@ -62,7 +69,11 @@ def read_to_score(
 
 
 def _scored_pairs(data: Data) -> tuple[list[tuple[str, ...]], Notes]:
-    pairs = list(map(with_references, rows_of(data, "test", notes := Notes())))
+    notes = Notes()
+    if data.originals:
+        pairs = references_by_path(data, notes)
+    else:
+        pairs = list(map(with_references, rows_of(data, "test", notes)))
     summarised(pairs, Counter())  # which refuses an empty one
     return pairs, notes
 

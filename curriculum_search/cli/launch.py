@@ -31,8 +31,8 @@ from curriculum_search.report.page import PAGE
 from curriculum_search.space.comparison import SpaceOrComparison
 from curriculum_search.study.description import OtherStudy, describe
 from curriculum_search.study.study import Study
-from trainers.data.dataset import encode
-from trainers.data.text import Text
+from trainers.data.dataset import builders
+from trainers.data.text import Builder
 from trainers.errors import Damaged, InputError, TrainingError, explained
 from trainers.store import Writer
 
@@ -51,7 +51,11 @@ def launch(
         say("")
         on_cluster.report(head, out, Outputs(), as_json=as_json)
     else:
-        datasets = [(key, partial(_encode, key, text)) for key, text in place.corpora(subject)]
+        datasets = [
+            (key, partial(_build, key, build))
+            for dataset, text in place.corpora(subject)
+            for key, build in (builders(text).items() if text else [(dataset, None)])
+        ]
         findings = run_here(
             subject, datasets, out, place.store, place.origin, own_command(), deadline
         )
@@ -77,9 +81,13 @@ def run_here(
     again: str,
     deadline: Deadline | None = None,
 ) -> Findings:
-    """Run a study and report its progress. `again` is the command that would resume it."""
+    """Run a study and report its progress. `again` is the command that would resume it.
+
+    `datasets` has a writer for the key of each corpus, and of any features.
+    """
     old = Study.open(origin) if origin else None
-    keys, store = [key for key, _ in datasets], old.store.address if old else store
+    keys = [key for key, _ in datasets if key.startswith("datasets/")]
+    store = old.store.address if old else store
     try:
         description = describe(subject, keys, out, store, cluster_setting("store"))
     except OtherStudy as refusal:
@@ -97,11 +105,11 @@ def run_here(
         raise TrainingError(f"{explained(error)}\n{remedy}") from None
 
 
-def _encode(key: str, text: Text | None, folder: Path) -> None:
-    if not text:
+def _build(key: str, build: Builder | None, folder: Path) -> None:
+    if not build:
         raise Damaged(f"The study's corpus, {key},", "Restore it, or choose another --out.")
     with Bars() as bars:
-        encode(text, folder, bars.watch)
+        build(folder, bars.watch)
 
 
 def _taking_over(again: str, old: Path) -> str:

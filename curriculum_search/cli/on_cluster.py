@@ -42,10 +42,13 @@ def run(head: Head, subject: SpaceOrComparison, place: Place) -> None:
     head.check()
     say(f"Sending {subject.name} and its data to {head.name}.")
     outbox = FolderStore(cache_folder() / "sent")
+    keys = [key for key, _ in corpora]
     for text in filter(None, dict(corpora).values()):
         with Bars() as bars:
             prepare(text, outbox, bars.watch)
-        head.send(outbox.root, text.key, INBOX)
+        for key in (text.key, *text.features):
+            head.send(outbox.root, key, INBOX)
+        keys += text.features
     space = subject if isinstance(subject, Space) else None
     request = Request(
         space=space.file.path if space else Path(),
@@ -54,7 +57,7 @@ def run(head: Head, subject: SpaceOrComparison, place: Place) -> None:
         recipes={name: space.file.versioned for name, space in subject.compared.items()},
         seeds=subject.search.first_seeds,
         first_seed=subject.first_seed if isinstance(subject, Comparison) else None,
-        datasets=[key for key, _ in corpora],
+        datasets=keys,
         origin=place.origin,
         out=out,
         store=store,

@@ -19,6 +19,8 @@ from trainers.curriculum.schedule import K, N
 
 PAGE = "report.html"
 SAMPLES = 6
+Example = tuple[str | None, dict[str, str]]
+"""Its picture, if the source is one, and its texts by name."""
 
 
 def write_page(findings: Findings) -> Path:
@@ -49,8 +51,7 @@ def page(findings: Findings) -> str:
         legend={k: colour(k) for k in ks},
         # In an <img>, nothing in a picture can run.
         pictures={
-            name: f"data:image/svg+xml;base64,{base64.b64encode(picture).decode()}"
-            for name, picture in pictures(findings, "svg").items()
+            name: _inline(picture, "svg+xml") for name, picture in pictures(findings, "svg").items()
         },
         commands=_commands(study),
         wide_strips={t: strip(schedules[t], longest, width=420) for t in findings.schedules},
@@ -64,6 +65,10 @@ def page(findings: Findings) -> str:
     )
 
 
+def _inline(picture: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
+
+
 def _commands(study: Study) -> list[str]:
     """Here they are for the page's own folder, so that they hold in a copy of it."""
     has_plugins, best = study.description.has_plugins, Path("best.yaml")
@@ -74,25 +79,33 @@ def _commands(study: Study) -> list[str]:
     return [here, export_command(Path(), has_plugins), train_command(best, study.description.store)]
 
 
-def _spaced(findings: Findings) -> list[dict[str, str]]:
+def _spaced(findings: Findings) -> list[Example]:
     """Evenly spaced through the validation set, so that none is picked for looking good."""
     count = len(findings.best_scores.get("translations", ()))
     return _samples(findings, range(0, count, -(-count // SAMPLES) or 1))
 
 
-def _behind(findings: Findings) -> list[dict[str, str]]:
+def _behind(findings: Findings) -> list[Example]:
     errors = [*findings.errors.values()]
     return _samples(findings, errors[0].furthest_behind(errors[1])) if errors[1:] else []
 
 
-def _samples(findings: Findings, places: Iterable[int]) -> list[dict[str, str]]:
+def _samples(findings: Findings, places: Iterable[int]) -> list[Example]:
     if not findings.best:
         return []
-    sources, references = findings.study.dataset.held_out("valid")
+    dataset = findings.study.dataset
+    sources, references = dataset.held_out("valid")
     texts = {
         "source": sources,
         "reference": [own[0] for own in references],
         "teacher": findings.teacher_scores.get("translations"),
         words.called(findings.best): findings.best_scores["translations"],
     }
-    return [{name: text[place] for name, text in texts.items() if text} for place in places]
+    thumbnails = {place: dataset.thumbnail(place) for place in places}
+    return [
+        (
+            _inline(thumbnail, "jpeg") if thumbnail else None,
+            {name: text[place] for name, text in texts.items() if text},
+        )
+        for place, thumbnail in thumbnails.items()
+    ]

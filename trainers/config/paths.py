@@ -7,23 +7,32 @@ from pathlib import Path
 from trainers.config.file import RecipeFile
 from trainers.data.download import MULTI30K
 
-DATA_PATHS = ["train", "valid", "test", "distilled", "vocab", "vectors", "monolingual"]
+DATA_PATHS = [
+    "train",
+    "valid",
+    "test",
+    "distilled",
+    "vocab",
+    "vectors",
+    "monolingual",
+    "images",
+    "features",
+]
 
 
 def anchor_paths(file: RecipeFile, data_folder: Path, own_folder: Path) -> None:
-    """Make paths absolute. A teacher or a plugin is not data, so --data does not move it."""
+    """Make paths absolute. A model or a plugin is not data, so --data does not move it."""
 
     def folder_of(key: str) -> Path:
         return Path() if key in file.overridden else own_folder
 
     values = file.values
-    places = {"data": (DATA_PATHS, data_folder), "teacher": (["path"], folder_of("teacher.path"))}
-    teacher = values.get("teacher")
-    if isinstance(teacher, dict) and is_hub_name(str(teacher.get("path")), places["teacher"][1]):
-        del places["teacher"]
-    for name, (keys, folder) in places.items():
-        if isinstance(section := values.get(name), dict):
-            section |= {key: _anchored(section[key], folder) for key in keys if key in section}
+    if isinstance(data := values.get("data"), dict):
+        data |= {key: _anchored(data[key], data_folder) for key in DATA_PATHS if key in data}
+    for name, key in (("teacher", "path"), ("data", "image_encoder")):
+        section, folder = values.get(name), folder_of(f"{name}.{key}")
+        if isinstance(section, dict) and not is_hub_name(str(section.get(key)), folder):
+            section |= {key: _anchored(section[key], folder)} if key in section else {}
     if isinstance(start := values.get("start_from"), str):
         values["start_from"] = _anchored(start, folder_of("start_from"))
     pretrain = values.get("pretrain")

@@ -34,6 +34,14 @@ OTHER_SIZE = (
 NOT_OURS = "curriculum.start_from_teacher cannot take the weights of a Hugging Face model"
 STUDENTS_OWN = ("seed", "length_predictor")
 DEPTHS = ("encoder_layers", "decoder_layers")
+TEXT_ONLY = (
+    "start_from",
+    "pretrain",
+    "teacher.path",
+    "data.distilled",
+    "data.vectors",
+    "data.monolingual",
+)
 
 S = TypeVar("S", bound=Settings)
 
@@ -93,6 +101,7 @@ class Recipe(Settings):
     def _sections_follow_others(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
+        values = _with_length_predictor(values)
         # Even as defaults these two are validated, since that is how they get the registry.
         return _with_final_k({"curriculum": {}, "decoding": {}} | with_teacher_settings(values))
 
@@ -127,6 +136,33 @@ class Recipe(Settings):
         if self.pretrain and self.has_lexicon:
             self.pretrain.check_lexicon(self.data)
         return self
+
+    @model_validator(mode="after")
+    def _suits_source(self) -> Self:
+        if self._reads_text:
+            return self
+        if (objective := self.curriculum.chosen_objective()).annotator:
+            raise ValueError(
+                f"{objective.name} needs {objective.annotator.name} of each source token, and a "
+                "source of vectors has no tokens; choose another curriculum.objective"
+            )
+        for key in filter(self._value, TEXT_ONLY):
+            raise ValueError(f"{key} is only for a source that is text; remove it")
+        return self
+
+    @property
+    def _reads_text(self) -> bool:
+        return not self._value("data.originals")
+
+    @property
+    def why_not_converted(self) -> str | None:
+        objective = self.curriculum.chosen_objective()
+        if not self._reads_text:
+            return "reads vectors, and only a model of text can be converted"
+        if objective.has_own_decoder and self.decoding.k == N:
+            own = f"the plugin's objective {objective.name}"
+            return f"is decoded by {own}, whose `decode` cannot be converted"
+        return None
 
     @property
     def registry(self) -> Registry:
@@ -292,6 +328,15 @@ class Recipe(Settings):
         if self.data != "demo":
             values["data"]["digests"] = digests
         return values
+
+
+def _with_length_predictor(values: dict[str, Any]) -> dict[str, Any]:
+    """A picture's number of vectors says nothing of its caption's length."""
+    data, model = values.get("data"), values.get("model", {})
+    given = dict(data) if isinstance(data, dict | Data) else {}
+    if not (isinstance(model, dict) and (given.get("images") or given.get("features"))):
+        return values
+    return values | {"model": {"length_predictor": True} | model}
 
 
 def _with_final_k(values: dict[str, Any]) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def is_file(path: Path) -> bool:
 
 
 def members(archive: Path) -> list[Path]:
-    with _named_faults(archive), zipfile.ZipFile(archive) as opened:
+    with named_faults(archive), zipfile.ZipFile(archive) as opened:
         return [archive / entry.filename for entry in opened.infolist() if not entry.is_dir()]
 
 
@@ -51,7 +51,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """A fault while the block reads is put down to the file."""
     archive = _archive_of(path)
     place = zipfile.Path(archive, path.relative_to(archive).as_posix()) if archive else path
-    with _named_faults(path), place.open("rb") as file:
+    with named_faults(path), place.open("rb") as file:
         decompress = DECOMPRESSORS.get(path.suffix.lower())
         yield decompress(file) if decompress else file
 
@@ -61,7 +61,7 @@ def _archive_of(path: Path) -> Path | None:
 
 
 @contextmanager
-def _named_faults(path: Path) -> Iterator[None]:
+def named_faults(path: Path) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:

@@ -2,17 +2,23 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
+from zipfile import ZipFile
 
 import numpy as np
 
 from trainers.caching import cached_property
-from trainers.data.corpus import Corpus, write_corpus
+from trainers.data.corpus import Corpus, Ints, write_corpus
 from trainers.data.lines import Pair
 from trainers.data.settings import READER_VERSION, START_FILE, BleuTokenizer, Data, Split
-from trainers.data.text import Text
+from trainers.data.sources.base import TEXT, Source
+from trainers.data.sources.description import LISTING_FILE, THUMBNAILS_FILE, VectorDescription
+from trainers.data.sources.stored import StoredVectors
+from trainers.data.sources.vectors import VectorSource
+from trainers.data.text import Builder, Text
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary, train_vocabulary
 from trainers.data.words import stored_file
 from trainers.errors import InputError
@@ -29,7 +35,7 @@ class Dataset:
     """Prepared data in the store, with the teacher and the translations that the user brought."""
 
     def __init__(self, store: Store, key: str) -> None:
-        self.key = key
+        self.key, self._store = key, store
         self.folder = store.get(key)
         description = read_json(self.folder / "dataset.json")
         self.splits: dict[str, dict[str, Any]] = description["splits"]
@@ -42,7 +48,28 @@ class Dataset:
         """The files of a teacher from Hugging Face."""
         self.starts: dict[str, str] = description.get("starts", {})
         """Under `start_from`, the digests of the first weights of `student` and `teacher`."""
+        own = description.get("source")
+        self.vectors = VectorDescription.model_validate(own) if own else None
         self._derived: dict[Path, Corpus] = {}
+
+    @cached_property
+    def source(self) -> Source:
+        if not self.vectors:
+            return TEXT
+        listing = read_json(self.folder / LISTING_FILE)
+        stored = StoredVectors(self._store, listing["features"], self.vectors.width)
+        return VectorSource(stored, self.vectors.usual_length, listing["names"])
+
+    @cached_property
+    def to_distil(self) -> Ints:
+        return self.source.to_distil(self.corpus)
+
+    def thumbnail(self, place: int) -> bytes | None:
+        """A small JPEG of that source of the validation set, if it is a picture."""
+        if not (self.vectors and self.vectors.encoder_files):
+            return None
+        with ZipFile(self.folder / THUMBNAILS_FILE) as thumbnails:
+            return thumbnails.read(f"{place}.jpg")
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -50,7 +77,7 @@ class Dataset:
 
     @cached_property
     def corpus(self) -> Corpus:
-        return Corpus(self.folder)
+        return Corpus(self.folder, source=self.source)
 
     @cached_property
     def distilled(self) -> Corpus:
@@ -92,11 +119,13 @@ class Dataset:
     def corpus_in(self, folder: Path) -> Corpus:
         """A corpus that was made from this one, such as by distillation."""
         if folder not in self._derived:
-            self._derived[folder] = Corpus(folder)
+            self._derived[folder] = Corpus(folder, source=self.source)
         return self._derived[folder]
 
     def digest_with_vocabulary(self, corpora: Iterable[Corpus]) -> str:
-        return name_of(self._vocabulary_digest, *(corpus.digest for corpus in corpora))
+        """A corpus has only the numbers of sources that are vectors, so their digest is added."""
+        vectors = [self.digests["train"]] if self.vectors else []
+        return name_of(self._vocabulary_digest, *(corpus.digest for corpus in corpora), *vectors)
 
     @cached_property
     def _vocabulary_digest(self) -> str:
@@ -134,9 +163,23 @@ class Dataset:
         return np.flatnonzero(doubles > least).tolist()
 
 
+def builders(text: Text) -> dict[str, Builder]:
+    """All that the store must have of a corpus, by key."""
+    return {text.key: partial(encode, text)} | text.features
+
+
 def prepare(text: Text, store: Store, watch: Watcher = unwatched) -> Dataset:
-    store.ensure(text.key, lambda folder: encode(text, folder, watch))
+    for key, build in builders(text).items():
+        store.ensure(key, lambda folder: build(folder, watch))  # noqa: B023 (called at once)
     return Dataset(store, text.key)
+
+
+def prepare_for_timing(text: Text, store: Store) -> Dataset:
+    """No picture is encoded, since a step takes as long on zeros."""
+    store.ensure(text.key, lambda folder: encode(text, folder, unwatched))
+    dataset = Dataset(store, text.key)
+    dataset.source = dataset.source.blank()
+    return dataset
 
 
 def exported_dataset(data: Data, store: Store) -> Dataset | None:
@@ -164,10 +207,11 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
         model = train_vocabulary(text.vocabulary_sample(), data.vocab_size)
         (folder / VOCABULARY_FILE).write_bytes(model)
     vocabulary = Vocabulary(folder / VOCABULARY_FILE)
+    source, description = text.write_source(folder, vocabulary)
 
     def write(name: str, pairs: Iterator[Pair], prefix: str = "") -> None:
         total = splits[name]["pairs"]
-        encoded = _encoded(pairs, total, vocabulary, watch)
+        encoded = _encoded(pairs, total, source, vocabulary, watch)
         fitting = (pair for pair in encoded if max(map(len, pair)) <= data.max_length)
         if not (kept := write_corpus(folder, fitting, prefix)):
             key = name if name in text.auxiliary else f"data.{name}"
@@ -187,7 +231,7 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
         write_json(folder / f"{split}.json", pairs)
     if text.words:
         text.words.write(folder)
-    description = data.model_dump(include={"max_length"}) | {"bleu_tokenizer": text.bleu_tokenizer}
+    description |= data.model_dump(include={"max_length"}) | {"bleu_tokenizer": text.bleu_tokenizer}
     description |= {"splits": splits, "digests": text.digests, "teacher": None}
     description["reader_version"] = READER_VERSION
     for given in text.given.values():
@@ -196,10 +240,10 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
 
 
 def _encoded(
-    pairs: Iterator[Pair], total: int, vocabulary: Vocabulary, watch: Watcher
+    pairs: Iterator[Pair], total: int, source: Source, vocabulary: Vocabulary, watch: Watcher
 ) -> Iterator[tuple[list[int], list[int]]]:
     done = 0
     while chunk := list(islice(pairs, CHUNK)):
-        sources, targets = (vocabulary.encode(side) for side in zip(*chunk, strict=True))
-        yield from zip(sources, targets, strict=True)
+        sources, targets = zip(*chunk, strict=True)
+        yield from zip(source.encode(sources, vocabulary), vocabulary.encode(targets), strict=True)
         watch(Progress("prepare", done := done + len(chunk), total))

@@ -29,6 +29,8 @@ Language = Annotated[str, Field(min_length=1)]
 
 START_FILE = "start-{}.safetensors"
 """Where a dataset keeps the first weights of the student, or of the teacher."""
+VECTOR_KEYS = {"image": ("images", "image_encoder"), "features": ("features",)}
+"""The values of `source` that are no language, each with the keys that it needs."""
 NAME_BOTH = "name both files: {source: FILE, target: FILE}"
 
 
@@ -125,6 +127,9 @@ class Data(Pairing):
 
     valid: Corpora | None = None
     test: Tests | None = None
+    images: Path | None = None
+    image_encoder: Path | None = None
+    features: Path | None = None
     distilled: Path | None = None
     vectors: dict[Language, Path] | None = None
     monolingual: dict[Language, Path | tuple[Path, ...]] | None = None
@@ -143,6 +148,24 @@ class Data(Pairing):
         if isinstance(self.test, dict):
             return [f"test.{name}" for name in self.test]
         return ["test"] if self.test else []
+
+    @property
+    def originals(self) -> Path | None:
+        """Where the sources are, if they are not text."""
+        return self.images or self.features
+
+    @model_validator(mode="after")
+    def _keys_suit_source(self) -> Self:
+        for source, keys in VECTOR_KEYS.items():
+            given = [key for key in keys if getattr(self, key)]
+            if given and self.source != source:
+                raise ValueError(f"{given[0]} goes with `source: {source}`; set that, or remove it")
+        if bool(self.images) != bool(self.image_encoder):
+            raise ValueError(
+                "give both images, a folder or a zip, and image_encoder, such as "
+                "timm/resnet18.a1_in1k"
+            )
+        return self
 
     @model_validator(mode="after")
     def _one_origin_of_vectors(self) -> Self:

@@ -1,7 +1,7 @@
 """A recipe's files, read through and checked before anything is written."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice, zip_longest
@@ -19,16 +19,21 @@ from trainers.data.readers import read_side
 from trainers.data.sample import sampled_sources
 from trainers.data.sentences import normalised
 from trainers.data.settings import BleuTokenizer, Data, Pairing, Split
+from trainers.data.sources.base import TEXT, Source
 from trainers.data.tokens import UNKNOWN
 from trainers.data.vocabulary import Vocabulary
 from trainers.data.words import GivenVectors, Monolingual
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of
+from trainers.progress import Watcher
 
 ENCODING_VERSION = 1
 OVERLAP = "in_valid_or_test"
 DIGESTED_KEYS = {"teacher": "teacher.path", "start": "start_from", "pretrain": "pretrain.corpora"}
 VOCABULARY_SAMPLE = 500_000  # pairs; more would cost memory and change few merges
+
+Builder = Callable[[Path, Watcher], None]
+"""Fills a folder with an artefact, and says how far it has come."""
 
 
 class GivenFiles(Protocol):
@@ -64,7 +69,7 @@ class Text:
         """Each source, with its references."""
         self._withheld: set[str] = set()
         self._held_sources: set[str] = set()
-        """The `wording` of each source of validation and test."""
+        """The `_identity` of each source of validation and test."""
         self._sampled: set[str] | None = None
         self.teacher = teacher
         self.given = {name: own for name, own in (("teacher", teacher), ("start", start)) if own}
@@ -85,7 +90,7 @@ class Text:
                 self._check_distilled()
         with blaming("data.vocab"):
             self._check_references()
-        self.digests = {name: summary["digest"] for name, summary in self.splits.items()}
+        self.digests = {name: self._digest(name) for name in self.splits}
         self.digests |= {"vocab": digest_of(self.vocab)} if self.vocab else {}
         self.digests |= {name: own.digest for name, own in self.given.items()}
         self.auxiliary = {f"pretrain.corpora.{n}": corpus for n, corpus in enumerate(auxiliary)}
@@ -100,6 +105,15 @@ class Text:
         data = self.data
         settings = None if self.vocab else data.vocab_size, data.max_length, self.bleu_tokenizer
         return f"datasets/{name_of(ENCODING_VERSION, self.splits, self.digests, settings)}"
+
+    @property
+    def features(self) -> dict[str, Builder]:
+        """The artefacts that its sources are kept in, by key. Text is in the dataset itself."""
+        return {}
+
+    def write_source(self, folder: Path, vocabulary: Vocabulary) -> tuple[Source, dict[str, Any]]:
+        """Returns what encodes the sources, and what the dataset's description says of it."""
+        return TEXT, {}
 
     def training(self) -> Iterator[Pair]:
         return kept(self._rows("train"), self._unfit_to_train, Counter())
@@ -129,6 +143,13 @@ class Text:
         rows = rows_of(self.data, split, notes)
         return self._normalised(rows) if split == "train" else rows  # translating does the others
 
+    def _identity(self, source: str) -> str:
+        """Equal for two sources that must not be on both sides of a split."""
+        return wording(source)
+
+    def _digest(self, split: str) -> str:
+        return str(self.splits[split]["digest"])
+
     def _normalised(self, rows: Iterator[Row]) -> Iterator[Row]:
         if not self.data.normalise:
             return rows
@@ -142,7 +163,7 @@ class Text:
     def _unfit_to_train(self, pair: Pair) -> str | None:
         if pair[0] in self._withheld:
             return "held_out"
-        if self.data.drop_overlap and wording(pair[0]) in self._held_sources:
+        if self.data.drop_overlap and self._identity(pair[0]) in self._held_sources:
             return OVERLAP
         return None if self._sampled is None or pair[0] in self._sampled else "not_sampled"
 
@@ -177,7 +198,7 @@ class Text:
                     "each source, in order, those of empty pairs included."
                 )
 
-    def _withhold(self) -> list[Pair]:
+    def _withhold(self) -> Sequence[tuple[str, ...]]:
         sources = sources_to_hold_out(source for source, _ in self.training())
         pairs = list(dict.fromkeys(pair for pair in self.training() if pair[0] in sources))
         self._withheld = sources
@@ -185,7 +206,7 @@ class Text:
 
     def _hold(self, split: Split, pairs: Sequence[tuple[str, ...]]) -> None:
         self.held_out[split] = pairs
-        self._held_sources |= {wording(pair[0]) for pair in pairs}
+        self._held_sources |= {self._identity(pair[0]) for pair in pairs}
         self.splits[split] = summarised(pairs, Counter())
 
     def _check_training(self) -> None:
@@ -194,7 +215,7 @@ class Text:
         def pairs() -> Iterator[Pair]:
             nonlocal seen
             for pair in kept(self._rows("train", self.notes), self._unfit_to_train, dropped):
-                seen += not self.data.drop_overlap and wording(pair[0]) in self._held_sources
+                seen += not self.data.drop_overlap and self._identity(pair[0]) in self._held_sources
                 yield pair
 
         if (first := next(fit := pairs(), None)) is None and dropped[OVERLAP]:

@@ -6,19 +6,20 @@ from torch import Tensor
 from trainers.data.tokens import END, PAD
 from trainers.decoding.selection import best_tokens
 from trainers.decoding.sequences import Tokens, until_end
+from trainers.model.layers import Memory
 from trainers.model.tasks import first_group
 from trainers.model.transformer import Transformer
 
 
 def beam_search(
-    model: Transformer, source: Tensor, beam: int, limits: Tensor, keep: int = 1
+    model: Transformer, source: Tensor, memory: Memory, beam: int, limits: Tensor, keep: int = 1
 ) -> list[Tokens]:
     """The `keep` best of each sentence, one sentence after the other.
 
     A hypothesis that has ended keeps its place for as long as its score earns it. A
     sentence leaves the batch when all of its hypotheses have ended.
     """
-    memory, cache = model.encode(source), model.new_cache()
+    cache = model.new_cache()
     results: dict[int, list[Tokens]] = {}
     going = torch.arange(len(source), device=source.device)
     # One hypothesis a sentence at first. All of these are [sentences, hypotheses, …].

@@ -53,7 +53,7 @@ class DecodingContext:
     def lengths(self) -> Tensor:
         """NPD's M - B … M + B, end token included, where `candidates` is 2B + 1. [rows]"""
         if self.model.config.length_predictor:
-            middle = self.model.predicted_lengths(self.memory)
+            middle = self.model.predicted_lengths(self.memory, self.source)
         else:
             middle = (self.source != PAD).sum(1) * self._length_ratio
         offsets = torch.arange(self.candidates, device=middle.device) - self.candidates // 2

@@ -13,6 +13,7 @@ from trainers.decoding.nat import DecodingContext, logit_rows
 from trainers.decoding.repeats import without_stutter
 from trainers.decoding.sequences import Tokens, padded, until_end
 from trainers.decoding.text import Scored, TextTranslator
+from trainers.model.layers import Memory
 from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
 from trainers.plugins import bad_result, plugin_errors
@@ -52,7 +53,7 @@ def write_candidates(
 
 
 def log_probabilities(
-    model: Transformer, source: Tensor, written: list[Tokens], k: int = 1
+    model: Transformer, source: Tensor, memory: Memory, written: list[Tokens], k: int = 1
 ) -> Tensor:
     """Each candidate's log-probability per token, the end token included, at k tokens a step."""
     target = padded([[*tokens, END] for tokens in written], source.device)
@@ -60,7 +61,7 @@ def log_probabilities(
     ks, mask = torch.full_like(target[:, 0], k), target != PAD
     sources = source.repeat_interleave(len(written) // len(source), 0)
     inputs = decoder_input(sources, target, ks, torch.zeros_like(mask[:, 0]))
-    states = model.decode(inputs, ks, model.encode(source))
+    states = model.decode(inputs, ks, memory)
     rows = logit_rows(model, states)
     parts = zip(states[mask].split(rows), target[mask][:, None].split(rows), strict=True)
     scores = torch.zeros(target.shape, device=source.device)

@@ -58,8 +58,8 @@ def replay_single_sentences(model: Transformer) -> tuple[Replayed, Replayed]:
     encoder = Replayed(encode, device)
     decoder = Replayed(lambda inputs, k, *memory: (decode(inputs, k, Memory(*memory)),), device)
 
-    def encode_one(source: Tensor) -> Memory:
-        return Memory(*encoder(source)) if len(source) == 1 else encode(source)
+    def encode_one(*inputs: Tensor) -> Memory:
+        return Memory(*encoder(*inputs)) if len(inputs[0]) == 1 else encode(*inputs)
 
     def decode_one(inputs: Tensor, k: Tensor, memory: Memory) -> Tensor:
         is_single = len(memory.states) == 1

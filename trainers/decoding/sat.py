@@ -6,13 +6,16 @@ from torch import Tensor
 from trainers.data.tokens import END
 from trainers.decoding.selection import best_token
 from trainers.decoding.sequences import Tokens, until_end
+from trainers.model.layers import Memory
 from trainers.model.tasks import first_group
 from trainers.model.transformer import Transformer
 
 
-def sat_decode(model: Transformer, source: Tensor, k: int, limits: Tensor) -> list[Tokens]:
+def sat_decode(
+    model: Transformer, source: Tensor, memory: Memory, k: int, limits: Tensor
+) -> list[Tokens]:
     """Each sentence up to its end token, or to as many tokens as `limits` allows it."""
-    memory, cache = model.encode(source), model.new_cache()
+    cache = model.new_cache()
     longest = int(limits.max())
     output = source.new_zeros(len(source), longest + k)
     going = torch.arange(len(source), device=source.device)

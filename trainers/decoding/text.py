@@ -6,7 +6,8 @@ from itertools import chain, islice
 from statistics import fmean
 from typing import TypeVar
 
-from trainers.data.sentences import encoded_parts, joined
+from trainers.data.sentences import joined
+from trainers.data.sources.base import TEXT, Source
 from trainers.data.tokens import END
 from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.methods import Method
@@ -22,6 +23,7 @@ Scored = tuple[T, float]
 class TextTranslator(ABC):
     vocabulary: Vocabulary
     max_length: int
+    source: Source = TEXT
     batch_size: int | None
     """The most sentences in a batch, which is also held to a number of tokens."""
 
@@ -42,13 +44,8 @@ class TextTranslator(ABC):
         ]
 
     def encode(self, lines: Sequence[str]) -> list[list[Tokens]]:
-        """Each line's sentences. One of over `max_length` tokens comes in several parts."""
-
-        def tokens_of(text: str) -> Tokens:
-            return self.vocabulary.encode_one(text)[:-1]
-
-        parts = (encoded_parts(line, tokens_of, self.max_length - 1) for line in lines)
-        return [[[*tokens, END] for tokens in own] or [[END]] for own in parts]
+        """Each line's parts, which are translated one by one."""
+        return [self.source.parts(line, self.vocabulary, self.max_length) for line in lines]
 
     def as_lines(self, written: Sequence[Tokens], parts: Sequence[Sequence[Tokens]]) -> list[str]:
         """The translations of all the `parts`, joined into a line for each line that those were."""

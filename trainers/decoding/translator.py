@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from trainers.data.sources.base import TEXT, Source
 from trainers.data.tokens import PAD
 from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.beam import beam_search
@@ -22,6 +23,7 @@ from trainers.decoding.repeats import without_stutter
 from trainers.decoding.sat import sat_decode
 from trainers.decoding.sequences import Tokens, length_limit, padded, until_end
 from trainers.decoding.text import Scored
+from trainers.model.layers import Memory
 from trainers.model.transformer import Transformer
 
 
@@ -35,51 +37,63 @@ class Translator(Teacher):
     batch_size: int | None = None
     mergeable: frozenset[int] = frozenset()
     """The tokens whose repeats `dedup` merges."""
+    source: Source = TEXT
 
     @torch.inference_mode()
     def rescore(self, sources: Sequence[Tokens], written: list[Tokens]) -> list[float]:
-        return log_probabilities(self.model, padded(sources, self.model.device), written).tolist()
+        return log_probabilities(self.model, *self._encoded(sources), written).tolist()
 
     @torch.inference_mode()
     def _decode(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
         if isinstance(method, NAT) and method.candidates > 1:
             return [candidates[0][0] for candidates in self._scored(sources, method)]
-        return self._write(padded(sources, self.model.device), method, whole_beam=False)
+        return self._write(*self._encoded(sources), method, whole_beam=False)
 
     @torch.inference_mode()
     def _scored(self, sources: Sequence[Tokens], method: Method) -> list[list[Scored[Tokens]]]:
-        source = padded(sources, self.model.device)
+        source, memory = self._encoded(sources)
         if isinstance(method, NAT) and method.candidates > 1:
             assert self.teacher
-            context = self._context(source, method)
+            context = self._context(source, memory, method)
             return noisy_parallel_decode(context, method, self.teacher, sources, self.mergeable)
-        written = self._write(source, method, whole_beam=True)
+        written = self._write(source, memory, method, whole_beam=True)
         if isinstance(method, NAT):
-            scores = method.confidence(self._context(source, method))
+            scores = method.confidence(self._context(source, memory, method))
         else:
             k = method.k if isinstance(method, SAT) else 1
-            scores = log_probabilities(self.model, source, written, k)
+            scores = log_probabilities(self.model, source, memory, written, k)
         return best_first(written, scores.tolist(), len(sources))
 
-    def _write(self, source: Tensor, method: Method, whole_beam: bool) -> list[Tokens]:
+    def _encoded(self, sources: Sequence[Tokens]) -> tuple[Tensor, Memory]:
+        """What the decoder copies, and what it attends to."""
+        ids = padded(sources, torch.device("cpu")).numpy()
+        arrays = self.source.inputs(ids, self.source.positions(ids))
+        inputs = [torch.from_numpy(array).to(self.model.device) for array in arrays]
+        return inputs[0], self.model.encode(*inputs)
+
+    def _write(
+        self, source: Tensor, memory: Memory, method: Method, whole_beam: bool
+    ) -> list[Tokens]:
         """As many for each sentence, one sentence after the other."""
         match method:
             case NAT():
-                return write_candidates(self._context(source, method), method, self.mergeable)
+                return write_candidates(
+                    self._context(source, memory, method), method, self.mergeable
+                )
             case SAT(k, dedup):
-                written = sat_decode(self.model, source, k, self._limits(source))
+                written = sat_decode(self.model, source, memory, k, self._limits(source))
                 pairs = zip(written, map(until_end, source.tolist()), strict=True)
                 return (
                     [without_stutter(*own, self.mergeable) for own in pairs] if dedup else written
                 )
             case Beam(1):
-                return sat_decode(self.model, source, 1, self._limits(source))
+                return sat_decode(self.model, source, memory, 1, self._limits(source))
             case Beam(size):
                 keep = size if whole_beam else 1
-                return beam_search(self.model, source, size, self._limits(source), keep)
+                return beam_search(self.model, source, memory, size, self._limits(source), keep)
 
-    def _context(self, source: Tensor, method: NAT) -> DecodingContext:
-        settings = self.length_ratio, method.candidates, method.iterations, None
+    def _context(self, source: Tensor, memory: Memory, method: NAT) -> DecodingContext:
+        settings = self.length_ratio, method.candidates, method.iterations, memory
         return DecodingContext(self.model, source, *settings, method.settings)
 
     def _limits(self, source: Tensor) -> Tensor:

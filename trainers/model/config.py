@@ -13,6 +13,8 @@ Tune = Literal["all", "encoder", "embeddings"]
 """The weights that fine-tuning may change."""
 LEXICON = "lexicon."
 """What the names of a universal lexicon's tables start with, among a model's weights."""
+PROJECTION = "projection."
+"""Likewise for the layer that takes in a source's vectors. Its size follows the data."""
 LENGTH_PREDICTOR = "fertility"
 """What stored weights call the length predictor."""
 

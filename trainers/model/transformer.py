@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainers.data.tokens import PAD
+from trainers.data.tokens import END, PAD
 from trainers.model.config import LENGTH_PREDICTOR, ModelConfig, Tune
 from trainers.model.dropout import Dropout, drop
 from trainers.model.layers import DecoderLayer, EncoderLayer, LayerCache, Memory, initialise_linear
@@ -60,13 +60,17 @@ class Transformer(nn.Module):
         return self.embedding.weight.device
 
     def encode(
-        self, source: Tensor, dropout: Dropout | None = None, language: Tensor | int = 0
+        self,
+        source: Tensor,
+        vectors: Tensor | None = None,
+        *,
+        dropout: Dropout | None = None,
+        language: Tensor | int = 0,
     ) -> Memory:
         """`language` is 0 for the model's own source language, and above for auxiliary corpora."""
-        mask, lexicon = source_mask(source), self.lexicon
-        embedded = lexicon(source, language, self.embedding) if lexicon else self.embedding(source)
+        embedded, mask = self._embed_source(source, vectors, language)
         x = drop(self._with_positions(embedded, 0), dropout, 0)
-        rotation = self._rotation(0, source.size(1))
+        rotation = self._rotation(0, embedded.size(1))
         for depth, layer in enumerate(self.encoder):
             x = layer(x, mask, rotation, layer_dropout(dropout, depth, EncoderLayer.DROPOUT_SITES))
         return Memory(self.encoder_norm(x), mask)
@@ -76,7 +80,7 @@ class Transformer(nn.Module):
     ) -> Tensor:
         """The states of every position at once, under the causal-k mask. [rows, width, d_model]"""
         mask = additive(causal_k_mask(k, inputs.size(1)))[:, None]
-        x = drop(self._with_positions(self.embedding(inputs), 0), dropout, 0)
+        x = drop(self._with_positions(self._embed_inputs(inputs, memory), 0), dropout, 0)
         rotation = self._rotation(0, inputs.size(1))
         for depth, layer in enumerate(self.decoder):
             keys = layer_dropout(dropout, depth, DecoderLayer.DROPOUT_SITES)
@@ -87,13 +91,13 @@ class Transformer(nn.Module):
         self, inputs: Tensor, start: int, memory: Memory, cache: Sequence[LayerCache]
     ) -> Tensor:
         """The states of the group at position `start`, which sees itself and all of the cache."""
-        x = self._with_positions(self.embedding(inputs), start)
+        x = self._with_positions(self._embed_inputs(inputs, memory), start)
         rotation = self._rotation(start, inputs.size(1))
         for layer, layer_cache in zip(self.decoder, cache, strict=True):
             x = layer(x, None, rotation, memory, None, layer_cache)
         return self.decoder_norm(x)
 
-    def predicted_lengths(self, memory: Memory) -> Tensor:
+    def predicted_lengths(self, memory: Memory, source: Tensor) -> Tensor:
         """The target tokens that each source token stands for, summed. One each at first."""
         predictor = self.get_submodule(LENGTH_PREDICTOR)
         with torch.autocast(self.device.type, enabled=False):
@@ -105,6 +109,21 @@ class Transformer(nn.Module):
 
     def logits(self, states: Tensor) -> Tensor:
         return F.linear(states, self.embedding.weight)
+
+    def blank_source(self, rows: int, width: int) -> tuple[Tensor, ...]:
+        """Arguments for `encode`, of this shape."""
+        return (torch.full((rows, width), END),)
+
+    def _embed_source(
+        self, source: Tensor, vectors: Tensor | None, language: Tensor | int
+    ) -> tuple[Tensor, Tensor]:
+        """The encoder's input, and its mask."""
+        mask, lexicon = source_mask(source), self.lexicon
+        embedded = lexicon(source, language, self.embedding) if lexicon else self.embedding(source)
+        return embedded, mask
+
+    def _embed_inputs(self, inputs: Tensor, memory: Memory) -> Tensor:
+        return self.embedding(inputs)
 
     def _with_positions(self, embedded: Tensor, start: int) -> Tensor:
         sinusoids = self.sinusoids(start, embedded.size(1))

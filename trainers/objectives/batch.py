@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-BY_ROW = ("source", "target", "k", "stretch", "token_keys", "noise", "annotations")
+BY_ROW = ("source", "target", "k", "stretch", "token_keys", "noise", "annotations", "vectors")
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Batch:
     loss_indices: Tensor  # [n]; the flat positions that carry a loss, then some filler
     loss_weights: Tensor  # [n]; 1 for those positions, 0 for filler
     tokens: Tensor  # scalar; the target tokens of the whole step, over all processes
-    token_keys: Tensor  # [rows, both widths, 1]; for dropout
+    token_keys: Tensor  # [rows, the encoder's and the decoder's positions, 1]; for dropout
     feature_keys: Tensor  # [2, sites, d_model]; for dropout
     noise: Tensor  # [rows, target width, channels]; uniform in [0, 1)
     annotations: Tensor  # [rows, source width], or no columns unless there is an annotator
@@ -26,6 +26,7 @@ class Batch:
     language: Tensor  # scalar; 0, or in pre-training, the number of the auxiliary corpus
     for_objective: bool
     """Whether these are the task N's rows, set apart for its objective."""
+    vectors: Tensor | None = None  # [rows, positions, width], unless the source is text
     phase: int = 0
     """The objective's `loss_phase` at this step."""
     unfit: int = 0
@@ -49,7 +50,7 @@ class Batch:
             return [self]
         flat = self.loss_weights.new_zeros(self.target.numel())
         weights = flat.index_add_(0, self.loss_indices, self.loss_weights).view_as(self.target)
-        by_row = {name: self.tensors[name].chunk(count) for name in BY_ROW}
+        by_row = {name: own.chunk(count) for name, own in self.tensors.items() if name in BY_ROW}
         return [
             self._with(
                 {name: chunks[part] for name, chunks in by_row.items()}

@@ -46,7 +46,9 @@ class LossContext:
         self.gradients: list[tuple[Tensor, Tensor]] = []
         """Tensors, each with the summed loss's gradient by it: where the backward pass starts."""
         self.model, self._batch, self._fused_loss = model, batch, fused_loss
-        self.memory = model.encode(batch.source, dropout[0], batch.language)
+        self.memory = model.encode(
+            batch.source, batch.vectors, dropout=dropout[0], language=batch.language
+        )
         self._dropout = dropout[1]
 
     @cached_property
@@ -85,7 +87,7 @@ class LossContext:
         self.add_with_gradients(loss, *zip((states, self.embedding), gradients, strict=True))
 
     def add_length_loss(self) -> None:
-        predicted = self.model.predicted_lengths(self.memory)
+        predicted = self.model.predicted_lengths(self.memory, self.source)
         lengths, weight = (self.target != PAD).sum(1), LENGTH_WEIGHT * self.loss_mask.any(1)
         self.add((F.smooth_l1_loss(predicted, lengths.float(), reduction="none") * weight).sum())
 

@@ -17,6 +17,7 @@ from trainers.errors import TrainingError
 from trainers.lexicon.table import universal_lexicon
 from trainers.model.config import LEXICON
 from trainers.model.transformer import Transformer
+from trainers.model.vectors import new_transformer
 from trainers.pipeline import evaluation
 from trainers.pipeline.artefact import Artefact, Workspace
 from trainers.pipeline.models import (
@@ -213,7 +214,8 @@ def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:
             raise TrainingError(f"{NOT_OURS}.")
         if not config.can_start_from(theirs):
             raise TrainingError(f"{OTHER_SIZE}.")
-    model = Transformer(config, len(workspace.dataset.vocabulary), training.seed)
+    dataset = workspace.dataset
+    model = new_transformer(config, len(dataset.vocabulary), dataset.source.width, training.seed)
     if start:  # which has no length predictor or head, and may be a lexicon alone
         model.load_weights(load_file(start.file(workspace)), strict=False)
     model.freeze_except(training.tune)

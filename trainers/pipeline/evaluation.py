@@ -39,7 +39,7 @@ def teacher_translator(
 ) -> Teacher:
     dataset = workspace.dataset
     settings = dataset.vocabulary, dataset.corpus.length_ratio, dataset.max_length
-    return teacher.as_teacher(workspace).open(*settings, device or default_device())
+    return teacher.as_teacher(workspace).open(*settings, device or default_device(), dataset.source)
 
 
 def student_translator(scores: Scores, workspace: Workspace) -> Translator:
@@ -117,4 +117,4 @@ def _translator(
 ) -> Translator:
     mergeable = mergeable_tokens(dataset.vocabulary.pieces(), set(dataset.doubled))
     settings = dataset.vocabulary, length_ratio, dataset.max_length
-    return Translator(model, *settings, teacher, mergeable=mergeable)
+    return Translator(model, *settings, teacher, mergeable=mergeable, source=dataset.source)

@@ -13,15 +13,16 @@ from pathlib import Path
 
 import torch
 
-from trainers.curriculum.schedule import N
 from trainers.data.tokens import END
 from trainers.decoding.methods import NAT, SAT
+from trainers.decoding.npd import Teacher
 from trainers.decoding.text import TextTranslator
 from trainers.decoding.translator import Translator
 from trainers.deployment.export import export_graphs
 from trainers.deployment.translate import open_network
 from trainers.deployment.translator import OnnxTranslator, network_settings
-from trainers.model.transformer import Transformer
+from trainers.model.config import ModelConfig
+from trainers.model.vectors import new_transformer
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.evaluation import teacher_translator
 from trainers.pipeline.models import GivenTeacher
@@ -59,18 +60,20 @@ def milliseconds(latency: Latency, workspace: Workspace) -> float:
 def _as_deployed(latency: Latency, workspace: Workspace) -> TextTranslator:
     """Converted where that is possible, and otherwise as `translate` runs a model folder."""
     student, teacher, dataset = latency.student, latency.rescorer, workspace.dataset
-    vocabulary, objective = dataset.vocabulary, student.trajectory.objective
-    model = Transformer(student.trajectory.model, len(vocabulary))
-    settings = vocabulary, student.length_ratio(workspace), dataset.max_length
+    vocabulary, ratio, source = dataset.vocabulary, student.length_ratio(workspace), dataset.source
+
+    def untrained(config: ModelConfig, teacher: Teacher | None = None) -> Translator:
+        model = new_transformer(config, len(vocabulary), source.width)
+        return Translator(model, vocabulary, ratio, dataset.max_length, teacher, source=source)
+
     if isinstance(teacher, GivenTeacher):
-        return Translator(model, *settings, teacher_translator(teacher, workspace, CPU))
+        return untrained(student.trajectory.model, teacher_translator(teacher, workspace, CPU))
     if teacher:
-        untrained = Transformer(teacher.trajectory.model, len(vocabulary))
-        return Translator(model, *settings, Translator(untrained, *settings))
-    if objective.has_own_decoder and student.recipe.decoding.k == N:
-        return Translator(model, *settings)
-    ratio = student.length_ratio(workspace)
+        return untrained(student.trajectory.model, untrained(teacher.trajectory.model))
+    model = (plain := untrained(student.trajectory.model)).model
     model.embedding.weight.data[END] = 0  # so that it is never written, and the limit decides
+    if student.recipe.why_not_converted:
+        return plain
     with tempfile.TemporaryDirectory() as scratch:
         export_graphs(model, student.recipe, ratio, Path(scratch), int8=False)
         held = network_settings(student.recipe, ratio) | {"length_limit": (ratio, 0)}

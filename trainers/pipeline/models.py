@@ -208,7 +208,7 @@ class Distillation(Artefact):
 
     def parallel_parts(self, workspace: Workspace) -> int:
         """How many of the first parts have the training corpus's sources."""
-        return -(-len(workspace.dataset.corpus) // PAIRS_PER_PART)
+        return -(-len(workspace.dataset.to_distil) // PAIRS_PER_PART)
 
     def scratch(self, workspace: Workspace) -> str:
         return "distilled-parts"
@@ -241,7 +241,7 @@ class DistilledPart(Artefact):
         if language and number >= 0:
             found = dataset.monolingual(language, number * BYTES_PER_PART, BYTES_PER_PART)
             return sorted(found, key=len, reverse=True)
-        pairs = dataset.corpus.longest_first[self.number * PAIRS_PER_PART :][:PAIRS_PER_PART]
+        pairs = dataset.to_distil[self.number * PAIRS_PER_PART :][:PAIRS_PER_PART]
         return [dataset.corpus.sentence(pair, SOURCE) for pair in pairs.tolist()]
 
 

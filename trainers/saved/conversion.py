@@ -8,7 +8,6 @@ from pathlib import Path
 
 import torch
 
-from trainers.curriculum.schedule import N
 from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.decoding.methods import NAT
 from trainers.deployment.export import export_graphs
@@ -26,14 +25,14 @@ LEAST_AGREEMENT = 0.9
 """In fp32 only near ties can differ, so less than this is a fault."""
 
 
+def require_convertible(original: ModelFolder) -> None:
+    if reason := original.recipe.why_not_converted:
+        raise InputError(f"{original.folder} {reason}. Translate with the folder as it is.")
+
+
 def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[str]) -> int:
     """Write the folder, and return how many of the sentences it translates as the original does."""
-    objective = original.recipe.curriculum.chosen_objective()
-    if objective.has_own_decoder and original.recipe.decoding.k == N:
-        raise InputError(
-            f"{original.folder} is decoded by the plugin's objective {objective.name}, whose "
-            "`decode` cannot be converted. Translate with the folder as it is."
-        )
+    require_convertible(original)
     _require_replaceable(out)
     own = original.own_decoding()
     method = replace(own, candidates=1) if isinstance(own, NAT) else own

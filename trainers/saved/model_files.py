@@ -12,18 +12,20 @@ from trainers.config.recipe import Recipe
 from trainers.config.upgrade import upgraded, upgraded_model
 from trainers.data.demo import DEMO
 from trainers.data.settings import BleuTokenizer, Data
+from trainers.data.sources.description import VectorDescription
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, read_versioned
-from trainers.model.config import LEXICON, ModelConfig
+from trainers.model.config import LEXICON, PROJECTION, ModelConfig
 from trainers.plugins import require_trust
 from trainers.teachers import HUGGING_FACE, WEIGHTS, HuggingFaceTeacher, OwnTeacher, StoredTeacher
 
 MODEL_FOLDER_VERSION = 2
 DESCRIPTION, RECIPE, RESULT = "model.json", "recipe.yaml", "result.json"
 CURVE, CONVERTED = "curve.csv", "converted.json"
-STUDENT = "student.safetensors"
+STUDENT, IMAGE_ENCODER = "student.safetensors", "image_encoder"
 LOCK, BEGUN = ".lock", ".recipe-version"
+UNCOUNTED = LEXICON, PROJECTION
 
 
 class ModelDescription(BaseModel):
@@ -37,6 +39,8 @@ class ModelDescription(BaseModel):
     """The SHA-256 of the weights and the vocabulary. An older folder has none."""
     doubled: list[int] | None = None
     """The tokens that its training targets repeat, where that is known."""
+    source: VectorDescription | None = None
+    """None where it is text."""
 
     @classmethod
     def read(cls, folder: Path) -> "ModelDescription":
@@ -86,7 +90,7 @@ class ModelFiles:
         """The file, if it has as many weights as a model of this size."""
         try:
             with safe_open(self.folder / name, "numpy") as file:
-                learnt = (key for key in file.keys() if not key.startswith(LEXICON))  # noqa: SIM118
+                learnt = (key for key in file.keys() if not key.startswith(UNCOUNTED))  # noqa: SIM118
                 shapes = [file.get_slice(key).get_shape() for key in learnt]
         except (OSError, SafetensorError):
             shapes = []

@@ -8,6 +8,9 @@ from typing import Literal
 import torch
 
 from trainers.caching import cached_property
+from trainers.data.sources.base import TEXT, Source
+from trainers.data.sources.description import open_originals
+from trainers.data.sources.vectors import VectorSource
 from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.methods import NAT, SAT, Beam, Method
 from trainers.decoding.npd import Teacher
@@ -20,6 +23,7 @@ from trainers.metrics import Metric
 from trainers.model.transformer import Transformer
 from trainers.model.weights import load_transformer
 from trainers.saved.model_files import (
+    IMAGE_ENCODER,
     STUDENT,
     ModelFiles,
 )
@@ -63,7 +67,17 @@ class ModelFolder(ModelFiles):
             (teacher := self._teacher).batch_size = batch_size
             return teacher
         rescorer = self._teacher if isinstance(method, NAT) and method.candidates > 1 else None
-        return Translator(self._student, *self._text_settings, rescorer, batch_size, self.mergeable)
+        return Translator(
+            self._student, *self._text_settings, rescorer, batch_size, self.mergeable, self._source
+        )
+
+    @cached_property
+    def _source(self) -> Source:
+        if not (own := self.description.source):
+            return TEXT
+        files = [self.unchanged(f"{IMAGE_ENCODER}/{name}") for name in own.encoder_files]
+        encoder = self.folder / IMAGE_ENCODER if files else None
+        return VectorSource(open_originals(encoder, own.width, self._device), own.usual_length)
 
     @cached_property
     def mergeable(self) -> frozenset[int]:
@@ -84,7 +98,7 @@ class ModelFolder(ModelFiles):
                 "need. Use --npd 1 alone."
             )
         with self._loading(WEIGHTS):
-            teacher = stored.open(*self._text_settings, self._device)
+            teacher = stored.open(*self._text_settings, self._device, self._source)
         if isinstance(teacher, Translator):
             _replayed(teacher.model)
         return teacher

@@ -21,6 +21,7 @@ from trainers.saved.model_files import (
     BEGUN,
     CURVE,
     DESCRIPTION,
+    IMAGE_ENCODER,
     LOCK,
     RECIPE,
     RESULT,
@@ -63,6 +64,8 @@ def write_folder(
     teacher = graph.teacher.as_teacher(workspace) if recipe.needs_teacher else None
     if teacher:
         files |= teacher.files
+    for name in dataset.vectors.encoder_files if dataset.vectors else ():
+        files[f"{IMAGE_ENCODER}/{name}"] = dataset.folder / name
     folder.mkdir(parents=True, exist_ok=True)
     description = ModelDescription(
         identity=name_of(graph.identity, dataset.key),
@@ -72,6 +75,7 @@ def write_folder(
         teacher=teacher.config if teacher else None,
         checksums={name: digest_of(path) for name, path in files.items()},
         doubled=dataset.doubled,
+        source=dataset.vectors,
     )
     write_json(folder / DESCRIPTION, description.model_dump(by_alias=True))
     write_yaml(folder / RECIPE, recipe.pinned(dataset.digests))

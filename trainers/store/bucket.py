@@ -20,7 +20,7 @@ from trainers.store.folder import FolderStore
 from trainers.store.s3 import Objects
 
 DAY = 86_400
-CACHED_SECONDS = {"datasets": 30 * DAY, "distilled": 30 * DAY, "drafts": DAY}
+CACHED_SECONDS = dict.fromkeys(("datasets", "features", "distilled"), 30 * DAY) | {"drafts": DAY}
 """How long a machine keeps its copy after the last use."""
 OTHERS_CACHED_SECONDS = 600
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from torch import device as Device
 
     from trainers.data.language_codes import Languages
+    from trainers.data.sources.base import Source
     from trainers.data.vocabulary import Vocabulary
     from trainers.decoding.npd import Teacher
 
@@ -35,7 +36,12 @@ class StoredTeacher(ABC):
 
     @abstractmethod
     def open(
-        self, vocabulary: Vocabulary, length_ratio: float, max_length: int, device: Device
+        self,
+        vocabulary: Vocabulary,
+        length_ratio: float,
+        max_length: int,
+        device: Device,
+        source: Source,
     ) -> Teacher:
         """It reads and writes the tokens of the student's `vocabulary`."""
 
@@ -50,13 +56,18 @@ class OwnTeacher(StoredTeacher):
         return {WEIGHTS: self.weights}
 
     def open(
-        self, vocabulary: Vocabulary, length_ratio: float, max_length: int, device: Device
+        self,
+        vocabulary: Vocabulary,
+        length_ratio: float,
+        max_length: int,
+        device: Device,
+        source: Source,
     ) -> Teacher:
         from trainers.decoding.translator import Translator
         from trainers.model.weights import load_transformer
 
         model = load_transformer(self.weights, self.config, device)
-        return Translator(model, vocabulary, length_ratio, max_length)
+        return Translator(model, vocabulary, length_ratio, max_length, source=source)
 
 
 @dataclass
@@ -71,7 +82,12 @@ class HuggingFaceTeacher(StoredTeacher):
         return {f"{HUGGING_FACE}/{path.name}": path for path in self.paths}
 
     def open(
-        self, vocabulary: Vocabulary, length_ratio: float, max_length: int, device: Device
+        self,
+        vocabulary: Vocabulary,
+        length_ratio: float,
+        max_length: int,
+        device: Device,
+        source: Source,
     ) -> Teacher:
         from trainers.teachers.hugging_face import HuggingFaceTranslator
 

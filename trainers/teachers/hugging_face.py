@@ -15,7 +15,8 @@ from trainers.decoding.npd import Teacher, best_first
 from trainers.decoding.sequences import Tokens
 from trainers.decoding.text import Scored
 from trainers.errors import InputError, cause_of
-from trainers.teachers.hugging_face_files import NO_FOREIGN_CODE, import_transformers
+from trainers.extras import NO_FOREIGN_CODE
+from trainers.teachers.hugging_face_files import import_transformers
 
 IGNORED = -100
 UNLIMITED = 1_000_000

@@ -10,10 +10,10 @@ from typing import Any, Self
 from trainers.config.paths import is_hub_name
 from trainers.data.language_codes import LanguageCodes, Languages, codes_for
 from trainers.errors import InputError, cause_of
+from trainers.extras import NO_FOREIGN_CODE, quiet_transformers
 from trainers.files import digest_of, name_of
 
 CONFIG = "config.json"
-NO_FOREIGN_CODE = {"trust_remote_code": False, "local_files_only": True}
 DESCRIPTIONS = [
     *(CONFIG, "generation_config.json", "tokenizer*", "*tokens*.json", "vocab.*", "merges.txt"),
     *("*.spm", "spiece.model", "sentencepiece*.model"),
@@ -76,15 +76,12 @@ def is_hugging_face(place: Path) -> bool:
 
 def import_transformers() -> Any:
     try:
-        transformers = import_module("transformers")
+        return quiet_transformers()
     except ImportError:
         raise InputError(
             "It is no folder from `train`, so it is taken for a Hugging Face model. Check the "
             "path, or in the checkout, run `pip install '.[transformers]'`."
         ) from None
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    return transformers
 
 
 def _fetch(name: Path, patterns: list[str]) -> Path:

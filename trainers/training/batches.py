@@ -10,8 +10,7 @@ from trainers.curriculum.schedule import K, Lesson, N
 from trainers.data.corpus import SOURCE, TARGET, Corpus, Ints
 from trainers.data.order import BatchOrder
 from trainers.data.tokens import END
-from trainers.model.config import ModelConfig
-from trainers.model.transformer import dropout_sites
+from trainers.model.transformer import Transformer, dropout_sites
 from trainers.objectives.base import Layout, Objective
 from trainers.objectives.batch import Batch
 from trainers.plugins import plugin_errors
@@ -25,11 +24,14 @@ class StepBatches(Protocol):
     def of_step(self, step: int) -> list[Batch]: ...
 
 
-def blank_batch(model: ModelConfig, objective: Objective) -> Batch:
+def blank_batch(model: Transformer, objective: Objective) -> Batch:
     """A batch of a typical shape, the same for every corpus, that carries no loss."""
     rows, source_width, target_width, positions = 48, 20, 24, 832
+    source, *vectors = model.blank_source(rows, source_width)
+    config = model.config
     return Batch(
-        source=torch.full((rows, source_width), END),
+        source=source,
+        vectors=next(iter(vectors), None),
         target=torch.full((rows, target_width), END),
         k=torch.ones(rows, dtype=torch.int64),
         stretch=torch.zeros(rows, dtype=torch.bool),
@@ -37,7 +39,7 @@ def blank_batch(model: ModelConfig, objective: Objective) -> Batch:
         loss_weights=torch.zeros(positions),
         tokens=torch.ones(()),
         token_keys=torch.ones(rows, source_width + target_width, 1, dtype=torch.int32),
-        feature_keys=torch.ones(2, dropout_sites(model), model.d_model, dtype=torch.int32),
+        feature_keys=torch.ones(2, dropout_sites(config), config.d_model, dtype=torch.int32),
         noise=torch.zeros(rows, target_width, objective.noise_channels),
         annotations=torch.ones(rows, source_width if objective.annotator else 0, dtype=torch.int64),
         progress=torch.zeros((), dtype=torch.float64),
@@ -108,7 +110,8 @@ class Batches:
         channels = objective.noise_channels * for_objective
         annotations = self._annotations(pairs, source) if for_objective else source[:, :0]
         feature_keys = _keys(generator, 2, dropout_sites(model), model.d_model)
-        token_keys = _keys(generator, width + layout.width, len(pairs), 1).swapaxes(0, 1)
+        positions = corpus.source.positions(source)
+        token_keys = _keys(generator, positions + layout.width, len(pairs), 1).swapaxes(0, 1)
         noise = generator.random((len(pairs), layout.width, channels), np.float32)
         progress = self._trajectory.annealed(step)
         phase = objective.loss_phase(progress) if for_objective else 0
@@ -119,8 +122,8 @@ class Batches:
             own, rows = rows < len(pairs), rows % len(pairs)
             indices = np.flatnonzero(np.arange(layout.width) < (lengths[rows] * own)[:, None])
             filler = (0, -len(indices) % self._filler_unit if len(indices) else self._filler_unit)
-            arrays = {
-                "source": source[rows],
+            inputs = corpus.source.inputs(source[rows], positions)
+            arrays = dict(zip(("source", "vectors"), inputs, strict=False)) | {
                 "target": corpus.padded(pairs[rows], TARGET, layout.width),
                 "k": np.where(is_n, layout.lengths, k)[rows],
                 "stretch": is_n[rows] & (model.copy_mode == "uniform" or layout.stretch),

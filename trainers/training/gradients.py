@@ -71,7 +71,7 @@ class Backward:
     def dropout(self, batch: Batch) -> list[Dropout | None]:
         if not self._model.config.dropout:
             return [None, None]
-        sides = batch.token_keys.split([batch.source.size(1), batch.target.size(1)], dim=1)
+        sides = batch.token_keys.tensor_split([-batch.target.size(1)], dim=1)
         return [
             Dropout(tokens.contiguous(), features, self._drop_below, self._keep_scale)
             for tokens, features in zip(sides, batch.feature_keys, strict=True)
@@ -87,9 +87,9 @@ class Backward:
             return
         # The compiler tunes its code to the first shape it sees. Were that a real batch, a
         # resumed run could round differently from one that never stopped.
-        objective, config = self._objective, self._model.config
+        objective = self._objective
         kinds = [objective] if objective.shares_batch else [DEFAULT_OBJECTIVE, objective]
-        blanks = [blank_batch(config, kind).to(self._runtime.device) for kind in kinds]
+        blanks = [blank_batch(self._model, kind).to(self._runtime.device) for kind in kinds]
         self(blanks, GradScaler(enabled=False), may_split=True)
 
     def _compiled_or_not(self, batches: Sequence[Batch], scaler: GradScaler) -> Tensor:

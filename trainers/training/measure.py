@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from trainers.data.dataset import Dataset
-from trainers.model.transformer import Transformer
+from trainers.model.vectors import new_transformer
 from trainers.training.batches import Batches
 from trainers.training.prefetch import prefetched
 from trainers.training.runtime import Runtime
@@ -29,7 +29,7 @@ class TimedSteps:
     ) -> None:
         vocab_size, start = len(dataset.vocabulary), time.perf_counter()
         runtime = runtime or Runtime.choose(trajectory.model, trajectory.training, vocab_size)
-        model = Transformer(trajectory.model, vocab_size)
+        model = new_transformer(trajectory.model, vocab_size, dataset.source.width)
         self._stepper = Stepper(model, trajectory.training, runtime, trajectory.objective)
         self._startup = time.perf_counter() - start
         self._batches = Batches(dataset.corpus, trajectory)

@@ -52,12 +52,12 @@ class ValidLoss:
     def _batches(self) -> Batches | None:
         dataset = self._dataset
         sources, references = dataset.held_out("valid")
-        sides = sources, [own[0] for own in references]
-        stride = -(-len(sources) // MOST_PAIRS)
-        pairs = zip(*(dataset.vocabulary.encode(side[::stride]) for side in sides), strict=True)
+        stride, vocabulary = -(-len(sources) // MOST_PAIRS), dataset.vocabulary
+        targets = vocabulary.encode([own[0] for own in references[::stride]])
+        pairs = zip(dataset.source.encode(sources[::stride], vocabulary), targets, strict=True)
         if not (fitting := [pair for pair in pairs if max(map(len, pair)) <= dataset.max_length]):
             return None
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             # What is mapped outlives its file.
             write_corpus(Path(scratch), fitting)
-            return Batches(Corpus(Path(scratch)), self._trajectory)
+            return Batches(Corpus(Path(scratch), source=dataset.source), self._trajectory)

@@ -21,11 +21,11 @@ def convert(
 ) -> None:
     """Write a model to deploy: ONNX graphs, and a script that needs no torch."""
     from trainers.inputs import sentences_to_check
-    from trainers.saved.conversion import convert
+    from trainers.saved.conversion import convert, require_convertible
     from trainers.saved.converted import LEFT_OUT, SCRIPT
     from trainers.saved.model_folder import ModelFolder
 
-    original = ModelFolder(model, trust_plugins)
+    require_convertible(original := ModelFolder(model, trust_plugins))
     sentences, origin = sentences_to_check(original, CHECKED_SENTENCES)
     say(f"Converting {model}, which takes up to a minute. {LEFT_OUT}")
     agreeing = convert(original, output, int8, sentences)

@@ -58,7 +58,7 @@ def evaluate(
     overrides: Annotated[
         list[str] | None,
         typer.Option(
-            "--set", metavar="KEY=VALUE", help="data.columns, data.quoting or data.encoding."
+            "--set", metavar="KEY=VALUE", help="How the corpus is read, or where its pictures are."
         ),
     ] = None,
     batch_size: BatchSize = None,

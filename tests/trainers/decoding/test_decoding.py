@@ -60,7 +60,9 @@ def test_cached_decoding_equals_uncached(model, dataset, sentences, k):
                 uncached_logits(model, source, written + [PAD] * k, k)[-k:].argmax(1).tolist()
             )
         assert until_end(written)
-        assert sat_decode(model, source, k, torch.tensor([24])) == [until_end(written)]
+        assert sat_decode(model, source, model.encode(source), k, torch.tensor([24])) == [
+            until_end(written)
+        ]
 
 
 def self_taught(model, dataset, ratio):
@@ -71,7 +73,9 @@ def self_taught(model, dataset, ratio):
 def test_a_beam_of_one_is_greedy(model, dataset, sentences):
     for tokens in dataset.vocabulary.encode(sentences[:8]):
         source, limit = torch.tensor([tokens]), torch.tensor([30])
-        assert beam_search(model, source, 1, limit) == sat_decode(model, source, 1, limit)
+        assert beam_search(model, source, model.encode(source), 1, limit) == sat_decode(
+            model, source, model.encode(source), 1, limit
+        )
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -80,7 +84,9 @@ def test_a_beam_wide_enough_finds_the_best_of_all_sentences(seed):
     source = torch.tensor([[5, 7, 9, END]])
     everything = [[END], *([a, b] for a, b in itertools.product(range(12), repeat=2) if a != END)]
     best = max(everything, key=lambda target: score(model, source, target))
-    assert beam_search(model, source, 12, torch.tensor([2])) == [until_end(best)]
+    assert beam_search(model, source, model.encode(source), 12, torch.tensor([2])) == [
+        until_end(best)
+    ]
 
 
 @pytest.mark.parametrize("method", [NAT(), NAT(5, True), SAT(1), SAT(3), Beam(3)])

@@ -213,7 +213,7 @@ def test_adaptive_decoding_stops_at_a_fixed_point(refiner):
 def test_the_learned_length_is_closer_than_the_corpuss_ratio(refiner, dataset):
     model, batch = refiner
     by_ratio = (batch.source != PAD).sum(1) * dataset.corpus.length_ratio
-    learned = model.predicted_lengths(model.encode(batch.source))
+    learned = model.predicted_lengths(model.encode(batch.source), batch.source)
     assert (learned - batch.k).abs().mean() < 0.9 * (by_ratio - batch.k).abs().mean()
 
 

@@ -22,6 +22,10 @@ DOUBLED = re.compile(r'(?:^|\t)"(?:[^"\t]*+"")++[^"\t]*+"(?:\t|$)')
 
 
 def read_delimited(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
+    return iter(Table(path, delimited_records(path, data, warn), data, warn))
+
+
+def delimited_records(path: Path, data: Pairing, warn: Warn) -> Iterator[Record]:
     delimiter = _delimiter(path, data)
     lines = read_lines(path, data.encoding)
     if data.quoting == "none":
@@ -32,9 +36,7 @@ def read_delimited(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
         records = _unquoted((line.replace('\\"', '""') for line in lines), delimiter, path, data)
     else:
         records = _split(_doubting_quotes(lines, path, data, warn), delimiter)
-    if delimiter != "\t":
-        records = _without_bare_delimiters(records, delimiter, path)
-    return iter(Table(path, records, data, warn))
+    return records if delimiter == "\t" else _without_bare_delimiters(records, delimiter, path)
 
 
 def _delimiter(path: Path, data: Pairing) -> str:

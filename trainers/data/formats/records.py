@@ -52,6 +52,16 @@ def read_records(path: Path, encoding: str) -> tuple[list[Any], Iterator[Record]
     return keys, _fields(chain(top, flat), keys, path)
 
 
+def json_items(path: Path, prefix: str, encoding: str) -> Iterator[Any]:
+    """The values at one of ijson's prefixes, such as `images.item`, without the rest in memory."""
+    import ijson
+
+    try:
+        yield from ijson.items(_events(_utf8(path, encoding)), prefix)
+    except (ijson.JSONError, UnicodeError):
+        raise InputError(f"{path}: the JSON is broken or cut off. Fetch it again.") from None
+
+
 def _values(path: Path, encoding: str) -> Numbered:
     if suffix_of(path) == ".parquet":
         return enumerate(_parquet_rows(path), 1)

@@ -1,0 +1,105 @@
+"""Pictures, in a folder or a zip, as an image encoder sees them."""
+
+import hashlib
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+from trainers.data.archives import is_zip
+from trainers.data.sources.image_encoder import ImageEncoder
+from trainers.data.sources.originals import Originals, opened_zip, read_bytes
+from trainers.data.sources.vectors import Vectors
+from trainers.errors import InputError
+from trainers.pulse import pulse
+
+MOST_PIXELS = 64_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
+"""Pillow would hand some others, such as EPS, to an outside program."""
+MOST_SIDE, THUMBNAIL_SIDE, BATCH_SIZE = 768, 160, 8
+
+
+class Pictures(Originals):
+    def __init__(self, encoder: ImageEncoder) -> None:
+        self._encoder, self.files = encoder, encoder.files
+        self._last: tuple[list[str], list[Vectors]] = [], []
+
+    @property
+    def identity(self) -> str:
+        return self._encoder.digest
+
+    @property
+    def width(self) -> int:
+        return self._encoder.shape[1]
+
+    def positions(self, name: str) -> int:
+        return self._encoder.shape[0]
+
+    def digest(self, path: str) -> str:
+        with _opened(path, content := read_bytes(path)):
+            return hashlib.sha256(content).hexdigest()
+
+    def check(self, path: str) -> None:
+        load_picture(path, 1)
+
+    def thumbnail(self, path: str) -> bytes:
+        (picture := load_picture(path, THUMBNAIL_SIDE)).thumbnail((THUMBNAIL_SIDE,) * 2)
+        picture.save(saved := io.BytesIO(), "JPEG")
+        return saved.getvalue()
+
+    def read(self, names: Sequence[str]) -> list[Vectors]:
+        """The last batch is remembered, since under NPD the teacher asks for it too."""
+        if (digests := [*map(self.digest, names)]) != self._last[0]:
+            found: list[Vectors] = []
+            for start in range(0, len(names), BATCH_SIZE):
+                pulse.beat()
+                found += self._encoder([*map(_square, names[start : start + BATCH_SIZE])])
+            self._last = digests, found
+        return self._last[1]
+
+
+def picture_names(place: Path) -> Iterator[str]:
+    if is_zip(place):
+        return (entry.filename for entry in opened_zip(place).infolist() if not entry.is_dir())
+    if not place.is_dir():
+        raise InputError(f"{place} is neither a folder nor a zip. Check the path.")
+    return (own.relative_to(place).as_posix() for own in place.rglob("*") if own.is_file())
+
+
+def load_picture(path: str, least_side: int) -> Image.Image:
+    """As a viewer shows it: upright, and on white. A JPEG may come smaller, which is faster."""
+    with _opened(path, read_bytes(path)) as opened:
+        opened.draft("RGB", (least_side, least_side))
+        picture = ImageOps.exif_transpose(opened)
+        if picture.mode.startswith("I;16"):  # which `convert` would clip to white
+            picture = picture.convert("I").point(lambda value: value / 256)
+        white = Image.new("RGBA", picture.size, "white")
+        return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
+
+
+def _square(path: str) -> Image.Image:
+    """Squeezed, and not cropped: a caption may speak of any part."""
+    picture = load_picture(path, MOST_SIDE)
+    return picture.resize((min(max(picture.size), MOST_SIDE),) * 2)
+
+
+@contextmanager
+def _opened(path: str, content: bytes) -> Iterator[Image.Image]:
+    """Only the header is read before the block, so a huge picture is refused at once."""
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(io.BytesIO(content), formats=FORMATS) as picture,
+        ):
+            if picture.width * picture.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
+            yield picture
+    except Image.DecompressionBombError:
+        raise InputError(f"{path} is over the limit of 64 megapixels. Make it smaller.") from None
+    except Exception:  # each of Pillow's decoders has errors of its own
+        raise InputError(
+            f"{path} is damaged, or is none of {', '.join(FORMATS)}. Replace it or leave it out."
+        ) from None

@@ -1,0 +1,98 @@
+"""A source that is a sequence of vectors.
+
+Its ids are its own number, repeated as often as such a source's target usually has tokens. So
+batches, lengths and CTC's frames follow the target, whether it has one vector or a thousand.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainers.data.corpus import SOURCE, Corpus, Ints
+from trainers.data.order import bucket_width
+from trainers.data.sources.base import Source
+from trainers.data.tokens import END, PAD
+from trainers.data.vocabulary import Vocabulary
+
+Vectors = NDArray[np.float16]  # [positions, width]
+
+
+class VectorReader(ABC):
+    """Gives the vectors of a name, from wherever they are kept or computed."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int: ...
+
+    @abstractmethod
+    def positions(self, name: str) -> int: ...
+
+    @abstractmethod
+    def read(self, names: Sequence[str]) -> list[Vectors]: ...
+
+
+class Zeros(VectorReader):
+    """Vectors of the right shapes, for work that does not look at their values."""
+
+    def __init__(self, positions: Callable[[str], int], width: int) -> None:
+        self._positions, self._width = positions, width
+
+    @property
+    def width(self) -> int:
+        return self._width
+
+    def positions(self, name: str) -> int:
+        return self._positions(name)
+
+    def read(self, names: Sequence[str]) -> list[Vectors]:
+        return [np.zeros((self.positions(name), self.width), np.float16) for name in names]
+
+
+class VectorSource(Source):
+    def __init__(
+        self, reader: VectorReader, usual_length: Callable[[int], int], names: Sequence[str] = ()
+    ) -> None:
+        """`names` have the numbers that a stored corpus knows them by. Others get the next."""
+        self._reader, self._usual_length = reader, usual_length
+        self._names = [""] * (END + 1) + [*names]
+        self._numbers = {name: number for number, name in enumerate(self._names)}
+        self.width = reader.width
+
+    def encode(self, lines: Sequence[str], vocabulary: Vocabulary) -> list[list[int]]:
+        return [*map(self._ids, lines)]
+
+    def parts(self, line: str, vocabulary: Vocabulary, max_length: int) -> list[list[int]]:
+        return [self._ids(name)[:max_length] if (name := line.strip()) else [END]]
+
+    def positions(self, ids: Ints) -> int:
+        named = filter(None, (self._names[number] for number in ids[:, 0]))
+        return bucket_width(max(map(self._reader.positions, named), default=1))
+
+    def inputs(self, ids: Ints, positions: int) -> tuple[NDArray[Any], ...]:
+        """Each id becomes -n, for the encoder's nth state, evenly spaced up to the last."""
+        vectors = np.zeros((len(ids), positions, self.width), np.float16)
+        counts, rows = np.ones((len(ids), 1), np.int64), np.flatnonzero(ids[:, 0] != END)
+        found = self._reader.read([self._names[number] for number in ids[rows, 0]])
+        for row, own in zip(rows, found, strict=True):
+            vectors[row, : len(own)], counts[row] = own, len(own)
+        places = (ids != PAD).cumsum(1)
+        return np.where(ids != PAD, -places * counts // places[:, -1:], PAD), vectors
+
+    def to_distil(self, corpus: Corpus) -> Ints:
+        """One for each picture, since the teacher would write all of its captions alike."""
+        numbers = corpus.padded(np.arange(len(corpus)), SOURCE, 1)
+        return np.unique(numbers, return_index=True)[1]
+
+    def blank(self) -> Source:
+        zeros = Zeros(self._reader.positions, self.width)
+        return VectorSource(zeros, self._usual_length, self._names[END + 1 :])
+
+    def _ids(self, name: str) -> list[int]:
+        count = self._usual_length(self._reader.positions(name))
+        if name not in self._numbers:
+            self._numbers[name] = len(self._names)
+            self._names.append(name)
+        return [self._numbers[name]] * count
