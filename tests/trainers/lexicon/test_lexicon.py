@@ -100,7 +100,7 @@ def test_the_lexicon_stays_fixed_from_pretraining_to_the_averaged_student(tmp_pa
     again = universal_lexicon(pipeline.workspace.dataset, SOURCES, "yy").state_dict()
     assert all(torch.equal(own, again[name]) for name, own in student.lexicon.state_dict().items())
     source = padded(pipeline.workspace.dataset.vocabulary.encode([" ".join(PAIRS[0][0])]), CPU)
-    assert not torch.equal(*(student.encode(source, None, n).states for n in (0, 1)))
+    assert not torch.equal(*(student.encode(source, language=n).states for n in (0, 1)))
 
 
 def test_without_the_key_a_recipe_keeps_its_names_and_a_space_its_definition(tmp_path, store):
