@@ -57,8 +57,9 @@ lint: install
 install: $(VENV)/installed
 
 # eflomal's own flags have -march=native, and other processors may share this environment.
+# Most of the libraries' modules are never imported, so Python compiles each as it is needed.
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	MAKEFLAGS='CFLAGS=-Ofast\ -std=gnu99\ -fopenmp' \
-	  $(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[dev]'
+	  $(BIN)/pip install --quiet --no-compile --constraint $(CONSTRAINTS) --editable '.[dev]'
 	touch $@

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trainers.caching import cached_property
 from trainers.config.file import RecipeFile, value_at, with_value
 from trainers.config.recipe import Recipe
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.data.demo import DEMO
 from trainers.data.settings import START_FILE
+from trainers.data.sources.description import VectorDescription
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of
 from trainers.model.config import ModelConfig
-from trainers.saved.model_files import STUDENT, ModelFiles
+from trainers.saved.model_files import IMAGE_ENCODER, STUDENT, ModelFiles
 from trainers.teachers import OwnTeacher
 
 PHASE_KEYS = {*SCHEDULE_KEYS} - {"total_steps", "nat_steps"}
@@ -25,12 +27,15 @@ class StartFiles:
     weights: dict[str, Path]
     """Those of the student, and of the teacher if the recipe trains one."""
     vocabulary: Path
+    source: VectorDescription | None
+    encoder: dict[str, str]
+    """The digests of its image encoder's files."""
 
     @property
     def digest(self) -> str:
         return name_of(self._digests)
 
-    @property
+    @cached_property
     def _digests(self) -> dict[str, str]:
         return {role: digest_of(path) for role, path in self.weights.items()}
 
@@ -64,6 +69,11 @@ def given_start(recipe: Recipe) -> StartFiles | None:
     if not (folder := recipe.start_from):
         return None
     files, data = ModelFiles(folder), DEMO if recipe.data == "demo" else recipe.data
+    source, checksums = files.description.source, files.description.checksums
+    if bool(source) != bool(data.originals):
+        raise InputError(
+            f"{folder} reads {files.data().source}, and not {data.source}. Give another."
+        )
     others = [data.vocab] if data.vocab else []
     if recipe.teacher.path and (recipe.teacher.path / VOCABULARY_FILE).exists():
         others.append(recipe.teacher.path / VOCABULARY_FILE)
@@ -79,7 +89,8 @@ def given_start(recipe: Recipe) -> StartFiles | None:
             )
         _require_fit(recipe.teacher.model, teacher.config, "teacher.model", folder)
         weights["teacher"] = teacher.weights
-    return StartFiles(weights, folder / VOCABULARY_FILE)
+    encoder = {Path(n).name: own for n, own in checksums.items() if n.startswith(IMAGE_ENCODER)}
+    return StartFiles(weights, folder / VOCABULARY_FILE, source, encoder)
 
 
 def _require_fit(own: ModelConfig, theirs: ModelConfig, key: str, folder: Path) -> None:

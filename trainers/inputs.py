@@ -28,16 +28,15 @@ READING_KEYS = ("data.columns", "data.quoting", "data.encoding", "data.images", 
 
 
 def read_text(recipe: Recipe) -> Text:
-    data = recipe.data
-    if data != "demo" and data.source in VECTOR_KEYS:
-        if not data.originals:
-            keys = " and ".join(f"data.{key}" for key in VECTOR_KEYS[data.source])
-            raise InputError(f"data.source is {data.source}, so give {keys} too.")
-        return Captions(data)
     with blaming("teacher.path"):
         teacher = given_teacher(recipe)
     with blaming("start_from"):
         start = given_start(recipe)
+    if (data := recipe.data) != "demo" and data.source in VECTOR_KEYS:
+        if not data.originals:
+            keys = " and ".join(f"data.{key}" for key in VECTOR_KEYS[data.source])
+            raise InputError(f"data.source is {data.source}, so give {keys} too.")
+        return Captions(data, start)
     return Text(recipe.data, teacher, recipe.pretrain.corpora if recipe.pretrain else (), start)
 
 

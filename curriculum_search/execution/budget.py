@@ -62,7 +62,7 @@ class Budget:
     def _setup_seconds(self) -> float:
         """The most set-up still to come. Where that is searched, each trial has its own."""
         study = self._study
-        if not any(k.startswith(("pretrain.", "teacher.")) for k in study.description.searched):
+        if not study.description.searches_setup:
             return 0
         waiting = sum(not trial.finished and not trial.step for trial in study.trials)
         return (waiting + 1) * max(trial.setup_seconds for trial in study.trials)

@@ -208,9 +208,7 @@ class Driver:
     def _teachers_weakness(self, trial: Trial) -> str | None:
         """Only before any trial has ended. Where teachers are searched, a weak one is a finding."""
         study, least = self._study, self._study.search.min_teacher_bleu
-        varies = any(
-            key.startswith(("teacher.", "pretrain.")) for key in study.description.searched
-        )
+        varies = study.description.searches_setup
         if varies or not trial.recipe.needs_teacher or any(t.was_tried for t in study.trials):
             return None
         key = self._inventory.key(trial, self._inventory.graph(trial).teacher_scores)

@@ -77,6 +77,11 @@ class StudyDescription:
         return [own.dataset for own in self.compared.values()] or [self.dataset]
 
     @property
+    def searches_setup(self) -> bool:
+        """Whether its trials may differ in their teacher or their pre-training."""
+        return any(key.startswith(("teacher.", "pretrain.")) for key in self.searched)
+
+    @property
     def has_plugins(self) -> bool:
         return bool(self.plugins) or any(own.plugins for own in self.compared.values())
 

@@ -34,14 +34,7 @@ OTHER_SIZE = (
 NOT_OURS = "curriculum.start_from_teacher cannot take the weights of a Hugging Face model"
 STUDENTS_OWN = ("seed", "length_predictor")
 DEPTHS = ("encoder_layers", "decoder_layers")
-TEXT_ONLY = (
-    "start_from",
-    "pretrain",
-    "teacher.path",
-    "data.distilled",
-    "data.vectors",
-    "data.monolingual",
-)
+TEXT_ONLY = ("pretrain", "teacher.path", "data.distilled", "data.vectors", "data.monolingual")
 
 S = TypeVar("S", bound=Settings)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 from zipfile import ZipFile
 
 import numpy as np
@@ -29,10 +29,10 @@ from trainers.data.sources.originals import Index
 from trainers.data.sources.pictures import picture_names
 from trainers.data.sources.stored import write_vectors
 from trainers.data.sources.vectors import Vectors, VectorSource, Zeros
-from trainers.data.text import VOCABULARY_SAMPLE, Builder, Text, blaming
+from trainers.data.text import VOCABULARY_SAMPLE, Builder, GivenFiles, Text, blaming
 from trainers.data.vocabulary import Vocabulary
 from trainers.errors import InputError
-from trainers.files import name_of, write_json
+from trainers.files import digest_of, name_of, write_json
 from trainers.progress import Progress, Watcher
 
 FEATURES_VERSION = 1
@@ -69,21 +69,37 @@ def _captions_by_name(data: Data, split: Split, index: Index, notes: Notes) -> d
         more = f" and {len(missing) - MOST_NAMED:,} more" if len(missing) > MOST_NAMED else ""
         raise InputError(
             f"{data.originals} lacks {', '.join(islice(missing, MOST_NAMED))}{more}. Add what is "
-            "missing, or leave its captions out."
+            "missing, or leave its captions out. If those are no names, set data.columns."
         )
     for name in (name for name, own in found.items() if split != "train" and not any(own)):
         raise InputError(f"{name} has only empty captions, so it cannot be scored. Give it one.")
     return found
 
 
+class GivenCaptioner(GivenFiles, Protocol):
+    """A model to start from."""
+
+    @property
+    def source(self) -> VectorDescription | None: ...
+
+    @property
+    def encoder(self) -> dict[str, str]: ...
+
+
 class Captions(Text):
-    def __init__(self, data: Data) -> None:
-        self._index = _index(data)
+    def __init__(self, data: Data, start: GivenCaptioner | None = None) -> None:
+        self._index, self._inherited = _index(data), start.source if start else None
         with blaming("data.image_encoder"):
-            self._originals = open_originals(data.image_encoder)
+            width = self._inherited.width if self._inherited else 0
+            self._originals = open_originals(data.image_encoder, width)
+        if start and start.encoder != {own.name: digest_of(own) for own in self._originals.files}:
+            raise InputError(
+                "start_from: that model has learnt the vectors of another image encoder. Use the "
+                "one in its folder, or start anew."
+            )
         self._captions: dict[Split, dict[str, list[str]]] = {}
         self._contents: dict[str, str] = {}
-        super().__init__(data.model_copy(update={"drop_overlap": True}))
+        super().__init__(data.model_copy(update={"drop_overlap": True}), start=start)
         valid = {self._identity(name): name for name, *_ in self.held_out["valid"]}
         for split in data.test_splits:
             for name, *_ in self.held_out[split]:
@@ -117,7 +133,7 @@ class Captions(Text):
                     thumbnails.writestr(f"{place}.jpg", thumbnail)
         sizes = ((positions[n], len(vocabulary.encode_one(own))) for n, own in self.training())
         least_tokens, tokens_per_vector = _length_line(*np.fromiter(sizes, "2f8").T)
-        description = VectorDescription(
+        description = self._inherited or VectorDescription(
             width=originals.width,
             least_tokens=least_tokens,
             tokens_per_vector=tokens_per_vector,

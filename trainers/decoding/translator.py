@@ -38,6 +38,8 @@ class Translator(Teacher):
     mergeable: frozenset[int] = frozenset()
     """The tokens whose repeats `dedup` merges."""
     source: Source = TEXT
+    limit: tuple[float, int] | None = None
+    """In the place of the usual `length_limit`."""
 
     @torch.inference_mode()
     def rescore(self, sources: Sequence[Tokens], written: list[Tokens]) -> list[float]:
@@ -97,7 +99,7 @@ class Translator(Teacher):
         return DecodingContext(self.model, source, *settings, method.settings)
 
     def _limits(self, source: Tensor) -> Tensor:
-        per_token, spare = length_limit(self.length_ratio)
+        per_token, spare = self.limit or length_limit(self.length_ratio)
         return ((source != PAD).sum(1) * per_token).long() + spare
 
     def _batch_tokens(self, method: Method) -> int:

@@ -73,7 +73,7 @@ def _as_deployed(latency: Latency, workspace: Workspace) -> TextTranslator:
     model = (plain := untrained(student.trajectory.model)).model
     model.embedding.weight.data[END] = 0  # so that it is never written, and the limit decides
     if student.recipe.why_not_converted:
-        return plain
+        return replace(plain, limit=(ratio, 0))
     with tempfile.TemporaryDirectory() as scratch:
         export_graphs(model, student.recipe, ratio, Path(scratch), int8=False)
         held = network_settings(student.recipe, ratio) | {"length_limit": (ratio, 0)}

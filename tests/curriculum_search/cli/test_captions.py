@@ -47,6 +47,12 @@ def test_a_study_of_pictures_is_reported_exported_and_evaluated(tmp_path):
     assert scored["bleu"] == trained["valid_bleu"] and "nrefs:2" in scored["signature"]
     lines = cli("translate", "model", stdin="moved/0.png\r\n\nmoved/1.png\n", cwd=tmp_path).stdout
     assert ["ball" in line for line in lines.splitlines()] == [True, False, True]
+    still = [f"--set=training.{rate}=1e-9" for rate in ("learning_rate", "muon_rate")]
+    again = "train", "space.yaml", "--from=model", "--out=tuned", "--set=data.images=moved", *still
+    again += "--set=curriculum.window=1", "--set=teacher.steps=1"
+    assert cli_json(*again, cwd=tmp_path)["valid_bleu"] == trained["valid_bleu"]
+    (tmp_path / "resnet/preprocessor_config.json").write_text("{}")
+    assert "another image encoder" in cli(*again, cwd=tmp_path, status=2).stderr
     assert "reads vectors" in cli("convert", "model", "-o", "out", cwd=tmp_path, status=2).stderr
 
 

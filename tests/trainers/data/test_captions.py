@@ -73,7 +73,9 @@ def as_flickr(data, folder):
 
 def as_spreadsheet(data, folder):
     lines = [f'"{text}";7;photos\\{name}' for name, text in rows(data, "train")]
-    (folder / "train.csv").write_text("\r\n".join(["\ufeffCaption;id;Image", *lines, ";;", ""]))
+    (folder / "train.csv").write_text(
+        "\r\n".join(["\ufeffOur photos;;", "Caption;id;Image", *lines, ";;", ""])
+    )
     yield "train", folder / "train.csv"
 
 

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from trainers.data.archives import suffix_of
 from trainers.data.formats.columns import Fields, Record
 from trainers.data.formats.delimited import delimited_records
+from trainers.data.formats.header import TITLE_ROWS
 from trainers.data.formats.records import RECORDS, json_items, read_records
 from trainers.data.lines import Pair, Warn, as_line, read_lines
 from trainers.data.settings import Files, Pairing, Sides, Split
@@ -86,9 +87,13 @@ def _in_table(
     path: Path, data: Pairing, records: Iterable[Record], has_header: bool = False
 ) -> Iterator[Pair]:
     rows = ((number, fields) for number, fields in records if any(fields))
-    if not (top := next(rows, None)):
+    top = [*islice(rows, TITLE_ROWS)]
+    # A spreadsheet may have a title above its header, or above its first pair.
+    headers = (place for place, row in enumerate(top) if _named_columns(row[1], data))
+    wide = (place for place, row in enumerate(top) if sum(map(bool, row[1])) > 1)
+    if not (top := top[next(chain(headers, wide), 0) :]):
         return
-    first, named = top[1], _named_columns(top[1], data)
+    first, named = top[0][1], _named_columns(top[0][1], data)
     if data.given_columns and not named:
         name, *captions = data.given_columns
     elif named or _filled(first) <= 2:
@@ -99,7 +104,7 @@ def _in_table(
             f"and the captions. Set data.columns, as in [{data.source}, id, {data.target}]."
         )
     width = max(_filled(first), name + 1, max(captions) + 1)
-    for number, fields in rows if named or has_header else chain([top], rows):
+    for number, fields in chain(top[1:] if named or has_header else top, rows):
         wanted = [fields[p] if p < len(fields) else None for p in (name, *captions)]
         if _filled(fields) > width or not wanted[0] or wanted[1] is None:
             raise InputError(

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -66,7 +67,9 @@ def picture_names(place: Path) -> Iterator[str]:
         return (entry.filename for entry in opened_zip(place).infolist() if not entry.is_dir())
     if not place.is_dir():
         raise InputError(f"{place} is neither a folder nor a zip. Check the path.")
-    return (own.relative_to(place).as_posix() for own in place.rglob("*") if own.is_file())
+    folders = os.walk(place, followlinks=True)
+    paths = (Path(folder, name) for folder, _, names in folders for name in names)
+    return (path.relative_to(place).as_posix() for path in paths)
 
 
 def load_picture(path: str, least_side: int) -> Image.Image:
