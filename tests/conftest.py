@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import uuid
@@ -17,6 +18,7 @@ pytest_plugins = ["tests.studies"]
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+gc.set_threshold(50_000)  # each full collection walks all of torch, Ray and MLflow
 keep_to_this_machine()
 # No test cuts the power, and waiting for the disk is a third of a tiny study's time.
 os.fsync = lambda descriptor: None

@@ -171,6 +171,7 @@ def test_a_killed_study_at_two_scales_resumes_to_the_same_verdict(search, tmp_pa
     assert len(resumed.schedules) == 5
 
 
+@pytest.mark.slow
 def test_the_final_gives_more_seeds_to_those_in_doubt_alone(search, monkeypatch):
     monkeypatch.setattr("curriculum_search.verdict.sequential._may_become_clear", lambda *_: True)
     changes = NO_TEACHER | EIGHT | {"search.trials": 2, "search.metric": "chrf"}

@@ -10,6 +10,7 @@ from tests.support import NO_TEACHER, PLAIN_SEARCH
 GRID = PLAIN_SEARCH | {"search.sampler": "grid"}
 
 
+@pytest.mark.slow
 def test_a_recipe_that_is_too_slow_is_not_trained_and_the_front_is_of_time(search):
     ranges = {"model.d_hidden": {"choice": [32, 64, 100_000]}, "teacher.model": {"d_hidden": 32}}
     ranges |= {"curriculum.window": {"min": 1, "max": 2}}

@@ -56,6 +56,7 @@ def test_a_bad_section_is_explained(tmp_path, section, message):
         space_of(tmp_path, f"data: demo\npretrain: {section}\n")
 
 
+@pytest.mark.slow
 def test_a_search_makes_each_pretraining_once_and_reports_each_teacher(search, tmp_path):
     changes = METHODS | {"training.tune": {"choice": ["all", "embeddings"]}, "teacher.steps": 80}
     study = search(low_resource(tmp_path) | PLAIN_SEARCH | changes)

@@ -176,6 +176,7 @@ def test_the_table_has_fixed_values_too_at_full_length(search):
     }
 
 
+@pytest.mark.slow
 def test_the_page_names_the_winner_one_way_and_shows_a_failed_repeat(search):
     study = search(QUICK | {"search.baselines": True, "search.confirm_seeds": 2})
     failed = study.with_role("confirmation")[0]

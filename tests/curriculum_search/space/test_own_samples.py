@@ -13,6 +13,7 @@ RATES = {"training.learning_rate": {"choice": [0.02, 0.01]}}
 STAGES = {"curriculum": {"stages": [{"steps": 15, "ks": [2]}, {"steps": 25, "ks": ["N"]}]}}
 
 
+@pytest.mark.slow
 def test_own_baselines_take_the_best_settings_and_only_schedules_are_leads(search):
     own = {"built_in": False, "mine": STAGES, "with CTC": {"curriculum.objective": "ctc"}}
     study = search(PLAIN | RATES | {"search.baselines": own, "search.confirm_seeds": 2})

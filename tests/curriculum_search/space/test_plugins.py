@@ -43,6 +43,7 @@ def objective(*lines):
     return f"{HEAD}class Mine(Objective):\n    name = 'mine'\n{body}"
 
 
+@pytest.mark.slow
 def test_an_autograd_loss_trains_as_the_fused_one_does(tmp_path, dataset, store):
     def losses(name):
         changes = plugins(tmp_path, plain=PLAIN) | NO_TEACHER | {"curriculum.objective": name}

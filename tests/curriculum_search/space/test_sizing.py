@@ -87,6 +87,7 @@ def test_the_time_gives_the_most_trials_that_fit():
     assert most_trials(space, replace(LAPTOP, workers=4), 7200) > 2 * trials
 
 
+@pytest.mark.slow
 def test_a_starter_gives_up_trials_before_its_runs_get_very_short(tmp_path):
     starter = Starter(command_line(DATA, tmp_path, []), gpu=False)
     steps = most_steps(starter, LAPTOP, 3600)
@@ -97,6 +98,7 @@ def test_a_starter_gives_up_trials_before_its_runs_get_very_short(tmp_path):
     assert few <= 1200 < all_of_them
 
 
+@pytest.mark.slow
 def test_a_study_keeps_the_size_that_its_hours_gave_it(tmp_path):
     def chosen(hours):
         deadline = spaces.deadline(hours)

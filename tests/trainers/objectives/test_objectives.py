@@ -223,6 +223,7 @@ def test_dedup_leaves_the_repeats_that_ctc_has_meant(objective):
     assert recipe.nat_decoding().dedup == (objective == "glancing")
 
 
+@pytest.mark.slow
 def test_a_blank_penalty_lengthens_ctcs_output_and_trains_nothing_again(dataset, store):
     def written(penalty, objective="ctc"):
         # Enough steps at k = N for the model to learn to write blanks.

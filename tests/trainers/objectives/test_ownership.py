@@ -4,6 +4,8 @@ import re
 import shutil
 import sys
 
+import pytest
+
 from curriculum_search.report.findings import Findings
 from curriculum_search.study.study import Study
 from tests.support import CHECKOUT, NO_TEACHER, PLAIN_SEARCH, plugins
@@ -26,6 +28,7 @@ def as_plugin(folder, monkeypatch, name):
     return plugins(folder, mine=source) | {"curriculum.objective": "mine"}
 
 
+@pytest.mark.slow
 def test_a_copy_of_dag_is_searched_as_the_original_is(tmp_path, monkeypatch, search):
     def translations(changes, key, out):
         ranges = {key: {"choice": ["lookahead", "viterbi"]}, "search.sampler": "grid"}

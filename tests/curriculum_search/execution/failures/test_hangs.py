@@ -79,12 +79,10 @@ def test_a_job_can_warn_under_a_lock_that_the_driver_waits_for(tmp_path, monkeyp
     assert "The store is slow." in [event.warning for event in reported]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "result"),
-    [
-        pytest.param(["run"], "report.html", marks=pytest.mark.slow),
-        (["train", "--mlflow"], "result.json"),
-    ],
+    [(["run"], "report.html"), (["train", "--mlflow"], "result.json")],
     ids=["run", "train"],
 )
 def test_a_command_ends_although_mlflows_database_is_silent(tmp_path, command, result):
