@@ -132,7 +132,7 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _suits_source(self) -> Self:
-        if self._reads_text:
+        if self.reads_text:
             return self
         if (objective := self.curriculum.chosen_objective()).annotator:
             raise ValueError(
@@ -144,13 +144,13 @@ class Recipe(Settings):
         return self
 
     @property
-    def _reads_text(self) -> bool:
+    def reads_text(self) -> bool:
         return not self._value("data.originals")
 
     @property
     def why_not_converted(self) -> str | None:
         objective = self.curriculum.chosen_objective()
-        if not self._reads_text:
+        if not self.reads_text:
             return "reads vectors, and only a model of text can be converted"
         if objective.has_own_decoder and self.decoding.k == N:
             own = f"the plugin's objective {objective.name}"

@@ -59,7 +59,8 @@ def train(
         if result["metric"] != "bleu":
             print(f"valid_score {result['valid_score']:.2f} ({result['metric']})")
         translate = command("translate", out, trust_plugins=bool(space.file.registry.plugins))
-        say(f"Next:\n  {translate} < sentences.txt")
+        lines = "sentences" if space.only_recipe().reads_text else "paths"
+        say(f"Next:\n  {translate} < {lines}.txt")
 
 
 def _train(
