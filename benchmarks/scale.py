@@ -39,12 +39,12 @@ class Cost(NamedTuple):
 
 def run(*arguments: str | Path) -> Cost:
     start = time.perf_counter()
-    process = subprocess.Popen(
-        [*COMMAND, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{arguments} failed")
+    with tempfile.TemporaryFile("w+") as said:
+        process = subprocess.Popen([*COMMAND, *arguments], stdout=said, stderr=said)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            said.seek(0)
+            raise SystemExit(said.read())
     return Cost(
         time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
     )
