@@ -23,7 +23,7 @@ from trainers.decoding.text import TextTranslator
 from trainers.pipeline.evaluation import student_translator, teacher_translator
 from trainers.pipeline.pipeline import Pipeline
 from trainers.pipeline.scores import TeacherScores
-from trainers.progress import Watcher
+from trainers.progress import Progress, Watcher
 from trainers.training.measure import TimedSteps
 from trainers.training.runtime import default_device
 
@@ -61,9 +61,11 @@ class Racer:
         before = stored_race(self._study, self._runs)
         steps = (before and before.shallow_steps) or (with_shallow and self._equal_time_steps())
         systems = [*self._teacher(), *(self._shallow(steps) if steps else ())]
-        winner = len(systems)
-        for trial in dict.fromkeys([self._best, *self._runs]):
+        winner, contenders = len(systems), dict.fromkeys([self._best, *self._runs])
+        self._watch(Progress("contenders", 0, len(contenders)))
+        for done, trial in enumerate(contenders, 1):
             systems += self._contender(trial)
+            self._watch(Progress("contenders", done, len(contenders)))
         timed = speeds(
             [(s.translator, s.method) for s in systems], self._dataset.held_out(self._split)[0]
         )

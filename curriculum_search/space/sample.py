@@ -7,7 +7,7 @@ from trainers.caching import cached_property
 from trainers.config.curriculum import Curriculum
 from trainers.config.file import with_value
 from trainers.config.recipe import Recipe
-from trainers.config.registry import SCHEDULE_KEYS, Registry, is_schedule_key
+from trainers.config.registry import CURRICULUM_KEYS, SCHEDULE_KEYS, Registry, is_schedule_key
 from trainers.files import name_of
 from trainers.pipeline.graph import Graph
 from trainers.training.trajectory import Trajectory
@@ -51,8 +51,13 @@ class Sample:
         return self.changed(self.recipe.curriculum.rescheduled(total_steps=steps, **schedule))
 
     def changed(self, curriculum: Curriculum, **sections: Any) -> "Sample":
-        """A copy with another curriculum, all of whose values are then among its params."""
-        params = {f"curriculum.{key}": value for key, value in curriculum.resolved().items()}
+        """A copy with another curriculum, whose values are then among its params. An objective's
+        setting that was not chosen stays out, or it would seem to set this sample apart."""
+        params = {
+            f"curriculum.{key}": value
+            for key, value in curriculum.resolved().items()
+            if key in CURRICULUM_KEYS or f"curriculum.{key}" in self.params
+        }
         recipe = self.recipe.model_copy(update={"curriculum": curriculum, **sections})
         others = (key for key in self.params if not key.startswith("curriculum."))
         return Sample(params | {k: self.params[k] for k in others if recipe.has_effect(k)}, recipe)

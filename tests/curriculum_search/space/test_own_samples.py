@@ -2,6 +2,7 @@
 
 import pytest
 
+from curriculum_search.policy.baselines import DIRECT_TRANSFER, baselines
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import page
 from curriculum_search.study.study import Study
@@ -35,6 +36,18 @@ def test_own_baselines_take_the_best_settings_and_only_schedules_are_leads(searc
 def test_own_baselines_stand_beside_ours(search):
     study = search(PLAIN | {"search.baselines": {"mine": STAGES}}, jobs=1)
     assert [trial.baseline for trial in study.trials[2:4]] == ["NAT from scratch", "mine"]
+
+
+@pytest.mark.parametrize(("passes", "shown"), [(3, set()), ({"choice": [3, 4]}, {"passes"})])
+def test_a_baseline_names_only_those_of_its_objectives_settings_that_were_chosen(
+    tmp_path, passes, shown
+):
+    space = tiny_space(
+        tmp_path, {"curriculum.objective": "refinement", "curriculum.passes": passes}
+    )
+    direct = baselines(space.typical)[DIRECT_TRANSFER]
+    assert direct.recipe.curriculum.chosen_objective().passes >= 3
+    assert {key for key in ("passes", "denoising") if f"curriculum.{key}" in direct.params} == shown
 
 
 def test_first_guesses_come_first(search):
