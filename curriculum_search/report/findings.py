@@ -34,6 +34,8 @@ COSTS: dict[str, Callable[[Recipe, int], int]] = {
     "batch tokens": lambda recipe, _: recipe.training.batch_tokens,
     "NPD candidates": lambda recipe, _: recipe.candidates,
 }
+SAME_COST = 1.01
+"""Within this ratio, nobody would trade score for cost. `qk_norm` alone adds a few parameters."""
 
 
 class Findings:
@@ -169,7 +171,11 @@ class Findings:
             for name, cost in COSTS.items()
         }
         costs["milliseconds a sentence"] = {t: t.latency_ms for t in sizes if t.latency_ms}
-        return {name: values for name, values in costs.items() if len(set(values.values())) > 1}
+        return {
+            name: own
+            for name, own in costs.items()
+            if own and max(own.values()) > SAME_COST * min(own.values())
+        }
 
     def as_json(self) -> dict[str, Any]:
         return {
