@@ -15,6 +15,7 @@ from tests.curriculum_search.cluster.hosts import (
     read_until,
     set_up_checkout,
 )
+from tests.pictures import LEARNS, picture_corpus
 from tests.servers import CREDENTIALS, Seaweed
 from tests.support import (
     PLAIN_SEARCH,
@@ -49,7 +50,7 @@ search = urllib.request.Request(
     json.dumps({"experiment_ids": ["1"]}).encode(),
     {"Content-Type": "application/json"},
 )
-print(*(run["info"]["status"] for run in json.load(urllib.request.urlopen(search))["runs"]))
+print(json.dumps([run["info"] for run in json.load(urllib.request.urlopen(search))["runs"]]))
 """
 
 
@@ -71,6 +72,8 @@ def set_up_laptop(laptop):
     write_yaml(laptop.home / "my data" / "space.yaml", tiny_values(SPACE | {"data": data}))
     few = laptop.home / "few"
     tiny_file(few, low_resource(few) | plugins(few, "cmlm", "cosine") | PRETRAINED, "few.yaml")
+    album = laptop.home / "album"
+    tiny_file(album, PLAIN_SEARCH | LEARNS | {"data": picture_corpus(album)}, "album.yaml")
 
 
 def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
@@ -111,7 +114,9 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
 
     ui = laptop.start("curriculum-search", "ui", "studies/space", "--port=5055", *ON_CLUSTER)
     assert "Open http://127.0.0.1:5055/#/experiments/1/" in read_until(ui, "Open")
-    assert laptop.run("python", "-c", MLFLOW_RUNS).stdout.split() == ["FINISHED"] * 4
+    runs = json.loads(laptop.run("python", "-c", MLFLOW_RUNS).stdout)
+    assert [run["status"] for run in runs] == ["FINISHED"] * 5
+    assert sum("teacher" in run["run_name"] for run in runs) == 1
     end(ui, signal.SIGINT)
     listening = head.run("ss", "--no-header", "-ltn", "sport = 5000 or sport = 8265").stdout
     assert {line.split()[3] for line in listening.splitlines()} == {
@@ -136,6 +141,11 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     assert "On the head: studies/few holds plugins" in laptop.run(*export, status=2).stderr
     laptop.run(*export, "--trust-plugins")
     assert "class CMLM" in (laptop.home / "few.yaml").read_text()
+
+    # So are pictures and their encoder: only their features are sent.
+    captioned = laptop.run("curriculum-search", "run", "album/album.yaml", *ON_CLUSTER, "--json")
+    assert json.loads(captioned.stdout)["teacher_bleu"] > 50
+    assert "data:image/jpeg" in (laptop.home / "album-report.html").read_text()
 
     laptop.run("curriculum-search", "export", "studies/space", "-o", "best.yaml", *ON_CLUSTER)
     trained = laptop.run("curriculum-search", "train", "best.yaml", "--out=model", "--json")
