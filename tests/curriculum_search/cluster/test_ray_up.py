@@ -3,7 +3,8 @@
 import json
 import re
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -72,8 +73,10 @@ def set_up_laptop(laptop):
     write_yaml(laptop.home / "my data" / "space.yaml", tiny_values(SPACE | {"data": data}))
     few = laptop.home / "few"
     tiny_file(few, low_resource(few) | plugins(few, "cmlm", "cosine") | PRETRAINED, "few.yaml")
-    album = laptop.home / "album"
-    tiny_file(album, PLAIN_SEARCH | LEARNS | {"data": picture_corpus(album)}, "album.yaml")
+    with chdir(laptop.home):  # the laptop sees its home at another path
+        tiny_file(
+            Path(), PLAIN_SEARCH | LEARNS | {"data": picture_corpus(Path("album"))}, "album.yaml"
+        )
 
 
 def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
@@ -143,7 +146,7 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     assert "class CMLM" in (laptop.home / "few.yaml").read_text()
 
     # So are pictures and their encoder: only their features are sent.
-    captioned = laptop.run("curriculum-search", "run", "album/album.yaml", *ON_CLUSTER, "--json")
+    captioned = laptop.run("curriculum-search", "run", "album.yaml", *ON_CLUSTER, "--json")
     assert json.loads(captioned.stdout)["teacher_bleu"] > 50
     assert "data:image/jpeg" in (laptop.home / "album-report.html").read_text()
 
