@@ -74,9 +74,8 @@ def set_up_laptop(laptop):
     few = laptop.home / "few"
     tiny_file(few, low_resource(few) | plugins(few, "cmlm", "cosine") | PRETRAINED, "few.yaml")
     with chdir(laptop.home):  # the laptop sees its home at another path
-        tiny_file(
-            Path(), PLAIN_SEARCH | LEARNS | {"data": picture_corpus(Path("album"))}, "album.yaml"
-        )
+        album = picture_corpus(Path("album"))
+    write_yaml(laptop.home / "album.yaml", tiny_values(PLAIN_SEARCH | LEARNS | {"data": album}))
 
 
 def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
@@ -145,7 +144,7 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     laptop.run(*export, "--trust-plugins")
     assert "class CMLM" in (laptop.home / "few.yaml").read_text()
 
-    # So are pictures and their encoder: only their features are sent.
+    # So are pictures, which the laptop encodes.
     captioned = laptop.run("curriculum-search", "run", "album.yaml", *ON_CLUSTER, "--json")
     assert json.loads(captioned.stdout)["teacher_bleu"] > 50
     assert "data:image/jpeg" in (laptop.home / "album-report.html").read_text()
