@@ -1,9 +1,9 @@
 """A name in the store must always mean the same weights.
 
-tests/fixtures/pinned.json has each case's names, and its losses over a few steps in fp32. If the
-losses have changed, raise the objective's `version`, or NUMERICS_VERSION if all of them have. Then
-pin the new names with `python -m tests.trainers.objectives.test_pinned`. That never gives old names
-new losses.
+tests/fixtures/pinned.json has each case's names, and its losses and gradient norms over a few steps
+in fp32. If those numbers have changed, raise the objective's `version`, or NUMERICS_VERSION if all
+of them have. Then pin the new names with `python -m tests.trainers.objectives.test_pinned`. That
+never gives old names new numbers.
 """
 
 import json
@@ -13,11 +13,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support import FIXTURES, NO_TEACHER, tiny_values
+from tests.pictures import feature_corpus
+from tests.support import FIXTURES, NO_TEACHER, TINY, tiny_values
 from trainers.config.file import RecipeFile
 from trainers.data.dataset import prepare
 from trainers.data.text import Text
-from trainers.model.transformer import Transformer
+from trainers.inputs import read_text
+from trainers.model.vectors import new_transformer
 from trainers.objectives import OBJECTIVES
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.graph import Graph
@@ -28,47 +30,104 @@ from trainers.training.step import Stepper
 
 PINNED = FIXTURES / "pinned.json"
 STAGES = [{"steps": 2, "ks": ks} for ks in ([1], [2, 4], [4, "N"], ["N"], ["N"])]
-CASES = {name: {"objective": name} for name in OBJECTIVES} | {
+FORMAT_1_CURRICULA = {name: {"objective": name} for name in OBJECTIVES} | {
     "three passes": {"objective": "refinement", "passes": 3, "denoising": 0.25},
     "a constant glance": {"objective": "glancing", "glance_start": 0.8, "glance_end": 0.8},
     "few frames": {"objective": "ctc_glancing", "upsample": 1.1, "glance_end": 0.0},
 }
+DEFAULTS = {
+    "model": {key: TINY["model"][key] for key in ("d_model", "d_hidden", "layers", "heads")},
+    "training": {"batch_tokens": 128, "warmup_steps": 2},
+}
+"""Today's defaults but for the sizes. The warm-up is short, so that the rate becomes flat."""
+FORMAT_2_CHANGES = {name: {"curriculum.objective": name} for name in OBJECTIVES} | {
+    "the default warm-up": {"training": {"batch_tokens": 128}},
+    "no zero start": {"model.zero_start": False},
+    "weight decay": {"training.weight_decay": 0.5},
+    "bigrams": {"curriculum.objective": "ctc", "curriculum.bigram_share": 0.5},
+}
+VECTOR_CHANGES = {
+    "cross_entropy": {"model.zero_start": False},
+    "bigrams": {"curriculum.objective": "ctc_glancing", "curriculum.bigram_share": 0.5},
+}
 
 
-def measured(case, dataset):
-    changes = {"version": 1, "curriculum": {"stages": STAGES, **CASES[case]}}
-    recipe = RecipeFile(Path(), tiny_values(NO_TEACHER | changes)).recipe()
-    graph, workspace = Graph(recipe), Workspace(dataset, None)
-    student, graph.student.annotations = graph.student.trajectory, None  # which are random
+def pinned_cases():
+    """Each case's kind of source, and its changes to the tiny recipe."""
+    cases = {}
+    for name, curriculum in FORMAT_1_CURRICULA.items():
+        cases[name] = "text", {"version": 1, "curriculum": {"stages": STAGES, **curriculum}}
+    defaults = DEFAULTS | {"curriculum": {"stages": STAGES}}
+    for source, variants in (("text", FORMAT_2_CHANGES), ("vectors", VECTOR_CHANGES)):
+        for name, changes in variants.items():
+            cases[f"format 2, {source}, {name}"] = source, defaults | changes
+    return cases
+
+
+CASES = pinned_cases()
+
+
+def prepare_sources(text_dataset, folder):
+    """For each kind of source, a recipe's `data` and the prepared dataset."""
+    features = feature_corpus(folder)
+    recipe = RecipeFile(Path(), tiny_values({"data": features})).recipe()
+    vector_dataset = prepare(read_text(recipe), open_store(folder / "store"))
+    return {"text": ("demo", text_dataset), "vectors": (features, vector_dataset)}
+
+
+@pytest.fixture(scope="module")
+def sources(dataset, tmp_path_factory):
+    return prepare_sources(dataset, tmp_path_factory.mktemp("features"))
+
+
+def measure(case, sources):
+    source, changes = CASES[case]
+    data, dataset = sources[source]
+    recipe = RecipeFile(Path(), tiny_values(changes | NO_TEACHER | {"data": data})).recipe()
+    graph = Graph(recipe)
+    graph.student.annotations = None  # alignments are random
+    workspace = Workspace(dataset, None)
     names = [graph.student.checkpoints(workspace).key(step) for step in (4, 6, 10)]
     names += map(workspace.key, (graph.final_weights, graph.scores))
 
-    model = Transformer(student.model, len(dataset.vocabulary))
+    student = graph.student.trajectory
+    model = new_transformer(student.model, len(dataset.vocabulary), dataset.source.width)
     runtime = Runtime(torch.device("cpu"), "fp32", compiled=False)
     stepper = Stepper(model, recipe.training, runtime, student.objective)
-    batches, losses = Batches(dataset.corpus, student), []
+    batches = Batches(dataset.corpus, student)
+    losses, gradient_norms = [], []
     for step in range(student.steps):
+        # The bigram loss of so young a model is almost constant, and only its gradient tells.
+        stepper.find_gradient(batches.of_step(step))
+        gradients = [weights.grad for weights in model.parameters() if weights.grad is not None]
+        gradient_norms.append(float(f"{torch.nn.utils.get_total_norm(gradients):.6g}"))
         stepper(batches.of_step(step), student.learning_rate(step))
         losses.append(round(stepper.take_loss(), 6))
-    return {"names": names, "losses": losses}
+    return {"names": names, "gradient_norms": gradient_norms, "losses": losses}
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_names_and_losses_are_the_pinned_ones(dataset, case):
-    pinned, found = json.loads(PINNED.read_text())[case], measured(case, dataset)
-    assert found["names"] == pinned["names"], "Stores would no longer be found"
-    # Another processor may round differently.
-    assert found["losses"] == pytest.approx(pinned["losses"], abs=2e-4), "Raise the version"
+def test_names_losses_and_gradients_are_the_pinned_ones(sources, case):
+    pinned = json.loads(PINNED.read_text())[case]
+    measured = measure(case, sources)
+    assert measured["names"] == pinned["names"], "Stores would no longer be found"
+    # Kernels without AVX differ by up to 1e-6 in a loss, and by 7e-6 of a norm.
+    assert measured["losses"] == pytest.approx(pinned["losses"], abs=5e-5), "Raise the version"
+    expected_norms = pytest.approx(pinned["gradient_norms"], rel=2e-4)
+    assert measured["gradient_norms"] == expected_norms, "Raise the version"
 
 
 def pin():
     pinned = json.loads(PINNED.read_text())
     with tempfile.TemporaryDirectory() as scratch:
-        dataset = prepare(Text("demo"), open_store(scratch))
+        text_dataset = prepare(Text("demo"), open_store(Path(scratch, "text")))
+        sources = prepare_sources(text_dataset, Path(scratch, "features"))
         for case in CASES:
-            found, before = measured(case, dataset), pinned.get(case)
-            same_weights = before and before["names"][2] == found["names"][2]
-            pinned[case] = found | ({"losses": before["losses"]} if same_weights else {})
+            measured = measure(case, sources)
+            previous = pinned.get(case)
+            if previous and previous["names"][2] == measured["names"][2]:  # the same weights
+                measured |= {key: value for key, value in previous.items() if key != "names"}
+            pinned[case] = measured
     PINNED.write_text(json.dumps(pinned, indent=1) + "\n")
 
 
