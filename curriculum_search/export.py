@@ -1,5 +1,7 @@
 """A trial as a recipe that `train` can run alone, anywhere."""
 
+from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -7,12 +9,14 @@ from pydantic import ValidationError
 from curriculum_search.output.saving import YAML, Output, save
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
-from curriculum_search.study.words import listed, trial_name
+from curriculum_search.study.words import listed, numbered, outcome, trial_name
+from curriculum_search.units import counted
 from curriculum_search.verdict.verdict import answer, best_trial
 from trainers.config.yaml import as_yaml
 from trainers.errors import InputError
 
 HEADER = "Exported by curriculum-search"
+WARNING = "Warning: "
 
 
 def chosen_trial(study: Study, number: int | None) -> Trial:
@@ -26,10 +30,41 @@ def chosen_trial(study: Study, number: int | None) -> Trial:
     return trial
 
 
+def export_warnings(study: Study, number: int | None) -> list[str]:
+    """Return the reasons to doubt the export of trial `number`, or with None, of the best trial."""
+    if number is not None:
+        trial = study.trials[number]
+        if trial.state == "complete":
+            return []
+        return [f"Trial {number} is not complete ({outcome(trial)}), so its recipe has no score."]
+    warnings = []
+    if lost := [trial for trial in study.trials if trial.lost]:
+        warnings.append(
+            f"The machine failed on {numbered(lost)}, so the best trial may yet change. "
+            "Running the study again retries every lost run."
+        )
+    if unfinished := sum(not trial.finished for trial in study.trials):
+        warnings.append(
+            f"The study has {counted(unfinished, 'unfinished run')}, so this is only the best "
+            "trial so far. Export again once the study has ended."
+        )
+    elif study.search.first_seeds and answer(study) is None:
+        warnings.append("The study has no verdict, so this trial was chosen on one seed's score.")
+    return warnings
+
+
 def exported(
-    study: Study, trial: Trial, scale: float = 1, teacher: bool = False, warmup: bool = False
+    study: Study,
+    trial: Trial,
+    scale: float = 1,
+    teacher: bool = False,
+    warmup: bool = False,
+    warnings: Sequence[str] = (),
 ) -> str:
-    """`teacher` and `warmup` say whether those are scaled with the curriculum."""
+    """Return the trial's recipe as YAML, with any `warnings` in its opening comment.
+
+    `teacher` and `warmup` say whether those are scaled with the curriculum.
+    """
     recipe = trial.recipe
     try:
         scaled: dict[str, object] = {"curriculum": recipe.curriculum.scaled(scale)}
@@ -55,7 +90,14 @@ def exported(
         comment += f"\nThe steps of {parts} are {scale:g} times what they were there."
     elif trial.valid_bleu is not None:
         comment += f"\nIts valid_bleu there was {trial.valid_bleu:.2f}."
+    comment += "".join(f"\n{WARNING}{warning}" for warning in warnings)
     return as_yaml(values, comment)
+
+
+def warnings_in(recipe: str) -> list[str]:
+    """Return the warnings in the opening comment of an export, which a cluster may have written."""
+    comment = takewhile(lambda line: line.startswith("# "), recipe.splitlines())
+    return [line.removeprefix("# ") for line in comment if line.startswith(f"# {WARNING}")]
 
 
 def write_export(path: Path, recipe: str) -> str:

@@ -17,8 +17,20 @@ from trainers.store import open_store
 
 @pytest.fixture
 def run_study(tmp_path):
-    def run(subject, out="study", workers=3, jobs=None, origin=None, machine=""):
-        """Workers take jobs together and finish them in turn. A step counts as one second."""
+    def run(
+        subject,
+        out="study",
+        workers=3,
+        jobs=None,
+        origin=None,
+        machine="",
+        dies=None,
+        deadline=None,
+    ):
+        """Workers take jobs together and finish them in turn. A step counts as one second.
+
+        Every worker dies that takes a job of a trial for which `dies(trial)` is true.
+        """
         texts, out = subject.check_texts(), tmp_path / out
         description = describe(subject, [text.key for text in texts], out, str(tmp_path / "store"))
         for text in texts:
@@ -28,15 +40,19 @@ def run_study(tmp_path):
         if origin:
             inherit(study, subject, Study.open(origin.out))
         with study.store.lease() as held:
-            driver = Driver(
-                subject, study, held, Workers(workers, 1, 0, machine=machine), lambda *_: None
-            )
+            pool = Workers(workers, 1, 0, machine=machine)
+            driver = Driver(subject, study, held, pool, lambda *_: None, deadline)
             while done != jobs:
                 while len(running) < workers and (job := driver.next_job()):
                     running.append(job)
                 if not running:
                     break
-                _do(driver, running.pop(0))
+                job = running.pop(0)
+                if dies and dies(study.trials[job.trial]):
+                    driver.on_result(job, WorkerEvent())
+                    driver.on_worker_death(job, "It was killed.")
+                else:
+                    _do(driver, job)
                 done += 1
         study.driver = driver
         return study

@@ -16,7 +16,7 @@ from curriculum_search.study.description import StudyDescription
 from curriculum_search.study.resuming import own_space
 from curriculum_search.timing import Timing, most_steps, most_trials
 from curriculum_search.units import duration
-from trainers.config.file import RecipeFile
+from trainers.config.file import RecipeFile, value_at
 from trainers.data.text import Text
 from trainers.errors import InputError
 
@@ -133,7 +133,12 @@ def _kept_trials(before: StudyDescription) -> int:
 
 
 def sets_trials(changes: list[str]) -> bool:
-    return any(change.partition("=")[0].strip() == "search.trials" for change in changes)
+    """Whether the `--set` assignments, applied in order, leave `search.trials` with a value."""
+    assigned = RecipeFile(Path("The command line"), {})
+    for change in changes:
+        if change.partition("=")[0].strip() in ("search", "search.trials"):
+            assigned.override(change)
+    return value_at(assigned.values, "search.trials") is not None
 
 
 def data_section(

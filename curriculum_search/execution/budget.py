@@ -19,6 +19,8 @@ class Deadline:
     at: float
     """When the study should be over, on the monotonic clock."""
     chooses_trials: bool
+    stops_jobs: bool = False
+    """Whether work stops at the deadline. A resumed study needs that: it was not sized to fit."""
 
 
 class Budget:
@@ -39,6 +41,12 @@ class Budget:
     @property
     def exhausted(self) -> bool:
         return self._hours is not None and self.spent_hours >= self._hours
+
+    @property
+    def is_out_of_time(self) -> bool:
+        """Whether a deadline that stops jobs has passed."""
+        deadline = self._deadline
+        return deadline is not None and deadline.stops_jobs and time.monotonic() >= deadline.at
 
     def allows(self, runs: Sequence[float]) -> bool:
         """Whether runs of so many steps fit beside the unfinished trials."""

@@ -77,7 +77,7 @@ class Driver:
 
     @property
     def must_stop(self) -> bool:
-        return self.fatal_error is not None or self.budget.exhausted
+        return self.fatal_error is not None or self.budget.exhausted or self.budget.is_out_of_time
 
     def next_job(self) -> Job | None:
         """None if nothing can start now. With no `jobs_out` either, the study is over."""
@@ -191,11 +191,13 @@ class Driver:
     def _fail(self, trial: Trial, job: Job, event: WorkerEvent) -> None:
         # With pre-training, other trials may have other teachers.
         if job.is_teachers and not trial.recipe.pretraining_batches:
-            self._give_up(trial, f"The teacher could not be trained or used. {event.trial_error}")
+            reason = f"The teacher could not be trained or used. {event.trial_error}"
+            self._give_up(trial, reason, event.lost)
             return
         self._failures[job.makes] = event
         if not trial.finished:  # two of its jobs may have run side by side
             trial.error = event.trial_error
+            trial.lost = event.lost
             self._end(trial, "failed")
         # A plugin's faulty objective says nothing of the other objectives in the space.
         is_plugins = trial.sample.trajectory.objective.source_digest
@@ -220,17 +222,19 @@ class Driver:
             "same, add --set search.min_teacher_bleu=0."
         )
 
-    def _give_up(self, trial: Trial, reason: str) -> None:
+    def _give_up(self, trial: Trial, reason: str, lost: bool = False) -> None:
         self.fatal_error = reason
         if not any(other.was_tried for other in self._study.trials):
             trial.error = reason  # so that a mended space may take this one's place
+            trial.lost = lost
             self._study.conclude(trial, "failed")
 
     def _end(self, trial: Trial, state: State) -> None:
         self._study.conclude(trial, state)
         self._open.remove(trial)
         self._observe(trial, None)
-        if not self._inventory.missing_setup(trial):
+        # A lost run keeps its checkpoints, for its retry to resume from.
+        if not trial.lost and not self._inventory.missing_setup(trial):
             checkpoints = self._inventory.checkpoints(trial)
             if checkpoints.prefix not in self._lease.held_by_others():
                 wanted = [*self.policy.untried(), *(other.sample for other in self._open)]

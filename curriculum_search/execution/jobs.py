@@ -50,7 +50,9 @@ class WorkerEvent(BaseModel, frozen=True):
     progress: Progress | None = None
     warning: str | None = None
     trial_error: str | None = None
-    """Why the recipe cannot be trained. It would fail again, so it is not retried."""
+    """Why the job failed. It is not retried in this `run`."""
+    lost: bool = False
+    """Whether the machine caused `trial_error`, so that the next `run` retries the job."""
     fatal_error: str | None = None
     """Why no recipe can be trained here, such as a full disk."""
     device_error: str | None = None

@@ -39,5 +39,5 @@ class Retries:
         self._deaths[place := (job.makes, self.started[job.makes])] += 1
         if self._deaths[place] == ATTEMPTS:
             error = f"Its worker died {ATTEMPTS} times at the same place. {reason}"
-            return WorkerEvent(trial_error=error)
+            return WorkerEvent(trial_error=error, lost=True)
         return WorkerEvent()

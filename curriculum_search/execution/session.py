@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from curriculum_search.cluster.capacity import NODE_START_SECONDS, Capacity, WaitTimeout
 from curriculum_search.cluster.connection import Connection, connected
@@ -12,6 +12,7 @@ from curriculum_search.execution.budget import Deadline
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.inventory import Inventory
 from curriculum_search.execution.stalls import Deadlines, watchdog
+from curriculum_search.policy.guesses import untried_choices
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import PAGE, write_page
 from curriculum_search.space.comparison import SpaceOrComparison
@@ -20,6 +21,7 @@ from curriculum_search.study.description import DESCRIPTION, StudyDescription
 from curriculum_search.study.inheritance import inherit
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
+from curriculum_search.study.words import listed, numbered
 from curriculum_search.tracking.tracker import Tracker
 from trainers.devices import processor
 from trainers.errors import InputError, TrainingError
@@ -69,6 +71,11 @@ def run_study(
             # It is waited for last, so that MLflow holds up neither the machines nor the report.
             tracker = last.enter_context(Tracker(study))
             _search(subject, study, held, capacity, reporter, tracker, deadline)
+        if lost := [trial for trial in study.trials if trial.lost]:
+            reporter.note(
+                f"Warning: the machine failed on {numbered(lost)}, so the result may yet change. "
+                f"Running again retries every lost run:\n  {again}"
+            )
         findings = Findings(study)
         tracker.conclude(write_page(findings).read_text(encoding="utf-8"))
     return findings
@@ -96,6 +103,14 @@ def _inheritance(study: Study, origin: Study) -> str:
     if old in (own, None):
         return note
     return f"{note} It has the defaults of format {old}, which --set version={old} would keep."
+
+
+def _untried_note(choices: Mapping[str, list[Any]]) -> str:
+    names = [f"{key}: {listed([*map(str, values)], 'or')}" for key, values in choices.items()]
+    return (
+        f"The search has not tried {'; '.join(names)}. To search on, raise --trials, "
+        "or name samples in search.start_with."
+    )
 
 
 def _checked_capacity(study: Study, connection: Connection, reporter: ProgressReporter) -> Capacity:
@@ -152,9 +167,13 @@ def _search(
         raise TrainingError(driver.fatal_error)
     if driver.budget.exhausted:
         reporter.note("search.device_hours is spent. Raise it and run again to go on.")
+    elif driver.budget.is_out_of_time:
+        reporter.note("--hours is spent. Run again with more time to do any work that is left.")
     elif driver.policy.ending:
         sampled = sum(trial.is_sampled for trial in study.trials)
         reporter.note(f"The search ended at {sampled} trials: {driver.policy.ending}.")
+    if isinstance(subject, Space) and (untried := untried_choices(subject, study.trials)):
+        reporter.note(_untried_note(untried))
     if busy := driver.accounting.busy_share:
         reporter.note(
             f"The study has used {driver.budget.spent_hours:.2g} device hours. Once the teacher "

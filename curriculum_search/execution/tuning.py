@@ -87,7 +87,7 @@ class DriverSearcher(NeverRestored, Searcher):
         if job := self.jobs.pop(trial_id, None):
             with self._stopping_on_error():
                 if "running low on memory" in error_log:  # from Ray's memory monitor
-                    self._driver.on_job_end(job, WorkerEvent(trial_error=OUT_OF_MEMORY))
+                    self._driver.on_job_end(job, WorkerEvent(trial_error=OUT_OF_MEMORY, lost=True))
                 else:
                     self._driver.on_worker_death(job, error_log.strip().splitlines()[-1][:300])
 

@@ -84,13 +84,24 @@ def event_for(error: Exception) -> WorkerEvent:
         return WorkerEvent(device_error=f"On {socket.gethostname()}: {cause_of(error)}")
     if isinstance(error, OSError | InputError):
         return WorkerEvent(fatal_error=f"On {socket.gethostname()}: {explained(error)}")
-    return WorkerEvent(trial_error=_reason(error))
+    return WorkerEvent(trial_error=_reason(error), lost=_is_machine_failure(error))
 
 
 @cache
 def _store_at(address: str) -> Store:
     """The driver has checked it, and a worker should wait for a store that is away."""
     return open_store(address, check=False)
+
+
+def _is_machine_failure(error: BaseException | None) -> bool:
+    """Whether memory ran out or the ranks lost contact, in our code or in a plugin's."""
+    from torch.distributed import DistError
+
+    if not isinstance(error, Exception):
+        return False
+    if is_out_of_memory(error) or isinstance(error, DistError):
+        return True
+    return _is_machine_failure(error.__cause__)
 
 
 def _reason(error: Exception) -> str:

@@ -36,6 +36,14 @@ def contenders(trials: Sequence[Trial], places: int = FINALISTS) -> list[Trial]:
     return [trial for trial in entrants(trials, places) if trial.state == "complete"]
 
 
+def lost_in_final(trials: Sequence[Trial], places: int = FINALISTS) -> list[Trial]:
+    """Return the lost runs that the final needs: entrants, the paper's method and their repeats."""
+    entered = entrants(trials, places)
+    paper_runs = [paper_method_for(trials, trial) for trial in entered]
+    numbers = {trial.number for trial in (*entered, *paper_runs) if trial}
+    return [t for t in trials if t.lost and (t.number in numbers or t.confirms in numbers)]
+
+
 def paper_method_for(trials: Sequence[Trial], trial: Trial) -> Trial | None:
     """The run of the paper's method at this trial's steps."""
     runs = (t for t in trials if t.baseline == PAPER_METHOD and t.steps == trial.steps)

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 
 from curriculum_search.policy.baselines import SCHEDULES, baselines
+from curriculum_search.policy.guesses import kinds_of
 from curriculum_search.policy.phases import has_short_runs, schedules_of, settings_of
 from curriculum_search.policy.promotion import first_scale, planned_promotions
 from curriculum_search.space.settings import SearchSettings
@@ -48,7 +49,10 @@ def settings_runs(samples: int, search: SearchSettings) -> list[float]:
 
 
 def settings_count(space: Space) -> int:
-    """How many of the samples compare settings. They cost no more than the schedules after them."""
+    """Return how many of the samples compare settings.
+
+    They cost no more than the schedules after them, but each final k and objective gets one.
+    """
     if not has_short_runs(space):
         return 0
     samples = sample_count(space)
@@ -61,7 +65,7 @@ def settings_count(space: Space) -> int:
 
     fitting = bisect_right(range(1, most + 1), float(samples), key=with_as_many_schedules)
     schedules = schedules_of(space, space.typical.params).size or samples
-    return max(fitting, min(samples - schedules, most), 1)
+    return max(fitting, min(samples - schedules, most), min(len(kinds_of(space)), most))
 
 
 def reference_count(search: SearchSettings, rivals: int) -> int:

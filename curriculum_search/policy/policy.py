@@ -10,7 +10,8 @@ from typing import Protocol
 
 from curriculum_search.policy import cost, final
 from curriculum_search.policy.baselines import PAPER_METHOD, baselines
-from curriculum_search.policy.confirmation import contenders, ranked
+from curriculum_search.policy.confirmation import contenders, lost_in_final, ranked
+from curriculum_search.policy.guesses import untried_guesses
 from curriculum_search.policy.phases import (
     has_first_phase_alone,
     has_short_runs,
@@ -133,7 +134,13 @@ class Policy:
     def _wants_settings(self) -> bool:
         sampled, keys = self._sampled(), self._space.settings_keys
         settings = {repr([*map(trial.params.get, keys)]) for trial in sampled}
-        return len(settings) < self._most_settings and len(sampled) < self._most_samples
+        if len(sampled) >= self._most_samples:
+            return False
+        if len(settings) < self._most_settings:
+            return True
+        # Samples from `search.start_with` count as settings, and must not crowd out a final k.
+        guesses = untried_guesses(self._settings.guesses, self._compared())
+        return has_short_runs(self._space) and any(g.identity not in self._tried for g in guesses)
 
     def _is_comparing_settings(self) -> bool:
         """Whether a trial is open that may change which settings are best."""
@@ -228,6 +235,9 @@ class Policy:
 
     def _next_look(self) -> list[Proposal]:
         if not all(trial.finished for trial in self._trials):
+            return []
+        # Seeds given out on incomplete scores would change the verdict that follows the retry.
+        if lost_in_final(self._trials, self._search.finalists):
             return []
         runs = final.fresh_seeds(self._trials, self._in_doubt())
         steps = [run.sample.trajectory.steps for run in runs]

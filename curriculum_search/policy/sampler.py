@@ -13,7 +13,7 @@ import optuna
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState
 
-from curriculum_search.policy.guesses import first_guesses, kinds_of
+from curriculum_search.policy.guesses import first_guesses, kinds_of, untried_guesses
 from curriculum_search.policy.phases import has_short_runs
 from curriculum_search.policy.shapes import most_promising
 from curriculum_search.space.sample import Params, Sample
@@ -36,8 +36,10 @@ class Sampler:
         self._space, search = space, space.search
         self.histories = {scale: History(space) for scale in search.scales}
         """Scores at different scales do not compare, so each scale has an Optuna study."""
-        guessing = has_short_runs(space) and search.sampler != "grid"
-        self._guesses = [*first_guesses(space)] if guessing else []
+        opens_with_guess = has_short_runs(space) and search.sampler != "grid"
+        has_guesses = opens_with_guess or len(kinds_of(space)) > 1
+        self.guesses = [*first_guesses(space)] if has_guesses else []
+        """The samples to try first, so that even a short search has each final k and objective."""
         self._in_order = filter(None, map(space.sample, self._fixed_sequence()))
         self._next: Sample | None = None
         self._draws_left = 0
@@ -56,7 +58,7 @@ class Sampler:
             learnt = self._from_tpe(*([t for t in ts if not t.baseline] for ts in (known, running)))
         else:
             learnt = self._from_shapes(tried, known, running)
-        suggested = chain(self._guesses, learnt)
+        suggested = chain(untried_guesses(self.guesses, [*known, *running]), self.guesses, learnt)
         fresh = (sample for sample in suggested if sample.identity not in tried)
         return next(fresh, None) or self._first_untried(tried, len(known) + len(running))
 

@@ -188,6 +188,8 @@ def command_line(data: dict[str, Any], folder: Path, overrides: Sequence[str]) -
     asked = RecipeFile(Path("The command line"), {"data": dict(data)})
     for assignment in overrides:
         asked.override(assignment)
+    if value_at(asked.values, "search.trials") is None:  # `null` leaves the number to the starter
+        asked.overridden[:] = [key for key in asked.overridden if key != "search.trials"]
     anchor_paths(asked, folder, Path())
     return asked
 

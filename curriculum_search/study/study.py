@@ -98,9 +98,11 @@ class Study:
         # When nothing has ever worked, the machine is a likelier cause than the recipes.
         doomed = all(trial.state == "failed" for trial in ended)
         for trial in ended:
-            if doomed or (trial.scores and not store.has_intact(trial.scores)):
-                store.remove(f"{study.key}/outcomes/{trial.number}")
-                trial.state, trial.error, trial.scores = "queued", None, None
+            if trial.lost:
+                log.info("Retrying trial %d, which was lost to a machine failure.", trial.number)
+                study.final = None  # it was held without this run
+            if trial.lost or doomed or (trial.scores and not store.has_intact(trial.scores)):
+                study._discard_outcome(trial)
         study.requeue()
         return study
 
@@ -186,6 +188,7 @@ class Study:
             trial.teacher_scores = self.workspace(trial).key(trial.sample.graph.teacher_scores)
         outcome = trial.values(*OUTCOME, "curve") | {"state": state}
         outcome |= trial.values("latency_ms") if trial.latency_ms else {}
+        outcome |= trial.values("lost") if trial.lost else {}
         self.store.record(f"{self.key}/outcomes/{trial.number}", lambda: outcome)
         trial.state, trial.curve = state, []
 
@@ -210,6 +213,14 @@ class Study:
         """Save how far the open trials are, for `report` and after a crash. No work rests on it."""
         unfinished = {str(t.number): t.values(*SO_FAR) for t in self.trials if not t.finished}
         write_json(self.out / UNFINISHED, {SETUP: self.under_way, **unfinished})
+
+    def _discard_outcome(self, trial: Trial) -> None:
+        """Queue a finished trial again. Its outcome is removed, as no record is overwritten."""
+        self.store.remove(f"{self.key}/outcomes/{trial.number}")
+        trial.state = "queued"
+        trial.error = None
+        trial.lost = False
+        trial.scores = None
 
     def _noted_progress(self) -> dict[str, dict[str, Any]]:
         path = self.out / UNFINISHED
@@ -262,7 +273,7 @@ class Study:
 
 def standing(trial: Trial) -> dict[str, Any]:
     """A copy of all in a trial that changes as it runs."""
-    return deepcopy(trial.values(*OUTCOME, "latency_ms", "curve"))
+    return deepcopy(trial.values(*OUTCOME, "latency_ms", "lost", "curve"))
 
 
 @contextmanager

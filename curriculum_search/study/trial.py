@@ -43,6 +43,8 @@ class Trial:
     teacher_scores: str | None = None
     """The key of its teacher's, once it has ended with one."""
     error: str | None = None
+    lost: bool = False
+    """Whether it failed because of the machine, and not its recipe. The next `run` retries it."""
     step: int = 0
     steps_trained: int = 0
     seconds: float = 0

@@ -31,6 +31,9 @@ STUDY_VERSION = 4
 RECORDS_NAME_SCORES = 4
 """From this format on, a trial's records have the keys of all its scores."""
 
+MACHINE_FAILURES = ("Its worker died ", "It ran out of memory.")
+"""The messages that identify a lost run in outcomes written before they had the field `lost`."""
+
 Values = dict[str, Any]
 
 
@@ -53,8 +56,11 @@ def description(stored: Values) -> Values:
 
 
 def outcome(stored: Values) -> Values:
-    """Trials used to be stopped by the scores of probes, which nothing reads now."""
-    return {name: value for name, value in stored.items() if name != "probes"}
+    """Return a trial's outcome with `lost` filled in, and without the obsolete probe scores."""
+    values = {name: value for name, value in stored.items() if name != "probes"}
+    error = values.get("error") or ""
+    values.setdefault("lost", any(message in error for message in MACHINE_FAILURES))
+    return values
 
 
 def records(study: Study) -> None:

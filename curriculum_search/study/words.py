@@ -71,7 +71,14 @@ def called(trial: Trial) -> str:
 
 def failure(trial: Trial) -> str:
     again = "" if trial.confirms is None else f", a repeat of trial {trial.confirms},"
-    return f"Trial {trial.number}{again} failed: {trial.error}"
+    retry = " Running the study again retries it." if trial.lost else ""
+    return f"Trial {trial.number}{again} failed: {trial.error}{retry}"
+
+
+def numbered(trials: list[Trial]) -> str:
+    """Name trials by number, as in `trial 3` or `trials 3, 4 and 7`."""
+    numbers = listed([str(trial.number) for trial in trials], "and")
+    return f"trial {numbers}" if len(trials) == 1 else f"trials {numbers}"
 
 
 def listed(names: list[str], conjunction: str) -> str:

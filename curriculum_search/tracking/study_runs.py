@@ -120,6 +120,8 @@ class StudyRuns:
         if (state := trial.state if trial.finished else open_state) != run.state:
             if trial.error:
                 client.set_tag(run.id, "error", trial.error)
+            elif "error" in client.get_run(run.id).data.tags:  # from before a retry
+                client.delete_tag(run.id, "error")
             client.set_tag(run.id, "state", state)
             if state == "running":
                 client.update_run(run.id, "RUNNING")

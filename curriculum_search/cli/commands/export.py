@@ -25,7 +25,13 @@ def export(
     """Write the best trial as a recipe, with every value spelt out."""
     from curriculum_search.cli import on_cluster
     from curriculum_search.cli.place import Place
-    from curriculum_search.export import chosen_trial, exported, write_export
+    from curriculum_search.export import (
+        chosen_trial,
+        export_warnings,
+        exported,
+        warnings_in,
+        write_export,
+    )
     from curriculum_search.study.study import Study
     from trainers.plugins import require_trust
 
@@ -38,6 +44,10 @@ def export(
         # The export holds the plugins, and `train` would run them unasked.
         if study.description.has_plugins:
             require_trust(folder, trust_plugins)
-        recipe = exported(study, chosen_trial(study, trial), scale, scale_teacher, scale_warmup)
+        chosen = chosen_trial(study, trial)
+        warnings = export_warnings(study, trial)
+        recipe = exported(study, chosen, scale, scale_teacher, scale_warmup, warnings)
     say(f"Wrote {output}: {write_export(output, recipe)}")
+    for warning in warnings_in(recipe):
+        say(warning)
     say(f"Next:\n  {train_command(output, place.described(folder).store_address(folder))}")

@@ -83,5 +83,8 @@ def run(
             subject = spaces.for_corpus(section, data or Path(), changes, place, deadline)
         else:
             subject = spaces.named(space or "demo", data, changes, place, deadline, scale)
-        limit = Deadline(deadline, not spaces.sets_trials(changes)) if deadline else None
+        limit = None
+        if deadline:
+            is_resumed = place.begun is not None
+            limit = Deadline(deadline, not spaces.sets_trials(changes), stops_jobs=is_resumed)
         launch(place, subject, as_json, limit)

@@ -9,6 +9,7 @@ from optuna.trial import TrialState
 from curriculum_search.plan import plan
 from curriculum_search.policy.confirmation import contenders, same_settings
 from curriculum_search.policy.cost import trial_counts
+from curriculum_search.policy.guesses import untried_choices
 from curriculum_search.policy.policy import Policy
 from curriculum_search.policy.sampler import History
 from tests.support import space_of
@@ -236,3 +237,48 @@ def test_time_that_is_left_after_the_final_goes_back_to_the_search(tmp_path):
 def test_bad_scales_and_shares_are_explained(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         space_of(tmp_path, f"data: demo\n{text}")
+
+
+@pytest.mark.parametrize("lost_role", ["confirmation", "baseline"])
+def test_the_final_takes_no_further_look_while_one_of_its_runs_is_lost(tmp_path, lost_role):
+    def in_doubt():
+        return dict.fromkeys(contenders(trials), 3)
+
+    space = space_of(tmp_path, SCHEDULES.replace("confirm_seeds: 2", "confirm_seeds: auto"))
+    trials = replay(space)
+    run = [trial for trial in trials if trial.role == lost_role][-1]
+    run.state, run.lost = "failed", True
+    assert not Policy(space, trials, in_doubt=in_doubt).propose(1, idle=True)
+    run.state, run.lost = "complete", False
+    assert Policy(space, trials, in_doubt=in_doubt).propose(1, idle=True)
+
+
+FINAL_KS = """data: demo
+decoding: {k: {choice: [2, N]}}
+training: {learning_rate: {choice: [0.1, 0.01, 0.003]}}
+curriculum: {window: {min: 1, max: 3}}
+"""
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        "trials: 2",
+        "trials: 3",
+        "trials: 2, sampler: grid",
+        "trials: 2, sampler: grid, early_stopping: false",
+        *(f"trials: 2, early_stopping: false, seed: {seed}" for seed in range(4)),
+        "trials: 3, start_with: [{decoding.k: 2}, {decoding.k: 2, training.learning_rate: 0.01}]",
+    ],
+)
+def test_even_a_short_search_tries_each_final_k(tmp_path, search):
+    space = space_of(tmp_path, FINAL_KS + f"search: {{confirm_seeds: 0, {search}}}")
+    trials = replay(space)
+    assert {trial.params["decoding.k"] for trial in trials if trial.is_sampled} == {2, "N"}
+    assert "decoding.k" not in untried_choices(space, trials)
+
+
+def test_the_choices_that_a_search_had_no_room_for_are_listed(tmp_path):
+    space = space_of(tmp_path, FINAL_KS + "search: {trials: 1, confirm_seeds: 2}")
+    untried = untried_choices(space, replay(space))
+    assert untried == {"decoding.k": ["N"], "training.learning_rate": [0.01, 0.003]}

@@ -124,3 +124,28 @@ def test_hours_that_cannot_be_kept_are_refused(tmp_path, hours, changes, message
         spaces.named(
             str(tiny_file(tmp_path)), None, changes, at(tmp_path / "o"), spaces.deadline(hours)
         )
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_set"),
+    [
+        (["search.trials=null"], False),
+        (["search.trials=3", "search.trials = null"], False),
+        (["search.trials=3", "search=null"], False),
+        (["search.trials=null", "search.trials=3"], True),
+        (["search={trials: 3}"], True),
+        (["search={workers: 3}", "model.heads=2"], False),
+    ],
+)
+def test_trials_count_as_set_only_if_they_end_with_a_value(changes, is_set):
+    assert spaces.sets_trials(changes) == is_set
+
+
+def test_hours_choose_the_trials_that_were_set_to_null(tmp_path, monkeypatch):
+    monkeypatch.setattr(spaces, "timed", lambda space: LAPTOP)
+    unset, file = ["search.trials=null"], str(tiny_file(tmp_path, {"search.trials": 7}))
+    assert (
+        spaces.named(file, None, unset, at(tmp_path / "a"), spaces.deadline(1)).search.trials == 1
+    )
+    starter = Starter(command_line(DATA, tmp_path, unset), gpu=False)
+    assert starter.resized(400, 37).space().search.trials == 37

@@ -1,0 +1,35 @@
+"""Studies that run under `--hours`."""
+
+import time
+
+import pytest
+
+from curriculum_search.execution.budget import Deadline
+from tests.support import NO_TEACHER, PLAIN_SEARCH, cli, cli_json, tiny_file
+
+RATES = NO_TEACHER | PLAIN_SEARCH | {"training.learning_rate": {"min": 0.005, "max": 0.02}}
+
+
+def test_a_resumed_study_starts_nothing_past_its_deadline_and_loses_nothing(search):
+    changes = RATES | {"search.trials": 2, "search.sampler": "random"}
+    search(changes, workers=1, jobs=1)
+    passed = Deadline(time.monotonic(), chooses_trials=True, stops_jobs=True)
+    stopped = search(changes, deadline=passed)
+    assert sorted(trial.state for trial in stopped.trials) == ["complete", "queued"]
+    assert [trial.state for trial in search(changes).trials] == ["complete"] * 2
+
+
+@pytest.mark.slow
+def test_a_search_with_no_end_of_samples_is_ended_by_its_hours_with_a_verdict(tmp_path):
+    changes = {"search.confirm_seeds": 2, "search.workers": 1, "curriculum.total_steps": 120}
+    arguments = "run", tiny_file(tmp_path, RATES | changes), "--out", tmp_path / "out"
+    said = cli(*arguments, "--hours", 0.025).stderr
+    assert "as many trials as fit in --hours" in said
+    assert "what is left of --hours is kept for confirmation" in said
+    report = cli_json("report", tmp_path / "out")
+    assert {trial["state"] for trial in report["trials"]} == {"complete"}
+    assert report["verdict"]
+
+    said = cli(*arguments, "--hours", 1e-6, "--trials", 10_000).stderr
+    assert "--hours is spent" in said
+    assert cli_json("report", tmp_path / "out")["trials"] == report["trials"]
