@@ -1,10 +1,10 @@
 """The codes by which a multilingual Hugging Face model is told what to translate."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from trainers.data.languages import code_of
+from trainers.data.languages import code_of, explicit_script, script_of, subtags_of
 from trainers.data.settings import without_region
 from trainers.errors import InputError
 
@@ -13,6 +13,25 @@ Languages = tuple[str, str]
 CODE = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2}")
 """NLLB's `deu_Latn`, or mBART's `de_DE`."""
 MARIAN_TAG = re.compile(r">>[\w-]+<<")
+SYNONYMS = {"no": "nb", "ns": "nso"}
+"""Written Norwegian is Bokmål unless it says otherwise, and M2M100 calls Northern Sotho `ns`."""
+MEMBERS = {
+    ("ak",): ("aka",),
+    ("ff", "ful"): ("fuv",),
+    ("ps", "pus"): ("pbt",),
+    ("qu", "que"): ("quy",),
+    ("sh", "hbs"): ("bos", "hrv", "srp"),
+    ("tmh",): ("taq",),
+    ("tw",): ("twi",),
+}
+"""By a language's codes, NLLB's codes for it, where Babel's aliases do not single those out."""
+VARIETIES = {
+    "az-arab": ("azb",),
+    "az-ir": ("azb",),
+    "fa-af": ("prs",),
+    "ku-arab": ("ckb",),
+}
+"""By a language and a script or region, the codes that NLLB has for that variety alone."""
 
 
 class LanguageCodes(NamedTuple):
@@ -39,19 +58,12 @@ def closest_code(language: str, codes: Collection[str], key: str) -> str:
     """Such as `deu_Latn` for `de`, or `zho_Hant` for `zh-TW`."""
     if language in codes:
         return language
-    asked, script = _subtags(language), _script(language)
-    related = sorted(code for code in codes if _language(code) == _language(language))
-    # A script that is spelt out must be had. Otherwise the model's only one will do.
-    fitting = [c for c in related if not (_own_script(language) and _script(c) != script)]
-
-    def closeness(code: str) -> tuple[int, bool, bool, int]:
-        same_spelling = without_region(code) == without_region(language)
-        subtags = _subtags(code)
-        return len(asked & subtags), _script(code) == script, same_spelling, -len(subtags)
-
-    best = [code for code in fitting if closeness(code) == max(map(closeness, fitting))]
-    if len(best) == 1:
-        return best[0]
+    related: list[str] = []
+    for candidates in _candidate_groups(language, sorted(codes)):
+        best = _best_matches(language, candidates)
+        if len(best) == 1:
+            return best[0]
+        related = related or candidates
     if related:
         raise InputError(
             f"{key} is {language}, and the model has {', '.join(related)}. Set {key} to the one "
@@ -63,23 +75,39 @@ def closest_code(language: str, codes: Collection[str], key: str) -> str:
     )
 
 
+def _candidate_groups(language: str, codes: Sequence[str]) -> Iterator[list[str]]:
+    """Yield the groups of `codes` that may stand for `language`, the closest group first."""
+
+    def codes_of(languages: Collection[str]) -> list[str]:
+        return [code for code in codes if without_region(code) in languages]
+
+    spelling, canonical = without_region(language), _language(language)
+    for subtag in sorted(subtags_of(language)):
+        yield codes_of(VARIETIES.get(f"{canonical}-{subtag}", ()))
+    yield [code for code in codes if _language(code) == canonical]
+    for names, members in MEMBERS.items():
+        if spelling in names:
+            yield codes_of(members)
+        elif members == (spelling,):
+            yield codes_of(names)
+
+
+def _best_matches(language: str, codes: Sequence[str]) -> list[str]:
+    """Return the codes that tie for the closest to `language` in script, region and spelling."""
+    asked, script = subtags_of(language), script_of(language)
+    # A script that is spelt out must be had. Otherwise the model's only one will do.
+    fitting = [
+        code for code in codes if not (explicit_script(language) and script_of(code) != script)
+    ]
+
+    def closeness(code: str) -> tuple[int, bool, bool, int]:
+        same_spelling = without_region(code) == without_region(language)
+        subtags = subtags_of(code)
+        return len(asked & subtags), script_of(code) == script, same_spelling, -len(subtags)
+
+    return [code for code in fitting if closeness(code) == max(map(closeness, fitting))]
+
+
 def _language(tag: str) -> str:
     code = code_of(tag)
-    return {"no": "nb"}.get(code, code)  # written Norwegian is Bokmål unless it says otherwise
-
-
-def _subtags(tag: str) -> set[str]:
-    return set(re.split("[-_]", tag.lower())[1:])
-
-
-def _own_script(tag: str) -> str | None:
-    return min((subtag for subtag in _subtags(tag) if len(subtag) == 4), default=None)
-
-
-def _script(tag: str) -> str | None:
-    """The one that the tag names, or else the likeliest for its language and region."""
-    import babel.core  # slow to import
-
-    likely, code = babel.core.get_global("likely_subtags"), code_of(tag)
-    names = [*(f"{code}_{region.upper()}" for region in sorted(_subtags(tag))), code]
-    return _own_script(tag) or next((_own_script(likely[n]) for n in names if n in likely), None)
+    return SYNONYMS.get(code, code)

@@ -41,6 +41,25 @@ def names_of(language: str) -> frozenset[str]:
     return frozenset(word for name in (language, *filter(None, names)) for word in _words(name))
 
 
+def subtags_of(tag: str) -> set[str]:
+    """Return what follows the language in a tag, in lower case: `hant` and `tw` of `zh-Hant-TW`."""
+    return set(re.split("[-_]", tag.lower())[1:])
+
+
+def explicit_script(tag: str) -> str | None:
+    return min((subtag for subtag in subtags_of(tag) if len(subtag) == 4), default=None)
+
+
+def script_of(tag: str) -> str | None:
+    """Return the script that a tag names, or else the likeliest for its language and region."""
+    import babel.core
+
+    likely, code = babel.core.get_global("likely_subtags"), code_of(tag)
+    names = [*(f"{code}_{region.upper()}" for region in sorted(subtags_of(tag))), code]
+    scripts = (explicit_script(likely[name]) for name in names if name in likely)
+    return explicit_script(tag) or next(scripts, None)
+
+
 def is_language_tag(text: str) -> bool:
     return bool(TAG.fullmatch(text)) and without_region(text) in _registered()[0]
 

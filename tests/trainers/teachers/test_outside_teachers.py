@@ -24,7 +24,9 @@ from trainers.teachers.hugging_face import HuggingFaceTranslator
 from trainers.teachers.hugging_face_files import HuggingFaceFiles
 
 NLLB = ["deu_Latn", "zho_Hans", "zho_Hant", "arb_Arab", "ary_Arab", "nob_Latn", "srp_Cyrl"]
-NLLB += ["ace_Arab", "aka_Latn", "twi_Latn"]
+NLLB += ["ace_Arab", "aka_Latn", "twi_Latn", "pbt_Arab", "quy_Latn", "fuv_Latn", "taq_Latn"]
+NLLB += ["taq_Tfng", "pes_Arab", "prs_Arab", "azj_Latn", "azb_Arab", "kmr_Latn", "ckb_Arab"]
+NLLB += ["hrv_Latn"]
 THINGS = [("dog", "Hund"), ("man", "Mann"), ("boy", "Junge"), ("teacher", "Lehrer")]
 PLACES = [("garden", "Garten"), ("forest", "Wald"), ("snow", "Schnee")]
 ENGLISH = [f"The {a} is running through the {b}." for a, _ in THINGS for b, _ in PLACES]
@@ -39,6 +41,12 @@ GERMAN = [f"Der {a} läuft schnell durch den {b}." for _, a in THINGS for _, b i
         *(("no", NLLB, "nob_Latn"), ("twi", NLLB, "twi_Latn"), ("ace", NLLB, "ace_Arab")),
         *(("en", ["en_XX", "de_DE"], "en_XX"), ("deu_Latn", ["de", "en"], "de")),
         *(("pt-BR", ["pt", "pt_br"], "pt_br"), ("por", ["pt", "pt_br"], "pt")),
+        *(("ps", NLLB, "pbt_Arab"), ("qu", NLLB, "quy_Latn"), ("ff", NLLB, "fuv_Latn")),
+        *(("pus", NLLB, "pbt_Arab"), ("qu-PE", NLLB, "quy_Latn"), ("tmh", NLLB, "taq_Latn")),
+        *(("ak", NLLB, "aka_Latn"), ("tw", NLLB, "twi_Latn"), ("sh-Cyrl", NLLB, "srp_Cyrl")),
+        *(("fa", NLLB, "pes_Arab"), ("fa-AF", NLLB, "prs_Arab"), ("fa-AF", ["fa"], "fa")),
+        *(("az", NLLB, "azj_Latn"), ("az-Arab", NLLB, "azb_Arab"), ("ku-Arab", NLLB, "ckb_Arab")),
+        *(("pbt_Arab", ["ps", "en"], "ps"), ("nso", ["ns"], "ns"), ("ps", ["pbt", "pus"], "pus")),
     ],
 )
 def test_a_language_finds_the_models_code(language, codes, expected):
@@ -47,7 +55,13 @@ def test_a_language_finds_the_models_code(language, codes, expected):
 
 @pytest.mark.parametrize(
     ("language", "message"),
-    [("yy", "none of the model's 10"), ("sr-Latn", "has srp_Cyrl"), ("ak", "aka_Latn, twi_Latn")],
+    [
+        ("yy", "none of the model's 22"),
+        ("quz", "none of the model's"),
+        ("sr-Latn", "has srp_Cyrl"),
+        ("ff-Adlm", "has fuv_Latn"),
+        ("sh", "has hrv_Latn, srp_Cyrl"),
+    ],
 )
 def test_a_language_that_it_lacks_or_has_twice_is_refused(language, message):
     with pytest.raises(InputError, match=message):
