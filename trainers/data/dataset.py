@@ -13,13 +13,25 @@ import numpy as np
 from trainers.caching import cached_property
 from trainers.data.corpus import Corpus, Ints, write_corpus
 from trainers.data.lines import Pair
-from trainers.data.settings import READER_VERSION, START_FILE, BleuTokenizer, Data, Split
+from trainers.data.settings import (
+    DEFAULT_VOCAB_SIZE,
+    READER_VERSION,
+    START_FILE,
+    BleuTokenizer,
+    Data,
+    Split,
+)
 from trainers.data.sources.base import TEXT, Source
 from trainers.data.sources.description import LISTING_FILE, THUMBNAILS_FILE, VectorDescription
 from trainers.data.sources.stored import StoredVectors
 from trainers.data.sources.vectors import VectorSource
 from trainers.data.text import Builder, Text
-from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary, train_vocabulary
+from trainers.data.vocabulary import (
+    VOCABULARY_FILE,
+    Vocabulary,
+    train_adjusted_vocabulary,
+    train_vocabulary,
+)
 from trainers.data.words import stored_file
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of, read_json, write_json
@@ -43,6 +55,8 @@ class Dataset:
         self.max_length: int = description["max_length"]
         self.bleu_tokenizer: BleuTokenizer = description["bleu_tokenizer"]
         self.reader_version: int = description.get("reader_version", 1)
+        self.asked_vocab_size: int | None = description.get("vocab_size")
+        """`data.vocab_size`. A dataset that does not record it has exactly that many pieces."""
         self.teacher_config: dict[str, Any] | None = description["teacher"]
         self.hugging_face = [self.folder / name for name in description.get("hugging_face", ())]
         """The files of a teacher from Hugging Face."""
@@ -187,12 +201,14 @@ def exported_dataset(data: Data, store: Store) -> Dataset | None:
     be unable to make it again from the same files."""
     for name in store.names("datasets") if data.digests else ():
         dataset = Dataset(store, f"datasets/{name}")
+        if dataset.reader_version >= READER_VERSION:
+            continue
         is_given = dataset.teacher_config or data.vocab
+        vocab_size = dataset.asked_vocab_size or len(dataset.vocabulary)
         if (
-            dataset.reader_version < READER_VERSION
-            and (dataset.digests, dataset.max_length) == (data.digests, data.max_length)
+            (dataset.digests, dataset.max_length) == (data.digests, data.max_length)
             and data.bleu_tokenizer in ("auto", dataset.bleu_tokenizer)
-            and (is_given or len(dataset.vocabulary) == data.vocab_size)
+            and (is_given or vocab_size == data.vocab_size)
         ):
             return dataset
     return None
@@ -204,7 +220,9 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
     if text.vocab:
         shutil.copyfile(text.vocab, folder / VOCABULARY_FILE)
     else:
-        model = train_vocabulary(text.vocabulary_sample(), data.vocab_size)
+        is_default = data.vocab_size == DEFAULT_VOCAB_SIZE
+        train = train_adjusted_vocabulary if is_default else train_vocabulary
+        model = train(text.vocabulary_sample(), data.vocab_size)
         (folder / VOCABULARY_FILE).write_bytes(model)
     vocabulary = Vocabulary(folder / VOCABULARY_FILE)
     source, description = text.write_source(folder, vocabulary)
@@ -231,7 +249,8 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
         write_json(folder / f"{split}.json", pairs)
     if text.words:
         text.words.write(folder)
-    description |= data.model_dump(include={"max_length"}) | {"bleu_tokenizer": text.bleu_tokenizer}
+    description |= data.model_dump(include={"max_length", "vocab_size"})
+    description |= {"bleu_tokenizer": text.bleu_tokenizer}
     description |= {"splits": splits, "digests": text.digests, "teacher": None}
     description["reader_version"] = READER_VERSION
     for given in text.given.values():

@@ -17,7 +17,7 @@ from pydantic import (
 
 from trainers.settings import Count, PositiveCount, Settings, Switch
 
-READER_VERSION = 2
+READER_VERSION = 3
 """Raised when some file would give other pairs. A study that is older keeps its stored corpus."""
 
 Split = str
@@ -27,6 +27,8 @@ DIGESTED = r"train|valid|test(\..+)?|distilled|vocab|teacher|start|pretrain|vect
 Digested = Annotated[str, Field(pattern=f"^({DIGESTED})$")]
 Language = Annotated[str, Field(min_length=1)]
 
+DEFAULT_VOCAB_SIZE = 4000
+"""The one size that is adjusted to a text that it does not suit. Any other is met or refused."""
 START_FILE = "start-{}.safetensors"
 """Where a dataset keeps the first weights of the student, or of the teacher."""
 VECTOR_KEYS = {"image": ("images", "image_encoder"), "features": ("features",)}
@@ -136,7 +138,7 @@ class Data(Pairing):
     sample_tokens: PositiveCount | None = None
     sample_seed: Count = 1
     vocab: Path | None = None
-    vocab_size: Annotated[int, Strict(), Field(ge=1, le=10_000_000)] = 4000
+    vocab_size: Annotated[int, Strict(), Field(ge=1, le=10_000_000)] = DEFAULT_VOCAB_SIZE
     max_length: Annotated[int, Strict(), Field(ge=2, le=1024)] = 256
     normalise: Switch = True
     drop_overlap: Switch = True

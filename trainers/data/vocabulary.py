@@ -1,6 +1,7 @@
 """One SentencePiece BPE vocabulary for both languages, which gives text back as it went in."""
 
 import io
+import logging
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,6 +14,9 @@ from trainers.errors import InputError
 VOCABULARY_FILE = "vocabulary.model"
 SPACE_MARK = "▁"
 """SentencePiece would give it back as a space. So it goes in as a line feed, which no line has."""
+RESERVED_PIECES = 3 + 256  # the special tokens, and the bytes
+
+log = logging.getLogger(__name__)
 
 
 class WrongSize(InputError):
@@ -57,6 +61,26 @@ def train_vocabulary(sentences: Iterable[str], size: int) -> bytes:
             "Put one sentence, of at most 4 kB, on each line."
         ) from None
     return model.getvalue()
+
+
+def train_adjusted_vocabulary(sentences: Iterable[str], size: int) -> bytes:
+    """Train a vocabulary of `size` pieces if the text allows it, and otherwise of a size that does.
+
+    A text with too many characters gets as many merges as characters. A small text gets all the
+    pieces that it can fill.
+    """
+    sentences, adjusted_size = list(sentences), size
+    while True:
+        try:
+            model = train_vocabulary(sentences, adjusted_size)
+            break
+        except WrongSize as error:
+            is_too_small = error.nearest > adjusted_size
+            adjusted_size = 2 * error.nearest - RESERVED_PIECES if is_too_small else error.nearest
+    if adjusted_size != size:
+        cause = "cannot fill" if adjusted_size < size else "has too many characters for"
+        log.info(f"The vocabulary has {adjusted_size:,} pieces, since the text {cause} {size:,}.")
+    return model
 
 
 class Vocabulary:

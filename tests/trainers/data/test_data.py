@@ -14,7 +14,7 @@ from trainers.data.lines import read_lines
 from trainers.data.order import BatchOrder, shuffled
 from trainers.data.settings import Data
 from trainers.data.text import Text
-from trainers.data.vocabulary import train_vocabulary
+from trainers.data.vocabulary import train_adjusted_vocabulary, train_vocabulary
 from trainers.errors import InputError
 from trainers.fit import check_fit
 from trainers.metrics.scorer import Scorer
@@ -44,6 +44,27 @@ def test_a_vocabulary_size_that_cannot_work_gets_one_that_does(tmp_path, store, 
         prepare(Text(data_in(tmp_path, vocab_size=size)), store)
     advised = int(str(error.value).split()[-1].rstrip("."))
     assert len(prepare(Text(data_in(tmp_path, vocab_size=advised)), store).vocabulary) == advised
+
+
+def test_the_default_vocabulary_shrinks_to_the_most_that_a_small_corpus_fills(tmp_path, store):
+    files = data_in(tmp_path).model_dump(exclude={"vocab_size"})
+    size = len(prepare(Text(Data(**files)), store).vocabulary)
+    with pytest.raises(InputError, match=f"Use at most {size}"):
+        prepare(Text(Data(**files, vocab_size=size + 1)), store)
+
+
+def test_the_default_vocabulary_grows_for_a_script_with_more_characters(tmp_path, store):
+    characters = "".join(map(chr, range(0x4E00, 0x4E00 + 4000)))
+    pairs = [(f"ta {start}", characters[start : start + 8]) for start in range(0, 4000, 4)]
+    data = Data(source="xx", target="yy", train=write_table(tmp_path / "a.tsv", pairs))
+    vocabulary = prepare(Text(data), store).vocabulary
+    assert len(vocabulary) > 259 + 3900
+    assert len(vocabulary.encode_one(characters[:8])) <= 10  # as bytes, it would have 24
+
+
+def test_a_size_that_the_text_fills_is_not_adjusted():
+    sentences = [side for pair in islice(demo_pairs("train"), 200) for side in pair]
+    assert train_adjusted_vocabulary(sentences, 400) == train_vocabulary(sentences, 400)
 
 
 def test_changed_text_is_refused_by_its_digest(tmp_path):
