@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from trainers.data.settings import BleuTokenizer
 from trainers.errors import InputError
 
-TOKENISED = re.compile(r" \.$|&(apos|quot); ?")
+TOKENISED = re.compile(r" \.$|(^| )&(apos|quot);( |$)| &apos;(s|t|d|m|re|ve|ll)\b|\b\w&apos; ")
+"""Marks that a tokenizer has split off. An escape alone is no sign: raw text may have them too."""
 SUBWORDS = {
     "@@": (re.compile(r"\S@@ "), "s/@@( |$)//g"),
     "▁": (re.compile(r"(^| )▁\w"), "s/ //g; s/▁/ /g; s/^ //"),

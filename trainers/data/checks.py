@@ -1,5 +1,6 @@
 """What is wrong with rows that could be read, and what may be wrong but may also be meant."""
 
+import re
 from array import array
 from collections.abc import Iterable, Iterator
 
@@ -7,6 +8,9 @@ from trainers.data.lines import MISCUT, Row, Warn
 from trainers.data.misalignment import find_misalignment
 from trainers.data.settings import Files, Pairing, Sides
 from trainers.errors import InputError
+
+MOSES_ESCAPE = re.compile(r"&(quot|apos|#91|#93|#124);")
+"""Moses also writes `&amp;`, `&lt;` and `&gt;`, but a few of those stray into most raw corpora."""
 
 
 def with_both_sides(rows: Iterable[Row], files: Files, data: Pairing) -> Iterator[Row]:
@@ -38,16 +42,29 @@ def without_miscut(rows: Iterable[Row], name: object) -> Iterator[Row]:
 
 
 def checked(rows: Iterable[Row], name: object, warn: Warn) -> Iterator[Row]:
-    """The rows as they are. After the last, it warns if the sides do not seem to match."""
-    source_lengths, target_lengths, lines, identical = (array("I") for _ in range(4))
+    """Yield the rows unchanged, and then warn of copied, escaped or shifted text.
+
+    A pair with an empty side says nothing of any of those, so it is not counted.
+    """
+    source_lengths, target_lengths, lines, identical, escaped = (array("I") for _ in range(5))
     for row in rows:
         source, target, line = row[:3]
-        source_lengths.append(len(source))
-        target_lengths.append(len(target))
-        lines.append(line)
-        if source and source == target:
-            identical.append(line)
+        if source and target:
+            source_lengths.append(len(source))
+            target_lengths.append(len(target))
+            lines.append(line)
+            if source == target:
+                identical.append(line)
+            if MOSES_ESCAPE.search(source) or MOSES_ESCAPE.search(target):
+                escaped.append(line)
         yield row
+    if escaped:
+        warn(
+            f"{name}: {len(escaped):,} of the {len(lines):,} pairs have Moses's escapes, such as "
+            f"&quot; and &apos;, first on line {escaped[0]}. They are read as they are, so a model "
+            "that learns them expects and writes them. Keep them to compare with published scores "
+            "on this text. Otherwise undo them in every file, as Python's html.unescape does."
+        )
     if identical:
         warn(
             f"{name}: the sides are identical in {len(identical):,} of the {len(lines):,} pairs, "

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from enum import Enum, auto
 from functools import cache, lru_cache
+from math import log
 from typing import Any
 
-from trainers.data.languages import code_of, is_language_tag
+from trainers.data.languages import code_of, is_language_tag, script_of
 from trainers.data.lines import Pair
 from trainers.data.settings import Pairing
 
@@ -32,12 +33,78 @@ class Verdict(Enum):
 
 
 def judge_order(pairs: Sequence[Pair], data: Pairing) -> Verdict:
-    """It is enough for the identifier to know one of the two languages."""
-    source, target = _known(data.source), _known(data.target)
+    """Judge which side of the pairs is the source. One known language, or script, is enough."""
     usable = [pair for pair in dict.fromkeys(pairs) if all(pair) and pair[0] != pair[1]]
-    if source == target or not usable:
+    if not usable:
         return Verdict.NO_EVIDENCE
     sample = usable[:: -(-len(usable) // SAMPLE_PAIRS)]
+    verdict = _judge_by_sentence(sample, data)
+    if verdict.is_settled or verdict is Verdict.CONFLICTING:
+        return verdict
+    # Single words are too short to identify one by one, but a column of them is not.
+    first, second = (" ".join(pair[side][:SAMPLE_CHARACTERS] for pair in sample) for side in (0, 1))
+    if _has_swapped_scripts(first, second, data):
+        return Verdict.CONFLICTING
+    if not _has_swapped_languages(first, second, data):
+        return verdict
+    is_certain = verdict is Verdict.NO_EVIDENCE and len(sample) >= FEW_PAIRS
+    return Verdict.TARGET_FIRST if is_certain else Verdict.CONFLICTING
+
+
+def is_reversed(pairs: Sequence[Pair], reference_pairs: Sequence[Pair]) -> bool:
+    """Whether the sides of `pairs` resemble the opposite sides of `reference_pairs`.
+
+    This is naive Bayes over character n-grams, so it needs to know neither language.
+    """
+    source_counts, target_counts = (
+        Counter(ngram for pair in reference_pairs for ngram in _ngrams(pair[side]))
+        for side in (0, 1)
+    )
+    size_ratio = source_counts.total() / target_counts.total()
+
+    def source_log_odds(sentence: str) -> float:
+        seen = (n for n in _ngrams(sentence) if n in source_counts or n in target_counts)
+        return sum(log((source_counts[n] + 1) / (target_counts[n] * size_ratio + 1)) for n in seen)
+
+    sample = [pair for pair in pairs if all(pair)][:SAMPLE_PAIRS]
+    votes = sum(source_log_odds(source) < 0 < source_log_odds(target) for source, target in sample)
+    return votes >= max(MAJORITY * (len(sample) - votes), FEW_PAIRS)
+
+
+def _ngrams(sentence: str) -> list[str]:
+    start = sentence[:SAMPLE_CHARACTERS].lower()
+    return [*start, *(start[index : index + 3] for index in range(len(start) - 2))]
+
+
+def _has_swapped_languages(first: str, second: str, data: Pairing) -> bool:
+    source, target = _known(data.source), _known(data.target)
+    if source == target:
+        return False
+    found = _identified(first), _identified(second)
+    fits_as_given = found[0] == source or found[1] == target
+    fits_swapped = found[0] == target or found[1] == source
+    return fits_swapped and not fits_as_given
+
+
+def _has_swapped_scripts(first: str, second: str, data: Pairing) -> bool:
+    """Whether one text is in Latin letters and the other is not, the wrong way round."""
+    import regex
+
+    first_is_latin, second_is_latin = (
+        len(regex.findall(r"\p{Latin}", text)) > len(regex.findall(r"\p{L}", text)) / 2
+        for text in (first, second)
+    )
+    if first_is_latin == second_is_latin:
+        return False
+    scripts = script_of(data.source), script_of(data.target)
+    latin_side, other_side = scripts if first_is_latin else scripts[::-1]
+    return latin_side != "latn" and other_side == "latn"
+
+
+def _judge_by_sentence(sample: Sequence[Pair], data: Pairing) -> Verdict:
+    source, target = _known(data.source), _known(data.target)
+    if source == target:
+        return Verdict.NO_EVIDENCE
     found = [[_identified(side[:SAMPLE_CHARACTERS]) for side in pair] for pair in sample]
     votes = [(a == source) + (b == target) - (a == target) - (b == source) for a, b in found]
     forward, backward = (sum(max(sign * vote, 0) for vote in votes) for sign in (1, -1))

@@ -23,15 +23,17 @@ class Segment(NamedTuple):
     """The segment's id, which is the same in a source and in its translation."""
 
 
-class _Miscut(str):
-    pass
+class _Placeholder(str):
+    """An empty side that tells, by its identity, why it is empty."""
 
 
-MISCUT: str = _Miscut()
+MISCUT: str = _Placeholder()
 """Each side of a row whose fields cannot be told apart, as with a tab in a sentence.
 
 It is empty, so nothing learns from it, and the row keeps its place for `data.distilled`.
 """
+MERGED: str = _Placeholder()
+"""Each side of a row whose verse was joined to the row before. It keeps its place likewise."""
 
 
 class WrongEncoding(InputError):

@@ -10,11 +10,12 @@ from typing import Any
 
 from trainers.data import checks
 from trainers.data.download import MULTI30K
-from trainers.data.lines import MISCUT, Pair, Row
+from trainers.data.lines import MERGED, MISCUT, Pair, Row
 from trainers.data.locate import locate
 from trainers.data.notes import Notes
 from trainers.data.readers import read_rows, refuse_swapped
 from trainers.data.settings import Files, Pairing, Sides, Split
+from trainers.data.verses import join_verse_ranges
 from trainers.errors import InputError
 
 
@@ -31,9 +32,9 @@ def rows_of(pairing: Pairing, split: Split, notes: Notes | None = None) -> Itera
 
 
 def _shard_rows(files: Files, pairing: Pairing, split: Split, notes: Notes | None) -> Iterator[Row]:
-    rows = read_rows(files, pairing, notes.warn if notes else lambda _: None)
+    rows = join_verse_ranges(read_rows(files, pairing, notes.warn if notes else lambda _: None))
     if split != "train":
-        rows = checks.without_miscut(rows, files)
+        rows = (row for row in checks.without_miscut(rows, files) if row[0] is not MERGED)
     return checks.checked(rows, files, notes.warn) if notes else rows
 
 
@@ -50,6 +51,8 @@ def kept(
         source, target = row[:2]
         if source is MISCUT:
             dropped["miscut"] += 1
+        elif source is MERGED:
+            dropped["merged_verses"] += 1
         elif reason := unfit((source, target)) if source and target else "empty":
             dropped[reason] += 1
         else:

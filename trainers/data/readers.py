@@ -66,7 +66,9 @@ def refuse_swapped(files: Sides, data: Pairing) -> None:
     named = last_in_name(source, data), last_in_name(target, data)
     if named == (data.source, data.target):
         return
-    pairs = [row[:2] for row in islice(read_rows(files, data, lambda _: None), SAMPLE_PAIRS)]
+    # A New Testament begins with thousands of blank lines.
+    complete = (row[:2] for row in read_rows(files, data, lambda _: None) if row[0] and row[1])
+    pairs = list(islice(complete, SAMPLE_PAIRS))
     verdict = judge_order(pairs, data)
     if verdict is Verdict.TARGET_FIRST or (
         named == (data.target, data.source) and verdict is not Verdict.SOURCE_FIRST

@@ -12,6 +12,7 @@ from trainers.caching import cached_property
 from trainers.data import bleu_tokenizers, checks, demo
 from trainers.data.demo import DEMO
 from trainers.data.holdout import sources_to_hold_out
+from trainers.data.identification import SAMPLE_PAIRS, is_reversed
 from trainers.data.lines import Pair, Row, WrongEncoding
 from trainers.data.notes import Notes
 from trainers.data.pairs import kept, rows_of, summarised, with_references, wording, wordings
@@ -21,6 +22,7 @@ from trainers.data.sentences import normalised
 from trainers.data.settings import BleuTokenizer, Data, Pairing, Split
 from trainers.data.sources.base import TEXT, Source
 from trainers.data.tokens import UNKNOWN
+from trainers.data.verses import drop_verse_ranges
 from trainers.data.vocabulary import Vocabulary
 from trainers.data.words import GivenVectors, Monolingual
 from trainers.errors import InputError
@@ -71,6 +73,8 @@ class Text:
         self._held_sources: set[str] = set()
         """The `_identity` of each source of validation and test."""
         self._sampled: set[str] | None = None
+        self._training_sample: list[Pair] = []
+        """Evenly spaced pairs, to compare the direction of the other splits with."""
         self.teacher = teacher
         self.given = {name: own for name, own in (("teacher", teacher), ("start", start)) if own}
         self.vocab = next(filter(None, (own.vocabulary for own in self.given.values())), data.vocab)
@@ -85,6 +89,7 @@ class Text:
             if data.sample_tokens:
                 self._sampled = sampled_sources(self.training(), data, self.bleu_tokenizer)
             self._check_training()
+        self._check_directions()
         if data.distilled:
             with blaming("data.distilled"):
                 self._check_distilled()
@@ -187,7 +192,9 @@ class Text:
 
     def _translated(self) -> Iterator[Row]:
         path, encoding = Path(self.data.distilled or ""), self.data.encoding
-        for row, written in zip_longest(self._rows("train"), read_side(path, encoding)):
+        # The file translates each verse alone, so none of its lines fits a joined source.
+        rows = drop_verse_ranges(self._rows("train"))
+        for row, written in zip_longest(rows, read_side(path, encoding)):
             if row and written:
                 yield row[0], written.text, written.line
             elif row or written.text:
@@ -214,7 +221,8 @@ class Text:
 
         def pairs() -> Iterator[Pair]:
             nonlocal seen
-            for pair in kept(self._rows("train", self.notes), self._unfit_to_train, dropped):
+            usable = kept(self._rows("train", self.notes), self._unfit_to_train, dropped)
+            for pair in _sampling(usable, self._training_sample):
                 seen += not self.data.drop_overlap and self._identity(pair[0]) in self._held_sources
                 yield pair
 
@@ -237,6 +245,15 @@ class Text:
                 f"data.train: {seen:,} of its pairs have a source that is in validation or test "
                 "too, which flatters the scores. data.drop_overlap: true leaves them out."
             )
+
+    def _check_directions(self) -> None:
+        for split, rows in self.held_out.items():
+            if is_reversed([(row[0], row[1]) for row in rows], self._training_sample):
+                raise InputError(
+                    f"data.{split}: its sources look like the targets of data.train, and its "
+                    "targets like the sources. Swap the sides of whichever is wrong, or give each "
+                    f"table a header with {self.data.source} and {self.data.target}."
+                )
 
     def _check_distilled(self) -> None:
         dropped = Counter[str]()
@@ -272,6 +289,18 @@ class Text:
                     f"{key or f'data.{name}'}: this is not what the recipe was exported with. "
                     "Restore it, or to train on it as it is now, add --set data.digests=null."
                 )
+
+
+def _sampling(pairs: Iterator[Pair], sample: list[Pair]) -> Iterator[Pair]:
+    """Yield the pairs, and keep up to twice SAMPLE_PAIRS of them, evenly spaced, in `sample`."""
+    stride = 1
+    for index, pair in enumerate(pairs):
+        if index % stride == 0:
+            sample.append(pair)
+        if len(sample) > 2 * SAMPLE_PAIRS:
+            del sample[1::2]
+            stride *= 2
+        yield pair
 
 
 @contextmanager

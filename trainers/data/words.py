@@ -16,6 +16,7 @@ from trainers.data.pairs import wording
 from trainers.data.readers import TABLES, read_side
 from trainers.data.sentences import normalised
 from trainers.data.settings import Data
+from trainers.data.verses import RANGE
 from trainers.errors import InputError
 from trainers.files import name_of, read_json, write_json
 
@@ -76,6 +77,8 @@ class Monolingual:
             if suffix_of(file) in TABLES:  # whose rows would never equal a held-out sentence
                 raise InputError(f"{file} is a table. Give plain text, with a sentence a line.")
             for sentence, *_ in read_side(file, self._encoding):
+                if sentence == RANGE:
+                    continue
                 if self._normalises and language != self._target:
                     sentence = normalised(sentence)
                 if wording(sentence) in self._held_out:

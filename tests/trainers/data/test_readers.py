@@ -222,6 +222,21 @@ def test_what_may_be_wrong_gets_a_warning(tmp_path, rows, message):
 
 
 @pytest.mark.parametrize(
+    ("form", "tokenizer"),
+    [("&quot;{}&apos;s.&quot;", "13a"), ("&quot; {} &apos;s &quot;", "none")],
+)
+def test_moses_escapes_are_reported_and_kept_and_do_not_make_text_tokenised(
+    tmp_path, form, tokenizer
+):
+    pairs = [TOY[0], *((source, form.format(target)) for source, target in TOY[1:50])]
+    table = write_table(tmp_path / "de-en.tsv", pairs)
+    text = checked(table)
+    assert text.held_out["valid"] == list(text.training()) == pairs
+    assert text.bleu_tokenizer == tokenizer
+    assert re.search("49 of the 50 pairs have Moses's escapes.* line 2", doubts(table))
+
+
+@pytest.mark.parametrize(
     ("path", "languages", "pairs"),
     [
         *(("multi30k/train", f"{source} en", 29_000) for source in ("de", "fr", "cs")),
@@ -241,6 +256,7 @@ def test_real_corpora_have_their_counts_and_no_false_shift(corpora, path, langua
     text = checked(corpora / path, source=source, target=target)
     empty = path.endswith("train-part")
     assert (text.splits["train"]["pairs"], text.splits["valid"]["pairs"]) == (pairs - empty, pairs)
+    assert (text.bleu_tokenizer == "none") == path.startswith("iwslt14")
     # The standard IWSLT14 test set really has a run of pairs that are one line apart.
     shifts = set(re.findall(r"shifted .* line (\d+)", "\n".join(text.notes.warnings)))
     assert shifts == ({"1796"} if path == "iwslt14-de-en/test" else set())

@@ -45,6 +45,33 @@ def test_with_no_evidence_the_first_column_is_the_source(tmp_path, languages):
     assert read(write_table(tmp_path / "a.tsv", TOY), languages) == TOY
 
 
+WORDS = "with house the water night thing through which would mother".split()  # noqa: SIM905
+WORDS += "bread and should children there king bird".split()  # noqa: SIM905
+
+
+def test_a_word_list_is_read_the_right_way_round(tmp_path):
+    pairs = [(toy.split()[-1], word) for (toy, _), word in zip(TOY, WORDS, strict=False)]
+    assert read(write_table(tmp_path / "a.tsv", pairs), "xx en") == pairs
+    assert read(write_table(tmp_path / "b.tsv", swapped(pairs)), "xx en") == pairs
+
+
+def test_scripts_show_a_swap_between_languages_that_the_identifier_lacks(tmp_path):
+    pairs = [(toy, "ሰላም " * len(toy.split()) + "ዓለም") for toy, _ in TOY]
+    assert read(write_table(tmp_path / "a.tsv", pairs), "wo ti") == pairs
+    with pytest.raises(InputError, match="unclear which column is wo"):
+        read(write_table(tmp_path / "b.tsv", swapped(pairs)), "wo ti")
+
+
+@pytest.mark.parametrize("split", ["valid", "test"])
+def test_a_split_that_is_swapped_against_training_is_refused(tmp_path, split):
+    train = write_table(tmp_path / "a.tsv", TOY[:25])
+    data = {"source": "xx", "target": "yy", "train": train}
+    text = Text(Data(**data, **{split: write_table(tmp_path / "b.tsv", TOY[25:])}))
+    assert text.held_out[split] == TOY[25:]
+    with pytest.raises(InputError, match=f"data.{split}: its sources look like the targets"):
+        Text(Data(**data, **{split: write_table(tmp_path / "c.tsv", swapped(TOY[25:]))}))
+
+
 def write_wmt24(path, pairs, marks):
     records = (
         {"lp": mark, "domain": "news", "original_target": f"{b}!", "source": a, "target": b}
