@@ -1,12 +1,15 @@
 """The few S3 requests that a store needs, made patient with a service that is away."""
 
+import io
 import logging
+import math
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import IO, Any, Self, TypeVar
 
 import boto3
@@ -18,6 +21,11 @@ from trainers.pulse import pulse
 
 PATIENCE_SECONDS = 1800
 RETRY_SECONDS = 2
+MULTIPART_THRESHOLD = 4 << 30
+"""A larger object is uploaded in parts, since S3 takes at most 5 GB in one request."""
+PART_BYTES = 64 << 20
+MAX_PARTS = 10_000
+MULTIPART_ATTEMPTS = 3
 UNREACHABLE = (
     errors.ConnectionError,
     errors.HTTPClientError,
@@ -26,7 +34,7 @@ UNREACHABLE = (
 )
 BUSY = {408, 409, 429, 500, 502, 503, 504, "RequestTimeout"}
 """The statuses and codes that are worth another try. That code's status is 400."""
-ANSWERS = {"404", "NoSuchKey", "PreconditionFailed"}
+ANSWERS = {"404", "NoSuchKey", "NoSuchUpload", "PreconditionFailed"}
 CONFIG = Config(
     connect_timeout=5,
     read_timeout=20,
@@ -86,9 +94,13 @@ class Objects:
         return self._ask(download, False)
 
     def put(self, name: str, content: IO[bytes], only_if_new: bool) -> bool:
+        """Write the object whole or not at all. Return False if `only_if_new` and it exists."""
+        condition = {"IfNoneMatch": "*"} if only_if_new else {}
+        if content.seek(0, io.SEEK_END) > MULTIPART_THRESHOLD:
+            return self._put_multipart(name, content, condition)
+
         def upload() -> bool:
             content.seek(0)
-            condition = {"IfNoneMatch": "*"} if only_if_new else {}
             self.client.put_object(**self._at(name), Body=content, **condition)
             return True
 
@@ -114,11 +126,51 @@ class Objects:
 
         return self._ask(entries, [])
 
+    def _put_multipart(self, name: str, content: IO[bytes], condition: dict[str, str]) -> bool:
+        """Upload in parts, and start again if the service drops the upload, as after a conflict."""
+        for _ in range(MULTIPART_ATTEMPTS):
+            if condition and self.tag(name) is not None:
+                return False
+            if self._try_multipart(name, content, condition):
+                return True
+        raise OSError(f"s3://{self.bucket}/{self.prefix}{name}: the service dropped each upload.")
+
+    def _try_multipart(self, name: str, content: IO[bytes], condition: dict[str, str]) -> bool:
+        """Return whether one multipart upload was completed. Each part is retried on its own."""
+        created = self._ask(partial(self.client.create_multipart_upload, **self._at(name)), None)
+        if created is None:
+            return False
+        upload = self._at(name) | {"UploadId": created["UploadId"]}
+        part_bytes = max(PART_BYTES, math.ceil(content.seek(0, io.SEEK_END) / MAX_PARTS))
+        content.seek(0)
+        completed = None
+        try:
+            parts = []
+            for number, body in enumerate(iter(partial(content.read, part_bytes), b""), 1):
+                pulse.beat()
+                request = partial(self.client.upload_part, **upload, PartNumber=number, Body=body)
+                part = self._ask(request, None)
+                if part is None:
+                    return False
+                parts.append({"PartNumber": number, "ETag": part["ETag"]})
+            request = partial(
+                self.client.complete_multipart_upload,
+                **upload,
+                **condition,
+                MultipartUpload={"Parts": parts},
+            )
+            completed = self._ask(request, None)
+        finally:
+            if completed is None:  # the parts would stay, unlisted, and be charged for
+                with suppress(errors.BotoCoreError, errors.ClientError, *UNREACHABLE):
+                    self.client.abort_multipart_upload(**upload)
+        return completed is not None
+
     def _at(self, name: str) -> dict[str, str]:
         return {"Bucket": self.bucket, "Key": self.prefix + name}
 
     def _ask(self, request: Callable[[], T], otherwise: T) -> T:
-        """`otherwise` is the answer when the object is missing, or is there and should not be."""
+        """`otherwise` is the answer when the object or upload is missing, or a condition fails."""
         address, deadline = f"s3://{self.bucket}/{self.prefix}".rstrip("/"), None
         while True:
             try:

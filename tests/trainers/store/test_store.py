@@ -1,4 +1,5 @@
 import io
+import random
 import threading
 import time
 from itertools import pairwise
@@ -136,7 +137,7 @@ def test_a_damaged_object_is_named_and_removed(bucket, caplog, damage):
 
 
 def on_upload(store, handler):
-    store._objects.client.meta.events.register("before-send.s3.PutObject", handler)
+    on_request(store, "PutObject", handler)
 
 
 def test_a_request_that_timed_out_is_sent_again(bucket, monkeypatch):
@@ -145,6 +146,81 @@ def test_a_request_that_timed_out_is_sent_again(bucket, monkeypatch):
     answers = [AWSResponse("", 400, {}, body) for _ in range(2)]
     on_upload(store := open_store(bucket), lambda **_: answers.pop() if answers else None)
     assert store.record("a/b", lambda: [1]) == [1] and not answers
+
+
+LARGE = random.Random(0).randbytes(11 << 20)
+
+
+def write_large(folder):
+    (folder / "file").write_bytes(LARGE)
+
+
+@pytest.fixture
+def multipart_store(bucket, monkeypatch):
+    """A store that uploads LARGE in three parts, of the least size that S3 allows."""
+    monkeypatch.setattr("trainers.store.s3.MULTIPART_THRESHOLD", 5 << 20)
+    monkeypatch.setattr("trainers.store.s3.PART_BYTES", 5 << 20)
+    monkeypatch.setattr("trainers.store.s3.RETRY_SECONDS", 0)
+    store = open_store(bucket)
+    yield store
+    assert not unfinished_uploads(store)
+
+
+def on_request(store, operation, handler):
+    store._objects.client.meta.events.register(f"before-send.s3.{operation}", handler)
+
+
+def unfinished_uploads(store):
+    objects = store._objects
+    return objects.client.list_multipart_uploads(Bucket=objects.bucket).get("Uploads", [])
+
+
+def test_a_large_artefact_goes_in_parts_and_only_a_failed_part_is_sent_again(multipart_store):
+    sizes = []
+
+    def fail_second(request, **_):
+        sizes.append(int(request.headers["Content-Length"]) >> 20)
+        body = SimpleNamespace(stream=lambda: [b"<Error><Code>SlowDown</Code></Error>"])
+        return AWSResponse("", 503, {}, body) if len(sizes) == 2 else None
+
+    on_request(multipart_store, "UploadPart", fail_second)
+    assert multipart_store.publish("features/a", write_large)
+    assert (multipart_store.get("features/a") / "file").read_bytes() == LARGE
+    assert not multipart_store.publish("features/a", write_large)
+    assert sizes == [5, 5, 5, 1]
+
+
+def test_a_multipart_upload_loses_to_a_writer_that_finishes_first(multipart_store, bucket):
+    def finish_first(**_):
+        assert open_store(bucket).publish("features/a", writing("first"))
+
+    on_request(multipart_store, "CompleteMultipartUpload", finish_first)
+    assert not multipart_store.publish("features/a", write_large)
+    assert (multipart_store.get("features/a") / "file").read_text() == "first"
+
+
+def test_a_multipart_upload_that_the_service_dropped_starts_again(multipart_store):
+    objects, dropped = multipart_store._objects, []
+
+    def drop_once(**_):
+        if not dropped:
+            dropped.extend(unfinished_uploads(multipart_store))
+            upload = {key: dropped[0][key] for key in ("Key", "UploadId")}
+            objects.client.abort_multipart_upload(Bucket=objects.bucket, **upload)
+
+    on_request(multipart_store, "CompleteMultipartUpload", drop_once)
+    assert multipart_store.publish("features/a", write_large) and dropped
+    assert (multipart_store.get("features/a") / "file").read_bytes() == LARGE
+
+
+def test_an_interrupted_multipart_upload_leaves_nothing(multipart_store):
+    def interrupt(**_):
+        raise KeyboardInterrupt
+
+    on_request(multipart_store, "CompleteMultipartUpload", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        multipart_store.publish("features/a", write_large)
+    assert not multipart_store.has("features/a")
 
 
 def test_a_service_that_ignores_the_condition_on_a_write_is_refused(bucket):
