@@ -69,6 +69,18 @@ def feature_corpus(folder):
     return own | write_captions(folder)
 
 
+def tiny_convnext(folder):
+    """Its processor crops as it resizes, like that of `microsoft/resnet-50`."""
+    import transformers
+
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        config = transformers.ConvNextConfig(num_stages=1, hidden_sizes=[8], depths=[1])
+        transformers.ConvNextModel(config).save_pretrained(folder)
+    transformers.ConvNextImageProcessorPil(size={"shortest_edge": 16}).save_pretrained(folder)
+    return folder
+
+
 def tiny_resnet(folder):
     """As timm saves one."""
     generator, weights = torch.Generator().manual_seed(0), {}

@@ -59,7 +59,7 @@ def _captions_by_name(data: Data, split: Split, index: Index, notes: Notes) -> d
     for given in data.corpora(split):
         matched: Sequence[Files] = shards.matches(given) if isinstance(given, Path) else ()
         for files in matched or [given]:
-            rows = ((*pair, 0) for pair in read_captions(files, data, split, notes.warn))
+            rows = ((*pair, 0) for pair in read_captions(files, data, split, index, notes.warn))
             for name, caption, *_ in notes.showing(rows, files, data):
                 if own := index.find(name):
                     found.setdefault(own, []).append(caption)
@@ -91,7 +91,8 @@ class Captions(Text):
         self._index, self._inherited = _index(data), start.source if start else None
         with blaming("data.image_encoder"):
             width = self._inherited.width if self._inherited else 0
-            self._originals = open_originals(data.image_encoder, width)
+            self._allow_crop = bool(self._inherited and self._inherited.allow_crop)
+            self._originals = open_originals(data.image_encoder, width, allow_crop=self._allow_crop)
         if start and start.encoder != {own.name: digest_of(own) for own in self._originals.files}:
             raise InputError(
                 "start_from: that model has learnt the vectors of another image encoder. Use the "
@@ -138,6 +139,7 @@ class Captions(Text):
             least_tokens=least_tokens,
             tokens_per_vector=tokens_per_vector,
             encoder_files=[path.name for path in originals.files],
+            allow_crop=self._allow_crop,
         )
         reader = Zeros(positions.__getitem__, originals.width)
         source = VectorSource(reader, description.usual_length, self._all_names)
@@ -166,6 +168,16 @@ class Captions(Text):
     def _digest(self, split: str) -> str:
         return name_of(super()._digest(split), self._features_key(split))
 
+    def _check_digests(self) -> None:
+        """A recipe whose digests name cropped pictures gets those, to train the same weights."""
+        pinned = self.data.digests.get("train")
+        if self.data.images and pinned not in (None, self.digests["train"]) and not self._inherited:
+            self._allow_crop = True
+            self._originals = open_originals(self.data.image_encoder, allow_crop=True)
+            if self._digest("train") == pinned:
+                self.digests |= {split: self._digest(split) for split in self._names}
+        super()._check_digests()
+
     @cached_property
     def _names(self) -> dict[Split, list[str]]:
         """Training's come first, so that their numbers do not depend on a test set."""
@@ -181,7 +193,9 @@ class Captions(Text):
 
     def _features_key(self, split: Split) -> str:
         contents = [(name, self._identity(name)) for name in self._names[split]]
-        return f"features/{name_of(FEATURES_VERSION, self._originals.identity, contents)}"
+        with blaming("data.image_encoder"):
+            encoder = self._originals.identity
+        return f"features/{name_of(FEATURES_VERSION, encoder, contents)}"
 
     def _write_features(self, split: Split, folder: Path, watch: Watcher) -> None:
         paths = [*map(self._path, self._names[split])]

@@ -77,7 +77,8 @@ class ModelFolder(ModelFiles):
             return TEXT
         files = [self.unchanged(f"{IMAGE_ENCODER}/{name}") for name in own.encoder_files]
         encoder = self.folder / IMAGE_ENCODER if files else None
-        return VectorSource(open_originals(encoder, own.width, self._device), own.usual_length)
+        originals = open_originals(encoder, own.width, self._device, allow_crop=own.allow_crop)
+        return VectorSource(originals, own.usual_length)
 
     @cached_property
     def mergeable(self) -> frozenset[int]:

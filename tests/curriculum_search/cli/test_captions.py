@@ -2,12 +2,18 @@
 
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 from curriculum_search import InputError, load_model
-from tests.pictures import LEARNS, SCENES, drawn, feature_corpus, picture_corpus
-from tests.support import ANY_TEACHER, cli, cli_json, tiny_values
+from tests.pictures import LEARNS, SCENES, drawn, feature_corpus, picture_corpus, tiny_convnext
+from tests.support import ANY_TEACHER, cli, cli_json, tiny_recipe, tiny_values
 from trainers.config.yaml import write_yaml
+from trainers.data.dataset import prepare
+from trainers.files import read_json, write_json
+from trainers.inputs import read_text
+from trainers.saved.model_folder import ModelFolder
 
 REFINES = LEARNS | {"curriculum.objective": "refinement"} | ANY_TEACHER
 
@@ -25,6 +31,33 @@ def test_a_model_captions_new_pictures_with_nothing_but_its_folder(tmp_path):
         assert ground in model.translate(str(path))
     with pytest.raises(InputError, match=r"gone\.png: No such file"):
         model.translate(str(tmp_path / "gone.png"))
+
+
+@pytest.mark.slow
+def test_a_captioner_that_learnt_cropped_pictures_goes_on_seeing_those(tmp_path, store):
+    data = picture_corpus(tmp_path) | {"image_encoder": str(tiny_convnext(tmp_path / "convnext"))}
+    changes = {"data": data, "training.distillation": False, "decoding.npd": 1}
+    write_yaml(tmp_path / "recipe.yaml", tiny_values(changes))
+    cli("train", "recipe.yaml", "--out=model", cwd=tmp_path)
+    folder = tmp_path / "model"
+    plain = Image.new("RGB", (300, 300))
+    plain.save(tmp_path / "photos/0.png")
+    ImageOps.expand(ImageOps.crop(plain, 2), 2, "red").save(tmp_path / "photos/1.png")
+
+    def sees_border(source, prefix=""):
+        ids = np.array(source.encode([f"{prefix}0.png", f"{prefix}1.png"], None))
+        return not np.array_equal(*source.inputs(ids, source.positions(ids))[1])
+
+    def translating_and_fine_tuning_see_border():
+        tuned = prepare(read_text(tiny_recipe(changes | {"start_from": str(folder)})), store)
+        translating = sees_border(ModelFolder(folder)._source, f"{tmp_path}/photos/")
+        return translating, sees_border(tuned.source), not tuned.vectors.allow_crop
+
+    assert translating_and_fine_tuning_see_border() == (True, True, True)
+    description = read_json(folder / "model.json")
+    del description["source"]["allow_crop"]
+    write_json(folder / "model.json", description)
+    assert translating_and_fine_tuning_see_border() == (False, False, False)
 
 
 @pytest.mark.slow

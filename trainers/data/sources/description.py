@@ -22,7 +22,9 @@ class VectorDescription(BaseModel):
     tokens_per_vector: Annotated[float, Field(ge=0, le=1e6)]
     """These two are the line that the training targets' lengths follow."""
     encoder_files: list[str]
-    """Those of its image encoder, if it has one."""
+    """The names of the image encoder's files; empty for features."""
+    allow_crop: bool = True
+    """Whether the encoder's processor may crop. It did for descriptions that lack this key."""
 
     def usual_length(self, positions: int) -> int:
         """The target tokens of a source with so many vectors."""
@@ -30,11 +32,15 @@ class VectorDescription(BaseModel):
 
 
 def open_originals(
-    encoder: Path | None, width: int = 0, device: torch.device | None = None
+    encoder: Path | None,
+    width: int = 0,
+    device: torch.device | None = None,
+    *,
+    allow_crop: bool,
 ) -> Originals:
     """Pictures if there is an encoder for them, and otherwise arrays."""
     from trainers.data.sources.feature_files import FeatureFiles
     from trainers.data.sources.image_encoder import ImageEncoder
     from trainers.data.sources.pictures import Pictures
 
-    return Pictures(ImageEncoder(encoder, device)) if encoder else FeatureFiles(width)
+    return Pictures(ImageEncoder(encoder, device, allow_crop)) if encoder else FeatureFiles(width)

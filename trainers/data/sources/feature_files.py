@@ -23,6 +23,8 @@ from trainers.data.sources.vectors import Vectors
 from trainers.errors import InputError, cause_of
 
 MOST_POSITIONS = 4096
+MIN_PEAK = 1e-5
+"""The least magnitude of an array's largest value. fp16 rounds to within 0.3% of this."""
 
 
 class FeatureFiles(Originals):
@@ -64,6 +66,12 @@ class FeatureFiles(Originals):
             vectors = array.astype(np.float16)
         if not np.isfinite(vectors).all():
             raise InputError(f"{path} has NaN, or a value beyond ±65,504. Mend or scale it.")
+        peak = np.abs(array).max()
+        if 0 < peak < MIN_PEAK:
+            raise InputError(
+                f"{path} has no value beyond ±{peak:.1e}, which is too small for fp16 to keep. "
+                "Scale all the arrays alike to values around 1, or take their logarithms."
+            )
         return vectors
 
 

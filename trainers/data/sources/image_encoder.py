@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from PIL import Image
+from PIL import Image, ImageOps
 
 from trainers.caching import cached_property
+from trainers.data.sources import timm_resnet
 from trainers.data.sources.vectors import Vectors
 from trainers.errors import InputError, cause_of
 from trainers.extras import NO_FOREIGN_CODE, quiet_transformers, require_extra
@@ -19,13 +21,20 @@ if TYPE_CHECKING:
     import torch
 
 CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
+PROBE_SIDE = 256
 
 
 class ImageEncoder:
-    def __init__(self, place: Path, device: torch.device | None = None) -> None:
-        """A name is fetched into Hugging Face's own cache, unless it is there."""
+    def __init__(
+        self, place: Path, device: torch.device | None = None, allow_crop: bool = False
+    ) -> None:
+        """A name is fetched into Hugging Face's own cache, unless it is there.
+
+        The model sees the whole picture, unless `allow_crop` leaves its processor's crop in place.
+        """
         require_extra("images", "transformers", "Reading pictures")
         self._place, self._device = place, device
+        self._allow_crop = allow_crop
         self._folder = place if place.is_absolute() or place.exists() else _fetched(place)
         for name in (CONFIG, WEIGHTS):
             if not (self._folder / name).is_file():
@@ -35,46 +44,86 @@ class ImageEncoder:
 
     @cached_property
     def digest(self) -> str:
-        return name_of({path.name: digest_of(path) for path in self.files})
+        """A hash of the model's files, and of whether its processor's crop is bypassed."""
+        files = {path.name: digest_of(path) for path in self.files}
+        return name_of(files, "uncropped") if self._uncropped_size else name_of(files)
 
     @cached_property
     def shape(self) -> tuple[int, int]:
         """The positions and the width of every picture's vectors."""
-        try:
+        with self._explaining_failure():
             positions, width = self([Image.new("RGB", (64, 64))])[0].shape
-        except Exception as error:  # the model's own
-            raise InputError(
-                f"{self._place} is no image encoder that opens without running code of its own "
-                f"({cause_of(error)}). Give another, such as timm/resnet18.a1_in1k."
-            ) from None
         return positions, width
 
     def __call__(self, pictures: Sequence[Image.Image]) -> list[Vectors]:
+        """Return the last hidden states of each square picture."""
         import torch
 
-        processor, model = self._opened
-        pixels = processor(pictures, return_tensors="pt").pixel_values.to(model.device)
+        options = {}
+        if self._uncropped_size:
+            # Resizing is taken over too, since some processors, such as ConvNeXt's, crop in it.
+            pictures = [picture.resize(self._uncropped_size) for picture in pictures]
+            options = {"do_resize": False, "do_center_crop": False}
+        model = self._model
+        pixels = self._processor(pictures, return_tensors="pt", **options).pixel_values
+        pixels = pixels.to(model.device)
         with torch.inference_mode():
             states = model(pixels.contiguous(memory_format=torch.channels_last)).last_hidden_state
         states = states.flatten(2).mT if states.dim() == 4 else states  # a grid of channels
         return [*states.half().cpu().numpy()]
 
     @cached_property
-    def _opened(self) -> tuple[Any, Any]:
+    def _uncropped_size(self) -> tuple[int, int] | None:
+        """The model's input width and height if a crop has to be bypassed, and otherwise None.
+
+        A processor crops if a one-pixel border makes no difference to its output.
+        """
+        if self._allow_crop or self._timm_config:
+            return None
+        plain = Image.new("RGB", (PROBE_SIDE, PROBE_SIDE))
+        bordered = ImageOps.expand(ImageOps.crop(plain, 1), 1, "white")
+        with self._explaining_failure():
+            pixels = self._processor([plain, bordered], return_tensors="pt").pixel_values
+        height, width = pixels.shape[-2:]
+        return (width, height) if pixels[0].equal(pixels[1]) else None
+
+    @cached_property
+    def _timm_config(self) -> dict[str, Any] | None:
+        """The model's configuration if it is one of timm's ResNets."""
+        with self._explaining_failure():
+            config: dict[str, Any] = read_json(self._folder / CONFIG)
+            return config if config.get("architecture") in timm_resnet.ARCHITECTURES else None
+
+    @cached_property
+    def _processor(self) -> Any:
+        if self._timm_config:
+            return timm_resnet.load_processor(self._timm_config)
+        processors = quiet_transformers().AutoImageProcessor
+        return processors.from_pretrained(self._folder, **NO_FOREIGN_CODE)
+
+    @cached_property
+    def _model(self) -> Any:
         import torch
 
-        from trainers.data.sources import timm_resnet
-
-        transformers, config = quiet_transformers(), read_json(self._folder / CONFIG)
-        if config.get("architecture") in timm_resnet.ARCHITECTURES:
-            processor, model = timm_resnet.opened(config, self._folder / WEIGHTS)
+        if self._timm_config:
+            model = timm_resnet.load_model(self._folder / WEIGHTS)
         else:
-            folder, options = self._folder, NO_FOREIGN_CODE
-            processor = transformers.AutoImageProcessor.from_pretrained(folder, **options)
-            model = transformers.AutoModel.from_pretrained(folder, **options)
+            model = quiet_transformers().AutoModel.from_pretrained(self._folder, **NO_FOREIGN_CODE)
             model = getattr(model, "vision_model", model)  # CLIP reads text too
         device = self._device or ("cuda" if torch.cuda.is_available() else "cpu")
-        return processor, model.eval().to(device, torch.float32)
+        return model.eval().to(device, torch.float32)
+
+    @contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:  # each model and processor has errors of its own
+            raise InputError(
+                f"{self._place} is no image encoder that opens without running code of its own "
+                f"({cause_of(error)}). Give another, such as timm/resnet18.a1_in1k."
+            ) from None
 
 
 def _fetched(name: Path) -> Path:

@@ -46,18 +46,24 @@ class Index:
             for found, short in zip(self._found, (plain, path.name, path.stem), strict=True):
                 found.setdefault(short, []).append(name)
 
+    def __contains__(self, name: str) -> bool:
+        return bool(self._matches(name))
+
     def find(self, name: str) -> str | None:
-        wanted = _plain(name)
-        whole, by_file, by_stem = self._found
-        same_file = by_file.get(wanted.rpartition("/")[2], [])
-        pairs = ((own, f"/{_plain(own)}", f"/{wanted}") for own in same_file)
-        nested = [own for own, one, other in pairs if one.endswith(other) or other.endswith(one)]
-        found = whole.get(wanted) or nested or by_stem.get(wanted, [])
+        found = self._matches(name)
         if len(found) > 1:
             raise InputError(
                 f"{name} may be {found[0]} or {found[1]}, in {self._place}. Name it in full."
             )
         return found[0] if found else None
+
+    def _matches(self, name: str) -> list[str]:
+        wanted = _plain(name)
+        whole, by_file, by_stem = self._found
+        same_file = by_file.get(wanted.rpartition("/")[2], [])
+        pairs = ((own, f"/{_plain(own)}", f"/{wanted}") for own in same_file)
+        nested = [own for own, one, other in pairs if one.endswith(other) or other.endswith(one)]
+        return whole.get(wanted) or nested or by_stem.get(wanted, [])
 
 
 def _plain(name: str) -> str:

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from PIL import Image, ImageOps
+import numpy as np
+from PIL import ExifTags, Image
 
 from trainers.data.archives import is_zip
 from trainers.data.sources.image_encoder import ImageEncoder
@@ -21,6 +22,21 @@ MOST_PIXELS = 64_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 """Pillow would hand some others, such as EPS, to an outside program."""
 MOST_SIDE, THUMBNAIL_SIDE, BATCH_SIZE = 768, 160, 8
+TRANSPOSE_BY_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+UNSCALED_MODES = "F", "I"
+"""Pillow's modes for float and signed or 32-bit samples, whose files do not say what is white."""
+WHITE_LEVELS = 1, 255, 65_535
+MIN_PEAK_SHARE = 1 / 8
+"""A white level fits a picture whose brightest sample has at least this share of it."""
+TIFF_SIGNATURES = b"II*\0", b"MM\0*"
 
 
 class Pictures(Originals):
@@ -40,8 +56,11 @@ class Pictures(Originals):
         return self._encoder.shape[0]
 
     def digest(self, path: str) -> str:
-        with _opened(path, content := read_bytes(path)):
-            return hashlib.sha256(content).hexdigest()
+        content = read_bytes(path)
+        digest = hashlib.sha256(content).hexdigest()
+        with _opened(path, content) as picture:
+            # Under the bare digest, a store may hold features of such samples clipped to 8 bits.
+            return f"{digest}-scaled" if picture.mode in UNSCALED_MODES else digest
 
     def check(self, path: str) -> None:
         load_picture(path, 1)
@@ -76,11 +95,41 @@ def load_picture(path: str, least_side: int) -> Image.Image:
     """As a viewer shows it: upright, and on white. A JPEG may come smaller, which is faster."""
     with _opened(path, read_bytes(path)) as opened:
         opened.draft("RGB", (least_side, least_side))
-        picture = ImageOps.exif_transpose(opened)
+        picture = _upright(opened)
         if picture.mode.startswith("I;16"):  # which `convert` would clip to white
             picture = picture.convert("I").point(lambda value: value / 256)
+        elif picture.mode in UNSCALED_MODES:
+            picture = _scaled_to_8_bits(picture, path)
         white = Image.new("RGBA", picture.size, "white")
         return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
+
+
+def _upright(picture: Image.Image) -> Image.Image:
+    """Apply the EXIF orientation. Metadata that cannot be read is ignored, as viewers ignore it.
+
+    `ImageOps.exif_transpose` also writes all the other tags again, and fails on a mistyped one.
+    """
+    picture.load()  # which turns a TIFF, and removes its tag
+    try:
+        orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
+        transpose = TRANSPOSE_BY_ORIENTATION.get(orientation)
+    except Exception:  # Pillow has no one error for a malformed EXIF block
+        return picture
+    return picture if transpose is None else picture.transpose(transpose)
+
+
+def _scaled_to_8_bits(picture: Image.Image, path: str) -> Image.Image:
+    """Scale samples by the usual white level that fits them. Raise InputError if none does."""
+    samples = np.asarray(picture, np.float32)
+    darkest = samples.min()
+    brightest = samples.max()
+    for white in WHITE_LEVELS:
+        if darkest >= 0 and (brightest == 0 or MIN_PEAK_SHARE * white <= brightest <= white):
+            return Image.fromarray(np.rint(samples * (255 / white)).astype(np.uint8))
+    raise InputError(
+        f"{path} has samples from {darkest:g} to {brightest:g}, so it is unclear which values are "
+        "black and white. Save it with 8 or 16 bits a channel."
+    )
 
 
 def _square(path: str) -> Image.Image:
@@ -102,7 +151,14 @@ def _opened(path: str, content: bytes) -> Iterator[Image.Image]:
             yield picture
     except Image.DecompressionBombError:
         raise InputError(f"{path} is over the limit of 64 megapixels. Make it smaller.") from None
+    except InputError:
+        raise
     except Exception:  # each of Pillow's decoders has errors of its own
+        if content.startswith(TIFF_SIGNATURES):
+            raise InputError(
+                f"{path} is damaged, or is a kind of TIFF that cannot be read, such as colour in "
+                "floats. Save it with 8 or 16 bits a channel, or leave it out."
+            ) from None
         raise InputError(
             f"{path} is damaged, or is none of {', '.join(FORMATS)}. Replace it or leave it out."
         ) from None

@@ -7,17 +7,29 @@ import re
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load_file
-
 from trainers.extras import quiet_transformers
 
 ARCHITECTURES = {f"resnet{depth}" for depth in (18, 34, 50, 101, 152)}
 STAGES = 1, 2, 3, 4
 
 
-def opened(config: dict[str, Any], file: Path) -> tuple[Any, Any]:
-    """Its image processor and its model."""
-    transformers, weights, seen = quiet_transformers(), load_file(file), config["pretrained_cfg"]
+def load_processor(config: dict[str, Any]) -> Any:
+    """Return an image processor that resizes and normalises as timm's config says, with no crop."""
+    pretrained = config["pretrained_cfg"]
+    return quiet_transformers().ViTImageProcessorPil(
+        size=dict(zip(("height", "width"), pretrained["input_size"][1:], strict=True)),
+        resample=3,  # bicubic
+        image_mean=pretrained["mean"],
+        image_std=pretrained["std"],
+    )
+
+
+def load_model(file: Path) -> Any:
+    """Return a `ResNetModel` with the sizes and the weights of timm's checkpoint."""
+    from safetensors.torch import load_file
+
+    transformers = quiet_transformers()
+    weights = load_file(file)
     is_bottleneck = "layer1.0.conv3.weight" in weights
     last = "conv3" if is_bottleneck else "conv2"
     blocks = [name for name in weights if name.endswith(".conv1.weight")]
@@ -30,13 +42,7 @@ def opened(config: dict[str, Any], file: Path) -> tuple[Any, Any]:
         )
     )
     model.load_state_dict({_renamed(k): v for k, v in weights.items() if not k.startswith("fc.")})
-    processor = transformers.ViTImageProcessorPil(
-        size=dict(zip(("height", "width"), seen["input_size"][1:], strict=True)),
-        resample=3,  # bicubic
-        image_mean=seen["mean"],
-        image_std=seen["std"],
-    )
-    return processor, model
+    return model
 
 
 def _renamed(name: str) -> str:
