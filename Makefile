@@ -28,9 +28,10 @@ test-cluster: install $(TOOLS)/bin/weed
 	PATH="$(abspath $(TOOLS))/bin:$$PATH" unshare --net --mount \
 	  sh -c 'ip link set lo up && $(BIN)/pytest -m cluster'
 
-# The oldest torch and the newest Python that we claim, in an environment of their own.
+# The lower bounds in pyproject.toml and the newest Python that we claim, in their own environment.
 test-oldest:
-	mkdir -p $(TOOLS) && sed 's/^torch==.*/torch==2.11.0/' constraints.txt >$(TOOLS)/oldest.txt
+	mkdir -p $(TOOLS)
+	$(PYTHON) scripts/lower_bounds.py >$(TOOLS)/oldest.txt
 	$(MAKE) test PYTHON=python3.12 VENV=$(TOOLS)/oldest CONSTRAINTS=$(TOOLS)/oldest.txt
 
 test-downloads: install
