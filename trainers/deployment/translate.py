@@ -1,6 +1,6 @@
 """Translate with the converted model in this folder, line for line:
 
-    pip install onnxruntime sentencepiece numpy
+    pip install "onnxruntime>=1.24.1" sentencepiece numpy
     python translate.py <source.txt >translations.txt
 
 From Python, `Model(folder).translate(lines)` does the same.
@@ -160,21 +160,12 @@ class Model:
         sentences = (self._detokenise(written[place]) for place in range(len(sources)))
         return [joined(islice(sentences, len(own))) for own in parts]
 
-    def predict(self, model_input: Any) -> list[str]:
-        """For MLflow, which gives the lines as a table of one column."""
-        return self.translate(np.asarray(model_input).ravel().tolist())
-
     def _encode(self, sentence: str) -> list[int]:
         return [self._ours[id] for id in self._pieces.encode(sentence.replace(SPACE_MARK, "\n"))]
 
     def _detokenise(self, tokens: list[int]) -> str:
         text: str = self._pieces.decode([self._theirs[token] for token in tokens])
         return text.replace("\n", SPACE_MARK).replace("\r", " ")
-
-
-def _load_pyfunc(folder: str) -> Model:
-    """What `mlflow.pyfunc.load_model` calls."""
-    return Model(folder)
 
 
 def _checked_settings(folder: Path) -> dict[str, Any]:

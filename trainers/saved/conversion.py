@@ -11,7 +11,7 @@ import torch
 from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.decoding.methods import NAT
 from trainers.deployment.export import export_graphs
-from trainers.deployment.script import mlflow_files, standalone_script
+from trainers.deployment.script import CODE_FOLDER, LOADER_PREFIX, mlflow_files, standalone_script
 from trainers.deployment.translate import CHECKED, CONVERTED_VERSION
 from trainers.deployment.translator import network_settings
 from trainers.errors import InputError, TrainingError
@@ -47,6 +47,9 @@ def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[st
                 f"Only {agreeing} of {len(sentences)} translations agree with the original's, so "
                 "nothing was written. Try the versions of onnx and torch in constraints.txt."
             )
+        (out / CODE_FOLDER).mkdir(exist_ok=True)
+        for earlier_loader in (out / CODE_FOLDER).glob(f"{LOADER_PREFIX}*.py"):
+            earlier_loader.unlink()
         for name in (*CHECKED, *_own_texts(), CONVERTED):
             shutil.move(draft / name, out / name)
     return agreeing
@@ -58,6 +61,7 @@ def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
     model = load_transformer(weights, recipe.student_model, torch.device("cpu"))
     export_graphs(model, recipe, original.description.length_ratio, folder, int8)
     shutil.copyfile(original.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
+    (folder / CODE_FOLDER).mkdir()
     for name, text in _own_texts().items():
         (folder / name).write_text(text, encoding="utf-8")
     conversion = Conversion(

@@ -2,21 +2,29 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tomllib
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
+import mlflow.pyfunc
+import numpy as np
+import pandas as pd
 import pytest
+import yaml
+from mlflow.exceptions import MlflowException
 
 from curriculum_search import InputError, load_model
 from curriculum_search.tracking.server import answers
 from tests.support import (
+    CHECKOUT,
     NO_TEACHER,
     PAPERS,
     cli,
@@ -27,6 +35,8 @@ from tests.support import (
     with_lexicon,
 )
 from trainers.data.demo import demo_pairs
+from trainers.deployment.mlflow_loader import TranslationModel
+from trainers.deployment.script import mlflow_files
 from trainers.objectives import OBJECTIVES
 
 LEARNS = {
@@ -39,6 +49,8 @@ LEARNS = {
 LINES = [source for source, _ in demo_pairs("valid")][:40]
 LINES += ["", " naïve ▁ 語 ", "ta " * 400, f"{LINES[0]}! {LINES[1]}\u00ad\u00a0"]
 TEXT = "".join(f"{line}\n" for line in LINES)
+FIRST, SECOND = LINES[:2]
+IDS = ["a1", "a2"]
 HEAVY = {"torch", "ray", "mlflow", "optuna", "onnx"}
 
 
@@ -87,23 +99,190 @@ def test_the_script_and_the_commands_agree_and_import_no_torch(folder):
     )
 
 
-def test_mlflow_serves_it(folder, tmp_path):
+@pytest.fixture(scope="module")
+def pyfunc(folder):
+    return mlflow.pyfunc.load_model(folder / "onnx")
+
+
+@pytest.fixture(scope="module")
+def translations(folder):
+    """The translations of FIRST and SECOND, which differ from each other and from an id's."""
+    first, second, *others = load_model(folder / "onnx").translate([FIRST, SECOND, *IDS])
+    assert first != second and not {first, second} & {*others}
+    return [first, second]
+
+
+@pytest.fixture(scope="module")
+def post(folder, tmp_path_factory):
+    """A function that sends a request to `mlflow models serve`, and returns status and answer."""
+
+    def send(body, content_type="application/json"):
+        with closing(HTTPConnection("127.0.0.1", port)) as connection:
+            text = body if isinstance(body, str) else json.dumps(body)
+            connection.request(
+                "POST", "/invocations", text.encode(), {"Content-Type": content_type}
+            )
+            response = connection.getresponse()
+            return response.status, json.load(response)
+
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     options = f"--model-uri={folder / 'onnx'}", "--env-manager=local", "--host=127.0.0.1"
     command = sys.executable, "-m", "mlflow", "models", "serve", *options, f"--port={port}"
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    server = subprocess.Popen(command, cwd=tmp_path, env=env, start_new_session=True)
+    cwd = tmp_path_factory.mktemp("server")
+    server = subprocess.Popen(command, cwd=cwd, env=env, start_new_session=True)
     try:
         wait_for(lambda: answers(port), server)
-        with closing(HTTPConnection("127.0.0.1", port)) as connection:
-            body, headers = json.dumps({"inputs": LINES}), {"Content-Type": "application/json"}
-            connection.request("POST", "/invocations", body, headers)
-            answer = json.load(connection.getresponse())
+        yield send
     finally:
         os.killpg(server.pid, signal.SIGTERM)
         server.wait()
-    assert answer == {"predictions": load_model(folder / "onnx").translate(LINES)}
+
+
+def test_mlflow_serves_it(folder, post):
+    expected = load_model(folder / "onnx").translate(LINES)
+    assert post({"inputs": LINES}) == (200, {"predictions": expected})
+
+
+COLUMNS = {"id": ["a1", "a2", "a3"], "text": [FIRST, None, SECOND]}
+TABLE = pd.DataFrame(COLUMNS, index=[7, 7, 3])
+RECORDS = [dict(zip(COLUMNS, row, strict=True)) for row in zip(*COLUMNS.values(), strict=True)]
+REQUESTS = {
+    "list": {"inputs": COLUMNS["text"]},
+    "columns": {"inputs": COLUMNS},
+    "records": {"inputs": RECORDS},
+    "instances": {"instances": COLUMNS["text"]},
+    "instance records": {"instances": RECORDS},
+    "dataframe_records": {"dataframe_records": RECORDS},
+    "dataframe_split": {
+        "dataframe_split": {"columns": [*COLUMNS], "data": [[*row.values()] for row in RECORDS]}
+    },
+    "csv": TABLE.to_csv(),
+}
+PYTHON_INPUTS = {
+    "list": COLUMNS["text"],
+    "tuple with NaN": (FIRST, float("nan"), SECOND),
+    "bytes": [FIRST.encode(), None, SECOND.encode()],
+    "array": np.array(COLUMNS["text"]),
+    "column vector": np.array(COLUMNS["text"])[:, None],
+    "series": TABLE["text"],
+    "nullable series": TABLE["text"].astype("string"),
+    "categorical series": TABLE["text"].astype("category"),
+    "table": TABLE,
+    "dict of one list": {"anything": COLUMNS["text"]},
+    "dict of lists": COLUMNS,
+    "dict of series": dict(TABLE.items()),
+    "dict of dicts": pd.DataFrame(COLUMNS).to_dict(),
+    "records": RECORDS,
+    "records with a key left out": [RECORDS[0], {"id": "a2"}, RECORDS[2]],
+    "records with one missing": [RECORDS[0], None, RECORDS[2]],
+}
+
+
+@pytest.mark.parametrize("name", REQUESTS)
+def test_the_server_translates_the_text_and_keeps_missing_rows(post, translations, name):
+    answer = post(REQUESTS[name], "text/csv" if name == "csv" else "application/json")
+    assert answer == (200, {"predictions": [translations[0], None, translations[1]]})
+
+
+@pytest.mark.parametrize("name", PYTHON_INPUTS)
+def test_predict_translates_the_text_and_keeps_missing_rows(pyfunc, translations, name):
+    assert pyfunc.predict(PYTHON_INPUTS[name]) == [translations[0], None, translations[1]]
+
+
+def test_one_string_one_record_and_no_rows_are_translated(pyfunc, post, translations):
+    cases = [
+        (FIRST, translations[:1]),
+        (RECORDS[0], translations[:1]),
+        ([], []),
+        ({"text": []}, []),
+        ([None, ""], [None, ""]),
+    ]
+    for inputs, expected in cases:
+        assert pyfunc.predict(inputs) == expected
+        assert post({"inputs": inputs}) == (200, {"predictions": expected})
+    assert pyfunc.predict([FIRST, 42]) == pyfunc.predict([FIRST, "42"])
+
+
+@pytest.mark.parametrize(
+    ("other", "source"),
+    [
+        ("id", "text"),
+        ("author", "Text"),
+        ("author", "xx"),
+        ("yy", "xx"),
+        ("yy", "sentence"),
+        ("target", "source"),
+        ("source", "text"),
+        ("doc_id", "sentence"),
+    ],
+)
+def test_the_source_column_is_found_by_name_in_either_order(pyfunc, translations, other, source):
+    table = pd.DataFrame({other: IDS, source: [FIRST, SECOND]})
+    assert pyfunc.predict(table) == pyfunc.predict(table[[source, other]]) == translations
+
+
+def test_an_indonesian_model_tells_its_language_from_an_identifier():
+    model = TranslationModel(list, source="id", target="en")
+    assert model.predict({"id": ["a1"], "text": ["anjing"]}) == ["anjing"]
+    assert model.predict({"en": ["dog"], "id": ["anjing"]}) == ["anjing"]
+    with pytest.raises(MlflowException, match="Cannot tell"):
+        model.predict({"id": ["a1"], "kalimat": ["anjing"]})
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({"title": ["ta"], "body": ["ta"]}, "columns ['title', 'body']"),
+        ({"text": ["ta"], "xx": ["ta"]}, "columns ['text', 'xx']"),
+        ({"id": ["a1"], "yy": ["ta"]}, "columns ['id', 'yy']"),
+        ([["a1", "ta"]], "columns [0, 1]"),
+        ({"id": [1, 2]}, "Column 'id' holds numbers"),
+        ({"id": [1, 2], "text": ["ta"]}, "not a table"),
+        ([{"text": "ta"}, {"text": ["ta"]}], "Row 1 of column 'text' is of type list"),
+        (["ta", {"text": "ta"}], "all strings, all lists or all records"),
+        (["ta", "\ud83d"], "Row 1 of column 0 is not valid UTF-8"),
+    ],
+    ids=ascii,
+)
+def test_ambiguous_or_bad_input_is_refused_with_its_cause(pyfunc, post, inputs, message):
+    with pytest.raises(MlflowException, match=re.escape(message)):
+        pyfunc.predict(inputs)
+    status, answer = post({"inputs": inputs})
+    assert status == 400 and message in answer["message"]
+
+
+def test_each_model_in_a_process_runs_its_own_script(folder, pyfunc, translations, tmp_path):
+    copy = shutil.copytree(folder / "onnx", tmp_path / "copy")
+    with (copy / "translate.py").open("a") as script_file:
+        script_file.write("Model.translate = lambda self, lines: [*map(str.upper, lines)]\n")
+    assert mlflow.pyfunc.load_model(copy).predict([FIRST]) == [FIRST.upper()]
+    assert pyfunc.predict([FIRST, SECOND]) == translations
+    assert "translate" not in sys.modules
+
+
+def test_a_changed_loader_has_another_module_name(tmp_path, monkeypatch):
+    names = mlflow_files().keys()
+    template = tmp_path / "loader.py"
+    template.write_text("# Another release's loader.")
+    monkeypatch.setattr("trainers.deployment.script.LOADER_TEMPLATE", template)
+    assert len(mlflow_files().keys() - names) == 1
+
+
+def test_mlflow_finds_both_environments_with_our_bound_on_onnxruntime(folder, pyfunc):
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    (bound,) = [line for line in project["dependencies"] if line.startswith("onnxruntime")]
+    model = folder / "onnx"
+    requirements = Path(mlflow.pyfunc.get_model_dependencies(str(model))).read_text().split()
+    conda_file = Path(mlflow.pyfunc.get_model_dependencies(str(model), format="conda"))
+    assert {"pip": requirements} in yaml.safe_load(conda_file.read_text())["dependencies"]
+    environments = pyfunc.metadata.flavors["python_function"]["env"]
+    assert environments["conda"] == conda_file.name
+    assert (model / environments["virtualenv"]).is_file()
+    assert bound in requirements
+    assert bound in (model / "translate.py").read_text()
+    assert bound in (CHECKOUT / "docs" / "deploying.md").read_text()
 
 
 def test_nbest_gives_so_many_lines_for_each(folder):
@@ -210,8 +389,12 @@ def test_other_layers_convert(tmp_path, changes):
 def test_int8_is_checked_on_made_up_text_where_the_corpus_is_gone(tmp_path):
     cli("train", tiny_file(tmp_path, LEARNS | NO_TEACHER), "--out", tmp_path / "model")
     (tmp_path / "valid.xx").unlink()
-    for _ in range(2):
-        found = cli_json("convert", tmp_path / "model", "-o", tmp_path / "onnx", "--int8")
+    command = "convert", tmp_path / "model", "-o", tmp_path / "onnx", "--int8"
+    cli_json(*command)
+    (loader,) = (tmp_path / "onnx" / "code").iterdir()
+    loader.rename(loader.with_name("mlflow_loader_earlier.py"))
+    found = cli_json(*command)
+    assert [*loader.parent.iterdir()] == [loader]
     assert 300 < found["agreeing"] < found["sentences"] == 1000
 
 
