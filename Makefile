@@ -17,7 +17,7 @@ test: install $(if $(shell command -v micromamba),$(TOOLS)/bin/weed)
 	PATH="$(abspath $(TOOLS))/bin:$$PATH" $(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: install $(if $(shell command -v micromamba),$(TOOLS)/bin/weed)
-	PATH="$(abspath $(TOOLS))/bin:$$PATH" $(BIN)/pytest -m slow
+	PATH="$(abspath $(TOOLS))/bin:$$PATH" $(BIN)/pytest -n 2 --dist loadfile -m slow
 
 # As root, with apt-get and micromamba. The tests get no network but their own.
 test-cluster: install $(TOOLS)/bin/weed
