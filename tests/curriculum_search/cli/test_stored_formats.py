@@ -26,6 +26,8 @@ from trainers.saved.upgrade import recipe_version
 ARCHIVES = sorted(FIXTURES.glob("*.tar.xz"))
 LAST_OF_FORMAT_3 = FIXTURES / "format-3-defaults.tar.xz"
 """It also has a converted model, a comparison, a study of the starter and a `train` folder."""
+FORMAT_4 = FIXTURES / "format-4.tar.xz"
+"""It also has a converted model, and a copy of its study that was stopped in mid-search."""
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
@@ -111,7 +113,8 @@ def test_a_recipe_finds_its_model_and_scores_in_the_store(stored):
         "train", "best.yaml", *paths, "--out=model", "--store=study/store", cwd=stored
     )
     made = [path.parent.name for path in set(stored.glob("study/store/[ms]*/*")) - kept]
-    assert set(made) == {"scores"}  # the weights are found, and scored by today's decoder
+    # The weights are found. Only the scores of an older decoder are computed again.
+    assert set(made) == (set() if recipe_version(stored / "model") == 2 else {"scores"})
     assert result["valid_bleu"] == pytest.approx(before["valid_bleu"], abs=1)
 
 
@@ -171,7 +174,7 @@ def test_a_train_folder_goes_on_in_the_format_that_it_was_begun_in(stored, is_fi
     assert recipe_version(stored / "trained") == 1
 
 
-@last_of_format_3
+@pytest.mark.parametrize("stored", [LAST_OF_FORMAT_3, FORMAT_4], indirect=True, ids=["1", "2"])
 def test_a_converted_folder_translates_as_it_did(stored):
     sources = (stored / "valid.xx").read_text().splitlines()
     found, original = (
@@ -204,3 +207,23 @@ def test_a_study_of_the_starter_resumes_with_its_own_space_and_corpus(stored):
     assert "the corpus in its store" in ran.stderr and within(before, first) == before
     assert later and all(trial["state"] == "complete" for trial in later)
     assert "differs in" in cli(*command, "--set=model.heads=2", status=2, cwd=stored).stderr
+
+
+format_4 = pytest.mark.parametrize("stored", [FORMAT_4], indirect=True, ids=["4"])
+
+
+@format_4
+@pytest.mark.slow
+def test_a_study_stopped_in_mid_search_resumes_to_a_verdict(stored):
+    moved_here(stored)
+    finished = json.loads((stored / "report.json").read_text())["trials"]
+    stopped = cli_json("report", "stopped", cwd=stored)
+    assert len(stopped["trials"]) == 2 and stopped["verdict"] is None
+
+    resumed = cli_json("run", "space.yaml", "--out=stopped", cwd=stored)
+    for before, now in zip(stopped["trials"], resumed["trials"][:2], strict=True):
+        assert (now["params"], now["valid_bleu"]) == (before["params"], before["valid_bleu"])
+    assert resumed["verdict"]["over_paper"]
+    # The baselines follow from the two stored scores. Later choices may differ by processor.
+    for before, now in zip(finished[2:5], resumed["trials"][2:5], strict=True):
+        assert (now["baseline"], now["params"]) == (before["baseline"], before["params"])
