@@ -5,18 +5,23 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
+from typing import NamedTuple
 
 import torch
 
-from trainers.checks.check import Check, Failed, Skipped, checked, require
-from trainers.checks.numerics import TRY_PLAINER, why_no_graphs, with_objective
+from trainers.checks.check import Check, Failed, checked, require
+from trainers.checks.graphs import REMEDY, why_no_graphs
+from trainers.checks.numerics import TRY_PLAINER, with_objective
+from trainers.checks.synthetic import vector_source
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
+from trainers.data.sources.base import TEXT, Source
 from trainers.decoding.methods import SAT, Beam, Method
 from trainers.decoding.replay import replay_single_sentences
 from trainers.decoding.text import Scored
 from trainers.decoding.translator import Translator
 from trainers.model.transformer import Transformer
+from trainers.model.vectors import new_transformer
 from trainers.objectives import OBJECTIVES
 from trainers.training.runtime import Runtime
 
@@ -26,61 +31,96 @@ MOST_DIFFERENT = 2
 SCORE_GAP = {"fp32": 0.02, "bf16": 0.1, "fp16": 0.1}
 
 
+class Sample(NamedTuple):
+    """The lines that a check translates."""
+
+    source: Source
+    lines: list[str]
+    decoys: list[str]
+    """Different lines of the same lengths, on which graphs are captured."""
+
+
 def decoding_checks(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> Iterator[Check]:
     npd = replace(recipe.effective().nat_decoding(), candidates=3)
-    ways: dict[str, tuple[Recipe, Method]] = {}
+    text = text_sample(dataset)
+    cases: dict[str, tuple[Recipe, Method, Sample]] = {}
     for name in OBJECTIVES:
-        own = with_objective(recipe, name).effective()
-        ways[name] = own, replace(own.nat_decoding(), candidates=1)
-    ways |= {"NPD": (recipe, npd), "SAT": (recipe, SAT(2)), "beam": (recipe, Beam(4))}
-    for name, (own, method) in ways.items():
-        agree = partial(translations_agree, own, dataset, method, runtime)
-        yield checked(f"decoding {name}", agree, TRY_PLAINER)
-    replayed = partial(replays, recipe, dataset, npd, runtime)
-    yield checked("decoding from graphs", replayed, "Set CURRICULUM_SEARCH_GRAPHS=no.")
+        variant = with_objective(recipe, name).effective()
+        cases[name] = variant, replace(variant.nat_decoding(), candidates=1), text
+    cases["NPD"] = recipe, npd, text
+    cases["SAT"] = recipe, SAT(2), text
+    cases["beam"] = recipe, Beam(4), text
+    cases["vectors"] = recipe, npd, vector_sample()
+    for name, (variant, method, sample) in cases.items():
+        arguments = variant, dataset, sample, method, runtime
+        yield checked(f"decoding {name}", partial(translations_agree, *arguments), TRY_PLAINER)
+        if runtime.graphed:
+            yield checked(f"decoding {name} from graphs", partial(replays, *arguments), REMEDY)
+    if not runtime.graphed:
+        yield Check("decoding from graphs", True, why_no_graphs(runtime), skipped=True)
 
 
-def translations_agree(recipe: Recipe, dataset: Dataset, method: Method, runtime: Runtime) -> str:
+def text_sample(dataset: Dataset) -> Sample:
+    lines = dataset.held_out("valid")[0][:SENTENCES]
+    decoys = [" ".join(reversed(line.split())) for line in lines]
+    return Sample(TEXT, lines, decoys)
+
+
+def vector_sample() -> Sample:
+    names = [str(index) for index in range(2 * SENTENCES)]
+    return Sample(vector_source(), names[:SENTENCES], names[SENTENCES:])
+
+
+def translations_agree(
+    recipe: Recipe, dataset: Dataset, sample: Sample, method: Method, runtime: Runtime
+) -> str:
     """Scores are made in fp32. Distillation and validation use the precision of training."""
-    plain, fast = _translators(recipe, dataset, runtime.device)
-    expected = _best(plain, dataset, method)
-    findings = [_compared(_best(fast, dataset, method), expected, "fp32")]
+    plain, fast = _translators(recipe, dataset, sample.source, runtime.device)
+    expected = _best(plain, sample.lines, method)
+    findings = [_compared(_best(fast, sample.lines, method), expected, "fp32")]
     if runtime.precision != "fp32":
         with runtime.autocast():
-            findings.append(_compared(_best(fast, dataset, method), expected, runtime.precision))
+            hypotheses = _best(fast, sample.lines, method)
+        findings.append(_compared(hypotheses, expected, runtime.precision))
     return f"a batch on {runtime.device} against single sentences on CPU: {'; '.join(findings)}"
 
 
-def replays(recipe: Recipe, dataset: Dataset, method: Method, runtime: Runtime) -> str:
-    if not runtime.graphed:
-        raise Skipped(why_no_graphs(runtime))
-    plain, fast = _translators(recipe, dataset, runtime.device)
-    fast.batch_size, functions = 1, replay_single_sentences(fast.model)
-    for _ in range(3):  # a shape is seen, then captured, and then replayed after the others
-        found = _best(fast, dataset, method)
-    if failure := next((function.failure for function in functions if function.failure), None):
-        raise Failed(failure)
-    return _compared(found, _best(plain, dataset, method), "fp32")
+def replays(
+    recipe: Recipe, dataset: Dataset, sample: Sample, method: Method, runtime: Runtime
+) -> str:
+    """Capture graphs on the decoys, replay them on the lines, and compare with the CPU."""
+    plain, fast = _translators(recipe, dataset, sample.source, runtime.device)
+    fast.batch_size = 1
+    functions = replay_single_sentences(fast.model)
+    for _ in range(2):  # a shape is captured when it comes for the second time
+        _best(fast, sample.decoys, method)
+    hypotheses = _best(fast, sample.lines, method)
+    for function in functions:
+        if function.failure:
+            raise Failed(f"no graph was captured: {function.failure}")
+    return _compared(hypotheses, _best(plain, sample.lines, method), "fp32")
 
 
 def _translators(
-    recipe: Recipe, dataset: Dataset, device: torch.device
+    recipe: Recipe, dataset: Dataset, source: Source, device: torch.device
 ) -> tuple[Translator, Translator]:
     """One on the CPU for single sentences, and one on the device. Each is its own teacher."""
 
     def translator(model: Transformer, batch_size: int | None) -> Translator:
         settings = dataset.vocabulary, dataset.corpus.length_ratio, dataset.max_length
-        return Translator(model, *settings, Translator(model, *settings), batch_size)
+        teacher = Translator(model, *settings, source=source)
+        return Translator(model, *settings, teacher, batch_size, source=source)
 
-    model = _random_model(recipe, len(dataset.vocabulary))
+    model = _random_model(recipe, len(dataset.vocabulary), source.width)
     return translator(model, 1), translator(deepcopy(model).to(device), None)
 
 
 @torch.no_grad()
-def _random_model(recipe: Recipe, vocab_size: int) -> Transformer:
+def _random_model(recipe: Recipe, vocab_size: int, source_width: int) -> Transformer:
     """A new model copies its input whatever its layers do. This one depends on all of them."""
     config = recipe.student_model.model_copy(update={"zero_start": False})
-    model, generator = Transformer(config, vocab_size), torch.Generator().manual_seed(0)
+    model = new_transformer(config, vocab_size, source_width)
+    generator = torch.Generator().manual_seed(0)
     for name, weights in model.named_parameters():
         if name.endswith("output.weight"):
             weights.mul_(8)
@@ -89,8 +129,7 @@ def _random_model(recipe: Recipe, vocab_size: int) -> Transformer:
     return model
 
 
-def _best(translator: Translator, dataset: Dataset, method: Method) -> list[Scored[str]]:
-    lines = dataset.held_out("valid")[0][:SENTENCES]
+def _best(translator: Translator, lines: list[str], method: Method) -> list[Scored[str]]:
     return [best for (best,) in translator.best_few(lines, method, 1)]
 
 

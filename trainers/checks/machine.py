@@ -11,7 +11,8 @@ import torch.cuda.nccl
 
 from trainers.checks.check import Check, checked, require
 from trainers.checks.decoding import decoding_checks
-from trainers.checks.numerics import TRY_PLAINER, numerics
+from trainers.checks.graphs import graph_checks
+from trainers.checks.numerics import COMPILED_LAYERS, TRY_PLAINER, numerics
 from trainers.checks.sharing import good_share, shared_rates
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset, prepare
@@ -47,7 +48,11 @@ def training_checks() -> Iterator[Check]:
         dataset = prepare(Text(small.data), store := open_store(Path(scratch)))
         default = Runtime.choose(reference.model, reference.training, len(dataset.vocabulary))
         runtime = replace(default, compiled=False)
-        yield from numerics(small, wide, dataset, runtime)
+        compiles = False
+        for check in numerics(small, wide, dataset, runtime):
+            compiles |= check.name == COMPILED_LAYERS and check.ok
+            yield check
+        yield from graph_checks(small, wide if compiles else None, runtime)
         yield from decoding_checks(small, dataset, runtime)
         on_gpu = runtime.device.type == "cuda"
         speed = (

@@ -1,16 +1,18 @@
 """Whether each fast way of training computes what the plain way does."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
 from trainers.checks.check import Check, Failed, Skipped, checked, require
+from trainers.checks.synthetic import VOCAB_SIZE, random_corpus
 from trainers.config.recipe import Recipe
 from trainers.config.upgrade import PLAIN_LAYERS
 from trainers.curriculum.schedule import K
@@ -18,6 +20,7 @@ from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.dataset import Dataset
 from trainers.errors import InputError
 from trainers.model.transformer import Transformer
+from trainers.model.vectors import new_transformer
 from trainers.objectives import OBJECTIVES
 from trainers.objectives.base import Annotator
 from trainers.pipeline.pipeline import Pipeline
@@ -35,16 +38,24 @@ PLAIN = Runtime(torch.device("cpu"), "fp32", compiled=False)
 TASKS: list[list[K]] = [[1], [2, 4], [8, 16], [16, "N"], ["N"]]
 LOSS_GAP, RESUMED_GAP = 0.05, 0.05
 GRADIENT_GAP = {"fp32": 0.01, "bf16": 0.1, "fp16": 0.1}
+LOSS_SCALE = 1024.0
+"""It keeps small gradients, such as the bigram loss's, from underflowing in fp16."""
 ANNOTATED_PAIRS = 2000
 TRY_PLAINER = (
     "Try CURRICULUM_SEARCH_PRECISION=fp32, CURRICULUM_SEARCH_GRAPHS=no and "
     "CURRICULUM_SEARCH_COMPILE=no in turn, and train with the one that mends it."
 )
+COMPILED_LAYERS = "compiled layers"
 NOT_COMPILED = "the layers did not compile, as the warning says"
+PAPERS_TRAINER: dict[str, dict[str, Any]] = {
+    "model": PLAIN_LAYERS,
+    "training": {"optimiser": "adam"},
+}
 
 
 def numerics(recipe: Recipe, wide: Recipe, dataset: Dataset, runtime: Runtime) -> Iterator[Check]:
-    """Only the layers of `wide` are compiled."""
+    """Check eager steps on the device against the CPU's. Only the layers of `wide` are compiled."""
+    runtime = replace(runtime, graphed=False)
     for name, objective in OBJECTIVES.items():
         if annotator := objective.annotator:
             annotating = partial(annotates, annotator, dataset)
@@ -54,8 +65,11 @@ def numerics(recipe: Recipe, wide: Recipe, dataset: Dataset, runtime: Runtime) -
                 continue
         agree = partial(losses_agree, recipe, dataset, name, runtime)
         yield checked(f"objective {name}", agree, TRY_PLAINER)
-    agree = partial(paper_trainer_agrees, recipe, dataset, runtime)
+    papers = with_changes(recipe, PAPERS_TRAINER)
+    agree = partial(losses_agree, papers, dataset, "cross_entropy", runtime)
     yield checked("plain layers and Adam", agree, TRY_PLAINER)
+    yield checked("bigram loss", partial(bigram_gradients_agree, recipe, runtime), TRY_PLAINER)
+    yield checked("vectors", partial(vector_gradients_agree, recipe, runtime), TRY_PLAINER)
     yield (
         compiling := checked(
             "compiling",
@@ -66,13 +80,16 @@ def numerics(recipe: Recipe, wide: Recipe, dataset: Dataset, runtime: Runtime) -
     )
     if compiling.ok:
         agree = partial(compiled_layers_agree, wide, dataset, replace(runtime, compiled=True))
-        yield checked("compiled layers", agree, TRY_PLAINER)
-    yield checked(
-        "graphs",
-        partial(captures, recipe, dataset, runtime),
-        "Training goes on without them, which is slower. Update the driver and torch.",
-    )
+        yield checked(COMPILED_LAYERS, agree, TRY_PLAINER)
     yield checked("resume", partial(resumes, recipe, dataset), TRY_PLAINER)
+
+
+def with_changes(recipe: Recipe, changes: Mapping[str, Mapping[str, Any]]) -> Recipe:
+    """Return the recipe with these keys of these sections replaced."""
+    values = recipe.model_dump(by_alias=True, exclude_defaults=True)
+    for section, settings in changes.items():
+        values[section] = values.get(section, {}) | dict(settings)
+    return Recipe.model_validate(values)
 
 
 def with_objective(recipe: Recipe, objective: str) -> Recipe:
@@ -104,12 +121,18 @@ def losses_agree(recipe: Recipe, dataset: Dataset, objective: str, runtime: Runt
     )
 
 
-def paper_trainer_agrees(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> str:
-    """All other checks have the default layers and Muon."""
-    model = recipe.model.model_copy(update=PLAIN_LAYERS)
-    training = recipe.training.model_copy(update={"optimiser": "adam"})
-    plain = recipe.model_copy(update={"model": model, "training": training})
-    return losses_agree(plain, dataset, "cross_entropy", runtime)
+def bigram_gradients_agree(recipe: Recipe, runtime: Runtime) -> str:
+    """A new model's bigram loss is almost constant, so only its gradient can show a fault."""
+    recipe = with_changes(recipe, {"curriculum": {"objective": "ctc", "bigram_share": 1.0}})
+    with random_corpus() as corpus:
+        return _gradients_agree(recipe, corpus, VOCAB_SIZE, ["N"], runtime)
+
+
+def vector_gradients_agree(recipe: Recipe, runtime: Runtime) -> str:
+    """Compare a step on a source of vectors, with the length predictor that it has by default."""
+    recipe = with_changes(recipe, {"model": {"length_predictor": True}})
+    with random_corpus(vectors=True) as corpus:
+        return _gradients_agree(recipe, corpus, VOCAB_SIZE, [1, 4, "N"], runtime)
 
 
 def compiles(device: torch.device) -> str:
@@ -129,24 +152,9 @@ def compiles(device: torch.device) -> str:
 
 def compiled_layers_agree(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> str:
     """Adam hides a gradient's size from the losses, so the gradients are compared too."""
-    plain, fast = (_gradients(recipe, dataset, one) for one in (PLAIN, runtime))
-    gap = torch.stack([(b - a).norm() / a.norm() for a, b in zip(plain, fast, strict=True)]).max()
-    finding = f"their gradients are within {gap:.2%} of the CPU's plain ones"
-    require(bool(gap < GRADIENT_GAP[runtime.precision]), finding)
+    vocab_size = len(dataset.vocabulary)
+    finding = _gradients_agree(recipe, dataset.corpus, vocab_size, [1, 4, "N"], runtime)
     return f"{finding}, and {losses_agree(recipe, dataset, 'cross_entropy', runtime)}"
-
-
-def captures(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> str:
-    if not runtime.graphed:
-        raise Skipped(why_no_graphs(runtime))
-    stepper, _ = _trained(recipe, dataset, replace(runtime, compiled=False))
-    if stepper.graph_failure:
-        raise Failed(stepper.graph_failure)
-    return "steps are captured and replayed"
-
-
-def why_no_graphs(runtime: Runtime) -> str:
-    return "switched off" if runtime.device.type == "cuda" else "only a GPU has them"
 
 
 def resumes(recipe: Recipe, dataset: Dataset) -> str:
@@ -167,16 +175,29 @@ def resumes(recipe: Recipe, dataset: Dataset) -> str:
     return require(gap < RESUMED_GAP * moved, finding)
 
 
-def _gradients(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> list[Tensor]:
-    """Those of the embedding, the encoder and the decoder, for one batch of several tasks."""
+def _gradients_agree(
+    recipe: Recipe, corpus: Corpus, vocab_size: int, tasks: list[K], runtime: Runtime
+) -> str:
+    expected = _gradients(recipe, corpus, vocab_size, tasks, PLAIN)
+    actual = _gradients(recipe, corpus, vocab_size, tasks, runtime)
+    gaps = [(b - a).norm() / a.norm() for a, b in zip(expected, actual, strict=True)]
+    gap = torch.stack(gaps).max().item()
+    finding = f"the gradients are within {gap:.2%} of the CPU's plain ones"
+    return require(gap < GRADIENT_GAP[runtime.precision], finding)
+
+
+def _gradients(
+    recipe: Recipe, corpus: Corpus, vocab_size: int, tasks: list[K], runtime: Runtime
+) -> list[Tensor]:
+    """Return the scaled gradients of the embedding, the encoder and the decoder for one batch."""
     trajectory = Trajectory.of_student(recipe)
     # From a zero start, most of the layers' weights would have no gradient to compare.
     config = trajectory.model.model_copy(update={"zero_start": False})
-    model = Transformer(config, len(dataset.vocabulary)).to(runtime.device)
+    model = new_transformer(config, vocab_size, corpus.source.width).to(runtime.device)
     backward = Backward(model, recipe.training, runtime, trajectory.objective, in_place=False)
-    batches = Batches(dataset.corpus, trajectory).at(0, [1, 4, "N"])
-    unscaled = torch.amp.GradScaler(enabled=False)
-    backward([batch.to(runtime.device) for batch in batches], unscaled, may_split=False)
+    batches = Batches(corpus, trajectory).at(0, tasks)
+    scaler = torch.amp.GradScaler(runtime.device.type, LOSS_SCALE)
+    backward([batch.to(runtime.device) for batch in batches], scaler, may_split=False)
     require(backward.compiled == runtime.compiled, NOT_COMPILED)
     return [
         torch.cat([p.grad.flatten() for p in part.parameters() if p.grad is not None]).cpu()
@@ -185,12 +206,13 @@ def _gradients(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> list[Tenso
 
 
 def _trained(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> tuple[Stepper, Tensor]:
-    """The stepper and its losses, after shapes that came often enough to be graphed."""
+    """Return the stepper and its losses after four passes over a batch for each of TASKS."""
     trajectory = Trajectory.of_student(recipe)
     model = Transformer(trajectory.model, len(dataset.vocabulary))
     stepper = Stepper(model, recipe.training, runtime, trajectory.objective)
     batches, losses = Batches(dataset.corpus, trajectory), []
-    for step, ks in [*enumerate(TASKS)] * 4:
-        stepper(batches.at(step, ks), 0.0002 * (step + 1))
+    for index, ks in [*enumerate(TASKS, start=1)] * 4:
+        step = index * trajectory.steps // len(TASKS) - 1  # to the end of any annealing
+        stepper(batches.at(step, ks), 0.0002 * index)
         losses.append(stepper.take_loss())
     return stepper, torch.tensor(losses)

@@ -30,24 +30,38 @@ def spoil_attention(monkeypatch, when):
 @pytest.mark.parametrize("method", [NAT(), NAT(3), SAT(2), Beam(2)])
 def test_a_device_that_decodes_wrongly_is_found(dataset, monkeypatch, method):
     monkeypatch.setattr(decoding, "SENTENCES", 5)
-    assert "0 of 5" in decoding.translations_agree(RECIPE, dataset, method, numerics.PLAIN)
+    sample = decoding.text_sample(dataset)
+    assert "0 of 5" in decoding.translations_agree(RECIPE, dataset, sample, method, numerics.PLAIN)
     spoil_attention(monkeypatch, lambda mixed: len(mixed) > 3)
     with pytest.raises(Failed, match="translations differ"):
-        decoding.translations_agree(RECIPE, dataset, method, numerics.PLAIN)
+        decoding.translations_agree(RECIPE, dataset, sample, method, numerics.PLAIN)
 
 
 def test_so_is_one_that_does_so_only_in_half_precision(dataset, monkeypatch):
     runtime = replace(numerics.PLAIN, precision="bf16")
-    assert "in bf16" in decoding.translations_agree(RECIPE, dataset, NAT(), runtime)
+    sample = decoding.text_sample(dataset)
+    assert "in bf16" in decoding.translations_agree(RECIPE, dataset, sample, NAT(), runtime)
     spoil_attention(monkeypatch, lambda mixed: mixed.dtype == torch.bfloat16)
     with pytest.raises(Failed, match="in bf16"):
-        decoding.translations_agree(RECIPE, dataset, NAT(), runtime)
+        decoding.translations_agree(RECIPE, dataset, sample, NAT(), runtime)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="it relies on having no GPU to capture on")
 def test_decoding_that_falls_back_from_graphs_does_not_pass(dataset):
+    sample = decoding.text_sample(dataset)
     with pytest.raises(Failed):
-        decoding.replays(RECIPE, dataset, NAT(), replace(numerics.PLAIN, graphed=True))
+        decoding.replays(RECIPE, dataset, sample, NAT(), replace(numerics.PLAIN, graphed=True))
+
+
+@pytest.mark.parametrize(
+    "gradients_agree", [numerics.bigram_gradients_agree, numerics.vector_gradients_agree]
+)
+def test_wrong_gradients_of_bigrams_or_vectors_are_found(monkeypatch, gradients_agree):
+    runtime = replace(numerics.PLAIN, precision="bf16")
+    assert "gradients are within" in gradients_agree(RECIPE, runtime)
+    spoil_attention(monkeypatch, lambda _: torch.is_autocast_enabled("cpu"))
+    with pytest.raises(Failed, match="gradients"):
+        gradients_agree(RECIPE, runtime)
 
 
 @pytest.mark.slow

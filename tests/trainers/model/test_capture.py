@@ -1,15 +1,13 @@
 """Kept graphs, against an imitation of how torch treats streams, workspaces and memory."""
 
 import gc
-import itertools
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
-from weakref import WeakValueDictionary
 
 import pytest
 import torch
 
+from tests.imitated_cuda import imitate_cuda
 from trainers.decoding.replay import Replayed
 from trainers.model.capture import STREAMS, GraphGroup
 from trainers.training import steppers
@@ -20,39 +18,8 @@ CPU = torch.device("cpu")
 
 @pytest.fixture
 def cuda(monkeypatch):
-    """Streams come in turn, and a graph that is freed takes its stream's workspace with it."""
-    turns, workspaces, captures = itertools.cycle(range(32)), {}, []
-
-    class Stream:
-        def __init__(self, device=CPU):
-            self.device, self.cuda_stream = device, next(turns)
-
-        def wait_stream(self, other):
-            pass
-
-    class Graph:
-        stream = None
-
-        def replay(self):
-            assert workspaces.get(self.stream) is self.workspace, "its workspace was freed"
-
-        def __del__(self):
-            workspaces.pop(self.stream, None)
-
-    @contextmanager
-    def capturing(graph, pool, stream, mode):
-        graph.stream = stream.cuda_stream
-        graph.workspace = workspaces.setdefault(graph.stream, object())
-        captures.append(graph.stream)
-        yield
-
-    current = Stream()
-    parts = {"Stream": Stream, "CUDAGraph": Graph, "graph": capturing, "stream": nullcontext}
-    parts |= {"current_stream": lambda: current, "graph_pool_handle": object}
-    for name, part in parts.items():
-        monkeypatch.setattr(torch.cuda, name, part)
-    monkeypatch.setattr("trainers.model.capture._holders", WeakValueDictionary())
-    return captures
+    """The stream of each capture so far."""
+    return imitate_cuda(monkeypatch).captures
 
 
 def captured():

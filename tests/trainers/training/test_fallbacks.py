@@ -4,6 +4,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -11,6 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from tests.imitated_cuda import imitate_cuda
 from tests.support import PAPERS, tiny_recipe
 from trainers.decoding.methods import NAT
 from trainers.decoding.translator import Translator
@@ -18,7 +20,7 @@ from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES
 from trainers.training.batches import Batches
 from trainers.training.compilation import compiler
-from trainers.training.distributed import SINGLE_PROCESS
+from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.prefetch import STEPS_AHEAD, prefetched
 from trainers.training.runtime import Runtime, _set_up_process, default_device
 from trainers.training.step import Stepper, _warn_of_graphs
@@ -166,6 +168,34 @@ def test_a_graph_that_fails_costs_only_a_warning(dataset, caplog, precision):
         assert run.losses(stepper) == expected and not stepper.runtime.graphed
     (warning,) = caplog.messages
     assert "A CUDA graph failed" in warning and "The cause is: " in warning
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_graphs_train_as_eager_steps_do_also_after_a_late_capture_fails(
+    dataset, monkeypatch, ranks
+):
+    """With several ranks, a graph leaves its gradients in place for the exchange."""
+    cuda = imitate_cuda(monkeypatch)
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda tensor: tensor.mul_(ranks))
+    run = Run(dataset, {"curriculum.objective": "dag"})
+    settings = run.trajectory.objective, ProcessGroup(0, ranks)
+    eager, graphed = (
+        Stepper(deepcopy(run.model), run.trajectory.training, runtime, *settings)
+        for runtime in (PLAIN, replace(PLAIN, graphed=True))
+    )
+
+    def assert_same_steps(task_mixes):
+        for index, ks in enumerate(task_mixes):
+            for stepper in (eager, graphed):
+                stepper(run.batches.at(0, ks), 0.001 * (index + 1))
+            assert graphed.take_loss() == eager.take_loss()
+        torch.testing.assert_close(graphed.model.state_dict(), eager.model.state_dict())
+
+    assert_same_steps([[1], ["N"]] * 3)
+    assert len(cuda.replays) == 4 and graphed.runtime.graphed
+    monkeypatch.setattr("tests.imitated_cuda.WAITS_FOR_DEVICE", {"embedding_dense_backward"})
+    assert_same_steps([[4, "N"], [4, "N"], [1]])
+    assert "not permitted" in graphed.graph_failure
 
 
 def limit_rows(model, most):

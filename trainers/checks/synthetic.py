@@ -1,0 +1,63 @@
+"""Random corpora of text and of vectors, whose batches differ in content but seldom in shape."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from trainers.data.corpus import Corpus, write_corpus
+from trainers.data.sources.base import TEXT
+from trainers.data.sources.vectors import VectorReader, Vectors, VectorSource
+from trainers.data.tokens import END
+
+VOCAB_SIZE = 64
+PAIRS = 200
+WIDTH = 18
+"""The padded width of every batch. Sources have 17 or 18 tokens, which share a length bucket."""
+SHORTEST_TARGET = 12
+
+
+class RandomVectors(VectorReader):
+    """A reader whose names are integers. Each seeds its own 17 or 18 vectors."""
+
+    @property
+    def width(self) -> int:
+        return 24
+
+    def positions(self, name: str) -> int:
+        return WIDTH - int(name) % 2
+
+    def read(self, names: Sequence[str]) -> list[Vectors]:
+        return [self._draw(name) for name in names]
+
+    def _draw(self, name: str) -> Vectors:
+        generator = np.random.default_rng(int(name))
+        return generator.normal(size=(self.positions(name), self.width)).astype(np.float16)
+
+
+def vector_source() -> VectorSource:
+    """Return a source of random vectors, named "0", "1" and so on."""
+    names = [str(index) for index in range(PAIRS)]
+    return VectorSource(RandomVectors(), usual_length=lambda positions: positions, names=names)
+
+
+@contextmanager
+def random_corpus(vectors: bool = False) -> Iterator[Corpus]:
+    """Write a temporary corpus with random targets, whose sources are tokens or vectors."""
+    generator = np.random.default_rng(0)
+
+    def sentence(length: int) -> list[int]:
+        return [*generator.integers(END + 1, VOCAB_SIZE, length - 1).tolist(), END]
+
+    pairs = []
+    for index in range(PAIRS):
+        source_length = WIDTH - index % 2
+        target_length = int(generator.integers(SHORTEST_TARGET, WIDTH + 1))
+        # A source of vectors is stored as its number, repeated.
+        source = [END + 1 + index] * source_length if vectors else sentence(source_length)
+        pairs.append((source, sentence(target_length)))
+    with tempfile.TemporaryDirectory() as scratch:
+        write_corpus(Path(scratch), pairs)
+        yield Corpus(Path(scratch), source=vector_source() if vectors else TEXT)
