@@ -96,9 +96,8 @@ def _best_matches(language: str, codes: Sequence[str]) -> list[str]:
     """Return the codes that tie for the closest to `language` in script, region and spelling."""
     asked, script = subtags_of(language), script_of(language)
     # A script that is spelt out must be had. Otherwise the model's only one will do.
-    fitting = [
-        code for code in codes if not (explicit_script(language) and script_of(code) != script)
-    ]
+    needs_script = explicit_script(language) is not None
+    fitting = [code for code in codes if not needs_script or script_of(code) == script]
 
     def closeness(code: str) -> tuple[int, bool, bool, int]:
         same_spelling = without_region(code) == without_region(language)
