@@ -46,8 +46,8 @@ class Index:
             for found, short in zip(self._found, (plain, path.name, path.stem), strict=True):
                 found.setdefault(short, []).append(name)
 
-    def __contains__(self, name: str) -> bool:
-        return bool(self._matches(name))
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and bool(self._matches(name))
 
     def find(self, name: str) -> str | None:
         found = self._matches(name)
