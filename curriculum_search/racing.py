@@ -20,6 +20,8 @@ from trainers.decoding.assessment import assess
 from trainers.decoding.methods import Beam, Method
 from trainers.decoding.speed import Speed, speeds
 from trainers.decoding.text import TextTranslator
+from trainers.errors import InputError
+from trainers.model.config import ModelConfig
 from trainers.pipeline.evaluation import student_translator, teacher_translator
 from trainers.pipeline.pipeline import Pipeline
 from trainers.pipeline.scores import TeacherScores
@@ -58,8 +60,7 @@ class Racer:
     def race(self, with_shallow: bool) -> Race:
         """A one-layer student that has been asked for once stays, with the steps that it had."""
         torch.set_num_threads(threads := self._study.search.cpus_per_trial)
-        before = stored_race(self._study, self._runs)
-        steps = (before and before.shallow_steps) or (with_shallow and self._equal_time_steps())
+        steps = self._shallow_steps(with_shallow)
         systems = [*self._teacher(), *(self._shallow(steps) if steps else ())]
         winner, contenders = len(systems), dict.fromkeys([self._best, *self._runs])
         self._watch(Progress("contenders", 0, len(contenders)))
@@ -76,7 +77,7 @@ class Racer:
             if device.type == "cuda"
             else f"{threads} CPU thread(s)"
         )
-        return Race(self._split, name, rows, winner, steps or None)
+        return Race(self._split, name, rows, winner, steps)
 
     def _teacher(self) -> Iterator[System]:
         recipe, pipeline = self._best.recipe, self._pipeline(self._best.recipe)
@@ -116,7 +117,7 @@ class Racer:
             yield {"npd": 1 if recipe.candidates > 1 else PAPER_NPD}
 
     def _shallow(self, steps: int) -> Iterator[System]:
-        pipeline = self._pipeline(shallow_recipe(self._runs[self._best][0].recipe, steps))
+        pipeline = self._pipeline(self._shallow_recipe(self._runs[self._best][0].recipe, steps))
         translator, dataset = _student(pipeline), self._dataset
         for beam in dict.fromkeys([self._best.recipe.teacher.beam, 1]):
             record = assess(
@@ -124,8 +125,41 @@ class Racer:
             )
             yield System(f"{SHALLOW}, {_beam_name(beam)}", translator, Beam(beam), [record])
 
+    def _shallow_recipe(self, recipe: Recipe, steps: int) -> Recipe:
+        return shallow_recipe(recipe, steps, self._teacher_to_start_from())
+
+    def _teacher_to_start_from(self) -> ModelConfig | None:
+        """Under `start_from`, the configuration of the study's teacher, if its weights are ours."""
+        recipe = self._best.recipe
+        if not recipe.start_from:
+            return None
+        if recipe.teacher.path:
+            pipeline = self._pipeline(recipe)
+            return pipeline.graph.teacher.as_teacher(pipeline.workspace).config
+        return recipe.teacher.model if "teacher" in self._dataset.starts else None
+
+    def _has_fair_shallow_start(self) -> bool:
+        """A parallel decoder's weights would handicap an autoregressive student."""
+        recipe = self._best.recipe
+        return (
+            not recipe.start_from or recipe.decoding.k == 1 or bool(self._teacher_to_start_from())
+        )
+
+    def _shallow_steps(self, is_asked: bool) -> int | None:
+        if not self._has_fair_shallow_start():
+            if is_asked:
+                raise InputError(
+                    "--shallow needs autoregressive weights to start from, and this study goes on "
+                    "from start_from without a teacher of ours. Leave --shallow out."
+                )
+            return None
+        before = stored_race(self._study, self._runs)
+        if before and before.shallow_steps:
+            return before.shallow_steps
+        return self._equal_time_steps() if is_asked else None
+
     def _equal_time_steps(self) -> int:
-        recipes = self._best.recipe, shallow_recipe(self._best.recipe, self._best.steps)
+        recipes = self._best.recipe, self._shallow_recipe(self._best.recipe, self._best.steps)
         trajectories = (self._pipeline(recipe).graph.student.trajectory for recipe in recipes)
         sides = [TimedSteps(own, self._dataset, TIMED_STEPS) for own in trajectories]
         turns = [[side.run().seconds_per_step for side in sides] for _ in range(2)]
@@ -137,17 +171,28 @@ class Racer:
         return Pipeline(recipe, dataset, self._study.store, self._watch)
 
 
-def shallow_recipe(recipe: Recipe, steps: int) -> Recipe:
+class _RecipeFromTeacher(Recipe):
+    """A recipe whose student starts from the teacher, and only the teacher from `start_from`."""
+
+    @property
+    def copies_teacher(self) -> bool:
+        return True
+
+
+def shallow_recipe(recipe: Recipe, steps: int, teacher: ModelConfig | None = None) -> Recipe:
     """An autoregressive student with one decoder layer (Kasai et al. 2021), on the same corpus.
 
-    From the teacher's weights it keeps that encoder. Otherwise its encoder gets the spare layers.
+    From trained weights it keeps their encoder. Otherwise its encoder gets the spare layers. Given
+    the `teacher`'s configuration, it starts from the teacher in place of `start_from`'s student.
     """
-    values, (encoder, decoder) = recipe.model_dump(by_alias=True), recipe.model.depths
-    is_fitted = (
+    values = recipe.model_dump(by_alias=True)
+    model = teacher or recipe.model
+    encoder, decoder = model.depths
+    is_warm_started = (
         recipe.curriculum.start_from_teacher or recipe.start_from or recipe.pretraining_batches
     )
-    values["model"] |= {
-        "encoder_layers": encoder + (0 if is_fitted else decoder - 1),
+    values["model"] = model.model_dump(by_alias=True) | {
+        "encoder_layers": encoder if is_warm_started else encoder + decoder - 1,
         "decoder_layers": 1,
     }
     values["training"]["distillation"] = recipe.targets == "distilled"
@@ -155,7 +200,9 @@ def shallow_recipe(recipe: Recipe, steps: int) -> Recipe:
         "total_steps": steps,
         "start_from_teacher": recipe.curriculum.start_from_teacher,
     }
-    return Recipe.model_validate(values | {"decoding": {"k": 1}}, context=recipe.registry)
+    values["decoding"] = {"k": 1}
+    kind = _RecipeFromTeacher if teacher else Recipe
+    return kind.model_validate(values, context=recipe.registry)
 
 
 def _student(pipeline: Pipeline) -> TextTranslator:

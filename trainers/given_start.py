@@ -1,7 +1,9 @@
-"""The model folder that `start_from` names, checked against the recipe."""
+"""The model folder that `start_from` names, checked against the recipes that start from it."""
 
+import logging
 import shutil
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,8 @@ from trainers.config.file import RecipeFile, value_at, with_value
 from trainers.config.recipe import Recipe
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.data.demo import DEMO
-from trainers.data.settings import START_FILE
+from trainers.data.languages import code_of
+from trainers.data.settings import START_FILE, Data
 from trainers.data.sources.description import VectorDescription
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
@@ -21,11 +24,13 @@ from trainers.teachers import OwnTeacher
 
 PHASE_KEYS = {*SCHEDULE_KEYS} - {"total_steps", "nat_steps"}
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class StartFiles:
     weights: dict[str, Path]
-    """Those of the student, and of the teacher if the recipe trains one."""
+    """Those of the student, and of the teacher if any recipe trains one."""
     vocabulary: Path
     source: VectorDescription | None
     encoder: dict[str, str]
@@ -46,54 +51,106 @@ class StartFiles:
 
 
 def fill_from_start(file: RecipeFile) -> None:
-    """What the file leaves out of the model, its objective and its decoding is the folder's.
+    """Fill in what the file leaves out of the model, objective and decoding from the folder.
 
     The model has been through its curriculum, so it goes on at its final k unless told otherwise.
     """
-    if not isinstance(place := file.values.get("start_from"), str):
+    folder = file.values.get("start_from")
+    if not isinstance(folder, str):
         return
-    theirs, written = ModelFiles(Path(place)).values, file.values.get("curriculum")
-    taken = {name: theirs.get(name) or {} for name in ("model", "decoding")}
-    taken["teacher.model"] = value_at(theirs, "teacher.model") or {}
-    curriculum = {k: v for k, v in theirs["curriculum"].items() if k not in SCHEDULE_KEYS}
-    if value_at(written, "objective") in (None, curriculum.get("objective")):
-        taken["curriculum"] = curriculum
-    if not any(value_at(written, key) is not None for key in PHASE_KEYS):
-        taken["curriculum"] = taken.get("curriculum", {}) | {"at_steps": 0, "sat_steps": 0}
-    for section, values in taken.items():
-        if isinstance(own := value_at(file.values, section) or {}, dict):
-            file.values = with_value(file.values, section, values | own)
+    files = ModelFiles(Path(folder))
+    stored, written = files.values, file.values.get("curriculum")
+    inherited = {name: stored.get(name) or {} for name in ("model", "decoding")}
+    inherited["teacher.model"] = _teacher_section(files)
+    curriculum = {}
+    if value_at(written, "objective") in (None, stored["curriculum"].get("objective")):
+        curriculum = {k: v for k, v in stored["curriculum"].items() if k not in SCHEDULE_KEYS}
+    file.inherited = {k: v for k, v in curriculum.items() if value_at(written, k) is None}
+    if all(value_at(written, key) is None for key in PHASE_KEYS):
+        curriculum |= {"at_steps": 0, "sat_steps": 0}
+    if curriculum:
+        inherited["curriculum"] = curriculum
+    for section, values in inherited.items():
+        given = value_at(file.values, section) or {}
+        if isinstance(given, dict):
+            file.values = with_value(file.values, section, values | given)
 
 
-def given_start(recipe: Recipe) -> StartFiles | None:
-    if not (folder := recipe.start_from):
+def _teacher_section(files: ModelFiles) -> dict[str, Any]:
+    """The `teacher.model` of the folder's teacher. Its recipe does not describe one that came from
+    `teacher.path`."""
+    section: dict[str, Any] = value_at(files.values, "teacher.model") or {}
+    config = files.description.teacher
+    if config and config.shape != ModelConfig.model_validate(section).shape:
+        return config.model_dump(by_alias=True, exclude_none=True)
+    return section
+
+
+def given_start(recipes: Sequence[Recipe]) -> StartFiles | None:
+    """Check the folder against every recipe that will start from it. They share their files."""
+    first = recipes[0]
+    folder = first.start_from
+    if not folder:
         return None
-    files, data = ModelFiles(folder), DEMO if recipe.data == "demo" else recipe.data
-    source, checksums = files.description.source, files.description.checksums
-    if bool(source) != bool(data.originals):
-        raise InputError(
-            f"{folder} reads {files.data().source}, and not {data.source}. Give another."
-        )
-    others = [data.vocab] if data.vocab else []
-    if recipe.teacher.path and (recipe.teacher.path / VOCABULARY_FILE).exists():
-        others.append(recipe.teacher.path / VOCABULARY_FILE)
-    for other in (path for path in others if Vocabulary(path).model != files.vocabulary.model):
-        raise InputError(f"{folder} has another vocabulary than {other}. Leave that one out.")
-    _require_fit(recipe.model, ModelConfig.model_validate(files.values["model"]), "model", folder)
+    files = ModelFiles(folder)
+    data = DEMO if first.data == "demo" else first.data
+    _check_languages(files, data)
+    vocabularies = [data.vocab] if data.vocab else []
+    if first.teacher.path and (first.teacher.path / VOCABULARY_FILE).exists():
+        vocabularies.append(first.teacher.path / VOCABULARY_FILE)
+    for path in vocabularies:
+        if Vocabulary(path).model != files.vocabulary.model:
+            raise InputError(f"{folder} has another vocabulary than {path}. Leave that one out.")
+
+    student_config = ModelConfig.model_validate(files.values["model"])
+    for recipe in recipes:
+        _require_fit(recipe.model, student_config, "model", folder)
+    checksums = files.description.checksums
+    encoder = {Path(n).name: d for n, d in checksums.items() if n.startswith(IMAGE_ENCODER)}
     weights = {"student": files.unchanged(STUDENT)}
-    if recipe.needs_teacher and not recipe.teacher.path:
-        if not isinstance(teacher := files.teacher(), OwnTeacher):
+    start = StartFiles(weights, folder / VOCABULARY_FILE, files.description.source, encoder)
+
+    taught = [recipe for recipe in recipes if recipe.needs_teacher and not recipe.teacher.path]
+    # An export has its study's digest, which covers the teacher if any trial there needed it.
+    is_pinned_to_more = data.digests.get("start", start.digest) != start.digest
+    teacher = files.teacher() if taught or is_pinned_to_more else None
+    if not isinstance(teacher, OwnTeacher):
+        if taught:
             raise InputError(
                 f"{folder} has no teacher of ours to go on from. Give teacher.path, or set "
-                "training.distillation to false and decoding.npd to 1."
+                "training.distillation to false and decoding.npd to 1, in every range and baseline."
             )
+        return start
+    for recipe in taught:
         _require_fit(recipe.teacher.model, teacher.config, "teacher.model", folder)
-        weights["teacher"] = teacher.weights
-    encoder = {Path(n).name: own for n, own in checksums.items() if n.startswith(IMAGE_ENCODER)}
-    return StartFiles(weights, folder / VOCABULARY_FILE, source, encoder)
+    return replace(start, weights=weights | {"teacher": teacher.weights})
 
 
-def _require_fit(own: ModelConfig, theirs: ModelConfig, key: str, folder: Path) -> None:
-    if not own.can_start_from(theirs):
-        size = ", ".join(f"{name} {value}" for name, value in theirs.shape.items())
-        raise InputError(f"in {folder}, {key} has {size}. Leave the recipe's own sizes out.")
+def _check_languages(files: ModelFiles, data: Data) -> None:
+    """Refuse the opposite direction. Another pair may be meant, as transfer learning."""
+    trained = files.data()
+    if bool(files.description.source) != bool(data.originals):
+        raise InputError(
+            f"{files.folder} reads {trained.source}, and not {data.source}. Give another."
+        )
+    trained_pair, pair = (trained.source, trained.target), (data.source, data.target)
+    if pair == trained_pair:
+        return
+    trained_codes, codes = [*map(code_of, trained_pair)], [*map(code_of, pair)]
+    difference = (
+        f"{files.folder} translates {trained.source} into {trained.target}, and not "
+        f"{data.source} into {data.target}"
+    )
+    if pair[::-1] == trained_pair or codes[::-1] == trained_codes != codes:
+        raise InputError(f"{difference}. Swap data.source and data.target, or give another folder.")
+    if codes != trained_codes:
+        log.warning(f"{difference}. Its vocabulary is kept, and may suit the new text badly.")
+
+
+def _require_fit(config: ModelConfig, trained: ModelConfig, key: str, folder: Path) -> None:
+    mismatch = config.mismatch(trained)
+    if mismatch:
+        raise InputError(
+            f"in {folder}, {key}.{mismatch}, so its weights do not fit. Leave the sizes and layers "
+            f"of {key} out of the recipe, its ranges and its baselines."
+        )

@@ -1,11 +1,12 @@
 """The teacher that `teacher.path` names, checked against the recipe."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainers.config.recipe import NOT_OURS, Recipe
+from trainers.config.recipe import NOT_OURS, OTHER_SIZE, Recipe
 from trainers.data.demo import DEMO
 from trainers.data.settings import Data
 from trainers.data.text import GivenFiles
@@ -33,19 +34,29 @@ class OwnFiles:
         return {"teacher": self.teacher.config.model_dump(by_alias=True)}
 
 
-def given_teacher(recipe: Recipe) -> GivenFiles | None:
-    place, prompt = recipe.teacher.path, recipe.teacher.prompt
-    data = DEMO if recipe.data == "demo" else recipe.data
-    if place and is_hugging_face(place):
-        if recipe.curriculum.start_from_teacher:
+def given_teacher(recipes: Sequence[Recipe]) -> GivenFiles | None:
+    """Check the teacher against every recipe that will use it. They share their files."""
+    first = recipes[0]
+    path, prompt = first.teacher.path, first.teacher.prompt
+    data = DEMO if first.data == "demo" else first.data
+    warm_started = [recipe.model for recipe in recipes if recipe.copies_teacher]
+    if path and is_hugging_face(path):
+        if warm_started:
             raise InputError(f"{NOT_OURS}. Set it to false.")
-        return HuggingFaceFiles.find(place, prompt, (data.source, data.target))
+        return HuggingFaceFiles.find(path, prompt, (data.source, data.target))
     if prompt:
         raise InputError("teacher.prompt is for a Hugging Face model. Name one, or remove it.")
-    return _open_teacher(place, data) if place else None
+    if not path:
+        return None
+    files = _open_teacher(path, data)
+    for config in warm_started:
+        mismatch = config.mismatch(files.teacher.config)
+        if mismatch:
+            raise InputError(f"in {path}, teacher.model.{mismatch}. {OTHER_SIZE}.")
+    return files
 
 
-def _open_teacher(folder: Path, data: Data) -> GivenFiles:
+def _open_teacher(folder: Path, data: Data) -> OwnFiles:
     """A teacher uses none of its folder's plugins, so they are not run."""
     files = ModelFiles(folder)
     if not (teacher := files.teacher()):

@@ -17,27 +17,33 @@ from trainers.data.lines import read_lines
 from trainers.data.notes import Notes
 from trainers.data.pairs import rows_of, summarised, with_references
 from trainers.data.settings import VECTOR_KEYS, Data, Sides
-from trainers.data.text import Text, blaming
+from trainers.data.text import GivenFiles, Text, blaming
 from trainers.data.tokens import END
 from trainers.errors import InputError
-from trainers.given_start import given_start
+from trainers.given_start import StartFiles, given_start
 from trainers.given_teacher import given_teacher
 from trainers.saved.model_files import ModelFiles
 
 READING_KEYS = ("data.columns", "data.quoting", "data.encoding", "data.images", "data.features")
 
 
-def read_text(recipe: Recipe) -> Text:
-    with blaming("teacher.path"):
-        teacher = given_teacher(recipe)
-    with blaming("start_from"):
-        start = given_start(recipe)
+def read_text(recipe: Recipe, variants: Sequence[Recipe] = ()) -> Text:
+    """`variants` are the other recipes that will be trained on the same files, as in a search."""
+    teacher, start = given_models([recipe, *variants])
     if (data := recipe.data) != "demo" and data.source in VECTOR_KEYS:
         if not data.originals:
             keys = " and ".join(f"data.{key}" for key in VECTOR_KEYS[data.source])
             raise InputError(f"data.source is {data.source}, so give {keys} too.")
         return Captions(data, start)
     return Text(recipe.data, teacher, recipe.pretrain.corpora if recipe.pretrain else (), start)
+
+
+def given_models(recipes: Sequence[Recipe]) -> tuple[GivenFiles | None, StartFiles | None]:
+    """The models of `teacher.path` and `start_from`, checked against each of the recipes."""
+    with blaming("teacher.path"):
+        teacher = given_teacher(recipes)
+    with blaming("start_from"):
+        return teacher, given_start(recipes)
 
 
 def read_to_score(

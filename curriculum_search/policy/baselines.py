@@ -1,9 +1,6 @@
 """What the best searched trial is measured against."""
 
-from collections.abc import Iterator
 from typing import Any
-
-from pydantic import ValidationError
 
 from curriculum_search.space.definition import flattened
 from curriculum_search.space.sample import Sample
@@ -32,27 +29,17 @@ def baselines(sample: Sample, space: Space | None = None) -> dict[str, Sample]:
     """
     built_in = SCHEDULES if not space or space.search.built_in_baselines else {}
     named = {name: sample.rescheduled(schedule) for name, schedule in built_in.items()}
-    named |= dict(_own(sample, space)) if space else {}
+    if space:
+        named |= {name: space.own_baseline(name, sample) for name in space.search.own_baselines}
     distinct: dict[str, str] = {}
     for name, baseline in named.items():
         distinct.setdefault(baseline.identity, name)
     return {name: named[name] for name in distinct.values()}
 
 
-def _own(sample: Sample, space: Space) -> Iterator[tuple[str, Sample]]:
-    for name, settings in space.search.own_baselines.items():
-        values = dict(flattened(settings))
-        try:
-            baseline = sample.overridden(values, space.registry)
-            baseline.at_scale(space.search.scales[0])
-        except ValidationError:  # such as phases that do not fit in this sample's steps
-            baseline = space.typical.overridden(values)
-        yield name, baseline
-
-
 def paper_method(typical: Sample, steps: int) -> Sample:
     """The paper's schedule, objective, layers, optimiser, random start and NPD, with nothing tuned
-    by the search. The teacher stays the study's."""
+    by the search. The teacher stays the study's, and so do the weights of `start_from`."""
     recipe = typical.recipe
     curriculum = recipe.curriculum.rescheduled(
         total_steps=steps, objective=DEFAULT_OBJECTIVE.name, start_from_teacher=False
@@ -79,9 +66,15 @@ def _paper_settings(recipe: Recipe, steps: int) -> dict[str, dict[str, Any]]:
         training["learning_rate"] = RATE_TIMES_WIDTH / recipe.model.d_model
     if recipe.training.flat_rate:
         training |= {"warmup_steps": min(max(steps // 8, 1), MOST_WARMUP), "cooldown": 0.15}
+    model, npd = PLAIN_LAYERS, PAPER_NPD
+    if recipe.start_from:
+        # The folder's weights fit only its own layers, and its teacher is kept only if it is used.
+        model = PLAIN_LAYERS | recipe.model.model_dump(include={"rotary", "qk_norm"})
+        if not (recipe.needs_teacher or recipe.teacher.path):
+            npd = 1
     return {
         "pretrain": {"method": "none"},
-        "model": PLAIN_LAYERS,
+        "model": model,
         "training": training,
-        "decoding": {"npd": PAPER_NPD},
+        "decoding": {"npd": npd},
     }

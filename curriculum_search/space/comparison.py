@@ -71,7 +71,7 @@ class Comparison:
 
     def check_texts(self) -> "list[Text]":
         """Each recipe's text."""
-        read: dict[str, Text] = {}
+        read: dict[tuple[str, bool], Text] = {}
         texts = []
         for space in self.compared.values():
             space.require_libraries()
@@ -85,7 +85,14 @@ class Comparison:
                     recipe.pretrain,
                 )
             )
-            texts.append(text := read.get(files) or read.setdefault(files, space.check_text()))
+            # A text that has the teacher of `start_from` also serves recipes that need none.
+            needs_start_teacher = bool(recipe.start_from) and recipe.needs_teacher
+            text = read.get((files, True)) or read.get((files, needs_start_teacher))
+            if text:
+                space.check_given_models()
+            else:
+                text = read[files, needs_start_teacher] = space.check_text()
+            texts.append(text)
             first = next(iter(self.compared.values())).file.path
             if text.digests["valid"] != texts[0].digests["valid"]:
                 problem = f"{first} has another validation text. Give them the same data.valid"

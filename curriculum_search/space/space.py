@@ -47,7 +47,7 @@ class Space:
         for key in file.values.keys() - set(SECTIONS):
             raise file.error(str(key), f"unknown key. {suggestion(str(key), SECTIONS)}")
         file.load_plugins()
-        self.registry = replace(file.registry, stretch=stretch)
+        self.registry = replace(file.registry, stretch=stretch, inherited=file.inherited)
         # A section with every line commented out is an empty one.
         values = {
             k: v for k, v in upgraded(file.values).items() if v is not None and k != "plugins"
@@ -219,15 +219,41 @@ class Space:
 
     def read_text(self) -> "Text":
         """Read the data through, with any fault in it put down to this file."""
+        from trainers.data.text import blaming
         from trainers.inputs import read_text
 
-        # A teacher that the user brings must suit the samples that start from it too.
-        starting = (s for s in self.distinct_samples if s.recipe.curriculum.start_from_teacher)
-        sample = next(starting, self.typical) if self.typical.recipe.teacher.path else self.typical
+        recipe = self.typical.recipe
+        has_given_model = recipe.start_from or recipe.teacher.path
+        variants = [sample.recipe for sample in self._trainable()] if has_given_model else []
+        with blaming(str(self.file.path), None):
+            return read_text(recipe, variants)
+
+    def check_given_models(self) -> None:
+        """Check a recipe against `teacher.path` and `start_from`, without reading its data."""
+        from trainers.data.text import blaming
+        from trainers.inputs import given_models
+
+        with blaming(str(self.file.path), None):
+            given_models([self.only_recipe()])
+
+    def _trainable(self) -> Iterator[Sample]:
+        """The samples, each followed by the baselines that it would get as the best one."""
+        for sample in (self.typical, *self.first_samples, *self.distinct_samples):
+            yield sample
+            if self.search.built_in_baselines and sample.recipe.curriculum.stages:
+                yield sample.rescheduled({})  # which may distil where the stages do not
+            for name in self.search.own_baselines:
+                yield self.own_baseline(name, sample)
+
+    def own_baseline(self, name: str, sample: Sample) -> Sample:
+        """The user's baseline with the sample's other settings, or else with the typical ones."""
+        values = dict(flattened(self.search.own_baselines[name]))
         try:
-            return read_text(sample.recipe)
-        except InputError as error:
-            raise InputError(f"{self.file.path}: {error}") from None
+            baseline = sample.overridden(values, self.registry)
+            baseline.at_scale(self.search.scales[0])
+        except ValidationError:  # such as phases that do not fit in this sample's steps
+            return self.typical.overridden(values)
+        return baseline
 
     def require_libraries(self) -> None:
         own = (dict(flattened(settings)) for settings in self.search.own_baselines.values())

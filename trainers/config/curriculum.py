@@ -210,7 +210,8 @@ class Curriculum(Settings):
         name = objective_name((values | {"curriculum.objective": self.objective}).get)
         kind, written = self.registry.objectives[name], self.model_extra or {}
         own = kind.model_validate({k: v for k, v in written.items() if k in kind.model_fields})
-        return own.sized(self.registry.stretch)
+        stretch = self.registry.stretch
+        return own.without_outgrown(self.registry.inherited, stretch).sized(stretch)
 
     def resolved(self) -> dict[str, Any]:
         """The values that shape training, defaults included, and none of the others."""

@@ -32,6 +32,8 @@ class RecipeFile:
     lines: dict[str, int] = field(default_factory=dict)
     overridden: list[str] = field(default_factory=list)
     registry: Registry = BUILT_IN
+    inherited: dict[str, Any] = field(default_factory=dict)
+    """The values of `curriculum` that were filled in from the folder of `start_from`."""
 
     @classmethod
     def read(cls, path: Path) -> "RecipeFile":

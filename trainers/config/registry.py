@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -40,6 +40,8 @@ class Registry:
     stretch: float = 1
     """The target tokens for each source token that nearly all pairs stay within, once the corpus
     has been read. Objectives size themselves by it."""
+    inherited: Mapping[str, Any] = field(default_factory=dict)
+    """The objective's settings that came from `start_from`, and so suit another corpus."""
 
     @cached_property
     def objective_settings(self) -> dict[str, FieldInfo]:

@@ -78,9 +78,21 @@ class ModelConfig(Settings):
         return None
 
     def can_start_from(self, other: "ModelConfig") -> bool:
-        """A shallower decoder takes the other's first layers."""
-        deepened = self.model_copy(update={"decoder_layers": max(self.depths[1], other.depths[1])})
-        return deepened.shape == other.shape
+        return self.mismatch(other) is None
+
+    def mismatch(self, trained: "ModelConfig") -> str | None:
+        """Describe a setting that keeps this model from taking the trained model's weights.
+
+        A shallower decoder is no mismatch: it takes the first layers.
+        """
+        compared = ("d_model", "d_hidden", "heads", "rotary", "qk_norm")
+        values = {key: (getattr(trained, key), getattr(self, key)) for key in compared}
+        values["encoder_layers"] = trained.depths[0], self.depths[0]
+        values["decoder_layers"] = trained.depths[1], max(self.depths[1], trained.depths[1])
+        for key, (trained_value, value) in values.items():
+            if value != trained_value:
+                return f"{key} is {trained_value}, not {value}".lower()
+        return None
 
     @property
     def shape(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainers.data.tokens import END, PAD
+from trainers.errors import TrainingError
 from trainers.model.config import LENGTH_PREDICTOR, ModelConfig, Tune
 from trainers.model.dropout import Dropout, drop
 from trainers.model.layers import DecoderLayer, EncoderLayer, LayerCache, Memory, initialise_linear
@@ -45,10 +46,37 @@ class Transformer(nn.Module):
                 for sublayer in layer.children():
                     nn.init.zeros_(sublayer.get_parameter("output.weight"))
 
-    def load_weights(self, weights: Mapping[str, Tensor], strict: bool = True) -> None:
-        """A lexicon comes with the weights, so whatever starts from them has it too."""
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Load all of the model's weights, and any lexicon that is stored with them."""
         self.lexicon = Lexicon.among(weights)
-        self.load_state_dict(weights, strict)
+        self.load_state_dict(weights)
+
+    def warm_start(self, weights: Mapping[str, Tensor]) -> None:
+        """Load another model's weights, to train on from them.
+
+        Only three differences are allowed. The other's decoder may be deeper, and then gives its
+        first layers. The objective's head and the length predictor are each loaded if both models
+        have the same one, and otherwise keep their initial values. Any other raises TrainingError.
+        """
+        self.lexicon = Lexicon.among(weights)
+        initial = self.state_dict()
+        loaded = {
+            name: tensor
+            for name, tensor in weights.items()
+            if not name.startswith("decoder.") or int(name.split(".")[1]) < len(self.decoder)
+        }
+        for prefix in ("head.", f"{LENGTH_PREDICTOR}."):
+            if _shapes(loaded, prefix) != _shapes(initial, prefix):
+                loaded = {n: tensor for n, tensor in loaded.items() if not n.startswith(prefix)}
+                loaded |= {n: tensor for n, tensor in initial.items() if n.startswith(prefix)}
+        mismatched = _shapes(loaded).items() ^ _shapes(initial).items()
+        if mismatched:
+            name, _ = min(mismatched)
+            raise TrainingError(
+                f"The weights to start from do not fit the model: they differ in {name}. Give the "
+                "model the sizes and layers that they were trained with."
+            )
+        self.load_state_dict(loaded)
 
     def freeze_except(self, tune: Tune) -> None:
         """A length predictor and a head start from nothing, so they are always trained."""
@@ -140,6 +168,10 @@ class Transformer(nn.Module):
 
     def _positions(self, start: int, count: int) -> Tensor:
         return torch.arange(start, start + count, device=self.device)[:, None]
+
+
+def _shapes(weights: Mapping[str, Tensor], prefix: str = "") -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in weights.items() if name.startswith(prefix)}
 
 
 def additive(visible: Tensor) -> Tensor:

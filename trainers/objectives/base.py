@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pydantic import ConfigDict
@@ -143,6 +143,11 @@ class Objective(Settings):
 
     def sized(self, stretch: float) -> Self:
         """With the settings filled in that follow how much longer the corpus's targets can be."""
+        return self
+
+    def without_outgrown(self, inherited: Mapping[str, Any], stretch: float) -> Self:
+        """Reset the settings inherited from `start_from` that are too small for the new corpus,
+        so that `sized` chooses them again."""
         return self
 
     def layout(self, source: NDArray[Any], target: NDArray[Any]) -> Layout:

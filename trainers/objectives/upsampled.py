@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, Strict
@@ -35,6 +36,12 @@ class Upsampled(Objective):
             return self
         upsample = min(max((int(4 * stretch) + 1) / 4, LEAST), float(MOST))
         return self.model_copy(update={"upsample": upsample})
+
+    def without_outgrown(self, inherited: Mapping[str, Any], stretch: float) -> Self:
+        """A ratio that is large enough stays, since the weights were trained with it."""
+        if inherited.get("upsample") == self.upsample and self.ratio < stretch:
+            return self.model_copy(update={"upsample": "auto"})
+        return self
 
     def frames(self, source_lengths: Lengths) -> Lengths:
         """How many positions the decoder gets. In whole numbers, so that every device agrees."""

@@ -16,6 +16,7 @@ from trainers.decoding.sequences import Tokens
 from trainers.errors import TrainingError
 from trainers.lexicon.table import universal_lexicon
 from trainers.model.config import LEXICON
+from trainers.model.lexicon import Lexicon
 from trainers.model.transformer import Transformer
 from trainers.model.vectors import new_transformer
 from trainers.pipeline import evaluation
@@ -216,8 +217,10 @@ def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:
             raise TrainingError(f"{OTHER_SIZE}.")
     dataset = workspace.dataset
     model = new_transformer(config, len(dataset.vocabulary), dataset.source.width, training.seed)
-    if start:  # which has no length predictor or head, and may be a lexicon alone
-        model.load_weights(load_file(start.file(workspace)), strict=False)
+    if isinstance(start, UniversalLexicon):
+        model.lexicon = Lexicon.among(load_file(start.file(workspace)))
+    elif start:
+        model.warm_start(load_file(start.file(workspace)))
     model.freeze_except(training.tune)
     return model
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.config.upgrade import upgraded_model
+from trainers.errors import TrainingError
 from trainers.extras import require_extra
 from trainers.files import name_of, read_json
 from trainers.model.config import ModelConfig
@@ -77,10 +78,13 @@ class GivenStart(Weights):
         return True
 
     def file(self, workspace: Workspace) -> Path:
+        if self.role not in workspace.dataset.starts:
+            raise TrainingError(f"The study was begun without the {self.role} of start_from.")
         return workspace.dataset.start_file(self.role)
 
     def digest(self, workspace: Workspace) -> str:
-        return workspace.dataset.starts[self.role]
+        """Weights that the dataset lacks have a name too, so that only their own trial fails."""
+        return workspace.dataset.starts.get(self.role, "missing")
 
 
 @dataclass(eq=False)

@@ -46,7 +46,7 @@ def train(
     with resumable():
         begun = recipe_version(out)
         if origin and origin.resolve() == out.resolve():
-            raise InputError(f"--from {origin} is left as it is. Choose another --out.")
+            raise InputError("--out must differ from --from. Choose another --out.")
         start = [f"start_from={json.dumps(str(origin), ensure_ascii=False)}"] if origin else []
         space = Space.load(recipe, data, [*(overrides or []), *start], {"version": begun})
         if space.file.version == begun != FORMAT_VERSION:

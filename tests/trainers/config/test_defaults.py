@@ -57,8 +57,11 @@ def test_upsample_is_sized_so_that_the_corpus_fits(tmp_path, store, caplog, obje
     assert recipe.resolved()["curriculum"]["upsample"] == 3
     check_fit([recipe], dataset)
     assert not caplog.text
-    check_fit([tiny_recipe({"curriculum": {"objective": objective, "upsample": 2}})], dataset)
+    too_few = tiny_recipe({"curriculum": {"objective": objective, "upsample": 2}})
+    check_fit([recipe, too_few], dataset)
     assert "Set curriculum.upsample to auto" in caplog.text
+    with pytest.raises(InputError, match="could not be learnt"):
+        check_fit([too_few], dataset)
 
 
 def test_a_file_of_format_1_means_what_it_did():

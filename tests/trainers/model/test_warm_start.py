@@ -1,0 +1,56 @@
+"""Which weights a model takes from another that it starts from."""
+
+import pytest
+
+from trainers.errors import TrainingError
+from trainers.model.config import ModelConfig
+from trainers.model.vectors import new_transformer
+from trainers.objectives.dag import WithLinks
+from trainers.objectives.fertility import WithFertilities
+
+SIZES = {"d_model": 8, "d_hidden": 8, "heads": 2, "layers": 2}
+
+
+def model(kind=ModelConfig, vocab_size=10, source_width=0, **changes):
+    return new_transformer(kind(**SIZES | changes), vocab_size, source_width)
+
+
+def trained(**options):
+    """Weights that all differ from their initial values."""
+    return {name: tensor + 1 for name, tensor in model(**options).state_dict().items()}
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "left_initial"),
+    [
+        ({}, {"decoder_layers": 1}, set()),
+        ({"kind": WithLinks}, {"kind": WithLinks}, set()),
+        ({"kind": WithLinks, "length_predictor": True}, {}, set()),
+        ({"length_predictor": True}, {"length_predictor": True}, set()),
+        ({"kind": WithLinks}, {"kind": WithFertilities}, {"head.weight", "head.bias"}),
+        ({}, {"length_predictor": True}, {"fertility.weight", "fertility.bias"}),
+    ],
+)
+def test_only_a_new_head_or_length_predictor_keeps_its_initial_values(source, target, left_initial):
+    weights, student = trained(**source), model(**target)
+    student.warm_start(weights)
+    loaded = student.state_dict()
+    taken = {name for name in loaded.keys() & weights.keys() if loaded[name].equal(weights[name])}
+    assert loaded.keys() - taken == left_initial
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        {"encoder_layers": 1},
+        {"encoder_layers": 3},
+        {"decoder_layers": 3},
+        {"qk_norm": False},
+        {"d_hidden": 16},
+        {"vocab_size": 11},
+        {"source_width": 4},
+    ],
+)
+def test_any_other_weight_that_is_missing_or_left_over_is_an_error(target):
+    with pytest.raises(TrainingError, match="do not fit the model"):
+        model(**target).warm_start(trained())
