@@ -150,7 +150,7 @@ def test_a_space_is_refused_or_ends_with_a_verdict_whose_trials_retrain(
 
 
 def test_a_search_without_a_teacher_ends_with_a_verdict(start, run_study, tmp_path):
-    changes = NO_TEACHER | RATES | {"curriculum.total_steps": 1}
+    changes = NO_TEACHER | RATES
     study = run_study(tuning_space(tmp_path, start("ctc"), changes))
     paper, _ = verdict(study).over_paper
     assert paper.baseline == PAPER_METHOD and not paper.recipe.needs_teacher
