@@ -15,7 +15,13 @@ import torch
 from torch import Tensor
 
 from trainers.checks.check import Check, Failed, checked, require
-from trainers.checks.numerics import GRADIENT_GAP, NOT_COMPILED, PAPERS_TRAINER, with_changes
+from trainers.checks.numerics import (
+    GRADIENT_GAP,
+    NOT_COMPILED,
+    PAPERS_TRAINER,
+    Changes,
+    with_changes,
+)
 from trainers.checks.synthetic import VOCAB_SIZE, random_corpus
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import K
@@ -34,11 +40,11 @@ TASK_MIXES: list[list[K]] = [[1, 2, 3, 6, 9], [2, "N"], ["N"]]
 SCHEDULE_STEPS = 64
 RATES = 0.002, 0.001, 0.004, 0.008
 """The learning rate of each round: warm-up, capture, replay, and replay after a restart."""
-FIRST_JOB = {
+FIRST_JOB: Changes = {
     "model": {"zero_start": False},  # or most weights would have no gradient to compare
     "curriculum": {"stages": [{"steps": SCHEDULE_STEPS, "ks": ["N"]}]},
 }
-NEXT_JOB = {
+NEXT_JOB: Changes = {
     "model": {"dropout": 0.3},
     "training": {"seed": 2, "label_smoothing": 0.4, "muon_rate": 0.005},
 }
@@ -62,7 +68,9 @@ def graph_checks(recipe: Recipe, wide: Recipe | None, runtime: Runtime) -> Itera
     if not runtime.graphed:
         yield Check("graphs", True, why_no_graphs(runtime), skipped=True)
         return
-    variants = {name: {"curriculum": {"objective": name}} for name in OBJECTIVES}
+    variants: dict[str, Changes] = {
+        name: {"curriculum": {"objective": name}} for name in OBJECTIVES
+    }
     variants["bigram loss"] = {"curriculum": {"objective": "ctc_glancing", "bigram_share": 0.5}}
     comparisons = {
         name: partial(replays_agree, with_changes(recipe, changes), runtime)

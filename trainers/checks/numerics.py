@@ -34,6 +34,9 @@ from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
 from trainers.training.trajectory import Trajectory
 
+Changes = Mapping[str, Mapping[str, Any]]
+"""New values for a recipe, by section and key."""
+
 PLAIN = Runtime(torch.device("cpu"), "fp32", compiled=False)
 TASKS: list[list[K]] = [[1], [2, 4], [8, 16], [16, "N"], ["N"]]
 LOSS_GAP, RESUMED_GAP = 0.05, 0.05
@@ -47,7 +50,7 @@ TRY_PLAINER = (
 )
 COMPILED_LAYERS = "compiled layers"
 NOT_COMPILED = "the layers did not compile, as the warning says"
-PAPERS_TRAINER: dict[str, dict[str, Any]] = {
+PAPERS_TRAINER: Changes = {
     "model": PLAIN_LAYERS,
     "training": {"optimiser": "adam"},
 }
@@ -84,7 +87,7 @@ def numerics(recipe: Recipe, wide: Recipe, dataset: Dataset, runtime: Runtime) -
     yield checked("resume", partial(resumes, recipe, dataset), TRY_PLAINER)
 
 
-def with_changes(recipe: Recipe, changes: Mapping[str, Mapping[str, Any]]) -> Recipe:
+def with_changes(recipe: Recipe, changes: Changes) -> Recipe:
     """Return the recipe with these keys of these sections replaced."""
     values = recipe.model_dump(by_alias=True, exclude_defaults=True)
     for section, settings in changes.items():
