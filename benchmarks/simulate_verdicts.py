@@ -54,15 +54,16 @@ class Simulation:
     def _final(self, fresh: np.ndarray, entered: list[int]) -> tuple[int, dict[int, Lead], int]:
         seeds = dict.fromkeys(entered, self.looks[0])
         while True:
-            scores = {own: fresh[own, :count] for own, count in seeds.items()}
-            winner = leader(scores)
-            rivals = [own for own in range(self.baselines) if own != winner]
+            scores = {own: dict(enumerate(fresh[own, :count])) for own, count in seeds.items()}
+            winner = leader(scores, seeds)
+            rivals = [own for own in entered if own != winner]
+            runners_up = [own for own in rivals if own >= self.baselines]
             tails = Tails.of_winner(len(entered), len(fresh), len(rivals), len(self.looks))
             leads = {}
             for rival in rivals:
-                group, count = on_common_seeds(scores, [*dict.fromkeys([winner, rival, *entered])])
-                leads[rival] = lead(fresh[group, :count], self.sentence_noise**2, tails)
-            if not (wanted := seeds_wanted(seeds, winner, leads, self.looks)):
+                group, shared = on_common_seeds(scores, [*dict.fromkeys([winner, rival, *entered])])
+                leads[rival] = lead(fresh[np.ix_(group, shared)], self.sentence_noise**2, tails)
+            if not (wanted := seeds_wanted(seeds, winner, leads, self.looks, runners_up)):
                 return winner, leads, sum(seeds.values())
             seeds |= {own: max(count, seeds[own]) for own, count in wanted.items()}
 

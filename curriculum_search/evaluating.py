@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from curriculum_search.verdict.statistics import Tails, lead, sentence_variance
+from curriculum_search.verdict.statistics import Tails, p_value, paired_test
 from trainers.metrics import Metric
 from trainers.metrics.base import References
 from trainers.metrics.bootstrap import Measurement, paired_p_value
@@ -39,7 +39,8 @@ class Evaluation:
         shown = {
             name: theirs[name] for name in ("bleu", "chrf", "score", "length_ratio", "by_length")
         }
-        return found | {"against": shown | _paired(measured, their_measured) | {"behind": behind}}
+        test = _paired(measured, their_measured, len(self.sources))
+        return found | {"against": shown | test | {"behind": behind}}
 
     def _described(self, record: Record) -> tuple[dict[str, Any], Measurement, Errors]:
         texts = record["translations"], self.references
@@ -54,11 +55,17 @@ class Evaluation:
         return found, measured, errors
 
 
-def _paired(own: Measurement, other: Measurement) -> dict[str, float]:
-    scores, resampled = zip(*(([m.score()], [m.as_sacrebleu]) for m in (own, other)), strict=True)
-    found = lead(np.array(scores), sentence_variance(np.array(resampled)), Tails.of_pairs(1))
-    p = paired_p_value([own], [other])
-    return {"lead": found.score, "low": found.low, "high": found.high, "p": p}
+def _paired(own: Measurement, other: Measurement, sentences: int) -> dict[str, float | None]:
+    scores = np.array([[own.score()], [other.score()]])
+    resampled = np.array([[own.as_sacrebleu], [other.as_sacrebleu]])
+    lead = paired_test(scores, resampled, sentences, Tails.of_pairs(1), covers_seeds=False)
+    fields = lead.as_json()
+    return {
+        "lead": lead.score,
+        **{name: fields[name] for name in ("low", "high", "sentences_needed")},
+        "p": p_value(lead, contenders=2, seeds=1, leads=1) if lead.is_tested else None,
+        "sacrebleu_p": paired_p_value([own], [other]) if lead.is_tested else None,
+    }
 
 
 def as_text(found: dict[str, Any], metric: str, against: str | None) -> str:
@@ -98,12 +105,14 @@ def _comparison(other: dict[str, Any], metric: str, name: str) -> list[str]:
     lines = ["", f"The sentences on which it is furthest behind {name}:"] if other["behind"] else []
     for sentence in other["behind"]:
         lines += [*(f"  {kind:12}{text}" for kind, text in sentence.items()), ""]
+    lines = lines or [""]
+    lines.append(f"{name} has BLEU {other['bleu']:.2f} and chrF {other['chrf']:.2f}")
+    lead = f"The lead over it is {other['lead']:+.2f} {metric}"
+    if needed := other["sentences_needed"]:
+        return [*lines, f"{lead}. It is untested, since a test needs at least {needed} sentences."]
+    p = "p < 0.001" if other["p"] < 0.001 else f"p = {other['p']:.3f}"
     return [
-        *(lines or [""]),
-        f"{name} has BLEU {other['bleu']:.2f} and chrF {other['chrf']:.2f}",
-        f"The lead over it is {other['lead']:+.2f} {metric} (95% interval {other['low']:+.2f} to "
-        f"{other['high']:+.2f}).",
-        f"sacreBLEU's paired bootstrap gives p = {other['p']:.3f}. It is one-sided, so the "
-        "interval matches a threshold of 0.025.",
-        "Both cover the choice of sentences alone. `compare` covers seed noise too.",
+        *lines,
+        f"{lead} (95% interval {other['low']:+.2f} to {other['high']:+.2f}, two-sided {p}).",
+        "That covers the choice of sentences alone. `compare` covers seed noise too.",
     ]

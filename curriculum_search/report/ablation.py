@@ -13,7 +13,8 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.values import as_written
 from curriculum_search.study.words import outcome
-from curriculum_search.verdict.statistics import mean_margin
+from curriculum_search.verdict.leads import on_shared_seeds
+from curriculum_search.verdict.statistics import MIN_DEGREES_OF_FREEDOM, mean_margin
 from trainers.config.effect import FINAL_K
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.curriculum.pacing import PACINGS as PACING_FUNCTIONS
@@ -63,10 +64,13 @@ class Scores:
     """A cell's mean over fresh seeds, with its interval, or without those its one score."""
 
     def __init__(self, findings: Findings) -> None:
-        self._runs = findings.verdict.runs if findings.verdict else {}
+        runs = findings.verdict.runs if findings.verdict else {}
+        shared = on_shared_seeds(runs, list(runs)) if runs else {}
+        seeds = min(map(len, shared.values()), default=0)
+        self._runs = shared if seeds > 1 else {}
         self.note = "BLEU on the validation set" + (
-            ": the mean over fresh seeds, and its 95% interval from their noise, pooled over the "
-            "contenders. A score alone is of one seed."
+            f": the mean over the {seeds} fresh seeds that all contenders have, and its 95% "
+            "interval from their pooled noise. A score alone is of one seed."
             if self._runs
             else ", from one seed. search.finalists gives more cells an interval."
         )
@@ -78,6 +82,8 @@ class Scores:
         if trial not in seeds:
             return _cell(trial, getattr(trial, field))
         alike = [own for other, own in seeds.items() if other.sample.family == trial.sample.family]
+        if sum(len(own) - 1 for own in alike) < MIN_DEGREES_OF_FREEDOM:
+            return f"{fmean(seeds[trial]):.2f} (too few seeds for an interval)"
         return f"{fmean(seeds[trial]):.2f} ± {mean_margin(len(seeds[trial]), alike):.2f}"
 
 

@@ -14,7 +14,7 @@ from curriculum_search.study.trial import Trial
 from curriculum_search.study.values import settings
 from curriculum_search.study.words import called, metric_name, trial_name
 from curriculum_search.verdict import test_sets
-from curriculum_search.verdict.leads import Runs, mean_bleu, mean_score
+from curriculum_search.verdict.leads import Runs, lost_runs_sentence, mean_bleu, mean_score
 from curriculum_search.verdict.race import Race, stored_race
 from curriculum_search.verdict.verdict import answer, best_trial
 from trainers.caching import cached_property
@@ -71,6 +71,8 @@ class Findings:
         leader = f"The best score, {score}, is that of {called(self.best)}"
         if not all(trial.finished for trial in self.study.trials):
             return f"{leader}, so far. There is no verdict yet."
+        if lost := [trial for trial in self.study.with_role("confirmation") if trial.lost]:
+            return f"{leader}. There is no verdict yet: {lost_runs_sentence(lost)}"
         if self.study.description.compared:
             return "A run of the first recipe has failed, so there is no lead over it to give."
         return (
@@ -125,7 +127,7 @@ class Findings:
     def testable(self) -> list[Trial]:
         """The runs that the test set may see."""
         runs = (run for trial, own in self.contenders.items() for run in (trial, *own))
-        return list(dict.fromkeys([*self.chosen, *runs]))
+        return [run for run in dict.fromkeys([*self.chosen, *runs]) if not run.lost]
 
     @cached_property
     def tests(self) -> list[test_sets.SetResult]:
@@ -137,12 +139,12 @@ class Findings:
     @cached_property
     def best_scores(self) -> dict[str, Any]:
         """The best trial's record, with the BLEU signature and the translations."""
-        return self.study.scores(self.best) if self.best else {}
+        return self.study.scores(self._best_run) if self._best_run else {}
 
     @cached_property
     def teacher_scores(self) -> dict[str, Any]:
         """The best trial's teacher's record."""
-        return self.study.teacher_scores(self.best) if self.best else {}
+        return self.study.teacher_scores(self._best_run) if self._best_run else {}
 
     @cached_property
     def errors(self) -> dict[str, Errors]:
@@ -206,6 +208,11 @@ class Findings:
             for trial, own in zip(trials, values, strict=True)
         ]
 
+    @property
+    def _best_run(self) -> Trial | None:
+        """The best trial or, if a comparison lost that run, its recipe's first complete one."""
+        return self.contenders[self.best][0] if self.best and self.best.lost else self.best
+
     def _fresh_runs(self, trial: Trial) -> list[Trial]:
         return self.verdict.runs.get(trial, []) if self.verdict else []
 
@@ -228,6 +235,7 @@ class Findings:
             "confirmed_score": self.confirmed_score(trial),
             "test_score": self.test_score(trial),
             "confirmed_bleu": self.confirmed_bleu(trial),
+            "confirmed_seeds": len(self._fresh_runs(trial)) or None,
             "teacher_bleu": self.study.teacher_bleu(trial),
             "test_bleu": self.test_bleu(trial),
             "decoding_seconds": self.decoding(trial).get("seconds"),

@@ -34,8 +34,10 @@ def latex(findings: Findings) -> str:
     }
     note = f"BLEU signature: {findings.best_scores.get('signature')}"
     if verdict := findings.verdict:
-        means = f"The column {verdict.seeds_name} has the means to report"
-        note = f"{means}, and the others are of each trial's first run alone. {note}"
+        scope = "These scores are"
+        if verdict.seeds_name in columns:
+            scope = f"The column {verdict.seeds_name} has the means to report, and the others are"
+        note = f"{scope} of each trial's first run alone. {note}"
     leaderboard = tables.Grid.of_trials(
         findings, "The best trials at full length", ["", *columns], rows, note
     )

@@ -1,20 +1,21 @@
 """The report's tables as plain text, for the terminal, the page and LaTeX to lay out."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
-from typing import TypeVar
 
 from curriculum_search.report.findings import Findings
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import called, listed
-from curriculum_search.verdict.leads import Gap, Runs
+from curriculum_search.verdict.leads import Gap, Runs, have_same_seeds, valid_score
 from curriculum_search.verdict.statistics import Lead
 from curriculum_search.verdict.test_sets import SetResult
 
 ONE_TEACHER = "All the seeds of a trial share one teacher, so the intervals leave out its noise."
 
-T = TypeVar("T")
+UNEQUAL_SEEDS = (
+    "Their seeds differ, so each lead and its two means are on the seeds that both have."
+)
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,17 @@ class Grid:
 
 
 def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
-    """The leaderboard's scores, leaving out the kinds that no trial has."""
+    """The leaderboard's scores, leaving out the kinds that no trial has.
+
+    Means over different seeds do not compare, so then only the table of leads gives means.
+    """
     seeds = findings.verdict.seeds_name if findings.verdict else ""
     kinds: dict[str, Callable[[Trial], float | None]] = {
         # Under BLEU, these two headings are one. So are the two for the test set.
         f"valid {findings.metric}": lambda trial: trial.valid_score,
         "valid BLEU": lambda trial: trial.valid_bleu,
         "one pass": lambda trial: trial.one_pass_bleu,
-        seeds: findings.confirmed_score,
+        seeds: findings.confirmed_score if have_same_seeds(findings.contenders) else lambda _: None,
         "teacher": lambda t: findings.study.teacher_bleu(t) if findings.teachers_differ else None,
     }
     if not findings.tests:  # whose tables have the mean over seeds, and a system has one test score
@@ -66,46 +70,44 @@ def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
 def validation_table(findings: Findings) -> Grid | None:
     if not (verdict := findings.verdict):
         return None
-    heading, leads = _by_row(findings, verdict.gaps, verdict.gaps)
-    rows = {trial: [called(trial), *[""] * 4] for trial in _in_order(findings, leads)}
-    for trial, runs in verdict.runs.items():
-        rows[trial][1] = _spread([run.valid_score or 0 for run in runs])
-    for trial, (_, _, lead) in leads.items():
-        rows[trial][2:] = f"{lead.score:+.2f}", lead.interval, _finding(lead)
+    headings, rows = _leads_table(findings, verdict.gaps, valid_score, {})
+    headings.append("finding")
+    gaps = _by_row(findings, verdict.gaps)
+    for trial, cells in rows.items():
+        cells.append(_finding(gaps[trial].lead) if trial in gaps else "")
     note = (
         f"{_over_seeds(verdict.runs, verdict.seeds_name)} The intervals cover {verdict.noise}."
     ) + (f" {ONE_TEACHER}" if findings.teacher_scores else "")
-    headings = ["", findings.metric, heading, "95% interval", "finding"]
     return Grid.of_trials(findings, "On the validation set", headings, rows, note)
 
 
 def test_table(findings: Findings, result: SetResult) -> Grid:
-    heading, leads = _by_row(findings, result.gaps, zip(result.gaps, result.p_values, strict=True))
-    others = {
-        m: label for m, label in (("bleu", "BLEU"), ("chrf", "chrF")) if label != findings.metric
+    other_scores: dict[str, Callable[[Trial], float]] = {
+        "BLEU": lambda run: result.record(run)["bleu"],
+        "chrF": lambda run: result.record(run)["chrf"],
     }
-    # With one seed, p is sacreBLEU's. That is another test, which can contradict the interval.
-    of_lead = [heading, "95% interval", *(["p"] if result.seeds > 1 else [])]
-    rows = {}
-    for trial in _in_order(findings, leads):
-        means = [f"{result.mean(trial, measure):.2f}" for measure in others]
-        rows[trial] = [called(trial), _spread(result.scores(trial)), *means, *[""] * len(of_lead)]
-    for trial, ((_, _, lead), p) in leads.items():
-        cells = [f"{lead.score:+.2f}", lead.interval, "<0.001" if p < 0.001 else f"{p:.3f}"]
-        rows[trial][-len(of_lead) :] = cells[: len(of_lead)]
-    covered = (
-        f"{_over_seeds(result.runs, 'seeds')} The intervals and p are of one "
-        "two-sided test, which covers seed noise and the choice"
-        if result.seeds > 1
-        else "One seed each, so the intervals cover only the choice"
-    )
-    corrected = (
-        f" They are corrected for {len(leads)} leads (Bonferroni)." if len(leads) > 1 else ""
-    )
-    note = f"{covered} of sentences.{corrected} BLEU signature: {result.signature}"
+    other_scores.pop(findings.metric, None)
+    headings, rows = _leads_table(findings, result.gaps, result.score, other_scores)
+    headings.append("p")
+    p_values = dict(zip(_by_row(findings, result.gaps), result.p_values, strict=True))
+    for trial, cells in rows.items():
+        p = p_values.get(trial)
+        cells.append("" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}")
+    if result.seeds > 1:
+        notes = [
+            _over_seeds(result.runs, "seeds"),
+            "The intervals and p are of one two-sided test, which covers seed noise and the choice "
+            "of sentences.",
+        ]
+    else:
+        notes = ["One seed each, so the intervals and p cover only the choice of sentences."]
+    if len(result.gaps) > 1:
+        notes.append(f"They are corrected for {len(result.gaps)} leads (Bonferroni).")
+    requirements = dict.fromkeys(g.lead.requirement for g in result.gaps if not g.lead.is_tested)
+    notes += [f"Where a lead is untested, {requirement}." for requirement in requirements]
+    notes.append(f"BLEU signature: {result.signature}")
     title = "On the test set" + (f" {result.name}" if result.name != "test" else "")
-    headings = ["", findings.metric, *others.values(), *of_lead]
-    return Grid.of_trials(findings, title, headings, rows, note)
+    return Grid.of_trials(findings, title, headings, rows, " ".join(notes))
 
 
 def race_table(findings: Findings) -> Grid | None:
@@ -127,6 +129,8 @@ def race_table(findings: Findings) -> Grid | None:
         f"full batches were timed in turns, in torch, on {race.device}. Speed-ups are over the "
         "first row."
     )
+    if not have_same_seeds(findings.contenders):
+        note += " The contenders' seeds differ, so compare them by the table of leads."
     title = "Quality against speed, as in the paper's Table 4"
     return Grid(title, headings, rows, " ".join(filter(None, [note, race.sentence])), race.winner)
 
@@ -154,28 +158,57 @@ def length_table(findings: Findings) -> Grid | None:
     return Grid("The best trial's quality by length", headings[: len(rows[0])], rows, note)
 
 
-def _by_row(
-    findings: Findings, gaps: Sequence[Gap], values: Iterable[T]
-) -> tuple[str, dict[Trial, T]]:
-    """The heading for these gaps, and each one's value by the contender whose row it is in."""
-    if findings.study.description.compared:
-        heading, rows = f"lead over {called(findings.study.trials[0])}", [g.trial for g in gaps]
-    else:
-        heading, rows = "the winner's lead", [gap.other for gap in gaps]
-    return heading, dict(zip(rows, values, strict=True))
+def _leads_table(
+    findings: Findings,
+    gaps: Sequence[Gap],
+    score: Callable[[Trial], float],
+    other_scores: dict[str, Callable[[Trial], float]],
+) -> tuple[list[str], dict[Trial, list[str]]]:
+    """Headings, and a row for each contender, on the seeds that its lead was taken on.
+
+    Every lead involves one reference: a search's winner, or a comparison's first recipe.
+    """
+    runs = findings.contenders
+    is_comparison = bool(findings.study.description.compared)
+    reference = findings.study.trials[0] if is_comparison else findings.best
+    name = called(findings.study.trials[0]) if is_comparison else "the winner"
+    shows_reference = not have_same_seeds(runs)
+    headings = ["", "seeds", findings.metric, *other_scores]
+    if shows_reference:
+        headings.append(f"{name}'s {findings.metric}")
+    headings += [f"lead over {name}" if is_comparison else "the winner's lead", "95% interval"]
+
+    def means(own: list[Trial]) -> list[str]:
+        others = (f"{fmean(map(other, own)):.2f}" for other in other_scores.values())
+        return [str(len(own)), _spread([*map(score, own)]), *others]
+
+    gaps_by_row = _by_row(findings, gaps)
+    rows = {}
+    for trial in sorted(runs, key=lambda trial: trial is not reference):
+        gap = gaps_by_row.get(trial)
+        if gap is None:
+            cells = [called(trial), *means(runs[trial])]
+            rows[trial] = cells + [""] * (len(headings) - len(cells))
+            continue
+        paired = {gap.trial: gap.runs, gap.other: gap.other_runs}
+        rows[trial] = [called(trial), *means(paired.pop(trial))]
+        (reference_runs,) = paired.values()
+        if shows_reference:
+            rows[trial].append(f"{fmean(map(score, reference_runs)):.2f}")
+        interval = gap.lead.interval if gap.lead.is_tested else "untested"
+        rows[trial] += [f"{gap.lead.score:+.2f}", interval]
+    return headings, rows
 
 
-def _in_order(findings: Findings, with_leads: Iterable[Trial]) -> list[Trial]:
-    """A search's winner comes first. Compared recipes stay as they were given."""
-    first = [findings.best] if findings.best and not findings.study.description.compared else []
-    return list(dict.fromkeys([*first, *findings.contenders, *with_leads]))
+def _by_row(findings: Findings, gaps: Sequence[Gap]) -> dict[Trial, Gap]:
+    """Each gap by the contender in whose row it stands."""
+    is_comparison = findings.study.description.compared
+    return {gap.trial if is_comparison else gap.other: gap for gap in gaps}
 
 
 def _over_seeds(runs: Runs, seeds_name: str) -> str:
-    most = max(map(len, runs.values()))
-    fewer = [f"{called(trial)} has {len(own)}" for trial, own in runs.items() if len(own) < most]
-    but = f", but {listed(fewer, 'and')}. A lead is on the seeds that both have" if fewer else ""
-    return f"Mean ± standard deviation of {most} {seeds_name}{but}."
+    note = f"Mean ± standard deviation over the contenders' {seeds_name}."
+    return note if have_same_seeds(runs) else f"{note} {UNEQUAL_SEEDS}"
 
 
 def _spread(scores: Sequence[float]) -> str:
@@ -183,6 +216,8 @@ def _spread(scores: Sequence[float]) -> str:
 
 
 def _finding(lead: Lead) -> str:
+    if not lead.is_tested:
+        return lead.requirement
     if lead.excludes_zero:
         return "clearly ahead" if lead.clear else "clearly behind"
     return (

@@ -7,6 +7,8 @@ from rich.table import Table
 from curriculum_search.report import ablation, tables
 from curriculum_search.report.findings import Findings
 from curriculum_search.study.words import called, failure, outcome, trial_name
+from curriculum_search.units import counted
+from curriculum_search.verdict.leads import Gap, have_same_seeds, valid_score
 
 MOST_ROWS = 30
 BEST = "*"
@@ -53,18 +55,27 @@ def _print_table(content: tables.Grid, console: Console) -> None:
     console.print(f"\n{content.note}", soft_wrap=True)
 
 
+def _lead_line(gap: Gap) -> str:
+    whose = f"{called(gap.trial)}'s " if gap.trial.compared else ""
+    mean, other_mean = gap.means(valid_score)
+    lead = gap.lead
+    certainty = f"95% interval {lead.interval}" if lead.is_tested else lead.requirement
+    return (
+        f"  {whose}lead over {called(gap.other)}: {lead.score:+.2f} ({certainty}), "
+        f"from {mean:.2f} against {other_mean:.2f} on {counted(gap.seeds, 'seed')}"
+    )
+
+
 def _notes(findings: Findings, hidden: int) -> list[str]:
     lines = [f"{hidden} more trials are in the page, and in --json and --csv."] if hidden else []
     if findings.best:
         lines.append(f"{BEST} marks the best, {called(findings.best)}.")
     lines += [*map(failure, (t for t in findings.study.trials if t.state == "failed"))][:5]
     lines += filter(None, [findings.status, findings.conclusion])
-    for trial, other, lead in findings.verdict.gaps if findings.verdict else ():
-        whose = f"{called(trial)}'s " if trial.compared else ""
-        size = f"{lead.score:+.2f} (95% interval {lead.interval})"
-        lines.append(f"  {whose}lead over {called(other)}: {size}")
-    if findings.verdict and len({*map(len, findings.verdict.runs.values())}) > 1:
-        lines.append("Some left the final early. A lead is on the seeds that both sides have.")
+    if findings.verdict:
+        lines += map(_lead_line, findings.verdict.gaps)
+        if not have_same_seeds(findings.verdict.runs):
+            lines.append(tables.UNEQUAL_SEEDS)
     if findings.verdict and findings.teacher_scores:
         lines.append(tables.ONE_TEACHER)
     lines += [agreement.sentence for agreement in findings.agreements]

@@ -1,7 +1,6 @@
 """What every kind of lead is made from: runs on the same seeds, and their resampled scores."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -10,42 +9,107 @@ import numpy as np
 
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
-from curriculum_search.verdict.sequential import on_common_seeds
-from curriculum_search.verdict.statistics import Lead, Tails, lead, sentence_variance
+from curriculum_search.verdict.sequential import leader, on_common_seeds, shared_seeds
+from curriculum_search.verdict.statistics import Lead, Tails, paired_test
 from trainers.data.dataset import Dataset
 from trainers.data.settings import Split
 from trainers.metrics.bootstrap import Measurement
 from trainers.pipeline.scores import searched_score
 
 Runs = dict[Trial, list[Trial]]
-"""Each contender's runs, on the same seeds. One that left the final early has fewer."""
+"""Each contender's complete runs. One that left the final early, or lost a run, has fewer."""
+Attempts = Mapping[Trial, Sequence[Trial | None]]
+"""Each contender's run on each seed that it was given, or None where there is none yet."""
 Record = dict[str, Any]
 """A run's scores and translations."""
-Records = dict[Trial, list[Record]]
 
 
 class Gap(NamedTuple):
-    """The lead of `trial` over `other`."""
+    """The lead of `trial` over `other`, and the runs of each on the seeds that both have."""
 
     trial: Trial
     other: Trial
     lead: Lead
+    runs: list[Trial]
+    other_runs: list[Trial]
 
-    def between(self, scores: Callable[[Trial], Iterable[float]]) -> float:
-        """The gap in other scores, on the seeds that the two share."""
-        return fmean(a - b for a, b in zip(scores(self.trial), scores(self.other), strict=False))
+    @classmethod
+    def of(cls, runs: Runs, trial: Trial, other: Trial, lead: Lead) -> "Gap":
+        paired = on_shared_seeds(runs, (trial, other))
+        return cls(trial, other, lead, paired[trial], paired[other])
 
-    def as_json(self, runs: Runs) -> dict[str, Any]:
-        bleu = self.between(lambda trial: (run.valid_bleu or 0 for run in runs[trial]))
-        return asdict(self.lead) | {"bleu": bleu, "clear": self.lead.excludes_zero}
+    @property
+    def seeds(self) -> int:
+        return len(self.runs)
+
+    def means(self, score: Callable[[Trial], float]) -> tuple[float, float]:
+        """The mean of a run's `score` for `trial` and for `other`."""
+        return fmean(map(score, self.runs)), fmean(map(score, self.other_runs))
+
+    def difference(self, score: Callable[[Trial], float]) -> float:
+        mean, other_mean = self.means(score)
+        return mean - other_mean
+
+    def as_json(
+        self, score: Callable[[Trial], float], bleu: Callable[[Trial], float]
+    ) -> dict[str, Any]:
+        mean, other_mean = self.means(score)
+        return self.lead.as_json() | {
+            "bleu": self.difference(bleu),
+            "clear": self.lead.excludes_zero,
+            "mean": mean,
+            "other_mean": other_mean,
+            "seeds": self.seeds,
+            "seed_values": seed_values(self.runs),
+        }
+
+
+def valid_score(run: Trial) -> float:
+    return run.valid_score or 0
+
+
+def valid_bleu(run: Trial) -> float:
+    return run.valid_bleu or 0
+
+
+def seed_values(runs: Iterable[Trial]) -> list[int]:
+    return [run.recipe.training.seed for run in runs]
+
+
+def by_seed(runs: Runs) -> dict[Trial, dict[int, Trial]]:
+    return {trial: dict(zip(seed_values(own), own, strict=True)) for trial, own in runs.items()}
+
+
+def on_shared_seeds(runs: Runs, group: Sequence[Trial]) -> Runs:
+    """The group's runs on the seeds that all of it has."""
+    indexed = by_seed(runs)
+    seeds = shared_seeds(indexed, group)
+    return {trial: [indexed[trial][seed] for seed in seeds] for trial in group}
+
+
+def share_a_seed(runs: Runs, trial: Trial, other: Trial) -> bool:
+    return bool(shared_seeds(by_seed(runs), (trial, other)))
+
+
+def have_same_seeds(runs: Runs) -> bool:
+    return len({frozenset(seed_values(own)) for own in runs.values()}) <= 1
+
+
+def best_contender(runs: Runs, seeds_given: Mapping[Trial, int]) -> Trial:
+    scores = {
+        trial: {seed: valid_score(run) for seed, run in own.items()}
+        for trial, own in by_seed(runs).items()
+        if own
+    }
+    return leader(scores, seeds_given)
 
 
 def mean_bleu(runs: list[Trial]) -> float:
-    return fmean(run.valid_bleu or 0 for run in runs)
+    return fmean(map(valid_bleu, runs))
 
 
 def mean_score(runs: list[Trial]) -> float:
-    return fmean(run.valid_score or 0 for run in runs)
+    return fmean(map(valid_score, runs))
 
 
 def numbers(runs: Runs) -> list[list[int]]:
@@ -69,30 +133,62 @@ def _resampled(
 
 
 def measured_leads(
-    study: Study, records: Records, groups: list[list[Trial]], tails: Tails, split: Split = "valid"
-) -> list[Lead]:
-    """For each group, its first one's lead over its second. Seed noise is pooled over the group."""
-    scores = {trial: [*map(searched_score, own)] for trial, own in records.items()}
-    samples = {t: [resampled(study, t, run, split) for run in own] for t, own in records.items()}
-    arrays = (
-        [np.array([of[trial][:seeds] for trial in group]) for of in (scores, samples)]
-        for group, seeds in (on_common_seeds(records, group) for group in groups)
-    )
-    return [lead(own, sentence_variance(resamples), tails) for own, resamples in arrays]
+    study: Study,
+    runs: Runs,
+    groups: list[list[Trial]],
+    tails: Tails,
+    split: Split = "valid",
+    covers_seeds: bool = True,
+) -> list[dict[str, Any]]:
+    """For each group, the record of its first contender's lead over its second.
 
-
-def valid_records(study: Study, runs: Runs) -> Records:
-    return {trial: [*map(study.scores, own)] for trial, own in runs.items()}
+    Seed noise is pooled over the contenders of the group that have the seeds that those two share.
+    """
+    scores = {}
+    resamples = {}
+    for trial, own in runs.items():
+        for run in own:
+            record = study.scores(run) if split == "valid" else study.test_scores(run, split)
+            scores[run] = searched_score(record)
+            resamples[run] = resampled(study, trial, record, split)
+    sentences = len(study.dataset.held_out(split)[0])
+    indexed = by_seed(runs)
+    records = []
+    for group in groups:
+        pooled, seeds = on_common_seeds(indexed, group)
+        grid = [[indexed[trial][seed] for seed in seeds] for trial in pooled]
+        lead = paired_test(
+            np.array([[scores[run] for run in row] for row in grid]),
+            np.array([[resamples[run] for run in row] for row in grid]),
+            sentences,
+            tails,
+            covers_seeds,
+        )
+        records.append(lead.as_record())
+    return records
 
 
 def with_others(pair: Iterable[Trial], contenders: Iterable[Trial]) -> list[Trial]:
     return list(dict.fromkeys([*pair, *contenders]))
 
 
-def complete_runs(runs: Mapping[Trial, Iterable[Trial | None]]) -> Runs:
-    """The contenders whose runs are all there and complete."""
-    listed = {trial: [*own] for trial, own in runs.items()}
-    complete = {
-        t: [run for run in own if run and run.state == "complete"] for t, own in listed.items()
+def complete_runs(attempts: Attempts) -> Runs:
+    """The complete runs of each contender whose other runs, if any, were lost.
+
+    A run that was lost to the machine says nothing about its recipe. One that failed by itself,
+    as by diverging, is a result, and rules its contender out.
+    """
+    return {
+        trial: [run for run in own if run and run.state == "complete"]
+        for trial, own in attempts.items()
+        if all(run and (run.state == "complete" or run.lost) for run in own)
     }
-    return {trial: own for trial, own in complete.items() if own == listed[trial]}
+
+
+def lost_runs(attempts: Attempts) -> list[Trial]:
+    return [run for own in attempts.values() for run in own if run and run.lost]
+
+
+def lost_runs_sentence(lost: Sequence[Trial]) -> str:
+    runs = "1 run was" if len(lost) == 1 else f"{len(lost)} runs were"
+    return f"{runs} lost to the machine. To retry, give the study's command again."

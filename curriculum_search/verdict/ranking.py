@@ -1,20 +1,27 @@
 """A comparison's answer: each recipe's lead over the first."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from curriculum_search.policy.confirmation import confirmations
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import called, listed, metric_name
+from curriculum_search.units import counted
 from curriculum_search.verdict.leads import (
     Gap,
     Runs,
+    best_contender,
     complete_runs,
+    lost_runs,
+    lost_runs_sentence,
     mean_score,
     measured_leads,
     numbers,
-    valid_records,
+    seed_values,
+    share_a_seed,
+    valid_bleu,
+    valid_score,
 )
 from curriculum_search.verdict.statistics import Lead, Tails
 from trainers.files import name_of
@@ -26,12 +33,14 @@ class Ranking:
     runs: Runs
     gaps: list[Gap]
     left_out: list[Trial]
-    """The recipes of which a run failed."""
+    """The recipes of which a run failed by itself, or that share no seed with the first."""
+    lost: list[Trial]
+    """The runs that were lost to the machine."""
     seeds_name, noise = "seeds", "seed noise and the choice of sentences"
 
     @property
     def winner(self) -> Trial:
-        return max(self.runs, key=lambda trial: mean_score(self.runs[trial]))
+        return best_contender(self.runs, dict.fromkeys(self.runs, 1))
 
     @property
     def pairs(self) -> list[tuple[Trial, Trial]]:
@@ -41,11 +50,16 @@ class Ranking:
     def sentence(self) -> str:
         first, runs = next(iter(self.runs.items()))
         opening = f"{called(first)} scores {mean_score(runs):.1f} {self.metric}"
-        sentences = [f"Over {len(runs)} seeds, {opening}.", *map(self._finding, self.gaps)]
+        sentences = [
+            f"Over {counted(len(runs), 'seed')}, {opening}.",
+            *map(self._finding, self.gaps),
+        ]
         if self.left_out:
             sentences.append(
                 f"A failed run kept {listed([*map(called, self.left_out)], 'and')} out."
             )
+        if self.lost:
+            sentences.append(lost_runs_sentence(self.lost))
         return " ".join(sentences)
 
     def as_json(self) -> dict[str, Any]:
@@ -54,14 +68,21 @@ class Ranking:
                 "name": called(trial),
                 "scores": [run.valid_score for run in own],
                 "mean": mean_score(own),
+                "seed_values": seed_values(own),
             }
             for trial, own in self.runs.items()
         ]
-        leads = [{"name": called(gap.trial)} | gap.as_json(self.runs) for gap in self.gaps]
+        leads = [
+            {"name": called(gap.trial)} | gap.as_json(valid_score, valid_bleu) for gap in self.gaps
+        ]
         return {"verdict": {"sentence": self.sentence}, "recipes": recipes, "leads": leads}
 
     def _finding(self, gap: Gap) -> str:
         name, lead = called(gap.trial), gap.lead
+        if gap.seeds < len(self.runs[gap.other]):
+            name = f"On the {counted(gap.seeds, 'seed')} that both have, {name}"
+        if not lead.is_tested:
+            return f"{name} differs from it by {lead.score:+.1f}, but {lead.requirement}."
         if lead.excludes_zero:
             side = "ahead of" if lead.clear else "behind"
             return f"{name} is clearly {side} it, by {abs(lead.score):.1f}."
@@ -75,19 +96,22 @@ class Ranking:
 
 def ranking(study: Study) -> Ranking | None:
     """None until every run has ended, or if the first recipe has failed."""
-    entered, others = study.with_role("baseline"), study.search.first_seeds - 1
-    runs = complete_runs(
-        {t: [t, *confirmations(study.trials, t, others).values()] for t in entered}
-    )
-    if not (entered and entered[0] in runs and all(trial.finished for trial in study.trials)):
+    entered = study.with_role("baseline")
+    repeats = study.search.first_seeds - 1
+    attempts = {t: [t, *confirmations(study.trials, t, repeats).values()] for t in entered}
+    runs = complete_runs(attempts)
+    if not (entered and runs.get(entered[0]) and all(trial.finished for trial in study.trials)):
         return None
-    pairs = [(trial, entered[0]) for trial in list(runs)[1:]]
-
-    def measure() -> list[dict[str, float]]:
-        records, groups = valid_records(study, runs), [*map(list, pairs)]
-        return [*map(asdict, measured_leads(study, records, groups, Tails.of_pairs(len(pairs))))]
-
-    leads = study.store.record(f"{study.key}/rankings/{name_of(numbers(runs))}", measure)
-    gaps = [Gap(*pair, Lead(**lead)) for pair, lead in zip(pairs, leads, strict=True)]
+    first = entered[0]
+    runs = {trial: own for trial, own in runs.items() if share_a_seed(runs, trial, first)}
+    pairs = [[trial, first] for trial in runs if trial is not first]
+    records = study.store.record(
+        f"{study.key}/rankings/{name_of(numbers(runs))}",
+        lambda: measured_leads(study, runs, pairs, Tails.of_pairs(len(pairs))),
+    )
+    gaps = [
+        Gap.of(runs, trial, first, Lead(**record))
+        for (trial, _), record in zip(pairs, records, strict=True)
+    ]
     left_out = [trial for trial in entered if trial not in runs]
-    return Ranking(metric_name(study.metric), runs, gaps, left_out)
+    return Ranking(metric_name(study.metric), runs, gaps, left_out, lost_runs(attempts))

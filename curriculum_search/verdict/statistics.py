@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import asdict, dataclass
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +13,39 @@ from scipy import optimize, stats
 Floats = NDArray[np.float64]
 POWER = 0.8
 LEAST_P = 1e-9
+MIN_SENTENCES = 30
+"""The smallest set on which a lead is tested, chosen by `benchmarks.simulate_paired_tests`."""
+SENTENCES_PER_DEGREE_OF_FREEDOM = 4
+"""Differences between translations have heavy tails, which make their variance less certain. This
+is Satterthwaite's approximation for a kurtosis of 9, and was chosen by the same simulation."""
+MIN_DEGREES_OF_FREEDOM = 2
+"""For the estimate of seed noise. With one, a 95% interval is 25 standard errors wide."""
 
 
 @dataclass(frozen=True)
 class Lead:
+    """A difference of mean scores, with its 95% interval. An untested lead's is unbounded."""
+
     score: float
-    low: float
-    high: float
-    detectable: float
+    low: float = -math.inf
+    high: float = math.inf
+    detectable: float = math.inf
     """A true lead of this size would have been found four times in five."""
+    seeds_needed: int | None = None
+    """The seeds that a test needs, if there were fewer."""
+    sentences_needed: int | None = None
+    """The sentences that a test needs, if there were fewer."""
+
+    @property
+    def is_tested(self) -> bool:
+        return not (self.seeds_needed or self.sentences_needed)
+
+    @property
+    def requirement(self) -> str:
+        """What an untested lead lacks, such as `a test needs at least 3 seeds`."""
+        needed = {"seeds": self.seeds_needed, "sentences": self.sentences_needed}
+        amounts = " and ".join(f"{count} {unit}" for unit, count in needed.items() if count)
+        return f"a test needs at least {amounts}"
 
     @property
     def clear(self) -> bool:
@@ -32,11 +57,19 @@ class Lead:
 
     @property
     def standard_error(self) -> float:
-        return float((self.detectable - (self.high - self.score)) / stats.norm.ppf(POWER))
+        return float((self.detectable - (self.high - self.score)) / _quantile(1 - POWER))
 
     @property
     def interval(self) -> str:
         return f"{self.low:+.2f} to {self.high:+.2f}"
+
+    def as_record(self) -> dict[str, Any]:
+        """The fields that differ from their defaults, from which `Lead(**record)` restores it."""
+        return {name: value for name, value in self.as_json().items() if value is not None}
+
+    def as_json(self) -> dict[str, Any]:
+        unbounded = {} if self.is_tested else dict.fromkeys(("low", "high", "detectable"))
+        return asdict(self) | unbounded
 
 
 class Tails(NamedTuple):
@@ -78,13 +111,46 @@ def lead(scores: Floats, sentence_variance: float, tails: Tails) -> Lead:
     Seed noise is pooled with that of any further contenders. One seed covers only the sentences.
     """
     (contenders, seeds), errors = scores.shape, [math.sqrt(sentence_variance)]
-    quantiles = [stats.norm.isf(tails.sentences)]
+    quantiles = [_quantile(tails.sentences)]
     if seeds > 1:
         errors.append(math.sqrt(2 * _residual_variance(scores) / seeds))
-        quantiles.append(stats.t.isf(tails.seeds, (contenders - 1) * (seeds - 1)))
+        quantiles.append(_quantile(tails.seeds, (contenders - 1) * (seeds - 1)))
     gap, margin = scores[0].mean() - scores[1].mean(), math.hypot(*np.multiply(errors, quantiles))
-    detectable = margin + stats.norm.ppf(POWER) * math.hypot(*errors)
+    detectable = margin + _quantile(1 - POWER) * math.hypot(*errors)
     return Lead(*map(float, (gap, gap - margin, gap + margin, detectable)))
+
+
+def small_sample_factor(sentences: int, tail: float) -> float:
+    """The factor on a bootstrap variance that turns its normal interval into Student's.
+
+    The bootstrap underestimates a variance by (n - 1) / n, and its estimate is itself uncertain.
+    """
+    freedom = sentences / SENTENCES_PER_DEGREE_OF_FREEDOM
+    widening = _quantile(tail, freedom) / _quantile(tail)
+    return sentences / (sentences - 1) * widening**2
+
+
+def paired_test(
+    scores: Floats, resampled: Floats, sentences: int, tails: Tails, covers_seeds: bool = True
+) -> Lead:
+    """The first contender's lead over the second, untested if the data are too few for a test.
+
+    `scores` is [contenders, seeds], and `resampled` is [contenders, seeds, resamples]. Without
+    `covers_seeds`, the test is of two given sets of translations, so one seed is enough.
+    """
+    contenders, seeds = scores.shape
+    min_seeds = 1 + math.ceil(MIN_DEGREES_OF_FREEDOM / (contenders - 1))
+    are_identical = np.array_equal(resampled[0], resampled[1])
+    lacks_seeds = covers_seeds and seeds < min_seeds and not are_identical
+    lacks_sentences = sentences < MIN_SENTENCES
+    if lacks_seeds or lacks_sentences:
+        return Lead(
+            float(scores[0].mean() - scores[1].mean()),
+            seeds_needed=min_seeds if lacks_seeds else None,
+            sentences_needed=MIN_SENTENCES if lacks_sentences else None,
+        )
+    variance = sentence_variance(resampled) * small_sample_factor(sentences, tails.sentences)
+    return lead(scores, variance, tails)
 
 
 def mean_margin(seeds: int, groups: Sequence[Sequence[float]]) -> float:
@@ -96,9 +162,12 @@ def mean_margin(seeds: int, groups: Sequence[Sequence[float]]) -> float:
 
 def p_value(lead: Lead, contenders: int, seeds: int, leads: int) -> float:
     """The p of the test behind a lead with `Tails.of_pairs`: under 0.05 just when its interval
-    excludes zero. Seed noise was pooled over so many `contenders`, on several seeds."""
+    excludes zero. Seed noise was pooled over so many `contenders`."""
     if not lead.detectable:
         return float(not lead.score)
+    if seeds == 1:
+        p = 2 * leads * stats.norm.sf(abs(lead.score) / lead.standard_error)
+        return float(np.clip(p, LEAST_P, 1))
 
     def squared_quantiles(p: float) -> Floats:
         tail = p / 2 / leads
@@ -115,6 +184,12 @@ def p_value(lead: Lead, contenders: int, seeds: int, leads: int) -> float:
     if excess(1) >= 0:
         return 1.0
     return float(optimize.brentq(excess, LEAST_P, 1)) if excess(LEAST_P) > 0 else LEAST_P
+
+
+@cache
+def _quantile(tail: float, degrees_of_freedom: float = math.inf) -> float:
+    """The value that Student's t, or by default the standard normal, exceeds with this chance."""
+    return float(stats.t.isf(tail, degrees_of_freedom))
 
 
 def _residual_variance(scores: Floats) -> Floats:

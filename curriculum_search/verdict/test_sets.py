@@ -1,6 +1,6 @@
 """How the contenders do on the test sets, which never choose among them."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -11,8 +11,11 @@ from curriculum_search.verdict.leads import (
     Gap,
     Record,
     Runs,
+    by_seed,
     measured_leads,
     numbers,
+    seed_values,
+    valid_score,
     with_others,
 )
 from curriculum_search.verdict.sequential import on_common_seeds
@@ -34,8 +37,10 @@ class SetResult:
     runs: Runs
     records: dict[Trial, list[Record]]
     gaps: list[Gap]
-    p_values: list[float]
-    """For each gap, that of its interval's test. With one seed it is sacreBLEU's."""
+    p_values: list[float | None]
+    """For each gap, the p of its interval's test, or None if it is untested."""
+    sacrebleu_p_values: list[float | None]
+    """For each gap, the p of sacreBLEU's paired bootstrap of BLEU, if each side has one run."""
 
     @property
     def seeds(self) -> int:
@@ -53,17 +58,20 @@ class SetResult:
     def scores(self, trial: Trial) -> list[float]:
         return [*map(searched_score, self.records[trial])]
 
+    def record(self, run: Trial) -> Record:
+        trial = next(trial for trial, own in self.runs.items() if run in own)
+        return self.records[trial][self.runs[trial].index(run)]
+
+    def score(self, run: Trial) -> float:
+        return searched_score(self.record(run))
+
     def mean(self, trial: Trial, measure: str) -> float:
         return fmean(record[measure] for record in self.records[trial])
 
     @property
     def reversals(self) -> list[Gap]:
         """The gaps that went the other way on validation."""
-
-        def on_validation(gap: Gap) -> float:
-            return gap.between(lambda trial: (run.valid_score or 0 for run in self.runs[trial]))
-
-        return [gap for gap in self.gaps if gap.lead.score * on_validation(gap) < 0]
+        return [gap for gap in self.gaps if gap.lead.score * gap.difference(valid_score) < 0]
 
     @property
     def sentence(self) -> str:
@@ -78,16 +86,17 @@ class SetResult:
     def as_json(self) -> dict[str, Any]:
         contenders = [
             {"name": called(trial), "trial": trial.number, "scores": self.scores(trial)}
-            | {"mean": fmean(self.scores(trial))}
+            | {"mean": fmean(self.scores(trial)), "seed_values": seed_values(self.runs[trial])}
             | {measure: self.mean(trial, measure) for measure in ("bleu", "chrf")}
             for trial in self.runs
         ]
         leads = [
             {"name": called(gap.other), "trial": gap.trial.number, "over": gap.other.number}
-            | asdict(gap.lead)
-            | {"bleu": gap.between(lambda trial: (own["bleu"] for own in self.records[trial]))}
-            | {"clear": gap.lead.excludes_zero, "p": p}
-            for gap, p in zip(self.gaps, self.p_values, strict=True)
+            | gap.as_json(self.score, lambda run: self.record(run)["bleu"])
+            | {"p": p, "sacrebleu_p": sacrebleu_p}
+            for gap, p, sacrebleu_p in zip(
+                self.gaps, self.p_values, self.sacrebleu_p_values, strict=True
+            )
         ]
         about = {"name": self.name, "signature": self.signature, "sentence": self.sentence}
         return about | {"agrees": not self.reversals, "contenders": contenders, "leads": leads}
@@ -123,15 +132,14 @@ def _result(study: Study, runs: Runs, pairs: Pairs, split: Split) -> SetResult |
     if not all(map(all, records.values())):
         return None
 
-    seeds = len(next(iter(runs.values())))
+    covers_seeds = any(own != [trial] for trial, own in runs.items())
     # A search has few seeds, and its contenders are alike. Compared recipes need not be.
     groups = [with_others(pair, () if study.description.compared else runs) for pair in pairs]
 
     def measure() -> dict[str, Any]:
-        leads = [
-            *map(asdict, measured_leads(study, records, groups, Tails.of_pairs(len(pairs)), split))
-        ]
-        if seeds > 1:
+        tails = Tails.of_pairs(len(pairs))
+        leads = measured_leads(study, runs, groups, tails, split, covers_seeds)
+        if covers_seeds:
             return {"leads": leads}
         sources, references = study.dataset.held_out(split)
         tokenizer = study.dataset.bleu_tokenizer
@@ -142,19 +150,22 @@ def _result(study: Study, runs: Runs, pairs: Pairs, split: Split) -> SetResult |
         return {"leads": leads, "p_values": [paired_p_value(bleu[a], bleu[b]) for a, b in pairs]}
 
     name = name_of(split, numbers(runs), [[trial.number for trial in pair] for pair in pairs])
-    found = study.store.record(f"{study.key}/test-results/{name}", measure)
-    gaps = [Gap(*pair, Lead(**lead)) for pair, lead in zip(pairs, found["leads"], strict=True)]
-    if seeds == 1:
-        return SetResult(split, runs, records, gaps, found["p_values"])
-    pooled = (on_common_seeds(runs, group) for group in groups)
-    p = [
-        p_value(gap.lead, len(group), common, len(gaps))
-        for gap, (group, common) in zip(gaps, pooled, strict=True)
-    ]
-    return SetResult(split, runs, records, gaps, p)
+    stored = study.store.record(f"{study.key}/test-results/{name}", measure)
+    result = SetResult(split, runs, records, [], [], [])
+    for index, (pair, group) in enumerate(zip(pairs, groups, strict=True)):
+        lead = Lead(**stored["leads"][index])
+        pooled, seeds = on_common_seeds(by_seed(runs), group)
+        p = p_value(lead, len(pooled), len(seeds), len(pairs)) if lead.is_tested else None
+        has_sacrebleu_p = lead.is_tested and not covers_seeds
+        result.gaps.append(Gap.of(runs, *pair, lead))
+        result.p_values.append(p)
+        result.sacrebleu_p_values.append(stored["p_values"][index] if has_sacrebleu_p else None)
+    return result
 
 
 def _swap(gap: Gap) -> str:
     ahead, behind = (gap.trial, gap.other) if gap.lead.score > 0 else (gap.other, gap.trial)
     how = "clearly" if gap.lead.excludes_zero else "but not clearly"
+    if not gap.lead.is_tested:
+        how = f"but {gap.lead.requirement}"
     return f"{called(ahead)} is {abs(gap.lead.score):.2f} ahead of {called(behind)} ({how})"

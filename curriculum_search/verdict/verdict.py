@@ -1,6 +1,6 @@
 """A study's answer. It rests on the confirmation runs alone: a search's best score is part luck."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from curriculum_search.policy.baselines import PAPER_METHOD
@@ -13,18 +13,25 @@ from curriculum_search.policy.confirmation import (
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import called, listed, metric_name
+from curriculum_search.units import counted
 from curriculum_search.verdict.leads import (
+    Attempts,
     Gap,
     Runs,
+    best_contender,
     complete_runs,
+    lost_runs,
+    lost_runs_sentence,
     mean_score,
     measured_leads,
     numbers,
-    valid_records,
+    share_a_seed,
+    valid_bleu,
+    valid_score,
     with_others,
 )
 from curriculum_search.verdict.ranking import Ranking, ranking
-from curriculum_search.verdict.sequential import leader, seeds_wanted
+from curriculum_search.verdict.sequential import seeds_wanted
 from curriculum_search.verdict.statistics import Lead, Tails
 from trainers.config.registry import is_schedule_key
 from trainers.files import name_of
@@ -40,7 +47,7 @@ class Verdict:
     """The winner's lead over each baseline, or with none, over the other finalist. Each of them
     differs from it in schedule alone."""
     left_out: list[Trial]
-    """The baselines and finalists that failed, or of which a fresh seed did."""
+    """The baselines and finalists that failed, or of which a fresh seed failed by itself."""
     over_paper: tuple[Trial, Lead] | None = None
     """Its whole gain over the paper's method."""
     over_runner_up: tuple[Trial, Lead] | None = None
@@ -49,21 +56,26 @@ class Verdict:
     """Whether the winner is a baseline that took its other settings from a searched trial."""
     over_others: dict[Trial, Lead] = field(default_factory=dict)
     """Its lead over each baseline that differs in more than schedule, as a user's own may."""
+    over_finalists: dict[Trial, Lead] = field(default_factory=dict)
+    """Its lead over each remaining finalist."""
+    lost: list[Trial] = field(default_factory=list)
+    """The runs on fresh seeds that were lost to the machine."""
     seeds_name = "fresh seeds"
     noise = "seed noise and the choice of sentences, and the picking of a winner"
 
     @property
     def gaps(self) -> list[Gap]:
-        leads = self.leads | self._unlike | dict(filter(None, [self.over_paper]))
-        return [Gap(self.winner, other, lead) for other, lead in leads.items()]
+        leads = self._over_contenders | dict(filter(None, [self.over_paper]))
+        return [self._gap(other, lead) for other, lead in leads.items()]
 
     @property
     def pairs(self) -> list[tuple[Trial, Trial]]:
         return [(self.winner, other) for other in self.runs if other is not self.winner]
 
     @property
-    def _unlike(self) -> dict[Trial, Lead]:
-        return self.over_others | dict(filter(None, [self.over_runner_up]))
+    def _over_contenders(self) -> dict[Trial, Lead]:
+        over_runner_up = dict(filter(None, [self.over_runner_up]))
+        return self.leads | self.over_others | over_runner_up | self.over_finalists
 
     @property
     def sentence(self) -> str:
@@ -73,9 +85,9 @@ class Verdict:
         )
         opening = (
             f"{called(self.winner)}{settings} scored best, with {mean_score(runs):.1f} "
-            f"{self.metric} over {len(runs)} fresh seeds"
+            f"{self.metric} over {counted(len(runs), 'fresh seed')}"
         )
-        findings = self._findings(self.leads | self._unlike)
+        findings = self._findings(self._over_contenders)
         for cause, is_too_slow in (("a failed run", False), ("search.max_latency_ms", True)):
             if names := [called(t) for t in self.left_out if t.is_too_slow == is_too_slow]:
                 findings.append(f"{cause} kept {listed(names, 'and')} out")
@@ -88,39 +100,64 @@ class Verdict:
             sentence += f" It differs from {unlike} in more than schedule."
         elif self.over_paper:
             sentence += " That compares schedules alone."
-        return f"{sentence} {self._whole_gain(self.over_paper[1])}" if self.over_paper else sentence
+        if self.over_paper:
+            sentence += f" {self._whole_gain(*self.over_paper)}"
+        if self.lost:
+            sentence += f" {lost_runs_sentence(self.lost)}"
+        return sentence
 
     def as_json(self) -> dict[str, Any]:
         def over(other: Trial, lead: Lead) -> dict[str, Any]:
             names = {"over": other.number, "baseline": other.baseline}
-            return names | Gap(self.winner, other, lead).as_json(self.runs) | {"clear": lead.clear}
+            gap = self._gap(other, lead).as_json(valid_score, valid_bleu)
+            return names | gap | {"clear": lead.clear}
 
         leads = {
             "leads": [over(*item) for item in self.leads.items()],
             "over_others": [over(*item) for item in self.over_others.items()],
+            "over_finalists": [over(*item) for item in self.over_finalists.items()],
             "over_paper": self.over_paper and over(*self.over_paper),
             "over_runner_up": self.over_runner_up and over(*self.over_runner_up),
         }
         return {"verdict": {"sentence": self.sentence, **leads}}
 
+    def _gap(self, other: Trial, lead: Lead) -> Gap:
+        return Gap.of(self.runs, self.winner, other, lead)
+
+    def _on_seeds(self, other: Trial, lead: Lead) -> str:
+        """Words for the seeds of a lead, where they are not all of the winner's."""
+        seeds = self._gap(other, lead).seeds
+        return f" on {counted(seeds, 'seed')}" if seeds < len(self.runs[self.winner]) else ""
+
     def _findings(self, leads: dict[Trial, Lead]) -> list[str]:
-        clear = [f"{called(t)} ({lead.score:+.1f})" for t, lead in leads.items() if lead.clear]
-        unclear = {t: lead for t, lead in leads.items() if not lead.clear}
+        names = {
+            trial: f"{called(trial)} ({lead.score:+.1f}{self._on_seeds(trial, lead)})"
+            for trial, lead in leads.items()
+        }
+        clear = [names[trial] for trial, lead in leads.items() if lead.clear]
+        unclear = [trial for trial, lead in leads.items() if lead.is_tested and not lead.clear]
+        untested: dict[str, list[str]] = {}
+        for trial, lead in leads.items():
+            if not lead.is_tested:
+                untested.setdefault(lead.requirement, []).append(names[trial])
         findings = [f"it is clearly ahead of {listed(clear, 'and')}"] if clear else []
         if unclear:
-            names = [f"{called(trial)} ({lead.score:+.1f})" for trial, lead in unclear.items()]
-            visible = max(lead.detectable for lead in unclear.values())
+            rivals = listed([names[trial] for trial in unclear], "or")
+            detectable = max(leads[trial].detectable for trial in unclear)
             findings.append(
-                f"there is no clear difference from {listed(names, 'or')}, where this study "
-                f"could have seen one of {visible:.1f} {self.metric}"
+                f"there is no clear difference from {rivals}, where this study "
+                f"could have seen one of {detectable:.1f} {self.metric}"
             )
+        for requirement, over in untested.items():
+            findings.append(f"its lead over {listed(over, 'and')} is untested, since {requirement}")
         return findings
 
-    def _whole_gain(self, gain: Lead) -> str:
-        return (
-            f"Its whole gain over {PAPER_METHOD} is "
-            f"{gain.score:+.1f} {self.metric}, which is {'clear' if gain.clear else 'not clear'}."
-        )
+    def _whole_gain(self, paper: Trial, gain: Lead) -> str:
+        finding = "clear" if gain.clear else "not clear"
+        if not gain.is_tested:
+            finding = f"untested, since {gain.requirement}"
+        size = f"{gain.score:+.1f} {self.metric}{self._on_seeds(paper, gain)}"
+        return f"Its whole gain over {PAPER_METHOD} is {size}, which is {finding}."
 
 
 def answer(study: Study) -> Verdict | Ranking | None:
@@ -128,49 +165,72 @@ def answer(study: Study) -> Verdict | Ranking | None:
 
 
 def verdict(study: Study) -> Verdict | None:
-    """None until the search is over, and at least two contenders have all their fresh seeds."""
+    """None until the search is over, and two contenders have been compared on a fresh seed."""
     if not _has_ended(study):
         return None
     if final := study.standing_final:
         leads = {other: Lead(**lead) for other, lead in final.leads.items()}
-        return Verdict(final.winner, metric_name(study.metric), final.runs, leads, final.left_out)
+        standing = Verdict(
+            final.winner, metric_name(study.metric), final.runs, leads, final.left_out
+        )
+        return _with_finalists(study, standing, final.runs)
     entered = entrants(study.trials, study.search.finalists)
-    if len(runs := _fresh_runs(study, entered)) < 2:
+    attempts = _attempts(study, entered)
+    runs = complete_runs(attempts)
+    # A contender that diverged has been compared, and has lost.
+    compared = [trial for trial, own in attempts.items() if all(own)]
+    if len(compared) < 2 or not any(runs.values()):
         return None
-    winner, others = _winner_and_others(runs)
+    winner = best_contender(runs, {trial: len(own) for trial, own in attempts.items()})
+    rivals = [trial for trial in runs if trial is not winner]
+    if not all(share_a_seed(runs, winner, rival) for rival in rivals):
+        return None
+    others = [trial for trial in rivals if trial.baseline] or rivals
     paper = paper_method_for(study.trials, winner)
-    paper_runs = _fresh_runs(study, [paper] if paper else [])
-    # A sample's runs at several scales are one chance of luck with the sentences.
-    first_runs, looks = study.with_role("search", "baseline"), study.search.looks
-    tried = sum(trial.promotes is None for trial in first_runs)
+    paper_attempts = _attempts(study, [paper] if paper else [])
+    paper_runs = {
+        trial: own
+        for trial, own in complete_runs(paper_attempts).items()
+        if share_a_seed(runs | {trial: own}, winner, trial)
+    }
+    lost = lost_runs({**attempts, **paper_attempts})
 
-    def measure() -> list[dict[str, float]]:
-        # The baselines have the winner's settings, and so whatever luck those had.
-        alike = {t.sample.identity for t in first_runs if t.scale == 1 and same_settings(t, winner)}
-        chances = len(alike) if all(same_settings(t, winner) for t in others) else tried
-        leads = _leads(study, runs, winner, others, chances)
-        if paper in paper_runs:
-            leads.append(_gain(study, runs, winner, paper_runs, tried))
-        return [asdict(lead) for lead in leads]
+    def measure() -> list[dict[str, Any]]:
+        chances = _chances(study, winner, others)
+        records = _leads(study, runs, winner, others, chances, claims=len(rivals))
+        if paper_runs:
+            records.append(_gain(study, runs, winner, paper_runs))
+        return records
 
-    name = name_of(numbers(runs), numbers(paper_runs), tried, *looks[1:])
+    # A lost run keeps its contender in the final, so equal complete runs may give another winner.
+    name = name_of(
+        numbers(runs),
+        numbers(paper_runs),
+        _samples_tried(study),
+        *study.search.looks[1:],
+        *([run.number] for run in lost),
+    )
     records = study.store.record(f"{study.key}/verdicts/{name}", measure)
     leads = {other: Lead(**r) for other, r in zip([*others, *paper_runs], records, strict=True)}
     fair = {other: leads[other] for other in others if same_settings(other, winner)}
-    return Verdict(
+    unlike = [(trial, leads[trial]) for trial in others if not (trial in fair or trial.baseline)]
+    has_searched_settings = not all(map(is_schedule_key, study.description.searched))
+    main = Verdict(
         winner,
         metric_name(study.metric),
         runs | paper_runs,
         fair,
-        [trial for trial in (*entered, *filter(None, [paper])) if trial not in runs | paper_runs],
-        next(((trial, leads[trial]) for trial in paper_runs), None),
-        next(
-            ((trial, leads[trial]) for trial in others if not (trial in fair or trial.baseline)),
-            None,
-        ),
-        bool(winner.baseline) and not all(map(is_schedule_key, study.description.searched)),
-        {trial: leads[trial] for trial in others if trial.baseline and trial not in fair},
+        left_out=[t for t in (*entered, *filter(None, [paper])) if t not in runs | paper_runs],
+        over_paper=next(((trial, leads[trial]) for trial in paper_runs), None),
+        over_runner_up=next(iter(unlike), None),
+        has_searched_settings=bool(winner.baseline) and has_searched_settings,
+        over_others={
+            trial: leads[trial] for trial in others if trial.baseline and trial not in fair
+        },
+        over_finalists=dict(unlike[1:]),
+        lost=lost,
     )
+    return _with_finalists(study, main, runs)
 
 
 def in_doubt(study: Study) -> dict[Trial, int]:
@@ -179,7 +239,7 @@ def in_doubt(study: Study) -> dict[Trial, int]:
         return {}
     seeds = {trial: len(runs) for trial, runs in found.runs.items()}
     leads = {gap.other: gap.lead for gap in found.gaps}
-    return seeds_wanted(seeds, found.winner, leads, study.search.looks)
+    return seeds_wanted(seeds, found.winner, leads, study.search.looks, found.over_finalists)
 
 
 def best_trial(study: Study, found: Verdict | Ranking | None) -> Trial | None:
@@ -198,28 +258,62 @@ def _has_ended(study: Study) -> bool:
     return study.search.first_seeds > 0 and all(trial.finished for trial in study.trials)
 
 
-def _fresh_runs(study: Study, trials: list[Trial]) -> Runs:
-    """The runs of those trials that are complete on every fresh seed."""
-    return complete_runs({t: fresh_runs(study.trials, t, study.search.looks) for t in trials})
+def _attempts(study: Study, trials: list[Trial]) -> Attempts:
+    return {trial: fresh_runs(study.trials, trial, study.search.looks) for trial in trials}
 
 
-def _winner_and_others(runs: Runs) -> tuple[Trial, list[Trial]]:
-    winner = leader({trial: [run.valid_score or 0 for run in own] for trial, own in runs.items()})
-    others = [trial for trial in runs if trial is not winner]
-    return winner, [trial for trial in others if trial.baseline] or others
+def _samples_tried(study: Study) -> int:
+    """A sample's runs at several scales are one chance of luck with the sentences."""
+    return sum(trial.promotes is None for trial in study.with_role("search", "baseline"))
 
 
-def _leads(study: Study, runs: Runs, winner: Trial, others: list[Trial], tried: int) -> list[Lead]:
+def _chances(study: Study, winner: Trial, others: list[Trial]) -> int:
+    """The number of samples that could have led `others` by luck with the sentences."""
+    if not all(same_settings(trial, winner) for trial in others):
+        return _samples_tried(study)
+    # They have the winner's settings, and so whatever luck those had.
+    full_length = (trial for trial in study.with_role("search", "baseline") if trial.scale == 1)
+    return len({trial.sample.identity for trial in full_length if same_settings(trial, winner)})
+
+
+def _leads(
+    study: Study, runs: Runs, winner: Trial, others: list[Trial], tried: int, claims: int
+) -> list[dict[str, Any]]:
+    """Records of the winner's leads, widened for so many `claims`."""
+    if not others:
+        return []
     groups = [with_others((winner, other), runs) for other in others]
-    tails = Tails.of_winner(len(runs), tried, len(others), len(study.search.looks))
-    return measured_leads(study, valid_records(study, runs), groups, tails)
+    tails = Tails.of_winner(len(runs), tried, claims, len(study.search.looks))
+    return measured_leads(study, runs, groups, tails)
 
 
-def _gain(study: Study, runs: Runs, winner: Trial, paper_runs: Runs, tried: int) -> Lead:
+def _gain(study: Study, runs: Runs, winner: Trial, paper_runs: Runs) -> dict[str, Any]:
     (paper,) = paper_runs
     if paper.sample.identity == winner.sample.identity:
-        return Lead(0, 0, 0, 0)
+        return Lead(0, 0, 0, 0).as_record()
     # A contender with the very same weights would make seed noise look smaller than it is.
     weights = paper.sample.graph.student.identity
     apart = (t for t in runs if t is winner or t.sample.graph.student.identity != weights)
-    return _leads(study, {t: runs[t] for t in apart} | paper_runs, winner, [paper], tried)[0]
+    pooled = {trial: runs[trial] for trial in apart} | paper_runs
+    return _leads(study, pooled, winner, [paper], _samples_tried(study), claims=1)[0]
+
+
+def _with_finalists(study: Study, main: Verdict, runs: Runs) -> Verdict:
+    """The verdict, with the winner's lead over each contender of `runs` for which it has none."""
+    winner = main.winner
+    has_lead = {winner, *(gap.other for gap in main.gaps)}
+    finalists = [trial for trial in runs if trial not in has_lead]
+    if not finalists:
+        return main
+    chances = _chances(study, winner, finalists)
+
+    def measure() -> list[dict[str, Any]]:
+        return _leads(study, runs, winner, finalists, chances, claims=len(runs) - 1)
+
+    name = name_of(numbers(runs), winner.number, chances, study.search.looks)
+    try:
+        records = study.store.record(f"{study.key}/finalists/{name}", measure)
+    except OSError:  # a study from before these were stored may be read-only
+        records = measure()
+    leads = {trial: Lead(**record) for trial, record in zip(finalists, records, strict=True)}
+    return replace(main, over_finalists=main.over_finalists | leads)

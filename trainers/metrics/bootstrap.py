@@ -55,10 +55,15 @@ def paired_p_value(own: Sequence[Measurement], other: Sequence[Measurement]) -> 
 
     For one run each, it is sacreBLEU's test, but that it gives 1 for the same translations.
     """
-    gap = abs(np.mean([m.score() for m in own]) - np.mean([m.score() for m in other]))
+    gap = np.mean([m.score() for m in own]) - np.mean([m.score() for m in other])
     first, second = (np.mean([m.as_sacrebleu for m in runs], axis=0) for runs in (own, other))
-    gaps = np.abs(first - second)
-    return float((1 + np.sum(gaps - gaps.mean() >= gap)) / (1 + RESAMPLES))
+    return bootstrap_p_value(float(gap), first - second)
+
+
+def bootstrap_p_value(gap: float, resampled_gaps: NDArray[np.float64]) -> float:
+    """The p of sacreBLEU's `--paired-bs`. It is in effect one-sided, so 0.025 is its 5% level."""
+    sizes = np.abs(resampled_gaps)
+    return float((1 + np.sum(sizes - sizes.mean() >= abs(gap))) / (1 + len(sizes)))
 
 
 def _as_table(found: object, sentences: int, metric: Metric) -> NDArray[np.float64]:

@@ -206,8 +206,14 @@ def test_a_lead_is_called_clear_only_when_its_interval_is_above_zero(search):
     findings = Findings(search(QUICK | {"search.baselines": True}))
     paper, direct, _, searched = findings.study.trials
     leads = {paper: Lead(2.0, 1.0, 3.0, 1.4), direct: Lead(0.5, -0.5, 1.5, 1.4)}
-    runs = [replace(searched, valid_score=score) for score in (25.0, 26.0)]
-    findings.verdict = Verdict(searched, "BLEU", {searched: runs}, leads, left_out=[])
+    runs = {
+        trial: [
+            replace(trial, recipe=trial.recipe.reseeded(seed), valid_score=first_score + seed)
+            for seed in (0, 1)
+        ]
+        for trial, first_score in ((searched, 25.0), (paper, 23.0), (direct, 24.5))
+    }
+    findings.verdict = Verdict(searched, "BLEU", runs, leads, left_out=[])
     assert findings.conclusion == (
         "Trial 3 scored best, with 25.5 BLEU over 2 fresh seeds: it is clearly ahead of the "
         "paper's schedule (+2.0), and there is no clear difference from Direct Transfer (+0.5), "

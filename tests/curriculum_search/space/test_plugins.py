@@ -217,7 +217,7 @@ def test_chrf_is_searched_and_bleu_stays_bleu(search):
 
 def test_finalists_and_the_verdict_rest_on_a_plugins_metric(search, tmp_path):
     changes = GRID | plugins(tmp_path, mine=SHORT) | {"search.metric": "short"}
-    changes |= {"decoding.length_ratio": {"choice": [2.0, 1.0, 0.3]}, "search.confirm_seeds": 2}
+    changes |= {"decoding.length_ratio": {"choice": [2.0, 1.0, 0.3]}, "search.confirm_seeds": 3}
     study = search(changes | {"decoding.dedup": False}, workers=1)
     report = Findings(Study.open(study.out)).as_json()
     best, lead = report["best"], report["verdict"]["over_runner_up"]

@@ -21,8 +21,21 @@ def test_a_rival_goes_on_while_its_gap_is_neither_clear_nor_hopeless(score, seed
 
 
 def test_one_that_dropped_out_cannot_win_until_it_has_caught_up():
-    assert leader({"a": [1, 1, 1], "b": [2, 2], "c": [0, 0, 0]}) == "a"
+    scores = {"a": {1: 1, 2: 1, 3: 1}, "b": {1: 2, 2: 2}, "c": {1: 0, 2: 0, 3: 0}}
+    assert leader(scores, {"a": 3, "b": 2, "c": 3}) == "a"
     assert seeds_wanted({"a": 3, "b": 2}, "a", {"b": lead_of(-1)}, AUTO_SEEDS) == {"a": 3, "b": 3}
+
+
+def test_a_runner_up_gets_more_seeds_only_to_catch_up():
+    assert seeds_wanted({"a": 2, "b": 2}, "a", {"b": lead_of(3)}, AUTO_SEEDS, ["b"]) == {}
+    wanted = seeds_wanted({"a": 4, "b": 2}, "a", {"b": lead_of(-1)}, AUTO_SEEDS, ["b"])
+    assert wanted == {"a": 4, "b": 4}
+
+
+def test_an_untested_lead_gets_another_look_if_seeds_would_help():
+    seeds = {"a": 2, "b": 2}
+    assert seeds_wanted(seeds, "a", {"b": Lead(1, seeds_needed=3)}, AUTO_SEEDS) == {"a": 3, "b": 3}
+    assert seeds_wanted(seeds, "a", {"b": Lead(1, sentences_needed=30)}, AUTO_SEEDS) == {}
 
 
 @pytest.mark.parametrize("looks", [AUTO_SEEDS, (3,)], ids=["auto", "3"])

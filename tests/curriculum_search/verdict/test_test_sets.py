@@ -19,7 +19,7 @@ from trainers.metrics.bootstrap import Measurement, paired_p_value
 
 TWO_SETS = NO_TEACHER | {
     "data.test": {2016: "test", "seen": {"source": "valid.xx", "target": "valid.yy"}},
-    "search": {"confirm_seeds": 2, "baselines": {"built_in": False, "a_b": {"curriculum.ks": [3]}}},
+    "search": {"confirm_seeds": 3, "baselines": {"built_in": False, "a_b": {"curriculum.ks": [3]}}},
 }
 
 
@@ -43,7 +43,7 @@ def test_each_contenders_seeds_are_scored_on_each_set_and_can_be_saved(search, t
     files = sorted(outputs.translations.glob("test.2016.0-a_b.seed*.txt"))
     scores = [sacrebleu.corpus_bleu(f.read_text().splitlines(), references).score for f in files]
     own = next(own for own in first["contenders"] if own["name"] == "a_b")
-    assert len(scores) == 2 and fmean(scores) == pytest.approx(own["bleu"])
+    assert len(scores) == 3 and fmean(scores) == pytest.approx(own["bleu"])
     assert (outputs.figures / "curves.pdf").read_bytes().startswith(b"%PDF")
     assert r"a\_b" in outputs.latex.read_text() and "a_b" not in outputs.latex.read_text()
 
@@ -74,7 +74,7 @@ def test_a_system_has_one_test_score_and_a_p_that_agrees_with_its_interval(searc
     assert row[-2:] == ["-0.50 to +2.50", f"{found['p']:.3f}"]
 
 
-def test_with_one_seed_p_is_sacrebleus_and_is_not_beside_the_interval(search):
+def test_with_one_seed_p_is_the_intervals_and_sacrebleus_is_given_too(search):
     study = search(TWO_SETS | {"search.confirm_seeds": 0})
     score_on_test(Findings(study))
     result = (findings := Findings(study)).tests[0]
@@ -83,5 +83,7 @@ def test_with_one_seed_p_is_sacrebleus_and_is_not_beside_the_interval(search):
         [Measurement(BLEU, "13a", sources, record["translations"], references)]
         for (record,) in result.records.values()
     )
-    assert result.as_json()["leads"][0]["p"] == paired_p_value(*systems)
-    assert tables.test_table(findings, result).headings[-1] == "95% interval"
+    (lead,) = result.as_json()["leads"]
+    assert lead["sacrebleu_p"] == paired_p_value(*systems)
+    assert (lead["p"] < 0.05) == lead["clear"] and lead["seeds"] == 1
+    assert tables.test_table(findings, result).rows[-1][-1] == f"{lead['p']:.3f}"

@@ -1,0 +1,164 @@
+"""Verdicts and rankings whose contenders have different seeds, on scores that are set by hand."""
+
+import io
+
+import pytest
+from rich.console import Console
+
+from curriculum_search.report import paper, tables
+from curriculum_search.report.findings import Findings
+from curriculum_search.report.page import page
+from curriculum_search.report.terminal import print_findings
+from curriculum_search.space.comparison import Comparison
+from curriculum_search.study.trial import Trial
+from curriculum_search.verdict.verdict import in_doubt
+from tests.support import NO_TEACHER, PLAIN_SEARCH, small_corpus, tiny_file, tiny_space
+
+LOST, DIVERGED = "lost", "diverged"
+SPACE = PLAIN_SEARCH | NO_TEACHER | {"curriculum.window": {"min": 1, "max": 3}}
+
+
+def add_run(study, trial, outcome):
+    """Add a trial that has ended with this score or failure, without training it."""
+    trial.number = len(study.trials)
+    study.trials.append(trial)
+    study.store.record(f"{study.key}/outcomes/{trial.number}", lambda: {"curve": []})
+    if outcome in (LOST, DIVERGED):
+        trial.state, trial.error, trial.lost = "failed", outcome, outcome == LOST
+        return
+    record = {"bleu": outcome, "chrf": 0, "resampled": [outcome] * 2, "signature": "by hand"}
+    record["translations"] = study.dataset.held_out("valid")[0]
+    trial.state, trial.scores = "complete", f"scores/{trial.number}"
+    trial.valid_score = trial.valid_bleu = outcome
+    study.store.record(trial.scores, lambda: record)
+    study.tests[trial.number] = {"test": trial.scores}
+
+
+def add_repeats(study, trial, outcomes):
+    for seed, outcome in enumerate(outcomes, start=trial.recipe.training.seed + 1):
+        repeat = Trial(0, "confirmation", trial.params, trial.recipe.reseeded(seed))
+        repeat.confirms, repeat.compared = trial.number, trial.compared
+        add_run(study, repeat, outcome)
+
+
+@pytest.fixture
+def final(run_study, tmp_path):
+    def findings(*outcomes, baseline=None, changes=None):
+        """A search whose contenders have these outcomes on fresh seeds. The first may be named."""
+        space = tiny_space(tmp_path, SPACE | {"search.confirm_seeds": "auto"} | (changes or {}))
+        study = run_study(space, jobs=0)
+        for index in range(len(outcomes)):
+            sample = space.sample({"curriculum.window": index + 1})
+            name = None if index else baseline
+            role = "baseline" if name else "search"
+            add_run(study, Trial(0, role, sample.params, sample.recipe, baseline=name), 1)
+        for trial, own in zip(list(study.trials), outcomes, strict=True):
+            add_repeats(study, trial, own)
+        return Findings(study)
+
+    return findings
+
+
+@pytest.fixture
+def compare(run_study, tmp_path):
+    def findings(**outcomes):
+        files = [str(tiny_file(tmp_path, NO_TEACHER, f"{name}.yaml")) for name in outcomes]
+        comparison = Comparison.load(files, len(outcomes["a"]), None, [])
+        study = run_study(comparison, jobs=0)
+        for name, space in comparison.compared.items():
+            first = Trial(0, "baseline", {}, space.typical.recipe, baseline=name, compared=name)
+            add_run(study, first, outcomes[name][0])
+        for trial in list(study.trials):
+            add_repeats(study, trial, outcomes[trial.compared][1:])
+        return Findings(study)
+
+    return findings
+
+
+def terminal(findings):
+    print_findings(findings, Console(file=(text := io.StringIO()), width=200))
+    return text.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("better", "worse", "lead", "seed_values"),
+    [
+        ([8, LOST], [4, 4], 4, [2]),
+        ([LOST, 8, 6], [30, 4, 3], 3.5, [3, 4]),  # the worse one has the higher mean
+        ([8, LOST, 6, 9], [LOST, 1, 5, 7], 1.5, [4, 5]),
+    ],
+)
+def test_a_lost_run_leaves_the_verdict_on_the_shared_seeds(final, better, worse, lead, seed_values):
+    findings = final(worse, better)
+    (found,) = findings.as_json()["verdict"]["leads"]
+    assert findings.best is findings.study.trials[1] and not findings.verdict.left_out
+    assert found["score"] == found["mean"] - found["other_mean"] == found["bleu"] == lead
+    assert (found["seed_values"], found["seeds"]) == (seed_values, len(seed_values))
+    assert (found["seeds_needed"], found["low"], found["clear"]) == (3, None, False)
+    assert "lost to the machine" in findings.conclusion
+    assert "a test needs at least 3 seeds" in findings.conclusion
+    assert findings.as_json()["test"][0]["leads"][0]["score"] == lead
+
+
+@pytest.mark.parametrize("outcomes", [([4, 4], [LOST, LOST]), ([4, LOST], [LOST, 8])])
+def test_with_no_shared_seed_the_verdict_waits(final, outcomes):
+    findings = final(*outcomes)
+    assert findings.verdict is None and "2 runs were lost to the machine" in findings.conclusion
+
+
+def test_a_contender_that_diverged_loses_to_the_only_other(final):
+    findings = final([8, DIVERGED], [4, 4])
+    assert findings.best is findings.study.trials[1]
+    assert findings.conclusion.endswith("a failed run kept trial 0 out.")
+    assert tables.validation_table(findings).rows == [["trial 1", "2", "4.00 ± 0.00", "", "", ""]]
+
+
+def test_each_lead_is_shown_with_the_means_and_the_seeds_that_it_used(final):
+    findings = final([70, 82, 69, 71], [86, 88, 80, 82], [84, 85], baseline="mine")
+    verdict = findings.as_json()["verdict"]
+    (over_baseline,), (over_runner_up,) = verdict["leads"], verdict["over_finalists"]
+    shown = ("score", "mean", "other_mean", "seeds")
+    assert [over_baseline[name] for name in shown] == [11, 84, 73, 4]
+    assert [over_runner_up[name] for name in shown] == [2.5, 87, 84.5, 2]
+    assert "trial 2 (+2.5 on 2 seeds)" in verdict["sentence"]
+
+    validation = tables.validation_table(findings)
+    assert [row[:5] for row in validation.rows] == [
+        ["trial 1", "4", "84.00 ± 3.65", "", ""],
+        ["trial 2", "2", "84.50 ± 0.71", "87.00", "+2.50"],
+        ["mine", "4", "73.00 ± 6.06", "84.00", "+11.00"],
+    ]
+    test = tables.test_table(findings, findings.tests[0])
+    assert [row[:3] + row[4:6] for row in test.rows] == [row[:5] for row in validation.rows]
+    assert "fresh seeds" not in tables.score_columns(findings)
+    assert "from 87.00 against 84.50 on 2 seeds" in terminal(findings)
+    assert "& 87.00 & +2.50 &" in paper.latex(findings)
+
+
+def test_a_runner_up_that_leads_on_its_seeds_catches_up(final):
+    study = final([10, 10, 20], [12, 12, 10], [11, 11], baseline="mine").study
+    assert in_doubt(study)[study.trials[2]] == 3
+
+
+def test_a_tiny_validation_set_gives_a_winner_and_no_test(final, tmp_path):
+    small_corpus(tmp_path / "tiny", valid=5)
+    findings = final([1, 1, 1], [9, 9, 9.1], changes={"data.valid": "tiny/valid"})
+    assert findings.conclusion.endswith("is untested, since a test needs at least 30 sentences.")
+    assert "trial 0: +8.03 (a test needs at least 30 sentences)" in terminal(findings)
+
+
+def test_two_seeds_give_a_comparison_no_interval(compare):
+    findings = compare(a=[10, 12], b=[30, 14])
+    assert "b differs from it by +11.0, but a test needs at least 3 seeds." in findings.conclusion
+    assert "over a: +11.00 (a test needs at least 3 seeds)" in terminal(findings)
+    assert findings.as_json()["test"][0]["leads"][0]["p"] is None
+
+
+@pytest.mark.parametrize(("a", "b"), [([LOST, 5], [1, 7]), ([20, 5], [LOST, 7])])
+def test_a_comparison_with_a_lost_run_ranks_on_the_shared_seeds(compare, a, b):
+    findings = compare(a=a, b=b)
+    (lead,) = findings.as_json()["leads"]
+    assert findings.best.baseline == "b"
+    assert (lead["score"], lead["mean"], lead["other_mean"], lead["seeds"]) == (2, 7, 5, 1)
+    assert "1 run was lost to the machine" in page(findings)
+    assert not any(run.lost for run in findings.testable)
