@@ -5,6 +5,7 @@ import time
 import pytest
 
 from curriculum_search.execution.budget import Deadline
+from curriculum_search.timing import START_SECONDS
 from tests.support import NO_TEACHER, PLAIN_SEARCH, cli, cli_json, tiny_file
 
 RATES = NO_TEACHER | PLAIN_SEARCH | {"training.learning_rate": {"min": 0.005, "max": 0.02}}
@@ -21,9 +22,13 @@ def test_a_resumed_study_starts_nothing_past_its_deadline_and_loses_nothing(sear
 
 @pytest.mark.slow
 def test_a_search_with_no_end_of_samples_is_ended_by_its_hours_with_a_verdict(tmp_path):
-    changes = {"search.confirm_seeds": 2, "search.workers": 1, "curriculum.total_steps": 120}
-    arguments = "run", tiny_file(tmp_path, RATES | changes), "--out", tmp_path / "out"
-    said = cli(*arguments, "--hours", 0.025).stderr
+    file = tiny_file(tmp_path, RATES | {"search.confirm_seeds": 2, "search.workers": 1})
+    arguments = "run", file, "--out", tmp_path / "out"
+    # The hours follow the machine's speed, so that a slow or busy one has room for a search too.
+    start = time.monotonic()
+    cli("plan", file, "--measure")
+    seconds = 2 * START_SECONDS + 4 * (time.monotonic() - start)
+    said = cli(*arguments, "--hours", seconds / 3600).stderr
     assert "as many trials as fit in --hours" in said
     assert "what is left of --hours is kept for confirmation" in said
     report = cli_json("report", tmp_path / "out")
