@@ -117,7 +117,7 @@ def lead(scores: Floats, sentence_variance: float, tails: Tails) -> Lead:
         quantiles.append(_quantile(tails.seeds, (contenders - 1) * (seeds - 1)))
     gap, margin = scores[0].mean() - scores[1].mean(), math.hypot(*np.multiply(errors, quantiles))
     detectable = margin + _quantile(1 - POWER) * math.hypot(*errors)
-    return Lead(*map(float, (gap, gap - margin, gap + margin, detectable)))
+    return Lead(float(gap), float(gap - margin), float(gap + margin), float(detectable))
 
 
 def small_sample_factor(sentences: int, tail: float) -> float:
