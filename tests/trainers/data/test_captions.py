@@ -382,6 +382,21 @@ def test_a_transformers_folder_is_an_encoder_too(tmp_path):
     assert ImageEncoder(tmp_path).digest == ImageEncoder(tmp_path, allow_crop=True).digest
 
 
+def test_an_encoder_may_lack_its_pooler_but_no_weights_that_are_used(tmp_path):
+    import transformers
+
+    config = transformers.ViTConfig(
+        hidden_size=8, num_hidden_layers=1, num_attention_heads=2, image_size=32
+    )
+    transformers.ViTForImageClassification(config).save_pretrained(tmp_path)
+    transformers.ViTImageProcessorPil(size={"height": 32, "width": 32}).save_pretrained(tmp_path)
+    assert ImageEncoder(tmp_path).shape == (5, 8)
+    config.num_hidden_layers = 2
+    config.save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="lacks the weights"):
+        _ = ImageEncoder(tmp_path).shape
+
+
 @pytest.mark.downloads
 def test_the_real_resnet_with_its_own_classifier_finds_a_dog(corpora):
     from safetensors.torch import load_file

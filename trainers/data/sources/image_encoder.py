@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     import torch
 
 CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
+UNUSED_WEIGHTS = re.compile("pooler|mask_token|num_batches_tracked|^text_")
+"""Weights that do not affect a picture's hidden states. A classifier's file may have no pooler."""
 PROBE_SIDE = 256
 
 
@@ -108,10 +111,21 @@ class ImageEncoder:
         if self._timm_config:
             model = timm_resnet.load_model(self._folder / WEIGHTS)
         else:
-            model = quiet_transformers().AutoModel.from_pretrained(self._folder, **NO_FOREIGN_CODE)
-            model = getattr(model, "vision_model", model)  # CLIP reads text too
+            model = self._load_transformers_model()
         device = self._device or ("cuda" if torch.cuda.is_available() else "cpu")
         return model.eval().to(device, torch.float32)
+
+    def _load_transformers_model(self) -> Any:
+        """Refuse a file that lacks weights, which transformers would leave random."""
+        model, loading_info = quiet_transformers().AutoModel.from_pretrained(
+            self._folder, output_loading_info=True, **NO_FOREIGN_CODE
+        )
+        missing = [name for name in loading_info["missing_keys"] if not UNUSED_WEIGHTS.search(name)]
+        if missing:
+            raise InputError(
+                f"{self._place} lacks the weights {min(missing)}. Fetch it again, or give another."
+            )
+        return getattr(model, "vision_model", model)  # CLIP reads text too
 
     @contextmanager
     def _explaining_failure(self) -> Iterator[None]:
