@@ -79,11 +79,14 @@ class GivenStart(Weights):
 
     def file(self, workspace: Workspace) -> Path:
         if self.role not in workspace.dataset.starts:
-            raise TrainingError(f"The study was begun without the {self.role} of start_from.")
+            raise TrainingError(
+                f"The study was begun without the {self.role} of start_from. Choose another --out, "
+                "and take over its trials with --from."
+            )
         return workspace.dataset.start_file(self.role)
 
     def digest(self, workspace: Workspace) -> str:
-        """Weights that the dataset lacks have a name too, so that only their own trial fails."""
+        """Weights that the dataset lacks have a name too, so that a job can report them missing."""
         return workspace.dataset.starts.get(self.role, "missing")
 
 

@@ -38,6 +38,7 @@ STARTS = {
     "autoregressive": {"decoding.k": 1, "model.length_predictor": True},
 }
 RATES = {"training.learning_rate": {"choice": [0.01, 0.003]}}
+PLAIN_BASELINE = {"model": {"qk_norm": False}, "training": {"label_smoothing": 0.0}}
 NPD_BASELINE = {"search.baselines": {"rescored": {"decoding": {"npd": 3}}}}
 
 
@@ -120,7 +121,7 @@ def generated_case(seed, start):
         *({}, {}),
         {"search.baselines": False},
         NPD_BASELINE,
-        {"search.baselines": {"built_in": False, "plain": {"model": {"qk_norm": False}}}},
+        {"search.baselines": {"built_in": False, "plain": PLAIN_BASELINE}},
     ]
     changes = dict(RATES)
     for options in (teachers, objectives, final_ks, layers, baselines):
@@ -131,7 +132,7 @@ def generated_case(seed, start):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 16))]
+    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 20))]
 )
 def test_a_space_is_refused_or_ends_with_a_verdict_whose_trials_retrain(
     seed, start, run_study, tmp_path
@@ -157,6 +158,16 @@ def test_a_search_without_a_teacher_ends_with_a_verdict(start, run_study, tmp_pa
     assert set(study.dataset.starts) == {"student"}
     with pytest.raises(InputError, match="--shallow needs autoregressive weights"):
         racer(study).race(with_shallow=True)
+
+
+def test_an_older_study_that_lacks_its_teacher_stops_with_a_remedy(
+    start, run_study, tmp_path, monkeypatch
+):
+    """The last release stored no teacher unless the typical sample needed it."""
+    text = tuning_space(tmp_path, start("ctc"), NO_TEACHER).check_text()
+    space = tuning_space(tmp_path, start("ctc"), NO_TEACHER | RATES | NPD_BASELINE)
+    monkeypatch.setattr(space, "check_texts", lambda: [text])
+    assert "begun without the teacher of start_from" in run_study(space).driver.fatal_error
 
 
 @pytest.mark.parametrize(("name", "is_rotary"), [("ctc", True), ("plain layers", False)])
