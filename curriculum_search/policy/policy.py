@@ -72,7 +72,8 @@ class Policy:
             self._most_samples = math.inf
             if has_first_phase_alone(space):
                 self._most_settings = math.inf
-        self._whole, self._settings = Sampler(space), Sampler(settings_of(space))
+        self._whole = Sampler(space)
+        self._settings = Sampler(settings_of(space), cost.settings_count(space))
         self._schedules: dict[str, Sampler] = {}
         self._can_have_settings = True
         self._tried = {self._at_full_length(trial).identity for trial in self._compared()}

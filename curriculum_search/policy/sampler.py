@@ -31,7 +31,9 @@ STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed"
 
 
 class Sampler:
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, planned: int | None = None) -> None:
+        """`planned` is the number of samples that it will be asked for, if not `search.trials`."""
+        self._planned = planned or space.search.trials
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._space, search = space, space.search
         self.histories = {scale: History(space) for scale in search.scales}
@@ -39,7 +41,7 @@ class Sampler:
         opens_with_guess = has_short_runs(space) and search.sampler != "grid"
         has_guesses = opens_with_guess or len(kinds_of(space)) > 1
         self.guesses = [*first_guesses(space)] if has_guesses else []
-        """The samples to try first, so that even a short search has each final k and objective."""
+        """One sample for each final k and objective, so that even a short search has them all."""
         self._in_order = filter(None, map(space.sample, self._fixed_sequence()))
         self._next: Sample | None = None
         self._draws_left = 0
@@ -58,13 +60,21 @@ class Sampler:
             learnt = self._from_tpe(*([t for t in ts if not t.baseline] for ts in (known, running)))
         else:
             learnt = self._from_shapes(tried, known, running)
-        suggested = chain(untried_guesses(self.guesses, [*known, *running]), self.guesses, learnt)
+        suggested = chain(self._due_guesses([*known, *running]), learnt)
         fresh = (sample for sample in suggested if sample.identity not in tried)
         return next(fresh, None) or self._first_untried(tried, len(known) + len(running))
 
     def untried(self, tried: Container[str]) -> list[Sample]:
         """The samples that it may yet give, or in a large space, some of them."""
         return [sample for sample in self._space.distinct_samples if sample.identity not in tried]
+
+    def _due_guesses(self, trials: Sequence[Trial]) -> list[Sample]:
+        """Return the guesses to try next. A grid keeps its order until it would miss a kind."""
+        untried = untried_guesses(self.guesses, trials)
+        if self._space.search.sampler != "grid":
+            return [*untried, *self.guesses]
+        remaining = self._planned - sum(t.is_sampled and not t.inherited for t in trials)
+        return untried if remaining <= len(untried) else []
 
     def _from_shapes(
         self, tried: Container[str], known: Sequence[Trial], running: Sequence[Trial]
