@@ -7,8 +7,7 @@ import ctranslate2
 import torch
 from torch import nn
 
-from trainers.data.tokens import END, UNKNOWN
-from trainers.data.vocabulary import Vocabulary
+from trainers.data.vocabulary import END, UNKNOWN, Vocabulary
 from trainers.model.transformer import Transformer
 
 POSITIONS = 1024

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
-from trainers.data.tokens import END, PAD, UNKNOWN
+from trainers.data.vocabulary import END, PAD, UNKNOWN
 from trainers.decoding.sequences import batches_by_length, padded, until_end
 from trainers.metrics.scorer import Scorer
 from trainers.model.config import ModelConfig

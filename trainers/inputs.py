@@ -11,14 +11,14 @@ from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
 from trainers.data.bleu_tokenizers import incomparable
 from trainers.data.captions import Captions, references_by_path
+from trainers.data.checks import Notes
 from trainers.data.demo import DEMO, demo_pairs
 from trainers.data.identification import knows_both
 from trainers.data.lines import read_lines
-from trainers.data.notes import Notes
 from trainers.data.pairs import rows_of, summarised, with_references
 from trainers.data.settings import VECTOR_KEYS, Data, Sides
 from trainers.data.text import GivenFiles, Text, blaming
-from trainers.data.tokens import END
+from trainers.data.vocabulary import END
 from trainers.errors import InputError
 from trainers.given_start import StartFiles, given_start
 from trainers.given_teacher import given_teacher

@@ -10,7 +10,7 @@ import numpy as np
 from trainers.data.corpus import Corpus, write_corpus
 from trainers.data.sources.base import TEXT
 from trainers.data.sources.vectors import VectorReader, Vectors, VectorSource
-from trainers.data.tokens import END
+from trainers.data.vocabulary import END
 
 VOCAB_SIZE = 64
 PAIRS = 200

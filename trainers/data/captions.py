@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainers.caching import cached_property
-from trainers.data import shards
+from trainers.data.checks import Notes
 from trainers.data.formats.captions import read_captions
 from trainers.data.lines import Row
-from trainers.data.notes import Notes
+from trainers.data.locate import matches
 from trainers.data.settings import Data, Files, Split
 from trainers.data.sources.base import Source
 from trainers.data.sources.description import (
@@ -57,7 +57,7 @@ def _captions_by_name(data: Data, split: Split, index: Index, notes: Notes) -> d
     found: dict[str, list[str]] = {}
     missing: dict[str, None] = {}
     for given in data.corpora(split):
-        matched: Sequence[Files] = shards.matches(given) if isinstance(given, Path) else ()
+        matched: Sequence[Files] = matches(given) if isinstance(given, Path) else ()
         for files in matched or [given]:
             rows = ((*pair, 0) for pair in read_captions(files, data, split, index, notes.warn))
             for name, caption, *_ in notes.showing(rows, files, data):

@@ -1,13 +1,69 @@
-"""What is wrong with rows that could be read, and what may be wrong but may also be meant."""
+"""Checks of a corpus's rows, such as for misalignment, and the notes that users get from them."""
 
+import logging
 import re
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
 
 from trainers.data.lines import MISCUT, Row, Warn
-from trainers.data.misalignment import find_misalignment
 from trainers.data.settings import Files, Pairing, Sides
 from trainers.errors import InputError
+
+Floats = NDArray[np.float64]
+
+OFFSETS = [sign * distance for distance in range(1, 6) for sign in (1, -1)]
+TELLING = 0.25
+"""A fit that is better by this much, in log length, is a whole vote."""
+ALLOWANCE = 0.15
+"""What each pair's vote must exceed to add to the evidence."""
+BLOCK, VARIED, UNRELATED = 300, 0.2, 0.2
+
+
+@dataclass(frozen=True)
+class Misalignment:
+    start: int
+    """The index of the first pair, roughly."""
+    offset: int | None
+    """How much later each translation comes, or None if it is not near."""
+
+
+def find_misalignment(
+    source_lengths: Sequence[int], target_lengths: Sequence[int]
+) -> Misalignment | None:
+    source, target = (np.log(np.add(side, 4.0)) for side in (source_lengths, target_lengths))
+    if len(source) <= max(OFFSETS):
+        return None
+    target -= target.mean() - source.mean()
+    shifts = [shift for offset in OFFSETS if (shift := _shifted_by(offset, source, target))]
+    return max(shifts, key=lambda shift: shift[0])[1] if shifts else _unrelated(source, target)
+
+
+def _shifted_by(offset: int, source: Floats, target: Floats) -> tuple[float, Misalignment] | None:
+    """The clearest run in which the target `offset` away fits better, by CUSUM (Page 1954)."""
+    gain = np.abs(source - target) - np.abs(source - np.roll(target, -offset))
+    total = np.concatenate([[0], np.cumsum(np.clip(gain / TELLING, -1, 1) - ALLOWANCE)])
+    evidence = total - np.minimum.accumulate(total)
+    end = int(evidence.argmax())
+    # A longer corpus has more places for a run of luck.
+    if evidence[end] < 2 * np.log(len(source)) + 4:
+        return None
+    return evidence[end], Misalignment(int(total[:end].argmin()), offset)
+
+
+def _unrelated(source: Floats, target: Floats) -> Misalignment | None:
+    """The first block whose lengths vary, as a sorted corpus's do not, but not together."""
+    blocks = max(len(source) // BLOCK, 1) if len(source) >= BLOCK // 3 else 0
+    for block in range(blocks):
+        start, end = (len(source) * edge // blocks for edge in (block, block + 1))
+        one, other = source[start:end], target[start:end]
+        if min(one.std(), other.std()) > VARIED and np.corrcoef(one, other)[0, 1] < UNRELATED:
+            return Misalignment(start, None)
+    return None
+
 
 MOSES_ESCAPE = re.compile(r"&(quot|apos|#91|#93|#124);")
 """Moses also writes `&amp;`, `&lt;` and `&gt;`, but a few of those stray into most raw corpora."""
@@ -81,3 +137,42 @@ def checked(rows: Iterable[Row], name: object, warn: Warn) -> Iterator[Row]:
             f"{name}: the sides look shifted against each other from about line "
             f"{lines[shift.start]}: {how}. Compare them there before you train."
         )
+
+
+SHOWN_CHARACTERS = 120
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Notes:
+    examples: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self, warning: str) -> None:
+        self.warnings.append(warning)
+
+    def showing(self, rows: Iterable[Row], files: Files, data: Pairing) -> Iterator[Row]:
+        """The rows as they are. The first pair is noted: it shows a wrong column or header."""
+        rows = iter(rows)
+        for row in rows:
+            yield row
+            if row[0] and row[1]:
+                name = (files.source if isinstance(files, Sides) else files).name
+                sides = f"  {data.source}: {_shown(row[0])}\n  {data.target}: {_shown(row[1])}"
+                self.examples.append(f"The first pair of {name}, as it was read:\n{sides}")
+                break
+        yield from rows
+
+    def tell(self) -> None:
+        for example in dict.fromkeys(self.examples):
+            log.info(example)
+        for warning in dict.fromkeys(self.warnings):
+            log.warning(warning)
+
+
+def _shown(sentence: str) -> str:
+    """A control character would be obeyed by the terminal."""
+    start = sentence[:SHOWN_CHARACTERS]
+    shown = "".join(" " if ord(c) < 32 or 127 <= ord(c) < 160 else c for c in start)
+    return shown + ("…" if start != sentence else "")

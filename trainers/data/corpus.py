@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainers.data.sources.base import TEXT, Source
-from trainers.data.tokens import PAD
+from trainers.data.vocabulary import PAD
 from trainers.errors import Damaged
 from trainers.files import digest_of, name_of, read_json, write_json
 

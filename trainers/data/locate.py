@@ -1,13 +1,12 @@
-"""The files that a corpus's path stands for."""
+"""Resolution of a corpus's path (a prefix, glob, folder or zip) to the files of its shards."""
 
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from trainers.data import shards
-from trainers.data.archives import DECOMPRESSORS, is_file, is_zip, members, suffix_of
-from trainers.data.formats.markup import MARKUP
+from trainers.data.formats.xml import MARKUP
 from trainers.data.languages import sides_by_language
+from trainers.data.lines import DECOMPRESSORS, is_file, is_zip, members, suffix_of
 from trainers.data.readers import TABLES
 from trainers.data.settings import NAME_BOTH, Files, Pairing, Sides, Split
 from trainers.errors import InputError
@@ -19,12 +18,12 @@ def locate(files: Files, data: Pairing, split: Split) -> list[Files]:
     """Each shard of a corpus: one file with both sides, or a file for each side."""
     if isinstance(files, Sides):
         return _paired_shards(files, split)
-    if matched := shards.matches(files):
+    if matched := matches(files):
         return [_one_corpus(path, data) for path in _corpora_among(matched, data)]
     if is_zip(files):
-        return _corpus_in(files, shards.corpus_files(members(files)), data, split)
+        return _corpus_in(files, corpus_files(members(files)), data, split)
     if files.is_dir() and not _side(str(files), data.source, [""]):
-        return _corpus_in(files, shards.files_in(files), data, split)
+        return _corpus_in(files, files_in(files), data, split)
     return [_one_corpus(files, data)]
 
 
@@ -74,7 +73,7 @@ def _corpus_in(folder: Path, files: Sequence[Path], data: Pairing, split: Split)
     corpora = _corpora_among(files, data)
     if is_zip(folder):  # beside its two sides, a zip has only a description of them
         corpora = [path for path in corpora if path not in files] or corpora
-    return [_one_corpus(path, data) for path in shards.shards_of(folder, corpora, split)]
+    return [_one_corpus(path, data) for path in shards_of(folder, corpora, split)]
 
 
 def _corpora_among(files: Sequence[Path], data: Pairing) -> list[Path]:
@@ -87,8 +86,8 @@ def _corpora_among(files: Sequence[Path], data: Pairing) -> list[Path]:
 def _paired_shards(files: Sides, split: Split) -> list[Files]:
     def shards_at(path: Path) -> Sequence[Path]:
         if path.is_dir():
-            return shards.shards_of(path, shards.files_in(path), split)
-        return shards.matches(path) or [path]
+            return shards_of(path, files_in(path), split)
+        return matches(path) or [path]
 
     sides = list(map(shards_at, files.paths))
     if len(set(map(len, sides))) > 1:
@@ -97,3 +96,73 @@ def _paired_shards(files: Sides, split: Split) -> list[Files]:
             "Each side needs as many."
         )
     return [Sides(source=own[0], target=own[1:]) for own in zip(*sides, strict=True)]
+
+
+NO_CORPUS = re.compile(r"[._]|readme|licen[cs]e|info$|dataset_infos?\.json|.*\.md$", re.IGNORECASE)
+SPLIT_NAMES = {
+    "train": re.compile(r"(?<![a-z])train", re.IGNORECASE),
+    "valid": re.compile(r"(?<![a-z])(val|valid|validation|dev|newsdev)(?![a-z])", re.IGNORECASE),
+    "test": re.compile(r"(?<![a-z])(test|tst|devtest|newstest)(?![a-z])", re.IGNORECASE),
+}
+NUMBERING = re.compile(r"[\da-f]{16,}|\d+")
+"""What tells one shard's name from another's: numbers, and Hugging Face's hashes."""
+ONE_OF = re.compile(r"\d+-of-(\d+)")
+
+
+def matches(pattern: Path) -> list[Path]:
+    """The glob begins below the last folder that exists, whose own name may have a `[` in it."""
+    root = next(filter(Path.is_dir, pattern.parents), pattern.parent)
+    rest = str(pattern.relative_to(root))
+    if pattern.exists() or not re.search(r"[*?[]", rest):
+        return []
+    try:
+        return corpus_files(filter(Path.is_file, root.glob(rest)))
+    except ValueError as error:
+        raise InputError(f"{pattern}: {error}.") from None
+
+
+def files_in(folder: Path) -> list[Path]:
+    return corpus_files(filter(Path.is_file, folder.glob("*")))
+
+
+def corpus_files(paths: Iterable[Path]) -> list[Path]:
+    """In the order of their numbers, so that part-10 follows part-9 on every file system."""
+
+    def order(path: Path) -> tuple[str, Path]:
+        return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path)), path
+
+    return sorted((path for path in paths if not NO_CORPUS.match(path.name)), key=order)
+
+
+def shards_of(folder: Path, corpora: Sequence[Path], split: Split) -> Sequence[Path]:
+    """A folder often holds validation and test beside training, or one corpus in several forms."""
+    if not corpora:
+        raise InputError(f"{folder} holds no corpus. Check the path, or name a folder inside it.")
+    if len(_kinds(corpora)) > 1:
+        wanted = split.partition(".")[0]
+        own = [path for path in corpora if _splits_in(path.name) == [wanted]]
+        if len(kinds := _kinds(own)) != 1:
+            listed = list(kinds.values()) or list(_kinds(corpora).values())
+            raise InputError(
+                f"{folder} holds {', '.join(path.name for path in listed[:8])}. Check the language "
+                f"codes, or name the one to read, as in {listed[0]}, or several with a glob."
+            )
+        corpora = own
+    if (total := ONE_OF.search(corpora[0].name)) and int(total[1]) != len(corpora):
+        raise InputError(
+            f"{folder} holds {len(corpora):,} shards, but their names say {int(total[1]):,}. "
+            "Fetch them again, or give a glob to read those that are there."
+        )
+    return corpora
+
+
+def _kinds(paths: Sequence[Path]) -> dict[str, Path]:
+    """The first of each set of paths that differ only in their numbers."""
+    kinds: dict[str, Path] = {}
+    for path in paths:
+        kinds.setdefault(NUMBERING.sub("0", str(path)), path)
+    return kinds
+
+
+def _splits_in(name: str) -> list[Split]:
+    return [split for split, pattern in SPLIT_NAMES.items() if pattern.search(name)]

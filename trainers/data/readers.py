@@ -7,15 +7,12 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import cast
 
-from trainers.data.archives import suffix_of
 from trainers.data.formats.delimited import read_delimited
-from trainers.data.formats.markup import MARKUP, read_segments
-from trainers.data.formats.one_language import read_sentences
-from trainers.data.formats.records import RECORDS, read_table
-from trainers.data.formats.xml import read_xml
+from trainers.data.formats.records import RECORDS, read_sentences, read_table
+from trainers.data.formats.xml import MARKUP, read_segments, read_xml
 from trainers.data.identification import SAMPLE_PAIRS, Verdict, judge_order
 from trainers.data.languages import last_in_name
-from trainers.data.lines import MISCUT, Row, Segment, Warn, read_lines
+from trainers.data.lines import MISCUT, Row, Segment, Warn, read_lines, suffix_of
 from trainers.data.settings import Files, Pairing, Sides
 from trainers.errors import InputError
 

@@ -10,20 +10,26 @@ from typing import Any, Literal, Protocol
 
 from trainers.caching import cached_property
 from trainers.data import bleu_tokenizers, checks, demo
+from trainers.data.checks import Notes
 from trainers.data.demo import DEMO
 from trainers.data.holdout import sources_to_hold_out
 from trainers.data.identification import SAMPLE_PAIRS, is_reversed
 from trainers.data.lines import Pair, Row, WrongEncoding
-from trainers.data.notes import Notes
-from trainers.data.pairs import kept, rows_of, summarised, with_references, wording, wordings
+from trainers.data.pairs import (
+    drop_verse_ranges,
+    kept,
+    rows_of,
+    summarised,
+    with_references,
+    wording,
+    wordings,
+)
 from trainers.data.readers import read_side
 from trainers.data.sample import sampled_sources
 from trainers.data.sentences import normalised
 from trainers.data.settings import BleuTokenizer, Data, Pairing, Split
 from trainers.data.sources.base import TEXT, Source
-from trainers.data.tokens import UNKNOWN
-from trainers.data.verses import drop_verse_ranges
-from trainers.data.vocabulary import Vocabulary
+from trainers.data.vocabulary import UNKNOWN, Vocabulary
 from trainers.data.words import GivenVectors, Monolingual
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of

@@ -8,9 +8,12 @@ from pathlib import Path
 
 import sentencepiece
 
-from trainers.data.tokens import END, PAD, UNKNOWN
 from trainers.errors import InputError
 
+PAD, UNKNOWN, END = 0, 1, 2
+"""The token ids that mean the same in every vocabulary."""
+BLANK = PAD
+"""CTC's blank is the padding token, so it needs no weights of its own."""
 VOCABULARY_FILE = "vocabulary.model"
 SPACE_MARK = "▁"
 """SentencePiece would give it back as a space. So it goes in as a line feed, which no line has."""
@@ -84,7 +87,7 @@ def train_adjusted_vocabulary(sentences: Iterable[str], size: int) -> bytes:
 
 
 class Vocabulary:
-    """Any SentencePiece model, renumbered so that the ids in `tokens` hold."""
+    """Any SentencePiece model, renumbered so that PAD, UNKNOWN and END have their fixed ids."""
 
     def __init__(self, path: Path) -> None:
         try:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trainers.caching import cached_property
-from trainers.data.tokens import END, PAD
+from trainers.data.vocabulary import END, PAD
 from trainers.decoding.selection import best_token
 from trainers.decoding.sequences import Tokens, until_end
 from trainers.model.layers import Memory

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.tokens import END, PAD
+from trainers.data.vocabulary import END, PAD
 from trainers.decoding.methods import NAT
 from trainers.decoding.nat import DecodingContext, logit_rows
 from trainers.decoding.repeats import without_stutter

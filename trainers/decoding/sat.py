@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trainers.data.tokens import END
+from trainers.data.vocabulary import END
 from trainers.decoding.selection import best_token
 from trainers.decoding.sequences import Tokens, until_end
 from trainers.model.layers import Memory

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from trainers.data.tokens import END, PAD
+from trainers.data.vocabulary import END, PAD
 
 if TYPE_CHECKING:
     import torch

@@ -8,8 +8,7 @@ from typing import TypeVar
 
 from trainers.data.sentences import joined
 from trainers.data.sources.base import TEXT, Source
-from trainers.data.tokens import END
-from trainers.data.vocabulary import Vocabulary
+from trainers.data.vocabulary import END, Vocabulary
 from trainers.decoding.methods import Method
 from trainers.decoding.sequences import Tokens, batches_by_length
 from trainers.errors import is_out_of_memory

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from trainers.data.sources.base import TEXT, Source
-from trainers.data.tokens import PAD
-from trainers.data.vocabulary import Vocabulary
+from trainers.data.vocabulary import PAD, Vocabulary
 from trainers.decoding.beam import beam_search
 from trainers.decoding.methods import NAT, SAT, Beam, Method
 from trainers.decoding.nat import DecodingContext

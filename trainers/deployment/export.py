@@ -14,7 +14,7 @@ from torch.export import Dim
 
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import N
-from trainers.data.tokens import END
+from trainers.data.vocabulary import END
 from trainers.decoding.nat import DecodingContext
 from trainers.deployment.translate import DECODER, ENCODER, ENCODER_OUTPUTS
 from trainers.model.layers import DecoderLayer, KeysValues, LayerCache, Memory

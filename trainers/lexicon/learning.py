@@ -11,7 +11,7 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
-from trainers.data.formats.vec import MOST_WORDS, WordVectors
+from trainers.data.words import MOST_WORDS, WordVectors
 from trainers.lexicon.dictionary import Words
 from trainers.pulse import pulse
 

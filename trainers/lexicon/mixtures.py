@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.formats.vec import WordVectors
 from trainers.data.vocabulary import Vocabulary
+from trainers.data.words import WordVectors
 
 TEMPERATURE = 0.05
 PARTS = 8

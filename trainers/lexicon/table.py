@@ -11,10 +11,8 @@ from torch import Tensor
 
 from trainers.data.corpus import SOURCE, TARGET, Corpus
 from trainers.data.dataset import Dataset
-from trainers.data.formats.vec import WordVectors
-from trainers.data.tokens import END, PAD
-from trainers.data.vocabulary import Vocabulary
-from trainers.data.words import stored_sentences, stored_vectors
+from trainers.data.vocabulary import END, PAD, Vocabulary
+from trainers.data.words import WordVectors, stored_sentences, stored_vectors
 from trainers.decoding.sequences import padded
 from trainers.errors import TrainingError
 from trainers.lexicon.dictionary import Words, seed_dictionary

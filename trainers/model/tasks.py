@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.tokens import END, PAD
+from trainers.data.vocabulary import END, PAD
 
 
 def causal_k_mask(k: Tensor, width: int) -> Tensor:

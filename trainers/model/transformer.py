@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainers.data.tokens import END, PAD
+from trainers.data.vocabulary import END, PAD
 from trainers.errors import TrainingError
 from trainers.model.config import LENGTH_PREDICTOR, ModelConfig, Tune
 from trainers.model.dropout import Dropout, drop

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainers.data.tokens import PAD
+from trainers.data.vocabulary import PAD
 from trainers.model.config import ModelConfig
 from trainers.model.layers import Memory, initialise_linear
 from trainers.model.transformer import Transformer, additive

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pydantic import ConfigDict
 
-from trainers.data.tokens import PAD
+from trainers.data.vocabulary import PAD
 from trainers.model.config import ModelConfig
 from trainers.plugins import MODULE_PREFIX
 from trainers.settings import Settings

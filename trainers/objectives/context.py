@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainers.caching import cached_property
-from trainers.data.tokens import PAD
+from trainers.data.vocabulary import PAD
 from trainers.decoding.selection import best_token
 from trainers.model.dropout import Dropout
 from trainers.model.tasks import decoder_input

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, Strict
 
-from trainers.data.tokens import PAD
+from trainers.data.vocabulary import PAD
 from trainers.objectives.base import Objective
 
 if TYPE_CHECKING:

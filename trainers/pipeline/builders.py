@@ -10,7 +10,7 @@ from torch import Tensor
 
 from trainers.config.recipe import NOT_OURS, OTHER_SIZE
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
-from trainers.data.tokens import END
+from trainers.data.vocabulary import END
 from trainers.decoding.methods import Beam
 from trainers.decoding.sequences import Tokens
 from trainers.errors import TrainingError

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from trainers.data.tokens import END
+from trainers.data.vocabulary import END
 from trainers.decoding.methods import NAT, SAT
 from trainers.decoding.npd import Teacher
 from trainers.decoding.text import TextTranslator

@@ -9,7 +9,7 @@ import torch
 from trainers.curriculum.schedule import K, Lesson, N
 from trainers.data.corpus import SOURCE, TARGET, Corpus, Ints
 from trainers.data.order import BatchOrder
-from trainers.data.tokens import END
+from trainers.data.vocabulary import END
 from trainers.model.transformer import Transformer, dropout_sites
 from trainers.objectives.base import Layout, Objective
 from trainers.objectives.batch import Batch

@@ -27,7 +27,7 @@ from trainers.data.corpus import SOURCE, TARGET
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
 from trainers.data.text import Text
-from trainers.data.tokens import END, PAD, UNKNOWN
+from trainers.data.vocabulary import END, PAD, UNKNOWN
 from trainers.errors import InputError
 from trainers.inputs import read_text
 from trainers.pipeline.artefact import Workspace

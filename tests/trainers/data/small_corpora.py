@@ -2,8 +2,8 @@
 
 from itertools import islice, product
 
+from trainers.data.checks import Notes
 from trainers.data.demo import demo_pairs
-from trainers.data.notes import Notes
 from trainers.data.pairs import rows_of
 from trainers.data.settings import Data
 

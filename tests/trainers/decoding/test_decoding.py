@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import tiny_recipe
-from trainers.data.tokens import END, PAD
+from trainers.data.vocabulary import END, PAD
 from trainers.decoding.beam import beam_search
 from trainers.decoding.methods import NAT, SAT, Beam
 from trainers.decoding.replay import replay_single_sentences

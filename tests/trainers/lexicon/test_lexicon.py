@@ -16,8 +16,7 @@ from tests.support import (
 from trainers import extras
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
-from trainers.data.formats.vec import read_vec
-from trainers.data.words import stored_sentences
+from trainers.data.words import read_vec, stored_sentences
 from trainers.decoding.sequences import padded
 from trainers.errors import InputError
 from trainers.lexicon.dictionary import seed_dictionary

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.support import PAPERS, tiny_recipe
-from trainers.data.tokens import END, PAD
+from trainers.data.vocabulary import END, PAD
 from trainers.model.dropout import Dropout, drop
 from trainers.model.tasks import causal_k_mask, decoder_input
 from trainers.model.transformer import Transformer

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.support import NO_TEACHER, tiny_recipe, tiny_space
-from trainers.data.tokens import END, PAD
+from trainers.data.vocabulary import END, PAD
 from trainers.deployment import translate as script
 from trainers.model.transformer import Transformer
 from trainers.objectives.context import LossContext

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tests.support import NO_TEACHER, final_weights, tiny_recipe, tiny_space
 from trainers import extras
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
-from trainers.data.tokens import END, PAD
+from trainers.data.vocabulary import END, PAD
 from trainers.decoding.nat import DecodingContext, nat_inputs
 from trainers.decoding.sequences import padded
 from trainers.errors import InputError

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.support import NO_TEACHER, tiny_recipe
 from trainers.config.decoding import MOST_ADAPTIVE
-from trainers.data.tokens import BLANK, END, PAD
+from trainers.data.vocabulary import BLANK, END, PAD
 from trainers.decoding.nat import DecodingContext, argmax
 from trainers.model.tasks import rewriting_input
 from trainers.model.transformer import Transformer

@@ -6,13 +6,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from trainers.data.archives import suffix_of
-from trainers.data.formats.columns import Fields, Record
+from trainers.data.formats.columns import TITLE_ROWS, Fields, Record
 from trainers.data.formats.delimited import TOP_LINES, delimited_records
-from trainers.data.formats.header import TITLE_ROWS
-from trainers.data.formats.records import RECORDS, _flattened, _values, json_items
+from trainers.data.formats.records import RECORDS, flatten_record, json_items, numbered_records
 from trainers.data.formats.table import TOP_ROWS
-from trainers.data.lines import Pair, Warn, as_line, read_lines
+from trainers.data.lines import Pair, Warn, as_line, read_lines, suffix_of
 from trainers.data.settings import Files, Pairing, Sides, Split
 from trainers.errors import InputError
 
@@ -136,7 +134,9 @@ def _annotated(path: Path, data: Pairing, first: Any, splits: Sequence[str]) -> 
 
 def _in_records(path: Path, data: Pairing, known: Container[str]) -> Iterator[Pair]:
     """Yield the pairs of JSON or Parquet records, each of which has a caption or a list of them."""
-    records = ((number, _flattened(record)) for number, record in _values(path, data.encoding))
+    records = (
+        (number, flatten_record(record)) for number, record in numbered_records(path, data.encoding)
+    )
     top = [*islice(records, TOP_ROWS)]
     keys = [*dict.fromkeys(key for _, record in top for key in record)]
     if not keys:

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from trainers.data.archives import suffix_of
 from trainers.data.formats.columns import Record
 from trainers.data.formats.table import Table
-from trainers.data.lines import MAX_LINE_BYTES, Row, Warn, read_lines
+from trainers.data.lines import MAX_LINE_BYTES, Row, Warn, read_lines, suffix_of
 from trainers.data.settings import NAME_BOTH, Pairing
 from trainers.errors import InputError
 

@@ -2,22 +2,25 @@
 
 import codecs
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
-from trainers.data.archives import open_bytes, suffix_of
-from trainers.data.formats.columns import Record
+from trainers.data import languages
+from trainers.data.formats.columns import Columns, Record
 from trainers.data.formats.table import TOP_ROWS, Table
 from trainers.data.lines import (
     MAX_LINE_BYTES,
     Row,
+    Segment,
     Warn,
     WrongEncoding,
     as_line,
+    open_bytes,
     read_lines,
+    suffix_of,
 )
 from trainers.data.settings import Pairing
 from trainers.errors import InputError
@@ -35,7 +38,7 @@ def read_table(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
     try:
         return iter(Table(path, records, data, warn, names))
     except InputError:
-        if any(_is_chat(record) for _, record in islice(_values(path, data.encoding), 1)):
+        if any(_is_chat(record) for _, record in islice(numbered_records(path, data.encoding), 1)):
             raise InputError(
                 f"{path} holds chat messages, as for tuning a language model, and a prompt cannot "
                 f"be told from its sentence. Write each pair as "
@@ -46,7 +49,7 @@ def read_table(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
 
 def read_records(path: Path, encoding: str) -> tuple[list[Any], Iterator[Record]]:
     """The keys of the first records, and each record's values for them."""
-    flat = ((number, _flattened(record)) for number, record in _values(path, encoding))
+    flat = ((number, flatten_record(record)) for number, record in numbered_records(path, encoding))
     top = list(islice(flat, TOP_ROWS))
     keys = list(dict.fromkeys(key for _, record in top for key in record))
     return keys, _fields(chain(top, flat), keys, path)
@@ -62,7 +65,7 @@ def json_items(path: Path, prefix: str, encoding: str) -> Iterator[Any]:
         raise InputError(f"{path}: the JSON is broken or cut off. Fetch it again.") from None
 
 
-def _values(path: Path, encoding: str) -> Numbered:
+def numbered_records(path: Path, encoding: str) -> Numbered:
     if suffix_of(path) == ".parquet":
         return enumerate(_parquet_rows(path), 1)
     prefix = None if _is_json_lines(path, encoding) else _array_prefix(path, encoding)
@@ -78,7 +81,7 @@ def _is_chat(record: Any) -> bool:
     )
 
 
-def _flattened(record: Any) -> dict[Any, Any]:
+def flatten_record(record: Any) -> dict[Any, Any]:
     """One level deep. The `translation` of Hugging Face's datasets adds nothing to its keys."""
     if not isinstance(record, dict):
         return dict(enumerate(record if isinstance(record, list) else [record]))
@@ -199,3 +202,38 @@ def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
                 yield from batch.to_pylist(maps_as_pydicts="lossy")
     except (pyarrow.ArrowException, UnicodeError):
         raise InputError(f"{path} is not Parquet, or is damaged. Fetch the file again.") from None
+
+
+TEXT_KEYS = ("text", "sentence", "segment")
+
+
+def read_sentences(path: Path, encoding: str, language: str | None) -> Iterator[Segment]:
+    """Yield the sentences of a JSON or Parquet file in one language, as FLORES+ has them."""
+    keys, records = read_records(path, encoding)
+    if not (top := list(islice(records, TOP_ROWS))):
+        return
+    names = [str(key) for key in keys]
+    columns = Columns([fields for _, fields in top], [language] if language else [])
+    place = _text_column(path, names, columns, language)
+    # Other ids, such as de-7, need not be the same in two languages.
+    ids = next((own for own in columns.numbers if names[own].lower() == "id"), None)
+    for line, fields in chain(top, records):
+        if (sentence := fields[place]) is None:
+            raise InputError(f"{path}, line {line}: it has no text as {names[place]}. Mend it.")
+        name = None if ids is None else f"id {fields[ids]}".removesuffix(".0")  # as pandas writes
+        yield Segment(sentence, line, name)
+
+
+def _text_column(path: Path, names: Sequence[str], columns: Columns, language: str | None) -> int:
+    named = languages.place_of({p: names[p] for p in columns.text}, language) if language else None
+    if named is not None:
+        return named
+    by_key = [place for place, name in enumerate(names) if name.lower() in TEXT_KEYS]
+    likely = [place for place in columns.text if place not in columns.codes]
+    for places in (by_key, likely, columns.text):
+        if len(places) == 1:
+            return places[0]
+    raise InputError(
+        f"{path} has {', '.join(names[:12])}, and it is unclear which holds its sentences. "
+        "Call that one text."
+    )

@@ -7,10 +7,21 @@ from itertools import chain, islice
 from pathlib import Path
 
 from trainers.data import languages
-from trainers.data.formats.columns import Columns, Fields, Places, Record
-from trainers.data.formats.direction import pairs_at, sides_by_text
-from trainers.data.formats.header import named_roles, named_sides, split_header, text_names
-from trainers.data.formats.marks import Marks, find_marks, marked_order
+from trainers.data.formats.columns import (
+    Columns,
+    Fields,
+    Marks,
+    Places,
+    Record,
+    find_marks,
+    marked_order,
+    named_roles,
+    named_sides,
+    pairs_at,
+    sides_by_text,
+    split_header,
+    text_names,
+)
 from trainers.data.identification import Verdict, judge_order
 from trainers.data.lines import MISCUT, Row, Warn
 from trainers.data.settings import NAME_BOTH, Pairing

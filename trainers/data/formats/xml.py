@@ -1,17 +1,86 @@
-"""The XML formats that hold both languages: TMX, XLIFF 1.2 and 2, and WMT's test sets."""
+"""Readers for XML corpora: TMX, XLIFF 1.2 and 2, WMT's test sets, and IWSLT's and WMT's SGML."""
 
+import html
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
+from html.entities import html5
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trainers.data.archives import open_bytes
-from trainers.data.formats.inline import Element, name_of, text_of
 from trainers.data.languages import place_of, sides_by_language
-from trainers.data.lines import Row, Warn, as_line
+from trainers.data.lines import (
+    MAX_LINE_BYTES,
+    Row,
+    Segment,
+    Warn,
+    as_line,
+    open_bytes,
+    overlong,
+    read_lines,
+)
 from trainers.data.settings import NAME_BOTH, Pairing
 from trainers.errors import InputError
+
+Element = Any
+
+CODES = {"bpt", "ept", "it", "ph", "ut", "x", "bx", "ex", "sc", "ec", "cp", "br"}
+"""These stand for the formatting of the document that was translated, and hold none of its text."""
+BREAK_TYPE = re.compile(r"(x-|xlf:)?(lb|pb|cb|br|tab|(line|page|column)?[-_ ]?break)", re.I)
+BREAK_CODE = re.compile(
+    r"</?(w:|text:)?(br|cr|tab|line-break|p|div|li|t[dhr]|h[1-6r])\b|\\(line|par|tab|[nrt])\b"
+    r"""|&nbsp;|^\s+$|val=["']\s+["']""",
+    re.IGNORECASE,
+)
+# XML cannot hold these two characters, so they are free to mark where the codes were.
+BREAK, UNKNOWN = "\0", "\1"
+MARKS = re.compile(f"[{BREAK}{UNKNOWN}]+")
+UNSPACED = re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uffef]")
+
+
+def text_of(element: Element) -> str:
+    if element is None:
+        return ""
+    return MARKS.sub(_spacing, _marked(element)) if len(element) else element.text or ""
+
+
+def name_of(element: Element) -> str:
+    return str(element.tag).rpartition("}")[2]
+
+
+def _marked(element: Element) -> str:
+    inner = (
+        (_mark(child) if name_of(child) in CODES else _marked(child)) + (child.tail or "")
+        for child in element
+    )
+    is_deleted = element.get("mtype") == "x-sdl-deleted"  # a tracked change in Trados
+    return "" if is_deleted else (element.text or "") + "".join(inner)
+
+
+def _mark(code: Element) -> str:
+    types = [code.get(key) or "" for key in ("type", "ctype", "subType")]
+    contents = [code.text or "", *(code.get(key) or "" for key in ("equiv-text", "equiv", "disp"))]
+    if any(map(BREAK_TYPE.fullmatch, [name_of(code), *types])) or any(
+        map(BREAK_CODE.search, contents)
+    ):
+        return BREAK
+    return UNKNOWN if name_of(code) in ("x", "ph", "cp") and not any(contents) else ""
+
+
+def _spacing(marks: re.Match[str]) -> str:
+    """A space, if two words would be glued without it.
+
+    Trados does not say in place what a code stands for. One that stands alone between two words
+    is nearly always a break or a tab.
+    """
+    text, (start, end) = marks.string, marks.span()
+    before, after = text[start - 1 : start], text[end : end + 1]
+    if not (before.strip() and after.strip()) or UNSPACED.search(before + after):
+        return ""
+    parts_words = after.isalpha() and (before.isalnum() or before in ".,:;!?")
+    return " " if BREAK in marks[0] or parts_words else ""
+
 
 LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 UNTRANSLATED = {"new", "needs-translation"}
@@ -142,3 +211,55 @@ def _units(path: Path) -> Iterator[Unit]:
         raise InputError(
             f"{path}: not valid XML ({error.msg}). Mend the file, or fetch it again."
         ) from None
+
+
+MARKUP = (".xml", ".sgm", ".sgml")
+TAG = re.compile(r"<(/?seg|doc)(\s[^<>]*|/)?>", re.IGNORECASE)
+ID = re.compile(r"""\b(?:doc)?id\s*=\s*["']?([^\s"'>/]*)""", re.IGNORECASE)
+ESCAPED = re.compile(r"<!\[CDATA\[([^]]*+(?:](?!]>)[^]]*+)*+)(?:]]>|$)|&(#?\w{1,32};)")
+
+
+def read_segments(path: Path, encoding: str) -> Iterator[Segment]:
+    """Yield the segments of one language from IWSLT's XML or WMT's SGML.
+
+    Files as released have a bare `&` or `<` in their text, which an XML parser refuses and an HTML
+    parser misreads. So only the tags `doc` and `seg` are matched, and all else in a `seg` is text.
+    """
+    document, name, text, opened = "", "", "", 0
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        position = 0
+        for tag in TAG.finditer(line):
+            kind, attributes = tag[1].lower(), tag[2] or ""
+            if bool(opened) != (kind == "/seg"):
+                raise _unbalanced(path, opened or number)
+            label = found[1] if (found := ID.search(attributes)) else ""
+            if kind == "doc":
+                document = label
+            elif kind == "seg":
+                name, text, opened = f"segment {label} of document {document}", "", number
+                position = tag.end()
+            if kind == "/seg" or (opened and attributes.endswith("/")):
+                yield Segment(_as_meant(text + line[position : tag.start()]), opened, name)
+                opened = 0
+        if opened:
+            text += f"{line[position:]}\n"
+            if len(text) > MAX_LINE_BYTES:
+                raise overlong(path, opened)
+    if opened:
+        raise _unbalanced(path, opened)
+
+
+def _as_meant(text: str) -> str:
+    def plain(found: re.Match[str]) -> str:
+        if found[2] is None:
+            return found[1]
+        # `unescape` alone would find `&not` in `&notes;`.
+        return html.unescape(found[0]) if found[2][0] == "#" else html5.get(found[2], found[0])
+
+    return " ".join(filter(None, map(str.strip, ESCAPED.sub(plain, text).split("\n"))))
+
+
+def _unbalanced(path: Path, line: int) -> InputError:
+    return InputError(
+        f"{path}, line {line}: <seg> and </seg> do not pair up. Mend the file, or fetch it again."
+    )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from trainers.data.sentences import encoded_parts
-from trainers.data.tokens import END
+from trainers.data.vocabulary import END
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

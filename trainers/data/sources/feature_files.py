@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from trainers.data.archives import named_faults
+from trainers.data.lines import named_faults
 from trainers.data.sources.originals import (
     MOST_BYTES,
     Originals,

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from zipfile import ZipFile
 
-from trainers.data.archives import named_faults
+from trainers.data.lines import named_faults
 from trainers.data.sources.vectors import VectorReader
 from trainers.errors import InputError
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from trainers.data.archives import is_zip
+from trainers.data.lines import is_zip
 from trainers.data.sources.image_encoder import ImageEncoder
 from trainers.data.sources.originals import Originals, opened_zip, read_bytes
 from trainers.data.sources.vectors import Vectors

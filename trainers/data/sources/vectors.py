@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from trainers.data.corpus import SOURCE, Corpus, Ints
 from trainers.data.order import bucket_width
 from trainers.data.sources.base import Source
-from trainers.data.tokens import END, PAD
-from trainers.data.vocabulary import Vocabulary
+from trainers.data.vocabulary import END, PAD, Vocabulary
 
 Vectors = NDArray[np.float16]  # [positions, width]
 

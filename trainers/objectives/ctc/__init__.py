@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field, Strict
 
-from trainers.data.tokens import PAD
+from trainers.data.vocabulary import PAD
 from trainers.objectives.base import DecodingSettings, Layout
 from trainers.objectives.glancing import Glancing
 from trainers.objectives.upsampled import Upsampled

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.tokens import BLANK, END, PAD
+from trainers.data.vocabulary import BLANK, END, PAD
 from trainers.objectives.context import LossContext
 
 WEIGHT = 5

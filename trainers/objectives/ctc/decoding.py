@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from trainers.data.tokens import BLANK
+from trainers.data.vocabulary import BLANK
 from trainers.decoding.nat import DecodingContext, length_mask, logit_rows, nat_inputs
 from trainers.decoding.selection import best_token, best_tokens
 from trainers.decoding.sequences import Tokens, until_end, without_repeats

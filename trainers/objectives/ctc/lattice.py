@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.tokens import BLANK
+from trainers.data.vocabulary import BLANK
 
 NEVER = -torch.inf
 

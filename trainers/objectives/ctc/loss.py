@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from trainers.data.tokens import PAD
+from trainers.data.vocabulary import PAD
 from trainers.objectives.context import LossContext
 from trainers.objectives.ctc.lattice import NEVER, Lattice
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from trainers.data.tokens import PAD
+from trainers.data.vocabulary import PAD
 from trainers.model.config import ModelConfig
 from trainers.objectives.base import DecodingSettings, Layout
 from trainers.objectives.glancing import Glancing

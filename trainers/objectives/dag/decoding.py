@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.tokens import PAD
+from trainers.data.vocabulary import PAD
 from trainers.decoding.nat import DecodingContext, logit_rows, nat_inputs
 from trainers.decoding.sequences import Tokens, until_end
 from trainers.objectives.dag.links import link_scores

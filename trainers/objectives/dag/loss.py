@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.tokens import END, PAD
+from trainers.data.vocabulary import END, PAD
 from trainers.objectives.context import LossContext
 from trainers.objectives.dag.links import NEVER, link_scores
 from trainers.objectives.dag.paths import best_alignment, log_likelihood

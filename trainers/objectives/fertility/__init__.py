@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from trainers.data.tokens import PAD
+from trainers.data.vocabulary import PAD
 from trainers.extras import require_extra
 from trainers.model.config import ModelConfig
 from trainers.objectives.base import Annotator, Objective

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainers.data.tokens import END, PAD
+from trainers.data.vocabulary import END, PAD
 
 TEMPERATURE = 0.7
 """Below 1, fewer of a few samples are wasted on unlikely fertilities."""

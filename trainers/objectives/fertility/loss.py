@@ -1,6 +1,6 @@
 """The two terms of Gu et al.'s bound: the translation given the fertilities, and those."""
 
-from trainers.data.tokens import PAD
+from trainers.data.vocabulary import PAD
 from trainers.model.tasks import repeated_source
 from trainers.objectives.context import LossContext
 from trainers.objectives.fertility.head import fertility_scores

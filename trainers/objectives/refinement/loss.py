@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.tokens import END
+from trainers.data.vocabulary import END
 from trainers.model.tasks import rewriting_input
 from trainers.objectives.context import LossContext
 
