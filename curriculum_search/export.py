@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from curriculum_search.formatting import counted
 from curriculum_search.output.saving import YAML, Output, save
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import listed, numbered, outcome, trial_name
-from curriculum_search.units import counted
 from curriculum_search.verdict.verdict import answer, best_trial
 from trainers.config.yaml import as_yaml
 from trainers.errors import InputError

@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from curriculum_search.isolation import keep_to_this_machine
+from curriculum_search.environment import keep_to_this_machine
 from tests.servers import Seaweed
 from trainers.data.dataset import prepare
 from trainers.data.text import Text

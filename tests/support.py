@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from curriculum_search.isolation import LOOPBACK_ONLY, NO_CALLS_HOME
+from curriculum_search.environment import LOOPBACK_ONLY, NO_CALLS_HOME
 from curriculum_search.space.space import Space
 from curriculum_search.verdict.test_sets import score_run
 from trainers.config.file import RecipeFile, with_value

@@ -6,23 +6,7 @@ from typing import Annotated
 
 import typer
 
-from curriculum_search.cli.commands import (
-    clean,
-    compare,
-    convert,
-    doctor,
-    evaluate,
-    export,
-    init,
-    plan,
-    prepare,
-    report,
-    run,
-    stop,
-    train,
-    translate,
-    ui,
-)
+from curriculum_search.cli import maintenance, models, results, studies
 from curriculum_search.cli.console import say, show_warnings
 from curriculum_search.error_records import print_record
 from trainers.errors import InputError, TrainingError, explained, is_out_of_memory
@@ -38,21 +22,21 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    run.run,
-    compare.compare,
-    init.init,
-    plan.plan,
-    prepare.prepare,
-    report.report,
-    ui.ui,
-    export.export,
-    train.train,
-    translate.translate,
-    evaluate.evaluate,
-    convert.convert,
-    stop.stop,
-    clean.clean,
-    doctor.doctor,
+    studies.run,
+    studies.compare,
+    studies.init,
+    studies.plan,
+    studies.prepare,
+    results.report,
+    results.ui,
+    results.export,
+    models.train,
+    models.translate,
+    models.evaluate,
+    models.convert,
+    maintenance.stop,
+    maintenance.clean,
+    maintenance.doctor,
 ):
     app.command()(command)
 

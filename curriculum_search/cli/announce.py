@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from curriculum_search.cli.console import say
+from curriculum_search.formatting import counted
 from curriculum_search.plan import longest_teacher, setup_cost, warnings
 from curriculum_search.policy.cost import Counts, run_scales, settings_count, trial_counts
 from curriculum_search.policy.promotion import first_scale
 from curriculum_search.space.comparison import Comparison, SpaceOrComparison
 from curriculum_search.space.space import Space
 from curriculum_search.study.words import listed
-from curriculum_search.units import counted
 
 
 def expected_runs(subject: SpaceOrComparison) -> list[float]:

@@ -6,7 +6,7 @@ from typing import Self
 from rich import progress as rich
 
 from curriculum_search.cli.console import console, say
-from curriculum_search.units import duration
+from curriculum_search.formatting import duration
 from trainers.progress import Progress
 
 PLAIN_SECONDS = 60

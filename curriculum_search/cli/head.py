@@ -15,8 +15,7 @@ from curriculum_search.cli.console import say
 from curriculum_search.cli.launch import run_here
 from curriculum_search.cluster.jobs import Jobs
 from curriculum_search.cluster.request import INBOX, Request
-from curriculum_search.isolation import keep_to_this_machine
-from curriculum_search.launched import cluster_setting
+from curriculum_search.environment import cluster_setting, keep_to_this_machine
 from curriculum_search.study.study import Study
 from curriculum_search.tracking.database import ready_database
 from curriculum_search.tracking.server import answers, serving

@@ -11,15 +11,14 @@ import typer
 from curriculum_search.cli import on_cluster, on_slurm
 from curriculum_search.cli.announce import announce, expected_runs
 from curriculum_search.cli.bars import Bars
-from curriculum_search.cli.console import say
-from curriculum_search.cli.interrupts import resumable
+from curriculum_search.cli.console import resumable, say
 from curriculum_search.cli.place import Place
-from curriculum_search.cli.report_files import Outputs, show
 from curriculum_search.cli.reporter import TerminalReporter
+from curriculum_search.cli.results import Outputs, show
+from curriculum_search.environment import cluster_setting
 from curriculum_search.execution.budget import Deadline
 from curriculum_search.execution.session import run_study
-from curriculum_search.launched import cluster_setting
-from curriculum_search.next_steps import (
+from curriculum_search.formatting import (
     command,
     export_command,
     own_command,

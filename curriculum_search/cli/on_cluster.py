@@ -11,10 +11,10 @@ import typer
 from curriculum_search.cli.bars import Bars
 from curriculum_search.cli.console import INTERRUPTED, say
 from curriculum_search.cli.place import Place
-from curriculum_search.cli.report_files import Contents, Outputs
+from curriculum_search.cli.results import Contents, Outputs
 from curriculum_search.cluster.remote import NOT_FOUND, SSH_FAILED, Head
 from curriculum_search.cluster.request import INBOX, Request
-from curriculum_search.next_steps import as_words, command, own_command
+from curriculum_search.formatting import as_words, command, own_command
 from curriculum_search.output.saving import HTML, LISTING, Output, listed, save
 from curriculum_search.space.comparison import Comparison, SpaceOrComparison
 from curriculum_search.space.space import Space

@@ -9,7 +9,7 @@ import typer
 from curriculum_search.cli.console import INTERRUPTED, say
 from curriculum_search.cli.place import Place
 from curriculum_search.cluster.slurm import BatchJob, SbatchOptions, require_slurm
-from curriculum_search.next_steps import own_command, without_options
+from curriculum_search.formatting import own_command, without_options
 from curriculum_search.space.comparison import SpaceOrComparison
 from trainers.errors import InputError, TrainingError
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from curriculum_search.cli.console import say
 from curriculum_search.cluster.remote import Head
 from curriculum_search.cluster.slurm import SbatchOptions
-from curriculum_search.launched import check_address
+from curriculum_search.environment import check_address
 from curriculum_search.space.comparison import SpaceOrComparison
 from curriculum_search.study.description import DESCRIPTION, StudyDescription
 from trainers.data.settings import READER_VERSION

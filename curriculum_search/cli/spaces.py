@@ -8,14 +8,14 @@ from typing import Any
 
 from curriculum_search.cli.console import say
 from curriculum_search.cli.place import Place
-from curriculum_search.launched import on_cluster
+from curriculum_search.environment import on_cluster
+from curriculum_search.formatting import duration
 from curriculum_search.space.shrinking import shrunk
 from curriculum_search.space.space import Space
 from curriculum_search.space.starter import TRIALS, Starter, command_line, study_name
 from curriculum_search.study.description import StudyDescription
 from curriculum_search.study.resuming import own_space
 from curriculum_search.timing import Timing, most_steps, most_trials
-from curriculum_search.units import duration
 from trainers.config.file import RecipeFile, value_at
 from trainers.data.text import Text
 from trainers.errors import InputError

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from curriculum_search.cluster.workers import Workers
+from curriculum_search.formatting import duration
 from curriculum_search.space.settings import SearchSettings
-from curriculum_search.units import duration
 from trainers.errors import InputError
 from trainers.pulse import pulse
 

@@ -13,8 +13,13 @@ from typing import Any
 
 from curriculum_search.cluster.allocation import Allocation
 from curriculum_search.cluster.capacity import Fleet
-from curriculum_search.isolation import keep_to_this_machine, own_home
-from curriculum_search.launched import check_address, launched_config, on_cluster
+from curriculum_search.environment import (
+    check_address,
+    keep_to_this_machine,
+    launched_config,
+    on_cluster,
+    own_home,
+)
 from curriculum_search.signals import blocking, deferring_interrupts
 from curriculum_search.space.settings import SearchSettings
 from trainers.devices import usable_cores

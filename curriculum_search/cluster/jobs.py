@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from curriculum_search.isolation import keep_to_this_machine
+from curriculum_search.environment import keep_to_this_machine
 from trainers.errors import InputError
 
 DASHBOARD = "http://127.0.0.1:8265"

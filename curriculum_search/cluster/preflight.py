@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from curriculum_search.cluster.autoscaler import summon_worker
 from curriculum_search.cluster.capacity import Capacity, WaitTimeout, slots_on
 from curriculum_search.cluster.connection import Connection
-from curriculum_search.isolation import restore_home
+from curriculum_search.environment import restore_home
 from curriculum_search.space.settings import SearchSettings
 from trainers.errors import InputError
 from trainers.store import Store, open_store

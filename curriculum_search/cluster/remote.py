@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from curriculum_search.cluster import host_keys
+from curriculum_search.environment import NODE_FOLDER, keep_to_this_machine
 from curriculum_search.error_records import SWITCH, recorded_error
-from curriculum_search.isolation import keep_to_this_machine
-from curriculum_search.launched import NODE_FOLDER
 from trainers.config.file import RecipeFile
 from trainers.errors import InputError, TrainingError
 

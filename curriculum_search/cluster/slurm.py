@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from curriculum_search.next_steps import AGAIN
+from curriculum_search.formatting import AGAIN
 from curriculum_search.space.settings import SearchSettings
 from trainers.errors import InputError, TrainingError
 

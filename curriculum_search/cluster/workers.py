@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from curriculum_search.units import counted
+from curriculum_search.formatting import counted
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from curriculum_search.cluster.capacity import NODE_START_SECONDS, WaitTimeout
 from curriculum_search.cluster.connection import connected
-from curriculum_search.isolation import keep_to_this_machine
-from curriculum_search.launched import cluster_setting, on_cluster
+from curriculum_search.environment import cluster_setting, keep_to_this_machine, on_cluster
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.tracking.database import ready_database, shared_uri
 from curriculum_search.tracking.tracker import import_mlflow

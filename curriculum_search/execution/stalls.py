@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from curriculum_search.execution.jobs import Job
-from curriculum_search.units import duration
+from curriculum_search.formatting import duration
 from trainers.pulse import pulse
 
 LONGEST_STEP_SECONDS = 1

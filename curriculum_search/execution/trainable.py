@@ -13,6 +13,7 @@ from queue import SimpleQueue
 
 from ray import tune
 
+from curriculum_search.environment import restore_home
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.ranks import work_together
 from curriculum_search.execution.work import (
@@ -22,7 +23,6 @@ from curriculum_search.execution.work import (
     take_device,
     work,
 )
-from curriculum_search.isolation import restore_home
 
 
 class DeviceFailed(Exception):

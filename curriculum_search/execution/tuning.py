@@ -26,8 +26,8 @@ from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.stalls import Deadlines
 from curriculum_search.execution.trainable import resources, trainable
+from curriculum_search.formatting import duration
 from curriculum_search.signals import handling
-from curriculum_search.units import duration
 from trainers.errors import OUT_OF_MEMORY, InputError, TrainingError, explained
 from trainers.plugins import plugin_errors
 from trainers.pulse import pulse

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import jinja2
 
-from curriculum_search.launched import on_cluster
-from curriculum_search.next_steps import export_command, train_command
+from curriculum_search.environment import on_cluster
+from curriculum_search.formatting import export_command, train_command
 from curriculum_search.output.files import write_file
 from curriculum_search.report import ablation, importance, tables
 from curriculum_search.report.figures import pictures

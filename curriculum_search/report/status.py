@@ -1,9 +1,9 @@
 """How far a study that has not ended has come."""
 
+from curriculum_search.formatting import counted
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import listed
-from curriculum_search.units import counted
 
 
 def status(study: Study) -> str | None:

@@ -4,10 +4,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from curriculum_search.formatting import counted
 from curriculum_search.report import ablation, tables
 from curriculum_search.report.findings import Findings
 from curriculum_search.study.words import called, failure, outcome, trial_name
-from curriculum_search.units import counted
 from curriculum_search.verdict.leads import Gap, have_same_seeds, valid_score
 
 MOST_ROWS = 30

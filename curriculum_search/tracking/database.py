@@ -10,7 +10,7 @@ from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 
-from curriculum_search.launched import cluster_setting
+from curriculum_search.environment import cluster_setting
 
 DATABASE, ARTEFACTS = "mlflow.db", "mlflow-artifacts"
 

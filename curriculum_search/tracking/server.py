@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from curriculum_search.isolation import keep_to_this_machine
+from curriculum_search.environment import keep_to_this_machine
 from trainers.errors import TrainingError
 
 HOST = "127.0.0.1"

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from curriculum_search.isolation import NO_CALLS_HOME
+from curriculum_search.environment import NO_CALLS_HOME
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import page
 from curriculum_search.study.study import Study, standing

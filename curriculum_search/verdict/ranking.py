@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from curriculum_search.formatting import counted
 from curriculum_search.policy.confirmation import confirmations
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import called, listed, metric_name
-from curriculum_search.units import counted
 from curriculum_search.verdict.leads import (
     Gap,
     Runs,

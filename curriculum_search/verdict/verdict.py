@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from curriculum_search.formatting import counted
 from curriculum_search.policy.baselines import PAPER_METHOD
 from curriculum_search.policy.confirmation import (
     entrants,
@@ -13,7 +14,6 @@ from curriculum_search.policy.confirmation import (
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import called, listed, metric_name
-from curriculum_search.units import counted
 from curriculum_search.verdict.leads import (
     Attempts,
     Gap,

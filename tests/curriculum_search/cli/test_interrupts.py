@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import pytest
 
-from curriculum_search.cli.interrupts import interruptible
+from curriculum_search.cli.console import interruptible
 from trainers.progress import Progress
 
 

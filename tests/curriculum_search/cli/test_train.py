@@ -13,8 +13,7 @@ from mlflow import MlflowClient
 from safetensors.torch import load_file
 
 from curriculum_search import InputError, load_model
-from curriculum_search.cli.commands.evaluate import evaluate
-from curriculum_search.cli.commands.train import train
+from curriculum_search.cli.models import evaluate, train
 from tests.support import (
     CHECKOUT,
     NO_TEACHER,

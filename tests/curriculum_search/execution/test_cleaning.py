@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from curriculum_search.cli.commands.clean import clean
+from curriculum_search.cli.maintenance import clean
 from tests.support import NO_TEACHER, PLAIN_SEARCH, low_resource, tiny_recipe, tiny_space
 from trainers.data.dataset import prepare
 from trainers.pipeline import models

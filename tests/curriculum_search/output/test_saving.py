@@ -10,9 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from curriculum_search.cli import on_cluster
-from curriculum_search.cli.commands.export import export
-from curriculum_search.cli.commands.report import report
-from curriculum_search.cli.report_files import Outputs
+from curriculum_search.cli.results import Outputs, export, report
 from curriculum_search.output.files import write_file
 from curriculum_search.output.saving import LATEX, LISTING, YAML, Output, save
 from curriculum_search.space.space import Space

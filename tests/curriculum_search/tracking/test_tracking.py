@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from curriculum_search.cli.commands.ui import filled_in
+from curriculum_search.cli.results import filled_in
 from curriculum_search.report.findings import Findings
 from curriculum_search.study.study import Study
 from curriculum_search.tracking.database import ready_database

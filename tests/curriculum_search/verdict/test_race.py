@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from curriculum_search.cli.commands.report import report
+from curriculum_search.cli.results import report
 from curriculum_search.racing import shallow_recipe
 from curriculum_search.verdict.race import SHALLOW, Race, Row
 from tests.support import PLAIN_SEARCH, tiny_recipe

@@ -6,7 +6,7 @@ from statistics import fmean
 import pytest
 import sacrebleu
 
-from curriculum_search.cli.report_files import Outputs
+from curriculum_search.cli.results import Outputs
 from curriculum_search.export import exported
 from curriculum_search.report import paper, tables
 from curriculum_search.report.findings import Findings

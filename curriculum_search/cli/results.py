@@ -1,0 +1,276 @@
+"""The commands that read a study's results: `report`, `export` and `ui`."""
+
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from curriculum_search.cli.console import console, print_json, say
+from curriculum_search.cli.options import AsJson, ClusterFile, StudyFolder, TrustPlugins
+from curriculum_search.formatting import as_words, export_command, train_command
+from curriculum_search.output.saving import LATEX, Output, require_places, save
+from curriculum_search.tracking.server import HOST, serving
+from trainers.errors import InputError
+
+if TYPE_CHECKING:
+    from curriculum_search.report.findings import Findings
+    from curriculum_search.study.study import Study
+
+Contents = dict[str, bytes | dict[str, bytes]]
+"""For each option, its file's bytes, or those of its folder's files by name."""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Each field is named as its option is."""
+
+    csv: Path | None = None
+    latex: Path | None = None
+    figures: Path | None = None
+    translations: Path | None = None
+    FOLDERS = ("figures", "translations")
+
+    @property
+    def asked(self) -> dict[str, Path]:
+        return {option: path for option, path in vars(self).items() if path}
+
+    def check(self, page: Path) -> None:
+        """Refuse what cannot work, before any test set is scored."""
+        files = [path for option, path in self.asked.items() if option not in self.FOLDERS]
+        folders = [path for option, path in self.asked.items() if option in self.FOLDERS]
+        # A page that cannot be written is no reason to refuse the rest.
+        can_have_page = page.parent.is_dir() and not page.is_dir()
+        require_places([page] * can_have_page + files, folders)
+
+    def write(self, findings: "Findings") -> None:
+        from curriculum_search.report import paper
+        from curriculum_search.report.spreadsheet import as_csv
+
+        contents: Contents = {}
+        if self.csv:
+            contents["csv"] = as_csv(findings.table())
+        if self.latex:
+            contents["latex"] = paper.latex(findings).encode()
+        if self.figures:
+            contents["figures"] = paper.figures(findings)
+        if self.translations:
+            contents["translations"] = paper.translations(findings)
+        self.save(contents)
+
+    def save(self, contents: Contents) -> None:
+        outputs = []
+        for option, path in self.asked.items():
+            if isinstance(content := contents[option], bytes):
+                outputs.append(Output(path, content, LATEX if option == "latex" else None))
+            else:
+                outputs += [Output(path / name, own) for name, own in content.items()]
+        save(outputs)
+        for option in self.FOLDERS:
+            if option in contents:
+                say(f"Wrote {len(contents[option])} files in {self.asked[option]}")
+
+
+def show(findings: "Findings", as_json: bool, page: Path | None) -> None:
+    from curriculum_search.report.terminal import print_findings
+
+    if as_json:
+        print_json(findings.as_json())
+    else:
+        print_findings(findings, console())
+        if page:
+            say(f"The full report is {page}")
+
+
+def report(
+    folder: StudyFolder,
+    test: Annotated[bool, Option("--test", help="Score the contenders on the test sets.")] = False,
+    shallow: Annotated[
+        bool, Option("--shallow", help="With --test, train a one-layer AT student to race too.")
+    ] = False,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Write the trials here.")] = None,
+    latex: Annotated[Path | None, Option(metavar="FILE", help="Write the tables here.")] = None,
+    figures: Annotated[Path | None, Option(metavar="DIR", help="Write the plots, as PDF.")] = None,
+    translations: Annotated[
+        Path | None, Option(metavar="DIR", help="Write each contender's translations.")
+    ] = None,
+    cluster: ClusterFile = None,
+    trust_plugins: TrustPlugins = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show the leaderboard and the verdict, and write report.html. The study may be running."""
+    outputs = Outputs(csv, latex, figures, translations)
+    if shallow and not test:
+        raise InputError("--shallow adds a row to the table of --test. Give that too.")
+    if cluster:
+        from curriculum_search.cli import on_cluster
+        from curriculum_search.cluster.remote import Head
+
+        on_cluster.report(Head(cluster), folder, outputs, test, as_json, trust_plugins, shallow)
+        return
+    from curriculum_search.report.findings import Findings
+    from curriculum_search.report.page import PAGE, write_page
+    from curriculum_search.study.study import Study
+
+    outputs.check(folder / PAGE)
+    findings = Findings(study := Study.open(folder, trust_plugins and test))
+    if test:
+        _score_on_test(study, findings, trust_plugins, shallow)
+    outputs.write(findings)
+    try:
+        page = write_page(findings)
+    except OSError as error:  # a colleague's study can still be read
+        page = None
+        say(f"Warning: {error.filename} cannot be written: {error.strerror}.")
+    show(findings, as_json, page)
+    if findings.best and not as_json:
+        say(f"To export the best:\n  {export_command(folder, study.description.has_plugins)}")
+
+
+def _score_on_test(
+    study: "Study", findings: "Findings", trust_plugins: bool, shallow: bool
+) -> None:
+    if not findings.test_splits:
+        shared = " that all its recipes share" if study.description.compared else ""
+        raise InputError(
+            f"The study in {study.out} has no data.test{shared}. "
+            "Use `evaluate` on a trained export."
+        )
+    if study.is_running() or not findings.best or not all(t.finished for t in study.trials):
+        raise InputError(
+            f"The study in {study.out} has not ended, and the test set must not sway its choice. "
+            "Let `run` finish first."
+        )
+    from curriculum_search.cli.bars import Bars
+    from curriculum_search.racing import Racer
+    from curriculum_search.tracking.tracker import Tracker
+    from curriculum_search.verdict.race import store_race
+    from curriculum_search.verdict.test_sets import score_run
+    from trainers.plugins import require_trust
+
+    objectives = (trial.sample.trajectory.objective for trial in findings.testable)
+    if study.metric.source_digest or any(objective.source_digest for objective in objectives):
+        require_trust(study.out, trust_plugins)
+    for place, trial in enumerate(findings.testable, 1):
+        say(f"Scoring run {place} of {len(findings.testable)} on the test data.")
+        score_run(study, trial)
+    say("Scoring the teacher and NPD, and timing each system.")
+    with Bars() as bars:
+        racer = Racer(
+            study, findings.contenders, findings.best, findings.test_splits[0], bars.watch
+        )
+        store_race(study, findings.contenders, racer.race(shallow))
+    Tracker(study).fill_in()
+
+
+def export(
+    folder: StudyFolder,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The recipe.")],
+    trial: Annotated[int | None, typer.Option(min=0, help="This trial, and not the best.")] = None,
+    scale: Annotated[float, typer.Option(help="Multiply the curriculum's steps.")] = 1,
+    scale_teacher: Annotated[
+        bool, typer.Option("--scale-teacher", help="Multiply the teacher's steps too.")
+    ] = False,
+    scale_warmup: Annotated[
+        bool, typer.Option("--scale-warmup", help="Multiply the warm-up too.")
+    ] = False,
+    cluster: ClusterFile = None,
+    trust_plugins: TrustPlugins = False,
+) -> None:
+    """Write the best trial as a recipe, with every value spelt out."""
+    from curriculum_search.cli import on_cluster
+    from curriculum_search.cli.place import Place
+    from curriculum_search.export import (
+        chosen_trial,
+        export_warnings,
+        exported,
+        warnings_in,
+        write_export,
+    )
+    from curriculum_search.study.study import Study
+    from trainers.plugins import require_trust
+
+    if (place := Place(folder, None, cluster)).head:
+        flags = as_words(scale=scale, scale_teacher=scale_teacher, scale_warmup=scale_warmup)
+        flags += as_words(trial=trial, trust_plugins=trust_plugins)
+        recipe = on_cluster.export(place.head, folder, flags)
+    else:
+        study = Study.open(folder)
+        # The export holds the plugins, and `train` would run them unasked.
+        if study.description.has_plugins:
+            require_trust(folder, trust_plugins)
+        chosen = chosen_trial(study, trial)
+        warnings = export_warnings(study, trial)
+        recipe = exported(study, chosen, scale, scale_teacher, scale_warmup, warnings)
+    say(f"Wrote {output}: {write_export(output, recipe)}")
+    for warning in warnings_in(recipe):
+        say(warning)
+    say(f"Next:\n  {train_command(output, place.described(folder).store_address(folder))}")
+
+
+def ui(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(metavar="[DIR]", help="A study or a model; by default, all of studies/."),
+    ] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+    cluster: ClusterFile = None,
+) -> None:
+    """Open studies in MLflow's UI, on loopback."""
+    from curriculum_search.cli import on_cluster
+    from curriculum_search.cluster.remote import Head
+    from curriculum_search.tracking.database import ready_database, shared_uri
+    from curriculum_search.tracking.view import address
+
+    if cluster:
+        _require_free(port)
+        on_cluster.ui(Head(cluster), folder, port)
+    uri = shared_uri()
+    if uri and uri.startswith(("http", "databricks")):
+        say(f"MLflow is a server already. Open {uri}/{address(filled_in(folder)[1])}")
+        return
+    _require_free(port)
+    home, experiments = filled_in(folder)
+    say("Starting MLflow.")
+    with serving(uri or ready_database(home), home, port) as server:
+        say(f"Open http://{HOST}:{port}/{address(experiments)} (Ctrl-C stops MLflow)")
+        raise typer.Exit(server.wait())
+
+
+def filled_in(folder: Path | None) -> tuple[Path, list[str]]:
+    """The folder of the database that has the studies, and their experiments in it."""
+    from curriculum_search.study.description import DESCRIPTION
+    from curriculum_search.study.study import Study
+    from curriculum_search.tracking.database import DATABASE
+    from curriculum_search.tracking.tracker import Tracker
+
+    home = folder or (Path() if Path(DESCRIPTION).exists() else Path("studies"))
+    if (home / DESCRIPTION).exists():
+        return home, Tracker(Study.open(home)).fill_in()
+    folders = sorted(path.parent for path in home.glob(f"*/{DESCRIPTION}"))
+    if len(folders) == 1:
+        return filled_in(folders[0])
+    if not folders and (home / DATABASE).exists():  # of `train --mlflow`
+        return home, ["1"]
+    if not folders:
+        raise InputError(f"{home} holds no study. Give the folder that `run` had as --out.")
+    experiments = []
+    for out in folders:
+        say(f"Reading {out}.")
+        try:
+            experiments += Tracker(Study.open(out), home).fill_in()
+        except InputError as error:
+            say(f"Warning: {out} is left out. {error}")
+    return home, list(dict.fromkeys(experiments))
+
+
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise InputError(
+            f"Port {port}: {os.strerror(error.errno or 0)}. Choose another --port."
+        ) from None

@@ -1,0 +1,84 @@
+"""The environment of the current process: network isolation, and the cluster that it is part of.
+
+Ray and MLflow read their settings on import, so `keep_to_this_machine` must be called first.
+"""
+
+import os
+import site
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from trainers.errors import InputError
+
+NO_CALLS_HOME = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Even with statistics off, a cluster reports that they are.
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+}
+# Without this, Ray finds its address by connecting to a public DNS server, and listens there.
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
+USERS_HOME = "CURRICULUM_SEARCH_USERS_HOME"
+
+
+def keep_to_this_machine(*, on_cluster: bool = False) -> None:
+    os.environ.update(NO_CALLS_HOME if on_cluster else NO_CALLS_HOME | LOOPBACK_ONLY)
+
+
+@contextmanager
+def own_home(home: Path) -> Iterator[None]:
+    """Ray asks cloud metadata services where it is, unless its home has a cluster's file in it."""
+    (home / BOOTSTRAP_FILE).write_text("{}")
+    os.environ[USERS_HOME] = str(Path.home())
+    os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(home))
+    try:
+        yield
+    finally:
+        restore_home()
+
+
+def restore_home() -> None:
+    """Workers inherit the home that Ray was started in, and need the user's, as for ~/.aws."""
+    if home := os.environ.pop(USERS_HOME, None):
+        os.environ["HOME"] = home
+
+
+NODE_FOLDER = "curriculum-search"
+"""The folder in each node's home with the code, its environment, and on the head, the studies."""
+
+
+@cache
+def launched_config() -> dict[str, Any]:
+    """Empty anywhere but on a head, and with RAY_ADDRESS=local."""
+    path = Path.home() / BOOTSTRAP_FILE
+    if os.environ.get("RAY_ADDRESS") == "local" or not path.is_file():
+        return {}
+    return dict(YAML(typ="safe", pure=True).load(path) or {})
+
+
+def cluster_setting(name: str) -> Any:
+    """A value of the cluster file's `metadata`, which Ray passes on unread."""
+    return launched_config().get("metadata", {}).get(name)
+
+
+def on_cluster() -> bool:
+    """Whether this is a Ray job, or a head node."""
+    return bool(launched_config()) or os.environ.get("RAY_ADDRESS", "local") != "local"
+
+
+def check_address() -> None:
+    if "://" in (address := os.environ.get("RAY_ADDRESS", "")):
+        raise InputError(
+            f"RAY_ADDRESS is {address}, which is for submitting jobs from outside a cluster. A "
+            "study runs on one of its nodes: give this command to `ray job submit --`, or use "
+            "--cluster. To run on this machine alone, set RAY_ADDRESS=local."
+        )
