@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from curriculum_search.formatting import counted
-from curriculum_search.output.saving import YAML, Output, save
+from curriculum_search.output import YAML, Output, save
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import listed, numbered, outcome, trial_name

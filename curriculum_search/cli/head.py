@@ -17,10 +17,8 @@ from curriculum_search.cluster.jobs import Jobs
 from curriculum_search.cluster.request import INBOX, Request
 from curriculum_search.environment import cluster_setting, keep_to_this_machine
 from curriculum_search.study.study import Study
-from curriculum_search.tracking.database import ready_database
-from curriculum_search.tracking.server import answers, serving
-from curriculum_search.tracking.tracker import Tracker
-from curriculum_search.tracking.view import address
+from curriculum_search.tracking.backend import address, answers, ready_database, serving
+from curriculum_search.tracking.sync import sync_mlflow
 from trainers.errors import InputError
 
 MLFLOW_START_SECONDS = 120
@@ -87,7 +85,7 @@ def ui(forwarded: str, folder: Path | None = None) -> None:
     opened, page = folder and Study.open(folder), ""
     start_mlflow()
     if opened:
-        page = address(Tracker(opened).fill_in())
+        page = address(sync_mlflow(opened))
     say(f"Forwarding MLflow; Ctrl-C ends that. Open {forwarded}/{page}")
     sys.stdin.read()
 

@@ -31,8 +31,13 @@ from curriculum_search.cli.options import (
     UseTeacher,
 )
 from curriculum_search.formatting import command
-from curriculum_search.output.files import as_lines, is_stream, write_file
-from curriculum_search.output.saving import explained_failure, require_places
+from curriculum_search.output import (
+    as_lines,
+    explained_failure,
+    is_stream,
+    require_places,
+    write_file,
+)
 from trainers.data.lines import MAX_LINE_BYTES, overlong
 from trainers.errors import InputError
 from trainers.progress import Progress, Watcher
@@ -150,7 +155,7 @@ def _corpus(space: "Space", store: str | Path) -> "Text | Dataset":
 
 
 def _mlflow_run(space: "Space", out: Path, dataset: str) -> "TrainingRun":
-    from curriculum_search.tracking.tracker import import_mlflow
+    from curriculum_search.tracking.sync import import_mlflow
 
     import_mlflow()
     from curriculum_search.tracking.training_run import TrainingRun

@@ -15,10 +15,10 @@ from curriculum_search.cli.results import Contents, Outputs
 from curriculum_search.cluster.remote import NOT_FOUND, SSH_FAILED, Head
 from curriculum_search.cluster.request import INBOX, Request
 from curriculum_search.formatting import as_words, command, own_command
-from curriculum_search.output.saving import HTML, LISTING, Output, listed, save
+from curriculum_search.output import HTML, LISTING, Output, listed, save
 from curriculum_search.space.comparison import Comparison, SpaceOrComparison
 from curriculum_search.space.space import Space
-from curriculum_search.tracking.server import HOST
+from curriculum_search.tracking.backend import HOST
 from trainers.data.dataset import prepare
 from trainers.errors import InputError
 from trainers.files import cache_folder

@@ -12,8 +12,8 @@ from typer import Option
 from curriculum_search.cli.console import console, print_json, say
 from curriculum_search.cli.options import AsJson, ClusterFile, StudyFolder, TrustPlugins
 from curriculum_search.formatting import as_words, export_command, train_command
-from curriculum_search.output.saving import LATEX, Output, require_places, save
-from curriculum_search.tracking.server import HOST, serving
+from curriculum_search.output import LATEX, Output, require_places, save
+from curriculum_search.tracking.backend import HOST, serving
 from trainers.errors import InputError
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Outputs:
 
     def write(self, findings: "Findings") -> None:
         from curriculum_search.report import paper
-        from curriculum_search.report.spreadsheet import as_csv
+        from curriculum_search.report.tables import as_csv
 
         contents: Contents = {}
         if self.csv:
@@ -146,7 +146,7 @@ def _score_on_test(
         )
     from curriculum_search.cli.bars import Bars
     from curriculum_search.racing import Racer
-    from curriculum_search.tracking.tracker import Tracker
+    from curriculum_search.tracking.sync import sync_mlflow
     from curriculum_search.verdict.race import store_race
     from curriculum_search.verdict.test_sets import score_run
     from trainers.plugins import require_trust
@@ -163,7 +163,7 @@ def _score_on_test(
             study, findings.contenders, findings.best, findings.test_splits[0], bars.watch
         )
         store_race(study, findings.contenders, racer.race(shallow))
-    Tracker(study).fill_in()
+    sync_mlflow(study)
 
 
 def export(
@@ -222,8 +222,7 @@ def ui(
     """Open studies in MLflow's UI, on loopback."""
     from curriculum_search.cli import on_cluster
     from curriculum_search.cluster.remote import Head
-    from curriculum_search.tracking.database import ready_database, shared_uri
-    from curriculum_search.tracking.view import address
+    from curriculum_search.tracking.backend import address, ready_database, shared_uri
 
     if cluster:
         _require_free(port)
@@ -244,12 +243,12 @@ def filled_in(folder: Path | None) -> tuple[Path, list[str]]:
     """The folder of the database that has the studies, and their experiments in it."""
     from curriculum_search.study.description import DESCRIPTION
     from curriculum_search.study.study import Study
-    from curriculum_search.tracking.database import DATABASE
-    from curriculum_search.tracking.tracker import Tracker
+    from curriculum_search.tracking.backend import DATABASE
+    from curriculum_search.tracking.sync import sync_mlflow
 
     home = folder or (Path() if Path(DESCRIPTION).exists() else Path("studies"))
     if (home / DESCRIPTION).exists():
-        return home, Tracker(Study.open(home)).fill_in()
+        return home, sync_mlflow(Study.open(home))
     folders = sorted(path.parent for path in home.glob(f"*/{DESCRIPTION}"))
     if len(folders) == 1:
         return filled_in(folders[0])
@@ -261,7 +260,7 @@ def filled_in(folder: Path | None) -> tuple[Path, list[str]]:
     for out in folders:
         say(f"Reading {out}.")
         try:
-            experiments += Tracker(Study.open(out), home).fill_in()
+            experiments += sync_mlflow(Study.open(out), home)
         except InputError as error:
             say(f"Warning: {out} is left out. {error}")
     return home, list(dict.fromkeys(experiments))

@@ -13,8 +13,8 @@ from curriculum_search.cluster.capacity import NODE_START_SECONDS, WaitTimeout
 from curriculum_search.cluster.connection import connected
 from curriculum_search.environment import cluster_setting, keep_to_this_machine, on_cluster
 from curriculum_search.space.settings import SearchSettings
-from curriculum_search.tracking.database import ready_database, shared_uri
-from curriculum_search.tracking.tracker import import_mlflow
+from curriculum_search.tracking.backend import ready_database, shared_uri
+from curriculum_search.tracking.sync import import_mlflow
 from trainers.checks.check import Check, checked, require
 from trainers.store import open_store
 

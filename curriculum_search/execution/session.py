@@ -22,7 +22,7 @@ from curriculum_search.study.inheritance import inherit
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import listed, numbered
-from curriculum_search.tracking.tracker import Tracker
+from curriculum_search.tracking.sync import Tracker
 from trainers.devices import processor
 from trainers.errors import InputError, TrainingError
 from trainers.fit import check_fit

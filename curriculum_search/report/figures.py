@@ -1,22 +1,24 @@
 """The report's plots."""
 
 import io
+import math
 from collections import defaultdict
-from itertools import cycle
+from functools import cache
+from itertools import cycle, groupby
 from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.text import Text
 
 from curriculum_search.policy.baselines import DIRECT_TRANSFER, FROM_SCRATCH, PAPER, PAPER_METHOD
 from curriculum_search.report.findings import Findings, pareto_front
-from curriculum_search.report.fonts import choose_fonts, drawable, is_truetype
 from curriculum_search.report.importance import Evidence, evidence
 from curriculum_search.study.trial import Trial
-from curriculum_search.study.words import called
-from trainers.curriculum.schedule import N
+from curriculum_search.study.words import called, code_points
+from trainers.curriculum.schedule import K, N, Schedule
 
 # Users' names stay text. Many publishers refuse matplotlib's default, Type 3 fonts.
 STYLE: Any = {"text.parse_math": False, "pdf.fonttype": 42}
@@ -178,3 +180,101 @@ def _saved(figure: Figure, kind: str) -> bytes:
     with rc_context({} if all(map(is_truetype, families)) else {"pdf.fonttype": 3}):
         figure.savefig(picture := io.BytesIO(), format=kind, metadata=UNDATED.get(kind))
     return picture.getvalue()
+
+
+DEFAULT = "DejaVu Sans"
+BOXES = "Last Resort"
+"""This font of matplotlib's has a box for every character."""
+
+
+def drawable(text: str) -> str:
+    """What no font on this machine has is given by code point."""
+    runs = groupby(" ".join(text.split()), key=lambda sign: _family(sign) is not None)
+    return "".join(
+        "".join(run) if has_font else code_points("".join(run)) for has_font, run in runs
+    )
+
+
+def choose_fonts(label: Text) -> list[str]:
+    """Returns the families that it needs besides the default."""
+    label.set_text(text := drawable(label.get_text()))
+    if others := sorted({*filter(None, map(_family, text))} - {DEFAULT}):
+        label.set_fontfamily([DEFAULT, *others])
+    return others
+
+
+@cache
+def is_truetype(family: str) -> bool:
+    return any(f.name == family and f.fname.endswith(".ttf") for f in fontManager.ttflist)
+
+
+@cache
+def _family(sign: str) -> str | None:
+    upright = {f.name for f in fontManager.ttflist if (f.style, f.weight) == ("normal", 400)}
+    others = sorted(name for name in upright if not name.startswith(BOXES))
+    families = [DEFAULT, *sorted(others, key=is_truetype, reverse=True)]
+    return next((name for name in families if ord(sign) in _characters(name)), None)
+
+
+@cache
+def _characters(family: str) -> frozenset[int]:
+    return frozenset(get_font(findfont(FontProperties(family=[family]))).get_charmap())
+
+
+# Light for k = 1 and darker with each doubling; N stands apart.
+SHADES = ("#f6e8b1", "#c7e3b0", "#86c9b5", "#49a9c0", "#2c7db6", "#2a56a0")
+WHOLE = "#1b2456"
+
+
+def colour(k: K) -> str:
+    return WHOLE if k == N else SHADES[min(round(math.log2(k)), len(SHADES) - 1)]
+
+
+def strip(schedule: Schedule, longest: int, width: int = 180, height: int = 18) -> str:
+    """The strip, drawn so that a schedule of `longest` steps would fill the width."""
+    return _svg(width, height, _bands(schedule, width / longest, height, labelled=False))
+
+
+def schedule_picture(schedule: Schedule) -> str:
+    """A strip with each band's k, and the steps at which stages begin."""
+    width, height = 900, 120
+    scale = width / schedule.steps
+    parts = _bands(schedule, scale, height, labelled=True)
+    free_from = -math.inf
+    for step in [stage.start for stage in schedule.stages] + [schedule.steps]:
+        if step * scale >= free_from:
+            parts.append(_text(step * scale, height + 16, f"{step:,}", "#333"))
+            free_from = step * scale + 9 * len(f"{schedule.steps:,}")
+    parts.append(_text(width / 2, height + 38, "step", "#333"))
+    page = '<rect width="100%" height="100%" fill="white"/>'
+    return _svg(width + 80, height + 66, [page, '<g transform="translate(40 16)">', *parts, "</g>"])
+
+
+def _bands(schedule: Schedule, scale: float, height: int, labelled: bool) -> list[str]:
+    parts = []
+    for stage in schedule.stages:
+        left, width, top = stage.start * scale, stage.steps * scale, 0.0
+        for k, share in reversed(stage.lesson.shares.items()):
+            band = share * height
+            parts.append(
+                f'<rect x="{left:.1f}" y="{top:.1f}" width="{width:.1f}" '
+                f'height="{band:.1f}" fill="{colour(k)}">'
+                f"<title>k = {stage.label}, steps {stage.start:,} to {stage.end:,}</title></rect>"
+            )
+            if labelled and width > 18 and band > 12:
+                ink = "white" if k == N or k > 8 else "#222"
+                label = f"k = {k}" if width > 50 else str(k)
+                parts.append(_text(left + width / 2, top + band / 2 + 5, label, ink))
+            top += band
+    return parts
+
+
+def _text(x: float, y: float, words: str, ink: str) -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" fill="{ink}" text-anchor="middle">{words}</text>'
+
+
+def _svg(width: int, height: int, parts: list[str]) -> str:
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" role="img" '
+        f'font-family="sans-serif" font-size="13">{"".join(parts)}</svg>'
+    )

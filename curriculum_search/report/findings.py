@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from itertools import pairwise
 from typing import Any
 
+from scipy import stats
+
+from curriculum_search.formatting import counted
 from curriculum_search.policy.baselines import PAPER_METHOD
 from curriculum_search.policy.confirmation import ranked
-from curriculum_search.report.scales import agreements
-from curriculum_search.report.status import status
+from curriculum_search.policy.promotion import first_run
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.values import settings
-from curriculum_search.study.words import called, metric_name, trial_name
+from curriculum_search.study.words import called, listed, metric_name, trial_name
 from curriculum_search.verdict import test_sets
 from curriculum_search.verdict.leads import Runs, lost_runs_sentence, mean_bleu, mean_score
 from curriculum_search.verdict.race import Race, stored_race
@@ -276,3 +279,78 @@ def pareto_front(costs: dict[Trial, float]) -> list[Trial]:
         if not front or (trial.valid_score or 0) > (front[-1].valid_score or 0):
             front.append(trial)
     return front
+
+
+FEWEST_SAMPLES = 4
+LOW_AGREEMENT = 0.5
+
+
+@dataclass(frozen=True)
+class Agreement:
+    shorter: float
+    longer: float
+    samples: int
+    """How many were trained at both scales."""
+    spearman: float | None
+    """The rank correlation of their scores, unless there are too few to tell."""
+
+    @property
+    def low(self) -> bool:
+        return self.spearman is not None and self.spearman < LOW_AGREEMENT
+
+    @property
+    def sentence(self) -> str:
+        scales = f"scales {self.shorter:g} and {self.longer:g}"
+        if self.spearman is None:
+            return f"Too few samples had both {scales} to give their rank agreement."
+        agreement = (
+            f"rank agreement of {scales} is {self.spearman:.2f}, over {self.samples} samples"
+        )
+        if self.low:
+            return f"Warning: the {agreement}. Short runs may have dropped a good recipe."
+        return f"The {agreement}."
+
+
+def agreements(study: Study) -> list[Agreement]:
+    found = []
+    has_short_runs = any(trial.scale < 1 for trial in study.trials)
+    for scales in pairwise(study.search.scales if has_short_runs else ()):
+        short, long = (
+            {first_run(t): t.valid_score for t in ranked(study.trials, s)} for s in scales
+        )
+        pairs = [(short[number], long[number]) for number in short if number in long]
+        sides = list(zip(*pairs, strict=True))
+        telling = len(pairs) >= FEWEST_SAMPLES and all(len(set(side)) > 1 for side in sides)
+        spearman = float(stats.spearmanr(*sides).statistic) if telling else None
+        found.append(Agreement(*scales, len(pairs), spearman))
+    return found
+
+
+def status(study: Study) -> str | None:
+    is_running = study.is_running()
+    if all(trial.finished for trial in study.trials) and (study.trials or not is_running):
+        return None
+    ended = f"{counted(sum(trial.finished for trial in study.trials), 'run')} ended so far."
+    if not is_running:
+        return f"The study is stopped, and the command that began it resumes it. {ended}"
+    doing = [f"{name} ({done:.0%})" for name, done in study.under_way.items()]
+    doing += [_progress(trial) for trial in study.trials if trial.state == "running"]
+    now = f": {listed(doing, 'and')}" if doing else ""
+    return f"The study is running{now}. {ended} {_still_to_come(study)}"
+
+
+def _progress(trial: Trial) -> str:
+    what = f"trial {trial.number}"
+    if trial.confirms is not None:
+        what = f"trial {trial.confirms} on seed {trial.recipe.training.seed}"
+    return f"{what} ({trial.step / trial.steps:.0%})"
+
+
+def _still_to_come(study: Study) -> str:
+    if study.description.compared:
+        return f"It has {len(study.description.compared) * study.search.first_seeds} in all."
+    if repeats := study.with_role("confirmation"):
+        return f"The final has {sum(not trial.finished for trial in repeats)} more at this look."
+    sampled = sum(trial.is_sampled and not trial.inherited for trial in study.trials)
+    then = ", and the final comes after them" if study.search.confirm_seeds else ""
+    return f"It has begun {sampled} of {max(study.search.trials, sampled)} samples{then}."

@@ -8,11 +8,10 @@ import jinja2
 
 from curriculum_search.environment import on_cluster
 from curriculum_search.formatting import export_command, train_command
-from curriculum_search.output.files import write_file
+from curriculum_search.output import write_file
 from curriculum_search.report import ablation, importance, tables
-from curriculum_search.report.figures import pictures
+from curriculum_search.report.figures import colour, pictures, strip
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.strip import colour, strip
 from curriculum_search.study import words
 from curriculum_search.study.study import Study
 from trainers.curriculum.schedule import K, N

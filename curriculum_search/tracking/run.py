@@ -12,8 +12,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from mlflow.entities import Run as StoredRun
 
-from curriculum_search.tracking import view
-from curriculum_search.tracking.database import (
+from curriculum_search.tracking import backend as view
+from curriculum_search.tracking.backend import (
     DeletedExperiment,
     artefact_root,
     ready_database,

@@ -8,9 +8,9 @@ from pathlib import Path
 from mlflow.entities import Run as StoredRun
 from mlflow.entities import ViewType
 
+from curriculum_search.report.figures import schedule_picture
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import PAGE
-from curriculum_search.report.strip import schedule_picture
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import run_name

@@ -22,7 +22,7 @@ import yaml
 from mlflow.exceptions import MlflowException
 
 from curriculum_search import InputError, load_model
-from curriculum_search.tracking.server import answers
+from curriculum_search.tracking.backend import answers
 from tests.support import (
     CHECKOUT,
     NO_TEACHER,

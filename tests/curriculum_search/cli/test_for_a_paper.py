@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from curriculum_search.report.latex_text import PRELUDE, escaped
+from curriculum_search.report.paper import PRELUDE, escaped
 from tests.support import NO_TEACHER, cli, cli_json, small_corpus, start, tiny_file
 
 pytestmark = pytest.mark.paper

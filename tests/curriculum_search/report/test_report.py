@@ -10,7 +10,7 @@ from curriculum_search.report import ablation, importance
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.page import write_page
 from curriculum_search.report.paper import latex
-from curriculum_search.report.spreadsheet import as_csv
+from curriculum_search.report.tables import as_csv
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import called

@@ -7,10 +7,10 @@ import pytest
 
 from curriculum_search import open_study
 from curriculum_search.report import paper
+from curriculum_search.report.figures import drawable
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.fonts import drawable
-from curriculum_search.report.latex_text import escaped
-from curriculum_search.report.spreadsheet import as_csv
+from curriculum_search.report.paper import escaped
+from curriculum_search.report.tables import as_csv
 from curriculum_search.space.comparison import Comparison
 from tests.support import NO_TEACHER, tiny_file
 

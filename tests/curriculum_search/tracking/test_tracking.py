@@ -9,8 +9,8 @@ import pytest
 from curriculum_search.cli.results import filled_in
 from curriculum_search.report.findings import Findings
 from curriculum_search.study.study import Study
-from curriculum_search.tracking.database import ready_database
-from curriculum_search.tracking.tracker import Tracker
+from curriculum_search.tracking.backend import ready_database
+from curriculum_search.tracking.sync import sync_mlflow
 from tests.support import NO_TEACHER, PLAIN_SEARCH, mlflow_runs, score_on_test
 
 TWO = PLAIN_SEARCH | NO_TEACHER | {"training.clip_norm": {"choice": [0.5, 2.0]}}
@@ -35,7 +35,7 @@ def artefact_counts(client, runs):
 
 
 def tracked(out):
-    Tracker(Study.open(out)).fill_in()
+    sync_mlflow(Study.open(out))
     return mlflow_runs(ready_database(out))
 
 
@@ -91,7 +91,7 @@ def test_studies_can_share_an_experiment(study, search, monkeypatch):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "ours")
     monkeypatch.chdir(study.out)  # where MLflow then keeps artefacts
     for one in (study, other, study):
-        Tracker(one).fill_in()
+        sync_mlflow(one)
     assert len(mlflow_runs(uri)[1]) == 4
 
 

@@ -14,7 +14,7 @@ from trainers.pipeline.graph import Graph
 def test_the_test_report_races_the_contenders_against_the_teacher(
     search, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("curriculum_search.tracking.tracker.Tracker.fill_in", lambda _: [])
+    monkeypatch.setattr("curriculum_search.tracking.sync.sync_mlflow", lambda _: [])
     monkeypatch.setattr("trainers.decoding.speed.SINGLE_SENTENCES", 2)
     study = search(PLAIN_SEARCH | {"teacher.steps": 120})
     report(study.out, test=True, shallow=True, latex=tmp_path / "tables.tex", as_json=True)

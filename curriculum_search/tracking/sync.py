@@ -17,8 +17,8 @@ from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import page
 from curriculum_search.study.study import Study, standing
 from curriculum_search.study.trial import Trial
+from curriculum_search.tracking.backend import DeletedExperiment, database_in, shared_uri
 from curriculum_search.tracking.background import Background
-from curriculum_search.tracking.database import DeletedExperiment, database_in, shared_uri
 
 if TYPE_CHECKING:
     from curriculum_search.tracking.study_runs import StudyRuns
@@ -164,3 +164,7 @@ def _is_silence(error: BaseException | None) -> bool:
 
     passing = exceptions.ConnectionError, exceptions.Timeout
     return error is not None and (isinstance(error, passing) or _is_silence(error.__context__))
+
+
+def sync_mlflow(study: Study, home: Path | None = None) -> list[str]:
+    return Tracker(study, home).fill_in()

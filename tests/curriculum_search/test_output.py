@@ -11,8 +11,7 @@ import pytest
 
 from curriculum_search.cli import on_cluster
 from curriculum_search.cli.results import Outputs, export, report
-from curriculum_search.output.files import write_file
-from curriculum_search.output.saving import LATEX, LISTING, YAML, Output, save
+from curriculum_search.output import LATEX, LISTING, YAML, Output, save, write_file
 from curriculum_search.space.space import Space
 from tests.support import NO_TEACHER, PLAIN_SEARCH
 from trainers.errors import InputError

@@ -1,16 +1,24 @@
 """Where a study's MLflow is: a server that the user names, or a database in the study's folder."""
 
 import glob
+import json
 import logging
 import os
 import sqlite3
+import subprocess
+import sys
 import tempfile
-from contextlib import closing, suppress
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
+from urllib.parse import urlencode
 
-from curriculum_search.environment import cluster_setting
+from curriculum_search.environment import cluster_setting, keep_to_this_machine
+from trainers.errors import TrainingError
 
 DATABASE, ARTEFACTS = "mlflow.db", "mlflow-artifacts"
 
@@ -106,3 +114,72 @@ def _follow_move(path: Path) -> None:
                 "experiments SET artifact_location = :root",
             ):
                 database.execute(f"UPDATE {change} WHERE experiment_id IN ({moved})", values)
+
+
+HOST = "127.0.0.1"
+
+
+@contextmanager
+def serving(uri: str, folder: Path, port: int) -> Iterator["subprocess.Popen[bytes]"]:
+    """The server, once it answers. Artefacts that are sent to it go under `folder`."""
+    keep_to_this_machine()
+    # It asks the Docker daemon about itself as it starts.
+    os.environ["DOCKER_HOST"] = f"unix://{folder.resolve() / 'no-docker.sock'}"
+    os.environ.setdefault("PYTHONWARNINGS", "ignore")  # its libraries' deprecations
+    options = {
+        "--backend-store-uri": uri,
+        "--artifacts-destination": str(folder.resolve() / "mlflow-artifacts"),
+        "--host": HOST,
+        "--port": str(port),
+        "--workers": "1",
+        # MLflow's assistant, which we do not use, fills the terminal with tracebacks.
+        "--uvicorn-opts": "--log-level critical",
+    }
+    words = [word for option in options.items() for word in option]
+    with subprocess.Popen([sys.executable, "-m", "mlflow", "server", *words]) as server:
+        try:
+            while not answers(port):
+                if server.poll() is not None:
+                    raise TrainingError("MLflow's server has not started. It says why above.")
+                time.sleep(0.2)
+            yield server
+        finally:
+            server.terminate()
+
+
+def answers(port: int) -> bool:
+    try:
+        with closing(HTTPConnection(HOST, port, timeout=10)) as connection:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+
+
+ORDER = {
+    "orderByKey": "metrics.`valid_score`",
+    "orderByAsc": False,
+    "searchFilter": "tags.role != 'confirmation'",
+}
+SHOWN = "at_steps", "sat_steps", "nat_steps", "ks", "window", "pacing", "objective"
+COLUMNS = {
+    "selectedColumns": [
+        *(f"metrics.`{name}_score`" for name in ("valid", "confirmed")),
+        *(f"params.`curriculum.{name}`" for name in SHOWN),
+    ],
+    "columnWidths": {"tags.`mlflow.runName`": 300},
+}
+NAME = "schedules"
+TAG, VIEW = f"mlflow.sharedViewState.{NAME}", json.dumps(ORDER | COLUMNS)
+"""An address can give the order, but only a view that is saved in the experiment the columns."""
+
+
+def address(experiments: Sequence[str]) -> str:
+    """Where in the UI their runs are."""
+    query = {"workflowType": "machine_learning"}
+    order = {key: str(value) for key, value in ORDER.items()} | {"orderByAsc": "false"}
+    if len(experiments) > 1:
+        query |= order | {"experiments": json.dumps(experiments)}
+        return f"#/compare-experiments/s?{urlencode(query)}"
+    query |= order if shared_uri() else {"viewStateShareKey": NAME}
+    return f"#/experiments/{experiments[0]}/runs?{urlencode(query)}" if experiments else ""

@@ -1,1 +1,0 @@
-"""Writing results among the user's own files."""
