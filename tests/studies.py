@@ -2,10 +2,9 @@
 
 import pytest
 
-from curriculum_search.cluster.workers import Workers
+from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.driver import Driver
-from curriculum_search.execution.jobs import WorkerEvent
-from curriculum_search.execution.work import event_for, work
+from curriculum_search.execution.jobs import WorkerEvent, event_for, work
 from curriculum_search.study.description import describe
 from curriculum_search.study.inheritance import inherit
 from curriculum_search.study.study import Study

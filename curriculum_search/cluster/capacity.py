@@ -1,15 +1,46 @@
-"""How many jobs a Ray can run at once, counting the nodes that its autoscaler may start."""
+"""How many jobs run at once, and what each one gets."""
 
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
-from curriculum_search.cluster.workers import Workers
-from curriculum_search.formatting import duration
+from curriculum_search.formatting import counted, duration
 from curriculum_search.space.settings import SearchSettings
 from trainers.errors import InputError
 from trainers.pulse import pulse
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int
+    threads: int
+    """The CPU threads of each process."""
+    gpus: float
+    """The GPUs of a whole trial."""
+    processes: int = 1
+    widest: int = 1
+    """The most GPUs that one job could have, were it the only one."""
+    machine: str = ""
+    """A name for their kind of processor, by which a store keeps latencies apart."""
+
+    @property
+    def cpus(self) -> int:
+        return self.threads * self.processes
+
+    @property
+    def needs(self) -> str:
+        needs = counted(self.threads, "CPU thread")
+        if self.processes > 1:
+            needs = f"{self.processes} processes of {needs}"
+        return f"{counted(self.gpus, 'GPU')} and {needs}" if self.gpus else needs
+
+    def widened(self, processes: int) -> Self:
+        """With up to so many processes, and on GPUs, one for each."""
+        if (processes := min(processes, self.widest)) <= self.processes:
+            return self
+        return replace(self, processes=processes, gpus=self.gpus and processes)
+
 
 Resources = Mapping[str, float]
 FIRST_NOTE_SECONDS, NOTE_SECONDS, NODE_START_SECONDS = 30, 120, 1800

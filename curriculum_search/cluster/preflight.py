@@ -1,17 +1,29 @@
 """Before any training: are there workers, and do they see the same store as the driver?"""
 
+import json
 import socket
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
 import ray
+from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
+from ray.autoscaler.v2.sdk import get_cluster_status
+from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.exceptions import RayError, RayTaskError
+from ray.experimental.internal_kv import _internal_kv_get
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from curriculum_search.cluster.autoscaler import summon_worker
-from curriculum_search.cluster.capacity import Capacity, WaitTimeout, slots_on
+from curriculum_search.cluster.capacity import (
+    Capacity,
+    Fleet,
+    WaitTimeout,
+    Workers,
+    slots_on,
+    wanted,
+)
 from curriculum_search.cluster.connection import Connection
 from curriculum_search.environment import restore_home
 from curriculum_search.space.settings import SearchSettings
@@ -87,3 +99,35 @@ def _complaint(address: str, token: str) -> str | None:
     except (InputError, OSError) as error:
         problem = str(error)
     return problem and f"On {socket.gethostname()}: {problem}"
+
+
+ANSWER_SECONDS = 20
+"""An autoscaler looks at what is asked for every five seconds."""
+
+
+def summon_worker(search: SearchSettings, look: Callable[[], Fleet], timeout: WaitTimeout) -> None:
+    """Returns once a node that fits a trial is up, with GPUs if possible, or none is coming."""
+    for workers in dict.fromkeys(wanted(search, has_gpus) for has_gpus in (True, False)):
+        if look().slots(workers) or _comes(workers, timeout):
+            break
+    timeout.reset()
+
+
+def _comes(workers: Workers, timeout: WaitTimeout) -> bool:
+    demand = ray.remote(lambda: None).options(num_cpus=workers.cpus, num_gpus=workers.gpus).remote()
+    promised = time.monotonic()
+    while time.monotonic() - promised < ANSWER_SECONDS:
+        if ray.wait([demand], timeout=4)[0]:
+            return True
+        timeout.wait(f"the autoscaler to start a worker with {workers.needs}")
+        promised = time.monotonic() if _is_starting_a_node() else promised
+    ray.cancel(demand)
+    return False
+
+
+def _is_starting_a_node() -> bool:
+    if is_autoscaler_v2():
+        status = get_cluster_status(ray.get_runtime_context().gcs_address)
+        return bool(status.pending_nodes or status.pending_launches)
+    report = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report")
+    return bool(report and (report["pending_nodes"] or report["pending_launches"]))

@@ -2,7 +2,7 @@
 
 import time
 
-from curriculum_search.cluster.workers import Workers
+from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.study.trial import Trial
 

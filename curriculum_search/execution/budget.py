@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from curriculum_search.cluster.workers import Workers
+from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.pace import Pace
 from curriculum_search.study.study import Study
 

@@ -64,7 +64,7 @@ def _ray_runs(store: str | None, of_nodes: list[Check], timeout: WaitTimeout) ->
 
 
 def _imports_us() -> None:
-    import curriculum_search.execution.work  # noqa: F401
+    import curriculum_search.execution.jobs  # noqa: F401
 
 
 def _node_checks() -> list[Check]:

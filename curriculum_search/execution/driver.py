@@ -8,13 +8,12 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from curriculum_search.cluster.workers import Workers
+from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.accounting import Accounting
 from curriculum_search.execution.budget import Budget, Deadline
 from curriculum_search.execution.cleaning import drop_dead_ends
-from curriculum_search.execution.inventory import Inventory
 from curriculum_search.execution.jobs import Job, WorkerEvent
-from curriculum_search.execution.queue import JobQueue
+from curriculum_search.execution.queue import Inventory, JobQueue
 from curriculum_search.execution.retries import Retries
 from curriculum_search.policy.baselines import PAPER_METHOD
 from curriculum_search.policy.comparison import ComparisonPolicy

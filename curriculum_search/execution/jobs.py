@@ -1,11 +1,33 @@
 """A job: one stretch of work for one worker. It needs nothing but the store."""
 
-from typing import Any
+from __future__ import annotations
+
+import logging
+import socket
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from trainers.config.file import RecipeFile
+from trainers.data.dataset import Dataset
+from trainers.errors import (
+    InputError,
+    TrainingError,
+    cause_of,
+    explained,
+    is_device_failure,
+    is_out_of_memory,
+)
 from trainers.pipeline.scores import Latency
-from trainers.progress import Progress
+from trainers.progress import Progress, Watcher
+from trainers.pulse import pulse
+from trainers.store import Store, open_store
+
+if TYPE_CHECKING:
+    from trainers.training.distributed import ProcessGroup
 
 
 class Job(BaseModel, frozen=True):
@@ -61,3 +83,86 @@ class WorkerEvent(BaseModel, frozen=True):
     @property
     def is_error(self) -> bool:
         return bool(self.trial_error or self.fatal_error or self.device_error)
+
+
+Report = Callable[[WorkerEvent], None]
+
+
+def forward_signs_of_life(report: Report) -> None:
+    """The trainer's warnings, and its pulse."""
+
+    class Forward(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            report(WorkerEvent(warning=record.getMessage()))
+
+    logging.getLogger("trainers").handlers = [Forward()]
+    pulse.listener = lambda: report(WorkerEvent())
+
+
+def take_device(job: Job) -> None:
+    """Raises if this worker's GPU does not work, which is then no fault of the job's."""
+    import torch
+
+    if job.gpus and torch.cuda.is_available():
+        torch.ones(1, device="cuda").sum().item()
+        # Ray only counts shares. Without this, one trial could take its neighbours' memory.
+        torch.cuda.set_per_process_memory_fraction(min(job.gpus, 1.0))
+
+
+def work(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None:
+    import torch  # here, so that the driver never loads it
+
+    from trainers.pipeline.pipeline import Pipeline
+    from trainers.training.distributed import SINGLE_PROCESS
+
+    if job.gpus and not torch.cuda.is_available():
+        raise InputError(
+            f"Ray found a GPU, but torch {torch.__version__} cannot use it. Check the driver and "
+            "torch's build, or set search.gpus_per_trial to 0 to train on CPU."
+        )
+    torch.set_num_threads(job.threads)
+    store = _store_at(job.store)
+    recipe = RecipeFile(Path(f"trial {job.trial}"), job.recipe).recipe()
+    dataset, metric = Dataset(store, job.dataset), recipe.registry.metrics[job.metric]
+    group = group or SINGLE_PROCESS
+    pipeline = Pipeline(
+        recipe, dataset, store, watch, group, metric=metric, keep=job.keep, machine=job.machine
+    )
+    if pipeline.graph.identity != job.identity:  # or the job would be handed out for ever
+        raise TrainingError(
+            "The worker reads this recipe differently. Check that it has the same release, and "
+            "that no default in a plugin depends on the machine or on chance."
+        )
+    pipeline.make(pipeline.graph.find(job.artefact, pipeline.workspace))
+
+
+def event_for(error: Exception) -> WorkerEvent:
+    """The event that ends a job which has raised this."""
+    if is_device_failure(error):
+        return WorkerEvent(device_error=f"On {socket.gethostname()}: {cause_of(error)}")
+    if isinstance(error, OSError | InputError):
+        return WorkerEvent(fatal_error=f"On {socket.gethostname()}: {explained(error)}")
+    return WorkerEvent(trial_error=_reason(error), lost=_is_machine_failure(error))
+
+
+@cache
+def _store_at(address: str) -> Store:
+    """The driver has checked it, and a worker should wait for a store that is away."""
+    return open_store(address, check=False)
+
+
+def _is_machine_failure(error: BaseException | None) -> bool:
+    """Whether memory ran out or the ranks lost contact, in our code or in a plugin's."""
+    from torch.distributed import DistError
+
+    if not isinstance(error, Exception):
+        return False
+    if is_out_of_memory(error) or isinstance(error, DistError):
+        return True
+    return _is_machine_failure(error.__cause__)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, TrainingError) or is_out_of_memory(error):
+        return explained(error)
+    return f"{type(error).__name__}: {error}".partition("\n")[0]

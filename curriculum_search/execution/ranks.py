@@ -14,8 +14,14 @@ from functools import cache
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from curriculum_search.execution.jobs import Job, WorkerEvent
-from curriculum_search.execution.work import Report, event_for, forward_signs_of_life, work
+from curriculum_search.execution.jobs import (
+    Job,
+    Report,
+    WorkerEvent,
+    event_for,
+    forward_signs_of_life,
+    work,
+)
 from trainers.progress import Progress, unwatched
 
 DYING_SECONDS = 1

@@ -10,7 +10,7 @@ from curriculum_search.cluster.capacity import NODE_START_SECONDS, Capacity, Wai
 from curriculum_search.cluster.connection import Connection, connected
 from curriculum_search.execution.budget import Deadline
 from curriculum_search.execution.driver import Driver
-from curriculum_search.execution.inventory import Inventory
+from curriculum_search.execution.queue import Inventory
 from curriculum_search.execution.stalls import Deadlines, watchdog
 from curriculum_search.policy.guesses import untried_choices
 from curriculum_search.report.findings import Findings

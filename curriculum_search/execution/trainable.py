@@ -14,15 +14,16 @@ from queue import SimpleQueue
 from ray import tune
 
 from curriculum_search.environment import restore_home
-from curriculum_search.execution.jobs import Job, WorkerEvent
-from curriculum_search.execution.ranks import work_together
-from curriculum_search.execution.work import (
+from curriculum_search.execution.jobs import (
+    Job,
     Report,
+    WorkerEvent,
     event_for,
     forward_signs_of_life,
     take_device,
     work,
 )
+from curriculum_search.execution.ranks import work_together
 
 
 class DeviceFailed(Exception):

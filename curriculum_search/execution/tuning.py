@@ -20,8 +20,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from curriculum_search.cluster.capacity import Capacity, WaitTimeout
-from curriculum_search.cluster.workers import Workers
+from curriculum_search.cluster.capacity import Capacity, WaitTimeout, Workers
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.stalls import Deadlines

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from curriculum_search import load_model
 from curriculum_search.cli import spaces
 from curriculum_search.cli.place import Place
-from curriculum_search.cluster.workers import Workers
+from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.driver import Driver
 from curriculum_search.study.description import describe
 from curriculum_search.study.study import Study

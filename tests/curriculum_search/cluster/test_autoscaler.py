@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from curriculum_search.cluster.autoscaler import ANSWER_SECONDS
+from curriculum_search.cluster.preflight import ANSWER_SECONDS
 from tests.curriculum_search.cluster.hosts import network
 from tests.support import CHECKOUT, NO_TEACHER, PLAIN_SEARCH, tiny_file
 

@@ -11,8 +11,7 @@ import pytest
 import yaml
 from botocore.validate import ParamValidator
 
-from curriculum_search.cluster.capacity import Capacity, Fleet, WaitTimeout
-from curriculum_search.cluster.workers import Workers
+from curriculum_search.cluster.capacity import Capacity, Fleet, WaitTimeout, Workers
 from curriculum_search.space.settings import SearchSettings
 from tests.support import CHECKOUT
 from trainers.errors import InputError

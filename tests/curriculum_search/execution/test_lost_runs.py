@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from curriculum_search.cli.results import export
-from curriculum_search.execution.work import event_for
+from curriculum_search.execution.jobs import event_for
 from curriculum_search.report.findings import Findings
 from curriculum_search.space.comparison import Comparison
 from curriculum_search.study.study import Study

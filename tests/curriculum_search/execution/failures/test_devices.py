@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from curriculum_search.execution import stalls
+from curriculum_search.execution.jobs import event_for
 from curriculum_search.execution.stalls import Deadlines
-from curriculum_search.execution.work import event_for
 from tests.curriculum_search.execution.failures.scene import SPACE
 from tests.support import PLAIN_SEARCH, plugins, tiny_file
 from trainers.errors import PluginError

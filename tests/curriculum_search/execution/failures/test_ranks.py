@@ -9,11 +9,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from curriculum_search.cluster.workers import Workers
+from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.driver import Driver
-from curriculum_search.execution.jobs import WorkerEvent
+from curriculum_search.execution.jobs import WorkerEvent, work
 from curriculum_search.execution.ranks import RankDied, _ranks, work_together
-from curriculum_search.execution.work import work
 from curriculum_search.study.description import describe
 from curriculum_search.study.study import Study
 from tests.support import (
