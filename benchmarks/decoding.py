@@ -4,9 +4,9 @@ from functools import partial
 
 from benchmarks.harness import Bench, rate, ratios, spread, take_turns
 from trainers.decoding.methods import NAT, Beam, Method
-from trainers.decoding.replay import replay_single_sentences
 from trainers.decoding.sequences import Tokens
 from trainers.decoding.translator import Translator
+from trainers.model.capture import replay_single_sentences
 from trainers.pipeline.evaluation import student_translator, teacher_translator
 from trainers.pipeline.pipeline import Pipeline
 from trainers.training.runtime import uses_graphs

@@ -16,9 +16,8 @@ from curriculum_search.verdict.race import SHALLOW, Race, Row, stored_race
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import N
 from trainers.data.settings import Split
-from trainers.decoding.assessment import assess
+from trainers.decoding.assessment import Speed, assess, speeds
 from trainers.decoding.methods import Beam, Method
-from trainers.decoding.speed import Speed, speeds
 from trainers.decoding.text import TextTranslator
 from trainers.errors import InputError
 from trainers.model.config import ModelConfig

@@ -14,7 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from trainers.objectives.batch import Batch
+from trainers.objectives.context import Batch
 
 CPU = torch.device("cpu")
 WAITS_FOR_DEVICE = {"item", "_local_scalar_dense", "is_nonzero", "nonzero", "masked_select"}

@@ -17,11 +17,10 @@ from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
 from trainers.data.sources.base import TEXT, Source
 from trainers.decoding.methods import SAT, Beam, Method
-from trainers.decoding.replay import replay_single_sentences
 from trainers.decoding.text import Scored
 from trainers.decoding.translator import Translator
-from trainers.model.transformer import Transformer
-from trainers.model.vectors import new_transformer
+from trainers.model.capture import replay_single_sentences
+from trainers.model.transformer import Transformer, new_transformer
 from trainers.objectives import OBJECTIVES
 from trainers.training.runtime import Runtime
 

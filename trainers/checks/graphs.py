@@ -25,10 +25,9 @@ from trainers.checks.numerics import (
 from trainers.checks.synthetic import VOCAB_SIZE, random_corpus
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import K
-from trainers.model.transformer import Transformer
-from trainers.model.vectors import new_transformer
+from trainers.model.transformer import Transformer, new_transformer
 from trainers.objectives import OBJECTIVES
-from trainers.objectives.batch import Batch
+from trainers.objectives.context import Batch
 from trainers.training.batches import Batches
 from trainers.training.graphs import Shapes, shapes_of
 from trainers.training.runtime import Runtime

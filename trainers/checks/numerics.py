@@ -19,8 +19,7 @@ from trainers.curriculum.schedule import K
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.dataset import Dataset
 from trainers.errors import InputError
-from trainers.model.transformer import Transformer
-from trainers.model.vectors import new_transformer
+from trainers.model.transformer import Transformer, new_transformer
 from trainers.objectives import OBJECTIVES
 from trainers.objectives.base import Annotator
 from trainers.pipeline.pipeline import Pipeline

@@ -24,11 +24,9 @@ from trainers.data.sources.description import (
     VectorDescription,
     open_originals,
 )
-from trainers.data.sources.feature_files import array_names
-from trainers.data.sources.originals import Index
+from trainers.data.sources.originals import Index, array_names
 from trainers.data.sources.pictures import picture_names
-from trainers.data.sources.stored import write_vectors
-from trainers.data.sources.vectors import Vectors, VectorSource, Zeros
+from trainers.data.sources.vectors import Vectors, VectorSource, Zeros, write_vectors
 from trainers.data.text import VOCABULARY_SAMPLE, Builder, GivenFiles, Text, blaming
 from trainers.data.vocabulary import Vocabulary
 from trainers.errors import InputError

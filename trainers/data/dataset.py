@@ -23,8 +23,7 @@ from trainers.data.settings import (
 )
 from trainers.data.sources.base import TEXT, Source
 from trainers.data.sources.description import LISTING_FILE, THUMBNAILS_FILE, VectorDescription
-from trainers.data.sources.stored import StoredVectors
-from trainers.data.sources.vectors import VectorSource
+from trainers.data.sources.vectors import StoredVectors, VectorSource
 from trainers.data.text import Builder, Text
 from trainers.data.vocabulary import (
     VOCABULARY_FILE,

@@ -4,7 +4,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
 from trainers.decoding.methods import NAT, SAT, Method
 from trainers.decoding.sequences import repeated_share
@@ -37,3 +38,31 @@ def assess(
         | measures
         | {"translations": translations}
     )
+
+
+SINGLE_SENTENCES, BATCHED_SENTENCES, ROUNDS = 30, 256, 3
+
+
+class Speed(NamedTuple):
+    latency_ms: float
+    sentences_per_second: float
+
+
+def speeds(systems: Sequence[tuple[TextTranslator, Method]], lines: Sequence[str]) -> list[Speed]:
+    """They take turns, so that a slow spell hits all alike. Each has its median round."""
+    single, batch = (
+        lines[:: -(-len(lines) // most)] for most in (SINGLE_SENTENCES, BATCHED_SENTENCES)
+    )
+
+    def timed(translator: TextTranslator, method: Method) -> Speed:
+        start = time.perf_counter()
+        for line in single:
+            translator.translate([line], method)
+        middle = time.perf_counter()
+        translator.translate(batch, method)
+        return Speed(
+            1000 * (middle - start) / len(single), len(batch) / (time.perf_counter() - middle)
+        )
+
+    rounds = [[timed(*system) for system in systems] for _ in range(ROUNDS)]
+    return [Speed(*map(median, zip(*own, strict=True))) for own in zip(*rounds, strict=True)]

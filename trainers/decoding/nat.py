@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trainers.caching import cached_property
 from trainers.data.vocabulary import END, PAD
-from trainers.decoding.selection import best_token
+from trainers.decoding.search import best_token
 from trainers.decoding.sequences import Tokens, until_end
 from trainers.model.layers import Memory
 from trainers.model.tasks import copied_source, copy_counts, repeated_source

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from trainers.data.sources.base import TEXT, Source
 from trainers.data.vocabulary import PAD, Vocabulary
-from trainers.decoding.beam import beam_search
 from trainers.decoding.methods import NAT, SAT, Beam, Method
 from trainers.decoding.nat import DecodingContext
 from trainers.decoding.npd import (
@@ -19,7 +18,7 @@ from trainers.decoding.npd import (
     write_candidates,
 )
 from trainers.decoding.repeats import without_stutter
-from trainers.decoding.sat import sat_decode
+from trainers.decoding.search import beam_search, sat_decode
 from trainers.decoding.sequences import Tokens, length_limit, padded, until_end
 from trainers.decoding.text import Scored
 from trainers.model.layers import Memory

@@ -1,15 +1,64 @@
-"""Pre-norm Transformer layers. Masks are additive: 0 where a key is seen, -inf where it is not."""
+"""Dropout as a pure function of random keys that come with the batch.
+
+An element is dropped when the product of its token's key and its feature's key, wrapped to 32
+bits, falls below a threshold: multiply-shift hashing. That costs one multiplication where a
+generator costs dozens, fuses into its neighbours, leaves no state to checkpoint, and drops the
+same elements on any device, compiled or not, however a batch is split among processes.
+"""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainers.model.config import ModelConfig
-from trainers.model.dropout import Dropout, drop
-from trainers.model.positions import Rotation, rotated
+
+
+class Dropout(NamedTuple):
+    token_keys: Tensor  # [batch, length, 1], int32
+    feature_keys: Tensor  # [sites, d_model], int32 and odd
+    threshold: Tensor  # int32 scalar; a tensor, so that another rate needs no new compilation
+    scale: Tensor
+
+    def sites(self, first: int, count: int) -> "Dropout":
+        """The keys of `count` of the places that drop, for the layer that has them."""
+        return self._replace(feature_keys=self.feature_keys[first : first + count].clone())
+
+
+def drop(x: Tensor, dropout: Dropout | None, site: int) -> Tensor:
+    if dropout is None:
+        return x
+    keep = dropout.token_keys * dropout.feature_keys[site] >= dropout.threshold
+    return x * keep * dropout.scale
+
+
+BASE = 200
+"""The usual 10,000 is for documents. Within a sentence, most of its features would hardly turn."""
+
+
+class Rotation(NamedTuple):
+    cos: Tensor  # [length, d_head / 2]
+    sin: Tensor
+
+    @classmethod
+    def by(cls, angle: Tensor) -> Self:
+        return cls(angle.cos(), angle.sin())
+
+
+def rotated(x: Tensor, rotation: Rotation) -> Tensor:
+    """Each feature of the first half turns with its partner in the second. [..., length, d_head]"""
+    if torch.compiler.is_exporting():  # as one operation, since each costs a converted model time
+        tables = (part.expand(x.size(0), -1, -1) for part in rotation)
+        return torch.onnx.ops.rotary_embedding(x, *tables)
+    (first, second), (cos, sin) = x.unflatten(-1, (2, -1)).unbind(-2), rotation
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
+
+
+def frequencies(width: int, base: int) -> Tensor:
+    return base ** -(torch.arange(0, width, 2) / width)
+
 
 KeysValues = tuple[Tensor, Tensor]  # each [batch, heads, length, d_head]
 FIRST_GAIN = 1.5

@@ -1,7 +1,6 @@
 """What the task k = N trains on, and how the result is decoded. Importing this loads no torch."""
 
-from trainers.objectives.base import Objective
-from trainers.objectives.cross_entropy import CrossEntropy
+from trainers.objectives.base import CrossEntropy, Objective
 from trainers.objectives.ctc import CTC, CTCGlancing
 from trainers.objectives.dag import DAG
 from trainers.objectives.fertility import Fertility

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field, Strict
 
 from trainers.data.vocabulary import PAD
 from trainers.model.config import ModelConfig
@@ -193,3 +193,55 @@ class Objective(Settings):
         first = [settings.get(key, 0) for key in FORMAT_1_SETTINGS]
         own = [self.name, *first, span, *sorted(later.items())]
         return copy_mode if "model.copy" in self.uses else None, own
+
+
+class CrossEntropy(Objective):
+    name = "cross_entropy"
+    capturable = shares_batch = True
+
+    def loss(self, context: LossContext) -> None:
+        context.add_cross_entropy(context.decode(context.inputs), context.target)
+
+    def stored_name(self, copy_mode: str, span: tuple[int, int]) -> object:
+        """Every model trains on this loss, so its version is NUMERICS_VERSION."""
+        return copy_mode
+
+
+Lengths = TypeVar("Lengths", int, "NDArray[Any]", "Tensor")
+LEAST, MOST = 1.5, 8
+
+
+class Upsampled(Objective):
+    unfit_remedy = "Set curriculum.upsample to auto, or check the corpus."
+
+    upsample: Annotated[float, Strict(), Field(ge=1, le=MOST)] | Literal["auto"] = "auto"
+
+    @property
+    def ratio(self) -> float:
+        """The decoder's positions for each source token."""
+        return LEAST if self.upsample == "auto" else self.upsample
+
+    def sized(self, stretch: float) -> Self:
+        """`auto` is the next quarter above what the corpus needs. More would only cost time."""
+        if self.upsample != "auto":
+            return self
+        upsample = min(max((int(4 * stretch) + 1) / 4, LEAST), float(MOST))
+        return self.model_copy(update={"upsample": upsample})
+
+    def without_outgrown(self, inherited: Mapping[str, Any], stretch: float) -> Self:
+        """A ratio that is large enough stays, since the weights were trained with it."""
+        if inherited.get("upsample") == self.upsample and self.ratio < stretch:
+            return self.model_copy(update={"upsample": "auto"})
+        return self
+
+    def frames(self, source_lengths: Lengths) -> Lengths:
+        """How many positions the decoder gets. In whole numbers, so that every device agrees."""
+        return (source_lengths * round(100 * self.ratio) + 99) // 100
+
+    def positions(self, context: DecodingContext) -> Tensor:
+        return self.frames((context.source != PAD).sum(1))
+
+    def copies(self, context: DecodingContext) -> Tensor:
+        from trainers.model.tasks import copy_counts
+
+        return copy_counts(context.source, self.positions(context), stretch=True)

@@ -17,8 +17,7 @@ from trainers.errors import TrainingError
 from trainers.lexicon.table import universal_lexicon
 from trainers.model.config import LEXICON
 from trainers.model.lexicon import Lexicon
-from trainers.model.transformer import Transformer
-from trainers.model.vectors import new_transformer
+from trainers.model.transformer import Transformer, new_transformer
 from trainers.pipeline import evaluation
 from trainers.pipeline.artefact import Artefact, Workspace
 from trainers.pipeline.models import (
@@ -34,8 +33,7 @@ from trainers.pipeline.models import (
 from trainers.pipeline.scores import Latency, Scores, TeacherScores
 from trainers.progress import Point, Progress, Watcher
 from trainers.teachers.check import check_teacher
-from trainers.training.auxiliary import AuxiliaryBatches
-from trainers.training.batches import Batches, MixedBatches, StepBatches
+from trainers.training.batches import AuxiliaryBatches, Batches, MixedBatches, StepBatches
 from trainers.training.checkpoints import WEIGHTS_FILE, publish_weights
 from trainers.training.distributed import ProcessGroup
 from trainers.training.loop import Trainer, Validation

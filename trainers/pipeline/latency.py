@@ -22,7 +22,7 @@ from trainers.deployment.export import export_graphs
 from trainers.deployment.translate import open_network
 from trainers.deployment.translator import OnnxTranslator, network_settings
 from trainers.model.config import ModelConfig
-from trainers.model.vectors import new_transformer
+from trainers.model.transformer import new_transformer
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.evaluation import teacher_translator
 from trainers.pipeline.models import GivenTeacher

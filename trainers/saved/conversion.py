@@ -16,7 +16,7 @@ from trainers.deployment.translate import CHECKED, CONVERTED_VERSION
 from trainers.deployment.translator import network_settings
 from trainers.errors import InputError, TrainingError
 from trainers.files import digest_of, name_of, read_versioned, write_json
-from trainers.model.weights import load_transformer
+from trainers.model.transformer import load_transformer
 from trainers.saved.converted import SCRIPT, Conversion, ConvertedModel
 from trainers.saved.model_files import CONVERTED, STUDENT
 from trainers.saved.model_folder import ModelFolder

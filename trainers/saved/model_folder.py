@@ -15,13 +15,12 @@ from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.methods import NAT, SAT, Beam, Method
 from trainers.decoding.npd import Teacher
 from trainers.decoding.repeats import mergeable_tokens
-from trainers.decoding.replay import replay_single_sentences
 from trainers.decoding.text import TextTranslator
 from trainers.decoding.translator import Translator
 from trainers.errors import InputError, cause_of
 from trainers.metrics import Metric
-from trainers.model.transformer import Transformer
-from trainers.model.weights import load_transformer
+from trainers.model.capture import replay_single_sentences
+from trainers.model.transformer import Transformer, load_transformer
 from trainers.saved.model_files import (
     IMAGE_ENCODER,
     STUDENT,

@@ -64,7 +64,7 @@ class OwnTeacher(StoredTeacher):
         source: Source,
     ) -> Teacher:
         from trainers.decoding.translator import Translator
-        from trainers.model.weights import load_transformer
+        from trainers.model.transformer import load_transformer
 
         model = load_transformer(self.weights, self.config, device)
         return Translator(model, vocabulary, length_ratio, max_length, source=source)

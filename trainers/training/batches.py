@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from trainers.curriculum.schedule import K, Lesson, N
 from trainers.data.corpus import SOURCE, TARGET, Corpus, Ints
@@ -12,7 +13,7 @@ from trainers.data.order import BatchOrder
 from trainers.data.vocabulary import END
 from trainers.model.transformer import Transformer, dropout_sites
 from trainers.objectives.base import Layout, Objective
-from trainers.objectives.batch import Batch
+from trainers.objectives.context import Batch
 from trainers.plugins import plugin_errors
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.trajectory import Trajectory
@@ -183,3 +184,35 @@ def _whole_groups(lengths: Ints, k: Ints, width: int) -> Layout:
 
 def _keys(generator: np.random.Generator, *shape: int) -> np.ndarray:
     return generator.integers(-(2**31), 2**31, shape, dtype=np.int32) | 1
+
+
+def shares(sizes: Sequence[int], temperature: float) -> NDArray[np.float64]:
+    """Each corpus's chance: in proportion to its size at a temperature of 1, more even above."""
+    weights = (np.array(sizes) / max(sizes)) ** (1 / temperature)
+    return np.asarray(weights / weights.sum())
+
+
+class AuxiliaryBatches:
+    def __init__(
+        self,
+        corpora: Sequence[Corpus],
+        trajectory: Trajectory,
+        group: ProcessGroup = SINGLE_PROCESS,
+    ) -> None:
+        assert trajectory.pretraining
+        self._count = trajectory.pretraining.inner_steps + 1
+        self._batches = [Batches(own, trajectory, group, n) for n, own in enumerate(corpora, 1)]
+        chances = shares([len(corpus) for corpus in corpora], trajectory.pretraining.temperature)
+        # One draw a step, so a longer run begins as a shorter one does.
+        draws = np.random.default_rng(trajectory.training.seed).random(trajectory.steps)
+        self._corpus_at = np.searchsorted(chances.cumsum()[:-1], draws)
+        self._turn_at = np.zeros(trajectory.steps, dtype=np.int64)
+        for corpus in range(len(corpora)):
+            own = self._corpus_at == corpus
+            self._turn_at[own] = np.arange(own.sum())
+
+    def of_step(self, step: int) -> list[Batch]:
+        """The next batches in that corpus's own order: one for each inner step, and one more."""
+        batches = self._batches[self._corpus_at[step]]
+        first = int(self._turn_at[step]) * self._count
+        return [batch for n in range(first, first + self._count) for batch in batches.at(n, [1])]

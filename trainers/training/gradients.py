@@ -10,11 +10,10 @@ from torch.amp import GradScaler
 
 from trainers.config.recipe import Training
 from trainers.errors import is_out_of_memory
-from trainers.model.dropout import Dropout
+from trainers.model.layers import Dropout
 from trainers.model.transformer import Transformer
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
-from trainers.objectives.batch import Batch
-from trainers.objectives.context import LossContext
+from trainers.objectives.context import Batch, LossContext
 from trainers.plugins import bad_result, plugin_errors
 from trainers.training.batches import blank_batch
 from trainers.training.compilation import compile_layers, compiled, compiler, configure_compiler

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from trainers.model.capture import GraphGroup
-from trainers.objectives.batch import Batch
+from trainers.objectives.context import Batch
 
 Shapes = tuple[tuple[int, ...], ...]
 Step = Callable[[Sequence[Batch]], None]

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from trainers.data.dataset import Dataset
-from trainers.model.vectors import new_transformer
+from trainers.model.transformer import new_transformer
 from trainers.training.batches import Batches
 from trainers.training.prefetch import prefetched
 from trainers.training.runtime import Runtime

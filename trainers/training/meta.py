@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from trainers.config.recipe import Training
 from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
-from trainers.objectives.batch import Batch
+from trainers.objectives.context import Batch
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper

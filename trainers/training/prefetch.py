@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 
-from trainers.objectives.batch import Batch
+from trainers.objectives.context import Batch
 from trainers.training.batches import StepBatches
 
 STEPS_AHEAD = 4

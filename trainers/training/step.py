@@ -15,7 +15,7 @@ from trainers.config.recipe import Training
 from trainers.errors import cause_of
 from trainers.model.transformer import Transformer
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
-from trainers.objectives.batch import Batch
+from trainers.objectives.context import Batch
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.gradients import Backward
 from trainers.training.graphs import Step, StepGraphs

@@ -8,13 +8,11 @@ from hypothesis import strategies as st
 
 from tests.support import tiny_recipe
 from trainers.data.vocabulary import END, PAD
-from trainers.decoding.beam import beam_search
 from trainers.decoding.methods import NAT, SAT, Beam
-from trainers.decoding.replay import replay_single_sentences
-from trainers.decoding.sat import sat_decode
-from trainers.decoding.selection import best_tokens
+from trainers.decoding.search import beam_search, best_tokens, sat_decode
 from trainers.decoding.sequences import until_end
 from trainers.decoding.translator import Translator
+from trainers.model.capture import replay_single_sentences
 from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
 from trainers.training.batches import Batches

@@ -22,7 +22,7 @@ from trainers.errors import InputError
 from trainers.lexicon.dictionary import seed_dictionary
 from trainers.lexicon.table import universal_lexicon, words_of
 from trainers.model.lexicon import OWN_PART
-from trainers.model.weights import load_transformer
+from trainers.model.transformer import load_transformer
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store

@@ -8,8 +8,7 @@ import pytest
 import torch
 
 from tests.imitated_cuda import imitate_cuda
-from trainers.decoding.replay import Replayed
-from trainers.model.capture import STREAMS, GraphGroup
+from trainers.model.capture import STREAMS, GraphGroup, Replayed
 from trainers.training import steppers
 from trainers.training.graphs import StepGraphs
 

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 from tests.support import PAPERS, tiny_recipe
 from trainers.data.vocabulary import END, PAD
-from trainers.model.dropout import Dropout, drop
+from trainers.model.layers import Dropout, drop
 from trainers.model.tasks import causal_k_mask, decoder_input
 from trainers.model.transformer import Transformer
 from trainers.training.batches import Batches

@@ -4,7 +4,7 @@ import pytest
 
 from trainers.errors import TrainingError
 from trainers.model.config import ModelConfig
-from trainers.model.vectors import new_transformer
+from trainers.model.transformer import new_transformer
 from trainers.objectives.dag import WithLinks
 from trainers.objectives.fertility import WithFertilities
 

@@ -8,7 +8,7 @@ import torch
 
 from tests.support import NO_TEACHER, tiny_recipe
 from trainers.decoding.sequences import without_repeats
-from trainers.objectives.ctc.bigrams import expected_bigrams, expected_length
+from trainers.objectives.ctc.modeling import expected_bigrams, expected_length
 from trainers.pipeline.pipeline import Pipeline
 
 

@@ -11,9 +11,14 @@ from trainers.data.vocabulary import END, PAD
 from trainers.deployment import translate as script
 from trainers.model.transformer import Transformer
 from trainers.objectives.context import LossContext
-from trainers.objectives.dag.decoding import lookahead, repeat_costs, viterbi
-from trainers.objectives.dag.links import link_scores
-from trainers.objectives.dag.paths import best_alignment, log_likelihood
+from trainers.objectives.dag.modeling import (
+    best_alignment,
+    link_scores,
+    log_likelihood,
+    lookahead,
+    repeat_costs,
+    viterbi,
+)
 from trainers.pipeline.graph import Graph
 from trainers.pipeline.pipeline import Pipeline
 from trainers.training.batches import Batches

@@ -13,9 +13,13 @@ from trainers.errors import InputError
 from trainers.model.tasks import copy_counts, repeated_source
 from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES
-from trainers.objectives.fertility.alignment import aligned_fertilities, fertilities
-from trainers.objectives.fertility.decoding import TEMPERATURE, candidates
-from trainers.objectives.fertility.head import fertility_scores
+from trainers.objectives.fertility.modeling import (
+    TEMPERATURE,
+    aligned_fertilities,
+    candidates,
+    fertilities,
+    fertility_scores,
+)
 from trainers.pipeline.pipeline import Pipeline
 
 CPU = torch.device("cpu")

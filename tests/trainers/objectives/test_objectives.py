@@ -18,10 +18,8 @@ from trainers.model.tasks import rewriting_input
 from trainers.model.transformer import Transformer
 from trainers.objectives import CTC, CrossEntropy, CTCGlancing, Glancing, Refinement
 from trainers.objectives.context import LossContext
-from trainers.objectives.ctc.decoding import prefix_search
-from trainers.objectives.ctc.lattice import Lattice
-from trainers.objectives.refinement.decoding import refined
-from trainers.objectives.refinement.loss import corrupted
+from trainers.objectives.ctc.modeling import Lattice, prefix_search
+from trainers.objectives.refinement.modeling import corrupted, refined
 from trainers.pipeline.pipeline import Pipeline
 from trainers.training.batches import Batches
 from trainers.training.loss import loss_and_gradients

@@ -19,7 +19,7 @@ from trainers.config.file import RecipeFile
 from trainers.data.dataset import prepare
 from trainers.data.text import Text
 from trainers.inputs import read_text
-from trainers.model.vectors import new_transformer
+from trainers.model.transformer import new_transformer
 from trainers.objectives import OBJECTIVES
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.graph import Graph

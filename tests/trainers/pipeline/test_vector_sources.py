@@ -9,7 +9,7 @@ from tests.support import tiny_recipe
 from trainers.data.dataset import prepare
 from trainers.decoding.methods import SAT, Beam
 from trainers.inputs import read_text
-from trainers.model.vectors import new_transformer
+from trainers.model.transformer import new_transformer
 from trainers.pipeline.evaluation import student_translator, teacher_translator
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store

@@ -15,7 +15,7 @@ from trainers.pipeline.graph import Graph
 from trainers.pipeline.models import Pretrained
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
-from trainers.training.auxiliary import AuxiliaryBatches, shares
+from trainers.training.batches import AuxiliaryBatches, shares
 from trainers.training.checkpoints import WEIGHTS_FILE
 from trainers.training.meta import MetaStepper
 from trainers.training.runtime import Runtime

@@ -39,8 +39,8 @@ def open_originals(
     allow_crop: bool,
 ) -> Originals:
     """Pictures if there is an encoder for them, and otherwise arrays."""
-    from trainers.data.sources.feature_files import FeatureFiles
     from trainers.data.sources.image_encoder import ImageEncoder
+    from trainers.data.sources.originals import FeatureFiles
     from trainers.data.sources.pictures import Pictures
 
     return Pictures(ImageEncoder(encoder, device, allow_crop)) if encoder else FeatureFiles(width)

@@ -5,7 +5,8 @@ batches, lengths and CTC's frames follow the target, whether it has one vector o
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from trainers.data.corpus import SOURCE, Corpus, Ints
 from trainers.data.order import bucket_width
 from trainers.data.sources.base import Source
 from trainers.data.vocabulary import END, PAD, Vocabulary
+from trainers.store import Store
 
 Vectors = NDArray[np.float16]  # [positions, width]
 
@@ -95,3 +97,44 @@ class VectorSource(Source):
             self._numbers[name] = len(self._names)
             self._names.append(name)
         return [self._numbers[name]] * count
+
+
+VECTORS_FILE = "vectors.bin"
+
+Listing = Mapping[str, Mapping[str, int]]
+"""For each artefact's key, the names that it holds, in order, with their numbers of positions."""
+
+
+def write_vectors(folder: Path, arrays: Iterable[Vectors]) -> None:
+    with (folder / VECTORS_FILE).open("wb") as file:
+        file.writelines(array.tobytes() for array in arrays)
+
+
+class StoredVectors(VectorReader):
+    def __init__(self, store: Store, listing: Listing, width: int) -> None:
+        self._store, self._width = store, width
+        self._files: dict[str, Path] = {}
+        self._places: dict[str, tuple[str, int, int]] = {}
+        for key, own in listing.items():
+            start = 0
+            for name, positions in own.items():
+                self._places[name] = key, start, positions
+                start += positions
+
+    @property
+    def width(self) -> int:
+        return self._width
+
+    def positions(self, name: str) -> int:
+        return self._places[name][2]
+
+    def read(self, names: Sequence[str]) -> list[Vectors]:
+        """Mapped anew for each batch, so that no page that was read stays with the process."""
+        places = [self._places[name] for name in names]
+        mapped = {key: self._mapped(key) for key in {key for key, _, _ in places}}
+        return [mapped[key][start : start + positions] for key, start, positions in places]
+
+    def _mapped(self, key: str) -> Vectors:
+        if key not in self._files:
+            self._files[key] = self._store.get(key) / VECTORS_FILE
+        return np.asarray(np.memmap(self._files[key], np.float16, "r")).reshape(-1, self._width)

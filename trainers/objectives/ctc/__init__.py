@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from pydantic import Field, Strict
 
 from trainers.data.vocabulary import PAD
-from trainers.objectives.base import DecodingSettings, Layout
+from trainers.objectives.base import DecodingSettings, Layout, Upsampled
 from trainers.objectives.glancing import Glancing
-from trainers.objectives.upsampled import Upsampled
 from trainers.settings import Share
 
 if TYPE_CHECKING:
@@ -57,7 +56,7 @@ class CTC(Upsampled):
         return Layout(frames, self.frames(source.shape[1]), tokens + repeats <= frames, True)
 
     def loss(self, context: LossContext) -> None:
-        from trainers.objectives.ctc.bigrams import bigram_loss
+        from trainers.objectives.ctc.modeling import bigram_loss
 
         if context.phase:
             context.add(bigram_loss(context))
@@ -65,17 +64,17 @@ class CTC(Upsampled):
             self._add_ctc_loss(context)
 
     def _add_ctc_loss(self, context: LossContext) -> None:
-        from trainers.objectives.ctc.loss import add_ctc_loss
+        from trainers.objectives.ctc.modeling import add_ctc_loss
 
         add_ctc_loss(context)
 
     def decode(self, context: DecodingContext) -> list[Tokens]:
-        from trainers.objectives.ctc.decoding import ctc_decode
+        from trainers.objectives.ctc.modeling import ctc_decode
 
         return ctc_decode(context, self.positions(context))
 
     def confidence(self, context: DecodingContext) -> Tensor:
-        from trainers.objectives.ctc.decoding import penalised
+        from trainers.objectives.ctc.modeling import penalised
 
         return context.confidence(self.copies(context), partial(penalised, context))
 
@@ -89,6 +88,6 @@ class CTCGlancing(CTC, Glancing):
         return 2 * self.ratio
 
     def _add_ctc_loss(self, context: LossContext) -> None:
-        from trainers.objectives.ctc.loss import add_glancing_ctc_loss
+        from trainers.objectives.ctc.modeling import add_glancing_ctc_loss
 
         add_glancing_ctc_loss(context, self.glances)

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from trainers.data.vocabulary import PAD
 from trainers.model.config import ModelConfig
-from trainers.objectives.base import DecodingSettings, Layout
+from trainers.objectives.base import DecodingSettings, Layout, Upsampled
 from trainers.objectives.glancing import Glancing
-from trainers.objectives.upsampled import Upsampled
 from trainers.settings import Share, Switch
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ class WithLinks(ModelConfig):
         return 2 * self.d_model * (2 * self.d_model + self.heads)
 
     def new_head(self, generator: Generator) -> nn.Module:
-        from trainers.objectives.dag.links import Links
+        from trainers.objectives.dag.modeling import Links
 
         return Links(self, generator)
 
@@ -63,24 +62,24 @@ class DAG(Upsampled, Glancing):
         return Layout(vertices, self.frames(source.shape[1]), tokens < vertices, True)
 
     def loss(self, context: LossContext) -> None:
-        from trainers.objectives.dag.loss import dag_loss
+        from trainers.objectives.dag.modeling import dag_loss
 
         context.add(dag_loss(context, self.glances))
 
     def decode(self, context: DecodingContext) -> list[Tokens]:
-        from trainers.objectives.dag.decoding import Vertices
+        from trainers.objectives.dag.modeling import Vertices
 
         return Vertices.of(context, self.positions(context)).sentences(context)
 
     def converted_outputs(
         self, context: DecodingContext, states: Tensor, logits: Tensor, lengths: Tensor
     ) -> dict[str, Tensor]:
-        from trainers.objectives.dag.decoding import decoding_links
+        from trainers.objectives.dag.modeling import decoding_links
 
         scores, tokens = logits.log_softmax(2).max(2)
         return {"links": decoding_links(context, states, lengths, tokens, scores)}
 
     def confidence(self, context: DecodingContext) -> Tensor:
-        from trainers.objectives.dag.decoding import Vertices
+        from trainers.objectives.dag.modeling import Vertices
 
         return Vertices.of(context, self.positions(context)).confidence(context)

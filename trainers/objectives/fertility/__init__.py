@@ -33,7 +33,7 @@ class WithFertilities(ModelConfig):
         return (self.d_model + 1) * FERTILITIES
 
     def new_head(self, generator: Generator) -> nn.Module:
-        from trainers.objectives.fertility.head import new_head
+        from trainers.objectives.fertility.modeling import new_head
 
         return new_head(self.d_model, FERTILITIES)
 
@@ -46,7 +46,7 @@ class Aligner(Annotator):
         require_extra("fertility", "eflomal", "curriculum.objective: fertility")
 
     def annotate(self, corpus: Corpus) -> Iterator[list[int]]:
-        from trainers.objectives.fertility.alignment import aligned_fertilities
+        from trainers.objectives.fertility.modeling import aligned_fertilities
 
         return aligned_fertilities(corpus)
 
@@ -63,7 +63,7 @@ class Fertility(Objective):
     capturable, model_kind, annotator = True, WithFertilities, Aligner()
 
     def loss(self, context: LossContext) -> None:
-        from trainers.objectives.fertility.loss import add_losses
+        from trainers.objectives.fertility.modeling import add_losses
 
         add_losses(context)
 
@@ -71,8 +71,7 @@ class Fertility(Objective):
         return context.write(self.copies(context))
 
     def copies(self, context: DecodingContext) -> Tensor:
-        from trainers.objectives.fertility.decoding import candidates
-        from trainers.objectives.fertility.head import fertility_scores
+        from trainers.objectives.fertility.modeling import candidates, fertility_scores
 
         scores = fertility_scores(context.model, context.memory)
         return candidates(scores, context.source, context.candidates)

@@ -33,11 +33,11 @@ class Refinement(Objective):
         return self.passes
 
     def loss(self, context: LossContext) -> None:
-        from trainers.objectives.refinement.loss import add_refinement_loss
+        from trainers.objectives.refinement.modeling import add_refinement_loss
 
         add_refinement_loss(context, self.passes, self.denoising)
 
     def decode(self, context: DecodingContext) -> list[Tokens]:
-        from trainers.objectives.refinement.decoding import refined
+        from trainers.objectives.refinement.modeling import refined
 
         return context.sentences(refined(context))

@@ -1,17 +1,109 @@
-"""Choosing a path: by looking one vertex ahead, or by Viterbi (Shao et al. 2022)."""
+"""The DA-Transformer's links: where a translation goes on to from each decoder position."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from trainers.data.vocabulary import PAD
+from trainers.data.vocabulary import END, PAD
 from trainers.decoding.nat import DecodingContext, logit_rows, nat_inputs
 from trainers.decoding.sequences import Tokens, until_end
-from trainers.objectives.dag.links import link_scores
+from trainers.model.config import ModelConfig
+from trainers.model.layers import initialise_linear, split_heads
+from trainers.model.transformer import Transformer
+from trainers.objectives.context import LossContext
+
+NEVER = -1e9
+"""Not minus infinity, whose sums have no gradient."""
+JUMP_COST = 0.5
+"""Taken from a link's score for each vertex that it goes forward. If all links start out equal, the
+likeliest paths jump to the end at once, and the tokens crowd there, far from their source."""
+
+
+class Links(nn.Module):
+    def __init__(self, config: ModelConfig, generator: torch.Generator) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.query_key = nn.Linear(2 * config.d_model, 2 * config.d_model, bias=False)
+        self.gate = nn.Linear(2 * config.d_model, config.heads, bias=False)
+        initialise_linear(self, generator)
+
+    def forward(self, states: Tensor, positions: Tensor, vertices: Tensor) -> Tensor:
+        """The log-probability of going from each vertex to each later one. [rows, from, to]"""
+        features = torch.cat([states.float(), positions.expand_as(states)], dim=2)
+        queries, keys = split_heads(self.query_key(features), 2, self.heads)
+        place = torch.arange(states.size(1), device=states.device)
+        allowed = (place[:, None] < place) & (place < vertices[:, None, None])
+        scores = queries @ keys.mT * queries.size(-1) ** -0.5 - JUMP_COST * (place - place[:, None])
+        scores = torch.where(allowed[:, None], scores, NEVER)
+        gates = self.gate(features).log_softmax(2).mT[:, :, :, None]
+        return torch.where(allowed, (scores.log_softmax(3) + gates).logsumexp(1), NEVER)
+
+
+def link_scores(model: Transformer, states: Tensor, vertices: Tensor) -> Tensor:
+    assert model.head
+    with torch.autocast(model.device.type, enabled=False):
+        return model.head(states, model.sinusoids(0, states.size(1)), vertices)
+
+
+Glances = Callable[[LossContext, Tensor, Tensor, Tensor], Tensor]
+
+
+def dag_loss(context: LossContext, glances: Glances) -> Tensor:
+    # The end token also serves as the start, which the first vertex writes.
+    target = F.pad(context.target[:, : context.source.size(1)], (1, 0), value=END)
+    sizes = (target != PAD).sum(1), context.loss_mask.sum(1).clamp(min=1)
+    links = partial(link_scores, context.model, vertices=context.lengths)
+    with torch.no_grad():
+        first_pass = context.first_pass()
+        emissions = _emissions(context, first_pass, target)
+        aligned = best_alignment(emissions, links(first_pass), *sizes)
+        wanted = (aligned * target[:, :, None]).sum(1)
+        shown = glances(context, first_pass, wanted, aligned.any(1) & context.loss_mask)
+    states = context.decode(torch.where(shown, wanted, context.inputs))
+    # A vertex that was shown its token can write only that one, and earns nothing for it.
+    certain = torch.where(aligned, 0.0, NEVER)
+    emissions = torch.where(shown[:, None], certain, _emissions(context, states, target))
+    found = log_likelihood(emissions, links(states), *sizes)
+    return -torch.where(context.loss_mask.any(1), found, 0).sum()
+
+
+def _emissions(context: LossContext, states: Tensor, target: Tensor) -> Tensor:
+    log_probabilities = context.logits(states).log_softmax(2, dtype=torch.float32)
+    return log_probabilities.gather(2, target[:, None].expand(-1, states.size(1), -1)).mT
+
+
+def log_likelihood(emissions: Tensor, links: Tensor, tokens: Tensor, vertices: Tensor) -> Tensor:
+    reached = _sweep(emissions, links, torch.logsumexp)
+    return reached[torch.arange(len(reached), device=reached.device), tokens - 1, vertices - 1]
+
+
+def best_alignment(emissions: Tensor, links: Tensor, tokens: Tensor, vertices: Tensor) -> Tensor:
+    """Whether the best path has each token at each vertex. [rows, tokens, vertices]"""
+    reached = _sweep(emissions, links, torch.amax)
+    rows, vertex = torch.arange(len(reached), device=reached.device), vertices - 1
+    path = []
+    for token in reversed(range(emissions.size(1))):
+        before = (reached[:, token] + links[rows, :, vertex]).argmax(1)
+        vertex = torch.where(token < tokens - 1, before, vertex)
+        path.append(torch.where(token < tokens, vertex, -1))
+    return torch.stack(path[::-1], 1)[:, :, None] == torch.arange(links.size(1), device=rows.device)
+
+
+def _sweep(emissions: Tensor, links: Tensor, combine: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """The paths that have written each token at each vertex. [rows, tokens, vertices]"""
+    first, *later = emissions.unbind(1)
+    is_start = torch.arange(links.size(1), device=links.device) == 0
+    reached = [torch.where(is_start, first, NEVER)]
+    for emitted in later:
+        reached.append(emitted + combine(reached[-1][:, :, None] + links, 1))
+    return torch.stack(reached, 1)
+
 
 SURE, REPEAT_COST = math.log(0.9), 20.0
 Path = list[int]

@@ -1,14 +1,62 @@
-"""Batched beam search with a key-value cache, by length-normalised log-probability."""
+"""The best few tokens of each row of logits."""
 
 import torch
 from torch import Tensor
 
 from trainers.data.vocabulary import END, PAD
-from trainers.decoding.selection import best_tokens
 from trainers.decoding.sequences import Tokens, until_end
 from trainers.model.layers import Memory
 from trainers.model.tasks import first_group
 from trainers.model.transformer import Transformer
+
+BLOCK = 32
+
+
+def best_tokens(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`logits.topk(count)` for [rows, vocabulary], several times faster on CPU.
+
+    There `topk` and `argmax` look at one value at a time, and `amax` at a vector of them. So this
+    finds the best columns of the logits folded into BLOCK lines, and searches only those.
+    """
+    rows, vocab_size = logits.shape
+    columns = vocab_size // BLOCK
+    if not logits.is_cpu or columns < count or rows < 16:
+        return logits.topk(count)
+    folded = logits[:, : columns * BLOCK].unflatten(1, (BLOCK, columns))
+    best_columns = folded.amax(1).topk(count).indices
+    shortlist = (best_columns[:, :, None] + columns * torch.arange(BLOCK)).flatten(1)
+    shortlist = torch.cat(
+        [shortlist, torch.arange(columns * BLOCK, vocab_size).expand(rows, -1)], 1
+    )
+    values, places = logits.gather(1, shortlist).topk(count)
+    return values, shortlist.gather(1, places)
+
+
+def best_token(logits: Tensor) -> Tensor:
+    """`logits.argmax(-1)`."""
+    return best_tokens(logits.flatten(0, -2), 1)[1].view(logits.shape[:-1])
+
+
+def sat_decode(
+    model: Transformer, source: Tensor, memory: Memory, k: int, limits: Tensor
+) -> list[Tokens]:
+    """Each sentence up to its end token, or to as many tokens as `limits` allows it."""
+    cache = model.new_cache()
+    longest = int(limits.max())
+    output = source.new_zeros(len(source), longest + k)
+    going = torch.arange(len(source), device=source.device)
+    group = first_group(source, k)
+    for start in range(0, longest, k):
+        group = best_token(model.logits(model.decode_group(group, start, memory, cache)))
+        output[going, start : start + k] = group
+        (stay,) = ((group != END).all(1) & (limits[going] > start + k)).nonzero(as_tuple=True)
+        if not len(stay):
+            break
+        if len(stay) < len(going):
+            going, group, memory = going[stay], group[stay], memory.select(stay)
+            for layer in cache:
+                layer.select(stay, stay)
+    return [until_end(row[:n]) for row, n in zip(output.tolist(), limits.tolist(), strict=True)]
 
 
 def beam_search(

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainers.data.vocabulary import END
+from trainers.decoding.nat import DecodingContext, argmax
 from trainers.model.tasks import rewriting_input
 from trainers.objectives.context import LossContext
 
@@ -35,3 +36,18 @@ def corrupted(target: Tensor, mask: Tensor, fate: Tensor, token: Tensor, vocab_s
     noisy = torch.where(kind == 2, END + 1 + (token * (vocab_size - END - 1)).long(), target)
     noisy = torch.where(swaps, target.roll(-1, 1), noisy.clamp(max=vocab_size - 1))
     return torch.where((repeats | swaps).roll(1, 1), target.roll(1, 1), noisy)
+
+
+def refined(context: DecodingContext) -> Tensor:
+    """A row that comes back unchanged would do so for ever, and leaves the batch."""
+    model, lengths, output = context.model, context.lengths, context.one_pass()
+    going = torch.arange(len(lengths), device=lengths.device)
+    for _ in range(context.iterations - 1):
+        memory = context.memory.select(going // context.candidates)
+        states = model.decode(rewriting_input(output[going]), lengths[going], memory)
+        rewritten = argmax(model, states, lengths[going])
+        changed = (rewritten != output[going]).any(1)
+        output[going] = rewritten
+        if not len(going := going[changed]):
+            break
+    return output
