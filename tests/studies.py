@@ -5,8 +5,10 @@ import pytest
 from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import WorkerEvent, event_for, work
+from curriculum_search.space.corpus import check_texts
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import describe
-from curriculum_search.study.inheritance import inherit
+from curriculum_search.study.resuming import inherit
 from curriculum_search.study.study import Study
 from tests.support import tiny_space
 from trainers.data.dataset import prepare
@@ -30,14 +32,16 @@ def run_study(tmp_path):
 
         Every worker dies that takes a job of a trial for which `dies(trial)` is true.
         """
-        texts, out = subject.check_texts(), tmp_path / out
+        if not isinstance(subject, StudySpec):
+            subject = StudySpec(subject)
+        texts, out = check_texts(subject), tmp_path / out
         description = describe(subject, [text.key for text in texts], out, str(tmp_path / "store"))
         for text in texts:
             prepare(text, open_store(tmp_path / "store"))
         study, running, done = Study.create(out, description), [], 0
         subject = subject.sized(study.datasets)
         if origin:
-            inherit(study, subject, Study.open(origin.out))
+            inherit(study, subject.space, Study.open(origin.out))
         with study.store.lease() as held:
             pool = Workers(workers, 1, 0, machine=machine)
             driver = Driver(subject, study, held, pool, lambda *_: None, deadline)

@@ -7,29 +7,27 @@ from curriculum_search.formatting import counted
 from curriculum_search.plan import longest_teacher, setup_cost, warnings
 from curriculum_search.policy.cost import Counts, run_scales, settings_count, trial_counts
 from curriculum_search.policy.promotion import first_scale
-from curriculum_search.space.comparison import Comparison, SpaceOrComparison
 from curriculum_search.space.space import Space
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.words import listed
 
 
-def expected_runs(subject: SpaceOrComparison) -> list[float]:
+def expected_runs(subject: StudySpec) -> list[float]:
     """The scale of each, up to the final's first look."""
-    if isinstance(subject, Comparison):
+    if subject.compared:
         return [1.0] * len(subject.compared) * subject.search.first_seeds
-    return run_scales(subject, subject.search.first_seeds)
+    return run_scales(subject.space, subject.search.first_seeds)
 
 
-def announce(
-    subject: SpaceOrComparison, out: Path, store: str, is_open_ended: bool = False
-) -> None:
+def announce(subject: StudySpec, out: Path, store: str, is_open_ended: bool = False) -> None:
     places = f"Results go to {out}, and the store is {store}."
-    if isinstance(subject, Comparison):
+    if subject.compared:
         _announce_comparison(subject, places)
     else:
-        _announce_search(subject, places, is_open_ended)
+        _announce_search(subject.space, places, is_open_ended)
 
 
-def _announce_comparison(comparison: Comparison, places: str) -> None:
+def _announce_comparison(comparison: StudySpec, places: str) -> None:
     first = comparison.first_seed
     seeds = f"{first} to {first + comparison.search.first_seeds - 1}"
     say(f"Comparing {listed(list(comparison.compared), 'and')} on seeds {seeds}. {places}")

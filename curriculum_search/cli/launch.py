@@ -27,7 +27,7 @@ from curriculum_search.formatting import (
 )
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import PAGE
-from curriculum_search.space.comparison import SpaceOrComparison
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import OtherStudy, describe
 from curriculum_search.study.study import Study
 from trainers.data.dataset import builders
@@ -39,7 +39,7 @@ PLACES = ("--out", "--from", "--store")
 
 
 def launch(
-    place: Place, subject: SpaceOrComparison, as_json: bool, deadline: Deadline | None = None
+    place: Place, subject: StudySpec, as_json: bool, deadline: Deadline | None = None
 ) -> None:
     out, head = place.out, place.head
     if place.slurm:
@@ -72,7 +72,7 @@ def launch(
 
 
 def run_here(
-    subject: SpaceOrComparison,
+    subject: StudySpec,
     datasets: Sequence[tuple[str, Writer]],
     out: Path,
     store: str | None,

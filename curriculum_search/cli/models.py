@@ -137,12 +137,13 @@ def _train(
 
 def _corpus(space: "Space", store: str | Path) -> "Text | Dataset":
     """An export whose files are read differently now may have its corpus in the store."""
+    from curriculum_search.space.corpus import check_text, require_libraries
     from trainers.data.dataset import exported_dataset
     from trainers.store import open_store
 
-    space.require_libraries()
+    require_libraries(space)
     try:
-        return space.check_text()
+        return check_text(space)
     except InputError:
         data = space.typical.recipe.data
         if data == "demo" or not (dataset := exported_dataset(data, open_store(store))):

@@ -16,8 +16,7 @@ from curriculum_search.cluster.remote import NOT_FOUND, SSH_FAILED, Head
 from curriculum_search.cluster.request import INBOX, Request
 from curriculum_search.formatting import as_words, command, own_command
 from curriculum_search.output import HTML, LISTING, Output, listed, save
-from curriculum_search.space.comparison import Comparison, SpaceOrComparison
-from curriculum_search.space.space import Space
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.tracking.backend import HOST
 from trainers.data.dataset import prepare
 from trainers.errors import InputError
@@ -30,7 +29,7 @@ OUTBOX = "for-laptop"
 """In a study's folder on the head, where files wait to be fetched. Nobody edits them there."""
 
 
-def run(head: Head, subject: SpaceOrComparison, place: Place) -> None:
+def run(head: Head, subject: StudySpec, place: Place) -> None:
     """Returns once the study has ended well."""
     out, corpora = place.out, place.corpora(subject)
     store, again = place.store or head.settings.get("store"), own_command()
@@ -49,14 +48,14 @@ def run(head: Head, subject: SpaceOrComparison, place: Place) -> None:
         for key in (text.key, *text.features):
             head.send(outbox.root, key, INBOX)
         keys += text.features
-    space = subject if isinstance(subject, Space) else None
+    space = None if subject.compared else subject.space
     request = Request(
         space=space.file.path if space else Path(),
         values=space.file.versioned if space else {},
-        changes=space.changes if space else None,
+        changes=subject.changes,
         recipes={name: space.file.versioned for name, space in subject.compared.items()},
         seeds=subject.search.first_seeds,
-        first_seed=subject.first_seed if isinstance(subject, Comparison) else None,
+        first_seed=subject.first_seed,
         datasets=keys,
         origin=place.origin,
         out=out,

@@ -10,13 +10,13 @@ from curriculum_search.cli.console import INTERRUPTED, say
 from curriculum_search.cli.place import Place
 from curriculum_search.cluster.slurm import BatchJob, SbatchOptions, require_slurm
 from curriculum_search.formatting import own_command, without_options
-from curriculum_search.space.comparison import SpaceOrComparison
+from curriculum_search.space.spec import StudySpec
 from trainers.errors import InputError, TrainingError
 
 POLL_SECONDS = 5
 
 
-def run(options: SbatchOptions, subject: SpaceOrComparison, place: Place) -> None:
+def run(options: SbatchOptions, subject: StudySpec, place: Place) -> None:
     job = BatchJob(place.out)
     words = [word for word in without_options(sys.argv[1:], ["--slurm"]) if word != "--dry-run"]
     script = job.script(words, options.lines(subject.search))

@@ -7,7 +7,8 @@ from curriculum_search.cli.console import say
 from curriculum_search.cluster.remote import Head
 from curriculum_search.cluster.slurm import SbatchOptions
 from curriculum_search.environment import check_address
-from curriculum_search.space.comparison import SpaceOrComparison
+from curriculum_search.space.corpus import check_texts
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import DESCRIPTION, StudyDescription
 from trainers.data.settings import READER_VERSION
 from trainers.data.text import Text
@@ -65,14 +66,14 @@ class Place:
         before = self.before
         return before if before and (self.head or not before.has_only_failed(self.out)) else None
 
-    def corpora(self, subject: SpaceOrComparison) -> list[tuple[str, Text | None]]:
+    def corpora(self, subject: StudySpec) -> list[tuple[str, Text | None]]:
         """The key of each corpus, and its text unless only the study's store still has that."""
         before = self.before
         is_older = before and before.reader_version < READER_VERSION and before.is_of(subject)
         if not (before and is_older and before.names_files_of(subject)):
-            return [(text.key, text) for text in subject.check_texts()]
+            return [(text.key, text) for text in check_texts(subject)]
         with suppress(InputError):
-            texts = subject.check_texts()
+            texts = check_texts(subject)
             if [text.key for text in texts] == before.datasets:
                 return [(text.key, text) for text in texts]
         say(

@@ -10,8 +10,10 @@ from curriculum_search.cli.console import say
 from curriculum_search.cli.place import Place
 from curriculum_search.environment import on_cluster
 from curriculum_search.formatting import duration
+from curriculum_search.space.corpus import read_text
 from curriculum_search.space.shrinking import shrunk
 from curriculum_search.space.space import Space
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.space.starter import TRIALS, Starter, command_line, study_name
 from curriculum_search.study.description import StudyDescription
 from curriculum_search.study.resuming import own_space
@@ -51,7 +53,12 @@ def named(
     if scale is not None:
         changes = [*changes, *shrunk(Space.load(name, data, changes), scale)]
     space = Space.load(name, data, changes, before.definition if before else None)
-    if before and space.is_shipped and before.name == space.name and not before.is_of(space):
+    if (
+        before
+        and space.is_shipped
+        and before.name == space.name
+        and not before.is_of(StudySpec(space))
+    ):
         space = _resumed(before, space.file) or space
     if not deadline or (before and sets_trials(changes)):
         return space
@@ -116,7 +123,7 @@ def _check_fit(space: Space, timing: Timing, deadline: float) -> None:
 
 
 def timed(space: Space, text: Text | None = None) -> Timing:
-    text = text or space.read_text()
+    text = text or read_text(space)
     say("Timing a few steps. The first time on a machine, compiling takes a minute or two.")
     return Timing.measure(space, text)
 

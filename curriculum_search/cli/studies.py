@@ -80,6 +80,7 @@ def run(
         from curriculum_search.cli.launch import launch
         from curriculum_search.cli.place import Place
         from curriculum_search.execution.budget import Deadline
+        from curriculum_search.space.spec import StudySpec
 
         deadline = spaces.deadline(hours, elsewhere=bool(cluster) or slurm is not None)
         place = Place(out, store, cluster, origin, slurm, dry_run)
@@ -92,7 +93,7 @@ def run(
         if deadline:
             is_resumed = place.begun is not None
             limit = Deadline(deadline, not spaces.sets_trials(changes), stops_jobs=is_resumed)
-        launch(place, subject, as_json, limit)
+        launch(place, StudySpec(subject), as_json, limit)
 
 
 def compare(
@@ -119,13 +120,15 @@ def compare(
     with resumable():
         from curriculum_search.cli.launch import launch
         from curriculum_search.cli.place import Place
-        from curriculum_search.space.comparison import Comparison, comparison_name
+        from curriculum_search.space.spec import StudySpec, comparison_name
 
         (place := Place(out, store, cluster, None, slurm, dry_run)).choose_folder(
             comparison_name(recipes)
         )
         begun = before.definition if (before := place.begun) else None
-        launch(place, Comparison.load(recipes, seeds, data, overrides or [], begun), as_json)
+        launch(
+            place, StudySpec.load_comparison(recipes, seeds, data, overrides or [], begun), as_json
+        )
 
 
 def init(
@@ -143,6 +146,7 @@ def init(
 ) -> None:
     """Write a space for your corpus, with comments, to edit and then `run`."""
     from curriculum_search.cli import spaces
+    from curriculum_search.space.corpus import check_text
     from curriculum_search.space.starter import Starter, command_line
     from trainers.devices import has_gpu
 
@@ -154,7 +158,7 @@ def init(
     if deadline:
         starter = spaces.fitted(starter, overrides or [], deadline)
     say(starter.explanation())
-    starter.space().check_text()
+    check_text(starter.space())
     starter.write(output)
     say(f"Wrote {output}. Next:")
     say(f"  {command('plan', output, '--measure')}\n  {command('run', output)}")
@@ -171,6 +175,7 @@ def plan(
 ) -> None:
     """Show a recipe's stages, or a space's size, steps and disk."""
     from curriculum_search import plan as planning
+    from curriculum_search.space.corpus import check_text
     from curriculum_search.space.space import Space
 
     loaded = Space.load(space, data, overrides or [])
@@ -178,7 +183,7 @@ def plan(
     if measure:
         from curriculum_search.cli.spaces import timed
 
-        timing = timed(loaded, loaded.check_text())
+        timing = timed(loaded, check_text(loaded))
         found |= {
             "device": timing.device,
             "seconds_per_step": timing.student_step,
@@ -245,13 +250,14 @@ def prepare(
 ) -> None:
     """Read, check and encode the data."""
     from curriculum_search.cli.bars import Bars
+    from curriculum_search.space.corpus import check_text
     from curriculum_search.space.space import Space
     from trainers.data import dataset
     from trainers.fit import check_fit
     from trainers.store import open_store
 
     loaded = Space.load(space, data, overrides or [])
-    text = loaded.check_text()
+    text = check_text(loaded)
     with tempfile.TemporaryDirectory() as scratch, Bars() as bars:
         destination = open_store(store or Path(scratch))
         with destination.lease():

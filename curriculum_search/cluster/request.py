@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from curriculum_search.space.comparison import Comparison, SpaceOrComparison
 from curriculum_search.space.space import Space
+from curriculum_search.space.spec import StudySpec
 from trainers.config.file import RecipeFile
 from trainers.files import name_of
 
@@ -32,13 +32,13 @@ class Request(BaseModel, frozen=True):
     again: str
     """The command as the user typed it."""
 
-    def subject(self) -> SpaceOrComparison:
+    def subject(self) -> StudySpec:
         if not self.recipes:
             file = RecipeFile(self.space, self.values, overridden=self.changes or [])
-            return Space(file, is_shipped=self.changes is not None)
+            return StudySpec(Space(file, is_shipped=self.changes is not None))
         files = {name: RecipeFile(Path(f"{name}.yaml"), own) for name, own in self.recipes.items()}
         spaces = {name: Space(file) for name, file in files.items()}
-        return Comparison(spaces, self.seeds, self.first_seed)
+        return StudySpec.comparison(spaces, self.seeds, self.first_seed)
 
     @property
     def name(self) -> str:

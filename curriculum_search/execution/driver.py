@@ -18,7 +18,7 @@ from curriculum_search.execution.retries import Retries
 from curriculum_search.policy.baselines import PAPER_METHOD
 from curriculum_search.policy.comparison import ComparisonPolicy
 from curriculum_search.policy.policy import Policy
-from curriculum_search.space.comparison import Comparison, SpaceOrComparison
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import State, Trial
 from curriculum_search.verdict.verdict import in_doubt
@@ -41,7 +41,7 @@ Observer = Callable[[Trial, Progress | None], None]
 class Driver:
     def __init__(
         self,
-        subject: SpaceOrComparison,
+        subject: StudySpec,
         study: Study,
         lease: Lease,
         workers: Workers,
@@ -241,8 +241,8 @@ class Driver:
         self._inventory.forget(trial)
 
 
-def _policy(subject: SpaceOrComparison, study: Study, budget: Budget) -> Policy | ComparisonPolicy:
-    if isinstance(subject, Comparison):
+def _policy(subject: StudySpec, study: Study, budget: Budget) -> Policy | ComparisonPolicy:
+    if subject.compared:
         return ComparisonPolicy(subject, study.trials)
     limit, concluded = budget if budget.is_limited else None, study.standing_final is not None
-    return Policy(subject, study.trials, limit, partial(in_doubt, study), concluded)
+    return Policy(subject.space, study.trials, limit, partial(in_doubt, study), concluded)

@@ -15,10 +15,9 @@ from curriculum_search.execution.stalls import Deadlines, watchdog
 from curriculum_search.policy.guesses import untried_choices
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import PAGE, write_page
-from curriculum_search.space.comparison import SpaceOrComparison
-from curriculum_search.space.space import Space
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import DESCRIPTION, StudyDescription
-from curriculum_search.study.inheritance import inherit
+from curriculum_search.study.resuming import inherit
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import listed, numbered
@@ -36,7 +35,7 @@ class ProgressReporter(Protocol):
 
 
 def run_study(
-    subject: SpaceOrComparison,
+    subject: StudySpec,
     datasets: Mapping[str, Writer],
     out: Path,
     description: StudyDescription,
@@ -60,8 +59,8 @@ def run_study(
         study = Study.create(out, description)
         subject = subject.sized(study.datasets)
         check_fit(subject.recipes, study.dataset)
-        if origin and isinstance(subject, Space):
-            inherit(study, subject, origin)
+        if origin:
+            inherit(study, subject.space, origin)
             reporter.note(_inheritance(study, origin))
         inventory = Inventory(study, held)
         for trial in study.trials:  # now, because Ray takes a while to start
@@ -140,7 +139,7 @@ def _checked_capacity(study: Study, connection: Connection, reporter: ProgressRe
 
 
 def _search(
-    subject: SpaceOrComparison,
+    subject: StudySpec,
     study: Study,
     held: Lease,
     capacity: Capacity,
@@ -172,7 +171,7 @@ def _search(
     elif driver.policy.ending:
         sampled = sum(trial.is_sampled for trial in study.trials)
         reporter.note(f"The search ended at {sampled} trials: {driver.policy.ending}.")
-    if isinstance(subject, Space) and (untried := untried_choices(subject, study.trials)):
+    if untried := untried_choices(subject.space, study.trials):
         reporter.note(_untried_note(untried))
     if busy := driver.accounting.busy_share:
         reporter.note(

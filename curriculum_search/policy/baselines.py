@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from curriculum_search.space.definition import flattened
-from curriculum_search.space.sample import Sample
+from curriculum_search.space.sample import Sample, flattened
 from curriculum_search.space.space import Space
 from trainers.config.recipe import Recipe
 from trainers.config.upgrade import PLAIN_LAYERS

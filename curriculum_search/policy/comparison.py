@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from curriculum_search.policy.confirmation import confirmations, reseeded
 from curriculum_search.policy.proposal import Proposal
-from curriculum_search.space.comparison import Comparison
 from curriculum_search.space.sample import Sample
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.trial import Trial
 
 
@@ -14,7 +14,7 @@ class ComparisonPolicy:
 
     ending = None
 
-    def __init__(self, comparison: Comparison, trials: Sequence[Trial]) -> None:
+    def __init__(self, comparison: StudySpec, trials: Sequence[Trial]) -> None:
         self._comparison, self._trials = comparison, trials
 
     def propose(self, workers: int, idle: bool) -> list[Proposal]:

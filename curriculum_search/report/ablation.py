@@ -9,9 +9,8 @@ from pydantic import ValidationError
 
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.tables import Grid
-from curriculum_search.study.study import Study
+from curriculum_search.study.study import Study, as_written
 from curriculum_search.study.trial import Trial
-from curriculum_search.study.values import as_written
 from curriculum_search.study.words import outcome
 from curriculum_search.verdict.leads import on_shared_seeds
 from curriculum_search.verdict.statistics import MIN_DEGREES_OF_FREEDOM, mean_margin

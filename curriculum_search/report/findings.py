@@ -12,9 +12,8 @@ from curriculum_search.formatting import counted
 from curriculum_search.policy.baselines import PAPER_METHOD
 from curriculum_search.policy.confirmation import ranked
 from curriculum_search.policy.promotion import first_run
-from curriculum_search.study.study import Study
+from curriculum_search.study.study import Study, settings
 from curriculum_search.study.trial import Trial
-from curriculum_search.study.values import settings
 from curriculum_search.study.words import called, listed, metric_name, trial_name
 from curriculum_search.verdict import test_sets
 from curriculum_search.verdict.leads import Runs, lost_runs_sentence, mean_bleu, mean_score

@@ -1,5 +1,6 @@
 """One recipe of a space."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -86,3 +87,12 @@ class Sample:
         """The steps of `other` whose checkpoints this sample would go on from, or average."""
         shared = self.shared_steps(other)
         return {min(step, shared) for step in self.graph.student.averaged_steps}
+
+
+def flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the leaves of nested settings, each with its dotted key."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from curriculum_search.space.definition import definition, flattened
 from curriculum_search.space.ranges import Choice, Range
 from curriculum_search.space.reading import READY_MADE, ranges_in, read_space
-from curriculum_search.space.sample import Params, Sample
-from curriculum_search.space.settings import SCALES, SearchSettings
+from curriculum_search.space.sample import Params, Sample, flattened
+from curriculum_search.space.settings import LIMITS, SCALES, SearchSettings
 from trainers.caching import cached_property
 from trainers.config.effect import has_effect
 from trainers.config.file import RecipeFile, suggestion, with_value
@@ -27,7 +26,6 @@ from trainers.errors import InputError, PluginError
 
 if TYPE_CHECKING:
     from trainers.data.dataset import Dataset
-    from trainers.data.text import Text
 
 SHARED = {"data", "start_from", "plugins", "search", "training.seed", "pretrain.corpora"}
 SHARED |= {"teacher.path", "teacher.prompt"}
@@ -39,8 +37,6 @@ SECTIONS = [*Recipe.model_fields, "plugins", "search"]
 
 
 class Space:
-    compared: Mapping[str, "Space"] = {}
-
     def __init__(self, file: RecipeFile, is_shipped: bool = False, stretch: float = 1) -> None:
         """This runs the file's plugins. A space `is_shipped` if it is ready-made or the starter."""
         self.file, self.name, self.is_shipped = file, file.path.stem, is_shipped
@@ -86,8 +82,12 @@ class Space:
         return sized
 
     def with_trials(self, trials: int) -> "Space":
+        return self.with_search(trials=trials)
+
+    def with_search(self, **settings: Any) -> "Space":
+        """Return a copy with these `search` settings changed."""
         changed = copy(self)
-        changed.search = self.search.model_copy(update={"trials": trials})
+        changed.search = self.search.model_copy(update=settings)
         changed.distinct_samples = self.distinct_samples  # which take a while to list
         return changed
 
@@ -95,7 +95,7 @@ class Space:
         """The part of it in which these ranges have these values."""
         part = copy(self)
         part.ranges = self.ranges | {key: Choice(choice=(v,)) for key, v in values.items()}
-        for name in vars(part).keys() & vars(Space).keys() - {"compared"}:
+        for name in vars(part).keys() & vars(Space).keys():
             del vars(part)[name]  # what was worked out for the whole
         return part
 
@@ -217,34 +217,6 @@ class Space:
             raise PluginError(error)
         return self.typical.recipe
 
-    def read_text(self) -> "Text":
-        """Read the data through, with any fault in it put down to this file."""
-        from trainers.data.text import blaming
-        from trainers.inputs import read_text
-
-        recipe = self.typical.recipe
-        has_given_model = recipe.start_from or recipe.teacher.path
-        variants = [sample.recipe for sample in self._trainable()] if has_given_model else []
-        with blaming(str(self.file.path), None):
-            return read_text(recipe, variants)
-
-    def check_given_models(self) -> None:
-        """Check a recipe against `teacher.path` and `start_from`, without reading its data."""
-        from trainers.data.text import blaming
-        from trainers.inputs import given_models
-
-        with blaming(str(self.file.path), None):
-            given_models([self.only_recipe()])
-
-    def _trainable(self) -> Iterator[Sample]:
-        """The samples, each followed by the baselines that it would get as the best one."""
-        for sample in (self.typical, *self.first_samples, *self.distinct_samples):
-            yield sample
-            if self.search.built_in_baselines and sample.recipe.curriculum.stages:
-                yield sample.rescheduled({})  # which may distil where the stages do not
-            for name in self.search.own_baselines:
-                yield self.own_baseline(name, sample)
-
     def own_baseline(self, name: str, sample: Sample) -> Sample:
         """The user's baseline with the sample's other settings, or else with the typical ones."""
         values = dict(flattened(self.search.own_baselines[name]))
@@ -254,27 +226,6 @@ class Space:
         except ValidationError:  # such as phases that do not fit in this sample's steps
             return self.typical.overridden(values)
         return baseline
-
-    def require_libraries(self) -> None:
-        own = (dict(flattened(settings)) for settings in self.search.own_baselines.values())
-        for sample in (*self.distinct_samples, *map(self.typical.overridden, own)):
-            for artefact in sample.graph.setup:
-                artefact.require_libraries()
-
-    def check_text(self) -> "Text":
-        """Read it, and show users a pair of each corpus and what may be wrong."""
-        self.require_libraries()
-        text = self.read_text()
-        text.notes.tell()
-        return text
-
-    def check_texts(self) -> "list[Text]":
-        return [self.check_text()]
-
-    @property
-    def changes(self) -> list[str] | None:
-        """The keys that the command line has set, if it is a space that we ship."""
-        return self.file.overridden if self.is_shipped else None
 
     @property
     def recipes(self) -> list[Recipe]:
@@ -367,3 +318,35 @@ def _is_of_several(fault: ErrorDetails) -> bool:
     """Whether it lies in how values go together, as an even `npd` does with the objective."""
     place = fault["loc"]
     return fault["type"] == "value_error" and (len(place) < 2 or place == ("decoding", "npd"))
+
+
+def definition(
+    typical: Recipe, search: SearchSettings, ranges: Mapping[str, Range], version: int
+) -> dict[str, Any]:
+    """The values by dotted key, without the data, whose contents the study adds.
+
+    All are spelt out but the objectives' defaults, which differ from one objective to another.
+    `version` and the plugins' digests stand for those.
+    """
+    paths: dict[str, Any] = {
+        "data": True,
+        "start_from": True,
+        "pretrain": {"corpora"},
+        "teacher": {"path"},
+    }
+    values = typical.model_dump(mode="json", by_alias=True, exclude=paths)
+    values |= {"version": version, "search": search.model_dump(mode="json", exclude=LIMITS)}
+    searched = ranges.get("curriculum.objective")
+    in_use = searched.extremes if searched else [typical.curriculum.objective]
+    for name, value in (typical.curriculum.model_extra or {}).items():
+        owners = [
+            kind for kind in typical.registry.objectives.values() if name in kind.model_fields
+        ]
+        # So that a new objective with another default for this key changes no study.
+        owners = [kind for kind in owners if kind.name in in_use] or owners[:1]
+        if all(value == owner.defaults()[name] for owner in owners):
+            del values["curriculum"][name]
+    fixed = {key: value for key, value in flattened(values) if value is not None}
+    if plugins := typical.registry.plugins:
+        fixed["plugins"] = [plugin.digest for plugin in plugins]
+    return fixed | {key: span.model_dump(mode="json") for key, span in ranges.items()}

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
-from curriculum_search.space.comparison import SpaceOrComparison
 from curriculum_search.space.space import Space
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study import upgrade
 from curriculum_search.study.stand_ins import metric_facts
 from curriculum_search.study.upgrade import STUDY_VERSION
@@ -40,8 +40,8 @@ class Inputs:
     plugins: list[dict[str, str]]
 
     @classmethod
-    def of(cls, subject: SpaceOrComparison, dataset: str) -> Self:
-        values = subject.typical.recipe.resolved()
+    def of(cls, space: Space, dataset: str) -> Self:
+        values = space.typical.recipe.resolved()
         corpora = values.get("pretrain", {}).get("corpora")
         return cls(dataset, values["data"], corpora, values.get("plugins", []))
 
@@ -111,13 +111,13 @@ class StudyDescription:
         keys = definition | self.definition
         return [key for key in keys if self.definition.get(key) != definition.get(key)]
 
-    def is_of(self, subject: SpaceOrComparison) -> bool:
+    def is_of(self, subject: StudySpec) -> bool:
         """Whether it has these settings, whatever the data."""
         return self.differences(subject.definition()) == ["data"]
 
-    def names_files_of(self, subject: SpaceOrComparison) -> bool:
+    def names_files_of(self, subject: StudySpec) -> bool:
         """Whether it was begun from the same paths, and with the same settings for reading them."""
-        for name, own in subject.compared.items() or [("", subject)]:
+        for name, own in subject.compared.items() or [("", subject.space)]:
             recipe, inputs = own.typical.recipe, self.inputs(name)
             helpers = tuple(map(Pairing.model_validate, inputs.helpers or ()))
             data = "demo" if inputs.data == "demo" else Data.model_validate(inputs.data)
@@ -137,7 +137,7 @@ class StudyDescription:
 
 
 def describe(
-    subject: SpaceOrComparison,
+    subject: StudySpec,
     datasets: Sequence[str],
     out: Path,
     store: str | None,
@@ -178,14 +178,14 @@ def describe(
         id=identity,
         store=where,
         search=subject.search.model_dump(),
-        searched=list(subject.ranges),
+        searched=list(subject.space.ranges),
         definition=definition,
-        metric=metric_facts(subject.metric),
+        metric=metric_facts(subject.space.metric),
         compared={name: Inputs.of(space, dataset) for (name, space), dataset in compared},
-        changes=subject.changes if isinstance(subject, Space) else None,
+        changes=subject.changes,
         begun_in=before.begun_in if before else STUDY_VERSION,
         reader_version=before.reader_version if before else READER_VERSION,
-        **vars(Inputs.of(subject, datasets[0])),
+        **vars(Inputs.of(subject.space, datasets[0])),
     )
 
 

@@ -13,13 +13,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
+from curriculum_search.space.sample import Params, flattened
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.study import upgrade
 from curriculum_search.study.description import DESCRIPTION, Inputs, StudyDescription
 from curriculum_search.study.stand_ins import Facts, curriculum_facts, stand_in_registry
 from curriculum_search.study.trial import Final, Role, State, Trial
+from trainers.config.file import with_value
 from trainers.config.recipe import Recipe
-from trainers.config.registry import Registry, load_registry
+from trainers.config.registry import SCHEDULE_KEYS, Registry, load_registry
 from trainers.config.upgrade import upgraded, upgraded_registry
 from trainers.data.dataset import Dataset
 from trainers.data.settings import Split
@@ -282,3 +284,41 @@ def _remedied(remedy: str) -> Iterator[None]:
         yield
     except Damaged as damage:
         raise Damaged(damage.path, remedy) from None
+
+
+NO_SETTINGS = ("version", "data", "plugins", "start_from", "pretrain.corpora")
+
+
+def settings(study: Study, trial: Trial) -> Params:
+    """All that have an effect, by dotted key. As in its params, steps are those of full length."""
+    return recipe_settings(_at_full_length(study, trial)) | trial.params
+
+
+def recipe_settings(recipe: Recipe) -> Params:
+    left_out = NO_SETTINGS + (("teacher",) if not recipe.needs_teacher else ())
+    values = flattened(recipe.resolved())
+    return {k: v for k, v in values if not k.startswith(left_out) and recipe.has_effect(k)}
+
+
+def as_written(study: Study, trial: Trial) -> Params:
+    """The values that its space gave it, with none filled in."""
+    description = study.description
+    fixed = {k: v for k, v in description.definition.items() if k not in description.searched}
+    return fixed | trial.params
+
+
+def _at_full_length(study: Study, trial: Trial) -> Recipe:
+    """Compressing rounds the steps, so they are taken from the space."""
+    recipe = trial.recipe
+    if trial.scale == 1:
+        return recipe
+    if trial.confirms is not None:
+        return study.trials[trial.confirms].recipe
+    written = as_written(study, trial)
+    keys = {f"curriculum.{name}": name for name in SCHEDULE_KEYS}
+    schedule = {n: written[k] for k, n in keys.items() if k in written and recipe.has_effect(k)}
+    for key in (key for key in trial.params if key.startswith("curriculum.stages.")):
+        schedule = with_value(schedule, key.removeprefix("curriculum."), trial.params[key])
+    training = recipe.training.model_copy(update={"warmup_steps": written["training.warmup_steps"]})
+    curriculum = recipe.curriculum.rescheduled(**schedule)
+    return recipe.model_copy(update={"curriculum": curriculum, "training": training})

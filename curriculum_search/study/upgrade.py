@@ -13,8 +13,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from curriculum_search.space.comparison import FIRST_SEED
 from curriculum_search.space.space import Space
+from curriculum_search.space.spec import FIRST_SEED
 from curriculum_search.study.trial import Final, Trial
 from trainers.config.file import RecipeFile
 from trainers.config.upgrade import upgraded

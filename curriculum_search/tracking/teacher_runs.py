@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from mlflow.entities import Run as StoredRun
 
-from curriculum_search.space.definition import flattened
+from curriculum_search.space.sample import flattened
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.tracking.run import Experiment, Run

@@ -6,7 +6,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from curriculum_search.space.sample import Sample
-from curriculum_search.study.values import recipe_settings
+from curriculum_search.study.study import recipe_settings
 from curriculum_search.tracking.background import Background
 from curriculum_search.tracking.run import Experiment, Run
 from trainers.files import name_of

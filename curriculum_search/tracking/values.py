@@ -4,9 +4,8 @@ from collections import defaultdict
 from statistics import fmean
 
 from curriculum_search.report.findings import Findings
-from curriculum_search.study.study import Study
+from curriculum_search.study.study import Study, recipe_settings, settings
 from curriculum_search.study.trial import Trial
-from curriculum_search.study.values import recipe_settings, settings
 from trainers.pipeline.scores import searched_score
 
 WITHOUT_SAT = {"ks": "none", "window": 0, "pacing": "none", "base": 0, "rate": 0}

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from curriculum_search import InputError, load_model
+from curriculum_search.space.corpus import read_text
 from tests.support import cli, cli_json, tiny_file, tiny_space
 
 T5, PROMPT = "google-t5/t5-small", "translate English to German:"
@@ -22,7 +23,7 @@ def test_a_name_stays_a_name_and_a_path_stays_a_path(tmp_path, monkeypatch):
         assert str(space.typical.recipe.teacher.path) == expected
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(InputError, match=r"teacher\.path: .*\.\[transformers\]"):
-        tiny_space(tmp_path, {"teacher.path": T5}).read_text()
+        read_text(tiny_space(tmp_path, {"teacher.path": T5}))
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,7 @@ def test_a_name_stays_a_name_and_a_path_stays_a_path(tmp_path, monkeypatch):
 )
 def test_keys_that_do_not_go_together_are_explained(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
-        tiny_space(tmp_path, changes).read_text()
+        read_text(tiny_space(tmp_path, changes))
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +90,7 @@ def test_candidates_are_scored_as_text_by_the_teachers_own_loss(trained):
 @pytest.mark.downloads
 def test_a_folders_own_code_is_never_run_and_its_damage_is_named(trained, tmp_path):
     model = shutil.copytree(trained[0] / "model", tmp_path / "model")
-    assert tiny_space(tmp_path, {"teacher.path": "model/teacher"}).read_text().teacher.files
+    assert read_text(tiny_space(tmp_path, {"teacher.path": "model/teacher"})).teacher.files
     (model / "teacher" / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     config = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
     (model / "teacher" / "config.json").write_text(json.dumps(config))

@@ -11,6 +11,7 @@ import pytest
 import sentencepiece
 
 import curriculum_search
+from curriculum_search.space.corpus import check_text
 from curriculum_search.space.space import Space
 from curriculum_search.space.starter import Starter, command_line
 from tests.support import (
@@ -80,7 +81,7 @@ def test_a_folder_with_inits_space_and_its_auxiliary_corpora_can_be_moved(tmp_pa
     flags = "--train=own.tsv", "--source=xx", "--target=yy"
     cli("init", *flags, f"--set=pretrain.corpora={json.dumps(corpora)}", cwd=before)
     after = before.rename(tmp_path / "after")
-    moved = Space.load(str(after / "space.yaml")).check_text()
+    moved = check_text(Space.load(str(after / "space.yaml")))
     assert len(moved.auxiliary) == 2
 
 
@@ -102,7 +103,7 @@ def test_the_picked_space_suits_the_corpus_and_the_hardware(tmp_path, store, pai
     write_table(tmp_path / "a.tsv", pairs)
     asked = command_line({"source": "xx", "target": "yy", "train": "a.tsv"}, tmp_path, [])
     space = Starter(asked, gpu).space()
-    assert prepare(space.check_text(), store).bleu_tokenizer == tokenizer
+    assert prepare(check_text(space), store).bleu_tokenizer == tokenizer
     assert space.typical.recipe.model.d_model == (256 if gpu else 128)
 
 
@@ -139,7 +140,7 @@ def test_given_translations_stay_with_their_sources_and_need_no_teacher(tmp_path
     data = {"train": str(write_table(tmp_path / "a.tsv", rows)), "distilled": "theirs"}
     data |= {"source": "xx", "target": "yy", "vocab_size": 500}
     space = Space.load(str(tiny_file(tmp_path, {"data": data, "decoding.npd": 1})))
-    dataset = prepare(space.check_text(), store)
+    dataset = prepare(check_text(space), store)
     (corpus,) = space.typical.graph.student.corpora(Workspace(dataset, store))
     assert len(corpus) == len(dataset.corpus) == 380
     for pair in range(380):
@@ -151,7 +152,7 @@ def test_given_translations_stay_with_their_sources_and_need_no_teacher(tmp_path
 
     (tmp_path / "theirs").write_text("\n".join(lines[1:]))
     with pytest.raises(InputError, match=r"data\.distilled: .* 400 lines, but data.train has 401"):
-        space.check_text()
+        check_text(space)
 
 
 def test_a_vocabulary_with_sentencepieces_own_ids_is_used(tmp_path, store):

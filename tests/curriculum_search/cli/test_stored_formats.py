@@ -16,6 +16,7 @@ from curriculum_search.cli import spaces
 from curriculum_search.cli.place import Place
 from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.driver import Driver
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import describe
 from curriculum_search.study.study import Study
 from curriculum_search.study.upgrade import _student_keys
@@ -58,7 +59,7 @@ def test_a_study_is_still_that_of_its_file(stored):
     moved_here(stored)
     place = Place(stored / "study", None, None)
     space = spaces.named(str(stored / "space.yaml"), None, [], place, None)
-    assert place.before.is_of(space)
+    assert place.before.is_of(StudySpec(space))
     assert [key for key, _ in place.corpora(space)] == place.before.datasets
 
 
@@ -99,9 +100,11 @@ def test_a_study_extended_by_one_trial_trains_only_that_trial(stored):
 def test_a_finished_study_keeps_its_verdict_and_gets_no_more_runs(stored):
     study = Study.open(stored / "study")
     space = spaces.named(str(stored / "space.yaml"), None, [], Place(study.out, None, None), None)
-    assert describe(space, [study.dataset.key], study.out, None).id == study.description.id
+    assert (
+        describe(StudySpec(space), [study.dataset.key], study.out, None).id == study.description.id
+    )
     with study.store.lease() as held:
-        assert Driver(space, study, held, Workers(1, 1, 0), print).next_job() is None
+        assert Driver(StudySpec(space), study, held, Workers(1, 1, 0), print).next_job() is None
     assert len(study.trials) == 7 and len(verdict(study).leads) == 1
 
 

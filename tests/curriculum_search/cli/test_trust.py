@@ -5,6 +5,7 @@ import json
 import pytest
 
 from curriculum_search import InputError, load_model, open_study
+from curriculum_search.space.corpus import check_text
 from tests.support import (
     EXAMPLES,
     NO_TEACHER,
@@ -85,9 +86,9 @@ def test_what_would_run_them_needs_trust(folder, runs_no_plugin, command):
 def test_so_does_python_but_not_a_recipe_that_borrows_the_teacher(folder, model, runs_no_plugin):
     with pytest.raises(InputError, match="trust_plugins=True"):
         load_model(model)
-    assert (
-        tiny_space(folder / "other", NO_TEACHER | {"teacher.path": str(model)}).check_text().teacher
-    )
+    assert check_text(
+        tiny_space(folder / "other", NO_TEACHER | {"teacher.path": str(model)})
+    ).teacher
 
 
 def test_the_export_holds_its_plugins_and_gets_its_trials_score(folder, model):

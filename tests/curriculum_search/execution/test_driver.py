@@ -5,6 +5,7 @@ import pytest
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import write_page
 from curriculum_search.space.space import Space
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.study import Study
 from tests.support import NO_TEACHER, PAPERS, PLAIN_SEARCH, score_on_test, tiny_file
 from trainers.errors import InputError
@@ -95,8 +96,8 @@ def test_a_study_that_began_with_one_scale_keeps_it(search, tmp_path):
     stopping = PLAIN | {"search.early_stopping": True, "search.trials": 1}
     begun = search(stopping | {"search.scales": [1]}).description
     file = str(tiny_file(tmp_path, stopping))
-    assert begun.is_of(Space.load(file, begun=begun.definition))
-    assert not begun.is_of(Space.load(file))
+    assert begun.is_of(StudySpec(Space.load(file, begun=begun.definition)))
+    assert not begun.is_of(StudySpec(Space.load(file)))
 
 
 def test_the_verdict_rests_on_fresh_seeds(search):

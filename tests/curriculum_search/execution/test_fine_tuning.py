@@ -10,8 +10,9 @@ from safetensors.torch import load_file
 from curriculum_search.export import exported
 from curriculum_search.policy.baselines import PAPER_METHOD, paper_method
 from curriculum_search.racing import Racer
-from curriculum_search.space.comparison import Comparison
+from curriculum_search.space.corpus import check_text, check_texts
 from curriculum_search.space.space import Space
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.verdict.verdict import verdict
 from tests.support import NO_TEACHER, PLAIN_SEARCH, small_corpus, tiny_file, write_table
 from trainers.config.file import with_value
@@ -43,7 +44,7 @@ NPD_BASELINE = {"search.baselines": {"rescored": {"decoding": {"npd": 3}}}}
 
 
 def train(space, out, store):
-    recipe, text = space.only_recipe(), space.check_text()
+    recipe, text = space.only_recipe(), check_text(space)
     return train_standalone(recipe, space.metric, text, out, store, unwatched, SINGLE_PROCESS)
 
 
@@ -139,7 +140,7 @@ def test_a_space_is_refused_or_ends_with_a_verdict_whose_trials_retrain(
 ):
     space = tuning_space(tmp_path, *generated_case(seed, start))
     try:
-        space.check_text()
+        check_text(space)
     except InputError as error:
         assert "its weights do not fit" in str(error) or "has no teacher of ours" in str(error)
         return
@@ -164,9 +165,9 @@ def test_an_older_study_that_lacks_its_teacher_stops_with_a_remedy(
     start, run_study, tmp_path, monkeypatch
 ):
     """The last release stored no teacher unless the typical sample needed it."""
-    text = tuning_space(tmp_path, start("ctc"), NO_TEACHER).check_text()
+    text = check_text(tuning_space(tmp_path, start("ctc"), NO_TEACHER))
     space = tuning_space(tmp_path, start("ctc"), NO_TEACHER | RATES | NPD_BASELINE)
-    monkeypatch.setattr(space, "check_texts", lambda: [text])
+    monkeypatch.setattr("tests.studies.check_texts", lambda _: [text])
     assert "begun without the teacher of start_from" in run_study(space).driver.fatal_error
 
 
@@ -195,20 +196,20 @@ def test_the_papers_method_keeps_the_folders_layers(name, is_rotary, start, tmp_
 )
 def test_what_does_not_fit_the_folder_is_refused_up_front(name, changes, message, start, tmp_path):
     with pytest.raises(InputError, match=message):
-        tuning_space(tmp_path, start(name), RATES | changes).check_text()
+        check_text(tuning_space(tmp_path, start(name), RATES | changes))
 
 
 def test_each_sample_that_starts_from_a_given_teacher_must_fit_it(start, tmp_path):
     changes = {"teacher.path": start("ctc"), "curriculum.start_from_teacher": True}
     space = Space.load(str(tiny_file(tmp_path, changes | {"model.layers": {"choice": [2, 1]}})))
     with pytest.raises(InputError, match="encoder_layers is 2, not 1"):
-        space.check_text()
+        check_text(space)
 
 
 def test_another_language_pair_draws_a_warning(start, tmp_path, caplog):
     changes = {"data": {"source": "zz", "target": "yy", "train": "zz.tsv"}}
     write_table(tmp_path / "zz.tsv", islice(demo_pairs("train"), 300))
-    tuning_space(tmp_path, start("ctc"), changes).check_text()
+    check_text(tuning_space(tmp_path, start("ctc"), changes))
     assert "translates xx into yy, and not zz into yy" in caplog.text
 
 
@@ -223,7 +224,7 @@ def test_a_teacher_that_was_given_to_the_folder_is_tuned_at_its_own_size(start, 
     student = tiny_file(tmp_path, {"teacher.path": start("ctc"), "curriculum": {"total_steps": 2}})
     train(Space.load(str(student)), tmp_path / "one-layer", store)
     space = tuning_space(tmp_path, str(tmp_path / "one-layer"))
-    assert set(prepare(space.check_text(), store).starts) == {"student", "teacher"}
+    assert set(prepare(check_text(space), store).starts) == {"student", "teacher"}
     assert space.only_recipe().teacher.model.depths == (2, 2)
 
 
@@ -233,7 +234,7 @@ def test_each_compared_recipe_is_checked_against_the_folder(start, tmp_path, sto
             tuning_file(tmp_path, start("ctc"), changes, f"{number}.yaml")
             for number, changes in enumerate(recipes)
         ]
-        return Comparison.load(files, 2, None, []).check_texts()
+        return check_texts(StudySpec.load_comparison(files, 2, None, []))
 
     assert "teacher" in prepare(texts(NO_TEACHER, {})[1], store).starts
     assert len({text.key for text in texts({}, NO_TEACHER)}) == 1
@@ -278,7 +279,7 @@ def test_an_inherited_upsample_grows_with_the_new_corpus(
 
     def sized(changes):
         space = tuning_space(tmp_path, start("ctc"), changes)
-        dataset = prepare(space.check_text(), store)
+        dataset = prepare(check_text(space), store)
         in_search = space.sized([dataset]).typical.recipe.resolved()
         assert (
             Pipeline(space.only_recipe(), dataset, store).graph.as_written.resolved() == in_search

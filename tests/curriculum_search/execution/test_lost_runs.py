@@ -6,7 +6,7 @@ import torch
 from curriculum_search.cli.results import export
 from curriculum_search.execution.jobs import event_for
 from curriculum_search.report.findings import Findings
-from curriculum_search.space.comparison import Comparison
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.study import Study
 from curriculum_search.study.words import failure
 from tests.support import (
@@ -79,7 +79,7 @@ def test_a_comparison_retries_a_lost_run(run_study, tmp_path):
         str(tiny_file(tmp_path, NO_TEACHER | {"curriculum.window": window}, f"w{window}.yaml"))
         for window in (1, 2)
     ]
-    comparison = Comparison.load(files, 2, None, [])
+    comparison = StudySpec.load_comparison(files, 2, None, [])
     disturbed = run_study(comparison, dies=lambda trial: trial.confirms == 1)
     assert [trial.lost for trial in disturbed.trials] == [False, False, False, True]
     retried = run_study(comparison)

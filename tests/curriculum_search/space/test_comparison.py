@@ -5,7 +5,8 @@ import pytest
 from curriculum_search.export import chosen_trial, exported
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import page
-from curriculum_search.space.comparison import Comparison
+from curriculum_search.space.corpus import check_texts
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.study import Study
 from tests.support import NO_TEACHER, plugins, score_on_test, small_corpus, tiny_file
 from trainers.errors import InputError
@@ -15,7 +16,7 @@ LEARNS = {"curriculum.total_steps": 120}
 
 def comparison(folder, seeds=2, **recipes):
     files = [tiny_file(folder, NO_TEACHER | own, f"{name}.yaml") for name, own in recipes.items()]
-    return Comparison.load([*map(str, files)], seeds, None, [])
+    return StudySpec.load_comparison([*map(str, files)], seeds, None, [])
 
 
 def test_a_copy_leads_by_nothing_and_is_trained_once(run_study, tmp_path):
@@ -61,10 +62,10 @@ def test_recipes_may_differ_in_corpus_vocabulary_and_plugins(run_study, tmp_path
 )
 def test_what_would_not_compare_is_refused(tmp_path, change, message):
     with pytest.raises(InputError, match=message):
-        comparison(tmp_path, a={}, b=change).check_texts()
+        check_texts(comparison(tmp_path, a={}, b=change))
 
 
 def test_files_of_one_name_are_told_apart(tmp_path):
     one, other = (str(tiny_file(tmp_path / folder)) for folder in ("x", "y"))
-    names = Comparison.load([one, other, other], 2, None, []).compared
+    names = StudySpec.load_comparison([one, other, other], 2, None, []).compared
     assert list(names) == [one, f"{other} (2)", f"{other} (3)"]

@@ -10,6 +10,7 @@ from curriculum_search.cli.place import Place
 from curriculum_search.space.reading import READY_MADE
 from curriculum_search.space.shrinking import shrunk
 from curriculum_search.space.space import Space
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.space.starter import Starter, command_line
 from curriculum_search.study.description import DESCRIPTION, describe
 from curriculum_search.timing import Timing, most_steps, most_trials
@@ -33,7 +34,7 @@ def at(out):
 
 
 def begin(space, out, **fields):
-    description = describe(space, ["datasets/some"], out, None)
+    description = describe(StudySpec(space), ["datasets/some"], out, None)
     out.mkdir()
     write_json(out / DESCRIPTION, asdict(description) | fields)
 
@@ -54,7 +55,7 @@ def test_a_study_resumes_from_its_own_definition_when_the_ready_made_space_has_c
     ]
     for changes in (["model.heads=2", "model.layers=3"], []):
         with pytest.raises(InputError, match="holds another study"):
-            describe(demo(*changes), ["datasets/some"], tmp_path / "out", None)
+            describe(StudySpec(demo(*changes)), ["datasets/some"], tmp_path / "out", None)
 
 
 def test_a_study_keeps_the_tokenizer_that_it_began_with(tmp_path):

@@ -11,7 +11,7 @@ from curriculum_search.report.figures import drawable
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.paper import escaped
 from curriculum_search.report.tables import as_csv
-from curriculum_search.space.comparison import Comparison
+from curriculum_search.space.spec import StudySpec
 from tests.support import NO_TEACHER, tiny_file
 
 
@@ -46,7 +46,7 @@ def test_what_no_font_has_is_drawn_as_its_code_point():
 def test_a_studys_names_are_plain_in_python_and_are_drawn_without_boxes(run_study, tmp_path):
     names = ["=1+1", "λ=0.5 基线", "_mine"]
     files = [tiny_file(tmp_path, NO_TEACHER, f"{name}.yaml") for name in names]
-    study = run_study(Comparison.load([*map(str, files)], 2, None, []))
+    study = run_study(StudySpec.load_comparison([*map(str, files)], 2, None, []))
     assert set(open_study(study.out)["baseline"].dropna()) == set(names)
     findings = Findings(study)
     assert "'=1+1" in [row["baseline"] for row in cells(findings.table())]

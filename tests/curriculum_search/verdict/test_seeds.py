@@ -9,7 +9,7 @@ from curriculum_search.report import paper, tables
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import page
 from curriculum_search.report.terminal import print_findings
-from curriculum_search.space.comparison import Comparison
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.trial import Trial
 from curriculum_search.verdict.verdict import in_doubt
 from tests.support import NO_TEACHER, PLAIN_SEARCH, small_corpus, tiny_file, tiny_space
@@ -63,7 +63,7 @@ def final(run_study, tmp_path):
 def compare(run_study, tmp_path):
     def findings(**outcomes):
         files = [str(tiny_file(tmp_path, NO_TEACHER, f"{name}.yaml")) for name in outcomes]
-        comparison = Comparison.load(files, len(outcomes["a"]), None, [])
+        comparison = StudySpec.load_comparison(files, len(outcomes["a"]), None, [])
         study = run_study(comparison, jobs=0)
         for name, space in comparison.compared.items():
             first = Trial(0, "baseline", {}, space.typical.recipe, baseline=name, compared=name)

@@ -11,6 +11,7 @@ from curriculum_search.export import exported
 from curriculum_search.report import paper, tables
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import page
+from curriculum_search.space.corpus import check_text
 from curriculum_search.space.space import Space
 from curriculum_search.study.study import Study
 from tests.support import NO_TEACHER, score_on_test
@@ -48,7 +49,7 @@ def test_each_contenders_seeds_are_scored_on_each_set_and_can_be_saved(search, t
     assert r"a\_b" in outputs.latex.read_text() and "a_b" not in outputs.latex.read_text()
 
     (tmp_path / "best.yaml").write_text(exported(study, study.trials[0]))
-    assert Space.load(str(tmp_path / "best.yaml")).check_text().key == study.dataset.key
+    assert check_text(Space.load(str(tmp_path / "best.yaml"))).key == study.dataset.key
 
     result = findings.tests[1]
     (gap,) = result.gaps

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from curriculum_search.space.corpus import check_text
 from curriculum_search.space.space import Space
 from tests.support import data_in, low_resource, tiny_space, write_table
 from trainers.data.dataset import prepare
@@ -82,12 +83,12 @@ def test_a_vowel_sign_makes_another_sentence():
 def test_every_method_has_the_same_vocabulary_and_a_changed_corpus_is_refused(tmp_path, store):
     changes = low_resource(tmp_path)
     spaces = [tiny_space(tmp_path, changes | {"pretrain.method": m}) for m in ("none", "meta")]
-    (key,) = {space.check_text().key for space in spaces}
-    digests = prepare(spaces[0].check_text(), store).digests
+    (key,) = {check_text(space).key for space in spaces}
+    digests = prepare(check_text(spaces[0]), store).digests
     write_table(tmp_path / "bb.tsv", [("one pair", "is left")])
-    assert spaces[0].check_text().key != key
+    assert check_text(spaces[0]).key != key
     with pytest.raises(InputError, match=r"pretrain\.corpora: this is not what"):
-        tiny_space(tmp_path, changes | {"data.digests": digests}).check_text()
+        check_text(tiny_space(tmp_path, changes | {"data.digests": digests}))
 
 
 def test_an_auxiliary_corpus_in_another_encoding_is_told_its_own_key(tmp_path):
@@ -101,7 +102,7 @@ def test_an_auxiliary_corpus_in_another_encoding_is_told_its_own_key(tmp_path):
 
 @pytest.mark.slow
 def test_czech_is_not_drowned_in_the_vocabulary(corpora, tmp_path):
-    text = Space.load("multi30k-low-resource", corpora).check_text()
+    text = check_text(Space.load("multi30k-low-resource", corpora))
     pairs = [
         *text.training(),
         *(pair for name in text.auxiliary for pair in text.auxiliary_pairs(name)),

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from curriculum_search.plan import warnings
+from curriculum_search.space.corpus import check_text
 from tests.support import (
     NO_TEACHER,
     final_weights,
@@ -44,7 +45,7 @@ def given(tmp_path_factory):
     write_vec(folder / "other.vec", {"zzz": np.ones(30)})
     paths = {"xx": "xx.vec", "yy": "yy.vec", "aa": "other.vec", "bb": "other.vec"}
     changes = with_lexicon(folder) | {"data.monolingual": None, "data.vectors": paths}
-    text = tiny_space(folder, changes).check_text()
+    text = check_text(tiny_space(folder, changes))
     dataset = prepare(text, open_store(folder / "store"))
     return dataset, universal_lexicon(dataset, SOURCES, "yy"), dictionary
 
@@ -83,18 +84,18 @@ def test_monolingual_text_loses_validation_and_test_sentences(tmp_path, store):
     changes = with_lexicon(tmp_path)
     valid, test = (next(iter(demo_pairs(split)))[0] for split in ("valid", "test"))
     (tmp_path / "mono.txt").write_text(f"{valid}\nta ki\n\n“{test.title()} .”\n")
-    text = tiny_space(tmp_path, changes | {"data.monolingual.xx": "mono.txt"}).check_text()
+    text = check_text(tiny_space(tmp_path, changes | {"data.monolingual.xx": "mono.txt"}))
     assert [*stored_sentences(prepare(text, store).folder, "xx")] == ["ta ki\n"]
     assert "1 sentences, without 2 of validation or test" in text.notes.examples[-1]
     with pytest.raises(InputError, match=r"data\.monolingual: xx has no sentences that are not"):
-        tiny_space(tmp_path, changes | {"data.monolingual.xx": "valid"}).check_text()
+        check_text(tiny_space(tmp_path, changes | {"data.monolingual.xx": "valid"}))
 
 
 @pytest.mark.parametrize("method", ["multitask", "meta"])
 def test_the_lexicon_stays_fixed_from_pretraining_to_the_averaged_student(tmp_path, store, method):
     changes = with_lexicon(tmp_path) | NO_TEACHER | {"pretrain.method": method}
     space = tiny_space(tmp_path, changes | {"decoding.average": 2})
-    pipeline = Pipeline(space.only_recipe(), prepare(space.check_text(), store), store)
+    pipeline = Pipeline(space.only_recipe(), prepare(check_text(space), store), store)
     student = load_transformer(final_weights(pipeline), space.only_recipe().student_model, CPU)
     again = universal_lexicon(pipeline.workspace.dataset, SOURCES, "yy").state_dict()
     assert all(torch.equal(own, again[name]) for name, own in student.lexicon.state_dict().items())
@@ -111,7 +112,7 @@ def test_without_the_key_a_recipe_keeps_its_names_and_a_space_its_definition(tmp
     assert setups == [["lexicon", "pretrain"], ["pretrain"], []]
     without = tiny_space(tmp_path, low_resource(tmp_path) | NO_TEACHER)
     keys = {
-        Workspace(prepare(space.check_text(), store), store).key(space.typical.graph.setup[0])
+        Workspace(prepare(check_text(space), store), store).key(space.typical.graph.setup[0])
         for space in (plain, without)
     }
     assert len(keys) == 1
@@ -136,7 +137,7 @@ def test_what_a_lexicon_lacks_is_named(tmp_path, monkeypatch, changes, message):
     if not changes:
         monkeypatch.setattr(extras, "find_spec", lambda _: None)
     with pytest.raises(InputError, match=message):
-        tiny_space(tmp_path, with_lexicon(tmp_path) | changes).check_text()
+        check_text(tiny_space(tmp_path, with_lexicon(tmp_path) | changes))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import pytest
 
+from curriculum_search.space.corpus import check_text
 from tests.support import NO_TEACHER, low_resource, tiny_space
 from trainers.data.dataset import prepare
 from trainers.pipeline.artefact import frontier
@@ -22,7 +23,7 @@ def test_the_setup_has_only_what_the_recipe_needs(tmp_path, changes, names):
 
 def test_the_frontier_is_all_that_can_be_built_side_by_side(tmp_path, store):
     space = tiny_space(tmp_path, low_resource(tmp_path) | {"teacher.model.d_hidden": 16})
-    pipeline = Pipeline(space.only_recipe(), prepare(space.check_text(), store), store)
+    pipeline = Pipeline(space.only_recipe(), prepare(check_text(space), store), store)
     graph, rounds = pipeline.graph, []
     while ready := frontier([*graph.setup, graph.scores], pipeline.workspace, store.has):
         rounds.append({artefact.name for artefact in ready})

@@ -5,6 +5,7 @@ from itertools import islice
 import pytest
 
 from curriculum_search.plan import warnings
+from curriculum_search.space.corpus import read_text
 from tests.support import tiny_space
 from trainers.data.corpus import SOURCE
 from trainers.data.dataset import prepare
@@ -22,7 +23,7 @@ def space_with(folder, changes=None):
 
 
 def students_sources(space, store):
-    dataset = prepare(space.read_text(), store)
+    dataset = prepare(read_text(space), store)
     pipeline = Pipeline(space.only_recipe(), dataset, store)
     pipeline.make(*pipeline.graph.student.inputs)
     (corpus,) = pipeline.graph.student.corpora(pipeline.workspace)

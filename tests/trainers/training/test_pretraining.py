@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from curriculum_search.space.corpus import check_text
 from tests.support import NO_TEACHER, PAPERS, final_weights, low_resource, tiny_recipe, tiny_space
 from trainers.data.dataset import prepare
 from trainers.errors import TrainingError
@@ -37,7 +38,7 @@ def recipe_with(tmp_path_factory):
 @pytest.fixture(scope="module")
 def languages(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prepared")
-    text = tiny_space(folder, low_resource(folder)).check_text()
+    text = check_text(tiny_space(folder, low_resource(folder)))
     return prepare(text, open_store(folder / "store"))
 
 

@@ -13,6 +13,8 @@ from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import WorkerEvent, work
 from curriculum_search.execution.ranks import RankDied, _ranks, work_together
+from curriculum_search.space.corpus import read_text
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import describe
 from curriculum_search.study.study import Study
 from tests.support import (
@@ -33,11 +35,11 @@ TWENTY_STEPS = {"ks": [2, 4], "at_steps": 4, "sat_steps": 8, "total_steps": 20, 
 
 def first_job(folder, changes, workers, after_failing=False):
     space = tiny_space(folder, PLAIN_SEARCH | changes)
-    text, out = space.read_text(), folder / "study"
+    text, out = read_text(space), folder / "study"
     prepare(text, store := open_store(folder / "store"))
-    study = Study.create(out, describe(space, [text.key], out, store.address))
+    study = Study.create(out, describe(StudySpec(space), [text.key], out, store.address))
     with store.lease() as held:
-        driver = Driver(space, study, held, workers, lambda *_: None)
+        driver = Driver(StudySpec(space), study, held, workers, lambda *_: None)
         if after_failing:
             driver.on_job_end(driver.next_job(), WorkerEvent(trial_error="NCCL error"))
         return driver.next_job()

@@ -1,0 +1,87 @@
+"""Reading a space's corpus, and checking it and any given models against the space's recipes."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from curriculum_search.space.sample import Sample, flattened
+from curriculum_search.space.space import Space
+from curriculum_search.space.spec import StudySpec
+
+if TYPE_CHECKING:
+    from trainers.data.text import Text
+
+
+def read_text(space: Space) -> "Text":
+    """Read a space's corpus. Errors name the space's file."""
+    from trainers import inputs
+    from trainers.data.text import blaming
+
+    recipe = space.typical.recipe
+    has_given_model = recipe.start_from or recipe.teacher.path
+    variants = [sample.recipe for sample in _trainable_samples(space)] if has_given_model else []
+    with blaming(str(space.file.path), None):
+        return inputs.read_text(recipe, variants)
+
+
+def check_text(space: Space) -> "Text":
+    """Read a space's corpus, and print an example pair and any warnings."""
+    require_libraries(space)
+    text = read_text(space)
+    text.notes.tell()
+    return text
+
+
+def check_texts(spec: StudySpec) -> "list[Text]":
+    """Return the corpus of each of `spec.spaces`, checking that their scores are comparable."""
+    cache: dict[tuple[str, bool], Text] = {}
+    texts = []
+    first_path = spec.space.file.path
+    for space in spec.spaces:
+        recipe = space.typical.recipe
+        teacher = recipe.teacher
+        files = repr(
+            (recipe.data, recipe.start_from, teacher.path, teacher.prompt, recipe.pretrain)
+        )
+        # A text that has the teacher of `start_from` also serves recipes that need none.
+        needs_start_teacher = bool(recipe.start_from) and recipe.needs_teacher
+        text = cache.get((files, True)) or cache.get((files, needs_start_teacher))
+        if text:
+            require_libraries(space)
+            _check_given_models(space)
+        else:
+            text = cache[files, needs_start_teacher] = check_text(space)
+        texts.append(text)
+        if text.digests["valid"] != texts[0].digests["valid"]:
+            problem = f"{first_path} has another validation text. Give them the same data.valid"
+            raise space.file.error("data", problem)
+        if text.bleu_tokenizer != texts[0].bleu_tokenizer:
+            problem = f"{first_path} has another, so their BLEU would not compare. Make them equal"
+            raise space.file.error("data.bleu_tokenizer", problem)
+    return texts
+
+
+def require_libraries(space: Space) -> None:
+    """Raise if a sample or a baseline needs an optional library that is not installed."""
+    overrides = (dict(flattened(settings)) for settings in space.search.own_baselines.values())
+    for sample in (*space.distinct_samples, *map(space.typical.overridden, overrides)):
+        for artefact in sample.graph.setup:
+            artefact.require_libraries()
+
+
+def _check_given_models(space: Space) -> None:
+    """Check a recipe against `teacher.path` and `start_from`, without reading its data."""
+    from trainers.data.text import blaming
+    from trainers.inputs import given_models
+
+    with blaming(str(space.file.path), None):
+        given_models([space.only_recipe()])
+
+
+def _trainable_samples(space: Space) -> Iterator[Sample]:
+    """Yield each sample, followed by the baselines that it would get as the best one."""
+    for sample in (space.typical, *space.first_samples, *space.distinct_samples):
+        yield sample
+        if space.search.built_in_baselines and sample.recipe.curriculum.stages:
+            yield sample.rescheduled({})  # which may distil where the stages do not
+        for name in space.search.own_baselines:
+            yield space.own_baseline(name, sample)
