@@ -15,6 +15,7 @@ from trainers.training.trajectory import Trajectory
 
 Params = dict[str, Any]
 """The value chosen for each range that has an effect, by dotted key."""
+NO_SETTINGS = ("version", "data", "plugins", "start_from", "pretrain.corpora")
 
 
 @dataclass(frozen=True)
@@ -96,3 +97,10 @@ def flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield from flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def recipe_settings(recipe: Recipe) -> Params:
+    """Return the settings of a recipe that have an effect, by dotted key."""
+    left_out = NO_SETTINGS + (("teacher",) if not recipe.needs_teacher else ())
+    values = flattened(recipe.resolved())
+    return {k: v for k, v in values if not k.startswith(left_out) and recipe.has_effect(k)}

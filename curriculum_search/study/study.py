@@ -13,7 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from curriculum_search.space.sample import Params, flattened
+from curriculum_search.space.sample import Params, recipe_settings
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.study import upgrade
 from curriculum_search.study.description import DESCRIPTION, Inputs, StudyDescription
@@ -286,18 +286,9 @@ def _remedied(remedy: str) -> Iterator[None]:
         raise Damaged(damage.path, remedy) from None
 
 
-NO_SETTINGS = ("version", "data", "plugins", "start_from", "pretrain.corpora")
-
-
 def settings(study: Study, trial: Trial) -> Params:
     """All that have an effect, by dotted key. As in its params, steps are those of full length."""
     return recipe_settings(_at_full_length(study, trial)) | trial.params
-
-
-def recipe_settings(recipe: Recipe) -> Params:
-    left_out = NO_SETTINGS + (("teacher",) if not recipe.needs_teacher else ())
-    values = flattened(recipe.resolved())
-    return {k: v for k, v in values if not k.startswith(left_out) and recipe.has_effect(k)}
 
 
 def as_written(study: Study, trial: Trial) -> Params:

@@ -5,8 +5,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from curriculum_search.space.sample import Sample
-from curriculum_search.study.study import recipe_settings
+from curriculum_search.space.sample import Sample, recipe_settings
 from curriculum_search.tracking.background import Background
 from curriculum_search.tracking.run import Experiment, Run
 from trainers.files import name_of

@@ -4,7 +4,8 @@ from collections import defaultdict
 from statistics import fmean
 
 from curriculum_search.report.findings import Findings
-from curriculum_search.study.study import Study, recipe_settings, settings
+from curriculum_search.space.sample import recipe_settings
+from curriculum_search.study.study import Study, settings
 from curriculum_search.study.trial import Trial
 from trainers.pipeline.scores import searched_score
 
