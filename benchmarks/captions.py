@@ -25,9 +25,8 @@ from curriculum_search.study.study import Study
 from trainers.config.file import with_value
 from trainers.config.yaml import write_yaml
 from trainers.data.corpus import TARGET
-from trainers.metrics import BLEU
-from trainers.metrics.base import References
-from trainers.metrics.scorer import Scorer
+from trainers.metrics import BLEU, References
+from trainers.metrics.scoring import Scorer
 from trainers.pipeline.evaluation import student_translator
 from trainers.pipeline.pipeline import Pipeline
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks.decoding import compare_decoding
 from benchmarks.harness import Bench, ratios, spread, take_turns
-from trainers.checks.check import Check, checked, require
+from trainers.checks import Check, checked, require
 from trainers.checks.machine import IWSLT, device_checks, training_checks
 from trainers.checks.numerics import TRY_PLAINER
 from trainers.config.recipe import Recipe
@@ -26,8 +26,8 @@ from trainers.data.text import Text
 from trainers.errors import cause_of
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import Store, open_store
-from trainers.training.measure import TimedSteps
 from trainers.training.runtime import default_device
+from trainers.training.throughput import TimedSteps
 from trainers.training.trajectory import Trajectory
 
 TINY = {

@@ -21,12 +21,12 @@ from benchmarks.harness import FORMAT_1, Bench, changed, rate, ratios, spread, t
 from trainers.config.recipe import Recipe
 from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.methods import NAT, Beam
+from trainers.deployment.converted import OnnxTranslator, network_settings
 from trainers.deployment.export import export_graphs
 from trainers.deployment.translate import Network
-from trainers.deployment.translator import OnnxTranslator, network_settings
-from trainers.metrics.scorer import Scorer
+from trainers.metrics.scoring import Scorer
 from trainers.model.transformer import Transformer
-from trainers.saved.model_folder import ModelFolder
+from trainers.model_folder import ModelFolder
 
 SINGLE_SENTENCES = 200
 TYPES = ("float32", "int8")

@@ -23,7 +23,7 @@ from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
 from trainers.data.vocabulary import END, PAD, UNKNOWN
 from trainers.decoding.sequences import batches_by_length, padded, until_end
-from trainers.metrics.scorer import Scorer
+from trainers.metrics.scoring import Scorer
 from trainers.model.config import ModelConfig
 from trainers.model.transformer import Transformer
 from trainers.training.batches import Batches

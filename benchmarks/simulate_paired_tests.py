@@ -21,9 +21,8 @@ from curriculum_search.verdict.statistics import (
     sentence_variance,
     small_sample_factor,
 )
-from trainers.metrics import BLEU, ChrF, Metric
+from trainers.metrics import BETA, BLEU, ChrF, Metric
 from trainers.metrics.bootstrap import RESAMPLES, bootstrap_p_value
-from trainers.metrics.chrf import BETA
 
 TESTS = ("ours", "Student's t", "normal interval", "sacreBLEU's p < 0.05")
 Score = Callable[[Floats], Floats]

@@ -16,7 +16,7 @@ from typing import Any
 from benchmarks.harness import FORMAT_1, Bench, changed, take_turns
 from trainers.config.recipe import Recipe
 from trainers.pipeline.pipeline import Pipeline
-from trainers.training.measure import TimedSteps
+from trainers.training.throughput import TimedSteps
 
 TIMED_STEPS = 16
 JOEY_TARGET, JOEY_RATES = 35, (0.002, 0.004, 0.008)

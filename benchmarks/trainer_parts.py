@@ -17,7 +17,7 @@ from benchmarks.harness import FORMAT_1, Bench, changed, take_turns
 from trainers.config.recipe import Recipe
 from trainers.pipeline.graph import Graph
 from trainers.pipeline.pipeline import Pipeline
-from trainers.training.measure import TimedSteps
+from trainers.training.throughput import TimedSteps
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "The defaults": {},

@@ -12,8 +12,8 @@ import torch
 from benchmarks.harness import FORMAT_1, Bench, changed, rate, ratios, spread, take_turns
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
-from trainers.training.measure import TimedSteps
 from trainers.training.runtime import PRECISIONS, Runtime
+from trainers.training.throughput import TimedSteps
 from trainers.training.trajectory import Trajectory
 
 STEPS = {"reference": 24, "iwslt": 3}

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from trainers.config.decoding import MOST_CANDIDATES
 from trainers.decoding.methods import NAT, SAT, Beam, Method
 from trainers.errors import InputError
-from trainers.saved.model_files import CONVERTED
+from trainers.model_files import CONVERTED
 
 if TYPE_CHECKING:
-    from trainers.saved.converted import ConvertedModel
-    from trainers.saved.model_folder import ModelFolder
+    from trainers.deployment.converted import ConvertedModel
+    from trainers.model_folder import ModelFolder
 
 MOST_BEAM = 64
 
@@ -23,12 +23,12 @@ def open_model(
 ) -> ModelFolder | ConvertedModel:
     """Each kind imports only what it runs on."""
     if (folder / CONVERTED).exists():
-        from trainers.saved.converted import ConvertedModel
+        from trainers.deployment.converted import ConvertedModel
 
         if device not in (None, "cpu"):
             raise InputError(f"{folder} is a converted model, which runs on CPU. Leave out device.")
         return ConvertedModel(folder, threads)
-    from trainers.saved.model_folder import ModelFolder
+    from trainers.model_folder import ModelFolder
 
     return ModelFolder(folder, trust_plugins, threads, device)
 

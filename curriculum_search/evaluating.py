@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from curriculum_search.verdict.statistics import Tails, p_value, paired_test
-from trainers.metrics import Metric
-from trainers.metrics.base import References
+from trainers.metrics import Metric, References
 from trainers.metrics.bootstrap import Measurement, paired_p_value
-from trainers.metrics.errors import Errors
+from trainers.metrics.scoring import Errors
 
 Record = dict[str, Any]
 """A system's scores, with its `translations`."""

@@ -25,8 +25,8 @@ from trainers.pipeline.evaluation import student_translator, teacher_translator
 from trainers.pipeline.pipeline import Pipeline
 from trainers.pipeline.scores import TeacherScores
 from trainers.progress import Progress, Watcher
-from trainers.training.measure import TimedSteps
 from trainers.training.runtime import default_device
+from trainers.training.throughput import TimedSteps
 
 TIMED_STEPS = 24
 PASSES = 1, 2, 5, 10, "adaptive"

@@ -15,7 +15,7 @@ from curriculum_search.space.space import Space
 from curriculum_search.space.starter import Starter
 from trainers.data.dataset import Dataset, prepare_for_timing
 from trainers.data.text import Text
-from trainers.devices import usable_cores
+from trainers.environment import usable_cores
 from trainers.pipeline.models import BYTES_PER_PART, PAIRS_PER_PART
 from trainers.pipeline.scores import validation_count
 from trainers.store import open_store
@@ -51,7 +51,7 @@ class Timing:
     def measure(cls, space: Space, text: Text) -> Self:
         import torch
 
-        from trainers.training.measure import TimedSteps
+        from trainers.training.throughput import TimedSteps
 
         search = space.search
         torch.set_num_threads(search.cpus_per_trial)

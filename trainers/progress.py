@@ -1,6 +1,10 @@
-"""How long work tells whoever is watching how far it has come."""
+"""Progress reports from long work, and a heartbeat for work that has no progress to report."""
 
-from collections.abc import Callable
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 Point = dict[str, float]
@@ -23,3 +27,40 @@ Watcher = Callable[[Progress], None]
 
 def unwatched(progress: Progress) -> None:
     """The watcher that does nothing."""
+
+
+BEAT_SECONDS = 2
+
+
+class Heartbeat:
+    """Signs of life from long work, by which a listener tells it from a stall."""
+
+    def __init__(self) -> None:
+        self.listener: Callable[[], object] = lambda: None
+        self._last = -math.inf
+
+    def beat(self) -> None:
+        """Cheap enough for any loop."""
+        if (now := time.monotonic()) - self._last > BEAT_SECONDS:
+            self._last = now
+            self.listener()
+
+    @contextmanager
+    def beating(self) -> Iterator[None]:
+        """For another program's work, which may take hours and tells nothing meanwhile."""
+        ended = threading.Event()
+
+        def keep_on() -> None:
+            while not ended.wait(BEAT_SECONDS):
+                self.beat()
+
+        (thread := threading.Thread(target=keep_on, daemon=True)).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+
+
+heartbeat = Heartbeat()
+"""The heartbeat of the current process."""

@@ -12,7 +12,7 @@ import typer
 from curriculum_search.cli.console import console, print_json, say
 from curriculum_search.cli.options import AsJson, ClusterFile
 from curriculum_search.formatting import as_words
-from trainers.checks.check import Check
+from trainers.checks import Check
 from trainers.errors import InputError, TrainingError
 
 

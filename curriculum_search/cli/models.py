@@ -71,7 +71,7 @@ def train(
     """Train one recipe, without Ray. Again with the same --out, it resumes."""
     from curriculum_search.space.space import Space
     from trainers.config.recipe import FORMAT_VERSION
-    from trainers.saved.upgrade import recipe_version
+    from trainers.standalone import recipe_version
 
     with resumable():
         begun = recipe_version(out)
@@ -102,8 +102,7 @@ def _train(
 
     from curriculum_search.cli.bars import Bars
     from curriculum_search.plan import warnings
-    from trainers.saved.writing import claimed
-    from trainers.standalone import train_standalone
+    from trainers.standalone import claimed, train_standalone
     from trainers.store import open_store
     from trainers.training.distributed import process_group
 
@@ -269,7 +268,7 @@ def evaluate(
     from trainers.decoding.assessment import assess
     from trainers.decoding.methods import Beam, Method
     from trainers.inputs import read_to_score, read_translations
-    from trainers.metrics.scorer import Scorer
+    from trainers.metrics.scoring import Scorer
 
     if output:
         _require_new(output)
@@ -340,10 +339,10 @@ def convert(
     as_json: AsJson = False,
 ) -> None:
     """Write a model to deploy: ONNX graphs, and a script that needs no torch."""
+    from trainers.deployment.conversion import convert, require_convertible
+    from trainers.deployment.converted import LEFT_OUT, SCRIPT
     from trainers.inputs import sentences_to_check
-    from trainers.saved.conversion import convert, require_convertible
-    from trainers.saved.converted import LEFT_OUT, SCRIPT
-    from trainers.saved.model_folder import ModelFolder
+    from trainers.model_folder import ModelFolder
 
     require_convertible(original := ModelFolder(model, trust_plugins))
     sentences, origin = sentences_to_check(original, CHECKED_SENTENCES)

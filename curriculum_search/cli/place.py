@@ -12,7 +12,7 @@ from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import DESCRIPTION, StudyDescription
 from trainers.data.settings import READER_VERSION
 from trainers.data.text import Text
-from trainers.devices import has_gpu
+from trainers.environment import has_gpu
 from trainers.errors import InputError, TrainingError
 from trainers.files import require_unused
 from trainers.store import is_bucket

@@ -148,7 +148,7 @@ def init(
     from curriculum_search.cli import spaces
     from curriculum_search.space.corpus import check_text
     from curriculum_search.space.starter import Starter, command_line
-    from trainers.devices import has_gpu
+    from trainers.environment import has_gpu
 
     section = spaces.data_section(train, valid, test, source, target, overrides or [])
     deadline = spaces.deadline(hours)
@@ -253,7 +253,7 @@ def prepare(
     from curriculum_search.space.corpus import check_text
     from curriculum_search.space.space import Space
     from trainers.data import dataset
-    from trainers.fit import check_fit
+    from trainers.inputs import check_fit
     from trainers.store import open_store
 
     loaded = Space.load(space, data, overrides or [])

@@ -23,7 +23,7 @@ from typing import Any, Self
 
 from curriculum_search.environment import own_home
 from curriculum_search.signals import blocking, handling
-from trainers.devices import usable_cores
+from trainers.environment import usable_cores
 from trainers.errors import TrainingError
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from curriculum_search.formatting import counted, duration
 from curriculum_search.space.settings import SearchSettings
 from trainers.errors import InputError
-from trainers.pulse import pulse
+from trainers.progress import heartbeat
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class WaitTimeout:
         self._since, self._next = time.monotonic(), FIRST_NOTE_SECONDS
 
     def wait(self, what: str) -> None:
-        pulse.beat()
+        heartbeat.beat()
         waited, advice = time.monotonic() - self._since, "`ray status` on the head says why."
         if self._limit and waited > self._limit:
             raise InputError(f"Gave up waiting for {what} after {duration(waited)}. {advice}")

@@ -22,7 +22,7 @@ from curriculum_search.environment import (
 )
 from curriculum_search.signals import blocking, deferring_interrupts
 from curriculum_search.space.settings import SearchSettings
-from trainers.devices import usable_cores
+from trainers.environment import usable_cores
 from trainers.errors import InputError
 
 RAY_SETTINGS = {

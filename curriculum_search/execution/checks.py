@@ -15,7 +15,7 @@ from curriculum_search.environment import cluster_setting, keep_to_this_machine,
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.tracking.backend import ready_database, shared_uri
 from curriculum_search.tracking.sync import import_mlflow
-from trainers.checks.check import Check, checked, require
+from trainers.checks import Check, checked, require
 from trainers.store import open_store
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from curriculum_search.space.sample import Sample
 from trainers.store import Store
-from trainers.training.checkpoints import Checkpoints
-from trainers.training.claims import Claims, tracked, unclaimed
+from trainers.training.checkpoints import Checkpoints, Claims, tracked, unclaimed
 
 
 def drop_dead_ends(

@@ -22,8 +22,7 @@ from trainers.errors import (
     is_out_of_memory,
 )
 from trainers.pipeline.scores import Latency
-from trainers.progress import Progress, Watcher
-from trainers.pulse import pulse
+from trainers.progress import Progress, Watcher, heartbeat
 from trainers.store import Store, open_store
 
 if TYPE_CHECKING:
@@ -96,7 +95,7 @@ def forward_signs_of_life(report: Report) -> None:
             report(WorkerEvent(warning=record.getMessage()))
 
     logging.getLogger("trainers").handlers = [Forward()]
-    pulse.listener = lambda: report(WorkerEvent())
+    heartbeat.listener = lambda: report(WorkerEvent())
 
 
 def take_device(job: Job) -> None:

@@ -22,9 +22,9 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import listed, numbered
 from curriculum_search.tracking.sync import Tracker
-from trainers.devices import processor
+from trainers.environment import processor
 from trainers.errors import InputError, TrainingError
-from trainers.fit import check_fit
+from trainers.inputs import check_fit
 from trainers.progress import Progress
 from trainers.store import Lease, Writer, open_store
 

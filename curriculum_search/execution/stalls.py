@@ -15,7 +15,7 @@ from contextlib import contextmanager
 
 from curriculum_search.execution.jobs import Job
 from curriculum_search.formatting import duration
-from trainers.pulse import pulse
+from trainers.progress import heartbeat
 
 LONGEST_STEP_SECONDS = 1
 LEAST_DRIVER_SECONDS = 900
@@ -64,13 +64,13 @@ def watchdog(seconds: float, again: str) -> Iterator[None]:
                     f"The study has been stuck for {duration(seconds)}, at the places above", again
                 )
 
-    before, pulse.listener = pulse.listener, on_beat
+    before, heartbeat.listener = heartbeat.listener, on_beat
     threading.Thread(target=watch, daemon=True).start()
     try:
         yield
     finally:
         ended.set()
-        pulse.listener = before
+        heartbeat.listener = before
 
 
 def _give_up(problem: str, again: str) -> None:

@@ -29,7 +29,7 @@ from curriculum_search.formatting import duration
 from curriculum_search.signals import handling
 from trainers.errors import OUT_OF_MEMORY, InputError, TrainingError, explained
 from trainers.plugins import plugin_errors
-from trainers.pulse import pulse
+from trainers.progress import heartbeat
 
 RECOUNT_SECONDS = 10
 GRACE_SECONDS = 12
@@ -139,7 +139,7 @@ class ClusterCallback(NeverRestored, tune.Callback):
         self._searcher.on_worker_death(trial.trial_id, reason)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
-        pulse.beat()
+        heartbeat.beat()
         if self._driver.waits_for_workers:
             self._timeout.wait(f"a worker with {self._driver.workers.needs}")
         else:

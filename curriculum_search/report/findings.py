@@ -22,7 +22,7 @@ from curriculum_search.verdict.verdict import answer, best_trial
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.config.registry import is_schedule_key
-from trainers.metrics.errors import Errors
+from trainers.metrics.scoring import Errors
 from trainers.pipeline.scores import searched_score
 
 STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]

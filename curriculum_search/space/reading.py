@@ -11,12 +11,18 @@ from curriculum_search.space.ranges import Choice, Interval, Range, WholeInterva
 from trainers.config.curriculum import Curriculum, StageSettings
 from trainers.config.decoding import Decoding
 from trainers.config.effect import in_deciding_order
-from trainers.config.file import RecipeFile, by_place, types_within, value_at, with_value
-from trainers.config.paths import anchor_paths
+from trainers.config.file import (
+    RecipeFile,
+    anchor_paths,
+    by_place,
+    types_within,
+    value_at,
+    with_value,
+)
 from trainers.config.pretraining import Pretrain
 from trainers.config.recipe import TeacherSettings, Training
 from trainers.errors import InputError
-from trainers.given_start import fill_from_start
+from trainers.external_models import fill_from_start
 from trainers.model.config import ModelConfig
 from trainers.settings import Settings
 

@@ -15,8 +15,7 @@ from ruamel.yaml import YAML
 from curriculum_search.space.space import Space
 from trainers.caching import cached_property
 from trainers.config.curriculum import EXCLUSIVE
-from trainers.config.file import RecipeFile, value_at
-from trainers.config.paths import DATA_PATHS, anchor_paths
+from trainers.config.file import DATA_PATHS, RecipeFile, anchor_paths, value_at
 from trainers.config.recipe import FORMAT_VERSION
 from trainers.data.demo import DEMO
 from trainers.data.vocabulary import WrongSize, train_vocabulary

@@ -13,8 +13,7 @@ from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import StudyDescription
 from curriculum_search.study.study import Study, as_written, settings
 from curriculum_search.study.trial import Trial
-from trainers.config.file import RecipeFile, value_at, with_value
-from trainers.config.paths import DATA_PATHS
+from trainers.config.file import DATA_PATHS, RecipeFile, value_at, with_value
 from trainers.errors import InputError
 
 FROM_THE_COMMAND = [

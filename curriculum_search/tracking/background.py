@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from trainers.pulse import pulse
+from trainers.progress import heartbeat
 
 SILENCE_SECONDS = 60
 """How long MLflow may give no answer before a command ends without it."""
@@ -34,6 +34,6 @@ class Background:
         while self._thread.is_alive():
             if time.monotonic() - self._answered > SILENCE_SECONDS:
                 return log.warning("MLflow has fallen silent. Its runs will be filled in later.")
-            pulse.beat()
+            heartbeat.beat()
             self._thread.join(0.1)
         return None

@@ -1,1 +1,50 @@
-"""Checks that training works on this machine, for `doctor` and `benchmarks.check_gpu`."""
+"""Checks that training works on this machine, for `doctor` and `benchmarks.check_gpu`.
+
+This module has what they share, and loads no torch.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from trainers.errors import InputError, TrainingError, cause_of
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+    """What was found, and after a failure, its remedy."""
+    skipped: bool = False
+    """Nothing was checked, which is no failure."""
+
+    def __str__(self) -> str:
+        outcome = "skipped" if self.skipped else "ok" if self.ok else "FAILED"
+        return f"{outcome:<8}{self.name}: {self.detail}"
+
+
+class Failed(Exception):
+    """A check has run, and what it found is wrong."""
+
+
+class Skipped(Exception):
+    """A check cannot run, for want of something that is optional."""
+
+
+def checked(name: str, find: Callable[[], str], remedy: str) -> Check:
+    """`find` says what it found, or raises. Whatever it raises, the other checks go on."""
+    try:
+        return Check(name, True, find())
+    except Skipped as reason:
+        return Check(name, True, str(reason), skipped=True)
+    except (Failed, InputError, TrainingError, OSError) as error:
+        problem = str(error)
+    except Exception as error:
+        problem = cause_of(error)
+    return Check(name, False, f"{problem.rstrip('.')}. {remedy}")
+
+
+def require(passed: bool, finding: str) -> str:
+    if not passed:
+        raise Failed(finding)
+    return finding

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from trainers.checks.check import Check, Failed, checked, require
+from trainers.checks import Check, Failed, checked, require
 from trainers.checks.graphs import REMEDY, why_no_graphs
 from trainers.checks.numerics import TRY_PLAINER, with_objective
 from trainers.checks.synthetic import vector_source

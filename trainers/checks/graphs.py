@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainers.checks.check import Check, Failed, checked, require
+from trainers.checks import Check, Failed, checked, require
 from trainers.checks.numerics import (
     GRADIENT_GAP,
     NOT_COMPILED,
@@ -29,9 +29,8 @@ from trainers.model.transformer import Transformer, new_transformer
 from trainers.objectives import OBJECTIVES
 from trainers.objectives.context import Batch
 from trainers.training.batches import Batches
-from trainers.training.graphs import Shapes, shapes_of
 from trainers.training.runtime import Runtime
-from trainers.training.step import Stepper
+from trainers.training.step import Shapes, Stepper, shapes_of
 from trainers.training.trajectory import Trajectory
 
 TASK_MIXES: list[list[K]] = [[1, 2, 3, 6, 9], [2, "N"], ["N"]]

@@ -9,18 +9,17 @@ from pathlib import Path
 import torch
 import torch.cuda.nccl
 
-from trainers.checks.check import Check, checked, require
+from trainers.checks import Check, checked, require
 from trainers.checks.decoding import decoding_checks
 from trainers.checks.graphs import graph_checks
 from trainers.checks.numerics import COMPILED_LAYERS, TRY_PLAINER, numerics
-from trainers.checks.sharing import good_share, shared_rates
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset, prepare
 from trainers.data.text import Text
-from trainers.devices import has_gpu
+from trainers.environment import has_gpu
 from trainers.store import Store, open_store
-from trainers.training.measure import TimedSteps
 from trainers.training.runtime import Runtime
+from trainers.training.throughput import TimedSteps, good_share, shared_rates
 from trainers.training.trajectory import Trajectory
 
 SMALL = {"model": {"d_model": 64, "d_hidden": 64, "layers": 1}, "training": {"batch_tokens": 256}}

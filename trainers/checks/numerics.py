@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from trainers.checks.check import Check, Failed, Skipped, checked, require
+from trainers.checks import Check, Failed, Skipped, checked, require
 from trainers.checks.synthetic import VOCAB_SIZE, random_corpus
 from trainers.config.recipe import Recipe
 from trainers.config.upgrade import PLAIN_LAYERS
@@ -26,10 +26,8 @@ from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
 from trainers.training.batches import Batches
 from trainers.training.checkpoints import WEIGHTS_FILE
-from trainers.training.compilation import compiled, configure_compiler, diagnosis
-from trainers.training.gradients import Backward
-from trainers.training.loss import loss_and_gradients
-from trainers.training.runtime import Runtime
+from trainers.training.gradients import Backward, loss_and_gradients
+from trainers.training.runtime import Runtime, compiled, configure_compiler, diagnosis
 from trainers.training.step import Stepper
 from trainers.training.trajectory import Trajectory
 

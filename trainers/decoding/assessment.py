@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from trainers.decoding.methods import NAT, SAT, Method
 from trainers.decoding.sequences import repeated_share
 from trainers.decoding.text import TextTranslator
-from trainers.metrics.base import References
-from trainers.metrics.scorer import Scorer
+from trainers.metrics import References
+from trainers.metrics.scoring import Scorer
 
 
 def assess(

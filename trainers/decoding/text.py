@@ -12,7 +12,7 @@ from trainers.data.vocabulary import END, Vocabulary
 from trainers.decoding.methods import Method
 from trainers.decoding.sequences import Tokens, batches_by_length
 from trainers.errors import is_out_of_memory
-from trainers.pulse import pulse
+from trainers.progress import heartbeat
 
 T = TypeVar("T")
 Scored = tuple[T, float]
@@ -78,7 +78,7 @@ class TextTranslator(ABC):
     ) -> list[T]:
         results = [for_empty] * len(sources)
         for batch in batches_by_length(sources, self._batch_tokens(method), self.batch_size):
-            pulse.beat()
+            heartbeat.beat()
             found = _halved_if_need_be(work, [sources[index] for index in batch], method)
             for index, result in zip(batch, found, strict=True):
                 results[index] = for_empty if sources[index] == [END] else result

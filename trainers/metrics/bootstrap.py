@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainers.caching import cached_property
-from trainers.metrics.base import Metric, References
+from trainers.metrics import Metric, References
 from trainers.plugins import bad_result, plugin_errors
 
 RESAMPLES = 1000

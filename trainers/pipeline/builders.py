@@ -1,6 +1,6 @@
 """How each kind of artefact is made, once its inputs exist."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, singledispatch
@@ -10,11 +10,14 @@ from torch import Tensor
 
 from trainers.config.recipe import NOT_OURS, OTHER_SIZE
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
+from trainers.data.dataset import Dataset
+from trainers.data.identification import wrong_language
+from trainers.data.language_codes import Languages
 from trainers.data.vocabulary import END
 from trainers.decoding.methods import Beam
 from trainers.decoding.sequences import Tokens
 from trainers.errors import TrainingError
-from trainers.lexicon.table import universal_lexicon
+from trainers.lexicon.universal import universal_lexicon
 from trainers.model.config import LEXICON
 from trainers.model.lexicon import Lexicon
 from trainers.model.transformer import Transformer, new_transformer
@@ -32,13 +35,12 @@ from trainers.pipeline.models import (
 )
 from trainers.pipeline.scores import Latency, Scores, TeacherScores
 from trainers.progress import Point, Progress, Watcher
-from trainers.teachers.check import check_teacher
 from trainers.training.batches import AuxiliaryBatches, Batches, MixedBatches, StepBatches
 from trainers.training.checkpoints import WEIGHTS_FILE, publish_weights
 from trainers.training.distributed import ProcessGroup
 from trainers.training.loop import Trainer, Validation
 from trainers.training.runtime import Runtime
-from trainers.training.steppers import stepper_for
+from trainers.training.stepper_cache import stepper_for
 
 DISTIL_CHUNK = 5000
 
@@ -231,3 +233,43 @@ def _branch_points(model: TrainedModel) -> list[int]:
         for s in trajectory.branch_points
         if s < trajectory.steps or s == trajectory.cooldown_start
     ]
+
+
+SENTENCES = 24
+
+
+def check_teacher(
+    translate: Callable[[Sequence[Tokens]], Sequence[Tokens]],
+    dataset: Dataset,
+    languages: Languages,
+) -> None:
+    corpus, decode = dataset.corpus, dataset.vocabulary.decode
+    pairs = corpus.spaced(SENTENCES).tolist()
+    sources, targets = ([corpus.sentence(p, side) for p in pairs] for side in (SOURCE, TARGET))
+    lines, references = (decode([tokens[:-1] for tokens in side]) for side in (sources, targets))
+    written = decode(translate(sources))
+    if fault := fault_in(written, lines, references, languages[1]):
+        middle = len(lines) // 2
+        raise TrainingError(
+            f"The teacher of teacher.path {fault}, so it is not distilled. For "
+            f"{lines[middle][:100]!r} it writes {written[middle][:100]!r}. Give a model that "
+            f"translates {' into '.join(languages)}, with the teacher.prompt that it needs."
+        )
+
+
+def fault_in(
+    written: Sequence[str], sources: Sequence[str], references: Sequence[str], language: str
+) -> str | None:
+    """What is wrong with most of these translations, if anything."""
+
+    def copies(lines: Sequence[str]) -> int:
+        pairs = zip(lines, sources, strict=True)
+        return sum(line.lower().split() == source.lower().split() for line, source in pairs)
+
+    half = len(written) / 2
+    if sum(not line.strip() for line in written) > half:
+        return "writes nothing for most sentences"
+    if copies(written) - copies(references) > half:
+        return "copies its sources"
+    other = wrong_language(written, references, language)
+    return other and f"writes {other}, and not {language}"

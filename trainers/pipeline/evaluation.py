@@ -16,7 +16,7 @@ from trainers.decoding.translator import Translator
 from trainers.files import name_of
 from trainers.metrics import BLEU
 from trainers.metrics.bootstrap import Measurement
-from trainers.metrics.scorer import Scorer
+from trainers.metrics.scoring import Scorer
 from trainers.model.transformer import Transformer, load_transformer
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.models import Student, TrainedModel

@@ -18,9 +18,9 @@ from trainers.decoding.methods import NAT, SAT
 from trainers.decoding.npd import Teacher
 from trainers.decoding.text import TextTranslator
 from trainers.decoding.translator import Translator
+from trainers.deployment.converted import OnnxTranslator, network_settings
 from trainers.deployment.export import export_graphs
 from trainers.deployment.translate import open_network
-from trainers.deployment.translator import OnnxTranslator, network_settings
 from trainers.model.config import ModelConfig
 from trainers.model.transformer import new_transformer
 from trainers.pipeline.artefact import Workspace

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.config.upgrade import upgraded_model
+from trainers.environment import require_extra
 from trainers.errors import TrainingError
-from trainers.extras import require_extra
 from trainers.files import name_of, read_json
 from trainers.model.config import ModelConfig
 from trainers.objectives.base import Annotator

@@ -6,12 +6,19 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 from trainers.errors import Damaged
-from trainers.files import flush_to_disk, gone_if_stale, read_versioned, write_json
+from trainers.files import (
+    digest_of,
+    flush_to_disk,
+    gone_if_stale,
+    read_json,
+    read_versioned,
+    write_json,
+)
 from trainers.store.base import MARKER, STORE_VERSION, Lease, Store, Writer
-from trainers.store.checksums import seal, verify
 
 
 class FolderStore(Store):
@@ -137,3 +144,42 @@ def _keys_if_locked(path: Path) -> list[str]:
         except BlockingIOError:
             return file.read().split()
     return []
+
+
+CHECKSUMS = "checksums.json"
+FORMAT_1_STATE = "state.json"
+"""Older weights have their digests in here. Other old artefacts have none, and are accepted."""
+
+
+def seal(folder: Path) -> None:
+    """A copy of an artefact keeps the digests that it came with."""
+    if not (folder / CHECKSUMS).exists():
+        write_json(folder / CHECKSUMS, {path.name: digest_of(path) for path in folder.iterdir()})
+
+
+def verify(folder: Path) -> None:
+    """Raises Damaged. A process reads each file once, unless it changes."""
+    stamps = ((path.name, path.stat()) for path in sorted(folder.iterdir()))
+    _verify(folder, tuple((name, stat.st_size, stat.st_mtime_ns) for name, stat in stamps))
+
+
+@lru_cache(maxsize=4096)
+def _verify(folder: Path, stamps: object) -> None:
+    for name, digest in _recorded(folder).items():
+        if not (folder / name).is_file() or digest_of(folder / name) != digest:
+            raise Damaged(folder / name)
+
+
+def _recorded(folder: Path) -> dict[str, str]:
+    path = folder / CHECKSUMS
+    try:
+        if path.exists():
+            return dict(read_json(path))
+        path = folder / FORMAT_1_STATE
+        if path.exists() or any(folder.glob("weights.*")):
+            return dict(read_json(path)["digests"])
+    except (FileNotFoundError, KeyError, TypeError, ValueError):
+        raise Damaged(path) from None
+    if not any(folder.iterdir()):
+        raise Damaged(folder)
+    return {}

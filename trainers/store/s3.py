@@ -17,7 +17,7 @@ import botocore.exceptions as errors
 import urllib3
 from botocore.config import Config
 
-from trainers.pulse import pulse
+from trainers.progress import heartbeat
 
 PATIENCE_SECONDS = 1800
 RETRY_SECONDS = 2
@@ -147,7 +147,7 @@ class Objects:
         try:
             parts = []
             for number, body in enumerate(iter(partial(content.read, part_bytes), b""), 1):
-                pulse.beat()
+                heartbeat.beat()
                 request = partial(self.client.upload_part, **upload, PartNumber=number, Body=body)
                 part = self._ask(request, None)
                 if part is None:
@@ -187,5 +187,5 @@ class Objects:
                 log.warning("The store at %s is not answering. Waiting for it.", address)
             if not away or deadline is None or time.monotonic() > deadline:
                 raise OSError(f"{address}: {problem.rstrip('.')}.")
-            pulse.beat()
+            heartbeat.beat()
             time.sleep(RETRY_SECONDS)

@@ -14,8 +14,8 @@ from trainers.decoding.methods import Beam, Method
 from trainers.decoding.npd import Teacher, best_first
 from trainers.decoding.sequences import Tokens
 from trainers.decoding.text import Scored
+from trainers.environment import NO_FOREIGN_CODE
 from trainers.errors import InputError, cause_of
-from trainers.extras import NO_FOREIGN_CODE
 from trainers.teachers.hugging_face_files import import_transformers
 
 IGNORED = -100

@@ -7,10 +7,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
-from trainers.config.paths import is_hub_name
+from trainers.config.file import is_hub_name
 from trainers.data.language_codes import LanguageCodes, Languages, codes_for
+from trainers.environment import NO_FOREIGN_CODE, quiet_transformers
 from trainers.errors import InputError, cause_of
-from trainers.extras import NO_FOREIGN_CODE, quiet_transformers
 from trainers.files import digest_of, name_of
 
 CONFIG = "config.json"

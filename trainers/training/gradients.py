@@ -10,15 +10,19 @@ from torch.amp import GradScaler
 
 from trainers.config.recipe import Training
 from trainers.errors import is_out_of_memory
-from trainers.model.layers import Dropout
+from trainers.model.layers import Dropout, widened
 from trainers.model.transformer import Transformer
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
 from trainers.objectives.context import Batch, LossContext
 from trainers.plugins import bad_result, plugin_errors
 from trainers.training.batches import blank_batch
-from trainers.training.compilation import compile_layers, compiled, compiler, configure_compiler
-from trainers.training.loss import loss_and_gradients
-from trainers.training.runtime import Runtime
+from trainers.training.runtime import (
+    Runtime,
+    compile_layers,
+    compiled,
+    compiler,
+    configure_compiler,
+)
 
 log = logging.getLogger(__name__)
 
@@ -137,3 +141,22 @@ def add_loss(objective: Objective, context: LossContext) -> None:
         context.add(loss)
     elif loss is not None or not context.losses:
         raise bad_result(objective.loss, "should return a scalar tensor that has a gradient")
+
+
+def loss_and_gradients(
+    states: Tensor, embedding: Tensor, target: Tensor, weight: Tensor, smoothing: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The weighted sum of the tokens' losses, and its gradients by `states` and by `embedding`.
+
+    `states` is [tokens, d_model]; `target` and `weight` are [tokens].
+    """
+    vocab_size, target, weight = embedding.size(0), target[:, None], weight[:, None]
+    logits = widened(states @ embedding.T)
+    normaliser = logits.logsumexp(1, keepdim=True)
+    wanted = (1 - smoothing) * logits.gather(1, target) + smoothing * logits.mean(1, keepdim=True)
+
+    is_target = torch.arange(vocab_size, device=target.device).int() == target.int()
+    error = (logits - normaliser).exp() - smoothing / vocab_size
+    error = torch.where(is_target, error - (1 - smoothing), error)
+    loss = ((normaliser - wanted) * weight).sum()
+    return loss, widened(error @ embedding) * weight, widened(error.T @ (states * weight))

@@ -2,15 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable, Collection
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from safetensors.torch import load, save
 
 from trainers.errors import TrainingError
 from trainers.files import read_json
 from trainers.model.transformer import Transformer
+from trainers.objectives.context import Batch
 from trainers.progress import Point, Progress, Watcher
 from trainers.store import Store
 from trainers.training.batches import StepBatches
@@ -19,11 +23,10 @@ from trainers.training.checkpoints import (
     STATE_FILE,
     WEIGHTS_FILE,
     Checkpoints,
+    Claims,
     publish_weights,
 )
-from trainers.training.claims import Claims
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
-from trainers.training.prefetch import prefetched
 from trainers.training.step import Stepper
 
 VALIDATED = "one_pass_bleu", "valid_loss"
@@ -202,3 +205,22 @@ class Trainer:
             return Checkpoint(weights, state, curve_in(folder, self._validation))
         except FileNotFoundError:  # cleaned away just now
             return None
+
+
+STEPS_AHEAD = 4
+
+
+def prefetched(
+    batches: StepBatches, steps: Iterable[int], device: torch.device
+) -> Iterator[list[Batch]]:
+    """The batches of each step, in order."""
+    if device.type == "cpu":  # where the builder would only take the core from the step
+        yield from map(batches.of_step, steps)
+        return
+    ahead: deque[Future[list[Batch]]] = deque()
+    with ThreadPoolExecutor(max_workers=1) as builder:
+        for step in steps:
+            ahead.append(builder.submit(batches.of_step, step))
+            if len(ahead) > STEPS_AHEAD:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)

@@ -1,12 +1,12 @@
 """AdamW and, where the recipe asks, Muon for the layers' matrices, as one optimiser."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from trainers.config.recipe import Training
-from trainers.training.muon import Muon
 from trainers.training.runtime import Runtime
 
 ADAM_STATE = "step", "exp_avg", "exp_avg_sq"
@@ -78,3 +78,53 @@ class Optimiser(torch.optim.Optimizer):
 
 def _is_in_a_layer(name: str) -> bool:
     return name.startswith(("encoder.", "decoder."))
+
+
+MOMENTUM = 0.95
+NEWTON_SCHULZ_STEPS = 5
+QUINTIC = 3.4445, -4.7750, 2.0315
+
+
+def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """The matrices with each singular value brought near 1. [count, rows, columns]"""
+    if matrices.size(1) > matrices.size(2):
+        return orthogonalised(matrices.mT, dtype).mT
+    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
+    a, b, c = QUINTIC
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.to(matrices.dtype)
+
+
+class Muon:
+    """Matrices of one shape are updated together."""
+
+    def __init__(self, matrices: Mapping[str, Tensor], dtype: torch.dtype) -> None:
+        names = defaultdict[torch.Size, list[str]](list)
+        for name, matrix in matrices.items():
+            names[matrix.shape].append(name)
+        self._dtype = dtype
+        self._alike = {own[0]: [matrices[name] for name in own] for own in names.values()}
+        self.momenta = {
+            name: alike[0].new_zeros(len(alike), *alike[0].shape)
+            for name, alike in self._alike.items()
+        }
+        """For each shape, by the name of its first matrix."""
+
+    @torch.no_grad()
+    def step(self, rate: Tensor, shrinkage: Tensor | None, overflowed: Tensor | None) -> None:
+        """`shrinkage` is the share that weight decay takes. After an overflow nothing changes."""
+        for name, alike in self._alike.items():
+            momentum, (rows, columns) = self.momenta[name], alike[0].shape
+            gradient = torch.stack([w.grad if w.grad is not None else 0 * w for w in alike])
+            if overflowed is not None:  # decided on the device, as a CUDA graph needs
+                gradient = torch.where(overflowed > 0, momentum, gradient)
+            momentum.lerp_(gradient, 1 - MOMENTUM)
+            nesterov = gradient.lerp_(momentum, MOMENTUM)
+            update = orthogonalised(nesterov, self._dtype) * (rate * max(rows / columns, 1) ** 0.5)
+            if shrinkage is not None:
+                update += shrinkage * torch.stack(alike)
+            if overflowed is not None:
+                update *= overflowed == 0
+            torch._foreach_sub_(alike, update.contiguous().unbind())

@@ -16,8 +16,7 @@ from trainers.objectives.context import LossContext
 from trainers.plugins import plugin_errors
 from trainers.progress import Point
 from trainers.training.batches import Batches
-from trainers.training.gradients import add_loss
-from trainers.training.loss import loss_and_gradients
+from trainers.training.gradients import add_loss, loss_and_gradients
 from trainers.training.trajectory import Trajectory
 
 MOST_PAIRS, BATCH_TOKENS = 200, 1024

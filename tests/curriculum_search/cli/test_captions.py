@@ -13,7 +13,7 @@ from trainers.config.yaml import write_yaml
 from trainers.data.dataset import prepare
 from trainers.files import read_json, write_json
 from trainers.inputs import read_text
-from trainers.saved.model_folder import ModelFolder
+from trainers.model_folder import ModelFolder
 
 REFINES = LEARNS | {"curriculum.objective": "refinement"} | ANY_TEACHER
 

@@ -35,8 +35,8 @@ from tests.support import (
     with_lexicon,
 )
 from trainers.data.demo import demo_pairs
+from trainers.deployment.conversion import mlflow_files
 from trainers.deployment.mlflow_loader import TranslationModel
-from trainers.deployment.script import mlflow_files
 from trainers.objectives import OBJECTIVES
 
 LEARNS = {
@@ -266,7 +266,7 @@ def test_a_changed_loader_has_another_module_name(tmp_path, monkeypatch):
     names = mlflow_files().keys()
     template = tmp_path / "loader.py"
     template.write_text("# Another release's loader.")
-    monkeypatch.setattr("trainers.deployment.script.LOADER_TEMPLATE", template)
+    monkeypatch.setattr("trainers.deployment.conversion.LOADER_TEMPLATE", template)
     assert len(mlflow_files().keys() - names) == 1
 
 
@@ -353,8 +353,8 @@ def test_the_folders_own_script_is_not_run(folder, tmp_path):
 
 
 def test_nothing_but_an_earlier_conversion_is_written_over(folder):
-    from trainers.saved.conversion import convert
-    from trainers.saved.model_folder import ModelFolder
+    from trainers.deployment.conversion import convert
+    from trainers.model_folder import ModelFolder
 
     with pytest.raises(InputError, match="no earlier conversion"):
         convert(ModelFolder(folder / "model"), folder / "model", False, LINES)

@@ -7,8 +7,8 @@ import pytest
 
 from tests.servers import CREDENTIALS, free_ports
 from tests.support import NO_TEACHER, PLAIN_SEARCH, cli, cli_json, tiny_file
-from trainers.checks.sharing import good_share
 from trainers.objectives import OBJECTIVES
+from trainers.training.throughput import good_share
 
 TWO_TRIALS = NO_TEACHER | PLAIN_SEARCH | {"training.weight_decay": {"choice": [0.0, 0.1]}}
 NO_HEADERS = """#!/bin/sh

@@ -29,7 +29,7 @@ from tests.support import (
 )
 from trainers.data.demo import demo_pairs
 from trainers.pipeline.pipeline import Pipeline
-from trainers.saved.writing import claimed
+from trainers.standalone import claimed
 
 LONGER = {"curriculum.total_steps": 300, "teacher.steps": 100}
 

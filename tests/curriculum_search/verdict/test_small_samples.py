@@ -10,7 +10,7 @@ from curriculum_search.evaluating import Evaluation, as_text
 from curriculum_search.verdict.statistics import MIN_SENTENCES, Lead, Tails, paired_test
 from trainers.data.demo import demo_pairs
 from trainers.metrics import BLEU, ChrF
-from trainers.metrics.scorer import Scorer
+from trainers.metrics.scoring import Scorer
 
 REFERENCES = [target for _, target in demo_pairs("valid")]
 

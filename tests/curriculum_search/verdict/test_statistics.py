@@ -10,7 +10,7 @@ from curriculum_search.verdict.statistics import Tails, lead, p_value, sentence_
 from trainers.data.demo import demo_pairs
 from trainers.metrics import BLEU, ChrF
 from trainers.metrics.bootstrap import Measurement, paired_p_value
-from trainers.metrics.scorer import Scorer
+from trainers.metrics.scoring import Scorer
 
 
 def paired_lead(scores, resampled, pairs):

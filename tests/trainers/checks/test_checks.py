@@ -5,13 +5,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from trainers.checks import decoding, numerics
-from trainers.checks.check import Failed
+from trainers.checks import Failed, decoding, numerics
 from trainers.checks.machine import SMALL, build_advice
 from trainers.config.recipe import Recipe
 from trainers.decoding.methods import NAT, SAT, Beam
 from trainers.model import layers
-from trainers.training.compilation import compiler
+from trainers.training.runtime import compiler
 
 RECIPE = Recipe.model_validate({"data": "demo"} | SMALL)
 
@@ -77,7 +76,7 @@ def test_compiled_layers_with_wrong_numbers_are_found(dataset, monkeypatch):
 
 
 def test_without_eflomal_fertility_is_said_to_be_unchecked(dataset, monkeypatch):
-    monkeypatch.setattr("trainers.extras.find_spec", lambda _: None)
+    monkeypatch.setattr("trainers.environment.find_spec", lambda _: None)
     monkeypatch.setattr(numerics, "OBJECTIVES", {"fertility": numerics.OBJECTIVES["fertility"]})
     checks = numerics.numerics(RECIPE, RECIPE, dataset, numerics.PLAIN)
     for name in ("alignments", "objective fertility"):

@@ -7,16 +7,14 @@ import pytest
 import torch
 
 from tests.imitated_cuda import imitate_cuda
-from trainers.checks import decoding, graphs
-from trainers.checks.check import Failed
+from trainers.checks import Failed, decoding, graphs
 from trainers.checks.numerics import PLAIN, with_changes
 from trainers.config.recipe import Recipe
 from trainers.decoding.methods import NAT
 from trainers.objectives import OBJECTIVES
-from trainers.training import graphs as step_graphs
+from trainers.training import step as step_graphs
 from trainers.training.gradients import Backward
-from trainers.training.muon import Muon
-from trainers.training.optimiser import Optimiser
+from trainers.training.optimiser import Muon, Optimiser
 
 SIZES = {"d_model": 16, "d_hidden": 16, "layers": 1, "heads": 2}
 RECIPE = Recipe.model_validate({"data": "demo", "model": SIZES, "training": {"batch_tokens": 128}})

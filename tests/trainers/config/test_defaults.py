@@ -15,7 +15,7 @@ from trainers.data.demo import demo_pairs
 from trainers.data.settings import Data
 from trainers.data.text import Text
 from trainers.errors import InputError
-from trainers.fit import check_fit
+from trainers.inputs import check_fit
 
 TOY = list(islice(demo_pairs("train"), 300))
 FORMAT_1 = FIXTURES / "format-1-defaults.json"

@@ -16,8 +16,8 @@ from trainers.data.settings import Data
 from trainers.data.text import Text
 from trainers.data.vocabulary import train_adjusted_vocabulary, train_vocabulary
 from trainers.errors import InputError
-from trainers.fit import check_fit
-from trainers.metrics.scorer import Scorer
+from trainers.inputs import check_fit
+from trainers.metrics.scoring import Scorer
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\n")))

@@ -14,14 +14,14 @@ from tests.support import (
     with_lexicon,
     write_vec,
 )
-from trainers import extras
+from trainers import environment
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
 from trainers.data.words import read_vec, stored_sentences
 from trainers.decoding.sequences import padded
 from trainers.errors import InputError
-from trainers.lexicon.dictionary import seed_dictionary
-from trainers.lexicon.table import universal_lexicon, words_of
+from trainers.lexicon.universal import universal_lexicon, words_of
+from trainers.lexicon.word_vectors import seed_dictionary
 from trainers.model.lexicon import OWN_PART
 from trainers.model.transformer import load_transformer
 from trainers.pipeline.artefact import Workspace
@@ -135,7 +135,7 @@ def test_without_the_key_a_recipe_keeps_its_names_and_a_space_its_definition(tmp
 def test_what_a_lexicon_lacks_is_named(tmp_path, monkeypatch, changes, message):
     (tmp_path / "pairs.tsv").write_text("ta ki\tko ma\n")
     if not changes:
-        monkeypatch.setattr(extras, "find_spec", lambda _: None)
+        monkeypatch.setattr(environment, "find_spec", lambda _: None)
     with pytest.raises(InputError, match=message):
         check_text(tiny_space(tmp_path, with_lexicon(tmp_path) | changes))
 

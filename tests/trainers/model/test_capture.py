@@ -9,8 +9,8 @@ import torch
 
 from tests.imitated_cuda import imitate_cuda
 from trainers.model.capture import STREAMS, GraphGroup, Replayed
-from trainers.training import steppers
-from trainers.training.graphs import StepGraphs
+from trainers.training import stepper_cache
+from trainers.training.step import StepGraphs
 
 CPU = torch.device("cpu")
 
@@ -70,10 +70,10 @@ def test_a_thread_runs_a_step_plainly_before_it_captures_one(cuda):
 
 @pytest.mark.parametrize(("share", "each", "kept"), [(1, 25, 4), (0.25, 25, 1), (1, 1, 16)])
 def test_idle_steppers_keep_to_the_processs_share_and_leave_streams(monkeypatch, share, each, kept):
-    monkeypatch.setattr(steppers, "_idle", idle := [*range(40)])
+    monkeypatch.setattr(stepper_cache, "_idle", idle := [*range(40)])
     monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda _: share)
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: each * len(idle))
     gpu = SimpleNamespace(total_memory=800)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: gpu)
-    steppers._make_room(torch.device("cuda"))
+    stepper_cache._make_room(torch.device("cuda"))
     assert idle == [*range(40 - kept, 40)]

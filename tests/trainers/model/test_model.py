@@ -8,7 +8,7 @@ from trainers.model.layers import Dropout, drop
 from trainers.model.tasks import causal_k_mask, decoder_input
 from trainers.model.transformer import Transformer
 from trainers.training.batches import Batches
-from trainers.training.loss import loss_and_gradients
+from trainers.training.gradients import loss_and_gradients
 from trainers.training.trajectory import Trajectory
 
 NO, YES = torch.tensor([False]), torch.tensor([True])

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from curriculum_search.space.corpus import check_text
 from tests.support import NO_TEACHER, final_weights, tiny_recipe, tiny_space
-from trainers import extras
+from trainers import environment
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.vocabulary import END, PAD
 from trainers.decoding.nat import DecodingContext, nat_inputs
@@ -131,7 +131,7 @@ def test_only_lengths_around_a_guess_need_an_odd_count(tmp_path):
 
 @pytest.mark.parametrize("changes", [FERTILITY, {"search.baselines": {"Gu et al.": FERTILITY}}])
 def test_a_recipe_is_told_what_to_install(tmp_path, monkeypatch, changes):
-    monkeypatch.setattr(extras, "find_spec", lambda _: None)
+    monkeypatch.setattr(environment, "find_spec", lambda _: None)
     check_text(tiny_space(tmp_path))
     with pytest.raises(InputError, match=r"fertility needs .*pip install '\.\[fertility\]'"):
         check_text(tiny_space(tmp_path, changes))

@@ -22,7 +22,7 @@ from trainers.objectives.ctc.modeling import Lattice, prefix_search
 from trainers.objectives.refinement.modeling import corrupted, refined
 from trainers.pipeline.pipeline import Pipeline
 from trainers.training.batches import Batches
-from trainers.training.loss import loss_and_gradients
+from trainers.training.gradients import loss_and_gradients
 from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
 from trainers.training.trajectory import Trajectory

@@ -15,11 +15,11 @@ from trainers.decoding.methods import Beam
 from trainers.errors import InputError, TrainingError
 from trainers.files import digest_of, name_of
 from trainers.inputs import read_text
+from trainers.model_folder import ModelFolder
+from trainers.pipeline.builders import fault_in
 from trainers.pipeline.evaluation import teacher_translator
 from trainers.pipeline.pipeline import Pipeline
-from trainers.saved.model_folder import ModelFolder
-from trainers.saved.writing import write_folder
-from trainers.teachers.check import fault_in
+from trainers.standalone import write_folder
 from trainers.teachers.hugging_face import HuggingFaceTranslator
 from trainers.teachers.hugging_face_files import HuggingFaceFiles
 

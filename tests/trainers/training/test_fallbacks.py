@@ -19,12 +19,11 @@ from trainers.decoding.translator import Translator
 from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES
 from trainers.training.batches import Batches
-from trainers.training.compilation import compiler
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
-from trainers.training.prefetch import STEPS_AHEAD, prefetched
-from trainers.training.runtime import Runtime, _set_up_process, default_device
+from trainers.training.loop import STEPS_AHEAD, prefetched
+from trainers.training.runtime import Runtime, _set_up_process, compiler, default_device
 from trainers.training.step import Stepper, _warn_of_graphs
-from trainers.training.steppers import stepper_for
+from trainers.training.stepper_cache import stepper_for
 from trainers.training.trajectory import Trajectory
 
 PLAIN = Runtime(torch.device("cpu"), "fp32", compiled=False)

@@ -14,8 +14,8 @@ from PIL import Image, ImageOps
 from trainers.caching import cached_property
 from trainers.data.sources import timm_resnet
 from trainers.data.sources.vectors import Vectors
+from trainers.environment import NO_FOREIGN_CODE, quiet_transformers, require_extra
 from trainers.errors import InputError, cause_of
-from trainers.extras import NO_FOREIGN_CODE, quiet_transformers, require_extra
 from trainers.files import digest_of, name_of, read_json
 
 if TYPE_CHECKING:

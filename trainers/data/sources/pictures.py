@@ -16,7 +16,7 @@ from trainers.data.sources.image_encoder import ImageEncoder
 from trainers.data.sources.originals import Originals, opened_zip, read_bytes
 from trainers.data.sources.vectors import Vectors
 from trainers.errors import InputError
-from trainers.pulse import pulse
+from trainers.progress import heartbeat
 
 MOST_PIXELS = 64_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
@@ -75,7 +75,7 @@ class Pictures(Originals):
         if (digests := [*map(self.digest, names)]) != self._last[0]:
             found: list[Vectors] = []
             for start in range(0, len(names), BATCH_SIZE):
-                pulse.beat()
+                heartbeat.beat()
                 found += self._encoder([*map(_square, names[start : start + BATCH_SIZE])])
             self._last = digests, found
         return self._last[1]

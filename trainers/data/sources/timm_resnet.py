@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from trainers.extras import quiet_transformers
+from trainers.environment import quiet_transformers
 
 ARCHITECTURES = {f"resnet{depth}" for depth in (18, 34, 50, 101, 152)}
 STAGES = 1, 2, 3, 4

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from trainers.data.vocabulary import PAD
-from trainers.extras import require_extra
+from trainers.environment import require_extra
 from trainers.model.config import ModelConfig
 from trainers.objectives.base import Annotator, Objective
 

@@ -14,7 +14,7 @@ from trainers.model.layers import Memory
 from trainers.model.tasks import repeated_source
 from trainers.model.transformer import Transformer
 from trainers.objectives.context import LossContext
-from trainers.pulse import pulse
+from trainers.progress import heartbeat
 
 
 def new_head(width: int, fertilities: int) -> nn.Module:
@@ -79,7 +79,7 @@ def aligned_fertilities(corpus: Corpus) -> Iterator[list[int]]:
 
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "links")
-        with pulse.beating():
+        with heartbeat.beating():
             eflomal.Aligner().align(lines(SOURCE), lines(TARGET), links_filename_fwd=str(path))
         with path.open() as file:
             for pair, line in zip(range(len(corpus)), file, strict=True):

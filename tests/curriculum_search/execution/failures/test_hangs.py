@@ -12,7 +12,7 @@ import pytest
 from curriculum_search.execution import trainable
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from tests.support import NO_TEACHER, PLAIN_SEARCH, tiny_file, tiny_recipe
-from trainers.pulse import pulse
+from trainers.progress import heartbeat
 
 OPPOSITE_ORDERS = """
 import threading, time
@@ -69,7 +69,7 @@ def test_a_job_can_warn_under_a_lock_that_the_driver_waits_for(tmp_path, monkeyp
     monkeypatch.setattr(trainable, "work", fetch)
     monkeypatch.setattr(trainable, "tune", SimpleNamespace(report=handshake))
     monkeypatch.setattr(logging.getLogger("trainers"), "handlers", [])
-    monkeypatch.setattr(pulse, "listener", pulse.listener)
+    monkeypatch.setattr(heartbeat, "listener", heartbeat.listener)
     names = dict.fromkeys(("identity", "metric", "store", "dataset", "artefact", "makes"), "")
     job = Job(trial=0, recipe=tiny_recipe().resolved(), threads=1, processes=1, gpus=1, **names)
     config = {"job": job.model_dump_json()}

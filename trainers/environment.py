@@ -1,12 +1,16 @@
-"""The cores and GPUs that this process may use. No torch."""
+"""What this machine offers: its cores, its GPUs and the optional libraries. No torch."""
 
 import os
 import platform
 import re
 import shutil
 import subprocess
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
+from trainers.errors import InputError
 from trainers.files import name_of
 
 
@@ -29,3 +33,20 @@ def processor() -> str:
     first = described.read_text().partition("\n\n")[0] if described.exists() else platform.node()
     facts = re.findall(r"^(?:model|cpu family|flags|Features|CPU part).*", first, re.MULTILINE)
     return name_of(facts or first)
+
+
+NO_FOREIGN_CODE = {"trust_remote_code": False, "local_files_only": True}
+
+
+def require_extra(extra: str, module: str, needed_by: str) -> None:
+    if not find_spec(module):
+        raise InputError(
+            f"{needed_by} needs {module}. In the checkout, run `pip install '.[{extra}]'`."
+        )
+
+
+def quiet_transformers() -> Any:
+    transformers = import_module("transformers")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers

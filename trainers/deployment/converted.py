@@ -1,27 +1,27 @@
 """A converted model's folder, opened without torch. Its own copy of the script is never run."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
 from trainers.config.curriculum import FiniteK
 from trainers.config.decoding import MOST_ADAPTIVE, Decoding
+from trainers.config.recipe import Recipe
 from trainers.config.registry import BUILT_IN
 from trainers.curriculum.schedule import N
 from trainers.data.settings import BleuTokenizer, Data
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.decoding.methods import NAT, SAT, Method
 from trainers.decoding.repeats import mergeable_tokens
-from trainers.deployment.translate import (
-    CHECKED,
-    CONVERTED_VERSION,
-    open_network,
-)
-from trainers.deployment.translator import OnnxTranslator
+from trainers.decoding.sequences import Tokens, length_limit
+from trainers.decoding.text import Scored, TextTranslator
+from trainers.deployment.translate import CHECKED, CONVERTED_VERSION, Network, open_network
 from trainers.errors import Damaged, InputError
 from trainers.files import digest_of, read_versioned
-from trainers.saved.model_files import CONVERTED
+from trainers.model_files import CONVERTED
 
 SCRIPT = "translate.py"
 LEFT_OUT = (
@@ -88,10 +88,45 @@ class ConvertedModel:
         passes = MOST_ADAPTIVE if iterations == "adaptive" else iterations
         return NAT(dedup=self._conversion.dedup, iterations=passes or self._conversion.iterations)
 
-    def translator(self, method: Method, batch_size: int | None = None) -> OnnxTranslator:
+    def translator(self, method: Method, batch_size: int | None = None) -> "OnnxTranslator":
         is_one_pass = isinstance(method, NAT) and method.candidates == 1
         k = method.k if isinstance(method, SAT) else N if is_one_pass else None
         if k != self._conversion.k:
             raise InputError(f"{LEFT_OUT} Use the folder that {self.folder} was converted from.")
         length = self._conversion.max_length
         return OnnxTranslator(self._network, self._vocabulary, length, batch_size, self._mergeable)
+
+
+BATCH_TOKENS = 256
+"""Source tokens a batch: few enough for their logits to stay in a CPU's cache."""
+
+
+@dataclass
+class OnnxTranslator(TextTranslator):
+    network: Network
+    vocabulary: Vocabulary
+    max_length: int
+    batch_size: int | None = None
+    mergeable: frozenset[int] = frozenset()
+
+    def _decode(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
+        assert isinstance(method, NAT | SAT)
+        iterations = method.iterations if isinstance(method, NAT) else 1
+        return self.network.decode(sources, iterations, self.mergeable if method.dedup else ())
+
+    def _scored(self, sources: Sequence[Tokens], method: Method) -> list[list[Scored[Tokens]]]:
+        scores = map(float, self.network.scores(sources))
+        return [[pair] for pair in zip(self._decode(sources, method), scores, strict=True)]
+
+    def _batch_tokens(self, method: Method) -> int:
+        return BATCH_TOKENS
+
+
+def network_settings(recipe: Recipe, length_ratio: float) -> dict[str, Any]:
+    """All that the script needs to know of a way of decoding."""
+    return {
+        "k": recipe.decoding.k,
+        "length_limit": length_limit(length_ratio),
+        "collapses": recipe.curriculum.chosen_objective().collapses,
+        **(recipe.nat_decoding().settings or {}),
+    }

@@ -1,25 +1,30 @@
-"""From a model folder to one that can be deployed, checked against the original."""
+"""Converting a model folder to ONNX graphs, a standalone script and MLflow's files."""
 
+import inspect
+import json
+import platform
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import torch
 
+from trainers.config.yaml import as_yaml
 from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.decoding.methods import NAT
+from trainers.deployment import translate
+from trainers.deployment.converted import SCRIPT, Conversion, ConvertedModel, network_settings
 from trainers.deployment.export import export_graphs
-from trainers.deployment.script import CODE_FOLDER, LOADER_PREFIX, mlflow_files, standalone_script
 from trainers.deployment.translate import CHECKED, CONVERTED_VERSION
-from trainers.deployment.translator import network_settings
 from trainers.errors import InputError, TrainingError
 from trainers.files import digest_of, name_of, read_versioned, write_json
 from trainers.model.transformer import load_transformer
-from trainers.saved.converted import SCRIPT, Conversion, ConvertedModel
-from trainers.saved.model_files import CONVERTED, STUDENT
-from trainers.saved.model_folder import ModelFolder
+from trainers.model_files import CONVERTED, STUDENT
+from trainers.model_folder import ModelFolder
 
 LEAST_AGREEMENT = 0.9
 """In fp32 only near ties can differ, so less than this is a fault."""
@@ -105,3 +110,56 @@ def _require_replaceable(out: Path) -> None:
             f"{out / changed[0]} may have been edited since it was written. Choose another folder, "
             "or delete this one."
         )
+
+
+OWN_IMPORT = re.compile(r"^(?:#.*\n)*from (trainers\.\S+) import .*\n", re.MULTILINE)
+LOADER_TEMPLATE = Path(__file__).with_name("mlflow_loader.py")
+LOADER_PREFIX = "mlflow_loader_"
+CODE_FOLDER = "code"
+"""The subfolder that MLflow adds to `sys.path`."""
+REQUIREMENTS = ("mlflow", "numpy", "onnxruntime>=1.24.1", "pandas", "sentencepiece")
+
+
+def standalone_script() -> str:
+    def source(found: re.Match[str]) -> str:
+        return f"{inspect.getsource(import_module(found[1]))}\n\n"
+
+    return OWN_IMPORT.sub(source, inspect.getsource(translate))
+
+
+def mlflow_files() -> dict[str, str]:
+    """Return the files that make the folder an MLflow model, by their paths within it."""
+    loader = LOADER_TEMPLATE.read_text(encoding="utf-8")
+    # MLflow imports the loader by name and Python caches it, so only equal loaders share a name.
+    loader_module = f"{LOADER_PREFIX}{name_of(loader)}"
+    python_version = platform.python_version()
+    flavour = {
+        "loader_module": loader_module,
+        "code": CODE_FOLDER,
+        "python_version": python_version,
+        "env": {"conda": "conda.yaml", "virtualenv": "python_env.yaml"},
+    }
+    description = {
+        "flavors": {"python_function": flavour},
+        # No input schema: MLflow would refuse a plain list under one with names, and under one
+        # without, it would pass on a table's first column whatever that holds.
+        "signature": {"outputs": json.dumps([{"type": "string"}])},
+    }
+    virtualenv = {
+        "python": python_version,
+        "build_dependencies": ["pip"],
+        "dependencies": ["-r requirements.txt"],
+    }
+    conda_environment = {
+        "name": "translation-model",
+        "channels": ["conda-forge"],
+        # MLflow's containers copy this file alone, so it cannot refer to requirements.txt.
+        "dependencies": [f"python={python_version}", "pip", {"pip": list(REQUIREMENTS)}],
+    }
+    return {
+        "MLmodel": as_yaml(description),
+        f"{CODE_FOLDER}/{loader_module}.py": loader,
+        "conda.yaml": as_yaml(conda_environment),
+        "python_env.yaml": as_yaml(virtualenv),
+        "requirements.txt": "".join(f"{requirement}\n" for requirement in REQUIREMENTS),
+    }

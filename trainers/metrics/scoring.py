@@ -1,12 +1,36 @@
-"""Where a system goes wrong: by the length of the sentence, and against another system."""
+"""The scores that reports show: sacreBLEU's BLEU and chrF, and an analysis of errors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
 
 import numpy as np
+import sacrebleu
 
-from trainers.metrics.base import References
-from trainers.metrics.bleu import BLEU
+from trainers.data.bleu_tokenizers import require_installed
+from trainers.metrics import BLEU, References
+
+
+class Scorer:
+    """Scores any number of systems on one set of references, which it reads only once."""
+
+    def __init__(self, references: References, tokenizer: str) -> None:
+        require_installed(tokenizer)
+        self._references = list(zip_longest(*references))
+        # `force` only silences sacreBLEU's advice about text that looks tokenised.
+        self._bleu = sacrebleu.BLEU(tokenize=tokenizer, references=self._references, force=True)
+
+    def bleu(self, translations: Sequence[str]) -> float:
+        return float(self._bleu.corpus_score(translations, None).score)
+
+    def scores(self, translations: Sequence[str]) -> dict[str, Any]:
+        return {
+            "bleu": self.bleu(translations),
+            "chrf": sacrebleu.CHRF().corpus_score(translations, self._references).score,
+            "signature": str(self._bleu.get_signature()),
+        }
+
 
 LENGTH_GROUPS, FURTHEST = 4, 5
 WRITTEN, REFERENCE = 0, 1

@@ -21,11 +21,7 @@ from trainers.errors import InputError, cause_of
 from trainers.metrics import Metric
 from trainers.model.capture import replay_single_sentences
 from trainers.model.transformer import Transformer, load_transformer
-from trainers.saved.model_files import (
-    IMAGE_ENCODER,
-    STUDENT,
-    ModelFiles,
-)
+from trainers.model_files import IMAGE_ENCODER, STUDENT, ModelFiles
 from trainers.teachers import WEIGHTS
 from trainers.training.runtime import default_device, uses_graphs
 

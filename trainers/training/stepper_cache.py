@@ -1,4 +1,4 @@
-"""The stepper for a trajectory. A process keeps them, so that its next job has their graphs."""
+"""A cache of idle steppers, so that a process's next job reuses their CUDA graphs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
