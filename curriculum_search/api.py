@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
-from curriculum_search.error_records import SWITCH, recorded_error
+from curriculum_search.cluster.remote import SWITCH, recorded_error
 from trainers.errors import InputError as InputError
 from trainers.errors import TrainingError as TrainingError
 

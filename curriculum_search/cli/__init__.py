@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
-from curriculum_search.cli import maintenance, models, results, studies
 from curriculum_search.cli.console import say, show_warnings
-from curriculum_search.error_records import print_record
+from curriculum_search.cli.maintenance import clean, doctor, stop
+from curriculum_search.cli.models import convert, evaluate, train, translate
+from curriculum_search.cli.results import export, report, ui
+from curriculum_search.cli.studies import compare, init, plan, prepare, run
 from trainers.errors import InputError, TrainingError, explained, is_out_of_memory
 from trainers.plugins import plugin_errors
 
@@ -22,21 +24,21 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    studies.run,
-    studies.compare,
-    studies.init,
-    studies.plan,
-    studies.prepare,
-    results.report,
-    results.ui,
-    results.export,
-    models.train,
-    models.translate,
-    models.evaluate,
-    models.convert,
-    maintenance.stop,
-    maintenance.clean,
-    maintenance.doctor,
+    run,
+    compare,
+    init,
+    plan,
+    prepare,
+    report,
+    ui,
+    export,
+    train,
+    translate,
+    evaluate,
+    convert,
+    stop,
+    clean,
+    doctor,
 ):
     app.command()(command)
 
@@ -69,5 +71,7 @@ def main(commands: typer.Typer = app) -> None:
         if not (isinstance(error, InputError | TrainingError | OSError) or is_out_of_memory(error)):
             raise
         say(f"Error: {explained(error)}")
+        from curriculum_search.cluster.remote import print_record
+
         print_record(error)
         sys.exit(2 if isinstance(error, InputError) else 1)

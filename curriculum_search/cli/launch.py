@@ -10,10 +10,9 @@ import typer
 
 from curriculum_search.cli import on_cluster, on_slurm
 from curriculum_search.cli.announce import announce, expected_runs
-from curriculum_search.cli.bars import Bars
 from curriculum_search.cli.console import resumable, say
 from curriculum_search.cli.place import Place
-from curriculum_search.cli.reporter import TerminalReporter
+from curriculum_search.cli.progress import Bars, TerminalReporter
 from curriculum_search.cli.results import Outputs, show
 from curriculum_search.environment import cluster_setting
 from curriculum_search.execution.budget import Deadline

@@ -100,7 +100,7 @@ def _train(
 
     import torch
 
-    from curriculum_search.cli.bars import Bars
+    from curriculum_search.cli.progress import Bars
     from curriculum_search.plan import warnings
     from trainers.standalone import claimed, train_standalone
     from trainers.store import open_store

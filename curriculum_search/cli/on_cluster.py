@@ -8,9 +8,9 @@ from pathlib import Path
 
 import typer
 
-from curriculum_search.cli.bars import Bars
 from curriculum_search.cli.console import INTERRUPTED, say
 from curriculum_search.cli.place import Place
+from curriculum_search.cli.progress import Bars
 from curriculum_search.cli.results import Contents, Outputs
 from curriculum_search.cluster.remote import NOT_FOUND, SSH_FAILED, Head
 from curriculum_search.cluster.request import INBOX, Request

@@ -144,7 +144,7 @@ def _score_on_test(
             f"The study in {study.out} has not ended, and the test set must not sway its choice. "
             "Let `run` finish first."
         )
-    from curriculum_search.cli.bars import Bars
+    from curriculum_search.cli.progress import Bars
     from curriculum_search.racing import Racer
     from curriculum_search.tracking.sync import sync_mlflow
     from curriculum_search.verdict.race import store_race

@@ -249,7 +249,7 @@ def prepare(
     as_json: AsJson = False,
 ) -> None:
     """Read, check and encode the data."""
-    from curriculum_search.cli.bars import Bars
+    from curriculum_search.cli.progress import Bars
     from curriculum_search.space.corpus import check_text
     from curriculum_search.space.space import Space
     from trainers.data import dataset

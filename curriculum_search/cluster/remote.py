@@ -1,6 +1,8 @@
 """A cluster's head as a laptop sees it: through ssh, which is all that is open."""
 
 import io
+import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -11,9 +13,8 @@ from typing import Any
 
 from curriculum_search.cluster import host_keys
 from curriculum_search.environment import NODE_FOLDER, keep_to_this_machine
-from curriculum_search.error_records import SWITCH, recorded_error
 from trainers.config.file import RecipeFile
-from trainers.errors import InputError, TrainingError
+from trainers.errors import InputError, TrainingError, explained
 
 SSH_FAILED, NOT_FOUND = 255, 127
 SSH_OPTIONS = [
@@ -120,3 +121,23 @@ def _locate(file: Path, config: dict[str, Any]) -> tuple[str, dict[str, Any], st
             f"Found no running head for {file} ({error}). `ray up {file}` starts one."
         ) from None
     return str(address), auth, f"{config['cluster_name']}.{instance}" if in_cloud else None
+
+
+SWITCH = "CURRICULUM_SEARCH_ERROR_RECORDS"
+"""With this variable set, a command that fails ends its standard output with a line of JSON."""
+MARK = b'{"error": '
+
+
+def print_record(error: Exception) -> None:
+    if os.environ.get(SWITCH):
+        kind = "input" if isinstance(error, InputError) else "training"
+        print(f"\n{json.dumps({'error': kind, 'message': explained(error)})}", flush=True)
+
+
+def recorded_error(output: bytes) -> InputError | TrainingError | None:
+    """None if the command ended without one, as when it was killed."""
+    last_line = output.strip().rpartition(b"\n")[2]
+    if not last_line.startswith(MARK):
+        return None
+    record = json.loads(last_line)
+    return (InputError if record["error"] == "input" else TrainingError)(record["message"])
