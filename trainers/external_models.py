@@ -14,7 +14,7 @@ from trainers.config.registry import SCHEDULE_KEYS
 from trainers.data.demo import DEMO
 from trainers.data.languages import code_of
 from trainers.data.settings import START_FILE, Data
-from trainers.data.sources.description import VectorDescription
+from trainers.data.sources.base import VectorDescription
 from trainers.data.text import GivenFiles
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError

@@ -12,7 +12,7 @@ from trainers.config.recipe import Recipe
 from trainers.config.upgrade import upgraded, upgraded_model
 from trainers.data.demo import DEMO
 from trainers.data.settings import BleuTokenizer, Data
-from trainers.data.sources.description import VectorDescription
+from trainers.data.sources.base import VectorDescription
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, read_versioned

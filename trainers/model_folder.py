@@ -9,7 +9,7 @@ import torch
 
 from trainers.caching import cached_property
 from trainers.data.sources.base import TEXT, Source
-from trainers.data.sources.description import open_originals
+from trainers.data.sources.pictures import open_originals
 from trainers.data.sources.vectors import VectorSource
 from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.methods import NAT, SAT, Beam, Method

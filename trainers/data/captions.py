@@ -17,16 +17,17 @@ from trainers.data.formats.captions import read_captions
 from trainers.data.lines import Row
 from trainers.data.locate import matches
 from trainers.data.settings import Data, Files, Split
-from trainers.data.sources.base import Source
-from trainers.data.sources.description import (
+from trainers.data.sources.base import Source, VectorDescription
+from trainers.data.sources.originals import Index, array_names
+from trainers.data.sources.pictures import open_originals, picture_names
+from trainers.data.sources.vectors import (
     LISTING_FILE,
     THUMBNAILS_FILE,
-    VectorDescription,
-    open_originals,
+    Vectors,
+    VectorSource,
+    Zeros,
+    write_vectors,
 )
-from trainers.data.sources.originals import Index, array_names
-from trainers.data.sources.pictures import picture_names
-from trainers.data.sources.vectors import Vectors, VectorSource, Zeros, write_vectors
 from trainers.data.text import VOCABULARY_SAMPLE, Builder, GivenFiles, Text, blaming
 from trainers.data.vocabulary import Vocabulary
 from trainers.errors import InputError

@@ -21,9 +21,8 @@ from trainers.data.settings import (
     Data,
     Split,
 )
-from trainers.data.sources.base import TEXT, Source
-from trainers.data.sources.description import LISTING_FILE, THUMBNAILS_FILE, VectorDescription
-from trainers.data.sources.vectors import StoredVectors, VectorSource
+from trainers.data.sources.base import TEXT, Source, VectorDescription
+from trainers.data.sources.vectors import LISTING_FILE, THUMBNAILS_FILE, StoredVectors, VectorSource
 from trainers.data.text import Builder, Text
 from trainers.data.vocabulary import (
     VOCABULARY_FILE,

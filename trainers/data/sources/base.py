@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import BaseModel, Field
 
 from trainers.data.sentences import encoded_parts
 from trainers.data.vocabulary import END
@@ -65,3 +68,18 @@ class TokenSource(Source):
 
 
 TEXT = TokenSource()
+
+
+class VectorDescription(BaseModel):
+    width: Annotated[int, Field(ge=1)]
+    least_tokens: Annotated[float, Field(ge=0, le=1e6)]
+    tokens_per_vector: Annotated[float, Field(ge=0, le=1e6)]
+    """These two are the line that the training targets' lengths follow."""
+    encoder_files: list[str]
+    """The names of the image encoder's files; empty for features."""
+    allow_crop: bool = True
+    """Whether the encoder's processor may crop. It did for descriptions that lack this key."""
+
+    def usual_length(self, positions: int) -> int:
+        """The target tokens of a source with so many vectors."""
+        return math.ceil(self.least_tokens + self.tokens_per_vector * positions)

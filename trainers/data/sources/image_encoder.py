@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image, ImageOps
 
 from trainers.caching import cached_property
-from trainers.data.sources import timm_resnet
 from trainers.data.sources.vectors import Vectors
 from trainers.environment import NO_FOREIGN_CODE, quiet_transformers, require_extra
 from trainers.errors import InputError, cause_of
@@ -25,6 +24,8 @@ CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocesso
 UNUSED_WEIGHTS = re.compile("pooler|mask_token|num_batches_tracked|^text_")
 """Weights that do not affect a picture's hidden states. A classifier's file may have no pooler."""
 PROBE_SIDE = 256
+TIMM_RESNETS = {f"resnet{depth}" for depth in (18, 34, 50, 101, 152)}
+RESNET_STAGES = 1, 2, 3, 4
 
 
 class ImageEncoder:
@@ -95,12 +96,12 @@ class ImageEncoder:
         """The model's configuration if it is one of timm's ResNets."""
         with self._explaining_failure():
             config: dict[str, Any] = read_json(self._folder / CONFIG)
-            return config if config.get("architecture") in timm_resnet.ARCHITECTURES else None
+            return config if config.get("architecture") in TIMM_RESNETS else None
 
     @cached_property
     def _processor(self) -> Any:
         if self._timm_config:
-            return timm_resnet.load_processor(self._timm_config)
+            return _timm_processor(self._timm_config)
         processors = quiet_transformers().AutoImageProcessor
         return processors.from_pretrained(self._folder, **NO_FOREIGN_CODE)
 
@@ -109,7 +110,7 @@ class ImageEncoder:
         import torch
 
         if self._timm_config:
-            model = timm_resnet.load_model(self._folder / WEIGHTS)
+            model = _load_timm_resnet(self._folder / WEIGHTS)
         else:
             model = self._load_transformers_model()
         device = self._device or ("cuda" if torch.cuda.is_available() else "cpu")
@@ -149,3 +150,55 @@ def _fetched(name: Path) -> Path:
         raise InputError(
             f"{name} is no folder, and cannot be fetched from Hugging Face ({cause_of(error)})."
         ) from None
+
+
+def _timm_processor(config: dict[str, Any]) -> Any:
+    """Return an image processor that resizes and normalises as timm's config says, with no crop."""
+    pretrained = config["pretrained_cfg"]
+    return quiet_transformers().ViTImageProcessorPil(
+        size=dict(zip(("height", "width"), pretrained["input_size"][1:], strict=True)),
+        resample=3,  # bicubic
+        image_mean=pretrained["mean"],
+        image_std=pretrained["std"],
+    )
+
+
+def _load_timm_resnet(file: Path) -> Any:
+    """Return a `ResNetModel` with the sizes and the weights of timm's checkpoint.
+
+    The networks are the same. timm itself needs torchvision, which loads only beside the one build
+    of torch that it was made for.
+    """
+    from safetensors.torch import load_file
+
+    transformers = quiet_transformers()
+    weights = load_file(file)
+    is_bottleneck = "layer1.0.conv3.weight" in weights
+    last = "conv3" if is_bottleneck else "conv2"
+    blocks = [name for name in weights if name.endswith(".conv1.weight")]
+    model = transformers.ResNetModel(
+        transformers.ResNetConfig(
+            embedding_size=len(weights["conv1.weight"]),
+            hidden_sizes=[len(weights[f"layer{stage}.0.{last}.weight"]) for stage in RESNET_STAGES],
+            depths=[
+                sum(own.startswith(f"layer{stage}.") for own in blocks) for stage in RESNET_STAGES
+            ],
+            layer_type="bottleneck" if is_bottleneck else "basic",
+        )
+    )
+    model.load_state_dict(
+        {_transformers_name(k): v for k, v in weights.items() if not k.startswith("fc.")}
+    )
+    return model
+
+
+def _transformers_name(name: str) -> str:
+    found = re.fullmatch(r"(?:layer(\d)\.(\d+)\.)?(conv|bn|downsample\.)(\d)\.(\w+)", name)
+    if not found:
+        return name
+    stage, block, kind, number, tensor = found.groups()
+    part = "convolution" if kind == "conv" or number == "0" else "normalization"
+    if not stage:
+        return f"embedder.embedder.{part}.{tensor}"
+    place = "shortcut" if kind == "downsample." else f"layer.{int(number) - 1}"
+    return f"encoder.stages.{int(stage) - 1}.layers.{block}.{place}.{part}.{tensor}"

@@ -1,5 +1,7 @@
 """Pictures, in a folder or a zip, as an image encoder sees them."""
 
+from __future__ import annotations
+
 import hashlib
 import io
 import os
@@ -7,16 +9,20 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import ExifTags, Image
 
 from trainers.data.lines import is_zip
 from trainers.data.sources.image_encoder import ImageEncoder
-from trainers.data.sources.originals import Originals, opened_zip, read_bytes
+from trainers.data.sources.originals import FeatureFiles, Originals, opened_zip, read_bytes
 from trainers.data.sources.vectors import Vectors
 from trainers.errors import InputError
 from trainers.progress import heartbeat
+
+if TYPE_CHECKING:
+    import torch
 
 MOST_PIXELS = 64_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
@@ -79,6 +85,13 @@ class Pictures(Originals):
                 found += self._encoder([*map(_square, names[start : start + BATCH_SIZE])])
             self._last = digests, found
         return self._last[1]
+
+
+def open_originals(
+    encoder: Path | None, width: int = 0, device: torch.device | None = None, *, allow_crop: bool
+) -> Originals:
+    """Return a reader of pictures if there is an image encoder, and otherwise of feature files."""
+    return Pictures(ImageEncoder(encoder, device, allow_crop)) if encoder else FeatureFiles(width)
 
 
 def picture_names(place: Path) -> Iterator[str]:

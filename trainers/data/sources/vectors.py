@@ -18,6 +18,10 @@ from trainers.data.sources.base import Source
 from trainers.data.vocabulary import END, PAD, Vocabulary
 from trainers.store import Store
 
+LISTING_FILE = "sources.json"
+THUMBNAILS_FILE = "thumbnails.zip"
+VECTORS_FILE = "vectors.bin"
+
 Vectors = NDArray[np.float16]  # [positions, width]
 
 
@@ -99,7 +103,6 @@ class VectorSource(Source):
         return [self._numbers[name]] * count
 
 
-VECTORS_FILE = "vectors.bin"
 
 Listing = Mapping[str, Mapping[str, int]]
 """For each artefact's key, the names that it holds, in order, with their numbers of positions."""
