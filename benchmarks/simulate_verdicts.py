@@ -12,8 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from curriculum_search.space.settings import AUTO_SEEDS, FINALISTS
-from curriculum_search.verdict.sequential import leader, on_common_seeds, seeds_wanted
-from curriculum_search.verdict.statistics import Lead, Tails, lead
+from curriculum_search.verdict.statistics import (
+    Lead,
+    Tails,
+    lead,
+    leader,
+    on_common_seeds,
+    seeds_wanted,
+)
 
 
 @dataclass(frozen=True)

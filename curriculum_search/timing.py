@@ -9,7 +9,8 @@ from typing import Self
 
 from curriculum_search.plan import longest_teacher, setup_cost, vocab_size
 from curriculum_search.policy.baselines import PAPER_NPD
-from curriculum_search.policy.cost import reserved_seeds, run_scales
+from curriculum_search.policy.cost import run_scales
+from curriculum_search.policy.final import reserved_seeds
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
 from curriculum_search.space.starter import Starter

@@ -9,7 +9,7 @@ from rich import progress as rich
 from curriculum_search.cli.console import console, say
 from curriculum_search.formatting import duration
 from curriculum_search.study.study import Study
-from curriculum_search.study.trial import Trial
+from curriculum_search.study.trial import Role, Trial
 from curriculum_search.study.words import metric_name, outcome, trial_name
 from trainers.progress import Progress
 
@@ -95,7 +95,7 @@ class TerminalReporter:
         elif progress.task != "average":
             self._bars.watch(progress)
             return
-        if trial.role == "confirmation" and progress:
+        if trial.role is Role.CONFIRMATION and progress:
             # The final's runs are added together, and they may be fewer than were planned for.
             self._expected = ()
         own = [t for t in study.trials if not t.inherited]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.pace import Pace
 from curriculum_search.study.study import Study
+from curriculum_search.study.trial import Role
 
 MARGIN = 1.1
 """Speed drifts, and running out in mid-confirmation would cost the verdict."""
@@ -31,7 +32,9 @@ class Budget:
         self.is_limited = bool(self._hours or deadline)
         self.name = "--hours" if deadline else "search.device_hours"
         own = [trial for trial in study.trials if not trial.inherited]
-        is_searching = not own or any(t.role != "confirmation" and not t.finished for t in own)
+        is_searching = not own or any(
+            t.role is not Role.CONFIRMATION and not t.finished for t in own
+        )
         self.is_to_be_used = bool(deadline and deadline.chooses_trials and is_searching)
 
     @property

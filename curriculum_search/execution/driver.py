@@ -15,7 +15,6 @@ from curriculum_search.execution.cleaning import drop_dead_ends
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.queue import Inventory, JobQueue
 from curriculum_search.execution.retries import Retries
-from curriculum_search.policy.baselines import PAPER_METHOD
 from curriculum_search.policy.comparison import ComparisonPolicy
 from curriculum_search.policy.policy import Policy
 from curriculum_search.space.spec import StudySpec
@@ -172,7 +171,7 @@ class Driver:
     def _judge_latency(self, trial: Trial, key: str) -> None:
         found = trial.latency_ms = self._study.store.read_record(key)["milliseconds"]
         # The paper's method is only there to be measured against, and a repeat has been judged.
-        may_win = trial.role != "confirmation" and trial.baseline != PAPER_METHOD
+        may_win = trial.is_candidate
         if may_win and found > (limit := self._study.search.max_latency_ms):
             trial.error = (
                 f"A sentence takes {found:.3g} ms, and search.max_latency_ms is {limit:g}."

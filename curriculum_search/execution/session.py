@@ -12,14 +12,14 @@ from curriculum_search.execution.budget import Deadline
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.queue import Inventory
 from curriculum_search.execution.stalls import Deadlines, watchdog
-from curriculum_search.policy.guesses import untried_choices
+from curriculum_search.policy.sampler import untried_choices
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import PAGE, write_page
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import DESCRIPTION, StudyDescription
 from curriculum_search.study.resuming import inherit
 from curriculum_search.study.study import Study
-from curriculum_search.study.trial import Trial
+from curriculum_search.study.trial import Role, Trial
 from curriculum_search.study.words import listed, numbered
 from curriculum_search.tracking.sync import Tracker
 from trainers.environment import processor
@@ -96,7 +96,7 @@ def _inheritance(study: Study, origin: Study) -> str:
     if origin.dataset.training_identity != study.dataset.training_identity:
         note = f"The study in {origin.out} has other data, so none of its trials is taken over."
     else:
-        taken, searched = sum(t.inherited for t in study.trials), len(origin.with_role("search"))
+        taken, searched = sum(t.inherited for t in study.trials), len(origin.with_role(Role.SEARCH))
         note = f"{taken} of the {searched} searched trials in {origin.out} fit, and are taken over."
     own, old = (one.description.definition.get("version") for one in (study, origin))
     if old in (own, None):

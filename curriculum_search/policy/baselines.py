@@ -9,7 +9,6 @@ from trainers.config.upgrade import PLAIN_LAYERS
 from trainers.objectives import DEFAULT_OBJECTIVE
 
 PAPER, DIRECT_TRANSFER, FROM_SCRATCH = "the paper's schedule", "Direct Transfer", "NAT from scratch"
-PAPER_METHOD = "the paper's method"
 PAPER_NPD = 9
 RATE_TIMES_WIDTH, MOST_WARMUP = 0.384, 4000
 """Adam's rate for all the weights is 0.003 at width 128, and falls as they widen."""
@@ -77,3 +76,8 @@ def _paper_settings(recipe: Recipe, steps: int) -> dict[str, dict[str, Any]]:
         "training": training,
         "decoding": {"npd": npd},
     }
+
+
+def opens_with_baselines(space: Space) -> bool:
+    """They take the best trial's settings, which are known at once if only the schedule varies."""
+    return space.search.has_baselines and space.searches_schedule_alone

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from curriculum_search.policy.confirmation import confirmations, reseeded
-from curriculum_search.policy.proposal import Proposal
+from curriculum_search.policy.final import confirmations, reseeded
+from curriculum_search.policy.phase import Proposal
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.spec import StudySpec
-from curriculum_search.study.trial import Trial
+from curriculum_search.study.trial import Role, Trial
 
 
 class ComparisonPolicy:
@@ -26,10 +26,10 @@ class ComparisonPolicy:
             if name not in firsts
         }
         if samples:
-            return [Proposal("baseline", s, baseline=n, compared=n) for n, s in samples.items()]
+            return [Proposal(Role.BASELINE, s, baseline=n, compared=n) for n, s in samples.items()]
         others = comparison.search.first_seeds - 1
         return [
-            Proposal("confirmation", reseeded(first, seed), confirms=first.number, compared=name)
+            Proposal(Role.CONFIRMATION, reseeded(first, seed), confirms=first.number, compared=name)
             for name, first in firsts.items()
             for seed, run in confirmations(self._trials, first, others).items()
             if run is None

@@ -8,27 +8,34 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from curriculum_search.policy import cost, final
-from curriculum_search.policy.baselines import PAPER_METHOD, baselines
-from curriculum_search.policy.confirmation import contenders, lost_in_final, ranked
-from curriculum_search.policy.guesses import untried_guesses
-from curriculum_search.policy.phases import (
+from curriculum_search.policy import final
+from curriculum_search.policy.baselines import baselines, opens_with_baselines
+from curriculum_search.policy.final import (
+    confirmation_count,
+    contenders,
+    lost_in_final,
+    ranked,
+    reference_count,
+    reserved_seeds,
+)
+from curriculum_search.policy.phase import Proposal
+from curriculum_search.policy.sampler import Sampler, untried_guesses
+from curriculum_search.policy.search import (
     has_first_phase_alone,
     has_short_runs,
     schedules_of,
     settings_of,
 )
-from curriculum_search.policy.promotion import (
+from curriculum_search.policy.settings import (
     due_promotions,
     first_run,
     first_scale,
     planned_promotions,
+    settings_count,
 )
-from curriculum_search.policy.proposal import Proposal
-from curriculum_search.policy.sampler import Sampler
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
-from curriculum_search.study.trial import Trial
+from curriculum_search.study.trial import PAPER_METHOD, Role, Trial
 
 MOST_OPEN = 48
 """How many trials are chosen ahead by a sampler that learns nothing by waiting."""
@@ -67,13 +74,13 @@ class Policy:
         self._limit, self._in_doubt = limit, in_doubt
         self._concluded_at = len(trials) if concluded else None
         self._most_samples: float = self._search.trials
-        self._most_settings: float = cost.settings_count(space)
+        self._most_settings: float = settings_count(space)
         if limit and limit.is_to_be_used:
             self._most_samples = math.inf
             if has_first_phase_alone(space):
                 self._most_settings = math.inf
         self._whole = Sampler(space)
-        self._settings = Sampler(settings_of(space), cost.settings_count(space))
+        self._settings = Sampler(settings_of(space), settings_count(space))
         self._schedules: dict[str, Sampler] = {}
         self._can_have_settings = True
         self._tried = {self._at_full_length(trial).identity for trial in self._compared()}
@@ -94,7 +101,7 @@ class Policy:
         return self._full_length_sampler().untried(self._tried)
 
     def _opening_baselines(self) -> list[Proposal]:
-        if not cost.opens_with_baselines(self._space) or self._sampled():
+        if not opens_with_baselines(self._space) or self._sampled():
             return []
         return final.missing_baselines(self._space, self._trials, self._space.typical)
 
@@ -145,7 +152,7 @@ class Policy:
 
     def _is_comparing_settings(self) -> bool:
         """Whether a trial is open that may change which settings are best."""
-        searched = [trial for trial in self._trials if trial.role == "search"]
+        searched = [trial for trial in self._trials if trial.role is Role.SEARCH]
         families = Counter(trial.sample.family for trial in searched if trial.scale == 1)
         # Settings have a second run at full length only once their schedules are being searched.
         has_schedules = max(families.values(), default=0) > 1
@@ -185,7 +192,7 @@ class Policy:
                 self.ending = f"what is left of {self._limit.name} is kept for confirmation"
                 return []
         self.ending = None
-        return [Proposal("search", sample, scale)]
+        return [Proposal(Role.SEARCH, sample, scale)]
 
     def _scales_after(self, sample: Sample, scale: float) -> list[float]:
         """Those of the runs that would have to follow this one, were it to lead."""
@@ -199,22 +206,21 @@ class Policy:
         rivals = {own.identity for own in baselines(sample, self._space).values()}
         missing = len(final.missing_baselines(self._space, trials, sample))
         # A second look is worth less than having a searched trial in the final at all.
-        seeds = cost.reserved_seeds(search) if sampled else search.first_seeds
-        repeats = cost.confirmation_count(search, len(sampled) + 1, len(rivals), seeds)
+        seeds = reserved_seeds(search) if sampled else search.first_seeds
+        repeats = confirmation_count(search, len(sampled) + 1, len(rivals), seeds)
         if not missing:  # then a final that has ended early has left some of them made
             had = Counter(trial.confirms for trial in trials)
             repeats -= sum(
                 min(had[trial.number], seeds)
                 for trial in trials
-                if trial.baseline == PAPER_METHOD
-                or (trial.baseline and trial.sample.identity in rivals)
+                if trial.is_paper_method or (trial.baseline and trial.sample.identity in rivals)
             )
-        full = schedules + cost.reference_count(search, missing) + repeats
+        full = schedules + reference_count(search, missing) + repeats
         return [*(Counter(planned) - made).elements(), *[1] * full]
 
     def _promotions(self) -> list[Proposal]:
         return [
-            Proposal("search", self._at_full_length(trial), scale, promotes=first_run(trial))
+            Proposal(Role.SEARCH, self._at_full_length(trial), scale, promotes=first_run(trial))
             for trial, scale in due_promotions(self._trials, self._search.scales)
         ]
 
@@ -252,8 +258,8 @@ class Policy:
 
     def _compared(self) -> list[Trial]:
         """The searched trials and the baselines."""
-        first_runs = (trial for trial in self._trials if trial.role != "confirmation")
-        return [trial for trial in first_runs if trial.baseline != PAPER_METHOD]
+        first_runs = (trial for trial in self._trials if trial.role is not Role.CONFIRMATION)
+        return [trial for trial in first_runs if not trial.is_paper_method]
 
     def _at_full_length(self, trial: Trial) -> Sample:
         if trial.scale == 1:

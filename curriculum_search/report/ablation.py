@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.tables import Grid
 from curriculum_search.study.study import Study, as_written
-from curriculum_search.study.trial import Trial
+from curriculum_search.study.trial import Role, Trial
 from curriculum_search.study.words import outcome
 from curriculum_search.verdict.leads import on_shared_seeds
 from curriculum_search.verdict.statistics import MIN_DEGREES_OF_FREEDOM, mean_margin
@@ -40,7 +40,7 @@ def by_k(findings: Findings) -> list[Grid]:
     """Table 1, for a study that searches just the k of a single stage, and that of decoding."""
     if set(findings.study.description.searched) != {TRAINED_K, FINAL_K}:
         return []
-    trials = [trial for trial in findings.study.with_role("search") if trial.scale == 1]
+    trials = [trial for trial in findings.study.with_role(Role.SEARCH) if trial.scale == 1]
     cells = {(t.recipe.schedule.stages[0].lesson, t.recipe.decoding.k): t for t in trials}
     lessons = sorted({lesson for lesson, _ in cells}, key=lambda own: [*map(size, own.ks)])
     ks = sorted({k for _, k in cells}, key=size)
@@ -89,7 +89,7 @@ class Scores:
 def ablation(findings: Findings) -> dict[Pairing, Trial]:
     """Each pairing of pacing and window, for a study that searches just those two."""
     study = findings.study
-    searched = [trial for trial in study.with_role("search") if trial.scale == 1]
+    searched = [trial for trial in study.with_role(Role.SEARCH) if trial.scale == 1]
     if (
         set(study.description.searched) != {"curriculum.pacing", "curriculum.window"}
         or not searched

@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.text import Text
 
-from curriculum_search.policy.baselines import DIRECT_TRANSFER, FROM_SCRATCH, PAPER, PAPER_METHOD
+from curriculum_search.policy.baselines import DIRECT_TRANSFER, FROM_SCRATCH, PAPER
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.importance import Evidence, evidence
-from curriculum_search.study.trial import Trial
+from curriculum_search.study.trial import PAPER_METHOD, Role, Trial
 from curriculum_search.study.words import called, code_points
 from trainers.curriculum.schedule import K, N, Schedule
 
@@ -50,7 +50,7 @@ def pictures(findings: Findings, kind: str) -> dict[str, bytes]:
 
 
 def _colours(findings: Findings) -> dict[str | None, str]:
-    names = dict.fromkeys(trial.baseline for trial in findings.study.with_role("baseline"))
+    names = dict.fromkeys(trial.baseline for trial in findings.study.with_role(Role.BASELINE))
     own = zip((name for name in names if name not in BASELINES), cycle(OTHER_COLOURS))
     return dict([(None, GREY), *own, *BASELINES.items()])
 

@@ -9,11 +9,10 @@ from typing import Any
 from scipy import stats
 
 from curriculum_search.formatting import counted
-from curriculum_search.policy.baselines import PAPER_METHOD
-from curriculum_search.policy.confirmation import ranked
-from curriculum_search.policy.promotion import first_run
+from curriculum_search.policy.final import ranked
+from curriculum_search.policy.settings import first_run
 from curriculum_search.study.study import Study, settings
-from curriculum_search.study.trial import Trial
+from curriculum_search.study.trial import Role, Trial
 from curriculum_search.study.words import called, listed, metric_name, trial_name
 from curriculum_search.verdict import test_sets
 from curriculum_search.verdict.leads import Runs, lost_runs_sentence, mean_bleu, mean_score
@@ -73,7 +72,7 @@ class Findings:
         leader = f"The best score, {score}, is that of {called(self.best)}"
         if not all(trial.finished for trial in self.study.trials):
             return f"{leader}, so far. There is no verdict yet."
-        if lost := [trial for trial in self.study.with_role("confirmation") if trial.lost]:
+        if lost := [trial for trial in self.study.with_role(Role.CONFIRMATION) if trial.lost]:
             return f"{leader}. There is no verdict yet: {lost_runs_sentence(lost)}"
         if self.study.description.compared:
             return "A run of the first recipe has failed, so there is no lead over it to give."
@@ -252,12 +251,12 @@ def _once_each(study: Study) -> list[Trial]:
     """A searched trial that equals a baseline is shown as that baseline."""
     usual = {
         t.sample.identity
-        for t in study.with_role("baseline")
-        if t.finished and t.baseline != PAPER_METHOD
+        for t in study.with_role(Role.BASELINE)
+        if t.finished and not t.is_paper_method
     }
     return [
         trial
-        for trial in study.with_role("search", "baseline")
+        for trial in study.with_role(Role.SEARCH, Role.BASELINE)
         if trial.baseline or trial.scale < 1 or trial.sample.identity not in usual
     ]
 
@@ -348,7 +347,7 @@ def _progress(trial: Trial) -> str:
 def _still_to_come(study: Study) -> str:
     if study.description.compared:
         return f"It has {len(study.description.compared) * study.search.first_seeds} in all."
-    if repeats := study.with_role("confirmation"):
+    if repeats := study.with_role(Role.CONFIRMATION):
         return f"The final has {sum(not trial.finished for trial in repeats)} more at this look."
     sampled = sum(trial.is_sampled and not trial.inherited for trial in study.trials)
     then = ", and the final comes after them" if study.search.confirm_seeds else ""

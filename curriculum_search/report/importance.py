@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from curriculum_search.study.study import Study
-from curriculum_search.study.trial import Trial
+from curriculum_search.study.trial import Role, Trial
 from curriculum_search.study.words import metric_name
 from trainers.config.registry import is_schedule_key
 
@@ -41,7 +41,7 @@ class Importance:
 def evidence(study: Study, schedules: Sequence[Trial]) -> dict[str, Evidence]:
     """For the settings, the scores at the scale that has the most trials. For the schedule's keys,
     those of `schedules`, which are alike in all else."""
-    searched = [trial for trial in study.with_role("search") if trial.state == "complete"]
+    searched = [trial for trial in study.with_role(Role.SEARCH) if trial.state == "complete"]
     scale = min((trial.scale for trial in searched), default=1)
     keys, metric = study.description.searched, metric_name(study.metric)
     own = [key for key in keys if is_schedule_key(key) and scale < 1]

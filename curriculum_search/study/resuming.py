@@ -12,7 +12,7 @@ from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import StudyDescription
 from curriculum_search.study.study import Study, as_written, settings
-from curriculum_search.study.trial import Trial
+from curriculum_search.study.trial import Role, Trial
 from trainers.config.file import DATA_PATHS, RecipeFile, value_at, with_value
 from trainers.errors import InputError
 
@@ -65,7 +65,7 @@ def inherit(study: Study, space: Space, old: Study) -> None:
         return
     heirs = {(trial.sample.identity, trial.scale): trial for trial in study.trials}
     numbers: dict[int | None, int] = {}
-    for trial in old.with_role("search"):
+    for trial in old.with_role(Role.SEARCH):
         counts = trial.state == "complete" and trial.scale in study.search.scales
         if not (counts and (sample := _sample_of(space, old, trial))):
             continue

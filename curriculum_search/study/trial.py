@@ -1,6 +1,7 @@
 """A trial: one sample, and how far it has come."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Literal
 
 from curriculum_search.space.sample import Params, Sample
@@ -8,8 +9,20 @@ from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.progress import Point
 
-Role = Literal["search", "baseline", "confirmation"]
 State = Literal["queued", "running", "complete", "pruned", "failed"]
+PAPER_METHOD = "the paper's method"
+"""The stored name of the baseline that is the paper's whole method, with nothing tuned."""
+
+
+class Role(StrEnum):
+    """Why a trial is in its study. The values are stored."""
+
+    SEARCH = "search"
+    """A sample that the search chose, or its promotion to a longer run."""
+    BASELINE = "baseline"
+    """The first run of a recipe that was fixed by the user or by the paper."""
+    CONFIRMATION = "confirmation"
+    """A repeat of another trial on a fresh seed."""
 
 
 @dataclass(eq=False)
@@ -54,6 +67,12 @@ class Trial:
     curve: list[Point] = field(default_factory=list)
     """It is kept only while the trial is unfinished, so that a long study fits in memory."""
 
+    full_length: Sample | None = field(default=None, init=False, repr=False)
+    """A cache of its sample before compression to `scale`. It is not stored."""
+
+    def __post_init__(self) -> None:
+        self.role = Role(self.role)
+
     @cached_property
     def sample(self) -> Sample:
         return Sample(self.params, self.recipe)
@@ -76,9 +95,19 @@ class Trial:
         return self.finished and not self.is_too_slow
 
     @property
+    def is_paper_method(self) -> bool:
+        """Whether it is the paper's method, which is measured against but cannot win."""
+        return self.baseline == PAPER_METHOD and self.compared is None
+
+    @property
+    def is_candidate(self) -> bool:
+        """Whether it could win: a searched trial, or a baseline other than the paper's method."""
+        return self.role is not Role.CONFIRMATION and not self.is_paper_method
+
+    @property
     def is_sampled(self) -> bool:
         """Whether it is a sample's first run. `search.trials` counts those not inherited."""
-        return self.role == "search" and self.promotes is None
+        return self.role is Role.SEARCH and self.promotes is None
 
     def values(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}

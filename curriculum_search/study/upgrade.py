@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import FIRST_SEED
-from curriculum_search.study.trial import Final, Trial
+from curriculum_search.study.trial import Final, Role, Trial
 from trainers.config.file import RecipeFile
 from trainers.config.upgrade import upgraded
 from trainers.curriculum.schedule import N
@@ -161,16 +161,16 @@ def _scores_key(
 
 def _format_1_final(study: Study) -> Final | None:
     """There the best two trials met baselines that had the space's typical settings."""
-    searched = (t for t in study.with_role("search") if t.state == "complete" and t.scale == 1)
+    searched = (t for t in study.with_role(Role.SEARCH) if t.state == "complete" and t.scale == 1)
     entered = sorted(searched, key=lambda t: -(t.valid_score or 0))[:2]
-    entered += study.with_role("baseline")
+    entered += study.with_role(Role.BASELINE)
     runs, seeds = {}, study.search.first_seeds
     for trial in entered:
         own = [r for r in study.trials if r.confirms == trial.number and r.state == "complete"]
         if len(own := sorted(own, key=lambda run: run.recipe.training.seed)[:seeds]) == seeds:
             runs[trial] = own
     numbers = [[run.number for run in own] for own in runs.values()]
-    name = name_of(numbers, len(study.with_role("search", "baseline")))
+    name = name_of(numbers, len(study.with_role(Role.SEARCH, Role.BASELINE)))
     if not (leads := study.store.read_record(f"{study.key}/verdicts/{name}")):
         return None
     winner = max(runs, key=lambda trial: fmean(run.valid_score or 0 for run in runs[trial]))

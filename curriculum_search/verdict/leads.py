@@ -9,8 +9,14 @@ import numpy as np
 
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
-from curriculum_search.verdict.sequential import leader, on_common_seeds, shared_seeds
-from curriculum_search.verdict.statistics import Lead, Tails, paired_test
+from curriculum_search.verdict.statistics import (
+    Lead,
+    Tails,
+    leader,
+    on_common_seeds,
+    paired_test,
+    shared_seeds,
+)
 from trainers.data.dataset import Dataset
 from trainers.data.settings import Split
 from trainers.metrics.bootstrap import Measurement

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from curriculum_search.formatting import counted
-from curriculum_search.policy.confirmation import confirmations
+from curriculum_search.policy.final import confirmations
 from curriculum_search.study.study import Study
-from curriculum_search.study.trial import Trial
+from curriculum_search.study.trial import Role, Trial
 from curriculum_search.study.words import called, listed, metric_name
 from curriculum_search.verdict.leads import (
     Gap,
@@ -96,7 +96,7 @@ class Ranking:
 
 def ranking(study: Study) -> Ranking | None:
     """None until every run has ended, or if the first recipe has failed."""
-    entered = study.with_role("baseline")
+    entered = study.with_role(Role.BASELINE)
     repeats = study.search.first_seeds - 1
     attempts = {t: [t, *confirmations(study.trials, t, repeats).values()] for t in entered}
     runs = complete_runs(attempts)

@@ -18,8 +18,7 @@ from curriculum_search.verdict.leads import (
     valid_score,
     with_others,
 )
-from curriculum_search.verdict.sequential import on_common_seeds
-from curriculum_search.verdict.statistics import Lead, Tails, p_value
+from curriculum_search.verdict.statistics import Lead, Tails, on_common_seeds, p_value
 from trainers.data.settings import Split
 from trainers.files import name_of
 from trainers.metrics import BLEU

@@ -4,15 +4,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from curriculum_search.formatting import counted
-from curriculum_search.policy.baselines import PAPER_METHOD
-from curriculum_search.policy.confirmation import (
-    entrants,
-    fresh_runs,
-    paper_method_for,
-    same_settings,
-)
+from curriculum_search.policy.final import entrants, fresh_runs, paper_method_for, same_settings
 from curriculum_search.study.study import Study
-from curriculum_search.study.trial import Trial
+from curriculum_search.study.trial import PAPER_METHOD, Role, Trial
 from curriculum_search.study.words import called, listed, metric_name
 from curriculum_search.verdict.leads import (
     Attempts,
@@ -31,8 +25,7 @@ from curriculum_search.verdict.leads import (
     with_others,
 )
 from curriculum_search.verdict.ranking import Ranking, ranking
-from curriculum_search.verdict.sequential import seeds_wanted
-from curriculum_search.verdict.statistics import Lead, Tails
+from curriculum_search.verdict.statistics import Lead, Tails, seeds_wanted
 from trainers.config.registry import is_schedule_key
 from trainers.files import name_of
 
@@ -246,10 +239,10 @@ def best_trial(study: Study, found: Verdict | Ranking | None) -> Trial | None:
     """The verdict's winner or, without one, the best score so far at full length."""
     if found:
         return found.winner
-    scored = (t for t in study.with_role("search", "baseline") if t.state == "complete")
-    scored = (t for t in scored if t.scale == 1 and t.baseline != PAPER_METHOD)
+    scored = (t for t in study.with_role(Role.SEARCH, Role.BASELINE) if t.state == "complete")
+    scored = (t for t in scored if t.scale == 1 and not t.is_paper_method)
     trials = [*scored]
-    best = max(trials, key=lambda t: (t.valid_score or 0, t.role == "search"), default=None)
+    best = max(trials, key=lambda t: (t.valid_score or 0, t.role is Role.SEARCH), default=None)
     twins = (t for t in trials if t.baseline and best and t.sample.identity == best.sample.identity)
     return next(twins, best)
 
@@ -264,7 +257,7 @@ def _attempts(study: Study, trials: list[Trial]) -> Attempts:
 
 def _samples_tried(study: Study) -> int:
     """A sample's runs at several scales are one chance of luck with the sentences."""
-    return sum(trial.promotes is None for trial in study.with_role("search", "baseline"))
+    return sum(trial.promotes is None for trial in study.with_role(Role.SEARCH, Role.BASELINE))
 
 
 def _chances(study: Study, winner: Trial, others: list[Trial]) -> int:
@@ -272,7 +265,9 @@ def _chances(study: Study, winner: Trial, others: list[Trial]) -> int:
     if not all(same_settings(trial, winner) for trial in others):
         return _samples_tried(study)
     # They have the winner's settings, and so whatever luck those had.
-    full_length = (trial for trial in study.with_role("search", "baseline") if trial.scale == 1)
+    full_length = (
+        trial for trial in study.with_role(Role.SEARCH, Role.BASELINE) if trial.scale == 1
+    )
     return len({trial.sample.identity for trial in full_length if same_settings(trial, winner)})
 
 

@@ -174,7 +174,7 @@ def test_a_killed_study_at_two_scales_resumes_to_the_same_verdict(search, tmp_pa
 
 @pytest.mark.slow
 def test_the_final_gives_more_seeds_to_those_in_doubt_alone(search, monkeypatch):
-    monkeypatch.setattr("curriculum_search.verdict.sequential._may_become_clear", lambda *_: True)
+    monkeypatch.setattr("curriculum_search.verdict.statistics._may_become_clear", lambda *_: True)
     changes = NO_TEACHER | EIGHT | {"search.trials": 2, "search.metric": "chrf"}
     study = search(
         changes | {"search.baselines": {"built_in": False, "mine": {"curriculum.window": 3}}}

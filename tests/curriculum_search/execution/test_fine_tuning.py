@@ -8,11 +8,12 @@ import pytest
 from safetensors.torch import load_file
 
 from curriculum_search.export import exported
-from curriculum_search.policy.baselines import PAPER_METHOD, paper_method
+from curriculum_search.policy.baselines import paper_method
 from curriculum_search.racing import Racer
 from curriculum_search.space.corpus import check_text, check_texts
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
+from curriculum_search.study.trial import PAPER_METHOD
 from curriculum_search.verdict.verdict import verdict
 from tests.support import NO_TEACHER, PLAIN_SEARCH, small_corpus, tiny_file, write_table
 from trainers.config.file import with_value

@@ -7,11 +7,10 @@ import pytest
 from optuna.trial import TrialState
 
 from curriculum_search.plan import plan
-from curriculum_search.policy.confirmation import contenders, same_settings
 from curriculum_search.policy.cost import trial_counts
-from curriculum_search.policy.guesses import untried_choices
+from curriculum_search.policy.final import contenders, same_settings
 from curriculum_search.policy.policy import Policy
-from curriculum_search.policy.sampler import History
+from curriculum_search.policy.sampler import History, untried_choices
 from tests.support import space_of
 from trainers.errors import InputError
 

@@ -2,8 +2,7 @@ import pytest
 
 from benchmarks.simulate_verdicts import Simulation
 from curriculum_search.space.settings import AUTO_SEEDS
-from curriculum_search.verdict.sequential import leader, seeds_wanted
-from curriculum_search.verdict.statistics import Lead
+from curriculum_search.verdict.statistics import Lead, leader, seeds_wanted
 
 
 def lead_of(score):

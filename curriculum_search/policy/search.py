@@ -7,6 +7,7 @@ full length, with the best settings.
 
 from functools import lru_cache
 
+from curriculum_search.policy.baselines import baselines, opens_with_baselines
 from curriculum_search.space.sample import Params
 from curriculum_search.space.space import Space
 
@@ -38,3 +39,14 @@ def schedules_of(space: Space, settings: Params) -> Space:
 
 def _values(space: Space, keys: list[str], params: Params) -> Params:
     return {key: params.get(key, space.ranges[key].typical) for key in keys}
+
+
+def sample_count(space: Space) -> int:
+    """`search.trials`, unless the space has fewer samples that are not baselines."""
+    if not space.size:
+        return space.search.trials
+    first = baselines(space.typical, space).values() if opens_with_baselines(space) else ()
+    taken = {sample.identity for sample in first}
+    return min(
+        space.search.trials, sum(sample.identity not in taken for sample in space.distinct_samples)
+    )
