@@ -22,6 +22,7 @@ from benchmarks.scale import run
 from curriculum_search.export import chosen_trial
 from curriculum_search.space.space import Space
 from curriculum_search.study.study import Study
+from trainers.config.decoding import decoding_method
 from trainers.config.file import with_value
 from trainers.config.yaml import write_yaml
 from trainers.data.corpus import TARGET
@@ -52,7 +53,7 @@ def looks(study: Study) -> None:
         ("as they are", names),
         ("shuffled", random.Random(0).sample(names, len(names))),
     ):
-        bleu = scorer.bleu(translator.translate(own, recipe.own_decoding()))
+        bleu = scorer.bleu(translator.translate(own, decoding_method(recipe)))
         print(f"The winner, with the pictures {title}: BLEU {bleu:.2f}")
     corpus = dataset.corpus
     captions = dataset.vocabulary.decode(corpus.sentence(n, TARGET) for n in range(len(corpus)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainers.config.decoding import MOST_CANDIDATES
+from trainers.config.sections import MOST_CANDIDATES
 from trainers.decoding.methods import NAT, SAT, Beam, Method
 from trainers.errors import InputError
 from trainers.model_files import CONVERTED

@@ -12,6 +12,7 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import listed, numbered, outcome, trial_name
 from curriculum_search.verdict.verdict import answer, best_trial
+from trainers.config.file import pinned_values
 from trainers.config.yaml import as_yaml
 from trainers.errors import InputError
 
@@ -79,7 +80,7 @@ def exported(
             else "leaves no steps to train. Give a larger one, above 0"
         )
         raise InputError(f"--scale {scale:g} {problem}.") from None
-    values = recipe.model_copy(update=scaled).pinned(study.dataset_of(trial).digests)
+    values = pinned_values(recipe.model_copy(update=scaled), study.dataset_of(trial).digests)
     # `train` takes its threads from here: on CPU, the same threads give the same bits.
     values["search"] = {"cpus_per_trial": study.search.cpus_per_trial}
     values["search"] |= study.search.model_dump(include={"metric"}, exclude_defaults=True)

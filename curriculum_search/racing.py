@@ -13,6 +13,7 @@ from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import called
 from curriculum_search.verdict.leads import Runs
 from curriculum_search.verdict.race import SHALLOW, Race, Row, stored_race
+from trainers.config.decoding import decoding_method
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import N
 from trainers.data.settings import Split
@@ -99,7 +100,10 @@ class Racer:
                 records = [self._study.test_scores(run, self._split) for run in runs]
             own = pipelines[0].graph.recipe
             yield System(
-                f"{called(trial)}, {_way(own)}", _student(pipelines[0]), own.own_decoding(), records
+                f"{called(trial)}, {_way(own)}",
+                _student(pipelines[0]),
+                decoding_method(own),
+                records,
             )
 
     def _other_decodings(self, trial: Trial) -> Iterator[dict[str, Any]]:

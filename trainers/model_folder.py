@@ -8,6 +8,7 @@ from typing import Literal
 import torch
 
 from trainers.caching import cached_property
+from trainers.config.decoding import decoding_method, nat_method
 from trainers.data.sources.base import TEXT, Source
 from trainers.data.sources.pictures import open_originals
 from trainers.data.sources.vectors import VectorSource
@@ -51,10 +52,10 @@ class ModelFolder(ModelFiles):
         return self.description.checksums.get(WEIGHTS, str(self.folder.resolve()))
 
     def own_decoding(self) -> NAT | SAT:
-        return self.recipe.own_decoding()
+        return decoding_method(self.recipe)
 
     def nat_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
-        return self.recipe.nat_decoding(iterations)
+        return nat_method(self.recipe, iterations)
 
     def translator(self, method: Method, batch_size: int | None = None) -> TextTranslator:
         """Load the weights that `method` needs: the teacher's for a beam, and both for NPD."""

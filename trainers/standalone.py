@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from trainers.config.file import pinned_values
 from trainers.config.recipe import Recipe
 from trainers.config.yaml import write_yaml
 from trainers.data.dataset import Dataset, prepare
@@ -128,7 +129,7 @@ def write_folder(
         source=dataset.vectors,
     )
     write_json(folder / DESCRIPTION, description.model_dump(by_alias=True))
-    write_yaml(folder / RECIPE, recipe.pinned(dataset.digests))
+    write_yaml(folder / RECIPE, pinned_values(recipe, dataset.digests))
     for name, path in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(path, folder / name)

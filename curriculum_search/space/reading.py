@@ -9,7 +9,6 @@ from pydantic.fields import FieldInfo
 import search_spaces
 from curriculum_search.space.ranges import Choice, Interval, Range, WholeInterval
 from trainers.config.curriculum import Curriculum, StageSettings
-from trainers.config.decoding import Decoding
 from trainers.config.effect import in_deciding_order
 from trainers.config.file import (
     RecipeFile,
@@ -19,8 +18,7 @@ from trainers.config.file import (
     value_at,
     with_value,
 )
-from trainers.config.pretraining import Pretrain
-from trainers.config.recipe import TeacherSettings, Training
+from trainers.config.sections import Decoding, Pretrain, TeacherSettings, Training
 from trainers.errors import InputError
 from trainers.external_models import fill_from_start
 from trainers.model.config import ModelConfig

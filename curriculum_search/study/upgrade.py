@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import FIRST_SEED
 from curriculum_search.study.trial import Final, Role, Trial
+from trainers.config.decoding import active_decoding_options
 from trainers.config.file import RecipeFile
 from trainers.config.upgrade import upgraded
 from trainers.curriculum.schedule import N
@@ -138,7 +139,7 @@ def _student_keys(study: Study, trial: Trial, split: str) -> Iterator[str]:
                 *(decoding.npd, decoding.dedup),
                 workspace.dataset.length_ratio(decoding.length_ratio),
                 rescorer and rescorer.digest(workspace),
-                *recipe.decoding_options.items(),
+                *active_decoding_options(recipe).items(),
                 *(option for option in options.items() if option[1]),
             ]
             yield _scores_key(study, trial, student, recipe.model.copy_mode, split, how)

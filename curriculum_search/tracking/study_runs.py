@@ -23,6 +23,7 @@ from curriculum_search.tracking.values import (
     verdict_metrics,
 )
 from curriculum_search.verdict.verdict import answer, best_trial
+from trainers.config.file import pinned_values
 from trainers.config.yaml import write_yaml
 
 STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
@@ -133,7 +134,7 @@ class StudyRuns:
 
     def _log_artefacts(self, run: TrialRun, trial: Trial) -> None:
         with tempfile.TemporaryDirectory() as folder:
-            recipe = trial.recipe.pinned(self._study.dataset_of(trial).digests)
+            recipe = pinned_values(trial.recipe, self._study.dataset_of(trial).digests)
             write_yaml(Path(folder, "recipe.yaml"), recipe)
             picture = schedule_picture(trial.sample.trajectory.schedule)
             Path(folder, "schedule.svg").write_text(picture, "utf-8")

@@ -13,6 +13,7 @@ from trainers.checks import Check, Failed, checked, require
 from trainers.checks.graphs import REMEDY, why_no_graphs
 from trainers.checks.numerics import TRY_PLAINER, with_objective
 from trainers.checks.synthetic import vector_source
+from trainers.config.decoding import nat_method
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
 from trainers.data.sources.base import TEXT, Source
@@ -40,12 +41,12 @@ class Sample(NamedTuple):
 
 
 def decoding_checks(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> Iterator[Check]:
-    npd = replace(recipe.effective().nat_decoding(), candidates=3)
+    npd = replace(nat_method(recipe.effective()), candidates=3)
     text = text_sample(dataset)
     cases: dict[str, tuple[Recipe, Method, Sample]] = {}
     for name in OBJECTIVES:
         variant = with_objective(recipe, name).effective()
-        cases[name] = variant, replace(variant.nat_decoding(), candidates=1), text
+        cases[name] = variant, replace(nat_method(variant), candidates=1), text
     cases["NPD"] = recipe, npd, text
     cases["SAT"] = recipe, SAT(2), text
     cases["beam"] = recipe, Beam(4), text

@@ -16,6 +16,7 @@ from pydantic import (
 
 from trainers.config.effect import DEFAULT_PACING, FINAL_K, has_effect, objective_name
 from trainers.config.registry import BUILT_IN, CURRICULUM_KEYS, SCHEDULE_KEYS, Registry
+from trainers.config.sections import FiniteK
 from trainers.curriculum.pacing import divide, starts_of_shares
 from trainers.curriculum.schedule import K, Lesson, N, Schedule, Targets
 from trainers.curriculum.window import window_stages
@@ -40,8 +41,6 @@ EXCLUSIVE = [
     ("at_steps", "at_share"),
     ("sat_steps", "sat_share"),
 ]
-MOST_K = 1024
-FiniteK = Annotated[int, Strict(), Field(ge=1, le=MOST_K)]
 
 
 class StageSettings(Settings):

@@ -1,53 +1,52 @@
-"""The `decoding` section of a recipe."""
+"""The decoding method that a recipe's settings describe."""
 
-from typing import Annotated, Any, Literal
+from typing import Literal
 
-from pydantic import ConfigDict, Field, Strict, ValidationInfo, field_validator, model_validator
-
-from trainers.config.curriculum import FiniteK
-from trainers.config.registry import BUILT_IN
+from trainers.config.recipe import Recipe
+from trainers.config.sections import MOST_ADAPTIVE
 from trainers.curriculum.schedule import N
-from trainers.settings import Settings, Switch, checked_by
-
-MOST_ADAPTIVE = 10
-"""The iterations of `adaptive`. It has a limit because an output may go round in a cycle."""
-MOST_CANDIDATES = 100
+from trainers.decoding.methods import NAT, SAT
 
 
-class Decoding(Settings):
-    """The keys that are not declared here are the objectives' own. The validation context is the
-    `Registry` that knows them."""
-
-    model_config = ConfigDict(extra="allow")
-
-    k: FiniteK | Literal["N"] = N
-    npd: Annotated[int, Strict(), Field(ge=1, le=MOST_CANDIDATES)] = 9
-    dedup: Switch = True
-    length_ratio: Annotated[float, Strict(), Field(gt=0, le=10)] | Literal["auto"] = "auto"
-    iterations: Annotated[int, Strict(), Field(ge=1, le=100)] | Literal["adaptive"] = "adaptive"
-    average: Annotated[int, Strict(), Field(ge=1, le=20)] = 1
-
-    @model_validator(mode="after")
-    def _with_objectives_settings(self, info: ValidationInfo) -> "Decoding":
-        registry, written = info.context or BUILT_IN, self.of_objectives
-        kinds = [objective.decoding_settings for objective in registry.objectives.values()]
-        written |= registry.decoding_defaults | checked_by(kinds, written)
-        return self
-
-    @property
-    def of_objectives(self) -> dict[str, Any]:
-        assert self.model_extra is not None
-        return self.model_extra
+def decoding_method(recipe: Recipe) -> NAT | SAT:
+    """Return the method that decodes at the recipe's `decoding.k`."""
+    if recipe.decoding.k == N:
+        return nat_method(recipe)
+    return SAT(recipe.decoding.k, _removes_repeats(recipe))
 
 
-class OddCandidates(Settings):
-    """What `decoding` must also be where NPD's candidates are lengths around a guess."""
+def nat_method(recipe: Recipe, iterations: int | Literal["adaptive"] | None = None) -> NAT:
+    """Return the method that decodes at k = N, with the recipe's iterations unless given."""
+    iterations = iterations or recipe.iterations
+    objective = recipe.curriculum.chosen_objective()
+    return NAT(
+        recipe.candidates,
+        _removes_repeats(recipe),
+        MOST_ADAPTIVE if iterations == "adaptive" else iterations,
+        objective.decode,
+        objective.confidence,
+        _objective_settings(recipe),
+    )
 
-    npd: int
 
-    @field_validator("npd")
-    @classmethod
-    def _odd(cls, npd: int) -> int:
-        if npd % 2 == 0:
-            raise ValueError(f"npd counts 2B + 1 lengths, so it is odd; try {npd - 1} or {npd + 1}")
-        return npd
+def active_decoding_options(recipe: Recipe) -> dict[str, object]:
+    """Return the optional decoding settings that are switched on. Store keys hash only these."""
+    neutral = {"iterations": 1, "average": 1, "k": N} | recipe.registry.neutral_decoding
+    options = {
+        "iterations": recipe.iterations,
+        "average": recipe.decoding.average,
+        "k": recipe.decoding.k,
+        **_objective_settings(recipe),
+    }
+    return {key: value for key, value in options.items() if value != neutral[key]}
+
+
+def _objective_settings(recipe: Recipe) -> dict[str, object]:
+    """Return the objectives' keys of `decoding`, each neutral if it has no effect."""
+    given = recipe.decoding.of_objectives.items()
+    effective = {key: value for key, value in given if recipe.has_effect(f"decoding.{key}")}
+    return recipe.registry.neutral_decoding | effective
+
+
+def _removes_repeats(recipe: Recipe) -> bool:
+    return recipe.decoding.dedup and recipe.has_effect("decoding.dedup")

@@ -6,8 +6,8 @@ A setting with none is not sampled, logged or exported, and is in no name.
 from collections.abc import Callable, Collection
 from typing import Any
 
-from trainers.config.pretraining import DEFAULT_METHOD, META_KEYS
 from trainers.config.registry import CURRICULUM_KEYS, SCHEDULE_KEYS, Registry
+from trainers.config.sections import DEFAULT_METHOD, META_KEYS
 from trainers.curriculum.schedule import N
 from trainers.objectives import DEFAULT_OBJECTIVE
 

@@ -13,9 +13,9 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from trainers.config.curriculum import Curriculum
-from trainers.config.decoding import Decoding
 from trainers.config.recipe import FORMAT_VERSION, Recipe
 from trainers.config.registry import BUILT_IN, Registry, load_registry
+from trainers.config.sections import Decoding
 from trainers.config.upgrade import upgraded, upgraded_registry
 from trainers.config.yaml import MAX_DEPTH, parse_yaml
 from trainers.data.download import MULTI30K
@@ -274,3 +274,14 @@ def is_hub_name(text: str, folder: Path) -> bool:
     """Hugging Face's OWNER/NAME, where `folder` has no OWNER that it could be a path into."""
     is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text, re.ASCII)
     return bool(is_name) and not (folder / text).parent.exists()
+
+
+def pinned_values(recipe: Recipe, digests: dict[str, str]) -> dict[str, Any]:
+    """Return a recipe's values for export, with the digests that make it refuse any other data."""
+    values = recipe.resolved()
+    # At its default, `rate` follows the number of stages, also after an edit of `ks`.
+    if values["curriculum"].get("rate") == len(recipe.curriculum.sat_stages()):
+        del values["curriculum"]["rate"]
+    if recipe.data != "demo":
+        values["data"]["digests"] = digests
+    return values

@@ -2,28 +2,26 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from pydantic import Field, Strict, ValidationInfo, field_validator, model_validator
+from pydantic import ValidationInfo, field_validator, model_validator
 
-from trainers.config.curriculum import MOST_K, Curriculum
-from trainers.config.decoding import MOST_ADAPTIVE, Decoding, OddCandidates
+from trainers.config.curriculum import Curriculum
 from trainers.config.effect import FINAL_K, has_effect
-from trainers.config.pretraining import Pretrain
 from trainers.config.registry import Registry
+from trainers.config.sections import (
+    MOST_K,
+    Decoding,
+    OddCandidates,
+    Pretrain,
+    TeacherSettings,
+    Training,
+)
 from trainers.curriculum.schedule import N, Schedule, Targets
 from trainers.data.settings import Data
-from trainers.decoding.methods import NAT, SAT
-from trainers.model.config import ModelConfig, Tune
+from trainers.model.config import ModelConfig
 from trainers.settings import (
-    Count,
-    Fraction,
-    Number,
-    PositiveCount,
-    PositiveNumber,
     Settings,
-    Share,
-    Switch,
 )
 
 FORMAT_VERSION = 2
@@ -37,45 +35,6 @@ DEPTHS = ("encoder_layers", "decoder_layers")
 TEXT_ONLY = ("pretrain", "teacher.path", "data.distilled", "data.vectors", "data.monolingual")
 
 S = TypeVar("S", bound=Settings)
-
-
-class Training(Settings):
-    batch_tokens: PositiveCount = 1024
-    accumulation: Annotated[int, Strict(), Field(ge=1, le=1024)] = 1
-    optimiser: Literal["adam", "muon"] = "muon"
-    learning_rate: PositiveNumber = 0.01
-    muon_rate: PositiveNumber = 0.02
-    warmup_steps: PositiveCount = 50
-    flat_rate: Switch = True
-    cooldown: Share = 0.7
-    label_smoothing: Fraction = 0.1
-    clip_norm: Number = 1.0
-    weight_decay: Number = 0.0
-    adam_beta1: Fraction = 0.9
-    adam_beta2: Fraction = 0.98
-    distillation: Switch = True
-    distil_monolingual: Switch = True
-    tune: Tune = "all"
-    seed: Count = 1
-
-    def scaled(self, factor: float) -> Self:
-        """The same, with `factor` times the warm-up."""
-        warmup_steps = max(round(factor * self.warmup_steps), 1)
-        return self.model_validate(self.model_dump() | {"warmup_steps": warmup_steps})
-
-
-class TeacherSettings(Settings):
-    path: Path | None = None
-    prompt: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
-    steps: PositiveCount = 3000
-    beam: Annotated[int, Strict(), Field(ge=1, le=64)] = 4
-    model: ModelConfig = ModelConfig()
-    training: Training = Training()
-
-    def scaled(self, factor: float, with_warmup: bool) -> Self:
-        training = self.training.scaled(factor) if with_warmup else self.training
-        steps = max(round(factor * self.steps), 1)
-        return self.model_validate(dict(self) | {"steps": steps, "training": training})
 
 
 class Recipe(Settings):
@@ -146,16 +105,6 @@ class Recipe(Settings):
     @property
     def reads_text(self) -> bool:
         return not self._value("data.originals")
-
-    @property
-    def why_not_converted(self) -> str | None:
-        objective = self.curriculum.chosen_objective()
-        if not self.reads_text:
-            return "reads vectors, and only a model of text can be converted"
-        if objective.has_own_decoder and self.decoding.k == N:
-            own = f"the plugin's objective {objective.name}"
-            return f"is decoded by {own}, whose `decode` cannot be converted"
-        return None
 
     @property
     def registry(self) -> Registry:
@@ -242,41 +191,6 @@ class Recipe(Settings):
         return self.decoding.iterations if self.has_effect("decoding.iterations") else 1
 
     @property
-    def decoding_options(self) -> dict[str, object]:
-        """The optional ways of decoding that are in use. Names leave out the others."""
-        options = {"iterations": self.iterations, "average": self.decoding.average}
-        used: dict[str, object] = {key: value for key, value in options.items() if value != 1}
-        used |= {} if self.decoding.k == N else {"k": self.decoding.k}
-        neutral = self.registry.neutral_decoding
-        return used | {k: v for k, v in self._decoding_settings.items() if v != neutral[k]}
-
-    @property
-    def _decoding_settings(self) -> dict[str, object]:
-        written = self.decoding.of_objectives.items()
-        used = {key: value for key, value in written if self.has_effect(f"decoding.{key}")}
-        return self.registry.neutral_decoding | used
-
-    def own_decoding(self) -> NAT | SAT:
-        k = self.decoding.k
-        return self.nat_decoding() if k == N else SAT(k, self._dedups)
-
-    @property
-    def _dedups(self) -> bool:
-        return self.decoding.dedup and self.has_effect("decoding.dedup")
-
-    def nat_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
-        """How it decodes at k = N."""
-        iterations, objective = iterations or self.iterations, self.curriculum.chosen_objective()
-        return NAT(
-            self.candidates,
-            self._dedups,
-            MOST_ADAPTIVE if iterations == "adaptive" else iterations,
-            objective.decode,
-            objective.confidence,
-            self._decoding_settings,
-        )
-
-    @property
     def pretraining_batches(self) -> int:
         return self.pretrain.steps if self.pretrain and self.has_effect("pretrain.steps") else 0
 
@@ -311,16 +225,6 @@ class Recipe(Settings):
         plugins = [plugin.model_dump() for plugin in self.registry.plugins]
         values["curriculum"] = self.curriculum.resolved()
         return values | ({"plugins": plugins} if plugins else {})
-
-    def pinned(self, digests: dict[str, str]) -> dict[str, Any]:
-        """The recipe spelt out, with the digests that make it refuse any other text."""
-        values = self.resolved()
-        # At its default, `rate` follows the number of stages, also after an edit of `ks`.
-        if values["curriculum"].get("rate") == len(self.curriculum.sat_stages()):
-            del values["curriculum"]["rate"]
-        if self.data != "demo":
-            values["data"]["digests"] = digests
-        return values
 
 
 def _with_length_predictor(values: dict[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,13 @@ from trainers.config.yaml import as_yaml
 from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.decoding.methods import NAT
 from trainers.deployment import translate
-from trainers.deployment.converted import SCRIPT, Conversion, ConvertedModel, network_settings
+from trainers.deployment.converted import (
+    SCRIPT,
+    Conversion,
+    ConvertedModel,
+    network_settings,
+    why_not_convertible,
+)
 from trainers.deployment.export import export_graphs
 from trainers.deployment.translate import CHECKED, CONVERTED_VERSION
 from trainers.errors import InputError, TrainingError
@@ -31,7 +37,7 @@ LEAST_AGREEMENT = 0.9
 
 
 def require_convertible(original: ModelFolder) -> None:
-    if reason := original.recipe.why_not_converted:
+    if reason := why_not_convertible(original.recipe):
         raise InputError(f"{original.folder} {reason}. Translate with the folder as it is.")
 
 

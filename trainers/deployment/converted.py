@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from trainers.config.curriculum import FiniteK
-from trainers.config.decoding import MOST_ADAPTIVE, Decoding
+from trainers.config.decoding import nat_method
 from trainers.config.recipe import Recipe
 from trainers.config.registry import BUILT_IN
+from trainers.config.sections import MOST_ADAPTIVE, Decoding, FiniteK
 from trainers.curriculum.schedule import N
 from trainers.data.settings import BleuTokenizer, Data
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
@@ -128,5 +128,18 @@ def network_settings(recipe: Recipe, length_ratio: float) -> dict[str, Any]:
         "k": recipe.decoding.k,
         "length_limit": length_limit(length_ratio),
         "collapses": recipe.curriculum.chosen_objective().collapses,
-        **(recipe.nat_decoding().settings or {}),
+        **(nat_method(recipe).settings or {}),
     }
+
+
+def why_not_convertible(recipe: Recipe) -> str | None:
+    """Return why the recipe's model cannot be converted, as a sentence's predicate, or None."""
+    if not recipe.reads_text:
+        return "reads vectors, and only a model of text can be converted"
+    objective = recipe.curriculum.chosen_objective()
+    if objective.has_own_decoder and recipe.decoding.k == N:
+        return (
+            f"is decoded by the plugin's objective {objective.name}, whose `decode` cannot be "
+            "converted"
+        )
+    return None

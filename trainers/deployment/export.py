@@ -12,6 +12,7 @@ from onnxruntime.quantization import quantize_dynamic
 from torch import Tensor, nn
 from torch.export import Dim
 
+from trainers.config.decoding import nat_method
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import N
 from trainers.data.vocabulary import END
@@ -42,7 +43,7 @@ class Decoder(nn.Module):
     def __init__(self, model: Transformer, recipe: Recipe) -> None:
         super().__init__()
         self.model, self._objective = model, recipe.curriculum.chosen_objective()
-        self._settings = recipe.nat_decoding().settings
+        self._settings = nat_method(recipe).settings
         self.output = _output_matrix(model)
 
     def forward(

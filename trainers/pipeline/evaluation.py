@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from trainers.config.decoding import decoding_method
 from trainers.curriculum.schedule import N
 from trainers.data.dataset import Dataset
 from trainers.decoding.assessment import assess
@@ -57,7 +58,7 @@ def of_teacher(scores: TeacherScores, workspace: Workspace) -> dict[str, Any]:
 
 def of_student(scores: Scores, workspace: Workspace) -> dict[str, Any]:
     dataset, translator = workspace.dataset, student_translator(scores, workspace)
-    method = scores.student.recipe.own_decoding()
+    method = decoding_method(scores.student.recipe)
     sources, references = dataset.held_out(scores.split)
     record = assess(translator, method, sources, references, dataset.bleu_tokenizer)
     if scores.metric is BLEU:

@@ -5,6 +5,7 @@ lexicon → pre-training → teacher → distilled corpus → annotations → st
 """
 
 from trainers.caching import cached_property
+from trainers.config.decoding import active_decoding_options
 from trainers.config.recipe import Recipe
 from trainers.data.demo import DEMO
 from trainers.data.settings import Split
@@ -98,9 +99,9 @@ class Graph:
         """Of these weights, decoded as that recipe says."""
         decoding = recipe.decoding
         rescorer = self.teacher.identity if recipe.candidates > 1 else None
-        how = (
-            decoding.model_dump(include={"npd", "dedup", "length_ratio"}) | recipe.decoding_options
-        )
+        how = decoding.model_dump(
+            include={"npd", "dedup", "length_ratio"}
+        ) | active_decoding_options(recipe)
         copy_mode = recipe.model.copy_mode if recipe.has_effect("model.copy") else None
         return name_of(self.student.identity, copy_mode, how, rescorer)
 

@@ -13,12 +13,13 @@ from pathlib import Path
 
 import torch
 
+from trainers.config.decoding import decoding_method
 from trainers.data.vocabulary import END
 from trainers.decoding.methods import NAT, SAT
 from trainers.decoding.npd import Teacher
 from trainers.decoding.text import TextTranslator
 from trainers.decoding.translator import Translator
-from trainers.deployment.converted import OnnxTranslator, network_settings
+from trainers.deployment.converted import OnnxTranslator, network_settings, why_not_convertible
 from trainers.deployment.export import export_graphs
 from trainers.deployment.translate import open_network
 from trainers.model.config import ModelConfig
@@ -35,7 +36,10 @@ CPU = torch.device("cpu")
 def milliseconds(latency: Latency, workspace: Workspace) -> float:
     """From text to text, on one CPU thread. Other work on the machine does not count."""
     sources = workspace.dataset.held_out("valid")[0]
-    lines, method = sources[:: -(-len(sources) // SENTENCES)], latency.student.recipe.own_decoding()
+    lines, method = (
+        sources[:: -(-len(sources) // SENTENCES)],
+        decoding_method(latency.student.recipe),
+    )
 
     def seconds(method: NAT | SAT) -> float:
         start = time.thread_time()
@@ -72,7 +76,7 @@ def _as_deployed(latency: Latency, workspace: Workspace) -> TextTranslator:
         return untrained(student.trajectory.model, untrained(teacher.trajectory.model))
     model = (plain := untrained(student.trajectory.model)).model
     model.embedding.weight.data[END] = 0  # so that it is never written, and the limit decides
-    if student.recipe.why_not_converted:
+    if why_not_convertible(student.recipe):
         return replace(plain, limit=(ratio, 0))
     with tempfile.TemporaryDirectory() as scratch:
         export_graphs(model, student.recipe, ratio, Path(scratch), int8=False)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from trainers.config.decoding import active_decoding_options
 from trainers.curriculum.schedule import N
 from trainers.data.settings import Split
 from trainers.files import name_of
@@ -62,7 +63,10 @@ class Scores(Artefact):
         teacher = self.rescorer and self.rescorer.digest(workspace)
         ratio = self.student.length_ratio(workspace)
         how: list[object] = [recipe.decoding.npd, recipe.decoding.dedup, ratio, teacher]
-        how += [*recipe.decoding_options.items(), *(item for item in options.items() if item[1])]
+        how += [
+            *active_decoding_options(recipe).items(),
+            *(item for item in options.items() if item[1]),
+        ]
         return _key(self.student, recipe.model.copy_mode, self.split, how, workspace)
 
 

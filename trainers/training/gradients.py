@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.amp import GradScaler
 
-from trainers.config.recipe import Training
+from trainers.config.sections import Training
 from trainers.errors import is_out_of_memory
 from trainers.model.layers import Dropout, widened
 from trainers.model.transformer import Transformer

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from trainers.config.recipe import Training
+from trainers.config.sections import Training
 from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
 from trainers.objectives.context import Batch

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from trainers.config.recipe import Training
+from trainers.config.sections import Training
 from trainers.training.runtime import Runtime
 
 ADAM_STATE = "step", "exp_avg", "exp_avg_sq"

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 
 import torch
 
-from trainers.config.recipe import Training
+from trainers.config.sections import Training
 from trainers.errors import InputError, cause_of
 from trainers.files import cache_folder
 from trainers.model.config import ModelConfig

@@ -12,7 +12,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from trainers.config.recipe import Training
+from trainers.config.sections import Training
 from trainers.errors import cause_of
 from trainers.model.capture import GraphGroup
 from trainers.model.transformer import Transformer

@@ -9,8 +9,8 @@ from dataclasses import astuple, dataclass, replace
 from typing import Self
 
 from trainers.caching import cached_property
-from trainers.config.pretraining import META_KEYS
-from trainers.config.recipe import Recipe, Training
+from trainers.config.recipe import Recipe
+from trainers.config.sections import META_KEYS, Training
 from trainers.curriculum.schedule import N, Schedule
 from trainers.files import name_of
 from trainers.model.config import ModelConfig

@@ -14,7 +14,7 @@ from curriculum_search.space.settings import SearchSettings
 from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Trial
 from trainers.config.file import RecipeFile, anchor_paths
-from trainers.config.recipe import TeacherSettings
+from trainers.config.sections import TeacherSettings
 from trainers.data.settings import Data
 from trainers.errors import InputError
 

@@ -6,6 +6,7 @@ from curriculum_search.space.reading import READY_MADE
 from curriculum_search.space.space import Space
 from tests.support import space_of
 from trainers.config.curriculum import Curriculum
+from trainers.config.file import pinned_values
 from trainers.config.yaml import as_yaml
 from trainers.errors import InputError
 
@@ -167,7 +168,10 @@ def test_the_ablation_has_twelve_pairings_and_direct_transfer():
 
 def test_an_export_follows_an_edit_of_its_ks_and_an_older_one_is_warned_of(tmp_path):
     recipe = space_of(tmp_path, "data: demo\ncurriculum: {sat_steps: 75}").only_recipe()
-    for values, steps in ((recipe.pinned({}), [25, 25, 25]), (recipe.resolved(), [15, 15, 45])):
+    for values, steps in (
+        (pinned_values(recipe, {}), [25, 25, 25]),
+        (recipe.resolved(), [15, 15, 45]),
+    ):
         values["curriculum"]["ks"] = [2, 4]
         found = plan(space_of(tmp_path, as_yaml(values)))
         assert [stage["end"] - stage["start"] for stage in found["stages"][1:-1]] == steps

@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import NO_TEACHER, tiny_recipe
-from trainers.config.decoding import MOST_ADAPTIVE
+from trainers.config.decoding import nat_method
+from trainers.config.sections import MOST_ADAPTIVE
 from trainers.data.vocabulary import BLANK, END, PAD
 from trainers.decoding.nat import DecodingContext, argmax
 from trainers.model.tasks import rewriting_input
@@ -218,7 +219,7 @@ def test_the_learned_length_is_closer_than_the_corpuss_ratio(refiner, dataset):
 @pytest.mark.parametrize("objective", ["ctc", "ctc_glancing", "glancing"])
 def test_dedup_leaves_the_repeats_that_ctc_has_meant(objective):
     recipe = tiny_recipe({"curriculum.objective": objective, "decoding.dedup": True})
-    assert recipe.nat_decoding().dedup == (objective == "glancing")
+    assert nat_method(recipe).dedup == (objective == "glancing")
 
 
 @pytest.mark.slow

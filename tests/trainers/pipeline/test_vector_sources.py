@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from tests.pictures import LEARNS, SCENES, captions, feature_corpus
 from tests.support import tiny_recipe
+from trainers.config.decoding import decoding_method
 from trainers.data.dataset import prepare
 from trainers.decoding.methods import SAT, Beam
 from trainers.inputs import read_text
@@ -62,7 +63,7 @@ def test_a_batch_is_decoded_as_its_sources_are_alone(pipeline):
     names = own.workspace.dataset.held_out("valid")[0]
     student = student_translator(own.graph.scores, own.workspace)
     teacher = teacher_translator(own.graph.teacher, own.workspace)
-    ways = (student, own.graph.recipe.own_decoding()), (student, SAT(4)), (teacher, Beam(3))
+    ways = (student, decoding_method(own.graph.recipe)), (student, SAT(4)), (teacher, Beam(3))
     for translator, method in ways:
         alone = [translator.translate([name], method)[0] for name in names]
         assert translator.translate([*names, " "], method) == [*alone, ""]

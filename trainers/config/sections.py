@@ -1,0 +1,164 @@
+"""The `training`, `teacher`, `pretrain` and `decoding` sections of a recipe."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, Strict, ValidationInfo, field_validator, model_validator
+
+from trainers.config.registry import BUILT_IN
+from trainers.curriculum.schedule import N
+from trainers.data.settings import Data, Pairing
+from trainers.model.config import ModelConfig, Tune
+from trainers.settings import (
+    Count,
+    Fraction,
+    Number,
+    PositiveCount,
+    PositiveNumber,
+    Settings,
+    Share,
+    Switch,
+    checked_by,
+)
+
+MOST_K = 1024
+FiniteK = Annotated[int, Strict(), Field(ge=1, le=MOST_K)]
+
+
+class Training(Settings):
+    batch_tokens: PositiveCount = 1024
+    accumulation: Annotated[int, Strict(), Field(ge=1, le=1024)] = 1
+    optimiser: Literal["adam", "muon"] = "muon"
+    learning_rate: PositiveNumber = 0.01
+    muon_rate: PositiveNumber = 0.02
+    warmup_steps: PositiveCount = 50
+    flat_rate: Switch = True
+    cooldown: Share = 0.7
+    label_smoothing: Fraction = 0.1
+    clip_norm: Number = 1.0
+    weight_decay: Number = 0.0
+    adam_beta1: Fraction = 0.9
+    adam_beta2: Fraction = 0.98
+    distillation: Switch = True
+    distil_monolingual: Switch = True
+    tune: Tune = "all"
+    seed: Count = 1
+
+    def scaled(self, factor: float) -> Self:
+        """The same, with `factor` times the warm-up."""
+        warmup_steps = max(round(factor * self.warmup_steps), 1)
+        return self.model_validate(self.model_dump() | {"warmup_steps": warmup_steps})
+
+
+class TeacherSettings(Settings):
+    path: Path | None = None
+    prompt: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    steps: PositiveCount = 3000
+    beam: Annotated[int, Strict(), Field(ge=1, le=64)] = 4
+    model: ModelConfig = ModelConfig()
+    training: Training = Training()
+
+    def scaled(self, factor: float, with_warmup: bool) -> Self:
+        training = self.training.scaled(factor) if with_warmup else self.training
+        steps = max(round(factor * self.steps), 1)
+        return self.model_validate(dict(self) | {"steps": steps, "training": training})
+
+
+Method = Literal["none", "multitask", "meta"]
+DEFAULT_METHOD: Method = "multitask"
+META_KEYS = {"inner_rate", "inner_steps", "second_order"}
+
+
+class Pretrain(Settings):
+    corpora: Annotated[tuple[Pairing, ...], Field(min_length=1)]
+    method: Method = DEFAULT_METHOD
+    steps: PositiveCount = 2000
+    """Batches, inner ones included, so that the methods cost the same."""
+    lexicon: Literal["subwords", "universal"] = "subwords"
+    temperature: PositiveNumber = 5.0
+    inner_rate: PositiveNumber = 0.1
+    inner_steps: Annotated[int, Strict(), Field(ge=1, le=20)] = 1
+    second_order: Switch = False
+    # Fine-tuning often wants other values than these. Left out, they are the teacher's.
+    learning_rate: PositiveNumber | None = None
+    warmup_steps: PositiveCount | None = None
+    dropout: Fraction | None = None
+
+    @model_validator(mode="after")
+    def _has_an_update(self) -> Self:
+        if not self.updates:
+            raise ValueError(
+                f"steps counts batches, and one update takes {self.batches_per_update}. Raise it"
+            )
+        return self
+
+    def check_lexicon(self, data: Data | Literal["demo"]) -> None:
+        """Raise ValueError unless the data has what the universal lexicon is made from."""
+        if data == "demo" or not (data.vectors or data.source in (data.monolingual or ())):
+            source = "SOURCE" if data == "demo" else data.source
+            raise ValueError(
+                "pretrain.lexicon: universal needs aligned word vectors in data.vectors, or text "
+                f"to learn them from, as in data.monolingual: {{{source}: PATH}}"
+            )
+        languages = {data.source, data.target, *(corpus.source for corpus in self.corpora)}
+        if data.vectors and (missing := sorted(languages - data.vectors.keys())):
+            raise ValueError(f"data.vectors has no file for {', '.join(missing)}; add one")
+        if unused := sorted((data.monolingual or {}).keys() - languages):
+            raise ValueError(f"no corpus is from {unused[0]}; remove it from data.monolingual")
+        if any(corpus.target != data.target for corpus in self.corpora):
+            raise ValueError(
+                f"the universal words are those of {data.target}, so each of pretrain.corpora "
+                "needs that target"
+            )
+
+    @property
+    def batches_per_update(self) -> int:
+        return self.inner_steps + 1 if self.method == "meta" else 1
+
+    @property
+    def updates(self) -> int:
+        return self.steps // self.batches_per_update
+
+
+MOST_ADAPTIVE = 10
+"""The iterations of `adaptive`. It has a limit because an output may go round in a cycle."""
+MOST_CANDIDATES = 100
+
+
+class Decoding(Settings):
+    """The keys that are not declared here are the objectives' own. The validation context is the
+    `Registry` that knows them."""
+
+    model_config = ConfigDict(extra="allow")
+
+    k: FiniteK | Literal["N"] = N
+    npd: Annotated[int, Strict(), Field(ge=1, le=MOST_CANDIDATES)] = 9
+    dedup: Switch = True
+    length_ratio: Annotated[float, Strict(), Field(gt=0, le=10)] | Literal["auto"] = "auto"
+    iterations: Annotated[int, Strict(), Field(ge=1, le=100)] | Literal["adaptive"] = "adaptive"
+    average: Annotated[int, Strict(), Field(ge=1, le=20)] = 1
+
+    @model_validator(mode="after")
+    def _with_objectives_settings(self, info: ValidationInfo) -> "Decoding":
+        registry, written = info.context or BUILT_IN, self.of_objectives
+        kinds = [objective.decoding_settings for objective in registry.objectives.values()]
+        written |= registry.decoding_defaults | checked_by(kinds, written)
+        return self
+
+    @property
+    def of_objectives(self) -> dict[str, Any]:
+        assert self.model_extra is not None
+        return self.model_extra
+
+
+class OddCandidates(Settings):
+    """What `decoding` must also be where NPD's candidates are lengths around a guess."""
+
+    npd: int
+
+    @field_validator("npd")
+    @classmethod
+    def _odd(cls, npd: int) -> int:
+        if npd % 2 == 0:
+            raise ValueError(f"npd counts 2B + 1 lengths, so it is odd; try {npd - 1} or {npd + 1}")
+        return npd
