@@ -1,12 +1,25 @@
-"""How long a study takes on this machine, from a few real steps, and what fits in a given time."""
+"""The model of a study's time: predicted from a few timed steps, then updated by finished runs.
 
-import tempfile
+`Timing` holds the speeds of this machine and predicts a whole study, for `plan --measure` and for
+sizing a study to `--hours`. Its `CostModel` of one run then goes on into the study's `Budget`.
+"""
+
+import logging
+import os
+import pickle
+import subprocess
+import sys
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from logging.handlers import BufferingHandler
+from math import ceil
 from pathlib import Path
-from typing import Self
+from statistics import median_high, median_low
+from typing import Any, Self
 
+from curriculum_search.cluster.capacity import slots_on, wanted
 from curriculum_search.plan import longest_teacher, setup_cost, vocab_size
 from curriculum_search.policy.baselines import PAPER_NPD
 from curriculum_search.policy.cost import run_scales
@@ -14,163 +27,293 @@ from curriculum_search.policy.final import reserved_seeds
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
 from curriculum_search.space.starter import Starter
-from trainers.data.dataset import Dataset, prepare_for_timing
-from trainers.data.text import Text
+from trainers.config.file import RecipeFile
+from trainers.data.dataset import Dataset
 from trainers.environment import usable_cores
+from trainers.errors import InputError, TrainingError, explained, is_out_of_memory
+from trainers.pipeline.graph import Graph
 from trainers.pipeline.models import BYTES_PER_PART, PAIRS_PER_PART
 from trainers.pipeline.scores import validation_count
+from trainers.plugins import plugin_errors
 from trainers.store import open_store
 
 TIMED_STEPS = 16
+RECENT_RUNS = 5
+
 # A model must be trained before its decoding can be timed, so these ratios stand in for it.
 BEAM_COST = 0.8
-"""Beam search, for each token and hypothesis, in trained tokens."""
+"""The cost of beam search for each token and hypothesis, relative to training on a token."""
 PASS_COST = 0.5
-"""A parallel pass, for each token and candidate, in trained tokens."""
-RUN_SECONDS, SCORING_SECONDS = 1, 5e-5
-"""What a run costs besides its model's work: once, and for each token that is scored."""
+"""The cost of a parallel pass for each token and candidate, relative to training on a token."""
+RUN_STARTUP_SECONDS = 1
+SCORING_SECONDS_PER_TOKEN = 5e-5
 START_SECONDS = 30
-"""To start Ray and its workers, and to write the report."""
-STEP_UNIT, LONGEST = 40, 10
-"""A starter gets a multiple of the first, and at most the second times its usual steps."""
-FEWEST_TRIALS, MOST_TRIALS = 4, 1000
+"""The time to start Ray and its workers, and to write the report."""
+
+STEP_UNIT = 40
+"""A starter space's runs have a multiple of this many steps."""
+MAX_STEPS_FACTOR = 10
+"""A starter space's runs have at most this many times their default steps."""
+MIN_TRIALS = 4
+MAX_TRIALS = 1000
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunCost:
+    """The time that one worker spends on a student's run."""
+
+    step_seconds: float
+    """The time of a step, with its share of the validations."""
+    overhead_seconds: float
+    """The time that does not grow with the steps: loading, compiling and the final scoring."""
+
+
+class CostModel:
+    """Estimates a run's time from the latest measured runs, or until then from a prediction."""
+
+    def __init__(self, prediction: RunCost | None = None, setup_seconds: float = 0) -> None:
+        self.prediction = prediction
+        self.setup_seconds = setup_seconds
+        """The predicted wall-clock time before the first student can start."""
+        self.measurements: deque[RunCost] = deque(maxlen=RECENT_RUNS)
+
+    def run_seconds(self, steps: float) -> float:
+        """Return one worker's time for a run. It needs a prediction or a measurement."""
+        costs = self.measurements or ([self.prediction] if self.prediction else [])
+        step_seconds = median_high(cost.step_seconds for cost in costs)
+        # A worker's first run also compiles, which the later ones do not repeat.
+        overhead_seconds = median_low(cost.overhead_seconds for cost in costs)
+        return steps * step_seconds + overhead_seconds
 
 
 @dataclass(frozen=True)
 class Timing:
+    """This machine's training speed on a space, and the sizes of the space's corpus."""
+
     device: str
     workers: int
     student_step: float
     """The seconds of a step of the costliest sample."""
     teacher_step: float
     pairs: int
+    """The number of sentences that the teacher translates."""
     train_tokens: int
+    """The number of target tokens in those translations."""
     valid_tokens: int
     corpus_bytes: int
 
     @classmethod
-    def measure(cls, space: Space, text: Text) -> Self:
-        import torch
+    def measure(cls, space: Space, store_address: str, dataset_key: str) -> Self:
+        """Time a few steps of the teacher and of the costliest student on a stored dataset.
 
-        from trainers.training.throughput import TimedSteps
-
+        The steps run in a child process, so the caller loads no torch and holds no GPU memory.
+        Pictures are timed on zeros, so the store need not have their features yet.
+        """
         search = space.search
-        torch.set_num_threads(search.cpus_per_trial)
-        with tempfile.TemporaryDirectory() as scratch:
-            dataset = prepare_for_timing(text, store := open_store(Path(scratch)))
-            sample = max(space.sized([dataset]).distinct_samples, key=_step_cost)
-            student = TimedSteps(sample.trajectory, dataset, TIMED_STEPS)
-            teacher = TimedSteps(sample.graph.teacher.trajectory, dataset, TIMED_STEPS)
-            growth = _distilled_share(space, dataset)
-            slots = usable_cores() // search.cpus_per_trial
-            if student.runtime.device.type == "cuda" and search.gpus_per_trial != 0:
-                sharing = max(int(1 / (search.gpus_per_trial or 1)), 1)
-                slots = min(slots, torch.cuda.device_count() * sharing)
-            return cls(
-                device=str(student.runtime.describe()["device"]),
-                workers=search.workers or max(slots // search.processes, 1),
-                student_step=student.run().seconds_per_step,
-                teacher_step=teacher.run().seconds_per_step,
-                pairs=round(len(dataset.corpus) * growth),
-                train_tokens=round(dataset.corpus.target_tokens * growth),
-                valid_tokens=dataset.valid_tokens,
-                # The corpus, and the distilled one in parts and whole.
-                corpus_bytes=store.size(dataset.key) * (3 if sample.recipe.distils else 1),
-            )
+        store = open_store(store_address)
+        dataset = Dataset(store, dataset_key)
+        sample = max(space.sized([dataset]).distinct_samples, key=_step_cost)
+        speeds = _run_in_child(
+            allow_gpu=search.gpus_per_trial != 0,
+            recipe=sample.recipe.resolved(),
+            store_address=store_address,
+            dataset_key=dataset_key,
+            threads=search.cpus_per_trial,
+        )
+        gpus = speeds.pop("gpus")
+        slots = slots_on({"CPU": usable_cores(), "GPU": gpus}, wanted(search, has_gpus=gpus > 0))
+        distilled_share = _distilled_share(space, dataset)
+        # Distillation stores the corpus twice more: in parts, and whole.
+        corpus_copies = 3 if sample.recipe.distils else 1
+        return cls(
+            workers=search.workers or max(slots, 1),
+            pairs=round(len(dataset.corpus) * distilled_share),
+            train_tokens=round(dataset.corpus.target_tokens * distilled_share),
+            valid_tokens=dataset.valid_tokens,
+            corpus_bytes=store.size(dataset_key) * corpus_copies,
+            **speeds,
+        )
+
+    def cost_model(self, space: Space) -> CostModel:
+        """Return a model that predicts the space's costliest run, and has no measurements yet."""
+        steps = _longest_run(space)
+        pass_seconds = self._pass_seconds(space)
+        validation_seconds = pass_seconds + self.valid_tokens * SCORING_SECONDS_PER_TOKEN
+        trained_tokens = steps * space.typical.recipe.training.batch_tokens
+        min_validations = validation_count(0, self.valid_tokens)
+        more_validations = validation_count(trained_tokens, self.valid_tokens) - min_validations
+        # The final scoring is one more validation, with a pass for each of NPD's other candidates.
+        candidates = max(sample.recipe.candidates for sample in space.distinct_samples)
+        scoring_seconds = validation_seconds + (candidates - 1) * pass_seconds
+        prediction = RunCost(
+            self.student_step + more_validations * validation_seconds / steps,
+            RUN_STARTUP_SECONDS + min_validations * validation_seconds + scoring_seconds,
+        )
+        return CostModel(prediction, self.setup_seconds(space))
 
     def training_seconds(self, space: Space, steps: int) -> float:
-        """Of one worker, for the teachers, any pre-training, and `steps` of students."""
+        """Return one worker's time for the teachers, any pre-training, and `steps` of students."""
         setup = setup_cost(space)
-        at_steps = setup["teachers"] * longest_teacher(space)
-        return (
-            at_steps + setup["pretrain_batches"]
-        ) * self.teacher_step + steps * self.student_step
+        setup_steps = setup["teachers"] * longest_teacher(space) + setup["pretrain_batches"]
+        return setup_steps * self.teacher_step + steps * self.student_step
 
     def setup_seconds(self, space: Space) -> float:
-        """The time before the first student can start."""
+        """Return the wall-clock time before the first student can start."""
         recipe = space.typical.recipe
-        token = self.teacher_step / recipe.teacher.training.batch_tokens
-        sharing = min(self.workers, -(-self.pairs // PAIRS_PER_PART))
-        distilled = self.train_tokens * recipe.distils * max(setup_cost(space)["teachers"], 1)
-        beam_search = (distilled / sharing + self.valid_tokens) * recipe.teacher.beam * BEAM_COST
-        return self.training_seconds(space, 0) + beam_search * token
+        decoded_tokens: float = self.valid_tokens
+        if recipe.distils:
+            teachers = max(setup_cost(space)["teachers"], 1)
+            parallel_parts = min(self.workers, ceil(self.pairs / PAIRS_PER_PART))
+            decoded_tokens += teachers * self.train_tokens / parallel_parts
+        token_seconds = self.teacher_step / recipe.teacher.training.batch_tokens
+        decoding_seconds = decoded_tokens * recipe.teacher.beam * BEAM_COST * token_seconds
+        return self.training_seconds(space, 0) + decoding_seconds
 
     def wall_seconds(self, space: Space, seeds: int | None = None) -> float:
-        """The whole study, if every run were the longest and costliest and none shared a step.
+        """Return the study's time if every run were the longest and costliest, and shared no step.
 
-        The final goes on to so many fresh seeds, or else to the most that it may.
+        The final goes on to `seeds` fresh seeds, by default the most that it may.
         """
-        search, samples = space.search, space.distinct_samples
-        steps, seeds = max(s.trajectory.steps for s in samples), seeds or search.looks[-1]
-        batch, npd = (
-            space.typical.recipe.training.batch_tokens,
-            max(s.recipe.candidates for s in samples),
-        )
-        one_pass = self.valid_tokens * PASS_COST * self.student_step / batch
-
-        def run(scale: float) -> float:
-            validations = validation_count(scale * steps * batch, self.valid_tokens)
-            scoring = (validations + 1) * self.valid_tokens * SCORING_SECONDS
-            return (
-                scale * steps * self.student_step
-                + (validations + npd) * one_pass
-                + scoring
-                + RUN_SECONDS
-            )
-
-        paper = search.built_in_baselines * (seeds + 1) * PAPER_NPD * one_pass
-        work = sum(map(run, run_scales(space, seeds))) + paper
-        # However many workers there are, the scales, the baselines and the looks take turns.
-        turns = [
-            *search.scales,
-            *[1] * (search.has_baselines + sum(0 < n <= seeds for n in search.looks)),
-        ]
-        in_turn = sum(map(run, turns))
-        return START_SECONDS + self.setup_seconds(space) + max(work / self.workers, in_turn)
+        search = space.search
+        seeds = seeds or search.looks[-1]
+        model = self.cost_model(space)
+        steps = _longest_run(space)
+        total = sum(model.run_seconds(scale * steps) for scale in run_scales(space, seeds))
+        if search.built_in_baselines:
+            total += (seeds + 1) * PAPER_NPD * self._pass_seconds(space)
+        # However many workers there are, the scales, the baselines and the looks run in sequence.
+        sequential_scales = [*search.scales, *(1 for look in search.looks if 0 < look <= seeds)]
+        if search.has_baselines:
+            sequential_scales.append(1)
+        critical_path = sum(model.run_seconds(scale * steps) for scale in sequential_scales)
+        return START_SECONDS + model.setup_seconds + max(total / self.workers, critical_path)
 
     def planned_seconds(self, space: Space) -> float:
-        """What `--hours` allows for. Past that, the final goes on only while there is time."""
+        """Return the time that `--hours` reserves. The final's later looks get what is left."""
         return self.wall_seconds(space, reserved_seeds(space.search))
+
+    def _pass_seconds(self, space: Space) -> float:
+        """Return the time of one parallel decoding pass over the validation set."""
+        token_seconds = self.student_step / space.typical.recipe.training.batch_tokens
+        return self.valid_tokens * PASS_COST * token_seconds
 
 
 def most_trials(space: Space, timing: Timing, seconds: float) -> int:
-    """The most that fit, or else the fewest."""
-    counts = range(1, min(space.size or MOST_TRIALS, MOST_TRIALS) + 1)
-    return _largest(
+    """Return the most trials that fit in `seconds`, and at least one."""
+    counts = range(1, min(space.size or MAX_TRIALS, MAX_TRIALS) + 1)
+    return _largest_within(
         counts, lambda trials: timing.planned_seconds(space.with_trials(trials)), seconds
     )
 
 
 def most_steps(starter: Starter, timing: Timing, seconds: float) -> int:
-    """The most that fit, or else the fewest. Trials are given up before runs get very short."""
+    """Return the longest runs that fit in `seconds`, with fewer trials if they would be short."""
 
-    def longest(trials: int, limit: int) -> int:
-        def wall_seconds(steps: int) -> float:
+    def longest(trials: int, max_steps: int) -> int:
+        def planned_seconds(steps: int) -> float:
             return timing.planned_seconds(starter.resized(steps, trials).space())
 
-        return _largest(range(STEP_UNIT, limit + 1, STEP_UNIT), wall_seconds, seconds)
+        return _largest_within(range(STEP_UNIT, max_steps + 1, STEP_UNIT), planned_seconds, seconds)
 
-    steps, least = longest(starter.trials, LONGEST * starter.steps), starter.size.least_steps
-    return steps if steps >= least else longest(FEWEST_TRIALS, least)
-
-
-def _distilled_share(space: Space, dataset: Dataset) -> float:
-    """How much the teacher translates, as a multiple of the training corpus."""
-    language = next(filter(None, (recipe.monolingual_source for recipe in space.recipes)), None)
-    if not language:
-        return len(dataset.to_distil) / len(dataset.corpus)
-    size = dataset.monolingual_file(language).stat().st_size
-    first = sum(map(len, dataset.monolingual(language, 0, BYTES_PER_PART)))
-    return 1 + first * max(size / BYTES_PER_PART, 1) / dataset.corpus.target_tokens
+    steps = longest(starter.trials, MAX_STEPS_FACTOR * starter.steps)
+    min_steps = starter.size.least_steps
+    return steps if steps >= min_steps else longest(MIN_TRIALS, min_steps)
 
 
-def _largest(sizes: Sequence[int], cost: Callable[[int], float], limit: float) -> int:
+def _largest_within(sizes: Sequence[int], cost: Callable[[int], float], limit: float) -> int:
+    """Return the largest of the ascending `sizes` whose cost is within `limit`, or the smallest."""
     return sizes[max(bisect_right(sizes, limit, key=cost) - 1, 0)]
 
 
+def _longest_run(space: Space) -> int:
+    return max(sample.trajectory.steps for sample in space.distinct_samples)
+
+
 def _step_cost(sample: Sample) -> tuple[float, ...]:
-    """Among equals, the one with dropout and the longest NAT phase, where the objective applies."""
-    recipe, trajectory = sample.recipe, sample.trajectory
-    size = recipe.model.parameters(vocab_size(sample)) * recipe.training.batch_tokens
-    last = trajectory.schedule.stages[-1]
-    return size * trajectory.objective.cost, last.end - last.start, recipe.model.dropout
+    """Order samples by a step's arithmetic, then by the NAT phase's length, then by dropout."""
+    recipe = sample.recipe
+    arithmetic = recipe.model.parameters(vocab_size(sample)) * recipe.training.batch_tokens
+    last_stage = sample.trajectory.schedule.stages[-1]
+    nat_steps = last_stage.end - last_stage.start
+    return arithmetic * sample.trajectory.objective.cost, nat_steps, recipe.model.dropout
+
+
+def _distilled_share(space: Space, dataset: Dataset) -> float:
+    """Return how much the teacher translates, as a multiple of the training corpus."""
+    language = next(filter(None, (recipe.monolingual_source for recipe in space.recipes)), None)
+    if not language:
+        return len(dataset.to_distil) / len(dataset.corpus)
+    parts = max(dataset.monolingual_file(language).stat().st_size / BYTES_PER_PART, 1)
+    tokens_per_part = sum(map(len, dataset.monolingual(language, 0, BYTES_PER_PART)))
+    return 1 + parts * tokens_per_part / dataset.corpus.target_tokens
+
+
+def _time_steps(
+    recipe: dict[str, Any], store_address: str, dataset_key: str, threads: int
+) -> dict[str, Any]:
+    """Train a few steps of the recipe's student and teacher, and return their speeds."""
+    import torch
+
+    from trainers.training.throughput import TimedSteps
+
+    torch.set_num_threads(threads)
+    graph = Graph(RecipeFile(Path("The timed recipe"), recipe).recipe())
+    dataset = Dataset(open_store(store_address), dataset_key)
+    dataset.source = dataset.source.blank()
+    student = TimedSteps(graph.student.trajectory, dataset, TIMED_STEPS)
+    teacher = TimedSteps(graph.teacher.trajectory, dataset, TIMED_STEPS)
+    return {
+        "device": str(student.runtime.describe()["device"]),
+        "gpus": torch.cuda.device_count() if student.runtime.device.type == "cuda" else 0,
+        "student_step": student.run().seconds_per_step,
+        "teacher_step": teacher.run().seconds_per_step,
+    }
+
+
+def _run_in_child(allow_gpu: bool, **arguments: Any) -> dict[str, Any]:
+    """Call `_time_steps` in a new process, and repeat its log and any error in this one.
+
+    `multiprocessing` is not used, because it would run a user's script again in the child.
+    """
+    child = subprocess.run(
+        [sys.executable, "-P", "-m", __name__],
+        input=pickle.dumps(arguments),
+        stdout=subprocess.PIPE,
+        env=None if allow_gpu else os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        process_group=0,  # Ctrl-C reaches this process alone, which then kills the child
+    )
+    if child.returncode:
+        raise TrainingError(f"The process that times a few steps ended with {child.returncode}.")
+    result, messages = pickle.loads(child.stdout)
+    for level, message in messages:
+        log.log(level, message)
+    if isinstance(result, Exception):
+        raise result
+    return dict(result)
+
+
+def _child_main() -> None:
+    """Read `_time_steps`'s arguments from stdin, and write its result and its log to stdout."""
+    pipe = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a plugin may print
+    handler = BufferingHandler(capacity=sys.maxsize)
+    logging.getLogger("trainers").addHandler(handler)
+    result: dict[str, Any] | Exception
+    try:
+        with plugin_errors():
+            result = _time_steps(**pickle.load(sys.stdin.buffer))
+    except InputError as error:
+        result = InputError(str(error))
+    except Exception as error:
+        if not (isinstance(error, TrainingError | OSError) or is_out_of_memory(error)):
+            raise
+        result = TrainingError(explained(error))
+    with pipe:
+        messages = [(record.levelno, record.getMessage()) for record in handler.buffer]
+        pickle.dump((result, messages), pipe)
+
+
+if __name__ == "__main__":
+    _child_main()

@@ -1,6 +1,7 @@
 """The space that a command line stands for."""
 
 import math
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -19,8 +20,11 @@ from curriculum_search.study.description import StudyDescription
 from curriculum_search.study.resuming import own_space
 from curriculum_search.timing import Timing, most_steps, most_trials
 from trainers.config.file import RecipeFile, value_at
+from trainers.data.dataset import encode
 from trainers.data.text import Text
 from trainers.errors import InputError
+from trainers.progress import unwatched
+from trainers.store import open_store
 
 SLACK_SECONDS = 10
 """Sizing takes a little of the time that it has just shared out."""
@@ -125,7 +129,9 @@ def _check_fit(space: Space, timing: Timing, deadline: float) -> None:
 def timed(space: Space, text: Text | None = None) -> Timing:
     text = text or read_text(space)
     say("Timing a few steps. The first time on a machine, compiling takes a minute or two.")
-    return Timing.measure(space, text)
+    with tempfile.TemporaryDirectory() as scratch:
+        open_store(scratch).ensure(text.key, lambda folder: encode(text, folder, unwatched))
+        return Timing.measure(space, scratch, text.key)
 
 
 def _resumed(before: StudyDescription, asked: RecipeFile) -> Space | None:

@@ -29,6 +29,11 @@ class Workers:
         return self.threads * self.processes
 
     @property
+    def devices(self) -> float:
+        """What a job counts as in `search.device_hours`: its GPUs, or on CPU its processes."""
+        return self.gpus or self.processes
+
+    @property
     def needs(self) -> str:
         needs = counted(self.threads, "CPU thread")
         if self.processes > 1:

@@ -1,41 +1,75 @@
-"""`search.device_hours` and `--hours`: how much is spent, and what more can be afforded."""
+"""A running study's time: what is spent, and what `search.device_hours` and `--hours` allow."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from curriculum_search.cluster.capacity import Workers
-from curriculum_search.execution.pace import Pace
+from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role
+from curriculum_search.timing import CostModel, RunCost
 
 MARGIN = 1.1
 """Speed drifts, and running out in mid-confirmation would cost the verdict."""
-CLOSING_SECONDS, SECONDS_PER_ROW = 10, 0.2
-"""To stop Ray, and to write the report and MLflow's runs."""
+SHUTDOWN_SECONDS = 10
+"""The time to stop Ray and write the report."""
+REPORT_SECONDS_PER_TRIAL = 0.2
 
 
 @dataclass(frozen=True)
 class Deadline:
+    """The limit that `--hours` sets."""
+
     at: float
     """When the study should be over, on the monotonic clock."""
     chooses_trials: bool
     stops_jobs: bool = False
     """Whether work stops at the deadline. A resumed study needs that: it was not sized to fit."""
+    cost_model: CostModel = field(default_factory=CostModel)
+    """The prediction that the study was sized by, which its runs then update."""
+
+
+@dataclass
+class _RunTimer:
+    """The time that a student's job has reported so far."""
+
+    steps: int = 0
+    total_seconds: float = 0
+    training_seconds: float = 0
+    """The part of the total that ended in a report of new steps."""
+    seconds_at_last_progress: float = 0
 
 
 class Budget:
+    """Charges the workers' time to trials, updates the cost model, and says what more fits."""
+
     def __init__(self, study: Study, workers: Workers, deadline: Deadline | None = None) -> None:
-        self.pace = Pace(study.trials)
-        self._study, self._workers, self._deadline = study, workers, deadline
-        self._hours = study.search.device_hours
-        self.is_limited = bool(self._hours or deadline)
+        self.workers = workers
+        self._study = study
+        self._deadline = deadline
+        self._device_hours = study.search.device_hours
+        self.is_limited = bool(self._device_hours or deadline)
         self.name = "--hours" if deadline else "search.device_hours"
-        own = [trial for trial in study.trials if not trial.inherited]
-        is_searching = not own or any(
-            t.role is not Role.CONFIRMATION and not t.finished for t in own
+        trials = [trial for trial in study.trials if not trial.inherited]
+        is_searching = not trials or any(
+            trial.role is not Role.CONFIRMATION and not trial.finished for trial in trials
         )
         self.is_to_be_used = bool(deadline and deadline.chooses_trials and is_searching)
+
+        self._model = deadline.cost_model if deadline else CostModel()
+        for trial in study.trials:
+            if trial.state == "complete" and trial.steps_trained:
+                # A trial's record does not separate its overhead from its steps.
+                seconds = (trial.seconds - trial.setup_seconds) / workers.devices
+                self._model.measurements.append(RunCost(seconds / trial.steps_trained, 0))
+        self._timers: defaultdict[str, _RunTimer] = defaultdict(_RunTimer)
+
+        self.busy_share: float | None = None
+        """The share of the workers' time that went into jobs, once the teacher was trained."""
+        self._busy_since: float | None = None
+        self._busy_seconds = 0.0
 
     @property
     def spent_hours(self) -> float:
@@ -43,7 +77,8 @@ class Budget:
 
     @property
     def exhausted(self) -> bool:
-        return self._hours is not None and self.spent_hours >= self._hours
+        """Whether `search.device_hours` is spent."""
+        return self._device_hours is not None and self.spent_hours >= self._device_hours
 
     @property
     def is_out_of_time(self) -> bool:
@@ -52,28 +87,67 @@ class Budget:
         return deadline is not None and deadline.stops_jobs and time.monotonic() >= deadline.at
 
     def allows(self, runs: Sequence[float]) -> bool:
-        """Whether runs of so many steps fit beside the unfinished trials."""
+        """Return whether runs of these numbers of steps fit beside the unfinished trials."""
         trials = self._study.trials
-        owed = [trial.steps - trial.step for trial in trials if not trial.finished]
-        if not self.pace.is_known:
-            return len(owed) < self._workers.count
-        seconds = [self.pace.seconds(steps) for steps in (*owed, *runs)]
-        needed = MARGIN * (sum(seconds) + self._setup_seconds())
-        if self._hours and self.spent_hours + needed / 3600 > self._hours:
+        workers = self.workers
+        steps_left = [trial.steps - trial.step for trial in trials if not trial.finished]
+        if not self._model.measurements:
+            if len(steps_left) < workers.count:
+                return True  # every worker gets a first run, which is then measured
+            if not self._model.prediction:
+                return False
+        run_seconds = [self._model.run_seconds(steps) for steps in (*steps_left, *runs)]
+        worker_seconds = MARGIN * (sum(run_seconds) + self._setup_seconds_left())
+        needed_hours = worker_seconds * workers.devices / 3600
+        if self._device_hours and self.spent_hours + needed_hours > self._device_hours:
             return False
         if not self._deadline:
             return True
-        workers = self._workers
         # Towards the end, one worker may have a whole run left while the others idle.
-        waiting = (needed + max(seconds) * (workers.count - 1)) / workers.count
-        closing = CLOSING_SECONDS + SECONDS_PER_ROW * (len(trials) + len(runs))
-        left = self._deadline.at - time.monotonic()
-        return waiting / (workers.gpus or workers.processes) + closing <= left
+        idle_seconds = max(run_seconds) * (workers.count - 1)
+        makespan = (worker_seconds + idle_seconds) / workers.count
+        shutdown = SHUTDOWN_SECONDS + REPORT_SECONDS_PER_TRIAL * (len(trials) + len(runs))
+        return time.monotonic() + makespan + shutdown <= self._deadline.at
 
-    def _setup_seconds(self) -> float:
-        """The most set-up still to come. Where that is searched, each trial has its own."""
-        study = self._study
-        if not study.description.searches_setup:
+    def on_job_start(self, job: Job) -> None:
+        if self._busy_since is None and not (job.batches or job.is_timing):
+            self._busy_since = time.monotonic()
+
+    def on_result(self, job: Job, event: WorkerEvent) -> None:
+        """Charge the time since the job's last report to its trial."""
+        trial = self._study.trials[job.trial]
+        device_seconds = event.seconds * job.workers.devices
+        trial.seconds += device_seconds
+        if self._busy_since is not None:
+            self._busy_seconds += event.seconds / self.workers.count
+            self.busy_share = self._busy_seconds / (time.monotonic() - self._busy_since)
+        if not job.until:
+            trial.setup_seconds += device_seconds
+            return
+        timer = self._timers[job.makes]
+        timer.total_seconds += event.seconds
+        if event.progress:
+            if event.progress.steps_trained:
+                trial.steps_trained += event.progress.steps_trained
+                timer.steps += event.progress.steps_trained
+                timer.training_seconds += timer.total_seconds - timer.seconds_at_last_progress
+            timer.seconds_at_last_progress = timer.total_seconds
+
+    def on_job_end(self, job: Job) -> None:
+        """Update the cost model with the job, if it trained a student."""
+        timer = self._timers.pop(job.makes, None)
+        if timer and timer.steps:
+            overhead_seconds = timer.total_seconds - timer.training_seconds
+            cost = RunCost(timer.training_seconds / timer.steps, overhead_seconds)
+            self._model.measurements.append(cost)
+
+    def _setup_seconds_left(self) -> float:
+        """Return an upper bound on the workers' time for teachers and pre-training yet to come."""
+        trials = self._study.trials
+        if not self._model.measurements:
+            return self._model.setup_seconds * self.workers.count
+        if not self._study.description.searches_setup:
             return 0
-        waiting = sum(not trial.finished and not trial.step for trial in study.trials)
-        return (waiting + 1) * max(trial.setup_seconds for trial in study.trials)
+        # The set-up is searched, so each waiting trial and the next one may need its own.
+        waiting = sum(not trial.finished and not trial.step for trial in trials)
+        return (waiting + 1) * max(trial.setup_seconds for trial in trials) / self.workers.devices

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import partial
 
 from curriculum_search.cluster.capacity import Workers
-from curriculum_search.execution.accounting import Accounting
 from curriculum_search.execution.budget import Budget, Deadline
 from curriculum_search.execution.cleaning import drop_dead_ends
 from curriculum_search.execution.jobs import Job, WorkerEvent
@@ -49,7 +48,7 @@ class Driver:
     ) -> None:
         self.fatal_error: str | None = None
         """Why the study cannot go on."""
-        self.workers, self.accounting = workers, Accounting()
+        self.workers = workers
         self.budget = Budget(study, workers, deadline)
         self.policy = _policy(subject, study, self.budget)
         self._study, self._lease, self._observe = study, lease, observe
@@ -92,15 +91,13 @@ class Driver:
             self.on_job_end(job, WorkerEvent())
             self._give_up(self._study.trials[job.trial], weakness)
             return None
-        self.accounting.on_job_start(job)
+        self.budget.on_job_start(job)
         return job
 
     def on_result(self, job: Job, event: WorkerEvent) -> None:
         trial = self._study.trials[job.trial]
         self._retries.on_result(job, event)
-        self.accounting.charge(trial, job, event, self.workers)
-        if job.until:
-            self.budget.pace.on_result(job, event.seconds * job.devices, event.progress)
+        self.budget.on_result(job, event)
         # What follows the first sentence may name a worker's own temporary files.
         if event.warning and (gist := event.warning.partition(". ")[0]) not in self._warnings:
             self._warnings.add(gist)
@@ -118,12 +115,12 @@ class Driver:
     def on_job_end(self, job: Job, last: WorkerEvent) -> None:
         """A job that ends with neither an error nor its artefact goes back in the queue."""
         self._retries.on_job_end(job)
-        self.budget.pace.on_job_end(job)
+        self.budget.on_job_end(job)
         self._study.under_way.pop(job.artefact, None)
         made, trial = self._queue.end(job), self._study.trials[job.trial]
         if last.fatal_error:
             self.fatal_error = last.fatal_error
-        elif last.trial_error and job.processes > self.workers.processes:
+        elif last.trial_error and job.workers.processes > self.workers.processes:
             log.warning(
                 "The teacher failed on several GPUs, and goes on with fewer. %s", last.trial_error
             )
@@ -137,6 +134,10 @@ class Driver:
         if trial.state == "running":
             trial.state = "queued"
             self._observe(trial, None)
+
+    def on_recount(self, workers: Workers) -> None:
+        """Take note of the number of workers, which changes as nodes come and go."""
+        self.workers = self.budget.workers = workers
 
     def on_too_wide(self, job: Job) -> None:
         """No node has come that has as many GPUs as the job was widened to."""

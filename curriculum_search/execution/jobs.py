@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from curriculum_search.cluster.capacity import Workers
 from trainers.config.file import RecipeFile
 from trainers.data.dataset import Dataset
 from trainers.errors import (
@@ -38,9 +39,8 @@ class Job(BaseModel, frozen=True):
     metric: str
     store: str
     dataset: str
-    threads: int
-    processes: int
-    gpus: float
+    workers: Workers
+    """The threads, processes and GPUs that the job gets."""
     artefact: str
     """The name, in the recipe's graph, of the artefact that the job ends with."""
     makes: str
@@ -50,13 +50,8 @@ class Job(BaseModel, frozen=True):
     until: int = 0
     """The student's step that it ends at, or 0 for a job of the set-up."""
     keep: tuple[int, ...] = ()
-    machine: str = ""
     is_teachers: bool = False
     """Whether it makes or uses the teacher, rather than what only some trials need."""
-
-    @property
-    def devices(self) -> float:
-        return self.gpus or self.processes
 
     @property
     def is_timing(self) -> bool:
@@ -102,10 +97,10 @@ def take_device(job: Job) -> None:
     """Raises if this worker's GPU does not work, which is then no fault of the job's."""
     import torch
 
-    if job.gpus and torch.cuda.is_available():
+    if job.workers.gpus and torch.cuda.is_available():
         torch.ones(1, device="cuda").sum().item()
         # Ray only counts shares. Without this, one trial could take its neighbours' memory.
-        torch.cuda.set_per_process_memory_fraction(min(job.gpus, 1.0))
+        torch.cuda.set_per_process_memory_fraction(min(job.workers.gpus, 1.0))
 
 
 def work(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None:
@@ -114,18 +109,25 @@ def work(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None:
     from trainers.pipeline.pipeline import Pipeline
     from trainers.training.distributed import SINGLE_PROCESS
 
-    if job.gpus and not torch.cuda.is_available():
+    if job.workers.gpus and not torch.cuda.is_available():
         raise InputError(
             f"Ray found a GPU, but torch {torch.__version__} cannot use it. Check the driver and "
             "torch's build, or set search.gpus_per_trial to 0 to train on CPU."
         )
-    torch.set_num_threads(job.threads)
+    torch.set_num_threads(job.workers.threads)
     store = _store_at(job.store)
     recipe = RecipeFile(Path(f"trial {job.trial}"), job.recipe).recipe()
     dataset, metric = Dataset(store, job.dataset), recipe.registry.metrics[job.metric]
     group = group or SINGLE_PROCESS
     pipeline = Pipeline(
-        recipe, dataset, store, watch, group, metric=metric, keep=job.keep, machine=job.machine
+        recipe,
+        dataset,
+        store,
+        watch,
+        group,
+        metric=metric,
+        keep=job.keep,
+        machine=job.workers.machine,
     )
     if pipeline.graph.identity != job.identity:  # or the job would be handed out for ever
         raise TrainingError(

@@ -34,7 +34,7 @@ class RankDied(Exception):
 
 def work_together(job: Job, report: Report) -> WorkerEvent:
     """Returns the event that ends the job."""
-    ranks, ending = _ranks(job.processes), None
+    ranks, ending = _ranks(job.workers.processes), None
     try:
         ending = ranks.run(job, report)
         return ending

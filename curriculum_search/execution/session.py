@@ -173,7 +173,7 @@ def _search(
         reporter.note(f"The search ended at {sampled} trials: {driver.policy.ending}.")
     if untried := untried_choices(subject.space, study.trials):
         reporter.note(_untried_note(untried))
-    if busy := driver.accounting.busy_share:
+    if busy := driver.budget.busy_share:
         reporter.note(
             f"The study has used {driver.budget.spent_hours:.2g} device hours. Once the teacher "
             f"was done, the workers were busy {busy:.0%} of the time."

@@ -33,7 +33,7 @@ class DeviceFailed(Exception):
 def trainable(config: dict[str, str]) -> None:
     restore_home()
     job = Job.model_validate_json(config["job"])
-    if not job.gpus:
+    if not job.workers.gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     events: SimpleQueue[WorkerEvent | BaseException | None] = SimpleQueue()
     last, stopped = time.monotonic(), threading.Event()
@@ -68,15 +68,17 @@ def trainable(config: dict[str, str]) -> None:
 def resources(config: dict[str, str]) -> tune.PlacementGroupFactory:
     """One bundle, so that all the processes of a job are on one node and see all of its GPUs."""
     job = Job.model_validate_json(config["job"])
-    return tune.PlacementGroupFactory([{"CPU": job.threads * job.processes, "GPU": job.gpus}])
+    return tune.PlacementGroupFactory(
+        [{"CPU": job.workers.threads * job.workers.processes, "GPU": job.workers.gpus}]
+    )
 
 
 def _ending(job: Job, report: Report) -> WorkerEvent:
     forward_signs_of_life(report)
-    if job.processes == 1:
+    if job.workers.processes == 1:
         take_device(job)
     report(WorkerEvent())  # from here on, the worker's death counts against the job
-    if job.processes > 1:
+    if job.workers.processes > 1:
         return work_together(job, report)
     try:
         work(job, lambda progress: report(WorkerEvent(progress=progress)))

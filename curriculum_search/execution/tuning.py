@@ -20,7 +20,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from curriculum_search.cluster.capacity import Capacity, WaitTimeout, Workers
+from curriculum_search.cluster.capacity import Capacity, WaitTimeout
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.stalls import Deadlines
@@ -145,12 +145,15 @@ class ClusterCallback(NeverRestored, tune.Callback):
         else:
             self._timeout.reset()
         if is_due := time.monotonic() - self._counted > RECOUNT_SECONDS:
-            self._driver.workers, self._counted = self._capacity.recount(), time.monotonic()
+            self._driver.on_recount(self._capacity.recount())
+            self._counted = time.monotonic()
         jobs, processes = self._searcher.jobs, self._driver.workers.processes
         out = {trial: jobs[trial.trial_id] for trial in trials if trial.trial_id in jobs}
         # Any other job may rightly wait for a worker, but a widened one could do with a smaller.
         watched = {
-            t: j for t, j in out.items() if t.status == Trial.RUNNING or j.processes > processes
+            t: j
+            for t, j in out.items()
+            if t.status == Trial.RUNNING or j.workers.processes > processes
         }
         overdue = self._deadlines.overdue(watched.values())
         for trial, job in watched.items():
@@ -168,7 +171,7 @@ class ClusterCallback(NeverRestored, tune.Callback):
             ray.kill(worker)
 
     def _has_node_for(self, job: Job) -> bool:
-        return self._capacity.look().slots(Workers(0, job.threads, job.gpus, job.processes)) > 0
+        return self._capacity.look().slots(job.workers) > 0
 
 
 class StudyStopper(NeverRestored, tune.Stopper):

@@ -186,14 +186,6 @@ def prepare(text: Text, store: Store, watch: Watcher = unwatched) -> Dataset:
     return Dataset(store, text.key)
 
 
-def prepare_for_timing(text: Text, store: Store) -> Dataset:
-    """No picture is encoded, since a step takes as long on zeros."""
-    store.ensure(text.key, lambda folder: encode(text, folder, unwatched))
-    dataset = Dataset(store, text.key)
-    dataset.source = dataset.source.blank()
-    return dataset
-
-
 def exported_dataset(data: Data, store: Store) -> Dataset | None:
     """The dataset that a recipe's digests name, if the store has it from earlier readers. Ours may
     be unable to make it again from the same files."""

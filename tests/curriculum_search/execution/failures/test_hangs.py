@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution import trainable
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from tests.support import NO_TEACHER, PLAIN_SEARCH, tiny_file, tiny_recipe
@@ -71,7 +72,7 @@ def test_a_job_can_warn_under_a_lock_that_the_driver_waits_for(tmp_path, monkeyp
     monkeypatch.setattr(logging.getLogger("trainers"), "handlers", [])
     monkeypatch.setattr(heartbeat, "listener", heartbeat.listener)
     names = dict.fromkeys(("identity", "metric", "store", "dataset", "artefact", "makes"), "")
-    job = Job(trial=0, recipe=tiny_recipe().resolved(), threads=1, processes=1, gpus=1, **names)
+    job = Job(trial=0, recipe=tiny_recipe().resolved(), workers=Workers(1, 1, gpus=1), **names)
     config = {"job": job.model_dump_json()}
     (worker := threading.Thread(target=trainable.trainable, args=[config], daemon=True)).start()
     worker.join(30)

@@ -67,13 +67,17 @@ def test_the_teacher_gets_the_gpus_that_would_wait_if_its_batch_can_fill_them(
     tmp_path, tokens, gpus
 ):
     job = first_job(tmp_path, {"training.batch_tokens": tokens}, Workers(8, 1, 0.5, widest=4))
-    assert (job.artefact, job.gpus, job.processes) == ("teacher", gpus, max(gpus, 1))
+    assert (job.artefact, job.workers.gpus, job.workers.processes) == (
+        "teacher",
+        gpus,
+        max(gpus, 1),
+    )
 
 
 def test_a_teacher_that_fails_on_several_gpus_goes_on_with_one(tmp_path):
     workers = Workers(4, 1, 1, widest=4)
     job = first_job(tmp_path, {"training.batch_tokens": 8192}, workers, after_failing=True)
-    assert (job.artefact, job.gpus, job.processes) == ("teacher", 1, 1)
+    assert (job.artefact, job.workers.gpus, job.workers.processes) == ("teacher", 1, 1)
 
 
 LEARNS = {
