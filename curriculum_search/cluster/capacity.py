@@ -1,4 +1,4 @@
-"""How many jobs run at once, and what each one gets."""
+"""The resources of one job, and how many jobs a Ray cluster can run at once."""
 
 import time
 from collections.abc import Callable, Mapping

@@ -18,7 +18,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from curriculum_search.cluster.capacity import (
     Capacity,
-    Fleet,
     WaitTimeout,
     Workers,
     slots_on,
@@ -30,14 +29,25 @@ from curriculum_search.space.settings import SearchSettings
 from trainers.errors import InputError
 from trainers.store import Store, open_store
 
+ANSWER_SECONDS = 20
+"""An autoscaler looks at what is asked for every five seconds."""
+
 T = TypeVar("T")
 
 
 def ready_capacity(
     search: SearchSettings, connection: Connection, timeout: WaitTimeout
 ) -> Capacity:
+    """Count the workers, once the autoscaler has had the chance to start one.
+
+    A cluster that `ray up` did not make, such as KubeRay's, does not say which nodes it can start.
+    So it is first asked for a worker with GPUs, and then for one without.
+    """
     if connection.may_autoscale:
-        summon_worker(search, connection.look, timeout)
+        for workers in dict.fromkeys(wanted(search, has_gpus) for has_gpus in (True, False)):
+            if connection.look().slots(workers) or _autoscaler_starts(workers, timeout):
+                break
+        timeout.reset()
     return Capacity(search, connection.look, timeout)
 
 
@@ -101,19 +111,8 @@ def _complaint(address: str, token: str) -> str | None:
     return problem and f"On {socket.gethostname()}: {problem}"
 
 
-ANSWER_SECONDS = 20
-"""An autoscaler looks at what is asked for every five seconds."""
-
-
-def summon_worker(search: SearchSettings, look: Callable[[], Fleet], timeout: WaitTimeout) -> None:
-    """Returns once a node that fits a trial is up, with GPUs if possible, or none is coming."""
-    for workers in dict.fromkeys(wanted(search, has_gpus) for has_gpus in (True, False)):
-        if look().slots(workers) or _comes(workers, timeout):
-            break
-    timeout.reset()
-
-
-def _comes(workers: Workers, timeout: WaitTimeout) -> bool:
+def _autoscaler_starts(workers: Workers, timeout: WaitTimeout) -> bool:
+    """Ask for a node with these resources, and return whether one comes up."""
     demand = ray.remote(lambda: None).options(num_cpus=workers.cpus, num_gpus=workers.gpus).remote()
     promised = time.monotonic()
     while time.monotonic() - promised < ANSWER_SECONDS:

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -11,7 +12,6 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from curriculum_search.cluster import host_keys
 from curriculum_search.environment import NODE_FOLDER, keep_to_this_machine
 from trainers.config.file import RecipeFile
 from trainers.errors import InputError, TrainingError, explained
@@ -47,7 +47,7 @@ class Head:
             self._ssh += ["-i", str(Path(key).expanduser()), "-oIdentitiesOnly=yes"]
         if proxy := auth.get("ssh_proxy_command"):
             self._ssh += [f"-oProxyCommand={proxy}"]
-        self._ssh += host_keys.options(self._ssh, self._address, instance)
+        self._ssh += _host_key_options(self._ssh, self._address, instance)
 
     def check(self) -> None:
         """Raises InputError unless the head answers, with its known key, and is set up."""
@@ -90,7 +90,7 @@ class Head:
     ) -> subprocess.CompletedProcess[bytes]:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
         said = done.stderr.decode(errors="replace").strip()
-        if done.returncode and (refusal := host_keys.refusal(said, self._address)):
+        if done.returncode and (refusal := _host_key_error(said, self._address)):
             raise refusal
         if done.returncode in (SSH_FAILED, NOT_FOUND):
             raise self.unreachable(said.partition("\n")[0].strip())
@@ -141,3 +141,60 @@ def recorded_error(output: bytes) -> InputError | TrainingError | None:
         return None
     record = json.loads(last_line)
     return (InputError if record["error"] == "input" else TrainingError)(record["message"])
+
+
+def _known_hosts_file() -> Path:
+    """Return our file of the heads' keys. It is not in the cache, which users may empty."""
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(state, "curriculum-search", "known_hosts")
+
+
+def _host_key_options(ssh: Sequence[str], address: str, instance: str | None) -> list[str]:
+    """Return ssh's options for trusting the first key that a head shows, and no other after that.
+
+    They keep the user's own known hosts, and any stricter rule.
+    A cloud's head is known by its `instance`, since one address goes to many machines in turn.
+    """
+    shown = subprocess.run([*ssh, "-G", "--", address], capture_output=True, text=True).stdout
+    settings = dict(line.partition(" ")[::2] for line in shown.splitlines())
+    own = _known_hosts_file()
+    try:
+        own.parent.mkdir(parents=True, exist_ok=True)
+        own.open("a").close()  # ssh would go on without a word, and trust any key next time
+    except OSError as error:
+        raise InputError(
+            f"The head's key cannot be kept in {own}: {error.strerror}. Set XDG_STATE_HOME to a "
+            "folder that you can write."
+        ) from None
+    # ssh adds new keys to the first file. It shows the user's without quotes.
+    files = [str(own), *re.split(r" (?=[/~])", settings.get("userknownhostsfile", "none"))]
+    quoted = " ".join(_quoted(file) for file in files if file != "none")
+    is_strict = settings.get("stricthostkeychecking") == "true" and not instance
+    chosen = [f"UserKnownHostsFile={quoted}", "UpdateHostKeys=no"]
+    chosen += [f"StrictHostKeyChecking={'yes' if is_strict else 'accept-new'}"]
+    chosen += [f"HostKeyAlias={instance}", "CheckHostIP=no"] if instance else []
+    return [f"-o{option}" for option in chosen]
+
+
+def _host_key_error(said: str, address: str) -> InputError | None:
+    """The error to raise, if what ssh `said` is that it does not accept the head's key."""
+    if "Host key verification failed" not in said:
+        return None
+    host = re.search(r"ost key for (\S+) has changed", said)
+    file = re.search(r"Offending \S+ key in (.+):\d+", said)
+    key = re.search(r"SHA256:[\w+/]+", said)
+    if not (host and file and key):
+        return InputError(
+            f"ssh does not accept the key of {address}, so nothing was sent. To check it, log in "
+            f"once with `ssh {address}`. ssh said: {' '.join(said.split())}"
+        )
+    forget = shlex.join(["ssh-keygen", "-R", host[1], "-f", file[1]])
+    return InputError(
+        f"The ssh key of {address} has changed, to {key[0]}, so nothing was sent. Another machine "
+        "may be answering in its place. If you know that it was installed anew, forget its old "
+        f"key and try again:\n  {forget}"
+    )
+
+
+def _quoted(path: str) -> str:
+    return '"' + re.sub(r'(["\\])', r"\\\1", path).replace("%", "%%") + '"'

@@ -5,6 +5,7 @@ There is no Ray in here.
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -13,7 +14,6 @@ from curriculum_search.execution.budget import Budget, Deadline
 from curriculum_search.execution.cleaning import drop_dead_ends
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.queue import Inventory, JobQueue
-from curriculum_search.execution.retries import Retries
 from curriculum_search.policy.comparison import ComparisonPolicy
 from curriculum_search.policy.policy import Policy
 from curriculum_search.space.spec import StudySpec
@@ -27,6 +27,10 @@ from trainers.store import Lease
 
 ALIKE_FAILURES = 3
 """When this many trials fail before any succeeds, the rest are taken to be doomed too."""
+MAX_ATTEMPTS = 3
+"""How often a job may lose its worker without getting any further."""
+MAX_FAILED_STARTS = 20
+"""How many workers in a row may die before they report anything."""
 NOTE_SECONDS = 1
 
 log = logging.getLogger(__name__)
@@ -52,13 +56,18 @@ class Driver:
         self.budget = Budget(study, workers, deadline)
         self.policy = _policy(subject, study, self.budget)
         self._study, self._lease, self._observe = study, lease, observe
-        self._inventory, self._retries = Inventory(study, lease, workers.machine), Retries()
+        self._inventory = Inventory(study, lease, workers.machine)
         self._queue = JobQueue(study, self.policy, self._inventory, workers)
         self._open: list[Trial] = []
         self._bad_signs: set[str] = set()
         """The keys of the failures that other trials are likely to share."""
         self._failures: dict[str, WorkerEvent] = {}
         """Why each of these artefacts could not be made."""
+        self._start_steps: dict[str, int | None] = {}
+        """For each job that a worker has begun, the first step that it reported, if any."""
+        self._deaths = Counter[tuple[str, int | None]]()
+        """The number of workers that died, by job and start step."""
+        self._failed_starts = 0
         self._warnings: set[str] = set()
         self._noted = 0.0
         for trial in [trial for trial in study.trials if not trial.finished]:
@@ -70,7 +79,7 @@ class Driver:
 
     @property
     def waits_for_workers(self) -> bool:
-        return self.jobs_out > 0 and not self._retries.started
+        return self.jobs_out > 0 and not self._start_steps
 
     @property
     def must_stop(self) -> bool:
@@ -96,7 +105,9 @@ class Driver:
 
     def on_result(self, job: Job, event: WorkerEvent) -> None:
         trial = self._study.trials[job.trial]
-        self._retries.on_result(job, event)
+        self._failed_starts = 0
+        if self._start_steps.get(job.makes) is None:
+            self._start_steps[job.makes] = event.progress.done if event.progress else None
         self.budget.on_result(job, event)
         # What follows the first sentence may name a worker's own temporary files.
         if event.warning and (gist := event.warning.partition(". ")[0]) not in self._warnings:
@@ -114,7 +125,7 @@ class Driver:
 
     def on_job_end(self, job: Job, last: WorkerEvent) -> None:
         """A job that ends with neither an error nor its artefact goes back in the queue."""
-        self._retries.on_job_end(job)
+        self._start_steps.pop(job.makes, None)
         self.budget.on_job_end(job)
         self._study.under_way.pop(job.artefact, None)
         made, trial = self._queue.end(job), self._study.trials[job.trial]
@@ -146,7 +157,22 @@ class Driver:
         self.on_job_end(job, WorkerEvent())
 
     def on_worker_death(self, job: Job, reason: str) -> None:
-        self.on_job_end(job, self._retries.on_worker_death(job, reason))
+        """Put the job back in the queue, unless its workers keep dying without progress."""
+        ending = WorkerEvent()
+        if job.makes in self._start_steps:
+            log.warning(
+                "A worker died on trial %d. It goes on from its last checkpoint.", job.trial
+            )
+            attempt = job.makes, self._start_steps[job.makes]
+            self._deaths[attempt] += 1
+            if self._deaths[attempt] == MAX_ATTEMPTS:
+                error = f"Its worker died {MAX_ATTEMPTS} times at the same place. {reason}"
+                ending = WorkerEvent(trial_error=error, lost=True)
+        else:
+            self._failed_starts += 1
+            if self._failed_starts >= MAX_FAILED_STARTS:
+                ending = WorkerEvent(fatal_error=f"No worker is able to start. {reason}")
+        self.on_job_end(job, ending)
 
     def _add_trials(self, idle: bool) -> bool:
         proposals = self.policy.propose(self.workers.count, idle)

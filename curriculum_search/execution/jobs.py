@@ -1,4 +1,7 @@
-"""A job: one stretch of work for one worker. It needs nothing but the store."""
+"""A job, which makes one artefact on one worker, and the code that runs it there.
+
+A job needs nothing but the store. This module has no Ray, and imports torch only in a worker.
+"""
 
 from __future__ import annotations
 

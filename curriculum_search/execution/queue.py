@@ -1,7 +1,7 @@
-"""What the store already has of each trial's graph.
+"""The choice of a free worker's next job, such that no artefact is made twice.
 
-A bucket is slow to ask, so answers are remembered. One that another study outdates costs one
-empty job.
+A trial whose next steps another job is already training waits without a worker, and then resumes
+from that job's checkpoint.
 """
 
 from collections.abc import Sequence
@@ -22,8 +22,18 @@ from trainers.pipeline.scores import Latency, Scores
 from trainers.store import Lease
 from trainers.training.checkpoints import Checkpoints
 
+MOST_FORESEEN = 24
+"""How many checkpoints one job may leave for samples which have not been chosen yet."""
+LEAST_TOKENS = 1024
+"""With less of a batch than this, one more GPU costs more in exchanges than it saves."""
+
 
 class Inventory:
+    """A cache of what the store has of each trial's graph, because a bucket is slow to ask.
+
+    An answer that another study makes stale costs one job with nothing to do.
+    """
+
     def __init__(self, study: Study, lease: Lease, machine: str = "") -> None:
         self._study, self._lease, self._machine = study, lease, machine
         self._graphs: dict[Trial, tuple[Graph, Workspace]] = {}
@@ -101,13 +111,9 @@ class Inventory:
         return self._graphs[trial]
 
 
-MOST_FORESEEN = 24
-"""How many checkpoints one job may leave for samples which have not been chosen yet."""
-LEAST_TOKENS = 1024
-"""With less of a batch than this, one more GPU costs more in exchanges than it saves."""
-
-
 class JobQueue:
+    """Makes the jobs that unfinished trials need next, and tracks those that are running."""
+
     def __init__(
         self,
         study: Study,

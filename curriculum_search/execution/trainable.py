@@ -68,9 +68,7 @@ def trainable(config: dict[str, str]) -> None:
 def resources(config: dict[str, str]) -> tune.PlacementGroupFactory:
     """One bundle, so that all the processes of a job are on one node and see all of its GPUs."""
     job = Job.model_validate_json(config["job"])
-    return tune.PlacementGroupFactory(
-        [{"CPU": job.workers.threads * job.workers.processes, "GPU": job.workers.gpus}]
-    )
+    return tune.PlacementGroupFactory([{"CPU": job.workers.cpus, "GPU": job.workers.gpus}])
 
 
 def _ending(job: Job, report: Report) -> WorkerEvent:
