@@ -22,7 +22,7 @@ from trainers.checks.machine import IWSLT, device_checks, training_checks
 from trainers.checks.numerics import TRY_PLAINER
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import prepare
-from trainers.data.text import Text
+from trainers.data.loading import load_text
 from trainers.errors import cause_of
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import Store, open_store
@@ -55,7 +55,7 @@ def main() -> None:
     floors = FLOORS["demo" if reference.data == "demo" else "real"]
     with tempfile.TemporaryDirectory() as scratch:
         store = open_store(Path(scratch, "store"))
-        pipeline = Pipeline(reference, prepare(Text(reference.data), store), store)
+        pipeline = Pipeline(reference, prepare(load_text(reference.data), store), store)
         parts: dict[str, Part] = {
             "Training": partial(compare_training, large, store, steps=4 if tiny else 40),
             "Doctor": training_checks,
@@ -125,7 +125,7 @@ def reaches_bleu(pipeline: Pipeline, floors: tuple[float, float, float]) -> str:
 
 
 def compare_training(recipe: Recipe, store: Store, steps: int) -> None:
-    trajectory, dataset = Trajectory.of_student(recipe), prepare(Text(recipe.data), store)
+    trajectory, dataset = Trajectory.of_student(recipe), prepare(load_text(recipe.data), store)
     fast = TimedSteps(trajectory, dataset, steps)
     plain = TimedSteps(
         trajectory,

@@ -11,7 +11,7 @@ from hypothesis import settings
 from curriculum_search.environment import keep_to_this_machine
 from tests.servers import Seaweed
 from trainers.data.dataset import prepare
-from trainers.data.text import Text
+from trainers.data.loading import load_text
 from trainers.store import open_store
 
 pytest_plugins = ["tests.studies"]
@@ -39,7 +39,7 @@ def corpora():
 @pytest.fixture(scope="session")
 def dataset(tmp_path_factory):
     """The demo corpus, prepared."""
-    return prepare(Text("demo"), open_store(tmp_path_factory.mktemp("demo-data")))
+    return prepare(load_text("demo"), open_store(tmp_path_factory.mktemp("demo-data")))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -12,13 +12,14 @@ from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import N
 from trainers.data.bleu_tokenizers import incomparable
-from trainers.data.captions import Captions, references_by_path
+from trainers.data.captions import load_captions, references_by_path
 from trainers.data.checks import Notes
 from trainers.data.corpus import SOURCE, TARGET, Corpus
 from trainers.data.dataset import Dataset
 from trainers.data.demo import DEMO, demo_pairs
 from trainers.data.identification import knows_both
 from trainers.data.lines import read_lines
+from trainers.data.loading import load_text
 from trainers.data.pairs import rows_of, summarised, with_references
 from trainers.data.settings import VECTOR_KEYS, Data, Sides
 from trainers.data.text import GivenFiles, Text, blaming
@@ -38,8 +39,10 @@ def read_text(recipe: Recipe, variants: Sequence[Recipe] = ()) -> Text:
         if not data.originals:
             keys = " and ".join(f"data.{key}" for key in VECTOR_KEYS[data.source])
             raise InputError(f"data.source is {data.source}, so give {keys} too.")
-        return Captions(data, start)
-    return Text(recipe.data, teacher, recipe.pretrain.corpora if recipe.pretrain else (), start)
+        return load_captions(data, start)
+    return load_text(
+        recipe.data, teacher, recipe.pretrain.corpora if recipe.pretrain else (), start
+    )
 
 
 def given_models(recipes: Sequence[Recipe]) -> tuple[GivenFiles | None, StartFiles | None]:

@@ -15,7 +15,7 @@ from trainers.checks.graphs import graph_checks
 from trainers.checks.numerics import COMPILED_LAYERS, TRY_PLAINER, numerics
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset, prepare
-from trainers.data.text import Text
+from trainers.data.loading import load_text
 from trainers.environment import has_gpu
 from trainers.store import Store, open_store
 from trainers.training.runtime import Runtime
@@ -44,7 +44,7 @@ def training_checks() -> Iterator[Check]:
         Recipe.model_validate({"data": "demo"} | size) for size in (SMALL, WIDE, {})
     )
     with tempfile.TemporaryDirectory() as scratch:
-        dataset = prepare(Text(small.data), store := open_store(Path(scratch)))
+        dataset = prepare(load_text(small.data), store := open_store(Path(scratch)))
         default = Runtime.choose(reference.model, reference.training, len(dataset.vocabulary))
         runtime = replace(default, compiled=False)
         compiles = False

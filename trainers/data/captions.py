@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -12,13 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainers.caching import cached_property
-from trainers.data.checks import Notes
+from trainers.data.checks import Notes, require_digests
 from trainers.data.formats.captions import read_captions
-from trainers.data.lines import Row
+from trainers.data.lines import Pair, Row
+from trainers.data.loading import load_corpora
 from trainers.data.locate import matches
 from trainers.data.settings import Data, Files, Split
 from trainers.data.sources.base import Source, VectorDescription
-from trainers.data.sources.originals import Index, array_names
+from trainers.data.sources.originals import Index, Originals, array_names
 from trainers.data.sources.pictures import open_originals, picture_names
 from trainers.data.sources.vectors import (
     LISTING_FILE,
@@ -28,7 +30,7 @@ from trainers.data.sources.vectors import (
     Zeros,
     write_vectors,
 )
-from trainers.data.text import VOCABULARY_SAMPLE, Builder, GivenFiles, Text, blaming
+from trainers.data.text import Builder, Examples, GivenFiles, Text, blaming
 from trainers.data.vocabulary import Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of, write_json
@@ -85,68 +87,18 @@ class GivenCaptioner(GivenFiles, Protocol):
     def encoder(self) -> dict[str, str]: ...
 
 
-class Captions(Text):
-    def __init__(self, data: Data, start: GivenCaptioner | None = None) -> None:
-        self._index, self._inherited = _index(data), start.source if start else None
-        with blaming("data.image_encoder"):
-            width = self._inherited.width if self._inherited else 0
-            self._allow_crop = bool(self._inherited and self._inherited.allow_crop)
-            self._originals = open_originals(data.image_encoder, width, allow_crop=self._allow_crop)
-        if start and start.encoder != {own.name: digest_of(own) for own in self._originals.files}:
-            raise InputError(
-                "start_from: that model has learnt the vectors of another image encoder. Use the "
-                "one in its folder, or start anew."
-            )
-        self._captions: dict[Split, dict[str, list[str]]] = {}
-        self._contents: dict[str, str] = {}
-        super().__init__(data.model_copy(update={"drop_overlap": True}), start=start)
-        valid = {self._identity(name): name for name, *_ in self.held_out["valid"]}
-        for split in data.test_splits:
-            for name, *_ in self.held_out[split]:
-                if twin := valid.get(self._identity(name)):
-                    alias = "" if twin == name else f", as {twin}"
-                    raise InputError(
-                        f"data.{split}: {name} is in data.valid too{alias}. Take it out of one."
-                    )
+@dataclass(frozen=True)
+class CaptionReader:
+    """The `SplitReader` of captioned pictures or arrays. A source is a file's name."""
 
-    @property
-    def features(self) -> dict[str, Builder]:
-        return {self._features_key(s): partial(self._write_features, s) for s in self._names}
+    data: Data
+    index: Index
+    originals: Originals
+    _captions: dict[Split, dict[str, list[str]]] = field(default_factory=dict)
+    _content_hashes: dict[str, str] = field(default_factory=dict)
 
-    def vocabulary_sample(self) -> Iterator[str]:
-        stride = -(-self.splits["train"]["pairs"] // VOCABULARY_SAMPLE)
-        return (caption for _, caption in islice(self.training(), 0, None, stride))
-
-    def write_source(self, folder: Path, vocabulary: Vocabulary) -> tuple[Source, dict[str, Any]]:
-        originals = self._originals
-        positions = {name: originals.positions(self._path(name)) for name in self._all_names}
-        listing = {
-            self._features_key(split): {name: positions[name] for name in names}
-            for split, names in self._names.items()
-        }
-        write_json(folder / LISTING_FILE, {"names": self._all_names, "features": listing})
-        for path in originals.files:
-            shutil.copyfile(path, folder / path.name)
-        with ZipFile(folder / THUMBNAILS_FILE, "w") as thumbnails:
-            for place, name in enumerate(self._names["valid"]):
-                if thumbnail := originals.thumbnail(self._path(name)):
-                    thumbnails.writestr(f"{place}.jpg", thumbnail)
-        sizes = ((positions[n], len(vocabulary.encode_one(own))) for n, own in self.training())
-        least_tokens, tokens_per_vector = _length_line(*np.fromiter(sizes, "2f8").T)
-        description = self._inherited or VectorDescription(
-            width=originals.width,
-            least_tokens=least_tokens,
-            tokens_per_vector=tokens_per_vector,
-            encoder_files=[path.name for path in originals.files],
-            allow_crop=self._allow_crop,
-        )
-        reader = Zeros(positions.__getitem__, originals.width)
-        source = VectorSource(reader, description.usual_length, self._all_names)
-        return source, {"source": description.model_dump()}
-
-    def _rows(self, split: Split, notes: Notes | None = None) -> Iterator[Row]:
-        if split not in self._captions:
-            self._captions[split] = _captions_by_name(self.data, split, self._index, self.notes)
+    def rows(self, split: Split, notes: Notes) -> Iterator[Row]:
+        self._captions[split] = _captions_by_name(self.data, split, self.index, notes)
         for name, captions in self._captions[split].items():
             if split == "train":
                 yield from ((name, caption, 0) for caption in captions)
@@ -154,60 +106,140 @@ class Captions(Text):
                 first, *others = filter(None, captions)
                 yield name, first, 0, *others
 
-    def _identity(self, source: str) -> str:
-        """A copy of a picture under another name is the same picture."""
-        if source not in self._contents:
-            self._contents[source] = self._originals.digest(self._path(source))
-        return self._contents[source]
+    def dedup_key(self, source: str) -> str:
+        """Return the file's content hash: a copy under another name is the same picture."""
+        if source not in self._content_hashes:
+            self._content_hashes[source] = self.originals.digest(self.path(source))
+        return self._content_hashes[source]
 
-    def _withhold(self) -> Sequence[tuple[str, ...]]:
-        names = dict.fromkeys(name for name, *_ in super()._withhold())
+    def validation_examples(self, pairs: Sequence[Pair]) -> Examples:
+        """Return each held-out picture once, with all its captions as references."""
+        names = dict.fromkeys(name for name, _ in pairs)
         return [(name, *filter(None, self._captions["train"][name])) for name in names]
 
-    def _digest(self, split: str) -> str:
-        return name_of(super()._digest(split), self._features_key(split))
-
-    def _check_digests(self) -> None:
-        """A recipe whose digests name cropped pictures gets those, to train the same weights."""
-        pinned = self.data.digests.get("train")
-        if self.data.images and pinned not in (None, self.digests["train"]) and not self._inherited:
-            self._allow_crop = True
-            self._originals = open_originals(self.data.image_encoder, allow_crop=True)
-            if self._digest("train") == pinned:
-                self.digests |= {split: self._digest(split) for split in self._names}
-        super()._check_digests()
-
-    @cached_property
-    def _names(self) -> dict[Split, list[str]]:
-        """Training's come first, so that their numbers do not depend on a test set."""
-        pairs: dict[Split, Iterable[tuple[str, ...]]] = {"train": self.training(), **self.held_out}
-        return {split: [*dict.fromkeys(name for name, *_ in own)] for split, own in pairs.items()}
-
-    @cached_property
-    def _all_names(self) -> list[str]:
-        return [*dict.fromkeys(name for names in self._names.values() for name in names)]
-
-    def _path(self, name: str) -> str:
+    def path(self, name: str) -> str:
         return f"{self.data.originals}/{name}"
 
-    def _features_key(self, split: Split) -> str:
-        contents = [(name, self._identity(name)) for name in self._names[split]]
+
+@dataclass(frozen=True)
+class FeatureWriter:
+    """Names and writes the source vectors of a loaded corpus of captions."""
+
+    text: Text
+    reader: CaptionReader
+    originals: Originals
+    allow_crop: bool
+    inherited: VectorDescription | None
+    """The description in the model of `start_from`, which a new dataset must keep."""
+
+    @cached_property
+    def names(self) -> dict[Split, list[str]]:
+        """Each split's sources. Training's are first, so no test set changes their indices."""
+        splits: dict[Split, Iterable[tuple[str, ...]]] = {"train": self.text.training()}
+        splits |= self.text.held_out
+        return {split: [*dict.fromkeys(name for name, *_ in splits[split])] for split in splits}
+
+    def features_key(self, split: Split) -> str:
+        contents = [(name, self.reader.dedup_key(name)) for name in self.names[split]]
         with blaming("data.image_encoder"):
-            encoder = self._originals.identity
+            encoder = self.originals.identity
         return f"features/{name_of(FEATURES_VERSION, encoder, contents)}"
 
-    def _write_features(self, split: Split, folder: Path, watch: Watcher) -> None:
-        paths = [*map(self._path, self._names[split])]
+    def digest(self, split: Split) -> str:
+        """Return a hash of the split's captions and of its features."""
+        return name_of(self.text.splits[split]["digest"], self.features_key(split))
+
+    def write_source(self, folder: Path, vocabulary: Vocabulary) -> tuple[Source, dict[str, Any]]:
+        """Write the listing, the encoder and the thumbnails into a dataset's folder."""
+        originals = self.originals
+        all_names = list(dict.fromkeys(name for names in self.names.values() for name in names))
+        positions = {name: originals.positions(self.reader.path(name)) for name in all_names}
+        listing = {
+            self.features_key(split): {name: positions[name] for name in names}
+            for split, names in self.names.items()
+        }
+        write_json(folder / LISTING_FILE, {"names": all_names, "features": listing})
+        for path in originals.files:
+            shutil.copyfile(path, folder / path.name)
+        with ZipFile(folder / THUMBNAILS_FILE, "w") as thumbnails:
+            for index, name in enumerate(self.names["valid"]):
+                thumbnail = originals.thumbnail(self.reader.path(name))
+                if thumbnail:
+                    thumbnails.writestr(f"{index}.jpg", thumbnail)
+        sizes = (
+            (positions[name], len(vocabulary.encode_one(caption)))
+            for name, caption in self.text.training()
+        )
+        least_tokens, tokens_per_vector = _length_line(*np.fromiter(sizes, "2f8").T)
+        description = self.inherited or VectorDescription(
+            width=originals.width,
+            least_tokens=least_tokens,
+            tokens_per_vector=tokens_per_vector,
+            encoder_files=[path.name for path in originals.files],
+            allow_crop=self.allow_crop,
+        )
+        reader = Zeros(positions.__getitem__, originals.width)
+        source = VectorSource(reader, description.usual_length, all_names)
+        return source, {"source": description.model_dump()}
+
+    def write_features(self, split: Split, folder: Path, watch: Watcher) -> None:
+        """Encode one split's pictures, or copy its arrays, into an artefact's folder."""
+        paths = list(map(self.reader.path, self.names[split]))
         for path in paths:  # so that a fault in the last does not waste the encoding of the rest
-            self._originals.check(path)
+            self.originals.check(path)
 
         def arrays() -> Iterator[Vectors]:
             for start in range(0, len(paths), CHUNK):
                 watch(Progress(f"features of {split}", start, len(paths)))
-                yield from self._originals.read(paths[start : start + CHUNK])
+                yield from self.originals.read(paths[start : start + CHUNK])
             watch(Progress(f"features of {split}", len(paths), len(paths)))
 
         write_vectors(folder, arrays())
+
+
+def load_captions(data: Data, start: GivenCaptioner | None = None) -> Text:
+    """Read and check a `data` section whose sources are pictures or arrays."""
+    index = _index(data)
+    inherited = start.source if start else None
+    allow_crop = bool(inherited and inherited.allow_crop)
+    with blaming("data.image_encoder"):
+        width = inherited.width if inherited else 0
+        originals = open_originals(data.image_encoder, width, allow_crop=allow_crop)
+    if start and start.encoder != {path.name: digest_of(path) for path in originals.files}:
+        raise InputError(
+            "start_from: that model has learnt the vectors of another image encoder. Use the "
+            "one in its folder, or start anew."
+        )
+    reader = CaptionReader(data, index, originals)
+    text = load_corpora(data.model_copy(update={"drop_overlap": True}), reader, start=start)
+    writer = FeatureWriter(text, reader, originals, allow_crop, inherited)
+    pinned = data.digests.get("train")
+    if data.images and not inherited and pinned not in (None, writer.digest("train")):
+        # A recipe whose digests name cropped pictures gets those, to train the same weights.
+        cropping = open_originals(data.image_encoder, allow_crop=True)
+        cropping_writer = replace(writer, originals=cropping, allow_crop=True)
+        if cropping_writer.digest("train") == pinned:
+            writer = cropping_writer
+    digests = text.digests | {split: writer.digest(split) for split in writer.names}
+    require_digests(data.digests, digests)
+    _refuse_shared_sources(text, reader)
+    features: dict[str, Builder] = {
+        writer.features_key(split): partial(writer.write_features, split) for split in writer.names
+    }
+    return replace(text, digests=digests, features=features, write_source=writer.write_source)
+
+
+def _refuse_shared_sources(text: Text, reader: CaptionReader) -> None:
+    """Refuse a picture that is both in the validation set and in a test set."""
+    valid_names = {reader.dedup_key(name): name for name, *_ in text.held_out["valid"]}
+    for split in text.data.test_splits:
+        for name, *_ in text.held_out[split]:
+            valid_name = valid_names.get(reader.dedup_key(name))
+            if valid_name:
+                alias = "" if valid_name == name else f", as {valid_name}"
+                raise InputError(
+                    f"data.{split}: {name} is in data.valid too{alias}. Take it out of one."
+                )
 
 
 def _length_line(positions: NDArray[Any], tokens: NDArray[Any]) -> tuple[float, float]:

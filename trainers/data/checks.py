@@ -3,14 +3,20 @@
 import logging
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainers.data.lines import MISCUT, Row, Warn
-from trainers.data.settings import Files, Pairing, Sides
+from trainers.data import bleu_tokenizers
+from trainers.data.identification import SAMPLE_PAIRS, is_reversed
+from trainers.data.lines import MISCUT, Pair, Row, Warn
+from trainers.data.settings import Files, Pairing, Sides, Split
+from trainers.data.spool import Spool
+from trainers.data.vocabulary import UNKNOWN, Vocabulary
 from trainers.errors import InputError
 
 Floats = NDArray[np.float64]
@@ -176,3 +182,45 @@ def _shown(sentence: str) -> str:
     start = sentence[:SHOWN_CHARACTERS]
     shown = "".join(" " if ord(c) < 32 or 127 <= ord(c) < 160 else c for c in start)
     return shown + ("…" if start != sentence else "")
+
+
+def require_same_direction(
+    held_out: Mapping[Split, Sequence[tuple[str, ...]]], training: Spool[Pair], data: Pairing
+) -> None:
+    """Refuse an evaluation set whose sides are swapped relative to the training corpus."""
+    stride = 1
+    while len(training) > 2 * SAMPLE_PAIRS * stride:
+        stride *= 2
+    training_sample = list(islice(training, 0, None, stride))
+    for split, examples in held_out.items():
+        if is_reversed([(example[0], example[1]) for example in examples], training_sample):
+            raise InputError(
+                f"data.{split}: its sources look like the targets of data.train, and its "
+                "targets like the sources. Swap the sides of whichever is wrong, or give each "
+                f"table a header with {data.source} and {data.target}."
+            )
+
+
+def check_references(
+    references: Sequence[str], tokenizer: str, vocab: Path | None, notes: Notes
+) -> None:
+    """Warn if the BLEU tokenizer does not suit the references, or `vocab` cannot spell them."""
+    warning = bleu_tokenizers.incomparable(references, tokenizer, "set data.bleu_tokenizer to {}")
+    if warning:
+        notes.warn(warning)
+    if vocab:
+        count = sum(UNKNOWN in tokens for tokens in Vocabulary(vocab).encode(references))
+        if count:
+            notes.warn(f"{vocab} cannot spell {count:,} of the {len(references):,} references.")
+
+
+def require_digests(pinned: Mapping[str, str], actual: Mapping[str, str]) -> None:
+    """Refuse files whose digests differ from those that an exported recipe pins."""
+    recipe_keys = {"teacher": "teacher.path", "start": "start_from", "pretrain": "pretrain.corpora"}
+    for name, digest in pinned.items():
+        if actual.get(name, digest) != digest:
+            key = recipe_keys.get(name, f"data.{name}")
+            raise InputError(
+                f"{key}: this is not what the recipe was exported with. "
+                "Restore it, or to train on it as it is now, add --set data.digests=null."
+            )

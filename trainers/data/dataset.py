@@ -1,9 +1,8 @@
 """A recipe's data, encoded once. From here on, only the store is needed."""
 
-import shutil
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 from zipfile import ZipFile
@@ -23,6 +22,7 @@ from trainers.data.settings import (
 )
 from trainers.data.sources.base import TEXT, Source, VectorDescription
 from trainers.data.sources.vectors import LISTING_FILE, THUMBNAILS_FILE, StoredVectors, VectorSource
+from trainers.data.spool import Spool, batched
 from trainers.data.text import Builder, Text
 from trainers.data.vocabulary import (
     VOCABULARY_FILE,
@@ -47,21 +47,22 @@ class Dataset:
     def __init__(self, store: Store, key: str) -> None:
         self.key, self._store = key, store
         self.folder = store.get(key)
-        description = read_json(self.folder / "dataset.json")
+        description = _upgrade_description(read_json(self.folder / "dataset.json"), self.folder)
         self.splits: dict[str, dict[str, Any]] = description["splits"]
         self.digests: dict[str, str] = description["digests"]
         self.max_length: int = description["max_length"]
         self.bleu_tokenizer: BleuTokenizer = description["bleu_tokenizer"]
-        self.reader_version: int = description.get("reader_version", 1)
-        self.asked_vocab_size: int | None = description.get("vocab_size")
-        """`data.vocab_size`. A dataset that does not record it has exactly that many pieces."""
+        self.is_reproducible: bool = description["is_reproducible"]
+        """Whether the current readers are sure to make the same dataset from the same files."""
+        self.requested_vocab_size: int = description["vocab_size"]
+        """`data.vocab_size`, which the size of `vocabulary` may differ from."""
         self.teacher_config: dict[str, Any] | None = description["teacher"]
-        self.hugging_face = [self.folder / name for name in description.get("hugging_face", ())]
+        self.hugging_face = [self.folder / name for name in description["hugging_face"]]
         """The files of a teacher from Hugging Face."""
-        self.starts: dict[str, str] = description.get("starts", {})
+        self.starts: dict[str, str] = description["starts"]
         """Under `start_from`, the digests of the first weights of `student` and `teacher`."""
-        own = description.get("source")
-        self.vectors = VectorDescription.model_validate(own) if own else None
+        source = description["source"]
+        self.vectors = VectorDescription.model_validate(source) if source else None
         self._derived: dict[Path, Corpus] = {}
 
     @cached_property
@@ -175,6 +176,16 @@ class Dataset:
         return np.flatnonzero(doubles > least).tolist()
 
 
+def _upgrade_description(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Turn the dataset.json of any release into the current form, with every key present."""
+    defaults = {"reader_version": 1, "hugging_face": [], "starts": {}, "source": None}
+    description: dict[str, Any] = defaults | stored
+    if "vocab_size" not in description:  # the requested size was then never adjusted
+        description["vocab_size"] = len(Vocabulary(folder / VOCABULARY_FILE))
+    description["is_reproducible"] = description["reader_version"] >= READER_VERSION
+    return description
+
+
 def builders(text: Text) -> dict[str, Builder]:
     """All that the store must have of a corpus, by key."""
     return {text.key: partial(encode, text)} | text.features
@@ -187,72 +198,72 @@ def prepare(text: Text, store: Store, watch: Watcher = unwatched) -> Dataset:
 
 
 def exported_dataset(data: Data, store: Store) -> Dataset | None:
-    """The dataset that a recipe's digests name, if the store has it from earlier readers. Ours may
-    be unable to make it again from the same files."""
+    """Find the stored dataset that `data.digests` names, if its files may no longer give it."""
     for name in store.names("datasets") if data.digests else ():
         dataset = Dataset(store, f"datasets/{name}")
-        if dataset.reader_version >= READER_VERSION:
-            continue
-        is_given = dataset.teacher_config or data.vocab
-        vocab_size = dataset.asked_vocab_size or len(dataset.vocabulary)
+        has_given_vocabulary = dataset.teacher_config or data.vocab
         if (
-            (dataset.digests, dataset.max_length) == (data.digests, data.max_length)
+            not dataset.is_reproducible
+            and (dataset.digests, dataset.max_length) == (data.digests, data.max_length)
             and data.bleu_tokenizer in ("auto", dataset.bleu_tokenizer)
-            and (is_given or vocab_size == data.vocab_size)
+            and (has_given_vocabulary or dataset.requested_vocab_size == data.vocab_size)
         ):
             return dataset
     return None
 
 
 def encode(text: Text, folder: Path, watch: Watcher) -> None:
-    data, splits = text.data, dict(text.splits)
-    watch(Progress("prepare", 0, splits["train"]["pairs"]))
-    if text.vocab:
-        shutil.copyfile(text.vocab, folder / VOCABULARY_FILE)
-    else:
-        is_default = data.vocab_size == DEFAULT_VOCAB_SIZE
-        train = train_adjusted_vocabulary if is_default else train_vocabulary
-        model = train(text.vocabulary_sample(), data.vocab_size)
-        (folder / VOCABULARY_FILE).write_bytes(model)
+    """Write a dataset's folder: the vocabulary, the encoded corpora and dataset.json."""
+    data = text.data
+    watch(Progress("prepare", 0, len(text.corpora["train"])))
+    (folder / VOCABULARY_FILE).write_bytes(_vocabulary_model(text))
     vocabulary = Vocabulary(folder / VOCABULARY_FILE)
-    source, description = text.write_source(folder, vocabulary)
-
-    def write(name: str, pairs: Iterator[Pair], prefix: str = "") -> None:
-        total = splits[name]["pairs"]
-        encoded = _encoded(pairs, total, source, vocabulary, watch)
+    source, description = text.write_source(folder, vocabulary) if text.write_source else (TEXT, {})
+    splits = deepcopy(text.splits)
+    for name, pairs in text.corpora.items():
+        encoded = _encode_pairs(pairs, source, vocabulary, watch)
         fitting = (pair for pair in encoded if max(map(len, pair)) <= data.max_length)
-        if not (kept := write_corpus(folder, fitting, prefix)):
+        count = write_corpus(folder, fitting, "" if name == "train" else f"{name}-")
+        if not count:
             key = name if name in text.auxiliary else f"data.{name}"
             raise InputError(
                 f"data.max_length is {data.max_length}, and every pair of {key} has more "
                 "tokens. Raise it, or put one sentence on each line."
             )
-        dropped = splits[name]["dropped"] | ({"too_long": total - kept} if kept < total else {})
-        splits[name] = splits[name] | {"pairs": kept, "dropped": dropped}
-
-    write("train", text.training())
-    if data.distilled:
-        write("distilled", text.distilled(), DISTILLED)
-    for name in text.auxiliary:
-        write(name, text.auxiliary_pairs(name), f"{name}-")
-    for split, pairs in text.held_out.items():
-        write_json(folder / f"{split}.json", pairs)
+        if count < len(pairs):
+            splits[name]["pairs"] = count
+            splits[name]["dropped"]["too_long"] = len(pairs) - count
+    for split, examples in text.held_out.items():
+        write_json(folder / f"{split}.json", examples)
     if text.words:
         text.words.write(folder)
-    description |= data.model_dump(include={"max_length", "vocab_size"})
-    description |= {"bleu_tokenizer": text.bleu_tokenizer}
-    description |= {"splits": splits, "digests": text.digests, "teacher": None}
-    description["reader_version"] = READER_VERSION
+    description |= data.model_dump(include={"max_length", "vocab_size"}) | {
+        "bleu_tokenizer": text.bleu_tokenizer,
+        "splits": splits,
+        "digests": text.digests,
+        "teacher": None,
+        "reader_version": READER_VERSION,
+    }
     for given in text.given.values():
         description |= given.copy_into(folder)
     write_json(folder / "dataset.json", description)
 
 
-def _encoded(
-    pairs: Iterator[Pair], total: int, source: Source, vocabulary: Vocabulary, watch: Watcher
+def _vocabulary_model(text: Text) -> bytes:
+    """Return the SentencePiece model: a given one, one trained earlier, or else a new one."""
+    if text.vocab:
+        return text.vocab.read_bytes()
+    size = text.data.vocab_size
+    train = train_adjusted_vocabulary if size == DEFAULT_VOCAB_SIZE else train_vocabulary
+    return text.vocabulary_model or train(text.vocabulary_sample(), size)
+
+
+def _encode_pairs(
+    pairs: Spool[Pair], source: Source, vocabulary: Vocabulary, watch: Watcher
 ) -> Iterator[tuple[list[int], list[int]]]:
     done = 0
-    while chunk := list(islice(pairs, CHUNK)):
+    for chunk in batched(pairs, CHUNK):
         sources, targets = zip(*chunk, strict=True)
         yield from zip(source.encode(sources, vocabulary), vocabulary.encode(targets), strict=True)
-        watch(Progress("prepare", done := done + len(chunk), total))
+        done += len(chunk)
+        watch(Progress("prepare", done, len(pairs)))

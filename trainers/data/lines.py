@@ -34,6 +34,10 @@ class Segment(NamedTuple):
 class _Placeholder(str):
     """An empty side that tells, by its identity, why it is empty."""
 
+    def __reduce__(self) -> str:
+        """Pickle by the constant's name, so that the identity survives a `Spool`."""
+        return "MISCUT" if self is MISCUT else "MERGED"
+
 
 MISCUT: str = _Placeholder()
 """Each side of a row whose fields cannot be told apart, as with a tab in a sentence.

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from trainers.data.pairs import RANGE, wording
 from trainers.data.readers import TABLES, read_side
 from trainers.data.sentences import normalised
 from trainers.data.settings import Data
+from trainers.data.spool import Spool, spool
 from trainers.errors import InputError
 from trainers.files import name_of, read_json, write_json
 
@@ -73,71 +75,88 @@ def _vector(fields: list[bytes], path: Path, number: int) -> NDArray[np.float32]
         ) from None
 
 
+@dataclass(frozen=True)
 class GivenVectors:
-    key = "vectors"
+    """The word vectors of `data.vectors`, by language."""
 
-    def __init__(self, paths: dict[str, Path]) -> None:
-        self._languages = {language: read_vec(path) for language, path in paths.items()}
-        widths = {paths[code]: own.vectors.shape[1] for code, own in self._languages.items()}
-        if len(set(widths.values())) > 1:
-            found = ", ".join(f"{path} has {width}" for path, width in widths.items())
-            raise InputError(f"The widths differ: {found}. Give vectors of one aligned space.")
-        contents = {
-            language: (words, hashlib.sha256(vectors.tobytes()).hexdigest())
-            for language, (words, vectors) in self._languages.items()
-        }
-        self.digest = name_of(contents)
+    languages: dict[str, WordVectors]
+    digest: str
 
     def write(self, folder: Path) -> None:
-        for language, (words, vectors) in self._languages.items():
+        for language, (words, vectors) in self.languages.items():
             write_json(stored_file(folder, language, "json"), words)
             np.save(stored_file(folder, language, "npy"), vectors)
 
 
-class Monolingual:
-    key = "monolingual"
+def load_vectors(paths: dict[str, Path]) -> GivenVectors:
+    """Read each language's word vectors, which must have one width."""
+    languages = {language: read_vec(path) for language, path in paths.items()}
+    widths = {paths[language]: table.vectors.shape[1] for language, table in languages.items()}
+    if len(set(widths.values())) > 1:
+        listing = ", ".join(f"{path} has {width}" for path, width in widths.items())
+        raise InputError(f"The widths differ: {listing}. Give vectors of one aligned space.")
+    contents = {
+        language: (words, hashlib.sha256(vectors.tobytes()).hexdigest())
+        for language, (words, vectors) in languages.items()
+    }
+    return GivenVectors(languages, name_of(contents))
 
-    def __init__(self, data: Data, held_out: Collection[str], notes: Notes) -> None:
-        """`held_out` has the `wording` of each sentence of validation and test."""
-        self._paths, self._encoding = data.monolingual or {}, data.encoding
-        self._held_out, self._target = held_out, data.target
-        self._normalises = data.normalise
-        self.digest = name_of({code: self._checked(code, notes) for code in self._paths})
+
+@dataclass(frozen=True)
+class Monolingual:
+    """The sentences of `data.monolingual`, by language."""
+
+    languages: dict[str, Spool[str]]
+    digest: str
 
     def write(self, folder: Path) -> None:
-        for language in self._paths:
+        for language, sentences in self.languages.items():
             with stored_file(folder, language, "txt").open("w", encoding="utf-8") as file:
-                file.writelines(f"{line}\n" for line in self._sentences(language, Counter()))
+                file.writelines(f"{sentence}\n" for sentence in sentences)
 
-    def _checked(self, language: str, notes: Notes) -> str:
-        digest, counts = hashlib.sha256(), Counter[str]()
-        for sentence in self._sentences(language, counts):
-            digest.update(f"{sentence}\n".encode())
-        if not counts["kept"]:
+
+def load_monolingual(data: Data, held_out_keys: Collection[str], notes: Notes) -> Monolingual:
+    """Read `data.monolingual`, less the sentences whose `wording` is in `held_out_keys`."""
+    languages = {}
+    digests = {}
+    for language, paths in (data.monolingual or {}).items():
+        dropped = Counter[str]()
+        all_sentences = _read_sentences(paths, language, data)
+        sentences = spool(_without_held_out(all_sentences, held_out_keys, dropped))
+        if not sentences:
             raise InputError(f"{language} has no sentences that are not held out. Check the path.")
         notes.examples.append(
-            f"data.monolingual.{language}: {counts['kept']:,} sentences, without "
-            f"{counts['held out']:,} of validation or test."
+            f"data.monolingual.{language}: {len(sentences):,} sentences, without "
+            f"{dropped['held_out']:,} of validation or test."
         )
-        return digest.hexdigest()
+        digest = hashlib.sha256()
+        for sentence in sentences:
+            digest.update(f"{sentence}\n".encode())
+        languages[language] = sentences
+        digests[language] = digest.hexdigest()
+    return Monolingual(languages, name_of(digests))
 
-    def _sentences(self, language: str, counts: Counter[str]) -> Iterator[str]:
-        paths = self._paths[language]
-        for path in paths if isinstance(paths, tuple) else [paths]:
-            MULTI30K.fetch(path, [language])
-            file = locate_side(path, language)
-            if suffix_of(file) in TABLES:  # whose rows would never equal a held-out sentence
-                raise InputError(f"{file} is a table. Give plain text, with a sentence a line.")
-            for sentence, *_ in read_side(file, self._encoding):
-                if sentence == RANGE:
-                    continue
-                if self._normalises and language != self._target:
-                    sentence = normalised(sentence)
-                if wording(sentence) in self._held_out:
-                    counts["held out"] += bool(sentence)
-                elif sentence:
-                    counts["kept"] += 1
-                    yield sentence
+
+def _read_sentences(paths: Path | tuple[Path, ...], language: str, data: Data) -> Iterator[str]:
+    normalise = data.normalise and language != data.target
+    for path in paths if isinstance(paths, tuple) else [paths]:
+        MULTI30K.fetch(path, [language])
+        file = locate_side(path, language)
+        if suffix_of(file) in TABLES:  # whose rows would never equal a held-out sentence
+            raise InputError(f"{file} is a table. Give plain text, with a sentence a line.")
+        for sentence, *_ in read_side(file, data.encoding):
+            if sentence != RANGE:
+                yield normalised(sentence) if normalise else sentence
+
+
+def _without_held_out(
+    sentences: Iterator[str], held_out_keys: Collection[str], dropped: Counter[str]
+) -> Iterator[str]:
+    for sentence in filter(None, sentences):
+        if wording(sentence) in held_out_keys:
+            dropped["held_out"] += 1
+        else:
+            yield sentence
 
 
 def stored_vectors(folder: Path, language: str) -> WordVectors:

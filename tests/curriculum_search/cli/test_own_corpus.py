@@ -27,7 +27,7 @@ from trainers.config.recipe import Recipe
 from trainers.data.corpus import SOURCE, TARGET
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
-from trainers.data.text import Text
+from trainers.data.loading import load_text
 from trainers.data.vocabulary import END, PAD, UNKNOWN
 from trainers.errors import InputError
 from trainers.inputs import read_text
@@ -160,13 +160,15 @@ def test_a_vocabulary_with_sentencepieces_own_ids_is_used(tmp_path, store):
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(text), model_prefix=tmp_path / "own", vocab_size=90, minloglevel=2
     )
-    vocabulary = prepare(Text(data_in(tmp_path, vocab=tmp_path / "own.model")), store).vocabulary
+    vocabulary = prepare(
+        load_text(data_in(tmp_path, vocab=tmp_path / "own.model")), store
+    ).vocabulary
     encoded = vocabulary.encode(text)
     assert len(vocabulary) == 91 and vocabulary.decode(encoded) == text
     assert not {PAD, UNKNOWN, END} & {token for tokens in encoded for token in tokens[:-1]}
     assert UNKNOWN in vocabulary.encode(["你"])[0]
     with pytest.raises(InputError, match=r"data\.vocab: .* not a SentencePiece model"):
-        Text(data_in(tmp_path, vocab=tmp_path / "own.vocab"))
+        load_text(data_in(tmp_path, vocab=tmp_path / "own.vocab"))
 
 
 @pytest.mark.parametrize(

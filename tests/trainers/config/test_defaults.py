@@ -12,8 +12,8 @@ from tests.support import FIXTURES, tiny_recipe, tiny_space, write_table
 from trainers.config.file import RecipeFile
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
+from trainers.data.loading import load_text
 from trainers.data.settings import Data
-from trainers.data.text import Text
 from trainers.errors import InputError
 from trainers.inputs import check_fit
 
@@ -23,7 +23,7 @@ FORMAT_1 = FIXTURES / "format-1-defaults.json"
 
 def text_of(folder, train, valid=TOY[280:], **settings):
     paths = {"train": write_table(folder / "a", train), "valid": write_table(folder / "b", valid)}
-    return Text(Data(source="xx", target="yy", vocab_size=400, **paths | settings))
+    return load_text(Data(source="xx", target="yy", vocab_size=400, **paths | settings))
 
 
 def test_sources_of_validation_and_test_leave_training_however_they_are_typed(tmp_path):

@@ -6,15 +6,15 @@ from curriculum_search.space.corpus import check_text
 from curriculum_search.space.space import Space
 from tests.support import data_in, low_resource, tiny_space, write_table
 from trainers.data.dataset import prepare
+from trainers.data.loading import load_text
 from trainers.data.pairs import wording
 from trainers.data.settings import Data, Pairing
-from trainers.data.text import Text
 from trainers.data.vocabulary import Vocabulary, train_vocabulary
 from trainers.errors import InputError
 
 
 def sample(folder, **changes):
-    return list(Text(data_in(folder, **changes)).training())
+    return list(load_text(data_in(folder, **changes)).training())
 
 
 def test_a_sample_has_just_enough_target_words_and_follows_its_seed(tmp_path):
@@ -37,20 +37,25 @@ def test_a_target_without_spaces_is_counted_in_characters(tmp_path):
         tmp_path / "en-zh.tsv", [(f"number {n}", f"第{n}号句子") for n in range(10, 99)]
     )
     assert (
-        len(list(Text(Data(source="en", target="zh", train=table, sample_tokens=60)).training()))
+        len(
+            list(
+                load_text(Data(source="en", target="zh", train=table, sample_tokens=60)).training()
+            )
+        )
         == 10
     )
 
 
 def test_a_sample_larger_than_its_corpus_is_remarked_on(tmp_path):
     assert (
-        "the whole of data.train" in Text(data_in(tmp_path, sample_tokens=10**6)).notes.warnings[-1]
+        "the whole of data.train"
+        in load_text(data_in(tmp_path, sample_tokens=10**6)).notes.warnings[-1]
     )
 
 
 def test_auxiliary_corpora_lose_the_sentences_of_the_sample_and_of_validation_and_test(tmp_path):
     data = data_in(tmp_path, sample_tokens=500)
-    alone = Text(data)
+    alone = load_text(data)
     sampled, valid, test = list(alone.training()), *alone.held_out.values()
     own = [(f"source {n}", f"target {n}") for n in range(3)]
     leaks = [
@@ -62,18 +67,18 @@ def test_auxiliary_corpora_lose_the_sentences_of_the_sample_and_of_validation_an
     table = write_table(tmp_path / "corpus.tsv", [*leaks, *own, (valid[1][0], "e")])
     auxiliary = [Pairing(source="aa", target="yy", train=table)]
 
-    text = Text(data, auxiliary=auxiliary)
-    assert list(text.auxiliary_pairs("pretrain.corpora.0")) == own
+    text = load_text(data, auxiliary=auxiliary)
+    assert list(text.corpora["pretrain.corpora.0"]) == own
     assert text.splits["pretrain.corpora.0"]["dropped"] == {"sampled_or_held_out": 5}
     assert list(
-        Text(data_in(tmp_path), auxiliary=auxiliary).auxiliary_pairs("pretrain.corpora.0")
+        load_text(data_in(tmp_path), auxiliary=auxiliary).corpora["pretrain.corpora.0"]
     ) == [
         leaks[0],
         *own,
     ]
     with pytest.raises(InputError, match=r"pretrain\.corpora\.0: Each of its pairs"):
         write_table(table, leaks)
-        Text(data, auxiliary=auxiliary)
+        load_text(data, auxiliary=auxiliary)
 
 
 def test_a_vowel_sign_makes_another_sentence():
@@ -95,9 +100,9 @@ def test_an_auxiliary_corpus_in_another_encoding_is_told_its_own_key(tmp_path):
     (table := tmp_path / "de.tsv").write_bytes("Größe\tsize\n".encode("cp1252"))
     corpus = {"source": "de", "target": "yy", "train": table}
     with pytest.raises(InputError, match=r"pretrain\.corpora\.0: .* that corpus's encoding"):
-        Text(data_in(tmp_path), auxiliary=[Pairing(**corpus)])
-    text = Text(data_in(tmp_path), auxiliary=[Pairing(**corpus, encoding="cp1252")])
-    assert list(text.auxiliary_pairs("pretrain.corpora.0")) == [("Größe", "size")]
+        load_text(data_in(tmp_path), auxiliary=[Pairing(**corpus)])
+    text = load_text(data_in(tmp_path), auxiliary=[Pairing(**corpus, encoding="cp1252")])
+    assert list(text.corpora["pretrain.corpora.0"]) == [("Größe", "size")]
 
 
 @pytest.mark.slow
@@ -105,7 +110,7 @@ def test_czech_is_not_drowned_in_the_vocabulary(corpora, tmp_path):
     text = check_text(Space.load("multi30k-low-resource", corpora))
     pairs = [
         *text.training(),
-        *(pair for name in text.auxiliary for pair in text.auxiliary_pairs(name)),
+        *(pair for name in text.auxiliary for pair in text.corpora[name]),
     ]
     pooled = (side for pair in random.Random(0).sample(pairs, 20_000) for side in pair)
     czech, tokens = [source for source, _ in text.held_out["valid"]], []

@@ -11,9 +11,9 @@ from trainers.data.corpus import SOURCE, TARGET
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
 from trainers.data.lines import read_lines
+from trainers.data.loading import load_text
 from trainers.data.order import BatchOrder, shuffled
 from trainers.data.settings import Data
-from trainers.data.text import Text
 from trainers.data.vocabulary import train_adjusted_vocabulary, train_vocabulary
 from trainers.errors import InputError
 from trainers.inputs import check_fit
@@ -32,7 +32,7 @@ def test_only_training_loses_pairs(tmp_path, store):
         for language, extra in (("xx", "\n" + "ta " * 50 + f"{split}\n"), ("yy", "el\nel\n")):
             path = tmp_path / f"{split}.{language}"
             path.write_text(path.read_text() + extra)
-    dataset = prepare(Text(data), store)
+    dataset = prepare(load_text(data), store)
     assert dataset.splits["train"]["pairs"] == len(dataset.corpus) == 400
     assert dataset.splits["train"]["dropped"] == {"empty": 1, "too_long": 1}
     assert len(dataset.held_out("valid")[0]) == len(dataset.held_out("test")[0]) == 32
@@ -41,23 +41,25 @@ def test_only_training_loses_pairs(tmp_path, store):
 @pytest.mark.parametrize("size", [100, 9000])
 def test_a_vocabulary_size_that_cannot_work_gets_one_that_does(tmp_path, store, size):
     with pytest.raises(InputError, match=r"Use at (least|most) \d+") as error:
-        prepare(Text(data_in(tmp_path, vocab_size=size)), store)
+        prepare(load_text(data_in(tmp_path, vocab_size=size)), store)
     advised = int(str(error.value).split()[-1].rstrip("."))
-    assert len(prepare(Text(data_in(tmp_path, vocab_size=advised)), store).vocabulary) == advised
+    assert (
+        len(prepare(load_text(data_in(tmp_path, vocab_size=advised)), store).vocabulary) == advised
+    )
 
 
 def test_the_default_vocabulary_shrinks_to_the_most_that_a_small_corpus_fills(tmp_path, store):
     files = data_in(tmp_path).model_dump(exclude={"vocab_size"})
-    size = len(prepare(Text(Data(**files)), store).vocabulary)
+    size = len(prepare(load_text(Data(**files)), store).vocabulary)
     with pytest.raises(InputError, match=f"Use at most {size}"):
-        prepare(Text(Data(**files, vocab_size=size + 1)), store)
+        prepare(load_text(Data(**files, vocab_size=size + 1)), store)
 
 
 def test_the_default_vocabulary_grows_for_a_script_with_more_characters(tmp_path, store):
     characters = "".join(map(chr, range(0x4E00, 0x4E00 + 4000)))
     pairs = [(f"ta {start}", characters[start : start + 8]) for start in range(0, 4000, 4)]
     data = Data(source="xx", target="yy", train=write_table(tmp_path / "a.tsv", pairs))
-    vocabulary = prepare(Text(data), store).vocabulary
+    vocabulary = prepare(load_text(data), store).vocabulary
     assert len(vocabulary) > 259 + 3900
     assert len(vocabulary.encode_one(characters[:8])) <= 10  # as bytes, it would have 24
 
@@ -69,7 +71,7 @@ def test_a_size_that_the_text_fills_is_not_adjusted():
 
 def test_changed_text_is_refused_by_its_digest(tmp_path):
     with pytest.raises(InputError, match="not what the recipe was exported with"):
-        Text(data_in(tmp_path, digests={"valid": "0"}))
+        load_text(data_in(tmp_path, digests={"valid": "0"}))
 
 
 def test_the_encoded_corpus_is_the_text(dataset):
@@ -127,7 +129,7 @@ def test_east_asian_text_is_kept_scored_and_measured_as_it_is(
     ]
     table = write_table(tmp_path / f"en-{target}.tsv", pairs)
     data = Data(source="en", target=target, train=table, vocab_size=400)
-    dataset = prepare(Text(data), store)
+    dataset = prepare(load_text(data), store)
     references = [reference for (reference,) in dataset.held_out("valid")[1]]
     assert dataset.vocabulary.decode(dataset.vocabulary.encode(references)) == references
     scores = Scorer(list(zip(references)), dataset.bleu_tokenizer).scores(
@@ -145,7 +147,7 @@ def test_east_asian_text_is_kept_scored_and_measured_as_it_is(
 def test_without_valid_pairs_are_held_out_evenly_and_leave_no_copy_in_training(tmp_path):
     pairs = sorted(islice(demo_pairs("train"), 2000), key=lambda pair: len(pair[0]))
     table = write_table(tmp_path / "a.tsv", pairs + pairs)
-    text = Text(Data(source="xx", target="yy", train=table))
+    text = load_text(Data(source="xx", target="yy", train=table))
     valid, training = text.held_out["valid"], set(text.training())
     assert len(valid) == 100 and not training & set(valid) and training | set(valid) == set(pairs)
     assert 35 < sum(pair in valid for pair in pairs[:1000]) < 65
@@ -174,4 +176,4 @@ def test_mecab_parts_words(tokenizer, sentence):
 @pytest.mark.skipif(find_spec("ipadic") is not None, reason="the extra is installed")
 def test_mecab_without_its_extra_is_refused_before_any_training(tmp_path):
     with pytest.raises(InputError, match=r"data.bleu_tokenizer: .* the extra \[ja\]"):
-        Text(data_in(tmp_path, bleu_tokenizer="ja-mecab"))
+        load_text(data_in(tmp_path, bleu_tokenizer="ja-mecab"))

@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
+from trainers.data.loading import load_text
 from trainers.data.settings import Data
-from trainers.data.text import Text
 from trainers.errors import InputError
 
 PAIRS = [
@@ -153,7 +153,7 @@ def text_of(tmp_path):
         path = tmp_path / name
         file = next((up for up in path.parents if up.suffix == ".zip"), path)
         file.write_bytes(content.encode() if isinstance(content, str) else content)
-        text = Text(
+        text = load_text(
             Data(
                 **{
                     "source": "de",
@@ -190,9 +190,9 @@ def test_no_format_loses_or_shifts_a_sentence(tmp_path_factory, name, pairs):
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     expected = [tuple(own.replace("\n", " ").strip() for own in pair) for pair in pairs]
     assert (
-        Text(Data(source="de", target="en", train=path, valid=path, drop_overlap=False)).held_out[
-            "valid"
-        ]
+        load_text(
+            Data(source="de", target="en", train=path, valid=path, drop_overlap=False)
+        ).held_out["valid"]
         == expected
     )
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from tests.support import write_table
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
+from trainers.data.loading import load_text
 from trainers.data.sentences import encoded_parts, joined, normalised, sentences_of
 from trainers.data.settings import Data
-from trainers.data.text import Text
 from trainers.decoding.methods import NAT, Beam
 from trainers.decoding.repeats import mergeable_tokens, without_stutter
 from trainers.decoding.sequences import batches_by_length
@@ -111,6 +111,6 @@ def test_the_targets_say_which_words_repeat(tmp_path, store):
     ]
     pairs += [("ta ta ta", "el el")]  # a typing error, and the source's repeats do not count
     data = Data(source="xx", target="yy", train=write_table(tmp_path / "a", pairs), vocab_size=560)
-    dataset = prepare(Text(data), store)
+    dataset = prepare(load_text(data), store)
     words = [dataset.vocabulary.pieces()[token] for token in dataset.doubled]
     assert "▁sehr" in words and not {"▁el", "▁ta"} & {*words}

@@ -8,9 +8,9 @@ import pytest
 
 from tests.support import write_table
 from tests.trainers.data.small_corpora import PAIRS, THREE, TOY, read
+from trainers.data.loading import load_text
 from trainers.data.pairs import kept, rows_of
 from trainers.data.settings import Data
-from trainers.data.text import Text
 from trainers.errors import InputError
 
 
@@ -66,10 +66,10 @@ def test_scripts_show_a_swap_between_languages_that_the_identifier_lacks(tmp_pat
 def test_a_split_that_is_swapped_against_training_is_refused(tmp_path, split):
     train = write_table(tmp_path / "a.tsv", TOY[:25])
     data = {"source": "xx", "target": "yy", "train": train}
-    text = Text(Data(**data, **{split: write_table(tmp_path / "b.tsv", TOY[25:])}))
+    text = load_text(Data(**data, **{split: write_table(tmp_path / "b.tsv", TOY[25:])}))
     assert text.held_out[split] == TOY[25:]
     with pytest.raises(InputError, match=f"data.{split}: its sources look like the targets"):
-        Text(Data(**data, **{split: write_table(tmp_path / "c.tsv", swapped(TOY[25:]))}))
+        load_text(Data(**data, **{split: write_table(tmp_path / "c.tsv", swapped(TOY[25:]))}))
 
 
 def write_wmt24(path, pairs, marks):
@@ -159,8 +159,8 @@ def test_a_miscut_row_keeps_its_line_in_data_distilled(tmp_path):
     rows = [*TOY[:3], ("ta", "kika", "el bede"), *TOY[3:30]]
     train, valid = write_table(tmp_path / "a", rows), write_table(tmp_path / "b", TOY[30:])
     distilled = write_table(tmp_path / "c", [[row[0].upper()] for row in rows])
-    text = Text(Data(source="xx", target="yy", train=train, valid=valid, distilled=distilled))
-    assert list(text.distilled()) == [(source, source.upper()) for source, _ in TOY[:30]]
+    text = load_text(Data(source="xx", target="yy", train=train, valid=valid, distilled=distilled))
+    assert list(text.corpora["distilled"]) == [(source, source.upper()) for source, _ in TOY[:30]]
 
 
 def test_a_column_that_only_some_rows_have_must_be_named(tmp_path):

@@ -7,8 +7,8 @@ import pytest
 from tests.support import write_table
 from tests.trainers.data.small_corpora import PAIRS
 from trainers.data.demo import demo_pairs
+from trainers.data.loading import load_text
 from trainers.data.settings import Data
-from trainers.data.text import Text
 from trainers.errors import InputError
 
 VERSES = list(islice(demo_pairs("train"), 300))
@@ -23,7 +23,9 @@ def write_sides(prefix, pairs, endings=("xx", "yy")):
 
 def text_of(train, **settings):
     valid = write_sides(train.parent / "valid", [("v", "V")])
-    return Text(Data(**{"source": "xx", "target": "yy", "train": train, "valid": valid} | settings))
+    return load_text(
+        Data(**{"source": "xx", "target": "yy", "train": train, "valid": valid} | settings)
+    )
 
 
 @pytest.mark.parametrize("blank", [lambda a, b: (a, ""), lambda a, b: ("", b)])
@@ -78,7 +80,7 @@ def test_a_range_in_one_reference_joins_the_source_and_every_reference(tmp_path)
 def test_data_distilled_keeps_its_lines_and_gives_no_half_of_a_range(tmp_path):
     train = write_sides(tmp_path / "bible", [("a", "A B"), ("b", "<range>"), LAST])
     distilled = write_table(tmp_path / "distilled", [["one"], ["two"], ["three"]])
-    assert list(text_of(train, distilled=distilled).distilled()) == [("z", "three")]
+    assert list(text_of(train, distilled=distilled).corpora["distilled"]) == [("z", "three")]
 
 
 def test_a_range_is_no_monolingual_sentence(tmp_path):
@@ -91,4 +93,4 @@ def test_swapped_files_are_refused_after_a_missing_testament(tmp_path):
     write_sides(tmp_path / "bible", [("", "")] * 500 + PAIRS, ("one", "two"))
     train = {"source": tmp_path / "bible.two", "target": tmp_path / "bible.one"}
     with pytest.raises(InputError, match="Swap them"):
-        Text(Data(source="de", target="en", train=train))
+        load_text(Data(source="de", target="en", train=train))

@@ -17,7 +17,7 @@ from tests.pictures import feature_corpus
 from tests.support import FIXTURES, NO_TEACHER, TINY, tiny_values
 from trainers.config.file import RecipeFile
 from trainers.data.dataset import prepare
-from trainers.data.text import Text
+from trainers.data.loading import load_text
 from trainers.inputs import read_text
 from trainers.model.transformer import new_transformer
 from trainers.objectives import OBJECTIVES
@@ -120,7 +120,7 @@ def test_names_losses_and_gradients_are_the_pinned_ones(sources, case):
 def pin():
     pinned = json.loads(PINNED.read_text())
     with tempfile.TemporaryDirectory() as scratch:
-        text_dataset = prepare(Text("demo"), open_store(Path(scratch, "text")))
+        text_dataset = prepare(load_text("demo"), open_store(Path(scratch, "text")))
         sources = prepare_sources(text_dataset, Path(scratch, "features"))
         for case in CASES:
             measured = measure(case, sources)

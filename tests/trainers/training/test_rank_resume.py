@@ -11,7 +11,7 @@ import torch
 
 from tests.support import CHECKOUT, NO_TEACHER, tiny_recipe
 from trainers.data.dataset import prepare
-from trainers.data.text import Text
+from trainers.data.loading import load_text
 from trainers.pipeline.builders import _trainer
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
@@ -33,7 +33,7 @@ def run_rank(folder):
     """In each case, one rank cannot see any checkpoint, as behind a shared folder's cache."""
     torch.set_num_threads(1)
     store = open_store(folder / "store")
-    dataset, has_intact, found = prepare(Text("demo"), store), store.has_intact, {}
+    dataset, has_intact, found = prepare(load_text("demo"), store), store.has_intact, {}
     with process_group(f"file://{folder}/rendezvous") as group:
         for case, (seed, blind, lists) in CASES.items():
             is_blind = group.rank == blind
@@ -50,7 +50,7 @@ def run_rank(folder):
 
 @pytest.mark.slow
 def test_ranks_go_on_from_the_same_step_with_the_same_weights(tmp_path, store):
-    dataset = prepare(Text("demo"), store)
+    dataset = prepare(load_text("demo"), store)
     for seed, _, lists in CASES.values():
         Pipeline(recipe(seed), dataset, store).advance_student(10 if lists else 20)
     env = os.environ | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
