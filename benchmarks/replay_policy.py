@@ -21,7 +21,7 @@ import optuna
 from scipy import stats
 
 from benchmarks.record_table import SCALES, TABLES
-from curriculum_search.policy.cost import run_scales
+from curriculum_search.plan import run_scales
 from curriculum_search.policy.policy import Policy
 from curriculum_search.space.ranges import Choice
 from curriculum_search.space.sample import Params

@@ -20,9 +20,8 @@ from statistics import median_high, median_low
 from typing import Any, Self
 
 from curriculum_search.cluster.capacity import slots_on, wanted
-from curriculum_search.plan import longest_teacher, setup_cost, vocab_size
+from curriculum_search.plan import longest_teacher, run_scales, setup_cost, vocab_size
 from curriculum_search.policy.baselines import PAPER_NPD
-from curriculum_search.policy.cost import run_scales
 from curriculum_search.policy.final import reserved_seeds
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space

@@ -4,8 +4,14 @@ from pathlib import Path
 
 from curriculum_search.cli.console import say
 from curriculum_search.formatting import counted
-from curriculum_search.plan import longest_teacher, setup_cost, warnings
-from curriculum_search.policy.cost import Counts, run_scales, trial_counts
+from curriculum_search.plan import (
+    Counts,
+    longest_teacher,
+    run_scales,
+    setup_cost,
+    trial_counts,
+    warnings,
+)
 from curriculum_search.policy.settings import first_scale, settings_count
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec

@@ -203,7 +203,7 @@ def plan(
 def _lines(found: dict[str, Any]) -> list[str]:
     from curriculum_search.cli.announce import trials_in_words
     from curriculum_search.formatting import duration, size
-    from curriculum_search.policy.cost import Counts
+    from curriculum_search.plan import Counts
 
     if "stages" in found:
         lines = [f"{'from':>10} {'to':>10}  k"]

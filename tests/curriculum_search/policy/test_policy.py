@@ -6,8 +6,7 @@ from collections import Counter
 import pytest
 from optuna.trial import TrialState
 
-from curriculum_search.plan import plan
-from curriculum_search.policy.cost import trial_counts
+from curriculum_search.plan import plan, trial_counts
 from curriculum_search.policy.final import contenders, same_settings
 from curriculum_search.policy.policy import Policy
 from curriculum_search.policy.sampler import History, untried_choices
