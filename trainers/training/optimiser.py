@@ -9,7 +9,65 @@ from torch import Tensor
 from trainers.config.sections import Training
 from trainers.training.runtime import Runtime
 
-ADAM_STATE = "step", "exp_avg", "exp_avg_sq"
+MOMENTUM = 0.95
+NEWTON_SCHULZ_STEPS = 5
+QUINTIC = 3.4445, -4.7750, 2.0315
+
+
+def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """The matrices with each singular value brought near 1. [count, rows, columns]"""
+    if matrices.size(1) > matrices.size(2):
+        return orthogonalised(matrices.mT, dtype).mT
+    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
+    a, b, c = QUINTIC
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.to(matrices.dtype)
+
+
+class Muon:
+    """Muon (Jordan et al. 2024): momentum, made orthogonal, as the update of a matrix.
+
+    Matrices of one shape are updated together. torch's own Muon takes one at a time and always in
+    bf16, which many CPUs lack.
+    """
+
+    def __init__(self, matrices: Mapping[str, Tensor], dtype: torch.dtype) -> None:
+        names = defaultdict[torch.Size, list[str]](list)
+        for name, matrix in matrices.items():
+            names[matrix.shape].append(name)
+        self._dtype = dtype
+        self._by_shape = {group[0]: [matrices[name] for name in group] for group in names.values()}
+        self.momenta = {
+            name: group[0].new_zeros(len(group), *group[0].shape)
+            for name, group in self._by_shape.items()
+        }
+        """For each shape, by the name of its first matrix."""
+
+    @torch.no_grad()
+    def step(self, rate: Tensor, shrinkage: Tensor | None, overflowed: Tensor | None) -> None:
+        """Update the matrices, unless fp16 has overflowed. Weight decay takes `shrinkage` of each.
+
+        Nothing is written until every update has been computed, which may run out of memory.
+        """
+        pending = []
+        for name, matrices in self._by_shape.items():
+            rows, columns = matrices[0].shape
+            gradient = torch.stack([w.grad if w.grad is not None else 0 * w for w in matrices])
+            if overflowed is not None:  # decided on the device, as a CUDA graph needs
+                gradient = torch.where(overflowed > 0, self.momenta[name], gradient)
+            momentum = self.momenta[name].lerp(gradient, 1 - MOMENTUM)
+            nesterov = gradient.lerp_(momentum, MOMENTUM)
+            update = orthogonalised(nesterov, self._dtype) * (rate * max(rows / columns, 1) ** 0.5)
+            if shrinkage is not None:
+                update += shrinkage * torch.stack(matrices)
+            if overflowed is not None:
+                update *= overflowed == 0
+            pending.append((name, momentum, update.contiguous()))
+        for name, momentum, update in pending:
+            self.momenta[name].copy_(momentum)
+            torch._foreach_sub_(self._by_shape[name], update.unbind())
 
 
 class Optimiser(torch.optim.Optimizer):
@@ -39,15 +97,26 @@ class Optimiser(torch.optim.Optimizer):
         )
         # Tensors, not numbers: a number would be baked into the CUDA graphs.
         self.rate, self._muon_factor = (torch.zeros((), device=runtime.device) for _ in range(2))
-        self._adam.param_groups[0]["lr"], self._decay = self.rate, training.weight_decay
+        self._adam.param_groups[0]["lr"] = self.rate
+        self._decay = training.weight_decay
+        # AdamW would allocate its state in its first step, where running out of memory is too late.
+        for parameter in self._others.values():
+            self._adam.state[parameter] = {
+                "step": torch.zeros((), device=parameter.device),
+                "exp_avg": torch.zeros_like(parameter),
+                "exp_avg_sq": torch.zeros_like(parameter),
+            }
         self.restart(training)
 
     def step(self) -> None:  # type: ignore[override]
-        overflowed = vars(self._adam)["found_inf"] = getattr(self, "found_inf", None)
-        self._adam.step()
+        """Update all the weights or, if memory runs out, none, so that a step can be retried."""
+        overflowed = getattr(self, "found_inf", None)
         if self._muon.momenta:
             shrinkage = self.rate * self._decay if self._decay else None
             self._muon.step(self.rate * self._muon_factor, shrinkage, overflowed)
+        # Fused AdamW works in place and cannot run out of memory, so it goes last.
+        vars(self._adam)["found_inf"] = overflowed
+        self._adam.step()
 
     def restart(self, training: Training) -> None:
         self._muon_factor.fill_(training.muon_rate / training.learning_rate)
@@ -67,64 +136,10 @@ class Optimiser(torch.optim.Optimizer):
         }
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
-        """In place where there is a state: CUDA graphs hold its addresses."""
-        for name, weights in self._others.items():
-            for kind in ADAM_STATE:
-                empty = torch.empty_like(saved[f"{kind}/{name}"], device=weights.device)
-                self._adam.state[weights].setdefault(kind, empty)
+        """Load the state in place, since CUDA graphs hold its addresses."""
         for name, tensor in self.tensors().items():
             tensor.copy_(saved[name])
 
 
 def _is_in_a_layer(name: str) -> bool:
     return name.startswith(("encoder.", "decoder."))
-
-
-MOMENTUM = 0.95
-NEWTON_SCHULZ_STEPS = 5
-QUINTIC = 3.4445, -4.7750, 2.0315
-
-
-def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
-    """The matrices with each singular value brought near 1. [count, rows, columns]"""
-    if matrices.size(1) > matrices.size(2):
-        return orthogonalised(matrices.mT, dtype).mT
-    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
-    a, b, c = QUINTIC
-    for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.to(matrices.dtype)
-
-
-class Muon:
-    """Matrices of one shape are updated together."""
-
-    def __init__(self, matrices: Mapping[str, Tensor], dtype: torch.dtype) -> None:
-        names = defaultdict[torch.Size, list[str]](list)
-        for name, matrix in matrices.items():
-            names[matrix.shape].append(name)
-        self._dtype = dtype
-        self._alike = {own[0]: [matrices[name] for name in own] for own in names.values()}
-        self.momenta = {
-            name: alike[0].new_zeros(len(alike), *alike[0].shape)
-            for name, alike in self._alike.items()
-        }
-        """For each shape, by the name of its first matrix."""
-
-    @torch.no_grad()
-    def step(self, rate: Tensor, shrinkage: Tensor | None, overflowed: Tensor | None) -> None:
-        """`shrinkage` is the share that weight decay takes. After an overflow nothing changes."""
-        for name, alike in self._alike.items():
-            momentum, (rows, columns) = self.momenta[name], alike[0].shape
-            gradient = torch.stack([w.grad if w.grad is not None else 0 * w for w in alike])
-            if overflowed is not None:  # decided on the device, as a CUDA graph needs
-                gradient = torch.where(overflowed > 0, momentum, gradient)
-            momentum.lerp_(gradient, 1 - MOMENTUM)
-            nesterov = gradient.lerp_(momentum, MOMENTUM)
-            update = orthogonalised(nesterov, self._dtype) * (rate * max(rows / columns, 1) ** 0.5)
-            if shrinkage is not None:
-                update += shrinkage * torch.stack(alike)
-            if overflowed is not None:
-                update *= overflowed == 0
-            torch._foreach_sub_(alike, update.contiguous().unbind())

@@ -1,5 +1,6 @@
 """What a GPU needs of the step, as far as a CPU can show it."""
 
+import itertools
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from trainers.objectives import OBJECTIVES
 from trainers.training.batches import Batches
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.loop import STEPS_AHEAD, prefetched
+from trainers.training.optimiser import orthogonalised
 from trainers.training.runtime import Runtime, _set_up_process, compiler, default_device
 from trainers.training.step import Stepper, _warn_of_graphs
 from trainers.training.stepper_cache import stepper_for
@@ -195,6 +197,29 @@ def test_graphs_train_as_eager_steps_do_also_after_a_late_capture_fails(
     monkeypatch.setattr("tests.imitated_cuda.WAITS_FOR_DEVICE", {"embedding_dense_backward"})
     assert_same_steps([[4, "N"], [4, "N"], [1]])
     assert "not permitted" in graphed.graph_failure
+
+
+@pytest.mark.parametrize("failing_call", [1, 2])
+def test_a_warm_up_that_runs_out_of_memory_in_muon_updates_the_weights_once(
+    dataset, monkeypatch, failing_call
+):
+    """Muon orthogonalises each shape of matrix in turn, so it can fail with some of them done."""
+    eager = Run(dataset)
+    expected_losses = eager.plain_losses()
+    imitate_cuda(monkeypatch)
+    calls = itertools.count(1)
+
+    def orthogonalise_or_fail(matrices, dtype):
+        if next(calls) == failing_call:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return orthogonalised(matrices, dtype)
+
+    monkeypatch.setattr("trainers.training.optimiser.orthogonalised", orthogonalise_or_fail)
+    graphed = Run(dataset)
+    stepper = graphed.stepper(replace(PLAIN, graphed=True))
+    assert graphed.losses(stepper) == expected_losses
+    assert "out of memory" in stepper.graph_failure
+    torch.testing.assert_close(graphed.model.state_dict(), eager.model.state_dict(), rtol=0, atol=0)
 
 
 def limit_rows(model, most):
