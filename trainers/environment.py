@@ -13,6 +13,8 @@ from typing import Any
 from trainers.errors import InputError
 from trainers.files import name_of
 
+NO_FOREIGN_CODE = {"trust_remote_code": False, "local_files_only": True}
+
 
 def usable_cores() -> int:
     """Those that this process is pinned to, and of them, as many as Slurm has allocated."""
@@ -33,9 +35,6 @@ def processor() -> str:
     first = described.read_text().partition("\n\n")[0] if described.exists() else platform.node()
     facts = re.findall(r"^(?:model|cpu family|flags|Features|CPU part).*", first, re.MULTILINE)
     return name_of(facts or first)
-
-
-NO_FOREIGN_CODE = {"trust_remote_code": False, "local_files_only": True}
 
 
 def require_extra(extra: str, module: str, needed_by: str) -> None:

@@ -11,7 +11,6 @@ from trainers.caching import cached_property
 from trainers.config.file import RecipeFile, value_at, with_value
 from trainers.config.recipe import NOT_OURS, OTHER_SIZE, Recipe
 from trainers.config.registry import SCHEDULE_KEYS
-from trainers.data.demo import DEMO
 from trainers.data.languages import code_of
 from trainers.data.settings import START_FILE, Data
 from trainers.data.sources.base import VectorDescription
@@ -95,7 +94,7 @@ def given_start(recipes: Sequence[Recipe]) -> StartFiles | None:
     if not folder:
         return None
     files = ModelFiles(folder)
-    data = DEMO if first.data == "demo" else first.data
+    data = first.data_settings
     _check_languages(files, data)
     vocabularies = [data.vocab] if data.vocab else []
     if first.teacher.path and (first.teacher.path / VOCABULARY_FILE).exists():
@@ -178,7 +177,7 @@ def given_teacher(recipes: Sequence[Recipe]) -> GivenFiles | None:
     """Check the teacher against every recipe that will use it. They share their files."""
     first = recipes[0]
     path, prompt = first.teacher.path, first.teacher.prompt
-    data = DEMO if first.data == "demo" else first.data
+    data = first.data_settings
     warm_started = [recipe.model for recipe in recipes if recipe.copies_teacher]
     if path and is_hugging_face(path):
         if warm_started:

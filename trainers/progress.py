@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 Point = dict[str, float]
 """One place on a model's curves: `step`, and whatever was measured there."""
+BEAT_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,6 @@ Watcher = Callable[[Progress], None]
 
 def unwatched(progress: Progress) -> None:
     """The watcher that does nothing."""
-
-
-BEAT_SECONDS = 2
 
 
 class Heartbeat:

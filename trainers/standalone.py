@@ -99,8 +99,11 @@ def claimed(folder: Path, store: str | None, version: int) -> Iterator[None]:
 
 
 def require_own(folder: Path, graph: Graph, dataset: str) -> None:
-    own = (name_of(identity, dataset) for identity in _identities(graph))
-    if (folder / DESCRIPTION).exists() and ModelDescription.read(folder).identity not in own:
+    """Refuse a folder that holds the model of another recipe or dataset."""
+    # The first releases counted settings without effect in a model's identity.
+    identities = graph.identity, graph.identity_under(graph.as_written)
+    accepted = {name_of(identity, dataset) for identity in identities}
+    if (folder / DESCRIPTION).exists() and ModelDescription.read(folder).identity not in accepted:
         raise InputError(f"{folder} holds the model of another recipe. Choose another --out.")
 
 
@@ -147,8 +150,3 @@ def recipe_version(folder: Path) -> int | None:
     if (folder / DESCRIPTION).exists():
         return 1 if ModelDescription.read(folder).version == 1 else None
     return 1 if (folder / LOCK).exists() else None
-
-
-def _identities(graph: Graph) -> tuple[str, ...]:
-    """Those that a folder of this model may have. The first ones counted unused settings too."""
-    return graph.identity, graph.identity_under(graph.as_written)

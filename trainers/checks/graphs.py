@@ -190,9 +190,9 @@ def _copies(tensors: Mapping[str, Tensor], *prefixes: str) -> dict[str, Tensor]:
 def _relative_gap(
     before: Mapping[str, Tensor], actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]
 ) -> float:
-    """The distance from `actual` to `expected`, as a share of that from `before`, or from zero."""
+    """The distance from `actual` to `expected`, as a share of that from `before`."""
     error = torch.cat([(actual[name] - expected[name]).flatten() for name in expected])
-    change = torch.cat([(expected[name] - before.get(name, 0)).flatten() for name in expected])
+    change = torch.cat([(expected[name] - before[name]).flatten() for name in expected])
     # After an overflow in fp16, neither has moved.
     return float((error.norm() / change.norm().clamp(min=1e-12)).nan_to_num(nan=torch.inf))
 

@@ -25,6 +25,17 @@ from trainers.plugins import Plugin
 
 MAX_BYTES = 1 << 20
 S = TypeVar("S", bound=BaseModel)
+DATA_PATHS = [
+    "train",
+    "valid",
+    "test",
+    "distilled",
+    "vocab",
+    "vectors",
+    "monolingual",
+    "images",
+    "features",
+]
 
 
 @dataclass
@@ -219,19 +230,6 @@ def _expected(detail: ErrorDetails) -> str:
 def _shown(value: object) -> str:
     text = "nothing" if value is None else repr(value)
     return text if len(text) <= 60 else f"{text[:60]}…"
-
-
-DATA_PATHS = [
-    "train",
-    "valid",
-    "test",
-    "distilled",
-    "vocab",
-    "vectors",
-    "monolingual",
-    "images",
-    "features",
-]
 
 
 def anchor_paths(file: RecipeFile, data_folder: Path, own_folder: Path) -> None:

@@ -18,6 +18,7 @@ from trainers.config.sections import (
     Training,
 )
 from trainers.curriculum.schedule import N, Schedule, Targets
+from trainers.data.demo import DEMO
 from trainers.data.settings import Data
 from trainers.model.config import ModelConfig
 from trainers.settings import (
@@ -103,8 +104,13 @@ class Recipe(Settings):
         return self
 
     @property
+    def data_settings(self) -> Data:
+        """The `data` section, with `demo` replaced by the settings that it stands for."""
+        return DEMO if self.data == "demo" else self.data
+
+    @property
     def reads_text(self) -> bool:
-        return not self._value("data.originals")
+        return not self.data_settings.originals
 
     @property
     def registry(self) -> Registry:
@@ -202,7 +208,7 @@ class Recipe(Settings):
     @property
     def distils(self) -> bool:
         """Whether the teacher has to write the student's targets."""
-        return self.targets == "distilled" and (self.data == "demo" or not self.data.distilled)
+        return self.targets == "distilled" and not self.data_settings.distilled
 
     @property
     def monolingual_source(self) -> str | None:

@@ -23,6 +23,12 @@ from trainers.settings import (
 
 MOST_K = 1024
 FiniteK = Annotated[int, Strict(), Field(ge=1, le=MOST_K)]
+Method = Literal["none", "multitask", "meta"]
+DEFAULT_METHOD: Method = "multitask"
+META_KEYS = {"inner_rate", "inner_steps", "second_order"}
+MOST_ADAPTIVE = 10
+"""The iterations of `adaptive`. It has a limit because an output may go round in a cycle."""
+MOST_CANDIDATES = 100
 
 
 class Training(Settings):
@@ -62,11 +68,6 @@ class TeacherSettings(Settings):
         training = self.training.scaled(factor) if with_warmup else self.training
         steps = max(round(factor * self.steps), 1)
         return self.model_validate(dict(self) | {"steps": steps, "training": training})
-
-
-Method = Literal["none", "multitask", "meta"]
-DEFAULT_METHOD: Method = "multitask"
-META_KEYS = {"inner_rate", "inner_steps", "second_order"}
 
 
 class Pretrain(Settings):
@@ -118,11 +119,6 @@ class Pretrain(Settings):
     @property
     def updates(self) -> int:
         return self.steps // self.batches_per_update
-
-
-MOST_ADAPTIVE = 10
-"""The iterations of `adaptive`. It has a limit because an output may go round in a cycle."""
-MOST_CANDIDATES = 100
 
 
 class Decoding(Settings):

@@ -34,6 +34,12 @@ from trainers.model_folder import ModelFolder
 
 LEAST_AGREEMENT = 0.9
 """In fp32 only near ties can differ, so less than this is a fault."""
+OWN_IMPORT = re.compile(r"^(?:#.*\n)*from (trainers\.\S+) import .*\n", re.MULTILINE)
+LOADER_TEMPLATE = Path(__file__).with_name("mlflow_loader.py")
+LOADER_PREFIX = "mlflow_loader_"
+CODE_FOLDER = "code"
+"""The subfolder that MLflow adds to `sys.path`."""
+REQUIREMENTS = ("mlflow", "numpy", "onnxruntime>=1.24.1", "pandas", "sentencepiece")
 
 
 def require_convertible(original: ModelFolder) -> None:
@@ -116,14 +122,6 @@ def _require_replaceable(out: Path) -> None:
             f"{out / changed[0]} may have been edited since it was written. Choose another folder, "
             "or delete this one."
         )
-
-
-OWN_IMPORT = re.compile(r"^(?:#.*\n)*from (trainers\.\S+) import .*\n", re.MULTILINE)
-LOADER_TEMPLATE = Path(__file__).with_name("mlflow_loader.py")
-LOADER_PREFIX = "mlflow_loader_"
-CODE_FOLDER = "code"
-"""The subfolder that MLflow adds to `sys.path`."""
-REQUIREMENTS = ("mlflow", "numpy", "onnxruntime>=1.24.1", "pandas", "sentencepiece")
 
 
 def standalone_script() -> str:

@@ -28,6 +28,54 @@ LEFT_OUT = (
     "NPD, --nbest, --teacher and any other --k are left out of a converted model: on a CPU, NPD "
     "is slower than the teacher itself."
 )
+BATCH_TOKENS = 256
+"""Source tokens a batch: few enough for their logits to stay in a CPU's cache."""
+
+
+def why_not_convertible(recipe: Recipe) -> str | None:
+    """Return why the recipe's model cannot be converted, as a sentence's predicate, or None."""
+    if not recipe.reads_text:
+        return "reads vectors, and only a model of text can be converted"
+    objective = recipe.curriculum.chosen_objective()
+    if objective.has_own_decoder and recipe.decoding.k == N:
+        return (
+            f"is decoded by the plugin's objective {objective.name}, whose `decode` cannot be "
+            "converted"
+        )
+    return None
+
+
+def network_settings(recipe: Recipe, length_ratio: float) -> dict[str, Any]:
+    """All that the script needs to know of a way of decoding."""
+    return {
+        "k": recipe.decoding.k,
+        "length_limit": length_limit(length_ratio),
+        "collapses": recipe.curriculum.chosen_objective().collapses,
+        **(nat_method(recipe).settings or {}),
+    }
+
+
+@dataclass
+class OnnxTranslator(TextTranslator):
+    """The standalone script's network, behind the interface of the other translators."""
+
+    network: Network
+    vocabulary: Vocabulary
+    max_length: int
+    batch_size: int | None = None
+    mergeable: frozenset[int] = frozenset()
+
+    def _decode(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
+        assert isinstance(method, NAT | SAT)
+        iterations = method.iterations if isinstance(method, NAT) else 1
+        return self.network.decode(sources, iterations, self.mergeable if method.dedup else ())
+
+    def _scored(self, sources: Sequence[Tokens], method: Method) -> list[list[Scored[Tokens]]]:
+        scores = map(float, self.network.scores(sources))
+        return [[pair] for pair in zip(self._decode(sources, method), scores, strict=True)]
+
+    def _batch_tokens(self, method: Method) -> int:
+        return BATCH_TOKENS
 
 
 class Conversion(BaseModel, extra="allow"):
@@ -88,58 +136,10 @@ class ConvertedModel:
         passes = MOST_ADAPTIVE if iterations == "adaptive" else iterations
         return NAT(dedup=self._conversion.dedup, iterations=passes or self._conversion.iterations)
 
-    def translator(self, method: Method, batch_size: int | None = None) -> "OnnxTranslator":
+    def translator(self, method: Method, batch_size: int | None = None) -> OnnxTranslator:
         is_one_pass = isinstance(method, NAT) and method.candidates == 1
         k = method.k if isinstance(method, SAT) else N if is_one_pass else None
         if k != self._conversion.k:
             raise InputError(f"{LEFT_OUT} Use the folder that {self.folder} was converted from.")
         length = self._conversion.max_length
         return OnnxTranslator(self._network, self._vocabulary, length, batch_size, self._mergeable)
-
-
-BATCH_TOKENS = 256
-"""Source tokens a batch: few enough for their logits to stay in a CPU's cache."""
-
-
-@dataclass
-class OnnxTranslator(TextTranslator):
-    network: Network
-    vocabulary: Vocabulary
-    max_length: int
-    batch_size: int | None = None
-    mergeable: frozenset[int] = frozenset()
-
-    def _decode(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
-        assert isinstance(method, NAT | SAT)
-        iterations = method.iterations if isinstance(method, NAT) else 1
-        return self.network.decode(sources, iterations, self.mergeable if method.dedup else ())
-
-    def _scored(self, sources: Sequence[Tokens], method: Method) -> list[list[Scored[Tokens]]]:
-        scores = map(float, self.network.scores(sources))
-        return [[pair] for pair in zip(self._decode(sources, method), scores, strict=True)]
-
-    def _batch_tokens(self, method: Method) -> int:
-        return BATCH_TOKENS
-
-
-def network_settings(recipe: Recipe, length_ratio: float) -> dict[str, Any]:
-    """All that the script needs to know of a way of decoding."""
-    return {
-        "k": recipe.decoding.k,
-        "length_limit": length_limit(length_ratio),
-        "collapses": recipe.curriculum.chosen_objective().collapses,
-        **(nat_method(recipe).settings or {}),
-    }
-
-
-def why_not_convertible(recipe: Recipe) -> str | None:
-    """Return why the recipe's model cannot be converted, as a sentence's predicate, or None."""
-    if not recipe.reads_text:
-        return "reads vectors, and only a model of text can be converted"
-    objective = recipe.curriculum.chosen_objective()
-    if objective.has_own_decoder and recipe.decoding.k == N:
-        return (
-            f"is decoded by the plugin's objective {objective.name}, whose `decode` cannot be "
-            "converted"
-        )
-    return None

@@ -12,6 +12,9 @@ from trainers.caching import cached_property
 
 References = Sequence[Sequence[str]]
 """For each sentence, its one or more references."""
+ORDERS = 6
+BETA = 2
+"""chrF's longest character n-gram, and its weight of recall against precision."""
 
 
 class Metric:
@@ -69,9 +72,6 @@ class BLEU(Metric):
         import sacrebleu
 
         return sacrebleu.BLEU(tokenize=self.tokenizer, force=True, effective_order=True)
-
-
-ORDERS, BETA = 6, 2
 
 
 class ChrF(Metric):

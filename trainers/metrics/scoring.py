@@ -11,6 +11,10 @@ import sacrebleu
 from trainers.data.bleu_tokenizers import require_installed
 from trainers.metrics import BLEU, References
 
+LENGTH_GROUPS, FURTHEST = 4, 5
+WRITTEN, REFERENCE = 0, 1
+"""Where BLEU's statistics have the two lengths."""
+
 
 class Scorer:
     """Scores any number of systems on one set of references, which it reads only once."""
@@ -32,11 +36,6 @@ class Scorer:
         }
 
 
-LENGTH_GROUPS, FURTHEST = 4, 5
-WRITTEN, REFERENCE = 0, 1
-"""Where BLEU's statistics have the two lengths."""
-
-
 @dataclass(frozen=True)
 class LengthGroup:
     """The sentences whose first references have from `shortest` to `longest` of BLEU's tokens."""
@@ -49,6 +48,8 @@ class LengthGroup:
 
 
 class Errors:
+    """An error analysis of one system: by sentence length, and against another system."""
+
     def __init__(self, translations: Sequence[str], references: References, tokenizer: str) -> None:
         self._bleu = bleu = BLEU(tokenizer)
         self._statistics = np.array(bleu.statistics_against_all([], translations, references))

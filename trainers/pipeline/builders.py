@@ -17,7 +17,7 @@ from trainers.data.vocabulary import END
 from trainers.decoding.methods import Beam
 from trainers.decoding.sequences import Tokens
 from trainers.errors import TrainingError
-from trainers.lexicon.universal import universal_lexicon
+from trainers.lexicon import universal_lexicon
 from trainers.model.config import LEXICON
 from trainers.model.lexicon import Lexicon
 from trainers.model.transformer import Transformer, new_transformer
@@ -43,6 +43,7 @@ from trainers.training.runtime import Runtime
 from trainers.training.stepper_cache import stepper_for
 
 DISTIL_CHUNK = 5000
+TEACHER_CHECK_SENTENCES = 24
 
 
 @dataclass(frozen=True)
@@ -235,16 +236,14 @@ def _branch_points(model: TrainedModel) -> list[int]:
     ]
 
 
-SENTENCES = 24
-
-
 def check_teacher(
     translate: Callable[[Sequence[Tokens]], Sequence[Tokens]],
     dataset: Dataset,
     languages: Languages,
 ) -> None:
+    """Try an external teacher on a few sentences, before a whole corpus is distilled from it."""
     corpus, decode = dataset.corpus, dataset.vocabulary.decode
-    pairs = corpus.spaced(SENTENCES).tolist()
+    pairs = corpus.spaced(TEACHER_CHECK_SENTENCES).tolist()
     sources, targets = ([corpus.sentence(p, side) for p in pairs] for side in (SOURCE, TARGET))
     lines, references = (decode([tokens[:-1] for tokens in side]) for side in (sources, targets))
     written = decode(translate(sources))

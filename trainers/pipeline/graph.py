@@ -7,7 +7,6 @@ lexicon → pre-training → teacher → distilled corpus → annotations → st
 from trainers.caching import cached_property
 from trainers.config.decoding import active_decoding_options
 from trainers.config.recipe import Recipe
-from trainers.data.demo import DEMO
 from trainers.data.settings import Split
 from trainers.files import name_of
 from trainers.metrics import BLEU, Metric
@@ -40,7 +39,7 @@ class Graph:
         """The graph describes a teacher even if nothing needs one."""
         trajectory = Trajectory.of_teacher(self.recipe)
         if self.recipe.teacher.path:
-            data = DEMO if self.recipe.data == "demo" else self.recipe.data
+            data = self.recipe.data_settings
             prompt, languages = self.recipe.teacher.prompt, (data.source, data.target)
             return GivenTeacher("teacher", trajectory, None, prompt, languages)
         return TrainedModel("teacher", trajectory, self._start("teacher", trajectory.model))
@@ -119,8 +118,9 @@ class Graph:
 
     @cached_property
     def _lexicon(self) -> UniversalLexicon | None:
-        data, pretrain = self.recipe.data, self.recipe.pretrain
-        if not (self.recipe.has_lexicon and pretrain and data != "demo"):
+        pretrain = self.recipe.pretrain
+        if not (pretrain and self.recipe.has_lexicon):
             return None
+        data = self.recipe.data_settings
         sources = tuple(corpus.source for corpus in (data, *pretrain.corpora))
         return UniversalLexicon(sources, data.target, is_learnt=not data.vectors)

@@ -26,6 +26,13 @@ DAY = 86_400
 CACHED_SECONDS = dict.fromkeys(("datasets", "features", "distilled"), 30 * DAY) | {"drafts": DAY}
 """How long a machine keeps its copy after the last use."""
 OTHERS_CACHED_SECONDS = 600
+BEAT_SECONDS = 4
+PAUSE_SECONDS = 1
+"""The least time between two writes of one object that R2 and GCS allow."""
+SILENCE_SECONDS = 20
+"""A lease that stays the same while we watch it for this long is a dead process's."""
+STALE_SECONDS = 120
+"""A reader that cannot wait and watch takes a lease of this age for a dead process's."""
 
 
 class BucketStore(Store):
@@ -138,15 +145,6 @@ class BucketStore(Store):
                 with suppress(FileNotFoundError):
                     if (self._copies.root / folder / name).stat().st_mtime < oldest:
                         self._copies.remove(f"{folder}/{name}")
-
-
-BEAT_SECONDS = 4
-PAUSE_SECONDS = 1
-"""The least time between two writes of one object that R2 and GCS allow."""
-SILENCE_SECONDS = 20
-"""A lease that stays the same while we watch it for this long is a dead process's."""
-STALE_SECONDS = 120
-"""A reader that cannot wait and watch takes a lease of this age for a dead process's."""
 
 
 class BucketLease(Lease):

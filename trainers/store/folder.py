@@ -20,6 +20,10 @@ from trainers.files import (
 )
 from trainers.store.base import MARKER, STORE_VERSION, Lease, Store, Writer
 
+CHECKSUMS = "checksums.json"
+FORMAT_1_STATE = "state.json"
+"""Older weights have their digests in here. Other old artefacts have none, and are accepted."""
+
 
 class FolderStore(Store):
     def __init__(self, root: Path) -> None:
@@ -146,19 +150,14 @@ def _keys_if_locked(path: Path) -> list[str]:
     return []
 
 
-CHECKSUMS = "checksums.json"
-FORMAT_1_STATE = "state.json"
-"""Older weights have their digests in here. Other old artefacts have none, and are accepted."""
-
-
 def seal(folder: Path) -> None:
-    """A copy of an artefact keeps the digests that it came with."""
+    """Record the checksums of an artefact's files. A copy keeps those that it came with."""
     if not (folder / CHECKSUMS).exists():
         write_json(folder / CHECKSUMS, {path.name: digest_of(path) for path in folder.iterdir()})
 
 
 def verify(folder: Path) -> None:
-    """Raises Damaged. A process reads each file once, unless it changes."""
+    """Raise Damaged if a checksum differs. A process reads each file once, unless it changes."""
     stamps = ((path.name, path.stat()) for path in sorted(folder.iterdir()))
     _verify(folder, tuple((name, stat.st_size, stat.st_mtime_ns) for name, stat in stamps))
 

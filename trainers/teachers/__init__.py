@@ -5,7 +5,6 @@ Importing this loads no torch.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,34 +24,16 @@ WEIGHTS, HUGGING_FACE = "teacher.safetensors", "teacher"
 """What a model folder calls our teacher's file, and the folder of one from Hugging Face."""
 
 
-class StoredTeacher(ABC):
-    config: ModelConfig | None
-    """None unless it is our Transformer, from whose weights a student can start."""
-
-    @property
-    @abstractmethod
-    def files(self) -> Mapping[str, Path]:
-        """By their names in a model folder."""
-
-    @abstractmethod
-    def open(
-        self,
-        vocabulary: Vocabulary,
-        length_ratio: float,
-        max_length: int,
-        device: Device,
-        source: Source,
-    ) -> Teacher:
-        """It reads and writes the tokens of the student's `vocabulary`."""
-
-
 @dataclass
-class OwnTeacher(StoredTeacher):
+class OwnTeacher:
+    """The weights of our own Transformer, from which a student can also start."""
+
     weights: Path
     config: ModelConfig
 
     @property
     def files(self) -> Mapping[str, Path]:
+        """The files, by their names in a model folder."""
         return {WEIGHTS: self.weights}
 
     def open(
@@ -63,6 +44,7 @@ class OwnTeacher(StoredTeacher):
         device: Device,
         source: Source,
     ) -> Teacher:
+        """Load a translator that reads and writes the tokens of the student's `vocabulary`."""
         from trainers.decoding.translator import Translator
         from trainers.model.transformer import load_transformer
 
@@ -71,7 +53,9 @@ class OwnTeacher(StoredTeacher):
 
 
 @dataclass
-class HuggingFaceTeacher(StoredTeacher):
+class HuggingFaceTeacher:
+    """The files of a Hugging Face model. It has no `config`, so no student can start from it."""
+
     paths: list[Path]
     prompt: str | None
     languages: Languages
@@ -79,6 +63,7 @@ class HuggingFaceTeacher(StoredTeacher):
 
     @property
     def files(self) -> Mapping[str, Path]:
+        """The files, by their names in a model folder."""
         return {f"{HUGGING_FACE}/{path.name}": path for path in self.paths}
 
     def open(
@@ -89,7 +74,11 @@ class HuggingFaceTeacher(StoredTeacher):
         device: Device,
         source: Source,
     ) -> Teacher:
+        """Load a translator that reads and writes the tokens of the student's `vocabulary`."""
         from trainers.teachers.hugging_face import HuggingFaceTranslator
 
         model = self.paths[0].parent, self.prompt, self.languages
         return HuggingFaceTranslator(*model, vocabulary, max_length, device)
+
+
+StoredTeacher = OwnTeacher | HuggingFaceTeacher

@@ -12,6 +12,7 @@ from trainers.training.trajectory import Trajectory
 WEIGHTS_FILE = "weights.safetensors"
 OPTIMISER_FILE = "optimiser.safetensors"
 STATE_FILE = "state.json"
+CLAIMS, TRACKED = "claims/checkpoints", "claims/prefixes"
 
 
 class Checkpoints:
@@ -57,11 +58,11 @@ def publish_weights(
     return store.publish(key, write_all)
 
 
-CLAIMS, TRACKED = "claims/checkpoints", "claims/prefixes"
-
-
 class Claims:
-    """One run's."""
+    """Records of the checkpoints that one run would resume from, so that `clean` leaves them.
+
+    A lease ends with its process. A claim is kept in the store, and holds until its model exists.
+    """
 
     def __init__(self, store: Store, checkpoints: Checkpoints) -> None:
         self._store, self._checkpoints = store, checkpoints

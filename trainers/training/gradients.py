@@ -27,6 +27,28 @@ from trainers.training.runtime import (
 log = logging.getLogger(__name__)
 
 
+def loss_and_gradients(
+    states: Tensor, embedding: Tensor, target: Tensor, weight: Tensor, smoothing: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the label-smoothed cross-entropy, and its gradients by `states` and by `embedding`.
+
+    The logits are by far a step's largest tensor, and autograd would keep them. Here the gradient
+    is worked out by hand, so they are freed before the backward pass.
+
+    `states` is [tokens, d_model]; `target` and `weight` are [tokens].
+    """
+    vocab_size, target, weight = embedding.size(0), target[:, None], weight[:, None]
+    logits = widened(states @ embedding.T)
+    normaliser = logits.logsumexp(1, keepdim=True)
+    wanted = (1 - smoothing) * logits.gather(1, target) + smoothing * logits.mean(1, keepdim=True)
+
+    is_target = torch.arange(vocab_size, device=target.device).int() == target.int()
+    error = (logits - normaliser).exp() - smoothing / vocab_size
+    error = torch.where(is_target, error - (1 - smoothing), error)
+    loss = ((normaliser - wanted) * weight).sum()
+    return loss, widened(error @ embedding) * weight, widened(error.T @ (states * weight))
+
+
 class Backward:
     def __init__(
         self,
@@ -141,22 +163,3 @@ def add_loss(objective: Objective, context: LossContext) -> None:
         context.add(loss)
     elif loss is not None or not context.losses:
         raise bad_result(objective.loss, "should return a scalar tensor that has a gradient")
-
-
-def loss_and_gradients(
-    states: Tensor, embedding: Tensor, target: Tensor, weight: Tensor, smoothing: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The weighted sum of the tokens' losses, and its gradients by `states` and by `embedding`.
-
-    `states` is [tokens, d_model]; `target` and `weight` are [tokens].
-    """
-    vocab_size, target, weight = embedding.size(0), target[:, None], weight[:, None]
-    logits = widened(states @ embedding.T)
-    normaliser = logits.logsumexp(1, keepdim=True)
-    wanted = (1 - smoothing) * logits.gather(1, target) + smoothing * logits.mean(1, keepdim=True)
-
-    is_target = torch.arange(vocab_size, device=target.device).int() == target.int()
-    error = (logits - normaliser).exp() - smoothing / vocab_size
-    error = torch.where(is_target, error - (1 - smoothing), error)
-    loss = ((normaliser - wanted) * weight).sum()
-    return loss, widened(error @ embedding) * weight, widened(error.T @ (states * weight))

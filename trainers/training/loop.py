@@ -34,6 +34,7 @@ CURVE_POINTS = 96
 CHECKPOINT_SECONDS = 120
 CLOCK_STEPS = 10
 PROGRESS_SECONDS = 1
+STEPS_AHEAD = 4
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,22 @@ class Checkpoint:
     weights: bytes
     optimiser: bytes
     curve: list[Point]
+
+
+def prefetched(
+    batches: StepBatches, steps: Iterable[int], device: torch.device
+) -> Iterator[list[Batch]]:
+    """Yield each step's batches. For a GPU, a thread builds them while earlier steps run."""
+    if device.type == "cpu":  # where the builder would only take the core from the step
+        yield from map(batches.of_step, steps)
+        return
+    ahead: deque[Future[list[Batch]]] = deque()
+    with ThreadPoolExecutor(max_workers=1) as builder:
+        for step in steps:
+            ahead.append(builder.submit(batches.of_step, step))
+            if len(ahead) > STEPS_AHEAD:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
 
 
 class Trainer:
@@ -205,22 +222,3 @@ class Trainer:
             return Checkpoint(weights, state, curve_in(folder, self._validation))
         except FileNotFoundError:  # cleaned away just now
             return None
-
-
-STEPS_AHEAD = 4
-
-
-def prefetched(
-    batches: StepBatches, steps: Iterable[int], device: torch.device
-) -> Iterator[list[Batch]]:
-    """The batches of each step, in order."""
-    if device.type == "cpu":  # where the builder would only take the core from the step
-        yield from map(batches.of_step, steps)
-        return
-    ahead: deque[Future[list[Batch]]] = deque()
-    with ThreadPoolExecutor(max_workers=1) as builder:
-        for step in steps:
-            ahead.append(builder.submit(batches.of_step, step))
-            if len(ahead) > STEPS_AHEAD:
-                yield ahead.popleft().result()
-        yield from (future.result() for future in ahead)

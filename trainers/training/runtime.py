@@ -23,6 +23,33 @@ from trainers.model.transformer import Transformer
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # Parameters times batch tokens. Below this, a whole run is over before a compiler would be.
 WORTH_COMPILING = 400_000_000
+F = TypeVar("F", bound=Callable[..., Any])
+
+log = logging.getLogger(__name__)
+
+
+class Compiler:
+    """Whether `torch.compile` works. After one failure, this process does not try it again."""
+
+    def __init__(self) -> None:
+        self._failed = False
+
+    def is_usable(self) -> bool:
+        program = os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")
+        if not shutil.which(program):
+            self._give_up(f"No C++ compiler ({program}) was found.")
+        return not self._failed
+
+    def on_failure(self, error: Exception) -> None:
+        self._give_up(diagnosis(error))
+
+    def _give_up(self, reason: str) -> None:
+        if not self._failed:
+            log.warning("Compiling failed, so training runs uncompiled, and slower. %s", reason)
+        self._failed = True
+
+
+compiler = Compiler()
 
 
 @dataclass(frozen=True)
@@ -104,35 +131,6 @@ def _set_up_process() -> None:
             ctypes.CDLL(None).mallopt(option, 1 << 30)
 
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-log = logging.getLogger(__name__)
-
-
-class Compiler:
-    """Once it has failed, it is not tried again in this process."""
-
-    def __init__(self) -> None:
-        self._failed = False
-
-    def is_usable(self) -> bool:
-        program = os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")
-        if not shutil.which(program):
-            self._give_up(f"No C++ compiler ({program}) was found.")
-        return not self._failed
-
-    def on_failure(self, error: Exception) -> None:
-        self._give_up(diagnosis(error))
-
-    def _give_up(self, reason: str) -> None:
-        if not self._failed:
-            log.warning("Compiling failed, so training runs uncompiled, and slower. %s", reason)
-        self._failed = True
-
-
-compiler = Compiler()
-
-
 def diagnosis(error: Exception) -> str:
     has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
     remedy = "" if has_headers else " Python.h is missing: install python3-dev."
@@ -140,6 +138,11 @@ def diagnosis(error: Exception) -> str:
 
 
 def compile_layers(model: Transformer) -> None:
+    """Compile each layer on its own, with symbolic batch shapes.
+
+    The same code then serves every layer, bucket, k and trial, and torch's cache on disk serves
+    every later process.
+    """
     for layer in (*model.encoder, *model.decoder):
         layer.compile(dynamic=True, fullgraph=True)
 

@@ -21,6 +21,9 @@ from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
 from trainers.training.trajectory import Trajectory
 
+WORTH_SHARING = 1.15
+"""More trials at once must raise the total rate by this factor, since each has less memory."""
+
 
 @dataclass(frozen=True)
 class Speed:
@@ -62,14 +65,10 @@ class TimedSteps:
         return Speed(seconds / len(self.steps), tokens / seconds, self._startup)
 
 
-WORTH_SHARING = 1.15
-"""More trials at once must raise the total rate by this factor, since each has less memory."""
-
-
 def shared_rates(
     recipe: Recipe, store: Store, dataset: Dataset, counts: Sequence[int], seconds: float
 ) -> dict[int, float]:
-    """The tokens a second of all trials together, by how many run at once, as far as fit."""
+    """Return the total tokens a second for each count of trials that fits on the device."""
     rates = {}
     for count in counts:
         try:

@@ -20,8 +20,7 @@ from trainers.data.demo import demo_pairs
 from trainers.data.words import read_vec, stored_sentences
 from trainers.decoding.sequences import padded
 from trainers.errors import InputError
-from trainers.lexicon.universal import universal_lexicon, words_of
-from trainers.lexicon.word_vectors import seed_dictionary
+from trainers.lexicon import seed_dictionary, universal_lexicon, words_of
 from trainers.model.lexicon import OWN_PART
 from trainers.model.transformer import load_transformer
 from trainers.pipeline.artefact import Workspace
