@@ -15,7 +15,7 @@ from trainers.data.settings import BleuTokenizer, Data
 from trainers.data.sources.base import VectorDescription
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
-from trainers.files import digest_of, read_versioned
+from trainers.files import digest_of, read_json, read_versioned
 from trainers.model.config import LEXICON, PROJECTION, ModelConfig
 from trainers.plugins import require_trust
 from trainers.teachers import HUGGING_FACE, WEIGHTS, HuggingFaceTeacher, OwnTeacher, StoredTeacher
@@ -109,3 +109,12 @@ class ModelFiles:
             f"{self.folder / name} is missing, damaged, or not the model in {RECIPE}. "
             "Copy the folder again, or run the `train` that made it again."
         )
+
+
+def recipe_version(folder: Path) -> int | None:
+    """The format of the recipe that `train` began the folder with, if it has."""
+    if (folder / BEGUN).exists():
+        return int(read_json(folder / BEGUN))
+    if (folder / DESCRIPTION).exists():
+        return 1 if ModelDescription.read(folder).version == 1 else None
+    return 1 if (folder / LOCK).exists() else None

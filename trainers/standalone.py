@@ -29,6 +29,7 @@ from trainers.model_files import (
     RESULT,
     STUDENT,
     ModelDescription,
+    recipe_version,
 )
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.graph import Graph
@@ -141,12 +142,3 @@ def write_folder(
         table.writeheader()
         table.writerows(curve)
     write_json(folder / RESULT, result)
-
-
-def recipe_version(folder: Path) -> int | None:
-    """The format of the recipe that `train` began the folder with, if it has."""
-    if (folder / BEGUN).exists():
-        return int(read_json(folder / BEGUN))
-    if (folder / DESCRIPTION).exists():
-        return 1 if ModelDescription.read(folder).version == 1 else None
-    return 1 if (folder / LOCK).exists() else None

@@ -71,7 +71,7 @@ def train(
     """Train one recipe, without Ray. Again with the same --out, it resumes."""
     from curriculum_search.space.space import Space
     from trainers.config.recipe import FORMAT_VERSION
-    from trainers.standalone import recipe_version
+    from trainers.model_files import recipe_version
 
     with resumable():
         begun = recipe_version(out)

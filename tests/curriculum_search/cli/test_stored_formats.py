@@ -22,7 +22,7 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.upgrade import _student_keys
 from curriculum_search.verdict.verdict import verdict
 from tests.support import FIXTURES, cli, cli_json
-from trainers.standalone import recipe_version
+from trainers.model_files import recipe_version
 
 ARCHIVES = sorted(FIXTURES.glob("*.tar.xz"))
 LAST_OF_FORMAT_3 = FIXTURES / "format-3-defaults.tar.xz"
