@@ -10,7 +10,6 @@ from curriculum_search.environment import check_address
 from curriculum_search.space.corpus import check_texts
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import DESCRIPTION, StudyDescription
-from trainers.data.settings import READER_VERSION
 from trainers.data.text import Text
 from trainers.environment import has_gpu
 from trainers.errors import InputError, TrainingError
@@ -69,8 +68,7 @@ class Place:
     def corpora(self, subject: StudySpec) -> list[tuple[str, Text | None]]:
         """The key of each corpus, and its text unless only the study's store still has that."""
         before = self.before
-        is_older = before and before.reader_version < READER_VERSION and before.is_of(subject)
-        if not (before and is_older and before.names_files_of(subject)):
+        if not (before and before.keeps_stored_corpus(subject)):
             return [(text.key, text) for text in check_texts(subject)]
         with suppress(InputError):
             texts = check_texts(subject)

@@ -1,24 +1,31 @@
-"""Finding a space's file, and the ranges in it."""
+"""Reading a space's file and validating it, with errors that point to the key at fault."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+from pydantic import ValidationError
 from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
 
 import search_spaces
 from curriculum_search.space.ranges import Choice, Interval, Range, WholeInterval
+from curriculum_search.space.sample import Params, Sample, flattened
+from curriculum_search.space.settings import SCALES, SearchSettings
 from trainers.config.curriculum import Curriculum, StageSettings
 from trainers.config.effect import in_deciding_order
 from trainers.config.file import (
     RecipeFile,
     anchor_paths,
     by_place,
+    suggestion,
     types_within,
     value_at,
     with_value,
 )
+from trainers.config.recipe import Recipe, with_teacher_settings
 from trainers.config.sections import Decoding, Pretrain, TeacherSettings, Training
+from trainers.config.upgrade import SEARCH_DEFAULTS, upgraded
 from trainers.errors import InputError
 from trainers.external_models import fill_from_start
 from trainers.model.config import ModelConfig
@@ -33,6 +40,12 @@ SEARCHABLE: dict[str, type[Settings]] = {
     "decoding": Decoding,
     "teacher": TeacherSettings,
 }
+SECTIONS = [*Recipe.model_fields, "plugins", "search"]
+SHARED_WITH_BASELINES = {
+    *("data", "start_from", "plugins", "search", "training.seed"),
+    *("pretrain.corpora", "teacher.path", "teacher.prompt"),
+}
+"""The keys that a baseline cannot change, since it is compared with the searched trials."""
 
 
 def read_space(
@@ -65,6 +78,33 @@ def read_space(
     anchor_paths(file, data or folder, folder)
     fill_from_start(file)
     return file
+
+
+def check_sections(file: RecipeFile) -> None:
+    for key in file.values.keys() - set(SECTIONS):
+        raise file.error(str(key), f"unknown key. {suggestion(str(key), SECTIONS)}")
+
+
+def recipe_values(file: RecipeFile) -> dict[str, Any]:
+    """Return the sections that make up a recipe, in the newest format and still with any ranges."""
+    sections = {
+        name: section
+        for name, section in upgraded(file.values).items()
+        # A section with every line commented out is None, and counts as empty.
+        if section is not None and name not in ("plugins", "search")
+    }
+    return with_teacher_settings(sections)
+
+
+def search_settings(file: RecipeFile, ranges: Mapping[str, Range]) -> SearchSettings:
+    """Parse the `search` section. A search that stops early has `SCALES` by default."""
+    section = file.values.get("search")
+    if isinstance(section, dict | None):
+        section = SEARCH_DEFAULTS.get(file.version, {}) | (section or {})
+    search = file.validate(SearchSettings, section, ["search"])
+    if ranges and search.early_stopping and "scales" not in search.model_fields_set:
+        return search.model_copy(update={"scales": SCALES})
+    return search
 
 
 def ranges_in(file: RecipeFile) -> dict[str, Range]:
@@ -107,3 +147,87 @@ def _range(file: RecipeFile, key: list[str], field: FieldInfo) -> Range:
     is_interval = value.keys() & interval.model_fields.keys() and "choice" not in value
     kind: type[Range] = interval if is_interval else Choice
     return file.validate(kind, value, key)
+
+
+def first_values(ranges: Mapping[str, Range]) -> Params:
+    """Return each range's first choice or minimum."""
+    return {key: span.extremes[0] for key, span in ranges.items()}
+
+
+def check_each_value(
+    file: RecipeFile, ranges: Mapping[str, Range], build_recipe: Callable[[Params], Recipe]
+) -> None:
+    """Check that every value is valid by itself. Some of their combinations may still not be."""
+    first = first_values(ranges)
+    variants = [first | {key: value} for key, span in ranges.items() for value in span.extremes]
+    for params in [first, *variants]:
+        try:
+            build_recipe(params)
+        except ValidationError as error:
+            faults = [fault for fault in error.errors() if not _is_cross_field(fault)]
+            if faults:
+                raise file.explain(faults, Recipe) from None
+
+
+def _is_cross_field(fault: ErrorDetails) -> bool:
+    """Whether an error lies in a combination of values, as an even `npd` has with the objective."""
+    location = fault["loc"]
+    return fault["type"] == "value_error" and (len(location) < 2 or location == ("decoding", "npd"))
+
+
+def raise_no_valid_sample(
+    file: RecipeFile, first: dict[str, Any], drawn: dict[str, Any]
+) -> NoReturn:
+    """Explain why a space has no valid sample, given its first and one drawn recipe's values."""
+    file.validate(Recipe, first)
+    try:
+        file.validate(Recipe, drawn)
+    except InputError as error:
+        remedy = "Almost every sample is like this one: narrow the ranges."
+        raise InputError(f"{error} {remedy}") from None
+    raise file.error("search.scales", "the first leaves no steps to train. Raise it")
+
+
+def check_grid(file: RecipeFile, search: SearchSettings, ranges: Mapping[str, Range]) -> None:
+    for key, span in ranges.items():
+        if search.sampler == "grid" and not span.options:
+            raise file.error(key, "a grid cannot cover this range. Give it a step")
+
+
+def first_samples(
+    file: RecipeFile,
+    search: SearchSettings,
+    ranges: Mapping[str, Range],
+    sample_like: Callable[[Params], Sample | None],
+) -> list[Sample]:
+    """Return the samples that `search.start_with` names, checking that they lie in the ranges."""
+    samples = []
+    for index, settings in enumerate(search.start_with):
+        entry = f"search.start_with.{index}"
+        values = dict(flattened(settings))
+        for key, value in values.items():
+            if key not in ranges:
+                remedy = suggestion(key, ranges) if ranges else "Remove it"
+                raise file.error(f"{entry}.{key}", f"this is not one of the ranges. {remedy}")
+            if not ranges[key].matches(value):
+                raise file.error(f"{entry}.{key}", "this is outside its range. Widen the range")
+        sample = sample_like(values)
+        if sample is None:
+            raise file.error(entry, "these values make no sense together. Change one")
+        samples.append(sample)
+    return samples
+
+
+def check_baselines(file: RecipeFile, search: SearchSettings, typical: Sample) -> None:
+    """Check that each of the user's baselines is a valid change to the typical sample."""
+    for name, settings in search.own_baselines.items():
+        location = ["search", "baselines", name]
+        values = dict(flattened(settings))
+        for key in values:
+            if any(f"{key}.".startswith(f"{shared}.") for shared in SHARED_WITH_BASELINES):
+                problem = "a baseline shares this with the trials. Remove it, or use `compare`"
+                raise file.error(".".join([*location, key]), problem)
+        try:
+            typical.overridden(values).at_scale(search.scales[0])
+        except ValidationError as error:
+            raise file.explain(error.errors(), Recipe, location) from None

@@ -10,59 +10,57 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
+from curriculum_search.space import reading
 from curriculum_search.space.ranges import Choice, Range
-from curriculum_search.space.reading import READY_MADE, ranges_in, read_space
 from curriculum_search.space.sample import Params, Sample, flattened
-from curriculum_search.space.settings import LIMITS, SCALES, SearchSettings
+from curriculum_search.space.settings import LIMITS
 from trainers.caching import cached_property
 from trainers.config.effect import has_effect
-from trainers.config.file import RecipeFile, suggestion, with_value
-from trainers.config.recipe import Recipe, with_teacher_settings
+from trainers.config.file import RecipeFile, with_value
+from trainers.config.recipe import Recipe
 from trainers.config.registry import is_schedule_key
-from trainers.config.upgrade import SEARCH_DEFAULTS, upgraded
-from trainers.errors import InputError, PluginError
+from trainers.errors import PluginError
 
 if TYPE_CHECKING:
     from trainers.data.dataset import Dataset
 
-SHARED = {"data", "start_from", "plugins", "search", "training.seed", "pretrain.corpora"}
-SHARED |= {"teacher.path", "teacher.prompt"}
-"""What a baseline has in common with the trials that it is compared with."""
 MOST_LISTED = 1000
 """Of a space with more combinations than this, some are drawn to stand for all."""
 DRAWN = 300
-SECTIONS = [*Recipe.model_fields, "plugins", "search"]
+PATH_FIELDS: dict[str, Any] = {
+    "data": True,
+    "start_from": True,
+    "pretrain": {"corpora"},
+    "teacher": {"path"},
+}
+"""The fields of a recipe that name files. A study is identified by their contents instead."""
 
 
 class Space:
+    """The ranges of a file, and the samples that they give."""
+
     def __init__(self, file: RecipeFile, is_shipped: bool = False, stretch: float = 1) -> None:
-        """This runs the file's plugins. A space `is_shipped` if it is ready-made or the starter."""
-        self.file, self.name, self.is_shipped = file, file.path.stem, is_shipped
-        for key in file.values.keys() - set(SECTIONS):
-            raise file.error(str(key), f"unknown key. {suggestion(str(key), SECTIONS)}")
+        """Validate the file and run its plugins. Ready-made spaces and the starter are shipped."""
+        reading.check_sections(file)
         file.load_plugins()
+        self.file = file
+        self.name = file.path.stem
+        self.is_shipped = is_shipped
         self.registry = replace(file.registry, stretch=stretch, inherited=file.inherited)
-        # A section with every line commented out is an empty one.
-        values = {
-            k: v for k, v in upgraded(file.values).items() if v is not None and k != "plugins"
-        }
-        if isinstance(search := values.pop("search", {}), dict):
-            search = SEARCH_DEFAULTS.get(file.version, {}) | search
-        self.search = file.validate(SearchSettings, search, ["search"])
+        self.ranges = reading.ranges_in(file)
+        self.search = reading.search_settings(file, self.ranges)
         self.metric = file.registry.metrics[self.search.metric]
-        self.ranges = ranges_in(file)
-        gives_scales = "scales" in self.search.model_fields_set
-        if self.ranges and self.search.early_stopping and not gives_scales:
-            self.search = self.search.model_copy(update={"scales": SCALES})
-        self._fixed = with_teacher_settings(values)
-        self._check()
-        guesses = enumerate(self.search.start_with)
-        self.first_samples = [
-            self._first_sample(f"search.start_with.{n}", own) for n, own in guesses
-        ]
-        self._check_baselines()
+        self._fixed = reading.recipe_values(file)
+
+        reading.check_each_value(file, self.ranges, self._recipe)
+        if next(self._sensible(), None) is None:
+            first = self._values(reading.first_values(self.ranges))
+            drawn = self._values(next(self._listed_or_drawn()))
+            reading.raise_no_valid_sample(file, first, drawn)
+        reading.check_grid(file, self.search, self.ranges)
+        self.first_samples = reading.first_samples(file, self.search, self.ranges, self.sample_like)
+        reading.check_baselines(file, self.search, self.typical)
 
     @classmethod
     def load(
@@ -72,8 +70,8 @@ class Space:
         overrides: Sequence[str] = (),
         begun: Mapping[str, Any] | None = None,
     ) -> "Space":
-        file = read_space(name, data, overrides, begun or {})
-        return cls(file, file.path.parent == READY_MADE)
+        file = reading.read_space(name, data, overrides, begun or {})
+        return cls(file, file.path.parent == reading.READY_MADE)
 
     def sized(self, datasets: Sequence["Dataset"]) -> "Space":
         """With the settings that follow its corpus."""
@@ -233,8 +231,28 @@ class Space:
         return [sample.recipe for sample in (self.typical, *self.distinct_samples)]
 
     def definition(self) -> dict[str, Any]:
-        """All that makes this the study it is, except the data, by dotted key."""
-        return definition(self.typical.recipe, self.search, self.ranges, self.file.version)
+        """Return the settings that identify a study of this space, by dotted key, without the data.
+
+        A study resumes only under an equal definition. All values are spelt out but the objectives'
+        defaults, which differ between objectives; `version` and the plugins' digests imply those.
+        """
+        recipe = self.typical.recipe
+        values = recipe.model_dump(mode="json", by_alias=True, exclude=PATH_FIELDS)
+        values["version"] = self.file.version
+        values["search"] = self.search.model_dump(mode="json", exclude=LIMITS)
+        searched = self.ranges.get("curriculum.objective")
+        in_use = searched.extremes if searched else [recipe.curriculum.objective]
+        objectives = recipe.registry.objectives.values()
+        for name, value in (recipe.curriculum.model_extra or {}).items():
+            owners = [objective for objective in objectives if name in objective.model_fields]
+            # So that a new objective with another default for this key changes no study.
+            owners = [objective for objective in owners if objective.name in in_use] or owners[:1]
+            if all(value == owner.defaults()[name] for owner in owners):
+                del values["curriculum"][name]
+        fixed = {key: value for key, value in flattened(values) if value is not None}
+        if recipe.registry.plugins:
+            fixed["plugins"] = [plugin.digest for plugin in recipe.registry.plugins]
+        return fixed | {key: span.model_dump(mode="json") for key, span in self.ranges.items()}
 
     def _sensible(self) -> Iterator[Sample]:
         return filter(None, map(self.sample, self._listed_or_drawn()))
@@ -263,90 +281,3 @@ class Space:
         for key, value in params.items():
             values = with_value(values, key, value)
         return values
-
-    def _check(self) -> None:
-        """Each value must be valid by itself. Some combinations may make no sense, but not all."""
-        first = {key: span.extremes[0] for key, span in self.ranges.items()}
-        variants = [first | {k: v} for k, span in self.ranges.items() for v in span.extremes]
-        for params in [first, *variants]:
-            try:
-                self._recipe(params)
-            except ValidationError as error:
-                if faults := [fault for fault in error.errors() if not _is_of_several(fault)]:
-                    raise self.file.explain(faults, Recipe) from None
-        if next(self._sensible(), None) is None:
-            self.file.validate(Recipe, self._values(first))
-            try:
-                self.file.validate(Recipe, self._values(next(self._listed_or_drawn())))
-            except InputError as error:
-                raise InputError(
-                    f"{error} Almost every sample is like this one: narrow the ranges."
-                ) from None
-            raise self.file.error("search.scales", "the first leaves no steps to train. Raise it")
-        if self.search.sampler == "grid":
-            for key in (key for key, span in self.ranges.items() if not span.options):
-                raise self.file.error(key, "a grid cannot cover this range. Give it a step")
-
-    def _check_baselines(self) -> None:
-        for name, settings in self.search.own_baselines.items():
-            under, values = ["search", "baselines", name], dict(flattened(settings))
-            for key in values:
-                if any(f"{key}.".startswith(f"{shared}.") for shared in SHARED):
-                    problem = "a baseline shares this with the trials. Remove it, or use `compare`"
-                    raise self.file.error(".".join([*under, key]), problem)
-            try:
-                self.typical.overridden(values).at_scale(self.search.scales[0])
-            except ValidationError as error:
-                raise self.file.explain(error.errors(), Recipe, under) from None
-
-    def _first_sample(self, place: str, settings: dict[str, Any]) -> Sample:
-        values = dict(flattened(settings))
-        for key, value in values.items():
-            if key not in self.ranges:
-                remedy = suggestion(key, self.ranges) if self.ranges else "Remove it"
-                raise self.file.error(f"{place}.{key}", f"this is not one of the ranges. {remedy}")
-            if not self.ranges[key].matches(value):
-                raise self.file.error(
-                    f"{place}.{key}", "this is outside its range. Widen the range"
-                )
-        if not (sample := self.sample_like(values)):
-            raise self.file.error(place, "these values make no sense together. Change one")
-        return sample
-
-
-def _is_of_several(fault: ErrorDetails) -> bool:
-    """Whether it lies in how values go together, as an even `npd` does with the objective."""
-    place = fault["loc"]
-    return fault["type"] == "value_error" and (len(place) < 2 or place == ("decoding", "npd"))
-
-
-def definition(
-    typical: Recipe, search: SearchSettings, ranges: Mapping[str, Range], version: int
-) -> dict[str, Any]:
-    """The values by dotted key, without the data, whose contents the study adds.
-
-    All are spelt out but the objectives' defaults, which differ from one objective to another.
-    `version` and the plugins' digests stand for those.
-    """
-    paths: dict[str, Any] = {
-        "data": True,
-        "start_from": True,
-        "pretrain": {"corpora"},
-        "teacher": {"path"},
-    }
-    values = typical.model_dump(mode="json", by_alias=True, exclude=paths)
-    values |= {"version": version, "search": search.model_dump(mode="json", exclude=LIMITS)}
-    searched = ranges.get("curriculum.objective")
-    in_use = searched.extremes if searched else [typical.curriculum.objective]
-    for name, value in (typical.curriculum.model_extra or {}).items():
-        owners = [
-            kind for kind in typical.registry.objectives.values() if name in kind.model_fields
-        ]
-        # So that a new objective with another default for this key changes no study.
-        owners = [kind for kind in owners if kind.name in in_use] or owners[:1]
-        if all(value == owner.defaults()[name] for owner in owners):
-            del values["curriculum"][name]
-    fixed = {key: value for key, value in flattened(values) if value is not None}
-    if plugins := typical.registry.plugins:
-        fixed["plugins"] = [plugin.digest for plugin in plugins]
-    return fixed | {key: span.model_dump(mode="json") for key, span in ranges.items()}

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +14,9 @@ from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study import upgrade
 from curriculum_search.study.stand_ins import metric_facts
-from curriculum_search.study.upgrade import STUDY_VERSION
+from trainers.config.recipe import Recipe
+from trainers.config.registry import Registry
+from trainers.config.upgrade import upgraded, upgraded_registry
 from trainers.data.settings import READER_VERSION, Data, Pairing
 from trainers.errors import Damaged, InputError
 from trainers.files import check_version, name_of, require_unused
@@ -31,7 +33,7 @@ class OtherStudy(InputError):
 
 @dataclass(frozen=True)
 class Inputs:
-    """What a trial's record leaves out, because paths may change."""
+    """The data and plugins of a space, which trial records omit because their paths may change."""
 
     dataset: str
     data: Any
@@ -39,42 +41,57 @@ class Inputs:
     """The auxiliary corpora, `pretrain.corpora`."""
     plugins: list[dict[str, str]]
 
-    @classmethod
-    def of(cls, space: Space, dataset: str) -> Self:
-        values = space.typical.recipe.resolved()
-        corpora = values.get("pretrain", {}).get("corpora")
-        return cls(dataset, values["data"], corpora, values.get("plugins", []))
+    def recipe(self, record: dict[str, Any], registry: Registry) -> Recipe:
+        """Rebuild a trial's recipe from its record and these inputs."""
+        values = record | {"data": self.data}
+        if "pretrain" in record:
+            values["pretrain"] = record["pretrain"] | {"corpora": self.helpers}
+        context = upgraded_registry(registry, record["version"])
+        return Recipe.model_validate(upgraded(values), context=context)
+
+    def has_files_of(self, recipe: Recipe) -> bool:
+        """Whether the recipe names the same paths, with the same settings for reading them."""
+        data = "demo" if self.data == "demo" else Data.model_validate(self.data)
+        helpers = tuple(map(Pairing.model_validate, self.helpers or ()))
+        corpora = recipe.pretrain.corpora if recipe.pretrain else ()
+        return data == recipe.data and helpers == corpora
 
 
 @dataclass(frozen=True)
-class StudyDescription:
-    """The contents of study.json."""
+class StudyDescription(Inputs):
+    """The contents of study.json. Its inputs are those of the space, or of the first recipe."""
 
     version: int
     name: str
     id: str
     store: str
-    dataset: str
-    data: Any
     search: dict[str, Any]
     searched: list[str]
     definition: dict[str, Any]
-    helpers: Any
-    plugins: list[dict[str, str]]
     metric: dict[str, Any] | None
     """What there is to know of a plugin's metric without running it."""
     compared: dict[str, Inputs]
-    """In a comparison, each recipe's own. The study's are the first one's."""
+    """The inputs of each compared recipe, by name."""
     changes: list[str] | None
     """The keys that were set on the command line, if its space is one that we ship."""
     begun_in: int
-    """The format of its oldest records."""
+    """The format of its oldest records, for `upgrade`."""
     reader_version: int
     """That of the readers which made its corpus."""
 
     @property
+    def key(self) -> str:
+        """The prefix of the study's records in the store."""
+        return f"studies/{self.id}"
+
+    @property
+    def all_inputs(self) -> list[Inputs]:
+        """The inputs of each of `StudySpec.spaces`."""
+        return list(self.compared.values()) or [self]
+
+    @property
     def datasets(self) -> list[str]:
-        return [own.dataset for own in self.compared.values()] or [self.dataset]
+        return [inputs.dataset for inputs in self.all_inputs]
 
     @property
     def searches_setup(self) -> bool:
@@ -83,11 +100,10 @@ class StudyDescription:
 
     @property
     def has_plugins(self) -> bool:
-        return bool(self.plugins) or any(own.plugins for own in self.compared.values())
+        return any(inputs.plugins for inputs in self.all_inputs)
 
     def inputs(self, compared: str | None) -> Inputs:
-        own = Inputs(self.dataset, self.data, self.helpers, self.plugins)
-        return self.compared[compared] if compared else own
+        return self.compared[compared] if compared else self
 
     @classmethod
     def read(cls, out: Path) -> Self:
@@ -97,7 +113,7 @@ class StudyDescription:
     def parse(cls, content: bytes, path: Path) -> Self:
         try:
             values = json.loads(content)
-            check_version(path, values["version"], STUDY_VERSION)
+            check_version(path, values["version"], upgrade.STUDY_VERSION)
             return TypeAdapter(cls).validate_python(upgrade.description(values))
         except (AttributeError, LookupError, TypeError, ValueError):
             remedy = "Restore it, or `run` with another --out and this study's store as --store."
@@ -111,82 +127,94 @@ class StudyDescription:
         keys = definition | self.definition
         return [key for key in keys if self.definition.get(key) != definition.get(key)]
 
-    def is_of(self, subject: StudySpec) -> bool:
-        """Whether it has these settings, whatever the data."""
-        return self.differences(subject.definition()) == ["data"]
+    def is_of(self, spec: StudySpec) -> bool:
+        """Whether the study has the spec's settings, whatever the data."""
+        return self.differences(spec.definition()) == ["data"]
 
-    def names_files_of(self, subject: StudySpec) -> bool:
-        """Whether it was begun from the same paths, and with the same settings for reading them."""
-        for name, own in subject.compared.items() or [("", subject.space)]:
-            recipe, inputs = own.typical.recipe, self.inputs(name)
-            helpers = tuple(map(Pairing.model_validate, inputs.helpers or ()))
-            data = "demo" if inputs.data == "demo" else Data.model_validate(inputs.data)
-            if (data, helpers) != (recipe.data, recipe.pretrain.corpora if recipe.pretrain else ()):
-                return False
-        return True
+    def keeps_stored_corpus(self, spec: StudySpec) -> bool:
+        """Whether `spec` resumes the study on its stored corpus, however the files read today.
+
+        That is so if it names the files from which earlier readers made that corpus.
+        """
+        if self.reader_version >= READER_VERSION or not self.is_of(spec):
+            return False
+        pairs = zip(self.all_inputs, spec.spaces, strict=True)
+        return all(inputs.has_files_of(space.typical.recipe) for inputs, space in pairs)
 
     def has_only_failed(self, out: Path) -> bool:
-        """A trial that was too slow counts as one that failed."""
-        store, key = open_store(self.store_address(out)), f"studies/{self.id}"
-        outcomes = [f"{key}/outcomes/{name}" for name in store.names(f"{key}/outcomes")]
+        """Whether the study is stopped, and every trial that ended failed or was too slow."""
+        store = open_store(self.store_address(out))
+        outcomes = [f"{self.key}/outcomes/{name}" for name in store.names(f"{self.key}/outcomes")]
         all_failed = all(store.read_record(outcome)["error"] for outcome in outcomes)
-        return bool(outcomes) and all_failed and key not in store.held_keys()
+        return bool(outcomes) and all_failed and self.key not in store.held_keys()
 
     def store_address(self, out: Path) -> str:
         return self.store if is_bucket(self.store) else str(out / self.store)
 
 
 def describe(
-    subject: StudySpec,
+    spec: StudySpec,
     datasets: Sequence[str],
     out: Path,
     store: str | None,
     default_store: str | None = None,
 ) -> StudyDescription:
-    """The study that would be kept in `out`. Refuses an `out` that is used for anything else.
+    """Describe the study to start or resume in `out`. Refuses an `out` that has anything else.
 
-    `datasets` has the key of a space's text, or of each compared recipe's.
+    `datasets` has the key of the corpus of each of `spec.spaces`.
     """
-    definition = subject.definition() | {"data": " ".join(datasets)}
-    # The id covers the folder too, so that another --out is another study on the same store.
-    identity = name_of(definition, str(out.resolve()))
-    where = _relative(store or default_store or str(out / "store"), out)
-    before = StudyDescription.find(out)
-    if before and before.differences(definition) and before.has_only_failed(out):
-        log.info(f"Every trial of the study in {out} failed, so this one takes its place.")
-        where, before = where if store else before.store, None
-    elif before:
-        kept_at = before.store_address(out)
-        if changed := before.differences(definition):
-            problem = f"{out} holds another study: this one differs in {', '.join(changed[:4])}."
-            if subject.compared or before.compared:
-                remedy = f"Choose another --out, with --store {kept_at} to reuse what it trained."
-                raise InputError(f"{problem} {remedy}")
-            raise OtherStudy(problem)
-        if store and where != before.store:
-            raise InputError(
-                f"{out} holds a study whose store is {kept_at}. Give that as --store, "
-                "or choose another --out."
-            )
-        where, identity = before.store, before.id
-    else:
-        require_unused(out, store)
-    compared = zip(subject.compared.items(), datasets, strict=False)
-    return StudyDescription(
-        version=STUDY_VERSION,
-        name=subject.name,
-        id=identity,
-        store=where,
-        search=subject.search.model_dump(),
-        searched=list(subject.space.ranges),
+    definition = spec.definition() | {"data": " ".join(datasets)}
+    inputs = [_inputs(space, key) for space, key in zip(spec.spaces, datasets, strict=True)]
+    new = StudyDescription(
+        version=upgrade.STUDY_VERSION,
+        name=spec.name,
+        # The id covers the folder too, so that another --out is another study on the same store.
+        id=name_of(definition, str(out.resolve())),
+        store=_relative(store or default_store or str(out / "store"), out),
+        search=spec.search.model_dump(),
+        searched=list(spec.space.ranges),
         definition=definition,
-        metric=metric_facts(subject.space.metric),
-        compared={name: Inputs.of(space, dataset) for (name, space), dataset in compared},
-        changes=subject.changes,
-        begun_in=before.begun_in if before else STUDY_VERSION,
-        reader_version=before.reader_version if before else READER_VERSION,
-        **vars(Inputs.of(subject.space, datasets[0])),
+        metric=metric_facts(spec.space.metric),
+        compared=dict(zip(spec.compared, inputs, strict=False)),
+        changes=spec.changes,
+        begun_in=upgrade.STUDY_VERSION,
+        reader_version=READER_VERSION,
+        **vars(inputs[0]),
     )
+    previous = StudyDescription.find(out)
+    if previous is None:
+        require_unused(out, store)
+        return new
+
+    changed = previous.differences(definition)
+    if changed and previous.has_only_failed(out):
+        log.info(f"Every trial of the study in {out} failed, so this one takes its place.")
+        return new if store else replace(new, store=previous.store)
+    address = previous.store_address(out)
+    if changed:
+        problem = f"{out} holds another study: this one differs in {', '.join(changed[:4])}."
+        if spec.compared or previous.compared:  # `--from` takes over searched trials only
+            remedy = f"Choose another --out, with --store {address} to reuse what it trained."
+            raise InputError(f"{problem} {remedy}")
+        raise OtherStudy(problem)
+    if store and new.store != previous.store:
+        raise InputError(
+            f"{out} holds a study whose store is {address}. Give that as --store, "
+            "or choose another --out."
+        )
+    return replace(
+        new,
+        id=previous.id,
+        store=previous.store,
+        begun_in=previous.begun_in,
+        reader_version=previous.reader_version,
+    )
+
+
+def _inputs(space: Space, dataset: str) -> Inputs:
+    values = space.typical.recipe.resolved()
+    corpora = values.get("pretrain", {}).get("corpora")
+    return Inputs(dataset, values["data"], corpora, values.get("plugins", []))
 
 
 def _relative(store: str, out: Path) -> str:

@@ -1,4 +1,4 @@
-"""A study's own space, from its description. A space that we ship may have changed since."""
+"""Going on from an earlier study: with its stored space, or with its trials (`run --from`)."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,8 +25,11 @@ FROM_THE_COMMAND = [
 
 
 def own_space(before: StudyDescription, asked: RecipeFile) -> Space | None:
-    """None unless `asked`, which is our space with the user's changes, changes nothing of it."""
-    if before.changes is None or before.compared:
+    """Rebuild a study's space from its description, as a shipped space may have changed since.
+
+    `asked` is today's shipped space with the user's changes. Returns None if those alter the study.
+    """
+    if before.changes is None:
         return None
     if any(key not in asked.overridden for key in before.changes if not _is_limit(key)):
         return None
@@ -59,7 +62,10 @@ def _leaves(key: str, asked: RecipeFile, before: StudyDescription) -> Iterator[s
 
 
 def inherit(study: Study, space: Space, old: Study) -> None:
-    """Baselines and fresh seeds are not taken: the new study finds in the store those it needs."""
+    """Add to a new study the searched trials of an old one that its space could have had.
+
+    Baselines and fresh seeds are not taken: the new study finds in the store those it needs.
+    """
     has_begun = any(not trial.inherited for trial in study.trials)
     if has_begun or old.dataset.training_identity != study.dataset.training_identity:
         return

@@ -1,17 +1,20 @@
 """Reading a study without running its plugins.
 
-A trial's record has the few facts that its plugins gave. From those come stand-ins, with which its
-recipe can be read, drawn and found in the store, though not trained or decoded.
+The report, `clean` and `--from` compare recipes and derive store keys from them, so they need each
+trial's `Recipe`, which is validated against the classes in a registry. A study therefore records
+the attributes ("facts") of its plugins' classes, and stand-in classes are built from those. With
+stand-ins a recipe can be read, drawn and found in the store, but not trained or decoded.
 """
 
 import json
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import create_model
 
 from trainers.config.curriculum import Curriculum
-from trainers.config.registry import BUILT_IN, Registry
+from trainers.config.registry import BUILT_IN, Registry, load_registry
 from trainers.curriculum.pacing import Pacing
 from trainers.errors import PluginError
 from trainers.metrics import Metric
@@ -31,64 +34,85 @@ OBJECTIVE_TRAITS = (
 
 
 def metric_facts(metric: type[Metric]) -> Facts | None:
+    """Return the facts to record of a plugin's metric, or None for a built-in one."""
     return {name: getattr(metric, name) for name in METRIC_TRAITS} if metric.source_digest else None
 
 
 def curriculum_facts(curriculum: Curriculum) -> Facts:
-    """The facts to record of its objective and its pacing, if they are a plugin's."""
-    facts, objective = {}, curriculum.chosen_objective()
+    """Return the facts to record of any objective, decoding settings and pacing from plugins."""
+    facts: Facts = {}
+    objective = curriculum.chosen_objective()
     if objective.source_digest:
-        traits = {name: getattr(objective, name) for name in OBJECTIVE_TRAITS}
-        facts["objective"] = traits | {
+        facts["objective"] = {name: getattr(objective, name) for name in OBJECTIVE_TRAITS} | {
             "uses": sorted(objective.uses),
             "defaults": objective.defaults(),
             "head": objective.model_kind.head,
         }
     registry = curriculum.registry
-    if keys := sorted(registry.decoding_settings.keys() - BUILT_IN.decoding_settings.keys()):
-        facts["decoding"] = {key: registry.neutral_decoding[key] for key in keys}
-    if isinstance(name := curriculum.pacing, str) and name not in BUILT_IN.pacings:
-        arguments, error = curriculum.registry.pacings[name].arguments, curriculum.pacing_error
-        starts = [] if error else curriculum.stage_starts()
-        facts["pacing"] = {"name": name, "arguments": arguments, "starts": starts, "error": error}
+    decoding_keys = registry.decoding_settings.keys() - BUILT_IN.decoding_settings.keys()
+    if decoding_keys:
+        facts["decoding"] = {key: registry.neutral_decoding[key] for key in sorted(decoding_keys)}
+    if isinstance(curriculum.pacing, str) and curriculum.pacing not in BUILT_IN.pacings:
+        facts["pacing"] = {
+            "name": curriculum.pacing,
+            "arguments": registry.pacings[curriculum.pacing].arguments,
+            "starts": [] if curriculum.pacing_error else curriculum.stage_starts(),
+            "error": curriculum.pacing_error,
+        }
     return facts
 
 
-def stand_in_registry(facts: Facts, metric: Facts | None, plugins: tuple[Plugin, ...]) -> Registry:
-    return _registry(json.dumps([facts, metric]), plugins)
+def study_registry(
+    stored_plugins: Sequence[Facts], trusted: bool, metric: Facts | None, curriculum: Facts
+) -> Registry:
+    """Return the registry of a study's plugins: their own if `trusted`, and else one of stand-ins.
+
+    `metric` and `curriculum` are what `metric_facts` and `curriculum_facts` returned.
+    """
+    plugins = tuple(map(Plugin.model_validate, stored_plugins))
+    if trusted or not plugins:
+        return load_registry(plugins)
+    return _stand_in_registry(json.dumps(curriculum | {"metric": metric}), plugins)
 
 
 @cache
-def _registry(recorded: str, plugins: tuple[Plugin, ...]) -> Registry:
-    facts, metric = json.loads(recorded)
-    pacings, objectives = dict(BUILT_IN.pacings), dict(BUILT_IN.objectives)
-    if pacing := facts.get("pacing"):
-        pacings[pacing["name"]] = _pacing(**pacing)
-    if objective := facts.get("objective"):
-        objectives[objective["name"]] = _objective(**objective)
-    if neutral := facts.get("decoding"):  # any objective can bring them into the registry
-        objectives[""] = _objective({}, decoding_settings=_settings(DecodingSettings, neutral))
-    own_metric = {metric["name"]: type("StandIn", (Metric,), metric)} if metric else {}
-    return Registry(pacings, objectives, {**BUILT_IN.metrics, **own_metric}, plugins)
+def _stand_in_registry(facts_json: str, plugins: tuple[Plugin, ...]) -> Registry:
+    """Build a registry from facts. They come as JSON, so that equal facts give the same classes."""
+    facts = json.loads(facts_json)
+    pacings = dict(BUILT_IN.pacings)
+    objectives = dict(BUILT_IN.objectives)
+    metrics = dict(BUILT_IN.metrics)
+    if "pacing" in facts:
+        pacings[facts["pacing"]["name"]] = _stand_in_pacing(**facts["pacing"])
+    if "objective" in facts:
+        objectives[facts["objective"]["name"]] = _stand_in_objective(**facts["objective"])
+    if "decoding" in facts:  # a registry collects these from its objectives, whatever their names
+        decoding_settings = _subclass_with_fields(DecodingSettings, facts["decoding"])
+        objectives[""] = _stand_in_objective({}, decoding_settings=decoding_settings)
+    if facts["metric"]:
+        metrics[facts["metric"]["name"]] = type("StandIn", (Metric,), facts["metric"])
+    return Registry(pacings, objectives, metrics, plugins)
 
 
-def _pacing(name: str, arguments: list[str], starts: list[float], error: str | None) -> Pacing:
-    def recorded(stage: int, **_: float) -> float:
+def _stand_in_pacing(
+    name: str, arguments: list[str], starts: list[float], error: str | None
+) -> Pacing:
+    def recorded_start(stage: int, **_: float) -> float:
         if error:
             raise PluginError(error)
         return starts[stage]
 
-    return Pacing(name, recorded, tuple(arguments))
+    return Pacing(name, recorded_start, tuple(arguments))
 
 
-def _objective(defaults: Facts, head: str | None = None, **traits: Any) -> type[Objective]:
-    stand_in = _settings(Objective, defaults)
+def _stand_in_objective(defaults: Facts, head: str | None = None, **traits: Any) -> type[Objective]:
+    stand_in = _subclass_with_fields(Objective, defaults)
     stand_in.model_kind = type("StandIn", (ModelConfig,), {"head": head, "__module__": __name__})
     for name, value in traits.items():
         setattr(stand_in, name, value)
     return stand_in
 
 
-def _settings(base: type[S], defaults: Facts) -> type[S]:
+def _subclass_with_fields(base: type[S], defaults: Facts) -> type[S]:
     fields: dict[str, Any] = {key: (Any, default) for key, default in defaults.items()}
     return create_model("StandIn", __base__=base, **fields)

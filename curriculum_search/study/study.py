@@ -16,22 +16,20 @@ from typing import Any, Self
 from curriculum_search.space.sample import Params, recipe_settings
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.study import upgrade
-from curriculum_search.study.description import DESCRIPTION, Inputs, StudyDescription
-from curriculum_search.study.stand_ins import Facts, curriculum_facts, stand_in_registry
+from curriculum_search.study.description import DESCRIPTION, StudyDescription
+from curriculum_search.study.stand_ins import curriculum_facts, study_registry
 from curriculum_search.study.trial import Final, Role, State, Trial
 from trainers.config.file import with_value
 from trainers.config.recipe import Recipe
-from trainers.config.registry import SCHEDULE_KEYS, Registry, load_registry
-from trainers.config.upgrade import upgraded, upgraded_registry
+from trainers.config.registry import SCHEDULE_KEYS, Registry
 from trainers.data.dataset import Dataset
 from trainers.data.settings import Split
 from trainers.errors import Damaged, InputError, TrainingError
 from trainers.files import name_of, read_json, write_json
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.graph import Graph
-from trainers.plugins import Plugin
 from trainers.progress import Point
-from trainers.store import open_store
+from trainers.store import Store, open_store
 
 UNFINISHED, SETUP = "unfinished.json", "setup"
 CHOSEN = ("number", "role", "params", "baseline", "confirms", "scale", "promotes")
@@ -46,85 +44,90 @@ OUTCOME = (
     "teacher_scores",
     "error",
 )
+READ_THREADS = 8
+"""A bucket answers slowly, but many requests at once."""
 RUN_AGAIN = "The study's `run` command makes it again."
 
 log = logging.getLogger(__name__)
 
 
 class Study:
-    def __init__(self, out: Path, description: StudyDescription, run_plugins: bool) -> None:
-        """Unless its plugins are run, stand-ins take their place."""
-        self.out, self.description, self._run_plugins = out, description, run_plugins
-        self.key = f"studies/{description.id}"
-        inputs = {name: description.inputs(name) for name in (None, *description.compared)}
-        registry = self._registry({}, inputs[None])
+    """A study's trials and datasets. Get one from `create`, `open` or `load`."""
+
+    def __init__(
+        self,
+        out: Path,
+        description: StudyDescription,
+        store: Store,
+        datasets: Mapping[str, Dataset],
+        registry: Registry,
+    ) -> None:
+        """Make a study without trials. `datasets` is by key, and `registry` has the metric."""
+        self.out = out
+        self.description = description
+        self.store = store
+        self.key = description.key
         self.search = SearchSettings.model_validate(description.search, context=registry)
         self.metric = registry.metrics[self.search.metric]
-        self.store = open_store(description.store_address(out))
-        datasets = {
-            key: self._open_dataset(key) for key in {own.dataset for own in inputs.values()}
-        }
-        self._datasets = {name: datasets[own.dataset] for name, own in inputs.items()}
-        self.dataset = self._datasets[None]
+        self._datasets = datasets
+        self.dataset = datasets[description.dataset]
         self.datasets = [datasets[key] for key in description.datasets]
-        tested = {int(n): f"{self.key}/tested/{n}" for n in self._names("tested")}
-        self.tests: dict[int, dict[Split, str]] = {
-            n: self.store.read_record(key) for n, key in tested.items()
-        }
-        """By a trial's number, the keys of the test scores that this study has asked for."""
-        self.final: Final | None = None
-        self._teachers: dict[str, dict[str, Any]] = {}
+        self.trials: list[Trial] = []
+        self.standing_final: Final | None = None
+        """A stored result that concludes the study, until a trial is added or retried."""
         self.under_way: dict[str, float] = {}
         """The share done of each thing that is being made for all trials, such as the teacher."""
-        unfinished, numbers = self._noted_progress(), range(len(self._names("trials")))
-        with ThreadPoolExecutor(8) as pool:  # a bucket answers slowly, but many at once
-            self.trials = list(pool.map(lambda n: self._read(n, unfinished.get(str(n))), numbers))
-        upgrade.records(self)
+        self._teachers: dict[str, dict[str, Any]] = {}
+
+    @classmethod
+    def load(cls, out: Path, description: StudyDescription, trust_plugins: bool = False) -> Self:
+        """Read a study's records from its store. Stand-ins replace plugins that are not trusted."""
+        store = open_store(description.store_address(out))
+        datasets = {key: _open_dataset(store, key, out) for key in set(description.datasets)}
+        registry = study_registry(description.plugins, trust_plugins, description.metric, {})
+        study = cls(out, description, store, datasets, registry)
+        study._load_trials(trust_plugins)
+        return study
 
     @classmethod
     def create(cls, out: Path, description: StudyDescription) -> Self:
-        """`description` is of a space that the user has named, so its plugins are trusted."""
+        """Start or resume a study. The user has named its space, so its plugins are trusted."""
         out.mkdir(parents=True, exist_ok=True)
-        before = StudyDescription.find(out)
-        if before and before.id != description.id:
-            if not before.has_only_failed(out):  # it began while this one's data was prepared
+        previous = StudyDescription.find(out)
+        if previous and previous.id != description.id:
+            if not previous.has_only_failed(out):  # it began while this one's data was prepared
                 raise InputError(f"Another `run` has taken {out}. Choose another --out.")
             (out / UNFINISHED).unlink(missing_ok=True)
         write_json(out / DESCRIPTION, asdict(description))
         store = open_store(description.store_address(out))
-        outcomes = f"studies/{description.id}/outcomes"
-        with ThreadPoolExecutor(8) as pool:  # a trial whose outcome is removed ends again
+        outcomes = f"{description.key}/outcomes"
+        # This removes the damaged outcomes, so that their trials end again.
+        with ThreadPoolExecutor(READ_THREADS) as pool:
             list(pool.map(store.has_intact, (f"{outcomes}/{n}" for n in store.names(outcomes))))
-        study = cls(out, description, run_plugins=True)
-        ended = [trial for trial in study.trials if trial.was_tried]
-        # When nothing has ever worked, the machine is a likelier cause than the recipes.
-        doomed = all(trial.state == "failed" for trial in ended)
-        for trial in ended:
-            if trial.lost:
-                log.info("Retrying trial %d, which was lost to a machine failure.", trial.number)
-                study.final = None  # it was held without this run
-            if trial.lost or doomed or (trial.scores and not store.has_intact(trial.scores)):
-                study._discard_outcome(trial)
+        study = cls.load(out, description, trust_plugins=True)
+        study._discard_retryable_outcomes()
         study.requeue()
         return study
 
     @classmethod
     def open(cls, out: Path, trust_plugins: bool = False) -> Self:
+        """Load the study in a folder. Unless it is running, its open trials count as queued."""
         if not (out / DESCRIPTION).is_file():
             raise InputError(f"{out} holds no study. Give the folder that `run` had as --out.")
-        study = cls(out, StudyDescription.read(out), trust_plugins)
+        study = cls.load(out, StudyDescription.read(out), trust_plugins)
         if not study.is_running():
             study.requeue()
         return study
 
     def reopened(self) -> "Study":
         """A copy from the records, for another thread to read."""
-        return Study(self.out, self.description, run_plugins=False)
+        return Study.load(self.out, self.description)
 
     def follow(self, news: Mapping[int, dict[str, Any]]) -> None:
         """Catch up with the run that has sent the `standing` of these trials."""
         while len(self.trials) <= max(news, default=-1):
-            self.trials.append(self._read(len(self.trials), None))
+            self.trials.append(self._read_trial(len(self.trials), {}, trust_plugins=False))
+            self.standing_final = None
         for number, values in news.items():
             vars(self.trials[number]).update(values)
 
@@ -144,34 +147,27 @@ class Study:
         return Graph(trial.recipe, self.metric)
 
     def dataset_of(self, trial: Trial) -> Dataset:
-        return self._datasets[trial.compared]
+        return self._datasets[self.description.inputs(trial.compared).dataset]
 
     def workspace(self, trial: Trial, machine: str = "") -> Workspace:
         return Workspace(self.dataset_of(trial), self.store, machine)
 
     def scores(self, trial: Trial) -> dict[str, Any]:
         """A complete trial's scores and translations."""
-        with _remedied(RUN_AGAIN):
-            if (record := self.store.read_record(str(trial.scores))) is None:
-                raise Damaged(f"{self.store.address}/{trial.scores}")
-        return dict(record)
+        return self._required_record(str(trial.scores), RUN_AGAIN)
 
     def test_scores(self, trial: Trial, split: Split) -> dict[str, Any]:
         """Its record on a test set, if any."""
-        key = self.tests.get(trial.number, {}).get(split)
+        key = (trial.test_keys or {}).get(split)
         return (key and self.store.read_record(key)) or {}
 
     def was_tested(self, trial: Trial) -> bool:
-        return trial.number in self.tests
+        return trial.test_keys is not None
 
     def record_test(self, trial: Trial, keys: dict[Split, str]) -> None:
         """Studies share a store's scores, but each shows test scores only once it is asked."""
         self.store.record(f"{self.key}/tested/{trial.number}", lambda: keys)
-        self.tests[trial.number] = keys
-
-    @property
-    def standing_final(self) -> Final | None:
-        return self.final if self.final and self.final.trials == len(self.trials) else None
+        trial.test_keys = keys
 
     def add(self, trial: Trial) -> None:
         recipe = {k: v for k, v in trial.recipe.resolved().items() if k not in ("data", "plugins")}
@@ -184,6 +180,7 @@ class Study:
         if name_of(stored) != name_of(record):
             raise TrainingError("Another `run` has taken this study over.")
         self.trials.append(trial)
+        self.standing_final = None
 
     def conclude(self, trial: Trial, state: State) -> None:
         if trial.recipe.needs_teacher and not trial.error:
@@ -192,7 +189,8 @@ class Study:
         outcome |= trial.values("latency_ms") if trial.latency_ms else {}
         outcome |= trial.values("lost") if trial.lost else {}
         self.store.record(f"{self.key}/outcomes/{trial.number}", lambda: outcome)
-        trial.state, trial.curve = state, []
+        trial.state = state
+        trial.curve = []
 
     def curve(self, trial: Trial) -> list[Point]:
         if not trial.finished:
@@ -216,61 +214,91 @@ class Study:
         unfinished = {str(t.number): t.values(*SO_FAR) for t in self.trials if not t.finished}
         write_json(self.out / UNFINISHED, {SETUP: self.under_way, **unfinished})
 
-    def _discard_outcome(self, trial: Trial) -> None:
-        """Queue a finished trial again. Its outcome is removed, as no record is overwritten."""
-        self.store.remove(f"{self.key}/outcomes/{trial.number}")
-        trial.state = "queued"
-        trial.error = None
-        trial.lost = False
-        trial.scores = None
+    def _load_trials(self, trust_plugins: bool) -> None:
+        """Read every trial, with its tests and any progress that was noted."""
+        extra_values = self._read_progress()
+        for name in self._names("tested"):
+            test_keys = self.store.read_record(f"{self.key}/tested/{name}")
+            extra_values.setdefault(name, {})["test_keys"] = test_keys
 
-    def _noted_progress(self) -> dict[str, dict[str, Any]]:
+        def read(number: int) -> Trial:
+            return self._read_trial(number, extra_values.get(str(number), {}), trust_plugins)
+
+        with ThreadPoolExecutor(READ_THREADS) as pool:
+            self.trials = list(pool.map(read, range(len(self._names("trials")))))
+        self.standing_final = upgrade.final(
+            self.trials, self.description.begun_in, self.search.first_seeds, self.store, self.key
+        )
+
+    def _read_trial(self, number: int, extra_values: dict[str, Any], trust_plugins: bool) -> Trial:
+        """Build a trial from its records. Its outcome, if any, overrides `extra_values`."""
+        remedy = f"Restore it, or `run` with another --out and --store {self.store.address}."
+        record = self._required_record(f"{self.key}/trials/{number}", remedy)
+        with _remedied(RUN_AGAIN):
+            outcome = self.store.read_record(f"{self.key}/outcomes/{number}") or {}
+        inputs = self.description.inputs(record.get("compared"))
+        facts = record.pop("plugins", {})
+        registry = study_registry(inputs.plugins, trust_plugins, self.description.metric, facts)
+        recipe = inputs.recipe(record.pop("recipe"), registry)
+        values = upgrade.trial(
+            record | extra_values | outcome | {"curve": []},
+            self.description.begun_in,
+            recipe,
+            self.metric,
+            Workspace(self._datasets[inputs.dataset], self.store),
+        )
+        return Trial(recipe=recipe, **values)
+
+    def _read_progress(self) -> dict[str, dict[str, Any]]:
+        """Read what `note_progress` saved: set `under_way`, and return each open trial's values."""
         path = self.out / UNFINISHED
         try:
             noted = read_json(path) if path.exists() else {}
             self.under_way = {name: float(done) for name, done in noted.pop(SETUP, {}).items()}
-            return {number: {k: own[k] for k in SO_FAR} for number, own in noted.items()}
+            return {number: {k: values[k] for k in SO_FAR} for number, values in noted.items()}
         except (AttributeError, Damaged, KeyError, TypeError, ValueError):
             log.warning("%s is damaged. Only the open trials' count of time is lost.", path)
             return {}
 
+    def _discard_retryable_outcomes(self) -> None:
+        """Queue again the trials that were lost or whose scores are damaged, or all if all failed.
+
+        Their outcomes are removed, as no record is overwritten.
+        """
+        ended = [trial for trial in self.trials if trial.was_tried]
+        # When nothing has ever worked, the machine is a likelier cause than the recipes.
+        all_failed = all(trial.state == "failed" for trial in ended)
+        for trial in ended:
+            if trial.lost:
+                log.info("Retrying trial %d, which was lost to a machine failure.", trial.number)
+                self.standing_final = None  # it was held without this run
+            has_damaged_scores = trial.scores and not self.store.has_intact(trial.scores)
+            if trial.lost or all_failed or has_damaged_scores:
+                self.store.remove(f"{self.key}/outcomes/{trial.number}")
+                trial.state = "queued"
+                trial.error = None
+                trial.lost = False
+                trial.scores = None
+
+    def _required_record(self, key: str, remedy: str) -> dict[str, Any]:
+        """Read a record. If it is damaged or missing, raise `Damaged` with this remedy."""
+        with _remedied(remedy):
+            record = self.store.read_record(key)
+        if record is None:
+            raise Damaged(f"{self.store.address}/{key}", remedy)
+        return dict(record)
+
     def _names(self, kind: str) -> list[str]:
         return [name for name in self.store.names(f"{self.key}/{kind}") if name.isdecimal()]
 
-    def _open_dataset(self, key: str) -> Dataset:
-        if not self.store.has(key):
-            raise InputError(
-                f"The store of {self.out} is not at {self.store.address}, or lacks {key}. "
-                "Put it back."
-            )
-        with _remedied(RUN_AGAIN):
-            return Dataset(self.store, key)
 
-    def _registry(self, facts: Facts, inputs: Inputs) -> Registry:
-        plugins = tuple(map(Plugin.model_validate, inputs.plugins))
-        if self._run_plugins or not plugins:
-            return load_registry(plugins)
-        return stand_in_registry(facts, self.description.metric, plugins)
-
-    def _read(self, number: int, so_far: dict[str, Any] | None) -> Trial:
-        key = f"{self.key}/trials/{number}"
-        remedy = f"Restore it, or `run` with another --out and --store {self.store.address}."
-        with _remedied(remedy):
-            if (chosen := self.store.read_record(key)) is None:
-                raise Damaged(f"{self.store.address}/{key}")
-        inputs = self.description.inputs(chosen.get("compared"))
-        if "pretrain" in chosen["recipe"]:
-            chosen["recipe"]["pretrain"]["corpora"] = inputs.helpers
-        registry = self._registry(chosen.pop("plugins", {}), inputs)
-        chosen["recipe"] = Recipe.model_validate(
-            upgraded(chosen["recipe"] | {"data": inputs.data}),
-            context=upgraded_registry(registry, chosen["recipe"]["version"]),
+def _open_dataset(store: Store, key: str, out: Path) -> Dataset:
+    if not store.has(key):
+        raise InputError(
+            f"The store of {out} is not at {store.address}, or lacks {key}. Put it back."
         )
-        with _remedied(RUN_AGAIN):
-            outcome = self.store.read_record(f"{self.key}/outcomes/{number}")
-        if outcome:
-            so_far = upgrade.outcome(outcome | {"curve": []})
-        return Trial(**chosen, **so_far or {})
+    with _remedied(RUN_AGAIN):
+        return Dataset(store, key)
 
 
 def standing(trial: Trial) -> dict[str, Any]:

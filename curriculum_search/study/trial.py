@@ -7,6 +7,7 @@ from typing import Any, Literal
 from curriculum_search.space.sample import Params, Sample
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
+from trainers.data.settings import Split
 from trainers.progress import Point
 
 State = Literal["queued", "running", "complete", "pruned", "failed"]
@@ -55,6 +56,8 @@ class Trial:
     """The key of its scores and translations, once it is complete."""
     teacher_scores: str | None = None
     """The key of its teacher's, once it has ended with one."""
+    test_keys: dict[Split, str] | None = None
+    """The keys of its test scores by split, once this study has asked for them."""
     error: str | None = None
     lost: bool = False
     """Whether it failed because of the machine, and not its recipe. The next `run` retries it."""
@@ -115,10 +118,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Final:
-    """A final that was held under other rules than today's, and whose result stands."""
+    """The stored result of a final round, which is reported as it is and not recomputed."""
 
-    trials: int
-    """How many the study had then. With more, a new final is held."""
     winner: Trial
     runs: dict[Trial, list[Trial]]
     leads: dict[Trial, dict[str, float]]

@@ -1,32 +1,31 @@
-"""The one step from a study of any format to the newest. It runs in memory, as the study opens.
+"""Functions from the stored JSON of any study format to that of the newest.
 
-The store is never rewritten. What an older study's records do not say is worked out here, by the
-rules of their day, and written into the study as the facts that a new one records.
+They run in memory as a study is loaded, and the store is never rewritten. What an older record
+omits is derived here by the rules of its format, so that no other module depends on a format.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import FIRST_SEED
 from curriculum_search.study.trial import Final, Role, Trial
 from trainers.config.decoding import active_decoding_options
 from trainers.config.file import RecipeFile
+from trainers.config.recipe import Recipe
 from trainers.config.upgrade import upgraded
 from trainers.curriculum.schedule import N
 from trainers.errors import Damaged
 from trainers.files import name_of
-from trainers.metrics import BLEU
+from trainers.metrics import BLEU, Metric
+from trainers.pipeline.artefact import Workspace
+from trainers.pipeline.graph import Graph
 from trainers.pipeline.models import GivenTeacher, TrainedModel
-
-if TYPE_CHECKING:
-    from curriculum_search.study.study import Study
+from trainers.store import Store
 
 STUDY_VERSION = 4
 RECORDS_NAME_SCORES = 4
@@ -39,7 +38,7 @@ Values = dict[str, Any]
 
 
 def description(stored: Values) -> Values:
-    """The contents of study.json."""
+    """Upgrade the contents of study.json."""
     if stored["version"] == STUDY_VERSION:
         return stored
     values: Values = {"helpers": None, "plugins": [], "metric": None, "compared": {}} | stored
@@ -51,43 +50,75 @@ def description(stored: Values) -> Values:
         "version": STUDY_VERSION,
         "begun_in": min(stored["version"], 2) if is_early else 3,
         "reader_version": 1,
-        "changes": [],
+        "changes": None if values["compared"] else [],
         "definition": _definition(values["definition"], [*values["compared"]]),
     }
 
 
-def outcome(stored: Values) -> Values:
-    """Return a trial's outcome with `lost` filled in, and without the obsolete probe scores."""
+def trial(
+    stored: Values, begun_in: int, recipe: Recipe, metric: type[Metric], workspace: Workspace
+) -> Values:
+    """Upgrade a trial's merged records: its choice, its outcome and, as `test_keys`, its tests.
+
+    `begun_in` is the format of the study's oldest records. Those before `RECORDS_NAME_SCORES` lack
+    the keys of some scores, which are derived from the other arguments.
+    """
     values = {name: value for name, value in stored.items() if name != "probes"}
     error = values.get("error") or ""
     values.setdefault("lost", any(message in error for message in MACHINE_FAILURES))
+    if begun_in >= RECORDS_NAME_SCORES:
+        return values
+
+    if values.get("valid_score") is None:
+        values["valid_score"] = values.get("valid_bleu")
+    # Format 3 recorded only that a trial was tested. Earlier ones showed any stored test score.
+    shows_tests = begun_in < 3 or "test_keys" in values
+    if not isinstance(values.get("test_keys"), dict):
+        values["test_keys"] = None
+    if error or values.get("state") not in ("complete", "pruned"):
+        return values
+    graph = Graph(recipe, metric)
+    with suppress(FileNotFoundError, Damaged):  # its teacher is gone, and `run` makes it again
+        if recipe.needs_teacher and not values.get("teacher_scores"):
+            values["teacher_scores"] = _teacher_key(graph, workspace)
+        if shows_tests and values.get("scores") and values["test_keys"] is None:
+            values["test_keys"] = _find_test_keys(graph, workspace, values["scores"]) or None
     return values
 
 
-def records(study: Study) -> None:
-    """Fill in what the study's older records lack."""
-    if study.description.begun_in >= RECORDS_NAME_SCORES:
-        return
-    for trial in study.trials:
-        if trial.valid_score is None:
-            trial.valid_score = trial.valid_bleu
-    teacher_keys: dict[object, str] = {}
-    for trial in (t for t in study.trials if t.finished and not t.error):
-        with suppress(FileNotFoundError, Damaged):  # its teacher is gone, and `run` makes it again
-            if trial.recipe.needs_teacher and not trial.teacher_scores:
-                teacher = trial.compared, trial.sample.graph.teacher.identity
-                teacher_keys[teacher] = teacher_keys.get(teacher) or _teacher_key(study, trial)
-                trial.teacher_scores = teacher_keys[teacher]
-            # Before format 3, a study showed any test score in its store.
-            is_shown = study.description.begun_in < 3 or trial.number in study.tests
-            if is_shown and trial.scores and not isinstance(study.tests.get(trial.number), dict):
-                _find_tests(study, trial)
-    study.tests = {number: own for number, own in study.tests.items() if isinstance(own, dict)}
-    study.final = _format_1_final(study)
+def final(
+    trials: Sequence[Trial], begun_in: int, seeds: int, store: Store, study_key: str
+) -> Final | None:
+    """Return the final that format 1 recorded for exactly these trials, if there is one.
+
+    In that format, the best two trials met baselines that had the space's typical settings.
+    """
+    if begun_in >= RECORDS_NAME_SCORES:
+        return None
+    searched = [trial for trial in trials if trial.role is Role.SEARCH]
+    baselines = [trial for trial in trials if trial.role is Role.BASELINE]
+    scored = [trial for trial in searched if trial.state == "complete" and trial.scale == 1]
+    entrants = sorted(scored, key=lambda trial: -(trial.valid_score or 0))[:2] + baselines
+    runs = {}
+    for entrant in entrants:
+        repeats = [t for t in trials if t.confirms == entrant.number and t.state == "complete"]
+        if len(repeats) >= seeds:
+            runs[entrant] = sorted(repeats, key=lambda run: run.recipe.training.seed)[:seeds]
+    numbers = [[run.number for run in repeats] for repeats in runs.values()]
+    name = name_of(numbers, len(searched) + len(baselines))
+    leads = store.read_record(f"{study_key}/verdicts/{name}")
+    if not leads:
+        return None
+    winner = max(runs, key=lambda trial: fmean(run.valid_score or 0 for run in runs[trial]))
+    others = [trial for trial in runs if trial is not winner]
+    rivals = [trial for trial in others if trial.baseline] or others
+    leads = [{"score": lead.pop("bleu")} | lead for lead in leads]
+    left_out = [trial for trial in entrants if trial not in runs]
+    return Final(winner, runs, dict(zip(rivals, leads, strict=True)), left_out)
 
 
 def _definition(stored: Values, compared: list[str]) -> Values:
-    """These left out most of the keys that had their default."""
+    """Add the keys that an older definition omitted because they had their default."""
     if not compared:
         return _with_defaults(stored, "")
     for name in compared:
@@ -109,23 +140,29 @@ def _format_1_defaults() -> Values:
     return Space(RecipeFile(Path(), {"version": 1, "data": "demo"})).definition()
 
 
-def _find_tests(study: Study, trial: Trial) -> None:
-    """The decoder that gave the trial's validation score is preferred."""
-    valid, found = [*_student_keys(study, trial, "valid")], {}
-    for split in study.dataset_of(trial).test_splits:
-        pairs = zip(valid, _student_keys(study, trial, split), strict=True)
-        keys = dict.fromkeys(key for _, key in sorted(pairs, key=lambda p: p[0] != trial.scores))
-        if key := next(filter(study.store.has, keys), None):
-            found[split] = key
-    if found:
-        study.tests[trial.number] = found
+def _find_test_keys(graph: Graph, workspace: Workspace, valid_key: str) -> dict[str, str]:
+    """Look up a student's test scores by split, preferring the decoder that gave `valid_key`."""
+    valid_keys = list(_student_keys(graph, workspace, "valid"))
+    test_keys = {}
+    for split in workspace.dataset.test_splits:
+        pairs = zip(valid_keys, _student_keys(graph, workspace, split), strict=True)
+        preferred_first = sorted(pairs, key=lambda pair: pair[0] != valid_key)
+        candidates = dict.fromkeys(key for _, key in preferred_first)
+        stored_key = next(filter(workspace.store.has, candidates), None)
+        if stored_key:
+            test_keys[split] = stored_key
+    return test_keys
 
 
-def _student_keys(study: Study, trial: Trial, split: str) -> Iterator[str]:
-    """Under each version of the decoder, and with or without the settings that have no effect."""
-    graph, workspace, metric = study.graph(trial), study.workspace(trial), study.metric
-    student, rescorer = graph.student, graph.scores.rescorer
-    trajectory, objective = student.trajectory, student.trajectory.objective
+def _student_keys(graph: Graph, workspace: Workspace, split: str) -> Iterator[str]:
+    """Yield the keys that older formats may have given to a student's scores.
+
+    They differ in the decoder's version, and in whether they cover settings that have no effect.
+    """
+    metric = graph.metric
+    rescorer = graph.scores.rescorer
+    trajectory = graph.student.trajectory
+    objective = trajectory.objective
     is_named = trajectory.schedule.trains(N) or objective.shares_batch
     for version in range(objective.decoder_version, 0, -1):
         options = {
@@ -133,50 +170,28 @@ def _student_keys(study: Study, trial: Trial, split: str) -> Iterator[str]:
             "objective": not is_named and trajectory.task_n,
             "metric": metric is not BLEU and (metric.name, metric.source_digest),
         }
-        for recipe in (graph.recipe, trial.recipe):
-            decoding = recipe.decoding
-            how = [
-                *(decoding.npd, decoding.dedup),
-                workspace.dataset.length_ratio(decoding.length_ratio),
+        for recipe in (graph.recipe, graph.as_written):
+            decoding = [
+                *(recipe.decoding.npd, recipe.decoding.dedup),
+                workspace.dataset.length_ratio(recipe.decoding.length_ratio),
                 rescorer and rescorer.digest(workspace),
                 *active_decoding_options(recipe).items(),
-                *(option for option in options.items() if option[1]),
+                *((name, value) for name, value in options.items() if value),
             ]
-            yield _scores_key(study, trial, student, recipe.model.copy_mode, split, how)
+            yield _scores_key(graph.student, workspace, recipe.model.copy_mode, split, decoding)
 
 
-def _teacher_key(study: Study, trial: Trial) -> str:
-    teacher = trial.sample.graph.teacher
-    given = [teacher.digest(study.workspace(trial))] if isinstance(teacher, GivenTeacher) else []
-    how = "beam", trial.recipe.teacher.beam, *given
-    return _scores_key(study, trial, teacher, teacher.trajectory.model.copy_mode, "valid", how)
+def _teacher_key(graph: Graph, workspace: Workspace) -> str:
+    """Return the key that older formats gave to a teacher's validation scores."""
+    teacher = graph.teacher
+    digests = [teacher.digest(workspace)] if isinstance(teacher, GivenTeacher) else []
+    decoding = ("beam", graph.as_written.teacher.beam, *digests)
+    return _scores_key(teacher, workspace, teacher.trajectory.model.copy_mode, "valid", decoding)
 
 
 def _scores_key(
-    study: Study, trial: Trial, model: TrainedModel, copy_mode: str, split: str, how: object
+    model: TrainedModel, workspace: Workspace, copy_mode: str, split: str, decoding: object
 ) -> str:
-    dataset, name = study.dataset_of(trial), model.checkpoints(study.workspace(trial)).name
-    data = dataset.digests[split], dataset.bleu_tokenizer, dataset.max_length
-    return f"scores/{name_of(name, copy_mode, data, how)}"
-
-
-def _format_1_final(study: Study) -> Final | None:
-    """There the best two trials met baselines that had the space's typical settings."""
-    searched = (t for t in study.with_role(Role.SEARCH) if t.state == "complete" and t.scale == 1)
-    entered = sorted(searched, key=lambda t: -(t.valid_score or 0))[:2]
-    entered += study.with_role(Role.BASELINE)
-    runs, seeds = {}, study.search.first_seeds
-    for trial in entered:
-        own = [r for r in study.trials if r.confirms == trial.number and r.state == "complete"]
-        if len(own := sorted(own, key=lambda run: run.recipe.training.seed)[:seeds]) == seeds:
-            runs[trial] = own
-    numbers = [[run.number for run in own] for own in runs.values()]
-    name = name_of(numbers, len(study.with_role(Role.SEARCH, Role.BASELINE)))
-    if not (leads := study.store.read_record(f"{study.key}/verdicts/{name}")):
-        return None
-    winner = max(runs, key=lambda trial: fmean(run.valid_score or 0 for run in runs[trial]))
-    others = [trial for trial in runs if trial is not winner]
-    rivals = [trial for trial in others if trial.baseline] or others
-    leads = [{"score": lead.pop("bleu")} | lead for lead in leads]
-    left_out = [trial for trial in entered if trial not in runs]
-    return Final(len(study.trials), winner, runs, dict(zip(rivals, leads, strict=True)), left_out)
+    dataset = workspace.dataset
+    data = (dataset.digests[split], dataset.bleu_tokenizer, dataset.max_length)
+    return f"scores/{name_of(model.checkpoints(workspace).name, copy_mode, data, decoding)}"

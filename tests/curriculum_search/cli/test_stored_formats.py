@@ -60,7 +60,7 @@ def test_a_study_is_still_that_of_its_file(stored):
     place = Place(stored / "study", None, None)
     space = spaces.named(str(stored / "space.yaml"), None, [], place, None)
     assert place.before.is_of(StudySpec(space))
-    assert [key for key, _ in place.corpora(space)] == place.before.datasets
+    assert [key for key, _ in place.corpora(StudySpec(space))] == place.before.datasets
 
 
 def test_a_study_of_a_file_keeps_its_corpus_when_that_reads_differently(tmp_path):
@@ -69,7 +69,7 @@ def test_a_study_of_a_file_keeps_its_corpus_when_that_reads_differently(tmp_path
     (tmp_path / "train.xx").write_text("ta\n")
     place = Place(tmp_path / "study", None, None)
     space = spaces.named(str(tmp_path / "space.yaml"), None, [], place, None)
-    assert place.corpora(space) == [(place.before.dataset, None)]
+    assert place.corpora(StudySpec(space)) == [(place.before.dataset, None)]
 
 
 def within(before, now):
@@ -127,7 +127,7 @@ def test_a_recipe_finds_its_model_and_scores_in_the_store(stored):
 def test_a_study_keeps_the_test_scores_that_an_older_decoder_gave(stored):
     study = Study.open(stored / "study")
     trial = next(t for t in study.trials if t.recipe.curriculum.objective.startswith("ctc"))
-    first_version = [*_student_keys(study, trial, "test")][-1]
+    first_version = [*_student_keys(study.graph(trial), study.workspace(trial), "test")][-1]
     study.store.remove(first_version)
     study.store.record(first_version, lambda: {"bleu": 7.0})
     study = Study.open(stored / "study")

@@ -47,7 +47,7 @@ def test_a_study_resumes_from_its_own_definition_when_the_ready_made_space_has_c
 
     begin(first := demo("model.heads=2"), tmp_path / "out")
     (tmp_path / "demo.yaml").write_text("data: demo\ncurriculum: {window: {min: 1, max: 4}}")
-    monkeypatch.setattr("curriculum_search.space.space.READY_MADE", tmp_path)
+    monkeypatch.setattr("curriculum_search.space.reading.READY_MADE", tmp_path)
     again = demo("model.heads=2", "search.workers=1")
     assert again.definition() == first.definition() and again.search.workers == 1
     assert [s.identity for s in again.distinct_samples] == [

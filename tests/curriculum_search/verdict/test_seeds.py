@@ -31,7 +31,7 @@ def add_run(study, trial, outcome):
     trial.state, trial.scores = "complete", f"scores/{trial.number}"
     trial.valid_score = trial.valid_bleu = outcome
     study.store.record(trial.scores, lambda: record)
-    study.tests[trial.number] = {"test": trial.scores}
+    trial.test_keys = {"test": trial.scores}
 
 
 def add_repeats(study, trial, outcomes):
