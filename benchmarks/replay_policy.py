@@ -22,10 +22,11 @@ from scipy import stats
 
 from benchmarks.record_table import SCALES, TABLES
 from curriculum_search.plan import run_scales
-from curriculum_search.policy.policy import Policy
+from curriculum_search.policy.policy import Policy, phases_for
 from curriculum_search.space.ranges import Choice
 from curriculum_search.space.sample import Params
 from curriculum_search.space.space import Space
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.trial import Trial
 
 BUDGETS = (8, 16)
@@ -84,12 +85,13 @@ def sized(table: Table, seed: int, samples: int, scales: tuple[float, ...]) -> S
 def replayed(table: Table, space: Space) -> list[Outcome]:
     """The real policy's cost and pick after each run, with one worker."""
     trials, used, recorded = [], set(), {}
-    policy, outcomes = Policy(space, trials), [(0.0, 0.0)]
+    policy, outcomes = Policy(phases_for(StudySpec(space)), trials), [(0.0, 0.0)]
     while proposals := policy.propose(workers=1, idle=True):
         for new in proposals:
             is_new = new.promotes is None
             number = table.nearest(new.sample.params, used) if is_new else recorded[new.promotes]
             trial: Trial = replace(new, sample=table.samples[number]).as_trial(len(trials))
+            trial.full_length = new.sample  # so that the suggestion counts as tried
             trial.state, trial.valid_score = "complete", table.bleu(number, new.scale)
             recorded[trial.number], (cost, pick) = number, outcomes[-1]
             trials.append(trial)

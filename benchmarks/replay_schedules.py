@@ -19,9 +19,10 @@ from scipy import stats
 
 from benchmarks.record_schedules import JUDGING_SEED, SEARCH_SEED, SEEDS, TABLES, recorded_samples
 from curriculum_search.policy.baselines import baselines
-from curriculum_search.policy.policy import Policy
+from curriculum_search.policy.policy import Policy, phases_for
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.trial import Trial
 
 BUDGETS = 4, 6, 8, 12
@@ -62,7 +63,7 @@ def ours(table: Table, order: int) -> Iterator[Sample]:
     space, trials = copy(table.space), list[Trial]()
     space.distinct_samples = table.offered(order)
     space.search = space.search.model_copy(update={"seed": order, "confirm_seeds": 0})
-    policy = Policy(space, trials)
+    policy = Policy(phases_for(StudySpec(space)), trials)
     while proposals := policy.propose(workers=1, idle=True):
         for proposal in proposals:
             trials.append(trial := proposal.as_trial(len(trials)))

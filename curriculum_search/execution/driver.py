@@ -14,8 +14,7 @@ from curriculum_search.execution.budget import Budget, Deadline
 from curriculum_search.execution.cleaning import drop_dead_ends
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.queue import Inventory, JobQueue
-from curriculum_search.policy.comparison import ComparisonPolicy
-from curriculum_search.policy.policy import Policy
+from curriculum_search.policy.policy import Policy, phases_for
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import State, Trial
@@ -267,8 +266,7 @@ class Driver:
         self._inventory.forget(trial)
 
 
-def _policy(subject: StudySpec, study: Study, budget: Budget) -> Policy | ComparisonPolicy:
-    if subject.compared:
-        return ComparisonPolicy(subject, study.trials)
-    limit, concluded = budget if budget.is_limited else None, study.standing_final is not None
-    return Policy(subject.space, study.trials, limit, partial(in_doubt, study), concluded)
+def _policy(spec: StudySpec, study: Study, budget: Budget) -> Policy:
+    concluded_at = len(study.trials) if study.standing_final else None
+    phases = phases_for(spec, partial(in_doubt, study), concluded_at)
+    return Policy(phases, study.trials, budget if budget.is_limited else None)

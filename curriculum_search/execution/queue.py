@@ -11,7 +11,6 @@ from typing import Any
 
 from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.jobs import Job
-from curriculum_search.policy.comparison import ComparisonPolicy
 from curriculum_search.policy.policy import Policy
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
@@ -117,7 +116,7 @@ class JobQueue:
     def __init__(
         self,
         study: Study,
-        policy: Policy | ComparisonPolicy,
+        policy: Policy,
         inventory: Inventory,
         workers: Workers,
     ) -> None:

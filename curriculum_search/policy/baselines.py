@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from curriculum_search.policy.phase import Proposal, Trials
 from curriculum_search.space.sample import Sample, flattened
 from curriculum_search.space.space import Space
+from curriculum_search.study.trial import Role
 from trainers.config.recipe import Recipe
 from trainers.config.upgrade import PLAIN_LAYERS
 from trainers.objectives import DEFAULT_OBJECTIVE
@@ -33,6 +35,17 @@ def baselines(sample: Sample, space: Space | None = None) -> dict[str, Sample]:
     for name, baseline in named.items():
         distinct.setdefault(baseline.identity, name)
     return {name: named[name] for name in distinct.values()}
+
+
+def missing_baselines(space: Space, trials: Trials, sample: Sample) -> list[Proposal]:
+    """Return the baselines with the sample's settings that have no trial yet."""
+    added = {(t.baseline, t.sample.identity, t.derived_from) for t in trials if t.baseline}
+    proposals = []
+    for name, baseline in baselines(sample, space).items():
+        origin = sample.settings_identity if name in space.search.own_baselines else None
+        if (name, baseline.identity, origin) not in added:
+            proposals.append(Proposal(Role.BASELINE, baseline, baseline=name, derived_from=origin))
+    return proposals
 
 
 def paper_method(typical: Sample, steps: int) -> Sample:

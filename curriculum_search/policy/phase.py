@@ -1,14 +1,21 @@
-"""A trial that a policy asks for."""
+"""The interface of a study's phases, and the queries on trial records that they share."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from curriculum_search.space.sample import Sample
+from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Role, Trial
+
+Trials = Sequence[Trial]
+"""All of a study's trials, in the order in which they were added."""
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """`Trial` explains the fields."""
+    """A trial that a phase asks for. `Trial` explains the fields."""
 
     role: Role
     sample: Sample
@@ -23,4 +30,89 @@ class Proposal:
     def as_trial(self, number: int) -> Trial:
         fields = {name: value for name, value in vars(self).items() if name != "sample"}
         recipe = self.sample.at_scale(self.scale).recipe
-        return Trial(number, params=self.sample.params, recipe=recipe, **fields)
+        trial = Trial(number, params=self.sample.params, recipe=recipe, **fields)
+        trial.full_length = self.sample
+        return trial
+
+
+class Limit(Protocol):
+    """A limit on the study's time."""
+
+    name: str
+    is_to_be_used: bool
+    """Whether the search goes on past `search.trials` while there is room."""
+
+    def allows(self, runs: Sequence[float]) -> bool:
+        """Whether runs of so many steps fit beside the unfinished trials."""
+
+
+@dataclass(frozen=True)
+class TrialBudget:
+    """The workers and the time that are available for new trials."""
+
+    workers: int = 1
+    has_idle_worker: bool = True
+    limit: Limit | None = None
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether the time limit ends the search, in place of `search.trials`."""
+        return self.limit is not None and self.limit.is_to_be_used
+
+    def allows(self, run_steps: Sequence[float]) -> bool:
+        """Whether there is time for further runs of these lengths."""
+        return self.limit is None or self.limit.allows(run_steps)
+
+
+class Phase(ABC):
+    """One part of a study.
+
+    Its answers depend only on their arguments, so a resumed study continues as an undisturbed one
+    would, and a search can be replayed on recorded scores. A phase may cache, but has no state.
+    """
+
+    @abstractmethod
+    def propose(self, trials: Trials, budget: TrialBudget) -> list[Proposal]:
+        """Return the trials to add now."""
+
+    def is_done(self, trials: Trials) -> bool:
+        """Whether the next phase may start, given that this one proposes nothing."""
+        return all(trial.finished for trial in trials)
+
+    def untried(self, trials: Trials, budget: TrialBudget) -> list[Sample]:
+        """Return the samples that it may yet choose; in a large space, some of them."""
+        return []
+
+    def stop_reason(self, trials: Trials, budget: TrialBudget) -> str | None:
+        """Return why it fell short of its plan, if it did, once the study has ended."""
+        return None
+
+
+def candidates(trials: Trials) -> list[Trial]:
+    """Return the searched trials and the baselines, without the paper's method."""
+    return [trial for trial in trials if trial.is_candidate]
+
+
+def sampled(trials: Trials) -> list[Trial]:
+    """Return the trials that count towards `search.trials`."""
+    return [trial for trial in trials if trial.is_sampled and not trial.inherited]
+
+
+def ranked(trials: Trials, scale: float = 1) -> list[Trial]:
+    """Return the complete searched trials at one scale, best first."""
+    searched = (trial for trial in trials if trial.role is Role.SEARCH and trial.scale == scale)
+    complete = (trial for trial in searched if trial.state == "complete")
+    return sorted(complete, key=lambda trial: -(trial.valid_score or 0))
+
+
+def full_length_sample(space: Space, trial: Trial) -> Sample:
+    """Return the trial's sample as it was before compression to the trial's scale."""
+    if trial.full_length is None:
+        trial.full_length = trial.sample if trial.scale == 1 else space.sample(trial.params)
+    assert trial.full_length
+    return trial.full_length
+
+
+def tried_identities(space: Space, trials: Trials) -> set[str]:
+    """Return the identities of the samples that have had a trial, at any scale."""
+    return {full_length_sample(space, trial).identity for trial in candidates(trials)}

@@ -14,6 +14,7 @@ import optuna
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState
 
+from curriculum_search.policy.phase import candidates, tried_identities
 from curriculum_search.policy.search import has_short_runs
 from curriculum_search.policy.shapes import most_promising
 from curriculum_search.space.ranges import Choice
@@ -87,8 +88,9 @@ class Sampler:
         def alike(trials: Sequence[Trial]) -> list[Trial]:
             return [t for t in trials if t.scale == 1 and t.sample.family == family]
 
-        if candidates := draws.sample(untried, min(len(untried), CANDIDATES)):
-            yield most_promising(candidates, alike(known), alike(running))
+        if untried:
+            drawn = draws.sample(untried, min(len(untried), CANDIDATES))
+            yield most_promising(drawn, alike(known), alike(running))
 
     def _from_tpe(self, known: Sequence[Trial], running: Sequence[Trial]) -> Iterator[Sample]:
         """TPE learns from the longest scale that has enough scores, as in Falkner et al. (2018)."""
@@ -196,9 +198,8 @@ def untried_guesses(guesses: Sequence[Sample], trials: Sequence[Trial]) -> list[
 
 def untried_choices(space: Space, trials: Sequence[Trial]) -> dict[str, list[Any]]:
     """Return, by key, the values of `choice` ranges that a valid sample has and no trial had."""
-    tried = [t for t in trials if t.is_candidate]
-    samples = [trial.sample if trial.scale == 1 else space.sample(trial.params) for trial in tried]
-    identities = {sample.identity for sample in samples if sample}
+    tried = candidates(trials)
+    identities = tried_identities(space, trials)
     remaining = [sample for sample in space.distinct_samples if sample.identity not in identities]
     untried: dict[str, list[Any]] = {}
     for key in space.varying:

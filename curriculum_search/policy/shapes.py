@@ -21,16 +21,20 @@ Floats = NDArray[np.float64]
 
 OCTAVES = 5
 """k = 1, 2, up to 4, up to 8, and above."""
-LENGTH_SCALES, NOISES, DETOUR_COSTS = (0.35, 0.7), (0.05, 0.3), (4, 8)
-"""The model is averaged over these, since a dozen scores cannot settle them. A detour is the share
-of the steps that are not at the final k, and until scores say otherwise, a long one costs much."""
-DOUBT = 0.5
-"""With so few runs to come, it pays to explore less than the model's doubt would have it."""
+LENGTH_SCALES = 0.35, 0.7
+NOISE_VARIANCES = 0.05, 0.3
+CURRICULUM_COSTS = 4, 8
+"""The model is averaged over these three hyperparameters, since a dozen scores cannot settle them.
+The last is the prior cost of the curriculum share: the share of the steps not at the final k."""
+EXPLORATION_SCALE = 0.5
+"""The factor on the posterior standard deviation. With few runs to come, exploring pays less."""
 
 
 def shape(sample: Sample) -> list[float]:
-    """Its detour, and then the share of the steps at each k and in each phase. Those are under a
-    root, since a phase's first steps matter more than its last."""
+    """Return a schedule's features: its curriculum share, then its shares of steps by k and task.
+
+    The latter are under a square root, since a stage's first steps matter more than its last.
+    """
     schedule, final = sample.trajectory.schedule, sample.recipe.decoding.k
     by_octave, shared, original = [0.0] * OCTAVES, 0.0, 0.0
     for stage in schedule.stages:
@@ -46,42 +50,49 @@ def shape(sample: Sample) -> list[float]:
 def most_promising(
     candidates: Sequence[Sample], known: Sequence[Trial], running: Sequence[Trial]
 ) -> Sample:
-    """The one with the greatest expected improvement on the best that is known."""
+    """Return the candidate with the greatest expected improvement on the best known score."""
     scored = [trial for trial in known if trial.valid_score is not None]
+    scores = [trial.valid_score for trial in scored]
     tried = np.array([shape(trial.sample) for trial in (*scored, *running)])
-    shapes, scores = np.array([*map(shape, candidates)]), [trial.valid_score for trial in scored]
-    if len(set(scores)) < 2:  # the shortest detour that is unlike those so far
+    shapes = np.array([shape(sample) for sample in candidates])
+    if len(set(scores)) < 2:  # the shortest curriculum that is unlike those so far
         novelty = cdist(shapes, tried).min(1) if len(tried) else 0
         return candidates[(novelty - 2 * shapes[:, 0]).argmax()]
-    settings = product(LENGTH_SCALES, NOISES, DETOUR_COSTS)
-    models = [_improvements(shapes, tried, stats.zscore(scores), *own) for own in settings]
-    evidence, improvements = map(np.array, zip(*models, strict=True))
-    return candidates[(np.exp(evidence - evidence.max()) @ improvements).argmax()]
+    models = [
+        _expected_improvements(shapes, tried, stats.zscore(scores), *hyperparameters)
+        for hyperparameters in product(LENGTH_SCALES, NOISE_VARIANCES, CURRICULUM_COSTS)
+    ]
+    log_likelihoods, improvements = map(np.array, zip(*models, strict=True))
+    weights = np.exp(log_likelihoods - log_likelihoods.max())
+    return candidates[(weights @ improvements).argmax()]
 
 
-def _improvements(
+def _expected_improvements(
     shapes: Floats, tried: Floats, scores: Floats, length_scale: float, noise: float, cost: float
 ) -> tuple[float, Floats]:
-    """The scores' log-likelihood under one model, and each shape's expected improvement.
+    """Return one Gaussian process's log marginal likelihood, and each shape's expected improvement.
 
-    The last of `tried` have no score yet. They only lower the doubt about their neighbours.
+    The prior mean falls with the square of the curriculum share, at the rate `cost`. The rows of
+    `tried` beyond `scores` are still running, and only lower the uncertainty near them.
     """
+    # `plan` imports this module, and should not wait for scikit-learn.
+    from sklearn.gaussian_process import GaussianProcessRegressor
+    from sklearn.gaussian_process.kernels import RBF
 
-    def covariance(one: Floats, other: Floats) -> Floats:
-        return np.asarray(1 + 2 * np.exp(-cdist(one, other, "sqeuclidean") / 2 / length_scale**2))
+    scored = tried[: len(scores)]
 
-    def prior(own: Floats) -> Floats:
-        return np.asarray(cost * (np.mean(tried[:count, 0] ** 2) - own[:, 0] ** 2))
+    def prior_mean(points: Floats) -> Floats:
+        return np.asarray(cost * (np.mean(scored[:, 0] ** 2) - points[:, 0] ** 2))
 
-    count, to_tried = len(scores), covariance(shapes, tried)
-    among = covariance(tried, tried) + noise * np.eye(len(tried))
-    surprises = scores - prior(tried[:count])
-    weights = np.linalg.solve(among[:count, :count], surprises)
-    lead = prior(shapes) + to_tried[:, :count] @ weights - (scores - noise * weights).max()
-    explained = (to_tried * np.linalg.solve(among, to_tried.T).T).sum(1)
-    doubt = DOUBT * np.sqrt(covariance(shapes[:1], shapes[:1])[0, 0] - explained)
-    improvements = lead * stats.norm.cdf(lead / doubt) + doubt * stats.norm.pdf(lead / doubt)
-    return stats.multivariate_normal.logpdf(surprises, cov=among[:count, :count]), improvements
+    process = GaussianProcessRegressor(1 + 2 * RBF(length_scale), alpha=noise, optimizer=None)
+    # The posterior variance does not depend on the targets, so the running trials need no scores.
+    _, posterior_std = process.fit(tried, np.zeros(len(tried))).predict(shapes, return_std=True)
+    process.fit(scored, scores - prior_mean(scored))
+    best_mean = (prior_mean(scored) + process.predict(scored)).max()
+    gain = prior_mean(shapes) + process.predict(shapes) - best_mean
+    std = EXPLORATION_SCALE * posterior_std
+    improvements = gain * stats.norm.cdf(gain / std) + std * stats.norm.pdf(gain / std)
+    return process.log_marginal_likelihood_value_, improvements
 
 
 def _octave(k: K) -> int:

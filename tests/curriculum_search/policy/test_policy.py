@@ -8,8 +8,9 @@ from optuna.trial import TrialState
 
 from curriculum_search.plan import plan, trial_counts
 from curriculum_search.policy.final import contenders, same_settings
-from curriculum_search.policy.policy import Policy
+from curriculum_search.policy.policy import Policy, phases_for
 from curriculum_search.policy.sampler import History, untried_choices
+from curriculum_search.space.spec import StudySpec
 from tests.support import space_of
 from trainers.errors import InputError
 
@@ -38,10 +39,14 @@ def score(trial):
     return bonus - abs(at_share - 0.26 * (trial.scale == 1)) - abs(math.log10(rate) + 2)
 
 
+def policy_of(space, trials, limit=None, in_doubt=dict):
+    return Policy(phases_for(StudySpec(space), in_doubt), trials, limit)
+
+
 def replay(space, trials=(), runs=math.inf, workers=1, first=min, **options):
     """Each worker has a job waiting, as under Ray. `first` picks the open trial that ends next."""
     trials = list(trials)
-    policy = Policy(space, trials, **options)
+    policy = policy_of(space, trials, **options)
     if "limit" in options:
         options["limit"].trials = trials
     while runs:
@@ -246,9 +251,9 @@ def test_the_final_takes_no_further_look_while_one_of_its_runs_is_lost(tmp_path,
     trials = replay(space)
     run = [trial for trial in trials if trial.role == lost_role][-1]
     run.state, run.lost = "failed", True
-    assert not Policy(space, trials, in_doubt=in_doubt).propose(1, idle=True)
+    assert not policy_of(space, trials, in_doubt=in_doubt).propose(1, idle=True)
     run.state, run.lost = "complete", False
-    assert Policy(space, trials, in_doubt=in_doubt).propose(1, idle=True)
+    assert policy_of(space, trials, in_doubt=in_doubt).propose(1, idle=True)
 
 
 FINAL_KS = """data: demo
