@@ -17,7 +17,7 @@ from curriculum_search.study.words import called, listed, metric_name, trial_nam
 from curriculum_search.verdict import test_sets
 from curriculum_search.verdict.leads import Runs, lost_runs_sentence, mean_bleu, mean_score
 from curriculum_search.verdict.race import Race, stored_race
-from curriculum_search.verdict.verdict import answer, best_trial
+from curriculum_search.verdict.verdict import answer_type, best_trial
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.config.registry import is_schedule_key
@@ -42,7 +42,8 @@ SAME_COST = 1.01
 class Findings:
     def __init__(self, study: Study) -> None:
         self.study, self.metric = study, metric_name(study.metric)
-        self.verdict = answer(study)
+        self.answer_type = answer_type(study)
+        self.verdict = self.answer_type.of(study)
         self.best = best_trial(study, self.verdict)
         self.steps_trained = sum(trial.steps_trained for trial in study.trials)
         self.steps_requested = sum(trial.steps for trial in study.trials)
@@ -74,12 +75,7 @@ class Findings:
             return f"{leader}, so far. There is no verdict yet."
         if lost := [trial for trial in self.study.with_role(Role.CONFIRMATION) if trial.lost]:
             return f"{leader}. There is no verdict yet: {lost_runs_sentence(lost)}"
-        if self.study.description.compared:
-            return "A run of the first recipe has failed, so there is no lead over it to give."
-        return (
-            f"{leader}, on one seed. That is no verdict: the best of many scores is partly luck. "
-            "search.confirm_seeds tests it against other trials on fresh seeds."
-        )
+        return self.answer_type.explain_absence(self.study, leader)
 
     def confirmed_score(self, trial: Trial) -> float | None:
         return mean_score(runs) if (runs := self._fresh_runs(trial)) else None
@@ -188,7 +184,7 @@ class Findings:
             "best": self.best and self._row(self.best),
             "steps_trained": self.steps_trained,
             "steps_requested": self.steps_requested,
-            **self._answer(),
+            **(self.verdict.as_json() if self.verdict else self.answer_type.empty_json),
             "test": [result.as_json() for result in self.tests],
             "race": self.race and self.race.as_json(),
             "teacher_bleu": self.teacher_scores.get("bleu"),
@@ -216,12 +212,6 @@ class Findings:
 
     def _fresh_runs(self, trial: Trial) -> list[Trial]:
         return self.verdict.runs.get(trial, []) if self.verdict else []
-
-    def _answer(self) -> dict[str, Any]:
-        if self.verdict:
-            return self.verdict.as_json()
-        compared = self.study.description.compared
-        return {"verdict": None} | ({"recipes": [], "leads": []} if compared else {})
 
     def _test_record(self, trial: Trial) -> dict[str, Any]:
         """The trial's record on the first test set, which exists only after `report --test`."""

@@ -172,14 +172,12 @@ def _leads_table(
     Every lead involves one reference: a search's winner, or a comparison's first recipe.
     """
     runs = findings.contenders
-    is_comparison = bool(findings.study.description.compared)
-    reference = findings.study.trials[0] if is_comparison else findings.best
-    name = called(findings.study.trials[0]) if is_comparison else "the winner"
+    reference, name = findings.answer_type.reference(findings.study, findings.best)
     shows_reference = not have_same_seeds(runs)
     headings = ["", "seeds", findings.metric, *other_scores]
     if shows_reference:
         headings.append(f"{name}'s {findings.metric}")
-    headings += [f"lead over {name}" if is_comparison else "the winner's lead", "95% interval"]
+    headings += [findings.answer_type.lead_heading.format(name), "95% interval"]
 
     def means(own: list[Trial]) -> list[str]:
         others = (f"{fmean(map(other, own)):.2f}" for other in other_scores.values())
@@ -205,8 +203,7 @@ def _leads_table(
 
 def _by_row(findings: Findings, gaps: Sequence[Gap]) -> dict[Trial, Gap]:
     """Each gap by the contender in whose row it stands."""
-    is_comparison = findings.study.description.compared
-    return {gap.trial if is_comparison else gap.other: gap for gap in gaps}
+    return {findings.answer_type.rival_in(gap): gap for gap in gaps}
 
 
 def _over_seeds(runs: Runs, seeds_name: str) -> str:

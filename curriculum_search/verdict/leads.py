@@ -1,9 +1,11 @@
-"""What every kind of lead is made from: runs on the same seeds, and their resampled scores."""
+"""Leads between runs on the same seeds, and the interface of a study's answer, which has them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -68,6 +70,92 @@ class Gap(NamedTuple):
             "seeds": self.seeds,
             "seed_values": seed_values(self.runs),
         }
+
+
+@dataclass(frozen=True)
+class Answer(ABC):
+    """The result of a study's final: a search's `Verdict`, or a comparison's `Ranking`.
+
+    Every lead is between one reference contender and another. The class-level members apply even to
+    a study that has no answer yet.
+    """
+
+    winner: Trial
+    metric: str
+    """What the scores and the leads are measured in."""
+    runs: Runs
+    leads: dict[Trial, Lead]
+    """The main leads, by the contender that is not the reference."""
+    _: KW_ONLY
+    left_out: list[Trial]
+    """The contenders of which a run failed by itself, or that share no seed with the reference."""
+    lost: list[Trial] = field(default_factory=list)
+    """The final's runs that were lost to the machine."""
+
+    seeds_name: ClassVar[str]
+    """What the report calls the final's seeds."""
+    noise: ClassVar[str]
+    """What the intervals cover, in words."""
+    lead_heading: ClassVar[str]
+    """The heading of a column of leads, in which `{}` stands for the reference's name."""
+    pools_seed_noise: ClassVar[bool]
+    """Whether the contenders are alike enough for seed noise to be estimated from all of them."""
+    empty_json: ClassVar[dict[str, Any]]
+    """What stands in place of `as_json()` while there is no answer."""
+
+    @classmethod
+    @abstractmethod
+    def of(cls, study: Study) -> Self | None:
+        """Return the study's answer, or None if its runs do not give one."""
+
+    @staticmethod
+    @abstractmethod
+    def explain_absence(study: Study, best_score: str) -> str:
+        """Say why a study that has ended has no answer. `best_score` is a clause on its leader."""
+
+    @staticmethod
+    @abstractmethod
+    def reference(study: Study, best: Trial | None) -> tuple[Trial | None, str]:
+        """Return the contender that every lead involves, and its name in headings."""
+
+    @staticmethod
+    @abstractmethod
+    def rival_in(gap: Gap) -> Trial:
+        """Return the gap's contender that is not the reference."""
+
+    @property
+    def pairs(self) -> list[tuple[Trial, Trial]]:
+        """The two sides of each lead, in the order of `runs`."""
+        return [self._pair(trial) for trial in self.runs if trial in self._all_leads]
+
+    @property
+    def gaps(self) -> list[Gap]:
+        return [self._gap(rival) for rival in self._all_leads]
+
+    @property
+    def sentence(self) -> str:
+        """The answer in words."""
+        warnings = [lost_runs_sentence(self.lost)] if self.lost else []
+        return " ".join([*self._sentences(), *warnings])
+
+    @abstractmethod
+    def as_json(self) -> dict[str, Any]:
+        """Return its part of `report --json`."""
+
+    @property
+    def _all_leads(self) -> dict[Trial, Lead]:
+        return self.leads
+
+    def _gap(self, rival: Trial) -> Gap:
+        return Gap.of(self.runs, *self._pair(rival), self._all_leads[rival])
+
+    @abstractmethod
+    def _pair(self, rival: Trial) -> tuple[Trial, Trial]:
+        """Return the rival and the reference, with the one whose lead is measured first."""
+
+    @abstractmethod
+    def _sentences(self) -> list[str]:
+        """Return the findings in words."""
 
 
 def valid_score(run: Trial) -> float:

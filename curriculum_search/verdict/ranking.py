@@ -1,7 +1,7 @@
 """A comparison's answer: each recipe's lead over the first."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from curriculum_search.formatting import counted
 from curriculum_search.policy.final import confirmations
@@ -9,12 +9,11 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role, Trial
 from curriculum_search.study.words import called, listed, metric_name
 from curriculum_search.verdict.leads import (
+    Answer,
     Gap,
-    Runs,
     best_contender,
     complete_runs,
     lost_runs,
-    lost_runs_sentence,
     mean_score,
     measured_leads,
     numbers,
@@ -28,39 +27,54 @@ from trainers.files import name_of
 
 
 @dataclass(frozen=True)
-class Ranking:
-    metric: str
-    runs: Runs
-    gaps: list[Gap]
-    left_out: list[Trial]
-    """The recipes of which a run failed by itself, or that share no seed with the first."""
-    lost: list[Trial]
-    """The runs that were lost to the machine."""
-    seeds_name, noise = "seeds", "seed noise and the choice of sentences"
+class Ranking(Answer):
+    """A comparison's answer. The reference is the first recipe."""
 
-    @property
-    def winner(self) -> Trial:
-        return best_contender(self.runs, dict.fromkeys(self.runs, 1))
+    seeds_name = "seeds"
+    noise = "seed noise and the choice of sentences"
+    lead_heading = "lead over {}"
+    pools_seed_noise = False
+    empty_json: ClassVar[dict[str, Any]] = {"verdict": None, "recipes": [], "leads": []}
 
-    @property
-    def pairs(self) -> list[tuple[Trial, Trial]]:
-        return [(gap.trial, gap.other) for gap in self.gaps]
+    @classmethod
+    def of(cls, study: Study) -> Self | None:
+        """Return None until every run has ended, or if the first recipe has failed."""
+        entered = study.with_role(Role.BASELINE)
+        if not entered or not all(trial.finished for trial in study.trials):
+            return None
+        first = entered[0]
+        repeats = study.search.first_seeds - 1
+        attempts = {t: [t, *confirmations(study.trials, t, repeats).values()] for t in entered}
+        runs = complete_runs(attempts)
+        if not runs.get(first):
+            return None
+        runs = {trial: runs[trial] for trial in runs if share_a_seed(runs, trial, first)}
+        rivals = [trial for trial in runs if trial is not first]
+        pairs = [[rival, first] for rival in rivals]
+        records = study.store.record(
+            f"{study.key}/rankings/{name_of(numbers(runs))}",
+            lambda: measured_leads(study, runs, pairs, Tails.of_pairs(len(pairs))),
+        )
+        return cls(
+            best_contender(runs, dict.fromkeys(runs, 1)),
+            metric_name(study.metric),
+            runs,
+            {rival: Lead(**record) for rival, record in zip(rivals, records, strict=True)},
+            left_out=[trial for trial in entered if trial not in runs],
+            lost=lost_runs(attempts),
+        )
 
-    @property
-    def sentence(self) -> str:
-        first, runs = next(iter(self.runs.items()))
-        opening = f"{called(first)} scores {mean_score(runs):.1f} {self.metric}"
-        sentences = [
-            f"Over {counted(len(runs), 'seed')}, {opening}.",
-            *map(self._finding, self.gaps),
-        ]
-        if self.left_out:
-            sentences.append(
-                f"A failed run kept {listed([*map(called, self.left_out)], 'and')} out."
-            )
-        if self.lost:
-            sentences.append(lost_runs_sentence(self.lost))
-        return " ".join(sentences)
+    @staticmethod
+    def explain_absence(study: Study, best_score: str) -> str:
+        return "A run of the first recipe has failed, so there is no lead over it to give."
+
+    @staticmethod
+    def reference(study: Study, best: Trial | None) -> tuple[Trial | None, str]:
+        return study.trials[0], called(study.trials[0])
+
+    @staticmethod
+    def rival_in(gap: Gap) -> Trial:
+        return gap.trial
 
     def as_json(self) -> dict[str, Any]:
         recipes = [
@@ -77,6 +91,19 @@ class Ranking:
         ]
         return {"verdict": {"sentence": self.sentence}, "recipes": recipes, "leads": leads}
 
+    def _pair(self, rival: Trial) -> tuple[Trial, Trial]:
+        return rival, next(iter(self.runs))
+
+    def _sentences(self) -> list[str]:
+        first, runs = next(iter(self.runs.items()))
+        opening = f"{called(first)} scores {mean_score(runs):.1f} {self.metric}"
+        sentences = [f"Over {counted(len(runs), 'seed')}, {opening}."]
+        sentences += map(self._finding, self.gaps)
+        if self.left_out:
+            names = listed([called(trial) for trial in self.left_out], "and")
+            sentences.append(f"A failed run kept {names} out.")
+        return sentences
+
     def _finding(self, gap: Gap) -> str:
         name, lead = called(gap.trial), gap.lead
         if gap.seeds < len(self.runs[gap.other]):
@@ -92,26 +119,3 @@ class Ranking:
             f"{name} shows no clear difference from it, where this comparison could have seen one "
             f"of {lead.detectable:.1f}."
         )
-
-
-def ranking(study: Study) -> Ranking | None:
-    """None until every run has ended, or if the first recipe has failed."""
-    entered = study.with_role(Role.BASELINE)
-    repeats = study.search.first_seeds - 1
-    attempts = {t: [t, *confirmations(study.trials, t, repeats).values()] for t in entered}
-    runs = complete_runs(attempts)
-    if not (entered and runs.get(entered[0]) and all(trial.finished for trial in study.trials)):
-        return None
-    first = entered[0]
-    runs = {trial: own for trial, own in runs.items() if share_a_seed(runs, trial, first)}
-    pairs = [[trial, first] for trial in runs if trial is not first]
-    records = study.store.record(
-        f"{study.key}/rankings/{name_of(numbers(runs))}",
-        lambda: measured_leads(study, runs, pairs, Tails.of_pairs(len(pairs))),
-    )
-    gaps = [
-        Gap.of(runs, trial, first, Lead(**record))
-        for (trial, _), record in zip(pairs, records, strict=True)
-    ]
-    left_out = [trial for trial in entered if trial not in runs]
-    return Ranking(metric_name(study.metric), runs, gaps, left_out, lost_runs(attempts))

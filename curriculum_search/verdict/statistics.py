@@ -1,4 +1,4 @@
-"""How sure a lead is, given seed noise and the choice of sentences."""
+"""How sure a lead is, given seed noise and the choice of sentences, and when to add more seeds."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence

@@ -19,6 +19,7 @@ from curriculum_search.verdict.leads import (
     with_others,
 )
 from curriculum_search.verdict.statistics import Lead, Tails, on_common_seeds, p_value
+from curriculum_search.verdict.verdict import answer_type
 from trainers.data.settings import Split
 from trainers.files import name_of
 from trainers.metrics import BLEU
@@ -132,8 +133,8 @@ def _result(study: Study, runs: Runs, pairs: Pairs, split: Split) -> SetResult |
         return None
 
     covers_seeds = any(own != [trial] for trial, own in runs.items())
-    # A search has few seeds, and its contenders are alike. Compared recipes need not be.
-    groups = [with_others(pair, () if study.description.compared else runs) for pair in pairs]
+    pooled_with = runs if answer_type(study).pools_seed_noise else ()
+    groups = [with_others(pair, pooled_with) for pair in pairs]
 
     def measure() -> dict[str, Any]:
         tails = Tails.of_pairs(len(pairs))

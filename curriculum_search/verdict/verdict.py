@@ -1,7 +1,7 @@
-"""A study's answer. It rests on the confirmation runs alone: a search's best score is part luck."""
+"""A search's answer. It rests on fresh seeds alone, since the best of many scores is part luck."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from curriculum_search.formatting import counted
 from curriculum_search.policy.final import entrants, fresh_runs, paper_method_for, same_settings
@@ -9,13 +9,13 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.trial import PAPER_METHOD, Role, Trial
 from curriculum_search.study.words import called, listed, metric_name
 from curriculum_search.verdict.leads import (
+    Answer,
     Attempts,
     Gap,
     Runs,
     best_contender,
     complete_runs,
     lost_runs,
-    lost_runs_sentence,
     mean_score,
     measured_leads,
     numbers,
@@ -24,23 +24,20 @@ from curriculum_search.verdict.leads import (
     valid_score,
     with_others,
 )
-from curriculum_search.verdict.ranking import Ranking, ranking
+from curriculum_search.verdict.ranking import Ranking
 from curriculum_search.verdict.statistics import Lead, Tails, seeds_wanted
 from trainers.config.registry import is_schedule_key
 from trainers.files import name_of
 
 
 @dataclass(frozen=True)
-class Verdict:
-    winner: Trial
-    metric: str
-    """What the scores and the leads are measured in."""
-    runs: Runs
-    leads: dict[Trial, Lead]
-    """The winner's lead over each baseline, or with none, over the other finalist. Each of them
-    differs from it in schedule alone."""
-    left_out: list[Trial]
-    """The baselines and finalists that failed, or of which a fresh seed failed by itself."""
+class Verdict(Answer):
+    """A search's answer. The reference is the winner.
+
+    `leads` has its lead over each baseline or, with none, over the other finalist. Each of those
+    differs from it in schedule alone.
+    """
+
     over_paper: tuple[Trial, Lead] | None = None
     """Its whole gain over the paper's method."""
     over_runner_up: tuple[Trial, Lead] | None = None
@@ -51,27 +48,68 @@ class Verdict:
     """Its lead over each baseline that differs in more than schedule, as a user's own may."""
     over_finalists: dict[Trial, Lead] = field(default_factory=dict)
     """Its lead over each remaining finalist."""
-    lost: list[Trial] = field(default_factory=list)
-    """The runs on fresh seeds that were lost to the machine."""
+
     seeds_name = "fresh seeds"
     noise = "seed noise and the choice of sentences, and the picking of a winner"
+    lead_heading = "{}'s lead"
+    pools_seed_noise = True
+    empty_json: ClassVar[dict[str, Any]] = {"verdict": None}
+
+    @classmethod
+    def of(cls, study: Study) -> "Verdict | None":
+        return verdict(study)
+
+    @staticmethod
+    def explain_absence(study: Study, best_score: str) -> str:
+        opening = f"{best_score}, on one seed. That is no verdict"
+        entered = entrants(study.trials, study.search.finalists)
+        if study.search.first_seeds and len(entered) == 1:
+            return (
+                f"{opening}: {called(entered[0])} was the final's only contender, and a verdict "
+                "needs two that differ. Search more samples, raise search.finalists, or add a "
+                "baseline that differs from it."
+            )
+        return (
+            f"{opening}: the best of many scores is partly luck. "
+            "search.confirm_seeds tests it against other trials on fresh seeds."
+        )
+
+    @staticmethod
+    def reference(study: Study, best: Trial | None) -> tuple[Trial | None, str]:
+        return best, "the winner"
+
+    @staticmethod
+    def rival_in(gap: Gap) -> Trial:
+        return gap.other
+
+    def as_json(self) -> dict[str, Any]:
+        def lead_over(rival: Trial) -> dict[str, Any]:
+            gap = self._gap(rival)
+            names = {"over": rival.number, "baseline": rival.baseline}
+            return names | gap.as_json(valid_score, valid_bleu) | {"clear": gap.lead.clear}
+
+        leads = {
+            "leads": [lead_over(rival) for rival in self.leads],
+            "over_others": [lead_over(rival) for rival in self.over_others],
+            "over_finalists": [lead_over(rival) for rival in self.over_finalists],
+            "over_paper": self.over_paper and lead_over(self.over_paper[0]),
+            "over_runner_up": self.over_runner_up and lead_over(self.over_runner_up[0]),
+        }
+        return {"verdict": {"sentence": self.sentence, **leads}}
 
     @property
-    def gaps(self) -> list[Gap]:
-        leads = self._over_contenders | dict(filter(None, [self.over_paper]))
-        return [self._gap(other, lead) for other, lead in leads.items()]
-
-    @property
-    def pairs(self) -> list[tuple[Trial, Trial]]:
-        return [(self.winner, other) for other in self.runs if other is not self.winner]
+    def _all_leads(self) -> dict[Trial, Lead]:
+        return self._over_contenders | dict(filter(None, [self.over_paper]))
 
     @property
     def _over_contenders(self) -> dict[Trial, Lead]:
         over_runner_up = dict(filter(None, [self.over_runner_up]))
         return self.leads | self.over_others | over_runner_up | self.over_finalists
 
-    @property
-    def sentence(self) -> str:
+    def _pair(self, rival: Trial) -> tuple[Trial, Trial]:
+        return self.winner, rival
+
+    def _sentences(self) -> list[str]:
         runs = self.runs[self.winner]
         settings = (
             ", with the settings that the search found," if self.has_searched_settings else ""
@@ -82,49 +120,30 @@ class Verdict:
         )
         findings = self._findings(self._over_contenders)
         for cause, is_too_slow in (("a failed run", False), ("search.max_latency_ms", True)):
-            if names := [called(t) for t in self.left_out if t.is_too_slow == is_too_slow]:
+            names = [called(trial) for trial in self.left_out if trial.is_too_slow == is_too_slow]
+            if names:
                 findings.append(f"{cause} kept {listed(names, 'and')} out")
-        sentence = f"{opening[0].upper()}{opening[1:]}"
-        sentence += f": {', and '.join(findings)}." if findings else "."
+        ending = f": {', and '.join(findings)}." if findings else "."
+        sentences = [f"{opening[0].upper()}{opening[1:]}{ending}"]
         if self.over_runner_up:
-            sentence += " The two differ in more than their schedules."
+            sentences.append("The two differ in more than their schedules.")
         elif self.over_others:
-            unlike = listed([*map(called, self.over_others)], "and")
-            sentence += f" It differs from {unlike} in more than schedule."
+            unlike = listed([called(trial) for trial in self.over_others], "and")
+            sentences.append(f"It differs from {unlike} in more than schedule.")
         elif self.over_paper:
-            sentence += " That compares schedules alone."
+            sentences.append("That compares schedules alone.")
         if self.over_paper:
-            sentence += f" {self._whole_gain(*self.over_paper)}"
-        if self.lost:
-            sentence += f" {lost_runs_sentence(self.lost)}"
-        return sentence
+            sentences.append(self._whole_gain(*self.over_paper))
+        return sentences
 
-    def as_json(self) -> dict[str, Any]:
-        def over(other: Trial, lead: Lead) -> dict[str, Any]:
-            names = {"over": other.number, "baseline": other.baseline}
-            gap = self._gap(other, lead).as_json(valid_score, valid_bleu)
-            return names | gap | {"clear": lead.clear}
-
-        leads = {
-            "leads": [over(*item) for item in self.leads.items()],
-            "over_others": [over(*item) for item in self.over_others.items()],
-            "over_finalists": [over(*item) for item in self.over_finalists.items()],
-            "over_paper": self.over_paper and over(*self.over_paper),
-            "over_runner_up": self.over_runner_up and over(*self.over_runner_up),
-        }
-        return {"verdict": {"sentence": self.sentence, **leads}}
-
-    def _gap(self, other: Trial, lead: Lead) -> Gap:
-        return Gap.of(self.runs, self.winner, other, lead)
-
-    def _on_seeds(self, other: Trial, lead: Lead) -> str:
-        """Words for the seeds of a lead, where they are not all of the winner's."""
-        seeds = self._gap(other, lead).seeds
+    def _on_seeds(self, rival: Trial) -> str:
+        """Return words for the seeds of a lead, where they are not all of the winner's."""
+        seeds = self._gap(rival).seeds
         return f" on {counted(seeds, 'seed')}" if seeds < len(self.runs[self.winner]) else ""
 
     def _findings(self, leads: dict[Trial, Lead]) -> list[str]:
         names = {
-            trial: f"{called(trial)} ({lead.score:+.1f}{self._on_seeds(trial, lead)})"
+            trial: f"{called(trial)} ({lead.score:+.1f}{self._on_seeds(trial)})"
             for trial, lead in leads.items()
         }
         clear = [names[trial] for trial, lead in leads.items() if lead.clear]
@@ -149,12 +168,18 @@ class Verdict:
         finding = "clear" if gain.clear else "not clear"
         if not gain.is_tested:
             finding = f"untested, since {gain.requirement}"
-        size = f"{gain.score:+.1f} {self.metric}{self._on_seeds(paper, gain)}"
+        size = f"{gain.score:+.1f} {self.metric}{self._on_seeds(paper)}"
         return f"Its whole gain over {PAPER_METHOD} is {size}, which is {finding}."
 
 
-def answer(study: Study) -> Verdict | Ranking | None:
-    return ranking(study) if study.description.compared else verdict(study)
+def answer_type(study: Study) -> type[Answer]:
+    """Return the kind of answer that the study gives."""
+    return Ranking if study.description.compared else Verdict
+
+
+def answer(study: Study) -> Answer | None:
+    """Return the study's verdict or ranking, or None if its runs do not give one."""
+    return answer_type(study).of(study)
 
 
 def verdict(study: Study) -> Verdict | None:
@@ -164,7 +189,7 @@ def verdict(study: Study) -> Verdict | None:
     if final := study.standing_final:
         leads = {other: Lead(**lead) for other, lead in final.leads.items()}
         standing = Verdict(
-            final.winner, metric_name(study.metric), final.runs, leads, final.left_out
+            final.winner, metric_name(study.metric), final.runs, leads, left_out=final.left_out
         )
         return _with_finalists(study, standing, final.runs)
     entered = entrants(study.trials, study.search.finalists)
@@ -235,7 +260,7 @@ def in_doubt(study: Study) -> dict[Trial, int]:
     return seeds_wanted(seeds, found.winner, leads, study.search.looks, found.over_finalists)
 
 
-def best_trial(study: Study, found: Verdict | Ranking | None) -> Trial | None:
+def best_trial(study: Study, found: Answer | None) -> Trial | None:
     """The verdict's winner or, without one, the best score so far at full length."""
     if found:
         return found.winner

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from optuna.trial import TrialState
@@ -11,6 +12,7 @@ from curriculum_search.policy.final import contenders, same_settings
 from curriculum_search.policy.policy import Policy, phases_for
 from curriculum_search.policy.sampler import History, untried_choices
 from curriculum_search.space.spec import StudySpec
+from curriculum_search.study.trial import Role
 from tests.support import space_of
 from trainers.errors import InputError
 
@@ -254,6 +256,19 @@ def test_the_final_takes_no_further_look_while_one_of_its_runs_is_lost(tmp_path,
     assert not policy_of(space, trials, in_doubt=in_doubt).propose(1, idle=True)
     run.state, run.lost = "complete", False
     assert policy_of(space, trials, in_doubt=in_doubt).propose(1, idle=True)
+
+
+def test_a_policy_that_is_built_anew_for_each_proposal_runs_the_same_study(tmp_path):
+    space = space_of(tmp_path, FINAL_KS + "search: {trials: 6, confirm_seeds: 2}")
+    trials = []
+    policy = policy_of(space, trials)
+    while proposals := policy.propose(1, idle=True):
+        assert policy_of(space, trials).propose(1, idle=True) == proposals
+        for proposal in proposals:
+            trial = proposal.as_trial(len(trials))
+            trial.state, trial.valid_score = "complete", score(trial)
+            trials.append(replace(trial))  # without its caches, as if read from the store
+    assert {trial.role for trial in trials} == set(Role)
 
 
 FINAL_KS = """data: demo

@@ -147,6 +147,36 @@ def test_a_tiny_validation_set_gives_a_winner_and_no_test(final, tmp_path):
     assert "trial 0: +8.03 (a test needs at least 30 sentences)" in terminal(findings)
 
 
+def search_with_one_baseline(run_study, tmp_path, rates):
+    """The findings of a search whose baseline is its best sample. The highest rate scores best."""
+    changes = {
+        "training.learning_rate": {"choice": rates},
+        "search.baselines": {"built_in": False, "mine": {"training": {"learning_rate": rates[0]}}},
+        "search.confirm_seeds": 3,
+    }
+    space = tiny_space(tmp_path, PLAIN_SEARCH | NO_TEACHER | changes)
+    study = run_study(space, jobs=0)
+    while proposals := study.driver.policy.propose(1, idle=True):
+        for proposal in proposals:
+            trial = proposal.as_trial(0)
+            add_run(study, trial, 1000 * trial.recipe.training.learning_rate)
+    return Findings(study)
+
+
+def test_an_only_baseline_that_equals_the_winner_meets_the_runner_up(run_study, tmp_path):
+    findings = search_with_one_baseline(run_study, tmp_path, [0.03, 0.02, 0.01])
+    runner_up, lead = findings.verdict.over_runner_up
+    assert findings.best.baseline == "mine"
+    assert (runner_up.recipe.training.learning_rate, lead.score) == (0.02, 10)
+    assert "clearly ahead" in findings.conclusion
+
+
+def test_a_final_with_one_contender_says_why_it_has_no_verdict(run_study, tmp_path):
+    findings = search_with_one_baseline(run_study, tmp_path, [0.03])
+    assert findings.verdict is None
+    assert "mine was the final's only contender" in findings.conclusion
+
+
 def test_two_seeds_give_a_comparison_no_interval(compare):
     findings = compare(a=[10, 12], b=[30, 14])
     assert "b differs from it by +11.0, but a test needs at least 3 seeds." in findings.conclusion
