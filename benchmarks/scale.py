@@ -1,4 +1,7 @@
-"""Start-up time, and how `prepare` and training's memory grow from Tatoeba to ten times Tatoeba."""
+"""Start-up time, and how `prepare` and training's memory grow from Tatoeba to ten times Tatoeba.
+
+With --train, it instead compares the time that `run --train` takes to start Ray with `prepare`'s.
+"""
 
 import gzip
 import os
@@ -6,13 +9,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.harness import Bench, spread, take_turns
+import psutil
+
+from benchmarks.harness import Bench, ratios, spread, take_turns
 
 COMMAND = [sys.executable, "-m", "curriculum_search"]
+CORPUS = ("train", "valid", "source", "target")
 # Mapped pages of the corpus are the kernel's to drop, so only anonymous memory counts.
 TRAINING_MEMORY = """
 import sys, torch
@@ -50,8 +57,52 @@ def run(*arguments: str | Path) -> Cost:
     )
 
 
+def seconds_to_ray(*arguments: str) -> float:
+    """Time a new study until Ray's first process exists, less the process that times steps."""
+    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen([*COMMAND, "run", *arguments, "--out", out], stdout=log, stderr=log)
+        seconds = 0.0
+        children = ""
+        while "gcs_server" not in children:
+            start = time.perf_counter()
+            if process.poll() is not None:
+                log.seek(0)
+                raise SystemExit(log.read())
+            time.sleep(0.1)
+            with suppress(psutil.Error):
+                children = " ".join(" ".join(child.cmdline()) for child in process.children())
+            if "curriculum_search.timing" not in children:
+                seconds += time.perf_counter() - start
+        process.terminate()
+        process.wait()
+    return seconds
+
+
+def compare_start_with_prepare(bench: Bench) -> None:
+    options = bench.options
+    corpus = [f"--{name}={getattr(options, name)}" for name in CORPUS if getattr(options, name)]
+    with tempfile.TemporaryDirectory() as scratch:
+        space = Path(scratch, "space.yaml")
+        run("init", *corpus, "-o", space)  # so that `prepare` learns the same vocabulary
+        sides = {
+            "prepare": lambda: run("prepare", space).seconds,
+            "run --train": partial(seconds_to_ray, *corpus),
+        }
+        if options.hours:
+            sides["run --train --hours"] = partial(
+                seconds_to_ray, *corpus, "--hours", options.hours
+            )
+        seconds = take_turns(sides, options.rounds)
+    for name, values in seconds.items():
+        ratio = spread(ratios(values, seconds["prepare"]), ".2f")
+        print(f"{name}: {spread(values, '.1f')} s, {ratio} times prepare's")
+
+
 def main() -> None:
-    bench = Bench(__doc__)
+    bench = Bench(__doc__, **{name: {"help": "as for `run`"} for name in (*CORPUS, "hours")})
+    if bench.options.train:
+        compare_start_with_prepare(bench)
+        return
     commands = ["--help", "plan multi30k-reference", "plan multi30k", "plan wmt14-en-de"]
     sides = {line: partial(lambda line: run(*line.split()).seconds, line) for line in commands}
     for line, seconds in take_turns(sides, bench.options.rounds).items():

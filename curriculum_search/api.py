@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -9,12 +10,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
-from curriculum_search.cluster.remote import SWITCH, recorded_error
 from trainers.errors import InputError as InputError
 from trainers.errors import TrainingError as TrainingError
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from curriculum_search.runner.request import StudyRequest
 
 Place = str | os.PathLike[str]
 
@@ -33,25 +35,20 @@ def run_study(
     `overrides` are by dotted key, such as `{"search.trials": 8}`. An interrupt stops the study
     cleanly, and the same call resumes it.
     """
-    places = {"out": out, "data": data, "store": store}
-    options = [f"--{name}={os.fspath(place)}" for name, place in places.items() if place]
-    options += [] if hours is None else [f"--hours={hours}"]
-    options += [
-        f"--set={key}={json.dumps(value, ensure_ascii=False, default=os.fspath)}"
-        for key, value in (overrides or {}).items()
-    ]
-    # In a process of its own, so that Ray's signal handlers and settings stay out of the caller's.
-    command: list[Place] = [
-        sys.executable,
-        "-P",
-        "-m",
-        "curriculum_search",
-        "run",
-        *options,
-        "--",
-        space,
-    ]
-    _run(command)
+    from curriculum_search.runner.request import StudyRequest
+
+    request = StudyRequest(
+        space=os.fspath(space),
+        data=Path(data) if data else None,
+        overrides=[
+            f"{key}={json.dumps(value, ensure_ascii=False, default=os.fspath)}"
+            for key, value in (overrides or {}).items()
+        ],
+        hours=None if hours is None else float(hours),
+        out=Path(out),
+        store=os.fspath(store) if store else None,
+    )
+    _run_in_child(request)
     return open_study(out)
 
 
@@ -162,21 +159,57 @@ def load_model(
     return Model(folder, trust_plugins=trust_plugins, device=device, threads=threads)
 
 
-def _run(command: list[Place]) -> None:
-    with tempfile.TemporaryFile() as output:
-        streams: dict[str, Any] = {"stdout": output, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-        with subprocess.Popen(command, env=os.environ | {SWITCH: "1"}, **streams) as process:
+def _run_in_child(request: "StudyRequest") -> None:
+    """Run a study in a child process, relay its standard error, and raise what it raised.
+
+    The child keeps Ray's signal handlers and settings out of the caller's process. It is not
+    started by `multiprocessing`, which would run a script without a `__main__` guard again.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "request").write_bytes(pickle.dumps(request))
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, folder],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+        ) as child:
             try:
-                for line in process.stderr or ():  # a notebook shows only `sys.stderr`
+                for line in child.stderr or ():  # a notebook shows only `sys.stderr`
                     print(line, end="", file=sys.stderr, flush=True)
             except BaseException:
-                process.terminate()
-                process.communicate()
+                child.terminate()
+                child.communicate()
                 raise
-        if process.returncode:
-            output.seek(0)
-            if error := recorded_error(output.read()):
-                raise error
-            if process.returncode == 2:
-                raise InputError("`run` has refused its arguments. Standard error says why.")
+        if Path(folder, "error").exists():
+            raise pickle.loads(Path(folder, "error").read_bytes())
+    if child.returncode:
+        raise TrainingError(
+            f"The study's process ended with status {child.returncode}. The same call resumes it."
+        )
+
+
+def _child_main(folder: Path) -> None:
+    """Run the request in `folder`, and leave any error there for the parent to raise."""
+    from curriculum_search import runner
+    from curriculum_search.cli.console import INTERRUPTED, command_context, say
+    from curriculum_search.cli.progress import TerminalReporter
+    from curriculum_search.report.page import PAGE
+
+    request = pickle.loads((folder / "request").read_bytes())
+    try:
+        with command_context(), TerminalReporter() as reporter:
+            findings = runner.run_study(request, reporter)
+        say(f"The full report is {request.folder / PAGE}")
+        if not findings.best:
             raise TrainingError("No trial finished.")
+    except (InputError, TrainingError) as error:
+        # As its base class, since pickle cannot rebuild a subclass that has other arguments.
+        error_type = InputError if isinstance(error, InputError) else TrainingError
+        (folder / "error").write_bytes(pickle.dumps(error_type(str(error))))
+    except KeyboardInterrupt:
+        say("Stopped. The same call resumes the study.")
+        sys.exit(INTERRUPTED)
+
+
+if __name__ == "__main__":
+    _child_main(Path(sys.argv[1]))

@@ -1,18 +1,16 @@
 """The command line. Each command imports what is heavy only once it runs."""
 
-import signal
 import sys
 from typing import Annotated
 
 import typer
 
-from curriculum_search.cli.console import say, show_warnings
+from curriculum_search.cli.console import command_context, say
 from curriculum_search.cli.maintenance import clean, doctor, stop
 from curriculum_search.cli.models import convert, evaluate, train, translate
 from curriculum_search.cli.results import export, report, ui
 from curriculum_search.cli.studies import compare, init, plan, prepare, run
-from trainers.errors import InputError, TrainingError, explained, is_out_of_memory
-from trainers.plugins import plugin_errors
+from trainers.errors import InputError, TrainingError
 
 app = typer.Typer(
     help="Search the training curriculum of a non-autoregressive translation model.",
@@ -62,16 +60,13 @@ def _options(
 
 
 def main(commands: typer.Typer = app) -> None:
-    show_warnings()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    """Run a command. Exit with status 2 if its input is refused, and 1 if its work fails."""
     try:
-        with plugin_errors():
+        with command_context():
             commands(prog_name="curriculum-search")
-    except Exception as error:
-        if not (isinstance(error, InputError | TrainingError | OSError) or is_out_of_memory(error)):
-            raise
-        say(f"Error: {explained(error)}")
+    except (InputError, TrainingError) as error:
         from curriculum_search.cluster.remote import print_record
 
+        say(f"Error: {error}")
         print_record(error)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -13,6 +13,8 @@ import typer
 
 from curriculum_search.formatting import own_command
 from curriculum_search.signals import handling
+from trainers.errors import TrainingError, explained, is_out_of_memory
+from trainers.plugins import plugin_errors
 from trainers.progress import Progress, Watcher
 
 if TYPE_CHECKING:
@@ -38,15 +40,30 @@ def print_json(value: object) -> None:
     print(json.dumps(value))
 
 
-def show_warnings() -> None:
-    class Say(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
+
+@contextmanager
+def command_context() -> Iterator[None]:
+    """Set up the current process for a command: print its log, and treat SIGTERM as Ctrl-C.
+
+    Failures that need no traceback leave the block as InputError or TrainingError.
+    """
     for package in ("trainers", "curriculum_search"):
         logger = logging.getLogger(package)
-        logger.handlers, logger.propagate = [Say()], False
+        logger.handlers = [_ConsoleHandler()]
+        logger.propagate = False
         logger.setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with plugin_errors():
+            yield
+    except Exception as error:
+        if isinstance(error, OSError) or is_out_of_memory(error):
+            raise TrainingError(explained(error)) from None
+        raise
 
 
 @contextmanager

@@ -1,21 +1,20 @@
 """What `--cluster` and the cluster files run on the head. Not a public command."""
 
 import os
-import shutil
 import sys
 import threading
 import time
-from functools import partial
 from pathlib import Path
 
 import typer
 
 from curriculum_search.cli import main
-from curriculum_search.cli.console import say
-from curriculum_search.cli.launch import run_here
+from curriculum_search.cli.console import resumable, say
+from curriculum_search.cli.progress import TerminalReporter
 from curriculum_search.cluster.jobs import Jobs
-from curriculum_search.cluster.request import INBOX, Request
 from curriculum_search.environment import cluster_setting, keep_to_this_machine
+from curriculum_search.runner import run_study
+from curriculum_search.runner.request import INBOX, StudyRequest
 from curriculum_search.study.study import Study
 from curriculum_search.tracking.backend import address, answers, ready_database, serving
 from curriculum_search.tracking.sync import sync_mlflow
@@ -29,32 +28,33 @@ app = typer.Typer(pretty_exceptions_enable=False)
 @app.command()
 def follow() -> None:
     """Start the study that standard input asks for, unless it is running, and follow it."""
-    request, jobs = Request.model_validate_json(sys.stdin.readline()), Jobs()
+    request = StudyRequest.from_json(sys.stdin.readline())
+    jobs = Jobs()
     _end_with_the_connection()
     start_mlflow()
-    study = str(request.out.resolve())
+    study = str(request.folder.resolve())
     running = {job: tags for job, tags in jobs.running("study").items() if tags["study"] == study}
-    if any(tags["request"] != request.name for tags in running.values()):
+    if any(tags["request"] != request.fingerprint for tags in running.values()):
         raise InputError(
-            f"The study in {request.out} is already running, with other settings. "
+            f"The study in {request.folder} is already running, with other settings. "
             "End it with `stop`, or choose another --out."
         )
     if job := next(iter(running), None):
         say("The study is already running. Its output so far:")
     else:
-        path = Path(INBOX, f"{request.name}.json")
-        path.write_text(request.model_dump_json(), encoding="utf-8")
-        job = jobs.submit(["study", str(path)], {"study": study, "request": request.name})
+        path = Path(INBOX, f"{request.fingerprint}.json")
+        path.write_text(request.to_json(), encoding="utf-8")
+        job = jobs.submit(["study", str(path)], {"study": study, "request": request.fingerprint})
     raise typer.Exit(jobs.follow(job))
 
 
 @app.command()
 def study(path: Path) -> None:
-    request = Request.model_validate_json(path.read_bytes())
-    subject, out = request.subject(), request.out
-    copy = partial(shutil.copytree, dirs_exist_ok=True)
-    datasets = [(key, partial(copy, Path(INBOX, key))) for key in request.datasets]
-    if not run_here(subject, datasets, out, request.store, request.origin, request.again).best:
+    """Run the study of a request in the inbox. `follow` submits this as a Ray job."""
+    request = StudyRequest.from_json(path.read_text(encoding="utf-8"))
+    with resumable(request.resume_command), TerminalReporter() as reporter:
+        findings = run_study(request, reporter)
+    if not findings.best:
         raise typer.Exit(1)
 
 

@@ -2,7 +2,9 @@
 
 import os
 import socket
+import sys
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,13 +14,17 @@ from typer import Option
 from curriculum_search.cli.console import console, print_json, say
 from curriculum_search.cli.options import AsJson, ClusterFile, StudyFolder, TrustPlugins
 from curriculum_search.formatting import as_words, export_command, train_command
-from curriculum_search.output import LATEX, Output, require_places, save
+from curriculum_search.output import HTML, LATEX, LISTING, Output, listed, require_places, save
 from curriculum_search.tracking.backend import HOST, serving
 from trainers.errors import InputError
 
 if TYPE_CHECKING:
+    from curriculum_search.cluster.remote import Head
     from curriculum_search.report.findings import Findings
     from curriculum_search.study.study import Study
+
+OUTBOX = "for-laptop"
+"""The folder in a study on a cluster's head where files wait to be fetched."""
 
 Contents = dict[str, bytes | dict[str, bytes]]
 """For each option, its file's bytes, or those of its folder's files by name."""
@@ -106,10 +112,9 @@ def report(
     if shallow and not test:
         raise InputError("--shallow adds a row to the table of --test. Give that too.")
     if cluster:
-        from curriculum_search.cli import on_cluster
         from curriculum_search.cluster.remote import Head
 
-        on_cluster.report(Head(cluster), folder, outputs, test, as_json, trust_plugins, shallow)
+        report_from_head(Head(cluster), folder, outputs, test, as_json, trust_plugins, shallow)
         return
     from curriculum_search.report.findings import Findings
     from curriculum_search.report.page import PAGE, write_page
@@ -128,6 +133,41 @@ def report(
     show(findings, as_json, page)
     if findings.best and not as_json:
         say(f"To export the best:\n  {export_command(folder, study.description.has_plugins)}")
+
+
+def report_from_head(
+    head: "Head",
+    folder: Path,
+    outputs: Outputs,
+    test: bool = False,
+    as_json: bool = False,
+    trust_plugins: bool = False,
+    shallow: bool = False,
+) -> None:
+    """Run `report` on a cluster's head, and fetch the page and the requested files."""
+    from curriculum_search.report.page import PAGE
+
+    page = Path(f"{folder.name}-{PAGE}")
+    outputs.check(page)
+    paths = {option: folder / OUTBOX / option for option in outputs.asked}
+    flags = as_words(test=test, shallow=shallow, json=as_json, trust_plugins=trust_plugins, **paths)
+    sys.stdout.buffer.write(head.cli("report", *flags, "--", folder).stdout)
+    sys.stdout.flush()
+    contents: Contents = {}
+    for option, path in paths.items():
+        if option in Outputs.FOLDERS:
+            names = {Path(file).name for _, file in listed(head.read(path / LISTING))}
+            contents[option] = {name: head.read(path / name) for name in sorted(names)}
+        else:
+            contents[option] = head.read(path)
+    outputs.save(contents)
+    # No option names the page, so one that may have been edited is kept, and ours gets a number.
+    html = head.read(folder / PAGE)
+    suffixes = (f"-{number}" if number > 1 else "" for number in count(1))
+    copies = (Output(page.with_stem(page.stem + suffix), html, HTML) for suffix in suffixes)
+    page_copy = next(copy for copy in copies if copy.may_be_written)
+    save([page_copy])
+    say(f"The full report is {page_copy.path}")
 
 
 def _score_on_test(
@@ -181,8 +221,6 @@ def export(
     trust_plugins: TrustPlugins = False,
 ) -> None:
     """Write the best trial as a recipe, with every value spelt out."""
-    from curriculum_search.cli import on_cluster
-    from curriculum_search.cli.place import Place
     from curriculum_search.export import (
         chosen_trial,
         export_warnings,
@@ -193,14 +231,22 @@ def export(
     from curriculum_search.study.study import Study
     from trainers.plugins import require_trust
 
-    if (place := Place(folder, None, cluster)).head:
+    if cluster:
+        from curriculum_search.cluster.remote import Head
+        from curriculum_search.runner.resolver import read_description
+
+        head = Head(cluster)
         flags = as_words(scale=scale, scale_teacher=scale_teacher, scale_warmup=scale_warmup)
         flags += as_words(trial=trial, trust_plugins=trust_plugins)
-        recipe = on_cluster.export(place.head, folder, flags)
+        path = folder / OUTBOX / "export.yaml"
+        head.cli("export", f"--output={path}", *flags, "--", folder)
+        recipe = head.read(path).decode()
+        description = read_description(folder, head)
     else:
         study = Study.open(folder)
+        description = study.description
         # The export holds the plugins, and `train` would run them unasked.
-        if study.description.has_plugins:
+        if description.has_plugins:
             require_trust(folder, trust_plugins)
         chosen = chosen_trial(study, trial)
         warnings = export_warnings(study, trial)
@@ -208,7 +254,7 @@ def export(
     say(f"Wrote {output}: {write_export(output, recipe)}")
     for warning in warnings_in(recipe):
         say(warning)
-    say(f"Next:\n  {train_command(output, place.described(folder).store_address(folder))}")
+    say(f"Next:\n  {train_command(output, description.store_address(folder))}")
 
 
 def ui(
@@ -220,13 +266,14 @@ def ui(
     cluster: ClusterFile = None,
 ) -> None:
     """Open studies in MLflow's UI, on loopback."""
-    from curriculum_search.cli import on_cluster
-    from curriculum_search.cluster.remote import Head
     from curriculum_search.tracking.backend import address, ready_database, shared_uri
 
     if cluster:
+        from curriculum_search.cli.remote import forward_mlflow
+        from curriculum_search.cluster.remote import Head
+
         _require_free(port)
-        on_cluster.ui(Head(cluster), folder, port)
+        forward_mlflow(Head(cluster), folder, port)
     uri = shared_uri()
     if uri and uri.startswith(("http", "databricks")):
         say(f"MLflow is a server already. Open {uri}/{address(filled_in(folder)[1])}")

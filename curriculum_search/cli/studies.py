@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,8 +23,11 @@ from curriculum_search.cli.options import (
     Train,
     Valid,
 )
-from curriculum_search.formatting import command
+from curriculum_search.formatting import command, export_command, own_command, train_command
 from trainers.errors import InputError
+
+if TYPE_CHECKING:
+    from curriculum_search.runner.request import StudyRequest
 
 
 def run(
@@ -75,25 +78,23 @@ def run(
         )
     if has_corpus and scale is not None:
         raise InputError("--scale shrinks a given space. To size one for --train, use --hours.")
+    corpus = _data_section(train, valid, test, source, target, changes) if has_corpus else None
     with resumable():
-        from curriculum_search.cli import spaces
-        from curriculum_search.cli.launch import launch
-        from curriculum_search.cli.place import Place
-        from curriculum_search.execution.budget import Deadline
-        from curriculum_search.space.spec import StudySpec
+        from curriculum_search.runner.request import StudyRequest
 
-        deadline = spaces.deadline(hours, elsewhere=bool(cluster) or slurm is not None)
-        place = Place(out, store, cluster, origin, slurm, dry_run)
-        if has_corpus:
-            section = spaces.data_section(train, valid, test, source, target, changes)
-            subject = spaces.for_corpus(section, data or Path(), changes, place, deadline)
-        else:
-            subject = spaces.named(space or "demo", data, changes, place, deadline, scale)
-        limit = None
-        if deadline:
-            is_resumed = place.begun is not None
-            limit = Deadline(deadline, not spaces.sets_trials(changes), stops_jobs=is_resumed)
-        launch(place, StudySpec(subject), as_json, limit)
+        request = StudyRequest(
+            space=space or "demo",
+            scale=scale,
+            corpus=corpus,
+            data=data,
+            overrides=changes,
+            hours=hours,
+            out=out,
+            store=store,
+            origin=origin,
+            typed_command=own_command(),
+        )
+        _launch(request, cluster, slurm, dry_run, as_json)
 
 
 def compare(
@@ -118,17 +119,82 @@ def compare(
     Again with the same --out, it resumes, or goes on to more seeds.
     """
     with resumable():
-        from curriculum_search.cli.launch import launch
-        from curriculum_search.cli.place import Place
-        from curriculum_search.space.spec import StudySpec, comparison_name
+        from curriculum_search.runner.request import StudyRequest
 
-        (place := Place(out, store, cluster, None, slurm, dry_run)).choose_folder(
-            comparison_name(recipes)
+        request = StudyRequest(
+            recipes=recipes,
+            seeds=seeds,
+            data=data,
+            overrides=overrides or [],
+            out=out,
+            store=store,
+            typed_command=own_command(),
         )
-        begun = before.definition if (before := place.begun) else None
-        launch(
-            place, StudySpec.load_comparison(recipes, seeds, data, overrides or [], begun), as_json
+        _launch(request, cluster, slurm, dry_run, as_json)
+
+
+def _launch(
+    request: "StudyRequest", cluster: Path | None, slurm: str | None, dry_run: bool, as_json: bool
+) -> None:
+    """Run a study here, on a cluster or as a Slurm job, and print its result."""
+    from curriculum_search.cli.progress import TerminalReporter
+    from curriculum_search.cli.remote import run_on_cluster, run_on_slurm
+    from curriculum_search.cli.results import Outputs, report_from_head, show
+    from curriculum_search.cluster.remote import Head
+    from curriculum_search.cluster.slurm import SbatchOptions
+    from curriculum_search.report.page import PAGE
+    from curriculum_search.runner import run_study
+    from curriculum_search.runner.resolver import read_description
+
+    if cluster and slurm is not None:
+        raise InputError("--cluster and --slurm are two places to run. Give one.")
+    if slurm is not None:
+        run_on_slurm(request, SbatchOptions(slurm), dry_run)
+    if dry_run:
+        raise InputError("--dry-run prints the script of --slurm. For a study's cost, use `plan`.")
+    out = request.folder
+    head = Head(cluster) if cluster else None
+    if head:
+        run_on_cluster(request, head)
+        say("")
+        report_from_head(head, out, Outputs(), as_json=as_json)
+    else:
+        with TerminalReporter() as reporter:
+            findings = run_study(request, reporter)
+        say("")
+        show(findings, as_json, out / PAGE)
+        if not findings.best:
+            raise typer.Exit(1)
+    description = read_description(out, head)
+    say(
+        "\nNext:\n"
+        f"  {command('ui', out, cluster=cluster)}\n"
+        f"  {export_command(out, description.has_plugins, cluster)}\n"
+        f"  {train_command(Path('best.yaml'), description.store_address(out))}"
+    )
+
+
+def _data_section(
+    train: list[str] | None,
+    valid: str | None,
+    test: str | None,
+    source: str | None,
+    target: str | None,
+    overrides: list[str],
+) -> dict[str, Any]:
+    """Return the `data` section that the corpus options stand for."""
+    corpora = train[0] if train and len(train) == 1 else train
+    section = {"source": source, "target": target, "train": corpora, "valid": valid, "test": test}
+    missing = [
+        f"--{key}"
+        for key in ("source", "target", "train")
+        if not section[key] and not any(change.startswith(f"data.{key}") for change in overrides)
+    ]
+    if missing:
+        raise InputError(
+            f"Give {' and '.join(missing)} too, as in --train corpus.tsv --source de --target en."
         )
+    return {key: value for key, value in section.items() if value}
 
 
 def init(
@@ -145,20 +211,20 @@ def init(
     overrides: Overrides = None,
 ) -> None:
     """Write a space for your corpus, with comments, to edit and then `run`."""
-    from curriculum_search.cli import spaces
-    from curriculum_search.space.corpus import check_text
-    from curriculum_search.space.starter import Starter, command_line
-    from trainers.environment import has_gpu
+    from curriculum_search.cli.progress import Bars
+    from curriculum_search.runner.request import StudyRequest
+    from curriculum_search.runner.resolver import Resolver
 
-    section = spaces.data_section(train, valid, test, source, target, overrides or [])
-    deadline = spaces.deadline(hours)
+    overrides = overrides or []
+    corpus = _data_section(train, valid, test, source, target, overrides)
     if output.exists():
         raise InputError(f"{output} exists. Choose another name with -o.")
-    starter = Starter(command_line(section, data or Path(), overrides or []), has_gpu())
-    if deadline:
-        starter = spaces.fitted(starter, overrides or [], deadline)
+    with tempfile.TemporaryDirectory() as store, Bars() as bars:
+        request = StudyRequest(
+            corpus=corpus, data=data, overrides=overrides, hours=hours, store=store
+        )
+        starter = Resolver(request, bars.watch).starter(fit_hours=hours is not None)
     say(starter.explanation())
-    check_text(starter.space())
     starter.write(output)
     say(f"Wrote {output}. Next:")
     say(f"  {command('plan', output, '--measure')}\n  {command('run', output)}")
@@ -181,9 +247,12 @@ def plan(
     loaded = Space.load(space, data, overrides or [])
     found = planning.plan(loaded)
     if measure:
-        from curriculum_search.cli.spaces import timed
+        from curriculum_search.cli.progress import Bars
+        from curriculum_search.runner.resolver import measure_timing
+        from trainers.store import open_store
 
-        timing = timed(loaded, check_text(loaded))
+        with tempfile.TemporaryDirectory() as store, Bars() as bars:
+            timing = measure_timing(loaded, check_text(loaded), open_store(store), bars.watch)
         found |= {
             "device": timing.device,
             "seconds_per_step": timing.student_step,

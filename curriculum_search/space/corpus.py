@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from curriculum_search.space.sample import Sample, flattened
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
+from trainers.config.recipe import Recipe
 
 if TYPE_CHECKING:
     from trainers.data.text import Text
@@ -16,11 +17,25 @@ def read_text(space: Space) -> "Text":
     from trainers import inputs
     from trainers.data.text import blaming
 
-    recipe = space.typical.recipe
-    has_given_model = recipe.start_from or recipe.teacher.path
-    variants = [sample.recipe for sample in _trainable_samples(space)] if has_given_model else []
     with blaming(str(space.file.path), None):
-        return inputs.read_text(recipe, variants)
+        return inputs.read_text(space.typical.recipe, _variants(space))
+
+
+def reuse_text(text: "Text", space: Space) -> "Text":
+    """Return `text` if it is the space's corpus with the same given models, or else read that.
+
+    `text` must have been read with the space's auxiliary corpora and its BLEU tokenizer.
+    """
+    from trainers.data.text import blaming
+    from trainers.inputs import given_models
+
+    recipe = space.typical.recipe
+    with blaming(str(space.file.path), None):
+        models = given_models([recipe, *_variants(space)])
+    digests = [model.digest for model in models if model]
+    has_same_models = digests == [model.digest for model in text.given.values()]
+    data = text.data.model_copy(update={"bleu_tokenizer": text.bleu_tokenizer})
+    return text if has_same_models and data == recipe.data else read_text(space)
 
 
 def check_text(space: Space) -> "Text":
@@ -75,6 +90,13 @@ def _check_given_models(space: Space) -> None:
 
     with blaming(str(space.file.path), None):
         given_models([space.only_recipe()])
+
+
+def _variants(space: Space) -> list[Recipe]:
+    """Return the recipes that the models of `start_from` and `teacher.path` have to suit."""
+    recipe = space.typical.recipe
+    has_given_model = recipe.start_from or recipe.teacher.path
+    return [sample.recipe for sample in _trainable_samples(space)] if has_given_model else []
 
 
 def _trainable_samples(space: Space) -> Iterator[Sample]:

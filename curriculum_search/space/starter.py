@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections.abc import Sequence
-from copy import copy, deepcopy
+from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -13,12 +13,11 @@ from typing import Any, Self
 from ruamel.yaml import YAML
 
 from curriculum_search.space.space import Space
-from trainers.caching import cached_property
 from trainers.config.curriculum import EXCLUSIVE
 from trainers.config.file import DATA_PATHS, RecipeFile, anchor_paths, value_at
 from trainers.config.recipe import FORMAT_VERSION
 from trainers.data.demo import DEMO
-from trainers.data.vocabulary import WrongSize, train_vocabulary
+from trainers.data.text import Text
 from trainers.inputs import read_text
 
 TEMPLATE = Path(__file__).with_name("starter.yaml")
@@ -52,31 +51,46 @@ ON_GPU = {  # by the pairs that each needs; the larger two are the paper's for I
 }
 
 
+@dataclass(frozen=True)
 class Starter:
-    def __init__(self, asked: RecipeFile, gpu: bool) -> None:
-        """`asked` comes from `command_line`."""
-        self._asked, self._gpu = asked, gpu
+    """The space that `run --train` and `init` pick for a corpus."""
+
+    requested: RecipeFile
+    """What the user has set, from `command_line`. It takes precedence over every choice here."""
+    text: Text
+    """The corpus, with the vocabulary size that was picked for it."""
+    gpu: bool
+    size: Size
+    steps: int
+    trials: int = TRIALS
+
+    @classmethod
+    def read(cls, requested: RecipeFile, gpu: bool) -> Self:
+        """Read the requested corpus, and pick the model, the vocabulary and the steps for it."""
         # A copy, so that the space that is written names its plugins and does not hold them.
-        recipe = Space(replace(asked, values=dict(asked.values))).typical.recipe
-        self._text = text = read_text(recipe)
+        recipe = Space(replace(requested, values=dict(requested.values))).typical.recipe
+        text = read_text(recipe)
         pairs = text.splits["train"]["pairs"]
-        self.size = ON_GPU[max(least for least in ON_GPU if least <= pairs)] if gpu else ON_CPU
-        self.has_own_steps = "total_steps" in (asked.values.get("curriculum") or {})
-        self.steps = (
-            recipe.curriculum.schedule().steps if self.has_own_steps else self._default_steps
-        )
-        self.trials, self._vocab_size = TRIALS, self._fillable(self.size.vocab_size)
-        self.name = study_name(asked)
+        size = ON_GPU[max(least for least in ON_GPU if least <= pairs)] if gpu else ON_CPU
+        steps = 400 * round(EPOCHS * _steps_per_epoch(text, size) / 400)
+        steps = min(max(steps, size.least_steps), size.most_steps)
+        starter = cls(requested, _with_vocabulary(text, size.vocab_size), gpu, size, steps)
+        if starter.has_own_steps:
+            return replace(starter, steps=recipe.curriculum.schedule().steps)
+        return starter
+
+    @property
+    def has_own_steps(self) -> bool:
+        return "total_steps" in (self.requested.values.get("curriculum") or {})
 
     def resized(self, steps: int, trials: int) -> Self:
-        """The phases, the warm-up and the teacher follow the steps."""
-        changed = copy(self)
-        changed.steps, changed.trials = steps, trials
-        return changed
+        """Return a copy of another size. The phases, the warm-up and the teacher follow `steps`."""
+        return replace(self, steps=steps, trials=trials)
 
     def space(self) -> Space:
         values = RecipeFile.parse(_dumped(self._filled()), Path()).values
-        return Space(replace(self._asked, path=Path(self.name), values=values), is_shipped=True)
+        file = replace(self.requested, path=Path(study_name(self.requested)), values=values)
+        return Space(file, is_shipped=True)
 
     def write(self, path: Path) -> None:
         """Write the space. Data under the file's folder gets relative paths."""
@@ -96,14 +110,14 @@ class Starter:
 
     def explanation(self) -> str:
         """What was found, and what was picked for it."""
-        text, recipe = self._text, self.space().typical.recipe
+        text, recipe = self.text, self.space().typical.recipe
         data, model, valid = text.data, recipe.model, text.held_out["valid"]
         held = "for validation" if data.valid else "held out of it for validation"
-        vocabulary = text.vocab or f"{self._vocab_size:,} subwords"
+        vocabulary = text.vocab or f"{text.data.vocab_size:,} subwords"
         return (
             f"The corpus has {text.splits['train']['pairs']:,} pairs for training and "
             f"{len(valid):,} {held}.\n"
-            f"For that on {'a GPU' if self._gpu else 'CPU'}: {model.layers} + {model.layers} "
+            f"For that on {'a GPU' if self.gpu else 'CPU'}: {model.layers} + {model.layers} "
             f"layers of width {model.d_model}, {vocabulary}, {recipe.curriculum.schedule().steps:,}"
             f" steps of {recipe.training.batch_tokens:,} tokens, and BLEU with the tokenizer "
             f"{text.bleu_tokenizer}."
@@ -111,7 +125,7 @@ class Starter:
 
     def _filled(self) -> Any:
         """The template with our choices, and over them the user's. It keeps its comments."""
-        asked = self._asked.values
+        asked = self.requested.values
         values = YAML().load(TEMPLATE.read_text("utf-8").format(**self._choices()))
         for section in ("model", "training"):  # the teacher follows a value that the user fixes
             own = asked.get(section) or {}
@@ -125,7 +139,7 @@ class Starter:
                 values[name].update(section)
             else:
                 values[name] = section
-        for key in self._asked.overridden:
+        for key in self.requested.overridden:
             section, _, name = key.rpartition(".")
             if value_at(asked, key) is None:
                 (value_at(values, section) or {}).pop(name, None)
@@ -134,14 +148,15 @@ class Starter:
         return values
 
     def _choices(self) -> dict[str, Any]:
-        text, size, steps = self._text, self.size, self.steps
+        text, size, steps = self.text, self.size, self.steps
         # Students start from the teacher and learn its translations, so on a large corpus a step
         # of the teacher's is worth more than a step of each trial's.
+        epoch_steps = _steps_per_epoch(text, size)
         least, most = steps * 5 // 2, steps * 10
-        teacher_steps = min(max(round(TEACHER_EPOCHS * self._epoch_steps / 100) * 100, least), most)
-        overfits = teacher_steps > EPOCHS_WITHOUT_DROPOUT * self._epoch_steps
+        teacher_steps = min(max(round(TEACHER_EPOCHS * epoch_steps / 100) * 100, least), most)
+        overfits = teacher_steps > EPOCHS_WITHOUT_DROPOUT * epoch_steps
         return asdict(size) | {
-            "vocab_size": self._vocab_size,
+            "vocab_size": text.data.vocab_size,
             "bleu_tokenizer": text.bleu_tokenizer,
             "dropouts": [size.dropout, round(size.dropout + 0.1, 1)],
             "learning_rates": [size.learning_rate, size.learning_rate / 2],
@@ -156,30 +171,24 @@ class Starter:
             "version": FORMAT_VERSION,
         }
 
-    @cached_property
-    def _epoch_steps(self) -> float:
-        sample = [max(len(side.encode()) for side in pair) for pair in self._text.held_out["valid"]]
-        tokens = self._text.splits["train"]["pairs"] * sum(sample) / len(sample) / BYTES_PER_TOKEN
-        return tokens / self.size.batch_tokens
 
-    @property
-    def _default_steps(self) -> int:
-        steps = 400 * round(EPOCHS * self._epoch_steps / 400)
-        return min(max(steps, self.size.least_steps), self.size.most_steps)
+def _steps_per_epoch(text: Text, size: Size) -> float:
+    """Estimate the batches in the training corpus from the lengths of the validation pairs."""
+    lengths = [max(len(side.encode()) for side in pair) for pair in text.held_out["valid"]]
+    tokens = text.splits["train"]["pairs"] * sum(lengths) / len(lengths) / BYTES_PER_TOKEN
+    return tokens / size.batch_tokens
 
-    def _fillable(self, wanted: int) -> int:
-        """A vocabulary size that the text can fill, with as much room for merges as characters."""
-        text = self._text
-        if text.vocab or "vocab_size" in text.data.model_fields_set:
-            return text.data.vocab_size
-        characters = len(set().union(*islice(text.vocabulary_sample(), 200_000)))
-        pairs = sum(text.splits[name]["pairs"] for name in ("train", *text.auxiliary))
-        wanted = max(min(wanted, pairs // 2), 256 + 2 * characters)
-        try:
-            train_vocabulary(text.vocabulary_sample(), wanted)
-        except WrongSize as error:
-            return error.nearest
-        return wanted
+
+def _with_vocabulary(text: Text, preferred_size: int) -> Text:
+    """Train a vocabulary that the text can fill, unless the user has given one or its size.
+
+    It has at least as much room for merges as for characters.
+    """
+    if text.vocab or "vocab_size" in text.data.model_fields_set:
+        return text
+    characters = len(set().union(*islice(text.vocabulary_sample(), 200_000)))
+    pairs = sum(text.splits[name]["pairs"] for name in ("train", *text.auxiliary))
+    return text.with_vocabulary(max(min(preferred_size, pairs // 2), 256 + 2 * characters))
 
 
 def command_line(data: dict[str, Any], folder: Path, overrides: Sequence[str]) -> RecipeFile:

@@ -9,8 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from curriculum_search.cli import on_cluster
-from curriculum_search.cli.results import Outputs, export, report
+from curriculum_search.cli.results import Outputs, export, report, report_from_head
 from curriculum_search.output import LATEX, LISTING, YAML, Output, save, write_file
 from curriculum_search.space.space import Space
 from tests.support import NO_TEACHER, PLAIN_SEARCH
@@ -157,12 +156,12 @@ def test_a_laptops_copies_are_guarded_too(search, tmp_path, monkeypatch):
     (laptop := tmp_path / "laptop").mkdir()
     monkeypatch.chdir(laptop)
     outputs = Outputs(Path("r.csv"), Path("t.tex"), translations=Path("written"))
-    on_cluster.report(head, study.out, outputs)
+    report_from_head(head, study.out, outputs)
     assert outputs.latex.read_text().count("Checksum") == 1 and any(Path("written").glob("*.txt"))
     Path("study-report.html").write_text("mine")
-    on_cluster.report(head, study.out, outputs)
+    report_from_head(head, study.out, outputs)
     assert Path("study-report.html").read_text() == "mine"
     assert Path("study-report-2.html").read_text().startswith("<!doctype html>")
     outputs.csv.write_text("mine")
     with pytest.raises(InputError, match=r"r\.csv exists"):
-        on_cluster.report(head, study.out, outputs)
+        report_from_head(head, study.out, outputs)

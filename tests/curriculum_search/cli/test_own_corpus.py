@@ -102,7 +102,7 @@ def test_a_folder_with_inits_space_and_its_auxiliary_corpora_can_be_moved(tmp_pa
 def test_the_picked_space_suits_the_corpus_and_the_hardware(tmp_path, store, pairs, tokenizer, gpu):
     write_table(tmp_path / "a.tsv", pairs)
     asked = command_line({"source": "xx", "target": "yy", "train": "a.tsv"}, tmp_path, [])
-    space = Starter(asked, gpu).space()
+    space = Starter.read(asked, gpu).space()
     assert prepare(check_text(space), store).bleu_tokenizer == tokenizer
     assert space.typical.recipe.model.d_model == (256 if gpu else 128)
 

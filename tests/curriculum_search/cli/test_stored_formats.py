@@ -12,10 +12,10 @@ import torch
 from safetensors.torch import load_file
 
 from curriculum_search import load_model
-from curriculum_search.cli import spaces
-from curriculum_search.cli.place import Place
 from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.driver import Driver
+from curriculum_search.runner.request import StudyRequest
+from curriculum_search.runner.resolver import Corpora, Resolver
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import describe
 from curriculum_search.study.study import Study
@@ -57,19 +57,21 @@ def test_a_study_reports_what_it_did(stored):
 
 def test_a_study_is_still_that_of_its_file(stored):
     moved_here(stored)
-    place = Place(stored / "study", None, None)
-    space = spaces.named(str(stored / "space.yaml"), None, [], place, None)
-    assert place.before.is_of(StudySpec(space))
-    assert [key for key, _ in place.corpora(StudySpec(space))] == place.before.datasets
+    resolver = resuming(stored)
+    assert resolver.previous.is_of(resolver.spec)
+    assert resolver.corpora().dataset_keys == resolver.previous.datasets
 
 
 def test_a_study_of_a_file_keeps_its_corpus_when_that_reads_differently(tmp_path):
     shutil.unpack_archive(LAST_OF_FORMAT_3, tmp_path, filter="data")
     moved_here(tmp_path)
     (tmp_path / "train.xx").write_text("ta\n")
-    place = Place(tmp_path / "study", None, None)
-    space = spaces.named(str(tmp_path / "space.yaml"), None, [], place, None)
-    assert place.corpora(StudySpec(space)) == [(place.before.dataset, None)]
+    resolver = resuming(tmp_path)
+    assert resolver.corpora() == Corpora([resolver.previous.dataset], {})
+
+
+def resuming(folder):
+    return Resolver(StudyRequest(str(folder / "space.yaml"), out=folder / "study"))
 
 
 def within(before, now):
@@ -99,7 +101,7 @@ def test_a_study_extended_by_one_trial_trains_only_that_trial(stored):
 )
 def test_a_finished_study_keeps_its_verdict_and_gets_no_more_runs(stored):
     study = Study.open(stored / "study")
-    space = spaces.named(str(stored / "space.yaml"), None, [], Place(study.out, None, None), None)
+    space = resuming(stored).spec.space
     assert (
         describe(StudySpec(space), [study.dataset.key], study.out, None).id == study.description.id
     )

@@ -5,8 +5,8 @@ from itertools import islice
 
 import pytest
 
-from curriculum_search.cli import spaces
-from curriculum_search.cli.place import Place
+from curriculum_search.runner.request import StudyRequest
+from curriculum_search.runner.resolver import Resolver
 from curriculum_search.space.reading import READY_MADE
 from curriculum_search.space.shrinking import shrunk
 from curriculum_search.space.space import Space
@@ -29,13 +29,13 @@ def _corpus(tmp_path):
     write_table(tmp_path / "toy.tsv", list(islice(demo_pairs("train"), 400)))
 
 
-def at(out):
-    return Place(out, None, None)
+def resolved(out, overrides=(), **fields):
+    return Resolver(StudyRequest(out=out, overrides=list(overrides), **fields)).spec.space
 
 
 def begin(space, out, **fields):
     description = describe(StudySpec(space), ["datasets/some"], out, None)
-    out.mkdir()
+    out.mkdir(exist_ok=True)
     write_json(out / DESCRIPTION, asdict(description) | fields)
 
 
@@ -43,7 +43,7 @@ def test_a_study_resumes_from_its_own_definition_when_the_ready_made_space_has_c
     tmp_path, monkeypatch
 ):
     def demo(*changes):
-        return spaces.named("demo", None, list(changes), at(tmp_path / "out"), None)
+        return resolved(tmp_path / "out", changes)
 
     begin(first := demo("model.heads=2"), tmp_path / "out")
     (tmp_path / "demo.yaml").write_text("data: demo\ncurriculum: {window: {min: 1, max: 4}}")
@@ -62,7 +62,7 @@ def test_a_study_keeps_the_tokenizer_that_it_began_with(tmp_path):
     write_table(tmp_path / "toy.tsv", [(f"A word {n}", "ཀ་ཁ་" * n) for n in range(1, 40)])
 
     def picked(*changes):
-        return spaces.for_corpus(DATA, tmp_path, list(changes), at(tmp_path / "out"), None)
+        return resolved(tmp_path / "out", changes, corpus=DATA, data=tmp_path)
 
     assert picked().typical.recipe.data.bleu_tokenizer == "char"
     begin(picked("data.bleu_tokenizer=13a"), tmp_path / "out", changes=[])  # as if by an old rule
@@ -90,7 +90,7 @@ def test_the_time_gives_the_most_trials_that_fit():
 
 @pytest.mark.slow
 def test_a_starter_gives_up_trials_before_its_runs_get_very_short(tmp_path):
-    starter = Starter(command_line(DATA, tmp_path, []), gpu=False)
+    starter = Starter.read(command_line(DATA, tmp_path, []), gpu=False)
     steps = most_steps(starter, LAPTOP, 3600)
     seconds = [LAPTOP.planned_seconds(starter.resized(n, 20).space()) for n in (steps, steps + 40)]
     assert seconds[0] <= 3600 < seconds[1]
@@ -102,8 +102,7 @@ def test_a_starter_gives_up_trials_before_its_runs_get_very_short(tmp_path):
 @pytest.mark.slow
 def test_a_study_keeps_the_size_that_its_hours_gave_it(tmp_path):
     def chosen(hours):
-        deadline = spaces.deadline(hours)
-        return spaces.for_corpus(DATA, tmp_path, SMALL, at(tmp_path / "out"), deadline)
+        return resolved(tmp_path / "out", SMALL, corpus=DATA, data=tmp_path, hours=hours)
 
     begin(first := chosen(100), tmp_path / "out")
     assert first.typical.trajectory.steps == 4000 and first.search.trials > 24
@@ -122,9 +121,7 @@ def test_a_study_keeps_the_size_that_its_hours_gave_it(tmp_path):
 )
 def test_hours_that_cannot_be_kept_are_refused(tmp_path, hours, changes, message):
     with pytest.raises(InputError, match=message):
-        spaces.named(
-            str(tiny_file(tmp_path)), None, changes, at(tmp_path / "o"), spaces.deadline(hours)
-        )
+        resolved(tmp_path / "o", changes, space=str(tiny_file(tmp_path)), hours=hours)
 
 
 @pytest.mark.parametrize(
@@ -139,14 +136,12 @@ def test_hours_that_cannot_be_kept_are_refused(tmp_path, hours, changes, message
     ],
 )
 def test_trials_count_as_set_only_if_they_end_with_a_value(changes, is_set):
-    assert spaces.sets_trials(changes) == is_set
+    assert StudyRequest(overrides=changes).sets_trials == is_set
 
 
 def test_hours_choose_the_trials_that_were_set_to_null(tmp_path, monkeypatch):
-    monkeypatch.setattr(spaces, "timed", lambda space: LAPTOP)
+    monkeypatch.setattr(Timing, "measure", lambda *_: LAPTOP)
     unset, file = ["search.trials=null"], str(tiny_file(tmp_path, {"search.trials": 7}))
-    assert (
-        spaces.named(file, None, unset, at(tmp_path / "a"), spaces.deadline(1)).search.trials == 1
-    )
-    starter = Starter(command_line(DATA, tmp_path, unset), gpu=False)
+    assert resolved(tmp_path / "a", unset, space=file, hours=1).search.trials == 1
+    starter = Starter.read(command_line(DATA, tmp_path, unset), gpu=False)
     assert starter.resized(400, 37).space().search.trials == 37
