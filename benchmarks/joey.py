@@ -102,7 +102,7 @@ class JoeyRun:
 
     def _next(self, steps: int) -> list[Any]:
         ours = (self._batches.at(self.step + step, [1])[0] for step in range(steps))
-        return [joey_batch(batch.source, batch.target, UNKNOWN) for batch in ours]
+        return [joey_batch(batch.source.inputs, batch.target, UNKNOWN) for batch in ours]
 
     def _learn(self, batches: list[Any]) -> None:
         self._model.train()

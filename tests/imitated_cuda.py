@@ -7,7 +7,7 @@ out in turn, and a graph that is freed takes its stream's cuBLAS workspace with 
 
 import itertools
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 import torch
@@ -110,7 +110,7 @@ def imitate_cuda(monkeypatch):
         graph.operations = recorder.operations
 
     def copy_to_device(batch, device):
-        return replace(batch, **{name: tensor.clone() for name, tensor in batch.tensors.items()})
+        return batch.map(torch.clone)
 
     current = Stream()
     parts = {"Stream": Stream, "CUDAGraph": Graph, "graph": capturing, "stream": nullcontext}

@@ -20,6 +20,7 @@ from trainers.config.recipe import Recipe
 from trainers.config.yaml import write_yaml
 from trainers.data.demo import demo_pairs
 from trainers.data.settings import Data
+from trainers.data.sources.base import SourceBatch
 
 TINY = {
     "data": "demo",
@@ -183,3 +184,8 @@ def wait_for(condition, process=None):
         assert not process or process.poll() is None, process.stderr and process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def encode(model, tokens, **options):
+    """The encoder's output for padded token ids."""
+    return model.encode(SourceBatch.from_tokens(tokens), **options)

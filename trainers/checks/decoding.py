@@ -111,15 +111,15 @@ def _translators(
         teacher = Translator(model, *settings, source=source)
         return Translator(model, *settings, teacher, batch_size, source=source)
 
-    model = _random_model(recipe, len(dataset.vocabulary), source.width)
+    model = _random_model(recipe, len(dataset.vocabulary), source)
     return translator(model, 1), translator(deepcopy(model).to(device), None)
 
 
 @torch.no_grad()
-def _random_model(recipe: Recipe, vocab_size: int, source_width: int) -> Transformer:
+def _random_model(recipe: Recipe, vocab_size: int, source: Source) -> Transformer:
     """A new model copies its input whatever its layers do. This one depends on all of them."""
     config = recipe.student_model.model_copy(update={"zero_start": False})
-    model = new_transformer(config, vocab_size, source_width)
+    model = new_transformer(config, vocab_size, source)
     generator = torch.Generator().manual_seed(0)
     for name, weights in model.named_parameters():
         if name.endswith("output.weight"):

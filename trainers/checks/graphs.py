@@ -98,8 +98,7 @@ def replays_agree(recipe: Recipe, runtime: Runtime, vectors: bool = False) -> st
         warm_up, capture, replay, restarted = _rounds(Batches(corpus, trajectory))
 
     def new_model(job: Recipe) -> Transformer:
-        width = corpus.source.width
-        return new_transformer(job.student_model, VOCAB_SIZE, width, job.training.seed)
+        return new_transformer(job.student_model, VOCAB_SIZE, corpus.source, job.training.seed)
 
     def new_stepper(job: Recipe, graphed: bool) -> Stepper:
         job_runtime = replace(runtime, graphed=graphed)

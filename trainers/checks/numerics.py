@@ -193,7 +193,7 @@ def _gradients(
     trajectory = Trajectory.of_student(recipe)
     # From a zero start, most of the layers' weights would have no gradient to compare.
     config = trajectory.model.model_copy(update={"zero_start": False})
-    model = new_transformer(config, vocab_size, corpus.source.width).to(runtime.device)
+    model = new_transformer(config, vocab_size, corpus.source).to(runtime.device)
     backward = Backward(model, recipe.training, runtime, trajectory.objective, in_place=False)
     batches = Batches(corpus, trajectory).at(0, tasks)
     scaler = torch.amp.GradScaler(runtime.device.type, LOSS_SCALE)

@@ -22,9 +22,7 @@ SHORTEST_TARGET = 12
 class RandomVectors(VectorReader):
     """A reader whose names are integers. Each seeds its own 17 or 18 vectors."""
 
-    @property
-    def width(self) -> int:
-        return 24
+    width = 24
 
     def positions(self, name: str) -> int:
         return WIDTH - int(name) % 2

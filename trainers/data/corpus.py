@@ -72,6 +72,16 @@ class Corpus:
         """The numbers of up to so many pairs, from all along the corpus."""
         return np.arange(0, len(self), -(-len(self) // most))
 
+    def pairs_to_distil(self) -> Ints:
+        """Return the indices of the pairs whose sources the teacher translates.
+
+        A picture with several captions counts once, since the teacher has one caption for it.
+        """
+        if self.source.is_text:
+            return self.longest_first
+        serial_numbers = self.padded(np.arange(len(self)), SOURCE, 1)
+        return np.unique(serial_numbers, return_index=True)[1]
+
     def stretch(self) -> float:
         """The target tokens for each source token that 99% of the pairs stay within."""
         pairs = self.spaced(100_000)

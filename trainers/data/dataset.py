@@ -75,7 +75,7 @@ class Dataset:
 
     @cached_property
     def to_distil(self) -> Ints:
-        return self.source.to_distil(self.corpus)
+        return self.corpus.pairs_to_distil()
 
     def thumbnail(self, place: int) -> bytes | None:
         """A small JPEG of that source of the validation set, if it is a picture."""

@@ -28,16 +28,23 @@ class DecodingContext:
         self,
         model: Transformer,
         source: Tensor,
+        memory: Memory,
         length_ratio: float,
         candidates: int = 1,
         iterations: int = 1,
-        memory: Memory | None = None,
         settings: Mapping[str, object] | None = None,
     ) -> None:
-        """`settings` has the keys that objectives add to `decoding`. They become attributes."""
-        self.model, self.source, self.memory = model, source, memory or model.encode(source)
-        self.candidates, self.iterations = candidates, iterations
-        self._length_ratio, self._settings = length_ratio, settings
+        """`source` is from `model.source_tokens`, and `memory` from `model.encode`.
+
+        `settings` has the keys that objectives add to `decoding`. They become attributes.
+        """
+        self.model = model
+        self.source = source
+        self.memory = memory
+        self.candidates = candidates
+        self.iterations = iterations
+        self._length_ratio = length_ratio
+        self._settings = settings
         vars(self).update(settings or {})
 
     if TYPE_CHECKING:
@@ -46,8 +53,15 @@ class DecodingContext:
 
     def with_candidates(self, candidates: int) -> "DecodingContext":
         """The same sentences at another number of lengths, for a decoder that chooses by itself."""
-        rest = self.iterations, self.memory, self._settings
-        return DecodingContext(self.model, self.source, self._length_ratio, candidates, *rest)
+        return DecodingContext(
+            self.model,
+            self.source,
+            self.memory,
+            self._length_ratio,
+            candidates,
+            self.iterations,
+            self._settings,
+        )
 
     @cached_property
     def lengths(self) -> Tensor:

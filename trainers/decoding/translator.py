@@ -65,11 +65,11 @@ class Translator(Teacher):
         return best_first(written, scores.tolist(), len(sources))
 
     def _encoded(self, sources: Sequence[Tokens]) -> tuple[Tensor, Memory]:
-        """What the decoder copies, and what it attends to."""
+        """Run the encoder. Return the ids that the decoder copies, and the encoder's output."""
         ids = padded(sources, torch.device("cpu")).numpy()
-        arrays = self.source.inputs(ids, self.source.positions(ids))
-        inputs = [torch.from_numpy(array).to(self.model.device) for array in arrays]
-        return inputs[0], self.model.encode(*inputs)
+        batch = self.source.batch(ids, self.source.positions(ids))
+        batch = batch.map(lambda tensor: tensor.to(self.model.device))
+        return self.model.source_tokens(batch), self.model.encode(batch)
 
     def _write(
         self, source: Tensor, memory: Memory, method: Method, whole_beam: bool
@@ -93,8 +93,15 @@ class Translator(Teacher):
                 return beam_search(self.model, source, memory, size, self._limits(source), keep)
 
     def _context(self, source: Tensor, memory: Memory, method: NAT) -> DecodingContext:
-        settings = self.length_ratio, method.candidates, method.iterations, memory
-        return DecodingContext(self.model, source, *settings, method.settings)
+        return DecodingContext(
+            self.model,
+            source,
+            memory,
+            self.length_ratio,
+            method.candidates,
+            method.iterations,
+            method.settings,
+        )
 
     def _limits(self, source: Tensor) -> Tensor:
         per_token, spare = self.limit or length_limit(self.length_ratio)

@@ -15,6 +15,7 @@ from torch.export import Dim
 from trainers.config.decoding import nat_method
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import N
+from trainers.data.sources.base import SourceBatch
 from trainers.data.vocabulary import END
 from trainers.decoding.nat import DecodingContext
 from trainers.deployment.translate import DECODER, ENCODER, ENCODER_OUTPUTS
@@ -35,8 +36,9 @@ class Encoder(nn.Module):
         self.model, self._objective, self._length_ratio = model, objective, length_ratio
 
     def forward(self, source: Tensor) -> tuple[Tensor, Tensor]:
-        context = DecodingContext(self.model, source, self._length_ratio)
-        return context.memory.states, self._objective.copies(context)
+        memory = self.model.encode(SourceBatch.from_tokens(source))
+        context = DecodingContext(self.model, source, memory, self._length_ratio)
+        return memory.states, self._objective.copies(context)
 
 
 class Decoder(nn.Module):
@@ -49,8 +51,8 @@ class Decoder(nn.Module):
     def forward(
         self, inputs: Tensor, lengths: Tensor, memory: Tensor, source: Tensor
     ) -> dict[str, Tensor]:
-        encoded = Memory(memory, source_mask(source))
-        context = DecodingContext(self.model, source, 1, memory=encoded, settings=self._settings)
+        encoded = Memory(memory, source_mask(SourceBatch.from_tokens(source)))
+        context = DecodingContext(self.model, source, encoded, 1, settings=self._settings)
         states = self.model.decode(inputs, lengths, encoded)
         logits = states @ self.output
         others = self._objective.converted_outputs(context, states, logits, lengths)
@@ -65,7 +67,7 @@ class GroupEncoder(nn.Module):
         self.model = model
 
     def forward(self, source: Tensor) -> Tensor:
-        memory = self.model.encode(source)
+        memory = self.model.encode(SourceBatch.from_tokens(source))
         layers = cast(Iterable[DecoderLayer], self.model.decoder)
         return _stacked(layer.source_attention.keys_and_values(memory) for layer in layers)
 
@@ -81,7 +83,7 @@ class GroupDecoder(nn.Module):
         self, group: Tensor, cache: Tensor, memory: Tensor, source: Tensor
     ) -> tuple[Tensor, Tensor]:
         layers = [*map(LayerCache, _unstacked(memory), _unstacked(cache))]
-        encoded = Memory(memory, source_mask(source))
+        encoded = Memory(memory, source_mask(SourceBatch.from_tokens(source)))
         states = self.model.decode_group(group, cache.size(3), encoded, layers)
         return states @ self.output, _stacked(layer.target for layer in layers if layer.target)
 

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from trainers.caching import cached_property
+from trainers.data.sources.base import SourceBatch
 from trainers.errors import cause_of
 from trainers.model.layers import Memory
 from trainers.model.transformer import Transformer
@@ -126,11 +127,11 @@ class Replayed:
 def replay_single_sentences(model: Transformer) -> tuple[Replayed, Replayed]:
     """From now on the model can only decode, and does so from graphs where it has one sentence."""
     encode, decode, device = model.encode, model.decode, model.device
-    encoder = Replayed(encode, device)
+    encoder = Replayed(lambda *source: encode(SourceBatch(*source)), device)
     decoder = Replayed(lambda inputs, k, *memory: (decode(inputs, k, Memory(*memory)),), device)
 
-    def encode_one(*inputs: Tensor) -> Memory:
-        return Memory(*encoder(*inputs)) if len(inputs[0]) == 1 else encode(*inputs)
+    def encode_one(source: SourceBatch) -> Memory:
+        return Memory(*encoder(*source)) if len(source.inputs) == 1 else encode(source)
 
     def decode_one(inputs: Tensor, k: Tensor, memory: Memory) -> Tensor:
         is_single = len(memory.states) == 1

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from trainers.data.sources.base import Source, SourceBatch
 from trainers.data.vocabulary import END, PAD
 from trainers.errors import TrainingError
 from trainers.model.config import LENGTH_PREDICTOR, PROJECTION, ModelConfig, Tune
@@ -99,20 +100,20 @@ class Transformer(nn.Module):
         return self.embedding.weight.device
 
     def encode(
-        self,
-        source: Tensor,
-        vectors: Tensor | None = None,
-        *,
-        dropout: Dropout | None = None,
-        language: Tensor | int = 0,
+        self, source: SourceBatch, *, dropout: Dropout | None = None, language: Tensor | int = 0
     ) -> Memory:
         """`language` is 0 for the model's own source language, and above for auxiliary corpora."""
-        embedded, mask = self._embed_source(source, vectors, language)
+        embedded = self._embed_source(source.inputs, language)
+        mask = source_mask(source)
         x = drop(self._with_positions(embedded, 0), dropout, 0)
         rotation = self._rotation(0, embedded.size(1))
         for depth, layer in enumerate(self.encoder):
             x = layer(x, mask, rotation, layer_dropout(dropout, depth, EncoderLayer.DROPOUT_SITES))
         return Memory(self.encoder_norm(x), mask)
+
+    def source_tokens(self, source: SourceBatch) -> Tensor:
+        """Return the source's copy as ids that the decoder can read. [rows, source width]"""
+        return source.inputs
 
     def decode(
         self, inputs: Tensor, k: Tensor, memory: Memory, dropout: Dropout | None = None
@@ -149,17 +150,14 @@ class Transformer(nn.Module):
     def logits(self, states: Tensor) -> Tensor:
         return F.linear(states, self.embedding.weight)
 
-    def blank_source(self, rows: int, width: int) -> tuple[Tensor, ...]:
-        """Arguments for `encode`, of this shape."""
-        return (torch.full((rows, width), END),)
+    def blank_source(self, rows: int, width: int) -> SourceBatch:
+        """Return a dummy batch of this shape."""
+        return SourceBatch.from_tokens(torch.full((rows, width), END))
 
-    def _embed_source(
-        self, source: Tensor, vectors: Tensor | None, language: Tensor | int
-    ) -> tuple[Tensor, Tensor]:
-        """The encoder's input, and its mask."""
-        mask, lexicon = source_mask(source), self.lexicon
-        embedded = lexicon(source, language, self.embedding) if lexicon else self.embedding(source)
-        return embedded, mask
+    def _embed_source(self, inputs: Tensor, language: Tensor | int) -> Tensor:
+        if self.lexicon is None:
+            return self.embedding(inputs)
+        return self.lexicon(inputs, language, self.embedding)
 
     def _embed_inputs(self, inputs: Tensor, memory: Memory) -> Tensor:
         return self.embedding(inputs)
@@ -189,8 +187,9 @@ def additive(visible: Tensor) -> Tensor:
     return torch.where(visible, 0.0, -torch.inf)
 
 
-def source_mask(source: Tensor) -> Tensor:
-    return additive(source != PAD)[:, None, None, :]
+def source_mask(source: SourceBatch) -> Tensor:
+    """Return the additive attention mask that hides the padding. [rows, 1, 1, positions]"""
+    return additive(source.mask)[:, None, None, :]
 
 
 def dropout_sites(config: ModelConfig) -> int:
@@ -203,55 +202,66 @@ def layer_dropout(dropout: Dropout | None, depth: int, sites: int) -> Dropout | 
 
 
 class VectorTransformer(Transformer):
-    def __init__(self, config: ModelConfig, vocab_size: int, seed: int, width: int) -> None:
+    """The Transformer for a source of vectors. With no tokens to copy, it copies encoder states.
+
+    The decoder reads an extended vocabulary, as in See et al. (2017): the id `vocab_size + n`
+    stands for the encoder's state at position n. An objective can therefore mix the copy with
+    target tokens just as it does for text.
+    """
+
+    def __init__(self, config: ModelConfig, vocab_size: int, seed: int, feature_dim: int) -> None:
         super().__init__(config, vocab_size, seed)
-        self.projection = nn.Linear(width, config.d_model)
+        self.projection = nn.Linear(feature_dim, config.d_model)
         initialise_linear(self.projection, torch.Generator().manual_seed(seed + 1))
 
+    def source_tokens(self, source: SourceBatch) -> Tensor:
+        state_ids = self.embedding.num_embeddings + source.copy_indices
+        return torch.where(source.copy_mask, state_ids, PAD)
+
     def predicted_lengths(self, memory: Memory, source: Tensor) -> Tensor:
-        """At first, as many as the source has ids."""
-        share = (source != PAD).sum(1) / _positions(source)
-        return super().predicted_lengths(memory, source) * share
+        """Scale the prediction so that an untrained model predicts the length of the copy."""
+        encoder_lengths = (memory.mask[:, 0, 0] == 0).sum(1)
+        tokens_per_position = (source != PAD).sum(1) / encoder_lengths
+        return super().predicted_lengths(memory, source) * tokens_per_position
 
-    def blank_source(self, rows: int, width: int) -> tuple[Tensor, ...]:
+    def blank_source(self, rows: int, width: int) -> SourceBatch:
         vectors = torch.ones(rows, width, self.projection.in_features, dtype=torch.float16)
-        return torch.full((rows, width), -width), vectors
+        return super().blank_source(rows, width)._replace(inputs=vectors)
 
-    def _embed_source(
-        self, source: Tensor, vectors: Tensor | None, language: Tensor | int
-    ) -> tuple[Tensor, Tensor]:
-        """The norm makes the scale of the user's vectors of no account."""
-        assert vectors is not None
-        with torch.autocast(vectors.device.type, enabled=False):  # or large ones overflow in fp16
-            projected = self.projection(vectors.float())
-        embedded = F.layer_norm(projected, projected.shape[-1:]) * self.config.d_model**-0.5
-        visible = torch.arange(vectors.size(1), device=source.device) < _positions(source)[:, None]
-        return embedded, additive(visible)[:, None, None]
+    def _embed_source(self, inputs: Tensor, language: Tensor | int) -> Tensor:
+        """Project the vectors, and normalise them so that their scale does not matter."""
+        with torch.autocast(inputs.device.type, enabled=False):  # or large ones overflow in fp16
+            projected = self.projection(inputs.float())
+        return F.layer_norm(projected, projected.shape[-1:]) * self.config.d_model**-0.5
 
     def _embed_inputs(self, inputs: Tensor, memory: Memory) -> Tensor:
-        """`inputs` may have several rows for each source, as in NPD."""
-        places = (-1 - inputs).clamp(min=0).reshape(len(memory.states), -1, 1)
-        states = memory.states.gather(1, places.expand(-1, -1, self.config.d_model))
+        """Embed ids of the extended vocabulary. Under NPD, each source has several rows."""
+        vocab_size = self.embedding.num_embeddings
+        is_state = inputs >= vocab_size
+        positions = (inputs - vocab_size).clamp(min=0).reshape(len(memory.states), -1, 1)
+        states = memory.states.gather(1, positions.expand(-1, -1, self.config.d_model))
         copied = states.view(*inputs.shape, -1) * self.config.d_model**-0.5
-        return torch.where(inputs[..., None] < 0, copied, self.embedding(inputs.clamp(min=0)))
-
-
-def _positions(source: Tensor) -> Tensor:
-    """A source's last id stands for its last state."""
-    return -source.amin(1)
+        embedded = self.embedding(inputs.masked_fill(is_state, PAD))
+        return torch.where(is_state[..., None], copied, embedded)
 
 
 def new_transformer(
-    config: ModelConfig, vocab_size: int, source_width: int, seed: int = 0
+    config: ModelConfig, vocab_size: int, source: Source, seed: int = 0
 ) -> Transformer:
-    if source_width:
-        return VectorTransformer(config, vocab_size, seed, source_width)
-    return Transformer(config, vocab_size, seed)
+    """Return an untrained model that reads this kind of source."""
+    if source.is_text:
+        return Transformer(config, vocab_size, seed)
+    return VectorTransformer(config, vocab_size, seed, source.width)
 
 
 def load_transformer(path: Path, config: ModelConfig, device: torch.device) -> Transformer:
+    """Load a model from a safetensors file, whose shapes give the sizes that follow the data."""
     weights = load_file(path)
-    width = weights.get(f"{PROJECTION}weight", torch.empty(0, 0)).size(1)
-    model = new_transformer(config, len(weights["embedding.weight"]), width)
+    vocab_size = len(weights["embedding.weight"])
+    projection = weights.get(f"{PROJECTION}weight")
+    if projection is None:
+        model = Transformer(config, vocab_size)
+    else:
+        model = VectorTransformer(config, vocab_size, seed=0, feature_dim=projection.size(1))
     model.load_weights(weights)
     return model.to(device)

@@ -1,5 +1,6 @@
 """The tensors that a loss is computed on."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,18 +10,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainers.caching import cached_property
+from trainers.data.sources.base import SourceBatch
 from trainers.data.vocabulary import PAD
 from trainers.decoding.search import best_token
 from trainers.model.layers import Dropout
 from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
 
-BY_ROW = ("source", "target", "k", "stretch", "token_keys", "noise", "annotations", "vectors")
+PER_ROW_FIELDS = ("target", "k", "stretch", "token_keys", "noise", "annotations")
 
 
 @dataclass(frozen=True)
 class Batch:
-    source: Tensor  # [rows, source width]
+    """The tensors that a loss is computed on."""
+
+    source: SourceBatch
     target: Tensor  # [rows, target width]
     k: Tensor  # [rows]; for the task N, the decoder's positions
     stretch: Tensor  # [rows]; whether the copied source is spread over k
@@ -35,7 +39,6 @@ class Batch:
     language: Tensor  # scalar; 0, or in pre-training, the number of the auxiliary corpus
     for_objective: bool
     """Whether these are the task N's rows, set apart for its objective."""
-    vectors: Tensor | None = None  # [rows, positions, width], unless the source is text
     phase: int = 0
     """The objective's `loss_phase` at this step."""
     unfit: int = 0
@@ -44,33 +47,44 @@ class Batch:
 
     @property
     def tensors(self) -> dict[str, Tensor]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        """Every tensor by name, the source's included."""
+        fields = self.source._asdict() | vars(self)
+        return {name: value for name, value in fields.items() if isinstance(value, Tensor)}
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """Apply a function to each tensor."""
+        tensors: dict[str, Any] = {
+            name: function(value) for name, value in vars(self).items() if isinstance(value, Tensor)
+        }
+        return replace(self, source=self.source.map(function), **tensors)
 
     def to(self, device: torch.device) -> Self:
         if device.type == "cpu":
             return self
-        moved = {k: v.pin_memory().to(device, non_blocking=True) for k, v in self.tensors.items()}
-        return self._with(moved)
+        return self.map(lambda tensor: tensor.pin_memory().to(device, non_blocking=True))
 
     def split(self, count: int) -> list[Self]:
-        """At most `count` batches whose losses add up to this one's. It does not wait for the
-        device, so each lists all of its positions, and gives no weight to those without a loss."""
+        """Split the rows into at most `count` batches whose losses add up to this one's.
+
+        To avoid waiting for the device, each lists all of its positions in `loss_indices`, and
+        gives no weight to those without a loss.
+        """
         if count == 1:
             return [self]
         flat = self.loss_weights.new_zeros(self.target.numel())
         weights = flat.index_add_(0, self.loss_indices, self.loss_weights).view_as(self.target)
-        by_row = {name: own.chunk(count) for name, own in self.tensors.items() if name in BY_ROW}
-        return [
-            self._with(
-                {name: chunks[part] for name, chunks in by_row.items()}
-                | {"loss_indices": torch.arange(own.numel(), device=own.device)}
-                | {"loss_weights": own.flatten()}
-            )
-            for part, own in enumerate(weights.chunk(count))
-        ]
+        size = math.ceil(len(weights) / count)
+        slices = (slice(start, start + size) for start in range(0, len(weights), size))
+        return [self._select(rows, weights[rows].flatten()) for rows in slices]
 
-    def _with(self, tensors: dict[str, Any]) -> Self:
-        return replace(self, **tensors)
+    def _select(self, rows: slice, loss_weights: Tensor) -> Self:
+        return replace(
+            self,
+            source=self.source.map(lambda tensor: tensor[rows]),
+            loss_indices=torch.arange(len(loss_weights), device=loss_weights.device),
+            loss_weights=loss_weights,
+            **{name: getattr(self, name)[rows] for name in PER_ROW_FIELDS},
+        )
 
 
 LENGTH_WEIGHT = 0.1
@@ -88,8 +102,9 @@ class LossContext:
         fused_loss: FusedLoss,
         label_smoothing: Tensor,
     ) -> None:
-        self.source, self.target = batch.source, batch.target
-        self.inputs = decoder_input(batch.source, batch.target, batch.k, batch.stretch)
+        self.source = model.source_tokens(batch.source)
+        self.target = batch.target
+        self.inputs = decoder_input(self.source, batch.target, batch.k, batch.stretch)
         """The decoder's usual input, which at k = N is the copied source."""
         self.noise = batch.noise
         """The step's random numbers, uniform in [0, 1). [rows, width, noise_channels]"""
@@ -105,9 +120,7 @@ class LossContext:
         self.gradients: list[tuple[Tensor, Tensor]] = []
         """Tensors, each with the summed loss's gradient by it: where the backward pass starts."""
         self.model, self._batch, self._fused_loss = model, batch, fused_loss
-        self.memory = model.encode(
-            batch.source, batch.vectors, dropout=dropout[0], language=batch.language
-        )
+        self.memory = model.encode(batch.source, dropout=dropout[0], language=batch.language)
         self._dropout = dropout[1]
 
     @cached_property

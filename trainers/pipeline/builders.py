@@ -217,7 +217,7 @@ def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:
         if not config.can_start_from(theirs):
             raise TrainingError(f"{OTHER_SIZE}.")
     dataset = workspace.dataset
-    model = new_transformer(config, len(dataset.vocabulary), dataset.source.width, training.seed)
+    model = new_transformer(config, len(dataset.vocabulary), dataset.source, training.seed)
     if isinstance(start, UniversalLexicon):
         model.lexicon = Lexicon.among(load_file(start.file(workspace)))
     elif start:

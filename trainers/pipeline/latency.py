@@ -67,7 +67,7 @@ def _as_deployed(latency: Latency, workspace: Workspace) -> TextTranslator:
     vocabulary, ratio, source = dataset.vocabulary, student.length_ratio(workspace), dataset.source
 
     def untrained(config: ModelConfig, teacher: Teacher | None = None) -> Translator:
-        model = new_transformer(config, len(vocabulary), source.width)
+        model = new_transformer(config, len(vocabulary), source)
         return Translator(model, vocabulary, ratio, dataset.max_length, teacher, source=source)
 
     if isinstance(teacher, GivenTeacher):

@@ -28,11 +28,9 @@ class StepBatches(Protocol):
 def blank_batch(model: Transformer, objective: Objective) -> Batch:
     """A batch of a typical shape, the same for every corpus, that carries no loss."""
     rows, source_width, target_width, positions = 48, 20, 24, 832
-    source, *vectors = model.blank_source(rows, source_width)
     config = model.config
     return Batch(
-        source=source,
-        vectors=next(iter(vectors), None),
+        source=model.blank_source(rows, source_width),
         target=torch.full((rows, target_width), END),
         k=torch.ones(rows, dtype=torch.int64),
         stretch=torch.zeros(rows, dtype=torch.bool),
@@ -123,8 +121,7 @@ class Batches:
             own, rows = rows < len(pairs), rows % len(pairs)
             indices = np.flatnonzero(np.arange(layout.width) < (lengths[rows] * own)[:, None])
             filler = (0, -len(indices) % self._filler_unit if len(indices) else self._filler_unit)
-            inputs = corpus.source.inputs(source[rows], positions)
-            arrays = dict(zip(("source", "vectors"), inputs, strict=False)) | {
+            arrays = {
                 "target": corpus.padded(pairs[rows], TARGET, layout.width),
                 "k": np.where(is_n, layout.lengths, k)[rows],
                 "stretch": is_n[rows] & (model.copy_mode == "uniform" or layout.stretch),
@@ -140,7 +137,13 @@ class Batches:
             }
             tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
             unfit = 0 if part else int((lengths == 0).sum())
-            yield Batch(for_objective=for_objective, phase=phase, unfit=unfit, **tensors)
+            yield Batch(
+                corpus.source.batch(source[rows], positions),
+                for_objective=for_objective,
+                phase=phase,
+                unfit=unfit,
+                **tensors,
+            )
 
     def _annotations(self, pairs: Ints, source: Ints) -> Ints:
         corpus, annotator, width = (

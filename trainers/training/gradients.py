@@ -85,7 +85,7 @@ class Backward:
                 try:
                     return self._compiled_or_not(batches, scaler)
                 except Exception as error:
-                    divisible = self.parts < max(len(batch.source) for batch in batches)
+                    divisible = self.parts < max(len(batch.target) for batch in batches)
                     if not (is_out_of_memory(error) and may_split and divisible):
                         raise
                 # Out here, because until the error is gone it holds the failed pass's memory.

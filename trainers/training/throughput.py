@@ -42,7 +42,7 @@ class TimedSteps:
     ) -> None:
         vocab_size, start = len(dataset.vocabulary), time.perf_counter()
         runtime = runtime or Runtime.choose(trajectory.model, trajectory.training, vocab_size)
-        model = new_transformer(trajectory.model, vocab_size, dataset.source.width)
+        model = new_transformer(trajectory.model, vocab_size, dataset.source)
         self._stepper = Stepper(model, trajectory.training, runtime, trajectory.objective)
         self._startup = time.perf_counter() - start
         self._batches = Batches(dataset.corpus, trajectory)

@@ -46,7 +46,7 @@ def test_a_captioner_that_learnt_cropped_pictures_goes_on_seeing_those(tmp_path,
 
     def sees_border(source, prefix=""):
         ids = np.array(source.encode([f"{prefix}0.png", f"{prefix}1.png"], None))
-        return not np.array_equal(*source.inputs(ids, source.positions(ids))[1])
+        return not np.array_equal(*source.batch(ids, source.positions(ids)).inputs)
 
     def translating_and_fine_tuning_see_border():
         tuned = prepare(read_text(tiny_recipe(changes | {"start_from": str(folder)})), store)

@@ -311,11 +311,15 @@ def test_each_pair_gets_its_own_vectors(features, tmp_path, store, kind):
     save_file(tensors, tmp_path / "features.safetensors")
     dataset = prepare(read(features, features=tmp_path / f"features.{kind}"), store)
     ids = dataset.corpus.padded(np.arange(96), 0, 64)
-    copied, vectors = dataset.source.inputs(ids, dataset.source.positions(ids))
-    for (name, _), own, found in zip(rows(features, "train"), copied, vectors, strict=True):
+    batch = dataset.source.batch(ids, dataset.source.positions(ids))
+    assert np.array_equal(batch.copy_mask, ids != 0)
+    for (name, _), found, mask, copy_indices, _ in zip(
+        rows(features, "train"), *batch, strict=True
+    ):
         count = len(tensors[name])
         assert np.allclose(found[:count], tensors[name], atol=0.01) and not found[count:].any()
-        assert own.min() == -count and own.max() == 0
+        assert mask[:count].all() and not mask[count:].any()
+        assert copy_indices.min() >= 0 and copy_indices.max() == count - 1
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import tiny_recipe
+from tests.support import encode, tiny_recipe
 from trainers.data.vocabulary import END, PAD
 from trainers.decoding.methods import NAT, SAT, Beam
 from trainers.decoding.search import beam_search, best_tokens, sat_decode
@@ -41,7 +41,7 @@ def sentences(dataset):
 def uncached_logits(model, source, target, k):
     k, stretch = torch.tensor([k]), torch.tensor([False])
     inputs = decoder_input(source, torch.tensor([target]), k, stretch)
-    return model.logits(model.decode(inputs, k, model.encode(source)))[0]
+    return model.logits(model.decode(inputs, k, encode(model, source)))[0]
 
 
 def score(model, source, target):
@@ -58,7 +58,7 @@ def test_cached_decoding_equals_uncached(model, dataset, sentences, k):
                 uncached_logits(model, source, written + [PAD] * k, k)[-k:].argmax(1).tolist()
             )
         assert until_end(written)
-        assert sat_decode(model, source, model.encode(source), k, torch.tensor([24])) == [
+        assert sat_decode(model, source, encode(model, source), k, torch.tensor([24])) == [
             until_end(written)
         ]
 
@@ -71,8 +71,8 @@ def self_taught(model, dataset, ratio):
 def test_a_beam_of_one_is_greedy(model, dataset, sentences):
     for tokens in dataset.vocabulary.encode(sentences[:8]):
         source, limit = torch.tensor([tokens]), torch.tensor([30])
-        assert beam_search(model, source, model.encode(source), 1, limit) == sat_decode(
-            model, source, model.encode(source), 1, limit
+        assert beam_search(model, source, encode(model, source), 1, limit) == sat_decode(
+            model, source, encode(model, source), 1, limit
         )
 
 
@@ -82,7 +82,7 @@ def test_a_beam_wide_enough_finds_the_best_of_all_sentences(seed):
     source = torch.tensor([[5, 7, 9, END]])
     everything = [[END], *([a, b] for a, b in itertools.product(range(12), repeat=2) if a != END)]
     best = max(everything, key=lambda target: score(model, source, target))
-    assert beam_search(model, source, model.encode(source), 12, torch.tensor([2])) == [
+    assert beam_search(model, source, encode(model, source), 12, torch.tensor([2])) == [
         until_end(best)
     ]
 

@@ -17,6 +17,7 @@ from tests.support import (
 from trainers import environment
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
+from trainers.data.sources.base import SourceBatch
 from trainers.data.words import read_vec, stored_sentences
 from trainers.decoding.sequences import padded
 from trainers.errors import InputError
@@ -99,7 +100,9 @@ def test_the_lexicon_stays_fixed_from_pretraining_to_the_averaged_student(tmp_pa
     again = universal_lexicon(pipeline.workspace.dataset, SOURCES, "yy").state_dict()
     assert all(torch.equal(own, again[name]) for name, own in student.lexicon.state_dict().items())
     source = padded(pipeline.workspace.dataset.vocabulary.encode([" ".join(PAIRS[0][0])]), CPU)
-    assert not torch.equal(*(student.encode(source, language=n).states for n in (0, 1)))
+    assert not torch.equal(
+        *(student.encode(SourceBatch.from_tokens(source), language=n).states for n in (0, 1))
+    )
 
 
 def test_without_the_key_a_recipe_keeps_its_names_and_a_space_its_definition(tmp_path, store):

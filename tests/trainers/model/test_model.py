@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import PAPERS, tiny_recipe
+from tests.support import PAPERS, encode, tiny_recipe
 from trainers.data.vocabulary import END, PAD
 from trainers.model.layers import Dropout, drop
 from trainers.model.tasks import causal_k_mask, decoder_input
@@ -51,7 +51,7 @@ def test_no_output_depends_on_its_own_group_or_a_later_one(model, k):
     source, target, ks = torch.arange(3, 10)[None], torch.arange(10, 22)[None], torch.tensor([k])
 
     def states(target):
-        return model.decode(decoder_input(source, target, ks, NO), ks, model.encode(source))[0]
+        return model.decode(decoder_input(source, target, ks, NO), ks, encode(model, source))[0]
 
     for position in range(12):
         changed = target.clone()
@@ -70,7 +70,7 @@ def test_training_sees_what_decoding_will_and_so_no_length(dataset, k):
 
     def states(target):
         return model.decode(
-            decoder_input(batch.source, target, batch.k, batch.stretch), batch.k, memory
+            decoder_input(batch.source.inputs, target, batch.k, batch.stretch), batch.k, memory
         )
 
     roomy = states(F.pad(batch.target, (0, 2 * k)))[:, : batch.target.size(1)]
@@ -80,7 +80,7 @@ def test_training_sees_what_decoding_will_and_so_no_length(dataset, k):
 
 @pytest.mark.parametrize("k", [1, 3])
 def test_decoding_from_the_cache_gives_the_states_of_training(model, k):
-    inputs, memory = torch.arange(10, 22)[None], model.encode(torch.arange(3, 10)[None])
+    inputs, memory = torch.arange(10, 22)[None], encode(model, torch.arange(3, 10)[None])
     cache = model.new_cache()
     groups = [model.decode_group(inputs[:, s : s + k], s, memory, cache) for s in range(0, 12, k)]
     torch.testing.assert_close(
@@ -99,19 +99,19 @@ def test_rotary_attention_knows_distances_and_not_places():
 def test_with_qk_norm_the_sizes_of_queries_and_keys_do_not_matter():
     model = Transformer(tiny_recipe({"model.qk_norm": True}).model, vocab_size=50)
     source, layer = torch.arange(3, 10)[None], model.decoder[0]
-    before = model.decode(source, torch.tensor([7]), model.encode(source))
+    before = model.decode(source, torch.tensor([7]), encode(model, source))
     layer.attention.query_key_value.weight.data[:32] *= 10
     layer.source_attention.query.weight.data *= 10
     layer.source_attention.key_value.weight.data[:16] *= 10
-    after = model.decode(source, torch.tensor([7]), model.encode(source))
+    after = model.decode(source, torch.tensor([7]), encode(model, source))
     torch.testing.assert_close(after, before, atol=1e-4, rtol=0)
 
 
 def test_with_zero_start_the_layers_change_nothing_at_first():
     model = Transformer(tiny_recipe({"model.zero_start": True}).model, vocab_size=50)
     source = torch.arange(3, 10)[None]
-    states = model.decode(source, torch.tensor([7]), model.encode(source + 1))
-    assert torch.equal(states, model.encode(source).states)
+    states = model.decode(source, torch.tensor([7]), encode(model, source + 1))
+    assert torch.equal(states, encode(model, source).states)
 
 
 def test_parameter_count(model):

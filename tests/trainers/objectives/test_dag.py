@@ -89,7 +89,9 @@ def test_without_glances_the_loss_is_that_of_every_path_that_spells_the_target(d
     settings = {"objective": "dag", "upsample": 1.3, "glance_start": 0.0, "glance_end": 0.0}
     trajectory = Trajectory.of_student(tiny_recipe({"curriculum": settings}))
     batches = Batches(dataset.corpus, trajectory)
-    (batch,) = min((batches.at(n, ["N"]) for n in range(60)), key=lambda b: b[0].source.size(1))
+    (batch,) = min(
+        (batches.at(n, ["N"]) for n in range(60)), key=lambda b: b[0].source.inputs.size(1)
+    )
     model = Transformer(trajectory.model, len(dataset.vocabulary)).requires_grad_(False)
     context = LossContext(model, batch, [None, None], None, torch.tensor(0.1))
     states, expected = context.first_pass(), []

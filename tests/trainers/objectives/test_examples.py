@@ -61,10 +61,12 @@ def test_cmlm_is_shown_just_the_tokens_that_carry_no_loss(tmp_path, dataset):
 
 def test_mask_predict_predicts_linearly_fewer_tokens(tmp_path, dataset):
     objective, model, batch = cmlm(tmp_path, dataset)
-    context, counts = DecodingContext(model, batch.source, 1.0, candidates=3, iterations=4), []
+    memory = model.encode(batch.source)
+    context = DecodingContext(model, batch.source.inputs, memory, 1.0, candidates=3, iterations=4)
+    counts = []
     context.logits = lambda states: counts.append(len(states)) or model.logits(states)
     with torch.inference_mode():
-        assert len(objective.decode(context)) == 3 * len(batch.source)
+        assert len(objective.decode(context)) == 3 * len(batch.target)
     assert counts == [(context.lengths * left // 4).sum() for left in (4, 3, 2, 1)]
 
 

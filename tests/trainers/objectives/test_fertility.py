@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curriculum_search.space.corpus import check_text
-from tests.support import NO_TEACHER, final_weights, tiny_recipe, tiny_space
+from tests.support import NO_TEACHER, encode, final_weights, tiny_recipe, tiny_space
 from trainers import environment
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.vocabulary import END, PAD
@@ -80,7 +80,7 @@ def test_samples_follow_the_distribution_and_the_likeliest_comes_first():
 @torch.no_grad()
 def test_an_untrained_model_copies_each_token_once():
     model, source = Transformer(tiny_recipe(FERTILITY).student_model, 40), padded(SENTENCES, CPU)
-    found = candidates(fertility_scores(model, model.encode(source)), source, 1)
+    found = candidates(fertility_scores(model, encode(model, source)), source, 1)
     assert torch.equal(found, (source != PAD).long())
 
 
@@ -94,7 +94,8 @@ def test_sampled_candidates_do_not_depend_on_the_batch():
     model.head.bias.mul_(0.2)  # so that the samples differ
 
     def written(sentences, count):
-        context = DecodingContext(model, padded(sentences, CPU), 1.0, count)
+        source = padded(sentences, CPU)
+        context = DecodingContext(model, source, encode(model, source), 1.0, count)
         return objective.decode(context)
 
     together = written(SENTENCES, 10)

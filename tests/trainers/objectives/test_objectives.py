@@ -174,8 +174,10 @@ def test_in_a_window_only_the_rows_of_the_task_n_get_the_objective(dataset):
         for objective in (CrossEntropy(), CTC(upsample=2))
     )
     assert [batch.for_objective for batch in (*plain, *ctc)] == [False, False, True]
-    assert torch.equal(ctc[0].source, plain[0].source[::2]) and set(ctc[0].k.tolist()) == {4}
-    assert torch.equal(ctc[1].source, plain[0].source[1::2])
+    assert torch.equal(ctc[0].source.inputs, plain[0].source.inputs[::2]) and set(
+        ctc[0].k.tolist()
+    ) == {4}
+    assert torch.equal(ctc[1].source.inputs, plain[0].source.inputs[1::2])
 
 
 @pytest.fixture(scope="module")
@@ -193,7 +195,7 @@ def refiner(dataset):
 
 def test_adaptive_decoding_stops_at_a_fixed_point(refiner):
     model, batch = refiner
-    context = DecodingContext(model, batch.source, 1.0)
+    context = DecodingContext(model, batch.source.inputs, model.encode(batch.source), 1.0)
     k = context.lengths = batch.k
     outputs = [context.one_pass()]
     while len(outputs) < MOST_ADAPTIVE:
@@ -211,8 +213,8 @@ def test_adaptive_decoding_stops_at_a_fixed_point(refiner):
 
 def test_the_learned_length_is_closer_than_the_corpuss_ratio(refiner, dataset):
     model, batch = refiner
-    by_ratio = (batch.source != PAD).sum(1) * dataset.corpus.length_ratio
-    learned = model.predicted_lengths(model.encode(batch.source), batch.source)
+    by_ratio = batch.source.mask.sum(1) * dataset.corpus.length_ratio
+    learned = model.predicted_lengths(model.encode(batch.source), batch.source.inputs)
     assert (learned - batch.k).abs().mean() < 0.9 * (by_ratio - batch.k).abs().mean()
 
 

@@ -91,7 +91,7 @@ def measure(case, sources):
     names += map(workspace.key, (graph.final_weights, graph.scores))
 
     student = graph.student.trajectory
-    model = new_transformer(student.model, len(dataset.vocabulary), dataset.source.width)
+    model = new_transformer(student.model, len(dataset.vocabulary), dataset.source)
     runtime = Runtime(torch.device("cpu"), "fp32", compiled=False)
     stepper = Stepper(model, recipe.training, runtime, student.objective)
     batches = Batches(dataset.corpus, student)

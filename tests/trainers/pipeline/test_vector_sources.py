@@ -72,12 +72,15 @@ def test_a_batch_is_decoded_as_its_sources_are_alone(pipeline):
 def test_the_first_inputs_are_the_encoders_states_and_the_length_starts_as_the_corpuss(pipeline):
     recipe, dataset = (own := pipeline()).graph.recipe, own.workspace.dataset
     (batch,) = Batches(dataset.corpus, Trajectory.of_student(recipe)).at(0, ["N"])
-    model = new_transformer(recipe.student_model, len(dataset.vocabulary), dataset.source.width)
-    memory = model.encode(batch.source, batch.vectors)
-    copied = model._embed_inputs(torch.full_like(batch.source, -1), memory)
-    assert torch.allclose(copied[:, 0] * 32**0.5, memory.states[:, 0], atol=1e-5)
-    lengths = model.predicted_lengths(memory, batch.source)
-    assert torch.allclose(lengths, (batch.source != 0).sum(1).float())
+    model = new_transformer(recipe.student_model, len(dataset.vocabulary), dataset.source)
+    memory = model.encode(batch.source)
+    tokens = model.source_tokens(batch.source)
+    copied = model._embed_inputs(tokens, memory) * 32**0.5
+    expected = memory.states.take_along_dim(batch.source.copy_indices[:, :, None], 1)
+    copy_mask = batch.source.copy_mask
+    assert torch.allclose(copied[copy_mask], expected[copy_mask], atol=1e-5)
+    lengths = model.predicted_lengths(memory, tokens)
+    assert torch.allclose(lengths, copy_mask.sum(1).float())
     assert 0.85 < dataset.corpus.length_ratio <= 1
 
 

@@ -75,7 +75,7 @@ def step_on_meta(dataset, monkeypatch):
     def step(objective, parts=1, changes=None):
         run = Run(dataset, {"curriculum.objective": objective} | (changes or {}))
         stepper, batches = run.stepper(replace(PLAIN, device=META)), run.batches.at(0, [4, "N"])
-        moved = [replace(b, **{k: v.to(META) for k, v in b.tensors.items()}) for b in batches]
+        moved = [b.map(lambda tensor: tensor.to(META)) for b in batches]
         with OnlyOnMeta():
             stepper._step([part for batch in moved for part in batch.split(parts)])
         return stepper
@@ -145,7 +145,7 @@ def test_a_stepper_stays_compiled_on_a_thread_that_did_not_make_it(dataset, comp
     stepper = (run := Run(dataset)).stepper(replace(PLAIN, compiled=True))
     (batch,) = run.batches.at(0, [1])  # a single row of it needs a second version
     with ThreadPoolExecutor(1) as other:
-        other.submit(stepper, batch.split(len(batch.source))[:1], 0.01).result()
+        other.submit(stepper, batch.split(len(batch.target))[:1], 0.01).result()
     assert stepper.runtime.compiled and compiler.is_usable()
 
 

@@ -166,7 +166,7 @@ def test_a_step_takes_different_batches_of_one_corpus(recipe_with, languages):
     batches, drawn = AuxiliaryBatches(languages.auxiliary, trajectory), Counter()
     for step in range(trajectory.steps):
         inner, outer = (
-            {tuple(row[row > 0].tolist()) for row in batch.source}
+            {tuple(row[row > 0].tolist()) for row in batch.source.inputs}
             for batch in batches.of_step(step)
         )
         (corpus,) = (n for n, own in enumerate(sources) if inner | outer <= own)

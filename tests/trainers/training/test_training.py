@@ -206,7 +206,7 @@ def test_accumulating_gives_the_whole_batchs_gradient(dataset, objective):
         runtime = Runtime(torch.device("cpu"), "fp32", compiled=False)
         batches = Batches(dataset.corpus, trajectory).at(20, [4, "N"])
         Stepper(model, recipe.training, runtime, trajectory.objective).find_gradient(batches)
-        rows = max(len(batch.source) for batch in batches)
+        rows = max(len(batch.target) for batch in batches)
         return torch.cat([p.grad.flatten() for p in model.parameters()]), rows
 
     (whole, rows), (accumulated, fewer_rows) = gradient(1), gradient(3)

@@ -1,5 +1,5 @@
-"""What a model reads: tokens of text, or vectors, of a picture or of speech. No torch.
+"""What a model reads: tokens of text, or vectors of a picture or of speech.
 
-Either way, a corpus and a translator hold a source as a list of ids. Only its `Source` knows what
-they stand for.
+A corpus and a translator hold either kind as lists of ids, which the `Source` turns into a
+`SourceBatch`. Importing these modules loads no torch.
 """

@@ -1,54 +1,80 @@
-"""The interface of a kind of source, and the kind that is text."""
+"""The interface of a source, the batch that it gives the model, and the source that is text."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from trainers.data.sentences import encoded_parts
-from trainers.data.vocabulary import END
+from trainers.data.vocabulary import END, PAD, Vocabulary
 
 if TYPE_CHECKING:
+    import numpy as np
     from numpy.typing import NDArray
+    from torch import Tensor
 
-    from trainers.data.corpus import Corpus, Ints
-    from trainers.data.vocabulary import Vocabulary
+
+class SourceBatch(NamedTuple):
+    """Padded sources: what the encoder reads, and which of its positions the decoder copies.
+
+    The copy of a text has each token once. The copy of a sequence of vectors is as long as its
+    target is expected to be, and takes evenly spaced positions.
+    """
+
+    inputs: Tensor  # token ids [rows, positions], or vectors [rows, positions, feature dimension]
+    mask: Tensor  # [rows, positions]; False at padding
+    copy_indices: Tensor  # [rows, source width]; the position that each element of the copy takes
+    copy_mask: Tensor  # [rows, source width]; False at padding
+
+    @classmethod
+    def from_tokens(cls, tokens: Tensor) -> SourceBatch:
+        """Return the batch of padded token ids."""
+        mask = tokens != PAD
+        return cls(tokens, mask, copy_indices=mask.long().cumsum(1) - 1, copy_mask=mask)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> SourceBatch:
+        """Apply a function to each tensor."""
+        return SourceBatch(*map(function, self))
 
 
 class Source(ABC):
+    """Turns input lines into ids, and padded ids into the model's input."""
+
     width = 0
-    """That of its vectors, if it has any."""
+    """Feature dimension of the source; 0 for text."""
+
+    @property
+    def is_text(self) -> bool:
+        return self.width == 0
 
     @abstractmethod
     def encode(self, lines: Sequence[str], vocabulary: Vocabulary) -> list[list[int]]:
-        """The ids of each line."""
+        """Return the ids of each line."""
 
     @abstractmethod
     def parts(self, line: str, vocabulary: Vocabulary, max_length: int) -> list[list[int]]:
-        """The ids of a user's line, in the parts that are translated one by one."""
+        """Return the ids of a user's line, in the parts that are translated one by one."""
 
     @abstractmethod
-    def positions(self, ids: Ints) -> int:
-        """How many the encoder gets for each row of these padded ids."""
+    def positions(self, ids: NDArray[np.int64]) -> int:
+        """Return the padded length of the encoder's input for these padded ids."""
 
     @abstractmethod
-    def inputs(self, ids: Ints, positions: int) -> tuple[NDArray[Any], ...]:
-        """The arguments of `Transformer.encode`. The first is what the decoder copies."""
-
-    @abstractmethod
-    def to_distil(self, corpus: Corpus) -> Ints:
-        """The pairs whose sources the teacher translates."""
+    def batch(self, ids: NDArray[np.int64], positions: int) -> SourceBatch:
+        """Return the model's input for these padded ids, on the CPU, padded to `positions`."""
 
     def blank(self) -> Source:
-        """One that takes a step as long, and needs nothing computed first."""
+        """Return a source of the same shapes that needs no stored features, for timing a step."""
         return self
 
 
 class TokenSource(Source):
+    """Text, whose ids are its tokens."""
+
     def encode(self, lines: Sequence[str], vocabulary: Vocabulary) -> list[list[int]]:
         return vocabulary.encode(lines)
 
@@ -57,20 +83,21 @@ class TokenSource(Source):
         found = encoded_parts(line, lambda text: vocabulary.encode_one(text)[:-1], max_length - 1)
         return [[*tokens, END] for tokens in found] or [[END]]
 
-    def positions(self, ids: Ints) -> int:
+    def positions(self, ids: NDArray[np.int64]) -> int:
         return int(ids.shape[1])
 
-    def inputs(self, ids: Ints, positions: int) -> tuple[NDArray[Any], ...]:
-        return (ids,)
+    def batch(self, ids: NDArray[np.int64], positions: int) -> SourceBatch:
+        import torch
 
-    def to_distil(self, corpus: Corpus) -> Ints:
-        return corpus.longest_first
+        return SourceBatch.from_tokens(torch.from_numpy(ids))
 
 
 TEXT = TokenSource()
 
 
 class VectorDescription(BaseModel):
+    """What a dataset and a model folder record about a source of vectors."""
+
     width: Annotated[int, Field(ge=1)]
     least_tokens: Annotated[float, Field(ge=0, le=1e6)]
     tokens_per_vector: Annotated[float, Field(ge=0, le=1e6)]

@@ -117,13 +117,11 @@ MIN_PEAK = 1e-5
 
 
 class FeatureFiles(Originals):
+    """Vectors that the user computed: an array under each name of an .npz or .safetensors file."""
+
     def __init__(self, width: int = 0) -> None:
         """With no width, that of the first array holds for all."""
-        self._width = width
-
-    @property
-    def width(self) -> int:
-        return self._width
+        self.width = width
 
     def digest(self, path: str) -> str:
         return hashlib.sha256(self._vectors(path).tobytes()).hexdigest()
@@ -141,10 +139,10 @@ class FeatureFiles(Originals):
                 f"{path} is {array.dtype} of shape {[*array.shape]}. Save numbers of shape "
                 "[positions, width]."
             )
-        self._width = self._width or array.shape[1]
-        if array.shape[1] != self._width:
+        self.width = self.width or array.shape[1]
+        if array.shape[1] != self.width:
             raise InputError(
-                f"{path} has shape {[*array.shape]}, and the others have a width of {self._width}. "
+                f"{path} has shape {[*array.shape]}, and the others have a width of {self.width}. "
                 "Save each as [positions, width]."
             )
         if len(array) > MOST_POSITIONS:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import ExifTags, Image
 
+from trainers.caching import cached_property
 from trainers.data.lines import is_zip
 from trainers.data.sources.image_encoder import ImageEncoder
 from trainers.data.sources.originals import FeatureFiles, Originals, opened_zip, read_bytes
@@ -54,7 +55,7 @@ class Pictures(Originals):
     def identity(self) -> str:
         return self._encoder.digest
 
-    @property
+    @cached_property
     def width(self) -> int:
         return self._encoder.shape[1]
 

@@ -1,20 +1,20 @@
-"""A source that is a sequence of vectors.
+"""Sources that are sequences of vectors, and their storage as one fp16 array for each split.
 
-Its ids are its own number, repeated as often as such a source's target usually has tokens. So
-batches, lengths and CTC's frames follow the target, whether it has one vector or a thousand.
+A corpus stores such a source as its serial number, repeated to the expected length of its target.
+So batch sizes, predicted lengths and CTC's frames follow the target, whether the source has one
+vector or a thousand.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainers.data.corpus import SOURCE, Corpus, Ints
+from trainers.data.corpus import Ints
 from trainers.data.order import bucket_width
-from trainers.data.sources.base import Source
+from trainers.data.sources.base import Source, SourceBatch
 from trainers.data.vocabulary import END, PAD, Vocabulary
 from trainers.store import Store
 
@@ -28,9 +28,8 @@ Vectors = NDArray[np.float16]  # [positions, width]
 class VectorReader(ABC):
     """Gives the vectors of a name, from wherever they are kept or computed."""
 
-    @property
-    @abstractmethod
-    def width(self) -> int: ...
+    width: int
+    """The feature dimension."""
 
     @abstractmethod
     def positions(self, name: str) -> int: ...
@@ -43,11 +42,8 @@ class Zeros(VectorReader):
     """Vectors of the right shapes, for work that does not look at their values."""
 
     def __init__(self, positions: Callable[[str], int], width: int) -> None:
-        self._positions, self._width = positions, width
-
-    @property
-    def width(self) -> int:
-        return self._width
+        self._positions = positions
+        self.width = width
 
     def positions(self, name: str) -> int:
         return self._positions(name)
@@ -76,20 +72,23 @@ class VectorSource(Source):
         named = filter(None, (self._names[number] for number in ids[:, 0]))
         return bucket_width(max(map(self._reader.positions, named), default=1))
 
-    def inputs(self, ids: Ints, positions: int) -> tuple[NDArray[Any], ...]:
-        """Each id becomes -n, for the encoder's nth state, evenly spaced up to the last."""
-        vectors = np.zeros((len(ids), positions, self.width), np.float16)
-        counts, rows = np.ones((len(ids), 1), np.int64), np.flatnonzero(ids[:, 0] != END)
-        found = self._reader.read([self._names[number] for number in ids[rows, 0]])
-        for row, own in zip(rows, found, strict=True):
-            vectors[row, : len(own)], counts[row] = own, len(own)
-        places = (ids != PAD).cumsum(1)
-        return np.where(ids != PAD, -places * counts // places[:, -1:], PAD), vectors
+    def batch(self, ids: Ints, positions: int) -> SourceBatch:
+        """Read each row's vectors. An empty input line gets a single vector of zeros."""
+        import torch
 
-    def to_distil(self, corpus: Corpus) -> Ints:
-        """One for each picture, since the teacher would write all of its captions alike."""
-        numbers = corpus.padded(np.arange(len(corpus)), SOURCE, 1)
-        return np.unique(numbers, return_index=True)[1]
+        vectors = np.zeros((len(ids), positions, self.width), np.float16)
+        lengths = np.ones((len(ids), 1), np.int64)
+        rows = np.flatnonzero(ids[:, 0] != END)
+        names = [self._names[number] for number in ids[rows, 0]]
+        for row, array in zip(rows, self._reader.read(names), strict=True):
+            vectors[row, : len(array)] = array
+            lengths[row] = len(array)
+        mask = np.arange(positions) < lengths
+        copy_mask = ids != PAD
+        # The copy divides the positions into equal spans, and takes the last position of each.
+        span_numbers = copy_mask.cumsum(1)
+        copy_indices = (span_numbers * lengths - 1) // span_numbers[:, -1:]
+        return SourceBatch(*map(torch.from_numpy, (vectors, mask, copy_indices, copy_mask)))
 
     def blank(self) -> Source:
         zeros = Zeros(self._reader.positions, self.width)
@@ -103,7 +102,6 @@ class VectorSource(Source):
         return [self._numbers[name]] * count
 
 
-
 Listing = Mapping[str, Mapping[str, int]]
 """For each artefact's key, the names that it holds, in order, with their numbers of positions."""
 
@@ -115,7 +113,8 @@ def write_vectors(folder: Path, arrays: Iterable[Vectors]) -> None:
 
 class StoredVectors(VectorReader):
     def __init__(self, store: Store, listing: Listing, width: int) -> None:
-        self._store, self._width = store, width
+        self._store = store
+        self.width = width
         self._files: dict[str, Path] = {}
         self._places: dict[str, tuple[str, int, int]] = {}
         for key, own in listing.items():
@@ -123,10 +122,6 @@ class StoredVectors(VectorReader):
             for name, positions in own.items():
                 self._places[name] = key, start, positions
                 start += positions
-
-    @property
-    def width(self) -> int:
-        return self._width
 
     def positions(self, name: str) -> int:
         return self._places[name][2]
@@ -140,4 +135,4 @@ class StoredVectors(VectorReader):
     def _mapped(self, key: str) -> Vectors:
         if key not in self._files:
             self._files[key] = self._store.get(key) / VECTORS_FILE
-        return np.asarray(np.memmap(self._files[key], np.float16, "r")).reshape(-1, self._width)
+        return np.asarray(np.memmap(self._files[key], np.float16, "r")).reshape(-1, self.width)
