@@ -1,4 +1,4 @@
-"""A way of decoding, measured: its quality, its time, and how much the model stutters."""
+"""Measuring a decoding method: its scores, its repeated tokens, its latency and its throughput."""
 
 import time
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ from trainers.decoding.sequences import repeated_share
 from trainers.decoding.text import TextTranslator
 from trainers.metrics import References
 from trainers.metrics.scoring import Scorer
+
+SINGLE_SENTENCES, BATCHED_SENTENCES, ROUNDS = 30, 256, 3
 
 
 def assess(
@@ -40,16 +42,16 @@ def assess(
     )
 
 
-SINGLE_SENTENCES, BATCHED_SENTENCES, ROUNDS = 30, 256, 3
-
-
 class Speed(NamedTuple):
     latency_ms: float
     sentences_per_second: float
 
 
 def speeds(systems: Sequence[tuple[TextTranslator, Method]], lines: Sequence[str]) -> list[Speed]:
-    """They take turns, so that a slow spell hits all alike. Each has its median round."""
+    """Return each system's median speed from text to text, over several rounds.
+
+    The systems take turns, so that other load on the machine affects all of them alike.
+    """
     single, batch = (
         lines[:: -(-len(lines) // most)] for most in (SINGLE_SENTENCES, BATCHED_SENTENCES)
     )

@@ -1,4 +1,4 @@
-"""The best few tokens of each row of logits."""
+"""Left-to-right decoding with a key-value cache: greedy at any finite k, and beam search."""
 
 import torch
 from torch import Tensor
@@ -40,7 +40,10 @@ def best_token(logits: Tensor) -> Tensor:
 def sat_decode(
     model: Transformer, source: Tensor, memory: Memory, k: int, limits: Tensor
 ) -> list[Tokens]:
-    """Each sentence up to its end token, or to as many tokens as `limits` allows it."""
+    """Decode greedily, k tokens at a time (Wang et al. 2018). k = 1 is autoregressive.
+
+    A sentence stops at its end token, or at as many tokens as `limits` allows it.
+    """
     cache = model.new_cache()
     longest = int(limits.max())
     output = source.new_zeros(len(source), longest + k)
@@ -62,10 +65,10 @@ def sat_decode(
 def beam_search(
     model: Transformer, source: Tensor, memory: Memory, beam: int, limits: Tensor, keep: int = 1
 ) -> list[Tokens]:
-    """The `keep` best of each sentence, one sentence after the other.
+    """Return each sentence's `keep` best hypotheses by length-normalised log-probability.
 
-    A hypothesis that has ended keeps its place for as long as its score earns it. A
-    sentence leaves the batch when all of its hypotheses have ended.
+    They come one sentence after the other. A hypothesis that has ended stays in the beam for as
+    long as its score earns it. A sentence leaves the batch when all of its hypotheses have ended.
     """
     cache = model.new_cache()
     results: dict[int, list[Tokens]] = {}

@@ -1,4 +1,4 @@
-"""Capturing CUDA graphs so that freeing some cannot harm the others.
+"""CUDA graphs: capturing them safely, and replaying them to decode single sentences.
 
 A graph holds the address of its stream's cuBLAS workspace, and torch frees that workspace with any
 graph that was captured on the stream. So only graphs that are freed together may share a stream.
@@ -25,7 +25,9 @@ from trainers.model.transformer import Transformer
 T = TypeVar("T")
 STREAMS = 32
 """How many torch has for a device. `torch.cuda.Stream()` hands them out in turn."""
+MOST_GRAPHS = 512
 
+log = logging.getLogger(__name__)
 _holders: WeakValueDictionary[tuple[object, int], "GraphGroup"] = WeakValueDictionary()
 _choosing = threading.Lock()
 
@@ -85,11 +87,6 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-MOST_GRAPHS = 512
-
-log = logging.getLogger(__name__)
-
-
 class Replayed:
     """A function of tensors, replayed from a CUDA graph once their shapes have come before."""
 
@@ -125,7 +122,10 @@ class Replayed:
 
 
 def replay_single_sentences(model: Transformer) -> tuple[Replayed, Replayed]:
-    """From now on the model can only decode, and does so from graphs where it has one sentence."""
+    """Make the model replay CUDA graphs for batches of one sentence. It can then only decode.
+
+    At that size, launching the kernels takes longer than running them.
+    """
     encode, decode, device = model.encode, model.decode, model.device
     encoder = Replayed(lambda *source: encode(SourceBatch(*source)), device)
     decoder = Replayed(lambda inputs, k, *memory: (decode(inputs, k, Memory(*memory)),), device)

@@ -1,9 +1,6 @@
-"""Dropout as a pure function of random keys that come with the batch.
+"""Pre-norm Transformer layers, with their dropout and rotary position embeddings.
 
-An element is dropped when the product of its token's key and its feature's key, wrapped to 32
-bits, falls below a threshold: multiply-shift hashing. That costs one multiplication where a
-generator costs dozens, fuses into its neighbours, leaves no state to checkpoint, and drops the
-same elements on any device, compiled or not, however a batch is split among processes.
+Masks are additive: 0 where a key is visible, and -inf where it is not.
 """
 
 from dataclasses import dataclass
@@ -15,8 +12,21 @@ from torch import Tensor, nn
 
 from trainers.model.config import ModelConfig
 
+ROTARY_BASE = 200
+"""The usual 10,000 is for documents. Within a sentence, most of its features would hardly turn."""
+KeysValues = tuple[Tensor, Tensor]  # each [batch, heads, length, d_head]
+FIRST_GAIN = 1.5
+
 
 class Dropout(NamedTuple):
+    """Dropout as a pure function of random keys that come with the batch.
+
+    An element is dropped when the product of its token's key and its feature's key, wrapped to 32
+    bits, falls below a threshold: multiply-shift hashing. That costs one multiplication where a
+    generator costs dozens, fuses into its neighbours, leaves no state to checkpoint, and drops the
+    same elements on any device, compiled or not, however a batch is split among processes.
+    """
+
     token_keys: Tensor  # [batch, length, 1], int32
     feature_keys: Tensor  # [sites, d_model], int32 and odd
     threshold: Tensor  # int32 scalar; a tensor, so that another rate needs no new compilation
@@ -34,11 +44,9 @@ def drop(x: Tensor, dropout: Dropout | None, site: int) -> Tensor:
     return x * keep * dropout.scale
 
 
-BASE = 200
-"""The usual 10,000 is for documents. Within a sentence, most of its features would hardly turn."""
-
-
 class Rotation(NamedTuple):
+    """The angles of rotary position embeddings (Su et al. 2021), as cosines and sines."""
+
     cos: Tensor  # [length, d_head / 2]
     sin: Tensor
 
@@ -58,10 +66,6 @@ def rotated(x: Tensor, rotation: Rotation) -> Tensor:
 
 def frequencies(width: int, base: int) -> Tensor:
     return base ** -(torch.arange(0, width, 2) / width)
-
-
-KeysValues = tuple[Tensor, Tensor]  # each [batch, heads, length, d_head]
-FIRST_GAIN = 1.5
 
 
 class Memory(NamedTuple):

@@ -13,7 +13,7 @@ from trainers.data.vocabulary import END, PAD
 from trainers.errors import TrainingError
 from trainers.model.config import LENGTH_PREDICTOR, PROJECTION, ModelConfig, Tune
 from trainers.model.layers import (
-    BASE,
+    ROTARY_BASE,
     DecoderLayer,
     Dropout,
     EncoderLayer,
@@ -41,7 +41,7 @@ class Transformer(nn.Module):
         self.encoder_norm = nn.LayerNorm(config.d_model)
         self.decoder_norm = nn.LayerNorm(config.d_model)
         self.frequency = nn.Buffer(frequencies(config.d_model, 10_000), persistent=False)
-        self.rotary_frequency = nn.Buffer(frequencies(config.d_head, BASE), persistent=False)
+        self.rotary_frequency = nn.Buffer(frequencies(config.d_head, ROTARY_BASE), persistent=False)
         self.lexicon: Lexicon | None = None
         self._initialise(generator := torch.Generator().manual_seed(seed))
         self.head = config.new_head(generator)

@@ -1,4 +1,7 @@
-"""The interface of an objective. docs/extending.md describes it for users."""
+"""The interface of an objective, the default objective, and the base of those that upsample.
+
+docs/extending.md describes the interface for users.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +30,9 @@ OPTIONAL_KEYS = frozenset({"model.copy", "decoding.length_ratio", "decoding.iter
 `decoding_settings` add to these."""
 FORMAT_1_SETTINGS = ("passes", "denoising", "upsample", "glance_start", "glance_end")
 """Stored names have a place for each of these under every objective. This list never grows."""
+Lengths = TypeVar("Lengths", int, "NDArray[Any]", "Tensor")
+MIN_UPSAMPLE = 1.5
+MAX_UPSAMPLE = 8
 
 
 class Layout(NamedTuple):
@@ -196,6 +202,8 @@ class Objective(Settings):
 
 
 class CrossEntropy(Objective):
+    """The objective of Liu et al. (2020), and of every finite k."""
+
     name = "cross_entropy"
     capturable = shares_batch = True
 
@@ -207,25 +215,23 @@ class CrossEntropy(Objective):
         return copy_mode
 
 
-Lengths = TypeVar("Lengths", int, "NDArray[Any]", "Tensor")
-LEAST, MOST = 1.5, 8
-
-
 class Upsampled(Objective):
+    """Base of CTC and the DA-Transformer, which upsample the source and predict no length."""
+
     unfit_remedy = "Set curriculum.upsample to auto, or check the corpus."
 
-    upsample: Annotated[float, Strict(), Field(ge=1, le=MOST)] | Literal["auto"] = "auto"
+    upsample: Annotated[float, Strict(), Field(ge=1, le=MAX_UPSAMPLE)] | Literal["auto"] = "auto"
 
     @property
     def ratio(self) -> float:
         """The decoder's positions for each source token."""
-        return LEAST if self.upsample == "auto" else self.upsample
+        return MIN_UPSAMPLE if self.upsample == "auto" else self.upsample
 
     def sized(self, stretch: float) -> Self:
         """`auto` is the next quarter above what the corpus needs. More would only cost time."""
         if self.upsample != "auto":
             return self
-        upsample = min(max((int(4 * stretch) + 1) / 4, LEAST), float(MOST))
+        upsample = min(max((int(4 * stretch) + 1) / 4, MIN_UPSAMPLE), float(MAX_UPSAMPLE))
         return self.model_copy(update={"upsample": upsample})
 
     def without_outgrown(self, inherited: Mapping[str, Any], stretch: float) -> Self:

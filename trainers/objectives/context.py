@@ -1,4 +1,4 @@
-"""The tensors that a loss is computed on."""
+"""A training batch, and the context in which an objective computes its loss on it."""
 
 import math
 from collections.abc import Callable
@@ -18,6 +18,8 @@ from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
 
 PER_ROW_FIELDS = ("target", "k", "stretch", "token_keys", "noise", "annotations")
+LENGTH_WEIGHT = 0.1
+FusedLoss = Callable[..., tuple[Tensor, Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,11 @@ class Batch:
         )
 
 
-LENGTH_WEIGHT = 0.1
-FusedLoss = Callable[..., tuple[Tensor, Tensor, Tensor]]
-
-
 class LossContext:
-    """Tokens and masks are [rows, width], and states [rows, width, d_model]."""
+    """An encoded batch, with what an objective may do with the model. Nothing waits for the device.
+
+    Tokens and masks are [rows, width], and states [rows, width, d_model].
+    """
 
     def __init__(
         self,

@@ -196,6 +196,8 @@ def shares(sizes: Sequence[int], temperature: float) -> NDArray[np.float64]:
 
 
 class AuxiliaryBatches:
+    """The batches of pre-training. Each step draws from one of the auxiliary corpora."""
+
     def __init__(
         self,
         corpora: Sequence[Corpus],

@@ -20,6 +20,9 @@ from trainers.data.sources.vectors import VectorReader, Vectors
 from trainers.errors import InputError, cause_of
 
 MOST_BYTES = 64 << 20
+MOST_POSITIONS = 4096
+MIN_PEAK = 1e-5
+"""The least magnitude of an array's largest value. fp16 rounds to within 0.3% of this."""
 
 
 class Originals(VectorReader):
@@ -109,11 +112,6 @@ def opened_zip(path: Path) -> ZipFile:
 @lru_cache(maxsize=4)
 def _opened_zip(path: Path, modified: int) -> ZipFile:
     return ZipFile(path)
-
-
-MOST_POSITIONS = 4096
-MIN_PEAK = 1e-5
-"""The least magnitude of an array's largest value. fp16 rounds to within 0.3% of this."""
 
 
 class FeatureFiles(Originals):

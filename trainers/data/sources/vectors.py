@@ -23,6 +23,8 @@ THUMBNAILS_FILE = "thumbnails.zip"
 VECTORS_FILE = "vectors.bin"
 
 Vectors = NDArray[np.float16]  # [positions, width]
+Listing = Mapping[str, Mapping[str, int]]
+"""For each artefact's key, the names that it holds, in order, with their numbers of positions."""
 
 
 class VectorReader(ABC):
@@ -102,16 +104,14 @@ class VectorSource(Source):
         return [self._numbers[name]] * count
 
 
-Listing = Mapping[str, Mapping[str, int]]
-"""For each artefact's key, the names that it holds, in order, with their numbers of positions."""
-
-
 def write_vectors(folder: Path, arrays: Iterable[Vectors]) -> None:
     with (folder / VECTORS_FILE).open("wb") as file:
         file.writelines(array.tobytes() for array in arrays)
 
 
 class StoredVectors(VectorReader):
+    """Reads vectors from the store, which has one artefact for each split."""
+
     def __init__(self, store: Store, listing: Listing, width: int) -> None:
         self._store = store
         self.width = width

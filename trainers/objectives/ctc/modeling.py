@@ -1,7 +1,7 @@
-"""CTC's alignments (Graves et al. 2006), summed over or searched.
+"""CTC in torch: its alignments (Graves et al. 2006), its losses and its decoders.
 
 torch's own CTC takes its lengths on the host, which would stall a GPU, and needs the whole
-vocabulary's log-probabilities. This needs only the scores of each sentence's own tokens.
+vocabulary's log-probabilities. `Lattice` needs only the scores of each sentence's own tokens.
 """
 
 import heapq
@@ -20,6 +20,11 @@ from trainers.decoding.sequences import Tokens, until_end, without_repeats
 from trainers.objectives.context import LossContext
 
 NEVER = -torch.inf
+BIGRAM_WEIGHT = 5
+"""For each target bigram. An F1 has a far smaller gradient than the loss that it follows."""
+TOKENS_PER_FRAME, UNLIKELY = 4, 0.02
+Frame = Iterable[tuple[int, float]]
+"""Tokens, with their probabilities."""
 
 
 class Lattice:
@@ -140,11 +145,12 @@ def _add_ctc(
     context.add_with_gradients(sharp * (counted.sum() - total.sum()), (scores, sharp * gradient))
 
 
-WEIGHT = 5
-"""For each target bigram. An F1 has a far smaller gradient than the loss that it follows."""
-
-
 def bigram_loss(context: LossContext) -> Tensor:
+    """Return the order-free bigram matching loss of Shao and Feng (2022), for fine-tuning.
+
+    CTC's own loss punishes a right phrase in the wrong place. This one is 1 - F1 between the
+    target's bigrams and those that the model is expected to produce.
+    """
     logits, mask = context.logits(context.decode(context.inputs)), context.loss_mask
     target = context.target[:, : context.source.size(1)]
     target = torch.where(target == END, PAD, target)
@@ -157,7 +163,7 @@ def bigram_loss(context: LossContext) -> Tensor:
     counts, total = (bigrams[:, :, None] == bigrams[:, None]).sum(2), is_bigram.sum(1)
     matched = (torch.minimum(expected, counts) / counts * is_bigram).sum(1)
     f1 = 2 * matched / (written + total).clamp(min=1)
-    return WEIGHT * ((1 - f1) * total * mask.any(1)).sum()
+    return BIGRAM_WEIGHT * ((1 - f1) * total * mask.any(1)).sum()
 
 
 def expected_bigrams(probabilities: Tensor, mask: Tensor, target: Tensor) -> Tensor:
@@ -180,11 +186,6 @@ def expected_length(probabilities: Tensor, mask: Tensor) -> Tensor:
     blank = probabilities[:, :, BLANK]
     equal = (probabilities[:, :-1] * probabilities[:, 1:]).sum(2) - blank[:, :-1] * blank[:, 1:]
     return ((1 - blank - F.pad(equal, (1, 0))) * mask).sum(1)
-
-
-TOKENS_PER_FRAME, UNLIKELY = 4, 0.02
-Frame = Iterable[tuple[int, float]]
-"""Tokens, with their probabilities."""
 
 
 def ctc_decode(context: DecodingContext, frames: Tensor) -> list[Tokens]:

@@ -1,4 +1,8 @@
-"""The DA-Transformer's links: where a translation goes on to from each decoder position."""
+"""The DA-Transformer in torch: its links, its loss, and lookahead and Viterbi decoding.
+
+A path goes from the first vertex to the last. `emissions` is [rows, tokens, vertices]: each target
+token's log-probability at each vertex. `links` is [rows, from, to]: each link's log-probability.
+"""
 
 import math
 from collections.abc import Callable
@@ -23,9 +27,15 @@ NEVER = -1e9
 JUMP_COST = 0.5
 """Taken from a link's score for each vertex that it goes forward. If all links start out equal, the
 likeliest paths jump to the end at once, and the tokens crowd there, far from their source."""
+Glances = Callable[[LossContext, Tensor, Tensor, Tensor], Tensor]
+SURE, REPEAT_COST = math.log(0.9), 20.0
+Path = list[int]
+"""The vertices after the first."""
 
 
 class Links(nn.Module):
+    """The head that scores the links between the decoder's positions."""
+
     def __init__(self, config: ModelConfig, generator: torch.Generator) -> None:
         super().__init__()
         self.heads = config.heads
@@ -51,10 +61,8 @@ def link_scores(model: Transformer, states: Tensor, vertices: Tensor) -> Tensor:
         return model.head(states, model.sinusoids(0, states.size(1)), vertices)
 
 
-Glances = Callable[[LossContext, Tensor, Tensor, Tensor], Tensor]
-
-
 def dag_loss(context: LossContext, glances: Glances) -> Tensor:
+    """Return the targets' negative log-likelihood, with glances from a first pass's best path."""
     # The end token also serves as the start, which the first vertex writes.
     target = F.pad(context.target[:, : context.source.size(1)], (1, 0), value=END)
     sizes = (target != PAD).sum(1), context.loss_mask.sum(1).clamp(min=1)
@@ -79,6 +87,10 @@ def _emissions(context: LossContext, states: Tensor, target: Tensor) -> Tensor:
 
 
 def log_likelihood(emissions: Tensor, links: Tensor, tokens: Tensor, vertices: Tensor) -> Tensor:
+    """Return each target's log-probability, summed over all paths. [rows]
+
+    `tokens` and `vertices` are each row's numbers of target tokens and of vertices.
+    """
     reached = _sweep(emissions, links, torch.logsumexp)
     return reached[torch.arange(len(reached), device=reached.device), tokens - 1, vertices - 1]
 
@@ -103,11 +115,6 @@ def _sweep(emissions: Tensor, links: Tensor, combine: Callable[[Tensor, int], Te
     for emitted in later:
         reached.append(emitted + combine(reached[-1][:, :, None] + links, 1))
     return torch.stack(reached, 1)
-
-
-SURE, REPEAT_COST = math.log(0.9), 20.0
-Path = list[int]
-"""The vertices after the first."""
 
 
 @dataclass(frozen=True)
@@ -175,7 +182,10 @@ def lookahead(gains: Tensor, sizes: list[int]) -> list[Path]:
 
 
 def viterbi(gains: Tensor, sizes: list[int], count: int) -> list[list[Path]]:
-    """The best path of each of the `count` lengths that score best per token."""
+    """Return the best path of each of the `count` best lengths (Shao et al. 2022).
+
+    Lengths are ranked by their score per token.
+    """
     sentences, vertices, _ = gains.shape
     last = torch.tensor(sizes, device=gains.device)[:, None] - 1
     # All is made before the loop. Small results between large, freed sums would pin their memory.

@@ -1,4 +1,7 @@
-"""The layer that predicts fertilities from the encoder's states."""
+"""Fertilities in torch: their prediction, loss and sampling, and their labels from word alignment.
+
+A source token's fertility is the number of target tokens aligned with it (Brown et al. 1993).
+"""
 
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -15,6 +18,11 @@ from trainers.model.tasks import repeated_source
 from trainers.model.transformer import Transformer
 from trainers.objectives.context import LossContext
 from trainers.progress import heartbeat
+
+TEMPERATURE = 0.7
+"""Below 1, fewer of a few samples are wasted on unlikely fertilities."""
+Link = tuple[int, int]
+"""A position in the source, and one in the target."""
 
 
 def new_head(width: int, fertilities: int) -> nn.Module:
@@ -33,6 +41,7 @@ def fertility_scores(model: Transformer, memory: Memory) -> Tensor:
 
 
 def add_losses(context: LossContext) -> None:
+    """Add both terms of the bound of Gu et al. (2018): translation and fertility modelling."""
     inputs = repeated_source(context.source, context.annotations, context.target.size(1))
     context.add_cross_entropy(context.decode(inputs), context.target)
     scores = fertility_scores(context.model, context.memory)
@@ -41,12 +50,11 @@ def add_losses(context: LossContext) -> None:
     context.add(-(scores.gather(2, labels[:, :, None])[:, :, 0] * counted).sum())
 
 
-TEMPERATURE = 0.7
-"""Below 1, fewer of a few samples are wasted on unlikely fertilities."""
-
-
 def candidates(scores: Tensor, source: Tensor, count: int) -> Tensor:
-    """`scores` is [sentences, width, fertility]. The likeliest come first. [rows, width]"""
+    """Return each sentence's likeliest fertilities, then `count - 1` samples. [rows, width]
+
+    `scores` is [sentences, width, fertility].
+    """
     found = scores.argmax(2)[:, None]
     if count > 1:
         below = (scores / TEMPERATURE).softmax(2).cumsum(2)[:, :, :-1].contiguous()
@@ -63,10 +71,6 @@ def _draws(source: Tensor, count: int) -> Tensor:
         tokens = [token for token in padded if token != PAD]
         draws[row, : len(tokens)] = np.random.default_rng(tokens).random((count, len(tokens))).T
     return torch.from_numpy(draws).to(source.device)
-
-
-Link = tuple[int, int]
-"""A position in the source, and one in the target."""
 
 
 def aligned_fertilities(corpus: Corpus) -> Iterator[list[int]]:

@@ -1,4 +1,4 @@
-"""Each pass after the first rewrites the last one's output, or a corrupted reference."""
+"""Iterative refinement in torch: its loss and its decoder."""
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,7 @@ distrust its input, and rewrites less well."""
 
 
 def add_refinement_loss(context: LossContext, passes: int, denoising: float) -> None:
+    """Add each pass's loss. Later passes rewrite the previous output or a corrupted reference."""
     target, weight = context.target, context.loss_mask / passes
     states = context.decode(context.inputs)
     context.add_cross_entropy(states, target, weight)
@@ -39,7 +40,10 @@ def corrupted(target: Tensor, mask: Tensor, fate: Tensor, token: Tensor, vocab_s
 
 
 def refined(context: DecodingContext) -> Tensor:
-    """A row that comes back unchanged would do so for ever, and leaves the batch."""
+    """Decode in one pass, and then let the decoder rewrite its output. [rows, width]
+
+    A row that comes back unchanged would do so for ever, and leaves the batch.
+    """
     model, lengths, output = context.model, context.lengths, context.one_pass()
     going = torch.arange(len(lengths), device=lengths.device)
     for _ in range(context.iterations - 1):
