@@ -19,6 +19,8 @@ from trainers.training.optimiser import Muon, Optimiser
 SIZES = {"d_model": 16, "d_hidden": 16, "layers": 1, "heads": 2}
 RECIPE = Recipe.model_validate({"data": "demo", "model": SIZES, "training": {"batch_tokens": 128}})
 GRAPHED = replace(PLAIN, graphed=True)
+VECTOR_FIELDS = {"vectors": "inputs", "mask": "mask", "copy_indices": "copy_indices"}
+"""The fields of a `SourceBatch` that are made stale one by one, under a source of vectors."""
 ON_REPLAY = "in a replay on a new batch and rate"
 
 
@@ -63,13 +65,16 @@ def plant_stale_input(monkeypatch, field):
     """From its capture on, a graph's copy of this field of the batch is never refreshed."""
     run = step_graphs.StepGraphs.run
 
+    def with_stale_field(batch, captured):
+        if field in VECTOR_FIELDS:
+            name = VECTOR_FIELDS[field]
+            return replace(batch, source=batch.source._replace(**{name: captured.tensors[name]}))
+        return replace(batch, **{field: getattr(captured, field)})
+
     def run_with_stale_input(self, step, batches):
         shapes = step_graphs.shapes_of(batches)
         if shapes in self._graphs:
-            batches = [
-                replace(batch, **{field: getattr(captured, field)})
-                for batch, captured in zip(batches, self._inputs[shapes], strict=True)
-            ]
+            batches = list(map(with_stale_field, batches, self._inputs[shapes]))
         run(self, step, batches)
 
     monkeypatch.setattr(step_graphs.StepGraphs, "run", run_with_stale_input)
@@ -79,7 +84,8 @@ def plant_stale_input(monkeypatch, field):
     ("field", "objective"),
     [
         *((field, "cross_entropy") for field in ("source", "target", "k", "loss_indices")),
-        *((field, "cross_entropy") for field in ("token_keys", "feature_keys", "vectors")),
+        *((field, "cross_entropy") for field in ("token_keys", "feature_keys")),
+        *((field, "cross_entropy") for field in VECTOR_FIELDS),
         ("noise", "glancing"),
         ("progress", "glancing"),
         ("annotations", "fertility"),
@@ -88,7 +94,7 @@ def plant_stale_input(monkeypatch, field):
 def test_a_stale_input_is_found(cuda, only_task_n, monkeypatch, field, objective):
     plant_stale_input(monkeypatch, field)
     with pytest.raises(Failed, match=ON_REPLAY):
-        graphs.replays_agree(with_curriculum(objective=objective), GRAPHED, field == "vectors")
+        graphs.replays_agree(with_curriculum(objective=objective), GRAPHED, field in VECTOR_FIELDS)
 
 
 @pytest.mark.parametrize("optimiser", ["adam", "muon"])
