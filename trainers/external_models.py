@@ -130,7 +130,7 @@ def given_start(recipes: Sequence[Recipe]) -> StartFiles | None:
 def _check_languages(files: ModelFiles, data: Data) -> None:
     """Refuse the opposite direction. Another pair may be meant, as transfer learning."""
     trained = files.data()
-    if bool(files.description.source) != bool(data.originals):
+    if trained.is_text != data.is_text:
         raise InputError(
             f"{files.folder} reads {trained.source}, and not {data.source}. Give another."
         )

@@ -35,7 +35,7 @@ READING_KEYS = ("data.columns", "data.quoting", "data.encoding", "data.images", 
 def read_text(recipe: Recipe, variants: Sequence[Recipe] = ()) -> Text:
     """`variants` are the other recipes that will be trained on the same files, as in a search."""
     teacher, start = given_models([recipe, *variants])
-    if (data := recipe.data) != "demo" and data.source in VECTOR_KEYS:
+    if (data := recipe.data) != "demo" and not data.is_text:
         if not data.originals:
             keys = " and ".join(f"data.{key}" for key in VECTOR_KEYS[data.source])
             raise InputError(f"data.source is {data.source}, so give {keys} too.")
@@ -69,7 +69,7 @@ def read_to_score(
     is_inherited = data.columns and "data.columns" not in asked.overridden
     with blaming("The text to score"):
         found = None
-        if is_inherited and not data.originals and knows_both(data):
+        if is_inherited and data.is_text and knows_both(data):
             with suppress(InputError):
                 found = _scored_pairs(data.model_copy(update={"columns": None}))
         pairs, notes = found or _scored_pairs(data)
@@ -82,7 +82,7 @@ def read_to_score(
 
 def _scored_pairs(data: Data) -> tuple[list[tuple[str, ...]], Notes]:
     notes = Notes()
-    if data.originals:
+    if not data.is_text:
         pairs = references_by_path(data, notes)
     else:
         pairs = list(map(with_references, rows_of(data, "test", notes)))

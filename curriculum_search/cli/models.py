@@ -89,7 +89,7 @@ def train(
         if result["metric"] != "bleu":
             print(f"valid_score {result['valid_score']:.2f} ({result['metric']})")
         translate = command("translate", out, trust_plugins=bool(space.file.registry.plugins))
-        lines = "sentences" if space.only_recipe().reads_text else "paths"
+        lines = "sentences" if space.only_recipe().is_text else "paths"
         say(f"Next:\n  {translate} < {lines}.txt")
 
 

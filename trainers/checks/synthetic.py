@@ -25,7 +25,8 @@ class RandomVectors(VectorReader):
     width = 24
 
     def positions(self, name: str) -> int:
-        return WIDTH - int(name) % 2
+        # Out of step with the corpus's lengths, so that the copy indices vary between batches too.
+        return WIDTH - int(name) // 2 % 2
 
     def read(self, names: Sequence[str]) -> list[Vectors]:
         return [self._draw(name) for name in names]

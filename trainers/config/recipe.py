@@ -92,7 +92,7 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _suits_source(self) -> Self:
-        if self.reads_text:
+        if self.is_text:
             return self
         if (objective := self.curriculum.chosen_objective()).annotator:
             raise ValueError(
@@ -109,8 +109,9 @@ class Recipe(Settings):
         return DEMO if self.data == "demo" else self.data
 
     @property
-    def reads_text(self) -> bool:
-        return not self.data_settings.originals
+    def is_text(self) -> bool:
+        """Whether the source is text, and not pictures or features."""
+        return self.data_settings.is_text
 
     @property
     def registry(self) -> Registry:

@@ -137,7 +137,7 @@ class Dataset:
 
     def digest_with_vocabulary(self, corpora: Iterable[Corpus]) -> str:
         """A corpus has only the numbers of sources that are vectors, so their digest is added."""
-        vectors = [self.digests["train"]] if self.vectors else []
+        vectors = [] if self.source.is_text else [self.digests["train"]]
         return name_of(self._vocabulary_digest, *(corpus.digest for corpus in corpora), *vectors)
 
     @cached_property

@@ -152,6 +152,11 @@ class Data(Pairing):
         return ["test"] if self.test else []
 
     @property
+    def is_text(self) -> bool:
+        """Whether the source is text, and not pictures or features."""
+        return self.source not in VECTOR_KEYS
+
+    @property
     def originals(self) -> Path | None:
         """Where the sources are, if they are not text."""
         return self.images or self.features

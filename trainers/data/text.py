@@ -120,7 +120,7 @@ class Text:
             stride = math.ceil(len(corpus) / pairs_per_corpus)
             repeats = max(round(pairs_per_corpus / len(corpus)), 1)
             for pair in islice(corpus, 0, None, stride):
-                sentences = pair[1:] if self.data.originals else pair
+                sentences = pair if self.data.is_text else pair[1:]
                 yield from sentences * repeats
 
     def with_vocabulary(self, size: int) -> Self:

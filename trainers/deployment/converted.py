@@ -34,7 +34,7 @@ BATCH_TOKENS = 256
 
 def why_not_convertible(recipe: Recipe) -> str | None:
     """Return why the recipe's model cannot be converted, as a sentence's predicate, or None."""
-    if not recipe.reads_text:
+    if not recipe.is_text:
         return "reads vectors, and only a model of text can be converted"
     objective = recipe.curriculum.chosen_objective()
     if objective.has_own_decoder and recipe.decoding.k == N:
