@@ -44,7 +44,6 @@ from trainers.progress import Progress, Watcher
 
 if TYPE_CHECKING:
     from curriculum_search.space.space import Space
-    from curriculum_search.tracking.training_run import TrainingRun
     from trainers.data.dataset import Dataset
     from trainers.data.text import Text
 
@@ -117,20 +116,22 @@ def _train(
             for warning in warnings(space):
                 say(f"Warning: {warning}")
         watchers: list[Watcher] = [bars.watch] if group.is_main else []
-        run = _mlflow_run(space, out, text.key) if mlflow and group.is_main else None
-        watchers += [run.watch] if run else []
+        tracker = None
+        if mlflow and group.is_main:
+            from curriculum_search.tracking.sync import TrainTracker
+
+            tracker = TrainTracker(space.typical, out, text.key)
+            watchers.append(tracker.watch)
 
         def tell(progress: Progress) -> None:
             for watcher in watchers:
                 watcher(progress)
 
-        result = None
-        try:
+        with tracker or nullcontext():
             with interruptible(tell) as watch:
                 result = train_standalone(recipe, space.metric, text, out, kept, watch, group)
-        finally:
-            if run:
-                run.end(result)
+            if tracker and result:
+                tracker.conclude(result)
     return result
 
 
@@ -152,15 +153,6 @@ def _corpus(space: "Space", store: str | Path) -> "Text | Dataset":
         "that is used. To train on the files, add --set data.digests=null."
     )
     return dataset
-
-
-def _mlflow_run(space: "Space", out: Path, dataset: str) -> "TrainingRun":
-    from curriculum_search.tracking.sync import import_mlflow
-
-    import_mlflow()
-    from curriculum_search.tracking.training_run import TrainingRun
-
-    return TrainingRun(space.typical, out, dataset)
 
 
 def translate(

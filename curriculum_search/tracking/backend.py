@@ -1,4 +1,7 @@
-"""Where a study's MLflow is: a server that the user names, or a database in the study's folder."""
+"""MLflow's backend: a server that the user names, or a SQLite database that `ui` serves.
+
+Importing this module does not import MLflow.
+"""
 
 import glob
 import json
@@ -20,7 +23,29 @@ from urllib.parse import urlencode
 from curriculum_search.environment import cluster_setting, keep_to_this_machine
 from trainers.errors import TrainingError
 
-DATABASE, ARTEFACTS = "mlflow.db", "mlflow-artifacts"
+DATABASE = "mlflow.db"
+ARTEFACTS = "mlflow-artifacts"
+HOST = "127.0.0.1"
+
+# The list of runs that the UI opens with: the best first, without the repeats on fresh seeds.
+VIEW_ORDER = {
+    "orderByKey": "metrics.`valid_score`",
+    "orderByAsc": False,
+    "searchFilter": "tags.role != 'confirmation'",
+}
+VIEW_PARAMS = ("at_steps", "sat_steps", "nat_steps", "ks", "window", "pacing", "objective")
+VIEW_COLUMNS = {
+    "selectedColumns": [
+        "metrics.`valid_score`",
+        "metrics.`confirmed_score`",
+        *(f"params.`curriculum.{name}`" for name in VIEW_PARAMS),
+    ],
+    "columnWidths": {"tags.`mlflow.runName`": 300},
+}
+VIEW_NAME = "schedules"
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW_NAME}"
+"""The experiment tag that saves the view. A URL can give the order of runs, but not the columns."""
+VIEW = json.dumps(VIEW_ORDER | VIEW_COLUMNS)
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +104,7 @@ def _uri(path: Path) -> str:
 
 
 def _is_whole(path: Path) -> bool:
-    """MLflow adds its default experiment last."""
+    """Return whether a database is readable and has the default experiment, which is added last."""
     try:
         with closing(sqlite3.connect(path)) as database:
             return bool(database.execute("SELECT 1 FROM experiments").fetchone())
@@ -90,7 +115,7 @@ def _is_whole(path: Path) -> bool:
 
 
 def _create(path: Path) -> None:
-    """Aside, because MLflow takes many steps, and cannot go on from the middle of one."""
+    """Create a database atomically, since MLflow cannot resume an interrupted migration."""
     from mlflow import MlflowClient
 
     with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=path.parent) as aside:
@@ -101,7 +126,7 @@ def _create(path: Path) -> None:
 
 
 def _follow_move(path: Path) -> None:
-    """MLflow keeps absolute paths, and has no call that changes them."""
+    """Point a moved database at its new folder. MLflow has no API to change its absolute paths."""
     values = {"root": artefact_root(path.parent), "ours": f"file:%/{ARTEFACTS}"}
     moved = (
         "SELECT experiment_id FROM experiments "
@@ -116,9 +141,6 @@ def _follow_move(path: Path) -> None:
                 database.execute(f"UPDATE {change} WHERE experiment_id IN ({moved})", values)
 
 
-HOST = "127.0.0.1"
-
-
 @contextmanager
 def serving(uri: str, folder: Path, port: int) -> Iterator["subprocess.Popen[bytes]"]:
     """The server, once it answers. Artefacts that are sent to it go under `folder`."""
@@ -128,7 +150,7 @@ def serving(uri: str, folder: Path, port: int) -> Iterator["subprocess.Popen[byt
     os.environ.setdefault("PYTHONWARNINGS", "ignore")  # its libraries' deprecations
     options = {
         "--backend-store-uri": uri,
-        "--artifacts-destination": str(folder.resolve() / "mlflow-artifacts"),
+        "--artifacts-destination": str(folder.resolve() / ARTEFACTS),
         "--host": HOST,
         "--port": str(port),
         "--workers": "1",
@@ -156,30 +178,14 @@ def answers(port: int) -> bool:
         return False
 
 
-ORDER = {
-    "orderByKey": "metrics.`valid_score`",
-    "orderByAsc": False,
-    "searchFilter": "tags.role != 'confirmation'",
-}
-SHOWN = "at_steps", "sat_steps", "nat_steps", "ks", "window", "pacing", "objective"
-COLUMNS = {
-    "selectedColumns": [
-        *(f"metrics.`{name}_score`" for name in ("valid", "confirmed")),
-        *(f"params.`curriculum.{name}`" for name in SHOWN),
-    ],
-    "columnWidths": {"tags.`mlflow.runName`": 300},
-}
-NAME = "schedules"
-TAG, VIEW = f"mlflow.sharedViewState.{NAME}", json.dumps(ORDER | COLUMNS)
-"""An address can give the order, but only a view that is saved in the experiment the columns."""
-
-
-def address(experiments: Sequence[str]) -> str:
-    """Where in the UI their runs are."""
+def address(experiment_ids: Sequence[str]) -> str:
+    """Return the URL fragment that lists these experiments' runs in MLflow's UI."""
+    if not experiment_ids:
+        return ""
     query = {"workflowType": "machine_learning"}
-    order = {key: str(value) for key, value in ORDER.items()} | {"orderByAsc": "false"}
-    if len(experiments) > 1:
-        query |= order | {"experiments": json.dumps(experiments)}
+    order = {key: str(value) for key, value in VIEW_ORDER.items()} | {"orderByAsc": "false"}
+    if len(experiment_ids) > 1:
+        query |= order | {"experiments": json.dumps(experiment_ids)}
         return f"#/compare-experiments/s?{urlencode(query)}"
-    query |= order if shared_uri() else {"viewStateShareKey": NAME}
-    return f"#/experiments/{experiments[0]}/runs?{urlencode(query)}" if experiments else ""
+    query |= order if shared_uri() else {"viewStateShareKey": VIEW_NAME}
+    return f"#/experiments/{experiment_ids[0]}/runs?{urlencode(query)}"

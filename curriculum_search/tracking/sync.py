@@ -1,170 +1,340 @@
-"""Keeping MLflow up to date from a background thread. Whatever is wrong there, training goes on.
+"""Syncing a study, or a `train` command, to MLflow.
 
-The thread opens the study for itself and is sent plain values, so it shares no object with the
-driver.
+MLflow is a view that can be rebuilt, so its failures are warnings and training goes on. All calls
+run on a daemon thread, because a call to a database has no timeout and may never return.
 """
 
 import logging
 import os
 import threading
-from collections.abc import Callable
-from functools import partial
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from curriculum_search.environment import NO_CALLS_HOME
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.page import page
+from curriculum_search.report.page import PAGE, page
+from curriculum_search.space.sample import Sample, recipe_settings
 from curriculum_search.study.study import Study, standing
 from curriculum_search.study.trial import Trial
+from curriculum_search.tracking import runs
 from curriculum_search.tracking.backend import DeletedExperiment, database_in, shared_uri
-from curriculum_search.tracking.background import Background
+from curriculum_search.tracking.runs import RunKey, RunSpec, trial_key
+from trainers.files import name_of
+from trainers.progress import Point, Progress, heartbeat
 
 if TYPE_CHECKING:
-    from curriculum_search.tracking.study_runs import StudyRuns
+    from curriculum_search.tracking.experiment import Experiment
 
-UPDATE_SECONDS, RETRY_SECONDS = 5, 20
-# With its default retries, one call to a server that is down blocks for four minutes.
-HTTP_LIMITS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
-FILLED_IN = "`run` or `ui` then fills them in."
+SYNC_INTERVAL_SECONDS = 5
+RETRY_INTERVAL_SECONDS = 20
+SILENCE_SECONDS = 60
+"""How long MLflow may give no answer before a command ends without it."""
+ABORT_TIMEOUT_SECONDS = 8
+"""How long a command that was interrupted, or has failed, waits for MLflow in all."""
+MLFLOW_ENVIRONMENT = {
+    # With the default retries, one call to a server that is down blocks for four minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+TRAIN_EXPERIMENT = "curriculum-search"
+TRAIN_SCORES = ("valid_score", "valid_bleu", "valid_chrf", "teacher_bleu")
 
 log = logging.getLogger(__name__)
 
 
+def sync_mlflow(study: Study, home: Path | None = None) -> list[str]:
+    """Bring a study's runs up to date, and return its experiment's id, unless MLflow failed.
+
+    `home` is the folder of a database that several studies share. If a `run` command is writing to
+    the same MLflow, the runs are left to it.
+    """
+    home = home or study.out
+    is_running = study.is_running()
+    if is_running and (home == study.out or shared_uri()):
+        return BackgroundSync(_experiment_name(study), home).sync_once("running")
+    tracker = Tracker(study, home)
+    tracker.conclude(page(Findings(study)))
+    return tracker.sync_once("running" if is_running else "stopped")
+
+
 def import_mlflow() -> None:
-    """It reads these settings as it is imported."""
-    quiet = {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
-    os.environ.update(NO_CALLS_HOME | HTTP_LIMITS | quiet)
+    """Import MLflow without telemetry, retries or log output."""
+    os.environ.update(NO_CALLS_HOME | MLFLOW_ENVIRONMENT)
     import mlflow  # noqa: F401
 
     for name in ("mlflow", "alembic"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
-class Tracker:
-    def __init__(self, study: Study, home: Path | None = None) -> None:
-        """`home` is a folder whose database several studies share."""
-        import_mlflow()  # not in the thread, where it could race the main one's imports
-        from curriculum_search.tracking.study_runs import StudyRuns
+class BackgroundSync:
+    """A context manager that syncs an experiment every few seconds, and once more on exit.
 
-        self._connect, self._out = StudyRuns, study.out
-        self._home, self._study = home or study.out, study.reopened()
-        self._runs: StudyRuns | None = None
-        self._news: dict[int, dict[str, Any]] = {}
-        self._report: str | None = None
-        self._warned: set[str] = set()
-        self._closing, self._hurried = threading.Event(), False
-        self._thread = Background(self._keep_up)
+    Subclasses say which runs it holds. By itself, it only finds or creates the experiment.
+    """
+
+    recovery_advice = "`run` or `ui` then fills them in."
+
+    def __init__(self, experiment_name: str, home: Path) -> None:
+        self._experiment_name = experiment_name
+        self._home = home
+        self._experiment: Experiment | None = None
+        self._experiment_ids: list[str] = []
+        self._warned_problems: set[str] = set()
+        self._closing = threading.Event()
+        self._is_aborted = False
+        self._state_on_exit = "stopped"
+        self._last_answer_time = 0.0
+        self._thread = threading.Thread(target=self._sync_until_closed, daemon=True)
 
     def __enter__(self) -> Self:
+        # Imported here, since in the thread they could race with the main thread's imports.
+        import_mlflow()
+        from curriculum_search.tracking.experiment import Experiment
+
+        self._connect = Experiment.connect
         self._thread.start()
         return self
 
-    def __exit__(self, error: object, *_: object) -> None:
-        """After Ctrl-C or an error, only close the runs that are open, and not at any price."""
-        self._hurried = error is not None
+    def __exit__(self, error_type: object, *_: object) -> None:
+        """Wait for the last sync, for as long as MLflow answers, or briefly after an error."""
+        self._is_aborted = error_type is not None
         self._closing.set()
-        self._thread.wait(self._hurried)
+        if self._is_aborted:
+            self._thread.join(ABORT_TIMEOUT_SECONDS)
+            return
+        self._last_answer_time = time.monotonic()
+        while self._thread.is_alive():
+            if time.monotonic() - self._last_answer_time > SILENCE_SECONDS:
+                log.warning("MLflow has fallen silent. Its runs will be filled in later.")
+                return
+            heartbeat.beat()
+            self._thread.join(0.1)
 
-    def observe(self, trial: Trial) -> None:
-        self._news[trial.number] = standing(trial)
-
-    def conclude(self, report: str) -> None:
-        """The study has ended, with this page. Its verdict is logged as the block is left."""
-        self._report = report
-
-    def fill_in(self) -> list[str]:
-        """Bring the runs up to date, unless `run` is doing so. Returns the experiment, if any."""
-        is_running = self._study.is_running()
-        if not is_running:
-            self._study.requeue()
-            self._closing.set()
-        if is_behind := not is_running or (self._home != self._out and not shared_uri()):
-            self._report = page(Findings(self._study))
-        connect = partial(self._attempt, lambda _: None, "runs")
-        self._thread = Background(self._finish if is_behind else connect)
-        self._thread.start()
-        self._thread.wait()
-        return [self._runs.experiment.id] if self._runs else []
-
-    def _keep_up(self) -> None:
-        while not self._closing.wait(UPDATE_SECONDS if self._update() else RETRY_SECONDS):
+    def sync_once(self, open_state: str) -> list[str]:
+        """Sync once, with unfinished runs in `open_state`. Return the experiment's id, if known."""
+        self._state_on_exit = open_state
+        self._closing.set()
+        with self:
             pass
-        self._finish()
+        return self._experiment_ids
 
-    def _finish(self) -> None:
-        self._update()
-        report = self._report
-        if report and self._attempt(lambda runs: runs.log_verdict(), "runs"):
-            self._attempt(lambda runs: runs.log_report(report), "artefacts")
-        self._attempt(lambda _: None, "runs")  # after a failure, to know the experiment
+    def _load_runs(self, experiment: "Experiment") -> None:
+        """Put the runs that MLflow already has into `experiment.runs`."""
 
-    def _update(self) -> bool:
-        """Metrics first, since artefacts are often kept in a place that fewer may write to."""
+    def _outdated_runs(self, experiment: "Experiment", open_state: str) -> Iterable[RunSpec]:
+        """Return the runs that may have changed. Unfinished ones are in `open_state`."""
+        return ()
 
-        def update(runs: "StudyRuns") -> None:
-            state = "stopped" if self._closing.is_set() else "running"
-            self._study.follow(self._news.copy())
-            runs.update(state, not self._hurried)
+    def _missing_artefacts(
+        self, experiment: "Experiment"
+    ) -> Iterable[tuple[RunKey, dict[str, str]]]:
+        """Return each run that lacks artefacts, with their texts by file name."""
+        return ()
 
-        updated = self._attempt(update, "runs")
-        return updated and self._attempt(lambda runs: runs.log_artefacts(), "artefacts")
+    def _sync_until_closed(self) -> None:
+        while not self._closing.is_set():
+            succeeded = self._sync("running")
+            self._closing.wait(SYNC_INTERVAL_SECONDS if succeeded else RETRY_INTERVAL_SECONDS)
+        self._sync(self._state_on_exit)
 
-    def _attempt(self, action: Callable[["StudyRuns"], object], what: str) -> bool:
-        was_connected = self._runs is not None
+    def _sync(self, open_state: str) -> bool:
+        """Run one sync, and return whether it succeeded."""
+        was_connected = self._experiment is not None
+        has_metrics = False
         try:
-            self._runs = self._runs or self._connect(
-                self._study, self._home, self._thread.on_answer
-            )
-            action(self._runs)
+            if self._experiment is None:
+                self._experiment = self._connect(self._experiment_name, self._home)
+                self._experiment_ids = [self._experiment.id]
+                self._load_runs(self._experiment)
+            for spec in self._outdated_runs(self._experiment, open_state):
+                self._experiment.sync(spec)
+                self._last_answer_time = time.monotonic()
+            # Artefacts come last, since they are often kept where fewer users may write.
+            has_metrics = True
+            for key, artefacts in self._missing_artefacts(self._experiment):
+                self._experiment.upload(key, artefacts)
+                self._last_answer_time = time.monotonic()
         except Exception as error:
-            what, self._runs = what if self._runs else "runs", None
-            # The user may have just deleted a run or the experiment, which connecting finds out.
-            if was_connected and not _is_silence(error):
-                return self._attempt(action, what)
-            self._warn(error, what)
+            self._experiment = None
+            # The user may have just deleted a run or the experiment, which reconnecting finds out.
+            if was_connected and not _is_unreachable(error):
+                return self._sync(open_state)
+            self._warn(error, has_metrics)
             return False
         return True
 
-    def _warn(self, error: Exception, what: str) -> None:
-        reason = str(error).partition("\n")[0][:200]
+    def _warn(self, error: Exception, has_metrics: bool) -> None:
+        """Log a warning with its remedy, once for each kind of problem."""
+        reason = "The reason is: " + str(error).partition("\n")[0][:200]
         if isinstance(error, DeletedExperiment):
-            name, number = error.args
+            name, experiment_id = error.args
             uri = shared_uri() or f"sqlite:///{database_in(self._home)}"
             problem = f"MLflow's experiment {name} has been deleted, so no runs are logged"
             remedy = (
-                f"Restore it with `mlflow experiments restore -x {number}` and MLFLOW_TRACKING_URI"
-                f"={uri}, or name another in MLFLOW_EXPERIMENT_NAME. {FILLED_IN}"
+                f"Restore it with `mlflow experiments restore -x {experiment_id}` and "
+                f"MLFLOW_TRACKING_URI={uri}, or name another in MLFLOW_EXPERIMENT_NAME."
             )
-        elif _is_silence(error):
+        elif _is_unreachable(error):
             problem = "MLflow is not answering"
-            remedy = f"Its runs will be filled in later. The reason is: {reason}"
-        elif what == "artefacts":
+            remedy = f"{reason}. The runs can wait until it is back."
+        elif has_metrics:
             problem = "MLflow has the metrics, but the artefacts cannot be written"
             remedy = (
-                f"The reason is: {reason}. Give this machine access to the experiment's artefact "
-                f"root, or name an experiment with another in MLFLOW_EXPERIMENT_NAME. {FILLED_IN}"
+                f"{reason}. Give this machine access to the experiment's artefact root, or name an "
+                "experiment with another in MLFLOW_EXPERIMENT_NAME."
             )
         else:
-            problem = "MLflow refuses the study's runs"
-            check = (
+            problem = "MLflow refuses the runs"
+            suspects = (
                 "MLFLOW_TRACKING_URI, your credentials and MLFLOW_EXPERIMENT_NAME"
                 if shared_uri()
                 else f"that {database_in(self._home)} can be written"
             )
-            remedy = f"The reason is: {reason}. Check {check}. {FILLED_IN}"
-        if problem not in self._warned:
-            self._warned.add(problem)
-            log.warning("%s. %s", problem, remedy)
+            remedy = f"{reason}. Check {suspects}."
+        if problem not in self._warned_problems:
+            self._warned_problems.add(problem)
+            log.warning("%s. %s %s", problem, remedy, self.recovery_advice)
 
 
-def _is_silence(error: BaseException | None) -> bool:
-    """Whether the server is down or out of reach, which may pass by itself."""
+class Tracker(BackgroundSync):
+    """Syncs a study: one run for each trial, and one for each teacher that it trains.
+
+    The thread reads its own copy of the study, which `observe` keeps up to date with plain values,
+    so it shares no mutable object with the driver.
+    """
+
+    def __init__(self, study: Study, home: Path | None = None) -> None:
+        super().__init__(_experiment_name(study), home or study.out)
+        self._study = study.reopened()
+        self._trial_updates: dict[int, dict[str, Any]] = {}
+        self._report: str | None = None
+
+    def observe(self, trial: Trial) -> None:
+        """Queue a trial's current progress for the next sync."""
+        self._trial_updates[trial.number] = standing(trial)
+
+    def conclude(self, report: str) -> None:
+        """Have the last sync log the verdict, and this HTML report in the best trial's run."""
+        self._report = report
+
+    def _load_runs(self, experiment: "Experiment") -> None:
+        study_id = self._study.description.id
+        # Early releases set no `study` tag, but gave each study its own experiment.
+        default_id = study_id if experiment.name == self._experiment_name else None
+        experiment.runs = {
+            (tag, run.data.tags[tag]): run
+            for run in experiment.all_runs()
+            for tag in ("trial", "teacher")
+            if tag in run.data.tags and run.data.tags.get("study", default_id) == study_id
+        }
+
+    def _outdated_runs(self, experiment: "Experiment", open_state: str) -> Iterator[RunSpec]:
+        study = self._study
+        is_concluded = self._report is not None  # read first, so that the updates are complete
+        study.follow(self._trial_updates.copy())
+        started = [trial for trial in study.trials if trial.curve or trial.finished]
+        # A repeat on a fresh seed is nested under its trial, which therefore needs a run too.
+        wanted = {number for trial in started for number in (trial.number, trial.confirms)}
+        for trial in study.trials:
+            key = trial_key(trial.number)
+            if trial.finished and experiment.is_current(key, trial.state):
+                continue
+            if key in experiment.runs or (trial.number in wanted and not self._is_aborted):
+                yield runs.trial_run(study, trial, open_state)
+        if not self._is_aborted:
+            yield from self._outdated_teachers(experiment)
+        if is_concluded:
+            yield from self._verdict_runs(experiment, open_state)
+
+    def _outdated_teachers(self, experiment: "Experiment") -> Iterator[RunSpec]:
+        for key, trial in runs.trained_teachers(self._study).items():
+            if not experiment.is_current(key, "complete"):
+                yield from filter(None, [runs.teacher_run(self._study, key, trial)])
+
+    def _verdict_runs(self, experiment: "Experiment", open_state: str) -> Iterator[RunSpec]:
+        """Yield the runs that gain final scores, or that gain or lose the tag `best`."""
+        findings = Findings(self._study)
+        scores = runs.verdict_scores(findings)
+        for trial in self._study.trials:
+            is_best = trial is findings.best
+            if is_best or trial in scores or experiment.has_tag(trial_key(trial.number), "best"):
+                spec = runs.trial_run(self._study, trial, open_state)
+                spec.scores |= scores.get(trial, {})
+                spec.managed_tags["best"] = "true" if is_best else None
+                yield spec
+
+    def _missing_artefacts(
+        self, experiment: "Experiment"
+    ) -> Iterator[tuple[RunKey, dict[str, str]]]:
+        for trial in self._study.trials:
+            key = trial_key(trial.number)
+            if experiment.has_tag(key, runs.AWAITS_ARTEFACTS):
+                yield key, runs.trial_artefacts(self._study, trial)
+            if self._report and experiment.has_tag(key, "best"):
+                yield key, {PAGE: self._report}
+
+
+class TrainTracker(BackgroundSync):
+    """Syncs the one run of `train --mlflow`, with the student's curve."""
+
+    recovery_advice = "The same command then fills them in."
+
+    def __init__(self, sample: Sample, out: Path, dataset_key: str) -> None:
+        super().__init__(TRAIN_EXPERIMENT, out)
+        self._sample = sample
+        self._dataset_key = dataset_key
+        self._key = ("model", name_of(sample.identity, dataset_key))
+        self._points_by_step: dict[float, Point] = {}
+        self._scores: dict[str, float | None] = {}
+
+    def watch(self, progress: Progress) -> None:
+        """Queue the student's new curve points for the next sync."""
+        if progress.task == "student":
+            self._points_by_step |= {point["step"]: point for point in progress.points}
+
+    def conclude(self, result: dict[str, Any]) -> None:
+        """Have the last sync finish the run with the scores in `result`."""
+        self._scores = {name: result[name] for name in TRAIN_SCORES}
+
+    def _sync(self, open_state: str) -> bool:
+        # A command that fails before its first step should leave no database behind.
+        has_news = self._points_by_step or self._scores
+        return super()._sync(open_state) if has_news else True
+
+    def _load_runs(self, experiment: "Experiment") -> None:
+        query = "tags.{} = '{}'".format(*self._key)
+        for run in experiment.client.search_runs([experiment.id], query, max_results=1):
+            experiment.runs[self._key] = run
+
+    def _outdated_runs(self, experiment: "Experiment", open_state: str) -> Iterator[RunSpec]:
+        scores = self._scores  # read first, so that a complete run has its whole curve
+        points_by_step = self._points_by_step.copy()
+        yield RunSpec(
+            key=self._key,
+            name=self._home.name,
+            initial_tags={"role": "train"},
+            state="complete" if scores else open_state,
+            recipe=self._sample.recipe,
+            dataset_key=self._dataset_key,
+            schedule=self._sample.trajectory.schedule,
+            params=recipe_settings(self._sample.recipe),
+            curve=[points_by_step[step] for step in sorted(points_by_step)],
+            scores=scores,
+        )
+
+
+def _experiment_name(study: Study) -> str:
+    return f"{study.description.name}-{study.description.id[:6]}"
+
+
+def _is_unreachable(error: BaseException | None) -> bool:
+    """Return whether an error, or one that led to it, is a connection failure or a timeout."""
     from requests import exceptions
 
-    passing = exceptions.ConnectionError, exceptions.Timeout
-    return error is not None and (isinstance(error, passing) or _is_silence(error.__context__))
-
-
-def sync_mlflow(study: Study, home: Path | None = None) -> list[str]:
-    return Tracker(study, home).fill_in()
+    if error is None:
+        return False
+    is_network_error = isinstance(error, exceptions.ConnectionError | exceptions.Timeout)
+    return is_network_error or _is_unreachable(error.__context__)

@@ -95,7 +95,7 @@ def test_a_pipe_is_written_to(tmp_path):
 
 def test_standard_output_keeps_its_order_when_it_is_a_file(tmp_path):
     program = (
-        "from curriculum_search.output.saving import Output, Path, save;"
+        "from curriculum_search.output import Output, Path, save;"
         "print(1); save([Output(Path('/dev/stdout'), b'2\\n')]); print(3)"
     )
     with (tmp_path / "out").open("w") as out:

@@ -35,9 +35,9 @@ thread.join()
 SILENT_DATABASE = """
 import threading, mlflow
 from curriculum_search.cli import main
-from curriculum_search.tracking import background
+from curriculum_search.tracking import sync
 
-background.SILENCE_SECONDS = 1
+sync.SILENCE_SECONDS = 1
 mlflow.MlflowClient.get_experiment_by_name = lambda *_: threading.Event().wait()
 main()
 """

@@ -1,0 +1,189 @@
+"""What MLflow should hold for a trial, a teacher or a `train` command, as plain values."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from curriculum_search.report.figures import schedule_picture
+from curriculum_search.report.findings import Findings
+from curriculum_search.space.sample import flattened, recipe_settings
+from curriculum_search.study.study import Study, settings
+from curriculum_search.study.trial import Trial
+from curriculum_search.study.words import run_name
+from trainers.config.file import pinned_values
+from trainers.config.recipe import Recipe
+from trainers.config.yaml import as_yaml
+from trainers.curriculum.schedule import N, Schedule
+from trainers.files import read_json
+from trainers.pipeline.scores import searched_score
+from trainers.progress import Point
+from trainers.training.checkpoints import STATE_FILE
+
+AWAITS_ARTEFACTS = "awaits_artefacts"
+"""The tag of a run whose artefacts have not been uploaded yet."""
+PARAMS_WITHOUT_SAT = {"ks": "none", "window": 0, "pacing": "none", "base": 0, "rate": 0}
+"""Placeholders, since MLflow leaves a run out of parallel coordinates if it lacks a parameter."""
+
+RunKey = tuple[str, str]
+"""The name and value of the tag that identifies a run, such as `("trial", "3")`."""
+
+
+@dataclass
+class RunSpec:
+    """The desired contents of one MLflow run."""
+
+    key: RunKey
+    name: str
+    initial_tags: dict[str, str]
+    """Like the name, these are set only on creation, so that a user's edits are kept."""
+    state: str
+    """A finished trial's state, or `running` or `stopped`."""
+    recipe: Recipe
+    dataset_key: str
+    schedule: Schedule
+    params: Mapping[str, object]
+    curve: Sequence[Point]
+    scores: dict[str, float | None]
+    """Metrics with one value, which are logged at the schedule's last step."""
+    seconds: float | None = None
+    """The duration to show. By default it is the wall-clock time since the run was created."""
+    parent: RunKey | None = None
+    managed_tags: dict[str, str | None] = field(default_factory=dict)
+    """Tags that are kept up to date. None removes a tag."""
+
+    @property
+    def description(self) -> str:
+        return (
+            "The metric `k` is the most tokens that the model was being trained to write at once. "
+            f"**k = {self._plotted_n} stands for N**, the whole sentence."
+        )
+
+    def schedule_metrics(self, step: int) -> dict[str, float]:
+        """Return the metrics that describe the tasks trained just before `step`."""
+        largest_k = self.schedule.at(step - 1).ks[-1]
+        return {"k": self._plotted_n if largest_k == N else largest_k}
+
+    @property
+    def _plotted_n(self) -> int:
+        """The number that stands for k = N in a chart: one doubling above every finite k."""
+        finite_ks = [k for stage in self.schedule.stages for k in stage.ks if k != N]
+        return 2 * max([16, *finite_ks])
+
+
+def trial_key(number: int) -> RunKey:
+    return "trial", str(number)
+
+
+def trial_run(study: Study, trial: Trial, open_state: str) -> RunSpec:
+    """Describe a trial's run. `open_state` is its state if the trial has not finished."""
+    scores: dict[str, float | None] = {}
+    if trial.finished:
+        scores = trial.values("valid_score", "valid_bleu")
+        scores["valid_chrf"] = study.scores(trial)["chrf"] if trial.scores else None
+        scores["teacher_bleu"] = study.teacher_bleu(trial)
+    return RunSpec(
+        key=trial_key(trial.number),
+        name=run_name(trial),
+        initial_tags={
+            "study": study.description.id,
+            "role": str(trial.role),
+            "metric": study.search.metric,
+            AWAITS_ARTEFACTS: "true",
+        },
+        state=trial.state if trial.finished else open_state,
+        recipe=trial.recipe,
+        dataset_key=study.dataset_of(trial).key,
+        schedule=trial.sample.trajectory.schedule,
+        params=_trial_params(study, trial),
+        curve=study.curve(trial),
+        scores=scores,
+        seconds=trial_seconds(study, trial),
+        parent=None if trial.confirms is None else trial_key(trial.confirms),
+        managed_tags={"error": trial.error},
+    )
+
+
+def trial_seconds(study: Study, trial: Trial) -> float:
+    """Return a trial's time on a worker, without the time spent on a shared teacher."""
+    return (trial.seconds - trial.setup_seconds) / (study.search.gpus_per_trial or 1)
+
+
+def trial_artefacts(study: Study, trial: Trial) -> dict[str, str]:
+    """Return the text of each file in a trial's run, by file name."""
+    return {
+        "recipe.yaml": as_yaml(pinned_values(trial.recipe, study.dataset_of(trial).digests)),
+        "schedule.svg": schedule_picture(trial.sample.trajectory.schedule),
+    }
+
+
+def _trial_params(study: Study, trial: Trial) -> dict[str, object]:
+    """Return a trial's settings, with the steps that it really trains, even in a short run."""
+    params = settings(study, trial) | recipe_settings(trial.recipe)
+    curriculum = trial.recipe.curriculum
+    if curriculum.stages is None:
+        at_steps, sat_steps, nat_steps = curriculum.phases()
+        params["curriculum.at_share"] = round(at_steps / trial.steps, 3)
+        params["curriculum.sat_share"] = round(sat_steps / trial.steps, 3)
+        params["curriculum.nat_steps"] = nat_steps
+        params = {f"curriculum.{key}": value for key, value in PARAMS_WITHOUT_SAT.items()} | params
+    if len(study.search.scales) > 1:
+        params["scale"] = trial.scale
+    # MLflow compares parameters as strings, so 0 and 0.0 must have one spelling.
+    return {
+        key: f"{value:.12g}" if isinstance(value, float) else value for key, value in params.items()
+    }
+
+
+def verdict_scores(findings: Findings) -> dict[Trial, dict[str, float]]:
+    """Return each contender's means over its seeds, and each tested run's test scores."""
+    scores: dict[Trial, dict[str, float]] = defaultdict(dict)
+    for split in findings.test_splits:
+        for trial in findings.testable:
+            record = findings.study.test_scores(trial, split)
+            if record:
+                scores[trial][f"{split}_score"] = searched_score(record)
+                scores[trial] |= {f"{split}_{name}": record[name] for name in ("bleu", "chrf")}
+    if findings.verdict:
+        for trial in findings.verdict.runs:
+            scores[trial]["confirmed_score"] = findings.confirmed_score(trial) or 0
+            scores[trial]["confirmed_bleu"] = findings.confirmed_bleu(trial) or 0
+        for result in findings.tests:
+            for trial in result.runs:
+                scores[trial][f"confirmed_{result.split}_score"] = fmean(result.scores(trial))
+                scores[trial][f"confirmed_{result.split}_bleu"] = result.mean(trial, "bleu")
+    return scores
+
+
+def trained_teachers(study: Study) -> dict[RunKey, Trial]:
+    """Return the key of each teacher that the study trains, with a trial that uses it."""
+    return {
+        ("teacher", f"{trial.compared or ''} {trial.sample.graph.teacher.identity}"): trial
+        for trial in study.trials
+        if trial.recipe.needs_teacher and not trial.recipe.teacher.path
+    }
+
+
+def teacher_run(study: Study, key: RunKey, trial: Trial) -> RunSpec | None:
+    """Describe the run of a trial's teacher, or return None if it has not been scored yet."""
+    graph = trial.sample.graph
+    workspace = study.workspace(trial)
+    try:
+        scores = study.store.read_record(workspace.key(graph.teacher_scores))
+        if not scores:
+            return None
+        checkpoint = read_json(study.store.get(workspace.key(graph.teacher)) / STATE_FILE)
+    except FileNotFoundError:
+        return None
+    return RunSpec(
+        key=key,
+        name="the teacher",
+        initial_tags={"study": study.description.id, "role": "teacher"},
+        state="complete",
+        recipe=trial.recipe,
+        dataset_key=workspace.dataset.key,
+        schedule=graph.teacher.trajectory.schedule,
+        params=dict(flattened({"teacher": trial.recipe.resolved()["teacher"]})),
+        curve=checkpoint["curve"],
+        scores={"teacher_bleu": scores["bleu"]},
+    )
