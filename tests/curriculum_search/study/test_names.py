@@ -28,10 +28,10 @@ def test_text_is_no_formula_and_numbers_stay_numbers(name):
 @pytest.mark.parametrize(
     ("name", "latex"),
     [
-        ("λ=0.5 基线", r"$\lambda$=0.5 \otherscript{基线}{(U+57FA U+7EBF)}"),
+        ("λ=0.5 基线", r"\ensuremath{\lambda}=0.5 \otherscript{基线}{(U+57FA U+7EBF)}"),
         ("Жук", r"\otherscript{Жук}{Zhuk}"),
-        ("e\u0301 č ß", r"\'{e} \v{c} ß"),
-        ("ｋ＝４％\t≤ -1\x7f", r"k=4\% $\leq$ $-$1\otherscript{}{(U+007F)}"),
+        ("e\u0301 č ß", r"\'{e} \v{c} {\ss}"),
+        ("ｋ＝４％\t≤ -1\x7f", r"k=4\% \ensuremath{\leq} $-$1\otherscript{}{(U+007F)}"),
     ],
 )
 def test_latex_has_only_what_pdflatex_can_set(name, latex):
