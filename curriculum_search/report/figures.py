@@ -1,4 +1,4 @@
-"""The report's plots."""
+"""The report's plots, drawn by matplotlib, and its schedule strips, written as SVG."""
 
 import io
 import math
@@ -20,8 +20,17 @@ from curriculum_search.study.trial import PAPER_METHOD, Role, Trial
 from curriculum_search.study.words import called, code_points
 from trainers.curriculum.schedule import K, N, Schedule
 
-# Users' names stay text. Many publishers refuse matplotlib's default, Type 3 fonts.
-STYLE: Any = {"text.parse_math": False, "pdf.fonttype": 42}
+STYLE: Any = {
+    "text.parse_math": False,  # a `$` in a user's name stays text
+    "pdf.fonttype": 42,  # many publishers refuse the default, Type 3
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+DEFAULT_FONT = "DejaVu Sans"
+LAST_RESORT = "Last Resort"
+"""Matplotlib's font that draws a box for every character."""
 UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 OTHER_COLOURS = ("#b8860b", "#008b8b", "#c71585", "#556b2f", "#4169e1", "#8b4513")
 PANELS_ACROSS = 4
@@ -32,6 +41,9 @@ BASELINES = {
     FROM_SCRATCH: "#1b2456",
     PAPER_METHOD: "#9a6fb0",
 }
+# A strip is light for k = 1, darker with each doubling, and darkest for N.
+SHADES = ("#f6e8b1", "#c7e3b0", "#86c9b5", "#49a9c0", "#2c7db6", "#2a56a0")
+WHOLE = "#1b2456"
 
 
 def pictures(findings: Findings, kind: str) -> dict[str, bytes]:
@@ -46,7 +58,7 @@ def pictures(findings: Findings, kind: str) -> dict[str, bytes]:
             figures[name] = _values(found)
         for cost, values in findings.varying_costs.items():
             figures[f"front-{cost.replace(' ', '-')}"] = _pareto(cost, values, findings.metric)
-        return {name: _saved(figure, kind) for name, figure in figures.items() if figure}
+        return {name: _render(figure, kind) for name, figure in figures.items() if figure}
 
 
 def _colours(findings: Findings) -> dict[str | None, str]:
@@ -56,7 +68,8 @@ def _colours(findings: Findings) -> dict[str | None, str]:
 
 
 def _curves(findings: Findings) -> Figure:
-    axes, colours = _axes("step", "BLEU, decoded at the final k", width=9), _colours(findings)
+    figure, axes = _new_plot("step", "BLEU, decoded at the final k")
+    colours = _colours(findings)
     labelled = set()
     for trial in sorted(findings.leaderboard, key=lambda trial: trial.number):
         curve = findings.study.curve(trial)
@@ -75,8 +88,8 @@ def _curves(findings: Findings) -> Figure:
         )
         labelled.add(label)
     if labelled:
-        axes.legend(frameon=False)
-    return _figure(axes)
+        axes.legend()
+    return figure
 
 
 def _phases(findings: Findings) -> Figure | None:
@@ -84,7 +97,7 @@ def _phases(findings: Findings) -> Figure | None:
     if len(trials := findings.schedules) < 3 or not findings.best:
         return None
     k, colours = findings.best.recipe.decoding.k, _colours(findings)
-    figure = Figure(figsize=(9, 3), layout="constrained")
+    figure = Figure(figsize=(9, 3))
     names = "AT", "SAT", "NAT" if k == N else f"k = {k}"
     for phase, axes in enumerate(figure.subplots(1, 3, sharey=True)):
         for trial in reversed(trials):
@@ -96,9 +109,8 @@ def _phases(findings: Findings) -> Figure | None:
                 label=_in_legend(called(trial)) if is_best or trial.baseline else None,
             )
         axes.set(xlabel=f"steps of {names[phase]}", xmargin=0.1)
-        axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel(f"valid {findings.metric}")
-    figure.axes[-1].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    figure.axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
     return figure
 
 
@@ -112,10 +124,8 @@ def _speed(findings: Findings) -> Figure | None:
             groups[objective if k == N else f"k = {k}"].append(point)
     if not groups or findings.study.search.max_latency_ms:  # whose own front has a better measure
         return None
-    axes, teacher = (
-        _axes("seconds to decode the validation set", "valid BLEU", 9),
-        findings.teacher_scores,
-    )
+    figure, axes = _new_plot("seconds to decode the validation set", "valid BLEU")
+    teacher = findings.teacher_scores
     for objective, points in groups.items():
         axes.scatter(*zip(*points, strict=True), label=_in_legend(objective))
     if (best := findings.best) and (measured := findings.decoding(best)):
@@ -124,24 +134,25 @@ def _speed(findings: Findings) -> Figure | None:
     if "seconds" in teacher:
         axes.scatter(teacher["seconds"], teacher["bleu"], 140, "black", marker="*", label="teacher")
     axes.set_xlim(left=0)
-    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-    return _figure(axes)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure
 
 
 def _pareto(name: str, costs: dict[Trial, float], metric: str) -> Figure:
-    axes, front = _axes(name, f"valid {metric}", width=4.4), pareto_front(costs)
+    figure, axes = _new_plot(name, f"valid {metric}", width=4.4)
+    front = pareto_front(costs)
     axes.scatter(list(costs.values()), [trial.valid_score or 0 for trial in costs], color=GREY)
     corners = [(costs[trial], trial.valid_score or 0) for trial in front]
     axes.step(*zip(*corners, strict=True), "o-", where="post", color=BEST)
     for trial, corner in zip(front, corners, strict=True):
         axes.annotate(str(trial.number), corner, xytext=(4, -12), textcoords="offset points")
-    return _figure(axes)
+    return figure
 
 
 def _values(found: Evidence) -> Figure:
     """Score against value, for each searched key."""
     rows, across = -(-len(found.keys) // PANELS_ACROSS), min(len(found.keys), PANELS_ACROSS)
-    figure = Figure(figsize=(0.6 + 2.3 * across, 2.5 * rows), layout="constrained")
+    figure = Figure(figsize=(0.6 + 2.3 * across, 2.5 * rows))
     for place, key in enumerate(found.keys):
         axes = figure.add_subplot(rows, across, place + 1, sharey=figure.axes[0] if place else None)
         points = found.points(key)
@@ -150,7 +161,6 @@ def _values(found: Evidence) -> Figure:
             axes.tick_params("x", labelrotation=25)
         axes.scatter(*zip(*points, strict=True), color=BASELINES[PAPER], alpha=0.6)
         axes.set(xlabel=key, ylabel="" if place % across else found.measure, xmargin=0.15)
-        axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 
@@ -159,71 +169,52 @@ def _in_legend(name: str) -> str:
     return ("\N{ZERO WIDTH SPACE}" if name.startswith("_") else "") + name
 
 
-def _axes(across: str, up: str, width: float) -> Axes:
-    axes = Figure(figsize=(width, 3.6), layout="constrained").subplots()
-    axes.set(xlabel=across, ylabel=up)
-    axes.spines[["top", "right"]].set_visible(False)
-    return axes
+def _new_plot(xlabel: str, ylabel: str, width: float = 9) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(width, 3.6))
+    return figure, figure.add_subplot(xlabel=xlabel, ylabel=ylabel)
 
 
-def _figure(axes: Axes) -> Figure:
-    figure = axes.get_figure(root=True)
-    assert figure is not None
-    return figure
-
-
-def _saved(figure: Figure, kind: str) -> bytes:
+def _render(figure: Figure, file_format: str) -> bytes:
+    """Save a figure, giving matplotlib the fallback fonts that the users' names in it need."""
     for axes in figure.axes:
-        axes.get_xticklabels()  # which have no text until they are asked for
-    families = {family for label in figure.findobj(Text) for family in choose_fonts(label)}
+        axes.get_xticklabels()  # tick labels have no text until they are asked for
+    fonts: dict[str, str] = {}
+    for label in figure.findobj(Text):
+        label.set_text(drawable(label.get_text()))
+        fonts |= dict(filter(None, map(_font_with, label.get_text())))
+        label.set_fontfamily(list(dict.fromkeys([DEFAULT_FONT, *fonts])))
     # Type 42 holds only TrueType outlines. With any others in it, the PDF is invalid.
-    with rc_context({} if all(map(is_truetype, families)) else {"pdf.fonttype": 3}):
-        figure.savefig(picture := io.BytesIO(), format=kind, metadata=UNDATED.get(kind))
-    return picture.getvalue()
-
-
-DEFAULT = "DejaVu Sans"
-BOXES = "Last Resort"
-"""This font of matplotlib's has a box for every character."""
+    is_truetype = all(path.endswith(".ttf") for path in fonts.values())
+    buffer = io.BytesIO()
+    with rc_context({} if is_truetype else {"pdf.fonttype": 3}):
+        figure.savefig(buffer, format=file_format, metadata=UNDATED.get(file_format))
+    return buffer.getvalue()
 
 
 def drawable(text: str) -> str:
-    """What no font on this machine has is given by code point."""
-    runs = groupby(" ".join(text.split()), key=lambda sign: _family(sign) is not None)
+    """Return the text on one line, with code points for characters that no installed font has."""
+    runs = groupby(" ".join(text.split()), key=lambda char: bool(_font_with(char)))
     return "".join(
         "".join(run) if has_font else code_points("".join(run)) for has_font, run in runs
     )
 
 
-def choose_fonts(label: Text) -> list[str]:
-    """Returns the families that it needs besides the default."""
-    label.set_text(text := drawable(label.get_text()))
-    if others := sorted({*filter(None, map(_family, text))} - {DEFAULT}):
-        label.set_fontfamily([DEFAULT, *others])
-    return others
-
-
 @cache
-def is_truetype(family: str) -> bool:
-    return any(f.name == family and f.fname.endswith(".ttf") for f in fontManager.ttflist)
+def _font_with(char: str) -> tuple[str, str] | None:
+    """Return the family and file of an installed font that has a character, preferably TrueType.
 
-
-@cache
-def _family(sign: str) -> str | None:
-    upright = {f.name for f in fontManager.ttflist if (f.style, f.weight) == ("normal", 400)}
-    others = sorted(name for name in upright if not name.startswith(BOXES))
-    families = [DEFAULT, *sorted(others, key=is_truetype, reverse=True)]
-    return next((name for name in families if ord(sign) in _characters(name)), None)
-
-
-@cache
-def _characters(family: str) -> frozenset[int]:
-    return frozenset(get_font(findfont(FontProperties(family=[family]))).get_charmap())
-
-
-# Light for k = 1 and darker with each doubling; N stands apart.
-SHADES = ("#f6e8b1", "#c7e3b0", "#86c9b5", "#49a9c0", "#2c7db6", "#2a56a0")
-WHOLE = "#1b2456"
+    Matplotlib falls back only to the families that it is given, and does not search for one.
+    """
+    fonts = sorted(
+        (font.name != DEFAULT_FONT, not font.fname.endswith(".ttf"), font.name)
+        for font in fontManager.ttflist
+        if (font.style, font.weight) == ("normal", 400) and not font.name.startswith(LAST_RESORT)
+    )
+    for *_, family in fonts:
+        path = findfont(FontProperties(family=[family]))
+        if get_font(path).get_char_index(ord(char)):
+            return family, str(path)
+    return None
 
 
 def colour(k: K) -> str:
