@@ -1,4 +1,8 @@
-"""Writing a file where the user asks: whole, or not at all."""
+"""Writing results among the user's files: atomically, and never over a file that they edited.
+
+To detect edits, a file that can hold a comment ends in its own checksum. Any other file's checksum
+is in its folder's `LISTING`.
+"""
 
 import errno
 import hashlib
@@ -13,6 +17,11 @@ from pathlib import Path
 
 from trainers.errors import InputError
 from trainers.files import digest_of, flush_to_disk
+
+LISTING = ".curriculum-search"
+"""The checksum and the name of each file that we wrote in a folder, as sha256sum gives them."""
+YAML, LATEX, HTML = "# {}\n", "% {}\n", "<!-- {} -->\n"
+"""How each language writes a comment."""
 
 
 def as_lines(lines: Iterable[str]) -> bytes:
@@ -73,12 +82,6 @@ def _replace(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-
-
-LISTING = ".curriculum-search"
-"""The checksum and the name of each file that we wrote in a folder, as sha256sum gives them."""
-YAML, LATEX, HTML = "# {}\n", "% {}\n", "<!-- {} -->\n"
-"""How each language writes a comment."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from curriculum_search.verdict.race import SHALLOW, Race, Row, stored_race
 from trainers.config.decoding import decoding_method
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import N
+from trainers.data.dataset import Dataset
 from trainers.data.settings import Split
 from trainers.decoding.assessment import Speed, assess, speeds
 from trainers.decoding.methods import Beam, Method
@@ -46,29 +47,32 @@ class System:
         return Row(self.name, bleu, chrf, *speed)
 
 
+@dataclass(frozen=True)
 class Racer:
-    def __init__(self, study: Study, runs: Runs, best: Trial, split: Split, watch: Watcher) -> None:
-        self._study, self._runs, self._best, self._split, self._watch = (
-            study,
-            runs,
-            best,
-            split,
-            watch,
-        )
-        self._dataset = study.dataset_of(best)
+    """Scores and times the teacher and each contender in `runs` on one test set."""
+
+    study: Study
+    runs: Runs
+    best: Trial
+    split: Split
+    watch: Watcher
+
+    @property
+    def _dataset(self) -> Dataset:
+        return self.study.dataset_of(self.best)
 
     def race(self, with_shallow: bool) -> Race:
         """A one-layer student that has been asked for once stays, with the steps that it had."""
-        torch.set_num_threads(threads := self._study.search.cpus_per_trial)
+        torch.set_num_threads(threads := self.study.search.cpus_per_trial)
         steps = self._shallow_steps(with_shallow)
         systems = [*self._teacher(), *(self._shallow(steps) if steps else ())]
-        winner, contenders = len(systems), dict.fromkeys([self._best, *self._runs])
-        self._watch(Progress("contenders", 0, len(contenders)))
+        winner, contenders = len(systems), dict.fromkeys([self.best, *self.runs])
+        self.watch(Progress("contenders", 0, len(contenders)))
         for done, trial in enumerate(contenders, 1):
             systems += self._contender(trial)
-            self._watch(Progress("contenders", done, len(contenders)))
+            self.watch(Progress("contenders", done, len(contenders)))
         timed = speeds(
-            [(s.translator, s.method) for s in systems], self._dataset.held_out(self._split)[0]
+            [(s.translator, s.method) for s in systems], self._dataset.held_out(self.split)[0]
         )
         rows = [own.row(speed) for own, speed in zip(systems, timed, strict=True)]
         device = default_device()
@@ -77,27 +81,27 @@ class Racer:
             if device.type == "cuda"
             else f"{threads} CPU thread(s)"
         )
-        return Race(self._split, name, rows, winner, steps)
+        return Race(self.split, name, rows, winner, steps)
 
     def _teacher(self) -> Iterator[System]:
-        recipe, pipeline = self._best.recipe, self._pipeline(self._best.recipe)
+        recipe, pipeline = self.best.recipe, self._pipeline(self.best.recipe)
         if not recipe.needs_teacher:
             return
         teacher = pipeline.graph.teacher
         for beam in dict.fromkeys([recipe.teacher.beam, 1]):
-            record = pipeline.record(TeacherScores(teacher, beam, self._split))
+            record = pipeline.record(TeacherScores(teacher, beam, self.split))
             translator = teacher_translator(teacher, pipeline.workspace)
             yield System(f"the teacher, {_beam_name(beam)}", translator, Beam(beam), [record])
 
     def _contender(self, trial: Trial) -> Iterator[System]:
         """As its recipe decodes, and then in the other ways."""
-        runs = self._runs[trial]
+        runs = self.runs[trial]
         for changes in ({}, *self._other_decodings(trial)):
             pipelines = [self._pipeline(_decoded(run.recipe, changes), trial) for run in runs]
             if changes:
-                records = [pipeline.score(self._split) for pipeline in pipelines]
+                records = [pipeline.score(self.split) for pipeline in pipelines]
             else:  # a system has one test score, even from an older decoder
-                records = [self._study.test_scores(run, self._split) for run in runs]
+                records = [self.study.test_scores(run, self.split) for run in runs]
             own = pipelines[0].graph.recipe
             yield System(
                 f"{called(trial)}, {_way(own)}",
@@ -110,7 +114,7 @@ class Racer:
         """With NPD if it has none, or else without. A winner that refines has a row for each
         number of passes, as in Lee, Mansimov and Cho (2018)."""
         recipe = trial.recipe
-        if trial == self._best and recipe.has_effect("decoding.iterations"):
+        if trial == self.best and recipe.has_effect("decoding.iterations"):
             ways = ({"npd": 1, "iterations": passes} for passes in PASSES)
             own = {"npd": recipe.candidates, "iterations": recipe.iterations}
             yield from (way for way in ways if way != own)
@@ -120,11 +124,11 @@ class Racer:
             yield {"npd": 1 if recipe.candidates > 1 else PAPER_NPD}
 
     def _shallow(self, steps: int) -> Iterator[System]:
-        pipeline = self._pipeline(self._shallow_recipe(self._runs[self._best][0].recipe, steps))
+        pipeline = self._pipeline(self._shallow_recipe(self.runs[self.best][0].recipe, steps))
         translator, dataset = _student(pipeline), self._dataset
-        for beam in dict.fromkeys([self._best.recipe.teacher.beam, 1]):
+        for beam in dict.fromkeys([self.best.recipe.teacher.beam, 1]):
             record = assess(
-                translator, Beam(beam), *dataset.held_out(self._split), dataset.bleu_tokenizer
+                translator, Beam(beam), *dataset.held_out(self.split), dataset.bleu_tokenizer
             )
             yield System(f"{SHALLOW}, {_beam_name(beam)}", translator, Beam(beam), [record])
 
@@ -133,7 +137,7 @@ class Racer:
 
     def _teacher_to_start_from(self) -> ModelConfig | None:
         """Under `start_from`, the configuration of the study's teacher, if its weights are ours."""
-        recipe = self._best.recipe
+        recipe = self.best.recipe
         if not recipe.start_from:
             return None
         if recipe.teacher.path:
@@ -143,7 +147,7 @@ class Racer:
 
     def _has_fair_shallow_start(self) -> bool:
         """A parallel decoder's weights would handicap an autoregressive student."""
-        recipe = self._best.recipe
+        recipe = self.best.recipe
         return (
             not recipe.start_from or recipe.decoding.k == 1 or bool(self._teacher_to_start_from())
         )
@@ -156,22 +160,22 @@ class Racer:
                     "from start_from without a teacher of ours. Leave --shallow out."
                 )
             return None
-        before = stored_race(self._study, self._runs)
+        before = stored_race(self.study, self.runs)
         if before and before.shallow_steps:
             return before.shallow_steps
         return self._equal_time_steps() if is_asked else None
 
     def _equal_time_steps(self) -> int:
-        recipes = self._best.recipe, self._shallow_recipe(self._best.recipe, self._best.steps)
+        recipes = self.best.recipe, self._shallow_recipe(self.best.recipe, self.best.steps)
         trajectories = (self._pipeline(recipe).graph.student.trajectory for recipe in recipes)
         sides = [TimedSteps(own, self._dataset, TIMED_STEPS) for own in trajectories]
         turns = [[side.run().seconds_per_step for side in sides] for _ in range(2)]
         winners, shallows = map(min, zip(*turns, strict=True))
-        return max(round(self._best.steps * winners / shallows), 1)
+        return max(round(self.best.steps * winners / shallows), 1)
 
     def _pipeline(self, recipe: Recipe, trial: Trial | None = None) -> Pipeline:
-        dataset = self._study.dataset_of(trial or self._best)
-        return Pipeline(recipe, dataset, self._study.store, self._watch)
+        dataset = self.study.dataset_of(trial or self.best)
+        return Pipeline(recipe, dataset, self.study.store, self.watch)
 
 
 class _RecipeFromTeacher(Recipe):

@@ -8,7 +8,7 @@ from statistics import fmean
 from pydantic import ValidationError
 
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.tables import Grid
+from curriculum_search.report.tables import Grid, race_table
 from curriculum_search.study.study import Study, as_written
 from curriculum_search.study.trial import Role, Trial
 from curriculum_search.study.words import outcome
@@ -26,6 +26,11 @@ Pairing = tuple[str, int]
 
 
 TRAINED_K = "curriculum.stages.0.ks"
+
+
+def paper_tables(findings: Findings) -> list[Grid]:
+    """Return all of the paper's tables that the study has results for, starting with Table 4."""
+    return list(filter(None, [race_table(findings), *grids(findings)]))
 
 
 def grids(findings: Findings) -> list[Grid]:

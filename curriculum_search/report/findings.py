@@ -38,6 +38,9 @@ COSTS: dict[str, Callable[[Recipe, int], int]] = {
 SAME_COST = 1.01
 """Within this ratio, nobody would trade score for cost. `qk_norm` alone adds a few parameters."""
 
+FEWEST_SAMPLES = 4
+LOW_AGREEMENT = 0.5
+
 
 class Findings:
     def __init__(self, study: Study) -> None:
@@ -269,12 +272,10 @@ def pareto_front(costs: dict[Trial, float]) -> list[Trial]:
     return front
 
 
-FEWEST_SAMPLES = 4
-LOW_AGREEMENT = 0.5
-
-
 @dataclass(frozen=True)
 class Agreement:
+    """How well the runs at a shorter scale predict the ranking at the next longer one."""
+
     shorter: float
     longer: float
     samples: int
@@ -315,6 +316,7 @@ def agreements(study: Study) -> list[Agreement]:
 
 
 def status(study: Study) -> str | None:
+    """Describe how far an unfinished study has come, or return None if it has ended."""
     is_running = study.is_running()
     if all(trial.finished for trial in study.trials) and (study.trials or not is_running):
         return None

@@ -56,7 +56,7 @@ def page(findings: Findings) -> str:
         wide_strips={t: strip(schedules[t], longest, width=420) for t in findings.schedules},
         evidence=evidence,
         importances={name: importance.importances(found) for name, found in evidence.items()},
-        papers_tables=[*filter(None, [tables.race_table(findings), *ablation.grids(findings)])],
+        papers_tables=ablation.paper_tables(findings),
         samples={
             "Sample translations": _spaced(findings),
             "Furthest behind the teacher": _behind(findings),

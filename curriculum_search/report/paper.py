@@ -61,8 +61,8 @@ CYRILLIC = dict(
 
 def latex(findings: Findings) -> str:
     tests = [tables.test_table(findings, result) for result in findings.tests]
-    grids = [tables.validation_table(findings), *tests, tables.race_table(findings)]
-    grids += [*ablation.grids(findings), tables.length_table(findings)]
+    grids = [tables.validation_table(findings), *tests]
+    grids += [*ablation.paper_tables(findings), tables.length_table(findings)]
     parts = [_table(own, f"l{'r' * (len(own.headings) - 1)}") for own in filter(None, grids)]
     columns = tables.score_columns(findings)
     rows = {

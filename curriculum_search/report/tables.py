@@ -1,7 +1,8 @@
-"""The report's tables as plain text, for the terminal, the page and LaTeX to lay out."""
+"""The report's tables as plain text, for the terminal, the page and LaTeX to lay out, and CSV."""
 
 import csv
 import io
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
@@ -227,20 +228,16 @@ def _finding(lead: Lead) -> str:
     )
 
 
-FORMULA_SIGNS = ("=", "+", "-", "@")
-
-
 def as_csv(rows: list[dict[str, Any]]) -> bytes:
-    headings = list(dict.fromkeys(key for row in rows for key in row))
-    table = csv.DictWriter(text := io.StringIO(newline=""), headings)
-    table.writeheader()
-    table.writerows({key: _as_text(value) for key, value in row.items()} for row in rows)
-    return text.getvalue().encode("utf-8-sig")
+    """Return rows as CSV, with a byte order mark so that Excel reads it as UTF-8."""
+    buffer = io.StringIO(newline="")
+    writer = csv.DictWriter(buffer, list(dict.fromkeys(key for row in rows for key in row)))
+    writer.writeheader()
+    writer.writerows({key: _escape_formula(value) for key, value in row.items()} for row in rows)
+    return buffer.getvalue().encode("utf-8-sig")
 
 
-def _as_text(value: Any) -> Any:
-    """A spreadsheet runs text that begins as a formula does, unless an apostrophe comes first."""
-    if not isinstance(value, str):
-        return value
-    is_formula = value.startswith(("\t", "\r")) or value.lstrip().startswith(FORMULA_SIGNS)
-    return ("'" if is_formula else "") + value
+def _escape_formula(value: Any) -> Any:
+    """Prefix an apostrophe to text that a spreadsheet would run as a formula."""
+    is_formula = isinstance(value, str) and re.match(r"[\t\r]|\s*[=+@-]", value)
+    return f"'{value}" if is_formula else value

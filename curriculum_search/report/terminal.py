@@ -36,7 +36,7 @@ def print_findings(findings: Findings, console: Console) -> None:
     for result in findings.tests:
         _print_table(tables.test_table(findings, result), console)
         console.print(result.sentence, soft_wrap=True)
-    for grid in filter(None, [tables.race_table(findings), *ablation.grids(findings)]):
+    for grid in ablation.paper_tables(findings):
         _print_table(grid, console)
 
 
