@@ -283,6 +283,8 @@ def ui(
     say("Starting MLflow.")
     with serving(uri or ready_database(home), home, port) as server:
         say(f"Open http://{HOST}:{port}/{address(experiments)} (Ctrl-C stops MLflow)")
+        if len(experiments) == 1 and not uri:
+            say("If the score columns vanish after Back or a reload, open that address again.")
         raise typer.Exit(server.wait())
 
 

@@ -90,14 +90,6 @@ def code_points(text: str) -> str:
     return f"({' '.join(f'U+{ord(sign):04X}' for sign in text)})"
 
 
-def run_name(trial: Trial) -> str:
-    """MLflow's list has room for about 30 characters. The rest is in its columns."""
-    if trial.confirms is not None:
-        return f"#{trial.number} repeats #{trial.confirms}"
-    name = trial.baseline or schedule_name(trial.recipe.curriculum, is_brief=True)
-    return f"#{trial.number} {name.replace(' · ', ' ')}"[:250]
-
-
 def outcome(trial: Trial) -> str:
     match trial.state:
         case "pruned" if trial.is_too_slow:

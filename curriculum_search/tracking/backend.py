@@ -27,22 +27,24 @@ DATABASE = "mlflow.db"
 ARTEFACTS = "mlflow-artifacts"
 HOST = "127.0.0.1"
 
-# The list of runs that the UI opens with: the best first, without the repeats on fresh seeds.
+# The list of runs that the UI opens with: the best first, without teachers or repeats.
 VIEW_ORDER = {
     "orderByKey": "metrics.`valid_score`",
     "orderByAsc": False,
-    "searchFilter": "tags.role != 'confirmation'",
+    "searchFilter": "tags.role != 'confirmation' and tags.role != 'teacher'",
 }
 VIEW_PARAMS = ("at_steps", "sat_steps", "nat_steps", "ks", "window", "pacing", "objective")
 VIEW_COLUMNS = {
     "selectedColumns": [
+        "tags.`best`",
         "metrics.`valid_score`",
         "metrics.`confirmed_score`",
         *(f"params.`curriculum.{name}`" for name in VIEW_PARAMS),
     ],
-    "columnWidths": {"tags.`mlflow.runName`": 300},
+    "columnWidths": {"tags.`mlflow.runName`": 380},
 }
-VIEW_NAME = "schedules"
+VIEW_NAME = "ranking"
+"""An experiment's saved view is never overwritten, so a change to it needs a new name."""
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW_NAME}"
 """The experiment tag that saves the view. A URL can give the order of runs, but not the columns."""
 VIEW = json.dumps(VIEW_ORDER | VIEW_COLUMNS)

@@ -66,12 +66,14 @@ class Experiment:
     def has_tag(self, key: RunKey, tag: str) -> bool:
         return self._is_active(key) and tag in self.runs[key].data.tags
 
-    def is_current(self, key: RunKey, state: str) -> bool:
-        """Return whether a run has been synced in this state, or was deleted by the user."""
+    def is_current(self, key: RunKey, state: str, seconds: float | None = None) -> bool:
+        """Return whether a run was deleted, or is synced in this state and with this duration."""
         if not self._is_active(key):
             return key in self.runs
         run = self.runs[key]
-        return (run.data.tags.get("state"), run.info.status) == (state, RUN_STATUS[state])
+        if (run.data.tags.get("state"), run.info.status) != (state, RUN_STATUS[state]):
+            return False
+        return state == "running" or _end_time(run, seconds) in (None, run.info.end_time)
 
     def sync(self, spec: RunSpec) -> None:
         """Create or update a run. A run that the user has deleted is left alone."""
@@ -90,7 +92,7 @@ class Experiment:
                 self.client.set_tag(run_id, tag, value)
             elif not value and tag in run.data.tags:
                 self.client.delete_tag(run_id, tag)
-        if not self.is_current(spec.key, spec.state):
+        if not self.is_current(spec.key, spec.state, spec.seconds):
             self._set_status(run, spec)
         self.runs[spec.key] = self.client.get_run(run_id)
 
@@ -143,10 +145,14 @@ class Experiment:
     def _set_status(self, run: Run, spec: RunSpec) -> None:
         if spec.state == "running":
             self.client.update_run(run.info.run_id, "RUNNING")
-            return
-        # MLflow shows end minus start as the duration, which should leave out time in the queue.
-        end_ms = None if spec.seconds is None else run.info.start_time + int(1000 * spec.seconds)
-        self.client.set_terminated(run.info.run_id, RUN_STATUS[spec.state], end_ms)
+        else:
+            end_time = _end_time(run, spec.seconds)
+            self.client.set_terminated(run.info.run_id, RUN_STATUS[spec.state], end_time)
+
+
+def _end_time(run: Run, seconds: float | None) -> int | None:
+    """Return the end time, in milliseconds, at which MLflow shows `seconds` as the duration."""
+    return None if seconds is None else run.info.start_time + int(1000 * seconds)
 
 
 def _dataset_input(spec: RunSpec) -> DatasetInput:

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Any
 
 from curriculum_search.report.figures import schedule_picture
 from curriculum_search.report.findings import Findings
 from curriculum_search.space.sample import flattened, recipe_settings
 from curriculum_search.study.study import Study, settings
 from curriculum_search.study.trial import Trial
-from curriculum_search.study.words import run_name
+from curriculum_search.study.words import schedule_name
 from trainers.config.file import pinned_values
 from trainers.config.recipe import Recipe
 from trainers.config.yaml import as_yaml
@@ -24,6 +25,7 @@ AWAITS_ARTEFACTS = "awaits_artefacts"
 """The tag of a run whose artefacts have not been uploaded yet."""
 PARAMS_WITHOUT_SAT = {"ks": "none", "window": 0, "pacing": "none", "base": 0, "rate": 0}
 """Placeholders, since MLflow leaves a run out of parallel coordinates if it lacks a parameter."""
+MAX_NAME_LENGTH = 250
 
 RunKey = tuple[str, str]
 """The name and value of the tag that identifies a run, such as `("trial", "3")`."""
@@ -56,13 +58,18 @@ class RunSpec:
     def description(self) -> str:
         return (
             "The metric `k` is the most tokens that the model was being trained to write at once. "
-            f"**k = {self._plotted_n} stands for N**, the whole sentence."
+            f"**k = {self._plotted_n} stands for N**, the whole sentence. "
+            "The metrics under `k_share` give each k's share of a batch."
         )
 
     def schedule_metrics(self, step: int) -> dict[str, float]:
         """Return the metrics that describe the tasks trained just before `step`."""
-        largest_k = self.schedule.at(step - 1).ks[-1]
-        return {"k": self._plotted_n if largest_k == N else largest_k}
+        tasks = self.schedule.at(step - 1)
+        # Every k of the schedule is logged at every step, so that its line falls to 0.
+        shares = {k: 0.0 for stage in self.schedule.stages for k in stage.ks} | tasks.shares
+        metrics = {f"k_share/{k}": share for k, share in shares.items()}
+        largest_k = tasks.ks[-1]
+        return metrics | {"k": self._plotted_n if largest_k == N else largest_k}
 
     @property
     def _plotted_n(self) -> int:
@@ -84,7 +91,7 @@ def trial_run(study: Study, trial: Trial, open_state: str) -> RunSpec:
         scores["teacher_bleu"] = study.teacher_bleu(trial)
     return RunSpec(
         key=trial_key(trial.number),
-        name=run_name(trial),
+        name=_run_name(trial),
         initial_tags={
             "study": study.description.id,
             "role": str(trial.role),
@@ -117,9 +124,30 @@ def trial_artefacts(study: Study, trial: Trial) -> dict[str, str]:
     }
 
 
+def recipe_params(recipe: Recipe) -> dict[str, Any]:
+    """Return a recipe's settings, with each value of a custom schedule also as a parameter."""
+    params = recipe_settings(recipe)
+    for index, stage in enumerate(params.get("curriculum.stages") or ()):
+        params.update(flattened(stage, f"curriculum.stages.{index}."))
+    return params
+
+
+def _run_name(trial: Trial) -> str:
+    """Return a name that is short enough for MLflow's list of runs, whose columns have the rest."""
+    if trial.confirms is not None:
+        return f"#{trial.number} repeats #{trial.confirms}"
+    curriculum = trial.recipe.curriculum
+    name = trial.baseline or schedule_name(curriculum, is_brief=True).replace(" · ", " ")
+    if curriculum.start_from_teacher:
+        name += ", from teacher"
+    if trial.scale < 1:
+        name += ", short"
+    return f"#{trial.number} {name}"[:MAX_NAME_LENGTH]
+
+
 def _trial_params(study: Study, trial: Trial) -> dict[str, object]:
     """Return a trial's settings, with the steps that it really trains, even in a short run."""
-    params = settings(study, trial) | recipe_settings(trial.recipe)
+    params = settings(study, trial) | recipe_params(trial.recipe)
     curriculum = trial.recipe.curriculum
     if curriculum.stages is None:
         at_steps, sat_steps, nat_steps = curriculum.phases()
@@ -155,16 +183,26 @@ def verdict_scores(findings: Findings) -> dict[Trial, dict[str, float]]:
     return scores
 
 
-def trained_teachers(study: Study) -> dict[RunKey, Trial]:
-    """Return the key of each teacher that the study trains, with a trial that uses it."""
-    return {
-        ("teacher", f"{trial.compared or ''} {trial.sample.graph.teacher.identity}"): trial
-        for trial in study.trials
-        if trial.recipe.needs_teacher and not trial.recipe.teacher.path
-    }
+def trained_teachers(study: Study) -> dict[RunKey, list[Trial]]:
+    """Return the run key of each teacher that the study trains, with the trials that share it."""
+    keys: dict[tuple[str, str], RunKey] = {}
+    trials_by_key = defaultdict(list)
+    for trial in study.trials:
+        if trial.recipe.needs_teacher and not trial.recipe.teacher.path:
+            identity = trial.sample.graph.teacher.identity
+            # In a comparison, the first recipe that uses a teacher gives it its key.
+            new_key = ("teacher", f"{trial.compared or ''} {identity}")
+            key = keys.setdefault((study.dataset_of(trial).key, identity), new_key)
+            trials_by_key[key].append(trial)
+    return trials_by_key
 
 
-def teacher_run(study: Study, key: RunKey, trial: Trial) -> RunSpec | None:
+def teacher_seconds(study: Study, trials: Sequence[Trial]) -> float:
+    """Return the time that trials spent on their shared teacher and on what is made from it."""
+    return sum(trial.setup_seconds for trial in trials) / (study.search.gpus_per_trial or 1)
+
+
+def teacher_run(study: Study, key: RunKey, trial: Trial, seconds: float) -> RunSpec | None:
     """Describe the run of a trial's teacher, or return None if it has not been scored yet."""
     graph = trial.sample.graph
     workspace = study.workspace(trial)
@@ -186,4 +224,5 @@ def teacher_run(study: Study, key: RunKey, trial: Trial) -> RunSpec | None:
         params=dict(flattened({"teacher": trial.recipe.resolved()["teacher"]})),
         curve=checkpoint["curve"],
         scores={"teacher_bleu": scores["bleu"]},
+        seconds=seconds,
     )

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 from curriculum_search.environment import NO_CALLS_HOME
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import PAGE, page
-from curriculum_search.space.sample import Sample, recipe_settings
+from curriculum_search.space.sample import Sample
 from curriculum_search.study.study import Study, standing
 from curriculum_search.study.trial import Trial
 from curriculum_search.tracking import runs
@@ -250,9 +250,10 @@ class Tracker(BackgroundSync):
             yield from self._verdict_runs(experiment, open_state)
 
     def _outdated_teachers(self, experiment: "Experiment") -> Iterator[RunSpec]:
-        for key, trial in runs.trained_teachers(self._study).items():
-            if not experiment.is_current(key, "complete"):
-                yield from filter(None, [runs.teacher_run(self._study, key, trial)])
+        for key, trials in runs.trained_teachers(self._study).items():
+            seconds = runs.teacher_seconds(self._study, trials)
+            if not experiment.is_current(key, "complete", seconds):
+                yield from filter(None, [runs.teacher_run(self._study, key, trials[0], seconds)])
 
     def _verdict_runs(self, experiment: "Experiment", open_state: str) -> Iterator[RunSpec]:
         """Yield the runs that gain final scores, or that gain or lose the tag `best`."""
@@ -320,7 +321,7 @@ class TrainTracker(BackgroundSync):
             recipe=self._sample.recipe,
             dataset_key=self._dataset_key,
             schedule=self._sample.trajectory.schedule,
-            params=recipe_settings(self._sample.recipe),
+            params=runs.recipe_params(self._sample.recipe),
             curve=[points_by_step[step] for step in sorted(points_by_step)],
             scores=scores,
         )

@@ -3,15 +3,17 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from curriculum_search.cli.results import filled_in
 from curriculum_search.report.findings import Findings
+from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.study import Study
-from curriculum_search.tracking.backend import ready_database
-from curriculum_search.tracking.sync import sync_mlflow
-from tests.support import NO_TEACHER, PLAIN_SEARCH, mlflow_runs, score_on_test
+from curriculum_search.tracking.backend import VIEW_ORDER, ready_database
+from curriculum_search.tracking.sync import Tracker, sync_mlflow
+from tests.support import NO_TEACHER, PLAIN_SEARCH, mlflow_runs, score_on_test, tiny_file
 
 TWO = PLAIN_SEARCH | NO_TEACHER | {"training.clip_norm": {"choice": [0.5, 2.0]}}
 
@@ -136,7 +138,7 @@ def test_every_run_has_every_parameter_of_a_schedule_in_one_spelling(search, emp
     assert all(own.keys() == params[0].keys() for own in params)
     assert {own["scale"] for own in params} == {"0.5", "1"}
     assert {own["curriculum.window"] for own in params} == {"0", "2"}
-    assert runs[0].info.run_name == "#0 AT 5 NAT 15"
+    assert runs[0].info.run_name == "#0 AT 5 NAT 15, short"
     assert (params[0]["curriculum.at_steps"], params[0]["curriculum.nat_steps"]) == ("5", "15")
 
 
@@ -151,6 +153,49 @@ def test_the_teacher_has_a_run_and_every_run_names_its_dataset(search, empty_dat
     for run in (trial, teacher):
         (used,) = client.get_run(run.info.run_id).inputs.dataset_inputs
         assert used.dataset.name == "xx-yy" and used.dataset.digest in study.dataset.key
+
+
+def test_a_comparisons_shared_teacher_has_one_run_outside_the_ranking(
+    run_study, tmp_path, empty_database
+):
+    stages = [{"steps": 10, "ks": [1]}, {"steps": 30, "ks": [1, "N"], "weights": [1, 9]}]
+    recipes = {
+        "plain.yaml": {},
+        "custom.yaml": {"curriculum": {"stages": stages, "start_from_teacher": True}},
+    }
+    files = [str(tiny_file(tmp_path, changes, name)) for name, changes in recipes.items()]
+    study = run_study(StudySpec.load_comparison(files, 2, None, []))
+    shutil.copy(empty_database, study.out)
+    client, runs = tracked(study.out)
+    experiments = [runs[0].info.experiment_id]
+    (teacher,) = client.search_runs(experiments, "tags.role = 'teacher'")
+    setup_seconds = sum(trial.setup_seconds for trial in study.trials)
+    assert teacher.info.end_time - teacher.info.start_time == 1000 * setup_seconds > 0
+    listed = client.search_runs(experiments, VIEW_ORDER["searchFilter"])
+    assert sorted(run.info.run_name for run in listed) == ["#0 plain", "#1 custom, from teacher"]
+
+    custom = runs[1]
+    assert custom.data.params["curriculum.stages.1.steps"] == "30"
+    for k, first_share, last_share in (("1", 1, 0.1), ("N", 0, 0.9)):
+        history = client.get_metric_history(custom.info.run_id, f"k_share/{k}")
+        shares = {point.step: point.value for point in history}
+        assert (shares[10], shares[40]) == (first_share, last_share)
+
+
+def test_a_resumed_study_adds_only_new_points_and_keeps_a_users_edits(study):
+    curve = study.curve(study.trials[0])
+    with Tracker(study) as tracker:
+        tracker.observe(replace(study.trials[0], state="running", curve=curve[:3]))
+    client, (stopped, _) = mlflow_runs(ready_database(study.out))
+    assert stopped.info.status == "KILLED" and "loss" in stopped.data.metrics
+    edits = {"mlflow.runName": "mine", "mlflow.note.content": "Promising.", "owner": "me"}
+    for tag, value in edits.items():
+        client.set_tag(stopped.info.run_id, tag, value)
+
+    resumed, _ = tracked(study.out)[1]
+    assert resumed.info.status == "FINISHED" and edits.items() <= resumed.data.tags.items()
+    steps = [point.step for point in client.get_metric_history(stopped.info.run_id, "loss")]
+    assert steps == [point["step"] for point in curve]
 
 
 def test_all_the_studies_of_a_folder_get_one_view(search, tmp_path, empty_database, capsys):
