@@ -18,7 +18,7 @@ from trainers.data.corpus import SOURCE, TARGET, Corpus
 from trainers.data.dataset import Dataset
 from trainers.data.demo import DEMO, demo_pairs
 from trainers.data.identification import knows_both
-from trainers.data.lines import read_lines
+from trainers.data.lines import buffering_pipes, read_lines
 from trainers.data.loading import load_text
 from trainers.data.pairs import rows_of, summarised, with_references
 from trainers.data.settings import VECTOR_KEYS, Data, Sides
@@ -53,6 +53,7 @@ def given_models(recipes: Sequence[Recipe]) -> tuple[GivenFiles | None, StartFil
         return teacher, given_start(recipes)
 
 
+@buffering_pipes()
 def read_to_score(
     own: Data, tokenizer: str, paths: Sequence[Path], overrides: Sequence[str]
 ) -> tuple[list[str], list[Sequence[str]]]:
@@ -107,6 +108,7 @@ def sentences_to_check(model: ModelFiles, count: int) -> tuple[list[str], str]:
     return vocabulary.decode(made_up), "random subwords, since its corpus is not here,"
 
 
+@buffering_pipes()
 def read_translations(path: Path, count: int) -> list[str]:
     """Another system's, a line for each of so many sentences."""
     lines = [line.strip() for line in read_lines(path)]

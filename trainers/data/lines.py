@@ -7,10 +7,13 @@ import bz2
 import gzip
 import io
 import lzma
+import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -123,7 +126,7 @@ def is_zip(path: Path) -> bool:
 
 def is_file(path: Path) -> bool:
     archive = _archive_of(path)
-    return path in members(archive) if archive else path.is_file()
+    return path in members(archive) if archive else path.is_file() or path.is_fifo()
 
 
 def members(archive: Path) -> list[Path]:
@@ -136,9 +139,39 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """A fault while the block reads is put down to the file."""
     archive = _archive_of(path)
     place = zipfile.Path(archive, path.relative_to(archive).as_posix()) if archive else path
-    with named_faults(path), place.open("rb") as file:
+    with named_faults(path), (_copy_of_pipe(path) if path.is_fifo() else place).open("rb") as file:
         decompress = DECOMPRESSORS.get(path.suffix.lower())
         yield decompress(file) if decompress else file
+
+
+_pipe_copies: ContextVar[dict[Path, IO[bytes]]] = ContextVar("pipe_copies")
+
+
+@contextmanager
+def buffering_pipes() -> Iterator[None]:
+    """Let `open_bytes` open a pipe any number of times, as detecting a file's format needs.
+
+    A pipe is copied to a temporary file when it is first opened. The copies last for this block.
+    """
+    token = _pipe_copies.set({})
+    try:
+        yield
+    finally:
+        for copy in _pipe_copies.get().values():
+            copy.close()
+        _pipe_copies.reset(token)
+
+
+def _copy_of_pipe(path: Path) -> Path:
+    copies = _pipe_copies.get(None)
+    if copies is None:  # opening it would wait for a writer that may be long gone
+        raise InputError(f"{path} is a pipe, which cannot be read again. Give a file.")
+    if path not in copies:
+        copies[path] = tempfile.NamedTemporaryFile()  # noqa: SIM115 (closed by buffering_pipes)
+        with path.open("rb") as pipe:
+            shutil.copyfileobj(pipe, copies[path])
+        copies[path].flush()
+    return Path(copies[path].name)
 
 
 def _archive_of(path: Path) -> Path | None:

@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 from trainers.data import bleu_tokenizers, checks
 from trainers.data.checks import Notes
 from trainers.data.demo import DEMO, demo_pairs
-from trainers.data.lines import Pair, Row
+from trainers.data.lines import Pair, Row, buffering_pipes
 from trainers.data.pairs import (
     drop_verse_ranges,
     kept,
@@ -80,6 +80,7 @@ def load_text(
     return text
 
 
+@buffering_pipes()
 def load_corpora(
     data: Data,
     reader: SplitReader,

@@ -142,8 +142,8 @@ def _in_records(path: Path, data: Pairing, known: Container[str]) -> Iterator[Pa
     if not keys:
         return
     rows = [[_as_text(record.get(key)) for key in keys] for _, record in top]
-    columns = _named_columns([*map(str, keys)], data)
-    columns = columns or _unnamed_columns(path, data, rows, len(keys), known)
+    named_columns = _named_columns([*map(str, keys)], data)
+    columns = named_columns or _unnamed_columns(path, data, rows, len(keys), known)
     if max(columns) >= len(keys):
         raise InputError(
             f"{path}: its records have only the keys {', '.join(map(str, keys))}. Give each a name "
