@@ -1,11 +1,12 @@
-"""The environment of the current process: network isolation, and the cluster that it is part of.
+"""The environment of the current process: network isolation, its cluster, and signal handlers.
 
 Ray and MLflow read their settings on import, so `keep_to_this_machine` must be called first.
 """
 
 import os
+import signal
 import site
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -82,3 +83,34 @@ def check_address() -> None:
             "study runs on one of its nodes: give this command to `ray job submit --`, or use "
             "--cluster. To run on this machine alone, set RAY_ADDRESS=local."
         )
+
+
+@contextmanager
+def handling(handlers: Mapping[signal.Signals, Callable[..., object]]) -> Iterator[None]:
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def deferring_interrupts() -> Iterator[None]:
+    """For a block that must not be left half done. Ctrl-C or SIGTERM takes effect after it."""
+    received = []
+    stops = signal.SIGINT, signal.SIGTERM
+    with handling(dict.fromkeys(stops, lambda number, _: received.append(number))):
+        yield
+    if received:
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def blocking(*numbers: signal.Signals) -> Iterator[None]:
+    """Processes that are started in the block never hear these. This one does, after it."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from curriculum_search.formatting import counted
 from curriculum_search.policy.baselines import SCHEDULES, baselines, paper_method
 from curriculum_search.policy.final import confirmation_count, reference_count
 from curriculum_search.policy.search import sample_count
@@ -228,3 +229,12 @@ def _disk_bytes(sample: Sample) -> int:
     trajectory = sample.trajectory
     weights = BYTES_PER_WEIGHT * trajectory.model.parameters(vocab_size(sample))
     return weights * (1 + CHECKPOINT_TENSORS * len(trajectory.branch_points))
+
+
+def describe_counts(counts: Counts) -> str:
+    """Return a study's runs in words, such as "20 trials, 2 baselines"."""
+    kinds = {"trial": counts.search, "promotion": counts.promotions, "baseline": counts.baselines}
+    parts = [counted(count, kind) for kind, count in kinds.items() if count]
+    if counts.confirmations:
+        parts.append(f"up to {counted(counts.confirmations, 'confirmation run')}")
+    return ", ".join(parts)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from curriculum_search.environment import handling
 from curriculum_search.formatting import own_command
-from curriculum_search.signals import handling
 from trainers.errors import TrainingError, explained, is_out_of_memory
 from trainers.plugins import plugin_errors
 from trainers.progress import Progress, Watcher

@@ -270,9 +270,8 @@ def plan(
 
 
 def _lines(found: dict[str, Any]) -> list[str]:
-    from curriculum_search.cli.announce import trials_in_words
     from curriculum_search.formatting import duration, size
-    from curriculum_search.plan import Counts
+    from curriculum_search.plan import Counts, describe_counts
 
     if "stages" in found:
         lines = [f"{'from':>10} {'to':>10}  k"]
@@ -286,7 +285,7 @@ def _lines(found: dict[str, Any]) -> list[str]:
         )
         lines = [
             f"{samples} of {', '.join(found['searched'])}.",
-            f"A study runs {trials_in_words(Counts(**found['trials']))}.",
+            f"A study runs {describe_counts(Counts(**found['trials']))}.",
             f"Before any steps are shared: {found['steps']:,} steps, and "
             f"{size(found['disk_bytes'])} of models and checkpoints.",
         ]

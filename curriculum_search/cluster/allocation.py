@@ -21,8 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from curriculum_search.environment import own_home
-from curriculum_search.signals import blocking, handling
+from curriculum_search.environment import blocking, handling, own_home
 from trainers.environment import usable_cores
 from trainers.errors import TrainingError
 

@@ -14,13 +14,14 @@ from typing import Any
 from curriculum_search.cluster.allocation import Allocation
 from curriculum_search.cluster.capacity import Fleet
 from curriculum_search.environment import (
+    blocking,
     check_address,
+    deferring_interrupts,
     keep_to_this_machine,
     launched_config,
     on_cluster,
     own_home,
 )
-from curriculum_search.signals import blocking, deferring_interrupts
 from curriculum_search.space.settings import SearchSettings
 from trainers.environment import usable_cores
 from trainers.errors import InputError

@@ -21,12 +21,12 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from curriculum_search.cluster.capacity import Capacity, WaitTimeout
+from curriculum_search.environment import handling
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.stalls import Deadlines
 from curriculum_search.execution.trainable import resources, trainable
 from curriculum_search.formatting import duration
-from curriculum_search.signals import handling
 from trainers.errors import OUT_OF_MEMORY, InputError, TrainingError, explained
 from trainers.plugins import plugin_errors
 from trainers.progress import heartbeat
