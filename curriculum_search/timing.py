@@ -113,7 +113,7 @@ class Timing:
         search = space.search
         store = open_store(store_address)
         dataset = Dataset(store, dataset_key)
-        sample = max(space.sized([dataset]).distinct_samples, key=_step_cost)
+        sample = max(space.sized(dataset.stretch).distinct_samples, key=_step_cost)
         speeds = _run_in_child(
             allow_gpu=search.gpus_per_trial != 0,
             recipe=sample.recipe.resolved(),
@@ -203,7 +203,7 @@ def most_trials(space: Space, timing: Timing, seconds: float) -> int:
     """Return the most trials that fit in `seconds`, and at least one."""
     counts = range(1, min(space.size or MAX_TRIALS, MAX_TRIALS) + 1)
     return _largest_within(
-        counts, lambda trials: timing.planned_seconds(space.with_trials(trials)), seconds
+        counts, lambda trials: timing.planned_seconds(space.with_search(trials=trials)), seconds
     )
 
 

@@ -241,7 +241,6 @@ def plan(
 ) -> None:
     """Show a recipe's stages, or a space's size, steps and disk."""
     from curriculum_search import plan as planning
-    from curriculum_search.space.corpus import check_text
     from curriculum_search.space.space import Space
 
     loaded = Space.load(space, data, overrides or [])
@@ -249,6 +248,7 @@ def plan(
     if measure:
         from curriculum_search.cli.progress import Bars
         from curriculum_search.runner.resolver import measure_timing
+        from curriculum_search.space.corpus import check_text
         from trainers.store import open_store
 
         with tempfile.TemporaryDirectory() as store, Bars() as bars:
@@ -330,7 +330,7 @@ def prepare(
         destination = open_store(store or Path(scratch))
         with destination.lease():
             prepared = dataset.prepare(text, destination, bars.watch)
-        check_fit(loaded.sized([prepared]).recipes, prepared)
+        check_fit(loaded.sized(prepared.stretch).recipes, prepared)
     splits = prepared.splits
     if as_json:
         print_json(splits)

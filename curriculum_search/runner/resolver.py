@@ -1,13 +1,15 @@
 """Resolving a request to a study's spec and corpora: new, resumed, or sized for `--hours`."""
 
+import json
 import logging
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from curriculum_search.cluster.remote import Head
 from curriculum_search.cluster.slurm import SbatchOptions
@@ -16,7 +18,6 @@ from curriculum_search.execution.budget import Deadline
 from curriculum_search.formatting import duration
 from curriculum_search.runner.request import INBOX, StudyRequest
 from curriculum_search.space.corpus import check_texts, require_libraries, reuse_text
-from curriculum_search.space.shrinking import shrunk
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.space.starter import TRIALS, Starter, study_name
@@ -24,7 +25,8 @@ from curriculum_search.study.description import DESCRIPTION, StudyDescription
 from curriculum_search.study.resuming import own_space
 from curriculum_search.timing import CostModel, Timing, most_steps, most_trials
 from trainers.caching import cached_property
-from trainers.config.file import RecipeFile
+from trainers.config.curriculum import DEFAULT_TOTAL_STEPS
+from trainers.config.file import RecipeFile, value_at
 from trainers.data.dataset import builders
 from trainers.data.text import Builder, Text
 from trainers.environment import has_gpu
@@ -174,9 +176,9 @@ class Resolver:
                 f"--hours chooses the trials of {space.name}, and they are set. Leave one out."
             )
         if resumed:  # a second timing would give another number
-            return space.with_trials(resumed.search["trials"])
+            return space.with_search(trials=resumed.search["trials"])
         self._texts = check_texts(StudySpec(space))
-        return space.with_trials(self._fit_trials(space, self._measure(space)))
+        return space.with_search(trials=self._fit_trials(space, self._measure(space)))
 
     def _space_for_corpus(self) -> Space:
         request = self._request
@@ -187,7 +189,11 @@ class Resolver:
             # It keeps its number of trials, unless that was set the last time and is not now.
             unsets_trials = "search.trials" in (resumed.changes or ()) and not request.sets_trials
             if space:
-                return space.with_trials(TRIALS) if unsets_trials and not request.hours else space
+                return (
+                    space.with_search(trials=TRIALS)
+                    if unsets_trials and not request.hours
+                    else space
+                )
         starter = self.starter(fit_hours=bool(request.hours) and not resumed)
         log.info(f"{starter.explanation()} `init` writes this space out for editing.")
         return starter.space()
@@ -210,7 +216,7 @@ class Resolver:
 
     def _fit_trials(self, space: Space, timing: Timing) -> int:
         trials = most_trials(space, timing, self._seconds_left())
-        self._require_time(space.with_trials(trials), timing)
+        self._require_time(space.with_search(trials=trials), timing)
         return trials
 
     def _require_time(self, space: Space, timing: Timing) -> None:
@@ -281,3 +287,55 @@ def _original_space(resumed: StudyDescription, requested: RecipeFile) -> Space |
 
 def _copy_from_inbox(key: str, folder: Path, watch: Watcher) -> None:
     shutil.copytree(INBOX / key, folder, dirs_exist_ok=True)
+
+
+STEP_KEYS = [
+    *(f"curriculum.{phase}_steps" for phase in ("at", "sat", "nat", "total")),
+    *("training.warmup_steps", "teacher.steps", "teacher.training.warmup_steps"),
+    *("pretrain.steps", "pretrain.warmup_steps"),
+]
+SIZE_KEYS = [
+    *(f"model.{key}" for key in ("d_hidden", "layers", "encoder_layers", "decoder_layers")),
+    "training.batch_tokens",
+]
+
+
+def shrunk(space: Space, scale: float) -> list[str]:
+    """The assignments that multiply all its steps by `scale`, and its sizes by the fourth root.
+
+    A narrower model needs a higher rate, so Adam's is divided by that root.
+    """
+    if not 0 < scale <= 1:
+        raise InputError(f"--scale is {scale:g}. Give a number above 0 and up to 1, such as 0.1.")
+    recipe, root = space.typical.recipe, scale**0.25
+    values = recipe.model_dump(mode="json", by_alias=True)
+    if not (recipe.curriculum.nat_steps or recipe.curriculum.total_steps):
+        values["curriculum"]["total_steps"] = DEFAULT_TOTAL_STEPS
+    stages = [f"curriculum.stages.{n}.steps" for n in range(len(recipe.curriculum.stages or ()))]
+    changes = dict.fromkeys([*STEP_KEYS, *stages], _whole(scale))
+    is_given = bool(recipe.teacher.path or recipe.start_from)  # and then decides the sizes
+    for who in () if is_given else ("", "teacher."):
+        heads = value_at(values, f"{who}model.heads")
+        changes |= {f"{who}{key}": _whole(root) for key in SIZE_KEYS}
+        changes[f"{who}model.d_model"] = _whole(root, unit=2 * heads)
+        changes[f"{who}training.learning_rate"] = lambda rate: round(
+            min(rate / root, max(rate, 0.01)), 8
+        )
+    assignments = []
+    for key, change in changes.items():
+        span = space.ranges.get(key)
+        if value := span.model_dump(exclude_defaults=True) if span else value_at(values, key):
+            assignments.append(f"{key}={json.dumps(_changed(value, change))}")
+    return assignments
+
+
+def _whole(factor: float, unit: int = 1) -> Callable[[float], float]:
+    return lambda value: max(round(value * factor / unit), 1) * unit if value else 0
+
+
+def _changed(value: Any, change: Callable[[float], float]) -> Any:
+    if isinstance(value, dict):
+        return {key: _changed(item, change) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [*dict.fromkeys(_changed(item, change) for item in value)]
+    return value if value is None or isinstance(value, bool) else change(value)

@@ -1,44 +1,34 @@
 """Reading a space's corpus, and checking it and any given models against the space's recipes."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
-
-from curriculum_search.space.sample import Sample, flattened
+from curriculum_search.space.sample import flattened
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
+from trainers import inputs
 from trainers.config.recipe import Recipe
-
-if TYPE_CHECKING:
-    from trainers.data.text import Text
+from trainers.data.text import Text, blaming
 
 
-def read_text(space: Space) -> "Text":
+def read_text(space: Space) -> Text:
     """Read a space's corpus. Errors name the space's file."""
-    from trainers import inputs
-    from trainers.data.text import blaming
-
     with blaming(str(space.file.path), None):
         return inputs.read_text(space.typical.recipe, _variants(space))
 
 
-def reuse_text(text: "Text", space: Space) -> "Text":
+def reuse_text(text: Text, space: Space) -> Text:
     """Return `text` if it is the space's corpus with the same given models, or else read that.
 
     `text` must have been read with the space's auxiliary corpora and its BLEU tokenizer.
     """
-    from trainers.data.text import blaming
-    from trainers.inputs import given_models
-
     recipe = space.typical.recipe
     with blaming(str(space.file.path), None):
-        models = given_models([recipe, *_variants(space)])
+        models = inputs.given_models([recipe, *_variants(space)])
     digests = [model.digest for model in models if model]
     has_same_models = digests == [model.digest for model in text.given.values()]
     data = text.data.model_copy(update={"bleu_tokenizer": text.bleu_tokenizer})
     return text if has_same_models and data == recipe.data else read_text(space)
 
 
-def check_text(space: Space) -> "Text":
+def check_text(space: Space) -> Text:
     """Read a space's corpus, and print an example pair and any warnings."""
     require_libraries(space)
     text = read_text(space)
@@ -46,7 +36,7 @@ def check_text(space: Space) -> "Text":
     return text
 
 
-def check_texts(spec: StudySpec) -> "list[Text]":
+def check_texts(spec: StudySpec) -> list[Text]:
     """Return the corpus of each of `spec.spaces`, checking that their scores are comparable."""
     cache: dict[tuple[str, bool], Text] = {}
     texts = []
@@ -62,7 +52,8 @@ def check_texts(spec: StudySpec) -> "list[Text]":
         text = cache.get((files, True)) or cache.get((files, needs_start_teacher))
         if text:
             require_libraries(space)
-            _check_given_models(space)
+            with blaming(str(space.file.path), None):
+                inputs.given_models([recipe])
         else:
             text = cache[files, needs_start_teacher] = check_text(space)
         texts.append(text)
@@ -83,27 +74,17 @@ def require_libraries(space: Space) -> None:
             artefact.require_libraries()
 
 
-def _check_given_models(space: Space) -> None:
-    """Check a recipe against `teacher.path` and `start_from`, without reading its data."""
-    from trainers.data.text import blaming
-    from trainers.inputs import given_models
-
-    with blaming(str(space.file.path), None):
-        given_models([space.only_recipe()])
-
-
 def _variants(space: Space) -> list[Recipe]:
-    """Return the recipes that the models of `start_from` and `teacher.path` have to suit."""
-    recipe = space.typical.recipe
-    has_given_model = recipe.start_from or recipe.teacher.path
-    return [sample.recipe for sample in _trainable_samples(space)] if has_given_model else []
+    """Return the recipes that the models of `start_from` and `teacher.path` have to suit.
 
-
-def _trainable_samples(space: Space) -> Iterator[Sample]:
-    """Yield each sample, followed by the baselines that it would get as the best one."""
+    They are those of each sample, and of the baselines that it would get as the best one.
+    """
+    if not (space.typical.recipe.start_from or space.typical.recipe.teacher.path):
+        return []
+    samples = []
     for sample in (space.typical, *space.first_samples, *space.distinct_samples):
-        yield sample
+        samples.append(sample)
         if space.search.built_in_baselines and sample.recipe.curriculum.stages:
-            yield sample.rescheduled({})  # which may distil where the stages do not
-        for name in space.search.own_baselines:
-            yield space.own_baseline(name, sample)
+            samples.append(sample.rescheduled({}))  # which may distil where the stages do not
+        samples += [space.own_baseline(name, sample) for name in space.search.own_baselines]
+    return [sample.recipe for sample in samples]

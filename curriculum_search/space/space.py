@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -21,9 +21,6 @@ from trainers.config.file import RecipeFile, with_value
 from trainers.config.recipe import Recipe
 from trainers.config.registry import is_schedule_key
 from trainers.errors import PluginError
-
-if TYPE_CHECKING:
-    from trainers.data.dataset import Dataset
 
 MOST_LISTED = 1000
 """Of a space with more combinations than this, some are drawn to stand for all."""
@@ -73,14 +70,11 @@ class Space:
         file = reading.read_space(name, data, overrides, begun or {})
         return cls(file, file.path.parent == reading.READY_MADE)
 
-    def sized(self, datasets: Sequence["Dataset"]) -> "Space":
-        """With the settings that follow its corpus."""
-        sized = Space(self.file, self.is_shipped, datasets[0].stretch)
+    def sized(self, stretch: float) -> "Space":
+        """Return a copy with the defaults that follow a corpus's `Dataset.stretch`."""
+        sized = Space(self.file, self.is_shipped, stretch)
         sized.search = self.search
         return sized
-
-    def with_trials(self, trials: int) -> "Space":
-        return self.with_search(trials=trials)
 
     def with_search(self, **settings: Any) -> "Space":
         """Return a copy with these `search` settings changed."""

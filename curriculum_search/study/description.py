@@ -106,10 +106,6 @@ class StudyDescription(Inputs):
         return self.compared[compared] if compared else self
 
     @classmethod
-    def read(cls, out: Path) -> Self:
-        return cls.parse((out / DESCRIPTION).read_bytes(), out / DESCRIPTION)
-
-    @classmethod
     def parse(cls, content: bytes, path: Path) -> Self:
         try:
             values = json.loads(content)
@@ -121,7 +117,9 @@ class StudyDescription(Inputs):
 
     @classmethod
     def find(cls, out: Path) -> Self | None:
-        return cls.read(out) if (out / DESCRIPTION).exists() else None
+        """Read the description in a study's folder, if it has one."""
+        path = out / DESCRIPTION
+        return cls.parse(path.read_bytes(), path) if path.is_file() else None
 
     def differences(self, definition: dict[str, Any]) -> list[str]:
         keys = definition | self.definition

@@ -31,7 +31,8 @@ def own_space(before: StudyDescription, asked: RecipeFile) -> Space | None:
     """
     if before.changes is None:
         return None
-    if any(key not in asked.overridden for key in before.changes if not _is_limit(key)):
+    dropped = set(before.changes) - set(asked.overridden)
+    if any(key.removeprefix("search.") not in LIMITS for key in dropped):
         return None
     values = deepcopy({"data": before.data, "search": before.search})
     fixed = [key for key in before.definition if key not in before.searched]
@@ -45,10 +46,6 @@ def own_space(before: StudyDescription, asked: RecipeFile) -> Space | None:
         space = Space(replace(asked, values=values, lines={}), is_shipped=True)
         return space if before.is_of(StudySpec(space)) else None
     return None
-
-
-def _is_limit(key: str) -> bool:
-    return key.removeprefix("search.") in LIMITS
 
 
 def _leaves(key: str, asked: RecipeFile, before: StudyDescription) -> Iterator[str]:
@@ -76,9 +73,17 @@ def inherit(study: Study, space: Space, old: Study) -> None:
         if not (counts and (sample := _sample_of(space, old, trial))):
             continue
         if not (heir := heirs.get((trial.sample.identity, trial.scale))):
-            recipe, first = sample.at_scale(trial.scale).recipe, numbers.get(trial.promotes)
-            heir = Trial(len(study.trials), "search", sample.params, recipe, scale=trial.scale)
-            study.add(heir := replace(heir, promotes=first, inherited=True))
+            recipe = sample.at_scale(trial.scale).recipe
+            heir = Trial(
+                len(study.trials),
+                Role.SEARCH,
+                sample.params,
+                recipe,
+                scale=trial.scale,
+                promotes=numbers.get(trial.promotes),
+                inherited=True,
+            )
+            study.add(heir)
         numbers[trial.number] = heir.number
         if not heir.finished and _has_same_scores(heir, trial, study):
             vars(heir).update(

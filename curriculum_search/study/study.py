@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,7 +32,8 @@ from trainers.pipeline.graph import Graph
 from trainers.progress import Point
 from trainers.store import Store, open_store
 
-UNFINISHED, SETUP = "unfinished.json", "setup"
+UNFINISHED = "unfinished.json"
+SETUP = "setup"
 CHOSEN = ("number", "role", "params", "baseline", "confirms", "scale", "promotes")
 LINKS = ("derived_from", "compared", "inherited")
 SO_FAR = ("state", "step", "steps_trained", "seconds", "setup_seconds")
@@ -77,7 +79,7 @@ class Study:
         """A stored result that concludes the study, until a trial is added or retried."""
         self.under_way: dict[str, float] = {}
         """The share done of each thing that is being made for all trials, such as the teacher."""
-        self._teachers: dict[str, dict[str, Any]] = {}
+        self._read_cached = cache(store.read_record)
 
     @classmethod
     def load(cls, out: Path, description: StudyDescription, trust_plugins: bool = False) -> Self:
@@ -112,16 +114,13 @@ class Study:
     @classmethod
     def open(cls, out: Path, trust_plugins: bool = False) -> Self:
         """Load the study in a folder. Unless it is running, its open trials count as queued."""
-        if not (out / DESCRIPTION).is_file():
+        description = StudyDescription.find(out)
+        if description is None:
             raise InputError(f"{out} holds no study. Give the folder that `run` had as --out.")
-        study = cls.load(out, StudyDescription.read(out), trust_plugins)
+        study = cls.load(out, description, trust_plugins)
         if not study.is_running():
             study.requeue()
         return study
-
-    def reopened(self) -> "Study":
-        """A copy from the records, for another thread to read."""
-        return Study.load(self.out, self.description)
 
     def follow(self, news: Mapping[int, dict[str, Any]]) -> None:
         """Catch up with the run that has sent the `standing` of these trials."""
@@ -173,9 +172,8 @@ class Study:
         recipe = {k: v for k, v in trial.recipe.resolved().items() if k not in ("data", "plugins")}
         recipe.get("pretrain", {}).pop("corpora", None)
         record = trial.values(*CHOSEN) | {"recipe": recipe}
-        record |= {name: link for name, link in trial.values(*LINKS).items() if link}
-        if facts := curriculum_facts(trial.recipe.curriculum):
-            record["plugins"] = facts
+        optional = trial.values(*LINKS) | {"plugins": curriculum_facts(trial.recipe.curriculum)}
+        record |= {name: value for name, value in optional.items() if value}
         stored = self.store.record(f"{self.key}/trials/{trial.number}", lambda: record)
         if name_of(stored) != name_of(record):
             raise TrainingError("Another `run` has taken this study over.")
@@ -186,8 +184,7 @@ class Study:
         if trial.recipe.needs_teacher and not trial.error:
             trial.teacher_scores = self.workspace(trial).key(trial.sample.graph.teacher_scores)
         outcome = trial.values(*OUTCOME, "curve") | {"state": state}
-        outcome |= trial.values("latency_ms") if trial.latency_ms else {}
-        outcome |= trial.values("lost") if trial.lost else {}
+        outcome |= {k: v for k, v in trial.values("latency_ms", "lost").items() if v}
         self.store.record(f"{self.key}/outcomes/{trial.number}", lambda: outcome)
         trial.state = state
         trial.curve = []
@@ -199,12 +196,8 @@ class Study:
 
     def teacher_scores(self, trial: Trial) -> dict[str, Any]:
         """Its teacher's record on the validation set, once the trial has ended with one."""
-        if not (key := trial.teacher_scores):
-            return {}
-        if key not in self._teachers:  # many trials have one teacher, and a bucket is slow to ask
-            with _remedied(RUN_AGAIN):
-                self._teachers[key] = self.store.read_record(key) or {}
-        return self._teachers[key]
+        with _remedied(RUN_AGAIN):  # many trials have one teacher, and a bucket is slow to ask
+            return (trial.teacher_scores and self._read_cached(trial.teacher_scores)) or {}
 
     def teacher_bleu(self, trial: Trial) -> float | None:
         return self.teacher_scores(trial).get("bleu")

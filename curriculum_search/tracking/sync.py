@@ -208,7 +208,7 @@ class Tracker(BackgroundSync):
 
     def __init__(self, study: Study, home: Path | None = None) -> None:
         super().__init__(_experiment_name(study), home or study.out)
-        self._study = study.reopened()
+        self._study = Study.load(study.out, study.description)
         self._trial_updates: dict[int, dict[str, Any]] = {}
         self._report: str | None = None
 

@@ -281,7 +281,7 @@ def test_an_inherited_upsample_grows_with_the_new_corpus(
     def sized(changes):
         space = tuning_space(tmp_path, start("ctc"), changes)
         dataset = prepare(check_text(space), store)
-        in_search = space.sized([dataset]).typical.recipe.resolved()
+        in_search = space.sized(dataset.stretch).typical.recipe.resolved()
         assert (
             Pipeline(space.only_recipe(), dataset, store).graph.as_written.resolved() == in_search
         )

@@ -6,9 +6,8 @@ from itertools import islice
 import pytest
 
 from curriculum_search.runner.request import StudyRequest
-from curriculum_search.runner.resolver import Resolver
+from curriculum_search.runner.resolver import Resolver, shrunk
 from curriculum_search.space.reading import READY_MADE
-from curriculum_search.space.shrinking import shrunk
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.space.starter import Starter, command_line
@@ -83,7 +82,9 @@ def test_any_ready_made_space_can_be_shrunk(name):
 def test_the_time_gives_the_most_trials_that_fit():
     space = Space.load("multi30k")
     trials = most_trials(space, LAPTOP, 7200)
-    seconds = [LAPTOP.planned_seconds(space.with_trials(count)) for count in (trials, trials + 1)]
+    seconds = [
+        LAPTOP.planned_seconds(space.with_search(trials=count)) for count in (trials, trials + 1)
+    ]
     assert seconds[0] <= 7200 < seconds[1]
     assert most_trials(space, replace(LAPTOP, workers=4), 7200) > 2 * trials
 

@@ -57,7 +57,7 @@ def call_counts(monkeypatch):
 def run_until_ray(request):
     with pytest.raises(ReachedRay):
         runner.run_study(request, TerminalReporter())
-    return StudyDescription.read(request.folder)
+    return StudyDescription.find(request.folder)
 
 
 @pytest.mark.parametrize("hours", [None, 10])
