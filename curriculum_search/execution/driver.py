@@ -84,6 +84,10 @@ class Driver:
     def must_stop(self) -> bool:
         return self.fatal_error is not None or self.budget.exhausted or self.budget.is_out_of_time
 
+    def is_widened(self, job: Job) -> bool:
+        """Return whether the job has more processes than a trial usually gets."""
+        return job.workers.processes > self.workers.processes
+
     def next_job(self) -> Job | None:
         """None if nothing can start now. With no `jobs_out` either, the study is over."""
         if self.must_stop:
@@ -130,7 +134,7 @@ class Driver:
         made, trial = self._queue.end(job), self._study.trials[job.trial]
         if last.fatal_error:
             self.fatal_error = last.fatal_error
-        elif last.trial_error and job.workers.processes > self.workers.processes:
+        elif last.trial_error and self.is_widened(job):
             log.warning(
                 "The teacher failed on several GPUs, and goes on with fewer. %s", last.trial_error
             )
@@ -263,7 +267,6 @@ class Driver:
             if checkpoints.prefix not in self._lease.held_by_others():
                 wanted = [*self.policy.untried(), *(other.sample for other in self._open)]
                 drop_dead_ends(self._study.store, checkpoints, trial.sample, wanted)
-        self._inventory.forget(trial)
 
 
 def _policy(spec: StudySpec, study: Study, budget: Budget) -> Policy:

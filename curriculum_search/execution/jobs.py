@@ -107,6 +107,7 @@ def take_device(job: Job) -> None:
 
 
 def work(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None:
+    """Make the job's artefact in this process, alone or as one rank of `group`."""
     import torch  # here, so that the driver never loads it
 
     from trainers.pipeline.pipeline import Pipeline

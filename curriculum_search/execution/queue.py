@@ -6,7 +6,7 @@ from that job's checkpoint.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from curriculum_search.cluster.capacity import Workers
@@ -14,8 +14,7 @@ from curriculum_search.execution.jobs import Job
 from curriculum_search.policy.policy import Policy
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
-from trainers.pipeline.artefact import Artefact, Workspace, frontier
-from trainers.pipeline.graph import Graph
+from trainers.pipeline.artefact import Artefact, frontier
 from trainers.pipeline.models import Annotations
 from trainers.pipeline.scores import Latency, Scores
 from trainers.store import Lease
@@ -34,80 +33,65 @@ class Inventory:
     """
 
     def __init__(self, study: Study, lease: Lease, machine: str = "") -> None:
-        self._study, self._lease, self._machine = study, lease, machine
-        self._graphs: dict[Trial, tuple[Graph, Workspace]] = {}
-        self._checkpoints: dict[Trial, Checkpoints] = {}
+        self._store = study.store
+        self._lease = lease
         self._stored: dict[str, bool] = {}
-        self._names, self._has_intact = cache(study.store.names), cache(study.store.has_intact)
-
-    def graph(self, trial: Trial) -> Graph:
-        return self._located(trial)[0]
+        self._names = cache(study.store.names)
+        self._has_intact = cache(study.store.has_intact)
+        self._workspace = cache(partial(study.workspace, machine=machine))
+        self.graph = cache(study.graph)
+        self.checkpoints = cache(self._find_checkpoints)
 
     def key(self, trial: Trial, artefact: Artefact) -> str:
-        return self._located(trial)[1].key(artefact)
+        return self._workspace(trial).key(artefact)
 
     def scores_key(self, trial: Trial) -> str:
         return self.key(trial, self.graph(trial).scores)
 
     def has(self, key: str) -> bool:
         if key not in self._stored:
-            self._stored[key] = self._study.store.has(key)
+            self._stored[key] = self._store.has(key)
         return self._stored[key]
 
     def missing_setup(self, trial: Trial) -> list[Artefact]:
-        """What can be made now towards the trial's set-up. Nothing once its student can start."""
-        graph, workspace = self._located(trial)
-        return frontier(graph.setup, workspace, self._has_intact)
+        """Return the set-up that the trial lacks and that can be made now, if any."""
+        return frontier(self.graph(trial).setup, self._workspace(trial), self._has_intact)
 
     def missing_parts(self, trial: Trial, artefact: Artefact) -> list[Artefact]:
-        parts = artefact.parts(self._located(trial)[1])
+        parts = artefact.parts(self._workspace(trial))
         return [part for part in parts if not self.has(self.key(trial, part))]
 
     def hold(self, trial: Trial) -> None:
-        """Keep `clean` from the work in progress of whatever the trial needs next."""
-        missing, workspace = self.missing_setup(trial), self._located(trial)[1]
-        prefixes = [a.scratch(workspace) for a in missing] or [self.checkpoints(trial).prefix]
-        for prefix in filter(None, prefixes):
+        """Protect from `clean` the work in progress of whatever the trial needs next."""
+        workspace = self._workspace(trial)
+        prefixes = [artefact.scratch(workspace) for artefact in self.missing_setup(trial)]
+        for prefix in filter(None, prefixes or [self.checkpoints(trial).prefix]):
             self._lease.hold(prefix)
 
-    def checkpoints(self, trial: Trial) -> Checkpoints:
-        """Its student's checkpoints, which have no names until its set-up exists."""
-        if trial not in self._checkpoints:
-            graph, workspace = self._located(trial)
-            self._checkpoints[trial] = graph.student.checkpoints(workspace)
-        return self._checkpoints[trial]
-
-    def has_model(self, trial: Trial) -> bool:
-        return self.has(self.checkpoints(trial).model_key)
-
-    def stored_steps(self, trial: Trial) -> list[int]:
-        return self.checkpoints(trial).stored_steps(self._names)
+    def resume_step(self, trial: Trial) -> int:
+        """Return the last step of the trial's student that the store already has."""
+        checkpoints = self.checkpoints(trial)
+        if self.has(checkpoints.model_key) or self.has(self.scores_key(trial)):
+            return trial.steps
+        return max(checkpoints.stored_steps(self._names), default=0)
 
     def on_checkpoint(self) -> None:
         self._names.cache_clear()
 
-    def on_student_result(self, trial: Trial, key: str) -> None:
+    def on_job_end(self, job: Job, trial: Trial) -> None:
+        """Forget the answers that the job may have changed."""
         self.on_checkpoint()
-        self._stored.pop(self.checkpoints(trial).model_key, None)
-        self._stored[key] = True
+        if job.until and self._store.has(job.makes):
+            self._stored.pop(self.checkpoints(trial).model_key, None)
+            self._stored[job.makes] = True
+        else:  # a teacher may have changed, and with it every key
+            self._stored.clear()
+            for lookup in (self._has_intact, self._workspace, self.graph, self.checkpoints):
+                lookup.cache_clear()
 
-    def forget(self, trial: Trial) -> None:
-        self._graphs.pop(trial, None)
-        self._checkpoints.pop(trial, None)
-
-    def forget_all(self) -> None:
-        self.on_checkpoint()
-        self._has_intact.cache_clear()
-        for remembered in (self._graphs, self._checkpoints, self._stored):
-            remembered.clear()
-
-    def _located(self, trial: Trial) -> tuple[Graph, Workspace]:
-        if trial not in self._graphs:
-            self._graphs[trial] = (
-                self._study.graph(trial),
-                self._study.workspace(trial, self._machine),
-            )
-        return self._graphs[trial]
+    def _find_checkpoints(self, trial: Trial) -> Checkpoints:
+        """Return the student's checkpoints, which have no keys until its set-up exists."""
+        return self.graph(trial).student.checkpoints(self._workspace(trial))
 
 
 class JobQueue:
@@ -127,10 +111,7 @@ class JobQueue:
     def end(self, job: Job) -> bool:
         """Whether the job has made what it was for."""
         self.running.remove(job)
-        if job.until and self._study.store.has(job.makes):
-            self._inventory.on_student_result(self._study.trials[job.trial], job.makes)
-        else:  # a teacher may have changed, and with it every name
-            self._inventory.forget_all()
+        self._inventory.on_job_end(job, self._study.trials[job.trial])
         return self._inventory.has(job.makes)
 
     def stop_widening(self) -> None:
@@ -148,7 +129,7 @@ class JobQueue:
                 if job := self._start_setup(trial, missing):
                     return job
             elif not any(job.trial == trial.number and job.until for job in self.running):
-                reached = self._reached(trial)
+                reached = self._inventory.resume_step(trial)
                 if not any(self._trains_ahead(job, trial, reached) for job in self.running):
                     ready.append((trial, reached))
         if not ready:
@@ -178,12 +159,6 @@ class JobQueue:
         if self.running or not artefact.resources.batches:
             return self._workers
         return self._workers.widened(trial.recipe.teacher.training.batch_tokens // LEAST_TOKENS)
-
-    def _reached(self, trial: Trial) -> int:
-        inventory = self._inventory
-        if inventory.has_model(trial) or inventory.has(inventory.scores_key(trial)):
-            return trial.steps
-        return max(inventory.stored_steps(trial), default=0)
 
     def _trains_ahead(self, job: Job, trial: Trial, reached: int) -> bool:
         """Whether `job` is about to make something that `trial` would otherwise make itself."""

@@ -46,66 +46,55 @@ class NeverRestored:
 
 
 class DriverSearcher(NeverRestored, Searcher):
-    """One Tune trial is one job."""
+    """Hands the driver's jobs to Tune, one for each Tune trial, and passes their events back."""
 
-    def __init__(self, driver: Driver, capacity: Capacity, deadlines: Deadlines) -> None:
+    def __init__(self, driver: Driver, capacity: Capacity) -> None:
         super().__init__()
-        self._driver, self._capacity, self._deadlines = driver, capacity, deadlines
+        self.driver = driver
+        self.capacity = capacity
         self.jobs: dict[str, Job] = {}
+        """The jobs that have not ended, by the id of their Tune trial."""
         self._something_changed = True
 
     def suggest(self, trial_id: str) -> Any:
-        driver, job = self._driver, None
-        if driver.jobs_out >= self._capacity.most_jobs:
+        if self.driver.jobs_out >= self.capacity.most_jobs:
             return None
+        job = None
         # Tune asks ten times a second, and the answer depends only on what the workers report.
         if self._something_changed:
-            with self._stopping_on_error():
-                job = driver.next_job()
+            with self.calling_driver():
+                job = self.driver.next_job()
         self._something_changed = job is not None
         if job is None:
-            return None if driver.jobs_out else Searcher.FINISHED
+            return None if self.driver.jobs_out else Searcher.FINISHED
         self.jobs[trial_id] = job
         return {"job": job.model_dump_json(by_alias=True)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        self._deadlines.on_sign_of_life(self.jobs[trial_id])
-        with self._stopping_on_error():
-            self._driver.on_result(
-                self.jobs[trial_id], WorkerEvent.model_validate_json(result["event"])
-            )
+        with self.calling_driver():
+            event = WorkerEvent.model_validate_json(result["event"])
+            self.driver.on_result(self.jobs[trial_id], event)
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        if result and not error and (job := self.jobs.pop(trial_id, None)):
-            with self._stopping_on_error():
-                self._driver.on_job_end(job, WorkerEvent.model_validate_json(result["event"]))
-
-    def on_worker_death(self, trial_id: str, error_log: str) -> None:
-        if job := self.jobs.pop(trial_id, None):
-            with self._stopping_on_error():
-                if "running low on memory" in error_log:  # from Ray's memory monitor
-                    self._driver.on_job_end(job, WorkerEvent(trial_error=OUT_OF_MEMORY, lost=True))
-                else:
-                    self._driver.on_worker_death(job, error_log.strip().splitlines()[-1][:300])
-
-    def on_too_wide(self, trial_id: str) -> None:
-        with self._stopping_on_error():
-            self._driver.on_too_wide(self.jobs.pop(trial_id))
+        if result and not error and trial_id in self.jobs:
+            with self.calling_driver():
+                event = WorkerEvent.model_validate_json(result["event"])
+                self.driver.on_job_end(self.jobs.pop(trial_id), event)
 
     def save(self, checkpoint_path: str) -> None:
-        """The study's records are the only state."""
+        """Save nothing: the study's records are the only state."""
 
     @contextmanager
-    def _stopping_on_error(self) -> Iterator[None]:
-        """Tune would bury an error from here under its own."""
+    def calling_driver(self) -> Iterator[None]:
+        """Make an error in the block the study's fatal error, since Tune would bury it."""
         self._something_changed = True
         try:
             with plugin_errors():
                 yield
         except (InputError, OSError, TrainingError) as error:
-            self._driver.fatal_error = explained(error)
+            self.driver.fatal_error = explained(error)
 
 
 class Scheduler(NeverRestored, FIFOScheduler):
@@ -119,59 +108,79 @@ class ClusterCallback(NeverRestored, tune.Callback):
     """Notices workers that die or stall, nodes that come and go, and jobs that nobody takes."""
 
     def __init__(
-        self,
-        searcher: DriverSearcher,
-        driver: Driver,
-        capacity: Capacity,
-        deadlines: Deadlines,
-        timeout: WaitTimeout,
+        self, searcher: DriverSearcher, deadlines: Deadlines, timeout: WaitTimeout
     ) -> None:
         self.scheduler = Scheduler()
-        self._searcher, self._driver, self._capacity = searcher, driver, capacity
-        self._deadlines, self._timeout = deadlines, timeout
-        self._stalled: dict[str, str] = {}
-        self._counted = time.monotonic()
+        self._searcher = searcher
+        self._deadlines = deadlines
+        self._timeout = timeout
+        self._kill_reasons: dict[str, str] = {}
+        self._counted_at = time.monotonic()
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **_: Any
+    ) -> None:
+        if trial.trial_id in self._searcher.jobs:
+            self._deadlines.on_sign_of_life(self._searcher.jobs[trial.trial_id])
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        reason = self._stalled.pop(trial.trial_id, None) or Path(trial.error_file).read_text(
-            "utf-8"
-        )
-        self._searcher.on_worker_death(trial.trial_id, reason)
+        job = self._searcher.jobs.pop(trial.trial_id, None)
+        if job is None:
+            return
+        driver = self._searcher.driver
+        kill_reason = self._kill_reasons.pop(trial.trial_id, None)
+        error_log = kill_reason or Path(trial.error_file).read_text("utf-8")
+        with self._searcher.calling_driver():
+            if "running low on memory" in error_log:  # from Ray's memory monitor
+                driver.on_job_end(job, WorkerEvent(trial_error=OUT_OF_MEMORY, lost=True))
+            else:
+                driver.on_worker_death(job, error_log.strip().splitlines()[-1][:300])
 
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
         heartbeat.beat()
-        if self._driver.waits_for_workers:
-            self._timeout.wait(f"a worker with {self._driver.workers.needs}")
+        driver = self._searcher.driver
+        if driver.waits_for_workers:
+            self._timeout.wait(f"a worker with {driver.workers.needs}")
         else:
             self._timeout.reset()
-        if is_due := time.monotonic() - self._counted > RECOUNT_SECONDS:
-            self._driver.on_recount(self._capacity.recount())
-            self._counted = time.monotonic()
-        jobs, processes = self._searcher.jobs, self._driver.workers.processes
-        out = {trial: jobs[trial.trial_id] for trial in trials if trial.trial_id in jobs}
+        must_recount = time.monotonic() - self._counted_at > RECOUNT_SECONDS
+        if must_recount:
+            driver.on_recount(self._searcher.capacity.recount())
+            self._counted_at = time.monotonic()
+        self._end_stuck_jobs(trials, check_nodes=must_recount)
+
+    def _end_stuck_jobs(self, trials: list[Trial], check_nodes: bool) -> None:
+        """Kill the workers of stalled jobs, and withdraw widened jobs that no node takes."""
+        searcher = self._searcher
+        jobs = {
+            trial: searcher.jobs[trial.trial_id]
+            for trial in trials
+            if trial.trial_id in searcher.jobs
+        }
         # Any other job may rightly wait for a worker, but a widened one could do with a smaller.
         watched = {
-            t: j
-            for t, j in out.items()
-            if t.status == Trial.RUNNING or j.workers.processes > processes
+            trial: job
+            for trial, job in jobs.items()
+            if trial.status == Trial.RUNNING or searcher.driver.is_widened(job)
         }
         overdue = self._deadlines.overdue(watched.values())
         for trial, job in watched.items():
             if trial.status == Trial.RUNNING:
                 if job.makes in overdue:
-                    self._end_worker(trial, job, overdue[job.makes])
-            elif job.makes in overdue or (is_due and not self._has_node_for(job)):
+                    self._kill_worker(trial, job, overdue[job.makes])
+            elif job.makes in overdue or (
+                check_nodes and not searcher.capacity.look().slots(job.workers)
+            ):
                 self.scheduler.stop(trial)
-                self._searcher.on_too_wide(trial.trial_id)
+                with searcher.calling_driver():
+                    searcher.driver.on_too_wide(searcher.jobs.pop(trial.trial_id))
 
-    def _end_worker(self, trial: Trial, job: Job, silence: float) -> None:
-        stalled = self._stalled[trial.trial_id] = f"It made no progress for {duration(silence)}."
-        log.warning("The worker of trial %d is ended. %s", job.trial, stalled)
-        if worker := trial.temporary_state.ray_actor:
-            ray.kill(worker)
-
-    def _has_node_for(self, job: Job) -> bool:
-        return self._capacity.look().slots(job.workers) > 0
+    def _kill_worker(self, trial: Trial, job: Job, silent_seconds: float) -> None:
+        reason = f"It made no progress for {duration(silent_seconds)}."
+        self._kill_reasons[trial.trial_id] = reason
+        log.warning("The worker of trial %d is ended. %s", job.trial, reason)
+        if trial.temporary_state.ray_actor:
+            ray.kill(trial.temporary_state.ray_actor)
 
 
 class StudyStopper(NeverRestored, tune.Stopper):
@@ -191,8 +200,8 @@ def run_jobs(
     """Run until the study is over or has to stop. A signal ends it with KeyboardInterrupt."""
     logging.getLogger("ray").setLevel(logging.CRITICAL)
     _survive_memory_kills()
-    searcher = DriverSearcher(driver, capacity, deadlines)
-    callback = ClusterCallback(searcher, driver, capacity, deadlines, WaitTimeout(note))
+    searcher = DriverSearcher(driver, capacity)
+    callback = ClusterCallback(searcher, deadlines, WaitTimeout(note))
     with (
         _interruption() as interrupted,
         tempfile.TemporaryDirectory() as scratch,
