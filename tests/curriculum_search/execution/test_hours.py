@@ -57,6 +57,7 @@ def test_a_budget_follows_the_prediction_until_a_run_is_measured(search):
     assert limit.allows([500]) and not limit.allows([1000])
 
 
+@pytest.mark.slow
 def test_a_study_ends_within_its_hours_and_uses_most_of_them(search, monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     on_result = Budget.on_result
