@@ -14,7 +14,6 @@ from trainers.config.registry import SCHEDULE_KEYS
 from trainers.data.languages import code_of
 from trainers.data.settings import START_FILE, Data
 from trainers.data.sources.base import VectorDescription
-from trainers.data.text import GivenFiles
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of
@@ -173,7 +172,7 @@ class OwnFiles:
         return {"teacher": self.teacher.config.model_dump(by_alias=True)}
 
 
-def given_teacher(recipes: Sequence[Recipe]) -> GivenFiles | None:
+def given_teacher(recipes: Sequence[Recipe]) -> OwnFiles | HuggingFaceFiles | None:
     """Check the teacher against every recipe that will use it. They share their files."""
     first = recipes[0]
     path, prompt = first.teacher.path, first.teacher.prompt
