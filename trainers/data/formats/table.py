@@ -64,8 +64,7 @@ class Table:
     def __iter__(self) -> Iterator[Row]:
         if self._is_empty:
             return iter(())
-        sides, marks = self._sides()
-        return self._marked_rows(sides, marks) if marks else self._rows(sides)
+        return self._rows(*self._sides())
 
     def _commonest_width(self, rows: list[Fields]) -> int:
         """The fields of most rows, or as many as have names."""
@@ -169,31 +168,26 @@ class Table:
             f"file, {NAME_BOTH}."
         )
 
-    def _rows(self, sides: Places) -> Iterator[Row]:
-        for line, fields in self._records:
-            if not any(fields):
-                yield "", "", line
-            elif len(fields) != self._width and self._is_miscut(fields, sides):
-                yield MISCUT, MISCUT, line
-            else:
-                yield *self._at(sides, line, fields), line
-
-    def _marked_rows(self, sides: Places, marks: Marks) -> Iterator[Row]:
+    def _rows(self, sides: Places, marks: Marks) -> Iterator[Row]:
+        """Yield the rows. With `marks`, each row's own language tags order it or exclude it."""
         data, others, found = self._data, Counter[str](), False
         order_of = cache(lambda tags: marked_order(tags, data))
         for line, fields in self._records:
             if not any(fields):
                 yield "", "", line
-                continue
-            if len(fields) != self._width and self._is_miscut(fields, sides):
+            elif len(fields) != self._width and self._is_miscut(fields, sides):
                 yield MISCUT, MISCUT, line
-                continue
-            tags = self._at((marks[0], marks[-1]), line, fields)[: len(marks)]
-            if order := order_of(tags):
-                pair, found = self._at(sides, line, fields), True
-                yield pair[order[0]], pair[order[1]], line
+            elif not marks:
+                yield *self._at(sides, line, fields), line
             else:
-                others[" and ".join(tag[:20] for tag in tags)] += 1
+                tags = self._at((marks[0], marks[-1]), line, fields)[: len(marks)]
+                order = order_of(tags)
+                if order:
+                    found = True
+                    pair = self._at(sides, line, fields)
+                    yield pair[order[0]], pair[order[1]], line
+                else:
+                    others[" and ".join(tag[:20] for tag in tags)] += 1
         if others:
             problem = (
                 f"{self._path}: {others.total():,} of the rows are marked as other languages than "
