@@ -14,7 +14,7 @@ import optuna
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState
 
-from curriculum_search.policy.phase import candidates, tried_identities
+from curriculum_search.policy.phase import candidates, sampled, tried_identities
 from curriculum_search.policy.search import has_short_runs
 from curriculum_search.policy.shapes import most_promising
 from curriculum_search.space.ranges import Choice
@@ -23,6 +23,9 @@ from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Trial
 from trainers.config.effect import FINAL_K
 
+KINDS = FINAL_K, "curriculum.objective"
+"""The keys that decide how fast a model starts to learn, so that the shortest runs mislead."""
+START = "curriculum.start_from_teacher"
 STARTUP_TRIALS = 8
 """TPE draws at random until it has this many scores at one scale."""
 ASKS = 12
@@ -76,7 +79,7 @@ class Sampler:
         untried = untried_guesses(self.guesses, trials)
         if self._space.search.sampler != "grid":
             return [*untried, *self.guesses]
-        remaining = self._planned - sum(t.is_sampled and not t.inherited for t in trials)
+        remaining = self._planned - len(sampled(trials))
         return untried if remaining <= len(untried) else []
 
     def _from_shapes(
@@ -158,11 +161,6 @@ class History:
         # Only `update` adds trials that count, in the same way on a first run and on a resumed one.
         self.study.tell(trial, state=TrialState.FAIL)
         return params
-
-
-KINDS = FINAL_K, "curriculum.objective"
-"""The keys that decide how fast a model starts to learn, so that the shortest runs mislead."""
-START = "curriculum.start_from_teacher"
 
 
 def kinds_of(space: Space) -> Sequence[Params]:

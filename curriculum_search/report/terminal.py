@@ -7,6 +7,7 @@ from rich.table import Table
 from curriculum_search.formatting import counted
 from curriculum_search.report import ablation, tables
 from curriculum_search.report.findings import Findings
+from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import called, failure, outcome, trial_name
 from curriculum_search.verdict.leads import Gap, have_same_seeds, valid_score
 
@@ -55,8 +56,8 @@ def _print_table(content: tables.Grid, console: Console) -> None:
     console.print(f"\n{content.note}", soft_wrap=True)
 
 
-def _lead_line(gap: Gap) -> str:
-    whose = f"{called(gap.trial)}'s " if gap.trial.compared else ""
+def _lead_line(gap: Gap, rival: Trial) -> str:
+    whose = f"{called(gap.trial)}'s " if gap.trial is rival else ""
     mean, other_mean = gap.means(valid_score)
     lead = gap.lead
     certainty = f"95% interval {lead.interval}" if lead.is_tested else lead.requirement
@@ -73,7 +74,7 @@ def _notes(findings: Findings, hidden: int) -> list[str]:
     lines += [*map(failure, (t for t in findings.study.trials if t.state == "failed"))][:5]
     lines += filter(None, [findings.status, findings.conclusion])
     if findings.verdict:
-        lines += map(_lead_line, findings.verdict.gaps)
+        lines += (_lead_line(gap, findings.verdict.rival_in(gap)) for gap in findings.verdict.gaps)
         if not have_same_seeds(findings.verdict.runs):
             lines.append(tables.UNEQUAL_SEEDS)
     if findings.verdict and findings.teacher_scores:
