@@ -26,6 +26,11 @@ from trainers.progress import unwatched
 from trainers.store import open_store
 
 CORPUS = {"source": "xx", "target": "yy", "train": "toy.tsv"}
+FEW_SAMPLES = [
+    f"curriculum.{assignment}"
+    for assignment in ("total_steps=80", "at_share=0", "sat_share=0", "objective=ctc")
+]
+"""The starter's whole space takes seconds to list."""
 LAPTOP = Timing("cpu", 2, 0.2, 0.1, 29_000, 450_000, 16_000, 0)
 
 
@@ -64,7 +69,7 @@ def run_until_ray(request):
 def test_a_corpus_is_read_and_encoded_once_with_one_vocabulary(call_counts, monkeypatch, hours):
     measure = Mock(return_value=LAPTOP)
     monkeypatch.setattr(Timing, "measure", measure)
-    request = StudyRequest(corpus=CORPUS, overrides=["curriculum.total_steps=80"], hours=hours)
+    request = StudyRequest(corpus=CORPUS, overrides=FEW_SAMPLES, hours=hours)
     description = run_until_ray(request)
     assert call_counts() == [1, 1, 1]
     timed = [call.args[1:] for call in measure.call_args_list]
@@ -76,10 +81,10 @@ def test_a_corpus_is_read_and_encoded_once_with_one_vocabulary(call_counts, monk
 
 
 def test_init_reads_once_and_its_space_gives_the_dataset_of_run(call_counts, tmp_path):
-    init(train=["toy.tsv"], source="xx", target="yy")
+    init(train=["toy.tsv"], source="xx", target="yy", overrides=FEW_SAMPLES)
     assert call_counts() == [1, 1, 0]
     afresh = dataset.prepare(read_text(Space.load("space.yaml")), open_store(tmp_path / "other"))
-    request = StudyRequest(corpus=CORPUS)
+    request = StudyRequest(corpus=CORPUS, overrides=FEW_SAMPLES)
     key = run_until_ray(request).dataset
     stored = dataset.Dataset(open_store(request.folder / "store"), key)
     assert (stored.key, stored.vocabulary.model) == (afresh.key, afresh.vocabulary.model)
