@@ -91,7 +91,8 @@ def replayed(table: Table, space: Space) -> list[Outcome]:
             is_new = new.promotes is None
             number = table.nearest(new.sample.params, used) if is_new else recorded[new.promotes]
             trial: Trial = replace(new, sample=table.samples[number]).as_trial(len(trials))
-            trial.full_length = new.sample  # so that the suggestion counts as tried
+            if is_new:
+                trial.full_length = new.sample  # so that the suggestion counts as tried
             trial.state, trial.valid_score = "complete", table.bleu(number, new.scale)
             recorded[trial.number], (cost, pick) = number, outcomes[-1]
             trials.append(trial)
