@@ -122,5 +122,5 @@ class Final:
 
     winner: Trial
     runs: dict[Trial, list[Trial]]
-    leads: dict[Trial, dict[str, float]]
+    leads: dict[Trial, dict[str, Any]]
     left_out: list[Trial]
