@@ -18,10 +18,12 @@ __all__ = [
     "open_study",
     "pacing",
     "run_study",
+    "trainable",
 ]
 
 if TYPE_CHECKING:
     from curriculum_search.api import Model, load_model, open_study, run_study
+    from curriculum_search.tune import trainable
     from trainers.curriculum.pacing import pacing
     from trainers.decoding.nat import DecodingContext
     from trainers.errors import InputError, TrainingError
@@ -29,23 +31,24 @@ if TYPE_CHECKING:
     from trainers.objectives.base import Layout, Objective
     from trainers.objectives.context import LossContext
 else:
-    _FOR_PLUGINS = {
+    _MODULE_OF_NAME = {
         "DecodingContext": "trainers.decoding.nat",
         "Layout": "trainers.objectives.base",
         "LossContext": "trainers.objectives.context",
         "Metric": "trainers.metrics",
         "Objective": "trainers.objectives.base",
         "pacing": "trainers.curriculum.pacing",
+        "trainable": "curriculum_search.tune",
     }
 
     def __getattr__(name: str) -> object:
-        """Imports each name on first use, so that the command line starts quickly."""
+        """Import each public name on first use, so that the command line starts quickly."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        found = Path(find_spec("trainers").origin).resolve()
-        if not found.is_relative_to(Path(__file__).resolve().parents[1] / "trainers"):
+        trainers_path = Path(find_spec("trainers").origin).resolve()
+        if not trainers_path.is_relative_to(Path(__file__).resolve().parents[1] / "trainers"):
             raise ImportError(
-                f"{found} hides curriculum-search's own `trainers` package. Rename it, or start "
-                "Python in another folder."
+                f"{trainers_path} hides curriculum-search's own `trainers` package. Rename it, or "
+                "start Python in another folder."
             )
-        return getattr(import_module(_FOR_PLUGINS.get(name, "curriculum_search.api")), name)
+        return getattr(import_module(_MODULE_OF_NAME.get(name, "curriculum_search.api")), name)
