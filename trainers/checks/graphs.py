@@ -69,7 +69,9 @@ def graph_checks(recipe: Recipe, wide: Recipe | None, runtime: Runtime) -> Itera
     variants: dict[str, Changes] = {
         name: {"curriculum": {"objective": name}} for name in OBJECTIVES
     }
-    variants["bigram loss"] = {"curriculum": {"objective": "ctc_glancing", "bigram_share": 0.5}}
+    for name, objective in OBJECTIVES.items():
+        for loss_name, share_key in objective.optional_losses.items():
+            variants[loss_name] = {"curriculum": {"objective": name, share_key: 0.5}}
     comparisons = {
         name: partial(replays_agree, with_changes(recipe, changes), runtime)
         for name, changes in variants.items()

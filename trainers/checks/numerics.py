@@ -68,7 +68,12 @@ def numerics(recipe: Recipe, wide: Recipe, dataset: Dataset, runtime: Runtime) -
     papers = with_changes(recipe, PAPERS_TRAINER)
     agree = partial(losses_agree, papers, dataset, "cross_entropy", runtime)
     yield checked("plain layers and Adam", agree, TRY_PLAINER)
-    yield checked("bigram loss", partial(bigram_gradients_agree, recipe, runtime), TRY_PLAINER)
+    for name, objective in OBJECTIVES.items():
+        # An inherited loss is checked with the objective that defines it.
+        for loss_name, share_key in vars(objective).get("optional_losses", {}).items():
+            settings = {"objective": name, share_key: 1.0}
+            agree = partial(optional_loss_gradients_agree, recipe, runtime, settings)
+            yield checked(loss_name, agree, TRY_PLAINER)
     yield checked("vectors", partial(vector_gradients_agree, recipe, runtime), TRY_PLAINER)
     yield (
         compiling := checked(
@@ -121,9 +126,11 @@ def losses_agree(recipe: Recipe, dataset: Dataset, objective: str, runtime: Runt
     )
 
 
-def bigram_gradients_agree(recipe: Recipe, runtime: Runtime) -> str:
-    """A new model's bigram loss is almost constant, so only its gradient can show a fault."""
-    recipe = with_changes(recipe, {"curriculum": {"objective": "ctc", "bigram_share": 1.0}})
+def optional_loss_gradients_agree(
+    recipe: Recipe, runtime: Runtime, curriculum_settings: dict[str, object]
+) -> str:
+    """Compare gradients, since a loss such as the bigram loss is almost constant in a new model."""
+    recipe = with_changes(recipe, {"curriculum": curriculum_settings})
     with random_corpus() as corpus:
         return _gradients_agree(recipe, corpus, VOCAB_SIZE, ["N"], runtime)
 

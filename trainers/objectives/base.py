@@ -101,6 +101,8 @@ class Objective(Settings):
     """What makes `context.annotations`."""
     untimed: ClassVar[tuple[str, ...]] = ()
     """Those of its settings, of either kind, that do not change how long decoding takes."""
+    optional_losses: ClassVar[dict[str, str]] = {}
+    """For each loss that is off by default, the setting that gives it a share of the steps."""
     unfit_remedy: ClassVar[str] = "Check the corpus."
     """What to do when many pairs do not fit in its `layout`."""
     version: ClassVar[int] = 1

@@ -1,6 +1,7 @@
 """`doctor`'s checks fail when there is something to find."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -53,7 +54,14 @@ def test_decoding_that_falls_back_from_graphs_does_not_pass(dataset):
 
 
 @pytest.mark.parametrize(
-    "gradients_agree", [numerics.bigram_gradients_agree, numerics.vector_gradients_agree]
+    "gradients_agree",
+    [
+        partial(
+            numerics.optional_loss_gradients_agree,
+            curriculum_settings={"objective": "ctc", "bigram_share": 1.0},
+        ),
+        numerics.vector_gradients_agree,
+    ],
 )
 def test_wrong_gradients_of_bigrams_or_vectors_are_found(monkeypatch, gradients_agree):
     runtime = replace(numerics.PLAIN, precision="bf16")

@@ -35,6 +35,7 @@ class CTC(Upsampled):
     capturable = collapses = True
     decoding_settings, decoder_version = BlankPenalty, 2
     untimed: ClassVar[tuple[str, ...]] = ("bigram_share", "blank_penalty")
+    optional_losses: ClassVar[dict[str, str]] = {"bigram loss": "bigram_share"}
 
     bigram_share: Share = 0.0
 
