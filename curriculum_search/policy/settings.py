@@ -102,7 +102,8 @@ class SettingsPhase(SearchPhase):
         # beforehand, they all run, and the schedules get what is left.
         if budget.is_open_ended and space.schedule_keys and not self._next_given_sample(trials):
             return True
-        short = [run.scale for run in (proposal, *sampled(trials)) if run.scale < 1]
+        scales = [proposal.scale, *(trial.scale for trial in sampled(trials))]
+        short = [scale for scale in scales if scale < 1]
         planned = planned_promotions(len(short), space.search.scales)
         made = [t.scale for t in trials if t.promotes is not None and not t.inherited]
         later_scales = list((Counter(planned) - Counter(made)).elements())
