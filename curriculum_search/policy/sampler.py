@@ -2,26 +2,28 @@
 
 What it suggests depends only on the space and on the trials that it is shown. So nothing of it is
 stored, and a resumed study goes on as an undisturbed one would.
+
+`plan` imports this module, so Optuna and NumPy are imported only where they are used.
 """
+
+from __future__ import annotations
 
 import math
 import random
 from collections.abc import Container, Iterator, Sequence
 from itertools import chain, product
-from typing import Any
-
-import optuna
-from optuna.samplers import BaseSampler, RandomSampler, TPESampler
-from optuna.trial import TrialState
+from typing import TYPE_CHECKING, Any
 
 from curriculum_search.policy.phase import candidates, sampled, tried_identities
 from curriculum_search.policy.search import has_short_runs
-from curriculum_search.policy.shapes import most_promising
 from curriculum_search.space.ranges import Choice
 from curriculum_search.space.sample import Params, Sample
 from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Trial
 from trainers.config.effect import FINAL_K
+
+if TYPE_CHECKING:
+    import optuna
 
 KINDS = FINAL_K, "curriculum.objective"
 """The keys that decide how fast a model starts to learn, so that the shortest runs mislead."""
@@ -33,14 +35,13 @@ ASKS = 12
 RANDOM_ASKS = 500
 CANDIDATES = 200
 """How many untried schedules the next is chosen from."""
-STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+STATES = {"complete": "COMPLETE", "pruned": "PRUNED", "failed": "FAIL"}
 
 
 class Sampler:
     def __init__(self, space: Space, planned: int | None = None) -> None:
         """`planned` is the number of samples that it will be asked for, if not `search.trials`."""
         self._planned = planned or space.search.trials
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._space, search = space, space.search
         self.histories = {scale: History(space) for scale in search.scales}
         """Scores at different scales do not compare, so each scale has an Optuna study."""
@@ -85,6 +86,8 @@ class Sampler:
     def _from_shapes(
         self, tried: Container[str], known: Sequence[Trial], running: Sequence[Trial]
     ) -> Iterator[Sample]:
+        from curriculum_search.policy.shapes import most_promising
+
         family, untried = self._space.typical.family, self.untried(tried)
         draws = random.Random(self._space.search.seed + len(known) + len(running))
 
@@ -97,6 +100,8 @@ class Sampler:
 
     def _from_tpe(self, known: Sequence[Trial], running: Sequence[Trial]) -> Iterator[Sample]:
         """TPE learns from the longest scale that has enough scores, as in Falkner et al. (2018)."""
+        from optuna.samplers import TPESampler
+
         search = self._space.search
         scored = [trial.scale for trial in known if trial.state != "failed"]
         enough = [scale for scale in search.scales if scored.count(scale) >= STARTUP_TRIALS]
@@ -125,6 +130,8 @@ class Sampler:
 
     def _fixed_sequence(self) -> Iterator[Params]:
         """Random draws, until they find nothing new; then the grid, if the space is finite."""
+        from optuna.samplers import RandomSampler
+
         space = self._space
         if space.search.sampler != "grid":
             scratch, sampler = History(space), RandomSampler(space.search.seed)
@@ -139,6 +146,9 @@ class History:
     """An Optuna study in memory, kept in step with our trials."""
 
     def __init__(self, space: Space) -> None:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.study = optuna.create_study(direction="maximize")
         self._space = space
         self._distributions = {key: span.distribution() for key, span in space.ranges.items()}
@@ -146,15 +156,21 @@ class History:
         self._running: dict[Trial, optuna.Trial] = {}
 
     def update(self, known: Sequence[Trial], running: Sequence[Trial]) -> None:
+        from optuna.trial import TrialState
+
         for trial in sorted({*known, *running} - self._added, key=lambda trial: trial.number):
             ranges, keys = self._space.ranges, [k for k in self._space.varying if k in trial.params]
             self.study.enqueue_trial({k: ranges[k].to_optuna(trial.params[k]) for k in keys})
             self._running[trial] = self.study.ask({k: self._distributions[k] for k in keys})
             self._added.add(trial)
         for trial in self._running.keys() & set(known):
-            self.study.tell(self._running.pop(trial), trial.valid_score, STATES[trial.state])
+            self.study.tell(
+                self._running.pop(trial), trial.valid_score, TrialState[STATES[trial.state]]
+            )
 
-    def suggest(self, sampler: BaseSampler, given: Params) -> Params:
+    def suggest(self, sampler: optuna.samplers.BaseSampler, given: Params) -> Params:
+        from optuna.trial import TrialState
+
         self.study.sampler = sampler
         trial = self.study.ask()
         params = self._space.choose(lambda k, span: given.get(k) or span.suggest(trial, k))
