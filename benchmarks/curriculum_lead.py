@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from benchmarks.comparison import Comparison
 from benchmarks.harness import Bench
 from benchmarks.record_table import SEEDS, small_sample
-from curriculum_search.policy.baselines import PAPER, baselines
+from curriculum_search.policy.baselines import PAPER_SCHEDULE, baselines
 from trainers.pipeline.pipeline import Pipeline
 
 RECORDS = Path(__file__).with_name("leads.jsonl")
@@ -38,7 +38,11 @@ def measure(bench: Bench, steps: int, words: int) -> Row:
         for name, own in schedules.items()
     }
     comparison, names = Comparison(list(runs.values()), dataset), list(runs)
-    leads = {n: comparison.gap(names.index(PAPER), names.index(n)) for n in names if n != PAPER}
+    leads = {
+        n: comparison.gap(names.index(PAPER_SCHEDULE), names.index(n))
+        for n in names
+        if n != PAPER_SCHEDULE
+    }
     return {
         "steps": steps,
         "words": words,
@@ -74,7 +78,7 @@ def draw(rows: list[Row]) -> Figure:
         axes.set(xscale="log", xlabel=label)
         axes.set_xticks(places, [f"{place:,}" for place in places])
         axes.minorticks_off()
-    figure.axes[0].set_ylabel(f"lead of {PAPER}, in BLEU")
+    figure.axes[0].set_ylabel(f"lead of {PAPER_SCHEDULE}, in BLEU")
     figure.axes[0].legend(frameon=False)
     return figure
 
@@ -92,7 +96,7 @@ def main() -> None:
         leads = (
             "{score:+.2f} ({low:+.2f} to {high:+.2f})".format(**g) for g in row["leads"].values()
         )
-        bleu = fmean(row["bleu"][PAPER])
+        bleu = fmean(row["bleu"][PAPER_SCHEDULE])
         print(f"| {row['pairs']:,} | {row['steps']:,} | {bleu:.2f} | {' | '.join(leads)} |")
     if bench.options.plot:
         draw(recorded()).savefig(bench.options.plot, dpi=110)

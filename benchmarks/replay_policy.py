@@ -86,7 +86,7 @@ def replayed(table: Table, space: Space) -> list[Outcome]:
     """The real policy's cost and pick after each run, with one worker."""
     trials, used, recorded = [], set(), {}
     policy, outcomes = Policy(phases_for(StudySpec(space)), trials), [(0.0, 0.0)]
-    while proposals := policy.propose(workers=1, idle=True):
+    while proposals := policy.propose(workers=1, has_idle_worker=True):
         for new in proposals:
             is_new = new.promotes is None
             number = table.nearest(new.sample.params, used) if is_new else recorded[new.promotes]

@@ -64,7 +64,7 @@ def ours(table: Table, order: int) -> Iterator[Sample]:
     space.distinct_samples = table.offered(order)
     space.search = space.search.model_copy(update={"seed": order, "confirm_seeds": 0})
     policy = Policy(phases_for(StudySpec(space)), trials)
-    while proposals := policy.propose(workers=1, idle=True):
+    while proposals := policy.propose(workers=1, has_idle_worker=True):
         for proposal in proposals:
             trials.append(trial := proposal.as_trial(len(trials)))
             trial.state, trial.valid_score = "complete", table.bleu(proposal.sample)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from curriculum_search.formatting import counted
-from curriculum_search.policy.baselines import SCHEDULES, baselines, paper_method
+from curriculum_search.policy.baselines import BASELINE_SCHEDULES, baselines, paper_method
 from curriculum_search.policy.final import confirmation_count, reference_count
 from curriculum_search.policy.search import sample_count
-from curriculum_search.policy.settings import settings_count, settings_runs
+from curriculum_search.policy.settings import settings_count, settings_run_scales
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
 from curriculum_search.study.words import schedule_name
@@ -21,7 +21,7 @@ CHECKPOINT_TENSORS = 3  # the weights, and Adam's two moments
 
 
 @dataclass(frozen=True)
-class Counts:
+class TrialCounts:
     search: int
     promotions: int
     baselines: int
@@ -32,14 +32,14 @@ class Counts:
         return self.search + self.promotions + self.baselines + self.confirmations
 
 
-def trial_counts(space: Space, seeds: int | None = None) -> Counts:
+def trial_counts(space: Space, seeds: int | None = None) -> TrialCounts:
     """With a final that goes on to so many fresh seeds, or else to the most that it may."""
     search, samples, short = space.search, sample_count(space), settings_count(space)
-    most = len(SCHEDULES) * search.built_in_baselines + len(search.own_baselines)
+    most = len(BASELINE_SCHEDULES) * search.built_in_baselines + len(search.own_baselines)
     rivals = len(baselines(space.typical, space)) if space.searches_schedule_alone else most
-    return Counts(
+    return TrialCounts(
         samples,
-        len(settings_runs(short, search)) - short,
+        len(settings_run_scales(short, search)) - short,
         reference_count(search, rivals),
         confirmation_count(search, samples, rivals, seeds or search.looks[-1]),
     )
@@ -47,7 +47,7 @@ def trial_counts(space: Space, seeds: int | None = None) -> Counts:
 
 def run_scales(space: Space, seeds: int | None = None) -> list[float]:
     """The scale of each of those runs."""
-    first = settings_runs(settings_count(space), space.search)
+    first = settings_run_scales(settings_count(space), space.search)
     return first + [1] * (trial_counts(space, seeds).total - len(first))
 
 
@@ -73,7 +73,7 @@ def setup_cost(space: Space) -> dict[str, int]:
     }
 
 
-def longest_teacher(space: Space) -> int:
+def max_teacher_steps(space: Space) -> int:
     return max(sample.recipe.teacher.steps for sample in space.distinct_samples)
 
 
@@ -86,8 +86,8 @@ def plan(space: Space) -> dict[str, Any]:
     sample = space.typical
     recipe = sample.recipe
     setup = setup_cost(space)
-    teacher_steps = longest_teacher(space) if setup["teachers"] else 0
-    common = {"teacher_steps": teacher_steps, **setup, "warnings": warnings(space)}
+    teacher_steps = max_teacher_steps(space) if setup["teachers"] else 0
+    common = {"teacher_steps": teacher_steps, **setup, "warnings": plan_warnings(space)}
     if not space.ranges:
         space.only_recipe()  # which refuses a pacing function that fails
         stages = [
@@ -111,7 +111,7 @@ def plan(space: Space) -> dict[str, Any]:
     }
 
 
-def warnings(space: Space) -> list[str]:
+def plan_warnings(space: Space) -> list[str]:
     found = [_unreached(space), _never_reached(space), _nothing_to_tune(space), _unused(space)]
     found += [_uneven_stages(space), _repeated_baselines(space), _no_lexicon(space)]
     found += [_unused_scales(space)]
@@ -231,7 +231,7 @@ def _disk_bytes(sample: Sample) -> int:
     return weights * (1 + CHECKPOINT_TENSORS * len(trajectory.branch_points))
 
 
-def describe_counts(counts: Counts) -> str:
+def describe_counts(counts: TrialCounts) -> str:
     """Return a study's runs in words, such as "20 trials, 2 baselines"."""
     kinds = {"trial": counts.search, "promotion": counts.promotions, "baseline": counts.baselines}
     parts = [counted(count, kind) for kind, count in kinds.items() if count]

@@ -20,7 +20,7 @@ from statistics import median_high, median_low
 from typing import Any, Self
 
 from curriculum_search.cluster.capacity import slots_on, wanted
-from curriculum_search.plan import longest_teacher, run_scales, setup_cost, vocab_size
+from curriculum_search.plan import max_teacher_steps, run_scales, setup_cost, vocab_size
 from curriculum_search.policy.baselines import PAPER_NPD
 from curriculum_search.policy.final import reserved_seeds
 from curriculum_search.space.sample import Sample
@@ -93,9 +93,9 @@ class Timing:
 
     device: str
     workers: int
-    student_step: float
+    student_step_seconds: float
     """The seconds of a step of the costliest sample."""
-    teacher_step: float
+    teacher_step_seconds: float
     pairs: int
     """The number of sentences that the teacher translates."""
     train_tokens: int
@@ -147,7 +147,7 @@ class Timing:
         candidates = max(sample.recipe.candidates for sample in space.distinct_samples)
         scoring_seconds = validation_seconds + (candidates - 1) * pass_seconds
         prediction = RunCost(
-            self.student_step + more_validations * validation_seconds / steps,
+            self.student_step_seconds + more_validations * validation_seconds / steps,
             RUN_STARTUP_SECONDS + min_validations * validation_seconds + scoring_seconds,
         )
         return CostModel(prediction, self.setup_seconds(space))
@@ -155,8 +155,8 @@ class Timing:
     def training_seconds(self, space: Space, steps: int) -> float:
         """Return one worker's time for the teachers, any pre-training, and `steps` of students."""
         setup = setup_cost(space)
-        setup_steps = setup["teachers"] * longest_teacher(space) + setup["pretrain_batches"]
-        return setup_steps * self.teacher_step + steps * self.student_step
+        setup_steps = setup["teachers"] * max_teacher_steps(space) + setup["pretrain_batches"]
+        return setup_steps * self.teacher_step_seconds + steps * self.student_step_seconds
 
     def setup_seconds(self, space: Space) -> float:
         """Return the wall-clock time before the first student can start."""
@@ -166,7 +166,7 @@ class Timing:
             teachers = max(setup_cost(space)["teachers"], 1)
             parallel_parts = min(self.workers, ceil(self.pairs / PAIRS_PER_PART))
             decoded_tokens += teachers * self.train_tokens / parallel_parts
-        token_seconds = self.teacher_step / recipe.teacher.training.batch_tokens
+        token_seconds = self.teacher_step_seconds / recipe.teacher.training.batch_tokens
         decoding_seconds = decoded_tokens * recipe.teacher.beam * BEAM_COST * token_seconds
         return self.training_seconds(space, 0) + decoding_seconds
 
@@ -195,11 +195,11 @@ class Timing:
 
     def _pass_seconds(self, space: Space) -> float:
         """Return the time of one parallel decoding pass over the validation set."""
-        token_seconds = self.student_step / space.typical.recipe.training.batch_tokens
+        token_seconds = self.student_step_seconds / space.typical.recipe.training.batch_tokens
         return self.valid_tokens * PASS_COST * token_seconds
 
 
-def most_trials(space: Space, timing: Timing, seconds: float) -> int:
+def max_trials_within(space: Space, timing: Timing, seconds: float) -> int:
     """Return the most trials that fit in `seconds`, and at least one."""
     counts = range(1, min(space.size or MAX_TRIALS, MAX_TRIALS) + 1)
     return _largest_within(
@@ -207,7 +207,7 @@ def most_trials(space: Space, timing: Timing, seconds: float) -> int:
     )
 
 
-def most_steps(starter: Starter, timing: Timing, seconds: float) -> int:
+def max_steps_within(starter: Starter, timing: Timing, seconds: float) -> int:
     """Return the longest runs that fit in `seconds`, with fewer trials if they would be short."""
 
     def longest(trials: int, max_steps: int) -> int:
@@ -266,8 +266,8 @@ def _time_steps(
     return {
         "device": str(student.runtime.describe()["device"]),
         "gpus": torch.cuda.device_count() if student.runtime.device.type == "cuda" else 0,
-        "student_step": student.run().seconds_per_step,
-        "teacher_step": teacher.run().seconds_per_step,
+        "student_step_seconds": student.run().seconds_per_step,
+        "teacher_step_seconds": teacher.run().seconds_per_step,
     }
 
 

@@ -85,9 +85,9 @@ class Mlflow(Server):
         (self.port,) = free_ports(1)
         self.uri = f"http://127.0.0.1:{self.port}"
         script = (
-            "import pathlib, sys; from curriculum_search.tracking.server import serving\n"
+            "import pathlib, sys; from curriculum_search.tracking.backend import mlflow_server\n"
             "uri, folder = f'sqlite:///{sys.argv[1]}/server.db', pathlib.Path(sys.argv[1])\n"
-            "with serving(uri, folder, int(sys.argv[2])) as server: server.wait()"
+            "with mlflow_server(uri, folder, int(sys.argv[2])) as server: server.wait()"
         )
         self.command = [sys.executable, "-c", script, folder, str(self.port)]
 

@@ -4,7 +4,7 @@ import pytest
 
 from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.driver import Driver
-from curriculum_search.execution.jobs import WorkerEvent, event_for, work
+from curriculum_search.execution.jobs import WorkerEvent, error_event, run_job
 from curriculum_search.space.corpus import check_texts
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import describe
@@ -74,7 +74,7 @@ def _do(driver, job):
 
     last = WorkerEvent()
     try:
-        work(job, watch)
+        run_job(job, watch)
     except TrainingError as error:
-        last = event_for(error)
+        last = error_event(error)
     driver.on_job_end(job, last)

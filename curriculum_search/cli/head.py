@@ -16,7 +16,12 @@ from curriculum_search.environment import cluster_setting, keep_to_this_machine
 from curriculum_search.runner import run_study
 from curriculum_search.runner.request import INBOX, StudyRequest
 from curriculum_search.study.study import Study
-from curriculum_search.tracking.backend import address, answers, ready_database, serving
+from curriculum_search.tracking.backend import (
+    is_healthy,
+    mlflow_server,
+    prepare_database,
+    ui_fragment,
+)
 from curriculum_search.tracking.sync import sync_mlflow
 from trainers.errors import InputError
 
@@ -65,7 +70,7 @@ def start_mlflow() -> None:
         jobs.submit(["mlflow"], {"mlflow": "server"})
     deadline = time.monotonic() + MLFLOW_START_SECONDS
     while time.monotonic() < deadline and jobs.running("mlflow"):
-        if answers(cluster_setting("mlflow_port")):
+        if is_healthy(cluster_setting("mlflow_port")):
             return None
         time.sleep(1)
     return say("Warning: MLflow has not started. `ray job list` on the head says why.")
@@ -75,7 +80,7 @@ def start_mlflow() -> None:
 def mlflow() -> None:
     keep_to_this_machine(on_cluster=True)
     port = cluster_setting("mlflow_port")
-    with serving(ready_database(Path()), Path(), port) as server:
+    with mlflow_server(prepare_database(Path()), Path(), port) as server:
         raise typer.Exit(server.wait())
 
 
@@ -85,7 +90,7 @@ def ui(forwarded: str, folder: Path | None = None) -> None:
     opened, page = folder and Study.open(folder), ""
     start_mlflow()
     if opened:
-        page = address(sync_mlflow(opened))
+        page = ui_fragment(sync_mlflow(opened))
     say(f"Forwarding MLflow; Ctrl-C ends that. Open {forwarded}/{page}")
     sys.stdin.read()
 

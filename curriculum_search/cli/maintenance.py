@@ -57,7 +57,7 @@ def clean(
 
     Finished models, scores and trial records always stay.
     """
-    from curriculum_search.execution.cleaning import usage
+    from curriculum_search.execution.cleaning import disk_usage
     from curriculum_search.formatting import size
     from curriculum_search.study.description import DESCRIPTION
     from curriculum_search.study.study import Study
@@ -71,17 +71,22 @@ def clean(
         store = open_store(roots[0] if roots else place)
     else:
         raise InputError(f"{folder} is no store, and has none. Give a study's or a store's folder.")
-    rows = usage(store, keep_resumable=not everything)
-    for key in [] if dry_run else [key for row in rows for key in row.spare_keys]:
+    rows = disk_usage(store, keep_resumable=not everything)
+    for key in [] if dry_run else [key for row in rows for key in row.reclaimable_keys]:
         store.remove(key)
-    spare, kept = sum(row.spare_size for row in rows), sum(row.resume_size for row in rows)
+    spare, kept = (
+        sum(row.reclaimable_bytes for row in rows),
+        sum(row.resumable_bytes for row in rows),
+    )
     if as_json:
-        kinds = {row.kind: {"bytes": row.size, "spare_bytes": row.spare_size} for row in rows}
+        kinds = {
+            row.kind: {"bytes": row.size, "spare_bytes": row.reclaimable_bytes} for row in rows
+        }
         print_json({"kinds": kinds, "freed_bytes": 0 if dry_run else spare, "resume_bytes": kept})
         return
     print(f"{'':<16}{'size':>12}{'spare':>12}")
     for row in rows:
-        print(f"{row.kind:<16}{size(row.size):>12}{size(row.spare_size):>12}")
+        print(f"{row.kind:<16}{size(row.size):>12}{size(row.reclaimable_bytes):>12}")
     print(f"{'Would free' if dry_run else 'Freed'} {size(spare)} in {store.address}")
     if kept:
         print(f"Stopped runs may resume from another {size(kept)}, which --all frees too.")

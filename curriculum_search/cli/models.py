@@ -100,7 +100,7 @@ def _train(
     import torch
 
     from curriculum_search.cli.progress import Bars
-    from curriculum_search.plan import warnings
+    from curriculum_search.plan import plan_warnings
     from trainers.standalone import claimed, train_standalone
     from trainers.store import open_store
     from trainers.training.distributed import process_group
@@ -113,7 +113,7 @@ def _train(
     with process_group() as group, claim if group.is_main else nullcontext(), Bars() as bars:
         if group.is_main:
             say(f"Training {space.typical.trajectory.schedule.label}")
-            for warning in warnings(space):
+            for warning in plan_warnings(space):
                 say(f"Warning: {warning}")
         watchers: list[Watcher] = [bars.watch] if group.is_main else []
         tracker = None
@@ -121,7 +121,7 @@ def _train(
             from curriculum_search.tracking.sync import TrainTracker
 
             tracker = TrainTracker(space.typical, out, text.key)
-            watchers.append(tracker.watch)
+            watchers.append(tracker.on_progress)
 
         def tell(progress: Progress) -> None:
             for watcher in watchers:

@@ -12,11 +12,11 @@ from curriculum_search.execution.budget import Deadline
 from curriculum_search.formatting import duration
 from curriculum_search.plan import (
     describe_counts,
-    longest_teacher,
+    max_teacher_steps,
+    plan_warnings,
     run_scales,
     setup_cost,
     trial_counts,
-    warnings,
 )
 from curriculum_search.policy.settings import first_scale, settings_count
 from curriculum_search.space.space import Space
@@ -85,7 +85,7 @@ class TerminalReporter(Bars):
         self._expected: Sequence[float] = expected_runs(spec)
         self._start = time.monotonic()
         # A study whose trials are chosen by --hours has no fixed amount of work, only an end.
-        self._until = deadline.at if deadline and deadline.chooses_trials else None
+        self._until = deadline.at if deadline and deadline.fill_budget else None
         announce(spec, out, store, is_open_ended=self._until is not None)
 
     def observe(self, study: Study, trial: Trial, progress: Progress | None) -> None:
@@ -137,7 +137,7 @@ def _announce_comparison(comparison: StudySpec, places: str) -> None:
     seeds = f"{first} to {first + comparison.search.first_seeds - 1}"
     say(f"Comparing {listed(list(comparison.compared), 'and')} on seeds {seeds}. {places}")
     for name, space in comparison.compared.items():
-        for warning in warnings(space):
+        for warning in plan_warnings(space):
             say(f"Warning: {name}: {warning}")
 
 
@@ -148,7 +148,9 @@ def _announce_search(space: Space, places: str, is_open_ended: bool) -> None:
     )
     length = f"{steps[0]:,}" if len(steps) == 1 else f"{steps[0]:,} to {steps[-1]:,}"
     most = "up to " if "teacher.steps" in space.ranges else ""
-    teacher = f", after a teacher of {most}{longest_teacher(space):,}" if setup["teachers"] else ""
+    teacher = (
+        f", after a teacher of {most}{max_teacher_steps(space):,}" if setup["teachers"] else ""
+    )
     runs = (
         "as many trials as fit in --hours"
         if is_open_ended
@@ -164,5 +166,5 @@ def _announce_search(space: Space, places: str, is_open_ended: bool) -> None:
         say(
             f"{settings} settings are first trained at {shorter} of that, and the best go on.{then}"
         )
-    for warning in warnings(space):
+    for warning in plan_warnings(space):
         say(f"Warning: {warning}")

@@ -15,7 +15,7 @@ from curriculum_search.cli.console import console, print_json, say
 from curriculum_search.cli.options import AsJson, ClusterFile, StudyFolder, TrustPlugins
 from curriculum_search.formatting import as_words, export_command, train_command
 from curriculum_search.output import HTML, LATEX, LISTING, Output, listed, require_places, save
-from curriculum_search.tracking.backend import HOST, serving
+from curriculum_search.tracking.backend import HOST, mlflow_server
 from trainers.errors import InputError
 
 if TYPE_CHECKING:
@@ -266,7 +266,11 @@ def ui(
     cluster: ClusterFile = None,
 ) -> None:
     """Open studies in MLflow's UI, on loopback."""
-    from curriculum_search.tracking.backend import address, ready_database, shared_uri
+    from curriculum_search.tracking.backend import (
+        prepare_database,
+        shared_tracking_uri,
+        ui_fragment,
+    )
 
     if cluster:
         from curriculum_search.cli.remote import forward_mlflow
@@ -274,15 +278,15 @@ def ui(
 
         _require_free(port)
         forward_mlflow(Head(cluster), folder, port)
-    uri = shared_uri()
+    uri = shared_tracking_uri()
     if uri and uri.startswith(("http", "databricks")):
-        say(f"MLflow is a server already. Open {uri}/{address(filled_in(folder)[1])}")
+        say(f"MLflow is a server already. Open {uri}/{ui_fragment(filled_in(folder)[1])}")
         return
     _require_free(port)
     home, experiments = filled_in(folder)
     say("Starting MLflow.")
-    with serving(uri or ready_database(home), home, port) as server:
-        say(f"Open http://{HOST}:{port}/{address(experiments)} (Ctrl-C stops MLflow)")
+    with mlflow_server(uri or prepare_database(home), home, port) as server:
+        say(f"Open http://{HOST}:{port}/{ui_fragment(experiments)} (Ctrl-C stops MLflow)")
         if len(experiments) == 1 and not uri:
             say("If the score columns vanish after Back or a reload, open that address again.")
         raise typer.Exit(server.wait())

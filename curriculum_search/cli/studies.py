@@ -255,7 +255,7 @@ def plan(
             timing = measure_timing(loaded, check_text(loaded), open_store(store), bars.watch)
         found |= {
             "device": timing.device,
-            "seconds_per_step": timing.student_step,
+            "seconds_per_step": timing.student_step_seconds,
             "device_hours": timing.training_seconds(loaded, found["steps"]) / 3600,
             "corpus_bytes": timing.corpus_bytes,
         }
@@ -271,7 +271,7 @@ def plan(
 
 def _lines(found: dict[str, Any]) -> list[str]:
     from curriculum_search.formatting import duration, size
-    from curriculum_search.plan import Counts, describe_counts
+    from curriculum_search.plan import TrialCounts, describe_counts
 
     if "stages" in found:
         lines = [f"{'from':>10} {'to':>10}  k"]
@@ -285,7 +285,7 @@ def _lines(found: dict[str, Any]) -> list[str]:
         )
         lines = [
             f"{samples} of {', '.join(found['searched'])}.",
-            f"A study runs {describe_counts(Counts(**found['trials']))}.",
+            f"A study runs {describe_counts(TrialCounts(**found['trials']))}.",
             f"Before any steps are shared: {found['steps']:,} steps, and "
             f"{size(found['disk_bytes'])} of models and checkpoints.",
         ]

@@ -24,7 +24,7 @@ class Deadline:
 
     at: float
     """When the study should be over, on the monotonic clock."""
-    chooses_trials: bool
+    fill_budget: bool
     stops_jobs: bool = False
     """Whether work stops at the deadline. A resumed study needs that: it was not sized to fit."""
     cost_model: CostModel = field(default_factory=CostModel)
@@ -56,7 +56,7 @@ class Budget:
         is_searching = not trials or any(
             trial.role is not Role.CONFIRMATION and not trial.finished for trial in trials
         )
-        self.is_to_be_used = bool(deadline and deadline.chooses_trials and is_searching)
+        self.fill_budget = bool(deadline and deadline.fill_budget and is_searching)
 
         self._model = deadline.cost_model if deadline else CostModel()
         for trial in study.trials:
@@ -66,7 +66,7 @@ class Budget:
                 self._model.measurements.append(RunCost(seconds / trial.steps_trained, 0))
         self._timers: defaultdict[str, _RunTimer] = defaultdict(_RunTimer)
 
-        self.busy_share: float | None = None
+        self.utilisation: float | None = None
         """The share of the workers' time that went into jobs, once the teacher was trained."""
         self._busy_since: float | None = None
         self._busy_seconds = 0.0
@@ -120,11 +120,11 @@ class Budget:
         trial.seconds += device_seconds
         if self._busy_since is not None:
             self._busy_seconds += event.seconds / self.workers.count
-            self.busy_share = self._busy_seconds / (time.monotonic() - self._busy_since)
-        if not job.until:
+            self.utilisation = self._busy_seconds / (time.monotonic() - self._busy_since)
+        if not job.end_step:
             trial.setup_seconds += device_seconds
             return
-        timer = self._timers[job.makes]
+        timer = self._timers[job.output_key]
         timer.total_seconds += event.seconds
         if event.progress:
             if event.progress.steps_trained:
@@ -135,7 +135,7 @@ class Budget:
 
     def on_job_end(self, job: Job) -> None:
         """Update the cost model with the job, if it trained a student."""
-        timer = self._timers.pop(job.makes, None)
+        timer = self._timers.pop(job.output_key, None)
         if timer and timer.steps:
             overhead_seconds = timer.total_seconds - timer.training_seconds
             cost = RunCost(timer.training_seconds / timer.steps, overhead_seconds)

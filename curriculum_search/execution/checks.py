@@ -13,7 +13,7 @@ from curriculum_search.cluster.capacity import NODE_START_SECONDS, WaitTimeout
 from curriculum_search.cluster.connection import connected
 from curriculum_search.environment import cluster_setting, keep_to_this_machine, on_cluster
 from curriculum_search.space.settings import SearchSettings
-from curriculum_search.tracking.backend import ready_database, shared_uri
+from curriculum_search.tracking.backend import prepare_database, shared_tracking_uri
 from curriculum_search.tracking.sync import import_mlflow
 from trainers.checks import Check, checked, require
 from trainers.store import open_store
@@ -91,10 +91,10 @@ def _mlflow_answers() -> str:
     import_mlflow()
     from mlflow import MlflowClient
 
-    if uri := shared_uri():
+    if uri := shared_tracking_uri():
         MlflowClient(uri).search_experiments(max_results=1)
         return "the server answers"
     with tempfile.TemporaryDirectory() as scratch:
-        client = MlflowClient(ready_database(Path(scratch)))
+        client = MlflowClient(prepare_database(Path(scratch)))
         client.log_metric(client.create_run("0").info.run_id, "loss", 1)
     return "a run is logged to a database of its own"

@@ -22,16 +22,16 @@ def drop_dead_ends(
 
 
 @dataclass(frozen=True)
-class Usage:
+class DiskUsage:
     kind: str
     size: int
-    spare_keys: list[str]
-    spare_size: int
-    resume_size: int
+    reclaimable_keys: list[str]
+    reclaimable_bytes: int
+    resumable_bytes: int
     """The bytes that are kept only for stopped runs to resume from."""
 
 
-def usage(store: Store, keep_resumable: bool = True) -> list[Usage]:
+def disk_usage(store: Store, keep_resumable: bool = True) -> list[DiskUsage]:
     """What each kind of artefact takes, and what of it no running or stopped run needs."""
     held = store.held_keys()
     prefixes = [f"checkpoints/{name}" for name in store.names("checkpoints")]
@@ -44,7 +44,7 @@ def usage(store: Store, keep_resumable: bool = True) -> list[Usage]:
         sizes = {key: store.size(key) for key in idle}
         spare_size = sum(sizes[key] for key in spare)
         if size := store.size(kind):
-            rows.append(Usage(kind, size, spare, spare_size, sum(sizes.values()) - spare_size))
+            rows.append(DiskUsage(kind, size, spare, spare_size, sum(sizes.values()) - spare_size))
     return rows
 
 

@@ -13,7 +13,7 @@ from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.budget import Budget, Deadline
 from curriculum_search.execution.cleaning import drop_dead_ends
 from curriculum_search.execution.jobs import Job, WorkerEvent
-from curriculum_search.execution.queue import Inventory, JobQueue
+from curriculum_search.execution.queue import JobQueue, StoreCache
 from curriculum_search.policy.policy import Policy, phases_for
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.study import Study
@@ -55,7 +55,7 @@ class Driver:
         self.budget = Budget(study, workers, deadline)
         self.policy = _policy(subject, study, self.budget)
         self._study, self._lease, self._observe = study, lease, observe
-        self._inventory = Inventory(study, lease, workers.machine)
+        self._inventory = StoreCache(study, lease, workers.machine)
         self._queue = JobQueue(study, self.policy, self._inventory, workers)
         self._open: list[Trial] = []
         self._bad_signs: set[str] = set()
@@ -92,14 +92,14 @@ class Driver:
         """None if nothing can start now. With no `jobs_out` either, the study is over."""
         if self.must_stop:
             return None
-        while self._add_trials(idle=False):
+        while self._add_trials(has_idle_worker=False):
             pass
-        while not (job := self._queue.take(self._open)) or job.makes in self._failures:
+        while not (job := self._queue.take(self._open)) or job.output_key in self._failures:
             if job:  # it would only fail again
-                self.on_job_end(job, self._failures[job.makes])
-            elif not self._add_trials(idle=True):
+                self.on_job_end(job, self._failures[job.output_key])
+            elif not self._add_trials(has_idle_worker=True):
                 return None
-        if job.until and (weakness := self._teachers_weakness(self._study.trials[job.trial])):
+        if job.end_step and (weakness := self._teachers_weakness(self._study.trials[job.trial])):
             self.on_job_end(job, WorkerEvent())
             self._give_up(self._study.trials[job.trial], weakness)
             return None
@@ -109,15 +109,15 @@ class Driver:
     def on_result(self, job: Job, event: WorkerEvent) -> None:
         trial = self._study.trials[job.trial]
         self._failed_starts = 0
-        if self._start_steps.get(job.makes) is None:
-            self._start_steps[job.makes] = event.progress.done if event.progress else None
+        if self._start_steps.get(job.output_key) is None:
+            self._start_steps[job.output_key] = event.progress.done if event.progress else None
         self.budget.on_result(job, event)
         # What follows the first sentence may name a worker's own temporary files.
         if event.warning and (gist := event.warning.partition(". ")[0]) not in self._warnings:
             self._warnings.add(gist)
             log.warning(event.warning)
         if event.progress:
-            if job.until:
+            if job.end_step:
                 self._follow(trial, job, event.progress)
             else:
                 self._study.under_way[job.artefact] = event.progress.done / event.progress.total
@@ -128,7 +128,7 @@ class Driver:
 
     def on_job_end(self, job: Job, last: WorkerEvent) -> None:
         """A job that ends with neither an error nor its artefact goes back in the queue."""
-        self._start_steps.pop(job.makes, None)
+        self._start_steps.pop(job.output_key, None)
         self.budget.on_job_end(job)
         self._study.under_way.pop(job.artefact, None)
         made, trial = self._queue.end(job), self._study.trials[job.trial]
@@ -142,9 +142,9 @@ class Driver:
         elif last.trial_error:
             self._fail(trial, job, last)
         elif made and job.is_timing:
-            self._judge_latency(trial, job.makes)
-        elif made and job.until:
-            self._complete(trial, job.makes)
+            self._judge_latency(trial, job.output_key)
+        elif made and job.end_step:
+            self._complete(trial, job.output_key)
         if trial.state == "running":
             trial.state = "queued"
             self._observe(trial, None)
@@ -162,11 +162,11 @@ class Driver:
     def on_worker_death(self, job: Job, reason: str) -> None:
         """Put the job back in the queue, unless its workers keep dying without progress."""
         ending = WorkerEvent()
-        if job.makes in self._start_steps:
+        if job.output_key in self._start_steps:
             log.warning(
                 "A worker died on trial %d. It goes on from its last checkpoint.", job.trial
             )
-            attempt = job.makes, self._start_steps[job.makes]
+            attempt = job.output_key, self._start_steps[job.output_key]
             self._deaths[attempt] += 1
             if self._deaths[attempt] == MAX_ATTEMPTS:
                 error = f"Its worker died {MAX_ATTEMPTS} times at the same place. {reason}"
@@ -177,8 +177,8 @@ class Driver:
                 ending = WorkerEvent(fatal_error=f"No worker is able to start. {reason}")
         self.on_job_end(job, ending)
 
-    def _add_trials(self, idle: bool) -> bool:
-        proposals = self.policy.propose(self.workers.count, idle)
+    def _add_trials(self, has_idle_worker: bool) -> bool:
+        proposals = self.policy.propose(self.workers.count, has_idle_worker)
         for proposal in proposals:
             self._study.add(trial := proposal.as_trial(len(self._study.trials)))
             self._admit(trial)
@@ -193,7 +193,7 @@ class Driver:
     def _follow(self, trial: Trial, job: Job, progress: Progress) -> None:
         trial.state = "running"
         if progress.task == "student":
-            if any(trial.step < step <= progress.done for step in (*job.keep, job.until)):
+            if any(trial.step < step <= progress.done for step in (*job.keep, job.end_step)):
                 self._inventory.on_checkpoint()
             trial.step, known = progress.done, trial.curve[-1]["step"] if trial.curve else 0
             trial.curve += [point for point in progress.points if point["step"] > known]
@@ -222,7 +222,7 @@ class Driver:
             reason = f"The teacher could not be trained or used. {event.trial_error}"
             self._give_up(trial, reason, event.lost)
             return
-        self._failures[job.makes] = event
+        self._failures[job.output_key] = event
         if not trial.finished:  # two of its jobs may have run side by side
             trial.error = event.trial_error
             trial.lost = event.lost
@@ -230,7 +230,7 @@ class Driver:
         # A plugin's faulty objective says nothing of the other objectives in the space.
         is_plugins = trial.sample.trajectory.objective.source_digest
         if not (is_plugins and "curriculum.objective" in self._study.description.searched):
-            self._bad_signs.add(trial.compared or job.makes)
+            self._bad_signs.add(trial.compared or job.output_key)
         ended = (other for other in self._study.trials if other.was_tried)
         if len(self._bad_signs) >= ALIKE_FAILURES and all(t.state == "failed" for t in ended):
             self.fatal_error = f"The first {ALIKE_FAILURES} trials all failed. {event.trial_error}"

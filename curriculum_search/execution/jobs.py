@@ -46,11 +46,11 @@ class Job(BaseModel, frozen=True):
     """The threads, processes and GPUs that the job gets."""
     artefact: str
     """The name, in the recipe's graph, of the artefact that the job ends with."""
-    makes: str
+    output_key: str
     """That artefact's key."""
     batches: int = 0
     """The training batches of a job of the set-up."""
-    until: int = 0
+    end_step: int = 0
     """The student's step that it ends at, or 0 for a job of the set-up."""
     keep: tuple[int, ...] = ()
     is_teachers: bool = False
@@ -82,10 +82,10 @@ class WorkerEvent(BaseModel, frozen=True):
         return bool(self.trial_error or self.fatal_error or self.device_error)
 
 
-Report = Callable[[WorkerEvent], None]
+EventCallback = Callable[[WorkerEvent], None]
 
 
-def forward_signs_of_life(report: Report) -> None:
+def forward_signs_of_life(report: EventCallback) -> None:
     """The trainer's warnings, and its pulse."""
 
     class Forward(logging.Handler):
@@ -106,7 +106,7 @@ def take_device(job: Job) -> None:
         torch.cuda.set_per_process_memory_fraction(min(job.workers.gpus, 1.0))
 
 
-def work(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None:
+def run_job(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None:
     """Make the job's artefact in this process, alone or as one rank of `group`."""
     import torch  # here, so that the driver never loads it
 
@@ -141,7 +141,7 @@ def work(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None:
     pipeline.make(pipeline.graph.find(job.artefact, pipeline.workspace))
 
 
-def event_for(error: Exception) -> WorkerEvent:
+def error_event(error: Exception) -> WorkerEvent:
     """The event that ends a job which has raised this."""
     if is_device_failure(error):
         return WorkerEvent(device_error=f"On {socket.gethostname()}: {cause_of(error)}")

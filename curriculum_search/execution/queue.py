@@ -26,7 +26,7 @@ LEAST_TOKENS = 1024
 """With less of a batch than this, one more GPU costs more in exchanges than it saves."""
 
 
-class Inventory:
+class StoreCache:
     """A cache of what the store has of each trial's graph, because a bucket is slow to ask.
 
     An answer that another study makes stale costs one job with nothing to do.
@@ -81,9 +81,9 @@ class Inventory:
     def on_job_end(self, job: Job, trial: Trial) -> None:
         """Forget the answers that the job may have changed."""
         self.on_checkpoint()
-        if job.until and self._store.has(job.makes):
+        if job.end_step and self._store.has(job.output_key):
             self._stored.pop(self.checkpoints(trial).model_key, None)
-            self._stored[job.makes] = True
+            self._stored[job.output_key] = True
         else:  # a teacher may have changed, and with it every key
             self._stored.clear()
             for lookup in (self._has_intact, self._workspace, self.graph, self.checkpoints):
@@ -101,7 +101,7 @@ class JobQueue:
         self,
         study: Study,
         policy: Policy,
-        inventory: Inventory,
+        inventory: StoreCache,
         workers: Workers,
     ) -> None:
         self.running: list[Job] = []
@@ -112,7 +112,7 @@ class JobQueue:
         """Whether the job has made what it was for."""
         self.running.remove(job)
         self._inventory.on_job_end(job, self._study.trials[job.trial])
-        return self._inventory.has(job.makes)
+        return self._inventory.has(job.output_key)
 
     def stop_widening(self) -> None:
         self._workers = replace(self._workers, widest=1)
@@ -128,7 +128,7 @@ class JobQueue:
             elif missing := self._inventory.missing_setup(trial):
                 if job := self._start_setup(trial, missing):
                     return job
-            elif not any(job.trial == trial.number and job.until for job in self.running):
+            elif not any(job.trial == trial.number and job.end_step for job in self.running):
                 reached = self._inventory.resume_step(trial)
                 if not any(self._trains_ahead(job, trial, reached) for job in self.running):
                     ready.append((trial, reached))
@@ -146,7 +146,7 @@ class JobQueue:
         return self._start_student(trial, reached, trials)
 
     def _start_setup(self, trial: Trial, missing: Sequence[Artefact]) -> Job | None:
-        being_made, inventory = {job.makes for job in self.running}, self._inventory
+        being_made, inventory = {job.output_key for job in self.running}, self._inventory
         for whole in missing:
             for artefact in inventory.missing_parts(trial, whole) or [whole]:
                 if inventory.key(trial, artefact) not in being_made:
@@ -162,15 +162,15 @@ class JobQueue:
 
     def _trains_ahead(self, job: Job, trial: Trial, reached: int) -> bool:
         """Whether `job` is about to make something that `trial` would otherwise make itself."""
-        if not job.until:
+        if not job.end_step:
             return False
-        if job.makes == self._inventory.scores_key(trial):
+        if job.output_key == self._inventory.scores_key(trial):
             return True
         other, checkpoints = self._study.trials[job.trial], self._inventory.checkpoints
         if other.compared and checkpoints(other).prefix != checkpoints(trial).prefix:
             return False  # a sample knows nothing of its corpus, and compared ones may differ
         shared = trial.sample.shared_steps(other.sample)
-        return any(reached < step <= shared for step in (*job.keep, job.until))
+        return any(reached < step <= shared for step in (*job.keep, job.end_step))
 
     def _start_student(self, trial: Trial, reached: int, unfinished: Sequence[Trial]) -> Job:
         sample, scores = trial.sample, self._inventory.graph(trial).scores
@@ -180,7 +180,7 @@ class JobQueue:
         if len(foreseen) <= MOST_FORESEEN:
             keep |= foreseen
         steps = tuple(sorted(step for step in keep if reached < step < trial.steps))
-        return self._start(trial, scores, self._workers, until=trial.steps, keep=steps)
+        return self._start(trial, scores, self._workers, end_step=trial.steps, keep=steps)
 
     def _start(self, trial: Trial, artefact: Artefact, workers: Workers, **details: Any) -> Job:
         study = self._study
@@ -193,7 +193,7 @@ class JobQueue:
             dataset=study.dataset_of(trial).key,
             workers=workers,
             artefact=artefact.name,
-            makes=self._inventory.key(trial, artefact),
+            output_key=self._inventory.key(trial, artefact),
             is_teachers=not isinstance(artefact, Scores | Latency | Annotations),
             **details,
         )

@@ -15,12 +15,12 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from curriculum_search.execution.jobs import (
+    EventCallback,
     Job,
-    Report,
     WorkerEvent,
-    event_for,
+    error_event,
     forward_signs_of_life,
-    work,
+    run_job,
 )
 from trainers.progress import Progress, unwatched
 
@@ -32,16 +32,16 @@ class RankDied(Exception):
     """Tune takes it for the death of the worker, and the job goes on from its last checkpoint."""
 
 
-def work_together(job: Job, report: Report) -> WorkerEvent:
+def run_distributed_job(job: Job, report: EventCallback) -> WorkerEvent:
     """Returns the event that ends the job."""
-    ranks, ending = _ranks(job.workers.processes), None
+    ranks, ending = _worker_group(job.workers.processes), None
     try:
         ending = ranks.run(job, report)
         return ending
     finally:
         if not ending or ending.is_error:
             ranks.kill()
-            _ranks.cache_clear()
+            _worker_group.cache_clear()
 
 
 class Ranks:
@@ -58,7 +58,7 @@ class Ranks:
             self._processes.append(process)
             self._pipes.append(ours)
 
-    def run(self, job: Job, report: Report) -> WorkerEvent:
+    def run(self, job: Job, report: EventCallback) -> WorkerEvent:
         try:
             ending = self._relay(job, report)
         except (EOFError, ConnectionError):
@@ -74,7 +74,7 @@ class Ranks:
             process.join()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _relay(self, job: Job, report: Report) -> WorkerEvent:
+    def _relay(self, job: Job, report: EventCallback) -> WorkerEvent:
         for pipe in self._pipes:
             pipe.send(job)
         working = len(self._pipes)
@@ -97,7 +97,7 @@ class Ranks:
 
 
 @cache
-def _ranks(size: int) -> Ranks:
+def _worker_group(size: int) -> Ranks:
     """They stay for the worker's next job, with what they have imported and compiled."""
     return Ranks(size)
 
@@ -118,10 +118,10 @@ def _serve(rank: int, size: int, folder: str, pipe: Connection) -> None:
 
             group = stack.enter_context(process_group(f"file://{folder}/rendezvous"))
             while True:
-                work(pipe.recv(), watch if group.is_main else unwatched, group)
+                run_job(pipe.recv(), watch if group.is_main else unwatched, group)
                 pipe.send(None)
         except Exception as error:
-            pipe.send(event_for(error))
+            pipe.send(error_event(error))
             pipe.recv()  # it stays in the group, or the others would have errors of their own
 
 

@@ -22,7 +22,7 @@ LEAST_DRIVER_SECONDS = 900
 """Ray may take ten minutes to start on Slurm's nodes."""
 
 
-class Deadlines:
+class StallDetector:
     """Of the jobs. Each stall doubles a job's deadline, since it may only be slow."""
 
     def __init__(self, seconds: float) -> None:
@@ -31,13 +31,13 @@ class Deadlines:
         self._stalls = Counter[str]()
 
     def on_sign_of_life(self, job: Job) -> None:
-        self._silences.pop(job.makes, None)
+        self._silences.pop(job.output_key, None)
 
     def overdue(self, watched: Iterable[Job]) -> dict[str, float]:
         """The seconds of silence of those that have just run out of time, by what they make."""
         before, self._counted = self._counted, time.monotonic()
         step = min(self._counted - before, LONGEST_STEP_SECONDS)
-        silences = {job.makes: self._silences.get(job.makes, 0) + step for job in watched}
+        silences = {job.output_key: self._silences.get(job.output_key, 0) + step for job in watched}
         late = {k: s for k, s in silences.items() if s > self._seconds * 2 ** self._stalls[k]}
         self._silences = {key: silences[key] for key in silences if key not in late}
         self._stalls.update(late.keys())

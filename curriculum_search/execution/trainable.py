@@ -15,15 +15,15 @@ from ray import tune
 
 from curriculum_search.environment import restore_home
 from curriculum_search.execution.jobs import (
+    EventCallback,
     Job,
-    Report,
     WorkerEvent,
-    event_for,
+    error_event,
     forward_signs_of_life,
+    run_job,
     take_device,
-    work,
 )
-from curriculum_search.execution.ranks import work_together
+from curriculum_search.execution.ranks import run_distributed_job
 
 
 class DeviceFailed(Exception):
@@ -71,17 +71,17 @@ def resources(config: dict[str, str]) -> tune.PlacementGroupFactory:
     return tune.PlacementGroupFactory([{"CPU": job.workers.cpus, "GPU": job.workers.gpus}])
 
 
-def _ending(job: Job, report: Report) -> WorkerEvent:
+def _ending(job: Job, report: EventCallback) -> WorkerEvent:
     forward_signs_of_life(report)
     if job.workers.processes == 1:
         take_device(job)
     report(WorkerEvent())  # from here on, the worker's death counts against the job
     if job.workers.processes > 1:
-        return work_together(job, report)
+        return run_distributed_job(job, report)
     try:
-        work(job, lambda progress: report(WorkerEvent(progress=progress)))
+        run_job(job, lambda progress: report(WorkerEvent(progress=progress)))
     except Exception as error:
-        return event_for(error)
+        return error_event(error)
     return WorkerEvent()
 
 

@@ -24,7 +24,7 @@ from curriculum_search.cluster.capacity import Capacity, WaitTimeout
 from curriculum_search.environment import handling
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import Job, WorkerEvent
-from curriculum_search.execution.stalls import Deadlines
+from curriculum_search.execution.stalls import StallDetector
 from curriculum_search.execution.trainable import resources, trainable
 from curriculum_search.formatting import duration
 from trainers.errors import OUT_OF_MEMORY, InputError, TrainingError, explained
@@ -108,7 +108,7 @@ class ClusterCallback(NeverRestored, tune.Callback):
     """Notices workers that die or stall, nodes that come and go, and jobs that nobody takes."""
 
     def __init__(
-        self, searcher: DriverSearcher, deadlines: Deadlines, timeout: WaitTimeout
+        self, searcher: DriverSearcher, deadlines: StallDetector, timeout: WaitTimeout
     ) -> None:
         self.scheduler = Scheduler()
         self._searcher = searcher
@@ -166,9 +166,9 @@ class ClusterCallback(NeverRestored, tune.Callback):
         overdue = self._deadlines.overdue(watched.values())
         for trial, job in watched.items():
             if trial.status == Trial.RUNNING:
-                if job.makes in overdue:
-                    self._kill_worker(trial, job, overdue[job.makes])
-            elif job.makes in overdue or (
+                if job.output_key in overdue:
+                    self._kill_worker(trial, job, overdue[job.output_key])
+            elif job.output_key in overdue or (
                 check_nodes and not searcher.capacity.look().slots(job.workers)
             ):
                 self.scheduler.stop(trial)
@@ -195,7 +195,7 @@ class StudyStopper(NeverRestored, tune.Stopper):
 
 
 def run_jobs(
-    driver: Driver, capacity: Capacity, deadlines: Deadlines, note: Callable[[str], None]
+    driver: Driver, capacity: Capacity, deadlines: StallDetector, note: Callable[[str], None]
 ) -> None:
     """Run until the study is over or has to stop. A signal ends it with KeyboardInterrupt."""
     logging.getLogger("ray").setLevel(logging.CRITICAL)

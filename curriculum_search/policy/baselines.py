@@ -10,13 +10,17 @@ from trainers.config.recipe import Recipe
 from trainers.config.upgrade import PLAIN_LAYERS
 from trainers.objectives import DEFAULT_OBJECTIVE
 
-PAPER, DIRECT_TRANSFER, FROM_SCRATCH = "the paper's schedule", "Direct Transfer", "NAT from scratch"
+PAPER_SCHEDULE, DIRECT_TRANSFER, FROM_SCRATCH = (
+    "the paper's schedule",
+    "Direct Transfer",
+    "NAT from scratch",
+)
 PAPER_NPD = 9
 RATE_TIMES_WIDTH, MOST_WARMUP = 0.384, 4000
 """Adam's rate for all the weights is 0.003 at width 128, and falls as they widen."""
 # `Curriculum`'s defaults are the paper's: 1 : 3 : 4, linear pacing, a window of 2.
-SCHEDULES: dict[str, dict[str, int]] = {
-    PAPER: {},
+BASELINE_SCHEDULES: dict[str, dict[str, int]] = {
+    PAPER_SCHEDULE: {},
     DIRECT_TRANSFER: {"sat_steps": 0},
     FROM_SCRATCH: {"sat_steps": 0, "at_steps": 0},
 }
@@ -27,7 +31,7 @@ def baselines(sample: Sample, space: Space | None = None) -> dict[str, Sample]:
 
     Equal ones count once.
     """
-    built_in = SCHEDULES if not space or space.search.built_in_baselines else {}
+    built_in = BASELINE_SCHEDULES if not space or space.search.built_in_baselines else {}
     named = {name: sample.rescheduled(schedule) for name, schedule in built_in.items()}
     if space:
         named |= {name: space.own_baseline(name, sample) for name in space.search.own_baselines}

@@ -7,7 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from curriculum_search.policy.baselines import baselines, missing_baselines, paper_method
-from curriculum_search.policy.phase import Phase, Proposal, TrialBudget, Trials, ranked, sampled
+from curriculum_search.policy.phase import (
+    Phase,
+    Proposal,
+    TrialBudget,
+    Trials,
+    ranked_trials,
+    sampled_trials,
+)
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.settings import FINALISTS, SearchSettings
 from curriculum_search.space.space import Space
@@ -48,13 +55,13 @@ class FinalPhase(Phase):
     def _first_round(self, trials: Trials) -> list[Proposal]:
         """Return the runs that every final needs, for which the search has reserved time."""
         search = self._space.search
-        best = next(iter(ranked(trials) or contenders(trials)), None)
+        best = next(iter(ranked_trials(trials) or contenders(trials)), None)
         if best is None:
             return []
         # Where a baseline is the best for want of trials, the others are there already.
         due = [] if best.baseline else missing_baselines(self._space, trials, best.sample)
         repeats = []
-        paper = paper_method_for(trials, best)
+        paper = paper_method_trial(trials, best)
         if not due:  # a baseline is entered only once it is complete
             entered = contenders(trials, search.finalists)
             if paper and paper.state == "complete":
@@ -103,7 +110,7 @@ def entrants(trials: Trials, max_finalists: int = FINALISTS) -> list[Trial]:
     wins, its leads are the schedule's. One that equals a baseline is entered as that baseline. If
     that leaves the baseline alone, the next best trial joins it, whatever its settings.
     """
-    searched = ranked(trials)
+    searched = ranked_trials(trials)
     rivals = [trial for trial in trials if trial.role is Role.BASELINE and trial.is_candidate]
     if not searched or not rivals:
         return searched[:max_finalists] + rivals
@@ -122,7 +129,7 @@ def contenders(trials: Trials, max_finalists: int = FINALISTS) -> list[Trial]:
     return [trial for trial in entrants(trials, max_finalists) if trial.state == "complete"]
 
 
-def paper_method_for(trials: Trials, trial: Trial) -> Trial | None:
+def paper_method_trial(trials: Trials, trial: Trial) -> Trial | None:
     """Return the run of the paper's method that has this trial's number of steps."""
     return next((t for t in trials if t.is_paper_method and t.steps == trial.steps), None)
 
@@ -132,7 +139,7 @@ def same_settings(trial: Trial, other: Trial) -> bool:
     return trial.sample.settings_identity == other.sample.settings_identity
 
 
-def confirmations(trials: Trials, trial: Trial, seeds: int) -> dict[int, Trial | None]:
+def confirmations_by_seed(trials: Trials, trial: Trial, seeds: int) -> dict[int, Trial | None]:
     """Return the trial's run on each of so many fresh seeds, or None where there is none yet.
 
     The seeds are the same for every contender, so that they can be compared seed by seed.
@@ -142,9 +149,9 @@ def confirmations(trials: Trials, trial: Trial, seeds: int) -> dict[int, Trial |
     return {seed: runs.get(seed) for seed in range(first, first + seeds)}
 
 
-def fresh_runs(trials: Trials, trial: Trial, looks: Sequence[int]) -> list[Trial | None]:
+def confirmation_runs(trials: Trials, trial: Trial, looks: Sequence[int]) -> list[Trial | None]:
     """Return the trial's runs on fresh seeds: at least `looks[0]`, and at most `looks[-1]`."""
-    runs = list(confirmations(trials, trial, looks[-1]).values())
+    runs = list(confirmations_by_seed(trials, trial, looks[-1]).values())
     return runs[: max(len(runs) - runs.count(None), looks[0])]
 
 
@@ -174,7 +181,7 @@ def reserved_run_count(space: Space, trials: Trials, sample: Sample) -> int:
     search = space.search
     rival_ids = {baseline.identity for baseline in baselines(sample, space).values()}
     missing = len(missing_baselines(space, trials, sample))
-    samples = len(sampled(trials))
+    samples = len(sampled_trials(trials))
     # A second round is worth less than having a searched trial in the final at all.
     seeds = reserved_seeds(search) if samples else search.first_seeds
     repeats = confirmation_count(search, samples + 1, len(rival_ids), seeds)
@@ -195,7 +202,7 @@ def _runs_paper_method(search: SearchSettings) -> bool:
 def _has_lost_run(trials: Trials, max_finalists: int) -> bool:
     """Whether the machine lost a run of an entrant or of the paper's method."""
     entered = entrants(trials, max_finalists)
-    paper_runs = [paper_method_for(trials, trial) for trial in entered]
+    paper_runs = [paper_method_trial(trials, trial) for trial in entered]
     numbers = {trial.number for trial in (*entered, *paper_runs) if trial}
     return any(t.lost and (t.number in numbers or t.confirms in numbers) for t in trials)
 
@@ -210,7 +217,7 @@ def _missing_repeats(trials: Trials, seed_counts: Mapping[Trial, int]) -> list[P
             compared=trial.compared,
         )
         for trial, seeds in seed_counts.items()
-        for seed, run in confirmations(trials, trial, seeds).items()
+        for seed, run in confirmations_by_seed(trials, trial, seeds).items()
         if run is None
     ]
 

@@ -35,11 +35,11 @@ class Proposal:
         return trial
 
 
-class Limit(Protocol):
+class TimeLimit(Protocol):
     """A limit on the study's time."""
 
     name: str
-    is_to_be_used: bool
+    fill_budget: bool
     """Whether the search goes on past `search.trials` while there is room."""
 
     def allows(self, runs: Sequence[float]) -> bool:
@@ -52,12 +52,12 @@ class TrialBudget:
 
     workers: int = 1
     has_idle_worker: bool = True
-    limit: Limit | None = None
+    limit: TimeLimit | None = None
 
     @property
     def is_open_ended(self) -> bool:
         """Whether the time limit ends the search, in place of `search.trials`."""
-        return self.limit is not None and self.limit.is_to_be_used
+        return self.limit is not None and self.limit.fill_budget
 
     def allows(self, run_steps: Sequence[float]) -> bool:
         """Whether there is time for further runs of these lengths."""
@@ -88,17 +88,17 @@ class Phase(ABC):
         return None
 
 
-def candidates(trials: Trials) -> list[Trial]:
+def candidate_trials(trials: Trials) -> list[Trial]:
     """Return the searched trials and the baselines, without the paper's method."""
     return [trial for trial in trials if trial.is_candidate]
 
 
-def sampled(trials: Trials) -> list[Trial]:
+def sampled_trials(trials: Trials) -> list[Trial]:
     """Return the trials that count towards `search.trials`."""
     return [trial for trial in trials if trial.is_sampled and not trial.inherited]
 
 
-def ranked(trials: Trials, scale: float = 1) -> list[Trial]:
+def ranked_trials(trials: Trials, scale: float = 1) -> list[Trial]:
     """Return the complete searched trials at one scale, best first."""
     searched = (trial for trial in trials if trial.role is Role.SEARCH and trial.scale == scale)
     complete = (trial for trial in searched if trial.state == "complete")
@@ -115,4 +115,4 @@ def full_length_sample(space: Space, trial: Trial) -> Sample:
 
 def tried_identities(space: Space, trials: Trials) -> set[str]:
     """Return the identities of the samples that have had a trial, at any scale."""
-    return {full_length_sample(space, trial).identity for trial in candidates(trials)}
+    return {full_length_sample(space, trial).identity for trial in candidate_trials(trials)}

@@ -1,7 +1,7 @@
 """The policy, which chooses a study's trials by running its phases in order."""
 
 from curriculum_search.policy.final import FinalPhase, FixedFinalPhase, SeedRule
-from curriculum_search.policy.phase import Limit, Phase, Proposal, TrialBudget, Trials
+from curriculum_search.policy.phase import Phase, Proposal, TimeLimit, TrialBudget, Trials
 from curriculum_search.policy.schedules import SchedulesPhase
 from curriculum_search.policy.settings import SettingsPhase
 from curriculum_search.space.sample import Sample
@@ -26,14 +26,14 @@ class Policy:
     call starts from the first phase, so a study that is given more trials or time searches on.
     """
 
-    def __init__(self, phases: list[Phase], trials: Trials, limit: Limit | None = None) -> None:
+    def __init__(self, phases: list[Phase], trials: Trials, limit: TimeLimit | None = None) -> None:
         self._phases = phases
         self._trials = trials
         self._limit = limit
 
-    def propose(self, workers: int, idle: bool) -> list[Proposal]:
-        """Return the trials to add now. `idle` says whether a worker has nothing to do."""
-        budget = TrialBudget(workers, idle, self._limit)
+    def propose(self, workers: int, has_idle_worker: bool) -> list[Proposal]:
+        """Return the trials to add now."""
+        budget = TrialBudget(workers, has_idle_worker, self._limit)
         for phase in self._phases:
             proposals = phase.propose(self._trials, budget)
             if proposals or not phase.is_done(self._trials):
@@ -47,7 +47,7 @@ class Policy:
         return next(filter(None, by_phase), [])
 
     @property
-    def ending(self) -> str | None:
+    def stop_reason(self) -> str | None:
         """Why a study that has ended fell short of its plan, if it did."""
         budget = TrialBudget(limit=self._limit)
         reasons = (phase.stop_reason(self._trials, budget) for phase in reversed(self._phases))

@@ -14,7 +14,7 @@ from collections.abc import Container, Iterator, Sequence
 from itertools import chain, product
 from typing import TYPE_CHECKING, Any
 
-from curriculum_search.policy.phase import candidates, sampled, tried_identities
+from curriculum_search.policy.phase import candidate_trials, sampled_trials, tried_identities
 from curriculum_search.policy.search import has_short_runs
 from curriculum_search.space.ranges import Choice
 from curriculum_search.space.sample import Params, Sample
@@ -43,7 +43,7 @@ class Sampler:
         """`planned` is the number of samples that it will be asked for, if not `search.trials`."""
         self._planned = planned or space.search.trials
         self._space, search = space, space.search
-        self.histories = {scale: History(space) for scale in search.scales}
+        self.histories = {scale: OptunaHistory(space) for scale in search.scales}
         """Scores at different scales do not compare, so each scale has an Optuna study."""
         opens_with_guess = has_short_runs(space) and search.sampler != "grid"
         has_guesses = opens_with_guess or len(kinds_of(space)) > 1
@@ -80,7 +80,7 @@ class Sampler:
         untried = untried_guesses(self.guesses, trials)
         if self._space.search.sampler != "grid":
             return [*untried, *self.guesses]
-        remaining = self._planned - len(sampled(trials))
+        remaining = self._planned - len(sampled_trials(trials))
         return untried if remaining <= len(untried) else []
 
     def _from_shapes(
@@ -134,7 +134,7 @@ class Sampler:
 
         space = self._space
         if space.search.sampler != "grid":
-            scratch, sampler = History(space), RandomSampler(space.search.seed)
+            scratch, sampler = OptunaHistory(space), RandomSampler(space.search.seed)
             while self._draws_left:
                 self._draws_left -= 1
                 yield scratch.suggest(sampler, {})
@@ -142,7 +142,7 @@ class Sampler:
             yield from space.grid()
 
 
-class History:
+class OptunaHistory:
     """An Optuna study in memory, kept in step with our trials."""
 
     def __init__(self, space: Space) -> None:
@@ -212,7 +212,7 @@ def untried_guesses(guesses: Sequence[Sample], trials: Sequence[Trial]) -> list[
 
 def untried_choices(space: Space, trials: Sequence[Trial]) -> dict[str, list[Any]]:
     """Return, by key, the values of `choice` ranges that a valid sample has and no trial had."""
-    tried = candidates(trials)
+    tried = candidate_trials(trials)
     identities = tried_identities(space, trials)
     remaining = [sample for sample in space.distinct_samples if sample.identity not in identities]
     untried: dict[str, list[Any]] = {}

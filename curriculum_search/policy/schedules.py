@@ -5,9 +5,9 @@ from curriculum_search.policy.phase import (
     Proposal,
     TrialBudget,
     Trials,
-    candidates,
-    ranked,
-    sampled,
+    candidate_trials,
+    ranked_trials,
+    sampled_trials,
     tried_identities,
 )
 from curriculum_search.policy.sampler import Sampler
@@ -34,7 +34,7 @@ class SchedulesPhase(SearchPhase):
         self._samplers_by_family: dict[str, Sampler] = {}
 
     def propose(self, trials: Trials, budget: TrialBudget) -> list[Proposal]:
-        if opens_with_baselines(self._space) and not sampled(trials):
+        if opens_with_baselines(self._space) and not sampled_trials(trials):
             opening = missing_baselines(self._space, trials, self._space.typical)
             if opening:
                 return opening
@@ -44,7 +44,7 @@ class SchedulesPhase(SearchPhase):
         return [run for run in runs if run.baseline or self._fits(run, trials, budget, [])]
 
     def is_done(self, trials: Trials) -> bool:
-        return all(trial.finished for trial in candidates(trials))
+        return all(trial.finished for trial in candidate_trials(trials))
 
     def untried(self, trials: Trials, budget: TrialBudget) -> list[Sample]:
         return self._sampler(trials).untried(tried_identities(self._space, trials))
@@ -65,7 +65,7 @@ class SchedulesPhase(SearchPhase):
 
     def _best_settings(self, trials: Trials) -> Trial | None:
         """Return the best full-length trial, if settings were compared in short runs."""
-        return next(iter(ranked(trials)), None) if has_short_runs(self._space) else None
+        return next(iter(ranked_trials(trials)), None) if has_short_runs(self._space) else None
 
     def _sampler(self, trials: Trials) -> Sampler:
         """Return the sampler of schedules with the best settings, or else of the whole space."""
@@ -82,6 +82,8 @@ class SchedulesPhase(SearchPhase):
         best = self._best_settings(trials)
         if best is None:
             return []
-        if any(t.baseline and t.sample.family == best.sample.family for t in candidates(trials)):
+        if any(
+            t.baseline and t.sample.family == best.sample.family for t in candidate_trials(trials)
+        ):
             return []
         return missing_baselines(self._space, trials, best.sample)

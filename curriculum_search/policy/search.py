@@ -15,8 +15,8 @@ from curriculum_search.policy.phase import (
     Proposal,
     TrialBudget,
     Trials,
-    candidates,
-    sampled,
+    candidate_trials,
+    sampled_trials,
     tried_identities,
 )
 from curriculum_search.space.sample import Params, Sample
@@ -55,11 +55,11 @@ class SearchPhase(Phase):
         """Return what the phase would run next given time, or nothing if it is out of samples."""
 
     def _has_trials_left(self, trials: Trials, budget: TrialBudget) -> bool:
-        return budget.is_open_ended or len(sampled(trials)) < self._space.search.trials
+        return budget.is_open_ended or len(sampled_trials(trials)) < self._space.search.trials
 
     def _is_time_to_sample(self, trials: Trials, budget: TrialBudget) -> bool:
         """Whether to choose now. TPE, and a study with a time limit, choose as late as they can."""
-        compared = candidates(trials)
+        compared = candidate_trials(trials)
         running = [trial for trial in compared if not trial.finished]
         if self._is_sequential(budget) and running not in ([], compared[-1:]):
             return False
@@ -79,7 +79,7 @@ class SearchPhase(Phase):
         With one worker, a job waits while another runs. The last trial then counts as running even
         if it has ended, so that an interruption does not change what the sampler tries.
         """
-        compared = candidates(trials)
+        compared = candidate_trials(trials)
         running = [trial for trial in compared if not trial.finished]
         if self._is_sequential(budget):
             running = compared[-1:]
@@ -98,7 +98,7 @@ class SearchPhase(Phase):
         if budget.limit is None:
             return True
         steps = proposal.sample.trajectory.steps
-        longest = max([steps, *(trial.steps / trial.scale for trial in sampled(trials))])
+        longest = max([steps, *(trial.steps / trial.scale for trial in sampled_trials(trials))])
         final_scales = [1] * reserved_run_count(self._space, trials, proposal.sample)
         reserved = [longest * scale for scale in (*later_scales, *final_scales)]
         return budget.allows([steps * proposal.scale, *reserved])

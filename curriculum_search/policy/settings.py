@@ -15,10 +15,10 @@ from curriculum_search.policy.phase import (
     Proposal,
     TrialBudget,
     Trials,
-    candidates,
+    candidate_trials,
     full_length_sample,
-    ranked,
-    sampled,
+    ranked_trials,
+    sampled_trials,
     tried_identities,
 )
 from curriculum_search.policy.sampler import KINDS, Sampler, kinds_of, untried_guesses
@@ -72,11 +72,13 @@ class SettingsPhase(SearchPhase):
         if not has_short_runs(self._space) or not self._has_trials_left(trials, budget):
             return False
         keys = self._space.settings_keys
-        settings = {repr([trial.params.get(key) for key in keys]) for trial in sampled(trials)}
+        settings = {
+            repr([trial.params.get(key) for key in keys]) for trial in sampled_trials(trials)
+        }
         if len(settings) < self._max_settings(budget) or self._next_given_sample(trials):
             return True
         # Samples from `search.start_with` count as settings, and must not crowd out a final k.
-        guesses = untried_guesses(self._sampler.guesses, candidates(trials))
+        guesses = untried_guesses(self._sampler.guesses, candidate_trials(trials))
         tried = tried_identities(self._space, trials)
         return any(guess.identity not in tried for guess in guesses)
 
@@ -102,7 +104,7 @@ class SettingsPhase(SearchPhase):
         # beforehand, they all run, and the schedules get what is left.
         if budget.is_open_ended and space.schedule_keys and not self._next_given_sample(trials):
             return True
-        scales = [proposal.scale, *(trial.scale for trial in sampled(trials))]
+        scales = [proposal.scale, *(trial.scale for trial in sampled_trials(trials))]
         short = [scale for scale in scales if scale < 1]
         planned = planned_promotions(len(short), space.search.scales)
         made = [t.scale for t in trials if t.promotes is not None and not t.inherited]
@@ -129,7 +131,7 @@ class SettingsPhase(SearchPhase):
         for scale, next_scale in pairwise(self._space.search.scales):
             if any(trial.scale == scale and not trial.finished for trial in searched):
                 break
-            best = ranked(searched, scale)
+            best = ranked_trials(searched, scale)
             if next_scale < 1:
                 best = _best_of_each_kind_first(best)
             promoted = {trial.promotes for trial in searched if trial.scale == next_scale}
@@ -138,10 +140,10 @@ class SettingsPhase(SearchPhase):
                     Role.SEARCH,
                     full_length_sample(self._space, trial),
                     next_scale,
-                    promotes=first_run(trial),
+                    promotes=first_trial_number(trial),
                 )
                 for trial in best[: promoted_count(len(best), scale, next_scale)]
-                if first_run(trial) not in promoted
+                if first_trial_number(trial) not in promoted
             ]
             if due:
                 return due
@@ -153,7 +155,7 @@ def first_scale(samples: float, scales: Sequence[float]) -> float:
     return scales[0] if samples > FINALISTS else 1
 
 
-def first_run(trial: Trial) -> int:
+def first_trial_number(trial: Trial) -> int:
     """Return the number of the first trial of this trial's sample."""
     return trial.number if trial.promotes is None else trial.promotes
 
@@ -174,7 +176,7 @@ def planned_promotions(short_runs: int, scales: Sequence[float]) -> list[float]:
     return planned
 
 
-def settings_runs(samples: int, search: SearchSettings) -> list[float]:
+def settings_run_scales(samples: int, search: SearchSettings) -> list[float]:
     """Return the scales of all the runs that choose among so many settings."""
     scale = first_scale(samples, search.scales)
     short_runs = samples if scale < 1 else 0
@@ -194,7 +196,7 @@ def settings_count(space: Space) -> int:
         return most
 
     def with_as_many_schedules(count: int) -> float:
-        return count + sum(settings_runs(count, space.search))
+        return count + sum(settings_run_scales(count, space.search))
 
     fitting = bisect_right(range(1, most + 1), float(samples), key=with_as_many_schedules)
     schedules = schedules_of(space, space.typical.params).size or samples

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.text import Text
 
-from curriculum_search.policy.baselines import DIRECT_TRANSFER, FROM_SCRATCH, PAPER
+from curriculum_search.policy.baselines import DIRECT_TRANSFER, FROM_SCRATCH, PAPER_SCHEDULE
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.importance import Evidence, evidence
 from curriculum_search.study.trial import PAPER_METHOD, Role, Trial
@@ -36,7 +36,7 @@ OTHER_COLOURS = ("#b8860b", "#008b8b", "#c71585", "#556b2f", "#4169e1", "#8b4513
 PANELS_ACROSS = 4
 BEST, GREY = "#c2410c", "#b6bcc6"
 BASELINES = {
-    PAPER: "#2c7db6",
+    PAPER_SCHEDULE: "#2c7db6",
     DIRECT_TRANSFER: "#3f9b7a",
     FROM_SCRATCH: "#1b2456",
     PAPER_METHOD: "#9a6fb0",
@@ -159,7 +159,7 @@ def _values(found: Evidence) -> Figure:
         if any(type(value) not in (int, float) for value, _ in points):
             points = sorted((drawable(str(value).lower()[:24]), score) for value, score in points)
             axes.tick_params("x", labelrotation=25)
-        axes.scatter(*zip(*points, strict=True), color=BASELINES[PAPER], alpha=0.6)
+        axes.scatter(*zip(*points, strict=True), color=BASELINES[PAPER_SCHEDULE], alpha=0.6)
         axes.set(xlabel=key, ylabel="" if place % across else found.measure, xmargin=0.15)
     return figure
 

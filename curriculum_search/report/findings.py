@@ -9,8 +9,8 @@ from typing import Any
 from scipy import stats
 
 from curriculum_search.formatting import counted
-from curriculum_search.policy.final import ranked
-from curriculum_search.policy.settings import first_run
+from curriculum_search.policy.final import ranked_trials
+from curriculum_search.policy.settings import first_trial_number
 from curriculum_search.study.study import Study, settings
 from curriculum_search.study.trial import Role, Trial
 from curriculum_search.study.words import called, listed, metric_name, trial_name
@@ -102,7 +102,7 @@ class Findings:
     @cached_property
     def chosen(self) -> list[Trial]:
         """The best trial, the best searched one and the baselines."""
-        leaders = self.best, *ranked(self.study.trials)[:1]
+        leaders = self.best, *ranked_trials(self.study.trials)[:1]
         return [trial for trial in self.complete if trial in leaders or trial.baseline]
 
     @cached_property
@@ -305,7 +305,8 @@ def agreements(study: Study) -> list[Agreement]:
     has_short_runs = any(trial.scale < 1 for trial in study.trials)
     for scales in pairwise(study.search.scales if has_short_runs else ()):
         short, long = (
-            {first_run(t): t.valid_score for t in ranked(study.trials, s)} for s in scales
+            {first_trial_number(t): t.valid_score for t in ranked_trials(study.trials, s)}
+            for s in scales
         )
         pairs = [(short[number], long[number]) for number in short if number in long]
         sides = list(zip(*pairs, strict=True))

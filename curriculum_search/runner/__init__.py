@@ -14,8 +14,8 @@ from curriculum_search.cluster.connection import Connection, connected
 from curriculum_search.environment import check_address, cluster_setting
 from curriculum_search.execution.budget import Deadline
 from curriculum_search.execution.driver import Driver
-from curriculum_search.execution.queue import Inventory
-from curriculum_search.execution.stalls import Deadlines, watchdog
+from curriculum_search.execution.queue import StoreCache
+from curriculum_search.execution.stalls import StallDetector, watchdog
 from curriculum_search.formatting import command, without_options
 from curriculum_search.policy.sampler import untried_choices
 from curriculum_search.report.findings import Findings
@@ -28,7 +28,7 @@ from curriculum_search.study.resuming import inherit
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role, Trial
 from curriculum_search.study.words import listed, numbered
-from curriculum_search.tracking.sync import Tracker
+from curriculum_search.tracking.sync import StudyTracker
 from trainers.data.dataset import Dataset
 from trainers.environment import processor
 from trainers.errors import Damaged, InputError, TrainingError, explained
@@ -79,13 +79,13 @@ def run_study(request: StudyRequest, reporter: ProgressReporter) -> Findings:
         if origin:
             inherit(study, spec.space, origin)
             log.info(_inheritance_note(study, origin))
-        inventory = Inventory(study, lease)
+        inventory = StoreCache(study, lease)
         for trial in study.trials:  # now, because Ray takes a while to start
             inventory.hold(trial)
         with connected(spec.search) as connection:
             capacity = _checked_capacity(study, connection)
             # It is waited for last, so that MLflow holds up neither the machines nor the report.
-            tracker = stack.enter_context(Tracker(study))
+            tracker = stack.enter_context(StudyTracker(study))
             _search(spec, study, lease, capacity, reporter, tracker, deadline)
         lost_trials = [trial for trial in study.trials if trial.lost]
         if lost_trials:
@@ -205,7 +205,7 @@ def _search(
     lease: Lease,
     capacity: Capacity,
     reporter: ProgressReporter,
-    tracker: Tracker,
+    tracker: StudyTracker,
     deadline: Deadline | None,
 ) -> None:
     """Run the study's jobs with Ray Tune, and log why it ended."""
@@ -217,7 +217,7 @@ def _search(
 
     driver = Driver(spec, study, lease, capacity.workers, observe, deadline)
     try:
-        run_jobs(driver, capacity, Deadlines(60 * study.search.stall_minutes), log.info)
+        run_jobs(driver, capacity, StallDetector(60 * study.search.stall_minutes), log.info)
     finally:
         study.requeue()
         for trial in study.trials:
@@ -230,13 +230,13 @@ def _search(
         log.info("search.device_hours is spent. Raise it and run again to go on.")
     elif driver.budget.is_out_of_time:
         log.info("--hours is spent. Run again with more time to do any work that is left.")
-    elif driver.policy.ending:
+    elif driver.policy.stop_reason:
         sampled = sum(trial.is_sampled for trial in study.trials)
-        log.info(f"The search ended at {sampled} trials: {driver.policy.ending}.")
+        log.info(f"The search ended at {sampled} trials: {driver.policy.stop_reason}.")
     untried = untried_choices(spec.space, study.trials)
     if untried:
         log.info(_untried_note(untried))
-    if busy := driver.budget.busy_share:
+    if busy := driver.budget.utilisation:
         log.info(
             f"The study has used {driver.budget.spent_hours:.2g} device hours. Once the teacher "
             f"was done, the workers were busy {busy:.0%} of the time."

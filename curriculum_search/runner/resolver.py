@@ -23,7 +23,7 @@ from curriculum_search.space.spec import StudySpec
 from curriculum_search.space.starter import TRIALS, Starter, study_name
 from curriculum_search.study.description import DESCRIPTION, StudyDescription
 from curriculum_search.study.resuming import own_space
-from curriculum_search.timing import CostModel, Timing, most_steps, most_trials
+from curriculum_search.timing import CostModel, Timing, max_steps_within, max_trials_within
 from trainers.caching import cached_property
 from trainers.config.curriculum import DEFAULT_TOTAL_STEPS
 from trainers.config.file import RecipeFile, value_at
@@ -136,7 +136,7 @@ class Resolver:
         space = self.spec.space
         return Deadline(
             self._end_time,
-            chooses_trials=not self._request.sets_trials,
+            fill_budget=not self._request.sets_trials,
             stops_jobs=self._resumed is not None,
             cost_model=self._timing.cost_model(space) if self._timing else CostModel(),
         )
@@ -207,7 +207,7 @@ class Resolver:
             )
         timing = self._measure(starter.space())
         if not starter.has_own_steps:
-            steps = most_steps(starter, timing, self._seconds_left())
+            steps = max_steps_within(starter, timing, self._seconds_left())
             starter = starter.resized(steps, starter.trials)
         if sets_trials:
             self._require_time(starter.space(), timing)
@@ -215,7 +215,7 @@ class Resolver:
         return starter.resized(starter.steps, self._fit_trials(starter.space(), timing))
 
     def _fit_trials(self, space: Space, timing: Timing) -> int:
-        trials = most_trials(space, timing, self._seconds_left())
+        trials = max_trials_within(space, timing, self._seconds_left())
         self._require_time(space.with_search(trials=trials), timing)
         return trials
 

@@ -56,7 +56,7 @@ class DeletedExperiment(Exception):
     """The user has deleted the experiment, and MLflow keeps its name taken."""
 
 
-def shared_uri() -> str | None:
+def shared_tracking_uri() -> str | None:
     """The MLflow that the user or the cluster file names, for all studies."""
     port = cluster_setting("mlflow_port")
     return os.environ.get("MLFLOW_TRACKING_URI") or (port and f"http://127.0.0.1:{port}")
@@ -66,9 +66,9 @@ def artefact_root(folder: Path) -> str:
     return (folder.resolve() / ARTEFACTS).as_uri()
 
 
-def ready_database(folder: Path) -> str:
+def prepare_database(folder: Path) -> str:
     """The URI of the folder's database, once it is whole and points at the folder's artefacts."""
-    path = database_in(folder)
+    path = database_path(folder)
     try:
         if path.exists() and not _is_whole(path):
             aside = path.replace(path.with_name(f"{path.name}.damaged"))
@@ -81,7 +81,7 @@ def ready_database(folder: Path) -> str:
     return _uri(path)
 
 
-def database_in(folder: Path) -> Path:
+def database_path(folder: Path) -> Path:
     """A newer MLflow upgrades a database as it opens it, and an older one then refuses that file.
     So the older one gets a file of its own, in which the runs are made again."""
     path = folder.resolve() / DATABASE
@@ -144,7 +144,7 @@ def _follow_move(path: Path) -> None:
 
 
 @contextmanager
-def serving(uri: str, folder: Path, port: int) -> Iterator["subprocess.Popen[bytes]"]:
+def mlflow_server(uri: str, folder: Path, port: int) -> Iterator["subprocess.Popen[bytes]"]:
     """The server, once it answers. Artefacts that are sent to it go under `folder`."""
     keep_to_this_machine()
     # It asks the Docker daemon about itself as it starts.
@@ -162,7 +162,7 @@ def serving(uri: str, folder: Path, port: int) -> Iterator["subprocess.Popen[byt
     words = [word for option in options.items() for word in option]
     with subprocess.Popen([sys.executable, "-m", "mlflow", "server", *words]) as server:
         try:
-            while not answers(port):
+            while not is_healthy(port):
                 if server.poll() is not None:
                     raise TrainingError("MLflow's server has not started. It says why above.")
                 time.sleep(0.2)
@@ -171,7 +171,7 @@ def serving(uri: str, folder: Path, port: int) -> Iterator["subprocess.Popen[byt
             server.terminate()
 
 
-def answers(port: int) -> bool:
+def is_healthy(port: int) -> bool:
     try:
         with closing(HTTPConnection(HOST, port, timeout=10)) as connection:
             connection.request("GET", "/health")
@@ -180,7 +180,7 @@ def answers(port: int) -> bool:
         return False
 
 
-def address(experiment_ids: Sequence[str]) -> str:
+def ui_fragment(experiment_ids: Sequence[str]) -> str:
     """Return the URL fragment that lists these experiments' runs in MLflow's UI."""
     if not experiment_ids:
         return ""
@@ -189,5 +189,5 @@ def address(experiment_ids: Sequence[str]) -> str:
     if len(experiment_ids) > 1:
         query |= order | {"experiments": json.dumps(experiment_ids)}
         return f"#/compare-experiments/s?{urlencode(query)}"
-    query |= order if shared_uri() else {"viewStateShareKey": VIEW_NAME}
+    query |= order if shared_tracking_uri() else {"viewStateShareKey": VIEW_NAME}
     return f"#/experiments/{experiment_ids[0]}/runs?{urlencode(query)}"

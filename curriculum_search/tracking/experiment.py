@@ -45,8 +45,8 @@ class Experiment:
     @classmethod
     def connect(cls, default_name: str, home: Path) -> Self:
         """Open or create the experiment, in the shared MLflow or else in `home`'s database."""
-        shared_uri = backend.shared_uri()
-        client = MlflowClient(shared_uri or backend.ready_database(home))
+        shared_uri = backend.shared_tracking_uri()
+        client = MlflowClient(shared_uri or backend.prepare_database(home))
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or default_name
         stored = client.get_experiment_by_name(name)
         if stored is None:

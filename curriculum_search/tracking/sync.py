@@ -19,7 +19,7 @@ from curriculum_search.space.sample import Sample
 from curriculum_search.study.study import Study, standing
 from curriculum_search.study.trial import Trial
 from curriculum_search.tracking import runs
-from curriculum_search.tracking.backend import DeletedExperiment, database_in, shared_uri
+from curriculum_search.tracking.backend import DeletedExperiment, database_path, shared_tracking_uri
 from curriculum_search.tracking.runs import RunKey, RunSpec, trial_key
 from trainers.files import name_of
 from trainers.progress import Point, Progress, heartbeat
@@ -53,9 +53,9 @@ def sync_mlflow(study: Study, home: Path | None = None) -> list[str]:
     """
     home = home or study.out
     is_running = study.is_running()
-    if is_running and (home == study.out or shared_uri()):
+    if is_running and (home == study.out or shared_tracking_uri()):
         return BackgroundSync(_experiment_name(study), home).sync_once("running")
-    tracker = Tracker(study, home)
+    tracker = StudyTracker(study, home)
     tracker.conclude(page(Findings(study)))
     return tracker.sync_once("running" if is_running else "stopped")
 
@@ -171,7 +171,7 @@ class BackgroundSync:
         reason = "The reason is: " + str(error).partition("\n")[0][:200]
         if isinstance(error, DeletedExperiment):
             name, experiment_id = error.args
-            uri = shared_uri() or f"sqlite:///{database_in(self._home)}"
+            uri = shared_tracking_uri() or f"sqlite:///{database_path(self._home)}"
             problem = f"MLflow's experiment {name} has been deleted, so no runs are logged"
             remedy = (
                 f"Restore it with `mlflow experiments restore -x {experiment_id}` and "
@@ -190,8 +190,8 @@ class BackgroundSync:
             problem = "MLflow refuses the runs"
             suspects = (
                 "MLFLOW_TRACKING_URI, your credentials and MLFLOW_EXPERIMENT_NAME"
-                if shared_uri()
-                else f"that {database_in(self._home)} can be written"
+                if shared_tracking_uri()
+                else f"that {database_path(self._home)} can be written"
             )
             remedy = f"{reason}. Check {suspects}."
         if problem not in self._warned_problems:
@@ -199,7 +199,7 @@ class BackgroundSync:
             log.warning("%s. %s %s", problem, remedy, self.recovery_advice)
 
 
-class Tracker(BackgroundSync):
+class StudyTracker(BackgroundSync):
     """Syncs a study: one run for each trial, and one for each teacher that it trains.
 
     The thread reads its own copy of the study, which `observe` keeps up to date with plain values,
@@ -291,7 +291,7 @@ class TrainTracker(BackgroundSync):
         self._points_by_step: dict[float, Point] = {}
         self._scores: dict[str, float | None] = {}
 
-    def watch(self, progress: Progress) -> None:
+    def on_progress(self, progress: Progress) -> None:
         """Queue the student's new curve points for the next sync."""
         if progress.task == "student":
             self._points_by_step |= {point["step"]: point for point in progress.points}

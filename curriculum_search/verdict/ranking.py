@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from curriculum_search.formatting import counted
-from curriculum_search.policy.final import confirmations
+from curriculum_search.policy.final import confirmations_by_seed
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role, Trial
 from curriculum_search.study.words import called, listed, metric_name
@@ -44,7 +44,9 @@ class Ranking(Answer):
             return None
         first = entered[0]
         repeats = study.search.first_seeds - 1
-        attempts = {t: [t, *confirmations(study.trials, t, repeats).values()] for t in entered}
+        attempts = {
+            t: [t, *confirmations_by_seed(study.trials, t, repeats).values()] for t in entered
+        }
         runs = complete_runs(attempts)
         if not runs.get(first):
             return None

@@ -4,7 +4,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from curriculum_search.formatting import counted
-from curriculum_search.policy.final import entrants, fresh_runs, paper_method_for, same_settings
+from curriculum_search.policy.final import (
+    confirmation_runs,
+    entrants,
+    paper_method_trial,
+    same_settings,
+)
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import PAPER_METHOD, Role, Trial
 from curriculum_search.study.words import called, listed, metric_name
@@ -204,7 +209,7 @@ def verdict(study: Study) -> Verdict | None:
     if not all(share_a_seed(runs, winner, rival) for rival in rivals):
         return None
     others = [trial for trial in rivals if trial.baseline] or rivals
-    paper = paper_method_for(study.trials, winner)
+    paper = paper_method_trial(study.trials, winner)
     paper_attempts = _attempts(study, [paper] if paper else [])
     paper_runs = {
         trial: own
@@ -277,7 +282,7 @@ def _has_ended(study: Study) -> bool:
 
 
 def _attempts(study: Study, trials: list[Trial]) -> Attempts:
-    return {trial: fresh_runs(study.trials, trial, study.search.looks) for trial in trials}
+    return {trial: confirmation_runs(study.trials, trial, study.search.looks) for trial in trials}
 
 
 def _samples_tried(study: Study) -> int:

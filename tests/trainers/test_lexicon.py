@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from curriculum_search.plan import warnings
+from curriculum_search.plan import plan_warnings
 from curriculum_search.space.corpus import check_text
 from tests.support import (
     NO_TEACHER,
@@ -119,7 +119,7 @@ def test_without_the_key_a_recipe_keeps_its_names_and_a_space_its_definition(tmp
     }
     assert len(keys) == 1
     assert universal.definition() | {"pretrain.lexicon": "subwords"} == plain.definition()
-    assert not warnings(universal)
+    assert not plan_warnings(universal)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ import yaml
 from mlflow.exceptions import MlflowException
 
 from curriculum_search import InputError, load_model
-from curriculum_search.tracking.backend import answers
+from curriculum_search.tracking.backend import is_healthy
 from tests.support import (
     CHECKOUT,
     NO_TEACHER,
@@ -133,7 +133,7 @@ def post(folder, tmp_path_factory):
     cwd = tmp_path_factory.mktemp("server")
     server = subprocess.Popen(command, cwd=cwd, env=env, start_new_session=True)
     try:
-        wait_for(lambda: answers(port), server)
+        wait_for(lambda: is_healthy(port), server)
         yield send
     finally:
         os.killpg(server.pid, signal.SIGTERM)

@@ -37,7 +37,7 @@ def test_every_shared_prefix_is_trained_once_and_the_study_ends_with_its_samples
     assert [trial.state for trial in study.trials] == ["complete"] * 8
     assert len({trial.sample.identity for trial in study.trials}) == 8
     assert steps_trained(study) == tree_size(study) < 8 * 40
-    assert "no more distinct samples" in study.driver.policy.ending
+    assert "no more distinct samples" in study.driver.policy.stop_reason
     assert not list(study.store.root.glob("checkpoints/*/*"))
 
 

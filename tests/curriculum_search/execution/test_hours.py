@@ -45,7 +45,7 @@ def test_measured_runs_replace_the_prediction_and_the_first_ones_compiling_is_di
 def test_a_budget_follows_the_prediction_until_a_run_is_measured(search):
     study = search(RATES, workers=1, jobs=1, dies=lambda trial: True)
     workers = Workers(1, 1, 0)
-    job = SimpleNamespace(trial=0, makes="scores", until=40, workers=workers)
+    job = SimpleNamespace(trial=0, output_key="scores", end_step=40, workers=workers)
     at = time.monotonic() + 10_000
     assert not Budget(study, workers, Deadline(at, True)).allows([40])
 
@@ -68,7 +68,7 @@ def test_a_study_ends_within_its_hours_and_uses_most_of_them(search, monkeypatch
 
     monkeypatch.setattr(budget, "time", clock)
     monkeypatch.setattr(Budget, "on_result", advance_clock)
-    deadline = Deadline(420, chooses_trials=True, cost_model=CostModel(RunCost(1.5, 0)))
+    deadline = Deadline(420, fill_budget=True, cost_model=CostModel(RunCost(1.5, 0)))
     study = search(WITH_FINAL | {"search.trials": 1}, workers=1, deadline=deadline)
     assert 0.75 * 420 < clock.now <= 420
     assert Findings(study).verdict is not None
@@ -77,7 +77,7 @@ def test_a_study_ends_within_its_hours_and_uses_most_of_them(search, monkeypatch
 def test_a_resumed_study_starts_nothing_past_its_deadline_and_loses_nothing(search):
     changes = RATES | {"search.trials": 2, "search.sampler": "random"}
     search(changes, workers=1, jobs=1)
-    passed = Deadline(time.monotonic(), chooses_trials=True, stops_jobs=True)
+    passed = Deadline(time.monotonic(), fill_budget=True, stops_jobs=True)
     stopped = search(changes, deadline=passed)
     assert sorted(trial.state for trial in stopped.trials) == ["complete", "queued"]
     assert [trial.state for trial in search(changes).trials] == ["complete"] * 2

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from curriculum_search.cli.results import export
-from curriculum_search.execution.jobs import event_for
+from curriculum_search.execution.jobs import error_event
 from curriculum_search.report.findings import Findings
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.study import Study
@@ -119,9 +119,9 @@ def test_errors_of_the_machine_are_told_from_results():
         torch.distributed.DistBackendError("NCCL timed out"),
         through_a_plugin,
     ]
-    assert all(event_for(error).lost for error in of_the_machine)
+    assert all(error_event(error).lost for error in of_the_machine)
     results = [TrainingError("The loss became nan"), PluginError("mine.py"), RuntimeError("shapes")]
-    assert not any(event_for(error).lost for error in results)
+    assert not any(error_event(error).lost for error in results)
 
 
 def test_export_warns_of_a_trial_or_a_study_that_is_unfinished(search, tmp_path, capsys):

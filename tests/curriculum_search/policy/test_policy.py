@@ -10,7 +10,7 @@ from optuna.trial import TrialState
 from curriculum_search.plan import plan, trial_counts
 from curriculum_search.policy.final import contenders, same_settings
 from curriculum_search.policy.policy import Policy, phases_for
-from curriculum_search.policy.sampler import History, untried_choices
+from curriculum_search.policy.sampler import OptunaHistory, untried_choices
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.trial import Role
 from tests.support import space_of
@@ -53,7 +53,7 @@ def replay(space, trials=(), runs=math.inf, workers=1, first=min, **options):
         options["limit"].trials = trials
     while runs:
         while len(waiting := [t.number for t in trials if not t.finished]) <= workers:
-            if not (proposals := policy.propose(workers, idle=True)):
+            if not (proposals := policy.propose(workers, has_idle_worker=True)):
                 break
             trials += [new.as_trial(number) for number, new in enumerate(proposals, len(trials))]
         if not waiting:
@@ -74,7 +74,7 @@ def test_a_replay_finds_the_best_and_confirms_the_finalists(tmp_path):
     assert (best.state, best.params) == ("complete", {"curriculum.at_steps": 600})
     assert [t.recipe.training.seed for t in trials if t.confirms == best.number] == [2, 3]
 
-    (history := History(space)).update(searched[:-1], running=searched[-1:])
+    (history := OptunaHistory(space)).update(searched[:-1], running=searched[-1:])
     told = [(TrialState.COMPLETE, trial.valid_score) for trial in searched[:-1]]
     assert [(t.state, t.value) for t in history.study.trials] == [*told, (TrialState.RUNNING, None)]
 
@@ -190,8 +190,8 @@ class Steps:
 
     name = "the limit"
 
-    def __init__(self, most, is_to_be_used=False):
-        self.most, self.is_to_be_used, self.trials = most, is_to_be_used, []
+    def __init__(self, most, fill_budget=False):
+        self.most, self.fill_budget, self.trials = most, fill_budget, []
 
     def allows(self, runs):
         return sum(trial.steps for trial in self.trials) + sum(runs) <= self.most
@@ -253,17 +253,17 @@ def test_the_final_takes_no_further_look_while_one_of_its_runs_is_lost(tmp_path,
     trials = replay(space)
     run = [trial for trial in trials if trial.role == lost_role][-1]
     run.state, run.lost = "failed", True
-    assert not policy_of(space, trials, in_doubt=in_doubt).propose(1, idle=True)
+    assert not policy_of(space, trials, in_doubt=in_doubt).propose(1, has_idle_worker=True)
     run.state, run.lost = "complete", False
-    assert policy_of(space, trials, in_doubt=in_doubt).propose(1, idle=True)
+    assert policy_of(space, trials, in_doubt=in_doubt).propose(1, has_idle_worker=True)
 
 
 def test_a_policy_that_is_built_anew_for_each_proposal_runs_the_same_study(tmp_path):
     space = space_of(tmp_path, FINAL_KS + "search: {trials: 6, confirm_seeds: 2}")
     trials = []
     policy = policy_of(space, trials)
-    while proposals := policy.propose(1, idle=True):
-        assert policy_of(space, trials).propose(1, idle=True) == proposals
+    while proposals := policy.propose(1, has_idle_worker=True):
+        assert policy_of(space, trials).propose(1, has_idle_worker=True) == proposals
         for proposal in proposals:
             trial = proposal.as_trial(len(trials))
             trial.state, trial.valid_score = "complete", score(trial)

@@ -12,7 +12,7 @@ from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.space.starter import Starter, command_line
 from curriculum_search.study.description import DESCRIPTION, describe
-from curriculum_search.timing import Timing, most_steps, most_trials
+from curriculum_search.timing import Timing, max_steps_within, max_trials_within
 from tests.support import tiny_file, write_table
 from trainers.data.demo import demo_pairs
 from trainers.errors import InputError
@@ -81,21 +81,21 @@ def test_any_ready_made_space_can_be_shrunk(name):
 
 def test_the_time_gives_the_most_trials_that_fit():
     space = Space.load("multi30k")
-    trials = most_trials(space, LAPTOP, 7200)
+    trials = max_trials_within(space, LAPTOP, 7200)
     seconds = [
         LAPTOP.planned_seconds(space.with_search(trials=count)) for count in (trials, trials + 1)
     ]
     assert seconds[0] <= 7200 < seconds[1]
-    assert most_trials(space, replace(LAPTOP, workers=4), 7200) > 2 * trials
+    assert max_trials_within(space, replace(LAPTOP, workers=4), 7200) > 2 * trials
 
 
 @pytest.mark.slow
 def test_a_starter_gives_up_trials_before_its_runs_get_very_short(tmp_path):
     starter = Starter.read(command_line(DATA, tmp_path, []), gpu=False)
-    steps = most_steps(starter, LAPTOP, 3600)
+    steps = max_steps_within(starter, LAPTOP, 3600)
     seconds = [LAPTOP.planned_seconds(starter.resized(n, 20).space()) for n in (steps, steps + 40)]
     assert seconds[0] <= 3600 < seconds[1]
-    steps = most_steps(starter, LAPTOP, 1200)
+    steps = max_steps_within(starter, LAPTOP, 1200)
     few, all_of_them = (LAPTOP.planned_seconds(starter.resized(steps, n).space()) for n in (4, 20))
     assert few <= 1200 < all_of_them
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from optuna.samplers import RandomSampler
 
 from curriculum_search.plan import plan
-from curriculum_search.policy.sampler import History
+from curriculum_search.policy.sampler import OptunaHistory
 from curriculum_search.space.reading import SEARCHABLE
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.space.space import Space
@@ -64,7 +64,7 @@ def planned(changes):
 def tell_optuna(space):
     samples = space.distinct_samples[:3]
     trials = [Trial(n, "search", s.params, s.recipe, state="failed") for n, s in enumerate(samples)]
-    (history := History(space)).update(trials, [])
+    (history := OptunaHistory(space)).update(trials, [])
     return history
 
 

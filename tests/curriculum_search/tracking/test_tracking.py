@@ -11,8 +11,8 @@ from curriculum_search.cli.results import filled_in
 from curriculum_search.report.findings import Findings
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.study import Study
-from curriculum_search.tracking.backend import VIEW_ORDER, ready_database
-from curriculum_search.tracking.sync import Tracker, sync_mlflow
+from curriculum_search.tracking.backend import VIEW_ORDER, prepare_database
+from curriculum_search.tracking.sync import StudyTracker, sync_mlflow
 from tests.support import NO_TEACHER, PLAIN_SEARCH, mlflow_runs, score_on_test, tiny_file
 
 TWO = PLAIN_SEARCH | NO_TEACHER | {"training.clip_norm": {"choice": [0.5, 2.0]}}
@@ -21,7 +21,7 @@ TWO = PLAIN_SEARCH | NO_TEACHER | {"training.clip_norm": {"choice": [0.5, 2.0]}}
 @pytest.fixture(scope="module")
 def empty_database(tmp_path_factory):
     """MLflow takes seconds to make one."""
-    ready_database(folder := tmp_path_factory.mktemp("mlflow"))
+    prepare_database(folder := tmp_path_factory.mktemp("mlflow"))
     return folder / "mlflow.db"
 
 
@@ -38,7 +38,7 @@ def artefact_counts(client, runs):
 
 def tracked(out):
     sync_mlflow(Study.open(out))
-    return mlflow_runs(ready_database(out))
+    return mlflow_runs(prepare_database(out))
 
 
 def test_a_half_made_database_is_made_again_inside_a_folder_with_any_name(search, tmp_path, caplog):
@@ -88,7 +88,7 @@ def test_what_a_user_deleted_stays_deleted(study, caplog, monkeypatch):
 
 
 def test_studies_can_share_an_experiment(study, search, monkeypatch):
-    uri, other = ready_database(study.out), search(TWO, out="other")
+    uri, other = prepare_database(study.out), search(TWO, out="other")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "ours")
     monkeypatch.chdir(study.out)  # where MLflow then keeps artefacts
@@ -184,9 +184,9 @@ def test_a_comparisons_shared_teacher_has_one_run_outside_the_ranking(
 
 def test_a_resumed_study_adds_only_new_points_and_keeps_a_users_edits(study):
     curve = study.curve(study.trials[0])
-    with Tracker(study) as tracker:
+    with StudyTracker(study) as tracker:
         tracker.observe(replace(study.trials[0], state="running", curve=curve[:3]))
-    client, (stopped, _) = mlflow_runs(ready_database(study.out))
+    client, (stopped, _) = mlflow_runs(prepare_database(study.out))
     assert stopped.info.status == "KILLED" and "loss" in stopped.data.metrics
     edits = {"mlflow.runName": "mine", "mlflow.note.content": "Promising.", "owner": "me"}
     for tag, value in edits.items():
@@ -204,5 +204,5 @@ def test_all_the_studies_of_a_folder_get_one_view(search, tmp_path, empty_databa
     (tmp_path / "studies/broken/study.json").write_text("{}")
     shutil.copy(empty_database, tmp_path / "studies")
     home, experiments = filled_in(tmp_path / "studies")
-    assert len(mlflow_runs(ready_database(home))[1]) == 4 and len(experiments) == 2
+    assert len(mlflow_runs(prepare_database(home))[1]) == 4 and len(experiments) == 2
     assert "broken is left out" in capsys.readouterr().err

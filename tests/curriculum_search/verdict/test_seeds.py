@@ -156,7 +156,7 @@ def search_with_one_baseline(run_study, tmp_path, rates):
     }
     space = tiny_space(tmp_path, PLAIN_SEARCH | NO_TEACHER | changes)
     study = run_study(space, jobs=0)
-    while proposals := study.driver.policy.propose(1, idle=True):
+    while proposals := study.driver.policy.propose(1, has_idle_worker=True):
         for proposal in proposals:
             trial = proposal.as_trial(0)
             add_run(study, trial, 1000 * trial.recipe.training.learning_rate)

@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from curriculum_search.plan import warnings
+from curriculum_search.plan import plan_warnings
 from curriculum_search.space.corpus import read_text
 from tests.support import tiny_space
 from trainers.data.corpus import SOURCE
@@ -38,14 +38,14 @@ def test_each_sentence_joins_once_unless_it_is_held_out_or_too_long(
     parallel = students_sources(space_with(tmp_path, {"training.distil_monolingual": False}), store)
     space = space_with(tmp_path)
     assert sorted(students_sources(space, store)) == sorted([*parallel, *MORE])
-    assert len(store.names("models")) == 1 and not warnings(space)
+    assert len(store.names("models")) == 1 and not plan_warnings(space)
 
 
 @pytest.mark.parametrize("changes", [{"version": 1}, {"training.distillation": False}])
 def test_text_that_nothing_uses_is_pointed_out(tmp_path, changes):
     space = space_with(tmp_path, changes)
     assert not space.only_recipe().monolingual_source
-    assert "data.monolingual.xx has no effect" in warnings(space)[0]
+    assert "data.monolingual.xx has no effect" in plan_warnings(space)[0]
 
 
 def test_whether_to_distil_it_is_searched_only_where_there_is_some(tmp_path):

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from curriculum_search.execution import stalls
-from curriculum_search.execution.jobs import event_for
-from curriculum_search.execution.stalls import Deadlines
+from curriculum_search.execution.jobs import error_event
+from curriculum_search.execution.stalls import StallDetector
 from tests.curriculum_search.execution.failures.scene import SPACE
 from tests.support import PLAIN_SEARCH, plugins, tiny_file
 from trainers.errors import PluginError
@@ -59,9 +59,9 @@ def run_patched(patch, *arguments):
 def test_only_an_error_that_lasts_ends_a_worker():
     lasting, through_a_plugin = torch.AcceleratorError(ILLEGAL_ADDRESS), PluginError("mine.py")
     through_a_plugin.__cause__ = RuntimeError("CUBLAS_STATUS_EXECUTION_FAILED")
-    assert event_for(lasting).device_error and event_for(through_a_plugin).device_error
+    assert error_event(lasting).device_error and error_event(through_a_plugin).device_error
     for passing in (torch.AcceleratorError("CUDA error: out of memory"), RuntimeError("shapes")):
-        assert event_for(passing).trial_error and not event_for(passing).device_error
+        assert error_event(passing).trial_error and not error_event(passing).device_error
 
 
 def test_a_deadline_doubles_and_the_drivers_own_pauses_do_not_count(monkeypatch):
@@ -72,9 +72,9 @@ def test_a_deadline_doubles_and_the_drivers_own_pauses_do_not_count(monkeypatch)
             found |= deadlines.overdue([job])
         return found
 
-    clock, job = [0], type("Job", (), {"makes": "model"})
+    clock, job = [0], type("Job", (), {"output_key": "model"})
     monkeypatch.setattr(stalls, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
-    deadlines = Deadlines(5)
+    deadlines = StallDetector(5)
     assert not after(1000) and not after(1, 3)
     deadlines.on_sign_of_life(job)
     assert not after(1, 5) and after(1) == {"model": 6}

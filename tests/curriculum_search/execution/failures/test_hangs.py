@@ -67,11 +67,11 @@ def test_a_job_can_warn_under_a_lock_that_the_driver_waits_for(tmp_path, monkeyp
         """As `tune.report`, it returns only once the driver has dealt with the result."""
         locked(lambda: reported.append(WorkerEvent.model_validate_json(result["event"])))
 
-    monkeypatch.setattr(trainable, "work", fetch)
+    monkeypatch.setattr(trainable, "run_job", fetch)
     monkeypatch.setattr(trainable, "tune", SimpleNamespace(report=handshake))
     monkeypatch.setattr(logging.getLogger("trainers"), "handlers", [])
     monkeypatch.setattr(heartbeat, "listener", heartbeat.listener)
-    names = dict.fromkeys(("identity", "metric", "store", "dataset", "artefact", "makes"), "")
+    names = dict.fromkeys(("identity", "metric", "store", "dataset", "artefact", "output_key"), "")
     job = Job(trial=0, recipe=tiny_recipe().resolved(), workers=Workers(1, 1, gpus=1), **names)
     config = {"job": job.model_dump_json()}
     (worker := threading.Thread(target=trainable.trainable, args=[config], daemon=True)).start()

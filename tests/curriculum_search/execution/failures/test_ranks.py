@@ -11,8 +11,8 @@ import pytest
 
 from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.driver import Driver
-from curriculum_search.execution.jobs import WorkerEvent, work
-from curriculum_search.execution.ranks import RankDied, _ranks, work_together
+from curriculum_search.execution.jobs import WorkerEvent, run_job
+from curriculum_search.execution.ranks import RankDied, _worker_group, run_distributed_job
 from curriculum_search.space.corpus import read_text
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import describe
@@ -48,17 +48,17 @@ def first_job(folder, changes, workers, after_failing=False):
 def test_two_ranks_have_one_processes_losses_and_the_death_of_one_is_not_an_error(tmp_path):
     changes = NO_TEACHER | {"curriculum": TWENTY_STEPS, "training.learning_rate": 0.003}
     alone, events = [], []
-    work(first_job(tmp_path / "one", changes, Workers(1, 1, 0)), alone.append)
+    run_job(first_job(tmp_path / "one", changes, Workers(1, 1, 0)), alone.append)
     job = first_job(tmp_path / "two", changes, Workers(1, 1, 0, processes=2))
-    assert not work_together(job, events.append).is_error
+    assert not run_distributed_job(job, events.append).is_error
     together = [event.progress for event in events if event.progress]
     one, two = ([(p["step"], p["loss"]) for p in run[-1].points] for run in (alone, together))
     assert one[-1][0] == 20 and dict(two) == pytest.approx(dict(one), abs=2e-4)
 
-    processes = _ranks(2)._processes
+    processes = _worker_group(2)._processes
     later = first_job(tmp_path / "killed", changes, Workers(1, 1, 0, processes=2))
     with pytest.raises(RankDied, match="rank 1"):
-        work_together(later, lambda _: processes[1].kill())
+        run_distributed_job(later, lambda _: processes[1].kill())
     assert not any(process.is_alive() for process in processes)
 
 
