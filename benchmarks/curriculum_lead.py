@@ -34,7 +34,7 @@ def measure(bench: Bench, steps: int, words: int) -> Row:
     sample = small_sample(bench, *changes, *([f"data.sample_tokens={words}"] if words else []))
     dataset, schedules = bench.dataset(sample.recipe), baselines(sample)
     runs = {
-        name: [Pipeline(own.recipe.reseeded(s), dataset, bench.store).score() for s in SEEDS]
+        name: [Pipeline(own.recipe.with_seed(s), dataset, bench.store).score() for s in SEEDS]
         for name, own in schedules.items()
     }
     comparison, names = Comparison(list(runs.values()), dataset), list(runs)

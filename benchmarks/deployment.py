@@ -73,7 +73,7 @@ def trained(bench: Bench, scratch: Path) -> None:
 
 def at_random(bench: Bench, scratch: Path) -> None:
     recipe = bench.iwslt()
-    curriculum = recipe.curriculum.changed(objective=bench.options.objective)
+    curriculum = recipe.curriculum.with_overrides(objective=bench.options.objective)
     dataset = bench.dataset(recipe := recipe.model_copy(update={"curriculum": curriculum}))
     vocabulary, (sources, references) = dataset.vocabulary, dataset.held_out("valid")
     stride = len(sources) // (SINGLE_SENTENCES // 2)

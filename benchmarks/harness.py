@@ -11,7 +11,7 @@ import torch
 
 from trainers.config.file import RecipeFile, with_value
 from trainers.config.recipe import FORMAT_VERSION, Recipe
-from trainers.config.upgrade import DEFAULTS
+from trainers.config.upgrade import LEGACY_DEFAULTS
 from trainers.data.dataset import Dataset, prepare
 from trainers.data.pairs import rows_of
 from trainers.data.settings import Data, Sides
@@ -22,7 +22,7 @@ from trainers.training.runtime import default_device
 FORMAT_1 = {
     f"{section}.{key}": value
     for section in ("model", "training")
-    for key, value in DEFAULTS[1][section].items()
+    for key, value in LEGACY_DEFAULTS[1][section].items()
 }
 """The layers, optimiser and rates of `version: 1`. They are the paper's, and the peers'."""
 

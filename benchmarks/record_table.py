@@ -58,7 +58,7 @@ def main() -> None:
             if (number, scale, seed) in recorded:
                 continue
             pipeline = Pipeline(
-                sample.recipe.reseeded(seed).compressed(scale), dataset, bench.store
+                sample.recipe.with_seed(seed).with_scaled_steps(scale), dataset, bench.store
             )
             pipeline.make(*pipeline.graph.setup)
             # Processor time, so that other work on the machine does not count. The builder is a

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainers.config.sections import MOST_CANDIDATES
+from trainers.config.sections import MAX_CANDIDATES
 from trainers.decoding.methods import NAT, SAT, Beam, Method
 from trainers.errors import InputError
 from trainers.model_files import CONVERTED
@@ -43,8 +43,8 @@ def decoding_method(
     beam: int | None = None,
 ) -> Method:
     """The model's recipe decides whatever the options leave open."""
-    if npd is not None and npd not in range(1, MOST_CANDIDATES + 1):
-        raise InputError(f"--npd is {npd}. Give a whole number from 1 to {MOST_CANDIDATES}.")
+    if npd is not None and npd not in range(1, MAX_CANDIDATES + 1):
+        raise InputError(f"--npd is {npd}. Give a whole number from 1 to {MAX_CANDIDATES}.")
     if npd and npd % 2 == 0 and model.guesses_length:
         raise InputError(f"--npd counts 2B + 1 lengths, so it is odd, from 1 to 99. Not {npd}.")
     group = _number("--k", k, 1024, "N")

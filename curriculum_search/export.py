@@ -13,7 +13,7 @@ from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import listed, numbered, outcome, trial_name
 from curriculum_search.verdict.verdict import answer, best_trial
 from trainers.config.file import pinned_values
-from trainers.config.yaml import as_yaml
+from trainers.config.yaml import dump_yaml
 from trainers.errors import InputError
 
 HEADER = "Exported by curriculum-search"
@@ -92,7 +92,7 @@ def exported(
     elif trial.valid_bleu is not None:
         comment += f"\nIts valid_bleu there was {trial.valid_bleu:.2f}."
     comment += "".join(f"\n{WARNING}{warning}" for warning in warnings)
-    return as_yaml(values, comment)
+    return dump_yaml(values, comment)
 
 
 def warnings_in(recipe: str) -> list[str]:

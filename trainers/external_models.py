@@ -9,7 +9,7 @@ from typing import Any
 
 from trainers.caching import cached_property
 from trainers.config.file import RecipeFile, value_at, with_value
-from trainers.config.recipe import NOT_OURS, OTHER_SIZE, Recipe
+from trainers.config.recipe import HUGGING_FACE_TEACHER_MESSAGE, TEACHER_SIZE_MESSAGE, Recipe
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.data.languages import code_of
 from trainers.data.settings import START_FILE, Data
@@ -180,7 +180,7 @@ def given_teacher(recipes: Sequence[Recipe]) -> OwnFiles | HuggingFaceFiles | No
     warm_started = [recipe.model for recipe in recipes if recipe.copies_teacher]
     if path and is_hugging_face(path):
         if warm_started:
-            raise InputError(f"{NOT_OURS}. Set it to false.")
+            raise InputError(f"{HUGGING_FACE_TEACHER_MESSAGE}. Set it to false.")
         return HuggingFaceFiles.find(path, prompt, (data.source, data.target))
     if prompt:
         raise InputError("teacher.prompt is for a Hugging Face model. Name one, or remove it.")
@@ -190,7 +190,7 @@ def given_teacher(recipes: Sequence[Recipe]) -> OwnFiles | HuggingFaceFiles | No
     for config in warm_started:
         mismatch = config.mismatch(files.teacher.config)
         if mismatch:
-            raise InputError(f"in {path}, teacher.model.{mismatch}. {OTHER_SIZE}.")
+            raise InputError(f"in {path}, teacher.model.{mismatch}. {TEACHER_SIZE_MESSAGE}.")
     return files
 
 

@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 
 from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
-from trainers.config.upgrade import upgraded, upgraded_model
+from trainers.config.upgrade import upgrade_model_config, upgrade_values
 from trainers.data.demo import DEMO
 from trainers.data.settings import BleuTokenizer, Data
 from trainers.data.sources.base import VectorDescription
@@ -34,7 +34,7 @@ class ModelDescription(BaseModel):
     length_ratio: Annotated[float, Field(gt=0, le=1024)]
     max_length: Annotated[int, Field(ge=2, le=1024)]
     bleu_tokenizer: BleuTokenizer  # some of sacreBLEU's others would download a model
-    teacher: Annotated[ModelConfig | None, BeforeValidator(upgraded_model)]
+    teacher: Annotated[ModelConfig | None, BeforeValidator(upgrade_model_config)]
     checksums: dict[str, str] = {}
     """The SHA-256 of the weights and the vocabulary. An older folder has none."""
     doubled: list[int] | None = None
@@ -67,7 +67,7 @@ class ModelFiles:
     @property
     def values(self) -> dict[str, Any]:
         """Its recipe, read without running any plugin."""
-        return upgraded(self._file.values)
+        return upgrade_values(self._file.values)
 
     def data(self) -> Data:
         section = self.values.get("data")

@@ -9,7 +9,7 @@ import torch
 
 from trainers.caching import cached_property
 from trainers.config.decoding import decoding_method, nat_method
-from trainers.data.sources.base import TEXT, Source
+from trainers.data.sources.base import TEXT_SOURCE, Source
 from trainers.data.sources.pictures import open_originals
 from trainers.data.sources.vectors import VectorSource
 from trainers.data.vocabulary import Vocabulary
@@ -70,11 +70,11 @@ class ModelFolder(ModelFiles):
     @cached_property
     def _source(self) -> Source:
         if not (own := self.description.source):
-            return TEXT
+            return TEXT_SOURCE
         files = [self.unchanged(f"{IMAGE_ENCODER}/{name}") for name in own.encoder_files]
         encoder = self.folder / IMAGE_ENCODER if files else None
         originals = open_originals(encoder, own.width, self._device, allow_crop=own.allow_crop)
-        return VectorSource(originals, own.usual_length)
+        return VectorSource(originals, own.expected_length)
 
     @cached_property
     def mergeable(self) -> frozenset[int]:

@@ -56,7 +56,7 @@ def paper_method(typical: Sample, steps: int) -> Sample:
     """The paper's schedule, objective, layers, optimiser, random start and NPD, with nothing tuned
     by the search. The teacher stays the study's, and so do the weights of `start_from`."""
     recipe = typical.recipe
-    curriculum = recipe.curriculum.rescheduled(
+    curriculum = recipe.curriculum.with_schedule(
         total_steps=steps, objective=DEFAULT_OBJECTIVE.name, start_from_teacher=False
     )
     settings = _paper_settings(recipe, steps)

@@ -223,4 +223,4 @@ def _missing_repeats(trials: Trials, seed_counts: Mapping[Trial, int]) -> list[P
 
 
 def _reseeded(sample: Sample, seed: int) -> Sample:
-    return Sample(sample.params | {"training.seed": seed}, sample.recipe.reseeded(seed))
+    return Sample(sample.params | {"training.seed": seed}, sample.recipe.with_seed(seed))

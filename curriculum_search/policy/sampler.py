@@ -20,12 +20,12 @@ from curriculum_search.space.ranges import Choice
 from curriculum_search.space.sample import Params, Sample
 from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Trial
-from trainers.config.effect import FINAL_K
+from trainers.config.effect import FINAL_K_KEY
 
 if TYPE_CHECKING:
     import optuna
 
-KINDS = FINAL_K, "curriculum.objective"
+KINDS = FINAL_K_KEY, "curriculum.objective"
 """The keys that decide how fast a model starts to learn, so that the shortest runs mislead."""
 START = "curriculum.start_from_teacher"
 STARTUP_TRIALS = 8

@@ -14,7 +14,7 @@ from curriculum_search.study.trial import Role, Trial
 from curriculum_search.study.words import outcome
 from curriculum_search.verdict.leads import on_shared_seeds
 from curriculum_search.verdict.statistics import MIN_DEGREES_OF_FREEDOM, mean_margin
-from trainers.config.effect import FINAL_K
+from trainers.config.effect import FINAL_K_KEY
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.curriculum.pacing import PACINGS as PACING_FUNCTIONS
 from trainers.curriculum.schedule import size
@@ -43,7 +43,7 @@ def grids(findings: Findings) -> list[Grid]:
 
 def by_k(findings: Findings) -> list[Grid]:
     """Table 1, for a study that searches just the k of a single stage, and that of decoding."""
-    if set(findings.study.description.searched) != {TRAINED_K, FINAL_K}:
+    if set(findings.study.description.searched) != {TRAINED_K, FINAL_K_KEY}:
         return []
     trials = [trial for trial in findings.study.with_role(Role.SEARCH) if trial.scale == 1]
     cells = {(t.recipe.schedule.stages[0].lesson, t.recipe.decoding.k): t for t in trials}
@@ -141,7 +141,7 @@ def _identities(study: Study, trial: Trial, windows: set[int]) -> Iterator[tuple
     for pacing, window in product(PACINGS, windows):
         with suppress(ValidationError):  # a baseline's window may be too wide for these ks
             schedule = fixed | {"pacing": pacing, "window": window}
-            sample = trial.sample.changed(trial.recipe.curriculum.rescheduled(**schedule))
+            sample = trial.sample.changed(trial.recipe.curriculum.with_schedule(**schedule))
             yield (pacing, window), sample.identity
 
 

@@ -45,9 +45,9 @@ class Upload:
     def of(cls, spec: StudySpec, dataset_keys: list[str], sent_keys: list[str]) -> Self:
         return cls(
             path=spec.space.file.path,
-            values=spec.space.file.versioned,
+            values=spec.space.file.versioned_values,
             changes=spec.changes,
-            recipes={name: space.file.versioned for name, space in spec.compared.items()},
+            recipes={name: space.file.versioned_values for name, space in spec.compared.items()},
             seeds=spec.search.first_seeds,
             first_seed=spec.first_seed,
             dataset_keys=dataset_keys,

@@ -13,19 +13,19 @@ from curriculum_search.space.ranges import Choice, Interval, Range, WholeInterva
 from curriculum_search.space.sample import Params, Sample, flattened
 from curriculum_search.space.settings import SCALES, SearchSettings
 from trainers.config.curriculum import Curriculum, StageSettings
-from trainers.config.effect import in_deciding_order
+from trainers.config.effect import in_dependency_order
 from trainers.config.file import (
     RecipeFile,
-    anchor_paths,
-    by_place,
-    suggestion,
-    types_within,
+    keyed_by_index,
+    make_paths_absolute,
+    nested_types,
+    suggest_key,
     value_at,
     with_value,
 )
 from trainers.config.recipe import Recipe, with_teacher_settings
 from trainers.config.sections import Decoding, Pretrain, TeacherSettings, Training
-from trainers.config.upgrade import SEARCH_DEFAULTS, upgraded
+from trainers.config.upgrade import LEGACY_SEARCH_DEFAULTS, upgrade_values
 from trainers.errors import InputError
 from trainers.external_models import fill_from_start
 from trainers.model.config import ModelConfig
@@ -75,21 +75,21 @@ def read_space(
     has_one_scale = begun.get("search.early_stopping") and begun.get("search.scales") == [1]
     if has_one_scale and value_at(file.values, "search.scales") is None:
         file.values = with_value(file.values, "search.scales", [1])
-    anchor_paths(file, data or folder, folder)
+    make_paths_absolute(file, data or folder, folder)
     fill_from_start(file)
     return file
 
 
 def check_sections(file: RecipeFile) -> None:
     for key in file.values.keys() - set(SECTIONS):
-        raise file.error(str(key), f"unknown key. {suggestion(str(key), SECTIONS)}")
+        raise file.error(str(key), f"unknown key. {suggest_key(str(key), SECTIONS)}")
 
 
 def recipe_values(file: RecipeFile) -> dict[str, Any]:
     """Return the sections that make up a recipe, in the newest format and still with any ranges."""
     sections = {
         name: section
-        for name, section in upgraded(file.values).items()
+        for name, section in upgrade_values(file.values).items()
         # A section with every line commented out is None, and counts as empty.
         if section is not None and name not in ("plugins", "search")
     }
@@ -100,7 +100,7 @@ def search_settings(file: RecipeFile, ranges: Mapping[str, Range]) -> SearchSett
     """Parse the `search` section. A search that stops early has `SCALES` by default."""
     section = file.values.get("search")
     if isinstance(section, dict | None):
-        section = SEARCH_DEFAULTS.get(file.version, {}) | (section or {})
+        section = LEGACY_SEARCH_DEFAULTS.get(file.version, {}) | (section or {})
     search = file.validate(SearchSettings, section, ["search"])
     if ranges and search.early_stopping and "scales" not in search.model_fields_set:
         return search.model_copy(update={"scales": SCALES})
@@ -131,19 +131,19 @@ def ranges_in(file: RecipeFile) -> dict[str, Range]:
                 )
             ranges[f"{section}.{name}"] = _range(file, [section, name], fields[name])
     stages = value_at(file.values, "curriculum.stages")
-    for place, stage in by_place(stages).items() if isinstance(stages, list) else ():
+    for place, stage in keyed_by_index(stages).items() if isinstance(stages, list) else ():
         for name, field in StageSettings.model_fields.items():
             where, value = ["curriculum", "stages", place, name], value_at(stage, name)
-            items = by_place(value).items() if isinstance(value, list) else ()
+            items = keyed_by_index(value).items() if isinstance(value, list) else ()
             inside = [[*where, number] for number, item in items if isinstance(item, dict)]
             for key in [where] if isinstance(value, dict) else inside:
                 ranges[".".join(key)] = _range(file, key, field)
-    return {key: ranges[key] for key in in_deciding_order(ranges)}
+    return {key: ranges[key] for key in in_dependency_order(ranges)}
 
 
 def _range(file: RecipeFile, key: list[str], field: FieldInfo) -> Range:
     value = value_at(file.values, ".".join(key))
-    interval = Interval if float in types_within(field.annotation) else WholeInterval
+    interval = Interval if float in nested_types(field.annotation) else WholeInterval
     is_interval = value.keys() & interval.model_fields.keys() and "choice" not in value
     kind: type[Range] = interval if is_interval else Choice
     return file.validate(kind, value, key)
@@ -207,7 +207,7 @@ def first_samples(
         values = dict(flattened(settings))
         for key, value in values.items():
             if key not in ranges:
-                remedy = suggestion(key, ranges) if ranges else "Remove it"
+                remedy = suggest_key(key, ranges) if ranges else "Remove it"
                 raise file.error(f"{entry}.{key}", f"this is not one of the ranges. {remedy}")
             if not ranges[key].matches(value):
                 raise file.error(f"{entry}.{key}", "this is outside its range. Widen the range")

@@ -45,12 +45,12 @@ class Sample:
     @cached_property
     def family(self) -> str:
         """Equal for two samples that differ in schedule and number of steps alone."""
-        return self.changed(self.recipe.curriculum.rescheduled()).identity
+        return self.changed(self.recipe.curriculum.with_schedule()).identity
 
     def rescheduled(self, schedule: dict[str, Any]) -> "Sample":
         """The same settings and steps, with a schedule made of these keys and the defaults."""
         steps = self.trajectory.steps
-        return self.changed(self.recipe.curriculum.rescheduled(total_steps=steps, **schedule))
+        return self.changed(self.recipe.curriculum.with_schedule(total_steps=steps, **schedule))
 
     def changed(self, curriculum: Curriculum, **sections: Any) -> "Sample":
         """A copy with another curriculum, whose values are then among its params. An objective's
@@ -79,7 +79,7 @@ class Sample:
 
     def at_scale(self, scale: float) -> "Sample":
         """The compressed recipe. Its params stay those of the full length."""
-        return self if scale == 1 else Sample(self.params, self.recipe.compressed(scale))
+        return self if scale == 1 else Sample(self.params, self.recipe.with_scaled_steps(scale))
 
     def shared_steps(self, other: Self) -> int:
         return self.graph.student.shared_steps(other.graph.student)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from trainers.config.registry import BUILT_IN
+from trainers.config.registry import BUILT_IN_REGISTRY
 from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Settings, Switch, one_of
 
 FINALISTS = 2
@@ -46,7 +46,7 @@ class SearchSettings(Settings):
     @field_validator("metric", mode="before")
     @classmethod
     def _known_metric(cls, metric: object, info: ValidationInfo) -> str:
-        return one_of((info.context or BUILT_IN).metrics, metric)
+        return one_of((info.context or BUILT_IN_REGISTRY).metrics, metric)
 
     @property
     def processes(self) -> int:

@@ -44,7 +44,7 @@ class Space:
         self.file = file
         self.name = file.path.stem
         self.is_shipped = is_shipped
-        self.registry = replace(file.registry, stretch=stretch, inherited=file.inherited)
+        self.registry = replace(file.registry, length_ratio_p99=stretch, inherited=file.inherited)
         self.ranges = reading.ranges_in(file)
         self.search = reading.search_settings(file, self.ranges)
         self.metric = file.registry.metrics[self.search.metric]

@@ -13,8 +13,8 @@ from typing import Any, Self
 from ruamel.yaml import YAML
 
 from curriculum_search.space.space import Space
-from trainers.config.curriculum import EXCLUSIVE
-from trainers.config.file import DATA_PATHS, RecipeFile, anchor_paths, value_at
+from trainers.config.curriculum import MUTUALLY_EXCLUSIVE_KEYS
+from trainers.config.file import DATA_PATH_KEYS, RecipeFile, make_paths_absolute, value_at
 from trainers.config.recipe import FORMAT_VERSION
 from trainers.data.demo import DEMO
 from trainers.data.text import Text
@@ -104,7 +104,9 @@ class Starter:
             )
 
         for corpus in (values["data"], *(values.get("pretrain") or {}).get("corpora", ())):
-            corpus.update({key: shortened(corpus[key]) for key in DATA_PATHS if corpus.get(key)})
+            corpus.update(
+                {key: shortened(corpus[key]) for key in DATA_PATH_KEYS if corpus.get(key)}
+            )
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(_dumped(values))
 
@@ -131,7 +133,7 @@ class Starter:
             own = asked.get(section) or {}
             for key in (key for key in own if not isinstance(own[key], dict)):
                 values["teacher"].get(section, {}).pop(key, None)
-        for own, ours in EXCLUSIVE:
+        for own, ours in MUTUALLY_EXCLUSIVE_KEYS:
             if own in (asked.get("curriculum") or {}):
                 values["curriculum"].pop(ours, None)
         for name, section in asked.items():
@@ -198,7 +200,7 @@ def command_line(data: dict[str, Any], folder: Path, overrides: Sequence[str]) -
         asked.override(assignment)
     if value_at(asked.values, "search.trials") is None:  # `null` leaves the number to the starter
         asked.overridden[:] = [key for key in asked.overridden if key != "search.trials"]
-    anchor_paths(asked, folder, Path())
+    make_paths_absolute(asked, folder, Path())
     return asked
 
 

@@ -16,7 +16,7 @@ from curriculum_search.study import upgrade
 from curriculum_search.study.stand_ins import metric_facts
 from trainers.config.recipe import Recipe
 from trainers.config.registry import Registry
-from trainers.config.upgrade import upgraded, upgraded_registry
+from trainers.config.upgrade import upgrade_registry, upgrade_values
 from trainers.data.settings import READER_VERSION, Data, Pairing
 from trainers.errors import Damaged, InputError
 from trainers.files import check_version, name_of, require_unused
@@ -46,8 +46,8 @@ class Inputs:
         values = record | {"data": self.data}
         if "pretrain" in record:
             values["pretrain"] = record["pretrain"] | {"corpora": self.helpers}
-        context = upgraded_registry(registry, record["version"])
-        return Recipe.model_validate(upgraded(values), context=context)
+        context = upgrade_registry(registry, record["version"])
+        return Recipe.model_validate(upgrade_values(values), context=context)
 
     def has_files_of(self, recipe: Recipe) -> bool:
         """Whether the recipe names the same paths, with the same settings for reading them."""

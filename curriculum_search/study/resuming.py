@@ -13,11 +13,11 @@ from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.description import StudyDescription
 from curriculum_search.study.study import Study, as_written, settings
 from curriculum_search.study.trial import Role, Trial
-from trainers.config.file import DATA_PATHS, RecipeFile, value_at, with_value
+from trainers.config.file import DATA_PATH_KEYS, RecipeFile, value_at, with_value
 from trainers.errors import InputError
 
 FROM_THE_COMMAND = [
-    *(f"data.{key}" for key in ("source", "target", *DATA_PATHS)),
+    *(f"data.{key}" for key in ("source", "target", *DATA_PATH_KEYS)),
     *("pretrain.corpora", "teacher.path", "start_from", "plugins"),
     *(f"search.{key}" for key in LIMITS - {"trials", "start_with", "confirm_seeds", "finalists"}),
 ]

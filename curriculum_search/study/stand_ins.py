@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from pydantic import create_model
 
 from trainers.config.curriculum import Curriculum
-from trainers.config.registry import BUILT_IN, Registry, load_registry
+from trainers.config.registry import BUILT_IN_REGISTRY, Registry, load_registry
 from trainers.curriculum.pacing import Pacing
 from trainers.errors import PluginError
 from trainers.metrics import Metric
@@ -49,10 +49,10 @@ def curriculum_facts(curriculum: Curriculum) -> Facts:
             "head": objective.model_kind.head,
         }
     registry = curriculum.registry
-    decoding_keys = registry.decoding_settings.keys() - BUILT_IN.decoding_settings.keys()
+    decoding_keys = registry.decoding_settings.keys() - BUILT_IN_REGISTRY.decoding_settings.keys()
     if decoding_keys:
         facts["decoding"] = {key: registry.neutral_decoding[key] for key in sorted(decoding_keys)}
-    if isinstance(curriculum.pacing, str) and curriculum.pacing not in BUILT_IN.pacings:
+    if isinstance(curriculum.pacing, str) and curriculum.pacing not in BUILT_IN_REGISTRY.pacings:
         facts["pacing"] = {
             "name": curriculum.pacing,
             "arguments": registry.pacings[curriculum.pacing].arguments,
@@ -79,9 +79,9 @@ def study_registry(
 def _stand_in_registry(facts_json: str, plugins: tuple[Plugin, ...]) -> Registry:
     """Build a registry from facts. They come as JSON, so that equal facts give the same classes."""
     facts = json.loads(facts_json)
-    pacings = dict(BUILT_IN.pacings)
-    objectives = dict(BUILT_IN.objectives)
-    metrics = dict(BUILT_IN.metrics)
+    pacings = dict(BUILT_IN_REGISTRY.pacings)
+    objectives = dict(BUILT_IN_REGISTRY.objectives)
+    metrics = dict(BUILT_IN_REGISTRY.metrics)
     if "pacing" in facts:
         pacings[facts["pacing"]["name"]] = _stand_in_pacing(**facts["pacing"])
     if "objective" in facts:

@@ -332,5 +332,5 @@ def _at_full_length(study: Study, trial: Trial) -> Recipe:
     for key in (key for key in trial.params if key.startswith("curriculum.stages.")):
         schedule = with_value(schedule, key.removeprefix("curriculum."), trial.params[key])
     training = recipe.training.model_copy(update={"warmup_steps": written["training.warmup_steps"]})
-    curriculum = recipe.curriculum.rescheduled(**schedule)
+    curriculum = recipe.curriculum.with_schedule(**schedule)
     return recipe.model_copy(update={"curriculum": curriculum, "training": training})

@@ -17,7 +17,7 @@ from curriculum_search.study.trial import Final, Role, Trial
 from trainers.config.decoding import active_decoding_options
 from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
-from trainers.config.upgrade import upgraded
+from trainers.config.upgrade import upgrade_values
 from trainers.curriculum.schedule import N
 from trainers.errors import Damaged
 from trainers.files import name_of
@@ -45,7 +45,7 @@ def description(stored: Values) -> Values:
     # The format was written anew at each resume, and only this tells of an earlier start.
     is_early = values.pop("shows_any_test_score", True)
     for inputs in (values, *values["compared"].values()):
-        inputs["data"] = upgraded({"version": 1, "data": inputs["data"]})["data"]
+        inputs["data"] = upgrade_values({"version": 1, "data": inputs["data"]})["data"]
     return values | {
         "version": STUDY_VERSION,
         "begun_in": min(stored["version"], 2) if is_early else 3,

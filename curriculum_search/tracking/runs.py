@@ -14,7 +14,7 @@ from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import schedule_name
 from trainers.config.file import pinned_values
 from trainers.config.recipe import Recipe
-from trainers.config.yaml import as_yaml
+from trainers.config.yaml import dump_yaml
 from trainers.curriculum.schedule import N, Schedule
 from trainers.files import read_json
 from trainers.pipeline.scores import searched_score
@@ -119,7 +119,7 @@ def trial_seconds(study: Study, trial: Trial) -> float:
 def trial_artefacts(study: Study, trial: Trial) -> dict[str, str]:
     """Return the text of each file in a trial's run, by file name."""
     return {
-        "recipe.yaml": as_yaml(pinned_values(trial.recipe, study.dataset_of(trial).digests)),
+        "recipe.yaml": dump_yaml(pinned_values(trial.recipe, study.dataset_of(trial).digests)),
         "schedule.svg": schedule_picture(trial.sample.trajectory.schedule),
     }
 

@@ -16,7 +16,7 @@ from trainers.checks.synthetic import vector_source
 from trainers.config.decoding import nat_method
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
-from trainers.data.sources.base import TEXT, Source
+from trainers.data.sources.base import TEXT_SOURCE, Source
 from trainers.decoding.methods import SAT, Beam, Method
 from trainers.decoding.text import Scored
 from trainers.decoding.translator import Translator
@@ -63,7 +63,7 @@ def decoding_checks(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> Itera
 def text_sample(dataset: Dataset) -> Sample:
     lines = dataset.held_out("valid")[0][:SENTENCES]
     decoys = [" ".join(reversed(line.split())) for line in lines]
-    return Sample(TEXT, lines, decoys)
+    return Sample(TEXT_SOURCE, lines, decoys)
 
 
 def vector_sample() -> Sample:

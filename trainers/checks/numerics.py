@@ -98,7 +98,9 @@ def with_changes(recipe: Recipe, changes: Changes) -> Recipe:
 
 
 def with_objective(recipe: Recipe, objective: str) -> Recipe:
-    return recipe.model_copy(update={"curriculum": recipe.curriculum.changed(objective=objective)})
+    return recipe.model_copy(
+        update={"curriculum": recipe.curriculum.with_overrides(objective=objective)}
+    )
 
 
 def annotates(annotator: Annotator, dataset: Dataset) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from trainers.data.corpus import Corpus, write_corpus
-from trainers.data.sources.base import TEXT
+from trainers.data.sources.base import TEXT_SOURCE
 from trainers.data.sources.vectors import VectorReader, Vectors, VectorSource
 from trainers.data.vocabulary import END
 
@@ -39,7 +39,7 @@ class RandomVectors(VectorReader):
 def vector_source() -> VectorSource:
     """Return a source of random vectors, named "0", "1" and so on."""
     names = [str(index) for index in range(PAIRS)]
-    return VectorSource(RandomVectors(), usual_length=lambda positions: positions, names=names)
+    return VectorSource(RandomVectors(), expected_length=lambda positions: positions, names=names)
 
 
 @contextmanager
@@ -59,4 +59,4 @@ def random_corpus(vectors: bool = False) -> Iterator[Corpus]:
         pairs.append((source, sentence(target_length)))
     with tempfile.TemporaryDirectory() as scratch:
         write_corpus(Path(scratch), pairs)
-        yield Corpus(Path(scratch), source=vector_source() if vectors else TEXT)
+        yield Corpus(Path(scratch), source=vector_source() if vectors else TEXT_SOURCE)

@@ -14,8 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from trainers.config.effect import DEFAULT_PACING, FINAL_K, has_effect, objective_name
-from trainers.config.registry import BUILT_IN, CURRICULUM_KEYS, SCHEDULE_KEYS, Registry
+from trainers.config.effect import DEFAULT_PACING, FINAL_K_KEY, has_effect, objective_name
+from trainers.config.registry import BUILT_IN_REGISTRY, CURRICULUM_KEYS, SCHEDULE_KEYS, Registry
 from trainers.config.sections import FiniteK
 from trainers.curriculum.pacing import divide, starts_of_shares
 from trainers.curriculum.schedule import K, Lesson, N, Schedule, Targets
@@ -36,7 +36,7 @@ from trainers.settings import (
 )
 
 DEFAULT_TOTAL_STEPS = 2400
-EXCLUSIVE = [
+MUTUALLY_EXCLUSIVE_KEYS = [
     *(("nat_steps", key) for key in ("total_steps", "at_share", "sat_share")),
     ("at_steps", "at_share"),
     ("sat_steps", "sat_share"),
@@ -98,19 +98,19 @@ class Curriculum(Settings):
     _registry: Registry = PrivateAttr()
 
     def model_post_init(self, context: Registry | None) -> None:
-        self._registry = context or BUILT_IN
+        self._registry = context or BUILT_IN_REGISTRY
 
     @field_validator("pacing", mode="before")
     @classmethod
     def _known_pacing(cls, pacing: object, info: ValidationInfo) -> object:
         if isinstance(pacing, list | tuple):
             return pacing
-        return one_of((info.context or BUILT_IN).pacings, pacing, " or be a list")
+        return one_of((info.context or BUILT_IN_REGISTRY).pacings, pacing, " or be a list")
 
     @field_validator("objective", mode="before")
     @classmethod
     def _known_objective(cls, objective: object, info: ValidationInfo) -> object:
-        return one_of((info.context or BUILT_IN).objectives, objective)
+        return one_of((info.context or BUILT_IN_REGISTRY).objectives, objective)
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -131,7 +131,7 @@ class Curriculum(Settings):
             _ = chosen.anneals, chosen.cost, chosen.noise_channels
 
     def _check_phases(self) -> None:
-        for one, other in EXCLUSIVE:
+        for one, other in MUTUALLY_EXCLUSIVE_KEYS:
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise ValueError(f"{one} and {other} are both given; remove one")
         at, sat, nat = self.phases()
@@ -205,11 +205,11 @@ class Curriculum(Settings):
 
     def chosen_objective(self) -> Objective:
         """The default stands in where k = N is never reached."""
-        values = {FINAL_K: self.final_k, "curriculum.stages": self.stages}
+        values = {FINAL_K_KEY: self.final_k, "curriculum.stages": self.stages}
         name = objective_name((values | {"curriculum.objective": self.objective}).get)
         kind, written = self.registry.objectives[name], self.model_extra or {}
         own = kind.model_validate({k: v for k, v in written.items() if k in kind.model_fields})
-        stretch = self.registry.stretch
+        stretch = self.registry.length_ratio_p99
         return own.without_outgrown(self.registry.inherited, stretch).sized(stretch)
 
     def resolved(self) -> dict[str, Any]:
@@ -220,7 +220,7 @@ class Curriculum(Settings):
             values |= _in_steps(at, sat, at + sat + nat)
             values |= {"rate": self.rate or float(len(self._sat_tasks()))}
         dotted = {f"curriculum.{key}": value for key, value in values.items()}
-        dotted[FINAL_K] = self.final_k
+        dotted[FINAL_K_KEY] = self.final_k
         own = {
             key: value
             for key, value in values.items()
@@ -228,10 +228,10 @@ class Curriculum(Settings):
         }
         return own | self.chosen_objective().model_dump(mode="json")
 
-    def changed(self, **values: Any) -> Self:
+    def with_overrides(self, **values: Any) -> Self:
         return self._validated(self.model_dump() | values, self.registry)
 
-    def rescheduled(self, **values: Any) -> Self:
+    def with_schedule(self, **values: Any) -> Self:
         """A copy whose schedule is made of `values` and the defaults alone."""
         return self._validated(self.model_dump(exclude=set(SCHEDULE_KEYS)) | values, self.registry)
 
@@ -239,17 +239,17 @@ class Curriculum(Settings):
         return self._validated(self.model_dump(), registry)
 
     def _validated(self, values: dict[str, Any], registry: Registry) -> Self:
-        return self.model_validate(values | {FINAL_K: self.final_k}, context=registry)
+        return self.model_validate(values | {FINAL_K_KEY: self.final_k}, context=registry)
 
     def scaled(self, factor: float) -> Self:
         """The same curriculum with `factor` times the steps."""
         if self.stages is not None:
             stages = [s.model_dump() | {"steps": round(s.steps * factor)} for s in self.stages]
-            return self.changed(stages=stages)
+            return self.with_overrides(stages=stages)
         at, sat, nat = self.phases()
         # Boundaries are scaled, not lengths, so that rounding cannot overfill the total.
         at, both, total = (round(steps * factor) for steps in (at, at + sat, at + sat + nat))
-        return self.changed(**_in_steps(at, both - at, total))
+        return self.with_overrides(**_in_steps(at, both - at, total))
 
 
 def _phase_steps(steps: int | None, share: float | None, total: int, default: int) -> int:

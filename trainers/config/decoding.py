@@ -3,7 +3,7 @@
 from typing import Literal
 
 from trainers.config.recipe import Recipe
-from trainers.config.sections import MOST_ADAPTIVE
+from trainers.config.sections import MAX_ADAPTIVE_ITERATIONS
 from trainers.curriculum.schedule import N
 from trainers.decoding.methods import NAT, SAT
 
@@ -22,7 +22,7 @@ def nat_method(recipe: Recipe, iterations: int | Literal["adaptive"] | None = No
     return NAT(
         recipe.candidates,
         _removes_repeats(recipe),
-        MOST_ADAPTIVE if iterations == "adaptive" else iterations,
+        MAX_ADAPTIVE_ITERATIONS if iterations == "adaptive" else iterations,
         objective.decode,
         objective.confidence,
         _objective_settings(recipe),
@@ -43,7 +43,7 @@ def active_decoding_options(recipe: Recipe) -> dict[str, object]:
 
 def _objective_settings(recipe: Recipe) -> dict[str, object]:
     """Return the objectives' keys of `decoding`, each neutral if it has no effect."""
-    given = recipe.decoding.of_objectives.items()
+    given = recipe.decoding.objective_settings.items()
     effective = {key: value for key, value in given if recipe.has_effect(f"decoding.{key}")}
     return recipe.registry.neutral_decoding | effective
 

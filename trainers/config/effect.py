@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from trainers.config.registry import CURRICULUM_KEYS, SCHEDULE_KEYS, Registry
-from trainers.config.sections import DEFAULT_METHOD, META_KEYS
+from trainers.config.sections import DEFAULT_METHOD, META_LEARNING_KEYS
 from trainers.curriculum.schedule import N
 from trainers.objectives import DEFAULT_OBJECTIVE
 
-DEFAULT_PACING, FINAL_K = "linear", "decoding.k"
+DEFAULT_PACING, FINAL_K_KEY = "linear", "decoding.k"
 SAT_KEYS = ("ks", "window", "pacing", "base", "rate")
 
 Lookup = Callable[[str], Any]
@@ -25,13 +25,15 @@ def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
     if key == "curriculum.objective":
         return _may_train_n(value)
     if section == "decoding" and _is_finite(value):
-        return name in ("k", "average") or (name == "dedup" and value(FINAL_K) != 1)
+        return name in ("k", "average") or (name == "dedup" and value(FINAL_K_KEY) != 1)
     if key == "model.copy" and not _may_train_n(value):
         return False
     if section == "curriculum" and name not in CURRICULUM_KEYS:
         return name in registry.objectives[objective_name(value)].model_fields
     if section == "pretrain" and name != "method":
-        return _pretraining(value) in (["meta"] if name in META_KEYS else ["multitask", "meta"])
+        return _pretraining(value) in (
+            ["meta"] if name in META_LEARNING_KEYS else ["multitask", "meta"]
+        )
     if key == "decoding.length_ratio" and value("model.length_predictor"):
         return False
     if key == "model.layers":
@@ -62,9 +64,9 @@ def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
     return True
 
 
-def in_deciding_order(keys: Collection[str]) -> list[str]:
+def in_dependency_order(keys: Collection[str]) -> list[str]:
     """Keys that are in their sections' order, with each put after those that decide its effect."""
-    first = [FINAL_K, "pretrain.method", "model.encoder_layers", "model.decoder_layers"]
+    first = [FINAL_K_KEY, "pretrain.method", "model.encoder_layers", "model.decoder_layers"]
     first += [
         f"curriculum.{name}" for name in ("stages", "sat_steps", "sat_share", "pacing", "objective")
     ]
@@ -80,7 +82,7 @@ def _shapes_schedule(name: str, value: Lookup, registry: Registry) -> bool:
         return True
     if value("curriculum.stages") is not None:
         return False
-    if value(FINAL_K) == 1 and name in SAT_KEYS:
+    if value(FINAL_K_KEY) == 1 and name in SAT_KEYS:
         return False
     if name in SAT_KEYS and 0 in (value("curriculum.sat_steps"), value("curriculum.sat_share")):
         return False
@@ -95,7 +97,7 @@ def objective_name(value: Lookup) -> str:
 
 
 def _is_finite(value: Lookup) -> bool:
-    return value(FINAL_K) not in (None, N)
+    return value(FINAL_K_KEY) not in (None, N)
 
 
 def _may_train_n(value: Lookup) -> bool:

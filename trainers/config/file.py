@@ -14,9 +14,9 @@ from pydantic_core import ErrorDetails
 
 from trainers.config.curriculum import Curriculum
 from trainers.config.recipe import FORMAT_VERSION, Recipe
-from trainers.config.registry import BUILT_IN, Registry, load_registry
+from trainers.config.registry import BUILT_IN_REGISTRY, Registry, load_registry
 from trainers.config.sections import Decoding
-from trainers.config.upgrade import upgraded, upgraded_registry
+from trainers.config.upgrade import upgrade_registry, upgrade_values
 from trainers.config.yaml import MAX_DEPTH, parse_yaml
 from trainers.data.download import MULTI30K
 from trainers.errors import InputError
@@ -25,7 +25,7 @@ from trainers.plugins import Plugin
 
 MAX_BYTES = 1 << 20
 S = TypeVar("S", bound=BaseModel)
-DATA_PATHS = [
+DATA_PATH_KEYS = [
     "train",
     "valid",
     "test",
@@ -44,7 +44,7 @@ class RecipeFile:
     values: dict[str, Any]
     lines: dict[str, int] = field(default_factory=dict)
     overridden: list[str] = field(default_factory=list)
-    registry: Registry = BUILT_IN
+    registry: Registry = BUILT_IN_REGISTRY
     inherited: dict[str, Any] = field(default_factory=dict)
     """The values of `curriculum` that were filled in from the folder of `start_from`."""
 
@@ -67,7 +67,7 @@ class RecipeFile:
         return version if type(version := self.values.get("version")) is int else FORMAT_VERSION
 
     @property
-    def versioned(self) -> dict[str, Any]:
+    def versioned_values(self) -> dict[str, Any]:
         """The values, which are then the same whether or not a study has told them their format."""
         return self.values | {"version": self.version}
 
@@ -95,12 +95,12 @@ class RecipeFile:
         )
         if plugins:
             self.values["plugins"] = [plugin.model_dump() for plugin in plugins]
-        self.registry = upgraded_registry(load_registry(tuple(plugins)), self.version)
+        self.registry = upgrade_registry(load_registry(tuple(plugins)), self.version)
 
     def recipe(self) -> Recipe:
         """The recipe of a file that has no ranges. This runs its plugins."""
         self.load_plugins()
-        values = upgraded(self.values)
+        values = upgrade_values(self.values)
         return self.validate(Recipe, {k: v for k, v in values.items() if k != "plugins"})
 
     def validate(self, settings: type[S], values: object, under: Sequence[str] = ()) -> S:
@@ -133,7 +133,7 @@ class RecipeFile:
         key, known, detail = min(located, key=_least_telling)
         match detail["type"]:
             case "extra_forbidden":
-                problem = f"unknown key. {suggestion(key[-1], known)}"
+                problem = f"unknown key. {suggest_key(key[-1], known)}"
             case "missing":
                 problem = "this key is missing, and has no default. Add it"
             case "value_error":
@@ -155,13 +155,13 @@ class RecipeFile:
             if isinstance(part, int) or part in fields:
                 key.append(str(part))
             if isinstance(part, str) and part in fields:
-                within = types_within(fields[part].annotation)
+                within = nested_types(fields[part].annotation)
                 inner = [t for t in within if isinstance(t, type) and issubclass(t, BaseModel)]
                 fields = {k: info for t in inner for k, info in self.fields_of(t).items()}
         return key, list(fields)
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggest_key(word: str, known: Iterable[str]) -> str:
     known = list(known)
     close = difflib.get_close_matches(word.lower(), known, n=1)
     return (
@@ -179,7 +179,9 @@ def with_value(
     inner, is_removed = values.get(first), value is None and not keep_none
     if not rest:
         return {k: v for k, v in (values | {first: value}).items() if k != first or not is_removed}
-    if isinstance(inner, list | tuple) and rest.partition(".")[0] in (places := by_place(inner)):
+    if isinstance(inner, list | tuple) and rest.partition(".")[0] in (
+        places := keyed_by_index(inner)
+    ):
         return values | {first: [*with_value(places, rest, value, keep_none).values()]}
     if not isinstance(inner, dict):
         return values if is_removed else values | {first: with_value({}, rest, value)}
@@ -189,20 +191,20 @@ def with_value(
 def value_at(values: object, key: str) -> Any:
     """The value of the dotted `key`, or None."""
     for name in key.split("."):
-        values = by_place(values) if isinstance(values, list) else values
+        values = keyed_by_index(values) if isinstance(values, list) else values
         values = values.get(name) if isinstance(values, dict) else None
     return values
 
 
-def by_place(items: Sequence[Any]) -> dict[str, Any]:
+def keyed_by_index(items: Sequence[Any]) -> dict[str, Any]:
     return {str(place): item for place, item in enumerate(items)}
 
 
-def types_within(annotation: object) -> Iterator[object]:
+def nested_types(annotation: object) -> Iterator[object]:
     """The annotation, and every type nested in it."""
     yield annotation
     for argument in get_args(annotation):
-        yield from types_within(argument)
+        yield from nested_types(argument)
 
 
 def _least_telling(error: tuple[list[str], list[str], ErrorDetails]) -> tuple[object, ...]:
@@ -232,7 +234,7 @@ def _shown(value: object) -> str:
     return text if len(text) <= 60 else f"{text[:60]}…"
 
 
-def anchor_paths(file: RecipeFile, data_folder: Path, own_folder: Path) -> None:
+def make_paths_absolute(file: RecipeFile, data_folder: Path, own_folder: Path) -> None:
     """Make paths absolute. A model or a plugin is not data, so --data does not move it."""
 
     def folder_of(key: str) -> Path:
@@ -240,7 +242,7 @@ def anchor_paths(file: RecipeFile, data_folder: Path, own_folder: Path) -> None:
 
     values = file.values
     if isinstance(data := values.get("data"), dict):
-        data |= {key: _anchored(data[key], data_folder) for key in DATA_PATHS if key in data}
+        data |= {key: _anchored(data[key], data_folder) for key in DATA_PATH_KEYS if key in data}
     for name, key in (("teacher", "path"), ("data", "image_encoder")):
         section, folder = values.get(name), folder_of(f"{name}.{key}")
         if isinstance(section, dict) and not is_hub_name(str(section.get(key)), folder):

@@ -7,10 +7,10 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import ValidationInfo, field_validator, model_validator
 
 from trainers.config.curriculum import Curriculum
-from trainers.config.effect import FINAL_K, has_effect
+from trainers.config.effect import FINAL_K_KEY, has_effect
 from trainers.config.registry import Registry
 from trainers.config.sections import (
-    MOST_K,
+    MAX_K,
     Decoding,
     OddCandidates,
     Pretrain,
@@ -26,11 +26,13 @@ from trainers.settings import (
 )
 
 FORMAT_VERSION = 2
-OTHER_SIZE = (
+TEACHER_SIZE_MESSAGE = (
     "curriculum.start_from_teacher needs a teacher of the student's size, with its model.rotary "
     "and model.qk_norm; make them equal. Only its decoder may be deeper"
 )
-NOT_OURS = "curriculum.start_from_teacher cannot take the weights of a Hugging Face model"
+HUGGING_FACE_TEACHER_MESSAGE = (
+    "curriculum.start_from_teacher cannot take the weights of a Hugging Face model"
+)
 STUDENTS_OWN = ("seed", "length_predictor")
 DEPTHS = ("encoder_layers", "decoder_layers")
 TEXT_ONLY = ("pretrain", "teacher.path", "data.distilled", "data.vectors", "data.monolingual")
@@ -70,7 +72,7 @@ class Recipe(Settings):
     def _teacher_fits(self) -> Self:
         copied = self.copies_teacher and not self.teacher.path
         if copied and not self.model.can_start_from(self.teacher.model):
-            raise ValueError(OTHER_SIZE)
+            raise ValueError(TEACHER_SIZE_MESSAGE)
         return self
 
     @model_validator(mode="after")
@@ -144,16 +146,16 @@ class Recipe(Settings):
             update=sections | {"teacher": self.teacher.model_copy(update=teacher)}
         )
 
-    def reseeded(self, seed: int) -> Self:
+    def with_seed(self, seed: int) -> Self:
         """The student on another seed, with the same teacher."""
         return self.model_copy(update={"training": self.training.model_copy(update={"seed": seed})})
 
     def sized(self, stretch: float) -> Self:
         """The recipe for a corpus with this `Registry.stretch`."""
-        curriculum = self.curriculum.with_registry(replace(self.registry, stretch=stretch))
+        curriculum = self.curriculum.with_registry(replace(self.registry, length_ratio_p99=stretch))
         return self.model_copy(update={"curriculum": curriculum})
 
-    def compressed(self, scale: float) -> Self:
+    def with_scaled_steps(self, scale: float) -> Self:
         """The curriculum and its warm-up in `scale` times the steps, with the same teacher.
 
         A flat rate keeps its warm-up if that ends before the cool-down. The short run's first
@@ -249,8 +251,8 @@ def _with_final_k(values: dict[str, Any]) -> dict[str, Any]:
     k = decoding.get("k") if isinstance(decoding, dict) else None
     if not isinstance(curriculum, dict):
         return values
-    is_finite = type(k) is int and 1 <= k <= MOST_K
-    return values | {"curriculum": curriculum | {FINAL_K: k if is_finite else N}}
+    is_finite = type(k) is int and 1 <= k <= MAX_K
+    return values | {"curriculum": curriculum | {FINAL_K_KEY: k if is_finite else N}}
 
 
 def with_teacher_settings(values: dict[str, Any]) -> dict[str, Any]:

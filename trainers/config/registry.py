@@ -37,7 +37,7 @@ class Registry:
     objectives: Mapping[str, type[Objective]]
     metrics: Mapping[str, type[Metric]]
     plugins: tuple[Plugin, ...] = ()
-    stretch: float = 1
+    length_ratio_p99: float = 1
     """The target tokens for each source token that nearly all pairs stay within, once the corpus
     has been read. Objectives size themselves by it."""
     inherited: Mapping[str, Any] = field(default_factory=dict)
@@ -136,7 +136,7 @@ def _check_objective(objective: type[Objective], plugin: Plugin) -> None:
         fault = error.errors()[0]
         place = ".".join([where, *map(str, fault["loc"][:1])])
         raise InputError(f"{place} has a default that is not valid. {fault['msg']}.") from None
-    known = BUILT_IN.optional_keys | {
+    known = BUILT_IN_REGISTRY.optional_keys | {
         f"decoding.{k}" for k in objective.decoding_settings.model_fields
     }
     if not known.issuperset(objective.uses):
@@ -145,4 +145,4 @@ def _check_objective(objective: type[Objective], plugin: Plugin) -> None:
         raise InputError(f"{where} has no `loss`. Give it one.")
 
 
-BUILT_IN = load_registry(())
+BUILT_IN_REGISTRY = load_registry(())

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, Strict, ValidationInfo, field_validator, model_validator
 
-from trainers.config.registry import BUILT_IN
+from trainers.config.registry import BUILT_IN_REGISTRY
 from trainers.curriculum.schedule import N
 from trainers.data.settings import Data, Pairing
 from trainers.model.config import ModelConfig, Tune
@@ -21,14 +21,14 @@ from trainers.settings import (
     checked_by,
 )
 
-MOST_K = 1024
-FiniteK = Annotated[int, Strict(), Field(ge=1, le=MOST_K)]
+MAX_K = 1024
+FiniteK = Annotated[int, Strict(), Field(ge=1, le=MAX_K)]
 Method = Literal["none", "multitask", "meta"]
 DEFAULT_METHOD: Method = "multitask"
-META_KEYS = {"inner_rate", "inner_steps", "second_order"}
-MOST_ADAPTIVE = 10
+META_LEARNING_KEYS = {"inner_rate", "inner_steps", "second_order"}
+MAX_ADAPTIVE_ITERATIONS = 10
 """The iterations of `adaptive`. It has a limit because an output may go round in a cycle."""
-MOST_CANDIDATES = 100
+MAX_CANDIDATES = 100
 
 
 class Training(Settings):
@@ -128,7 +128,7 @@ class Decoding(Settings):
     model_config = ConfigDict(extra="allow")
 
     k: FiniteK | Literal["N"] = N
-    npd: Annotated[int, Strict(), Field(ge=1, le=MOST_CANDIDATES)] = 9
+    npd: Annotated[int, Strict(), Field(ge=1, le=MAX_CANDIDATES)] = 9
     dedup: Switch = True
     length_ratio: Annotated[float, Strict(), Field(gt=0, le=10)] | Literal["auto"] = "auto"
     iterations: Annotated[int, Strict(), Field(ge=1, le=100)] | Literal["adaptive"] = "adaptive"
@@ -136,13 +136,13 @@ class Decoding(Settings):
 
     @model_validator(mode="after")
     def _with_objectives_settings(self, info: ValidationInfo) -> "Decoding":
-        registry, written = info.context or BUILT_IN, self.of_objectives
+        registry, written = info.context or BUILT_IN_REGISTRY, self.objective_settings
         kinds = [objective.decoding_settings for objective in registry.objectives.values()]
         written |= registry.decoding_defaults | checked_by(kinds, written)
         return self
 
     @property
-    def of_objectives(self) -> dict[str, Any]:
+    def objective_settings(self) -> dict[str, Any]:
         assert self.model_extra is not None
         return self.model_extra
 

@@ -29,7 +29,7 @@ def _tokenizer_by_language(data: Section) -> str:
 
 
 PLAIN_LAYERS = {"rotary": False, "qk_norm": False, "zero_start": False}
-DEFAULTS: dict[int, Mapping[str, Mapping[str, object | Callable[[Section], object]]]] = {
+LEGACY_DEFAULTS: dict[int, Mapping[str, Mapping[str, object | Callable[[Section], object]]]] = {
     1: {
         "data": {
             "normalise": False,
@@ -53,22 +53,22 @@ OBJECTIVE_DEFAULTS: dict[int, Mapping[str, Section]] = {
     1: {"ctc": {"upsample": 2.0}, "ctc_glancing": {"upsample": 2.0}, "dag": {"upsample": 3.0}},
 }
 """They cannot be written into a space, whose samples and baselines may have any objective."""
-SEARCH_DEFAULTS: dict[int, Section] = {1: {"confirm_seeds": 3, "min_teacher_bleu": 0}}
+LEGACY_SEARCH_DEFAULTS: dict[int, Section] = {1: {"confirm_seeds": 3, "min_teacher_bleu": 0}}
 """These are apart because a recipe has no such section."""
 
 
-def upgraded(values: Section) -> Section:
+def upgrade_values(values: Section) -> Section:
     """The values of a recipe or a space, in the newest format."""
-    if type(version := values.get("version")) is not int or version not in DEFAULTS:
+    if type(version := values.get("version")) is not int or version not in LEGACY_DEFAULTS:
         return values
     values = deepcopy(values) | {"version": FORMAT_VERSION}
-    for name, defaults in DEFAULTS[version].items():
+    for name, defaults in LEGACY_DEFAULTS[version].items():
         _fill(values, name, defaults)
     # Where the student's value is a range, the teacher's is the default.
     for name in ("model", "training"):
         section, teacher = values[name], values.get("teacher") or {}
         if isinstance(section, dict) and isinstance(teacher, dict):
-            defaults = DEFAULTS[version][name]
+            defaults = LEGACY_DEFAULTS[version][name]
             _fill(
                 teacher, name, {k: v for k, v in defaults.items() if isinstance(section[k], dict)}
             )
@@ -76,7 +76,7 @@ def upgraded(values: Section) -> Section:
     return values
 
 
-def upgraded_model(stored: Any) -> Any:
+def upgrade_model_config(stored: Any) -> Any:
     """The `model` section of stored weights. They have no layer that it does not mention."""
     return PLAIN_LAYERS | stored if isinstance(stored, dict) else stored
 
@@ -88,7 +88,7 @@ def _fill(values: Section, name: str, defaults: Mapping[str, object]) -> None:
 
 
 @cache
-def upgraded_registry(registry: Registry, version: int) -> Registry:
+def upgrade_registry(registry: Registry, version: int) -> Registry:
     """The registry, with the defaults that its objectives had in that format."""
     objectives = dict(registry.objectives)
     for name, defaults in OBJECTIVE_DEFAULTS.get(version, {}).items():

@@ -102,10 +102,10 @@ _Representer.add_representer(str, _Representer.represent_text)
 
 
 def write_yaml(path: Path, values: dict[str, Any]) -> None:
-    path.write_text(as_yaml(values), encoding="utf-8")
+    path.write_text(dump_yaml(values), encoding="utf-8")
 
 
-def as_yaml(values: dict[str, Any], comment: str = "") -> str:
+def dump_yaml(values: dict[str, Any], comment: str = "") -> str:
     yaml = YAML(typ="safe", pure=True)
     yaml.Representer = _Representer
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]

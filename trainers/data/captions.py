@@ -20,14 +20,14 @@ from trainers.data.loading import load_corpora
 from trainers.data.locate import matches
 from trainers.data.settings import Data, Files, Split
 from trainers.data.sources.base import Source, VectorDescription
-from trainers.data.sources.originals import Index, Originals, array_names
+from trainers.data.sources.originals import NameIndex, OriginalsReader, array_names
 from trainers.data.sources.pictures import open_originals, picture_names
 from trainers.data.sources.vectors import (
     LISTING_FILE,
     THUMBNAILS_FILE,
     Vectors,
     VectorSource,
-    Zeros,
+    ZeroVectors,
     write_vectors,
 )
 from trainers.data.text import Builder, Examples, GivenFiles, Text, blaming
@@ -47,13 +47,15 @@ def references_by_path(data: Data, notes: Notes) -> list[tuple[str, ...]]:
     return [(f"{data.originals}/{name}", *filter(None, own)) for name, own in found.items()]
 
 
-def _index(data: Data) -> Index:
+def _index(data: Data) -> NameIndex:
     place = Path(data.originals or "")
     with blaming("data.images" if data.images else "data.features"):
-        return Index((picture_names if data.images else array_names)(place), place)
+        return NameIndex((picture_names if data.images else array_names)(place), place)
 
 
-def _captions_by_name(data: Data, split: Split, index: Index, notes: Notes) -> dict[str, list[str]]:
+def _captions_by_name(
+    data: Data, split: Split, index: NameIndex, notes: Notes
+) -> dict[str, list[str]]:
     """The pictures are in the order of their first captions."""
     found: dict[str, list[str]] = {}
     missing: dict[str, None] = {}
@@ -92,8 +94,8 @@ class CaptionReader:
     """The `SplitReader` of captioned pictures or arrays. A source is a file's name."""
 
     data: Data
-    index: Index
-    originals: Originals
+    index: NameIndex
+    originals: OriginalsReader
     _captions: dict[Split, dict[str, list[str]]] = field(default_factory=dict)
     _content_hashes: dict[str, str] = field(default_factory=dict)
 
@@ -127,7 +129,7 @@ class FeatureWriter:
 
     text: Text
     reader: CaptionReader
-    originals: Originals
+    originals: OriginalsReader
     allow_crop: bool
     inherited: VectorDescription | None
     """The description in the model of `start_from`, which a new dataset must keep."""
@@ -142,7 +144,7 @@ class FeatureWriter:
     def features_key(self, split: Split) -> str:
         contents = [(name, self.reader.dedup_key(name)) for name in self.names[split]]
         with blaming("data.image_encoder"):
-            encoder = self.originals.identity
+            encoder = self.originals.fingerprint
         return f"features/{name_of(FEATURES_VERSION, encoder, contents)}"
 
     def digest(self, split: Split) -> str:
@@ -178,8 +180,8 @@ class FeatureWriter:
             encoder_files=[path.name for path in originals.files],
             allow_crop=self.allow_crop,
         )
-        reader = Zeros(positions.__getitem__, originals.width)
-        source = VectorSource(reader, description.usual_length, all_names)
+        reader = ZeroVectors(positions.__getitem__, originals.width)
+        source = VectorSource(reader, description.expected_length, all_names)
         return source, {"source": description.model_dump()}
 
     def write_features(self, split: Split, folder: Path, watch: Watcher) -> None:

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from trainers.data.sources.base import TEXT, Source
+from trainers.data.sources.base import TEXT_SOURCE, Source
 from trainers.data.vocabulary import PAD
 from trainers.errors import Damaged
 from trainers.files import digest_of, name_of, read_json, write_json
@@ -43,7 +43,7 @@ def write_corpus(
 
 
 class Corpus:
-    def __init__(self, folder: Path, prefix: str = "", source: Source = TEXT) -> None:
+    def __init__(self, folder: Path, prefix: str = "", source: Source = TEXT_SOURCE) -> None:
         self.source = source
         summary = read_json(folder / f"{prefix}corpus.json")
         self.digest: str = summary["digest"]

@@ -20,7 +20,7 @@ from trainers.data.settings import (
     Data,
     Split,
 )
-from trainers.data.sources.base import TEXT, Source, VectorDescription
+from trainers.data.sources.base import TEXT_SOURCE, Source, VectorDescription
 from trainers.data.sources.vectors import LISTING_FILE, THUMBNAILS_FILE, StoredVectors, VectorSource
 from trainers.data.spool import Spool, batched
 from trainers.data.text import Builder, Text
@@ -68,10 +68,10 @@ class Dataset:
     @cached_property
     def source(self) -> Source:
         if not self.vectors:
-            return TEXT
+            return TEXT_SOURCE
         listing = read_json(self.folder / LISTING_FILE)
         stored = StoredVectors(self._store, listing["features"], self.vectors.width)
-        return VectorSource(stored, self.vectors.usual_length, listing["names"])
+        return VectorSource(stored, self.vectors.expected_length, listing["names"])
 
     @cached_property
     def to_distil(self) -> Ints:
@@ -218,7 +218,9 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
     watch(Progress("prepare", 0, len(text.corpora["train"])))
     (folder / VOCABULARY_FILE).write_bytes(_vocabulary_model(text))
     vocabulary = Vocabulary(folder / VOCABULARY_FILE)
-    source, description = text.write_source(folder, vocabulary) if text.write_source else (TEXT, {})
+    source, description = (
+        text.write_source(folder, vocabulary) if text.write_source else (TEXT_SOURCE, {})
+    )
     splits = deepcopy(text.splits)
     for name, pairs in text.corpora.items():
         encoded = _encode_pairs(pairs, source, vocabulary, watch)

@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from trainers.data.formats.xml import MARKUP
+from trainers.data.formats.xml import MARKUP_SUFFIXES
 from trainers.data.languages import sides_by_language
 from trainers.data.lines import DECOMPRESSORS, is_file, is_zip, members, suffix_of
 from trainers.data.readers import TABLES
 from trainers.data.settings import NAME_BOTH, Files, Pairing, Sides, Split
 from trainers.errors import InputError
 
-ENDINGS = [kind + packing for kind in ("", ".txt", *MARKUP) for packing in ("", *DECOMPRESSORS)]
+ENDINGS = [
+    kind + packing for kind in ("", ".txt", *MARKUP_SUFFIXES) for packing in ("", *DECOMPRESSORS)
+]
 
 
 def locate(files: Files, data: Pairing, split: Split) -> list[Files]:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import cast
 
 from trainers.data.formats.delimited import read_delimited
-from trainers.data.formats.records import RECORDS, read_sentences, read_table
-from trainers.data.formats.xml import MARKUP, read_segments, read_xml
+from trainers.data.formats.records import RECORD_SUFFIXES, read_record_pairs, read_sentences
+from trainers.data.formats.xml import MARKUP_SUFFIXES, read_segments, read_xml
 from trainers.data.identification import SAMPLE_PAIRS, Verdict, judge_order
 from trainers.data.languages import last_in_name
 from trainers.data.lines import MISCUT, Row, Segment, Warn, read_lines, suffix_of
@@ -18,10 +18,10 @@ from trainers.errors import InputError
 
 BY_SUFFIX: dict[str, Callable[[Path, Pairing, Warn], Iterator[Row]]] = {
     **dict.fromkeys((".tsv", ".csv"), read_delimited),
-    **dict.fromkeys(RECORDS, read_table),
+    **dict.fromkeys(RECORD_SUFFIXES, read_record_pairs),
     **dict.fromkeys((".tmx", ".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".xml"), read_xml),
 }
-TABLES = BY_SUFFIX.keys() - MARKUP
+TABLES = BY_SUFFIX.keys() - MARKUP_SUFFIXES
 UNREAD = {
     **dict.fromkeys((".tar", ".tgz", ".7z", ".rar"), "an archive. Unpack it"),
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "a spreadsheet. Save it as CSV, in UTF-8"),
@@ -49,9 +49,9 @@ def read_rows(files: Files, data: Pairing, warn: Warn) -> Iterator[Row]:
 
 def read_side(path: Path, encoding: str, language: str | None = None) -> Iterator[Segment]:
     _refuse_unread(path)
-    if suffix_of(path) in RECORDS:
+    if suffix_of(path) in RECORD_SUFFIXES:
         return read_sentences(path, encoding, language)
-    if suffix_of(path) in MARKUP:
+    if suffix_of(path) in MARKUP_SUFFIXES:
         return read_segments(path, encoding)
     lines = enumerate(read_lines(path, encoding), 1)
     return (Segment(line.strip(), number) for number, line in lines)
@@ -85,7 +85,9 @@ def _refuse_unread(path: Path) -> None:
 def _refuse_both_sides(path: Path, data: Pairing) -> None:
     """A CSV is let through, since a file of sentences with commas in them looks like one."""
     read, row = BY_SUFFIX.get(suffix_of(path)), None
-    if suffix_of(path) in RECORDS:  # with an order, any two keys would pass for the languages
+    if (
+        suffix_of(path) in RECORD_SUFFIXES
+    ):  # with an order, any two keys would pass for the languages
         data = data.model_copy(update={"columns": None})
     with suppress(InputError):
         if read and suffix_of(path) != ".csv":
@@ -127,7 +129,7 @@ def _zip_sides(source: Path, target: Path, data: Pairing) -> Iterator[Row]:
             yield left.text, right.text, left.line
         elif (left or right).text:
             counts = [sum(1 for _ in side) for side in sides()]
-            unit = "segment" if suffix_of(source) in MARKUP else "line"
+            unit = "segment" if suffix_of(source) in MARKUP_SUFFIXES else "line"
             raise InputError(
                 f"{source} has {counts[0]:,} {unit}s, but {target} has {counts[1]:,}. "
                 f"Each {unit} of one must translate the same {unit} of the other."

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import TypeVar
 
 from trainers.data.sentences import joined
-from trainers.data.sources.base import TEXT, Source
+from trainers.data.sources.base import TEXT_SOURCE, Source
 from trainers.data.vocabulary import END, Vocabulary
 from trainers.decoding.methods import Method
 from trainers.decoding.sequences import Tokens, batches_by_length
@@ -22,7 +22,7 @@ Scored = tuple[T, float]
 class TextTranslator(ABC):
     vocabulary: Vocabulary
     max_length: int
-    source: Source = TEXT
+    source: Source = TEXT_SOURCE
     batch_size: int | None
     """The most sentences in a batch, which is also held to a number of tokens."""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from trainers.data.sources.base import TEXT, Source
+from trainers.data.sources.base import TEXT_SOURCE, Source
 from trainers.data.vocabulary import PAD, Vocabulary
 from trainers.decoding.methods import NAT, SAT, Beam, Method
 from trainers.decoding.nat import DecodingContext
@@ -35,7 +35,7 @@ class Translator(Teacher):
     batch_size: int | None = None
     mergeable: frozenset[int] = frozenset()
     """The tokens whose repeats `dedup` merges."""
-    source: Source = TEXT
+    source: Source = TEXT_SOURCE
     limit: tuple[float, int] | None = None
     """In the place of the usual `length_limit`."""
 

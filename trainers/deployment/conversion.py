@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from trainers.config.yaml import as_yaml
+from trainers.config.yaml import dump_yaml
 from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.decoding.methods import NAT
 from trainers.deployment import translate
@@ -161,9 +161,9 @@ def mlflow_files() -> dict[str, str]:
         "dependencies": [f"python={python_version}", "pip", {"pip": list(REQUIREMENTS)}],
     }
     return {
-        "MLmodel": as_yaml(description),
+        "MLmodel": dump_yaml(description),
         f"{CODE_FOLDER}/{loader_module}.py": loader,
-        "conda.yaml": as_yaml(conda_environment),
-        "python_env.yaml": as_yaml(virtualenv),
+        "conda.yaml": dump_yaml(conda_environment),
+        "python_env.yaml": dump_yaml(virtualenv),
         "requirements.txt": "".join(f"{requirement}\n" for requirement in REQUIREMENTS),
     }

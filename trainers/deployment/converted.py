@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from trainers.config.decoding import nat_method
 from trainers.config.recipe import Recipe
-from trainers.config.registry import BUILT_IN
-from trainers.config.sections import MOST_ADAPTIVE, Decoding, FiniteK
+from trainers.config.registry import BUILT_IN_REGISTRY
+from trainers.config.sections import MAX_ADAPTIVE_ITERATIONS, Decoding, FiniteK
 from trainers.curriculum.schedule import N
 from trainers.data.settings import BleuTokenizer, Data
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
@@ -102,7 +102,7 @@ class Conversion(BaseModel, extra="allow"):
 
 
 class ConvertedModel:
-    beam, guesses_length, teacher_digest, metrics = 1, False, None, BUILT_IN.metrics
+    beam, guesses_length, teacher_digest, metrics = 1, False, None, BUILT_IN_REGISTRY.metrics
 
     def __init__(self, folder: Path, threads: int | None = None) -> None:
         remedy = "Copy the folder again, or `convert` into a new one."
@@ -110,7 +110,8 @@ class ConvertedModel:
             stored = read_versioned(folder / CONVERTED, CONVERTED_VERSION)
             self._conversion = conversion = Conversion.model_validate(stored)
             settings = {
-                k: stored.get(k, neutral) for k, neutral in BUILT_IN.neutral_decoding.items()
+                k: stored.get(k, neutral)
+                for k, neutral in BUILT_IN_REGISTRY.neutral_decoding.items()
             }
             Decoding.model_validate(settings)
             self._data = Data.model_validate(conversion.data | {"train": Path()})
@@ -133,7 +134,7 @@ class ConvertedModel:
         return self.nat_decoding() if k == N else SAT(k, self._conversion.dedup)
 
     def nat_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
-        passes = MOST_ADAPTIVE if iterations == "adaptive" else iterations
+        passes = MAX_ADAPTIVE_ITERATIONS if iterations == "adaptive" else iterations
         return NAT(dedup=self._conversion.dedup, iterations=passes or self._conversion.iterations)
 
     def translator(self, method: Method, batch_size: int | None = None) -> OnnxTranslator:

@@ -8,7 +8,7 @@ from functools import partial, singledispatch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from trainers.config.recipe import NOT_OURS, OTHER_SIZE
+from trainers.config.recipe import HUGGING_FACE_TEACHER_MESSAGE, TEACHER_SIZE_MESSAGE
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.dataset import Dataset
 from trainers.data.identification import wrong_language
@@ -213,9 +213,9 @@ def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:
     start = trained.start
     if isinstance(start, GivenTeacher):
         if not (theirs := start.as_teacher(workspace).config):
-            raise TrainingError(f"{NOT_OURS}.")
+            raise TrainingError(f"{HUGGING_FACE_TEACHER_MESSAGE}.")
         if not config.can_start_from(theirs):
-            raise TrainingError(f"{OTHER_SIZE}.")
+            raise TrainingError(f"{TEACHER_SIZE_MESSAGE}.")
     dataset = workspace.dataset
     model = new_transformer(config, len(dataset.vocabulary), dataset.source, training.seed)
     if isinstance(start, UniversalLexicon):

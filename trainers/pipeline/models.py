@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
-from trainers.config.upgrade import upgraded_model
+from trainers.config.upgrade import upgrade_model_config
 from trainers.environment import require_extra
 from trainers.errors import TrainingError
 from trainers.files import name_of, read_json
@@ -169,7 +169,7 @@ class GivenTeacher(TrainedModel):
         dataset = workspace.dataset
         if dataset.hugging_face:
             return HuggingFaceTeacher(dataset.hugging_face, self.prompt, self.languages)
-        config = ModelConfig.model_validate(upgraded_model(dataset.teacher_config))
+        config = ModelConfig.model_validate(upgrade_model_config(dataset.teacher_config))
         return OwnTeacher(self.file(workspace), config)
 
     def key(self, workspace: Workspace) -> str:

@@ -10,7 +10,7 @@ from typing import Self
 
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
-from trainers.config.sections import META_KEYS, Training
+from trainers.config.sections import META_LEARNING_KEYS, Training
 from trainers.curriculum.schedule import N, Schedule
 from trainers.files import name_of
 from trainers.model.config import ModelConfig
@@ -79,7 +79,11 @@ class Trajectory:
             teacher.training.model_copy(update=own | {"tune": "all"}),
             Schedule.of([(pretrain.updates, [1])]),
         )
-        meta = {k: getattr(pretrain, k) for k in META_KEYS if recipe.has_effect(f"pretrain.{k}")}
+        meta = {
+            k: getattr(pretrain, k)
+            for k in META_LEARNING_KEYS
+            if recipe.has_effect(f"pretrain.{k}")
+        }
         return replace(trajectory, pretraining=Pretraining(pretrain.temperature, **meta))
 
     @property

@@ -208,7 +208,7 @@ def test_a_lead_is_called_clear_only_when_its_interval_is_above_zero(search):
     leads = {paper: Lead(2.0, 1.0, 3.0, 1.4), direct: Lead(0.5, -0.5, 1.5, 1.4)}
     runs = {
         trial: [
-            replace(trial, recipe=trial.recipe.reseeded(seed), valid_score=first_score + seed)
+            replace(trial, recipe=trial.recipe.with_seed(seed), valid_score=first_score + seed)
             for seed in (0, 1)
         ]
         for trial, first_score in ((searched, 25.0), (paper, 23.0), (direct, 24.5))

@@ -13,7 +13,7 @@ from curriculum_search.space.reading import SEARCHABLE
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Trial
-from trainers.config.file import RecipeFile, anchor_paths
+from trainers.config.file import RecipeFile, make_paths_absolute
 from trainers.config.sections import TeacherSettings
 from trainers.data.settings import Data
 from trainers.errors import InputError
@@ -56,7 +56,7 @@ def planned(changes):
     file = RecipeFile.parse(BASE, Path("space.yaml"))
     for key, value in changes.items():
         file.override(f"{key}={value}")
-    anchor_paths(file, Path(), Path())
+    make_paths_absolute(file, Path(), Path())
     plan(space := Space(file))
     return space
 

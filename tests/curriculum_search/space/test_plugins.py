@@ -11,7 +11,7 @@ from curriculum_search.report.page import write_page
 from curriculum_search.study.study import Study
 from tests.support import NO_TEACHER, PLAIN_SEARCH, plugins, tiny_space
 from trainers.config.file import RecipeFile
-from trainers.config.yaml import as_yaml
+from trainers.config.yaml import dump_yaml
 from trainers.errors import InputError, PluginError
 from trainers.pipeline.pipeline import Pipeline
 
@@ -114,7 +114,7 @@ def test_an_edited_plugin_is_another_study(search, tmp_path):
 )
 def test_a_source_comes_back_from_yaml_as_it_was(text, tmp_path):
     values = {"plugins": [{"file": "a.py", "source": text}], "data": "demo"}
-    assert RecipeFile.parse(as_yaml(values).encode(), tmp_path).values == values
+    assert RecipeFile.parse(dump_yaml(values).encode(), tmp_path).values == values
 
 
 @pytest.mark.filterwarnings("ignore:Field name")

@@ -7,7 +7,7 @@ from curriculum_search.space.space import Space
 from tests.support import space_of
 from trainers.config.curriculum import Curriculum
 from trainers.config.file import pinned_values
-from trainers.config.yaml import as_yaml
+from trainers.config.yaml import dump_yaml
 from trainers.errors import InputError
 
 BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
@@ -173,6 +173,6 @@ def test_an_export_follows_an_edit_of_its_ks_and_an_older_one_is_warned_of(tmp_p
         (recipe.resolved(), [15, 15, 45]),
     ):
         values["curriculum"]["ks"] = [2, 4]
-        found = plan(space_of(tmp_path, as_yaml(values)))
+        found = plan(space_of(tmp_path, dump_yaml(values)))
         assert [stage["end"] - stage["start"] for stage in found["stages"][1:-1]] == steps
         assert ("gives them 15, 15, 45 steps" in "".join(found["warnings"])) == (45 in steps)

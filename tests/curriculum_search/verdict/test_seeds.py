@@ -36,7 +36,7 @@ def add_run(study, trial, outcome):
 
 def add_repeats(study, trial, outcomes):
     for seed, outcome in enumerate(outcomes, start=trial.recipe.training.seed + 1):
-        repeat = Trial(0, "confirmation", trial.params, trial.recipe.reseeded(seed))
+        repeat = Trial(0, "confirmation", trial.params, trial.recipe.with_seed(seed))
         repeat.confirms, repeat.compared = trial.number, trial.compared
         add_run(study, repeat, outcome)
 

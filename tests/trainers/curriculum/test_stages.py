@@ -28,7 +28,7 @@ def staged(*stages, **changes):
 def test_the_ladder_ends_at_the_final_k(k, window, label):
     recipe = tiny_recipe({"curriculum": {"total_steps": 80, "window": window}, "decoding.k": k})
     assert recipe.schedule.label == label
-    assert recipe.compressed(0.5).sized(1.2).schedule.stages[-1].ks == (k,)
+    assert recipe.with_scaled_steps(0.5).sized(1.2).schedule.stages[-1].ks == (k,)
     assert type(recipe).model_validate(recipe.resolved()).schedule == recipe.schedule
 
 

@@ -414,10 +414,10 @@ def test_the_real_resnet_with_its_own_classifier_finds_a_dog(corpora):
 
 def test_a_longer_source_is_expected_to_have_a_longer_target_only_if_it_does(features, store):
     unrelated = prepare(read(features), store).vectors
-    assert abs(unrelated.usual_length(40) - unrelated.usual_length(1)) <= 2
+    assert abs(unrelated.expected_length(40) - unrelated.expected_length(1)) <= 2
 
     lengths = {name: len(own) for name, own in arrays().items()}
     spoken = [(name, f"{text} {'ball ' * lengths[name]}") for name, text in rows(features, "train")]
     write_table(Path(features["train"]), spoken)
     speech = prepare(read(features), store).vectors
-    assert abs(speech.usual_length(40) - speech.usual_length(1) - 39) <= 2
+    assert abs(speech.expected_length(40) - speech.expected_length(1) - 39) <= 2

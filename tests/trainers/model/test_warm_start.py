@@ -2,8 +2,8 @@
 
 import pytest
 
-from trainers.data.sources.base import TEXT
-from trainers.data.sources.vectors import VectorSource, Zeros
+from trainers.data.sources.base import TEXT_SOURCE
+from trainers.data.sources.vectors import VectorSource, ZeroVectors
 from trainers.errors import TrainingError
 from trainers.model.config import ModelConfig
 from trainers.model.transformer import new_transformer
@@ -13,7 +13,7 @@ from trainers.objectives.fertility import WithFertilities
 SIZES = {"d_model": 8, "d_hidden": 8, "heads": 2, "layers": 2}
 
 
-def model(kind=ModelConfig, vocab_size=10, source=TEXT, **changes):
+def model(kind=ModelConfig, vocab_size=10, source=TEXT_SOURCE, **changes):
     return new_transformer(kind(**SIZES | changes), vocab_size, source)
 
 
@@ -50,7 +50,7 @@ def test_only_a_new_head_or_length_predictor_keeps_its_initial_values(source, ta
         {"qk_norm": False},
         {"d_hidden": 16},
         {"vocab_size": 11},
-        {"source": VectorSource(Zeros(len, width=4), usual_length=int)},
+        {"source": VectorSource(ZeroVectors(len, width=4), expected_length=int)},
     ],
 )
 def test_any_other_weight_that_is_missing_or_left_over_is_an_error(target):

@@ -117,7 +117,7 @@ def test_a_store_aligns_a_corpus_once_and_its_student_learns_the_lengths(dataset
     written = sum(len(line.split()) for line in pipeline.score()["translations"])
     wanted = sum(len(own[0].split()) for own in dataset.held_out("valid")[1])
     assert 0.7 < written / wanted < 1.2
-    other = Pipeline(recipe.reseeded(2), dataset, store)
+    other = Pipeline(recipe.with_seed(2), dataset, store)
     assert other.workspace.key(other.graph.student.annotations).endswith(name)
 
 

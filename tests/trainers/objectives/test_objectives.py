@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.support import NO_TEACHER, tiny_recipe
 from trainers.config.decoding import nat_method
-from trainers.config.sections import MOST_ADAPTIVE
+from trainers.config.sections import MAX_ADAPTIVE_ITERATIONS
 from trainers.data.vocabulary import BLANK, END, PAD
 from trainers.decoding.nat import DecodingContext, argmax
 from trainers.model.tasks import rewriting_input
@@ -198,14 +198,14 @@ def test_adaptive_decoding_stops_at_a_fixed_point(refiner):
     context = DecodingContext(model, batch.source.inputs, model.encode(batch.source), 1.0)
     k = context.lengths = batch.k
     outputs = [context.one_pass()]
-    while len(outputs) < MOST_ADAPTIVE:
+    while len(outputs) < MAX_ADAPTIVE_ITERATIONS:
         outputs.append(argmax(model, context.decode(rewriting_input(outputs[-1])), k))
     changing = [int((a != b).any(1).sum()) for a, b in itertools.pairwise(outputs)]
     assert 0 < changing[2] < changing[0]
     context.iterations = 3
     assert torch.equal(refined(context), outputs[2])
 
-    rows, context.iterations = [], MOST_ADAPTIVE
+    rows, context.iterations = [], MAX_ADAPTIVE_ITERATIONS
     with model.decoder[0].register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0]))):
         assert torch.equal(refined(context), outputs[-1])
     assert rows == [count for count in [len(k), len(k), *changing[:-1]] if count]

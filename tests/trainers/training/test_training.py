@@ -79,7 +79,7 @@ def test_each_setting_of_the_trainer_gives_a_model_of_its_own(dataset, store, un
 def test_at_a_flat_rate_a_short_run_is_the_start_of_a_long_one():
     alone = {"at_steps": 0, "sat_steps": 0, "total_steps": 400}
     long = tiny_recipe({"curriculum": alone, "training.cooldown": 0.7})
-    short, shortest = (Graph(long.compressed(scale)).student for scale in (0.25, 0.025))
+    short, shortest = (Graph(long.with_scaled_steps(scale)).student for scale in (0.25, 0.025))
     assert short.shared_steps(Graph(long).student) == 30
     assert shortest.trajectory.training.warmup_steps == 1
 

@@ -8,7 +8,12 @@ from typing import Any
 
 from trainers.data.formats.columns import TITLE_ROWS, Fields, Record
 from trainers.data.formats.delimited import TOP_LINES, delimited_records
-from trainers.data.formats.records import RECORDS, flatten_record, json_items, numbered_records
+from trainers.data.formats.records import (
+    RECORD_SUFFIXES,
+    flatten_record,
+    json_items,
+    numbered_records,
+)
 from trainers.data.formats.table import TOP_ROWS
 from trainers.data.lines import Pair, Warn, as_line, read_lines, suffix_of
 from trainers.data.settings import Files, Pairing, Sides, Split
@@ -57,7 +62,7 @@ def _pairs(
 ) -> Iterator[Pair]:
     if suffix_of(path) == ".json" and (first := _first_image(path, data)):
         pairs = _annotated(path, data, first, splits)
-    elif suffix_of(path) in RECORDS:
+    elif suffix_of(path) in RECORD_SUFFIXES:
         pairs = _in_records(path, data, known)
     elif _is_space_separated(path, data, known):
         lines = enumerate(read_lines(path, data.encoding), 1)

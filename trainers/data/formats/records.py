@@ -27,12 +27,12 @@ from trainers.errors import InputError
 
 CHUNK_BYTES, PARQUET_ROWS = 1 << 16, 4096
 MAX_DEPTH, NESTING = 100, {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
-RECORDS = (".jsonl", ".ndjson", ".json", ".parquet")
+RECORD_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet")
 MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})
 Numbered = Iterator[tuple[int, Any]]
 
 
-def read_table(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
+def read_record_pairs(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
     keys, records = read_records(path, data.encoding)
     names = keys if all(isinstance(key, str) for key in keys) else None  # a list has only places
     try:

@@ -213,7 +213,7 @@ def _units(path: Path) -> Iterator[Unit]:
         ) from None
 
 
-MARKUP = (".xml", ".sgm", ".sgml")
+MARKUP_SUFFIXES = (".xml", ".sgm", ".sgml")
 TAG = re.compile(r"<(/?seg|doc)(\s[^<>]*|/)?>", re.IGNORECASE)
 ID = re.compile(r"""\b(?:doc)?id\s*=\s*["']?([^\s"'>/]*)""", re.IGNORECASE)
 ESCAPED = re.compile(r"<!\[CDATA\[([^]]*+(?:](?!]>)[^]]*+)*+)(?:]]>|$)|&(#?\w{1,32};)")

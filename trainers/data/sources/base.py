@@ -92,7 +92,7 @@ class TokenSource(Source):
         return SourceBatch.from_tokens(torch.from_numpy(ids))
 
 
-TEXT = TokenSource()
+TEXT_SOURCE = TokenSource()
 
 
 class VectorDescription(BaseModel):
@@ -107,6 +107,6 @@ class VectorDescription(BaseModel):
     allow_crop: bool = True
     """Whether the encoder's processor may crop. It did for descriptions that lack this key."""
 
-    def usual_length(self, positions: int) -> int:
+    def expected_length(self, positions: int) -> int:
         """The target tokens of a source with so many vectors."""
         return math.ceil(self.least_tokens + self.tokens_per_vector * positions)

@@ -25,12 +25,12 @@ MIN_PEAK = 1e-5
 """The least magnitude of an array's largest value. fp16 rounds to within 0.3% of this."""
 
 
-class Originals(VectorReader):
+class OriginalsReader(VectorReader):
     files: Sequence[Path] = ()
     """What a model needs to compute the vectors of others."""
 
     @property
-    def identity(self) -> str:
+    def fingerprint(self) -> str:
         """All that the vectors depend on besides the originals."""
         return ""
 
@@ -46,7 +46,7 @@ class Originals(VectorReader):
         return None
 
 
-class Index:
+class NameIndex:
     """Finds a name in full, or without its folders, or without its ending too."""
 
     def __init__(self, names: Iterable[str], place: Path) -> None:
@@ -114,7 +114,7 @@ def _opened_zip(path: Path, modified: int) -> ZipFile:
     return ZipFile(path)
 
 
-class FeatureFiles(Originals):
+class FeatureFiles(OriginalsReader):
     """Vectors that the user computed: an array under each name of an .npz or .safetensors file."""
 
     def __init__(self, width: int = 0) -> None:

@@ -17,7 +17,7 @@ from PIL import ExifTags, Image
 from trainers.caching import cached_property
 from trainers.data.lines import is_zip
 from trainers.data.sources.image_encoder import ImageEncoder
-from trainers.data.sources.originals import FeatureFiles, Originals, opened_zip, read_bytes
+from trainers.data.sources.originals import FeatureFiles, OriginalsReader, opened_zip, read_bytes
 from trainers.data.sources.vectors import Vectors
 from trainers.errors import InputError
 from trainers.progress import heartbeat
@@ -46,13 +46,13 @@ MIN_PEAK_SHARE = 1 / 8
 TIFF_SIGNATURES = b"II*\0", b"MM\0*"
 
 
-class Pictures(Originals):
+class Pictures(OriginalsReader):
     def __init__(self, encoder: ImageEncoder) -> None:
         self._encoder, self.files = encoder, encoder.files
         self._last: tuple[list[str], list[Vectors]] = [], []
 
     @property
-    def identity(self) -> str:
+    def fingerprint(self) -> str:
         return self._encoder.digest
 
     @cached_property
@@ -90,7 +90,7 @@ class Pictures(Originals):
 
 def open_originals(
     encoder: Path | None, width: int = 0, device: torch.device | None = None, *, allow_crop: bool
-) -> Originals:
+) -> OriginalsReader:
     """Return a reader of pictures if there is an image encoder, and otherwise of feature files."""
     return Pictures(ImageEncoder(encoder, device, allow_crop)) if encoder else FeatureFiles(width)
 

@@ -40,7 +40,7 @@ class VectorReader(ABC):
     def read(self, names: Sequence[str]) -> list[Vectors]: ...
 
 
-class Zeros(VectorReader):
+class ZeroVectors(VectorReader):
     """Vectors of the right shapes, for work that does not look at their values."""
 
     def __init__(self, positions: Callable[[str], int], width: int) -> None:
@@ -56,10 +56,10 @@ class Zeros(VectorReader):
 
 class VectorSource(Source):
     def __init__(
-        self, reader: VectorReader, usual_length: Callable[[int], int], names: Sequence[str] = ()
+        self, reader: VectorReader, expected_length: Callable[[int], int], names: Sequence[str] = ()
     ) -> None:
         """`names` have the numbers that a stored corpus knows them by. Others get the next."""
-        self._reader, self._usual_length = reader, usual_length
+        self._reader, self._usual_length = reader, expected_length
         self._names = [""] * (END + 1) + [*names]
         self._numbers = {name: number for number, name in enumerate(self._names)}
         self.width = reader.width
@@ -93,7 +93,7 @@ class VectorSource(Source):
         return SourceBatch(*map(torch.from_numpy, (vectors, mask, copy_indices, copy_mask)))
 
     def blank(self) -> Source:
-        zeros = Zeros(self._reader.positions, self.width)
+        zeros = ZeroVectors(self._reader.positions, self.width)
         return VectorSource(zeros, self._usual_length, self._names[END + 1 :])
 
     def _ids(self, name: str) -> list[int]:
