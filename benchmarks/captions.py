@@ -19,7 +19,7 @@ from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 
 from benchmarks.harness import Bench
 from benchmarks.scale import run
-from curriculum_search.export import chosen_trial
+from curriculum_search.export import trial_to_export
 from curriculum_search.space.space import Space
 from curriculum_search.study.study import Study
 from trainers.config.decoding import decoding_method
@@ -44,7 +44,7 @@ def main() -> None:
 
 
 def looks(study: Study) -> None:
-    dataset, recipe = study.dataset, chosen_trial(study, None).recipe
+    dataset, recipe = study.dataset, trial_to_export(study, None).recipe
     pipeline = Pipeline(recipe, dataset, study.store)
     translator = student_translator(pipeline.graph.scores, pipeline.workspace)
     names, references = dataset.held_out("test")

@@ -17,9 +17,9 @@ from pathlib import Path
 
 from benchmarks.decoding import compare_decoding
 from benchmarks.harness import Bench, ratios, spread, take_turns
-from trainers.checks import Check, checked, require
-from trainers.checks.machine import IWSLT, device_checks, training_checks
-from trainers.checks.numerics import TRY_PLAINER
+from trainers.checks import CheckResult, require, run_check
+from trainers.checks.machine import IWSLT_CONFIG, device_checks, training_checks
+from trainers.checks.numerics import NUMERICS_REMEDY
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import prepare
 from trainers.data.loading import load_text
@@ -39,7 +39,7 @@ TINY = {
 }
 # The teacher, one pass, and NPD 9 with dedup. A model that learnt nothing scores under 0.1.
 FLOORS = {"real": (33, 17, 25), "demo": (1, 0.5, 0.5)}
-Part = Callable[[], Iterable[Check] | None]
+Part = Callable[[], Iterable[CheckResult] | None]
 
 
 def main() -> None:
@@ -61,7 +61,9 @@ def main() -> None:
             "Doctor": training_checks,
             "Distillation": partial(time_distillation, pipeline),
             "Decoding": partial(compare_decoding, pipeline, *((1, 12) if tiny else (3, 180))),
-            "BLEU": lambda: [checked("BLEU", partial(reaches_bleu, pipeline, floors), TRY_PLAINER)],
+            "BLEU": lambda: [
+                run_check("BLEU", partial(reaches_bleu, pipeline, floors), NUMERICS_REMEDY)
+            ],
         }
         passed = [run(title, part) for title, part in parts.items()]
     print(f"Done in {time.perf_counter() - started:.0f} s")
@@ -75,7 +77,7 @@ def recipes(bench: Bench) -> tuple[Recipe, Recipe]:
     if all((bench.options.corpora / name).is_dir() for name in ("multi30k", "iwslt14-de-en")):
         return bench.reference(), bench.iwslt()
     print("--corpora lacks multi30k/ or iwslt14-de-en/, so these rates are on the demo's corpus.")
-    return Recipe(data="demo"), Recipe.model_validate({"data": "demo"} | IWSLT)
+    return Recipe(data="demo"), Recipe.model_validate({"data": "demo"} | IWSLT_CONFIG)
 
 
 def run(title: str, part: Part) -> bool:
@@ -87,7 +89,7 @@ def run(title: str, part: Part) -> bool:
             print(check)
             passed &= check.ok
     except Exception as error:
-        print(Check(title, passed := False, cause_of(error)))
+        print(CheckResult(title, passed := False, cause_of(error)))
     print(f"{title} took {time.perf_counter() - started:.0f} s")
     return passed
 

@@ -8,7 +8,7 @@ from scipy import stats
 from curriculum_search.verdict.statistics import Lead, Tails, lead, sentence_variance
 from trainers.data.dataset import Dataset
 from trainers.metrics import BLEU
-from trainers.metrics.bootstrap import Measurement
+from trainers.metrics.bootstrap import CorpusStatistics
 
 
 class Comparison:
@@ -18,7 +18,7 @@ class Comparison:
 
         def resampled(run: dict[str, Any]) -> list[float]:
             texts = sources, run["translations"], references
-            return Measurement(BLEU, dataset.bleu_tokenizer, *texts).resampled()
+            return CorpusStatistics(BLEU, dataset.bleu_tokenizer, *texts).resampled()
 
         self._resampled = np.array([[*map(resampled, own)] for own in runs])
         self._bleu = np.array([[run["bleu"] for run in own] for own in runs])

@@ -21,8 +21,8 @@ from curriculum_search.verdict.statistics import (
     sentence_variance,
     small_sample_factor,
 )
-from trainers.metrics import BETA, BLEU, ChrF, Metric
-from trainers.metrics.bootstrap import RESAMPLES, bootstrap_p_value
+from trainers.metrics import BLEU, CHRF_BETA, ChrF, Metric
+from trainers.metrics.bootstrap import NUM_RESAMPLES, bootstrap_p_value
 
 TESTS = ("ours", "Student's t", "normal interval", "sacreBLEU's p < 0.05")
 Score = Callable[[Floats], Floats]
@@ -44,8 +44,8 @@ def chrf(totals: Floats) -> Floats:
     orders = (ngrams > 0).sum(axis=-1).clip(1)
     precision = (matches / ngrams.clip(1)).sum(axis=-1) / orders
     recall = (matches / reference_ngrams.clip(1)).sum(axis=-1) / orders
-    denominator = (BETA**2 * precision + recall).clip(1e-12)
-    return np.asarray(100 * (1 + BETA**2) * precision * recall / denominator)
+    denominator = (CHRF_BETA**2 * precision + recall).clip(1e-12)
+    return np.asarray(100 * (1 + CHRF_BETA**2) * precision * recall / denominator)
 
 
 SCORES: dict[type[Metric], Score] = {BLEU: bleu, ChrF: chrf}
@@ -82,7 +82,9 @@ def false_claims(pair: Floats, score: Score, sentences: int, samples: int) -> Fl
     Ours is applied below its minimum size too, to show why there is one.
     """
     generator = np.random.default_rng(sentences)
-    weights = generator.multinomial(sentences, [1 / sentences] * sentences, RESAMPLES).astype(float)
+    weights = generator.multinomial(sentences, [1 / sentences] * sentences, NUM_RESAMPLES).astype(
+        float
+    )
     tails = Tails.of_pairs(1)
     factor = small_sample_factor(sentences, tails.sentences)
     student_margin = stats.t.isf(tails.sentences, sentences - 1) / np.sqrt(1 - 1 / sentences)

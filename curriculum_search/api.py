@@ -63,7 +63,7 @@ def open_study(folder: Place) -> "DataFrame":
     from curriculum_search.study.study import Study
 
     findings = Findings(Study.open(Path(folder)))
-    rows, best = findings.table(), findings.best and findings.best.number
+    rows, best = findings.trial_rows(), findings.best and findings.best.number
     table = pandas.DataFrame(rows or {"number": []}).set_index("number")
     table["best"] = table.index == best
     table.attrs["verdict"] = findings.conclusion
@@ -193,13 +193,13 @@ def _child_main(folder: Path) -> None:
     from curriculum_search import runner
     from curriculum_search.cli.console import INTERRUPTED, command_context, say
     from curriculum_search.cli.progress import TerminalReporter
-    from curriculum_search.report.page import PAGE
+    from curriculum_search.report.page import PAGE_FILE
 
     request = pickle.loads((folder / "request").read_bytes())
     try:
         with command_context(), TerminalReporter() as reporter:
             findings = runner.run_study(request, reporter)
-        say(f"The full report is {request.folder / PAGE}")
+        say(f"The full report is {request.folder / PAGE_FILE}")
         if not findings.best:
             raise TrainingError("No trial finished.")
     except (InputError, TrainingError) as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from curriculum_search.formatting import counted
-from curriculum_search.output import YAML, Output, save
+from curriculum_search.output import YAML_COMMENT, OutputFile, save_outputs
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.study.words import listed, numbered, outcome, trial_name
@@ -20,7 +20,7 @@ HEADER = "Exported by curriculum-search"
 WARNING = "Warning: "
 
 
-def chosen_trial(study: Study, number: int | None) -> Trial:
+def trial_to_export(study: Study, number: int | None) -> Trial:
     if number is not None and number >= len(study.trials):
         raise InputError(f"The study in {study.out} has no trial {number}. `report` lists them.")
     trial = best_trial(study, answer(study)) if number is None else study.trials[number]
@@ -54,7 +54,7 @@ def export_warnings(study: Study, number: int | None) -> list[str]:
     return warnings
 
 
-def exported(
+def export_recipe(
     study: Study,
     trial: Trial,
     scale: float = 1,
@@ -95,7 +95,7 @@ def exported(
     return dump_yaml(values, comment)
 
 
-def warnings_in(recipe: str) -> list[str]:
+def parse_export_warnings(recipe: str) -> list[str]:
     """Return the warnings in the opening comment of an export, which a cluster may have written."""
     comment = takewhile(lambda line: line.startswith("# "), recipe.splitlines())
     return [line.removeprefix("# ") for line in comment if line.startswith(f"# {WARNING}")]
@@ -103,5 +103,5 @@ def warnings_in(recipe: str) -> list[str]:
 
 def write_export(path: Path, recipe: str) -> str:
     """Returns the words that say which trial it is."""
-    save([Output(path, recipe.encode(), YAML)])
+    save_outputs([OutputFile(path, recipe.encode(), YAML_COMMENT)])
     return recipe.splitlines()[0].removeprefix(f"# {HEADER}: ")

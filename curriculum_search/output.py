@@ -1,7 +1,7 @@
 """Writing results among the user's files: atomically, and never over a file that they edited.
 
 To detect edits, a file that can hold a comment ends in its own checksum. Any other file's checksum
-is in its folder's `LISTING`.
+is in its folder's `MANIFEST_NAME`.
 """
 
 import errno
@@ -18,13 +18,13 @@ from pathlib import Path
 from trainers.errors import InputError
 from trainers.files import digest_of, flush_to_disk
 
-LISTING = ".curriculum-search"
+MANIFEST_NAME = ".curriculum-search"
 """The checksum and the name of each file that we wrote in a folder, as sha256sum gives them."""
-YAML, LATEX, HTML = "# {}\n", "% {}\n", "<!-- {} -->\n"
+YAML_COMMENT, LATEX_COMMENT, HTML_COMMENT = "# {}\n", "% {}\n", "<!-- {} -->\n"
 """How each language writes a comment."""
 
 
-def as_lines(lines: Iterable[str]) -> bytes:
+def encode_lines(lines: Iterable[str]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
 
 
@@ -85,14 +85,14 @@ def _replace(path: Path, content: bytes) -> None:
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputFile:
     path: Path
     content: bytes
     comment: str | None = None
     """How a comment is written in it, if it can hold one."""
 
     @property
-    def may_be_written(self) -> bool:
+    def is_safe_to_write(self) -> bool:
         """Whether nothing of the user's would be lost."""
         path = real_path(self.path)
         if is_stream(self.path) or not path.exists():
@@ -120,22 +120,22 @@ class Output:
         return _without_checksum(self.content, self.comment) if self.comment else self.content
 
 
-def save(outputs: Sequence[Output]) -> None:
+def save_outputs(outputs: Sequence[OutputFile]) -> None:
     """If one of them is refused, none is written."""
-    require_places([output.path for output in outputs])
+    check_output_paths([output.path for output in outputs])
     for output in outputs:
-        with explained_failure(output.path):
-            if not output.may_be_written:
+        with write_error_context(output.path):
+            if not output.is_safe_to_write:
                 raise InputError(
                     f"{output.path} exists, and may hold your own work: it is not as this command "
                     "left it. Move it away, or choose another name."
                 )
     for output in outputs:
-        with explained_failure(output.path):
+        with write_error_context(output.path):
             output.write()
 
 
-def require_places(files: Iterable[Path], folders: Iterable[Path] = ()) -> None:
+def check_output_paths(files: Iterable[Path], folders: Iterable[Path] = ()) -> None:
     """Refuse paths that cannot all be written: a file that is a folder, or is named twice."""
     files = [path for path in files if not is_stream(path)]
     needed: dict[Path, Path] = {}  # each folder that has to be one, and for which path
@@ -150,13 +150,13 @@ def require_places(files: Iterable[Path], folders: Iterable[Path] = ()) -> None:
     for path in files:
         if path.is_dir():
             raise InputError(f"{path} is a folder. Give a file's name.")
-        if real_path(path) in taken or path.name == LISTING:
+        if real_path(path) in taken or path.name == MANIFEST_NAME:
             raise InputError(f"Two outputs would be written to {path}. Give each its own name.")
         taken.add(real_path(path))
 
 
 @contextmanager
-def explained_failure(path: Path) -> Iterator[None]:
+def write_error_context(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -166,14 +166,18 @@ def explained_failure(path: Path) -> Iterator[None]:
         raise InputError(f"{problem}. Choose another place.") from None
 
 
-def listed(listing: bytes) -> list[tuple[str, str]]:
-    """The checksums and names in a `LISTING`."""
+def parse_manifest(listing: bytes) -> list[tuple[str, str]]:
+    """The checksums and names in a `MANIFEST_NAME`."""
     lines = (os.fsdecode(line).partition("  ") for line in listing.splitlines())
     return [(digest, name) for digest, _, name in lines if name]
 
 
 def _entries(folder: Path) -> list[tuple[str, str]]:
-    return listed((folder / LISTING).read_bytes()) if (folder / LISTING).exists() else []
+    return (
+        parse_manifest((folder / MANIFEST_NAME).read_bytes())
+        if (folder / MANIFEST_NAME).exists()
+        else []
+    )
 
 
 def _add_to_listing(path: Path, content: bytes) -> None:
@@ -182,7 +186,7 @@ def _add_to_listing(path: Path, content: bytes) -> None:
     entries = [(d, name) for d, name in _entries(path.parent) if (path.parent / name).exists()]
     entries = [entry for entry in entries if entry[1] != path.name or entry in old]
     lines = (f"{digest}  {name}\n" for digest, name in [*entries, (_digest(content), path.name)])
-    write_file(path.parent / LISTING, os.fsencode("".join(dict.fromkeys(lines))))
+    write_file(path.parent / MANIFEST_NAME, os.fsencode("".join(dict.fromkeys(lines))))
 
 
 def _checksum_line(body: bytes, comment: str) -> bytes:

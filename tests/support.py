@@ -135,7 +135,7 @@ def final_weights(pipeline):
 
 
 def score_on_test(findings):
-    for trial in findings.testable:
+    for trial in findings.testable_runs:
         score_run(findings.study, trial)
 
 

@@ -12,7 +12,7 @@ import typer
 from curriculum_search.cli.console import console, print_json, say
 from curriculum_search.cli.options import AsJson, ClusterFile
 from curriculum_search.formatting import as_words
-from trainers.checks import Check
+from trainers.checks import CheckResult
 from trainers.errors import InputError, TrainingError
 
 
@@ -94,7 +94,8 @@ def clean(
 
 def doctor(
     store: Annotated[
-        str | None, typer.Option("--store", metavar="STORE", help="Check this folder or s3://…")
+        str | None,
+        typer.Option("--store", metavar="STORE", help="CheckResult this folder or s3://…"),
     ] = None,
     cluster: ClusterFile = None,
     as_json: AsJson = False,
@@ -121,13 +122,13 @@ def doctor(
     raise typer.Exit(bool(failures))
 
 
-def _on_head(cluster: Path, store: str | None) -> Iterator[Check]:
+def _on_head(cluster: Path, store: str | None) -> Iterator[CheckResult]:
     from curriculum_search.cluster.remote import Head
 
     head = Head(cluster)
     say(f"Checking {head.name}. A worker that has to be started takes some minutes more.")
     try:
         done = head.cli("doctor", "--json", *as_words(store=store), fine=(0, 1))
-        yield from (Check(**check) for check in json.loads(done.stdout)["checks"])
+        yield from (CheckResult(**check) for check in json.loads(done.stdout)["checks"])
     except (InputError, TrainingError) as error:
-        yield Check("cluster", False, str(error))
+        yield CheckResult("cluster", False, str(error))

@@ -32,10 +32,10 @@ from curriculum_search.cli.options import (
 )
 from curriculum_search.formatting import command
 from curriculum_search.output import (
-    as_lines,
-    explained_failure,
+    check_output_paths,
+    encode_lines,
     is_stream,
-    require_places,
+    write_error_context,
     write_file,
 )
 from trainers.data.lines import MAX_LINE_BYTES, overlong
@@ -188,7 +188,7 @@ def translate(
             written = [f"{score:.4f}\t{line}" if scores else line for line, score in found]
         else:
             written = translator.translate(lines, method)
-        sys.stdout.buffer.write(as_lines(written))
+        sys.stdout.buffer.write(encode_lines(written))
         sys.stdout.buffer.flush()
 
 
@@ -255,7 +255,7 @@ def evaluate(
 ) -> None:
     """Measure a model's quality and speed."""
     from curriculum_search.decoding_options import decoding_method, open_model
-    from curriculum_search.evaluating import Evaluation, as_text
+    from curriculum_search.evaluation import Evaluation, format_evaluation
     from curriculum_search.study.words import metric_name
     from trainers.decoding.assessment import assess
     from trainers.decoding.methods import Beam, Method
@@ -302,18 +302,18 @@ def evaluate(
     own, *others = (system() for system in systems)
     if output:
         _require_new(output)
-        with explained_failure(output):
-            write_file(output, as_lines(own["translations"]))
+        with write_error_context(output):
+            write_file(output, encode_lines(own["translations"]))
     evaluation = Evaluation(sources, references, tokenizer, folder.metrics[metric])
-    found = evaluation.findings(own, others[0] if others else None)
+    found = evaluation.results(own, others[0] if others else None)
     if as_json:
         print_json(found)
     else:
-        print(as_text(found, metric_name(evaluation.metric), against))
+        print(format_evaluation(found, metric_name(evaluation.metric), against))
 
 
 def _require_new(output: Path) -> None:
-    require_places([output])
+    check_output_paths([output])
     if not is_stream(output) and output.exists() and output.stat().st_size:
         raise InputError(f"{output} exists. Choose another name for --output.")
 

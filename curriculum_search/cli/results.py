@@ -14,7 +14,15 @@ from typer import Option
 from curriculum_search.cli.console import console, print_json, say
 from curriculum_search.cli.options import AsJson, ClusterFile, StudyFolder, TrustPlugins
 from curriculum_search.formatting import as_words, export_command, train_command
-from curriculum_search.output import HTML, LATEX, LISTING, Output, listed, require_places, save
+from curriculum_search.output import (
+    HTML_COMMENT,
+    LATEX_COMMENT,
+    MANIFEST_NAME,
+    OutputFile,
+    check_output_paths,
+    parse_manifest,
+    save_outputs,
+)
 from curriculum_search.tracking.backend import HOST, mlflow_server
 from trainers.errors import InputError
 
@@ -50,7 +58,7 @@ class Outputs:
         folders = [path for option, path in self.asked.items() if option in self.FOLDERS]
         # A page that cannot be written is no reason to refuse the rest.
         can_have_page = page.parent.is_dir() and not page.is_dir()
-        require_places([page] * can_have_page + files, folders)
+        check_output_paths([page] * can_have_page + files, folders)
 
     def write(self, findings: "Findings") -> None:
         from curriculum_search.report import paper
@@ -58,23 +66,25 @@ class Outputs:
 
         contents: Contents = {}
         if self.csv:
-            contents["csv"] = as_csv(findings.table())
+            contents["csv"] = as_csv(findings.trial_rows())
         if self.latex:
-            contents["latex"] = paper.latex(findings).encode()
+            contents["latex"] = paper.latex_tables(findings).encode()
         if self.figures:
-            contents["figures"] = paper.figures(findings)
+            contents["figures"] = paper.pdf_figures(findings)
         if self.translations:
-            contents["translations"] = paper.translations(findings)
+            contents["translations"] = paper.translation_files(findings)
         self.save(contents)
 
     def save(self, contents: Contents) -> None:
         outputs = []
         for option, path in self.asked.items():
             if isinstance(content := contents[option], bytes):
-                outputs.append(Output(path, content, LATEX if option == "latex" else None))
+                outputs.append(
+                    OutputFile(path, content, LATEX_COMMENT if option == "latex" else None)
+                )
             else:
-                outputs += [Output(path / name, own) for name, own in content.items()]
-        save(outputs)
+                outputs += [OutputFile(path / name, own) for name, own in content.items()]
+        save_outputs(outputs)
         for option in self.FOLDERS:
             if option in contents:
                 say(f"Wrote {len(contents[option])} files in {self.asked[option]}")
@@ -117,10 +127,10 @@ def report(
         report_from_head(Head(cluster), folder, outputs, test, as_json, trust_plugins, shallow)
         return
     from curriculum_search.report.findings import Findings
-    from curriculum_search.report.page import PAGE, write_page
+    from curriculum_search.report.page import PAGE_FILE, write_page
     from curriculum_search.study.study import Study
 
-    outputs.check(folder / PAGE)
+    outputs.check(folder / PAGE_FILE)
     findings = Findings(study := Study.open(folder, trust_plugins and test))
     if test:
         _score_on_test(study, findings, trust_plugins, shallow)
@@ -145,9 +155,9 @@ def report_from_head(
     shallow: bool = False,
 ) -> None:
     """Run `report` on a cluster's head, and fetch the page and the requested files."""
-    from curriculum_search.report.page import PAGE
+    from curriculum_search.report.page import PAGE_FILE
 
-    page = Path(f"{folder.name}-{PAGE}")
+    page = Path(f"{folder.name}-{PAGE_FILE}")
     outputs.check(page)
     paths = {option: folder / OUTBOX / option for option in outputs.asked}
     flags = as_words(test=test, shallow=shallow, json=as_json, trust_plugins=trust_plugins, **paths)
@@ -156,17 +166,19 @@ def report_from_head(
     contents: Contents = {}
     for option, path in paths.items():
         if option in Outputs.FOLDERS:
-            names = {Path(file).name for _, file in listed(head.read(path / LISTING))}
+            names = {Path(file).name for _, file in parse_manifest(head.read(path / MANIFEST_NAME))}
             contents[option] = {name: head.read(path / name) for name in sorted(names)}
         else:
             contents[option] = head.read(path)
     outputs.save(contents)
     # No option names the page, so one that may have been edited is kept, and ours gets a number.
-    html = head.read(folder / PAGE)
+    html = head.read(folder / PAGE_FILE)
     suffixes = (f"-{number}" if number > 1 else "" for number in count(1))
-    copies = (Output(page.with_stem(page.stem + suffix), html, HTML) for suffix in suffixes)
-    page_copy = next(copy for copy in copies if copy.may_be_written)
-    save([page_copy])
+    copies = (
+        OutputFile(page.with_stem(page.stem + suffix), html, HTML_COMMENT) for suffix in suffixes
+    )
+    page_copy = next(copy for copy in copies if copy.is_safe_to_write)
+    save_outputs([page_copy])
     say(f"The full report is {page_copy.path}")
 
 
@@ -184,25 +196,25 @@ def _score_on_test(
             f"The study in {study.out} has not ended, and the test set must not sway its choice. "
             "Let `run` finish first."
         )
+    from curriculum_search.benchmarking import SpeedBenchmarkRunner
     from curriculum_search.cli.progress import Bars
-    from curriculum_search.racing import Racer
     from curriculum_search.tracking.sync import sync_mlflow
     from curriculum_search.verdict.race import store_race
     from curriculum_search.verdict.test_sets import score_run
     from trainers.plugins import require_trust
 
-    objectives = (trial.sample.trajectory.objective for trial in findings.testable)
+    objectives = (trial.sample.trajectory.objective for trial in findings.testable_runs)
     if study.metric.source_digest or any(objective.source_digest for objective in objectives):
         require_trust(study.out, trust_plugins)
-    for place, trial in enumerate(findings.testable, 1):
-        say(f"Scoring run {place} of {len(findings.testable)} on the test data.")
+    for place, trial in enumerate(findings.testable_runs, 1):
+        say(f"Scoring run {place} of {len(findings.testable_runs)} on the test data.")
         score_run(study, trial)
     say("Scoring the teacher and NPD, and timing each system.")
     with Bars() as bars:
-        racer = Racer(
+        racer = SpeedBenchmarkRunner(
             study, findings.contenders, findings.best, findings.test_splits[0], bars.watch
         )
-        store_race(study, findings.contenders, racer.race(shallow))
+        store_race(study, findings.contenders, racer.run(shallow))
     sync_mlflow(study)
 
 
@@ -222,10 +234,10 @@ def export(
 ) -> None:
     """Write the best trial as a recipe, with every value spelt out."""
     from curriculum_search.export import (
-        chosen_trial,
+        export_recipe,
         export_warnings,
-        exported,
-        warnings_in,
+        parse_export_warnings,
+        trial_to_export,
         write_export,
     )
     from curriculum_search.study.study import Study
@@ -248,11 +260,11 @@ def export(
         # The export holds the plugins, and `train` would run them unasked.
         if description.has_plugins:
             require_trust(folder, trust_plugins)
-        chosen = chosen_trial(study, trial)
+        chosen = trial_to_export(study, trial)
         warnings = export_warnings(study, trial)
-        recipe = exported(study, chosen, scale, scale_teacher, scale_warmup, warnings)
+        recipe = export_recipe(study, chosen, scale, scale_teacher, scale_warmup, warnings)
     say(f"Wrote {output}: {write_export(output, recipe)}")
-    for warning in warnings_in(recipe):
+    for warning in parse_export_warnings(recipe):
         say(warning)
     say(f"Next:\n  {train_command(output, description.store_address(folder))}")
 

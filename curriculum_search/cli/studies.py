@@ -142,7 +142,7 @@ def _launch(
     from curriculum_search.cli.results import Outputs, report_from_head, show
     from curriculum_search.cluster.remote import Head
     from curriculum_search.cluster.slurm import SbatchOptions
-    from curriculum_search.report.page import PAGE
+    from curriculum_search.report.page import PAGE_FILE
     from curriculum_search.runner import run_study
     from curriculum_search.runner.resolver import read_description
 
@@ -162,7 +162,7 @@ def _launch(
         with TerminalReporter() as reporter:
             findings = run_study(request, reporter)
         say("")
-        show(findings, as_json, out / PAGE)
+        show(findings, as_json, out / PAGE_FILE)
         if not findings.best:
             raise typer.Exit(1)
     description = read_description(out, head)

@@ -15,30 +15,30 @@ from curriculum_search.environment import cluster_setting, keep_to_this_machine,
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.tracking.backend import prepare_database, shared_tracking_uri
 from curriculum_search.tracking.sync import import_mlflow
-from trainers.checks import Check, checked, require
+from trainers.checks import CheckResult, require, run_check
 from trainers.store import open_store
 
 
-def all_checks(store: str | None, note: Callable[[str], None]) -> Iterator[Check]:
+def all_checks(store: str | None, note: Callable[[str], None]) -> Iterator[CheckResult]:
     keep_to_this_machine(on_cluster=on_cluster())
     store = store or cluster_setting("store")
     if not on_cluster():
         from trainers.checks.machine import machine_checks
 
         yield from machine_checks()
-    of_nodes: list[Check] = []
-    yield checked(
+    of_nodes: list[CheckResult] = []
+    yield run_check(
         "ray",
         partial(_ray_runs, store, of_nodes, WaitTimeout(note, NODE_START_SECONDS)),
         "A study cannot run until that is mended; `train` needs no Ray.",
     )
     yield from of_nodes
-    yield checked(
+    yield run_check(
         "store",
         partial(_store_works, store),
         "Give --store a folder that you can write, with working locks, or s3://BUCKET/PREFIX.",
     )
-    yield checked(
+    yield run_check(
         "mlflow",
         _mlflow_answers,
         "Studies go on without it. Start the server, or unset MLFLOW_TRACKING_URI for a database "
@@ -46,7 +46,7 @@ def all_checks(store: str | None, note: Callable[[str], None]) -> Iterator[Check
     )
 
 
-def _ray_runs(store: str | None, of_nodes: list[Check], timeout: WaitTimeout) -> str:
+def _ray_runs(store: str | None, of_nodes: list[CheckResult], timeout: WaitTimeout) -> str:
     """On a cluster, it adds each worker node's own checks to `of_nodes`."""
     with connected(search := SearchSettings()) as connection:
         from curriculum_search.cluster import preflight
@@ -67,7 +67,7 @@ def _imports_us() -> None:
     import curriculum_search.execution.jobs  # noqa: F401
 
 
-def _node_checks() -> list[Check]:
+def _node_checks() -> list[CheckResult]:
     from trainers.checks.machine import machine_checks
 
     host = socket.gethostname()

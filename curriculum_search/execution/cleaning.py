@@ -33,7 +33,7 @@ class DiskUsage:
 
 def disk_usage(store: Store, keep_resumable: bool = True) -> list[DiskUsage]:
     """What each kind of artefact takes, and what of it no running or stopped run needs."""
-    held = store.held_keys()
+    held = store.leased_keys()
     prefixes = [f"checkpoints/{name}" for name in store.names("checkpoints")]
     groups = {"checkpoints": prefixes, "distilled-parts": ["distilled-parts"], "drafts": ["drafts"]}
     rows = []

@@ -264,7 +264,7 @@ class Driver:
         # A lost run keeps its checkpoints, for its retry to resume from.
         if not trial.lost and not self._inventory.missing_setup(trial):
             checkpoints = self._inventory.checkpoints(trial)
-            if checkpoints.prefix not in self._lease.held_by_others():
+            if checkpoints.prefix not in self._lease.keys_leased_by_others():
                 wanted = [*self.policy.untried(), *(other.sample for other in self._open)]
                 drop_dead_ends(self._study.store, checkpoints, trial.sample, wanted)
 

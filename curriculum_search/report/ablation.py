@@ -8,7 +8,7 @@ from statistics import fmean
 from pydantic import ValidationError
 
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.tables import Grid, race_table
+from curriculum_search.report.tables import TextTable, race_table
 from curriculum_search.study.study import Study, as_written
 from curriculum_search.study.trial import Role, Trial
 from curriculum_search.study.words import outcome
@@ -28,20 +28,20 @@ Pairing = tuple[str, int]
 TRAINED_K = "curriculum.stages.0.ks"
 
 
-def paper_tables(findings: Findings) -> list[Grid]:
+def paper_tables(findings: Findings) -> list[TextTable]:
     """Return all of the paper's tables that the study has results for, starting with Table 4."""
-    return list(filter(None, [race_table(findings), *grids(findings)]))
+    return list(filter(None, [race_table(findings), *ablation_tables(findings)]))
 
 
-def grids(findings: Findings) -> list[Grid]:
+def ablation_tables(findings: Findings) -> list[TextTable]:
     """Those that the study's ranges call for."""
-    pairings, scores = ablation(findings), Scores(findings)
+    pairings, scores = trials_by_pacing_and_window(findings), Scores(findings)
     return by_k(findings) + (
         [*by_pacing(pairings, scores), *by_window(pairings, scores)] if pairings else []
     )
 
 
-def by_k(findings: Findings) -> list[Grid]:
+def by_k(findings: Findings) -> list[TextTable]:
     """Table 1, for a study that searches just the k of a single stage, and that of decoding."""
     if set(findings.study.description.searched) != {TRAINED_K, FINAL_K_KEY}:
         return []
@@ -61,7 +61,7 @@ def by_k(findings: Findings) -> list[Grid]:
         "Training k against decoding k, as in the paper's Table 1",
         ["", *(f"k = {k}" for k in ks)],
     )
-    return [Grid(title, headings, rows, note)]
+    return [TextTable(title, headings, rows, note)]
 
 
 class Scores:
@@ -91,7 +91,7 @@ class Scores:
         return f"{fmean(seeds[trial]):.2f} ± {mean_margin(len(seeds[trial]), alike):.2f}"
 
 
-def ablation(findings: Findings) -> dict[Pairing, Trial]:
+def trials_by_pacing_and_window(findings: Findings) -> dict[Pairing, Trial]:
     """Each pairing of pacing and window, for a study that searches just those two."""
     study = findings.study
     searched = [trial for trial in study.with_role(Role.SEARCH) if trial.scale == 1]
@@ -112,14 +112,14 @@ def ablation(findings: Findings) -> dict[Pairing, Trial]:
     return pairings
 
 
-def by_pacing(pairings: dict[Pairing, Trial], scores: Scores) -> list[Grid]:
+def by_pacing(pairings: dict[Pairing, Trial], scores: Scores) -> list[TextTable]:
     """Table 5, for each window."""
     pacings, windows = _axes(pairings)
     groups = {f"w = {w}": [pairings.get((p, w)) for p in pacings] for w in windows}
     return [_grid("Pacing functions, as in the paper's Table 5", pacings, groups, scores)]
 
 
-def by_window(pairings: dict[Pairing, Trial], scores: Scores) -> list[Grid]:
+def by_window(pairings: dict[Pairing, Trial], scores: Scores) -> list[TextTable]:
     """Table 6, for each pacing."""
     pacings, windows = _axes(pairings)
     groups = {p: [pairings.get((p, w)) for w in windows] for p in pacings}
@@ -153,7 +153,7 @@ def _axes(pairings: dict[Pairing, Trial]) -> tuple[list[str], list[int]]:
 
 def _grid(
     title: str, columns: list[str], groups: dict[str, list[Trial | None]], scores: Scores
-) -> Grid:
+) -> TextTable:
     npd = max(trial.recipe.candidates for own in groups.values() for trial in own if trial)
     ways = {"one pass": "one_pass_bleu", f"NPD {npd}": "valid_bleu"}
     rows = [
@@ -161,7 +161,7 @@ def _grid(
         for way, field in ways.items()
         for name, trials in groups.items()
     ]
-    return Grid(title, ["", *columns], rows, scores.note)
+    return TextTable(title, ["", *columns], rows, scores.note)
 
 
 def _cell(trial: Trial, score: float | None) -> str:

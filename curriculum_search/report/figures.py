@@ -15,7 +15,7 @@ from matplotlib.text import Text
 
 from curriculum_search.policy.baselines import DIRECT_TRANSFER, FROM_SCRATCH, PAPER_SCHEDULE
 from curriculum_search.report.findings import Findings, pareto_front
-from curriculum_search.report.importance import Evidence, evidence
+from curriculum_search.report.importance import Observations, evidence
 from curriculum_search.study.trial import PAPER_METHOD, Role, Trial
 from curriculum_search.study.words import called, code_points
 from trainers.curriculum.schedule import K, N, Schedule
@@ -46,7 +46,7 @@ SHADES = ("#f6e8b1", "#c7e3b0", "#86c9b5", "#49a9c0", "#2c7db6", "#2a56a0")
 WHOLE = "#1b2456"
 
 
-def pictures(findings: Findings, kind: str) -> dict[str, bytes]:
+def render_figures(findings: Findings, kind: str) -> dict[str, bytes]:
     """Each plot that the study has something for, by name, as `svg`, `pdf` or `png`."""
     with rc_context(STYLE):
         figures = {
@@ -149,7 +149,7 @@ def _pareto(name: str, costs: dict[Trial, float], metric: str) -> Figure:
     return figure
 
 
-def _values(found: Evidence) -> Figure:
+def _values(found: Observations) -> Figure:
     """Score against value, for each searched key."""
     rows, across = -(-len(found.keys) // PANELS_ACROSS), min(len(found.keys), PANELS_ACROSS)
     figure = Figure(figsize=(0.6 + 2.3 * across, 2.5 * rows))
@@ -157,7 +157,9 @@ def _values(found: Evidence) -> Figure:
         axes = figure.add_subplot(rows, across, place + 1, sharey=figure.axes[0] if place else None)
         points = found.points(key)
         if any(type(value) not in (int, float) for value, _ in points):
-            points = sorted((drawable(str(value).lower()[:24]), score) for value, score in points)
+            points = sorted(
+                (drawable_text(str(value).lower()[:24]), score) for value, score in points
+            )
             axes.tick_params("x", labelrotation=25)
         axes.scatter(*zip(*points, strict=True), color=BASELINES[PAPER_SCHEDULE], alpha=0.6)
         axes.set(xlabel=key, ylabel="" if place % across else found.measure, xmargin=0.15)
@@ -180,7 +182,7 @@ def _render(figure: Figure, file_format: str) -> bytes:
         axes.get_xticklabels()  # tick labels have no text until they are asked for
     fonts: dict[str, str] = {}
     for label in figure.findobj(Text):
-        label.set_text(drawable(label.get_text()))
+        label.set_text(drawable_text(label.get_text()))
         fonts |= dict(filter(None, map(_font_with, label.get_text())))
         label.set_fontfamily(list(dict.fromkeys([DEFAULT_FONT, *fonts])))
     # Type 42 holds only TrueType outlines. With any others in it, the PDF is invalid.
@@ -191,7 +193,7 @@ def _render(figure: Figure, file_format: str) -> bytes:
     return buffer.getvalue()
 
 
-def drawable(text: str) -> str:
+def drawable_text(text: str) -> str:
     """Return the text on one line, with code points for characters that no installed font has."""
     runs = groupby(" ".join(text.split()), key=lambda char: bool(_font_with(char)))
     return "".join(
@@ -226,7 +228,7 @@ def strip(schedule: Schedule, longest: int, width: int = 180, height: int = 18) 
     return _svg(width, height, _bands(schedule, width / longest, height, labelled=False))
 
 
-def schedule_picture(schedule: Schedule) -> str:
+def schedule_diagram_svg(schedule: Schedule) -> str:
     """A strip with each band's k, and the steps at which stages begin."""
     width, height = 900, 120
     scale = width / schedule.steps

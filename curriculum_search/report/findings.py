@@ -21,7 +21,7 @@ from curriculum_search.verdict.verdict import answer_type, best_trial
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.config.registry import is_schedule_key
-from trainers.metrics.scoring import Errors
+from trainers.metrics.scoring import ErrorAnalysis
 from trainers.pipeline.scores import searched_score
 
 STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]
@@ -124,13 +124,13 @@ class Findings:
         return self.verdict.runs if self.verdict else {trial: [trial] for trial in self.chosen}
 
     @cached_property
-    def testable(self) -> list[Trial]:
+    def testable_runs(self) -> list[Trial]:
         """The runs that the test set may see."""
         runs = (run for trial, own in self.contenders.items() for run in (trial, *own))
         return [run for run in dict.fromkeys([*self.chosen, *runs]) if not run.lost]
 
     @cached_property
-    def tests(self) -> list[test_sets.SetResult]:
+    def test_results(self) -> list[test_sets.SetResult]:
         pairs = [(self.best, t) for t in self.contenders if self.best and t is not self.best]
         return test_sets.results(
             self.study, self.contenders, self.verdict.pairs if self.verdict else pairs
@@ -147,18 +147,20 @@ class Findings:
         return self.study.teacher_scores(self._best_run) if self._best_run else {}
 
     @cached_property
-    def errors(self) -> dict[str, Errors]:
+    def errors(self) -> dict[str, ErrorAnalysis]:
         """Those of the best trial and of any teacher, on the validation set."""
         if not self.best:
             return {}
         dataset = self.study.dataset_of(self.best)
         records = {called(self.best): self.best_scores, "the teacher": self.teacher_scores}
         how = dataset.held_out("valid")[1], dataset.bleu_tokenizer
-        return {name: Errors(own["translations"], *how) for name, own in records.items() if own}
+        return {
+            name: ErrorAnalysis(own["translations"], *how) for name, own in records.items() if own
+        }
 
     @cached_property
     def race(self) -> Race | None:
-        return stored_race(self.study, self.contenders) if self.tests else None
+        return stored_race(self.study, self.contenders) if self.test_results else None
 
     @cached_property
     def teachers_differ(self) -> bool:
@@ -188,7 +190,7 @@ class Findings:
             "steps_trained": self.steps_trained,
             "steps_requested": self.steps_requested,
             **(self.verdict.as_json() if self.verdict else self.answer_type.empty_json),
-            "test": [result.as_json() for result in self.tests],
+            "test": [result.as_json() for result in self.test_results],
             "race": self.race and self.race.as_json(),
             "teacher_bleu": self.teacher_scores.get("bleu"),
             "signature": self.best_scores.get("signature"),
@@ -196,7 +198,7 @@ class Findings:
             "varying_costs": list(self.varying_costs),
         }
 
-    def table(self) -> list[dict[str, Any]]:
+    def trial_rows(self) -> list[dict[str, Any]]:
         """A flat row for each trial, with a column for each setting that is searched or varies."""
         trials = self.study.trials
         values = [{k: _cell(v) for k, v in settings(self.study, t).items()} for t in trials]
@@ -218,7 +220,7 @@ class Findings:
 
     def _test_record(self, trial: Trial) -> dict[str, Any]:
         """The trial's record on the first test set, which exists only after `report --test`."""
-        if not self.test_splits or trial not in self.testable:
+        if not self.test_splits or trial not in self.testable_runs:
             return {}
         return self.study.test_scores(trial, self.test_splits[0])
 

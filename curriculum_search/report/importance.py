@@ -21,7 +21,7 @@ SIGNIFICANCE = 0.05
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Observations:
     measure: str
     scores: dict[Trial, float]
     keys: list[str]
@@ -38,7 +38,7 @@ class Importance:
     """It is corrected for the number of keys (Bonferroni)."""
 
 
-def evidence(study: Study, schedules: Sequence[Trial]) -> dict[str, Evidence]:
+def evidence(study: Study, schedules: Sequence[Trial]) -> dict[str, Observations]:
     """For the settings, the scores at the scale that has the most trials. For the schedule's keys,
     those of `schedules`, which are alike in all else."""
     searched = [trial for trial in study.with_role(Role.SEARCH) if trial.state == "complete"]
@@ -55,11 +55,11 @@ def evidence(study: Study, schedules: Sequence[Trial]) -> dict[str, Evidence]:
         shown = [key for key in keys if key in wanted and any(key in t.params for t in trials)]
         if shown and len(trials) >= FEWEST_TRIALS:
             scores = {trial: trial.valid_score or 0 for trial in trials}
-            found[name] = Evidence(f"valid {metric}{when}", scores, shown)
+            found[name] = Observations(f"valid {metric}{when}", scores, shown)
     return found
 
 
-def importances(found: Evidence) -> dict[str, Importance]:
+def importances(found: Observations) -> dict[str, Importance]:
     """Of the keys that a permutation test supports. An evaluator gives shares even to noise."""
     p_values = {key: len(found.keys) * _p_value(found.points(key)) for key in found.keys}
     if not (supported := [key for key, p in p_values.items() if p <= SIGNIFICANCE]):
@@ -94,7 +94,7 @@ def _levels(values: tuple[Any, ...], most: int) -> NDArray[np.int64]:
     return places * min(most, len(distinct)) // len(distinct)
 
 
-def _shares(found: Evidence) -> dict[str, float]:
+def _shares(found: Observations) -> dict[str, float]:
     """By Optuna's fANOVA. Where a key had no effect, that counts as one more of its values."""
     columns = {key: tuple(trial.params.get(key) for trial in found.scores) for key in found.keys}
     places = {key: _levels(values, len(values)).tolist() for key, values in columns.items()}

@@ -10,25 +10,25 @@ from curriculum_search.environment import on_cluster
 from curriculum_search.formatting import export_command, train_command
 from curriculum_search.output import write_file
 from curriculum_search.report import ablation, importance, tables
-from curriculum_search.report.figures import colour, pictures, strip
+from curriculum_search.report.figures import colour, render_figures, strip
 from curriculum_search.report.findings import Findings
 from curriculum_search.study import words
 from curriculum_search.study.study import Study
 from trainers.curriculum.schedule import K, N
 
-PAGE = "report.html"
+PAGE_FILE = "report.html"
 SAMPLES = 6
 Example = tuple[str | None, dict[str, str]]
 """Its picture, if the source is one, and its texts by name."""
 
 
 def write_page(findings: Findings) -> Path:
-    path = findings.study.out / PAGE
-    write_file(path, page(findings).encode())
+    path = findings.study.out / PAGE_FILE
+    write_file(path, render_page(findings).encode())
     return path
 
 
-def page(findings: Findings) -> str:
+def render_page(findings: Findings) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("curriculum_search.report", "."),
         autoescape=True,
@@ -50,7 +50,8 @@ def page(findings: Findings) -> str:
         legend={k: colour(k) for k in ks},
         # In an <img>, nothing in a picture can run.
         pictures={
-            name: _inline(picture, "svg+xml") for name, picture in pictures(findings, "svg").items()
+            name: _inline(picture, "svg+xml")
+            for name, picture in render_figures(findings, "svg").items()
         },
         commands=_commands(study),
         wide_strips={t: strip(schedules[t], longest, width=420) for t in findings.schedules},

@@ -6,9 +6,9 @@ from itertools import filterfalse, groupby
 
 from pylatexenc.latexencode import unicode_to_latex
 
-from curriculum_search.output import as_lines
+from curriculum_search.output import encode_lines
 from curriculum_search.report import ablation, tables
-from curriculum_search.report.figures import pictures
+from curriculum_search.report.figures import render_figures
 from curriculum_search.report.findings import Findings
 from curriculum_search.study.words import code_points, trial_name
 
@@ -59,8 +59,8 @@ CYRILLIC = dict(
 )
 
 
-def latex(findings: Findings) -> str:
-    tests = [tables.test_table(findings, result) for result in findings.tests]
+def latex_tables(findings: Findings) -> str:
+    tests = [tables.test_table(findings, result) for result in findings.test_results]
     grids = [tables.validation_table(findings), *tests]
     grids += [*ablation.paper_tables(findings), tables.length_table(findings)]
     parts = [_table(own, f"l{'r' * (len(own.headings) - 1)}") for own in filter(None, grids)]
@@ -75,35 +75,35 @@ def latex(findings: Findings) -> str:
         if verdict.seeds_name in columns:
             scope = f"The column {verdict.seeds_name} has the means to report, and the others are"
         note = f"{scope} of each trial's first run alone. {note}"
-    leaderboard = tables.Grid.of_trials(
+    leaderboard = tables.TextTable.of_trials(
         findings, "The best trials at full length", ["", *columns], rows, note
     )
     parts.append(_table(leaderboard, r"p{0.45\linewidth}" + "r" * len(columns)))
     return "\n".join([OPENING + PRELUDE, *parts, "\\endoftables\n"])
 
 
-def figures(findings: Findings) -> dict[str, bytes]:
-    return {f"{name}.pdf": picture for name, picture in pictures(findings, "pdf").items()}
+def pdf_figures(findings: Findings) -> dict[str, bytes]:
+    return {f"{name}.pdf": picture for name, picture in render_figures(findings, "pdf").items()}
 
 
-def translations(findings: Findings) -> dict[str, bytes]:
+def translation_files(findings: Findings) -> dict[str, bytes]:
     """Of each contender on each seed: the validation set, and any test set that was scored."""
     study, contenders = findings.study, findings.contenders
     records = {"valid": {trial: [*map(study.scores, own)] for trial, own in contenders.items()}}
-    records |= {result.split: result.records for result in findings.tests}
+    records |= {result.split: result.records for result in findings.test_results}
     files = {}
     for split, by_trial in records.items():
         for trial, runs in contenders.items():
             label = re.sub(r"\W+", "-", f"{trial.number} {trial.baseline or 'searched'}")[:60]
             for run, record in zip(runs, by_trial[trial], strict=True):
                 name = f"{split}.{label}.seed{run.recipe.training.seed}.txt"
-                files[name] = as_lines(record["translations"])
+                files[name] = encode_lines(record["translations"])
     return files
 
 
-def _table(table: tables.Grid, layout: str) -> str:
+def _table(table: tables.TextTable, layout: str) -> str:
     def row(cells: list[str], style: str = "{}") -> str:
-        return " & ".join(style.format(escaped(cell)) for cell in cells) + r" \\"
+        return " & ".join(style.format(escape_latex(cell)) for cell in cells) + r" \\"
 
     rows = (
         row(cells, r"\textbf{{{}}}" if place == table.best else "{}")
@@ -114,13 +114,13 @@ def _table(table: tables.Grid, layout: str) -> str:
         rf"\begin{{tabular}}{{{layout}}}",
         *(r"\toprule", row(table.headings), r"\midrule", *rows, r"\bottomrule"),
         r"\end{tabular}",
-        rf"\caption{{{escaped(f'{table.title}. {table.note}')}}}",
+        rf"\caption{{{escape_latex(f'{table.title}. {table.note}')}}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
 
 
-def escaped(text: str) -> str:
+def escape_latex(text: str) -> str:
     """Return LaTeX that pdflatex sets as this text, with no package and in any font encoding."""
     text = re.sub(r"\s", " ", unicodedata.normalize("NFC", text))
     parts = [

@@ -23,7 +23,7 @@ UNEQUAL_SEEDS = (
 
 
 @dataclass(frozen=True)
-class Grid:
+class TextTable:
     """A table whose first column names its rows."""
 
     title: str
@@ -41,7 +41,7 @@ class Grid:
         headings: list[str],
         rows: dict[Trial, list[str]],
         note: str,
-    ) -> "Grid":
+    ) -> "TextTable":
         best = next((place for place, trial in enumerate(rows) if trial is findings.best), None)
         return cls(title, headings, [*rows.values()], note, best)
 
@@ -60,7 +60,9 @@ def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
         seeds: findings.confirmed_score if have_same_seeds(findings.contenders) else lambda _: None,
         "teacher": lambda t: findings.study.teacher_bleu(t) if findings.teachers_differ else None,
     }
-    if not findings.tests:  # whose tables have the mean over seeds, and a system has one test score
+    if (
+        not findings.test_results
+    ):  # whose tables have the mean over seeds, and a system has one test score
         kinds |= {f"test {findings.metric}": findings.test_score, "test BLEU": findings.test_bleu}
     columns = {
         heading: {t: f"{score:.2f}" for t in findings.leaderboard if (score := kind(t)) is not None}
@@ -71,7 +73,7 @@ def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
     return {heading: scores for heading, scores in columns.items() if scores}
 
 
-def validation_table(findings: Findings) -> Grid | None:
+def validation_table(findings: Findings) -> TextTable | None:
     if not (verdict := findings.verdict):
         return None
     headings, rows = _leads_table(findings, verdict.gaps, valid_score, {})
@@ -82,10 +84,10 @@ def validation_table(findings: Findings) -> Grid | None:
     note = (
         f"{_over_seeds(verdict.runs, verdict.seeds_name)} The intervals cover {verdict.noise}."
     ) + (f" {ONE_TEACHER}" if findings.teacher_scores else "")
-    return Grid.of_trials(findings, "On the validation set", headings, rows, note)
+    return TextTable.of_trials(findings, "On the validation set", headings, rows, note)
 
 
-def test_table(findings: Findings, result: SetResult) -> Grid:
+def test_table(findings: Findings, result: SetResult) -> TextTable:
     other_scores: dict[str, Callable[[Trial], float]] = {
         "BLEU": lambda run: result.record(run)["bleu"],
         "chrF": lambda run: result.record(run)["chrf"],
@@ -111,10 +113,10 @@ def test_table(findings: Findings, result: SetResult) -> Grid:
     notes += [f"Where a lead is untested, {requirement}." for requirement in requirements]
     notes.append(f"BLEU signature: {result.signature}")
     title = "On the test set" + (f" {result.name}" if result.name != "test" else "")
-    return Grid.of_trials(findings, title, headings, rows, " ".join(notes))
+    return TextTable.of_trials(findings, title, headings, rows, " ".join(notes))
 
 
-def race_table(findings: Findings) -> Grid | None:
+def race_table(findings: Findings) -> TextTable | None:
     if not (race := findings.race):
         return None
     rows = [
@@ -136,10 +138,12 @@ def race_table(findings: Findings) -> Grid | None:
     if not have_same_seeds(findings.contenders):
         note += " The contenders' seeds differ, so compare them by the table of leads."
     title = "Quality against speed, as in the paper's Table 4"
-    return Grid(title, headings, rows, " ".join(filter(None, [note, race.sentence])), race.winner)
+    return TextTable(
+        title, headings, rows, " ".join(filter(None, [note, race.sentence])), race.winner
+    )
 
 
-def length_table(findings: Findings) -> Grid | None:
+def length_table(findings: Findings) -> TextTable | None:
     if not (findings.errors and findings.best):
         return None
     headings = [
@@ -159,7 +163,7 @@ def length_table(findings: Findings) -> Grid | None:
         [f"{own.length_ratio:.3f} for {n}" for n, own in findings.errors.items()], "and"
     )
     note = f"On the validation set. Over all of it, the length ratio to the references is {ratios}."
-    return Grid("The best trial's quality by length", headings[: len(rows[0])], rows, note)
+    return TextTable("The best trial's quality by length", headings[: len(rows[0])], rows, note)
 
 
 def _leads_table(

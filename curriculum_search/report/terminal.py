@@ -34,7 +34,7 @@ def print_findings(findings: Findings, console: Console) -> None:
     console.print()
     for line in _notes(findings, hidden=len(findings.leaderboard) - len(shown)):
         console.print(line, soft_wrap=True)
-    for result in findings.tests:
+    for result in findings.test_results:
         _print_table(tables.test_table(findings, result), console)
         console.print(result.sentence, soft_wrap=True)
     for grid in ablation.paper_tables(findings):
@@ -48,7 +48,7 @@ def _table(headings: list[str]) -> Table:
     return table
 
 
-def _print_table(content: tables.Grid, console: Console) -> None:
+def _print_table(content: tables.TextTable, console: Console) -> None:
     table = _table(content.headings)
     for cells in content.rows:
         table.add_row(*cells)

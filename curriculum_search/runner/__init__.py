@@ -19,7 +19,7 @@ from curriculum_search.execution.stalls import StallDetector, watchdog
 from curriculum_search.formatting import command, without_options
 from curriculum_search.policy.sampler import untried_choices
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.page import PAGE, write_page
+from curriculum_search.report.page import PAGE_FILE, write_page
 from curriculum_search.runner.request import StudyRequest
 from curriculum_search.runner.resolver import Corpora, Resolver, build_artefacts
 from curriculum_search.space.spec import StudySpec
@@ -145,7 +145,7 @@ def _resumable_on_failure(request: StudyRequest) -> Iterator[None]:
 def _refresh_page(out: Path) -> None:
     """Rewrite any page that `report` wrote during the study, which says that it is running."""
     with suppress(OSError, InputError):
-        if (out / PAGE).exists():
+        if (out / PAGE_FILE).exists():
             write_page(Findings(Study.open(out)))
 
 

@@ -144,7 +144,7 @@ class StudyDescription(Inputs):
         store = open_store(self.store_address(out))
         outcomes = [f"{self.key}/outcomes/{name}" for name in store.names(f"{self.key}/outcomes")]
         all_failed = all(store.read_record(outcome)["error"] for outcome in outcomes)
-        return bool(outcomes) and all_failed and self.key not in store.held_keys()
+        return bool(outcomes) and all_failed and self.key not in store.leased_keys()
 
     def store_address(self, out: Path) -> str:
         return self.store if is_bucket(self.store) else str(out / self.store)

@@ -131,7 +131,7 @@ class Study:
             vars(self.trials[number]).update(values)
 
     def is_running(self) -> bool:
-        return self.key in self.store.held_keys()
+        return self.key in self.store.leased_keys()
 
     def requeue(self) -> None:
         self.under_way.clear()

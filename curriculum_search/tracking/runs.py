@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from curriculum_search.report.figures import schedule_picture
+from curriculum_search.report.figures import schedule_diagram_svg
 from curriculum_search.report.findings import Findings
 from curriculum_search.space.sample import flattened, recipe_settings
 from curriculum_search.study.study import Study, settings
@@ -120,7 +120,7 @@ def trial_artefacts(study: Study, trial: Trial) -> dict[str, str]:
     """Return the text of each file in a trial's run, by file name."""
     return {
         "recipe.yaml": dump_yaml(pinned_values(trial.recipe, study.dataset_of(trial).digests)),
-        "schedule.svg": schedule_picture(trial.sample.trajectory.schedule),
+        "schedule.svg": schedule_diagram_svg(trial.sample.trajectory.schedule),
     }
 
 
@@ -167,7 +167,7 @@ def verdict_scores(findings: Findings) -> dict[Trial, dict[str, float]]:
     """Return each contender's means over its seeds, and each tested run's test scores."""
     scores: dict[Trial, dict[str, float]] = defaultdict(dict)
     for split in findings.test_splits:
-        for trial in findings.testable:
+        for trial in findings.testable_runs:
             record = findings.study.test_scores(trial, split)
             if record:
                 scores[trial][f"{split}_score"] = searched_score(record)
@@ -176,7 +176,7 @@ def verdict_scores(findings: Findings) -> dict[Trial, dict[str, float]]:
         for trial in findings.verdict.runs:
             scores[trial]["confirmed_score"] = findings.confirmed_score(trial) or 0
             scores[trial]["confirmed_bleu"] = findings.confirmed_bleu(trial) or 0
-        for result in findings.tests:
+        for result in findings.test_results:
             for trial in result.runs:
                 scores[trial][f"confirmed_{result.split}_score"] = fmean(result.scores(trial))
                 scores[trial][f"confirmed_{result.split}_bleu"] = result.mean(trial, "bleu")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from curriculum_search.environment import NO_CALLS_HOME
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.page import PAGE, page
+from curriculum_search.report.page import PAGE_FILE, render_page
 from curriculum_search.space.sample import Sample
 from curriculum_search.study.study import Study, standing
 from curriculum_search.study.trial import Trial
@@ -56,7 +56,7 @@ def sync_mlflow(study: Study, home: Path | None = None) -> list[str]:
     if is_running and (home == study.out or shared_tracking_uri()):
         return BackgroundSync(_experiment_name(study), home).sync_once("running")
     tracker = StudyTracker(study, home)
-    tracker.conclude(page(Findings(study)))
+    tracker.conclude(render_page(Findings(study)))
     return tracker.sync_once("running" if is_running else "stopped")
 
 
@@ -275,7 +275,7 @@ class StudyTracker(BackgroundSync):
             if experiment.has_tag(key, runs.AWAITS_ARTEFACTS):
                 yield key, runs.trial_artefacts(self._study, trial)
             if self._report and experiment.has_tag(key, "best"):
-                yield key, {PAGE: self._report}
+                yield key, {PAGE_FILE: self._report}
 
 
 class TrainTracker(BackgroundSync):

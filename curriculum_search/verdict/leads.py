@@ -21,7 +21,7 @@ from curriculum_search.verdict.statistics import (
 )
 from trainers.data.dataset import Dataset
 from trainers.data.settings import Split
-from trainers.metrics.bootstrap import Measurement
+from trainers.metrics.bootstrap import CorpusStatistics
 from trainers.pipeline.scores import searched_score
 
 Runs = dict[Trial, list[Trial]]
@@ -223,7 +223,7 @@ def _resampled(
 ) -> list[float]:
     sources, references = dataset.held_out(split)
     texts = sources, [*translations], references
-    return Measurement(study.metric, dataset.bleu_tokenizer, *texts).resampled()
+    return CorpusStatistics(study.metric, dataset.bleu_tokenizer, *texts).resampled()
 
 
 def measured_leads(

@@ -23,7 +23,7 @@ from curriculum_search.verdict.verdict import answer_type
 from trainers.data.settings import Split
 from trainers.files import name_of
 from trainers.metrics import BLEU
-from trainers.metrics.bootstrap import Measurement, paired_p_value
+from trainers.metrics.bootstrap import CorpusStatistics, paired_p_value
 from trainers.pipeline.scores import searched_score
 
 Pairs = list[tuple[Trial, Trial]]
@@ -144,7 +144,7 @@ def _result(study: Study, runs: Runs, pairs: Pairs, split: Split) -> SetResult |
         sources, references = study.dataset.held_out(split)
         tokenizer = study.dataset.bleu_tokenizer
         bleu = {
-            trial: [Measurement(BLEU, tokenizer, sources, record["translations"], references)]
+            trial: [CorpusStatistics(BLEU, tokenizer, sources, record["translations"], references)]
             for trial, (record,) in records.items()
         }
         return {"leads": leads, "p_values": [paired_p_value(bleu[a], bleu[b]) for a, b in pairs]}

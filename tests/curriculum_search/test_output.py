@@ -10,12 +10,19 @@ from types import SimpleNamespace
 import pytest
 
 from curriculum_search.cli.results import Outputs, export, report, report_from_head
-from curriculum_search.output import LATEX, LISTING, YAML, Output, save, write_file
+from curriculum_search.output import (
+    LATEX_COMMENT,
+    MANIFEST_NAME,
+    YAML_COMMENT,
+    OutputFile,
+    save_outputs,
+    write_file,
+)
 from curriculum_search.space.space import Space
 from tests.support import NO_TEACHER, PLAIN_SEARCH
 from trainers.errors import InputError
 
-each_kind = pytest.mark.parametrize("comment", [YAML, LATEX, None])
+each_kind = pytest.mark.parametrize("comment", [YAML_COMMENT, LATEX_COMMENT, None])
 
 
 def files_in(folder):
@@ -27,33 +34,36 @@ def files_in(folder):
 def test_a_file_is_replaced_until_it_is_edited(tmp_path, comment, edit):
     path = tmp_path / "no folder yet" / "file"
     for content in (b"a: 1\n", b"a: 2\n"):
-        save([Output(path, content, comment)])
+        save_outputs([OutputFile(path, content, comment)])
         assert path.read_bytes().startswith(content)
-    assert files_in(path.parent).keys() == ({"file"} if comment else {"file", LISTING})
+    assert files_in(path.parent).keys() == ({"file"} if comment else {"file", MANIFEST_NAME})
     path.write_bytes(edit(path.read_bytes()))
     before = files_in(path.parent)
     with pytest.raises(InputError, match="may hold your own work"):
-        save([Output(path.with_name("other"), b"new\n"), Output(path, b"a: 4\n", comment)])
+        save_outputs(
+            [OutputFile(path.with_name("other"), b"new\n"), OutputFile(path, b"a: 4\n", comment)]
+        )
     assert files_in(path.parent) == before
 
 
 @each_kind
 def test_a_file_without_a_checksum_is_replaced_only_by_the_same_content(tmp_path, comment):
     (path := tmp_path / "file").write_bytes(b"old\n")
-    (tmp_path / LISTING).write_text("file\n")
+    (tmp_path / MANIFEST_NAME).write_text("file\n")
     with pytest.raises(InputError, match="may hold your own work"):
-        save([Output(path, b"new\n", comment)])
+        save_outputs([OutputFile(path, b"new\n", comment)])
     for content in (b"old\n", b"new\n"):
-        save([Output(path, content, comment)])
+        save_outputs([OutputFile(path, content, comment)])
     assert path.read_bytes().startswith(b"new\n")
 
 
 def test_a_checksum_moves_with_its_file_and_is_for_its_own_kind(tmp_path):
-    save([Output(tmp_path / "a", b"old\n", YAML)])
+    save_outputs([OutputFile(tmp_path / "a", b"old\n", YAML_COMMENT)])
     moved = (tmp_path / "a").rename(tmp_path / "b")
-    assert [Output(moved, b"new\n", kind).may_be_written for kind in (YAML, LATEX, None)] == [
-        *(True, False, False)
-    ]
+    assert [
+        OutputFile(moved, b"new\n", kind).is_safe_to_write
+        for kind in (YAML_COMMENT, LATEX_COMMENT, None)
+    ] == [*(True, False, False)]
 
 
 @each_kind
@@ -66,20 +76,20 @@ def test_a_full_disk_leaves_the_old_file_which_can_still_be_replaced(
         write(path, content[:2])
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    save([Output(path := tmp_path / "file", b"old\n", comment)])
+    save_outputs([OutputFile(path := tmp_path / "file", b"old\n", comment)])
     before = files_in(tmp_path)
     monkeypatch.setattr(Path, "write_bytes", write_half)
     with pytest.raises(OSError, match=f"No space left on device: '{path}'"):
-        save([Output(path, b"new\n", comment)])
+        save_outputs([OutputFile(path, b"new\n", comment)])
     assert files_in(tmp_path).keys() == before.keys() and path.read_bytes() == before["file"]
-    assert Output(path, b"newer\n", comment).may_be_written
+    assert OutputFile(path, b"newer\n", comment).is_safe_to_write
 
 
 def test_a_link_stays_a_link_and_a_file_keeps_its_mode(tmp_path):
     (link := tmp_path / "link").symlink_to(target := tmp_path / "paper" / "table.csv")
-    save([Output(link, b"old\n")])
+    save_outputs([OutputFile(link, b"old\n")])
     target.chmod(0o640)
-    save([Output(link, b"new\n")])
+    save_outputs([OutputFile(link, b"new\n")])
     assert link.is_symlink() and target.read_bytes() == b"new\n"
     assert target.stat().st_mode & 0o777 == 0o640
 
@@ -87,7 +97,7 @@ def test_a_link_stays_a_link_and_a_file_keeps_its_mode(tmp_path):
 def test_a_pipe_is_written_to(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-        save([Output(pipe, b"one\n")])
+        save_outputs([OutputFile(pipe, b"one\n")])
         write_file(pipe, b"two\n")
         assert reader.read() == b"one\ntwo\n"
     assert [*tmp_path.iterdir()] == [pipe] and pipe.is_fifo()
@@ -95,7 +105,7 @@ def test_a_pipe_is_written_to(tmp_path):
 
 def test_standard_output_keeps_its_order_when_it_is_a_file(tmp_path):
     program = (
-        "from curriculum_search.output import Output, Path, save;"
+        "from curriculum_search.output import OutputFile, Path, save_outputs;"
         "print(1); save([Output(Path('/dev/stdout'), b'2\\n')]); print(3)"
     )
     with (tmp_path / "out").open("w") as out:

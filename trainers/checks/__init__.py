@@ -10,7 +10,7 @@ from trainers.errors import InputError, TrainingError, cause_of
 
 
 @dataclass(frozen=True)
-class Check:
+class CheckResult:
     name: str
     ok: bool
     detail: str
@@ -23,28 +23,28 @@ class Check:
         return f"{outcome:<8}{self.name}: {self.detail}"
 
 
-class Failed(Exception):
+class CheckFailed(Exception):
     """A check has run, and what it found is wrong."""
 
 
-class Skipped(Exception):
+class CheckSkipped(Exception):
     """A check cannot run, for want of something that is optional."""
 
 
-def checked(name: str, find: Callable[[], str], remedy: str) -> Check:
+def run_check(name: str, find: Callable[[], str], remedy: str) -> CheckResult:
     """`find` says what it found, or raises. Whatever it raises, the other checks go on."""
     try:
-        return Check(name, True, find())
-    except Skipped as reason:
-        return Check(name, True, str(reason), skipped=True)
-    except (Failed, InputError, TrainingError, OSError) as error:
+        return CheckResult(name, True, find())
+    except CheckSkipped as reason:
+        return CheckResult(name, True, str(reason), skipped=True)
+    except (CheckFailed, InputError, TrainingError, OSError) as error:
         problem = str(error)
     except Exception as error:
         problem = cause_of(error)
-    return Check(name, False, f"{problem.rstrip('.')}. {remedy}")
+    return CheckResult(name, False, f"{problem.rstrip('.')}. {remedy}")
 
 
 def require(passed: bool, finding: str) -> str:
     if not passed:
-        raise Failed(finding)
+        raise CheckFailed(finding)
     return finding

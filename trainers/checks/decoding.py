@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import torch
 
-from trainers.checks import Check, Failed, checked, require
+from trainers.checks import CheckFailed, CheckResult, require, run_check
 from trainers.checks.graphs import REMEDY, why_no_graphs
-from trainers.checks.numerics import TRY_PLAINER, with_objective
+from trainers.checks.numerics import NUMERICS_REMEDY, with_objective
 from trainers.checks.synthetic import vector_source
 from trainers.config.decoding import nat_method
 from trainers.config.recipe import Recipe
@@ -40,7 +40,7 @@ class Sample(NamedTuple):
     """Different lines of the same lengths, on which graphs are captured."""
 
 
-def decoding_checks(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> Iterator[Check]:
+def decoding_checks(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> Iterator[CheckResult]:
     npd = replace(nat_method(recipe.effective()), candidates=3)
     text = text_sample(dataset)
     cases: dict[str, tuple[Recipe, Method, Sample]] = {}
@@ -53,11 +53,13 @@ def decoding_checks(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> Itera
     cases["vectors"] = recipe, npd, vector_sample()
     for name, (variant, method, sample) in cases.items():
         arguments = variant, dataset, sample, method, runtime
-        yield checked(f"decoding {name}", partial(translations_agree, *arguments), TRY_PLAINER)
+        yield run_check(f"decoding {name}", partial(check_decoding, *arguments), NUMERICS_REMEDY)
         if runtime.graphed:
-            yield checked(f"decoding {name} from graphs", partial(replays, *arguments), REMEDY)
+            yield run_check(
+                f"decoding {name} from graphs", partial(check_graphed_decoding, *arguments), REMEDY
+            )
     if not runtime.graphed:
-        yield Check("decoding from graphs", True, why_no_graphs(runtime), skipped=True)
+        yield CheckResult("decoding from graphs", True, why_no_graphs(runtime), skipped=True)
 
 
 def text_sample(dataset: Dataset) -> Sample:
@@ -71,7 +73,7 @@ def vector_sample() -> Sample:
     return Sample(vector_source(), names[:SENTENCES], names[SENTENCES:])
 
 
-def translations_agree(
+def check_decoding(
     recipe: Recipe, dataset: Dataset, sample: Sample, method: Method, runtime: Runtime
 ) -> str:
     """Scores are made in fp32. Distillation and validation use the precision of training."""
@@ -85,7 +87,7 @@ def translations_agree(
     return f"a batch on {runtime.device} against single sentences on CPU: {'; '.join(findings)}"
 
 
-def replays(
+def check_graphed_decoding(
     recipe: Recipe, dataset: Dataset, sample: Sample, method: Method, runtime: Runtime
 ) -> str:
     """Capture graphs on the decoys, replay them on the lines, and compare with the CPU."""
@@ -97,7 +99,7 @@ def replays(
     hypotheses = _best(fast, sample.lines, method)
     for function in functions:
         if function.failure:
-            raise Failed(f"no graph was captured: {function.failure}")
+            raise CheckFailed(f"no graph was captured: {function.failure}")
     return _compared(hypotheses, _best(plain, sample.lines, method), "fp32")
 
 

@@ -14,13 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainers.checks import Check, Failed, checked, require
+from trainers.checks import CheckFailed, CheckResult, require, run_check
 from trainers.checks.numerics import (
     GRADIENT_GAP,
     NOT_COMPILED,
     PAPERS_TRAINER,
-    Changes,
-    with_changes,
+    Overrides,
+    with_overrides,
 )
 from trainers.checks.synthetic import VOCAB_SIZE, random_corpus
 from trainers.config.recipe import Recipe
@@ -38,11 +38,11 @@ TASK_MIXES: list[list[K]] = [[1, 2, 3, 6, 9], [2, "N"], ["N"]]
 SCHEDULE_STEPS = 64
 RATES = 0.002, 0.001, 0.004, 0.008
 """The learning rate of each round: warm-up, capture, replay, and replay after a restart."""
-FIRST_JOB: Changes = {
+FIRST_JOB: Overrides = {
     "model": {"zero_start": False},  # or most weights would have no gradient to compare
     "curriculum": {"stages": [{"steps": SCHEDULE_STEPS, "ks": ["N"]}]},
 }
-NEXT_JOB: Changes = {
+NEXT_JOB: Overrides = {
     "model": {"dropout": 0.3},
     "training": {"seed": 2, "label_smoothing": 0.4, "muon_rate": 0.005},
 }
@@ -61,40 +61,40 @@ class StepGaps(NamedTuple):
     update: float
 
 
-def graph_checks(recipe: Recipe, wide: Recipe | None, runtime: Runtime) -> Iterator[Check]:
+def graph_checks(recipe: Recipe, wide: Recipe | None, runtime: Runtime) -> Iterator[CheckResult]:
     """Check the graphs of each kind of step. `wide` is compiled; it is None if nothing can be."""
     if not runtime.graphed:
-        yield Check("graphs", True, why_no_graphs(runtime), skipped=True)
+        yield CheckResult("graphs", True, why_no_graphs(runtime), skipped=True)
         return
-    variants: dict[str, Changes] = {
+    variants: dict[str, Overrides] = {
         name: {"curriculum": {"objective": name}} for name in OBJECTIVES
     }
     for name, objective in OBJECTIVES.items():
         for loss_name, share_key in objective.optional_losses.items():
             variants[loss_name] = {"curriculum": {"objective": name, share_key: 0.5}}
     comparisons = {
-        name: partial(replays_agree, with_changes(recipe, changes), runtime)
+        name: partial(check_graphed_steps, with_overrides(recipe, changes), runtime)
         for name, changes in variants.items()
     }
-    papers = with_changes(recipe, PAPERS_TRAINER)
-    comparisons["plain layers and Adam"] = partial(replays_agree, papers, runtime)
-    captioner = with_changes(recipe, {"model": {"length_predictor": True}})
-    comparisons["vectors"] = partial(replays_agree, captioner, runtime, vectors=True)
+    papers = with_overrides(recipe, PAPERS_TRAINER)
+    comparisons["plain layers and Adam"] = partial(check_graphed_steps, papers, runtime)
+    captioner = with_overrides(recipe, {"model": {"length_predictor": True}})
+    comparisons["vectors"] = partial(check_graphed_steps, captioner, runtime, vectors=True)
     if wide:
         compiled = replace(runtime, compiled=True)
-        comparisons["compiled layers"] = partial(replays_agree, wide, compiled)
+        comparisons["compiled layers"] = partial(check_graphed_steps, wide, compiled)
     for name, compare in comparisons.items():
-        yield checked(f"graphs of {name}", compare, REMEDY)
+        yield run_check(f"graphs of {name}", compare, REMEDY)
 
 
 def why_no_graphs(runtime: Runtime) -> str:
     return "switched off" if runtime.device.type == "cuda" else "only a GPU has them"
 
 
-def replays_agree(recipe: Recipe, runtime: Runtime, vectors: bool = False) -> str:
+def check_graphed_steps(recipe: Recipe, runtime: Runtime, vectors: bool = False) -> str:
     """Train a graphed and an eager stepper side by side, and raise Failed where they differ."""
-    recipe = with_changes(recipe, FIRST_JOB)
-    next_recipe = with_changes(recipe, NEXT_JOB)
+    recipe = with_overrides(recipe, FIRST_JOB)
+    next_recipe = with_overrides(recipe, NEXT_JOB)
     trajectory = Trajectory.of_student(recipe)
     with random_corpus(vectors) as corpus:
         warm_up, capture, replay, restarted = _rounds(Batches(corpus, trajectory))
@@ -149,7 +149,7 @@ def _compare_round(
     for batches in steps:
         gaps = _compare_step(graphed, eager, batches, rate)
         if not graphed.runtime.graphed:
-            raise Failed(f"no graph was captured: {graphed.graph_failure}")
+            raise CheckFailed(f"no graph was captured: {graphed.graph_failure}")
         is_close = all(gap <= limit for gap, limit in zip(gaps, limits, strict=True))
         require(is_close, f"in {name}, {_describe(gaps)}")
         round_gaps.append(gaps)

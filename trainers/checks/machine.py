@@ -9,10 +9,10 @@ from pathlib import Path
 import torch
 import torch.cuda.nccl
 
-from trainers.checks import Check, checked, require
+from trainers.checks import CheckResult, require, run_check
 from trainers.checks.decoding import decoding_checks
 from trainers.checks.graphs import graph_checks
-from trainers.checks.numerics import COMPILED_LAYERS, TRY_PLAINER, numerics
+from trainers.checks.numerics import COMPILED_LAYERS, NUMERICS_REMEDY, numerics_checks
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset, prepare
 from trainers.data.loading import load_text
@@ -22,33 +22,36 @@ from trainers.training.runtime import Runtime
 from trainers.training.throughput import TimedSteps, good_share, shared_rates
 from trainers.training.trajectory import Trajectory
 
-SMALL = {"model": {"d_model": 64, "d_hidden": 64, "layers": 1}, "training": {"batch_tokens": 256}}
+SMALL_CONFIG = {
+    "model": {"d_model": 64, "d_hidden": 64, "layers": 1},
+    "training": {"batch_tokens": 256},
+}
 """Too small to be compiled, which for every objective would take minutes."""
-IWSLT = {
+IWSLT_CONFIG = {
     "model": {"d_model": 256, "d_hidden": 256, "layers": 6},
     "training": {"batch_tokens": 4096},
 }
-WIDE = SMALL | {"model": IWSLT["model"] | {"layers": 1}}
+WIDE = SMALL_CONFIG | {"model": IWSLT_CONFIG["model"] | {"layers": 1}}
 """Its layers compile to the same code as the IWSLT model's, and a CPU can keep up with it."""
 INSTALL_PAGE = "https://pytorch.org/get-started/locally/"
 
 
-def machine_checks() -> Iterator[Check]:
+def machine_checks() -> Iterator[CheckResult]:
     torch.set_num_threads(1)
     yield from device_checks()
     yield from training_checks()
 
 
-def training_checks() -> Iterator[Check]:
+def training_checks() -> Iterator[CheckResult]:
     small, wide, reference = (
-        Recipe.model_validate({"data": "demo"} | size) for size in (SMALL, WIDE, {})
+        Recipe.model_validate({"data": "demo"} | size) for size in (SMALL_CONFIG, WIDE, {})
     )
     with tempfile.TemporaryDirectory() as scratch:
         dataset = prepare(load_text(small.data), store := open_store(Path(scratch)))
         default = Runtime.choose(reference.model, reference.training, len(dataset.vocabulary))
         runtime = replace(default, compiled=False)
         compiles = False
-        for check in numerics(small, wide, dataset, runtime):
+        for check in numerics_checks(small, wide, dataset, runtime):
             compiles |= check.name == COMPILED_LAYERS and check.ok
             yield check
         yield from graph_checks(small, wide if compiles else None, runtime)
@@ -59,24 +62,24 @@ def training_checks() -> Iterator[Check]:
             if on_gpu
             else partial(_cpu_speed, reference, runtime)
         )
-        yield checked("speed", partial(speed, dataset), TRY_PLAINER)
+        yield run_check("speed", partial(speed, dataset), NUMERICS_REMEDY)
 
 
-def device_checks() -> Iterator[Check]:
-    yield checked("device cpu", partial(_multiplies, torch.device("cpu")), "Reinstall torch.")
+def device_checks() -> Iterator[CheckResult]:
+    yield run_check("device cpu", partial(_multiplies, torch.device("cpu")), "Reinstall torch.")
     if not torch.cuda.is_available():
-        yield checked("device cuda", _no_gpu, build_advice(torch.version.cuda))
+        yield run_check("device cuda", _no_gpu, torch_build_advice(torch.version.cuda))
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         device = torch.device("cuda", index)
-        advice = build_advice(torch.version.cuda)
-        yield checked(f"device {device}", partial(_multiplies, device), advice)
+        advice = torch_build_advice(torch.version.cuda)
+        yield run_check(f"device {device}", partial(_multiplies, device), advice)
     if torch.cuda.is_available() and torch.cuda.device_count() > 1:
-        yield checked(
+        yield run_check(
             "nccl", _gpus_add_up, "NCCL_DEBUG=INFO says more. Use one GPU for each trial."
         )
 
 
-def build_advice(cuda: str | None) -> str:
+def torch_build_advice(cuda: str | None) -> str:
     """What to install when torch, built for this version of CUDA or for none, cannot use a GPU."""
     if cuda and cuda.startswith("12."):
         advice = (
@@ -129,7 +132,7 @@ def _cpu_speed(recipe: Recipe, runtime: Runtime, dataset: Dataset) -> str:
 
 
 def _gpu_speed(store: Store, default: Runtime, dataset: Dataset) -> str:
-    recipe = Recipe.model_validate({"data": "demo"} | IWSLT)
+    recipe = Recipe.model_validate({"data": "demo"} | IWSLT_CONFIG)
     # This is a study's own way, with compiled layers in graphs. It compiles for the trials too.
     found_runtime = TimedSteps(Trajectory.of_student(recipe), dataset, 1).runtime
     require(found_runtime == default, "compiled layers or their graphs failed, as the warning says")

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from trainers.checks import Check, Failed, Skipped, checked, require
+from trainers.checks import CheckFailed, CheckResult, CheckSkipped, require, run_check
 from trainers.checks.synthetic import VOCAB_SIZE, random_corpus
 from trainers.config.recipe import Recipe
 from trainers.config.upgrade import PLAIN_LAYERS
@@ -31,52 +31,54 @@ from trainers.training.runtime import Runtime, compiled, configure_compiler, dia
 from trainers.training.step import Stepper
 from trainers.training.trajectory import Trajectory
 
-Changes = Mapping[str, Mapping[str, Any]]
+Overrides = Mapping[str, Mapping[str, Any]]
 """New values for a recipe, by section and key."""
 
-PLAIN = Runtime(torch.device("cpu"), "fp32", compiled=False)
+REFERENCE_RUNTIME = Runtime(torch.device("cpu"), "fp32", compiled=False)
 TASKS: list[list[K]] = [[1], [2, 4], [8, 16], [16, "N"], ["N"]]
 LOSS_GAP, RESUMED_GAP = 0.05, 0.05
 GRADIENT_GAP = {"fp32": 0.01, "bf16": 0.1, "fp16": 0.1}
 LOSS_SCALE = 1024.0
 """It keeps small gradients, such as the bigram loss's, from underflowing in fp16."""
 ANNOTATED_PAIRS = 2000
-TRY_PLAINER = (
+NUMERICS_REMEDY = (
     "Try CURRICULUM_SEARCH_PRECISION=fp32, CURRICULUM_SEARCH_GRAPHS=no and "
     "CURRICULUM_SEARCH_COMPILE=no in turn, and train with the one that mends it."
 )
 COMPILED_LAYERS = "compiled layers"
 NOT_COMPILED = "the layers did not compile, as the warning says"
-PAPERS_TRAINER: Changes = {
+PAPERS_TRAINER: Overrides = {
     "model": PLAIN_LAYERS,
     "training": {"optimiser": "adam"},
 }
 
 
-def numerics(recipe: Recipe, wide: Recipe, dataset: Dataset, runtime: Runtime) -> Iterator[Check]:
+def numerics_checks(
+    recipe: Recipe, wide: Recipe, dataset: Dataset, runtime: Runtime
+) -> Iterator[CheckResult]:
     """Check eager steps on the device against the CPU's. Only the layers of `wide` are compiled."""
     runtime = replace(runtime, graphed=False)
     for name, objective in OBJECTIVES.items():
         if annotator := objective.annotator:
             annotating = partial(annotates, annotator, dataset)
-            yield (check := checked(annotator.name, annotating, annotator.remedy))
+            yield (check := run_check(annotator.name, annotating, annotator.remedy))
             if check.skipped:
                 yield replace(check, name=f"objective {name}")
                 continue
         agree = partial(losses_agree, recipe, dataset, name, runtime)
-        yield checked(f"objective {name}", agree, TRY_PLAINER)
-    papers = with_changes(recipe, PAPERS_TRAINER)
+        yield run_check(f"objective {name}", agree, NUMERICS_REMEDY)
+    papers = with_overrides(recipe, PAPERS_TRAINER)
     agree = partial(losses_agree, papers, dataset, "cross_entropy", runtime)
-    yield checked("plain layers and Adam", agree, TRY_PLAINER)
+    yield run_check("plain layers and Adam", agree, NUMERICS_REMEDY)
     for name, objective in OBJECTIVES.items():
         # An inherited loss is checked with the objective that defines it.
         for loss_name, share_key in vars(objective).get("optional_losses", {}).items():
             settings = {"objective": name, share_key: 1.0}
-            agree = partial(optional_loss_gradients_agree, recipe, runtime, settings)
-            yield checked(loss_name, agree, TRY_PLAINER)
-    yield checked("vectors", partial(vector_gradients_agree, recipe, runtime), TRY_PLAINER)
+            agree = partial(check_optional_loss_gradients, recipe, runtime, settings)
+            yield run_check(loss_name, agree, NUMERICS_REMEDY)
+    yield run_check("vectors", partial(check_vector_gradients, recipe, runtime), NUMERICS_REMEDY)
     yield (
-        compiling := checked(
+        compiling := run_check(
             "compiling",
             partial(compiles, runtime.device),
             "Training goes on uncompiled, which is slower. Install g++ and python3-dev, or name a "
@@ -84,12 +86,12 @@ def numerics(recipe: Recipe, wide: Recipe, dataset: Dataset, runtime: Runtime) -
         )
     )
     if compiling.ok:
-        agree = partial(compiled_layers_agree, wide, dataset, replace(runtime, compiled=True))
-        yield checked(COMPILED_LAYERS, agree, TRY_PLAINER)
-    yield checked("resume", partial(resumes, recipe, dataset), TRY_PLAINER)
+        agree = partial(check_compiled_layers, wide, dataset, replace(runtime, compiled=True))
+        yield run_check(COMPILED_LAYERS, agree, NUMERICS_REMEDY)
+    yield run_check("resume", partial(resumes, recipe, dataset), NUMERICS_REMEDY)
 
 
-def with_changes(recipe: Recipe, changes: Changes) -> Recipe:
+def with_overrides(recipe: Recipe, changes: Overrides) -> Recipe:
     """Return the recipe with these keys of these sections replaced."""
     values = recipe.model_dump(by_alias=True, exclude_defaults=True)
     for section, settings in changes.items():
@@ -107,7 +109,7 @@ def annotates(annotator: Annotator, dataset: Dataset) -> str:
     try:
         annotator.require_libraries()
     except InputError as error:
-        raise Skipped(error) from None
+        raise CheckSkipped(error) from None
     corpus = dataset.corpus
     pairs = corpus.spaced(ANNOTATED_PAIRS).tolist()
     with tempfile.TemporaryDirectory() as scratch:
@@ -118,7 +120,9 @@ def annotates(annotator: Annotator, dataset: Dataset) -> str:
 
 def losses_agree(recipe: Recipe, dataset: Dataset, objective: str, runtime: Runtime) -> str:
     recipe = with_objective(recipe, objective)
-    (_, plain), (stepper, fast) = (_trained(recipe, dataset, one) for one in (PLAIN, runtime))
+    (_, plain), (stepper, fast) = (
+        _trained(recipe, dataset, one) for one in (REFERENCE_RUNTIME, runtime)
+    )
     require(stepper.runtime.compiled == runtime.compiled, NOT_COMPILED)
     gap, first, last = (fast - plain).abs().max().item(), fast[len(TASKS) - 1], fast[-1]
     return require(
@@ -128,18 +132,18 @@ def losses_agree(recipe: Recipe, dataset: Dataset, objective: str, runtime: Runt
     )
 
 
-def optional_loss_gradients_agree(
+def check_optional_loss_gradients(
     recipe: Recipe, runtime: Runtime, curriculum_settings: dict[str, object]
 ) -> str:
     """Compare gradients, since a loss such as the bigram loss is almost constant in a new model."""
-    recipe = with_changes(recipe, {"curriculum": curriculum_settings})
+    recipe = with_overrides(recipe, {"curriculum": curriculum_settings})
     with random_corpus() as corpus:
         return _gradients_agree(recipe, corpus, VOCAB_SIZE, ["N"], runtime)
 
 
-def vector_gradients_agree(recipe: Recipe, runtime: Runtime) -> str:
+def check_vector_gradients(recipe: Recipe, runtime: Runtime) -> str:
     """Compare a step on a source of vectors, with the length predictor that it has by default."""
-    recipe = with_changes(recipe, {"model": {"length_predictor": True}})
+    recipe = with_overrides(recipe, {"model": {"length_predictor": True}})
     with random_corpus(vectors=True) as corpus:
         return _gradients_agree(recipe, corpus, VOCAB_SIZE, [1, 4, "N"], runtime)
 
@@ -154,12 +158,12 @@ def compiles(device: torch.device) -> str:
         configure_compiler()
         found = compiled(loss_and_gradients)(*inputs)
     except Exception as error:
-        raise Failed(f"it failed. {diagnosis(error)}") from None
+        raise CheckFailed(f"it failed. {diagnosis(error)}") from None
     torch.testing.assert_close(found, loss_and_gradients(*inputs), atol=0.02, rtol=0.02)
     return "the compiled loss and its gradients agree with the plain ones"
 
 
-def compiled_layers_agree(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> str:
+def check_compiled_layers(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> str:
     """Adam hides a gradient's size from the losses, so the gradients are compared too."""
     vocab_size = len(dataset.vocabulary)
     finding = _gradients_agree(recipe, dataset.corpus, vocab_size, [1, 4, "N"], runtime)
@@ -187,7 +191,7 @@ def resumes(recipe: Recipe, dataset: Dataset) -> str:
 def _gradients_agree(
     recipe: Recipe, corpus: Corpus, vocab_size: int, tasks: list[K], runtime: Runtime
 ) -> str:
-    expected = _gradients(recipe, corpus, vocab_size, tasks, PLAIN)
+    expected = _gradients(recipe, corpus, vocab_size, tasks, REFERENCE_RUNTIME)
     actual = _gradients(recipe, corpus, vocab_size, tasks, runtime)
     gaps = [(b - a).norm() / a.norm() for a, b in zip(expected, actual, strict=True)]
     gap = torch.stack(gaps).max().item()

@@ -13,7 +13,7 @@ from trainers.caching import cached_property
 References = Sequence[Sequence[str]]
 """For each sentence, its one or more references."""
 ORDERS = 6
-BETA = 2
+CHRF_BETA = 2
 """chrF's longest character n-gram, and its weight of recall against precision."""
 
 
@@ -92,8 +92,8 @@ class ChrF(Metric):
         orders = zip(totals[::3], totals[1::3], totals[2::3], strict=True)
         rates = [(same / ours, same / theirs) for ours, theirs, same in orders if ours and theirs]
         precision, recall = map(fmean, zip(*rates or [(0, 0)], strict=True))
-        return precision and 100 * (1 + BETA**2) * precision * recall / (
-            BETA**2 * precision + recall
+        return precision and 100 * (1 + CHRF_BETA**2) * precision * recall / (
+            CHRF_BETA**2 * precision + recall
         )
 
 

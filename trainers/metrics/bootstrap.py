@@ -10,11 +10,11 @@ from trainers.caching import cached_property
 from trainers.metrics import Metric, References
 from trainers.plugins import bad_result, plugin_errors
 
-RESAMPLES = 1000
+NUM_RESAMPLES = 1000
 SACREBLEU_SEED = 12345
 
 
-class Measurement:
+class CorpusStatistics:
     def __init__(
         self,
         kind: type[Metric],
@@ -36,10 +36,10 @@ class Measurement:
         return list(map(self._score, _resamples(len(self._statistics)) @ self._statistics))
 
     @cached_property
-    def as_sacrebleu(self) -> list[float]:
+    def sacrebleu_resampled_scores(self) -> list[float]:
         """On the very resamples of its `--paired-bs`, so that a reviewer gets our p-value."""
         count = len(self._statistics)
-        draws = np.random.default_rng(SACREBLEU_SEED).choice(count, (RESAMPLES, count))
+        draws = np.random.default_rng(SACREBLEU_SEED).choice(count, (NUM_RESAMPLES, count))
         return [self._score(self._statistics[drawn].sum(0)) for drawn in draws]
 
     def _score(self, totals: NDArray[np.float64]) -> float:
@@ -50,13 +50,15 @@ class Measurement:
         return float(score)
 
 
-def paired_p_value(own: Sequence[Measurement], other: Sequence[Measurement]) -> float:
+def paired_p_value(own: Sequence[CorpusStatistics], other: Sequence[CorpusStatistics]) -> float:
     """The chance of so large a gap between two systems' means from the choice of sentences alone.
 
     For one run each, it is sacreBLEU's test, but that it gives 1 for the same translations.
     """
     gap = np.mean([m.score() for m in own]) - np.mean([m.score() for m in other])
-    first, second = (np.mean([m.as_sacrebleu for m in runs], axis=0) for runs in (own, other))
+    first, second = (
+        np.mean([m.sacrebleu_resampled_scores for m in runs], axis=0) for runs in (own, other)
+    )
     return bootstrap_p_value(float(gap), first - second)
 
 
@@ -81,4 +83,4 @@ def _as_table(found: object, sentences: int, metric: Metric) -> NDArray[np.float
 def _resamples(sentences: int) -> NDArray[np.float64]:
     """How often each sentence is drawn. [RESAMPLES, sentences]"""
     chances = [1 / sentences] * sentences
-    return np.random.default_rng(0).multinomial(sentences, chances, RESAMPLES).astype(float)
+    return np.random.default_rng(0).multinomial(sentences, chances, NUM_RESAMPLES).astype(float)

@@ -47,7 +47,7 @@ class LengthGroup:
     length_ratio: float
 
 
-class Errors:
+class ErrorAnalysis:
     """An error analysis of one system: by sentence length, and against another system."""
 
     def __init__(self, translations: Sequence[str], references: References, tokenizer: str) -> None:
@@ -66,7 +66,7 @@ class Errors:
         places = np.searchsorted(edges, self._lengths)
         return [self._group(places == place) for place in np.unique(places)]
 
-    def furthest_behind(self, other: "Errors") -> list[int]:
+    def furthest_behind(self, other: "ErrorAnalysis") -> list[int]:
         """The places of the sentences on which the other matches the most n-grams more, for their
         length. Ten tokens are added to that, or the shortest would always lead."""
         gaps = (other._statistics - self._statistics)[:, 2:6].sum(1) / (self._lengths + 10)

@@ -16,7 +16,7 @@ from trainers.decoding.repeats import mergeable_tokens
 from trainers.decoding.translator import Translator
 from trainers.files import name_of
 from trainers.metrics import BLEU
-from trainers.metrics.bootstrap import Measurement
+from trainers.metrics.bootstrap import CorpusStatistics
 from trainers.metrics.scoring import Scorer
 from trainers.model.transformer import Transformer, load_transformer
 from trainers.pipeline.artefact import Workspace
@@ -65,7 +65,7 @@ def of_student(scores: Scores, workspace: Workspace) -> dict[str, Any]:
         return record
     # The resampled scores are kept too, so that a verdict never has to run a plugin.
     texts = sources, record["translations"], references
-    measured = Measurement(scores.metric, dataset.bleu_tokenizer, *texts)
+    measured = CorpusStatistics(scores.metric, dataset.bleu_tokenizer, *texts)
     return record | {"score": measured.score(), "resampled": measured.resampled()}
 
 

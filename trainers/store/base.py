@@ -26,12 +26,12 @@ class Lease(ABC):
     def hold(self, key: str) -> None: ...
 
     @abstractmethod
-    def held_by_others(self) -> set[str]: ...
+    def keys_leased_by_others(self) -> set[str]: ...
 
     def claim(self, key: str) -> bool:
         """Hold `key`, and say whether no other living process does."""
         self.hold(key)
-        return key not in self.held_by_others()
+        return key not in self.keys_leased_by_others()
 
 
 class Store(ABC):
@@ -69,7 +69,7 @@ class Store(ABC):
     def lease(self) -> AbstractContextManager[Lease]: ...
 
     @abstractmethod
-    def held_keys(self) -> set[str]:
+    def leased_keys(self) -> set[str]:
         """The keys in the leases of living processes."""
 
     def get(self, key: str) -> Path:

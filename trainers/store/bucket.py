@@ -20,7 +20,7 @@ from trainers.errors import Damaged, InputError
 from trainers.files import cache_folder, check_version, name_of
 from trainers.store.base import MARKER, RECORD, STORE_VERSION, Lease, Store, Writer
 from trainers.store.folder import FolderStore
-from trainers.store.s3 import Objects
+from trainers.store.s3 import S3Client
 
 DAY = 86_400
 CACHED_SECONDS = dict.fromkeys(("datasets", "features", "distilled"), 30 * DAY) | {"drafts": DAY}
@@ -38,7 +38,7 @@ STALE_SECONDS = 120
 class BucketStore(Store):
     def __init__(self, address: str) -> None:
         self.address = address.rstrip("/")
-        self._objects = Objects.at(self.address)
+        self._objects = S3Client.at(self.address)
         self._copies = FolderStore(cache_folder() / "fetched")
         self._marked = False
 
@@ -117,7 +117,7 @@ class BucketStore(Store):
             )
         return _renewed_lease(self._objects)
 
-    def held_keys(self) -> set[str]:
+    def leased_keys(self) -> set[str]:
         return _held_keys(self._objects)
 
     def _mark(self) -> None:
@@ -150,7 +150,7 @@ class BucketStore(Store):
 class BucketLease(Lease):
     """An object that lists the keys. S3 has no locks, so a living process keeps rewriting it."""
 
-    def __init__(self, objects: Objects) -> None:
+    def __init__(self, objects: S3Client) -> None:
         self.name = f"leases/{uuid.uuid4().hex}"
         self._objects = objects
         self._held: frozenset[str] = frozenset()
@@ -165,7 +165,7 @@ class BucketLease(Lease):
         """Others see it after the next beat, which is a second or two away."""
         self._held |= {key}
 
-    def held_by_others(self) -> set[str]:
+    def keys_leased_by_others(self) -> set[str]:
         return _held_keys(self._objects, besides=self.name)
 
     def claim(self, key: str) -> bool:
@@ -183,7 +183,7 @@ class BucketLease(Lease):
             objects.delete(name)
         return True
 
-    def beat(self, objects: Objects) -> None:
+    def beat(self, objects: S3Client) -> None:
         with self._writing:
             time.sleep(max(self._written_at + PAUSE_SECONDS - time.monotonic(), 0))
             held = self._held
@@ -193,7 +193,7 @@ class BucketLease(Lease):
 
 
 @contextmanager
-def _renewed_lease(objects: Objects) -> Iterator[Lease]:
+def _renewed_lease(objects: S3Client) -> Iterator[Lease]:
     own, ended = BucketLease(objects), threading.Event()
 
     def keep_alive() -> None:
@@ -213,11 +213,11 @@ def _renewed_lease(objects: Objects) -> Iterator[Lease]:
         thread.join(timeout=3)  # a store that hangs must not hold up Ctrl-C
 
 
-def _held_keys(objects: Objects, besides: str = "") -> set[str]:
+def _held_keys(objects: S3Client, besides: str = "") -> set[str]:
     fresh = [entry.name for entry in objects.list("leases/") if entry.age < STALE_SECONDS]
     return {key for name in fresh if name != besides for key in _keys(objects, name)}
 
 
-def _keys(objects: Objects, name: str) -> list[str]:
+def _keys(objects: S3Client, name: str) -> list[str]:
     objects.get(name, content := io.BytesIO())
     return content.getvalue().decode().split()[1:]

@@ -111,7 +111,7 @@ class FolderStore(Store):
             finally:
                 path.unlink(missing_ok=True)
 
-    def held_keys(self) -> set[str]:
+    def leased_keys(self) -> set[str]:
         return {key for path in self.root.glob("leases/*") for key in _keys_if_locked(path)}
 
     def _looked_up_afresh(self, key: str) -> Path:
@@ -136,7 +136,7 @@ class LockedFile(Lease):
             os.fsync(self._descriptor)  # or on NFS, other machines would not see it yet
             self._held.add(key)
 
-    def held_by_others(self) -> set[str]:
+    def keys_leased_by_others(self) -> set[str]:
         others = (path for path in self._path.parent.iterdir() if path != self._path)
         return {key for path in others for key in _keys_if_locked(path)}
 

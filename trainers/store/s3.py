@@ -57,7 +57,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Objects:
+class S3Client:
     """The objects under one prefix of a bucket. Every failure is an OSError."""
 
     client: Any

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from curriculum_search.report.paper import PRELUDE, escaped
+from curriculum_search.report.paper import PRELUDE, escape_latex
 from tests.support import NO_TEACHER, cli, cli_json, small_corpus, start, tiny_file
 
 pytestmark = pytest.mark.paper
@@ -70,7 +70,7 @@ def test_a_comparison_gives_leads_and_tables_that_compile(tmp_path):
 
 def test_every_character_compiles_in_any_font_encoding(tmp_path):
     signs = [chr(code) for code in (*range(0x600), *range(0x1E00, 0x2300), *range(0xFF00, 0xFF60))]
-    lines = "\n\n".join(rf"{escaped(sign)} \textbf{{{escaped(sign)}}}" for sign in signs)
+    lines = "\n\n".join(rf"{escape_latex(sign)} \textbf{{{escape_latex(sign)}}}" for sign in signs)
     for preamble in ("", r"\usepackage[T1]{fontenc}"):
         (tmp_path / "signs.tex").write_text(
             rf"\documentclass{{article}}{preamble}\begin{{document}}{PRELUDE}{lines}\end{{document}}"

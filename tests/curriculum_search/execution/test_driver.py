@@ -220,7 +220,7 @@ def test_the_values_of_a_stage_may_be_ranges(search):
     study = Study.open(search(PLAIN_SEARCH | NO_TEACHER | stages).out)
     labels = {trial.sample.trajectory.schedule.stages[0].label for trial in study.trials}
     assert labels == {"1+4", "1+4(0.75:0.25)"} and len(study.trials) == 4
-    assert {row["curriculum.stages.0.steps"] for row in Findings(study).table()} == {10, 20}
+    assert {row["curriculum.stages.0.steps"] for row in Findings(study).trial_rows()} == {10, 20}
 
 
 def test_a_hopeless_teacher_stops_the_study_before_any_trial(run_study, tmp_path):

@@ -7,9 +7,9 @@ from itertools import islice
 import pytest
 from safetensors.torch import load_file
 
-from curriculum_search.export import exported
+from curriculum_search.benchmarking import SpeedBenchmarkRunner
+from curriculum_search.export import export_recipe
 from curriculum_search.policy.baselines import paper_method
-from curriculum_search.racing import Racer
 from curriculum_search.space.corpus import check_text, check_texts
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
@@ -89,7 +89,7 @@ def assert_retrains(study, trials, folder):
     store = open_store(folder / "retraining")
     for trial in trials:
         recipe, out = folder / f"{trial.number}.yaml", folder / f"model-{trial.number}"
-        recipe.write_text(exported(study, trial), encoding="utf-8")
+        recipe.write_text(export_recipe(study, trial), encoding="utf-8")
         result = train(Space.load(str(recipe)), out, store)
         weights = study.graph(trial).final_weights.file(study.workspace(trial))
         assert (out / "student.safetensors").read_bytes() == weights.read_bytes()
@@ -159,7 +159,7 @@ def test_a_search_without_a_teacher_ends_with_a_verdict(start, run_study, tmp_pa
     assert paper.baseline == PAPER_METHOD and not paper.recipe.needs_teacher
     assert set(study.dataset.starts) == {"student"}
     with pytest.raises(InputError, match="--shallow needs autoregressive weights"):
-        racer(study).race(with_shallow=True)
+        racer(study).run(with_shallow=True)
 
 
 def test_an_older_study_that_lacks_its_teacher_stops_with_a_remedy(
@@ -245,7 +245,7 @@ def test_each_compared_recipe_is_checked_against_the_folder(start, tmp_path, sto
 
 def racer(study):
     best = study.trials[0]
-    return Racer(study, {best: [best]}, best, "test", unwatched)
+    return SpeedBenchmarkRunner(study, {best: [best]}, best, "test", unwatched)
 
 
 @pytest.mark.parametrize("is_teacher_given", [False, True])

@@ -1,6 +1,6 @@
 import pytest
 
-from curriculum_search.export import exported
+from curriculum_search.export import export_recipe
 from curriculum_search.plan import plan
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.tables import score_columns
@@ -69,7 +69,7 @@ def test_a_search_makes_each_pretraining_once_and_reports_each_teacher(search, t
     assert len(set(score_columns(findings)["teacher"].values())) == 3
     assert list(findings.varying_costs) == ["pre-training batches"]
     assert trial_name(study.trials[4]).endswith("pretrain meta · tune embeddings")
-    assert str(tmp_path / "aa.tsv") in exported(reopened, reopened.trials[4])
+    assert str(tmp_path / "aa.tsv") in export_recipe(reopened, reopened.trials[4])
 
 
 def test_a_study_goes_on_after_its_auxiliary_corpora_have_moved(search, tmp_path):
@@ -78,7 +78,7 @@ def test_a_study_goes_on_after_its_auxiliary_corpora_have_moved(search, tmp_path
     (tmp_path / "aa.tsv").rename(tmp_path / "moved.tsv")
     changes["pretrain"]["corpora"][0]["train"] = "moved.tsv"
     study = search(changes | {"search.trials": 2})
-    assert "moved.tsv" in exported(study, study.trials[0])
+    assert "moved.tsv" in export_recipe(study, study.trials[0])
 
 
 def test_a_pretraining_that_diverges_is_tried_once_and_fails_only_its_trials(search, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from curriculum_search.report import ablation, importance
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.page import write_page
-from curriculum_search.report.paper import latex
+from curriculum_search.report.paper import latex_tables
 from curriculum_search.report.tables import as_csv
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
@@ -81,7 +81,7 @@ def test_costs_that_vary_get_a_pareto_front(search):
         trial.valid_score = trial.valid_bleu = bleu
     assert pareto_front(findings.varying_costs["steps"]) == [trials[0], trials[1], trials[3]]
 
-    table = csv.DictReader(io.StringIO(as_csv(findings.table()).decode("utf-8-sig")))
+    table = csv.DictReader(io.StringIO(as_csv(findings.trial_rows()).decode("utf-8-sig")))
     rows = [(row["curriculum.total_steps"], row["valid_bleu"]) for row in table]
     assert rows == [("24", "5"), ("30", "9"), ("36", "7"), ("42", "10")]
 
@@ -95,7 +95,7 @@ def test_the_papers_tables_have_every_pairing_once_the_study_is_reopened(search)
         "search.baselines": {"mine": own},
     }
     findings = Findings(Study.open(search(QUICK | pairings).out))
-    cells = ablation.ablation(findings)
+    cells = ablation.trials_by_pacing_and_window(findings)
     assert {pairing: trial.baseline for pairing, trial in cells.items()} == {
         ("linear", 1): None,
         ("linear", 2): "the paper's schedule",
@@ -108,7 +108,7 @@ def test_the_papers_tables_have_every_pairing_once_the_study_is_reopened(search)
     for score, pairing in enumerate(sorted(cells)):
         cells[pairing].valid_bleu = score
     cells["linear", 1].state, cells["linear", 1].valid_bleu = "failed", None
-    pacing, window = ablation.grids(findings)
+    pacing, window = ablation.ablation_tables(findings)
     assert [pacing.headings, *pacing.rows[2:]] == [
         ["", "linear", "exponential"],
         ["w = 1, NPD 1", "failed", "0.00"],
@@ -128,19 +128,19 @@ def test_with_enough_finalists_every_cell_has_an_interval(search):
     findings = Findings(
         search(QUICK | pairings | {"search.finalists": 4, "search.confirm_seeds": 2})
     )
-    first = ablation.ablation(findings)["linear", 1]
-    pacing, _ = ablation.grids(findings)
+    first = ablation.trials_by_pacing_and_window(findings)["linear", 1]
+    pacing, _ = ablation.ablation_tables(findings)
     assert pacing.rows[2][1].startswith(f"{findings.confirmed_bleu(first):.2f} ± ")
-    assert latex(findings).count(r"$\pm$") >= 16
+    assert latex_tables(findings).count(r"$\pm$") >= 16
 
 
 def test_training_k_against_decoding_k_trains_each_row_once(search):
     ks = {"decoding.k": {"choice": ["N", 1]}, "curriculum": {"stages": [{"steps": 20}]}}
     study = search(QUICK | ks | {"curriculum.stages.0.ks": {"choice": [[4], [1]]}})
-    (grid,) = ablation.grids(findings := Findings(study))
+    (grid,) = ablation.ablation_tables(findings := Findings(study))
     bleu = [f"{trial.valid_bleu:.2f}" for trial in study.trials]
     assert grid.rows == [["k = 1", bleu[3], bleu[1]], ["k = 4", bleu[2], bleu[0]]]
-    assert findings.steps_trained == 40 and "Table 1" in latex(findings)
+    assert findings.steps_trained == 40 and "Table 1" in latex_tables(findings)
 
 
 def evidence_of(scores):
@@ -149,7 +149,7 @@ def evidence_of(scores):
         Trial(n, "search", {"a": n % 2, "b": "xyz"[n % 3]} | ({"c": n / 7} if n < 12 else {}), None)
         for n in range(24)
     ]
-    return importance.Evidence("BLEU", dict(zip(trials, scores, strict=True)), ["a", "b", "c"])
+    return importance.Observations("BLEU", dict(zip(trials, scores, strict=True)), ["a", "b", "c"])
 
 
 def test_importance_is_given_for_what_matters_and_seldom_for_noise():

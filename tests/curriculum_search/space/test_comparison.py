@@ -2,9 +2,9 @@
 
 import pytest
 
-from curriculum_search.export import chosen_trial, exported
+from curriculum_search.export import export_recipe, trial_to_export
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.page import page
+from curriculum_search.report.page import render_page
 from curriculum_search.space.corpus import check_texts
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.study import Study
@@ -44,11 +44,11 @@ def test_recipes_may_differ_in_corpus_vocabulary_and_plugins(run_study, tmp_path
     ran = run_study(comparison(tmp_path, a={}, b=other | plugins(tmp_path, "cosine")))
     study = Study.open(ran.out)
     assert [len(study.dataset_of(trial).vocabulary) for trial in study.trials[:2]] == [560, 540]
-    assert "more/train" in exported(study, chosen_trial(study, 1))
+    assert "more/train" in export_recipe(study, trial_to_export(study, 1))
     score_on_test(Findings(ran))
     findings = Findings(Study.open(ran.out))
-    assert [gap.trial.baseline for gap in findings.tests[0].gaps] == ["b"]
-    assert "lead over a" in page(findings)
+    assert [gap.trial.baseline for gap in findings.test_results[0].gaps] == ["b"]
+    assert "lead over a" in render_page(findings)
 
 
 @pytest.mark.parametrize(

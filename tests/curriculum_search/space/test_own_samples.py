@@ -4,7 +4,7 @@ import pytest
 
 from curriculum_search.policy.baselines import DIRECT_TRANSFER, baselines
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.page import page
+from curriculum_search.report.page import render_page
 from curriculum_search.study.study import Study
 from tests.support import NO_TEACHER, PLAIN_SEARCH, score_on_test, tiny_space
 from trainers.errors import InputError
@@ -30,7 +30,7 @@ def test_own_baselines_take_the_best_settings_and_only_schedules_are_leads(searc
     assert verdict.over_others and "in more than schedule" in verdict.sentence
     winners = verdict.winner.recipe.curriculum.objective
     assert all(other.recipe.curriculum.objective == winners for other in verdict.leads)
-    assert "with CTC" in page(findings)
+    assert "with CTC" in render_page(findings)
 
 
 def test_own_baselines_stand_beside_ours(search):

@@ -7,9 +7,9 @@ import pytest
 
 from curriculum_search import open_study
 from curriculum_search.report import paper
-from curriculum_search.report.figures import drawable
+from curriculum_search.report.figures import drawable_text
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.paper import escaped
+from curriculum_search.report.paper import escape_latex
 from curriculum_search.report.tables import as_csv
 from curriculum_search.space.spec import StudySpec
 from tests.support import NO_TEACHER, tiny_file
@@ -35,11 +35,11 @@ def test_text_is_no_formula_and_numbers_stay_numbers(name):
     ],
 )
 def test_latex_has_only_what_pdflatex_can_set(name, latex):
-    assert escaped(name) == latex
+    assert escape_latex(name) == latex
 
 
 def test_what_no_font_has_is_drawn_as_its_code_point():
-    assert drawable("λ Жук\t\U0010fffd") == "λ Жук (U+10FFFD)"
+    assert drawable_text("λ Жук\t\U0010fffd") == "λ Жук (U+10FFFD)"
 
 
 @pytest.mark.filterwarnings("error:Glyph")
@@ -49,5 +49,5 @@ def test_a_studys_names_are_plain_in_python_and_are_drawn_without_boxes(run_stud
     study = run_study(StudySpec.load_comparison([*map(str, files)], 2, None, []))
     assert set(open_study(study.out)["baseline"].dropna()) == set(names)
     findings = Findings(study)
-    assert "'=1+1" in [row["baseline"] for row in cells(findings.table())]
-    assert b"LastResort" not in paper.figures(findings)["curves.pdf"]
+    assert "'=1+1" in [row["baseline"] for row in cells(findings.trial_rows())]
+    assert b"LastResort" not in paper.pdf_figures(findings)["curves.pdf"]

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from curriculum_search.benchmarking import shallow_recipe
 from curriculum_search.cli.results import report
-from curriculum_search.racing import shallow_recipe
 from curriculum_search.verdict.race import SHALLOW, Race, Row
 from tests.support import PLAIN_SEARCH, tiny_recipe
 from trainers.pipeline.graph import Graph

@@ -7,7 +7,7 @@ from rich.console import Console
 
 from curriculum_search.report import paper, tables
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.page import page
+from curriculum_search.report.page import render_page
 from curriculum_search.report.terminal import print_findings
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.trial import Trial
@@ -128,11 +128,11 @@ def test_each_lead_is_shown_with_the_means_and_the_seeds_that_it_used(final):
         ["trial 2", "2", "84.50 ± 0.71", "87.00", "+2.50"],
         ["mine", "4", "73.00 ± 6.06", "84.00", "+11.00"],
     ]
-    test = tables.test_table(findings, findings.tests[0])
+    test = tables.test_table(findings, findings.test_results[0])
     assert [row[:3] + row[4:6] for row in test.rows] == [row[:5] for row in validation.rows]
     assert "fresh seeds" not in tables.score_columns(findings)
     assert "from 87.00 against 84.50 on 2 seeds" in terminal(findings)
-    assert "& 87.00 & +2.50 &" in paper.latex(findings)
+    assert "& 87.00 & +2.50 &" in paper.latex_tables(findings)
 
 
 def test_a_runner_up_that_leads_on_its_seeds_catches_up(final):
@@ -190,5 +190,5 @@ def test_a_comparison_with_a_lost_run_ranks_on_the_shared_seeds(compare, a, b):
     (lead,) = findings.as_json()["leads"]
     assert findings.best.baseline == "b"
     assert (lead["score"], lead["mean"], lead["other_mean"], lead["seeds"]) == (2, 7, 5, 1)
-    assert "1 run was lost to the machine" in page(findings)
-    assert not any(run.lost for run in findings.testable)
+    assert "1 run was lost to the machine" in render_page(findings)
+    assert not any(run.lost for run in findings.testable_runs)

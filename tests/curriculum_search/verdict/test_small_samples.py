@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.simulate_paired_tests import SCORES, equal_systems, false_claims
-from curriculum_search.evaluating import Evaluation, as_text
+from curriculum_search.evaluation import Evaluation, format_evaluation
 from curriculum_search.verdict.statistics import MIN_SENTENCES, Lead, Tails, paired_test
 from trainers.data.demo import demo_pairs
 from trainers.metrics import BLEU, ChrF
@@ -24,8 +24,8 @@ def evaluated(sentences, rates):
     references = [[line] for line in REFERENCES[:sentences]]
     systems = [with_deletions(REFERENCES[:sentences], rate) for rate in rates]
     records = [Scorer(references, "13a").scores(own) | {"translations": own} for own in systems]
-    found = Evaluation(REFERENCES[:sentences], references, "13a", BLEU).findings(*records)
-    return found, as_text(found, "BLEU", "other")
+    found = Evaluation(REFERENCES[:sentences], references, "13a", BLEU).results(*records)
+    return found, format_evaluation(found, "BLEU", "other")
 
 
 @pytest.mark.parametrize("metric", [BLEU, ChrF])

@@ -9,7 +9,7 @@ from scipy import stats
 from curriculum_search.verdict.statistics import Tails, lead, p_value, sentence_variance
 from trainers.data.demo import demo_pairs
 from trainers.metrics import BLEU, ChrF
-from trainers.metrics.bootstrap import Measurement, paired_p_value
+from trainers.metrics.bootstrap import CorpusStatistics, paired_p_value
 from trainers.metrics.scoring import Scorer
 
 
@@ -26,7 +26,7 @@ def test_sentence_statistics_add_up_to_sacrebleus_score(dataset, metric, keep, s
     references = [
         [line, f"{line[:20]} el"][: 1 + several * (n % 2)] for n, line in enumerate(lines)
     ]
-    found = Measurement(metric, "13a", lines, written, references).score()
+    found = CorpusStatistics(metric, "13a", lines, written, references).score()
     assert found == pytest.approx(Scorer(references, "13a").scores(written)[metric.name])
 
 
@@ -38,7 +38,7 @@ def test_sentence_noise_is_what_persists_over_seeds(dataset):
         written = [
             line[::-1] if bad else line for (line,), bad in zip(references, spoilt, strict=True)
         ]
-        return Measurement(BLEU, "13a", sources, written, references).resampled()
+        return CorpusStatistics(BLEU, "13a", sources, written, references).resampled()
 
     runs = [garbled(seed) for seed in range(6)]
     own_weaknesses = sentence_variance(np.array([[runs[0]] * 3, [runs[1]] * 3]))
@@ -72,7 +72,7 @@ def test_the_paired_test_is_sacrebleus(spoilt):
     systems = {"first": system(60), "second": system(60 + spoilt)}
     test = PairedTest([*systems.items()], {"BLEU": sacrebleu.BLEU()}, [references], "bs", 1000)
     own, other = (
-        [Measurement(BLEU, "13a", sources, written, [[r] for r in references])]
+        [CorpusStatistics(BLEU, "13a", sources, written, [[r] for r in references])]
         for written in systems.values()
     )
     assert paired_p_value(own, other) == pytest.approx(test()[1]["BLEU"][1].p_value, abs=0.0011)

@@ -7,16 +7,16 @@ import pytest
 import sacrebleu
 
 from curriculum_search.cli.results import Outputs
-from curriculum_search.export import exported
+from curriculum_search.export import export_recipe
 from curriculum_search.report import paper, tables
 from curriculum_search.report.findings import Findings
-from curriculum_search.report.page import page
+from curriculum_search.report.page import render_page
 from curriculum_search.space.corpus import check_text
 from curriculum_search.space.space import Space
 from curriculum_search.study.study import Study
 from tests.support import NO_TEACHER, score_on_test
 from trainers.metrics import BLEU
-from trainers.metrics.bootstrap import Measurement, paired_p_value
+from trainers.metrics.bootstrap import CorpusStatistics, paired_p_value
 
 TWO_SETS = NO_TEACHER | {
     "data.test": {2016: "test", "seen": {"source": "valid.xx", "target": "valid.yy"}},
@@ -35,7 +35,7 @@ def test_each_contenders_seeds_are_scored_on_each_set_and_can_be_saved(search, t
     assert [own["mean"] for own in seen["contenders"]] == means
     (lead,) = seen["leads"]
     assert lead["low"] < lead["bleu"] == pytest.approx(max(means) - min(means))
-    assert "On the test set 2016" in page(findings)
+    assert "On the test set 2016" in render_page(findings)
 
     outputs = Outputs(None, *(tmp_path / name for name in ("t.tex", "figures", "written")))
     for _ in range(2):
@@ -48,10 +48,10 @@ def test_each_contenders_seeds_are_scored_on_each_set_and_can_be_saved(search, t
     assert (outputs.figures / "curves.pdf").read_bytes().startswith(b"%PDF")
     assert r"a\_b" in outputs.latex.read_text() and "a_b" not in outputs.latex.read_text()
 
-    (tmp_path / "best.yaml").write_text(exported(study, study.trials[0]))
+    (tmp_path / "best.yaml").write_text(export_recipe(study, study.trials[0]))
     assert check_text(Space.load(str(tmp_path / "best.yaml"))).key == study.dataset.key
 
-    result = findings.tests[1]
+    result = findings.test_results[1]
     (gap,) = result.gaps
     swapped = replace(result, gaps=[gap._replace(lead=replace(gap.lead, score=-1.0))])
     assert swapped.sentence.startswith("Test and validation disagree: on seen,")
@@ -61,7 +61,7 @@ def test_a_system_has_one_test_score_and_a_p_that_agrees_with_its_interval(searc
     score_on_test(Findings(study := search(TWO_SETS)))
     findings = Findings(Study.open(study.out))
     assert not [heading for heading in tables.score_columns(findings) if "test" in heading]
-    assert "test BLEU" not in paper.latex(findings) + page(findings)
+    assert "test BLEU" not in paper.latex_tables(findings) + render_page(findings)
 
     # Earlier releases stored a p that covered sentences alone.
     lead = {"score": 1.0, "low": -0.5, "high": 2.5, "detectable": 1.8}
@@ -71,17 +71,17 @@ def test_a_system_has_one_test_score_and_a_p_that_agrees_with_its_interval(searc
     findings = Findings(Study.open(study.out))
     (found,) = findings.as_json()["test"][0]["leads"]
     assert found["low"] == -0.5 and 0.05 < found["p"] < 0.2
-    *_, row = tables.test_table(findings, findings.tests[0]).rows
+    *_, row = tables.test_table(findings, findings.test_results[0]).rows
     assert row[-2:] == ["-0.50 to +2.50", f"{found['p']:.3f}"]
 
 
 def test_with_one_seed_p_is_the_intervals_and_sacrebleus_is_given_too(search):
     study = search(TWO_SETS | {"search.confirm_seeds": 0})
     score_on_test(Findings(study))
-    result = (findings := Findings(study)).tests[0]
+    result = (findings := Findings(study)).test_results[0]
     sources, references = study.dataset.held_out(result.split)
     systems = (
-        [Measurement(BLEU, "13a", sources, record["translations"], references)]
+        [CorpusStatistics(BLEU, "13a", sources, record["translations"], references)]
         for (record,) in result.records.values()
     )
     (lead,) = result.as_json()["leads"]

@@ -6,14 +6,14 @@ from functools import partial
 import pytest
 import torch
 
-from trainers.checks import Failed, decoding, numerics
-from trainers.checks.machine import SMALL, build_advice
+from trainers.checks import CheckFailed, decoding, numerics
+from trainers.checks.machine import SMALL_CONFIG, torch_build_advice
 from trainers.config.recipe import Recipe
 from trainers.decoding.methods import NAT, SAT, Beam
 from trainers.model import layers
 from trainers.training.runtime import compiler
 
-RECIPE = Recipe.model_validate({"data": "demo"} | SMALL)
+RECIPE = Recipe.model_validate({"data": "demo"} | SMALL_CONFIG)
 
 
 def spoil_attention(monkeypatch, when):
@@ -31,43 +31,47 @@ def spoil_attention(monkeypatch, when):
 def test_a_device_that_decodes_wrongly_is_found(dataset, monkeypatch, method):
     monkeypatch.setattr(decoding, "SENTENCES", 5)
     sample = decoding.text_sample(dataset)
-    assert "0 of 5" in decoding.translations_agree(RECIPE, dataset, sample, method, numerics.PLAIN)
+    assert "0 of 5" in decoding.check_decoding(
+        RECIPE, dataset, sample, method, numerics.REFERENCE_RUNTIME
+    )
     spoil_attention(monkeypatch, lambda mixed: len(mixed) > 3)
-    with pytest.raises(Failed, match="translations differ"):
-        decoding.translations_agree(RECIPE, dataset, sample, method, numerics.PLAIN)
+    with pytest.raises(CheckFailed, match="translations differ"):
+        decoding.check_decoding(RECIPE, dataset, sample, method, numerics.REFERENCE_RUNTIME)
 
 
 def test_so_is_one_that_does_so_only_in_half_precision(dataset, monkeypatch):
-    runtime = replace(numerics.PLAIN, precision="bf16")
+    runtime = replace(numerics.REFERENCE_RUNTIME, precision="bf16")
     sample = decoding.text_sample(dataset)
-    assert "in bf16" in decoding.translations_agree(RECIPE, dataset, sample, NAT(), runtime)
+    assert "in bf16" in decoding.check_decoding(RECIPE, dataset, sample, NAT(), runtime)
     spoil_attention(monkeypatch, lambda mixed: mixed.dtype == torch.bfloat16)
-    with pytest.raises(Failed, match="in bf16"):
-        decoding.translations_agree(RECIPE, dataset, sample, NAT(), runtime)
+    with pytest.raises(CheckFailed, match="in bf16"):
+        decoding.check_decoding(RECIPE, dataset, sample, NAT(), runtime)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="it relies on having no GPU to capture on")
 def test_decoding_that_falls_back_from_graphs_does_not_pass(dataset):
     sample = decoding.text_sample(dataset)
-    with pytest.raises(Failed):
-        decoding.replays(RECIPE, dataset, sample, NAT(), replace(numerics.PLAIN, graphed=True))
+    with pytest.raises(CheckFailed):
+        decoding.check_graphed_decoding(
+            RECIPE, dataset, sample, NAT(), replace(numerics.REFERENCE_RUNTIME, graphed=True)
+        )
 
 
 @pytest.mark.parametrize(
     "gradients_agree",
     [
         partial(
-            numerics.optional_loss_gradients_agree,
+            numerics.check_optional_loss_gradients,
             curriculum_settings={"objective": "ctc", "bigram_share": 1.0},
         ),
-        numerics.vector_gradients_agree,
+        numerics.check_vector_gradients,
     ],
 )
 def test_wrong_gradients_of_bigrams_or_vectors_are_found(monkeypatch, gradients_agree):
-    runtime = replace(numerics.PLAIN, precision="bf16")
+    runtime = replace(numerics.REFERENCE_RUNTIME, precision="bf16")
     assert "gradients are within" in gradients_agree(RECIPE, runtime)
     spoil_attention(monkeypatch, lambda _: torch.is_autocast_enabled("cpu"))
-    with pytest.raises(Failed, match="gradients"):
+    with pytest.raises(CheckFailed, match="gradients"):
         gradients_agree(RECIPE, runtime)
 
 
@@ -77,8 +81,10 @@ def test_compiled_layers_with_wrong_numbers_are_found(dataset, monkeypatch):
     monkeypatch.setattr("torch._TorchCompileInductorWrapper.__call__", lambda _, graph, __: graph)
     spoil_attention(monkeypatch, lambda _: torch.compiler.is_compiling())
     try:
-        with pytest.raises(Failed, match="gradients"):
-            numerics.compiled_layers_agree(RECIPE, dataset, replace(numerics.PLAIN, compiled=True))
+        with pytest.raises(CheckFailed, match="gradients"):
+            numerics.check_compiled_layers(
+                RECIPE, dataset, replace(numerics.REFERENCE_RUNTIME, compiled=True)
+            )
     finally:
         torch.compiler.reset()
 
@@ -86,7 +92,7 @@ def test_compiled_layers_with_wrong_numbers_are_found(dataset, monkeypatch):
 def test_without_eflomal_fertility_is_said_to_be_unchecked(dataset, monkeypatch):
     monkeypatch.setattr("trainers.environment.find_spec", lambda _: None)
     monkeypatch.setattr(numerics, "OBJECTIVES", {"fertility": numerics.OBJECTIVES["fertility"]})
-    checks = numerics.numerics(RECIPE, RECIPE, dataset, numerics.PLAIN)
+    checks = numerics.numerics_checks(RECIPE, RECIPE, dataset, numerics.REFERENCE_RUNTIME)
     for name in ("alignments", "objective fertility"):
         line = str(next(checks))
         assert line.startswith(f"skipped {name}") and "'.[fertility]'" in line
@@ -94,4 +100,4 @@ def test_without_eflomal_fertility_is_said_to_be_unchecked(dataset, monkeypatch)
 
 @pytest.mark.parametrize(("cuda", "other"), [("13.0", "cu126"), ("12.6", "cu130"), (None, "cu126")])
 def test_the_remedy_for_an_unusable_gpu_names_another_build(cuda, other):
-    assert f"{other} build" in build_advice(cuda)
+    assert f"{other} build" in torch_build_advice(cuda)

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from tests.imitated_cuda import imitate_cuda
-from trainers.checks import Failed, decoding, graphs
-from trainers.checks.numerics import PLAIN, with_changes
+from trainers.checks import CheckFailed, decoding, graphs
+from trainers.checks.numerics import REFERENCE_RUNTIME, with_overrides
 from trainers.config.recipe import Recipe
 from trainers.decoding.methods import NAT
 from trainers.objectives import OBJECTIVES
@@ -18,7 +18,7 @@ from trainers.training.optimiser import Muon, Optimiser
 
 SIZES = {"d_model": 16, "d_hidden": 16, "layers": 1, "heads": 2}
 RECIPE = Recipe.model_validate({"data": "demo", "model": SIZES, "training": {"batch_tokens": 128}})
-GRAPHED = replace(PLAIN, graphed=True)
+GRAPHED = replace(REFERENCE_RUNTIME, graphed=True)
 VECTOR_FIELDS = {"vectors": "inputs", "mask": "mask", "copy_indices": "copy_indices"}
 """The fields of a `SourceBatch` that are made stale one by one, under a source of vectors."""
 ON_REPLAY = "in a replay on a new batch and rate"
@@ -36,7 +36,7 @@ def only_task_n(monkeypatch):
 
 
 def with_curriculum(**settings):
-    return with_changes(RECIPE, {"curriculum": settings})
+    return with_overrides(RECIPE, {"curriculum": settings})
 
 
 def assert_each_graph_was_replayed_on_new_batches(cuda):
@@ -56,7 +56,7 @@ def test_every_kind_of_step_is_replayed_as_it_runs_eagerly(cuda):
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_sound_graphs_pass_in_each_precision(cuda, only_task_n, precision):
-    finding = graphs.replays_agree(RECIPE, replace(GRAPHED, precision=precision))
+    finding = graphs.check_graphed_steps(RECIPE, replace(GRAPHED, precision=precision))
     assert "by 0.0000, the gradient by 0.0% and the update by 0.0%" in finding
     assert_each_graph_was_replayed_on_new_batches(cuda)
 
@@ -93,8 +93,10 @@ def plant_stale_input(monkeypatch, field):
 )
 def test_a_stale_input_is_found(cuda, only_task_n, monkeypatch, field, objective):
     plant_stale_input(monkeypatch, field)
-    with pytest.raises(Failed, match=ON_REPLAY):
-        graphs.replays_agree(with_curriculum(objective=objective), GRAPHED, field in VECTOR_FIELDS)
+    with pytest.raises(CheckFailed, match=ON_REPLAY):
+        graphs.check_graphed_steps(
+            with_curriculum(objective=objective), GRAPHED, field in VECTOR_FIELDS
+        )
 
 
 @pytest.mark.parametrize("optimiser", ["adam", "muon"])
@@ -113,8 +115,8 @@ def test_a_baked_in_rate_is_found(cuda, only_task_n, monkeypatch, optimiser):
         monkeypatch.setattr(Optimiser, "step", step_with_number_for_adam)
     else:
         monkeypatch.setattr(Muon, "step", step_with_number_for_muon)
-    with pytest.raises(Failed, match=rf"{ON_REPLAY}.* gradient by 0.0% and the update by 7\d"):
-        graphs.replays_agree(RECIPE, GRAPHED)
+    with pytest.raises(CheckFailed, match=rf"{ON_REPLAY}.* gradient by 0.0% and the update by 7\d"):
+        graphs.check_graphed_steps(RECIPE, GRAPHED)
 
 
 def test_a_graph_that_stays_in_the_phase_before_bigrams_is_found(cuda, only_task_n, monkeypatch):
@@ -124,8 +126,8 @@ def test_a_graph_that_stays_in_the_phase_before_bigrams_is_found(cuda, only_task
         return shapes_of([replace(batch, phase=0) for batch in batches])
 
     monkeypatch.setattr(step_graphs, "shapes_of", shapes_without_phase)
-    with pytest.raises(Failed, match="the loss differs"):
-        graphs.replays_agree(with_curriculum(objective="ctc", bigram_share=0.5), GRAPHED)
+    with pytest.raises(CheckFailed, match="the loss differs"):
+        graphs.check_graphed_steps(with_curriculum(objective="ctc", bigram_share=0.5), GRAPHED)
 
 
 @pytest.mark.parametrize(
@@ -146,8 +148,8 @@ def test_a_restart_that_graphs_do_not_see_is_found(
         in_place(self, training)
 
     monkeypatch.setattr(owner, method, at_a_new_address)
-    with pytest.raises(Failed, match="in a replay for the next job"):
-        graphs.replays_agree(RECIPE, GRAPHED)
+    with pytest.raises(CheckFailed, match="in a replay for the next job"):
+        graphs.check_graphed_steps(RECIPE, GRAPHED)
 
 
 @pytest.mark.parametrize("objective", ["cross_entropy", "ctc", "dag"])
@@ -159,19 +161,19 @@ def test_a_failed_capture_is_found(cuda, only_task_n, monkeypatch, objective):
         loss(self, context)
 
     monkeypatch.setattr(OBJECTIVES[objective], "loss", loss_that_waits)
-    with pytest.raises(Failed, match=r"no graph was captured.*not permitted"):
-        graphs.replays_agree(with_curriculum(objective=objective), GRAPHED)
+    with pytest.raises(CheckFailed, match=r"no graph was captured.*not permitted"):
+        graphs.check_graphed_steps(with_curriculum(objective=objective), GRAPHED)
 
 
 @pytest.mark.parametrize("source", ["text", "vectors"])
 def test_a_stale_input_in_decoding_is_found(cuda, dataset, monkeypatch, source):
     sample = decoding.text_sample(dataset) if source == "text" else decoding.vector_sample()
     sample = sample._replace(lines=sample.lines[:4], decoys=sample.decoys[:4])
-    assert "0 of 4" in decoding.replays(RECIPE, dataset, sample, NAT(), GRAPHED)
+    assert "0 of 4" in decoding.check_graphed_decoding(RECIPE, dataset, sample, NAT(), GRAPHED)
     assert min(Counter(cuda.replays).values()) >= 2
     monkeypatch.setattr(torch, "_foreach_copy_", lambda fixed, fresh: None)
-    with pytest.raises(Failed, match="4 of 4 translations differ"):
-        decoding.replays(RECIPE, dataset, sample, NAT(), GRAPHED)
+    with pytest.raises(CheckFailed, match="4 of 4 translations differ"):
+        decoding.check_graphed_decoding(RECIPE, dataset, sample, NAT(), GRAPHED)
 
 
 @pytest.mark.slow

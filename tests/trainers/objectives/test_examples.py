@@ -8,7 +8,7 @@ import torch
 from tests.support import EXAMPLES, NO_TEACHER, plugins, tiny_space
 from trainers.config.registry import load_registry
 from trainers.decoding.nat import DecodingContext
-from trainers.metrics.bootstrap import Measurement
+from trainers.metrics.bootstrap import CorpusStatistics
 from trainers.model.transformer import Transformer
 from trainers.objectives.context import LossContext
 from trainers.plugins import Plugin
@@ -76,7 +76,7 @@ def test_bertscore_prefers_a_paraphrase_to_shared_words():
     reference = "A child is running along the beach."
 
     def score(translation):
-        return Measurement(metric, "13a", [""], [translation], [[reference]]).score()
+        return CorpusStatistics(metric, "13a", [""], [translation], [[reference]]).score()
 
     assert score(reference) == pytest.approx(100, abs=0.01)
     assert score("A kid is jogging along the shore.") > score("the the is is A A.") > score("") == 0

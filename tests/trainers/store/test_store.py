@@ -11,7 +11,7 @@ from botocore.awsrequest import AWSResponse
 from tests.support import wait_for
 from trainers.errors import InputError
 from trainers.store import open_store
-from trainers.store.s3 import Objects
+from trainers.store.s3 import S3Client
 
 
 @pytest.fixture(params=["store", "bucket"])
@@ -73,8 +73,8 @@ def test_only_one_living_process_has_a_claim(any_store):
         assert first.claim("study")
         assert not second.claim("study")
         assert second.claim("another")
-        assert {"study", "another"} <= any_store.held_keys()
-    assert any_store.held_keys() == set()
+        assert {"study", "another"} <= any_store.leased_keys()
+    assert any_store.leased_keys() == set()
 
 
 def test_a_dead_processes_lease_holds_nothing(store):
@@ -108,14 +108,14 @@ def test_a_bad_address_is_refused_at_once(s3, monkeypatch):
 
 def test_a_machine_fetches_a_corpus_once(bucket, monkeypatch):
     open_store(bucket).publish("datasets/a", writing("corpus"))
-    workers, fetched, get = [open_store(bucket) for _ in range(4)], [], Objects.get
+    workers, fetched, get = [open_store(bucket) for _ in range(4)], [], S3Client.get
 
     def counted(objects, name, into):
         fetched.append(name)
         time.sleep(0.2)
         return get(objects, name, into)
 
-    monkeypatch.setattr(Objects, "get", counted)
+    monkeypatch.setattr(S3Client, "get", counted)
     threads = [threading.Thread(target=worker.get, args=["datasets/a"]) for worker in workers]
     for action in ("start", "join"):
         for thread in threads:
@@ -127,7 +127,7 @@ def test_a_machine_fetches_a_corpus_once(bucket, monkeypatch):
     "damage", [lambda data: data[:-30], lambda data: data.replace(b"xx", b"yy")]
 )
 def test_a_damaged_object_is_named_and_removed(bucket, caplog, damage):
-    store, objects = open_store(bucket), Objects.at(bucket)
+    store, objects = open_store(bucket), S3Client.at(bucket)
     store.publish("checkpoints/a", writing("x" * 100))
     objects.get("checkpoints/a.zip", content := io.BytesIO())
     objects.put("checkpoints/a.zip", io.BytesIO(damage(content.getvalue())), only_if_new=False)
@@ -241,5 +241,5 @@ def test_a_lease_is_written_at_most_once_a_second_and_misses_no_key(bucket):
         assert held.claim("one") and held.claim("another")
         for number in range(30):
             held.hold(f"key{number}")
-        wait_for(lambda: len(store.held_keys()) == 32)
+        wait_for(lambda: len(store.leased_keys()) == 32)
     assert len(writes) >= 3 and all(after - before >= 1 for before, after in pairwise(writes))

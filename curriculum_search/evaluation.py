@@ -8,8 +8,8 @@ import numpy as np
 
 from curriculum_search.verdict.statistics import Tails, p_value, paired_test
 from trainers.metrics import Metric, References
-from trainers.metrics.bootstrap import Measurement, paired_p_value
-from trainers.metrics.scoring import Errors
+from trainers.metrics.bootstrap import CorpusStatistics, paired_p_value
+from trainers.metrics.scoring import ErrorAnalysis
 
 Record = dict[str, Any]
 """A system's scores, with its `translations`."""
@@ -22,7 +22,7 @@ class Evaluation:
     tokenizer: str
     metric: type[Metric]
 
-    def findings(self, own: Record, other: Record | None) -> dict[str, Any]:
+    def results(self, own: Record, other: Record | None) -> dict[str, Any]:
         found, measured, errors = self._described(own)
         found["sentences"] = len(self.sources)
         if "seconds" in own:
@@ -41,10 +41,10 @@ class Evaluation:
         test = _paired(measured, their_measured, len(self.sources))
         return found | {"against": shown | test | {"behind": behind}}
 
-    def _described(self, record: Record) -> tuple[dict[str, Any], Measurement, Errors]:
+    def _described(self, record: Record) -> tuple[dict[str, Any], CorpusStatistics, ErrorAnalysis]:
         texts = record["translations"], self.references
-        measured = Measurement(self.metric, self.tokenizer, self.sources, *texts)
-        errors = Errors(*texts, self.tokenizer)
+        measured = CorpusStatistics(self.metric, self.tokenizer, self.sources, *texts)
+        errors = ErrorAnalysis(*texts, self.tokenizer)
         found = {name: value for name, value in record.items() if name != "translations"}
         found |= {"metric": self.metric.name, "score": measured.score()}
         found |= {
@@ -54,9 +54,11 @@ class Evaluation:
         return found, measured, errors
 
 
-def _paired(own: Measurement, other: Measurement, sentences: int) -> dict[str, float | None]:
+def _paired(
+    own: CorpusStatistics, other: CorpusStatistics, sentences: int
+) -> dict[str, float | None]:
     scores = np.array([[own.score()], [other.score()]])
-    resampled = np.array([[own.as_sacrebleu], [other.as_sacrebleu]])
+    resampled = np.array([[own.sacrebleu_resampled_scores], [other.sacrebleu_resampled_scores]])
     lead = paired_test(scores, resampled, sentences, Tails.of_pairs(1), covers_seeds=False)
     fields = lead.as_json()
     return {
@@ -67,7 +69,7 @@ def _paired(own: Measurement, other: Measurement, sentences: int) -> dict[str, f
     }
 
 
-def as_text(found: dict[str, Any], metric: str, against: str | None) -> str:
+def format_evaluation(found: dict[str, Any], metric: str, against: str | None) -> str:
     lines = [f"BLEU {found['bleu']:.2f} ({found['signature']})", f"chrF {found['chrf']:.2f}"]
     if metric not in ("BLEU", "chrF"):
         lines.append(f"{metric} {found['score']:.4g}")

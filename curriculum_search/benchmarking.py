@@ -48,7 +48,7 @@ class System:
 
 
 @dataclass(frozen=True)
-class Racer:
+class SpeedBenchmarkRunner:
     """Scores and times the teacher and each contender in `runs` on one test set."""
 
     study: Study
@@ -61,7 +61,7 @@ class Racer:
     def _dataset(self) -> Dataset:
         return self.study.dataset_of(self.best)
 
-    def race(self, with_shallow: bool) -> Race:
+    def run(self, with_shallow: bool) -> Race:
         """A one-layer student that has been asked for once stays, with the steps that it had."""
         torch.set_num_threads(threads := self.study.search.cpus_per_trial)
         steps = self._shallow_steps(with_shallow)
