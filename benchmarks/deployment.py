@@ -55,7 +55,7 @@ def trained(bench: Bench, scratch: Path) -> None:
     )
     sides |= peers(other.translator(Beam(1)).model, other.vocabulary, scratch / "teacher")
     if other.recipe.decoding.k == 1:
-        student = other.translator(other.own_decoding()).model
+        student = other.translator(other.default_decoding()).model
         sides |= peers(student, other.vocabulary, scratch / "student")
     expected = original.translate(sources, method)
     scorer = Scorer(references, folder.bleu_tokenizer)

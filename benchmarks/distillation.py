@@ -13,7 +13,7 @@ from benchmarks.harness import FORMAT_1, Bench, changed, rate, ratios, spread, t
 from benchmarks.joey import as_joey, joey_batch
 from trainers.data.corpus import SOURCE
 from trainers.decoding.methods import Beam
-from trainers.decoding.sequences import Tokens, batches_by_length, padded, until_end
+from trainers.decoding.sequences import Tokens, batches_by_length, pad_batch, truncate_at_eos
 from trainers.pipeline.evaluation import teacher_translator
 from trainers.pipeline.pipeline import Pipeline
 from trainers.training.runtime import Runtime
@@ -44,9 +44,11 @@ def main() -> None:
     def theirs(batch_tokens: int) -> list[Tokens]:
         written = {}
         for indices in batches_by_length(sources, batch_tokens):
-            batch = joey_batch(padded([sources[i] for i in indices], teacher.device), None, start)
+            batch = joey_batch(
+                pad_batch([sources[i] for i in indices], teacher.device), None, start
+            )
             output, *_ = search(peer, batch, -1, beam_size=4, beam_alpha=1.0)
-            written |= dict(zip(indices, map(until_end, output.tolist()), strict=True))
+            written |= dict(zip(indices, map(truncate_at_eos, output.tolist()), strict=True))
         return [written[index] for index in range(len(sources))]
 
     best = max(JOEY_BATCH_TOKENS, key=lambda tokens: rate(lambda: theirs(tokens), 1)())

@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
 from trainers.data.vocabulary import END, PAD, UNKNOWN
-from trainers.decoding.sequences import batches_by_length, padded, until_end
+from trainers.decoding.sequences import batches_by_length, pad_batch, truncate_at_eos
 from trainers.metrics.scoring import Scorer
 from trainers.model.config import ModelConfig
 from trainers.model.transformer import Transformer
@@ -93,10 +93,10 @@ class JoeyRun:
         lines, references = dataset.held_out("valid")
         sources = dataset.vocabulary.encode(lines)
         for indices in batches_by_length(sources, 512):
-            source = padded([sources[index] for index in indices], torch.device("cpu"))
+            source = pad_batch([sources[index] for index in indices], torch.device("cpu"))
             batch = joey_batch(source, None, UNKNOWN)
             output, *_ = search(self._model.eval(), batch, -1, beam_size=4, beam_alpha=1.0)
-            written |= dict(zip(indices, map(until_end, output.tolist()), strict=True))
+            written |= dict(zip(indices, map(truncate_at_eos, output.tolist()), strict=True))
         text = dataset.vocabulary.decode(written[index] for index in range(len(sources)))
         return Scorer(references, dataset.bleu_tokenizer).bleu(text)
 

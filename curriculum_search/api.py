@@ -140,7 +140,7 @@ class Model:
         )
         found: list[Any]
         if nbest or scores:
-            scored = translator.best_few(lines, method, nbest or 1)
+            scored = translator.translate_nbest(lines, method, nbest or 1)
             ranked = [[one if scores else one[0] for one in own] for own in scored]
             found = ranked if nbest else [own[0] for own in ranked]
         else:

@@ -18,7 +18,7 @@ from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import N
 from trainers.data.dataset import Dataset
 from trainers.data.settings import Split
-from trainers.decoding.assessment import Speed, assess, speeds
+from trainers.decoding.assessment import Speed, evaluate_decoding, measure_decoding_speeds
 from trainers.decoding.methods import Beam, Method
 from trainers.decoding.text import TextTranslator
 from trainers.errors import InputError
@@ -71,7 +71,7 @@ class SpeedBenchmarkRunner:
         for done, trial in enumerate(contenders, 1):
             systems += self._contender(trial)
             self.watch(Progress("contenders", done, len(contenders)))
-        timed = speeds(
+        timed = measure_decoding_speeds(
             [(s.translator, s.method) for s in systems], self._dataset.held_out(self.split)[0]
         )
         rows = [own.row(speed) for own, speed in zip(systems, timed, strict=True)]
@@ -127,7 +127,7 @@ class SpeedBenchmarkRunner:
         pipeline = self._pipeline(self._shallow_recipe(self.runs[self.best][0].recipe, steps))
         translator, dataset = _student(pipeline), self._dataset
         for beam in dict.fromkeys([self.best.recipe.teacher.beam, 1]):
-            record = assess(
+            record = evaluate_decoding(
                 translator, Beam(beam), *dataset.held_out(self.split), dataset.bleu_tokenizer
             )
             yield System(f"{SHALLOW}, {_beam_name(beam)}", translator, Beam(beam), [record])

@@ -60,7 +60,7 @@ def decoding_method(
             f"--iterations needs a model that has learnt to rewrite its output, and "
             f"{model.folder} has not. Train one with curriculum.objective: refinement."
         )
-    own = model.own_decoding()
+    own = model.default_decoding()
     if teacher or beam:
         return Beam(beam or model.beam, not teacher and isinstance(own, SAT) and own.k == 1)
     if isinstance(own, SAT) and k != "N":

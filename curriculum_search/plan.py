@@ -93,7 +93,7 @@ def plan(space: Space) -> dict[str, Any]:
         stages = [
             {"start": s.start, "end": s.end, "ks": s.ks} for s in sample.trajectory.schedule.stages
         ]
-        parameters = recipe.student_model.parameters(vocab_size(sample))
+        parameters = recipe.student_model.num_parameters(vocab_size(sample))
         return {
             "stages": stages,
             "steps": sample.trajectory.steps,
@@ -227,7 +227,7 @@ def _share(count: int, space: Space) -> str:
 
 def _disk_bytes(sample: Sample) -> int:
     trajectory = sample.trajectory
-    weights = BYTES_PER_WEIGHT * trajectory.model.parameters(vocab_size(sample))
+    weights = BYTES_PER_WEIGHT * trajectory.model.num_parameters(vocab_size(sample))
     return weights * (1 + CHECKPOINT_TENSORS * len(trajectory.branch_points))
 
 

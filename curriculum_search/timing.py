@@ -233,7 +233,7 @@ def _longest_run(space: Space) -> int:
 def _step_cost(sample: Sample) -> tuple[float, ...]:
     """Order samples by a step's arithmetic, then by the NAT phase's length, then by dropout."""
     recipe = sample.recipe
-    arithmetic = recipe.model.parameters(vocab_size(sample)) * recipe.training.batch_tokens
+    arithmetic = recipe.model.num_parameters(vocab_size(sample)) * recipe.training.batch_tokens
     last_stage = sample.trajectory.schedule.stages[-1]
     nat_steps = last_stage.end - last_stage.start
     return arithmetic * sample.trajectory.objective.cost, nat_steps, recipe.model.dropout

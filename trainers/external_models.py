@@ -81,7 +81,7 @@ def _teacher_section(files: ModelFiles) -> dict[str, Any]:
     `teacher.path`."""
     section: dict[str, Any] = value_at(files.values, "teacher.model") or {}
     config = files.description.teacher
-    if config and config.shape != ModelConfig.model_validate(section).shape:
+    if config and config.architecture != ModelConfig.model_validate(section).architecture:
         return config.model_dump(by_alias=True, exclude_none=True)
     return section
 

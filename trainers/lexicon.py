@@ -26,9 +26,9 @@ from trainers.data.corpus import SOURCE, TARGET, Corpus
 from trainers.data.dataset import Dataset
 from trainers.data.vocabulary import END, PAD, Vocabulary
 from trainers.data.words import MOST_WORDS, WordVectors, stored_sentences, stored_vectors
-from trainers.decoding.sequences import padded
+from trainers.decoding.sequences import pad_batch
 from trainers.errors import TrainingError
-from trainers.model.lexicon import Lexicon, word_keys
+from trainers.model.lexicon import Lexicon, word_hashes
 from trainers.progress import heartbeat
 
 TEMPERATURE = 0.05
@@ -146,10 +146,10 @@ def _table(
 
     def keys_of(words: Sequence[str], language: int) -> Iterator[Tensor]:
         for start in range(0, len(words), CHUNK):
-            spelt = padded(vocabulary.encode(words[start : start + CHUNK]), torch.device("cpu"))
+            spelt = pad_batch(vocabulary.encode(words[start : start + CHUNK]), torch.device("cpu"))
             # An unknown token would cut a word short, and so give it another word's key.
             is_whole = (continues[spelt] | (spelt == END) | (spelt == PAD))[:, 1:].all(1)
-            yield torch.where(is_whole, word_keys(spelt, language, continues, salts)[:, 0], -1)
+            yield torch.where(is_whole, word_hashes(spelt, language, continues, salts)[:, 0], -1)
 
     entries = []
     for language, source in enumerate(languages):

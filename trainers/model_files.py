@@ -16,7 +16,7 @@ from trainers.data.sources.base import VectorDescription
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, read_json, read_versioned
-from trainers.model.config import LEXICON, PROJECTION, ModelConfig
+from trainers.model.config import LEXICON_PREFIX, PROJECTION_PREFIX, ModelConfig
 from trainers.plugins import require_trust
 from trainers.teachers import HUGGING_FACE, WEIGHTS, HuggingFaceTeacher, OwnTeacher, StoredTeacher
 
@@ -25,7 +25,7 @@ DESCRIPTION, RECIPE, RESULT = "model.json", "recipe.yaml", "result.json"
 CURVE, CONVERTED = "curve.csv", "converted.json"
 STUDENT, IMAGE_ENCODER = "student.safetensors", "image_encoder"
 LOCK, BEGUN = ".lock", ".recipe-version"
-UNCOUNTED = LEXICON, PROJECTION
+UNCOUNTED = LEXICON_PREFIX, PROJECTION_PREFIX
 
 
 class ModelDescription(BaseModel):
@@ -94,7 +94,7 @@ class ModelFiles:
                 shapes = [file.get_slice(key).get_shape() for key in learnt]
         except (OSError, SafetensorError):
             shapes = []
-        if sum(map(math.prod, shapes)) != config.parameters(len(self.vocabulary)):
+        if sum(map(math.prod, shapes)) != config.num_parameters(len(self.vocabulary)):
             raise self.damaged(name)
         return self.unchanged(name)
 

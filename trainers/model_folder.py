@@ -51,7 +51,7 @@ class ModelFolder(ModelFiles):
     def teacher_digest(self) -> str | None:
         return self.description.checksums.get(WEIGHTS, str(self.folder.resolve()))
 
-    def own_decoding(self) -> NAT | SAT:
+    def default_decoding(self) -> NAT | SAT:
         return decoding_method(self.recipe)
 
     def nat_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
@@ -59,7 +59,7 @@ class ModelFolder(ModelFiles):
 
     def translator(self, method: Method, batch_size: int | None = None) -> TextTranslator:
         """Load the weights that `method` needs: the teacher's for a beam, and both for NPD."""
-        if isinstance(method, Beam) and not method.is_students:
+        if isinstance(method, Beam) and not method.uses_student:
             (teacher := self._teacher).batch_size = batch_size
             return teacher
         rescorer = self._teacher if isinstance(method, NAT) and method.candidates > 1 else None

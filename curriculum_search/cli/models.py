@@ -184,7 +184,7 @@ def translate(
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end as any filter does when `head` has enough
     for lines in _lines_as_they_come(cast(BufferedReader, sys.stdin.buffer)):
         if nbest > 1 or scores:
-            found = chain.from_iterable(translator.best_few(lines, method, nbest))
+            found = chain.from_iterable(translator.translate_nbest(lines, method, nbest))
             written = [f"{score:.4f}\t{line}" if scores else line for line, score in found]
         else:
             written = translator.translate(lines, method)
@@ -257,7 +257,7 @@ def evaluate(
     from curriculum_search.decoding_options import decoding_method, open_model
     from curriculum_search.evaluation import Evaluation, format_evaluation
     from curriculum_search.study.words import metric_name
-    from trainers.decoding.assessment import assess
+    from trainers.decoding.assessment import evaluate_decoding
     from trainers.decoding.methods import Beam, Method
     from trainers.inputs import read_to_score, read_translations
     from trainers.metrics.scoring import Scorer
@@ -275,7 +275,12 @@ def evaluate(
 
     def decoded(own: Any, method: Method) -> Callable[[], dict[str, Any]]:
         return partial(
-            assess, own.translator(method, batch_size), method, sources, references, tokenizer
+            evaluate_decoding,
+            own.translator(method, batch_size),
+            method,
+            sources,
+            references,
+            tokenizer,
         )
 
     def read(path: Path) -> Callable[[], dict[str, Any]]:
@@ -284,7 +289,7 @@ def evaluate(
 
     # Both systems are opened before either is decoded, which may take hours.
     systems = [read(hypotheses) if hypotheses else decoded(folder, method)]
-    is_teachers = isinstance(method, Beam) and not (method.is_students or hypotheses)
+    is_teachers = isinstance(method, Beam) and not (method.uses_student or hypotheses)
     if against == TEACHER:
         if is_teachers and method == Beam(folder.beam):
             raise InputError(
@@ -332,16 +337,16 @@ def convert(
 ) -> None:
     """Write a model to deploy: ONNX graphs, and a script that needs no torch."""
     from trainers.deployment.conversion import convert, require_convertible
-    from trainers.deployment.converted import LEFT_OUT, SCRIPT
+    from trainers.deployment.converted import SCRIPT_FILE, UNSUPPORTED_OPTIONS_MESSAGE
     from trainers.inputs import sentences_to_check
     from trainers.model_folder import ModelFolder
 
     require_convertible(original := ModelFolder(model, trust_plugins))
     sentences, origin = sentences_to_check(original, CHECKED_SENTENCES)
-    say(f"Converting {model}, which takes up to a minute. {LEFT_OUT}")
+    say(f"Converting {model}, which takes up to a minute. {UNSUPPORTED_OPTIONS_MESSAGE}")
     agreeing = convert(original, output, int8, sentences)
     if as_json:
         print_json({"sentences": len(sentences), "agreeing": agreeing, "int8": int8})
     else:
         print(f"{agreeing:,} of {len(sentences):,} translations of {origin} equal the original's.")
-    say(f"Next:\n  {command('translate', output)}\n  python {output / SCRIPT}")
+    say(f"Next:\n  {command('translate', output)}\n  python {output / SCRIPT_FILE}")

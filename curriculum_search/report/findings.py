@@ -28,7 +28,7 @@ STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]
 COSTS: dict[str, Callable[[Recipe, int], int]] = {
     "steps": lambda recipe, _: recipe.curriculum.schedule().steps,
     "pre-training batches": lambda recipe, _: recipe.pretraining_batches,
-    "parameters": lambda recipe, vocab_size: recipe.student_model.parameters(vocab_size),
+    "parameters": lambda recipe, vocab_size: recipe.student_model.num_parameters(vocab_size),
     "decoder passes in training": lambda recipe, _: round(
         recipe.curriculum.chosen_objective().cost
     ),

@@ -19,10 +19,10 @@ from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
 from trainers.data.sources.base import SourceBatch
 from trainers.data.words import read_vec, stored_sentences
-from trainers.decoding.sequences import padded
+from trainers.decoding.sequences import pad_batch
 from trainers.errors import InputError
 from trainers.lexicon import seed_dictionary, universal_lexicon, words_of
-from trainers.model.lexicon import OWN_PART
+from trainers.model.lexicon import SUBWORD_WEIGHT
 from trainers.model.transformer import load_transformer
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.pipeline import Pipeline
@@ -60,12 +60,12 @@ def test_a_word_is_its_translation_plus_a_part_of_its_own_in_its_language_alone(
     encode, embedding = dataset.vocabulary.encode, torch.nn.Embedding(len(dataset.vocabulary), 8)
     for word, translation in dictionary.items():
         start, length = len(encode(["qq,"])[0]) - 1, len(encode([word])[0]) - 1
-        source = padded(encode([f"qq, {word}.", "a longer sentence than that one"]), CPU)
+        source = pad_batch(encode([f"qq, {word}.", "a longer sentence than that one"]), CPU)
         expected = embedding(source)
         assert torch.equal(lexicon(source, 1, embedding), expected)
         mixture = embedding(torch.tensor(encode([translation])[0][:-1])).mean(0)
         place = 0, slice(start, start + length)
-        expected[place] = mixture + OWN_PART * expected[place]
+        expected[place] = mixture + SUBWORD_WEIGHT * expected[place]
         assert torch.allclose(lexicon(source, 0, embedding), expected, atol=1e-3)
 
 
@@ -99,7 +99,7 @@ def test_the_lexicon_stays_fixed_from_pretraining_to_the_averaged_student(tmp_pa
     student = load_transformer(final_weights(pipeline), space.only_recipe().student_model, CPU)
     again = universal_lexicon(pipeline.workspace.dataset, SOURCES, "yy").state_dict()
     assert all(torch.equal(own, again[name]) for name, own in student.lexicon.state_dict().items())
-    source = padded(pipeline.workspace.dataset.vocabulary.encode([" ".join(PAIRS[0][0])]), CPU)
+    source = pad_batch(pipeline.workspace.dataset.vocabulary.encode([" ".join(PAIRS[0][0])]), CPU)
     assert not torch.equal(
         *(student.encode(SourceBatch.from_tokens(source), language=n).states for n in (0, 1))
     )

@@ -132,7 +132,7 @@ def _random_model(recipe: Recipe, vocab_size: int, source: Source) -> Transforme
 
 
 def _best(translator: Translator, lines: list[str], method: Method) -> list[Scored[str]]:
-    return [best for (best,) in translator.best_few(lines, method, 1)]
+    return [best for (best,) in translator.translate_nbest(lines, method, 1)]
 
 
 def _compared(found: list[Scored[str]], expected: list[Scored[str]], precision: str) -> str:

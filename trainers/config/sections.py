@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, Strict, ValidationInfo, field_validator,
 from trainers.config.registry import BUILT_IN_REGISTRY
 from trainers.curriculum.schedule import N
 from trainers.data.settings import Data, Pairing
-from trainers.model.config import ModelConfig, Tune
+from trainers.model.config import ModelConfig, TunedWeights
 from trainers.settings import (
     Count,
     Fraction,
@@ -47,7 +47,7 @@ class Training(Settings):
     adam_beta2: Fraction = 0.98
     distillation: Switch = True
     distil_monolingual: Switch = True
-    tune: Tune = "all"
+    tune: TunedWeights = "all"
     seed: Count = 1
 
     def scaled(self, factor: float) -> Self:

@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from trainers.decoding.methods import NAT, SAT, Method
-from trainers.decoding.sequences import repeated_share
+from trainers.decoding.sequences import repeated_token_rate
 from trainers.decoding.text import TextTranslator
 from trainers.metrics import References
 from trainers.metrics.scoring import Scorer
@@ -16,7 +16,7 @@ from trainers.metrics.scoring import Scorer
 SINGLE_SENTENCES, BATCHED_SENTENCES, ROUNDS = 30, 256, 3
 
 
-def assess(
+def evaluate_decoding(
     translator: TextTranslator,
     method: Method,
     sources: Sequence[str],
@@ -28,13 +28,13 @@ def assess(
     translator.translate_tokens(encoded[:1], method)  # the first call also starts the device
     start = time.perf_counter()
     written = translator.translate_tokens(encoded, method)
-    translations, seconds = translator.as_lines(written, parts), time.perf_counter() - start
+    translations, seconds = translator.join_parts(written, parts), time.perf_counter() - start
     if isinstance(method, NAT) and (method.dedup or method.candidates > 1):
         # Either would hide the repeats that the model makes.
         written = translator.translate_tokens(encoded, replace(method, candidates=1, dedup=False))
     elif isinstance(method, SAT) and method.dedup:
         written = translator.translate_tokens(encoded, SAT(method.k))
-    measures = {"seconds": seconds, "repeated": repeated_share(written)}
+    measures = {"seconds": seconds, "repeated": repeated_token_rate(written)}
     return (
         Scorer(references, tokenizer).scores(translations)
         | measures
@@ -47,7 +47,9 @@ class Speed(NamedTuple):
     sentences_per_second: float
 
 
-def speeds(systems: Sequence[tuple[TextTranslator, Method]], lines: Sequence[str]) -> list[Speed]:
+def measure_decoding_speeds(
+    systems: Sequence[tuple[TextTranslator, Method]], lines: Sequence[str]
+) -> list[Speed]:
     """Return each system's median speed from text to text, over several rounds.
 
     The systems take turns, so that other load on the machine affects all of them alike.

@@ -39,7 +39,7 @@ class SAT:
 @dataclass(frozen=True)
 class Beam:
     size: int
-    is_students: bool = False
+    uses_student: bool = False
     """Whether it is of a student that ends at k = 1, and not of the teacher."""
 
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from trainers.caching import cached_property
 from trainers.data.vocabulary import END, PAD
-from trainers.decoding.search import best_token
-from trainers.decoding.sequences import Tokens, until_end
+from trainers.decoding.search import fast_argmax
+from trainers.decoding.sequences import Tokens, truncate_at_eos
 from trainers.model.layers import Memory
 from trainers.model.tasks import copied_source, copy_counts, repeated_source
 from trainers.model.transformer import Transformer
@@ -97,12 +97,12 @@ class DecodingContext:
 
     def one_pass(self) -> Tensor:
         """The best token at each position, given the copied source. [rows, width]"""
-        return argmax(self.model, self.decode(self.inputs), self.lengths)
+        return greedy_tokens(self.model, self.decode(self.inputs), self.lengths)
 
     def write(self, copies: Tensor) -> list[Tokens]:
         """Each row's sentence in one pass, from the source with each token copied so often."""
         states, lengths = self._states(copies), copies.sum(1)
-        return [until_end(row) for row in argmax(self.model, states, lengths).tolist()]
+        return [truncate_at_eos(row) for row in greedy_tokens(self.model, states, lengths).tolist()]
 
     def confidence(
         self, copies: Tensor, adjust: Callable[[Tensor], Tensor] = lambda x: x
@@ -114,7 +114,7 @@ class DecodingContext:
 
     def sentences(self, tokens: Tensor) -> list[Tokens]:
         """Each row up to its end token, or to its length."""
-        return [until_end(row) for row in tokens.masked_fill(~self.mask, END).tolist()]
+        return [truncate_at_eos(row) for row in tokens.masked_fill(~self.mask, END).tolist()]
 
     @property
     def _sources(self) -> Tensor:
@@ -128,10 +128,10 @@ class DecodingContext:
         return self.model.decode(inputs, lengths, self.memory)
 
 
-def nat_inputs(source: Tensor, lengths: Tensor, stretch: bool) -> Tensor:
+def nat_inputs(source: Tensor, lengths: Tensor, uniform_copy: bool) -> Tensor:
     """The copied source. `lengths` may have several for each sentence."""
     sources = source.repeat_interleave(len(lengths) // len(source), 0)
-    stretched = torch.full_like(lengths, stretch, dtype=torch.bool)
+    stretched = torch.full_like(lengths, uniform_copy, dtype=torch.bool)
     return copied_source(sources, lengths, stretched, int(lengths.max()))
 
 
@@ -139,14 +139,14 @@ def length_mask(lengths: Tensor, width: int) -> Tensor:
     return torch.arange(width, device=lengths.device) < lengths[:, None]
 
 
-def argmax(model: Transformer, states: Tensor, lengths: Tensor) -> Tensor:
+def greedy_tokens(model: Transformer, states: Tensor, lengths: Tensor) -> Tensor:
     """The best token at each position within a row's length. [rows, width]"""
     mask = length_mask(lengths, states.size(1))
     output = torch.full_like(mask, END, dtype=torch.int64)
-    parts = states[mask].split(logit_rows(model, states))
-    output[mask] = torch.cat([best_token(model.logits(part)) for part in parts])
+    parts = states[mask].split(logits_chunk_size(model, states))
+    output[mask] = torch.cat([fast_argmax(model.logits(part)) for part in parts])
     return output
 
 
-def logit_rows(model: Transformer, states: Tensor) -> int:
+def logits_chunk_size(model: Transformer, states: Tensor) -> int:
     return max(CPU_LOGITS // model.embedding.num_embeddings, 128) if states.is_cpu else 8192

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from trainers.data.vocabulary import END, PAD
 from trainers.decoding.methods import NAT
-from trainers.decoding.nat import DecodingContext, logit_rows
-from trainers.decoding.repeats import without_stutter
-from trainers.decoding.sequences import Tokens, padded, until_end
+from trainers.decoding.nat import DecodingContext, logits_chunk_size
+from trainers.decoding.repeats import merge_repeated_tokens
+from trainers.decoding.sequences import Tokens, pad_batch, truncate_at_eos
 from trainers.decoding.text import Scored, TextTranslator
 from trainers.model.layers import Memory
 from trainers.model.tasks import decoder_input
@@ -33,11 +33,11 @@ def noisy_parallel_decode(
     mergeable: Container[int],
 ) -> list[list[Scored[Tokens]]]:
     """Write each sentence in several ways, and put first the one that the teacher likes best."""
-    written = write_candidates(context, method, mergeable)
-    return best_first(written, teacher.rescore(sources, written), len(sources))
+    written = decode_candidates(context, method, mergeable)
+    return rank_candidates(written, teacher.rescore(sources, written), len(sources))
 
 
-def write_candidates(
+def decode_candidates(
     context: DecodingContext, method: NAT, mergeable: Container[int]
 ) -> list[Tokens]:
     with plugin_errors(method.decoder):
@@ -46,23 +46,24 @@ def write_candidates(
         raise bad_result(method.decoder, "should return a list of tokens for each row")
     if not method.dedup:
         return written
-    sources, count = [*map(until_end, context.source.tolist())], context.candidates
+    sources, count = [*map(truncate_at_eos, context.source.tolist())], context.candidates
     return [
-        without_stutter(own, sources[row // count], mergeable) for row, own in enumerate(written)
+        merge_repeated_tokens(own, sources[row // count], mergeable)
+        for row, own in enumerate(written)
     ]
 
 
-def log_probabilities(
+def score_hypotheses(
     model: Transformer, source: Tensor, memory: Memory, written: list[Tokens], k: int = 1
 ) -> Tensor:
     """Each candidate's log-probability per token, the end token included, at k tokens a step."""
-    target = padded([[*tokens, END] for tokens in written], source.device)
+    target = pad_batch([[*tokens, END] for tokens in written], source.device)
     target = F.pad(target, (0, -target.size(1) % k), value=PAD)  # whole groups, as in decoding
     ks, mask = torch.full_like(target[:, 0], k), target != PAD
     sources = source.repeat_interleave(len(written) // len(source), 0)
     inputs = decoder_input(sources, target, ks, torch.zeros_like(mask[:, 0]))
     states = model.decode(inputs, ks, memory)
-    rows = logit_rows(model, states)
+    rows = logits_chunk_size(model, states)
     parts = zip(states[mask].split(rows), target[mask][:, None].split(rows), strict=True)
     scores = torch.zeros(target.shape, device=source.device)
     scores[mask] = torch.cat(
@@ -71,7 +72,7 @@ def log_probabilities(
     return scores.sum(1) / mask.sum(1)
 
 
-def best_first(
+def rank_candidates(
     written: list[Tokens], scores: list[float], sentences: int
 ) -> list[list[Scored[Tokens]]]:
     """Each sentence's candidates. Among equals, the earlier comes first."""

@@ -32,7 +32,9 @@ def mergeable_tokens(pieces: Sequence[str], doubled: Collection[int] | None) -> 
     return frozenset(token for token, piece in enumerate(pieces) if is_mergeable(token, piece))
 
 
-def without_stutter(tokens: list[int], source: list[int], mergeable: Container[int]) -> list[int]:
+def merge_repeated_tokens(
+    tokens: list[int], source: list[int], mergeable: Container[int]
+) -> list[int]:
     """A repeat that the source has too stays, since names are copied."""
     copied = {token for token, following in pairwise(source) if token == following}
     return [

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from trainers.data.vocabulary import END, PAD
-from trainers.decoding.sequences import Tokens, until_end
+from trainers.decoding.sequences import Tokens, truncate_at_eos
 from trainers.model.layers import Memory
 from trainers.model.tasks import first_group
 from trainers.model.transformer import Transformer
@@ -12,7 +12,7 @@ from trainers.model.transformer import Transformer
 BLOCK = 32
 
 
-def best_tokens(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def fast_topk(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """`logits.topk(count)` for [rows, vocabulary], several times faster on CPU.
 
     There `topk` and `argmax` look at one value at a time, and `amax` at a vector of them. So this
@@ -32,9 +32,9 @@ def best_tokens(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return values, shortlist.gather(1, places)
 
 
-def best_token(logits: Tensor) -> Tensor:
+def fast_argmax(logits: Tensor) -> Tensor:
     """`logits.argmax(-1)`."""
-    return best_tokens(logits.flatten(0, -2), 1)[1].view(logits.shape[:-1])
+    return fast_topk(logits.flatten(0, -2), 1)[1].view(logits.shape[:-1])
 
 
 def sat_decode(
@@ -50,7 +50,7 @@ def sat_decode(
     going = torch.arange(len(source), device=source.device)
     group = first_group(source, k)
     for start in range(0, longest, k):
-        group = best_token(model.logits(model.decode_group(group, start, memory, cache)))
+        group = fast_argmax(model.logits(model.decode_group(group, start, memory, cache)))
         output[going, start : start + k] = group
         (stay,) = ((group != END).all(1) & (limits[going] > start + k)).nonzero(as_tuple=True)
         if not len(stay):
@@ -59,7 +59,9 @@ def sat_decode(
             going, group, memory = going[stay], group[stay], memory.select(stay)
             for layer in cache:
                 layer.select(stay, stay)
-    return [until_end(row[:n]) for row, n in zip(output.tolist(), limits.tolist(), strict=True)]
+    return [
+        truncate_at_eos(row[:n]) for row, n in zip(output.tolist(), limits.tolist(), strict=True)
+    ]
 
 
 def beam_search(
@@ -84,7 +86,7 @@ def beam_search(
         states = model.decode_group(written[:, :, -1].reshape(-1, 1), position, memory, cache)
         log_probabilities = model.logits(states[:, 0]).log_softmax(1, dtype=torch.float32)
         gain, token = (
-            x.view(sentences, hypotheses, beam) for x in best_tokens(log_probabilities, beam)
+            x.view(sentences, hypotheses, beam) for x in fast_topk(log_probabilities, beam)
         )
         extended = score[:, :, None] + torch.where(ended[:, :, None], only_one_way_on, gain)
         token = token.masked_fill(ended[:, :, None], PAD)
@@ -110,4 +112,4 @@ def beam_search(
             memory = memory.select(stay)
         for layer in cache:
             layer.select(parent.flatten(), stay)
-    return [until_end(tokens) for index in range(len(source)) for tokens in results[index]]
+    return [truncate_at_eos(tokens) for index in range(len(source)) for tokens in results[index]]

@@ -14,14 +14,14 @@ if TYPE_CHECKING:
 Tokens = list[int]
 
 
-def padded(sentences: Sequence[Tokens], device: torch.device) -> torch.Tensor:
+def pad_batch(sentences: Sequence[Tokens], device: torch.device) -> torch.Tensor:
     import torch
 
     width = max(map(len, sentences))
     return torch.tensor([[*s, *[PAD] * (width - len(s))] for s in sentences], device=device)
 
 
-def until_end(tokens: Tokens) -> Tokens:
+def truncate_at_eos(tokens: Tokens) -> Tokens:
     kept = tokens[: tokens.index(END)] if END in tokens else tokens
     return [token for token in kept if token != PAD]
 
@@ -32,13 +32,13 @@ def length_limit(length_ratio: float) -> tuple[float, int]:
     return 1.5 * max(length_ratio, 1), 10
 
 
-def without_repeats(tokens: Tokens) -> Tokens:
+def collapse_repeats(tokens: Tokens) -> Tokens:
     return [token for token, _ in groupby(tokens)]
 
 
-def repeated_share(sentences: Sequence[Tokens]) -> float:
+def repeated_token_rate(sentences: Sequence[Tokens]) -> float:
     """The share of the tokens that equal the one before."""
-    distinct = sum(len(without_repeats(tokens)) for tokens in sentences)
+    distinct = sum(len(collapse_repeats(tokens)) for tokens in sentences)
     return 1 - distinct / total if (total := sum(map(len, sentences))) else 0
 
 

@@ -29,13 +29,15 @@ class TextTranslator(ABC):
     def translate(self, lines: Sequence[str], method: Method) -> list[str]:
         """One line for each line."""
         parts = self.encode(lines)
-        return self.as_lines(self.translate_tokens([*chain(*parts)], method), parts)
+        return self.join_parts(self.translate_tokens([*chain(*parts)], method), parts)
 
-    def best_few(self, lines: Sequence[str], method: Method, count: int) -> list[list[Scored[str]]]:
+    def translate_nbest(
+        self, lines: Sequence[str], method: Method, count: int
+    ) -> list[list[Scored[str]]]:
         """`count` translations of each line, best first. Where fewer differ, the last repeats."""
         parts = self.encode(lines)
         nothing = [(list[int](), 0.0)]
-        scored = iter(self._in_batches([*chain(*parts)], method, self._scored, nothing))
+        scored = iter(self._in_batches([*chain(*parts)], method, self._decode_scored, nothing))
         found = [[self._distinct(next(scored)) for _ in own] for own in parts]
         return [
             sorted((self._at_rank(own, rank) for rank in range(count)), key=lambda one: -one[1])
@@ -46,7 +48,7 @@ class TextTranslator(ABC):
         """Each line's parts, which are translated one by one."""
         return [self.source.parts(line, self.vocabulary, self.max_length) for line in lines]
 
-    def as_lines(self, written: Sequence[Tokens], parts: Sequence[Sequence[Tokens]]) -> list[str]:
+    def join_parts(self, written: Sequence[Tokens], parts: Sequence[Sequence[Tokens]]) -> list[str]:
         """The translations of all the `parts`, joined into a line for each line that those were."""
         sentences = iter(self.detokenise(written))
         return [joined(islice(sentences, len(own))) for own in parts]
@@ -88,7 +90,9 @@ class TextTranslator(ABC):
     def _decode(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]: ...
 
     @abstractmethod
-    def _scored(self, sources: Sequence[Tokens], method: Method) -> list[list[Scored[Tokens]]]:
+    def _decode_scored(
+        self, sources: Sequence[Tokens], method: Method
+    ) -> list[list[Scored[Tokens]]]:
         """All that the method has written for each sentence, best first."""
 
     @abstractmethod

@@ -12,14 +12,14 @@ from trainers.decoding.methods import NAT, SAT, Beam, Method
 from trainers.decoding.nat import DecodingContext
 from trainers.decoding.npd import (
     Teacher,
-    best_first,
-    log_probabilities,
+    decode_candidates,
     noisy_parallel_decode,
-    write_candidates,
+    rank_candidates,
+    score_hypotheses,
 )
-from trainers.decoding.repeats import without_stutter
+from trainers.decoding.repeats import merge_repeated_tokens
 from trainers.decoding.search import beam_search, sat_decode
-from trainers.decoding.sequences import Tokens, length_limit, padded, until_end
+from trainers.decoding.sequences import Tokens, length_limit, pad_batch, truncate_at_eos
 from trainers.decoding.text import Scored
 from trainers.model.layers import Memory
 from trainers.model.transformer import Transformer
@@ -36,21 +36,23 @@ class Translator(Teacher):
     mergeable: frozenset[int] = frozenset()
     """The tokens whose repeats `dedup` merges."""
     source: Source = TEXT_SOURCE
-    limit: tuple[float, int] | None = None
+    length_limit_override: tuple[float, int] | None = None
     """In the place of the usual `length_limit`."""
 
     @torch.inference_mode()
     def rescore(self, sources: Sequence[Tokens], written: list[Tokens]) -> list[float]:
-        return log_probabilities(self.model, *self._encoded(sources), written).tolist()
+        return score_hypotheses(self.model, *self._encoded(sources), written).tolist()
 
     @torch.inference_mode()
     def _decode(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
         if isinstance(method, NAT) and method.candidates > 1:
-            return [candidates[0][0] for candidates in self._scored(sources, method)]
+            return [candidates[0][0] for candidates in self._decode_scored(sources, method)]
         return self._write(*self._encoded(sources), method, whole_beam=False)
 
     @torch.inference_mode()
-    def _scored(self, sources: Sequence[Tokens], method: Method) -> list[list[Scored[Tokens]]]:
+    def _decode_scored(
+        self, sources: Sequence[Tokens], method: Method
+    ) -> list[list[Scored[Tokens]]]:
         source, memory = self._encoded(sources)
         if isinstance(method, NAT) and method.candidates > 1:
             assert self.teacher
@@ -61,12 +63,12 @@ class Translator(Teacher):
             scores = method.confidence(self._context(source, memory, method))
         else:
             k = method.k if isinstance(method, SAT) else 1
-            scores = log_probabilities(self.model, source, memory, written, k)
-        return best_first(written, scores.tolist(), len(sources))
+            scores = score_hypotheses(self.model, source, memory, written, k)
+        return rank_candidates(written, scores.tolist(), len(sources))
 
     def _encoded(self, sources: Sequence[Tokens]) -> tuple[Tensor, Memory]:
         """Run the encoder. Return the ids that the decoder copies, and the encoder's output."""
-        ids = padded(sources, torch.device("cpu")).numpy()
+        ids = pad_batch(sources, torch.device("cpu")).numpy()
         batch = self.source.batch(ids, self.source.positions(ids))
         batch = batch.map(lambda tensor: tensor.to(self.model.device))
         return self.model.source_tokens(batch), self.model.encode(batch)
@@ -77,14 +79,16 @@ class Translator(Teacher):
         """As many for each sentence, one sentence after the other."""
         match method:
             case NAT():
-                return write_candidates(
+                return decode_candidates(
                     self._context(source, memory, method), method, self.mergeable
                 )
             case SAT(k, dedup):
                 written = sat_decode(self.model, source, memory, k, self._limits(source))
-                pairs = zip(written, map(until_end, source.tolist()), strict=True)
+                pairs = zip(written, map(truncate_at_eos, source.tolist()), strict=True)
                 return (
-                    [without_stutter(*own, self.mergeable) for own in pairs] if dedup else written
+                    [merge_repeated_tokens(*own, self.mergeable) for own in pairs]
+                    if dedup
+                    else written
                 )
             case Beam(1):
                 return sat_decode(self.model, source, memory, 1, self._limits(source))
@@ -104,7 +108,7 @@ class Translator(Teacher):
         )
 
     def _limits(self, source: Tensor) -> Tensor:
-        per_token, spare = self.limit or length_limit(self.length_ratio)
+        per_token, spare = self.length_limit_override or length_limit(self.length_ratio)
         return ((source != PAD).sum(1) * per_token).long() + spare
 
     def _batch_tokens(self, method: Method) -> int:

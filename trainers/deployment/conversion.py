@@ -18,21 +18,21 @@ from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.decoding.methods import NAT
 from trainers.deployment import translate
 from trainers.deployment.converted import (
-    SCRIPT,
+    SCRIPT_FILE,
     Conversion,
     ConvertedModel,
     network_settings,
     why_not_convertible,
 )
 from trainers.deployment.export import export_graphs
-from trainers.deployment.translate import CHECKED, CONVERTED_VERSION
+from trainers.deployment.translate import CHECKSUMMED_FILES, CONVERTED_VERSION
 from trainers.errors import InputError, TrainingError
 from trainers.files import digest_of, name_of, read_versioned, write_json
 from trainers.model.transformer import load_transformer
 from trainers.model_files import CONVERTED, STUDENT
 from trainers.model_folder import ModelFolder
 
-LEAST_AGREEMENT = 0.9
+MIN_AGREEMENT = 0.9
 """In fp32 only near ties can differ, so less than this is a fault."""
 OWN_IMPORT = re.compile(r"^(?:#.*\n)*from (trainers\.\S+) import .*\n", re.MULTILINE)
 LOADER_TEMPLATE = Path(__file__).with_name("mlflow_loader.py")
@@ -51,7 +51,7 @@ def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[st
     """Write the folder, and return how many of the sentences it translates as the original does."""
     require_convertible(original)
     _require_replaceable(out)
-    own = original.own_decoding()
+    own = original.default_decoding()
     method = replace(own, candidates=1) if isinstance(own, NAT) else own
     expected = original.translator(method).translate(sentences, method)
     out.mkdir(parents=True, exist_ok=True)
@@ -59,7 +59,7 @@ def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[st
         _write(original, draft := Path(aside), int8)
         found = ConvertedModel(draft).translator(method).translate(sentences, method)
         agreeing = sum(one == other for one, other in zip(expected, found, strict=True))
-        if not int8 and agreeing < LEAST_AGREEMENT * len(sentences):
+        if not int8 and agreeing < MIN_AGREEMENT * len(sentences):
             raise TrainingError(
                 f"Only {agreeing} of {len(sentences)} translations agree with the original's, so "
                 "nothing was written. Try the versions of onnx and torch in constraints.txt."
@@ -67,7 +67,7 @@ def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[st
         (out / CODE_FOLDER).mkdir(exist_ok=True)
         for earlier_loader in (out / CODE_FOLDER).glob(f"{LOADER_PREFIX}*.py"):
             earlier_loader.unlink()
-        for name in (*CHECKED, *_own_texts(), CONVERTED):
+        for name in (*CHECKSUMMED_FILES, *_own_texts(), CONVERTED):
             shutil.move(draft / name, out / name)
     return agreeing
 
@@ -91,13 +91,13 @@ def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
         doubled=original.description.doubled,
         rewrites=original.rewrites,
         iterations=method.iterations,
-        checksums={name: digest_of(folder / name) for name in (*CHECKED, *_own_texts())},
+        checksums={name: digest_of(folder / name) for name in (*CHECKSUMMED_FILES, *_own_texts())},
     ).model_dump()
     write_json(folder / CONVERTED, conversion | {"digest": name_of(conversion)})
 
 
 def _own_texts() -> dict[str, str]:
-    return {SCRIPT: standalone_script(), **mlflow_files()}
+    return {SCRIPT_FILE: standalone_script(), **mlflow_files()}
 
 
 def _require_replaceable(out: Path) -> None:

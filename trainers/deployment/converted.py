@@ -18,13 +18,18 @@ from trainers.decoding.methods import NAT, SAT, Method
 from trainers.decoding.repeats import mergeable_tokens
 from trainers.decoding.sequences import Tokens, length_limit
 from trainers.decoding.text import Scored, TextTranslator
-from trainers.deployment.translate import CHECKED, CONVERTED_VERSION, Network, open_network
+from trainers.deployment.translate import (
+    CHECKSUMMED_FILES,
+    CONVERTED_VERSION,
+    Network,
+    open_network,
+)
 from trainers.errors import Damaged, InputError
 from trainers.files import digest_of, read_versioned
 from trainers.model_files import CONVERTED
 
-SCRIPT = "translate.py"
-LEFT_OUT = (
+SCRIPT_FILE = "translate.py"
+UNSUPPORTED_OPTIONS_MESSAGE = (
     "NPD, --nbest, --teacher and any other --k are left out of a converted model: on a CPU, NPD "
     "is slower than the teacher itself."
 )
@@ -70,7 +75,9 @@ class OnnxTranslator(TextTranslator):
         iterations = method.iterations if isinstance(method, NAT) else 1
         return self.network.decode(sources, iterations, self.mergeable if method.dedup else ())
 
-    def _scored(self, sources: Sequence[Tokens], method: Method) -> list[list[Scored[Tokens]]]:
+    def _decode_scored(
+        self, sources: Sequence[Tokens], method: Method
+    ) -> list[list[Scored[Tokens]]]:
         scores = map(float, self.network.scores(sources))
         return [[pair] for pair in zip(self._decode(sources, method), scores, strict=True)]
 
@@ -117,7 +124,7 @@ class ConvertedModel:
             self._data = Data.model_validate(conversion.data | {"train": Path()})
         except ValidationError:
             raise Damaged(folder / CONVERTED, remedy) from None
-        for path in (folder / name for name in CHECKED):
+        for path in (folder / name for name in CHECKSUMMED_FILES):
             if not path.is_file() or digest_of(path) != conversion.checksums.get(path.name):
                 raise Damaged(path, remedy)
         self.folder, self.rewrites = folder, conversion.rewrites
@@ -129,7 +136,7 @@ class ConvertedModel:
     def data(self) -> Data:
         return self._data
 
-    def own_decoding(self) -> NAT | SAT:
+    def default_decoding(self) -> NAT | SAT:
         k = self._conversion.k
         return self.nat_decoding() if k == N else SAT(k, self._conversion.dedup)
 
@@ -141,6 +148,8 @@ class ConvertedModel:
         is_one_pass = isinstance(method, NAT) and method.candidates == 1
         k = method.k if isinstance(method, SAT) else N if is_one_pass else None
         if k != self._conversion.k:
-            raise InputError(f"{LEFT_OUT} Use the folder that {self.folder} was converted from.")
+            raise InputError(
+                f"{UNSUPPORTED_OPTIONS_MESSAGE} Use the folder that {self.folder} was converted from."
+            )
         length = self._conversion.max_length
         return OnnxTranslator(self._network, self._vocabulary, length, batch_size, self._mergeable)

@@ -18,7 +18,7 @@ from trainers.curriculum.schedule import N
 from trainers.data.sources.base import SourceBatch
 from trainers.data.vocabulary import END
 from trainers.decoding.nat import DecodingContext
-from trainers.deployment.translate import DECODER, ENCODER, ENCODER_OUTPUTS
+from trainers.deployment.translate import DECODER_FILE, ENCODER_FILE, ENCODER_OUTPUTS
 from trainers.model.layers import DecoderLayer, KeysValues, LayerCache, Memory
 from trainers.model.transformer import Transformer, source_mask
 from trainers.objectives import Objective
@@ -118,8 +118,8 @@ def export_graphs(
             "memory": (memory, {0: rows, 3: source_width}),
             "source": sources,
         }
-    _export(encoder, {"source": sources}, encoded, folder / ENCODER, int8)
-    _export(decoder, examples, decoded, folder / DECODER, int8)
+    _export(encoder, {"source": sources}, encoded, folder / ENCODER_FILE, int8)
+    _export(decoder, examples, decoded, folder / DECODER_FILE, int8)
 
 
 def _output_matrix(model: Transformer) -> Tensor:

@@ -23,13 +23,13 @@ from numpy.typing import NDArray
 
 # `convert` puts these two files in the place of these two lines.
 from trainers.data.sentences import encoded_parts, joined
-from trainers.decoding.repeats import mergeable_tokens, without_stutter
+from trainers.decoding.repeats import merge_repeated_tokens, mergeable_tokens
 
 CONVERTED_VERSION = 2
 PAD, END = 0, 2  # CTC's blank is PAD
-ENCODER, DECODER = "encoder.onnx", "decoder.onnx"
+ENCODER_FILE, DECODER_FILE = "encoder.onnx", "decoder.onnx"
 ENCODER_OUTPUTS = ["memory", "fertilities"]
-CHECKED = (ENCODER, DECODER, "vocabulary.model")
+CHECKSUMMED_FILES = (ENCODER_FILE, DECODER_FILE, "vocabulary.model")
 BATCH_SIZE, MAX_LINE_BYTES = 8, 1 << 20
 SPACE_MARK = "\u2581"
 Array = NDArray[Any]
@@ -43,7 +43,7 @@ class Network:
         options.intra_op_num_threads = threads
         self._encoder, self._decoder = (
             onnxruntime.InferenceSession(folder / name, options, ["CPUExecutionProvider"])
-            for name in (ENCODER, DECODER)
+            for name in (ENCODER_FILE, DECODER_FILE)
         )
         self._settings = settings
 
@@ -51,7 +51,7 @@ class Network:
         self, sources: Sequence[list[int]], iterations: int, mergeable: Container[int]
     ) -> list[list[int]]:
         rows = zip(self._write(sources, iterations), sources, strict=True)
-        return [without_stutter(_until_end(row), source, mergeable) for row, source in rows]
+        return [merge_repeated_tokens(_until_end(row), source, mergeable) for row, source in rows]
 
     def scores(self, sources: Sequence[list[int]]) -> list[float]:
         """Each translation's log-probability per token, in the first pass."""
@@ -178,7 +178,7 @@ def _checked_settings(folder: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is damaged or missing. {remedy}") from None
     if version != CONVERTED_VERSION:
         raise ValueError(f"{path} has format version {version}. Use the script that came with it.")
-    for path in (folder / name for name in CHECKED):
+    for path in (folder / name for name in CHECKSUMMED_FILES):
         found = path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest()
         if found != checksums.get(path.name):
             raise ValueError(f"{path} is damaged or missing. {remedy}")

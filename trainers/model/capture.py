@@ -23,9 +23,9 @@ from trainers.model.layers import Memory
 from trainers.model.transformer import Transformer
 
 T = TypeVar("T")
-STREAMS = 32
+NUM_STREAMS = 32
 """How many torch has for a device. `torch.cuda.Stream()` hands them out in turn."""
-MOST_GRAPHS = 512
+MAX_GRAPHS = 512
 
 log = logging.getLogger(__name__)
 _holders: WeakValueDictionary[tuple[object, int], "GraphGroup"] = WeakValueDictionary()
@@ -66,13 +66,13 @@ class GraphGroup:
     @cached_property
     def _stream(self) -> torch.cuda.Stream:
         with _choosing:
-            for attempt in range(2 * STREAMS):
-                if attempt == STREAMS:
+            for attempt in range(2 * NUM_STREAMS):
+                if attempt == NUM_STREAMS:
                     gc.collect()  # a model that decodes from graphs is in a cycle with them
                 stream = torch.cuda.Stream(self._device)
                 if _holders.setdefault((stream.device, stream.cuda_stream), self) is self:
                     return stream
-        raise RuntimeError(f"other models' graphs hold all {STREAMS} of torch's streams")
+        raise RuntimeError(f"other models' graphs hold all {NUM_STREAMS} of torch's streams")
 
 
 @contextmanager
@@ -87,7 +87,7 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-class Replayed:
+class GraphedFunction:
     """A function of tensors, replayed from a CUDA graph once their shapes have come before."""
 
     def __init__(self, function: Callable[..., tuple[Tensor, ...]], device: torch.device) -> None:
@@ -99,7 +99,7 @@ class Replayed:
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         shapes = tuple(tensor.shape for tensor in inputs)
         here = threading.get_native_id(), shapes  # a thread's first products cannot be captured
-        has_room = len(self._graphs) < MOST_GRAPHS and not self.failure
+        has_room = len(self._graphs) < MAX_GRAPHS and not self.failure
         if here in self._seen and shapes not in self._graphs and has_room:
             self._capture(shapes, [tensor.clone() for tensor in inputs])
         self._seen.add(here)
@@ -121,14 +121,16 @@ class Replayed:
             log.warning("A CUDA graph failed, so decoding goes on without. %s", self.failure)
 
 
-def replay_single_sentences(model: Transformer) -> tuple[Replayed, Replayed]:
+def replay_single_sentences(model: Transformer) -> tuple[GraphedFunction, GraphedFunction]:
     """Make the model replay CUDA graphs for batches of one sentence. It can then only decode.
 
     At that size, launching the kernels takes longer than running them.
     """
     encode, decode, device = model.encode, model.decode, model.device
-    encoder = Replayed(lambda *source: encode(SourceBatch(*source)), device)
-    decoder = Replayed(lambda inputs, k, *memory: (decode(inputs, k, Memory(*memory)),), device)
+    encoder = GraphedFunction(lambda *source: encode(SourceBatch(*source)), device)
+    decoder = GraphedFunction(
+        lambda inputs, k, *memory: (decode(inputs, k, Memory(*memory)),), device
+    )
 
     def encode_one(source: SourceBatch) -> Memory:
         return Memory(*encoder(*source)) if len(source.inputs) == 1 else encode(source)

@@ -9,11 +9,11 @@ from trainers.settings import Fraction, PositiveCount, Settings, Switch
 if TYPE_CHECKING:
     from torch import Generator, nn
 
-Tune = Literal["all", "encoder", "embeddings"]
+TunedWeights = Literal["all", "encoder", "embeddings"]
 """The weights that fine-tuning may change."""
-LEXICON = "lexicon."
+LEXICON_PREFIX = "lexicon."
 """What the names of a universal lexicon's tables start with, among a model's weights."""
-PROJECTION = "projection."
+PROJECTION_PREFIX = "projection."
 """Likewise for the layer that takes in a source's vectors. Its size follows the data."""
 LENGTH_PREDICTOR = "fertility"
 """What stored weights call the length predictor."""
@@ -59,7 +59,7 @@ class ModelConfig(Settings):
         """The encoder's layers and the decoder's."""
         return self.encoder_layers or self.layers, self.decoder_layers or self.layers
 
-    def parameters(self, vocab_size: int) -> int:
+    def num_parameters(self, vocab_size: int) -> int:
         """How many weights a model of this size has."""
         width, hidden = self.d_model, self.d_hidden
         attention, feed_forward, norm = 4 * width**2, 2 * width * hidden + hidden + width, 2 * width
@@ -95,7 +95,7 @@ class ModelConfig(Settings):
         return None
 
     @property
-    def shape(self) -> dict[str, Any]:
+    def architecture(self) -> dict[str, Any]:
         """What decides which weights it has."""
         encoder, decoder = self.depths
         depths = {"layers": encoder} | ({"decoder_layers": decoder} if decoder != encoder else {})

@@ -15,10 +15,10 @@ from trainers.model.config import ModelConfig
 ROTARY_BASE = 200
 """The usual 10,000 is for documents. Within a sentence, most of its features would hardly turn."""
 KeysValues = tuple[Tensor, Tensor]  # each [batch, heads, length, d_head]
-FIRST_GAIN = 1.5
+INITIAL_GAIN = 1.5
 
 
-class Dropout(NamedTuple):
+class DropoutKeys(NamedTuple):
     """Dropout as a pure function of random keys that come with the batch.
 
     An element is dropped when the product of its token's key and its feature's key, wrapped to 32
@@ -32,12 +32,12 @@ class Dropout(NamedTuple):
     threshold: Tensor  # int32 scalar; a tensor, so that another rate needs no new compilation
     scale: Tensor
 
-    def sites(self, first: int, count: int) -> "Dropout":
+    def sites(self, first: int, count: int) -> "DropoutKeys":
         """The keys of `count` of the places that drop, for the layer that has them."""
         return self._replace(feature_keys=self.feature_keys[first : first + count].clone())
 
 
-def drop(x: Tensor, dropout: Dropout | None, site: int) -> Tensor:
+def apply_dropout(x: Tensor, dropout: DropoutKeys | None, site: int) -> Tensor:
     if dropout is None:
         return x
     keep = dropout.token_keys * dropout.feature_keys[site] >= dropout.threshold
@@ -55,7 +55,7 @@ class Rotation(NamedTuple):
         return cls(angle.cos(), angle.sin())
 
 
-def rotated(x: Tensor, rotation: Rotation) -> Tensor:
+def apply_rotary(x: Tensor, rotation: Rotation) -> Tensor:
     """Each feature of the first half turns with its partner in the second. [..., length, d_head]"""
     if torch.compiler.is_exporting():  # as one operation, since each costs a converted model time
         tables = (part.expand(x.size(0), -1, -1) for part in rotation)
@@ -100,7 +100,7 @@ class LayerCache:
             self.source = self.source[0][sentences], self.source[1][sentences]
 
 
-def widened(x: Tensor) -> Tensor:
+def at_least_fp32(x: Tensor) -> Tensor:
     """The tensor in fp32, or as it is if its precision is higher."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
@@ -125,8 +125,8 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -
     if queries.is_cpu and queries.requires_grad and mask is not None:
         # On sentences this short, the CPU's fused kernel has a backward pass many times slower.
         with torch.autocast("cpu", enabled=False):
-            scores = widened(queries) @ widened(keys).mT * queries.size(-1) ** -0.5
-            mixed = (scores + mask).softmax(-1) @ widened(values)
+            scores = at_least_fp32(queries) @ at_least_fp32(keys).mT * queries.size(-1) ** -0.5
+            mixed = (scores + mask).softmax(-1) @ at_least_fp32(values)
     else:
         if mask is not None and torch.compiler.is_exporting():
             mask = mask.expand(-1, -1, queries.size(2), -1)  # onnxruntime does not broadcast it
@@ -141,8 +141,8 @@ def relu(x: Tensor) -> Tensor:
     return (x + x.abs()) / 2 if is_compiled else F.relu(x)
 
 
-def unit_rms(x: Tensor) -> Tensor:
-    return (x * (widened(x).square().mean(-1, keepdim=True) + 1e-6).rsqrt()).to(x.dtype)
+def rms_normalise(x: Tensor) -> Tensor:
+    return (x * (at_least_fp32(x).square().mean(-1, keepdim=True) + 1e-6).rsqrt()).to(x.dtype)
 
 
 class Attention(nn.Module):
@@ -152,13 +152,13 @@ class Attention(nn.Module):
         super().__init__()
         self.heads = config.heads
         self.norm = nn.LayerNorm(config.d_model)
-        self.gain = nn.Parameter(torch.full([self.heads], FIRST_GAIN)) if config.qk_norm else None
+        self.gain = nn.Parameter(torch.full([self.heads], INITIAL_GAIN)) if config.qk_norm else None
 
     def _queries(self, x: Tensor) -> Tensor:
-        return x if self.gain is None else unit_rms(x) * self.gain[:, None, None].to(x.dtype)
+        return x if self.gain is None else rms_normalise(x) * self.gain[:, None, None].to(x.dtype)
 
     def _keys(self, x: Tensor) -> Tensor:
-        return x if self.gain is None else unit_rms(x)
+        return x if self.gain is None else rms_normalise(x)
 
 
 class SelfAttention(Attention):
@@ -177,7 +177,7 @@ class SelfAttention(Attention):
         queries, keys, values = split_heads(self.query_key_value(self.norm(x)), 3, self.heads)
         queries, keys = self._queries(queries), self._keys(keys)
         if rotation is not None:
-            queries, keys = rotated(queries, rotation), rotated(keys, rotation)
+            queries, keys = apply_rotary(queries, rotation), apply_rotary(keys, rotation)
         if cache is not None:
             keys, values = cache.extend(keys, values)
         return self.output(attend(queries, keys, values, mask))
@@ -229,10 +229,10 @@ class EncoderLayer(nn.Module):
         self.feed_forward = FeedForward(config)
 
     def forward(
-        self, x: Tensor, mask: Tensor, rotation: Rotation | None, dropout: Dropout | None
+        self, x: Tensor, mask: Tensor, rotation: Rotation | None, dropout: DropoutKeys | None
     ) -> Tensor:
-        x = x + drop(self.attention(x, mask, rotation), dropout, 0)
-        return x + drop(self.feed_forward(x), dropout, 1)
+        x = x + apply_dropout(self.attention(x, mask, rotation), dropout, 0)
+        return x + apply_dropout(self.feed_forward(x), dropout, 1)
 
 
 class DecoderLayer(nn.Module):
@@ -250,9 +250,9 @@ class DecoderLayer(nn.Module):
         mask: Tensor | None,
         rotation: Rotation | None,
         memory: Memory,
-        dropout: Dropout | None,
+        dropout: DropoutKeys | None,
         cache: LayerCache | None,
     ) -> Tensor:
-        x = x + drop(self.attention(x, mask, rotation, cache), dropout, 0)
-        x = x + drop(self.source_attention(x, memory, cache), dropout, 1)
-        return x + drop(self.feed_forward(x), dropout, 2)
+        x = x + apply_dropout(self.attention(x, mask, rotation, cache), dropout, 0)
+        x = x + apply_dropout(self.source_attention(x, memory, cache), dropout, 1)
+        return x + apply_dropout(self.feed_forward(x), dropout, 2)

@@ -10,9 +10,9 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from trainers.model.config import LEXICON
+from trainers.model.config import LEXICON_PREFIX
 
-OWN_PART = 0.3
+SUBWORD_WEIGHT = 0.3
 """How much of a subword's own embedding is added to its word's mixture."""
 
 
@@ -27,17 +27,21 @@ class Lexicon(nn.Module):
         self.weights = nn.Buffer(weights)  # the same shape; each row sums to one
 
     @classmethod
-    def among(cls, weights: Mapping[str, Tensor]) -> Self | None:
+    def from_state_dict(cls, weights: Mapping[str, Tensor]) -> Self | None:
         """The lexicon of a model with these weights, if it has one."""
-        own = {k.removeprefix(LEXICON): v for k, v in weights.items() if k.startswith(LEXICON)}
+        own = {
+            k.removeprefix(LEXICON_PREFIX): v
+            for k, v in weights.items()
+            if k.startswith(LEXICON_PREFIX)
+        }
         return cls(**own) if own else None
 
     def forward(self, source: Tensor, language: Tensor | int, embedding: nn.Embedding) -> Tensor:
         """A word that it lacks keeps its own embeddings. [rows, width, d_model]"""
-        entry, is_known = self._find(word_keys(source, language, self.continues, self.salts))
+        entry, is_known = self._find(word_hashes(source, language, self.continues, self.salts))
         mixture = (self.weights[entry][..., None] * embedding(self.tokens[entry])).sum(2)
         own = embedding(source)
-        return torch.where(is_known[..., None], mixture + OWN_PART * own, own)
+        return torch.where(is_known[..., None], mixture + SUBWORD_WEIGHT * own, own)
 
     def _find(self, keys: Tensor) -> tuple[Tensor, Tensor]:
         """A search in two steps, since ONNX has no binary one."""
@@ -47,7 +51,7 @@ class Lexicon(nn.Module):
         return entry, self.keys.flatten()[entry] == keys
 
 
-def word_keys(source: Tensor, language: Tensor | int, continues: Tensor, salts: Tensor) -> Tensor:
+def word_hashes(source: Tensor, language: Tensor | int, continues: Tensor, salts: Tensor) -> Tensor:
     """A hash of the word that each token is a part of. [rows, width]
 
     `continues` says of each token of the vocabulary whether it goes on with a word. `salts` has a

@@ -18,23 +18,23 @@ def causal_k_mask(k: Tensor, width: int) -> Tensor:
     return group[:, None, :] <= group[:, :, None]
 
 
-def copied_source(source: Tensor, k: Tensor, stretch: Tensor, width: int) -> Tensor:
-    """The source as decoder input: token by token, or spread evenly over k where `stretch` is set.
+def copied_source(source: Tensor, k: Tensor, uniform_copy: Tensor, width: int) -> Tensor:
+    """The source as decoder input: token by token, or spread evenly over k where `uniform_copy` is set.
 
     The last token is repeated when the source runs out. [batch, width]
     """
     length = (source != PAD).sum(1, keepdim=True)
     position = torch.arange(width, device=source.device)
     stretched = (2 * position + 1) * length // (2 * k[:, None])
-    index = torch.where(stretch[:, None], stretched, position)
+    index = torch.where(uniform_copy[:, None], stretched, position)
     return source.gather(1, torch.minimum(index, length - 1))
 
 
-def copy_counts(source: Tensor, k: Tensor, stretch: bool) -> Tensor:
+def copy_counts(source: Tensor, k: Tensor, uniform_copy: bool) -> Tensor:
     """How often `copied_source` has each token in its first k positions. [batch, source width]"""
     length, k = (source != PAD).sum(1, keepdim=True), k[:, None]
     tokens = torch.minimum(torch.arange(source.size(1) + 1, device=source.device), length)
-    if stretch:
+    if uniform_copy:
         taken = (2 * k * tokens + length - 1) // (2 * length)
     else:
         taken = torch.where(tokens < length, torch.minimum(tokens, k), k)
@@ -48,15 +48,15 @@ def repeated_source(source: Tensor, copies: Tensor, width: int) -> Tensor:
     return source.gather(1, index)
 
 
-def decoder_input(source: Tensor, target: Tensor, k: Tensor, stretch: Tensor) -> Tensor:
+def decoder_input(source: Tensor, target: Tensor, k: Tensor, uniform_copy: Tensor) -> Tensor:
     """k tokens of the source, then the target shifted by k. [batch, target width]"""
     width = target.size(1)
     shifted = torch.arange(width, device=target.device) - k[:, None]
     earlier_group = target.gather(1, shifted.clamp(min=0))
-    return torch.where(shifted < 0, copied_source(source, k, stretch, width), earlier_group)
+    return torch.where(shifted < 0, copied_source(source, k, uniform_copy, width), earlier_group)
 
 
-def rewriting_input(draft: Tensor) -> Tensor:
+def refinement_input(draft: Tensor) -> Tensor:
     """A draft, one place to the right, as at k = 1. A decoder that is handed each token in its own
     place learns to copy it, errors and all."""
     return F.pad(draft[:, :-1], (1, 0), value=END)

@@ -11,16 +11,16 @@ from torch import Tensor, nn
 from trainers.data.sources.base import Source, SourceBatch
 from trainers.data.vocabulary import END, PAD
 from trainers.errors import TrainingError
-from trainers.model.config import LENGTH_PREDICTOR, PROJECTION, ModelConfig, Tune
+from trainers.model.config import LENGTH_PREDICTOR, PROJECTION_PREFIX, ModelConfig, TunedWeights
 from trainers.model.layers import (
     ROTARY_BASE,
     DecoderLayer,
-    Dropout,
+    DropoutKeys,
     EncoderLayer,
     LayerCache,
     Memory,
     Rotation,
-    drop,
+    apply_dropout,
     frequencies,
     initialise_linear,
 )
@@ -60,7 +60,7 @@ class Transformer(nn.Module):
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         """Load all of the model's weights, and any lexicon that is stored with them."""
-        self.lexicon = Lexicon.among(weights)
+        self.lexicon = Lexicon.from_state_dict(weights)
         self.load_state_dict(weights)
 
     def warm_start(self, weights: Mapping[str, Tensor]) -> None:
@@ -70,7 +70,7 @@ class Transformer(nn.Module):
         first layers. The objective's head and the length predictor are each loaded if both models
         have the same one, and otherwise keep their initial values. Any other raises TrainingError.
         """
-        self.lexicon = Lexicon.among(weights)
+        self.lexicon = Lexicon.from_state_dict(weights)
         initial = self.state_dict()
         loaded = {
             name: tensor
@@ -90,7 +90,7 @@ class Transformer(nn.Module):
             )
         self.load_state_dict(loaded)
 
-    def freeze_except(self, tune: Tune) -> None:
+    def freeze_except(self, tune: TunedWeights) -> None:
         """A length predictor and a head start from nothing, so they are always trained."""
         for name, parameter in self.named_parameters():
             parameter.requires_grad_(not name.startswith(FROZEN[tune]))
@@ -100,12 +100,12 @@ class Transformer(nn.Module):
         return self.embedding.weight.device
 
     def encode(
-        self, source: SourceBatch, *, dropout: Dropout | None = None, language: Tensor | int = 0
+        self, source: SourceBatch, *, dropout: DropoutKeys | None = None, language: Tensor | int = 0
     ) -> Memory:
         """`language` is 0 for the model's own source language, and above for auxiliary corpora."""
         embedded = self._embed_source(source.inputs, language)
         mask = source_mask(source)
-        x = drop(self._with_positions(embedded, 0), dropout, 0)
+        x = apply_dropout(self._with_positions(embedded, 0), dropout, 0)
         rotation = self._rotation(0, embedded.size(1))
         for depth, layer in enumerate(self.encoder):
             x = layer(x, mask, rotation, layer_dropout(dropout, depth, EncoderLayer.DROPOUT_SITES))
@@ -116,11 +116,11 @@ class Transformer(nn.Module):
         return source.inputs
 
     def decode(
-        self, inputs: Tensor, k: Tensor, memory: Memory, dropout: Dropout | None = None
+        self, inputs: Tensor, k: Tensor, memory: Memory, dropout: DropoutKeys | None = None
     ) -> Tensor:
         """The states of every position at once, under the causal-k mask. [rows, width, d_model]"""
-        mask = additive(causal_k_mask(k, inputs.size(1)))[:, None]
-        x = drop(self._with_positions(self._embed_inputs(inputs, memory), 0), dropout, 0)
+        mask = additive_mask(causal_k_mask(k, inputs.size(1)))[:, None]
+        x = apply_dropout(self._with_positions(self._embed_inputs(inputs, memory), 0), dropout, 0)
         rotation = self._rotation(0, inputs.size(1))
         for depth, layer in enumerate(self.decoder):
             keys = layer_dropout(dropout, depth, DecoderLayer.DROPOUT_SITES)
@@ -150,7 +150,7 @@ class Transformer(nn.Module):
     def logits(self, states: Tensor) -> Tensor:
         return F.linear(states, self.embedding.weight)
 
-    def blank_source(self, rows: int, width: int) -> SourceBatch:
+    def dummy_source(self, rows: int, width: int) -> SourceBatch:
         """Return a dummy batch of this shape."""
         return SourceBatch.from_tokens(torch.full((rows, width), END))
 
@@ -183,21 +183,21 @@ def _shapes(weights: Mapping[str, Tensor], prefix: str = "") -> dict[str, torch.
     return {name: tensor.shape for name, tensor in weights.items() if name.startswith(prefix)}
 
 
-def additive(visible: Tensor) -> Tensor:
+def additive_mask(visible: Tensor) -> Tensor:
     return torch.where(visible, 0.0, -torch.inf)
 
 
 def source_mask(source: SourceBatch) -> Tensor:
     """Return the additive attention mask that hides the padding. [rows, 1, 1, positions]"""
-    return additive(source.mask)[:, None, None, :]
+    return additive_mask(source.mask)[:, None, None, :]
 
 
-def dropout_sites(config: ModelConfig) -> int:
+def num_dropout_sites(config: ModelConfig) -> int:
     """Enough feature keys for either stack: one for its embedding, then each layer's."""
     return 1 + max(config.depths) * DecoderLayer.DROPOUT_SITES
 
 
-def layer_dropout(dropout: Dropout | None, depth: int, sites: int) -> Dropout | None:
+def layer_dropout(dropout: DropoutKeys | None, depth: int, sites: int) -> DropoutKeys | None:
     return None if dropout is None else dropout.sites(1 + depth * sites, sites)
 
 
@@ -224,9 +224,9 @@ class VectorTransformer(Transformer):
         tokens_per_position = (source != PAD).sum(1) / encoder_lengths
         return super().predicted_lengths(memory, source) * tokens_per_position
 
-    def blank_source(self, rows: int, width: int) -> SourceBatch:
+    def dummy_source(self, rows: int, width: int) -> SourceBatch:
         vectors = torch.ones(rows, width, self.projection.in_features, dtype=torch.float16)
-        return super().blank_source(rows, width)._replace(inputs=vectors)
+        return super().dummy_source(rows, width)._replace(inputs=vectors)
 
     def _embed_source(self, inputs: Tensor, language: Tensor | int) -> Tensor:
         """Project the vectors, and normalise them so that their scale does not matter."""
@@ -258,7 +258,7 @@ def load_transformer(path: Path, config: ModelConfig, device: torch.device) -> T
     """Load a model from a safetensors file, whose shapes give the sizes that follow the data."""
     weights = load_file(path)
     vocab_size = len(weights["embedding.weight"])
-    projection = weights.get(f"{PROJECTION}weight")
+    projection = weights.get(f"{PROJECTION_PREFIX}weight")
     if projection is None:
         model = Transformer(config, vocab_size)
     else:

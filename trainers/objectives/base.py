@@ -187,7 +187,7 @@ class Objective(Settings):
         """Each setting's default, as a file would hold it."""
         return cls().model_dump(mode="json")
 
-    def stored_name(self, copy_mode: str, span: tuple[int, int]) -> object:
+    def checkpoint_key_part(self, copy_mode: str, span: tuple[int, int]) -> object:
         """Its part of a checkpoint's name. `span` is the steps over which it anneals.
 
         A setting at its default stays out, as does version 1, so adding a setting renames nothing.
@@ -212,7 +212,7 @@ class CrossEntropy(Objective):
     def loss(self, context: LossContext) -> None:
         context.add_cross_entropy(context.decode(context.inputs), context.target)
 
-    def stored_name(self, copy_mode: str, span: tuple[int, int]) -> object:
+    def checkpoint_key_part(self, copy_mode: str, span: tuple[int, int]) -> object:
         """Every model trains on this loss, so its version is NUMERICS_VERSION."""
         return copy_mode
 
@@ -252,4 +252,4 @@ class Upsampled(Objective):
     def copies(self, context: DecodingContext) -> Tensor:
         from trainers.model.tasks import copy_counts
 
-        return copy_counts(context.source, self.positions(context), stretch=True)
+        return copy_counts(context.source, self.positions(context), uniform_copy=True)

@@ -12,12 +12,12 @@ from torch import Tensor
 from trainers.caching import cached_property
 from trainers.data.sources.base import SourceBatch
 from trainers.data.vocabulary import PAD
-from trainers.decoding.search import best_token
-from trainers.model.layers import Dropout
+from trainers.decoding.search import fast_argmax
+from trainers.model.layers import DropoutKeys
 from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
 
-PER_ROW_FIELDS = ("target", "k", "stretch", "token_keys", "noise", "annotations")
+PER_ROW_FIELDS = ("target", "k", "uniform_copy", "token_keys", "noise", "annotations")
 LENGTH_WEIGHT = 0.1
 FusedLoss = Callable[..., tuple[Tensor, Tensor, Tensor]]
 
@@ -29,7 +29,7 @@ class Batch:
     source: SourceBatch
     target: Tensor  # [rows, target width]
     k: Tensor  # [rows]; for the task N, the decoder's positions
-    stretch: Tensor  # [rows]; whether the copied source is spread over k
+    uniform_copy: Tensor  # [rows]; whether the copied source is spread over k
     loss_indices: Tensor  # [n]; the flat positions that carry a loss, then some filler
     loss_weights: Tensor  # [n]; 1 for those positions, 0 for filler
     tokens: Tensor  # scalar; the target tokens of the whole step, over all processes
@@ -43,7 +43,7 @@ class Batch:
     """Whether these are the task N's rows, set apart for its objective."""
     phase: int = 0
     """The objective's `loss_phase` at this step."""
-    unfit: int = 0
+    num_unfit: int = 0
     """How many of the step's pairs did not fit in the objective's layout, if this is its first
     part. They carry no loss."""
 
@@ -99,13 +99,13 @@ class LossContext:
         self,
         model: Transformer,
         batch: Batch,
-        dropout: list[Dropout | None],
+        dropout: list[DropoutKeys | None],
         fused_loss: FusedLoss,
         label_smoothing: Tensor,
     ) -> None:
         self.source = model.source_tokens(batch.source)
         self.target = batch.target
-        self.inputs = decoder_input(self.source, batch.target, batch.k, batch.stretch)
+        self.inputs = decoder_input(self.source, batch.target, batch.k, batch.uniform_copy)
         """The decoder's usual input, which at k = N is the copied source."""
         self.noise = batch.noise
         """The step's random numbers, uniform in [0, 1). [rows, width, noise_channels]"""
@@ -144,7 +144,7 @@ class LossContext:
     @torch.no_grad()
     def best_tokens(self, states: Tensor) -> Tensor:
         """What the model would write at each position that carries a loss."""
-        tokens = best_token(self.logits(self._gather(states)))
+        tokens = fast_argmax(self.logits(self._gather(states)))
         return self._scatter(tokens * self._batch.loss_weights.long())
 
     def add_cross_entropy(

@@ -18,7 +18,7 @@ from trainers.decoding.methods import Beam
 from trainers.decoding.sequences import Tokens
 from trainers.errors import TrainingError
 from trainers.lexicon import universal_lexicon
-from trainers.model.config import LEXICON
+from trainers.model.config import LEXICON_PREFIX
 from trainers.model.lexicon import Lexicon
 from trainers.model.transformer import Transformer, new_transformer
 from trainers.pipeline import evaluation
@@ -158,7 +158,7 @@ def average(mean: Average, worker: Worker) -> None:
 def make_lexicon(lexicon: UniversalLexicon, worker: Worker) -> None:
     worker.watch(Progress(lexicon.name, 0, 1))
     table = universal_lexicon(worker.workspace.dataset, lexicon.sources, lexicon.target)
-    _publish(lexicon, table.state_dict(prefix=LEXICON), worker.workspace)
+    _publish(lexicon, table.state_dict(prefix=LEXICON_PREFIX), worker.workspace)
     worker.watch(Progress(lexicon.name, 1, 1))
 
 
@@ -219,7 +219,7 @@ def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:
     dataset = workspace.dataset
     model = new_transformer(config, len(dataset.vocabulary), dataset.source, training.seed)
     if isinstance(start, UniversalLexicon):
-        model.lexicon = Lexicon.among(load_file(start.file(workspace)))
+        model.lexicon = Lexicon.from_state_dict(load_file(start.file(workspace)))
     elif start:
         model.warm_start(load_file(start.file(workspace)))
     model.freeze_except(training.tune)

@@ -9,7 +9,7 @@ import torch
 from trainers.config.decoding import decoding_method
 from trainers.curriculum.schedule import N
 from trainers.data.dataset import Dataset
-from trainers.decoding.assessment import assess
+from trainers.decoding.assessment import evaluate_decoding
 from trainers.decoding.methods import NAT, SAT, Beam
 from trainers.decoding.npd import Teacher
 from trainers.decoding.repeats import mergeable_tokens
@@ -51,7 +51,7 @@ def student_translator(scores: Scores, workspace: Workspace) -> Translator:
 
 def of_teacher(scores: TeacherScores, workspace: Workspace) -> dict[str, Any]:
     dataset, translator = workspace.dataset, teacher_translator(scores.teacher, workspace)
-    return assess(
+    return evaluate_decoding(
         translator, Beam(scores.beam), *dataset.held_out(scores.split), dataset.bleu_tokenizer
     )
 
@@ -60,7 +60,7 @@ def of_student(scores: Scores, workspace: Workspace) -> dict[str, Any]:
     dataset, translator = workspace.dataset, student_translator(scores, workspace)
     method = decoding_method(scores.student.recipe)
     sources, references = dataset.held_out(scores.split)
-    record = assess(translator, method, sources, references, dataset.bleu_tokenizer)
+    record = evaluate_decoding(translator, method, sources, references, dataset.bleu_tokenizer)
     if scores.metric is BLEU:
         return record
     # The resampled scores are kept too, so that a verdict never has to run a plugin.

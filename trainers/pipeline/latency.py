@@ -77,7 +77,7 @@ def _as_deployed(latency: Latency, workspace: Workspace) -> TextTranslator:
     model = (plain := untrained(student.trajectory.model)).model
     model.embedding.weight.data[END] = 0  # so that it is never written, and the limit decides
     if why_not_convertible(student.recipe):
-        return replace(plain, limit=(ratio, 0))
+        return replace(plain, length_limit_override=(ratio, 0))
     with tempfile.TemporaryDirectory() as scratch:
         export_graphs(model, student.recipe, ratio, Path(scratch), int8=False)
         held = network_settings(student.recipe, ratio) | {"length_limit": (ratio, 0)}

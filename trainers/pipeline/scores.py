@@ -83,7 +83,7 @@ class Latency(Artefact):
     def key(self, workspace: Workspace) -> str:
         recipe, objective = self.student.recipe, self.student.trajectory.objective
         models = recipe.model, self.rescorer and self.rescorer.trajectory.model
-        shapes = [model and (model.shape, model.length_predictor) for model in models]
+        shapes = [model and (model.architecture, model.length_predictor) for model in models]
         settings = objective.model_dump(mode="json", exclude=set(objective.untimed))
         untimed = {key for kind in recipe.registry.objectives.values() for key in kind.untimed}
         decoding = recipe.decoding.model_dump(exclude={"average", "dedup", "k", *untimed})

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from trainers.data.language_codes import Languages, codes_for
 from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.methods import Beam, Method
-from trainers.decoding.npd import Teacher, best_first
+from trainers.decoding.npd import Teacher, rank_candidates
 from trainers.decoding.sequences import Tokens
 from trainers.decoding.text import Scored
 from trainers.environment import NO_FOREIGN_CODE
@@ -93,9 +93,11 @@ class HuggingFaceTranslator(Teacher):
     def _decode(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
         return self._generate(sources, method, whole_beam=False)
 
-    def _scored(self, sources: Sequence[Tokens], method: Method) -> list[list[Scored[Tokens]]]:
+    def _decode_scored(
+        self, sources: Sequence[Tokens], method: Method
+    ) -> list[list[Scored[Tokens]]]:
         written = self._generate(sources, method, whole_beam=True)
-        return best_first(written, self.rescore(sources, written), len(sources))
+        return rank_candidates(written, self.rescore(sources, written), len(sources))
 
     def _generate(
         self, sources: Sequence[Tokens], method: Method, whole_beam: bool

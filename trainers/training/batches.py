@@ -11,7 +11,7 @@ from trainers.curriculum.schedule import K, Lesson, N
 from trainers.data.corpus import SOURCE, TARGET, Corpus, Ints
 from trainers.data.order import BatchOrder
 from trainers.data.vocabulary import END
-from trainers.model.transformer import Transformer, dropout_sites
+from trainers.model.transformer import Transformer, num_dropout_sites
 from trainers.objectives.base import Layout, Objective
 from trainers.objectives.context import Batch
 from trainers.plugins import plugin_errors
@@ -30,15 +30,15 @@ def blank_batch(model: Transformer, objective: Objective) -> Batch:
     rows, source_width, target_width, positions = 48, 20, 24, 832
     config = model.config
     return Batch(
-        source=model.blank_source(rows, source_width),
+        source=model.dummy_source(rows, source_width),
         target=torch.full((rows, target_width), END),
         k=torch.ones(rows, dtype=torch.int64),
-        stretch=torch.zeros(rows, dtype=torch.bool),
+        uniform_copy=torch.zeros(rows, dtype=torch.bool),
         loss_indices=torch.arange(positions),
         loss_weights=torch.zeros(positions),
         tokens=torch.ones(()),
         token_keys=torch.ones(rows, source_width + target_width, 1, dtype=torch.int32),
-        feature_keys=torch.ones(2, dropout_sites(config), config.d_model, dtype=torch.int32),
+        feature_keys=torch.ones(2, num_dropout_sites(config), config.d_model, dtype=torch.int32),
         noise=torch.zeros(rows, target_width, objective.noise_channels),
         annotations=torch.ones(rows, source_width if objective.annotator else 0, dtype=torch.int64),
         progress=torch.zeros((), dtype=torch.float64),
@@ -108,7 +108,7 @@ class Batches:
         lengths = layout.lengths if layout.fits is None else layout.lengths * layout.fits
         channels = objective.noise_channels * for_objective
         annotations = self._annotations(pairs, source) if for_objective else source[:, :0]
-        feature_keys = _keys(generator, 2, dropout_sites(model), model.d_model)
+        feature_keys = _keys(generator, 2, num_dropout_sites(model), model.d_model)
         positions = corpus.source.positions(source)
         token_keys = _keys(generator, positions + layout.width, len(pairs), 1).swapaxes(0, 1)
         noise = generator.random((len(pairs), layout.width, channels), np.float32)
@@ -124,7 +124,7 @@ class Batches:
             arrays = {
                 "target": corpus.padded(pairs[rows], TARGET, layout.width),
                 "k": np.where(is_n, layout.lengths, k)[rows],
-                "stretch": is_n[rows] & (model.copy_mode == "uniform" or layout.stretch),
+                "uniform_copy": is_n[rows] & (model.copy_mode == "uniform" or layout.stretch),
                 "loss_indices": np.pad(indices, filler),
                 "loss_weights": np.pad(np.ones(len(indices), dtype=np.float32), filler),
                 "tokens": np.array(tokens, dtype=np.float32),
@@ -141,7 +141,7 @@ class Batches:
                 corpus.source.batch(source[rows], positions),
                 for_objective=for_objective,
                 phase=phase,
-                unfit=unfit,
+                num_unfit=unfit,
                 **tensors,
             )
 

@@ -10,7 +10,7 @@ from torch.amp import GradScaler
 
 from trainers.config.sections import Training
 from trainers.errors import is_out_of_memory
-from trainers.model.layers import Dropout, widened
+from trainers.model.layers import DropoutKeys, at_least_fp32
 from trainers.model.transformer import Transformer
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
 from trainers.objectives.context import Batch, LossContext
@@ -38,7 +38,7 @@ def loss_and_gradients(
     `states` is [tokens, d_model]; `target` and `weight` are [tokens].
     """
     vocab_size, target, weight = embedding.size(0), target[:, None], weight[:, None]
-    logits = widened(states @ embedding.T)
+    logits = at_least_fp32(states @ embedding.T)
     normaliser = logits.logsumexp(1, keepdim=True)
     wanted = (1 - smoothing) * logits.gather(1, target) + smoothing * logits.mean(1, keepdim=True)
 
@@ -46,7 +46,11 @@ def loss_and_gradients(
     error = (logits - normaliser).exp() - smoothing / vocab_size
     error = torch.where(is_target, error - (1 - smoothing), error)
     loss = ((normaliser - wanted) * weight).sum()
-    return loss, widened(error @ embedding) * weight, widened(error.T @ (states * weight))
+    return (
+        loss,
+        at_least_fp32(error @ embedding) * weight,
+        at_least_fp32(error.T @ (states * weight)),
+    )
 
 
 class Backward:
@@ -93,12 +97,12 @@ class Backward:
                     log.warning("A batch does not fit in memory, so it is learnt in parts.")
                 self.parts *= 2
 
-    def dropout(self, batch: Batch) -> list[Dropout | None]:
+    def dropout(self, batch: Batch) -> list[DropoutKeys | None]:
         if not self._model.config.dropout:
             return [None, None]
         sides = batch.token_keys.tensor_split([-batch.target.size(1)], dim=1)
         return [
-            Dropout(tokens.contiguous(), features, self._drop_below, self._keep_scale)
+            DropoutKeys(tokens.contiguous(), features, self._drop_below, self._keep_scale)
             for tokens, features in zip(sides, batch.feature_keys, strict=True)
         ]
 

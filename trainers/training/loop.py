@@ -113,7 +113,7 @@ class Trainer:
         for batches in prefetched(self._batches, steps, self.model.device):
             self._stepper(batches, trajectory.learning_rate(self.step))
             self.step += 1
-            self._unfit += sum(batch.unfit for batch in batches)
+            self._unfit += sum(batch.num_unfit for batch in batches)
 
             validate = self.step % validate_every == 0 or self.step == total
             milestone = self.step in keep or self.step == until

@@ -68,7 +68,7 @@ class MetaStepper(Stepper):
     def _plain_loss(self, batch: Batch) -> Tensor:
         model, (on_source, on_target) = self.model, self._backward.dropout(batch)
         inputs = decoder_input(
-            model.source_tokens(batch.source), batch.target, batch.k, batch.stretch
+            model.source_tokens(batch.source), batch.target, batch.k, batch.uniform_copy
         )
         memory = model.encode(batch.source, dropout=on_source, language=batch.language)
         states = model.decode(inputs, batch.k, memory, on_target)

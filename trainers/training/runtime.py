@@ -64,7 +64,7 @@ class Runtime:
     def choose(cls, model: ModelConfig, training: Training, vocab_size: int) -> Self:
         """The fastest way to train this size of model here, unless the environment sets one."""
         device = default_device()
-        large = model.parameters(vocab_size) * training.batch_tokens >= WORTH_COMPILING
+        large = model.num_parameters(vocab_size) * training.batch_tokens >= WORTH_COMPILING
         compiled = _setting("COMPILE", ["yes", "no"], "yes" if large else "no") == "yes"
         # On CPU, a small model loses more to bf16's conversions than its products gain.
         fastest = _native_precision(device) if large or device.type == "cuda" else "fp32"

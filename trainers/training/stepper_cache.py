@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from trainers.model.capture import STREAMS
+from trainers.model.capture import NUM_STREAMS
 from trainers.model.transformer import Transformer
 from trainers.training.distributed import ProcessGroup
 from trainers.training.meta import MetaStepper
@@ -15,7 +15,7 @@ from trainers.training.trajectory import Trajectory
 
 IDLE_SHARE = 1 / 8
 """How much of the process's share of a GPU's memory steppers may hold while it does other work."""
-MOST_IDLE = STREAMS // 2
+MOST_IDLE = NUM_STREAMS // 2
 """Each holds one of torch's streams, and the next job needs some too."""
 CAPTURED = {"optimiser", "adam_beta1", "adam_beta2", "weight_decay", "clip_norm", "tune"}
 """The keys of `training` whose values a graph holds. It reads the others from tensors."""
@@ -34,7 +34,7 @@ def stepper_for(
         yield MetaStepper(model, training, runtime, pretraining, group)
         return
     sizes = [tensor.shape for tensor in model.state_dict().values()]
-    shape = config.shape, sizes, config.dropout > 0
+    shape = config.architecture, sizes, config.dropout > 0
     kind = shape, training.model_dump(include=CAPTURED), trajectory.objective, runtime, group
     if stepper := _take(kind):
         stepper.restart(model, training)

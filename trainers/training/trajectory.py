@@ -73,7 +73,7 @@ class Trajectory:
         assert pretrain
         own = pretrain.model_dump(include={"learning_rate", "warmup_steps"}, exclude_none=True)
         dropout = teacher.model.dropout if pretrain.dropout is None else pretrain.dropout
-        layers = config.shape | config.model_dump(include={"rotary", "qk_norm"})
+        layers = config.architecture | config.model_dump(include={"rotary", "qk_norm"})
         trajectory = cls.of(
             ModelConfig(**layers, dropout=dropout, zero_start=teacher.model.zero_start),
             teacher.training.model_copy(update=own | {"tune": "all"}),
@@ -111,7 +111,7 @@ class Trajectory:
 
         `start` is empty for random weights.
         """
-        model = self.model.shape | {"dropout": self.model.dropout}
+        model = self.model.architecture | {"dropout": self.model.dropout}
         # Accumulation, like the number of processes, changes nothing but the rounding.
         unnamed = {"cooldown", "distillation", "distil_monolingual", "accumulation"}
         optional = {"tune", "optimiser", "muon_rate", "flat_rate"}
@@ -140,7 +140,7 @@ class Trajectory:
     @cached_property
     def task_n(self) -> object:
         """The part of a name that only matters at k = N."""
-        return self.objective.stored_name(self.model.copy_mode, self.annealing)
+        return self.objective.checkpoint_key_part(self.model.copy_mode, self.annealing)
 
     @cached_property
     def branch_points(self) -> list[int]:

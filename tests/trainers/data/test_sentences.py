@@ -14,7 +14,7 @@ from trainers.data.loading import load_text
 from trainers.data.sentences import encoded_parts, joined, normalised, sentences_of
 from trainers.data.settings import Data
 from trainers.decoding.methods import NAT, Beam
-from trainers.decoding.repeats import mergeable_tokens, without_stutter
+from trainers.decoding.repeats import merge_repeated_tokens, mergeable_tokens
 from trainers.decoding.sequences import batches_by_length
 from trainers.decoding.translator import Translator
 from trainers.model.config import ModelConfig
@@ -83,7 +83,7 @@ def test_each_sentence_of_a_line_is_translated_as_it_is_alone(dataset, method):
     alone = translator.translate(sentences, method)
     line = "\u00a0".join(sentences)
     assert translator.translate(["", line], method) == ["", joined(alone)] and all(alone)
-    assert translator.best_few([line], method, 2)[0][0][0] == joined(alone)
+    assert translator.translate_nbest([line], method, 2)[0][0][0] == joined(alone)
 
 
 def test_a_batch_size_keeps_the_budget_of_tokens():
@@ -99,7 +99,9 @@ PIECES = ["▁the", "▁very", "▁Bora", "0", "▁7", "an", ".", "<0x80>", "谢
 )
 def test_dedup_merges_only_what_is_no_number_no_part_of_a_word_and_not_meant(doubled, merged):
     mergeable, source = mergeable_tokens(PIECES, doubled), [2, 2, 0]
-    kept = {piece: without_stutter([n] * 3, source, mergeable) for n, piece in enumerate(PIECES)}
+    kept = {
+        piece: merge_repeated_tokens([n] * 3, source, mergeable) for n, piece in enumerate(PIECES)
+    }
     assert [piece for piece, tokens in kept.items() if len(tokens) == 1] == merged
     assert {len(tokens) for tokens in kept.values()} == {1, 3}
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests.support import encode, tiny_recipe
 from trainers.data.vocabulary import END, PAD
 from trainers.decoding.methods import NAT, SAT, Beam
-from trainers.decoding.search import beam_search, best_tokens, sat_decode
-from trainers.decoding.sequences import until_end
+from trainers.decoding.search import beam_search, fast_topk, sat_decode
+from trainers.decoding.sequences import truncate_at_eos
 from trainers.decoding.translator import Translator
 from trainers.model.capture import replay_single_sentences
 from trainers.model.tasks import decoder_input
@@ -57,9 +57,9 @@ def test_cached_decoding_equals_uncached(model, dataset, sentences, k):
             written += (
                 uncached_logits(model, source, written + [PAD] * k, k)[-k:].argmax(1).tolist()
             )
-        assert until_end(written)
+        assert truncate_at_eos(written)
         assert sat_decode(model, source, encode(model, source), k, torch.tensor([24])) == [
-            until_end(written)
+            truncate_at_eos(written)
         ]
 
 
@@ -83,7 +83,7 @@ def test_a_beam_wide_enough_finds_the_best_of_all_sentences(seed):
     everything = [[END], *([a, b] for a, b in itertools.product(range(12), repeat=2) if a != END)]
     best = max(everything, key=lambda target: score(model, source, target))
     assert beam_search(model, source, encode(model, source), 12, torch.tensor([2])) == [
-        until_end(best)
+        truncate_at_eos(best)
     ]
 
 
@@ -109,7 +109,8 @@ def test_npd_scores_2b_plus_1_lengths_from_the_source_alone(model, dataset, sent
     assert (calls[0][:, 0, 0] == 0).sum(1).tolist() == lengths  # what position 0 may see
     assert [len(mask) for mask in calls] == [2 * b + 1] * (2 if b else 1)  # one batch each
     candidates = [
-        until_end(uncached_logits(model, source, [PAD] * n, n).argmax(1).tolist()) for n in lengths
+        truncate_at_eos(uncached_logits(model, source, [PAD] * n, n).argmax(1).tolist())
+        for n in lengths
     ]
     assert chosen == max(candidates, key=lambda tokens: score(model, source, [*tokens, END]))
 
@@ -119,19 +120,19 @@ def test_the_best_few_begin_with_the_translation_and_fall_in_score(
     model, dataset, sentences, method
 ):
     translator, lines = self_taught(model, dataset, 1.2), [*sentences[:8], ""]
-    *found, empty = translator.best_few(lines, method, 3)
+    *found, empty = translator.translate_nbest(lines, method, 3)
     assert [few[0][0] for few in found] == translator.translate(lines, method)[:-1]
     assert all(0 > few[0][1] >= few[1][1] >= few[2][1] for few in found) and empty == [("", 0)] * 3
     has_several = method in (NAT(5, True), Beam(3))
     assert any(len(set(few)) > 1 for few in found) == has_several
     translator.batch_size = 1
-    alone = [few[0][1] for few in translator.best_few(lines[:-1], method, 1)]
+    alone = [few[0][1] for few in translator.translate_nbest(lines[:-1], method, 1)]
     assert alone == pytest.approx([few[0][1] for few in found], abs=1e-4)
 
 
 def test_a_beams_score_is_the_log_probability_per_token(model, dataset, sentences):
     ((source,),) = (translator := self_taught(model, dataset, 1.2)).encode(sentences[:1])
-    ((_, found),) = translator.best_few(sentences[:1], Beam(3), 1)[0]
+    ((_, found),) = translator.translate_nbest(sentences[:1], Beam(3), 1)[0]
     (tokens,) = translator.translate_tokens([source], Beam(3))
     assert found == pytest.approx(float(score(model, torch.tensor([source]), [*tokens, END])), 1e-4)
 
@@ -157,4 +158,4 @@ def test_dedup_merges_neighbours_only(model, dataset, sentences):
 @given(vocab_size=st.integers(5, 700), count=st.integers(1, 5))
 def test_best_tokens_is_topk(vocab_size, count):
     logits = torch.randn(20, vocab_size, generator=torch.Generator().manual_seed(vocab_size))
-    torch.testing.assert_close(best_tokens(logits, count), tuple(logits.topk(count)))
+    torch.testing.assert_close(fast_topk(logits, count), tuple(logits.topk(count)))

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.imitated_cuda import imitate_cuda
-from trainers.model.capture import STREAMS, GraphGroup, Replayed
+from trainers.model.capture import NUM_STREAMS, GraphedFunction, GraphGroup
 from trainers.training import stepper_cache
 from trainers.training.step import StepGraphs
 
@@ -27,14 +27,14 @@ def captured():
 
 def test_a_kept_graph_outlasts_any_number_of_others(cuda):
     kept = captured()
-    for _ in range(3 * STREAMS):
+    for _ in range(3 * NUM_STREAMS):
         captured().replay()
         kept.replay()
     assert cuda.count(kept.stream) == 1
 
 
 def test_no_stream_is_shared_when_all_are_taken_and_garbage_gives_its_own_back(cuda):
-    kept = [captured() for _ in range(STREAMS)]
+    kept = [captured() for _ in range(NUM_STREAMS)]
     with pytest.raises(RuntimeError, match="hold all 32"):
         captured()
     kept.append(kept)
@@ -51,7 +51,7 @@ def test_after_a_failed_capture_no_earlier_graph_is_replayed(cuda):
             raise RuntimeError("operation not permitted when stream is capturing")
         return (2 * tensor,)
 
-    replayed = Replayed(doubled, CPU)
+    replayed = GraphedFunction(doubled, CPU)
     for size in (1, 1, 2, 2, 1):
         assert replayed(torch.ones(size))[0].tolist() == [2] * size
     assert "not permitted" in replayed.failure and calls == [1, 1, 2, 2, 2, 1]

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 from tests.support import PAPERS, encode, tiny_recipe
 from trainers.data.vocabulary import END, PAD
-from trainers.model.layers import Dropout, drop
+from trainers.model.layers import DropoutKeys, apply_dropout
 from trainers.model.tasks import causal_k_mask, decoder_input
 from trainers.model.transformer import Transformer
 from trainers.training.batches import Batches
@@ -70,7 +70,7 @@ def test_training_sees_what_decoding_will_and_so_no_length(dataset, k):
 
     def states(target):
         return model.decode(
-            decoder_input(batch.source.inputs, target, batch.k, batch.stretch), batch.k, memory
+            decoder_input(batch.source.inputs, target, batch.k, batch.uniform_copy), batch.k, memory
         )
 
     roomy = states(F.pad(batch.target, (0, 2 * k)))[:, : batch.target.size(1)]
@@ -115,7 +115,7 @@ def test_with_zero_start_the_layers_change_nothing_at_first():
 
 
 def test_parameter_count(model):
-    assert model.config.parameters(50) == sum(p.numel() for p in model.parameters())
+    assert model.config.num_parameters(50) == sum(p.numel() for p in model.parameters())
 
 
 def test_the_loss_and_its_gradients_agree_with_autograd():
@@ -135,8 +135,8 @@ def test_dropout_drops_its_share_independently(dataset):
     recipe = tiny_recipe({"model.d_model": 256, "training.batch_tokens": 2048})
     (batch,) = Batches(dataset.corpus, Trajectory.of_student(recipe)).at(0, [1])
     threshold = torch.tensor(int(-0.2 * 2**32), dtype=torch.int32)
-    dropout = Dropout(batch.token_keys, batch.feature_keys[0], threshold, torch.tensor(1.0))
-    one, other = (drop(torch.ones(1), dropout, site).flatten(0, 1) == 0 for site in (0, 1))
+    dropout = DropoutKeys(batch.token_keys, batch.feature_keys[0], threshold, torch.tensor(1.0))
+    one, other = (apply_dropout(torch.ones(1), dropout, site).flatten(0, 1) == 0 for site in (0, 1))
     assert one.float().mean() == pytest.approx(0.3, abs=0.005)
     for both in (one & other, one[1:] & one[:-1], one[:, 1:] & one[:, :-1]):
         assert both.float().mean() == pytest.approx(0.09, abs=0.005)

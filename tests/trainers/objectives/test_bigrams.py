@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.support import NO_TEACHER, tiny_recipe
-from trainers.decoding.sequences import without_repeats
+from trainers.decoding.sequences import collapse_repeats
 from trainers.objectives.ctc.modeling import expected_bigrams, expected_length
 from trainers.pipeline.pipeline import Pipeline
 
@@ -19,7 +19,7 @@ def test_the_expected_bigrams_and_length_are_those_over_all_alignments(frames):
     counts, length = torch.zeros(4), 0
     for path in product(range(4), repeat=frames):
         chance = math.prod(probabilities[0, frame, token] for frame, token in enumerate(path))
-        written = [token for token in without_repeats([*path]) if token]
+        written = [token for token in collapse_repeats([*path]) if token]
         counts += chance * torch.tensor([[*pairwise(written)].count(g) for g in pairwise(target)])
         length += chance * len(written)
     found = expected_bigrams(probabilities, mask, torch.tensor([target]))

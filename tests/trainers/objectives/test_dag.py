@@ -105,7 +105,7 @@ def test_without_glances_the_loss_is_that_of_every_path_that_spells_the_target(d
         emissions = log_probabilities[:, [END, *target[target != PAD]]].T
         if every := paths(int(size), len(emissions)):
             expected.append(torch.stack([spelt(emissions, links, p) for p in every]).logsumexp(0))
-    assert len(expected) == len(batch.k) - batch.unfit > 0
+    assert len(expected) == len(batch.k) - batch.num_unfit > 0
     trajectory.objective.loss(context)
     torch.testing.assert_close(context.losses, [-sum(expected)])
 
@@ -123,7 +123,7 @@ def test_the_strategy_changes_the_translations_and_trains_nothing_again(dataset,
         == Graph(tiny_recipe()).identity
     )
     model = Transformer(RECIPE.student_model, 50)
-    assert RECIPE.student_model.parameters(50) == sum(p.numel() for p in model.parameters())
+    assert RECIPE.student_model.num_parameters(50) == sum(p.numel() for p in model.parameters())
 
 
 def test_its_own_defaults_do_not_change_what_a_study_of_ctc_is(tmp_path):

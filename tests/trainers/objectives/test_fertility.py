@@ -9,7 +9,7 @@ from trainers import environment
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.vocabulary import END, PAD
 from trainers.decoding.nat import DecodingContext, nat_inputs
-from trainers.decoding.sequences import padded
+from trainers.decoding.sequences import pad_batch
 from trainers.errors import InputError
 from trainers.model.tasks import copy_counts, repeated_source
 from trainers.model.transformer import Transformer
@@ -17,8 +17,8 @@ from trainers.objectives import OBJECTIVES
 from trainers.objectives.fertility.modeling import (
     TEMPERATURE,
     aligned_fertilities,
-    candidates,
-    fertilities,
+    fertilities_from_links,
+    fertility_candidates,
     fertility_scores,
 )
 from trainers.pipeline.pipeline import Pipeline
@@ -33,14 +33,14 @@ def test_a_pairs_fertilities_sum_to_its_targets_length(data, source_length, targ
     origins = st.none() | st.integers(0, source_length - 2)
     drawn = [data.draw(origins) for _ in range(target_length - 1)]
     links = [(source, target) for target, source in enumerate(drawn) if source is not None]
-    found = fertilities(links, source_length, target_length)
+    found = fertilities_from_links(links, source_length, target_length)
     assert (len(found), sum(found), found[-1]) == (source_length, target_length, 1)
     assert all(found[source] >= drawn.count(source) for source in range(source_length))
 
 
 def test_a_token_with_no_link_goes_with_the_next_that_has_one():
     # pes běží → the dog is running
-    assert fertilities([(0, 1), (1, 3)], 3, 5) == [2, 2, 1]
+    assert fertilities_from_links([(0, 1), (1, 3)], 3, 5) == [2, 2, 1]
 
 
 def test_the_aligner_finds_which_tokens_are_doubled_and_which_are_dropped(tmp_path):
@@ -62,7 +62,7 @@ def test_the_source_is_copied_by_its_fertilities():
 
 @given(st.lists(st.integers(1, 20), min_size=3, max_size=3), st.booleans())
 def test_the_other_objectives_copies_are_fertilities_too(lengths, stretch):
-    source, k = padded(SENTENCES, CPU), torch.tensor(lengths)
+    source, k = pad_batch(SENTENCES, CPU), torch.tensor(lengths)
     counts = copy_counts(source, k, stretch)
     used = torch.arange(max(lengths)) < k[:, None]
     assert counts.sum(1).tolist() == lengths
@@ -72,15 +72,17 @@ def test_the_other_objectives_copies_are_fertilities_too(lengths, stretch):
 
 def test_samples_follow_the_distribution_and_the_likeliest_comes_first():
     chances = torch.tensor([0.2, 0.5, 0.3])
-    found = candidates(TEMPERATURE * chances.log().expand(1, 2, 3), torch.tensor([[7, END]]), 4000)
+    found = fertility_candidates(
+        TEMPERATURE * chances.log().expand(1, 2, 3), torch.tensor([[7, END]]), 4000
+    )
     assert found[0].tolist() == [1, 1] and set(found[:, 1].tolist()) == {1}
     assert torch.allclose(found[:, 0].bincount() / 4000, chances, atol=0.03)
 
 
 @torch.no_grad()
 def test_an_untrained_model_copies_each_token_once():
-    model, source = Transformer(tiny_recipe(FERTILITY).student_model, 40), padded(SENTENCES, CPU)
-    found = candidates(fertility_scores(model, encode(model, source)), source, 1)
+    model, source = Transformer(tiny_recipe(FERTILITY).student_model, 40), pad_batch(SENTENCES, CPU)
+    found = fertility_candidates(fertility_scores(model, encode(model, source)), source, 1)
     assert torch.equal(found, (source != PAD).long())
 
 
@@ -94,7 +96,7 @@ def test_sampled_candidates_do_not_depend_on_the_batch():
     model.head.bias.mul_(0.2)  # so that the samples differ
 
     def written(sentences, count):
-        source = padded(sentences, CPU)
+        source = pad_batch(sentences, CPU)
         context = DecodingContext(model, source, encode(model, source), 1.0, count)
         return objective.decode(context)
 

@@ -14,13 +14,13 @@ from tests.support import NO_TEACHER, tiny_recipe
 from trainers.config.decoding import nat_method
 from trainers.config.sections import MAX_ADAPTIVE_ITERATIONS
 from trainers.data.vocabulary import BLANK, END, PAD
-from trainers.decoding.nat import DecodingContext, argmax
-from trainers.model.tasks import rewriting_input
+from trainers.decoding.nat import DecodingContext, greedy_tokens
+from trainers.model.tasks import refinement_input
 from trainers.model.transformer import Transformer
 from trainers.objectives import CTC, CrossEntropy, CTCGlancing, Glancing, Refinement
 from trainers.objectives.context import LossContext
 from trainers.objectives.ctc.modeling import Lattice, prefix_search
-from trainers.objectives.refinement.modeling import corrupted, refined
+from trainers.objectives.refinement.modeling import corrupt_target, refine
 from trainers.pipeline.pipeline import Pipeline
 from trainers.training.batches import Batches
 from trainers.training.gradients import loss_and_gradients
@@ -91,7 +91,7 @@ def taught(dataset, objective):
     )
     (batch,) = batches.at(0, ["N"])
     context = LossContext(model, batch, [None, None], loss_and_gradients, torch.tensor(0.0))
-    decode, context.passes, context.unfit = context.decode, [], batch.unfit
+    decode, context.passes, context.unfit = context.decode, [], batch.num_unfit
 
     def watched(inputs):
         context.passes.append((inputs, states := decode(inputs)))
@@ -164,7 +164,7 @@ def test_each_pass_of_refinement_takes_the_last_output_or_a_corrupted_reference(
 def test_corruption_repeats_swaps_and_replaces():
     target = torch.arange(10, 18)[None]
     fate = torch.tensor([[0.05, 0.9, 0.1, 0.9, 0.2, 0.3, 0.1, 0.9]])
-    noisy = corrupted(target, target < 17, fate, torch.full((1, 8), 0.5), vocab_size=103)
+    noisy = corrupt_target(target, target < 17, fate, torch.full((1, 8), 0.5), vocab_size=103)
     assert noisy[0, :7].tolist() == [10, 10, 13, 12, 53, 15, 16]
 
 
@@ -199,15 +199,15 @@ def test_adaptive_decoding_stops_at_a_fixed_point(refiner):
     k = context.lengths = batch.k
     outputs = [context.one_pass()]
     while len(outputs) < MAX_ADAPTIVE_ITERATIONS:
-        outputs.append(argmax(model, context.decode(rewriting_input(outputs[-1])), k))
+        outputs.append(greedy_tokens(model, context.decode(refinement_input(outputs[-1])), k))
     changing = [int((a != b).any(1).sum()) for a, b in itertools.pairwise(outputs)]
     assert 0 < changing[2] < changing[0]
     context.iterations = 3
-    assert torch.equal(refined(context), outputs[2])
+    assert torch.equal(refine(context), outputs[2])
 
     rows, context.iterations = [], MAX_ADAPTIVE_ITERATIONS
     with model.decoder[0].register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0]))):
-        assert torch.equal(refined(context), outputs[-1])
+        assert torch.equal(refine(context), outputs[-1])
     assert rows == [count for count in [len(k), len(k), *changing[:-1]] if count]
 
 

@@ -219,7 +219,7 @@ def test_the_encoder_and_the_decoder_have_their_own_depths(dataset, store):
     recipe = tiny_recipe(deep | NO_TEACHER)
     model = Transformer(recipe.model, 50)
     assert (len(model.encoder), len(model.decoder), recipe.teacher.model.depths) == (3, 1, (3, 1))
-    assert recipe.model.parameters(50) == sum(p.numel() for p in model.parameters())
+    assert recipe.model.num_parameters(50) == sum(p.numel() for p in model.parameters())
     assert Pipeline(recipe, dataset, store).score()["bleu"] > 0
     own = tiny_recipe({"model.decoder_layers": 2, "teacher.model": {"layers": 3}})
     assert Recipe.model_validate(own.resolved()).teacher.model.depths == (3, 3)

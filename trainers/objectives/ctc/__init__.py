@@ -75,9 +75,9 @@ class CTC(Upsampled):
         return ctc_decode(context, self.positions(context))
 
     def confidence(self, context: DecodingContext) -> Tensor:
-        from trainers.objectives.ctc.modeling import penalised
+        from trainers.objectives.ctc.modeling import apply_blank_penalty
 
-        return context.confidence(self.copies(context), partial(penalised, context))
+        return context.confidence(self.copies(context), partial(apply_blank_penalty, context))
 
 
 class CTCGlancing(CTC, Glancing):

@@ -14,12 +14,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainers.data.vocabulary import BLANK, END, PAD
-from trainers.decoding.nat import DecodingContext, length_mask, logit_rows, nat_inputs
-from trainers.decoding.search import best_token, best_tokens
-from trainers.decoding.sequences import Tokens, until_end, without_repeats
+from trainers.decoding.nat import DecodingContext, length_mask, logits_chunk_size, nat_inputs
+from trainers.decoding.search import fast_argmax, fast_topk
+from trainers.decoding.sequences import Tokens, collapse_repeats, truncate_at_eos
 from trainers.objectives.context import LossContext
 
-NEVER = -torch.inf
+LOG_ZERO = -torch.inf
 BIGRAM_WEIGHT = 5
 """For each target bigram. An F1 has a far smaller gradient than the loss that it follows."""
 TOKENS_PER_FRAME, UNLIKELY = 4, 0.02
@@ -89,12 +89,12 @@ def _sweep(
 
 def _ways_in(reached: Tensor, skip: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The scores of arriving from the same state, from the one before, and from two before."""
-    shifted = F.pad(reached, (2, 0), value=NEVER)
+    shifted = F.pad(reached, (2, 0), value=LOG_ZERO)
     return reached, shifted[..., 1:-1], shifted[..., :-2] + skip
 
 
 def _only(allowed: Tensor) -> Tensor:
-    return torch.where(allowed, 0.0, NEVER)
+    return torch.where(allowed, 0.0, LOG_ZERO)
 
 
 def add_ctc_loss(context: LossContext) -> None:
@@ -112,7 +112,7 @@ def add_glancing_ctc_loss(
         aligned = lattice.best(_scores(context, lattice, first_pass))
         shown = glances(context, first_pass, aligned)
     states = context.decode(torch.where(shown, aligned, context.inputs))
-    certain = torch.where(lattice.labels[:, None] == aligned[:, :, None], 0.0, NEVER)
+    certain = torch.where(lattice.labels[:, None] == aligned[:, :, None], 0.0, LOG_ZERO)
     scores = torch.where(shown[:, :, None], certain, _scores(context, lattice, states))
     _add_ctc(context, lattice, states, scores, context.loss_mask & ~shown)
 
@@ -191,27 +191,29 @@ def expected_length(probabilities: Tensor, mask: Tensor) -> Tensor:
 def ctc_decode(context: DecodingContext, frames: Tensor) -> list[Tokens]:
     """The best path, or with several candidates, the hypotheses of a prefix search."""
     model, count = context.model, context.candidates
-    states = model.decode(nat_inputs(context.source, frames, stretch=True), frames, context.memory)
+    states = model.decode(
+        nat_inputs(context.source, frames, uniform_copy=True), frames, context.memory
+    )
     mask = length_mask(frames, states.size(1))
-    parts = states[mask].split(logit_rows(model, states))
-    logits = (penalised(context, model.logits(part)) for part in parts)
+    parts = states[mask].split(logits_chunk_size(model, states))
+    logits = (apply_blank_penalty(context, model.logits(part)) for part in parts)
     if count == 1:
         paths = torch.full_like(mask, BLANK, dtype=torch.int64)
-        paths[mask] = torch.cat(list(map(best_token, logits)))
-        return [until_end(without_repeats(path)) for path in paths.tolist()]
+        paths[mask] = torch.cat(list(map(fast_argmax, logits)))
+        return [truncate_at_eos(collapse_repeats(path)) for path in paths.tolist()]
     likely: list[Frame] = []
     for part in logits:
-        shares, tokens = best_tokens(part.softmax(1), TOKENS_PER_FRAME)
+        shares, tokens = fast_topk(part.softmax(1), TOKENS_PER_FRAME)
         for row in zip(tokens.tolist(), shares.tolist(), strict=True):
             likely.append([(t, p) for t, p in zip(*row, strict=True) if p >= UNLIKELY * row[1][0]])
     written = []
     for end, length in zip(frames.cumsum(0).tolist(), frames.tolist(), strict=True):
         found = prefix_search(likely[end - length : end], count)
-        written += [until_end(found[min(rank, len(found) - 1)]) for rank in range(count)]
+        written += [truncate_at_eos(found[min(rank, len(found) - 1)]) for rank in range(count)]
     return written
 
 
-def penalised(context: DecodingContext, logits: Tensor) -> Tensor:
+def apply_blank_penalty(context: DecodingContext, logits: Tensor) -> Tensor:
     """Where the model is unsure of the word, the blank beats each one, and the output is short."""
     logits[..., BLANK] -= context.blank_penalty
     return logits

@@ -15,14 +15,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainers.data.vocabulary import END, PAD
-from trainers.decoding.nat import DecodingContext, logit_rows, nat_inputs
-from trainers.decoding.sequences import Tokens, until_end
+from trainers.decoding.nat import DecodingContext, logits_chunk_size, nat_inputs
+from trainers.decoding.sequences import Tokens, truncate_at_eos
 from trainers.model.config import ModelConfig
 from trainers.model.layers import initialise_linear, split_heads
 from trainers.model.transformer import Transformer
 from trainers.objectives.context import LossContext
 
-NEVER = -1e9
+LOG_ZERO = -1e9
 """Not minus infinity, whose sums have no gradient."""
 JUMP_COST = 0.5
 """Taken from a link's score for each vertex that it goes forward. If all links start out equal, the
@@ -50,9 +50,9 @@ class Links(nn.Module):
         place = torch.arange(states.size(1), device=states.device)
         allowed = (place[:, None] < place) & (place < vertices[:, None, None])
         scores = queries @ keys.mT * queries.size(-1) ** -0.5 - JUMP_COST * (place - place[:, None])
-        scores = torch.where(allowed[:, None], scores, NEVER)
+        scores = torch.where(allowed[:, None], scores, LOG_ZERO)
         gates = self.gate(features).log_softmax(2).mT[:, :, :, None]
-        return torch.where(allowed, (scores.log_softmax(3) + gates).logsumexp(1), NEVER)
+        return torch.where(allowed, (scores.log_softmax(3) + gates).logsumexp(1), LOG_ZERO)
 
 
 def link_scores(model: Transformer, states: Tensor, vertices: Tensor) -> Tensor:
@@ -75,7 +75,7 @@ def dag_loss(context: LossContext, glances: Glances) -> Tensor:
         shown = glances(context, first_pass, wanted, aligned.any(1) & context.loss_mask)
     states = context.decode(torch.where(shown, wanted, context.inputs))
     # A vertex that was shown its token can write only that one, and earns nothing for it.
-    certain = torch.where(aligned, 0.0, NEVER)
+    certain = torch.where(aligned, 0.0, LOG_ZERO)
     emissions = torch.where(shown[:, None], certain, _emissions(context, states, target))
     found = log_likelihood(emissions, links(states), *sizes)
     return -torch.where(context.loss_mask.any(1), found, 0).sum()
@@ -111,7 +111,7 @@ def _sweep(emissions: Tensor, links: Tensor, combine: Callable[[Tensor, int], Te
     """The paths that have written each token at each vertex. [rows, tokens, vertices]"""
     first, *later = emissions.unbind(1)
     is_start = torch.arange(links.size(1), device=links.device) == 0
-    reached = [torch.where(is_start, first, NEVER)]
+    reached = [torch.where(is_start, first, LOG_ZERO)]
     for emitted in later:
         reached.append(emitted + combine(reached[-1][:, :, None] + links, 1))
     return torch.stack(reached, 1)
@@ -126,9 +126,9 @@ class Vertices:
 
     @classmethod
     def of(cls, context: DecodingContext, vertices: Tensor) -> Self:
-        model, inputs = context.model, nat_inputs(context.source, vertices, stretch=True)
+        model, inputs = context.model, nat_inputs(context.source, vertices, uniform_copy=True)
         states = model.decode(inputs, vertices, context.memory)
-        parts = states.flatten(0, 1).split(logit_rows(model, states))
+        parts = states.flatten(0, 1).split(logits_chunk_size(model, states))
         best = [model.logits(part).log_softmax(1, dtype=torch.float32).max(1) for part in parts]
         scores, tokens = (torch.cat(side).view_as(inputs) for side in zip(*best, strict=True))
         links = decoding_links(context, states, vertices, tokens, scores)
@@ -136,7 +136,9 @@ class Vertices:
 
     def sentences(self, context: DecodingContext) -> list[Tokens]:
         rows = zip(self.tokens.tolist(), self._paths(context), strict=True)
-        return [until_end([own[vertex] for vertex in path]) for own, few in rows for path in few]
+        return [
+            truncate_at_eos([own[vertex] for vertex in path]) for own, few in rows for path in few
+        ]
 
     def confidence(self, context: DecodingContext) -> Tensor:
         rows = zip(self.scores, self._paths(context), strict=True)

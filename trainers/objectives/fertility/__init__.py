@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from trainers.decoding.sequences import Tokens
     from trainers.objectives.context import LossContext
 
-FERTILITIES = 50
+NUM_FERTILITIES = 50
 """A token can be copied from 0 to 49 times, as in Gu et al. (2018)."""
 
 
@@ -30,12 +30,12 @@ class WithFertilities(ModelConfig):
     head = "fertilities"
 
     def head_parameters(self) -> int:
-        return (self.d_model + 1) * FERTILITIES
+        return (self.d_model + 1) * NUM_FERTILITIES
 
     def new_head(self, generator: Generator) -> nn.Module:
         from trainers.objectives.fertility.modeling import new_head
 
-        return new_head(self.d_model, FERTILITIES)
+        return new_head(self.d_model, NUM_FERTILITIES)
 
 
 class Aligner(Annotator):
@@ -71,7 +71,7 @@ class Fertility(Objective):
         return context.write(self.copies(context))
 
     def copies(self, context: DecodingContext) -> Tensor:
-        from trainers.objectives.fertility.modeling import candidates, fertility_scores
+        from trainers.objectives.fertility.modeling import fertility_candidates, fertility_scores
 
         scores = fertility_scores(context.model, context.memory)
-        return candidates(scores, context.source, context.candidates)
+        return fertility_candidates(scores, context.source, context.candidates)

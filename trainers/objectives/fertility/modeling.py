@@ -50,7 +50,7 @@ def add_losses(context: LossContext) -> None:
     context.add(-(scores.gather(2, labels[:, :, None])[:, :, 0] * counted).sum())
 
 
-def candidates(scores: Tensor, source: Tensor, count: int) -> Tensor:
+def fertility_candidates(scores: Tensor, source: Tensor, count: int) -> Tensor:
     """Return each sentence's likeliest fertilities, then `count - 1` samples. [rows, width]
 
     `scores` is [sentences, width, fertility].
@@ -89,10 +89,12 @@ def aligned_fertilities(corpus: Corpus) -> Iterator[list[int]]:
             for pair, line in zip(range(len(corpus)), file, strict=True):
                 links = ((int(i), int(j)) for i, j in (link.split("-") for link in line.split()))
                 lengths = (len(corpus.sentence(pair, side)) for side in (SOURCE, TARGET))
-                yield fertilities(links, *lengths)
+                yield fertilities_from_links(links, *lengths)
 
 
-def fertilities(links: Iterable[Link], source_length: int, target_length: int) -> list[int]:
+def fertilities_from_links(
+    links: Iterable[Link], source_length: int, target_length: int
+) -> list[int]:
     """They sum to `target_length`. The lengths count the end tokens, which go with each other.
 
     A token with no link goes with the next that has one, as an article does with its noun, or else

@@ -38,6 +38,6 @@ class Refinement(Objective):
         add_refinement_loss(context, self.passes, self.denoising)
 
     def decode(self, context: DecodingContext) -> list[Tokens]:
-        from trainers.objectives.refinement.modeling import refined
+        from trainers.objectives.refinement.modeling import refine
 
-        return context.sentences(refined(context))
+        return context.sentences(refine(context))

@@ -5,11 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainers.data.vocabulary import END
-from trainers.decoding.nat import DecodingContext, argmax
-from trainers.model.tasks import rewriting_input
+from trainers.decoding.nat import DecodingContext, greedy_tokens
+from trainers.model.tasks import refinement_input
 from trainers.objectives.context import LossContext
 
-CORRUPTED = 0.25
+CORRUPTION_RATE = 0.25
 """The share of a reference's positions that are corrupted. At a half, the decoder learns to
 distrust its input, and rewrites less well."""
 
@@ -21,25 +21,27 @@ def add_refinement_loss(context: LossContext, passes: int, denoising: float) -> 
     context.add_cross_entropy(states, target, weight)
     for noise in context.noise.chunk(passes - 1, dim=2):
         choice, fate, token = noise.unbind(2)
-        noisy = corrupted(target, context.loss_mask, fate, token, len(context.embedding))
+        noisy = corrupt_target(target, context.loss_mask, fate, token, len(context.embedding))
         draft = torch.where(choice[:, :1] < denoising, noisy, context.best_tokens(states))
-        states = context.decode(rewriting_input(draft))
+        states = context.decode(refinement_input(draft))
         context.add_cross_entropy(states, target, weight)
 
 
-def corrupted(target: Tensor, mask: Tensor, fate: Tensor, token: Tensor, vocab_size: int) -> Tensor:
+def corrupt_target(
+    target: Tensor, mask: Tensor, fate: Tensor, token: Tensor, vocab_size: int
+) -> Tensor:
     """In equal shares, a token is repeated over the next, swapped with it, or replaced at random.
 
     `fate` and `token` are uniform in [0, 1).
     """
-    kind, has_next = (3 * fate / CORRUPTED).long(), F.pad(mask[:, 1:], (0, 1))
+    kind, has_next = (3 * fate / CORRUPTION_RATE).long(), F.pad(mask[:, 1:], (0, 1))
     repeats, swaps = (kind == 0) & has_next, (kind == 1) & has_next
     noisy = torch.where(kind == 2, END + 1 + (token * (vocab_size - END - 1)).long(), target)
     noisy = torch.where(swaps, target.roll(-1, 1), noisy.clamp(max=vocab_size - 1))
     return torch.where((repeats | swaps).roll(1, 1), target.roll(1, 1), noisy)
 
 
-def refined(context: DecodingContext) -> Tensor:
+def refine(context: DecodingContext) -> Tensor:
     """Decode in one pass, and then let the decoder rewrite its output. [rows, width]
 
     A row that comes back unchanged would do so for ever, and leaves the batch.
@@ -48,8 +50,8 @@ def refined(context: DecodingContext) -> Tensor:
     going = torch.arange(len(lengths), device=lengths.device)
     for _ in range(context.iterations - 1):
         memory = context.memory.select(going // context.candidates)
-        states = model.decode(rewriting_input(output[going]), lengths[going], memory)
-        rewritten = argmax(model, states, lengths[going])
+        states = model.decode(refinement_input(output[going]), lengths[going], memory)
+        rewritten = greedy_tokens(model, states, lengths[going])
         changed = (rewritten != output[going]).any(1)
         output[going] = rewritten
         if not len(going := going[changed]):
