@@ -7,7 +7,7 @@ import ctranslate2
 import torch
 from torch import nn
 
-from trainers.data.vocabulary import END, UNKNOWN, Vocabulary
+from trainers.data.vocabulary import EOS, UNK, Vocabulary
 from trainers.model.transformer import Transformer
 
 POSITIONS = 1024
@@ -38,8 +38,8 @@ def save(model: Transformer, folder: Path) -> None:
     names = [*map(str, range(model.embedding.num_embeddings))]
     spec.register_source_vocabulary(names)
     spec.register_target_vocabulary(names)
-    spec.config.unk_token, spec.config.eos_token = str(UNKNOWN), str(END)
-    spec.config.bos_token, spec.config.decoder_start_token = str(END), None
+    spec.config.unk_token, spec.config.eos_token = str(UNK), str(EOS)
+    spec.config.bos_token, spec.config.decoder_start_token = str(EOS), None
     spec.validate()
     spec.optimize()
     folder.mkdir()

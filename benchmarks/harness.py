@@ -13,8 +13,8 @@ from trainers.config.file import RecipeFile, with_value
 from trainers.config.recipe import FORMAT_VERSION, Recipe
 from trainers.config.upgrade import LEGACY_DEFAULTS
 from trainers.data.dataset import Dataset, prepare
-from trainers.data.pairs import rows_of
-from trainers.data.settings import Data, Sides
+from trainers.data.pairs import read_split
+from trainers.data.settings import DataConfig, ParallelFiles
 from trainers.inputs import read_text
 from trainers.store import open_store
 from trainers.training.runtime import default_device
@@ -75,13 +75,13 @@ class Bench:
             }
         )
 
-    def small_iwslt(self) -> Data:
+    def small_iwslt(self) -> DataConfig:
         """IWSLT with the reference vocabulary's size, and every seventh pair of validation."""
         data, folder = self.iwslt().data, self.options.store / "iwslt-valid"
         folder.mkdir(parents=True, exist_ok=True)
         rows, valid = (
-            [*rows_of(data, "valid")][::7],
-            Sides(source=folder / "de", target=folder / "en"),
+            [*read_split(data, "valid")][::7],
+            ParallelFiles(source=folder / "de", target=folder / "en"),
         )
         for side, path in enumerate(valid.paths):
             path.write_text("".join(f"{row[side]}\n" for row in rows), encoding="utf-8")

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
-from trainers.data.vocabulary import END, PAD, UNKNOWN
+from trainers.data.vocabulary import EOS, PAD, UNK
 from trainers.decoding.sequences import batches_by_length, pad_batch, truncate_at_eos
 from trainers.metrics.scoring import Scorer
 from trainers.model.config import ModelConfig
@@ -36,8 +36,8 @@ def joey_model(size: ModelConfig, vocab_size: int, start_token: int) -> Any:
     specials = {f"{n}_token": f"<{n}>" for n in names} | {f"{n}_id": i for n, i in names.items()}
     settings = SimpleNamespace(**specials, lang_tags=[], sep_token=None)
     vocabulary = Vocabulary([str(token) for token in range(vocab_size - 4)], settings)
-    vocabulary.pad_index, vocabulary.unk_index = PAD, UNKNOWN
-    vocabulary.bos_index, vocabulary.eos_index = start_token, END
+    vocabulary.pad_index, vocabulary.unk_index = PAD, UNK
+    vocabulary.bos_index, vocabulary.eos_index = start_token, EOS
     stack = {
         "type": "transformer",
         "num_layers": size.layers,
@@ -63,7 +63,7 @@ def joey_batch(source: Tensor, target: Tensor | None, start_token: int) -> Any:
     if target is not None:
         target = torch.cat([torch.full_like(target[:, :1], start_token), trimmed(target)], dim=1)
     lengths, rows = (source != PAD).sum(1), torch.arange(len(source))
-    return JoeyBatch(trimmed(source), lengths, None, target, None, rows, source.device, PAD, END)
+    return JoeyBatch(trimmed(source), lengths, None, target, None, rows, source.device, PAD, EOS)
 
 
 class JoeyRun:
@@ -72,7 +72,7 @@ class JoeyRun:
     def __init__(self, recipe: Recipe, dataset: Dataset, rate: float) -> None:
         self.rate, self.step, self._dataset, self._training = rate, 0, dataset, recipe.training
         torch.manual_seed(recipe.training.seed)
-        self._model = joey_model(recipe.model, len(dataset.vocabulary), start_token=UNKNOWN)
+        self._model = joey_model(recipe.model, len(dataset.vocabulary), start_token=UNK)
         self._model.loss_function = ("crossentropy", recipe.training.label_smoothing)
         self._optimiser = torch.optim.Adam(self._model.parameters(), betas=(0.9, 0.98))
         self._batches = Batches(dataset.corpus, Trajectory.of_student(recipe))
@@ -94,7 +94,7 @@ class JoeyRun:
         sources = dataset.vocabulary.encode(lines)
         for indices in batches_by_length(sources, 512):
             source = pad_batch([sources[index] for index in indices], torch.device("cpu"))
-            batch = joey_batch(source, None, UNKNOWN)
+            batch = joey_batch(source, None, UNK)
             output, *_ = search(self._model.eval(), batch, -1, beam_size=4, beam_alpha=1.0)
             written |= dict(zip(indices, map(truncate_at_eos, output.tolist()), strict=True))
         text = dataset.vocabulary.decode(written[index] for index in range(len(sources)))
@@ -102,7 +102,7 @@ class JoeyRun:
 
     def _next(self, steps: int) -> list[Any]:
         ours = (self._batches.at(self.step + step, [1])[0] for step in range(steps))
-        return [joey_batch(batch.source.inputs, batch.target, UNKNOWN) for batch in ours]
+        return [joey_batch(batch.source.inputs, batch.target, UNK) for batch in ours]
 
     def _learn(self, batches: list[Any]) -> None:
         self._model.train()

@@ -46,7 +46,7 @@ class Experiment:
         else:
             alone = {"at_steps": 0, "sat_steps": 0, "total_steps": steps, "objective": "ctc"}
             changes = changes | {"curriculum": alone}
-        return changed(self._base, changes).sized(self.dataset.stretch)
+        return changed(self._base, changes).sized(self.dataset.length_ratio_p99)
 
     def timed(self, changes: dict[str, Any]) -> TimedSteps:
         graph = Graph(self.recipe(changes, 1000))

@@ -143,7 +143,7 @@ class SpeedBenchmarkRunner:
         if recipe.teacher.path:
             pipeline = self._pipeline(recipe)
             return pipeline.graph.teacher.as_teacher(pipeline.workspace).config
-        return recipe.teacher.model if "teacher" in self._dataset.starts else None
+        return recipe.teacher.model if "teacher" in self._dataset.initial_weight_digests else None
 
     def _has_fair_shallow_start(self) -> bool:
         """A parallel decoder's weights would handicap an autoregressive student."""

@@ -113,7 +113,7 @@ class Timing:
         search = space.search
         store = open_store(store_address)
         dataset = Dataset(store, dataset_key)
-        sample = max(space.sized(dataset.stretch).distinct_samples, key=_step_cost)
+        sample = max(space.sized(dataset.length_ratio_p99).distinct_samples, key=_step_cost)
         speeds = _run_in_child(
             allow_gpu=search.gpus_per_trial != 0,
             recipe=sample.recipe.resolved(),
@@ -243,7 +243,7 @@ def _distilled_share(space: Space, dataset: Dataset) -> float:
     """Return how much the teacher translates, as a multiple of the training corpus."""
     language = next(filter(None, (recipe.monolingual_source for recipe in space.recipes)), None)
     if not language:
-        return len(dataset.to_distil) / len(dataset.corpus)
+        return len(dataset.distillation_indices) / len(dataset.corpus)
     parts = max(dataset.monolingual_file(language).stat().st_size / BYTES_PER_PART, 1)
     tokens_per_part = sum(map(len, dataset.monolingual(language, 0, BYTES_PER_PART)))
     return 1 + parts * tokens_per_part / dataset.corpus.target_tokens

@@ -19,7 +19,7 @@ from trainers.config.file import RecipeFile, with_value
 from trainers.config.recipe import Recipe
 from trainers.config.yaml import write_yaml
 from trainers.data.demo import demo_pairs
-from trainers.data.settings import Data
+from trainers.data.settings import DataConfig
 from trainers.data.sources.base import SourceBatch
 
 TINY = {
@@ -105,7 +105,7 @@ def plugins(folder, *examples, **sources):
 
 def data_in(folder, **changes):
     values = small_corpus(folder)
-    return Data(**values | {s: folder / s for s in ("train", "valid", "test")} | changes)
+    return DataConfig(**values | {s: folder / s for s in ("train", "valid", "test")} | changes)
 
 
 def write_table(path, rows):

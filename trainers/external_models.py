@@ -11,15 +11,15 @@ from trainers.caching import cached_property
 from trainers.config.file import RecipeFile, value_at, with_value
 from trainers.config.recipe import HUGGING_FACE_TEACHER_MESSAGE, TEACHER_SIZE_MESSAGE, Recipe
 from trainers.config.registry import SCHEDULE_KEYS
-from trainers.data.languages import code_of
-from trainers.data.settings import START_FILE, Data
+from trainers.data.languages import language_code
+from trainers.data.settings import START_FILE, DataConfig
 from trainers.data.sources.base import VectorDescription
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of
 from trainers.model.config import ModelConfig
 from trainers.model_files import IMAGE_ENCODER, STUDENT, ModelFiles
-from trainers.teachers import HUGGING_FACE, WEIGHTS, OwnTeacher
+from trainers.teachers import HUGGING_FACE_FOLDER, TEACHER_WEIGHTS_FILE, NativeTeacher
 from trainers.teachers.hugging_face_files import HuggingFaceFiles, is_hugging_face
 
 PHASE_KEYS = {*SCHEDULE_KEYS} - {"total_steps", "nat_steps"}
@@ -114,7 +114,7 @@ def given_start(recipes: Sequence[Recipe]) -> StartFiles | None:
     # An export has its study's digest, which covers the teacher if any trial there needed it.
     is_pinned_to_more = data.digests.get("start", start.digest) != start.digest
     teacher = files.teacher() if taught or is_pinned_to_more else None
-    if not isinstance(teacher, OwnTeacher):
+    if not isinstance(teacher, NativeTeacher):
         if taught:
             raise InputError(
                 f"{folder} has no teacher of ours to go on from. Give teacher.path, or set "
@@ -126,7 +126,7 @@ def given_start(recipes: Sequence[Recipe]) -> StartFiles | None:
     return replace(start, weights=weights | {"teacher": teacher.weights})
 
 
-def _check_languages(files: ModelFiles, data: Data) -> None:
+def _check_languages(files: ModelFiles, data: DataConfig) -> None:
     """Refuse the opposite direction. Another pair may be meant, as transfer learning."""
     trained = files.data()
     if trained.is_text != data.is_text:
@@ -136,7 +136,7 @@ def _check_languages(files: ModelFiles, data: Data) -> None:
     trained_pair, pair = (trained.source, trained.target), (data.source, data.target)
     if pair == trained_pair:
         return
-    trained_codes, codes = [*map(code_of, trained_pair)], [*map(code_of, pair)]
+    trained_codes, codes = [*map(language_code, trained_pair)], [*map(language_code, pair)]
     difference = (
         f"{files.folder} translates {trained.source} into {trained.target}, and not "
         f"{data.source} into {data.target}"
@@ -160,7 +160,7 @@ def _require_fit(config: ModelConfig, trained: ModelConfig, key: str, folder: Pa
 class OwnFiles:
     """Those of the teacher in a model folder."""
 
-    teacher: OwnTeacher
+    teacher: NativeTeacher
     vocabulary: Path
 
     @property
@@ -168,7 +168,7 @@ class OwnFiles:
         return digest_of(self.teacher.weights)
 
     def copy_into(self, folder: Path) -> dict[str, Any]:
-        shutil.copyfile(self.teacher.weights, folder / WEIGHTS)
+        shutil.copyfile(self.teacher.weights, folder / TEACHER_WEIGHTS_FILE)
         return {"teacher": self.teacher.config.model_dump(by_alias=True)}
 
 
@@ -194,13 +194,15 @@ def given_teacher(recipes: Sequence[Recipe]) -> OwnFiles | HuggingFaceFiles | No
     return files
 
 
-def _open_teacher(folder: Path, data: Data) -> OwnFiles:
+def _open_teacher(folder: Path, data: DataConfig) -> OwnFiles:
     """A teacher uses none of its folder's plugins, so they are not run."""
     files = ModelFiles(folder)
     if not (teacher := files.teacher()):
         raise InputError(f"{folder} was trained without a teacher. Give another folder.")
-    if not isinstance(teacher, OwnTeacher):
-        raise InputError(f"{folder} has a Hugging Face teacher. Give {folder / HUGGING_FACE}.")
+    if not isinstance(teacher, NativeTeacher):
+        raise InputError(
+            f"{folder} has a Hugging Face teacher. Give {folder / HUGGING_FACE_FOLDER}."
+        )
     theirs = files.data()
     if (theirs.source, theirs.target) != (data.source, data.target):
         raise InputError(

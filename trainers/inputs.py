@@ -11,19 +11,19 @@ from pathlib import Path
 from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import N
-from trainers.data.bleu_tokenizers import incomparable
+from trainers.data.bleu_tokenizers import comparability_warning
 from trainers.data.captions import load_captions, references_by_path
 from trainers.data.checks import Notes
 from trainers.data.corpus import SOURCE, TARGET, Corpus
 from trainers.data.dataset import Dataset
 from trainers.data.demo import DEMO, demo_pairs
-from trainers.data.identification import knows_both
+from trainers.data.identification import can_identify_both
 from trainers.data.lines import buffering_pipes, read_lines
 from trainers.data.loading import load_text
-from trainers.data.pairs import rows_of, summarised, with_references
-from trainers.data.settings import VECTOR_KEYS, Data, Sides
-from trainers.data.text import GivenFiles, Text, blaming
-from trainers.data.vocabulary import END
+from trainers.data.pairs import read_split, row_to_example, summarise_pairs
+from trainers.data.settings import NON_TEXT_SOURCE_KEYS, DataConfig, ParallelFiles
+from trainers.data.text import ExternalModel, LoadedText, error_context
+from trainers.data.vocabulary import EOS
 from trainers.errors import InputError
 from trainers.external_models import StartFiles, given_start, given_teacher
 from trainers.model_files import ModelFiles
@@ -32,12 +32,12 @@ from trainers.objectives import Objective
 READING_KEYS = ("data.columns", "data.quoting", "data.encoding", "data.images", "data.features")
 
 
-def read_text(recipe: Recipe, variants: Sequence[Recipe] = ()) -> Text:
+def read_text(recipe: Recipe, variants: Sequence[Recipe] = ()) -> LoadedText:
     """`variants` are the other recipes that will be trained on the same files, as in a search."""
     teacher, start = given_models([recipe, *variants])
     if (data := recipe.data) != "demo" and not data.is_text:
-        if not data.originals:
-            keys = " and ".join(f"data.{key}" for key in VECTOR_KEYS[data.source])
+        if not data.source_path:
+            keys = " and ".join(f"data.{key}" for key in NON_TEXT_SOURCE_KEYS[data.source])
             raise InputError(f"data.source is {data.source}, so give {keys} too.")
         return load_captions(data, start)
     return load_text(
@@ -45,49 +45,55 @@ def read_text(recipe: Recipe, variants: Sequence[Recipe] = ()) -> Text:
     )
 
 
-def given_models(recipes: Sequence[Recipe]) -> tuple[GivenFiles | None, StartFiles | None]:
+def given_models(recipes: Sequence[Recipe]) -> tuple[ExternalModel | None, StartFiles | None]:
     """The models of `teacher.path` and `start_from`, checked against each of the recipes."""
-    with blaming("teacher.path"):
+    with error_context("teacher.path"):
         teacher = given_teacher(recipes)
-    with blaming("start_from"):
+    with error_context("start_from"):
         return teacher, given_start(recipes)
 
 
 @buffering_pipes()
 def read_to_score(
-    own: Data, tokenizer: str, paths: Sequence[Path], overrides: Sequence[str]
+    own: DataConfig, tokenizer: str, paths: Sequence[Path], overrides: Sequence[str]
 ) -> tuple[list[str], list[Sequence[str]]]:
     """The sources of one corpus, or of the first of several files, and the references of each."""
-    files = Sides(source=paths[0], target=tuple(paths[1:])) if paths[1:] else paths[0]
-    section = own.model_dump(include={"source", "target", "columns", *chain(*VECTOR_KEYS.values())})
+    files = ParallelFiles(source=paths[0], target=tuple(paths[1:])) if paths[1:] else paths[0]
+    section = own.model_dump(
+        include={"source", "target", "columns", *chain(*NON_TEXT_SOURCE_KEYS.values())}
+    )
     asked = RecipeFile(Path("The command line"), {"data": section})
     for assignment in overrides:
         if assignment.partition("=")[0].strip() not in READING_KEYS:
             raise InputError(f"--set {assignment}: only {', '.join(READING_KEYS)} apply here.")
         asked.override(assignment)
-    data = asked.validate(Data, asked.values["data"] | {"train": Path(), "test": files}, ["data"])
+    data = asked.validate(
+        DataConfig, asked.values["data"] | {"train": Path(), "test": files}, ["data"]
+    )
     # The model's own columns are those of another file, so the text decides wherever it can.
     is_inherited = data.columns and "data.columns" not in asked.overridden
-    with blaming("The text to score"):
+    with error_context("The text to score"):
         found = None
-        if is_inherited and data.is_text and knows_both(data):
+        if is_inherited and data.is_text and can_identify_both(data):
             with suppress(InputError):
                 found = _scored_pairs(data.model_copy(update={"columns": None}))
         pairs, notes = found or _scored_pairs(data)
     references = [pair[1] for pair in pairs]
-    if warning := incomparable(references, tokenizer, "score with `sacrebleu --tokenize {}`"):
+    if warning := comparability_warning(
+        references, tokenizer, "score with `sacrebleu --tokenize {}`"
+    ):
         notes.warn(warning)
-    notes.tell()
+    notes.log()
     return [pair[0] for pair in pairs], [pair[1:] for pair in pairs]
 
 
-def _scored_pairs(data: Data) -> tuple[list[tuple[str, ...]], Notes]:
+def _scored_pairs(data: DataConfig) -> tuple[list[tuple[str, ...]], Notes]:
     notes = Notes()
     if not data.is_text:
         pairs = references_by_path(data, notes)
     else:
-        pairs = list(map(with_references, rows_of(data, "test", notes)))
-    summarised(pairs, Counter())  # which refuses an empty one
+        pairs = list(map(row_to_example, read_split(data, "test", notes)))
+    summarise_pairs(pairs, Counter())  # which refuses an empty one
     return pairs, notes
 
 
@@ -98,12 +104,12 @@ def sentences_to_check(model: ModelFiles, count: int) -> tuple[list[str], str]:
         pairs = (
             demo_pairs("valid")
             if data is DEMO
-            else rows_of(data, "valid" if data.valid else "train", notes=Notes())
+            else read_split(data, "valid" if data.valid else "train", notes=Notes())
         )
         if sources := [str(pair[0]) for pair in islice(pairs, count)]:
             return sources, "its corpus"
     generator, vocabulary = random.Random(0), model.vocabulary
-    tokens = range(END + 1, len(vocabulary))
+    tokens = range(EOS + 1, len(vocabulary))
     made_up = (generator.choices(tokens, k=generator.randint(1, 20)) for _ in range(count))
     return vocabulary.decode(made_up), "random subwords, since its corpus is not here,"
 
@@ -159,6 +165,6 @@ def _trains_built_in_objective(recipe: Recipe) -> bool:
 
 
 def _unfit_share(objective: Objective, corpus: Corpus) -> float:
-    pairs, width = corpus.spaced(SAMPLED_PAIRS), len(corpus.pairs_by_length)
+    pairs, width = corpus.strided_indices(SAMPLED_PAIRS), len(corpus.pairs_by_length)
     fits = objective.layout(*(corpus.padded(pairs, side, width) for side in (SOURCE, TARGET))).fits
     return 0 if fits is None else float(1 - fits.mean())

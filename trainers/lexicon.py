@@ -24,8 +24,8 @@ from torch import Tensor
 
 from trainers.data.corpus import SOURCE, TARGET, Corpus
 from trainers.data.dataset import Dataset
-from trainers.data.vocabulary import END, PAD, Vocabulary
-from trainers.data.words import MOST_WORDS, WordVectors, stored_sentences, stored_vectors
+from trainers.data.vocabulary import EOS, PAD, Vocabulary
+from trainers.data.words import MAX_WORDS, WordVectors, stored_sentences, stored_vectors
 from trainers.decoding.sequences import pad_batch
 from trainers.errors import TrainingError
 from trainers.model.lexicon import Lexicon, word_hashes
@@ -148,7 +148,7 @@ def _table(
         for start in range(0, len(words), CHUNK):
             spelt = pad_batch(vocabulary.encode(words[start : start + CHUNK]), torch.device("cpu"))
             # An unknown token would cut a word short, and so give it another word's key.
-            is_whole = (continues[spelt] | (spelt == END) | (spelt == PAD))[:, 1:].all(1)
+            is_whole = (continues[spelt] | (spelt == EOS) | (spelt == PAD))[:, 1:].all(1)
             yield torch.where(is_whole, word_hashes(spelt, language, continues, salts)[:, 0], -1)
 
     entries = []
@@ -244,13 +244,13 @@ def learn_vectors(
 
     counts = {language: Counter(chain.from_iterable(read())) for language, read in texts.items()}
     epochs = min(-(-WORDS_TO_READ // sum(own.total() + 1 for own in counts.values())), MOST_EPOCHS)
-    text, most = CodeSwitched(texts, dictionaries), MOST_WORDS * len(texts)
+    text, most = CodeSwitched(texts, dictionaries), MAX_WORDS * len(texts)
     learnt = FastText(
         text, epochs=epochs, min_count=1, max_final_vocab=most, workers=1, seed=0, **FASTTEXT
     ).wv
 
     def vectors(language: str) -> WordVectors:
-        words = [word for word, _ in counts[language].most_common(MOST_WORDS)]
+        words = [word for word, _ in counts[language].most_common(MAX_WORDS)]
         dictionary = dictionaries.get(language, {})
         own = learnt[[text.marked(word, language) for word in words]]
         # A word in the dictionary goes half of the way to its translation.

@@ -11,14 +11,20 @@ from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
 from trainers.config.upgrade import upgrade_model_config, upgrade_values
 from trainers.data.demo import DEMO
-from trainers.data.settings import BleuTokenizer, Data
+from trainers.data.settings import BleuTokenizer, DataConfig
 from trainers.data.sources.base import VectorDescription
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, read_json, read_versioned
 from trainers.model.config import LEXICON_PREFIX, PROJECTION_PREFIX, ModelConfig
 from trainers.plugins import require_trust
-from trainers.teachers import HUGGING_FACE, WEIGHTS, HuggingFaceTeacher, OwnTeacher, StoredTeacher
+from trainers.teachers import (
+    HUGGING_FACE_FOLDER,
+    TEACHER_WEIGHTS_FILE,
+    HuggingFaceTeacher,
+    NativeTeacher,
+    StoredTeacher,
+)
 
 MODEL_FOLDER_VERSION = 2
 DESCRIPTION, RECIPE, RESULT = "model.json", "recipe.yaml", "result.json"
@@ -69,14 +75,16 @@ class ModelFiles:
         """Its recipe, read without running any plugin."""
         return upgrade_values(self._file.values)
 
-    def data(self) -> Data:
+    def data(self) -> DataConfig:
         section = self.values.get("data")
-        return DEMO if section == "demo" else self._file.validate(Data, section, ["data"])
+        return DEMO if section == "demo" else self._file.validate(DataConfig, section, ["data"])
 
     def teacher(self, prompt: str | None = None) -> StoredTeacher | None:
         if config := self.description.teacher:
-            return OwnTeacher(self.checked_weights(WEIGHTS, config), config)
-        names = (n for n in self.description.checksums if Path(n).parent == Path(HUGGING_FACE))
+            return NativeTeacher(self.checked_weights(TEACHER_WEIGHTS_FILE, config), config)
+        names = (
+            n for n in self.description.checksums if Path(n).parent == Path(HUGGING_FACE_FOLDER)
+        )
         if paths := [*map(self.unchanged, names)]:
             return HuggingFaceTeacher(paths, prompt, (self.data().source, self.data().target))
         return None

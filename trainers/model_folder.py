@@ -23,7 +23,7 @@ from trainers.metrics import Metric
 from trainers.model.capture import replay_single_sentences
 from trainers.model.transformer import Transformer, load_transformer
 from trainers.model_files import IMAGE_ENCODER, STUDENT, ModelFiles
-from trainers.teachers import WEIGHTS
+from trainers.teachers import TEACHER_WEIGHTS_FILE
 from trainers.training.runtime import default_device, uses_graphs
 
 
@@ -49,7 +49,7 @@ class ModelFolder(ModelFiles):
 
     @property
     def teacher_digest(self) -> str | None:
-        return self.description.checksums.get(WEIGHTS, str(self.folder.resolve()))
+        return self.description.checksums.get(TEACHER_WEIGHTS_FILE, str(self.folder.resolve()))
 
     def default_decoding(self) -> NAT | SAT:
         return decoding_method(self.recipe)
@@ -94,7 +94,7 @@ class ModelFolder(ModelFiles):
                 f"{self.folder} was trained without a teacher, which --teacher, --nbest and NPD "
                 "need. Use --npd 1 alone."
             )
-        with self._loading(WEIGHTS):
+        with self._loading(TEACHER_WEIGHTS_FILE):
             teacher = stored.open(*self._text_settings, self._device, self._source)
         if isinstance(teacher, Translator):
             _replayed(teacher.model)

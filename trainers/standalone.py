@@ -13,7 +13,7 @@ from trainers.config.file import pinned_values
 from trainers.config.recipe import Recipe
 from trainers.config.yaml import write_yaml
 from trainers.data.dataset import Dataset, prepare
-from trainers.data.text import Text
+from trainers.data.text import LoadedText
 from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of, read_json, require_unused, write_json
@@ -44,7 +44,7 @@ from trainers.training.distributed import ProcessGroup
 def train_standalone(
     recipe: Recipe,
     metric: type[Metric],
-    text: Text | Dataset,
+    text: LoadedText | Dataset,
     out: Path,
     store: Store,
     watch: Watcher,
@@ -52,7 +52,7 @@ def train_standalone(
 ) -> dict[str, Any] | None:
     """The contents of result.json, for the main process; None for the others."""
     with store.lease() as held:
-        if group.is_main and isinstance(text, Text):
+        if group.is_main and isinstance(text, LoadedText):
             prepare(text, store, watch)
         group.barrier()
         dataset = Dataset(store, text.key)
@@ -129,7 +129,7 @@ def write_folder(
         bleu_tokenizer=dataset.bleu_tokenizer,
         teacher=teacher.config if teacher else None,
         checksums={name: digest_of(path) for name, path in files.items()},
-        doubled=dataset.doubled,
+        doubled=dataset.repeatable_tokens,
         source=dataset.vectors,
     )
     write_json(folder / DESCRIPTION, description.model_dump(by_alias=True))

@@ -38,14 +38,14 @@ from curriculum_search.output import (
     write_error_context,
     write_file,
 )
-from trainers.data.lines import MAX_LINE_BYTES, overlong
+from trainers.data.lines import MAX_LINE_BYTES, line_too_long_error
 from trainers.errors import InputError
 from trainers.progress import Progress, Watcher
 
 if TYPE_CHECKING:
     from curriculum_search.space.space import Space
     from trainers.data.dataset import Dataset
-    from trainers.data.text import Text
+    from trainers.data.text import LoadedText
 
 
 def train(
@@ -135,10 +135,10 @@ def _train(
     return result
 
 
-def _corpus(space: "Space", store: str | Path) -> "Text | Dataset":
+def _corpus(space: "Space", store: str | Path) -> "LoadedText | Dataset":
     """An export whose files are read differently now may have its corpus in the store."""
     from curriculum_search.space.corpus import check_text, require_libraries
-    from trainers.data.dataset import exported_dataset
+    from trainers.data.dataset import find_exported_dataset
     from trainers.store import open_store
 
     require_libraries(space)
@@ -146,7 +146,7 @@ def _corpus(space: "Space", store: str | Path) -> "Text | Dataset":
         return check_text(space)
     except InputError:
         data = space.typical.recipe.data
-        if data == "demo" or not (dataset := exported_dataset(data, open_store(store))):
+        if data == "demo" or not (dataset := find_exported_dataset(data, open_store(store))):
             raise
     say(
         "The files do not give the corpus that data.digests names, but the store has it, and "
@@ -198,7 +198,7 @@ def _lines_as_they_come(stream: BufferedReader) -> Iterator[list[str]]:
     while (chunk := stream.read1(1 << 18)) or rest:
         *lines, rest = (rest + (chunk or b"\n")).split(b"\n")
         if len(lines[0] if lines else rest) > MAX_LINE_BYTES:  # only the first spans chunks
-            raise overlong("Standard input", seen + 1)
+            raise line_too_long_error("Standard input", seen + 1)
         decoded = []
         for seen, line in enumerate(lines, seen + 1):  # noqa: B020 (counts on across chunks)
             try:

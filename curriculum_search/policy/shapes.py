@@ -39,10 +39,10 @@ def shape(sample: Sample) -> list[float]:
     by_octave, shared, original = [0.0] * OCTAVES, 0.0, 0.0
     for stage in schedule.stages:
         share = stage.steps / schedule.steps
-        for k, part in stage.lesson.shares.items():
+        for k, part in stage.task_mix.shares.items():
             by_octave[_octave(k)] += share * part * (k != final)
         shared += share * (final in stage.ks and len(stage.ks) > 1)
-        original += share * bool(stage.lesson.targets)
+        original += share * bool(stage.task_mix.targets)
     roots = map(math.sqrt, [*by_octave, sum(by_octave[1:]), shared, original])
     return [sum(by_octave), *roots, math.log(schedule.steps)]
 

@@ -17,7 +17,7 @@ from curriculum_search.verdict.statistics import MIN_DEGREES_OF_FREEDOM, mean_ma
 from trainers.config.effect import FINAL_K_KEY
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.curriculum.pacing import PACINGS as PACING_FUNCTIONS
-from trainers.curriculum.schedule import size
+from trainers.curriculum.schedule import group_size
 
 PACINGS = list(PACING_FUNCTIONS)
 
@@ -46,9 +46,9 @@ def by_k(findings: Findings) -> list[TextTable]:
     if set(findings.study.description.searched) != {TRAINED_K, FINAL_K_KEY}:
         return []
     trials = [trial for trial in findings.study.with_role(Role.SEARCH) if trial.scale == 1]
-    cells = {(t.recipe.schedule.stages[0].lesson, t.recipe.decoding.k): t for t in trials}
-    lessons = sorted({lesson for lesson, _ in cells}, key=lambda own: [*map(size, own.ks)])
-    ks = sorted({k for _, k in cells}, key=size)
+    cells = {(t.recipe.schedule.stages[0].task_mix, t.recipe.decoding.k): t for t in trials}
+    lessons = sorted({lesson for lesson, _ in cells}, key=lambda own: [*map(group_size, own.ks)])
+    ks = sorted({k for _, k in cells}, key=group_size)
     rows = [
         [
             f"k = {own.label}",

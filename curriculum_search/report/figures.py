@@ -247,7 +247,7 @@ def _bands(schedule: Schedule, scale: float, height: int, labelled: bool) -> lis
     parts = []
     for stage in schedule.stages:
         left, width, top = stage.start * scale, stage.steps * scale, 0.0
-        for k, share in reversed(stage.lesson.shares.items()):
+        for k, share in reversed(stage.task_mix.shares.items()):
             band = share * height
             parts.append(
                 f'<rect x="{left:.1f}" y="{top:.1f}" width="{width:.1f}" '

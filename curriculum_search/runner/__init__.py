@@ -150,7 +150,7 @@ def _refresh_page(out: Path) -> None:
 
 
 def _inheritance_note(study: Study, origin: Study) -> str:
-    if origin.dataset.training_identity != study.dataset.training_identity:
+    if origin.dataset.training_fingerprint != study.dataset.training_fingerprint:
         note = f"The study in {origin.out} has other data, so none of its trials is taken over."
     else:
         taken = sum(trial.inherited for trial in study.trials)

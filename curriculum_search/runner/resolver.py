@@ -27,8 +27,8 @@ from curriculum_search.timing import CostModel, Timing, max_steps_within, max_tr
 from trainers.caching import cached_property
 from trainers.config.curriculum import DEFAULT_TOTAL_STEPS
 from trainers.config.file import RecipeFile, value_at
-from trainers.data.dataset import builders
-from trainers.data.text import Builder, Text
+from trainers.data.dataset import artefact_builders
+from trainers.data.text import Builder, LoadedText
 from trainers.environment import has_gpu
 from trainers.errors import InputError, TrainingError
 from trainers.files import require_unused
@@ -74,7 +74,7 @@ class Resolver:
         self._head = head
         self._slurm = slurm
         self._end_time = time.monotonic() + 3600 * (request.hours or 0)
-        self._texts: list[Text] = []
+        self._texts: list[LoadedText] = []
         self._timing: Timing | None = None
 
     @cached_property
@@ -147,7 +147,7 @@ class Resolver:
         space = starter.space()
         require_libraries(space)
         self._texts = [reuse_text(starter.text, space)]
-        self._texts[0].notes.tell()
+        self._texts[0].notes.log()
         return self._fit_starter(starter) if fit_hours else starter
 
     @cached_property
@@ -248,7 +248,9 @@ class Resolver:
     def _read_corpora(self) -> Corpora:
         spec = self.spec
         texts = self._texts or check_texts(spec)
-        all_builders = {key: build for text in texts for key, build in builders(text).items()}
+        all_builders = {
+            key: build for text in texts for key, build in artefact_builders(text).items()
+        }
         return Corpora([text.key for text in texts], all_builders)
 
     def _has_gpus(self) -> bool:
@@ -269,10 +271,10 @@ def build_artefacts(store: Store, builders: Mapping[str, Builder], watch: Watche
         store.ensure(key, lambda folder: build(folder, watch))  # noqa: B023 (called at once)
 
 
-def measure_timing(space: Space, text: Text, store: Store, watch: Watcher) -> Timing:
+def measure_timing(space: Space, text: LoadedText, store: Store, watch: Watcher) -> Timing:
     """Encode the text into the store, without any pictures' features, and time a few steps."""
     with store.lease():
-        build_artefacts(store, {text.key: builders(text)[text.key]}, watch)
+        build_artefacts(store, {text.key: artefact_builders(text)[text.key]}, watch)
     log.info("Timing a few steps. The first time on a machine, compiling takes a minute or two.")
     return Timing.measure(space, store.address, text.key)
 

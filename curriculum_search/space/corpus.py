@@ -5,22 +5,22 @@ from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
 from trainers import inputs
 from trainers.config.recipe import Recipe
-from trainers.data.text import Text, blaming
+from trainers.data.text import LoadedText, error_context
 
 
-def read_text(space: Space) -> Text:
+def read_text(space: Space) -> LoadedText:
     """Read a space's corpus. Errors name the space's file."""
-    with blaming(str(space.file.path), None):
+    with error_context(str(space.file.path), None):
         return inputs.read_text(space.typical.recipe, _variants(space))
 
 
-def reuse_text(text: Text, space: Space) -> Text:
+def reuse_text(text: LoadedText, space: Space) -> LoadedText:
     """Return `text` if it is the space's corpus with the same given models, or else read that.
 
     `text` must have been read with the space's auxiliary corpora and its BLEU tokenizer.
     """
     recipe = space.typical.recipe
-    with blaming(str(space.file.path), None):
+    with error_context(str(space.file.path), None):
         models = inputs.given_models([recipe, *_variants(space)])
     digests = [model.digest for model in models if model]
     has_same_models = digests == [model.digest for model in text.given.values()]
@@ -28,17 +28,17 @@ def reuse_text(text: Text, space: Space) -> Text:
     return text if has_same_models and data == recipe.data else read_text(space)
 
 
-def check_text(space: Space) -> Text:
+def check_text(space: Space) -> LoadedText:
     """Read a space's corpus, and print an example pair and any warnings."""
     require_libraries(space)
     text = read_text(space)
-    text.notes.tell()
+    text.notes.log()
     return text
 
 
-def check_texts(spec: StudySpec) -> list[Text]:
+def check_texts(spec: StudySpec) -> list[LoadedText]:
     """Return the corpus of each of `spec.spaces`, checking that their scores are comparable."""
-    cache: dict[tuple[str, bool], Text] = {}
+    cache: dict[tuple[str, bool], LoadedText] = {}
     texts = []
     first_path = spec.space.file.path
     for space in spec.spaces:
@@ -52,7 +52,7 @@ def check_texts(spec: StudySpec) -> list[Text]:
         text = cache.get((files, True)) or cache.get((files, needs_start_teacher))
         if text:
             require_libraries(space)
-            with blaming(str(space.file.path), None):
+            with error_context(str(space.file.path), None):
                 inputs.given_models([recipe])
         else:
             text = cache[files, needs_start_teacher] = check_text(space)

@@ -71,7 +71,7 @@ class Space:
         return cls(file, file.path.parent == reading.READY_MADE)
 
     def sized(self, stretch: float) -> "Space":
-        """Return a copy with the defaults that follow a corpus's `Dataset.stretch`."""
+        """Return a copy with the defaults that follow a corpus's `Dataset.length_ratio_p99`."""
         sized = Space(self.file, self.is_shipped, stretch)
         sized.search = self.search
         return sized

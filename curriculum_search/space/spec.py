@@ -106,8 +106,10 @@ class StudySpec:
     def sized(self, datasets: Sequence["Dataset"]) -> Self:
         """Return a copy with the corpus-dependent defaults. `datasets` matches `spaces`."""
         pairs = zip(self.compared.items(), datasets, strict=False)
-        compared = {name: space.sized(dataset.stretch) for (name, space), dataset in pairs}
-        return replace(self, space=self.space.sized(datasets[0].stretch), compared=compared)
+        compared = {name: space.sized(dataset.length_ratio_p99) for (name, space), dataset in pairs}
+        return replace(
+            self, space=self.space.sized(datasets[0].length_ratio_p99), compared=compared
+        )
 
     def definition(self) -> dict[str, Any]:
         """Return the settings that identify the study, by dotted key, without its data."""

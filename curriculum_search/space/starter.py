@@ -17,7 +17,7 @@ from trainers.config.curriculum import MUTUALLY_EXCLUSIVE_KEYS
 from trainers.config.file import DATA_PATH_KEYS, RecipeFile, make_paths_absolute, value_at
 from trainers.config.recipe import FORMAT_VERSION
 from trainers.data.demo import DEMO
-from trainers.data.text import Text
+from trainers.data.text import LoadedText
 from trainers.inputs import read_text
 
 TEMPLATE = Path(__file__).with_name("starter.yaml")
@@ -57,7 +57,7 @@ class Starter:
 
     requested: RecipeFile
     """What the user has set, from `command_line`. It takes precedence over every choice here."""
-    text: Text
+    text: LoadedText
     """The corpus, with the vocabulary size that was picked for it."""
     gpu: bool
     size: Size
@@ -174,14 +174,14 @@ class Starter:
         }
 
 
-def _steps_per_epoch(text: Text, size: Size) -> float:
+def _steps_per_epoch(text: LoadedText, size: Size) -> float:
     """Estimate the batches in the training corpus from the lengths of the validation pairs."""
     lengths = [max(len(side.encode()) for side in pair) for pair in text.held_out["valid"]]
     tokens = text.splits["train"]["pairs"] * sum(lengths) / len(lengths) / BYTES_PER_TOKEN
     return tokens / size.batch_tokens
 
 
-def _with_vocabulary(text: Text, preferred_size: int) -> Text:
+def _with_vocabulary(text: LoadedText, preferred_size: int) -> LoadedText:
     """Train a vocabulary that the text can fill, unless the user has given one or its size.
 
     It has at least as much room for merges as for characters.

@@ -17,7 +17,7 @@ from curriculum_search.study.stand_ins import metric_facts
 from trainers.config.recipe import Recipe
 from trainers.config.registry import Registry
 from trainers.config.upgrade import upgrade_registry, upgrade_values
-from trainers.data.settings import READER_VERSION, Data, Pairing
+from trainers.data.settings import READER_VERSION, CorpusConfig, DataConfig
 from trainers.errors import Damaged, InputError
 from trainers.files import check_version, name_of, require_unused
 from trainers.store import is_bucket, open_store
@@ -51,8 +51,8 @@ class Inputs:
 
     def has_files_of(self, recipe: Recipe) -> bool:
         """Whether the recipe names the same paths, with the same settings for reading them."""
-        data = "demo" if self.data == "demo" else Data.model_validate(self.data)
-        helpers = tuple(map(Pairing.model_validate, self.helpers or ()))
+        data = "demo" if self.data == "demo" else DataConfig.model_validate(self.data)
+        helpers = tuple(map(CorpusConfig.model_validate, self.helpers or ()))
         corpora = recipe.pretrain.corpora if recipe.pretrain else ()
         return data == recipe.data and helpers == corpora
 

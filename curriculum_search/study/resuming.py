@@ -64,7 +64,7 @@ def inherit(study: Study, space: Space, old: Study) -> None:
     Baselines and fresh seeds are not taken: the new study finds in the store those it needs.
     """
     has_begun = any(not trial.inherited for trial in study.trials)
-    if has_begun or old.dataset.training_identity != study.dataset.training_identity:
+    if has_begun or old.dataset.training_fingerprint != study.dataset.training_fingerprint:
         return
     heirs = {(trial.sample.identity, trial.scale): trial for trial in study.trials}
     numbers: dict[int | None, int] = {}

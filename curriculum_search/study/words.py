@@ -3,7 +3,7 @@
 from curriculum_search.study.trial import Trial
 from trainers.config.curriculum import Curriculum
 from trainers.config.registry import CURRICULUM_KEYS
-from trainers.curriculum.schedule import N, size
+from trainers.curriculum.schedule import N, group_size
 from trainers.metrics import Metric
 from trainers.objectives import DEFAULT_OBJECTIVE
 
@@ -31,7 +31,7 @@ def schedule_name(curriculum: Curriculum, is_brief: bool = False) -> str:
         )
         if used.get("rate") not in (None, len(curriculum.sat_stages())):
             pace += f" rate {curriculum.rate:.3g}"
-    ks = ",".join(str(k) for k in curriculum.ks if k <= size(final))
+    ks = ",".join(str(k) for k in curriculum.ks if k <= group_size(final))
     ladder = "" if is_brief else f" (k {ks or final} w{curriculum.window} {pace})"
     last = "NAT" if final == N else f"k={final}"
     phases = [(at, f"AT {at}"), (sat, f"SAT {sat}{ladder}"), (nat, f"{last} {nat}")]

@@ -86,7 +86,7 @@ def test_monolingual_text_loses_validation_and_test_sentences(tmp_path, store):
     (tmp_path / "mono.txt").write_text(f"{valid}\nta ki\n\n“{test.title()} .”\n")
     text = check_text(tiny_space(tmp_path, changes | {"data.monolingual.xx": "mono.txt"}))
     assert [*stored_sentences(prepare(text, store).folder, "xx")] == ["ta ki\n"]
-    assert "1 sentences, without 2 of validation or test" in text.notes.examples[-1]
+    assert "1 sentences, without 2 of validation or test" in text.notes.infos[-1]
     with pytest.raises(InputError, match=r"data\.monolingual: xx has no sentences that are not"):
         check_text(tiny_space(tmp_path, changes | {"data.monolingual.xx": "valid"}))
 

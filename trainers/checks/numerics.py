@@ -111,7 +111,7 @@ def annotates(annotator: Annotator, dataset: Dataset) -> str:
     except InputError as error:
         raise CheckSkipped(error) from None
     corpus = dataset.corpus
-    pairs = corpus.spaced(ANNOTATED_PAIRS).tolist()
+    pairs = corpus.strided_indices(ANNOTATED_PAIRS).tolist()
     with tempfile.TemporaryDirectory() as scratch:
         sample = ((corpus.sentence(p, SOURCE), corpus.sentence(p, TARGET)) for p in pairs)
         write_corpus(Path(scratch), sample)

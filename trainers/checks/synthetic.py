@@ -10,7 +10,7 @@ import numpy as np
 from trainers.data.corpus import Corpus, write_corpus
 from trainers.data.sources.base import TEXT_SOURCE
 from trainers.data.sources.vectors import VectorReader, Vectors, VectorSource
-from trainers.data.vocabulary import END
+from trainers.data.vocabulary import EOS
 
 VOCAB_SIZE = 64
 PAIRS = 200
@@ -48,14 +48,14 @@ def random_corpus(vectors: bool = False) -> Iterator[Corpus]:
     generator = np.random.default_rng(0)
 
     def sentence(length: int) -> list[int]:
-        return [*generator.integers(END + 1, VOCAB_SIZE, length - 1).tolist(), END]
+        return [*generator.integers(EOS + 1, VOCAB_SIZE, length - 1).tolist(), EOS]
 
     pairs = []
     for index in range(PAIRS):
         source_length = WIDTH - index % 2
         target_length = int(generator.integers(SHORTEST_TARGET, WIDTH + 1))
         # A source of vectors is stored as its number, repeated.
-        source = [END + 1 + index] * source_length if vectors else sentence(source_length)
+        source = [EOS + 1 + index] * source_length if vectors else sentence(source_length)
         pairs.append((source, sentence(target_length)))
     with tempfile.TemporaryDirectory() as scratch:
         write_corpus(Path(scratch), pairs)

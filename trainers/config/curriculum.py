@@ -17,8 +17,8 @@ from pydantic import (
 from trainers.config.effect import DEFAULT_PACING, FINAL_K_KEY, has_effect, objective_name
 from trainers.config.registry import BUILT_IN_REGISTRY, CURRICULUM_KEYS, SCHEDULE_KEYS, Registry
 from trainers.config.sections import FiniteK
-from trainers.curriculum.pacing import divide, starts_of_shares
-from trainers.curriculum.schedule import K, Lesson, N, Schedule, Targets
+from trainers.curriculum.pacing import split_steps, stage_starts_from_shares
+from trainers.curriculum.schedule import K, N, Schedule, Targets, TaskMix
 from trainers.curriculum.window import window_stages
 from trainers.errors import PluginError
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
@@ -65,8 +65,8 @@ class StageSettings(Settings):
         return {key: value for key, value in dump(self).items() if value is not None}
 
     @property
-    def lesson(self) -> Lesson:
-        return Lesson.of(self.ks, self.weights, self.targets)
+    def task_mix(self) -> TaskMix:
+        return TaskMix.of(self.ks, self.weights, self.targets)
 
 
 class Curriculum(Settings):
@@ -173,15 +173,15 @@ class Curriculum(Settings):
         try:
             starts = self.stage_starts()
         except PluginError:  # a trial with a `pacing_error` is never trained, but it is shown
-            starts = starts_of_shares([1] * len(tasks))
-        return list(zip(divide(self.phases()[1], starts), tasks, strict=True)) if tasks else []
+            starts = stage_starts_from_shares([1] * len(tasks))
+        return list(zip(split_steps(self.phases()[1], starts), tasks, strict=True)) if tasks else []
 
     def stage_starts(self) -> list[float]:
         """The share of the SAT phase at which each of its stages begins."""
         if not (stages := len(self._sat_tasks())):
             return []
         if isinstance(self.pacing, tuple):
-            return starts_of_shares(self.pacing)
+            return stage_starts_from_shares(self.pacing)
         return self.registry.pacings[self.pacing].starts(stages, self.base, self.rate or stages)
 
     @property
@@ -199,7 +199,7 @@ class Curriculum(Settings):
 
     def schedule(self) -> Schedule:
         if self.stages is not None:
-            return Schedule.of((stage.steps, stage.lesson) for stage in self.stages)
+            return Schedule.of((stage.steps, stage.task_mix) for stage in self.stages)
         at, _, nat = self.phases()
         return Schedule.of([(at, [1]), *self.sat_stages(), (nat, [self.final_k])])
 

@@ -266,7 +266,7 @@ def _anchored(value: object, folder: Path) -> object:
         return {key: _anchored(item, folder) for key, item in value.items()}
     if isinstance(value, str):
         own = folder.resolve() / os.path.expanduser(value)  # noqa: PTH111 (leaves an unknown ~name)
-        return str(MULTI30K.stands_in_for(value, folder) or own)
+        return str(MULTI30K.cached_path(value, folder) or own)
     return value
 
 

@@ -19,7 +19,7 @@ from trainers.config.sections import (
 )
 from trainers.curriculum.schedule import N, Schedule, Targets
 from trainers.data.demo import DEMO
-from trainers.data.settings import Data
+from trainers.data.settings import DataConfig
 from trainers.model.config import ModelConfig
 from trainers.settings import (
     Settings,
@@ -42,7 +42,7 @@ S = TypeVar("S", bound=Settings)
 
 class Recipe(Settings):
     version: Literal[2] = 2
-    data: Data | Literal["demo"]
+    data: DataConfig | Literal["demo"]
     start_from: Path | None = None
     pretrain: Pretrain | None = None
     model: ModelConfig = ModelConfig()
@@ -78,7 +78,7 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _annotations_suit_targets(self) -> Self:
         stages = self.schedule.stages if self.curriculum.stages else ()
-        is_mixed = any(N in stage.ks and stage.lesson.targets for stage in stages)
+        is_mixed = any(N in stage.ks and stage.task_mix.targets for stage in stages)
         if is_mixed and (objective := self.curriculum.chosen_objective()).annotator:
             raise ValueError(
                 f"{objective.name} annotates the distilled corpus alone, so k = N cannot learn the "
@@ -106,7 +106,7 @@ class Recipe(Settings):
         return self
 
     @property
-    def data_settings(self) -> Data:
+    def data_settings(self) -> DataConfig:
         """The `data` section, with `demo` replaced by the settings that it stands for."""
         return DEMO if self.data == "demo" else self.data
 
@@ -189,7 +189,7 @@ class Recipe(Settings):
 
     @property
     def schedule(self) -> Schedule:
-        return self.curriculum.schedule().on_corpus(self.targets, self._default_targets)
+        return self.curriculum.schedule().relative_to_corpus(self.targets, self._default_targets)
 
     @property
     def candidates(self) -> int:
@@ -239,7 +239,7 @@ class Recipe(Settings):
 def _with_length_predictor(values: dict[str, Any]) -> dict[str, Any]:
     """A picture's number of vectors says nothing of its caption's length."""
     data, model = values.get("data"), values.get("model", {})
-    given = dict(data) if isinstance(data, dict | Data) else {}
+    given = dict(data) if isinstance(data, dict | DataConfig) else {}
     if not (isinstance(model, dict) and (given.get("images") or given.get("features"))):
         return values
     return values | {"model": {"length_predictor": True} | model}

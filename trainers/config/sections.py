@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, Strict, ValidationInfo, field_validator,
 
 from trainers.config.registry import BUILT_IN_REGISTRY
 from trainers.curriculum.schedule import N
-from trainers.data.settings import Data, Pairing
+from trainers.data.settings import CorpusConfig, DataConfig
 from trainers.model.config import ModelConfig, TunedWeights
 from trainers.settings import (
     Count,
@@ -71,7 +71,7 @@ class TeacherSettings(Settings):
 
 
 class Pretrain(Settings):
-    corpora: Annotated[tuple[Pairing, ...], Field(min_length=1)]
+    corpora: Annotated[tuple[CorpusConfig, ...], Field(min_length=1)]
     method: Method = DEFAULT_METHOD
     steps: PositiveCount = 2000
     """Batches, inner ones included, so that the methods cost the same."""
@@ -93,7 +93,7 @@ class Pretrain(Settings):
             )
         return self
 
-    def check_lexicon(self, data: Data | Literal["demo"]) -> None:
+    def check_lexicon(self, data: DataConfig | Literal["demo"]) -> None:
         """Raise ValueError unless the data has what the universal lexicon is made from."""
         if data == "demo" or not (data.vectors or data.source in (data.monolingual or ())):
             source = "SOURCE" if data == "demo" else data.source

@@ -15,13 +15,13 @@ from pydantic import create_model
 
 from trainers.config.recipe import FORMAT_VERSION
 from trainers.config.registry import Registry
-from trainers.data.settings import without_region
+from trainers.data.settings import primary_subtag
 
 Section = dict[str, Any]
 
 
 def _tokenizer_by_language(data: Section) -> str:
-    target = without_region(str(data.get("target")))
+    target = primary_subtag(str(data.get("target")))
     if target in ("zh", "zho", "chi", "cmn", "yue"):
         return "zh"
     unspaced = "ja", "jp", "jpn", "ko", "kor", "th", "tha", "lo", "lao", "km", "khm", "my", "mya"

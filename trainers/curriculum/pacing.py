@@ -68,12 +68,12 @@ def exponential(stage: int, base: float, rate: float) -> float:
 PACINGS = {function.name: function for function in (linear, logarithmic, exponential)}
 
 
-def starts_of_shares(shares: Sequence[float]) -> list[float]:
+def stage_starts_from_shares(shares: Sequence[float]) -> list[float]:
     """Where each stage begins, given the user's own shares."""
     return [before / sum(shares) for before in accumulate([0, *shares[:-1]])]
 
 
-def divide(steps: int, starts: Sequence[float]) -> list[int]:
+def split_steps(steps: int, starts: Sequence[float]) -> list[int]:
     """Cut `steps` at the given fractions of it. Stages that are never reached get none."""
     # Rounded first, so that floating-point dust cannot move an exact boundary by a step.
     cuts = [math.ceil(round(min(start, 1) * steps, 6)) for start in starts]

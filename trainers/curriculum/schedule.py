@@ -10,12 +10,12 @@ K = int | Literal["N"]
 Targets = Literal["original", "distilled"]
 
 
-def size(k: K) -> float:
+def group_size(k: K) -> float:
     return float("inf") if k == N else k
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TaskMix:
     """What the steps of a stage train."""
 
     ks: tuple[K, ...]
@@ -30,7 +30,7 @@ class Lesson:
     ) -> Self:
         """In one normal form, so that two lessons which train alike are equal."""
         weighted = zip(ks, weights or [1] * len(ks), strict=True)
-        by_k = dict(sorted(((k, w) for k, w in weighted if w), key=lambda one: size(one[0])))
+        by_k = dict(sorted(((k, w) for k, w in weighted if w), key=lambda one: group_size(one[0])))
         shares = tuple(round(weight / sum(by_k.values()), 6) for weight in by_k.values())
         return cls(tuple(by_k), shares if len(set(shares)) > 1 else (), targets)
 
@@ -50,7 +50,7 @@ class Stage:
 
     start: int
     end: int
-    lesson: Lesson
+    task_mix: TaskMix
 
     @property
     def steps(self) -> int:
@@ -58,11 +58,11 @@ class Stage:
 
     @property
     def ks(self) -> tuple[K, ...]:
-        return self.lesson.ks
+        return self.task_mix.ks
 
     @property
     def label(self) -> str:
-        return self.lesson.label
+        return self.task_mix.label
 
 
 @dataclass(frozen=True)
@@ -72,15 +72,15 @@ class Schedule:
     stages: tuple[Stage, ...]
 
     @classmethod
-    def of(cls, spans: Iterable[tuple[int, Lesson | Sequence[K]]]) -> Self:
+    def of(cls, spans: Iterable[tuple[int, TaskMix | Sequence[K]]]) -> Self:
         """Lay spans of steps end to end, leaving out empty ones and joining equal neighbours."""
         stages: list[Stage] = []
         end = 0
         for steps, tasks in spans:
             if steps <= 0:
                 continue
-            lesson = tasks if isinstance(tasks, Lesson) else Lesson.of(tasks)
-            start = stages.pop().start if stages and stages[-1].lesson == lesson else end
+            lesson = tasks if isinstance(tasks, TaskMix) else TaskMix.of(tasks)
+            start = stages.pop().start if stages and stages[-1].task_mix == lesson else end
             end += steps
             stages.append(Stage(start, end, lesson))
         return cls(tuple(stages))
@@ -93,19 +93,21 @@ class Schedule:
     def label(self) -> str:
         return " → ".join(f"{stage.label}×{stage.steps}" for stage in self.stages)
 
-    def at(self, step: int) -> Lesson:
-        return next(stage.lesson for stage in self.stages if step < stage.end)
+    def at(self, step: int) -> TaskMix:
+        return next(stage.task_mix for stage in self.stages if step < stage.end)
 
-    def spans(self) -> list[tuple[object, ...]]:
+    def stage_tuples(self) -> list[tuple[object, ...]]:
         """Each stage's steps and tasks, then any weights and targets. Stored names are of these."""
         return [
-            (stage.steps, stage.ks, *filter(None, [stage.lesson.weights, stage.lesson.targets]))
+            (stage.steps, stage.ks, *filter(None, [stage.task_mix.weights, stage.task_mix.targets]))
             for stage in self.stages
         ]
 
     def prefix(self, steps: int) -> Self:
         """The first `steps` steps."""
-        return self.of((min(stage.end, steps) - stage.start, stage.lesson) for stage in self.stages)
+        return self.of(
+            (min(stage.end, steps) - stage.start, stage.task_mix) for stage in self.stages
+        )
 
     def trains(self, k: K) -> bool:
         return any(k in stage.ks for stage in self.stages)
@@ -115,14 +117,14 @@ class Schedule:
         at, last = (sum(s.steps for s in self.stages if s.ks == (k,)) for k in (1, final))
         return (0, self.steps - last, last) if final == 1 else (at, self.steps - at - last, last)
 
-    def learns(self, targets: Targets | None) -> bool:
-        return any(stage.lesson.targets == targets for stage in self.stages)
+    def uses_targets(self, targets: Targets | None) -> bool:
+        return any(stage.task_mix.targets == targets for stage in self.stages)
 
-    def on_corpus(self, own: Targets, default: Targets) -> Self:
+    def relative_to_corpus(self, own: Targets, default: Targets) -> Self:
         """For a student whose corpus has the targets `own`: only the other stages name theirs."""
 
-        def named(lesson: Lesson) -> Lesson:
+        def named(lesson: TaskMix) -> TaskMix:
             targets = lesson.targets or default
             return replace(lesson, targets=None if targets == own else targets)
 
-        return self.of((stage.steps, named(stage.lesson)) for stage in self.stages)
+        return self.of((stage.steps, named(stage.task_mix)) for stage in self.stages)

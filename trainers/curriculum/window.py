@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trainers.curriculum.schedule import K, N, size
+from trainers.curriculum.schedule import K, N, group_size
 
 
 def window_stages(ks: Sequence[int], window: int, last: K = N) -> list[tuple[K, ...]]:
@@ -10,7 +10,7 @@ def window_stages(ks: Sequence[int], window: int, last: K = N) -> list[tuple[K, 
 
     Towards a finite k, the ladder ends there, and a wider window takes all of it.
     """
-    below = [k for k in ks if k < size(last)]
+    below = [k for k in ks if k < group_size(last)]
     if window == 1:
         return [(k,) for k in below] or [(last,)]
     ladder: list[K] = [1, *below, last]

@@ -28,7 +28,7 @@ def suited_to(references: Sequence[str]) -> BleuTokenizer:
     return "none" if _looks_tokenised(references) or _subword_mark(references) else "13a"
 
 
-def incomparable(references: Sequence[str], tokenizer: str, remedy: str) -> str | None:
+def comparability_warning(references: Sequence[str], tokenizer: str, remedy: str) -> str | None:
     """Why BLEU on these would not be the papers'. `remedy` has a {} for a better tokenizer."""
     if mark := _subword_mark(references):
         return (

@@ -18,7 +18,7 @@ from trainers.data.formats.captions import read_captions
 from trainers.data.lines import Pair, Row
 from trainers.data.loading import load_corpora
 from trainers.data.locate import matches
-from trainers.data.settings import Data, Files, Split
+from trainers.data.settings import CorpusFiles, DataConfig, Split
 from trainers.data.sources.base import Source, VectorDescription
 from trainers.data.sources.originals import NameIndex, OriginalsReader, array_names
 from trainers.data.sources.pictures import open_originals, picture_names
@@ -30,7 +30,7 @@ from trainers.data.sources.vectors import (
     ZeroVectors,
     write_vectors,
 )
-from trainers.data.text import Builder, Examples, GivenFiles, Text, blaming
+from trainers.data.text import Builder, Examples, ExternalModel, LoadedText, error_context
 from trainers.data.vocabulary import Vocabulary
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of, write_json
@@ -41,29 +41,29 @@ FEATURES_VERSION = 1
 MOST_NAMED, CHUNK = 5, 32
 
 
-def references_by_path(data: Data, notes: Notes) -> list[tuple[str, ...]]:
+def references_by_path(data: DataConfig, notes: Notes) -> list[tuple[str, ...]]:
     """Each source of `data.test`, as `translate` takes it, with its captions."""
     found = _captions_by_name(data, "test", _index(data), notes)
-    return [(f"{data.originals}/{name}", *filter(None, own)) for name, own in found.items()]
+    return [(f"{data.source_path}/{name}", *filter(None, own)) for name, own in found.items()]
 
 
-def _index(data: Data) -> NameIndex:
-    place = Path(data.originals or "")
-    with blaming("data.images" if data.images else "data.features"):
+def _index(data: DataConfig) -> NameIndex:
+    place = Path(data.source_path or "")
+    with error_context("data.images" if data.images else "data.features"):
         return NameIndex((picture_names if data.images else array_names)(place), place)
 
 
 def _captions_by_name(
-    data: Data, split: Split, index: NameIndex, notes: Notes
+    data: DataConfig, split: Split, index: NameIndex, notes: Notes
 ) -> dict[str, list[str]]:
     """The pictures are in the order of their first captions."""
     found: dict[str, list[str]] = {}
     missing: dict[str, None] = {}
     for given in data.corpora(split):
-        matched: Sequence[Files] = matches(given) if isinstance(given, Path) else ()
+        matched: Sequence[CorpusFiles] = matches(given) if isinstance(given, Path) else ()
         for files in matched or [given]:
             rows = ((*pair, 0) for pair in read_captions(files, data, split, index, notes.warn))
-            for name, caption, *_ in notes.showing(rows, files, data):
+            for name, caption, *_ in notes.record_first_pair(rows, files, data):
                 if own := index.find(name):
                     found.setdefault(own, []).append(caption)
                 else:
@@ -71,7 +71,7 @@ def _captions_by_name(
     if missing:
         more = f" and {len(missing) - MOST_NAMED:,} more" if len(missing) > MOST_NAMED else ""
         raise InputError(
-            f"{data.originals} lacks {', '.join(islice(missing, MOST_NAMED))}{more}. Add what is "
+            f"{data.source_path} lacks {', '.join(islice(missing, MOST_NAMED))}{more}. Add what is "
             "missing, or leave its captions out. If those are no names, set data.columns."
         )
     for name in (name for name, own in found.items() if split != "train" and not any(own)):
@@ -79,7 +79,7 @@ def _captions_by_name(
     return found
 
 
-class GivenCaptioner(GivenFiles, Protocol):
+class GivenCaptioner(ExternalModel, Protocol):
     """A model to start from."""
 
     @property
@@ -93,7 +93,7 @@ class GivenCaptioner(GivenFiles, Protocol):
 class CaptionReader:
     """The `SplitReader` of captioned pictures or arrays. A source is a file's name."""
 
-    data: Data
+    data: DataConfig
     index: NameIndex
     originals: OriginalsReader
     _captions: dict[Split, dict[str, list[str]]] = field(default_factory=dict)
@@ -120,14 +120,14 @@ class CaptionReader:
         return [(name, *filter(None, self._captions["train"][name])) for name in names]
 
     def path(self, name: str) -> str:
-        return f"{self.data.originals}/{name}"
+        return f"{self.data.source_path}/{name}"
 
 
 @dataclass(frozen=True)
 class FeatureWriter:
     """Names and writes the source vectors of a loaded corpus of captions."""
 
-    text: Text
+    text: LoadedText
     reader: CaptionReader
     originals: OriginalsReader
     allow_crop: bool
@@ -143,7 +143,7 @@ class FeatureWriter:
 
     def features_key(self, split: Split) -> str:
         contents = [(name, self.reader.dedup_key(name)) for name in self.names[split]]
-        with blaming("data.image_encoder"):
+        with error_context("data.image_encoder"):
             encoder = self.originals.fingerprint
         return f"features/{name_of(FEATURES_VERSION, encoder, contents)}"
 
@@ -199,12 +199,12 @@ class FeatureWriter:
         write_vectors(folder, arrays())
 
 
-def load_captions(data: Data, start: GivenCaptioner | None = None) -> Text:
+def load_captions(data: DataConfig, start: GivenCaptioner | None = None) -> LoadedText:
     """Read and check a `data` section whose sources are pictures or arrays."""
     index = _index(data)
     inherited = start.source if start else None
     allow_crop = bool(inherited and inherited.allow_crop)
-    with blaming("data.image_encoder"):
+    with error_context("data.image_encoder"):
         width = inherited.width if inherited else 0
         originals = open_originals(data.image_encoder, width, allow_crop=allow_crop)
     if start and start.encoder != {path.name: digest_of(path) for path in originals.files}:
@@ -231,7 +231,7 @@ def load_captions(data: Data, start: GivenCaptioner | None = None) -> Text:
     return replace(text, digests=digests, features=features, write_source=writer.write_source)
 
 
-def _refuse_shared_sources(text: Text, reader: CaptionReader) -> None:
+def _refuse_shared_sources(text: LoadedText, reader: CaptionReader) -> None:
     """Refuse a picture that is both in the validation set and in a test set."""
     valid_names = {reader.dedup_key(name): name for name, *_ in text.held_out["valid"]}
     for split in text.data.test_splits:

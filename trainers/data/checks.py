@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from trainers.data import bleu_tokenizers
 from trainers.data.identification import SAMPLE_PAIRS, is_reversed
-from trainers.data.lines import MISCUT, Pair, Row, Warn
-from trainers.data.settings import Files, Pairing, Sides, Split
+from trainers.data.lines import MALFORMED, Pair, Row, Warn
+from trainers.data.settings import CorpusConfig, CorpusFiles, ParallelFiles, Split
 from trainers.data.spool import Spool
-from trainers.data.vocabulary import UNKNOWN, Vocabulary
+from trainers.data.vocabulary import UNK, Vocabulary
 from trainers.errors import InputError
 
 Floats = NDArray[np.float64]
@@ -75,7 +75,7 @@ MOSES_ESCAPE = re.compile(r"&(quot|apos|#91|#93|#124);")
 """Moses also writes `&amp;`, `&lt;` and `&gt;`, but a few of those stray into most raw corpora."""
 
 
-def with_both_sides(rows: Iterable[Row], files: Files, data: Pairing) -> Iterator[Row]:
+def with_both_sides(rows: Iterable[Row], files: CorpusFiles, data: CorpusConfig) -> Iterator[Row]:
     """The rows as they are. After the last, it refuses a corpus with only one language."""
     rows, has_source, has_target = iter(rows), False, False
     for row in rows:
@@ -86,7 +86,7 @@ def with_both_sides(rows: Iterable[Row], files: Files, data: Pairing) -> Iterato
     yield from rows
     if has_source != has_target:
         empty = data.target if has_source else data.source
-        part = "file" if isinstance(files, Sides) else "column"
+        part = "file" if isinstance(files, ParallelFiles) else "column"
         raise InputError(
             f"{files}: the {empty} {part} is empty throughout. Give a corpus with both languages."
         )
@@ -95,7 +95,7 @@ def with_both_sides(rows: Iterable[Row], files: Files, data: Pairing) -> Iterato
 def without_miscut(rows: Iterable[Row], name: object) -> Iterator[Row]:
     """For text to score, which can neither lose a row nor have a wrong one."""
     for row in rows:
-        if row[0] is MISCUT:
+        if row[0] is MALFORMED:
             raise InputError(
                 f"{name}, line {row[2]}: it does not have the fields of the other rows, so its "
                 "sentences cannot be told apart. If one has a tab in it, make that a space."
@@ -152,26 +152,28 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Notes:
-    examples: list[str] = field(default_factory=list)
+    infos: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def warn(self, warning: str) -> None:
         self.warnings.append(warning)
 
-    def showing(self, rows: Iterable[Row], files: Files, data: Pairing) -> Iterator[Row]:
+    def record_first_pair(
+        self, rows: Iterable[Row], files: CorpusFiles, data: CorpusConfig
+    ) -> Iterator[Row]:
         """The rows as they are. The first pair is noted: it shows a wrong column or header."""
         rows = iter(rows)
         for row in rows:
             yield row
             if row[0] and row[1]:
-                name = (files.source if isinstance(files, Sides) else files).name
+                name = (files.source if isinstance(files, ParallelFiles) else files).name
                 sides = f"  {data.source}: {_shown(row[0])}\n  {data.target}: {_shown(row[1])}"
-                self.examples.append(f"The first pair of {name}, as it was read:\n{sides}")
+                self.infos.append(f"The first pair of {name}, as it was read:\n{sides}")
                 break
         yield from rows
 
-    def tell(self) -> None:
-        for example in dict.fromkeys(self.examples):
+    def log(self) -> None:
+        for example in dict.fromkeys(self.infos):
             log.info(example)
         for warning in dict.fromkeys(self.warnings):
             log.warning(warning)
@@ -185,7 +187,7 @@ def _shown(sentence: str) -> str:
 
 
 def require_same_direction(
-    held_out: Mapping[Split, Sequence[tuple[str, ...]]], training: Spool[Pair], data: Pairing
+    held_out: Mapping[Split, Sequence[tuple[str, ...]]], training: Spool[Pair], data: CorpusConfig
 ) -> None:
     """Refuse an evaluation set whose sides are swapped relative to the training corpus."""
     stride = 1
@@ -205,11 +207,13 @@ def check_references(
     references: Sequence[str], tokenizer: str, vocab: Path | None, notes: Notes
 ) -> None:
     """Warn if the BLEU tokenizer does not suit the references, or `vocab` cannot spell them."""
-    warning = bleu_tokenizers.incomparable(references, tokenizer, "set data.bleu_tokenizer to {}")
+    warning = bleu_tokenizers.comparability_warning(
+        references, tokenizer, "set data.bleu_tokenizer to {}"
+    )
     if warning:
         notes.warn(warning)
     if vocab:
-        count = sum(UNKNOWN in tokens for tokens in Vocabulary(vocab).encode(references))
+        count = sum(UNK in tokens for tokens in Vocabulary(vocab).encode(references))
         if count:
             notes.warn(f"{vocab} cannot spell {count:,} of the {len(references):,} references.")
 

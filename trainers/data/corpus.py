@@ -68,11 +68,11 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.longest_first)
 
-    def spaced(self, most: int) -> Ints:
+    def strided_indices(self, most: int) -> Ints:
         """The numbers of up to so many pairs, from all along the corpus."""
         return np.arange(0, len(self), -(-len(self) // most))
 
-    def pairs_to_distil(self) -> Ints:
+    def distillation_indices(self) -> Ints:
         """Return the indices of the pairs whose sources the teacher translates.
 
         A picture with several captions counts once, since the teacher has one caption for it.
@@ -82,9 +82,9 @@ class Corpus:
         serial_numbers = self.padded(np.arange(len(self)), SOURCE, 1)
         return np.unique(serial_numbers, return_index=True)[1]
 
-    def stretch(self) -> float:
+    def length_ratio_p99(self) -> float:
         """The target tokens for each source token that 99% of the pairs stay within."""
-        pairs = self.spaced(100_000)
+        pairs = self.strided_indices(100_000)
         ratios = self.lengths(pairs, TARGET) / self.lengths(pairs, SOURCE)
         return float(np.quantile(ratios, 0.99, method="higher"))
 

@@ -17,13 +17,13 @@ from trainers.data.settings import (
     READER_VERSION,
     START_FILE,
     BleuTokenizer,
-    Data,
+    DataConfig,
     Split,
 )
 from trainers.data.sources.base import TEXT_SOURCE, Source, VectorDescription
 from trainers.data.sources.vectors import LISTING_FILE, THUMBNAILS_FILE, StoredVectors, VectorSource
 from trainers.data.spool import Spool, batched
-from trainers.data.text import Builder, Text
+from trainers.data.text import Builder, LoadedText
 from trainers.data.vocabulary import (
     VOCABULARY_FILE,
     Vocabulary,
@@ -57,9 +57,9 @@ class Dataset:
         self.requested_vocab_size: int = description["vocab_size"]
         """`data.vocab_size`, which the size of `vocabulary` may differ from."""
         self.teacher_config: dict[str, Any] | None = description["teacher"]
-        self.hugging_face = [self.folder / name for name in description["hugging_face"]]
+        self.hugging_face_files = [self.folder / name for name in description["hugging_face"]]
         """The files of a teacher from Hugging Face."""
-        self.starts: dict[str, str] = description["starts"]
+        self.initial_weight_digests: dict[str, str] = description["starts"]
         """Under `start_from`, the digests of the first weights of `student` and `teacher`."""
         source = description["source"]
         self.vectors = VectorDescription.model_validate(source) if source else None
@@ -74,8 +74,8 @@ class Dataset:
         return VectorSource(stored, self.vectors.expected_length, listing["names"])
 
     @cached_property
-    def to_distil(self) -> Ints:
-        return self.corpus.pairs_to_distil()
+    def distillation_indices(self) -> Ints:
+        return self.corpus.distillation_indices()
 
     def thumbnail(self, place: int) -> bytes | None:
         """A small JPEG of that source of the validation set, if it is a picture."""
@@ -107,7 +107,7 @@ class Dataset:
         return [name for name in self.splits if name.partition(".")[0] == "test"]
 
     @cached_property
-    def training_identity(self) -> str:
+    def training_fingerprint(self) -> str:
         """Equal for two datasets that differ at most in their test sets."""
         digests = {name: own for name, own in self.digests.items() if name not in self.test_splits}
         return name_of(digests, self._vocabulary_digest, self.max_length, self.bleu_tokenizer)
@@ -158,13 +158,13 @@ class Dataset:
         return sum(map(len, self.vocabulary.encode(first_references)))
 
     @cached_property
-    def stretch(self) -> float:
-        """`Corpus.stretch`, of the targets that a student may be trained on."""
+    def length_ratio_p99(self) -> float:
+        """`Corpus.length_ratio_p99`, of the targets that a student may be trained on."""
         given = [self.distilled] if "distilled" in self.splits else []
-        return max(corpus.stretch() for corpus in (self.corpus, *given))
+        return max(corpus.length_ratio_p99() for corpus in (self.corpus, *given))
 
     @cached_property
-    def doubled(self) -> list[int]:
+    def repeatable_tokens(self) -> list[int]:
         """The tokens that the training targets really repeat, which `dedup` leaves.
 
         A whole word or a mark must repeat often, since typing errors double those too. For any
@@ -186,18 +186,18 @@ def _upgrade_description(stored: dict[str, Any], folder: Path) -> dict[str, Any]
     return description
 
 
-def builders(text: Text) -> dict[str, Builder]:
+def artefact_builders(text: LoadedText) -> dict[str, Builder]:
     """All that the store must have of a corpus, by key."""
     return {text.key: partial(encode, text)} | text.features
 
 
-def prepare(text: Text, store: Store, watch: Watcher = unwatched) -> Dataset:
-    for key, build in builders(text).items():
+def prepare(text: LoadedText, store: Store, watch: Watcher = unwatched) -> Dataset:
+    for key, build in artefact_builders(text).items():
         store.ensure(key, lambda folder: build(folder, watch))  # noqa: B023 (called at once)
     return Dataset(store, text.key)
 
 
-def exported_dataset(data: Data, store: Store) -> Dataset | None:
+def find_exported_dataset(data: DataConfig, store: Store) -> Dataset | None:
     """Find the stored dataset that `data.digests` names, if its files may no longer give it."""
     for name in store.names("datasets") if data.digests else ():
         dataset = Dataset(store, f"datasets/{name}")
@@ -212,7 +212,7 @@ def exported_dataset(data: Data, store: Store) -> Dataset | None:
     return None
 
 
-def encode(text: Text, folder: Path, watch: Watcher) -> None:
+def encode(text: LoadedText, folder: Path, watch: Watcher) -> None:
     """Write a dataset's folder: the vocabulary, the encoded corpora and dataset.json."""
     data = text.data
     watch(Progress("prepare", 0, len(text.corpora["train"])))
@@ -251,7 +251,7 @@ def encode(text: Text, folder: Path, watch: Watcher) -> None:
     write_json(folder / "dataset.json", description)
 
 
-def _vocabulary_model(text: Text) -> bytes:
+def _vocabulary_model(text: LoadedText) -> bytes:
     """Return the SentencePiece model: a given one, one trained earlier, or else a new one."""
     if text.vocab:
         return text.vocab.read_bytes()

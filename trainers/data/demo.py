@@ -12,11 +12,11 @@ from functools import cache
 from pathlib import Path
 
 from trainers.data.lines import Pair
-from trainers.data.settings import Data, Split
+from trainers.data.settings import DataConfig, Split
 
 SIZES: dict[Split, int] = {"train": 6000, "valid": 300, "test": 300}
 VOCAB_SIZE = 600
-DEMO = Data(
+DEMO = DataConfig(
     source="toy", target="yot", train=Path(), valid=Path(), test=Path(), vocab_size=VOCAB_SIZE
 )
 

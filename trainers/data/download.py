@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainers.data.settings import Files
+from trainers.data.settings import CorpusFiles
 from trainers.errors import InputError
 from trainers.files import cache_folder
 
@@ -25,14 +25,14 @@ class Download:
     def folder(self) -> Path:
         return cache_folder().resolve() / "corpora" / self.name
 
-    def stands_in_for(self, written: str, folder: Path) -> Path | None:
+    def cached_path(self, written: str, folder: Path) -> Path | None:
         """The cache's path for `multi30k/train`, if `folder` has no `multi30k`."""
         parent, _, split = written.partition("/")
         known = any(file.startswith(f"{split}.") for file in self.checksums)
         missing = parent == self.name and not (folder / parent).exists()
         return self.folder / split if known and missing else None
 
-    def fetch(self, files: Files, languages: Iterable[str]) -> None:
+    def fetch(self, files: CorpusFiles, languages: Iterable[str]) -> None:
         """If these files are in the cache, make sure that they are there and whole."""
         if not isinstance(files, Path) or files.parent != self.folder:
             return

@@ -7,9 +7,9 @@ from functools import cache, lru_cache
 from math import log
 from typing import Any
 
-from trainers.data.languages import code_of, is_language_tag, script_of
+from trainers.data.languages import is_language_tag, language_code, script_of
 from trainers.data.lines import Pair
-from trainers.data.settings import Pairing
+from trainers.data.settings import CorpusConfig
 
 SAMPLE_PAIRS, SAMPLE_CHARACTERS = 100, 200
 FEW_PAIRS = 10
@@ -18,7 +18,7 @@ VOTES_TO_SWAP, MAJORITY = 4, 4
 """A sentence is a vote. The order that wins has MAJORITY times the votes of the other."""
 
 
-class Verdict(Enum):
+class SideOrder(Enum):
     SOURCE_FIRST = auto()
     TARGET_FIRST = auto()
     CONFLICTING = auto()
@@ -29,26 +29,26 @@ class Verdict(Enum):
 
     @property
     def is_settled(self) -> bool:
-        return self in (Verdict.SOURCE_FIRST, Verdict.TARGET_FIRST)
+        return self in (SideOrder.SOURCE_FIRST, SideOrder.TARGET_FIRST)
 
 
-def judge_order(pairs: Sequence[Pair], data: Pairing) -> Verdict:
+def detect_side_order(pairs: Sequence[Pair], data: CorpusConfig) -> SideOrder:
     """Judge which side of the pairs is the source. One known language, or script, is enough."""
     usable = [pair for pair in dict.fromkeys(pairs) if all(pair) and pair[0] != pair[1]]
     if not usable:
-        return Verdict.NO_EVIDENCE
+        return SideOrder.NO_EVIDENCE
     sample = usable[:: -(-len(usable) // SAMPLE_PAIRS)]
     verdict = _judge_by_sentence(sample, data)
-    if verdict.is_settled or verdict is Verdict.CONFLICTING:
+    if verdict.is_settled or verdict is SideOrder.CONFLICTING:
         return verdict
     # Single words are too short to identify one by one, but a column of them is not.
     first, second = (" ".join(pair[side][:SAMPLE_CHARACTERS] for pair in sample) for side in (0, 1))
     if _has_swapped_scripts(first, second, data):
-        return Verdict.CONFLICTING
+        return SideOrder.CONFLICTING
     if not _has_swapped_languages(first, second, data):
         return verdict
-    is_certain = verdict is Verdict.NO_EVIDENCE and len(sample) >= FEW_PAIRS
-    return Verdict.TARGET_FIRST if is_certain else Verdict.CONFLICTING
+    is_certain = verdict is SideOrder.NO_EVIDENCE and len(sample) >= FEW_PAIRS
+    return SideOrder.TARGET_FIRST if is_certain else SideOrder.CONFLICTING
 
 
 def is_reversed(pairs: Sequence[Pair], reference_pairs: Sequence[Pair]) -> bool:
@@ -76,7 +76,7 @@ def _ngrams(sentence: str) -> list[str]:
     return [*start, *(start[index : index + 3] for index in range(len(start) - 2))]
 
 
-def _has_swapped_languages(first: str, second: str, data: Pairing) -> bool:
+def _has_swapped_languages(first: str, second: str, data: CorpusConfig) -> bool:
     source, target = _known(data.source), _known(data.target)
     if source == target:
         return False
@@ -86,7 +86,7 @@ def _has_swapped_languages(first: str, second: str, data: Pairing) -> bool:
     return fits_swapped and not fits_as_given
 
 
-def _has_swapped_scripts(first: str, second: str, data: Pairing) -> bool:
+def _has_swapped_scripts(first: str, second: str, data: CorpusConfig) -> bool:
     """Whether one text is in Latin letters and the other is not, the wrong way round."""
     import regex
 
@@ -101,10 +101,10 @@ def _has_swapped_scripts(first: str, second: str, data: Pairing) -> bool:
     return latin_side != "latn" and other_side == "latn"
 
 
-def _judge_by_sentence(sample: Sequence[Pair], data: Pairing) -> Verdict:
+def _judge_by_sentence(sample: Sequence[Pair], data: CorpusConfig) -> SideOrder:
     source, target = _known(data.source), _known(data.target)
     if source == target:
-        return Verdict.NO_EVIDENCE
+        return SideOrder.NO_EVIDENCE
     found = [[_identified(side[:SAMPLE_CHARACTERS]) for side in pair] for pair in sample]
     votes = [(a == source) + (b == target) - (a == target) - (b == source) for a, b in found]
     forward, backward = (sum(max(sign * vote, 0) for vote in votes) for sign in (1, -1))
@@ -112,22 +112,24 @@ def _judge_by_sentence(sample: Sequence[Pair], data: Pairing) -> Verdict:
     if expects_both and any(
         sum(language in pair for pair in found) < len(sample) / 20 for language in (source, target)
     ):
-        return Verdict.CONFLICTING if backward > len(sample) / 2 else Verdict.OTHER_LANGUAGES
+        return SideOrder.CONFLICTING if backward > len(sample) / 2 else SideOrder.OTHER_LANGUAGES
     if forward >= max(MAJORITY * backward, len(sample) / 3):
-        return Verdict.SOURCE_FIRST
+        return SideOrder.SOURCE_FIRST
     if backward >= max(MAJORITY * forward, len(sample) / 3, VOTES_TO_SWAP):
-        return Verdict.TARGET_FIRST
+        return SideOrder.TARGET_FIRST
     if backward >= len(sample) / 5:
-        return Verdict.CONFLICTING
-    return Verdict.OTHER_LANGUAGES if expects_both else Verdict.NO_EVIDENCE
+        return SideOrder.CONFLICTING
+    return SideOrder.OTHER_LANGUAGES if expects_both else SideOrder.NO_EVIDENCE
 
 
-def wrong_language(lines: Sequence[str], references: Sequence[str], language: str) -> str | None:
+def detect_wrong_language(
+    lines: Sequence[str], references: Sequence[str], language: str
+) -> str | None:
     """The language of most of the lines, if it is not the one that they should be in.
 
     The references show what the identifier takes that one for, where it confuses it or lacks it.
     """
-    if len(lines) < FEW_PAIRS or not is_language_tag(code_of(language)):
+    if len(lines) < FEW_PAIRS or not is_language_tag(language_code(language)):
         return None
     written, expected = (
         Counter(_identified(line[:SAMPLE_CHARACTERS]) for line in side)
@@ -138,21 +140,23 @@ def wrong_language(lines: Sequence[str], references: Sequence[str], language: st
     return commonest if is_foreign and count > len(lines) / 2 else None
 
 
-def knows_both(data: Pairing) -> bool:
+def can_identify_both(data: CorpusConfig) -> bool:
     return bool(_known(data.source) and _known(data.target))
 
 
 @cache
 def _known(language: str) -> str | None:
     """The language's code, if the identifier knows it. A made-up code loads no model."""
-    code = code_of(language)
+    code = language_code(language)
     code = {"nb": "no"}.get(code, code)  # the identifier calls Bokmål Norwegian
-    return code if is_language_tag(code) and code in map(code_of, _identifier().labels) else None
+    return (
+        code if is_language_tag(code) and code in map(language_code, _identifier().labels) else None
+    )
 
 
 @lru_cache(maxsize=4096)  # a corpus is read several times
 def _identified(sentence: str) -> str:
-    return code_of(_identifier().classify(sentence)[0])
+    return language_code(_identifier().classify(sentence)[0])
 
 
 @cache

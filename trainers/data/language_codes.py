@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from trainers.data.languages import code_of, explicit_script, script_of, subtags_of
-from trainers.data.settings import without_region
+from trainers.data.languages import explicit_script, language_code, script_of, subtags_of
+from trainers.data.settings import primary_subtag
 from trainers.errors import InputError
 
 Languages = tuple[str, str]
@@ -79,9 +79,9 @@ def _candidate_groups(language: str, codes: Sequence[str]) -> Iterator[list[str]
     """Yield the groups of `codes` that may stand for `language`, the closest group first."""
 
     def codes_of(languages: Collection[str]) -> list[str]:
-        return [code for code in codes if without_region(code) in languages]
+        return [code for code in codes if primary_subtag(code) in languages]
 
-    spelling, canonical = without_region(language), _language(language)
+    spelling, canonical = primary_subtag(language), _language(language)
     for subtag in sorted(subtags_of(language)):
         yield codes_of(VARIETIES.get(f"{canonical}-{subtag}", ()))
     yield [code for code in codes if _language(code) == canonical]
@@ -100,7 +100,7 @@ def _best_matches(language: str, codes: Sequence[str]) -> list[str]:
     fitting = [code for code in codes if not needs_script or script_of(code) == script]
 
     def closeness(code: str) -> tuple[int, bool, bool, int]:
-        same_spelling = without_region(code) == without_region(language)
+        same_spelling = primary_subtag(code) == primary_subtag(language)
         subtags = subtags_of(code)
         return len(asked & subtags), script_of(code) == script, same_spelling, -len(subtags)
 
@@ -108,5 +108,5 @@ def _best_matches(language: str, codes: Sequence[str]) -> list[str]:
 
 
 def _language(tag: str) -> str:
-    code = code_of(tag)
+    code = language_code(tag)
     return SYNONYMS.get(code, code)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from trainers.data.settings import Pairing, without_region
+from trainers.data.settings import CorpusConfig, primary_subtag
 
 ROLES = (
     frozenset({"source", "src", "input", "original"}),
@@ -15,16 +15,16 @@ ROLES = (
 FILLERS = frozenset({"text", "sentence", "segment", "string", "lang", "language"}).union(*ROLES)
 TAG = re.compile(r"[a-z]{2,3}([_-][A-Za-z0-9]{2,8})*")
 
-Names = Mapping[int, str]
+ColumnNames = Mapping[int, str]
 """The names of some columns, by their places."""
 
 
 @cache
-def code_of(language: str) -> str:
+def language_code(language: str) -> str:
     """`de` for `deu_Latn`."""
     import babel.core  # slow to import, and not needed for plain text
 
-    code = without_region(language)
+    code = primary_subtag(language)
     return str(babel.core.get_global("language_aliases").get(code, code))
 
 
@@ -33,7 +33,7 @@ def names_of(language: str) -> frozenset[str]:
     """Such as de, deu, ger, german and deutsch."""
     import babel.core
 
-    aliases, code = babel.core.get_global("language_aliases"), code_of(language)
+    aliases, code = babel.core.get_global("language_aliases"), language_code(language)
     names: set[str | None] = {code, *(alias for alias in aliases if aliases[alias] == code)}
     with suppress(ValueError, babel.UnknownLocaleError):
         locale = babel.Locale.parse(code)
@@ -54,17 +54,17 @@ def script_of(tag: str) -> str | None:
     """Return the script that a tag names, or else the likeliest for its language and region."""
     import babel.core
 
-    likely, code = babel.core.get_global("likely_subtags"), code_of(tag)
+    likely, code = babel.core.get_global("likely_subtags"), language_code(tag)
     names = [*(f"{code}_{region.upper()}" for region in sorted(subtags_of(tag))), code]
     scripts = (explicit_script(likely[name]) for name in names if name in likely)
     return explicit_script(tag) or next(scripts, None)
 
 
 def is_language_tag(text: str) -> bool:
-    return bool(TAG.fullmatch(text)) and without_region(text) in _registered()[0]
+    return bool(TAG.fullmatch(text)) and primary_subtag(text) in _registered()[0]
 
 
-def place_of(names: Names, language: str) -> int | None:
+def find_language_column(names: ColumnNames, language: str) -> int | None:
     """The closest spelling wins, to tell `pt-BR` from `pt-PT`."""
     asked, known = set(_words(language)), names_of(language)
 
@@ -81,11 +81,11 @@ def place_of(names: Names, language: str) -> int | None:
     return max(filter(fits, names), key=closeness, default=None)
 
 
-def sides_by_language(names: Names, data: Pairing) -> tuple[int, int] | None:
-    return _both(place_of(names, data.source), place_of(names, data.target))
+def columns_by_language(names: ColumnNames, data: CorpusConfig) -> tuple[int, int] | None:
+    return _both(find_language_column(names, data.source), find_language_column(names, data.target))
 
 
-def sides_by_role(names: Names) -> tuple[int, int] | None:
+def columns_by_role(names: ColumnNames) -> tuple[int, int] | None:
     """The places of names such as `source_text` and `target_text`."""
 
     def place(role: frozenset[str]) -> int | None:
@@ -97,17 +97,19 @@ def sides_by_role(names: Names) -> tuple[int, int] | None:
     return _both(*map(place, ROLES))
 
 
-def is_third(name: str, data: Pairing) -> bool:
+def is_other_language(name: str, data: CorpusConfig) -> bool:
     """Whether a column's name is that of a language, and of neither of the two."""
     import babel
 
-    if any(place_of({0: name}, side) is not None for side in (data.source, data.target)):
+    if any(
+        find_language_column({0: name}, side) is not None for side in (data.source, data.target)
+    ):
         return False
     in_english = {own.lower() for own in babel.Locale("en").languages.values()}
     return name.lower() in in_english or (is_language_tag(name) and name not in FILLERS)
 
 
-def split_pair(text: str) -> tuple[str, str] | None:
+def split_language_pair(text: str) -> tuple[str, str] | None:
     """The two languages of `en-de_DE`, `eng_Latn-deu_Latn`, `en_de` or `en→de`."""
     for separator in (r"\s*(?:-?>|→|2|\|)\s*|[-_ ]to[-_ ]", "-", "_"):
         for found in re.finditer(separator, text[:40]):
@@ -117,7 +119,7 @@ def split_pair(text: str) -> tuple[str, str] | None:
     return None
 
 
-def first_in_name(path: Path, data: Pairing) -> str | None:
+def first_language_in_path(path: Path, data: CorpusConfig) -> str | None:
     """The first language of `eng-deu.tsv`, `news.en2de.tsv`, `ende.tsv` or `en-de/train.tsv`."""
     for name in (path.name, path.parent.name):
         for first, second in ((data.source, data.target), (data.target, data.source)):
@@ -128,7 +130,7 @@ def first_in_name(path: Path, data: Pairing) -> str | None:
     return None
 
 
-def last_in_name(path: Path, data: Pairing) -> str | None:
+def last_in_name(path: Path, data: CorpusConfig) -> str | None:
     """The language of a file of one side, such as `train.de-en.en` or `eng_Latn.jsonl`."""
     for word in reversed(re.split(r"[\W_]+", path.name.lower())):
         sides = [side for side in (data.source, data.target) if word in names_of(side)]

@@ -39,10 +39,10 @@ class _Placeholder(str):
 
     def __reduce__(self) -> str:
         """Pickle by the constant's name, so that the identity survives a `Spool`."""
-        return "MISCUT" if self is MISCUT else "MERGED"
+        return "MALFORMED" if self is MALFORMED else "MERGED"
 
 
-MISCUT: str = _Placeholder()
+MALFORMED: str = _Placeholder()
 """Each side of a row whose fields cannot be told apart, as with a tab in a sentence.
 
 It is empty, so nothing learns from it, and the row keeps its place for `data.distilled`.
@@ -58,14 +58,14 @@ class WrongEncoding(InputError):
         super().__init__(f"{where}: not {encoding.upper()}. Save the file as {encoding.upper()}.")
 
 
-def overlong(where: Path | str, number: int) -> InputError:
+def line_too_long_error(where: Path | str, number: int) -> InputError:
     return InputError(
         f"{where}, line {number}: over the limit of 1 MB for a line. "
         "Put one sentence on each, with a line feed after it."
     )
 
 
-def as_line(sentence: str, path: Path, number: int) -> str:
+def to_single_line(sentence: str, path: Path, number: int) -> str:
     """A sentence from a format in which it may have line breaks, and be of any length."""
     if len(sentence.encode()) > MAX_LINE_BYTES:
         raise InputError(f"{path}, pair {number}: over the limit of 1 MB for a sentence. Split it.")
@@ -82,7 +82,7 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
             while line := file.readline(MAX_LINE_BYTES + 3):
                 text = line.removesuffix("\n").removesuffix("\r")
                 if len(text.encode()) > MAX_LINE_BYTES:
-                    raise overlong(path, number)
+                    raise line_too_long_error(path, number)
                 if number == 1:
                     _check_first(path, line)
                 yield text.removeprefix("\ufeff")
@@ -115,7 +115,7 @@ DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
 }
 
 
-def suffix_of(path: Path) -> str:
+def format_suffix(path: Path) -> str:
     """`.tsv` for `a.TSV.gz`."""
     return (Path(path.stem) if path.suffix.lower() in DECOMPRESSORS else path).suffix.lower()
 
@@ -130,7 +130,7 @@ def is_file(path: Path) -> bool:
 
 
 def members(archive: Path) -> list[Path]:
-    with named_faults(archive), zipfile.ZipFile(archive) as opened:
+    with file_error_context(archive), zipfile.ZipFile(archive) as opened:
         return [archive / entry.filename for entry in opened.infolist() if not entry.is_dir()]
 
 
@@ -139,7 +139,10 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """A fault while the block reads is put down to the file."""
     archive = _archive_of(path)
     place = zipfile.Path(archive, path.relative_to(archive).as_posix()) if archive else path
-    with named_faults(path), (_copy_of_pipe(path) if path.is_fifo() else place).open("rb") as file:
+    with (
+        file_error_context(path),
+        (_copy_of_pipe(path) if path.is_fifo() else place).open("rb") as file,
+    ):
         decompress = DECOMPRESSORS.get(path.suffix.lower())
         yield decompress(file) if decompress else file
 
@@ -179,7 +182,7 @@ def _archive_of(path: Path) -> Path | None:
 
 
 @contextmanager
-def named_faults(path: Path) -> Iterator[None]:
+def file_error_context(path: Path) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Loading of a recipe's corpora into a `Text`. Each file is parsed and normalised once."""
+"""Loading of a recipe's corpora into a `LoadedText`. Each file is parsed and normalised once."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,20 +12,20 @@ from trainers.data.checks import Notes
 from trainers.data.demo import DEMO, demo_pairs
 from trainers.data.lines import Pair, Row, buffering_pipes
 from trainers.data.pairs import (
+    dedup_key,
+    dedup_keys,
     drop_verse_ranges,
-    kept,
-    rows_of,
-    summarised,
-    with_references,
-    wording,
-    wordings,
+    filter_pairs,
+    read_split,
+    row_to_example,
+    summarise_pairs,
 )
 from trainers.data.readers import read_side
-from trainers.data.sentences import normalised
-from trainers.data.settings import Data, Pairing, Split
+from trainers.data.sentences import normalise_text
+from trainers.data.settings import CorpusConfig, DataConfig, Split
 from trainers.data.splits import OVERLAP, TrainingFilter, sample_sources, sources_to_hold_out
 from trainers.data.spool import Spool, spool
-from trainers.data.text import Examples, GivenFiles, Text, blaming
+from trainers.data.text import Examples, ExternalModel, LoadedText, error_context
 from trainers.data.words import load_monolingual, load_vectors
 from trainers.errors import InputError
 from trainers.files import digest_of, name_of
@@ -48,28 +48,28 @@ class SplitReader(Protocol):
 class SentenceReader:
     """The `SplitReader` of parallel text."""
 
-    data: Data
+    data: DataConfig
 
     def rows(self, split: Split, notes: Notes) -> Iterable[Row]:
         if self.data is DEMO:
             return ((*pair, line) for line, pair in enumerate(demo_pairs(split), 1))
-        rows = rows_of(self.data, split, notes)
+        rows = read_split(self.data, split, notes)
         # The sources of the other splits are normalised when they are translated.
         return _normalise_sources(rows, self.data) if split == "train" else rows
 
     def dedup_key(self, source: str) -> str:
-        return wording(source)
+        return dedup_key(source)
 
     def validation_examples(self, pairs: Sequence[Pair]) -> Examples:
         return pairs
 
 
 def load_text(
-    section: Data | Literal["demo"],
-    teacher: GivenFiles | None = None,
-    auxiliary: Sequence[Pairing] = (),
-    start: GivenFiles | None = None,
-) -> Text:
+    section: DataConfig | Literal["demo"],
+    teacher: ExternalModel | None = None,
+    auxiliary: Sequence[CorpusConfig] = (),
+    start: ExternalModel | None = None,
+) -> LoadedText:
     """Read and check the parallel text of a `data` section, and any corpora for pre-training.
 
     Raises InputError for what is wrong. What only may be wrong is in the result's `notes`.
@@ -82,23 +82,23 @@ def load_text(
 
 @buffering_pipes()
 def load_corpora(
-    data: Data,
+    data: DataConfig,
     reader: SplitReader,
-    teacher: GivenFiles | None = None,
-    auxiliary: Sequence[Pairing] = (),
-    start: GivenFiles | None = None,
-) -> Text:
+    teacher: ExternalModel | None = None,
+    auxiliary: Sequence[CorpusConfig] = (),
+    start: ExternalModel | None = None,
+) -> LoadedText:
     """Load a `data` section with any kind of source. The caller checks `data.digests`."""
-    with blaming("data.bleu_tokenizer"):
+    with error_context("data.bleu_tokenizer"):
         bleu_tokenizers.require_installed(data.bleu_tokenizer)
     given = {role: files for role, files in (("teacher", teacher), ("start", start)) if files}
-    text = Text(data, given)
+    text = LoadedText(data, given)
     training_filter = TrainingFilter(reader.dedup_key, data.drop_overlap)
     for split in filter(data.corpora, ("valid", *data.test_splits)):
-        with blaming(f"data.{split}"):
-            examples = list(map(with_references, reader.rows(split, text.notes)))
+        with error_context(f"data.{split}"):
+            examples = list(map(row_to_example, reader.rows(split, text.notes)))
             _add_evaluation_set(text, split, examples, training_filter)
-    with blaming("data.train"):
+    with error_context("data.train"):
         train_rows = spool(reader.rows("train", text.notes))
         if not data.valid:
             pairs = _hold_out(train_rows, training_filter)
@@ -106,11 +106,11 @@ def load_corpora(
         _add_training_set(text, train_rows, training_filter)
     checks.require_same_direction(text.held_out, text.corpora["train"], data)
     if data.distilled:
-        with blaming("data.distilled"):
+        with error_context("data.distilled"):
             rows = _distilled_rows(train_rows, data.distilled, data.encoding)
             rows = checks.checked(rows, data.distilled, text.notes.warn)
             _add_corpus(text, "distilled", rows, training_filter.drop_reason)
-    with blaming("data.vocab"):
+    with error_context("data.vocab"):
         checks.check_references(text.valid_references, text.bleu_tokenizer, text.vocab, text.notes)
     text.digests = {name: summary["digest"] for name, summary in text.splits.items()}
     if text.vocab:
@@ -122,51 +122,51 @@ def load_corpora(
     return text
 
 
-def _normalise_sources(rows: Iterator[Row], data: Data) -> Iterator[Row]:
+def _normalise_sources(rows: Iterator[Row], data: DataConfig) -> Iterator[Row]:
     if not data.normalise:
         return rows
-    # An empty source is left alone, since MISCUT and MERGED are recognised by their identity.
-    return ((row[0] and normalised(row[0]), *row[1:]) for row in rows)
+    # An empty source is left alone, since MALFORMED and MERGED are recognised by their identity.
+    return ((row[0] and normalise_text(row[0]), *row[1:]) for row in rows)
 
 
 def _add_evaluation_set(
-    text: Text, split: Split, examples: Examples, training_filter: TrainingFilter
+    text: LoadedText, split: Split, examples: Examples, training_filter: TrainingFilter
 ) -> None:
     training_filter.evaluation_keys |= {training_filter.dedup_key(row[0]) for row in examples}
     text.held_out[split] = examples
-    text.splits[split] = summarised(examples, Counter())
+    text.splits[split] = summarise_pairs(examples, Counter())
 
 
 def _hold_out(rows: Spool[Row], training_filter: TrainingFilter) -> list[Pair]:
     """Choose distinct pairs for validation, and exclude their sources from training."""
-    candidates = kept(rows, training_filter.drop_reason, Counter())
+    candidates = filter_pairs(rows, training_filter.drop_reason, Counter())
     sources = sources_to_hold_out(source for source, _ in candidates)
     training_filter.held_out_sources = sources
     return list(dict.fromkeys(row[:2] for row in rows if row[0] in sources and row[1]))
 
 
-def _add_training_set(text: Text, rows: Spool[Row], training_filter: TrainingFilter) -> None:
+def _add_training_set(text: LoadedText, rows: Spool[Row], training_filter: TrainingFilter) -> None:
     """Subsample and filter the training rows, and note their overlap with the evaluation sets."""
     data = text.data
     if data.sample_tokens:
-        candidates = kept(rows, training_filter.drop_reason, Counter())
+        candidates = filter_pairs(rows, training_filter.drop_reason, Counter())
         training_filter.sampled_sources = sample_sources(
             candidates, data.sample_tokens, data.sample_seed, text.bleu_tokenizer
         )
     dropped = Counter[str]()
-    pairs = spool(kept(rows, training_filter.drop_reason, dropped))
+    pairs = spool(filter_pairs(rows, training_filter.drop_reason, dropped))
     if dropped[OVERLAP] and not pairs:
         raise InputError(
             "Each of its sources is in validation or test too, so none is left to train on. "
             "Give those other text, or leave data.valid out."
         )
     text.corpora["train"] = pairs
-    text.splits = {"train": summarised(pairs, dropped)} | text.splits
+    text.splits = {"train": summarise_pairs(pairs, dropped)} | text.splits
     if data.sample_tokens and not dropped["not_sampled"]:
         text.notes.warn("data.sample_tokens takes in the whole of data.train.")
     overlap = "data.train: {:,} of its pairs have a source that is in validation or test too"
     if dropped[OVERLAP]:
-        text.notes.examples.append(f"{overlap.format(dropped[OVERLAP])}, and are left out.")
+        text.notes.infos.append(f"{overlap.format(dropped[OVERLAP])}, and are left out.")
     if not data.drop_overlap:
         count = sum(training_filter.overlaps(source) for source, _ in pairs)
         if count:
@@ -177,11 +177,11 @@ def _add_training_set(text: Text, rows: Spool[Row], training_filter: TrainingFil
 
 
 def _add_corpus(
-    text: Text, name: str, rows: Iterable[Row], drop_reason: Callable[[Pair], str | None]
+    text: LoadedText, name: str, rows: Iterable[Row], drop_reason: Callable[[Pair], str | None]
 ) -> None:
     dropped = Counter[str]()
-    text.corpora[name] = spool(kept(rows, drop_reason, dropped))
-    text.splits[name] = summarised(text.corpora[name], dropped)
+    text.corpora[name] = spool(filter_pairs(rows, drop_reason, dropped))
+    text.splits[name] = summarise_pairs(text.corpora[name], dropped)
 
 
 def _distilled_rows(train_rows: Spool[Row], path: Path, encoding: str) -> Iterator[Row]:
@@ -198,31 +198,31 @@ def _distilled_rows(train_rows: Spool[Row], path: Path, encoding: str) -> Iterat
             )
 
 
-def _add_auxiliary_corpora(text: Text, corpora: Sequence[Pairing]) -> None:
+def _add_auxiliary_corpora(text: LoadedText, corpora: Sequence[CorpusConfig]) -> None:
     """Add the corpora for pre-training, less any sentence of the sample, validation or test."""
     # Both sides are compared, since corpora of different languages often share their English.
     sample = text.training() if text.data.sample_tokens else ()
-    reserved = wordings(chain(sample, *text.held_out.values()))
+    reserved = dedup_keys(chain(sample, *text.held_out.values()))
 
     def drop_reason(pair: Pair) -> str | None:
-        return None if reserved.isdisjoint(map(wording, pair)) else "sampled_or_held_out"
+        return None if reserved.isdisjoint(map(dedup_key, pair)) else "sampled_or_held_out"
 
     for index, corpus in enumerate(corpora):
         name = f"pretrain.corpora.{index}"
-        with blaming(name, Pairing):
-            rows = _normalise_sources(rows_of(corpus, "train", text.notes), text.data)
+        with error_context(name, CorpusConfig):
+            rows = _normalise_sources(read_split(corpus, "train", text.notes), text.data)
             _add_corpus(text, name, rows, drop_reason)
     text.digests["pretrain"] = name_of([text.splits[name]["digest"] for name in text.auxiliary])
 
 
-def _add_words(text: Text) -> None:
+def _add_words(text: LoadedText) -> None:
     """Add `data.vectors` or `data.monolingual`. A recipe has at most one of them."""
     if text.data.vectors:
-        with blaming("data.vectors", None):
+        with error_context("data.vectors", None):
             text.words = load_vectors(text.data.vectors)
         text.digests["vectors"] = text.words.digest
     elif text.data.monolingual:
-        held_out_keys = wordings(chain(*text.held_out.values()))
-        with blaming("data.monolingual"):
+        held_out_keys = dedup_keys(chain(*text.held_out.values()))
+        with error_context("data.monolingual"):
             text.words = load_monolingual(text.data, held_out_keys, text.notes)
         text.digests["monolingual"] = text.words.digest

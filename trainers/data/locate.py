@@ -5,10 +5,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from trainers.data.formats.xml import MARKUP_SUFFIXES
-from trainers.data.languages import sides_by_language
-from trainers.data.lines import DECOMPRESSORS, is_file, is_zip, members, suffix_of
+from trainers.data.languages import columns_by_language
+from trainers.data.lines import DECOMPRESSORS, format_suffix, is_file, is_zip, members
 from trainers.data.readers import TABLES
-from trainers.data.settings import NAME_BOTH, Files, Pairing, Sides, Split
+from trainers.data.settings import (
+    NAME_BOTH_FILES_HINT,
+    CorpusConfig,
+    CorpusFiles,
+    ParallelFiles,
+    Split,
+)
 from trainers.errors import InputError
 
 ENDINGS = [
@@ -16,9 +22,9 @@ ENDINGS = [
 ]
 
 
-def locate(files: Files, data: Pairing, split: Split) -> list[Files]:
+def locate(files: CorpusFiles, data: CorpusConfig, split: Split) -> list[CorpusFiles]:
     """Each shard of a corpus: one file with both sides, or a file for each side."""
-    if isinstance(files, Sides):
+    if isinstance(files, ParallelFiles):
         return _paired_shards(files, split)
     if matched := matches(files):
         return [_one_corpus(path, data) for path in _corpora_among(matched, data)]
@@ -29,17 +35,17 @@ def locate(files: Files, data: Pairing, split: Split) -> list[Files]:
     return [_one_corpus(files, data)]
 
 
-def _one_corpus(files: Path, data: Pairing) -> Files:
+def _one_corpus(files: Path, data: CorpusConfig) -> CorpusFiles:
     for prefix in (str(files), stem := _stem(files, data)):
         source = _side(prefix, data.source, ("", "-src", "-ref"))
         target = _side(prefix, data.target, ("", "-ref", "-src"))
         if source and target:
-            return Sides(source=source, target=target)
+            return ParallelFiles(source=source, target=target)
     if found := source or target:
         missing = data.target if source else data.source
         raise InputError(
             f"Found {found}, but no {Path(stem).name}.{missing} beside it. Check the language "
-            f"codes, or {NAME_BOTH}."
+            f"codes, or {NAME_BOTH_FILES_HINT}."
         )
     if is_file(files):
         return files
@@ -54,7 +60,7 @@ def locate_side(path: Path, language: str) -> Path:
     return path if is_file(path) else _side(str(path), language, [""]) or path
 
 
-def _stem(path: Path, data: Pairing) -> str:
+def _stem(path: Path, data: CorpusConfig) -> str:
     """Users also give one of the two files, or as much of it as the shell completes."""
     languages = "|".join(map(re.escape, (data.source, data.target)))
     endings = "|".join(map(re.escape, ENDINGS))
@@ -66,26 +72,28 @@ def _side(prefix: str, language: str, roles: Iterable[str]) -> Path | None:
     return next(filter(is_file, paths), None)
 
 
-def _corpus_in(folder: Path, files: Sequence[Path], data: Pairing, split: Split) -> list[Files]:
+def _corpus_in(
+    folder: Path, files: Sequence[Path], data: CorpusConfig, split: Split
+) -> list[CorpusFiles]:
     """A zip is a folder too."""
     stems = {place: path.name.partition(".")[0] for place, path in enumerate(files)}
-    named = sides_by_language(stems, data)
+    named = columns_by_language(stems, data)
     if named and all(list(stems.values()).count(stems[place]) == 1 for place in named):
-        return [Sides(source=files[named[0]], target=files[named[1]])]  # as FLORES has them
+        return [ParallelFiles(source=files[named[0]], target=files[named[1]])]  # as FLORES has them
     corpora = _corpora_among(files, data)
     if is_zip(folder):  # beside its two sides, a zip has only a description of them
         corpora = [path for path in corpora if path not in files] or corpora
     return [_one_corpus(path, data) for path in shards_of(folder, corpora, split)]
 
 
-def _corpora_among(files: Sequence[Path], data: Pairing) -> list[Path]:
+def _corpora_among(files: Sequence[Path], data: CorpusConfig) -> list[Path]:
     """`train` for `train.de` and `train.en`. Plain text beside those is in other languages."""
     stems = {path: Path(stem) for path in files if (stem := _stem(path, data)) != str(path)}
-    wanted = (path for path in files if not stems or path in stems or suffix_of(path) in TABLES)
+    wanted = (path for path in files if not stems or path in stems or format_suffix(path) in TABLES)
     return list(dict.fromkeys(stems.get(path, path) for path in wanted))
 
 
-def _paired_shards(files: Sides, split: Split) -> list[Files]:
+def _paired_shards(files: ParallelFiles, split: Split) -> list[CorpusFiles]:
     def shards_at(path: Path) -> Sequence[Path]:
         if path.is_dir():
             return shards_of(path, files_in(path), split)
@@ -97,7 +105,7 @@ def _paired_shards(files: Sides, split: Split) -> list[Files]:
             f"{files} stand for {' and '.join(str(len(side)) for side in sides)} files. "
             "Each side needs as many."
         )
-    return [Sides(source=own[0], target=own[1:]) for own in zip(*sides, strict=True)]
+    return [ParallelFiles(source=own[0], target=own[1:]) for own in zip(*sides, strict=True)]
 
 
 NO_CORPUS = re.compile(r"[._]|readme|licen[cs]e|info$|dataset_infos?\.json|.*\.md$", re.IGNORECASE)

@@ -25,7 +25,7 @@ def bucket_width(length: int) -> int:
     return -(-length // unit) * unit
 
 
-def shuffled(index: Ints, size: int, *seed: int) -> Ints:
+def permute_indices(index: Ints, size: int, *seed: int) -> Ints:
     """Where a random permutation of range(size) sends `index`, without building the permutation.
 
     A Feistel network permutes the next even power of two; what lands outside goes through again.
@@ -66,10 +66,10 @@ class BatchOrder:
     def at(self, step: int) -> tuple[Ints, int]:
         """The pairs of this step's batch, and its width."""
         epoch, turn = divmod(step, self.batches_per_epoch)
-        (batch,) = shuffled(np.array([turn]), self.batches_per_epoch, self._seed, epoch, 0)
+        (batch,) = permute_indices(np.array([turn]), self.batches_per_epoch, self._seed, epoch, 0)
         number = bisect_right(self.buckets, batch, key=lambda bucket: bucket.first_batch)
         bucket = self.buckets[number - 1]
         # Only the shortest bucket can run out, and then it starts over.
         slots = ((batch - bucket.first_batch) * bucket.rows + np.arange(bucket.rows)) % bucket.pairs
-        chosen = bucket.first_pair + shuffled(slots, bucket.pairs, self._seed, epoch, number)
+        chosen = bucket.first_pair + permute_indices(slots, bucket.pairs, self._seed, epoch, number)
         return np.asarray(self._corpus.longest_first[chosen]), bucket.width

@@ -11,44 +11,46 @@ from typing import Any
 from trainers.data import checks
 from trainers.data.checks import Notes
 from trainers.data.download import MULTI30K
-from trainers.data.lines import MERGED, MISCUT, Pair, Row
+from trainers.data.lines import MALFORMED, MERGED, Pair, Row
 from trainers.data.locate import locate
 from trainers.data.readers import read_rows, refuse_swapped
-from trainers.data.settings import Files, Pairing, Sides, Split
+from trainers.data.settings import CorpusConfig, CorpusFiles, ParallelFiles, Split
 from trainers.errors import InputError
 
 
-def rows_of(pairing: Pairing, split: Split, notes: Notes | None = None) -> Iterator[Row]:
+def read_split(pairing: CorpusConfig, split: Split, notes: Notes | None = None) -> Iterator[Row]:
     """With `notes`, the rows are checked too, which takes longer."""
     for files in pairing.corpora(split):
         MULTI30K.fetch(files, (pairing.source, pairing.target))
         shards = locate(files, pairing, split)
-        if isinstance(files, Sides) and isinstance(shards[0], Sides):
+        if isinstance(files, ParallelFiles) and isinstance(shards[0], ParallelFiles):
             refuse_swapped(shards[0], pairing)
         read = chain.from_iterable(_shard_rows(own, pairing, split, notes) for own in shards)
         rows = checks.with_both_sides(read, shards[0] if len(shards) == 1 else files, pairing)
-        yield from notes.showing(rows, shards[0], pairing) if notes else rows
+        yield from notes.record_first_pair(rows, shards[0], pairing) if notes else rows
 
 
-def _shard_rows(files: Files, pairing: Pairing, split: Split, notes: Notes | None) -> Iterator[Row]:
+def _shard_rows(
+    files: CorpusFiles, pairing: CorpusConfig, split: Split, notes: Notes | None
+) -> Iterator[Row]:
     rows = join_verse_ranges(read_rows(files, pairing, notes.warn if notes else lambda _: None))
     if split != "train":
         rows = (row for row in checks.without_miscut(rows, files) if row[0] is not MERGED)
     return checks.checked(rows, files, notes.warn) if notes else rows
 
 
-def with_references(row: Row) -> tuple[str, ...]:
+def row_to_example(row: Row) -> tuple[str, ...]:
     """The source, and then its references. Some translators leave sentences out."""
     return row[0], row[1], *filter(None, row[3:])
 
 
-def kept(
+def filter_pairs(
     rows: Iterable[Row], unfit: Callable[[Pair], str | None], dropped: Counter[str]
 ) -> Iterator[Pair]:
     """`unfit` gives the reason to drop a pair. Only training does: a score covers every one."""
     for row in rows:
         source, target = row[:2]
-        if source is MISCUT:
+        if source is MALFORMED:
             dropped["miscut"] += 1
         elif source is MERGED:
             dropped["merged_verses"] += 1
@@ -58,13 +60,13 @@ def kept(
             yield source, target
 
 
-def wording(sentence: str) -> str:
+def dedup_key(sentence: str) -> str:
     """The same for two copies of a sentence that differ in case, spacing or punctuation."""
     return unicodedata.normalize("NFKC", sentence).casefold().translate(_without_punctuation())
 
 
-def wordings(pairs: Iterable[Iterable[str]]) -> set[str]:
-    return {wording(side) for pair in pairs for side in pair}
+def dedup_keys(pairs: Iterable[Iterable[str]]) -> set[str]:
+    return {dedup_key(side) for pair in pairs for side in pair}
 
 
 @cache
@@ -73,7 +75,7 @@ def _without_punctuation() -> dict[int, None]:
     return {code: None for code in range(1 << 16) if unicodedata.category(chr(code))[0] in "PSZC"}
 
 
-def summarised(pairs: Iterable[tuple[str, ...]], dropped: Counter[str]) -> dict[str, Any]:
+def summarise_pairs(pairs: Iterable[tuple[str, ...]], dropped: Counter[str]) -> dict[str, Any]:
     """`dropped` fills as the pairs are read."""
     digest, count = hashlib.sha256(), 0
     for pair in pairs:
@@ -118,7 +120,7 @@ def _join_rows(verses: Sequence[Row]) -> Sequence[Row]:
     if len(verses) == 1 and RANGE not in first:
         return verses
     placeholders: list[Row] = [(MERGED, MERGED, row[2]) for row in verses[1:]]
-    if first[0] is MISCUT:
+    if first[0] is MALFORMED:
         return [first, *placeholders]
     sides = zip(*((*row[:2], *row[3:]) for row in verses), strict=False)
     source, target, *references = map(_join_side, sides)

@@ -10,13 +10,13 @@ from typing import cast
 from trainers.data.formats.delimited import read_delimited
 from trainers.data.formats.records import RECORD_SUFFIXES, read_record_pairs, read_sentences
 from trainers.data.formats.xml import MARKUP_SUFFIXES, read_segments, read_xml
-from trainers.data.identification import SAMPLE_PAIRS, Verdict, judge_order
+from trainers.data.identification import SAMPLE_PAIRS, SideOrder, detect_side_order
 from trainers.data.languages import last_in_name
-from trainers.data.lines import MISCUT, Row, Segment, Warn, read_lines, suffix_of
-from trainers.data.settings import Files, Pairing, Sides
+from trainers.data.lines import MALFORMED, Row, Segment, Warn, format_suffix, read_lines
+from trainers.data.settings import CorpusConfig, CorpusFiles, ParallelFiles
 from trainers.errors import InputError
 
-BY_SUFFIX: dict[str, Callable[[Path, Pairing, Warn], Iterator[Row]]] = {
+BY_SUFFIX: dict[str, Callable[[Path, CorpusConfig, Warn], Iterator[Row]]] = {
     **dict.fromkeys((".tsv", ".csv"), read_delimited),
     **dict.fromkeys(RECORD_SUFFIXES, read_record_pairs),
     **dict.fromkeys((".tmx", ".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".xml"), read_xml),
@@ -36,28 +36,28 @@ TALK_TAG = re.compile(
 )
 
 
-def read_rows(files: Files, data: Pairing, warn: Warn) -> Iterator[Row]:
-    if isinstance(files, Sides):
+def read_rows(files: CorpusFiles, data: CorpusConfig, warn: Warn) -> Iterator[Row]:
+    if isinstance(files, ParallelFiles):
         for path in files.paths:
             _refuse_both_sides(path, data)
         return _read_sides(files, data)
     _refuse_unread(files)
-    read = BY_SUFFIX.get(suffix_of(files), read_delimited)
+    read = BY_SUFFIX.get(format_suffix(files), read_delimited)
     rows = read(files, data, warn)
     return _without_blank_tail(rows) if read is read_delimited else rows
 
 
 def read_side(path: Path, encoding: str, language: str | None = None) -> Iterator[Segment]:
     _refuse_unread(path)
-    if suffix_of(path) in RECORD_SUFFIXES:
+    if format_suffix(path) in RECORD_SUFFIXES:
         return read_sentences(path, encoding, language)
-    if suffix_of(path) in MARKUP_SUFFIXES:
+    if format_suffix(path) in MARKUP_SUFFIXES:
         return read_segments(path, encoding)
     lines = enumerate(read_lines(path, encoding), 1)
     return (Segment(line.strip(), number) for number, line in lines)
 
 
-def refuse_swapped(files: Sides, data: Pairing) -> None:
+def refuse_swapped(files: ParallelFiles, data: CorpusConfig) -> None:
     """For two files that the user has named one by one."""
     source, target = files.paths[:2]
     named = last_in_name(source, data), last_in_name(target, data)
@@ -66,9 +66,9 @@ def refuse_swapped(files: Sides, data: Pairing) -> None:
     # A New Testament begins with thousands of blank lines.
     complete = (row[:2] for row in read_rows(files, data, lambda _: None) if row[0] and row[1])
     pairs = list(islice(complete, SAMPLE_PAIRS))
-    verdict = judge_order(pairs, data)
-    if verdict is Verdict.TARGET_FIRST or (
-        named == (data.target, data.source) and verdict is not Verdict.SOURCE_FIRST
+    verdict = detect_side_order(pairs, data)
+    if verdict is SideOrder.TARGET_FIRST or (
+        named == (data.target, data.source) and verdict is not SideOrder.SOURCE_FIRST
     ):
         raise InputError(
             f"{source} is given as the source, but seems to be {data.target}, and {target} to be "
@@ -78,25 +78,25 @@ def refuse_swapped(files: Sides, data: Pairing) -> None:
 
 
 def _refuse_unread(path: Path) -> None:
-    if remedy := UNREAD.get(suffix_of(path)):
+    if remedy := UNREAD.get(format_suffix(path)):
         raise InputError(f"{path} is {remedy}.")
 
 
-def _refuse_both_sides(path: Path, data: Pairing) -> None:
+def _refuse_both_sides(path: Path, data: CorpusConfig) -> None:
     """A CSV is let through, since a file of sentences with commas in them looks like one."""
-    read, row = BY_SUFFIX.get(suffix_of(path)), None
+    read, row = BY_SUFFIX.get(format_suffix(path)), None
     if (
-        suffix_of(path) in RECORD_SUFFIXES
+        format_suffix(path) in RECORD_SUFFIXES
     ):  # with an order, any two keys would pass for the languages
         data = data.model_copy(update={"columns": None})
     with suppress(InputError):
-        if read and suffix_of(path) != ".csv":
+        if read and format_suffix(path) != ".csv":
             row = next(read(path, data, lambda _: None), None)
     if row:
         raise InputError(f"{path} is not plain text in one language. Give it alone, as a corpus.")
 
 
-def _read_sides(files: Sides, data: Pairing) -> Iterator[Row]:
+def _read_sides(files: ParallelFiles, data: CorpusConfig) -> Iterator[Row]:
     source, *targets = files.paths
     rows, *others = (_zip_sides(source, target, data) for target in targets)
     for other in others:
@@ -114,7 +114,7 @@ def _with_reference(rows: Iterable[Row], others: Iterable[Row]) -> Iterator[Row]
             yield cast(Row, (*row, other[1]))
 
 
-def _zip_sides(source: Path, target: Path, data: Pairing) -> Iterator[Row]:
+def _zip_sides(source: Path, target: Path, data: CorpusConfig) -> Iterator[Row]:
     def sides() -> tuple[Iterator[Segment], Iterator[Segment]]:
         encoding = data.encoding
         return read_side(source, encoding, data.source), read_side(target, encoding, data.target)
@@ -129,7 +129,7 @@ def _zip_sides(source: Path, target: Path, data: Pairing) -> Iterator[Row]:
             yield left.text, right.text, left.line
         elif (left or right).text:
             counts = [sum(1 for _ in side) for side in sides()]
-            unit = "segment" if suffix_of(source) in MARKUP_SUFFIXES else "line"
+            unit = "segment" if format_suffix(source) in MARKUP_SUFFIXES else "line"
             raise InputError(
                 f"{source} has {counts[0]:,} {unit}s, but {target} has {counts[1]:,}. "
                 f"Each {unit} of one must translate the same {unit} of the other."
@@ -140,7 +140,7 @@ def _without_blank_tail(rows: Iterable[Row]) -> Iterator[Row]:
     """Blank lines at the end of a file are not pairs; anywhere else they are."""
     blanks = 0
     for row in rows:
-        if row[0] or row[1] or row[0] is MISCUT:
+        if row[0] or row[1] or row[0] is MALFORMED:
             if blanks:
                 yield from (("", "", line) for line in range(row[2] - blanks, row[2]))
             yield row

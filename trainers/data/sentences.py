@@ -33,14 +33,14 @@ PAUSES = re.compile(r"[,;:\u060c\u2013\u2014] |[\u3001\uff0c\uff1b]"), re.compil
 Encode = Callable[[str], list[int]]
 
 
-def normalised(text: str) -> str:
+def normalise_text(text: str) -> str:
     """One spelling for all the texts that look the same."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", INVISIBLE.sub("", text).translate(LOOKALIKES))
     return " ".join(text.split())
 
 
-def sentences_of(line: str) -> Iterator[str]:
+def split_sentences(line: str) -> Iterator[str]:
     """The line has been `normalised`."""
     start, has_capitals = 0, line != line.lower()
     for end in SENTENCE_END.finditer(line):
@@ -54,12 +54,14 @@ def sentences_of(line: str) -> Iterator[str]:
         yield line[start:]
 
 
-def encoded_parts(line: str, encode: Encode, most: int) -> list[list[int]]:
+def split_and_encode(line: str, encode: Encode, most: int) -> list[list[int]]:
     """The tokens of each sentence of the line. One of over `most` tokens comes in several parts."""
-    return [part for one in sentences_of(normalised(line)) for part in _fitted(one, encode, most)]
+    return [
+        part for one in split_sentences(normalise_text(line)) for part in _fitted(one, encode, most)
+    ]
 
 
-def joined(translations: Iterable[str]) -> str:
+def join_sentences(translations: Iterable[str]) -> str:
     """Chinese and Japanese have no space between sentences."""
     parts: list[str] = []
     for translation in filter(None, translations):

@@ -31,12 +31,12 @@ DEFAULT_VOCAB_SIZE = 4000
 """The one size that is adjusted to a text that it does not suit. Any other is met or refused."""
 START_FILE = "start-{}.safetensors"
 """Where a dataset keeps the first weights of the student, or of the teacher."""
-VECTOR_KEYS = {"image": ("images", "image_encoder"), "features": ("features",)}
+NON_TEXT_SOURCE_KEYS = {"image": ("images", "image_encoder"), "features": ("features",)}
 """The values of `source` that are no language, each with the keys that it needs."""
-NAME_BOTH = "name both files: {source: FILE, target: FILE}"
+NAME_BOTH_FILES_HINT = "name both files: {source: FILE, target: FILE}"
 
 
-class Sides(Settings):
+class ParallelFiles(Settings):
     source: Path
     target: Path | Annotated[tuple[Path, ...], Field(min_length=1)]
     """Several are several references for each source."""
@@ -49,12 +49,14 @@ class Sides(Settings):
         return " and ".join(map(str, self.paths))
 
 
-Files = Path | Sides
-Corpora = Files | Annotated[tuple[Files, ...], Field(min_length=1)]
+CorpusFiles = Path | ParallelFiles
+Corpora = CorpusFiles | Annotated[tuple[CorpusFiles, ...], Field(min_length=1)]
 
 
 def _kind_of_tests(value: object) -> str:
-    named = isinstance(value, dict) and value and value.keys().isdisjoint(Sides.model_fields)
+    named = (
+        isinstance(value, dict) and value and value.keys().isdisjoint(ParallelFiles.model_fields)
+    )
     return "named" if named else "one"
 
 
@@ -69,7 +71,7 @@ NamedTests = Annotated[dict[str, Corpora], BeforeValidator(_with_plain_names), T
 Tests = Annotated[Annotated[Corpora, Tag("one")] | NamedTests, Discriminator(_kind_of_tests)]
 
 
-class Pairing(Settings):
+class CorpusConfig(Settings):
     """Two languages, the text to learn them from, and how its files are read."""
 
     KEY_PREFIX: ClassVar[str] = "that corpus's "
@@ -105,7 +107,9 @@ class Pairing(Settings):
 
     @model_validator(mode="after")
     def _one_target_to_train_on(self) -> Self:
-        if any(isinstance(own, Sides) and len(own.paths) > 2 for own in self.corpora("train")):
+        if any(
+            isinstance(own, ParallelFiles) and len(own.paths) > 2 for own in self.corpora("train")
+        ):
             raise ValueError(
                 "only valid and test may have several references; give train a list of corpora, "
                 "each with one target"
@@ -118,13 +122,13 @@ class Pairing(Settings):
             return None
         return self.columns.index(self.source), self.columns.index(self.target)
 
-    def corpora(self, split: Split) -> tuple[Files, ...]:
+    def corpora(self, split: Split) -> tuple[CorpusFiles, ...]:
         key, _, name = split.partition(".")
         given = getattr(self, key)[name] if name else getattr(self, key) or ()
         return given if isinstance(given, tuple) else (given,)
 
 
-class Data(Pairing):
+class DataConfig(CorpusConfig):
     KEY_PREFIX = "data."
 
     valid: Corpora | None = None
@@ -154,16 +158,16 @@ class Data(Pairing):
     @property
     def is_text(self) -> bool:
         """Whether the source is text, and not pictures or features."""
-        return self.source not in VECTOR_KEYS
+        return self.source not in NON_TEXT_SOURCE_KEYS
 
     @property
-    def originals(self) -> Path | None:
+    def source_path(self) -> Path | None:
         """Where the sources are, if they are not text."""
         return self.images or self.features
 
     @model_validator(mode="after")
     def _keys_suit_source(self) -> Self:
-        for source, keys in VECTOR_KEYS.items():
+        for source, keys in NON_TEXT_SOURCE_KEYS.items():
             given = [key for key in keys if getattr(self, key)]
             if given and self.source != source:
                 raise ValueError(f"{given[0]} goes with `source: {source}`; set that, or remove it")
@@ -184,6 +188,6 @@ class Data(Pairing):
         return self
 
 
-def without_region(language: str) -> str:
+def primary_subtag(language: str) -> str:
     """`zh` for `zh-TW` or `zh_Hans`."""
     return re.split("[-_]", language.lower())[0]

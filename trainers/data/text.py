@@ -12,7 +12,7 @@ from trainers.caching import cached_property
 from trainers.data import bleu_tokenizers
 from trainers.data.checks import Notes
 from trainers.data.lines import Pair, WrongEncoding
-from trainers.data.settings import BleuTokenizer, Data, Pairing, Split
+from trainers.data.settings import BleuTokenizer, CorpusConfig, DataConfig, Split
 from trainers.data.sources.base import Source
 from trainers.data.spool import Spool
 from trainers.data.vocabulary import Vocabulary, WrongSize, train_vocabulary
@@ -32,7 +32,7 @@ SourceWriter = Callable[[Path, Vocabulary], tuple[Source, dict[str, Any]]]
 """Writes the files of non-text sources, and returns their encoder and keys for dataset.json."""
 
 
-class GivenFiles(Protocol):
+class ExternalModel(Protocol):
     """A teacher, or a model to start from, that the user has brought. It is kept with the data."""
 
     @property
@@ -47,14 +47,14 @@ class GivenFiles(Protocol):
 
 
 @dataclass
-class Text:
+class LoadedText:
     """The checked contents of a recipe's data files, as `loading.load_text` returns them.
 
     The corpora are spooled, so iterating them never opens the user's files again.
     """
 
-    data: Data
-    given: dict[str, GivenFiles]
+    data: DataConfig
+    given: dict[str, ExternalModel]
     """The models that the user brought, under the roles `teacher` and `start`."""
     corpora: dict[str, Spool[Pair]] = field(default_factory=dict)
     """The pairs to encode: `train`, and any `distilled` and `pretrain.corpora.N`."""
@@ -80,7 +80,7 @@ class Text:
         return f"datasets/{name_of(ENCODING_VERSION, self.splits, self.digests, settings)}"
 
     @property
-    def teacher(self) -> GivenFiles | None:
+    def teacher(self) -> ExternalModel | None:
         return self.given.get("teacher")
 
     @property
@@ -138,7 +138,7 @@ class Text:
 
 
 @contextmanager
-def blaming(key: str, section: type[Pairing] | None = Data) -> Iterator[None]:
+def error_context(key: str, section: type[CorpusConfig] | None = DataConfig) -> Iterator[None]:
     """Put any fault down to this key. `section` has the `encoding` of its files, if any does."""
     try:
         yield

@@ -10,7 +10,7 @@ import sentencepiece
 
 from trainers.errors import InputError
 
-PAD, UNKNOWN, END = 0, 1, 2
+PAD, UNK, EOS = 0, 1, 2
 """The token ids that mean the same in every vocabulary."""
 BLANK = PAD
 """CTC's blank is the padding token, so it needs no weights of its own."""
@@ -48,8 +48,8 @@ def train_vocabulary(sentences: Iterable[str], size: int) -> bytes:
             byte_fallback=True,
             character_coverage=0.9999,
             pad_id=PAD,
-            unk_id=UNKNOWN,
-            eos_id=END,
+            unk_id=UNK,
+            eos_id=EOS,
             bos_id=-1,
             num_threads=1,
             minloglevel=2,
@@ -120,11 +120,11 @@ class Vocabulary:
         return [self._pieces.id_to_piece(id) if id >= 0 else "" for id in self._theirs]
 
     def decode(self, sentences: Iterable[Sequence[int]]) -> list[str]:
-        ids = ([self._theirs[id] for id in tokens if id not in (PAD, END)] for tokens in sentences)
+        ids = ([self._theirs[id] for id in tokens if id not in (PAD, EOS)] for tokens in sentences)
         return [self._pieces.decode(tokens).replace("\n", SPACE_MARK) for tokens in ids]
 
     def _renumbered(self, tokens: list[int]) -> list[int]:
-        return [*map(self._ours.__getitem__, tokens), END]
+        return [*map(self._ours.__getitem__, tokens), EOS]
 
 
 def _escaped(sentence: str) -> str:

@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 
 from trainers.data.checks import Notes
 from trainers.data.download import MULTI30K
-from trainers.data.lines import read_lines, suffix_of
+from trainers.data.lines import format_suffix, read_lines
 from trainers.data.locate import locate_side
-from trainers.data.pairs import RANGE, wording
+from trainers.data.pairs import RANGE, dedup_key
 from trainers.data.readers import TABLES, read_side
-from trainers.data.sentences import normalised
-from trainers.data.settings import Data
+from trainers.data.sentences import normalise_text
+from trainers.data.settings import DataConfig
 from trainers.data.spool import Spool, spool
 from trainers.errors import InputError
 from trainers.files import name_of, read_json, write_json
 
-MOST_WORDS = 50_000
+MAX_WORDS = 50_000
 """How many words of a language are kept. A file has its commonest first."""
 
 
@@ -52,7 +52,7 @@ def read_vec(path: Path) -> WordVectors:
                 f"{path}, line {number}: it has {len(fields) - 1} numbers, where a vector has "
                 f"{width}. The file is cut off, or its widths are mixed. Fetch or write it again."
             )
-        if len(found) < MOST_WORDS:
+        if len(found) < MAX_WORDS:
             found.setdefault(fields[0].decode().lower(), _vector(fields[1:], path, number))
     if promised is not None and count != promised:
         raise InputError(
@@ -115,7 +115,7 @@ class Monolingual:
                 file.writelines(f"{sentence}\n" for sentence in sentences)
 
 
-def load_monolingual(data: Data, held_out_keys: Collection[str], notes: Notes) -> Monolingual:
+def load_monolingual(data: DataConfig, held_out_keys: Collection[str], notes: Notes) -> Monolingual:
     """Read `data.monolingual`, less the sentences whose `wording` is in `held_out_keys`."""
     languages = {}
     digests = {}
@@ -125,7 +125,7 @@ def load_monolingual(data: Data, held_out_keys: Collection[str], notes: Notes) -
         sentences = spool(_without_held_out(all_sentences, held_out_keys, dropped))
         if not sentences:
             raise InputError(f"{language} has no sentences that are not held out. Check the path.")
-        notes.examples.append(
+        notes.infos.append(
             f"data.monolingual.{language}: {len(sentences):,} sentences, without "
             f"{dropped['held_out']:,} of validation or test."
         )
@@ -137,23 +137,25 @@ def load_monolingual(data: Data, held_out_keys: Collection[str], notes: Notes) -
     return Monolingual(languages, name_of(digests))
 
 
-def _read_sentences(paths: Path | tuple[Path, ...], language: str, data: Data) -> Iterator[str]:
+def _read_sentences(
+    paths: Path | tuple[Path, ...], language: str, data: DataConfig
+) -> Iterator[str]:
     normalise = data.normalise and language != data.target
     for path in paths if isinstance(paths, tuple) else [paths]:
         MULTI30K.fetch(path, [language])
         file = locate_side(path, language)
-        if suffix_of(file) in TABLES:  # whose rows would never equal a held-out sentence
+        if format_suffix(file) in TABLES:  # whose rows would never equal a held-out sentence
             raise InputError(f"{file} is a table. Give plain text, with a sentence a line.")
         for sentence, *_ in read_side(file, data.encoding):
             if sentence != RANGE:
-                yield normalised(sentence) if normalise else sentence
+                yield normalise_text(sentence) if normalise else sentence
 
 
 def _without_held_out(
     sentences: Iterator[str], held_out_keys: Collection[str], dropped: Counter[str]
 ) -> Iterator[str]:
     for sentence in filter(None, sentences):
-        if wording(sentence) in held_out_keys:
+        if dedup_key(sentence) in held_out_keys:
             dropped["held_out"] += 1
         else:
             yield sentence

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trainers.caching import cached_property
-from trainers.data.vocabulary import END, PAD
+from trainers.data.vocabulary import EOS, PAD
 from trainers.decoding.search import fast_argmax
 from trainers.decoding.sequences import Tokens, truncate_at_eos
 from trainers.model.layers import Memory
@@ -114,7 +114,7 @@ class DecodingContext:
 
     def sentences(self, tokens: Tensor) -> list[Tokens]:
         """Each row up to its end token, or to its length."""
-        return [truncate_at_eos(row) for row in tokens.masked_fill(~self.mask, END).tolist()]
+        return [truncate_at_eos(row) for row in tokens.masked_fill(~self.mask, EOS).tolist()]
 
     @property
     def _sources(self) -> Tensor:
@@ -142,7 +142,7 @@ def length_mask(lengths: Tensor, width: int) -> Tensor:
 def greedy_tokens(model: Transformer, states: Tensor, lengths: Tensor) -> Tensor:
     """The best token at each position within a row's length. [rows, width]"""
     mask = length_mask(lengths, states.size(1))
-    output = torch.full_like(mask, END, dtype=torch.int64)
+    output = torch.full_like(mask, EOS, dtype=torch.int64)
     parts = states[mask].split(logits_chunk_size(model, states))
     output[mask] = torch.cat([fast_argmax(model.logits(part)) for part in parts])
     return output

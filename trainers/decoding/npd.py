@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.vocabulary import END, PAD
+from trainers.data.vocabulary import EOS, PAD
 from trainers.decoding.methods import NAT
 from trainers.decoding.nat import DecodingContext, logits_chunk_size
 from trainers.decoding.repeats import merge_repeated_tokens
@@ -57,7 +57,7 @@ def score_hypotheses(
     model: Transformer, source: Tensor, memory: Memory, written: list[Tokens], k: int = 1
 ) -> Tensor:
     """Each candidate's log-probability per token, the end token included, at k tokens a step."""
-    target = pad_batch([[*tokens, END] for tokens in written], source.device)
+    target = pad_batch([[*tokens, EOS] for tokens in written], source.device)
     target = F.pad(target, (0, -target.size(1) % k), value=PAD)  # whole groups, as in decoding
     ks, mask = torch.full_like(target[:, 0], k), target != PAD
     sources = source.repeat_interleave(len(written) // len(source), 0)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trainers.data.vocabulary import END, PAD
+from trainers.data.vocabulary import EOS, PAD
 from trainers.decoding.sequences import Tokens, truncate_at_eos
 from trainers.model.layers import Memory
 from trainers.model.tasks import first_group
@@ -52,7 +52,7 @@ def sat_decode(
     for start in range(0, longest, k):
         group = fast_argmax(model.logits(model.decode_group(group, start, memory, cache)))
         output[going, start : start + k] = group
-        (stay,) = ((group != END).all(1) & (limits[going] > start + k)).nonzero(as_tuple=True)
+        (stay,) = ((group != EOS).all(1) & (limits[going] > start + k)).nonzero(as_tuple=True)
         if not len(stay):
             break
         if len(stay) < len(going):
@@ -96,7 +96,7 @@ def beam_search(
         parent = best // beam + hypotheses * torch.arange(sentences, device=source.device)[:, None]
         score, token = extended.flatten(1).gather(1, best), token.flatten(1).gather(1, best)
         written = torch.cat([written.flatten(0, 1)[parent], token[:, :, None]], dim=2)
-        length, ended = length.flatten()[parent], ended.flatten()[parent] | (token == END)
+        length, ended = length.flatten()[parent], ended.flatten()[parent] | (token == EOS)
 
         done = ended.all(1) | (limits[going] <= position + 1)
         stay = None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from trainers.data.vocabulary import END, PAD
+from trainers.data.vocabulary import EOS, PAD
 
 if TYPE_CHECKING:
     import torch
@@ -22,7 +22,7 @@ def pad_batch(sentences: Sequence[Tokens], device: torch.device) -> torch.Tensor
 
 
 def truncate_at_eos(tokens: Tokens) -> Tokens:
-    kept = tokens[: tokens.index(END)] if END in tokens else tokens
+    kept = tokens[: tokens.index(EOS)] if EOS in tokens else tokens
     return [token for token in kept if token != PAD]
 
 

@@ -6,9 +6,9 @@ from itertools import chain, islice
 from statistics import fmean
 from typing import TypeVar
 
-from trainers.data.sentences import joined
+from trainers.data.sentences import join_sentences
 from trainers.data.sources.base import TEXT_SOURCE, Source
-from trainers.data.vocabulary import END, Vocabulary
+from trainers.data.vocabulary import EOS, Vocabulary
 from trainers.decoding.methods import Method
 from trainers.decoding.sequences import Tokens, batches_by_length
 from trainers.errors import is_out_of_memory
@@ -51,7 +51,7 @@ class TextTranslator(ABC):
     def join_parts(self, written: Sequence[Tokens], parts: Sequence[Sequence[Tokens]]) -> list[str]:
         """The translations of all the `parts`, joined into a line for each line that those were."""
         sentences = iter(self.detokenise(written))
-        return [joined(islice(sentences, len(own))) for own in parts]
+        return [join_sentences(islice(sentences, len(own))) for own in parts]
 
     def detokenise(self, sentences: Sequence[Tokens]) -> list[str]:
         written = self.vocabulary.decode(sentences)
@@ -69,7 +69,9 @@ class TextTranslator(ABC):
     def _at_rank(self, parts: list[list[Scored[Tokens]]], rank: int) -> Scored[str]:
         """A line from each part's translation of that rank, with their score per token."""
         written, scores = zip(*(own[min(rank, len(own) - 1)] for own in parts), strict=True)
-        return joined(self.detokenise(written)), fmean(scores, [len(t) + 1 for t in written])
+        return join_sentences(self.detokenise(written)), fmean(
+            scores, [len(t) + 1 for t in written]
+        )
 
     def _in_batches(
         self,
@@ -83,7 +85,7 @@ class TextTranslator(ABC):
             heartbeat.beat()
             found = _halved_if_need_be(work, [sources[index] for index in batch], method)
             for index, result in zip(batch, found, strict=True):
-                results[index] = for_empty if sources[index] == [END] else result
+                results[index] = for_empty if sources[index] == [EOS] else result
         return results
 
     @abstractmethod

@@ -12,7 +12,7 @@ from trainers.config.recipe import Recipe
 from trainers.config.registry import BUILT_IN_REGISTRY
 from trainers.config.sections import MAX_ADAPTIVE_ITERATIONS, Decoding, FiniteK
 from trainers.curriculum.schedule import N
-from trainers.data.settings import BleuTokenizer, Data
+from trainers.data.settings import BleuTokenizer, DataConfig
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.decoding.methods import NAT, SAT, Method
 from trainers.decoding.repeats import mergeable_tokens
@@ -121,7 +121,7 @@ class ConvertedModel:
                 for k, neutral in BUILT_IN_REGISTRY.neutral_decoding.items()
             }
             Decoding.model_validate(settings)
-            self._data = Data.model_validate(conversion.data | {"train": Path()})
+            self._data = DataConfig.model_validate(conversion.data | {"train": Path()})
         except ValidationError:
             raise Damaged(folder / CONVERTED, remedy) from None
         for path in (folder / name for name in CHECKSUMMED_FILES):
@@ -133,7 +133,7 @@ class ConvertedModel:
         self._vocabulary = Vocabulary(folder / VOCABULARY_FILE)
         self._mergeable = mergeable_tokens(self._vocabulary.pieces(), conversion.doubled)
 
-    def data(self) -> Data:
+    def data(self) -> DataConfig:
         return self._data
 
     def default_decoding(self) -> NAT | SAT:

@@ -16,7 +16,7 @@ from trainers.config.decoding import nat_method
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import N
 from trainers.data.sources.base import SourceBatch
-from trainers.data.vocabulary import END
+from trainers.data.vocabulary import EOS
 from trainers.decoding.nat import DecodingContext
 from trainers.deployment.translate import DECODER_FILE, ENCODER_FILE, ENCODER_OUTPUTS
 from trainers.model.layers import DecoderLayer, KeysValues, LayerCache, Memory
@@ -92,7 +92,7 @@ def export_graphs(
     model: Transformer, recipe: Recipe, length_ratio: float, folder: Path, int8: bool
 ) -> None:
     # The examples' sizes all differ and are above 1, or the graphs would be fixed to them.
-    source, k = torch.full((3, 5), END), recipe.decoding.k
+    source, k = torch.full((3, 5), EOS), recipe.decoding.k
     model.requires_grad_(False)
     rows, width = Dim("rows"), Dim("width")
     sources: Example = source, {0: rows, 1: (source_width := Dim("source_width"))}
@@ -102,7 +102,7 @@ def export_graphs(
     if k == N:
         encoder = Encoder(model, recipe.curriculum.chosen_objective(), length_ratio)
         examples = {
-            "inputs": (torch.full((3, 7), END), {0: rows, 1: width}),
+            "inputs": (torch.full((3, 7), EOS), {0: rows, 1: width}),
             "lengths": (torch.full((3,), 7), {0: rows}),
             "memory": (encoder(source)[0], sources[1]),
             "source": sources,
@@ -113,7 +113,7 @@ def export_graphs(
         encoder, decoder = GroupEncoder(model), GroupDecoder(model)
         memory, encoded, decoded = encoder(source), ["memory"], ["logits", "new_cache"]
         examples = {
-            "group": (torch.full((3, k), END), {0: rows}),
+            "group": (torch.full((3, k), EOS), {0: rows}),
             "cache": (torch.cat([memory, memory], 3), {0: rows, 3: width}),
             "memory": (memory, {0: rows, 3: source_width}),
             "source": sources,

@@ -22,7 +22,7 @@ import sentencepiece
 from numpy.typing import NDArray
 
 # `convert` puts these two files in the place of these two lines.
-from trainers.data.sentences import encoded_parts, joined
+from trainers.data.sentences import join_sentences, split_and_encode
 from trainers.decoding.repeats import merge_repeated_tokens, mergeable_tokens
 
 CONVERTED_VERSION = 2
@@ -149,7 +149,7 @@ class Model:
         if isinstance(lines, str):
             raise TypeError("Give a list of lines.")
         settings, written = self._settings, dict[int, list[int]]()
-        parts = [encoded_parts(line, self._encode, settings["max_length"] - 1) for line in lines]
+        parts = [split_and_encode(line, self._encode, settings["max_length"] - 1) for line in lines]
         sources = [[*tokens, END] for tokens in chain(*parts)]
         order = sorted(range(len(sources)), key=lambda place: len(sources[place]))  # less padding
         for start in range(0, len(order), BATCH_SIZE):
@@ -158,7 +158,7 @@ class Model:
             decoded = self._network.decode(own, settings["iterations"], self._mergeable)
             written |= dict(zip(batch, decoded, strict=True))
         sentences = (self._detokenise(written[place]) for place in range(len(sources)))
-        return [joined(islice(sentences, len(own))) for own in parts]
+        return [join_sentences(islice(sentences, len(own))) for own in parts]
 
     def _encode(self, sentence: str) -> list[int]:
         return [self._ours[id] for id in self._pieces.encode(sentence.replace(SPACE_MARK, "\n"))]

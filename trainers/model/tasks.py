@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.vocabulary import END, PAD
+from trainers.data.vocabulary import EOS, PAD
 
 
 def causal_k_mask(k: Tensor, width: int) -> Tensor:
@@ -59,7 +59,7 @@ def decoder_input(source: Tensor, target: Tensor, k: Tensor, uniform_copy: Tenso
 def refinement_input(draft: Tensor) -> Tensor:
     """A draft, one place to the right, as at k = 1. A decoder that is handed each token in its own
     place learns to copy it, errors and all."""
-    return F.pad(draft[:, :-1], (1, 0), value=END)
+    return F.pad(draft[:, :-1], (1, 0), value=EOS)
 
 
 def first_group(source: Tensor, k: int) -> Tensor:

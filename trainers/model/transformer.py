@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from trainers.data.sources.base import Source, SourceBatch
-from trainers.data.vocabulary import END, PAD
+from trainers.data.vocabulary import EOS, PAD
 from trainers.errors import TrainingError
 from trainers.model.config import LENGTH_PREDICTOR, PROJECTION_PREFIX, ModelConfig, TunedWeights
 from trainers.model.layers import (
@@ -152,7 +152,7 @@ class Transformer(nn.Module):
 
     def dummy_source(self, rows: int, width: int) -> SourceBatch:
         """Return a dummy batch of this shape."""
-        return SourceBatch.from_tokens(torch.full((rows, width), END))
+        return SourceBatch.from_tokens(torch.full((rows, width), EOS))
 
     def _embed_source(self, inputs: Tensor, language: Tensor | int) -> Tensor:
         if self.lexicon is None:

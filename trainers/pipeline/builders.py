@@ -11,9 +11,9 @@ from torch import Tensor
 from trainers.config.recipe import HUGGING_FACE_TEACHER_MESSAGE, TEACHER_SIZE_MESSAGE
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.dataset import Dataset
-from trainers.data.identification import wrong_language
+from trainers.data.identification import detect_wrong_language
 from trainers.data.language_codes import Languages
-from trainers.data.vocabulary import END
+from trainers.data.vocabulary import EOS
 from trainers.decoding.methods import Beam
 from trainers.decoding.sequences import Tokens
 from trainers.errors import TrainingError
@@ -110,7 +110,7 @@ def distil_part(part: DistilledPart, worker: Worker) -> None:
             sources = all_sources[start : start + DISTIL_CHUNK]
             targets = worker.group.map(translate, sources)
             for source, target in zip(sources, targets, strict=True):
-                yield source, [*target[: dataset.max_length - 1], END]
+                yield source, [*target[: dataset.max_length - 1], EOS]
         worker.watch(Progress(part.name, len(all_sources), len(all_sources)))
 
     distilled = [*pairs()]
@@ -203,7 +203,7 @@ def _batches(trained: TrainedModel, worker: Worker) -> StepBatches:
     trajectory, corpora = trained.trajectory, trained.corpora(worker.workspace)
     if trajectory.pretraining:
         return AuxiliaryBatches(corpora, trajectory, worker.group)
-    if trajectory.schedule.learns("original"):
+    if trajectory.schedule.uses_targets("original"):
         return MixedBatches(corpora[0], worker.workspace.dataset.corpus, trajectory, worker.group)
     return Batches(corpora[0], trajectory, worker.group)
 
@@ -243,7 +243,7 @@ def check_teacher(
 ) -> None:
     """Try an external teacher on a few sentences, before a whole corpus is distilled from it."""
     corpus, decode = dataset.corpus, dataset.vocabulary.decode
-    pairs = corpus.spaced(TEACHER_CHECK_SENTENCES).tolist()
+    pairs = corpus.strided_indices(TEACHER_CHECK_SENTENCES).tolist()
     sources, targets = ([corpus.sentence(p, side) for p in pairs] for side in (SOURCE, TARGET))
     lines, references = (decode([tokens[:-1] for tokens in side]) for side in (sources, targets))
     written = decode(translate(sources))
@@ -270,5 +270,5 @@ def fault_in(
         return "writes nothing for most sentences"
     if copies(written) - copies(references) > half:
         return "copies its sources"
-    other = wrong_language(written, references, language)
+    other = detect_wrong_language(written, references, language)
     return other and f"writes {other}, and not {language}"

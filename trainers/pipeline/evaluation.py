@@ -115,6 +115,6 @@ def _quickly_translated(
 def _translator(
     model: Transformer, dataset: Dataset, length_ratio: float, teacher: Teacher | None = None
 ) -> Translator:
-    mergeable = mergeable_tokens(dataset.vocabulary.pieces(), set(dataset.doubled))
+    mergeable = mergeable_tokens(dataset.vocabulary.pieces(), set(dataset.repeatable_tokens))
     settings = dataset.vocabulary, length_ratio, dataset.max_length
     return Translator(model, *settings, teacher, mergeable=mergeable, source=dataset.source)

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from trainers.config.decoding import decoding_method
-from trainers.data.vocabulary import END
+from trainers.data.vocabulary import EOS
 from trainers.decoding.methods import NAT, SAT
 from trainers.decoding.npd import Teacher
 from trainers.decoding.text import TextTranslator
@@ -75,7 +75,7 @@ def _as_deployed(latency: Latency, workspace: Workspace) -> TextTranslator:
     if teacher:
         return untrained(student.trajectory.model, untrained(teacher.trajectory.model))
     model = (plain := untrained(student.trajectory.model)).model
-    model.embedding.weight.data[END] = 0  # so that it is never written, and the limit decides
+    model.embedding.weight.data[EOS] = 0  # so that it is never written, and the limit decides
     if why_not_convertible(student.recipe):
         return replace(plain, length_limit_override=(ratio, 0))
     with tempfile.TemporaryDirectory() as scratch:

@@ -16,7 +16,7 @@ from trainers.files import name_of, read_json
 from trainers.model.config import ModelConfig
 from trainers.objectives.base import Annotator
 from trainers.pipeline.artefact import Artefact, Resources, Workspace
-from trainers.teachers import WEIGHTS, HuggingFaceTeacher, OwnTeacher, StoredTeacher
+from trainers.teachers import TEACHER_WEIGHTS_FILE, HuggingFaceTeacher, NativeTeacher, StoredTeacher
 from trainers.training.checkpoints import STATE_FILE, WEIGHTS_FILE, Checkpoints
 from trainers.training.trajectory import NUMERICS_VERSION, Trajectory
 
@@ -78,7 +78,7 @@ class GivenStart(Weights):
         return True
 
     def file(self, workspace: Workspace) -> Path:
-        if self.role not in workspace.dataset.starts:
+        if self.role not in workspace.dataset.initial_weight_digests:
             raise TrainingError(
                 f"The study was begun without the {self.role} of start_from. Choose another --out, "
                 "and take over its trials with --from."
@@ -87,7 +87,7 @@ class GivenStart(Weights):
 
     def digest(self, workspace: Workspace) -> str:
         """Weights that the dataset lacks have a name too, so that a job can report them missing."""
-        return workspace.dataset.starts.get(self.role, "missing")
+        return workspace.dataset.initial_weight_digests.get(self.role, "missing")
 
 
 @dataclass(eq=False)
@@ -109,7 +109,7 @@ class TrainedModel(Weights):
         return [workspace.dataset.corpus]
 
     def as_teacher(self, workspace: Workspace) -> StoredTeacher:
-        return OwnTeacher(self.file(workspace), self.trajectory.model)
+        return NativeTeacher(self.file(workspace), self.trajectory.model)
 
     def checkpoints(self, workspace: Workspace) -> Checkpoints:
         corpus = workspace.dataset.digest_with_vocabulary(self.corpora(workspace))
@@ -167,10 +167,10 @@ class GivenTeacher(TrainedModel):
 
     def as_teacher(self, workspace: Workspace) -> StoredTeacher:
         dataset = workspace.dataset
-        if dataset.hugging_face:
-            return HuggingFaceTeacher(dataset.hugging_face, self.prompt, self.languages)
+        if dataset.hugging_face_files:
+            return HuggingFaceTeacher(dataset.hugging_face_files, self.prompt, self.languages)
         config = ModelConfig.model_validate(upgrade_model_config(dataset.teacher_config))
-        return OwnTeacher(self.file(workspace), config)
+        return NativeTeacher(self.file(workspace), config)
 
     def key(self, workspace: Workspace) -> str:
         return workspace.dataset.key
@@ -179,7 +179,7 @@ class GivenTeacher(TrainedModel):
         return True
 
     def file(self, workspace: Workspace) -> Path:
-        return workspace.dataset.folder / WEIGHTS
+        return workspace.dataset.folder / TEACHER_WEIGHTS_FILE
 
     def digest(self, workspace: Workspace) -> str:
         return workspace.dataset.digests["teacher"]
@@ -215,7 +215,7 @@ class Distillation(Artefact):
 
     def parallel_parts(self, workspace: Workspace) -> int:
         """How many of the first parts have the training corpus's sources."""
-        return -(-len(workspace.dataset.to_distil) // PAIRS_PER_PART)
+        return -(-len(workspace.dataset.distillation_indices) // PAIRS_PER_PART)
 
     def scratch(self, workspace: Workspace) -> str:
         return "distilled-parts"
@@ -248,7 +248,7 @@ class DistilledPart(Artefact):
         if language and number >= 0:
             found = dataset.monolingual(language, number * BYTES_PER_PART, BYTES_PER_PART)
             return sorted(found, key=len, reverse=True)
-        pairs = dataset.to_distil[self.number * PAIRS_PER_PART :][:PAIRS_PER_PART]
+        pairs = dataset.distillation_indices[self.number * PAIRS_PER_PART :][:PAIRS_PER_PART]
         return [dataset.corpus.sentence(pair, SOURCE) for pair in pairs.tolist()]
 
 

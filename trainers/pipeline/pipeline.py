@@ -35,7 +35,7 @@ class Pipeline:
         machine: str = "",
     ) -> None:
         """`keep` has more steps to checkpoint. `hold` is told in time what `clean` must leave."""
-        self.graph = Graph(recipe.sized(dataset.stretch), metric)
+        self.graph = Graph(recipe.sized(dataset.length_ratio_p99), metric)
         self.workspace = Workspace(dataset, store, machine)
         self._worker, self._hold = Worker(self.workspace, watch, group, keep), hold
         self._made: set[Artefact] = set()

@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     from trainers.data.vocabulary import Vocabulary
     from trainers.decoding.npd import Teacher
 
-WEIGHTS, HUGGING_FACE = "teacher.safetensors", "teacher"
+TEACHER_WEIGHTS_FILE, HUGGING_FACE_FOLDER = "teacher.safetensors", "teacher"
 """What a model folder calls our teacher's file, and the folder of one from Hugging Face."""
 
 
 @dataclass
-class OwnTeacher:
+class NativeTeacher:
     """The weights of our own Transformer, from which a student can also start."""
 
     weights: Path
@@ -34,7 +34,7 @@ class OwnTeacher:
     @property
     def files(self) -> Mapping[str, Path]:
         """The files, by their names in a model folder."""
-        return {WEIGHTS: self.weights}
+        return {TEACHER_WEIGHTS_FILE: self.weights}
 
     def open(
         self,
@@ -64,7 +64,7 @@ class HuggingFaceTeacher:
     @property
     def files(self) -> Mapping[str, Path]:
         """The files, by their names in a model folder."""
-        return {f"{HUGGING_FACE}/{path.name}": path for path in self.paths}
+        return {f"{HUGGING_FACE_FOLDER}/{path.name}": path for path in self.paths}
 
     def open(
         self,
@@ -81,4 +81,4 @@ class HuggingFaceTeacher:
         return HuggingFaceTranslator(*model, vocabulary, max_length, device)
 
 
-StoredTeacher = OwnTeacher | HuggingFaceTeacher
+StoredTeacher = NativeTeacher | HuggingFaceTeacher

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from trainers.curriculum.schedule import K, Lesson, N
+from trainers.curriculum.schedule import K, N, TaskMix
 from trainers.data.corpus import SOURCE, TARGET, Corpus, Ints
 from trainers.data.order import BatchOrder
-from trainers.data.vocabulary import END
+from trainers.data.vocabulary import EOS
 from trainers.model.transformer import Transformer, num_dropout_sites
 from trainers.objectives.base import Layout, Objective
 from trainers.objectives.context import Batch
@@ -31,7 +31,7 @@ def blank_batch(model: Transformer, objective: Objective) -> Batch:
     config = model.config
     return Batch(
         source=model.dummy_source(rows, source_width),
-        target=torch.full((rows, target_width), END),
+        target=torch.full((rows, target_width), EOS),
         k=torch.ones(rows, dtype=torch.int64),
         uniform_copy=torch.zeros(rows, dtype=torch.bool),
         loss_indices=torch.arange(positions),
@@ -66,14 +66,14 @@ class Batches:
     def of_step(self, step: int) -> list[Batch]:
         return self.at(step, self._trajectory.schedule.at(step))
 
-    def at(self, step: int, tasks: Lesson | Sequence[K]) -> list[Batch]:
+    def at(self, step: int, tasks: TaskMix | Sequence[K]) -> list[Batch]:
         """This process's share of the step's pairs, among which the tasks are divided.
 
         They are a batch for each of `training.accumulation`, and as many again if the objective
         needs those of the task N apart.
         """
         pairs, width = self._order.at(step)
-        lesson = tasks if isinstance(tasks, Lesson) else Lesson(tuple(tasks))
+        lesson = tasks if isinstance(tasks, TaskMix) else TaskMix(tuple(tasks))
         k = np.array([0 if k == N else k for k in lesson.ks])[_turns(lesson, len(pairs), step)]
         apart = (k == 0) & (not self._trajectory.objective.shares_batch)
         tokens = int(self._corpus.lengths(pairs, TARGET).sum())
@@ -171,7 +171,7 @@ class MixedBatches:
         return (self._original if self._schedule.at(step).targets else self._own).of_step(step)
 
 
-def _turns(lesson: Lesson, rows: int, step: int) -> Ints:
+def _turns(lesson: TaskMix, rows: int, step: int) -> Ints:
     """Each row's task, by its place in the lesson. The rounding evens out over the steps."""
     if not lesson.weights:
         return (np.arange(rows) + step) % len(lesson.ks)

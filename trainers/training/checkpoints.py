@@ -35,7 +35,7 @@ class Checkpoints:
 
     def _name_at(self, step: int) -> str:
         name = self.trajectory.name_at(self._prefix_name, step)
-        has_learnt_it = self.trajectory.schedule.prefix(step).learns("original")
+        has_learnt_it = self.trajectory.schedule.prefix(step).uses_targets("original")
         return name_of(name, self._original) if has_learnt_it else name
 
     def stored_steps(self, names: Callable[[str], list[str]]) -> list[int]:

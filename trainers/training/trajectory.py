@@ -135,7 +135,7 @@ class Trajectory:
         done = self.schedule.prefix(steps)
         task_n = self.task_n if done.trains(N) else None
         cooldown = (self.cooldown_start, self.steps) if steps > self.cooldown_start else None
-        return name_of(prefix, done.spans(), task_n, cooldown)
+        return name_of(prefix, done.stage_tuples(), task_n, cooldown)
 
     @cached_property
     def task_n(self) -> object:
@@ -156,7 +156,7 @@ class Trajectory:
         """How many first steps the two have in common, if they have one checkpoint prefix."""
         shared, same_n = 0, self.task_n == other.task_n
         for own, theirs in zip(self.schedule.stages, other.schedule.stages, strict=False):
-            if (own.start, own.lesson) != (theirs.start, theirs.lesson):
+            if (own.start, own.task_mix) != (theirs.start, theirs.task_mix):
                 break
             if N in own.ks and not same_n:
                 break

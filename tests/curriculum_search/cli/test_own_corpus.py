@@ -28,7 +28,7 @@ from trainers.data.corpus import SOURCE, TARGET
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
 from trainers.data.loading import load_text
-from trainers.data.vocabulary import END, PAD, UNKNOWN
+from trainers.data.vocabulary import EOS, PAD, UNK
 from trainers.errors import InputError
 from trainers.inputs import read_text
 from trainers.pipeline.artefact import Workspace
@@ -165,8 +165,8 @@ def test_a_vocabulary_with_sentencepieces_own_ids_is_used(tmp_path, store):
     ).vocabulary
     encoded = vocabulary.encode(text)
     assert len(vocabulary) == 91 and vocabulary.decode(encoded) == text
-    assert not {PAD, UNKNOWN, END} & {token for tokens in encoded for token in tokens[:-1]}
-    assert UNKNOWN in vocabulary.encode(["你"])[0]
+    assert not {PAD, UNK, EOS} & {token for tokens in encoded for token in tokens[:-1]}
+    assert UNK in vocabulary.encode(["你"])[0]
     with pytest.raises(InputError, match=r"data\.vocab: .* not a SentencePiece model"):
         load_text(data_in(tmp_path, vocab=tmp_path / "own.vocab"))
 

@@ -157,7 +157,7 @@ def test_a_search_without_a_teacher_ends_with_a_verdict(start, run_study, tmp_pa
     study = run_study(tuning_space(tmp_path, start("ctc"), changes))
     paper, _ = verdict(study).over_paper
     assert paper.baseline == PAPER_METHOD and not paper.recipe.needs_teacher
-    assert set(study.dataset.starts) == {"student"}
+    assert set(study.dataset.initial_weight_digests) == {"student"}
     with pytest.raises(InputError, match="--shallow needs autoregressive weights"):
         racer(study).run(with_shallow=True)
 
@@ -225,7 +225,7 @@ def test_a_teacher_that_was_given_to_the_folder_is_tuned_at_its_own_size(start, 
     student = tiny_file(tmp_path, {"teacher.path": start("ctc"), "curriculum": {"total_steps": 2}})
     train(Space.load(str(student)), tmp_path / "one-layer", store)
     space = tuning_space(tmp_path, str(tmp_path / "one-layer"))
-    assert set(prepare(check_text(space), store).starts) == {"student", "teacher"}
+    assert set(prepare(check_text(space), store).initial_weight_digests) == {"student", "teacher"}
     assert space.only_recipe().teacher.model.depths == (2, 2)
 
 
@@ -237,7 +237,7 @@ def test_each_compared_recipe_is_checked_against_the_folder(start, tmp_path, sto
         ]
         return check_texts(StudySpec.load_comparison(files, 2, None, []))
 
-    assert "teacher" in prepare(texts(NO_TEACHER, {})[1], store).starts
+    assert "teacher" in prepare(texts(NO_TEACHER, {})[1], store).initial_weight_digests
     assert len({text.key for text in texts({}, NO_TEACHER)}) == 1
     with pytest.raises(InputError, match=r"1\.yaml: .*rotary is true, not false"):
         texts({}, {"model.rotary": False})
@@ -281,7 +281,7 @@ def test_an_inherited_upsample_grows_with_the_new_corpus(
     def sized(changes):
         space = tuning_space(tmp_path, start("ctc"), changes)
         dataset = prepare(check_text(space), store)
-        in_search = space.sized(dataset.stretch).typical.recipe.resolved()
+        in_search = space.sized(dataset.length_ratio_p99).typical.recipe.resolved()
         assert (
             Pipeline(space.only_recipe(), dataset, store).graph.as_written.resolved() == in_search
         )

@@ -15,10 +15,10 @@ from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Trial
 from trainers.config.file import RecipeFile, make_paths_absolute
 from trainers.config.sections import TeacherSettings
-from trainers.data.settings import Data
+from trainers.data.settings import DataConfig
 from trainers.errors import InputError
 
-SECTIONS = SEARCHABLE | {"data": Data, "teacher": TeacherSettings, "search": SearchSettings}
+SECTIONS = SEARCHABLE | {"data": DataConfig, "teacher": TeacherSettings, "search": SearchSettings}
 KEYS = [
     f"{name}.{key}"
     for name, section in SECTIONS.items()

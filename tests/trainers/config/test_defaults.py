@@ -13,7 +13,7 @@ from trainers.config.file import RecipeFile
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
 from trainers.data.loading import load_text
-from trainers.data.settings import Data
+from trainers.data.settings import DataConfig
 from trainers.errors import InputError
 from trainers.inputs import check_fit
 
@@ -23,7 +23,7 @@ FORMAT_1 = FIXTURES / "format-1-defaults.json"
 
 def text_of(folder, train, valid=TOY[280:], **settings):
     paths = {"train": write_table(folder / "a", train), "valid": write_table(folder / "b", valid)}
-    return load_text(Data(source="xx", target="yy", vocab_size=400, **paths | settings))
+    return load_text(DataConfig(source="xx", target="yy", vocab_size=400, **paths | settings))
 
 
 def test_sources_of_validation_and_test_leave_training_however_they_are_typed(tmp_path):
@@ -53,7 +53,7 @@ def test_bleus_tokenizer_follows_the_references(tmp_path, ending, tokenizer):
 @pytest.mark.parametrize("objective", ["ctc", "dag"])
 def test_upsample_is_sized_so_that_the_corpus_fits(tmp_path, store, caplog, objective):
     dataset = prepare(text_of(tmp_path, [(s, f"{t} {t} {t}") for s, t in TOY[:280]]), store)
-    recipe = tiny_recipe({"curriculum.objective": objective}).sized(dataset.stretch)
+    recipe = tiny_recipe({"curriculum.objective": objective}).sized(dataset.length_ratio_p99)
     assert recipe.resolved()["curriculum"]["upsample"] == 3
     check_fit([recipe], dataset)
     assert not caplog.text

@@ -49,19 +49,24 @@ def test_phases_default_to_the_papers_proportions():
 
 
 def test_direct_transfer_and_nat_from_scratch():
-    assert Curriculum(sat_steps=0).schedule().spans() == [(300, (1,)), (2100, ("N",))]
-    assert Curriculum(sat_steps=0, at_steps=0).schedule().spans() == [(2400, ("N",))]
+    assert Curriculum(sat_steps=0).schedule().stage_tuples() == [(300, (1,)), (2100, ("N",))]
+    assert Curriculum(sat_steps=0, at_steps=0).schedule().stage_tuples() == [(2400, ("N",))]
 
 
 def test_own_shares():
     curriculum = Curriculum(window=1, pacing=[3, 2, 1, 1], at_steps=0, sat_steps=700, nat_steps=0)
-    assert curriculum.schedule().spans() == [(300, (2,)), (200, (4,)), (100, (8,)), (100, (16,))]
+    assert curriculum.schedule().stage_tuples() == [
+        (300, (2,)),
+        (200, (4,)),
+        (100, (8,)),
+        (100, (16,)),
+    ]
 
 
 def test_own_stages_replace_everything_else():
     stages = [{"steps": 500, "ks": [1]}, {"steps": 900, "ks": ["N", 4, 1]}]
     curriculum = Curriculum(stages=stages, window=99)
-    assert curriculum.schedule().spans() == [(500, (1,)), (900, (1, 4, "N"))]
+    assert curriculum.schedule().stage_tuples() == [(500, (1,)), (900, (1, 4, "N"))]
     assert curriculum.resolved().keys() == {"stages", "objective", "start_from_teacher"}
 
 

@@ -4,8 +4,8 @@ from itertools import islice, product
 
 from trainers.data.checks import Notes
 from trainers.data.demo import demo_pairs
-from trainers.data.pairs import rows_of
-from trainers.data.settings import Data
+from trainers.data.pairs import read_split
+from trainers.data.settings import DataConfig
 
 WHO = [
     ("Meine Schwester", "My sister", "Ma sœur"),
@@ -25,7 +25,7 @@ TOY = list(islice(demo_pairs("train"), 40))
 
 def read(corpus, languages="de en", **settings):
     source, target = languages.split()
-    data, notes = Data(source=source, target=target, train=corpus, **settings), Notes()
-    pairs = [row[:2] for row in rows_of(data, "train", notes)]
+    data, notes = DataConfig(source=source, target=target, train=corpus, **settings), Notes()
+    pairs = [row[:2] for row in read_split(data, "train", notes)]
     assert notes.warnings == []
     return pairs

@@ -7,8 +7,8 @@ from curriculum_search.space.space import Space
 from tests.support import data_in, low_resource, tiny_space, write_table
 from trainers.data.dataset import prepare
 from trainers.data.loading import load_text
-from trainers.data.pairs import wording
-from trainers.data.settings import Data, Pairing
+from trainers.data.pairs import dedup_key
+from trainers.data.settings import CorpusConfig, DataConfig
 from trainers.data.vocabulary import Vocabulary, train_vocabulary
 from trainers.errors import InputError
 
@@ -39,7 +39,9 @@ def test_a_target_without_spaces_is_counted_in_characters(tmp_path):
     assert (
         len(
             list(
-                load_text(Data(source="en", target="zh", train=table, sample_tokens=60)).training()
+                load_text(
+                    DataConfig(source="en", target="zh", train=table, sample_tokens=60)
+                ).training()
             )
         )
         == 10
@@ -65,7 +67,7 @@ def test_auxiliary_corpora_lose_the_sentences_of_the_sample_and_of_validation_an
         (test[1][1], "d"),
     ]
     table = write_table(tmp_path / "corpus.tsv", [*leaks, *own, (valid[1][0], "e")])
-    auxiliary = [Pairing(source="aa", target="yy", train=table)]
+    auxiliary = [CorpusConfig(source="aa", target="yy", train=table)]
 
     text = load_text(data, auxiliary=auxiliary)
     assert list(text.corpora["pretrain.corpora.0"]) == own
@@ -82,7 +84,7 @@ def test_auxiliary_corpora_lose_the_sentences_of_the_sample_and_of_validation_an
 
 
 def test_a_vowel_sign_makes_another_sentence():
-    assert wording("वह लड़का है।") == wording("वह लड़का है") != wording("वह लड़की है")
+    assert dedup_key("वह लड़का है।") == dedup_key("वह लड़का है") != dedup_key("वह लड़की है")
 
 
 def test_every_method_has_the_same_vocabulary_and_a_changed_corpus_is_refused(tmp_path, store):
@@ -100,8 +102,8 @@ def test_an_auxiliary_corpus_in_another_encoding_is_told_its_own_key(tmp_path):
     (table := tmp_path / "de.tsv").write_bytes("Größe\tsize\n".encode("cp1252"))
     corpus = {"source": "de", "target": "yy", "train": table}
     with pytest.raises(InputError, match=r"pretrain\.corpora\.0: .* that corpus's encoding"):
-        load_text(data_in(tmp_path), auxiliary=[Pairing(**corpus)])
-    text = load_text(data_in(tmp_path), auxiliary=[Pairing(**corpus, encoding="cp1252")])
+        load_text(data_in(tmp_path), auxiliary=[CorpusConfig(**corpus)])
+    text = load_text(data_in(tmp_path), auxiliary=[CorpusConfig(**corpus, encoding="cp1252")])
     assert list(text.corpora["pretrain.corpora.0"]) == [("Größe", "size")]
 
 

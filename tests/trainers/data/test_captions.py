@@ -297,7 +297,7 @@ def test_features_are_computed_once_for_each_split_and_follow_the_pictures(pictu
     first = prepare(read(pictures, test=None), store)
     other = prepare(read(pictures, vocab_size=310), store)
     assert first.key != other.key and len(store.names("features")) == 3
-    assert prepare(read(pictures), store).training_identity == first.training_identity
+    assert prepare(read(pictures), store).training_fingerprint == first.training_fingerprint
 
     drawn(200).save(Path(pictures["images"], "5.png"))
     changed = prepare(read(pictures, test=None), store)

@@ -12,8 +12,8 @@ from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
 from trainers.data.lines import read_lines
 from trainers.data.loading import load_text
-from trainers.data.order import BatchOrder, shuffled
-from trainers.data.settings import Data
+from trainers.data.order import BatchOrder, permute_indices
+from trainers.data.settings import DataConfig
 from trainers.data.vocabulary import train_adjusted_vocabulary, train_vocabulary
 from trainers.errors import InputError
 from trainers.inputs import check_fit
@@ -50,15 +50,15 @@ def test_a_vocabulary_size_that_cannot_work_gets_one_that_does(tmp_path, store, 
 
 def test_the_default_vocabulary_shrinks_to_the_most_that_a_small_corpus_fills(tmp_path, store):
     files = data_in(tmp_path).model_dump(exclude={"vocab_size"})
-    size = len(prepare(load_text(Data(**files)), store).vocabulary)
+    size = len(prepare(load_text(DataConfig(**files)), store).vocabulary)
     with pytest.raises(InputError, match=f"Use at most {size}"):
-        prepare(load_text(Data(**files, vocab_size=size + 1)), store)
+        prepare(load_text(DataConfig(**files, vocab_size=size + 1)), store)
 
 
 def test_the_default_vocabulary_grows_for_a_script_with_more_characters(tmp_path, store):
     characters = "".join(map(chr, range(0x4E00, 0x4E00 + 4000)))
     pairs = [(f"ta {start}", characters[start : start + 8]) for start in range(0, 4000, 4)]
-    data = Data(source="xx", target="yy", train=write_table(tmp_path / "a.tsv", pairs))
+    data = DataConfig(source="xx", target="yy", train=write_table(tmp_path / "a.tsv", pairs))
     vocabulary = prepare(load_text(data), store).vocabulary
     assert len(vocabulary) > 259 + 3900
     assert len(vocabulary.encode_one(characters[:8])) <= 10  # as bytes, it would have 24
@@ -87,7 +87,7 @@ def test_the_demos_splits_share_no_sentence():
 
 @given(size=st.integers(1, 3000), seed=st.integers(0, 2**40))
 def test_shuffled_is_a_permutation(size, seed):
-    assert sorted(shuffled(np.arange(size), size, seed)) == list(range(size))
+    assert sorted(permute_indices(np.arange(size), size, seed)) == list(range(size))
 
 
 @pytest.mark.parametrize("batch_tokens", [64, 1000, 10**6])
@@ -128,7 +128,7 @@ def test_east_asian_text_is_kept_scored_and_measured_as_it_is(
         for source, text in islice(demo_pairs("train"), 300)
     ]
     table = write_table(tmp_path / f"en-{target}.tsv", pairs)
-    data = Data(source="en", target=target, train=table, vocab_size=400)
+    data = DataConfig(source="en", target=target, train=table, vocab_size=400)
     dataset = prepare(load_text(data), store)
     references = [reference for (reference,) in dataset.held_out("valid")[1]]
     assert dataset.vocabulary.decode(dataset.vocabulary.encode(references)) == references
@@ -147,7 +147,7 @@ def test_east_asian_text_is_kept_scored_and_measured_as_it_is(
 def test_without_valid_pairs_are_held_out_evenly_and_leave_no_copy_in_training(tmp_path):
     pairs = sorted(islice(demo_pairs("train"), 2000), key=lambda pair: len(pair[0]))
     table = write_table(tmp_path / "a.tsv", pairs + pairs)
-    text = load_text(Data(source="xx", target="yy", train=table))
+    text = load_text(DataConfig(source="xx", target="yy", train=table))
     valid, training = text.held_out["valid"], set(text.training())
     assert len(valid) == 100 and not training & set(valid) and training | set(valid) == set(pairs)
     assert 35 < sum(pair in valid for pair in pairs[:1000]) < 65

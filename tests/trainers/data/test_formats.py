@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from trainers.data.loading import load_text
-from trainers.data.settings import Data
+from trainers.data.settings import DataConfig
 from trainers.errors import InputError
 
 PAIRS = [
@@ -154,7 +154,7 @@ def text_of(tmp_path):
         file = next((up for up in path.parents if up.suffix == ".zip"), path)
         file.write_bytes(content.encode() if isinstance(content, str) else content)
         text = load_text(
-            Data(
+            DataConfig(
                 **{
                     "source": "de",
                     "target": "en",
@@ -175,7 +175,7 @@ def text_of(tmp_path):
 def test_every_published_form_gives_the_same_pairs_and_shows_the_first(text_of, name):
     text = text_of(name, (LAYOUTS | FORMATS)[name](PAIRS))
     assert (text.held_out["valid"], text.doubts) == (PAIRS, "")
-    assert text.notes.examples[0].endswith(f"\n  de: {PAIRS[0][0]}\n  en: {PAIRS[0][1]}")
+    assert text.notes.infos[0].endswith(f"\n  de: {PAIRS[0][0]}\n  en: {PAIRS[0][1]}")
 
 
 PARTS = st.sampled_from([*'"\t\n,;<&\\ 1ü你', '""', "de", "]]>"])
@@ -191,7 +191,7 @@ def test_no_format_loses_or_shifts_a_sentence(tmp_path_factory, name, pairs):
     expected = [tuple(own.replace("\n", " ").strip() for own in pair) for pair in pairs]
     assert (
         load_text(
-            Data(source="de", target="en", train=path, valid=path, drop_overlap=False)
+            DataConfig(source="de", target="en", train=path, valid=path, drop_overlap=False)
         ).held_out["valid"]
         == expected
     )

@@ -7,12 +7,12 @@ from itertools import islice
 import pytest
 
 from tests.support import data_in, write_table
-from trainers.data.dataset import Dataset, exported_dataset, prepare
+from trainers.data.dataset import Dataset, find_exported_dataset, prepare
 from trainers.data.demo import demo_pairs
-from trainers.data.lines import MERGED, MISCUT
+from trainers.data.lines import MALFORMED, MERGED
 from trainers.data.loading import load_text
-from trainers.data.pairs import rows_of
-from trainers.data.settings import Data, Pairing
+from trainers.data.pairs import read_split
+from trainers.data.settings import CorpusConfig, DataConfig
 from trainers.data.spool import spool
 from trainers.errors import InputError
 from trainers.files import read_json, write_json
@@ -24,7 +24,7 @@ def test_encoding_needs_none_of_the_files(tmp_path, store):
     train = write_table(tmp_path / "train.tsv", PAIRS[:400])
     other = write_table(tmp_path / "other.tsv", [(f"z {a}", f"z {b}") for a, b in PAIRS[400:]])
     lines = write_table(tmp_path / "lines", [[target.upper()] for _, target in PAIRS[:400]])
-    data = Data(
+    data = DataConfig(
         source="xx",
         target="yy",
         train=train,
@@ -32,7 +32,7 @@ def test_encoding_needs_none_of_the_files(tmp_path, store):
         monolingual={"yy": lines},
         sample_tokens=2000,
     )
-    text = load_text(data, auxiliary=[Pairing(source="zz", target="yy", train=other)])
+    text = load_text(data, auxiliary=[CorpusConfig(source="zz", target="yy", train=other)])
     for path in (train, other, lines):
         path.unlink()
     dataset = prepare(text, store)
@@ -45,13 +45,13 @@ def test_a_pipe_gives_the_dataset_of_a_file_and_is_opened_once(tmp_path):
     table = write_table(tmp_path / "file.tsv", PAIRS)
     pipe = tmp_path / "pipe.tsv"
     os.mkfifo(pipe)
-    data = Data(source="xx", target="yy", train=pipe, sample_tokens=2000)
+    data = DataConfig(source="xx", target="yy", train=pipe, sample_tokens=2000)
     with ThreadPoolExecutor() as pool:
         pool.submit(pipe.write_bytes, table.read_bytes())
         text = load_text(data)
     assert text.key == load_text(data.model_copy(update={"train": table})).key
     with pytest.raises(InputError, match="is a pipe, which cannot be read again"):
-        list(rows_of(data, "train"))
+        list(read_split(data, "train"))
 
 
 @pytest.mark.parametrize("size", [400, 4000])
@@ -72,7 +72,7 @@ def test_a_vocabulary_trained_ahead_is_not_trained_again(tmp_path, store, monkey
 def test_a_description_without_the_later_keys_is_upgraded(tmp_path, store):
     current = prepare(load_text(data_in(tmp_path)), store)
     data = data_in(tmp_path, digests=current.digests)
-    assert exported_dataset(data, store) is None
+    assert find_exported_dataset(data, store) is None
 
     def write_old(folder):
         description = read_json(current.folder / "dataset.json")
@@ -82,15 +82,15 @@ def test_a_description_without_the_later_keys_is_upgraded(tmp_path, store):
 
     store.ensure("datasets/old", write_old)
     assert Dataset(store, "datasets/old").requested_vocab_size == data.vocab_size
-    assert exported_dataset(data, store).key == "datasets/old"
+    assert find_exported_dataset(data, store).key == "datasets/old"
 
 
 def test_a_spool_keeps_placeholders_and_serves_interleaved_iterators():
-    rows = [(MISCUT, MERGED, 0), *((str(line), "", line) for line in range(2500))]
+    rows = [(MALFORMED, MERGED, 0), *((str(line), "", line) for line in range(2500))]
     spooled = spool(rows)
     assert list(zip(spooled, spooled, strict=True)) == list(zip(rows, rows, strict=True))
     source, target, _ = next(iter(spooled))
-    assert source is MISCUT and target is MERGED
+    assert source is MALFORMED and target is MERGED
 
 
 def test_a_spool_holds_little_of_its_items_in_memory():

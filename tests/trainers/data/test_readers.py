@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.support import write_table
 from trainers.data.demo import demo_pairs
 from trainers.data.loading import load_text
-from trainers.data.settings import Data
+from trainers.data.settings import DataConfig
 from trainers.errors import InputError
 
 PAIRS = [('"Grün" & gut.', '"Green" & good.'), ("", ""), ("Ein <Hund>", "A <dog>")]
@@ -53,7 +53,7 @@ def write(folder, files, save=str.encode, ending=""):
 
 def checked(corpus, **settings):
     both = {"train": corpus, "valid": corpus, "normalise": False, "drop_overlap": False}
-    return load_text(Data(**{"source": "de", "target": "en"} | both | settings))
+    return load_text(DataConfig(**{"source": "de", "target": "en"} | both | settings))
 
 
 def read(corpus, **settings):

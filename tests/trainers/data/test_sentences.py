@@ -11,8 +11,13 @@ from tests.support import write_table
 from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
 from trainers.data.loading import load_text
-from trainers.data.sentences import encoded_parts, joined, normalised, sentences_of
-from trainers.data.settings import Data
+from trainers.data.sentences import (
+    join_sentences,
+    normalise_text,
+    split_and_encode,
+    split_sentences,
+)
+from trainers.data.settings import DataConfig
 from trainers.decoding.methods import NAT, Beam
 from trainers.decoding.repeats import merge_repeated_tokens, mergeable_tokens
 from trainers.decoding.sequences import batches_by_length
@@ -37,12 +42,12 @@ def characters(text):
     ],
 )
 def test_text_that_looks_the_same_is_the_same(written):
-    assert normalised(written) == "Die Tür öffnet sich, finde ich."
+    assert normalise_text(written) == "Die Tür öffnet sich, finde ich."
 
 
 @pytest.mark.parametrize("word", ["می\u200cخواهم", "ශ්\u200dරී", "x² ½ ＡＢ"])
 def test_joiners_that_spell_and_characters_that_look_different_stay(word):
-    assert normalised(word) == word
+    assert normalise_text(word) == word
 
 
 @pytest.mark.parametrize(
@@ -57,19 +62,19 @@ def test_joiners_that_spell_and_characters_that_look_different_stay(word):
     ],
 )
 def test_a_line_is_split_into_its_sentences_and_joined_again(sentences):
-    assert [*sentences_of(joined(sentences))] == sentences
+    assert [*split_sentences(join_sentences(sentences))] == sentences
 
 
 @given(st.text("ab ,.!Z。\u00ad", max_size=60), st.integers(1, 12))
 def test_nothing_of_a_line_is_lost_and_every_part_fits(line, most):
-    parts = encoded_parts(line, characters, most)
+    parts = split_and_encode(line, characters, most)
     assert all(0 < len(part) <= most for part in parts)
     kept = "".join(chr(token) for part in parts for token in part)
-    assert kept.replace(" ", "") == normalised(line).replace(" ", "")
+    assert kept.replace(" ", "") == normalise_text(line).replace(" ", "")
 
 
 def test_a_sentence_that_is_too_long_is_cut_at_a_pause():
-    parts = encoded_parts("one two three, four five six seven", characters, 25)
+    parts = split_and_encode("one two three, four five six seven", characters, 25)
     assert parts == [characters("one two three,"), characters("four five six seven")]
 
 
@@ -82,8 +87,8 @@ def test_each_sentence_of_a_line_is_translated_as_it_is_alone(dataset, method):
     sentences = [f"{source}!" for source, _ in TOY[:3]]
     alone = translator.translate(sentences, method)
     line = "\u00a0".join(sentences)
-    assert translator.translate(["", line], method) == ["", joined(alone)] and all(alone)
-    assert translator.translate_nbest([line], method, 2)[0][0][0] == joined(alone)
+    assert translator.translate(["", line], method) == ["", join_sentences(alone)] and all(alone)
+    assert translator.translate_nbest([line], method, 2)[0][0][0] == join_sentences(alone)
 
 
 def test_a_batch_size_keeps_the_budget_of_tokens():
@@ -112,7 +117,9 @@ def test_the_targets_say_which_words_repeat(tmp_path, store):
         for n, (source, target) in enumerate(TOY)
     ]
     pairs += [("ta ta ta", "el el")]  # a typing error, and the source's repeats do not count
-    data = Data(source="xx", target="yy", train=write_table(tmp_path / "a", pairs), vocab_size=560)
+    data = DataConfig(
+        source="xx", target="yy", train=write_table(tmp_path / "a", pairs), vocab_size=560
+    )
     dataset = prepare(load_text(data), store)
-    words = [dataset.vocabulary.pieces()[token] for token in dataset.doubled]
+    words = [dataset.vocabulary.pieces()[token] for token in dataset.repeatable_tokens]
     assert "▁sehr" in words and not {"▁el", "▁ta"} & {*words}

@@ -8,8 +8,8 @@ from pyarrow import parquet
 
 from tests.support import write_table
 from tests.trainers.data.small_corpora import PAIRS, TOY, read
-from trainers.data.pairs import rows_of
-from trainers.data.settings import Data
+from trainers.data.pairs import read_split
+from trainers.data.settings import DataConfig
 from trainers.errors import InputError
 
 
@@ -35,11 +35,11 @@ def dataset(tmp_path):
 
 
 def test_a_folder_gives_each_split_its_own_shards(dataset):
-    data = Data(source="de", target="en", train=dataset, valid=dataset, test=dataset)
+    data = DataConfig(source="de", target="en", train=dataset, valid=dataset, test=dataset)
     assert read(dataset) == PAIRS[:9]
-    assert [row[:2] for row in rows_of(data, "valid")] == PAIRS[9:]
+    assert [row[:2] for row in read_split(data, "valid")] == PAIRS[9:]
     with pytest.raises(InputError, match=r"holds train-.*, validation-.* with a glob"):
-        list(rows_of(data, "test"))
+        list(read_split(data, "test"))
 
 
 def test_a_folder_must_have_all_its_shards_and_a_glob_need_not(dataset):

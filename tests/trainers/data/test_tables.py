@@ -9,8 +9,8 @@ import pytest
 from tests.support import write_table
 from tests.trainers.data.small_corpora import PAIRS, THREE, TOY, read
 from trainers.data.loading import load_text
-from trainers.data.pairs import kept, rows_of
-from trainers.data.settings import Data
+from trainers.data.pairs import filter_pairs, read_split
+from trainers.data.settings import DataConfig
 from trainers.errors import InputError
 
 
@@ -66,10 +66,10 @@ def test_scripts_show_a_swap_between_languages_that_the_identifier_lacks(tmp_pat
 def test_a_split_that_is_swapped_against_training_is_refused(tmp_path, split):
     train = write_table(tmp_path / "a.tsv", TOY[:25])
     data = {"source": "xx", "target": "yy", "train": train}
-    text = load_text(Data(**data, **{split: write_table(tmp_path / "b.tsv", TOY[25:])}))
+    text = load_text(DataConfig(**data, **{split: write_table(tmp_path / "b.tsv", TOY[25:])}))
     assert text.held_out[split] == TOY[25:]
     with pytest.raises(InputError, match=f"data.{split}: its sources look like the targets"):
-        load_text(Data(**data, **{split: write_table(tmp_path / "c.tsv", swapped(TOY[25:]))}))
+        load_text(DataConfig(**data, **{split: write_table(tmp_path / "c.tsv", swapped(TOY[25:]))}))
 
 
 def write_wmt24(path, pairs, marks):
@@ -125,7 +125,12 @@ def test_an_order_in_doubt_is_refused_until_data_columns_gives_it(
 def test_tatoeba_is_read_in_either_direction(corpora):
     table = corpora / "tatoeba/eng-deu.tsv.gz"
     english_first, german_first = (
-        [row[:2] for row in islice(rows_of(Data(source=a, target=b, train=table), "train"), 2000)]
+        [
+            row[:2]
+            for row in islice(
+                read_split(DataConfig(source=a, target=b, train=table), "train"), 2000
+            )
+        ]
         for a, b in (("en", "de"), ("de", "en"))
     )
     assert english_first == swapped(german_first)
@@ -148,18 +153,20 @@ def test_a_miscut_row_is_dropped_from_training_and_refused_for_scoring(
 ):
     rows = [form(*pair) for pair in TOY]
     table = write_table(tmp_path / "a.tsv", [*rows[:place], miscut, *rows[place:]])
-    data, dropped = Data(source="xx", target="yy", train=table, valid=table), Counter()
-    assert list(kept(rows_of(data, "train"), lambda _: None, dropped)) == TOY
+    data, dropped = DataConfig(source="xx", target="yy", train=table, valid=table), Counter()
+    assert list(filter_pairs(read_split(data, "train"), lambda _: None, dropped)) == TOY
     assert dropped == {"miscut": 1}
     with pytest.raises(InputError, match=f"a.tsv, line {place + 1}: .* a tab"):
-        list(rows_of(data, "valid"))
+        list(read_split(data, "valid"))
 
 
 def test_a_miscut_row_keeps_its_line_in_data_distilled(tmp_path):
     rows = [*TOY[:3], ("ta", "kika", "el bede"), *TOY[3:30]]
     train, valid = write_table(tmp_path / "a", rows), write_table(tmp_path / "b", TOY[30:])
     distilled = write_table(tmp_path / "c", [[row[0].upper()] for row in rows])
-    text = load_text(Data(source="xx", target="yy", train=train, valid=valid, distilled=distilled))
+    text = load_text(
+        DataConfig(source="xx", target="yy", train=train, valid=valid, distilled=distilled)
+    )
     assert list(text.corpora["distilled"]) == [(source, source.upper()) for source, _ in TOY[:30]]
 
 

@@ -8,7 +8,7 @@ from tests.support import write_table
 from tests.trainers.data.small_corpora import PAIRS
 from trainers.data.demo import demo_pairs
 from trainers.data.loading import load_text
-from trainers.data.settings import Data
+from trainers.data.settings import DataConfig
 from trainers.errors import InputError
 
 VERSES = list(islice(demo_pairs("train"), 300))
@@ -24,7 +24,7 @@ def write_sides(prefix, pairs, endings=("xx", "yy")):
 def text_of(train, **settings):
     valid = write_sides(train.parent / "valid", [("v", "V")])
     return load_text(
-        Data(**{"source": "xx", "target": "yy", "train": train, "valid": valid} | settings)
+        DataConfig(**{"source": "xx", "target": "yy", "train": train, "valid": valid} | settings)
     )
 
 
@@ -86,11 +86,11 @@ def test_data_distilled_keeps_its_lines_and_gives_no_half_of_a_range(tmp_path):
 def test_a_range_is_no_monolingual_sentence(tmp_path):
     verses = write_table(tmp_path / "more.xx", [["a b"], ["<range>"], ["c"]])
     text = text_of(write_sides(tmp_path / "bible", VERSES), monolingual={"xx": verses})
-    assert "data.monolingual.xx: 2 sentences" in " ".join(text.notes.examples)
+    assert "data.monolingual.xx: 2 sentences" in " ".join(text.notes.infos)
 
 
 def test_swapped_files_are_refused_after_a_missing_testament(tmp_path):
     write_sides(tmp_path / "bible", [("", "")] * 500 + PAIRS, ("one", "two"))
     train = {"source": tmp_path / "bible.two", "target": tmp_path / "bible.one"}
     with pytest.raises(InputError, match="Swap them"):
-        load_text(Data(source="de", target="en", train=train))
+        load_text(DataConfig(source="de", target="en", train=train))

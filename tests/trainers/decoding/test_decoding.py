@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import encode, tiny_recipe
-from trainers.data.vocabulary import END, PAD
+from trainers.data.vocabulary import EOS, PAD
 from trainers.decoding.methods import NAT, SAT, Beam
 from trainers.decoding.search import beam_search, fast_topk, sat_decode
 from trainers.decoding.sequences import truncate_at_eos
@@ -53,7 +53,7 @@ def score(model, source, target):
 def test_cached_decoding_equals_uncached(model, dataset, sentences, k):
     for tokens in dataset.vocabulary.encode(sentences[:8]):
         source, written = torch.tensor([tokens]), []
-        while END not in written and len(written) < 24:
+        while EOS not in written and len(written) < 24:
             written += (
                 uncached_logits(model, source, written + [PAD] * k, k)[-k:].argmax(1).tolist()
             )
@@ -79,8 +79,8 @@ def test_a_beam_of_one_is_greedy(model, dataset, sentences):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_beam_wide_enough_finds_the_best_of_all_sentences(seed):
     model = Transformer(tiny_recipe().model, vocab_size=12, seed=seed).requires_grad_(False)
-    source = torch.tensor([[5, 7, 9, END]])
-    everything = [[END], *([a, b] for a, b in itertools.product(range(12), repeat=2) if a != END)]
+    source = torch.tensor([[5, 7, 9, EOS]])
+    everything = [[EOS], *([a, b] for a, b in itertools.product(range(12), repeat=2) if a != EOS)]
     best = max(everything, key=lambda target: score(model, source, target))
     assert beam_search(model, source, encode(model, source), 12, torch.tensor([2])) == [
         truncate_at_eos(best)
@@ -112,7 +112,7 @@ def test_npd_scores_2b_plus_1_lengths_from_the_source_alone(model, dataset, sent
         truncate_at_eos(uncached_logits(model, source, [PAD] * n, n).argmax(1).tolist())
         for n in lengths
     ]
-    assert chosen == max(candidates, key=lambda tokens: score(model, source, [*tokens, END]))
+    assert chosen == max(candidates, key=lambda tokens: score(model, source, [*tokens, EOS]))
 
 
 @pytest.mark.parametrize("method", [NAT(), NAT(5, True), SAT(1), SAT(3), Beam(3)])
@@ -134,7 +134,7 @@ def test_a_beams_score_is_the_log_probability_per_token(model, dataset, sentence
     ((source,),) = (translator := self_taught(model, dataset, 1.2)).encode(sentences[:1])
     ((_, found),) = translator.translate_nbest(sentences[:1], Beam(3), 1)[0]
     (tokens,) = translator.translate_tokens([source], Beam(3))
-    assert found == pytest.approx(float(score(model, torch.tensor([source]), [*tokens, END])), 1e-4)
+    assert found == pytest.approx(float(score(model, torch.tensor([source]), [*tokens, EOS])), 1e-4)
 
 
 def test_where_a_graph_cannot_be_captured_single_sentences_decode_as_before(

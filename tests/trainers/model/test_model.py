@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.support import PAPERS, encode, tiny_recipe
-from trainers.data.vocabulary import END, PAD
+from trainers.data.vocabulary import EOS, PAD
 from trainers.model.layers import DropoutKeys, apply_dropout
 from trainers.model.tasks import causal_k_mask, decoder_input
 from trainers.model.transformer import Transformer
@@ -36,13 +36,13 @@ def test_figure_2():
     [
         (1, NO, [11, 21, 22, 23, 24, 25]),
         (2, NO, [11, 12, 21, 22, 23, 24]),
-        (4, NO, [11, 12, END, END, 21, 22]),
-        (6, NO, [11, 12, END, END, END, END]),
-        (6, YES, [11, 11, 12, 12, END, END]),
+        (4, NO, [11, 12, EOS, EOS, 21, 22]),
+        (6, NO, [11, 12, EOS, EOS, EOS, EOS]),
+        (6, YES, [11, 11, 12, 12, EOS, EOS]),
     ],
 )
 def test_decoder_input(k, stretch, expected):
-    source, target = torch.tensor([[11, 12, END, PAD]]), torch.tensor([[21, 22, 23, 24, 25, END]])
+    source, target = torch.tensor([[11, 12, EOS, PAD]]), torch.tensor([[21, 22, 23, 24, 25, EOS]])
     assert decoder_input(source, target, torch.tensor([k]), stretch).tolist() == [expected]
 
 

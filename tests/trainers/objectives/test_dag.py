@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.support import NO_TEACHER, tiny_recipe, tiny_space
-from trainers.data.vocabulary import END, PAD
+from trainers.data.vocabulary import EOS, PAD
 from trainers.deployment import translate as script
 from trainers.model.transformer import Transformer
 from trainers.objectives.context import LossContext
@@ -102,7 +102,7 @@ def test_without_glances_the_loss_is_that_of_every_path_that_spells_the_target(d
         batch.k,
     )
     for log_probabilities, links, target, size in zip(*rows, strict=True):
-        emissions = log_probabilities[:, [END, *target[target != PAD]]].T
+        emissions = log_probabilities[:, [EOS, *target[target != PAD]]].T
         if every := paths(int(size), len(emissions)):
             expected.append(torch.stack([spelt(emissions, links, p) for p in every]).logsumexp(0))
     assert len(expected) == len(batch.k) - batch.num_unfit > 0
@@ -139,5 +139,5 @@ def test_its_own_defaults_do_not_change_what_a_study_of_ctc_is(tmp_path):
 def test_only_an_unsure_repeat_that_the_source_lacks_costs_a_path():
     tokens = torch.tensor([[5, 5, 6, 6, 7, 7]])
     scores = torch.tensor([[0.95, 0.4, 0.95, 0.95, 0.3, 0.3]]).log()
-    costs = repeat_costs(tokens, scores, source=torch.tensor([[5, 7, 7, END]]))
+    costs = repeat_costs(tokens, scores, source=torch.tensor([[5, 7, 7, EOS]]))
     assert costs[0].triu(1).nonzero().tolist() == [[0, 1]]

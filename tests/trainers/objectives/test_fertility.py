@@ -7,7 +7,7 @@ from curriculum_search.space.corpus import check_text
 from tests.support import NO_TEACHER, encode, final_weights, tiny_recipe, tiny_space
 from trainers import environment
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
-from trainers.data.vocabulary import END, PAD
+from trainers.data.vocabulary import EOS, PAD
 from trainers.decoding.nat import DecodingContext, nat_inputs
 from trainers.decoding.sequences import pad_batch
 from trainers.errors import InputError
@@ -25,7 +25,7 @@ from trainers.pipeline.pipeline import Pipeline
 
 CPU = torch.device("cpu")
 FERTILITY = {"curriculum.objective": "fertility"}
-SENTENCES = [[7, 8, 9, END], [10, END], [11, 12, 13, 14, 15, 16, END]]
+SENTENCES = [[7, 8, 9, EOS], [10, EOS], [11, 12, 13, 14, 15, 16, EOS]]
 
 
 @given(st.data(), st.integers(2, 9), st.integers(1, 9))
@@ -46,7 +46,7 @@ def test_a_token_with_no_link_goes_with_the_next_that_has_one():
 def test_the_aligner_finds_which_tokens_are_doubled_and_which_are_dropped(tmp_path):
     sources = [(torch.randperm(30, generator=_seeded(n))[:6] + 10).tolist() for n in range(200)]
     targets = [[t + 100 * n for t in tokens for n in range(1, t % 3 + 1)] for tokens in sources]
-    pairs = [([*one, END], [*other, END]) for one, other in zip(sources, targets, strict=True)]
+    pairs = [([*one, EOS], [*other, EOS]) for one, other in zip(sources, targets, strict=True)]
     write_corpus(tmp_path, pairs)
     found = aligned_fertilities(Corpus(tmp_path))
     right = [
@@ -56,8 +56,8 @@ def test_the_aligner_finds_which_tokens_are_doubled_and_which_are_dropped(tmp_pa
 
 
 def test_the_source_is_copied_by_its_fertilities():
-    source, counts = torch.tensor([[7, 8, 9, END, PAD]]), torch.tensor([[2, 0, 1, 1, 0]])
-    assert repeated_source(source, counts, 4).tolist() == [[7, 7, 9, END]]
+    source, counts = torch.tensor([[7, 8, 9, EOS, PAD]]), torch.tensor([[2, 0, 1, 1, 0]])
+    assert repeated_source(source, counts, 4).tolist() == [[7, 7, 9, EOS]]
 
 
 @given(st.lists(st.integers(1, 20), min_size=3, max_size=3), st.booleans())
@@ -73,7 +73,7 @@ def test_the_other_objectives_copies_are_fertilities_too(lengths, stretch):
 def test_samples_follow_the_distribution_and_the_likeliest_comes_first():
     chances = torch.tensor([0.2, 0.5, 0.3])
     found = fertility_candidates(
-        TEMPERATURE * chances.log().expand(1, 2, 3), torch.tensor([[7, END]]), 4000
+        TEMPERATURE * chances.log().expand(1, 2, 3), torch.tensor([[7, EOS]]), 4000
     )
     assert found[0].tolist() == [1, 1] and set(found[:, 1].tolist()) == {1}
     assert torch.allclose(found[:, 0].bincount() / 4000, chances, atol=0.03)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.support import NO_TEACHER, tiny_recipe
 from trainers.config.decoding import nat_method
 from trainers.config.sections import MAX_ADAPTIVE_ITERATIONS
-from trainers.data.vocabulary import BLANK, END, PAD
+from trainers.data.vocabulary import BLANK, EOS, PAD
 from trainers.decoding.nat import DecodingContext, greedy_tokens
 from trainers.model.tasks import refinement_input
 from trainers.model.transformer import Transformer
@@ -133,7 +133,7 @@ def test_a_glance_shows_the_reference_for_half_the_errors_and_carries_no_loss(da
         lattice = Lattice(target, (target != PAD).sum(1) - 1, context.loss_mask)
         wanted = lattice.best(first @ context.embedding[lattice.labels].mT)
         for path, tokens in zip(wanted.tolist(), target.tolist(), strict=True):
-            assert collapsed(path) == tokens[: tokens.index(END)]
+            assert collapsed(path) == tokens[: tokens.index(EOS)]
     else:
         wanted = target
     shown = objective.glances(context, first, wanted)

@@ -15,8 +15,8 @@ from trainers.data.formats.records import (
     numbered_records,
 )
 from trainers.data.formats.table import TOP_ROWS
-from trainers.data.lines import Pair, Warn, as_line, read_lines, suffix_of
-from trainers.data.settings import Files, Pairing, Sides, Split
+from trainers.data.lines import Pair, Warn, format_suffix, read_lines, to_single_line
+from trainers.data.settings import CorpusConfig, CorpusFiles, ParallelFiles, Split
 from trainers.errors import InputError
 
 NAME_HEADING = re.compile(
@@ -36,13 +36,13 @@ KARPATHY_SPLITS = {"train": ("train", "restval"), "valid": ("val",), "test": ("t
 
 
 def read_captions(
-    files: Files, data: Pairing, split: Split, known: Container[str], warn: Warn
+    files: CorpusFiles, data: CorpusConfig, split: Split, known: Container[str], warn: Warn
 ) -> Iterator[Pair]:
     """Yield a picture's name with each of its captions. Of two files, the first lists the pictures.
 
     `known` has the names of the pictures or arrays that exist, which tell a name from a caption.
     """
-    if not isinstance(files, Sides):
+    if not isinstance(files, ParallelFiles):
         return _pairs(files, data, KARPATHY_SPLITS[split.partition(".")[0]], known, warn)
     names = filter(None, map(str.strip, read_lines(files.source, data.encoding)))
     listed: dict[str, list[str]] = {name: [] for name in names}
@@ -58,11 +58,11 @@ def read_captions(
 
 
 def _pairs(
-    path: Path, data: Pairing, splits: Sequence[str], known: Container[str], warn: Warn
+    path: Path, data: CorpusConfig, splits: Sequence[str], known: Container[str], warn: Warn
 ) -> Iterator[Pair]:
-    if suffix_of(path) == ".json" and (first := _first_image(path, data)):
+    if format_suffix(path) == ".json" and (first := _first_image(path, data)):
         pairs = _annotated(path, data, first, splits)
-    elif suffix_of(path) in RECORD_SUFFIXES:
+    elif format_suffix(path) in RECORD_SUFFIXES:
         pairs = _in_records(path, data, known)
     elif _is_space_separated(path, data, known):
         lines = enumerate(read_lines(path, data.encoding), 1)
@@ -86,7 +86,7 @@ def _is_name(text: str | None, known: Container[str]) -> bool:
     return _without_caption_number(text, known) in known or bool(PICTURE_NAME.fullmatch(text))
 
 
-def _is_space_separated(path: Path, data: Pairing, known: Container[str]) -> bool:
+def _is_space_separated(path: Path, data: CorpusConfig, known: Container[str]) -> bool:
     """Whether most of the first lines are a name, a space and a caption."""
 
     def is_pair(line: str) -> bool:
@@ -95,7 +95,7 @@ def _is_space_separated(path: Path, data: Pairing, known: Container[str]) -> boo
             return False
         return _is_name(name, known)
 
-    if suffix_of(path) == ".csv":
+    if format_suffix(path) == ".csv":
         return False
     top = [*islice(filter(str.strip, read_lines(path, data.encoding)), TOP_LINES)]
     return sum(map(is_pair, top)) > len(top) / 2
@@ -109,14 +109,14 @@ def _split_after_name(line: str) -> tuple[str, str]:
     return line[:end], line[end:].strip()
 
 
-def _first_image(path: Path, data: Pairing) -> Any:
+def _first_image(path: Path, data: CorpusConfig) -> Any:
     try:
         return next(json_items(path, "images.item", data.encoding), None)
     except InputError:  # JSON Lines have this ending too, and their reader names any fault
         return None
 
 
-def _annotated(path: Path, data: Pairing, first: Any, splits: Sequence[str]) -> Iterator[Pair]:
+def _annotated(path: Path, data: CorpusConfig, first: Any, splits: Sequence[str]) -> Iterator[Pair]:
     def items(key: str) -> Iterator[Any]:
         return json_items(path, f"{key}.item", data.encoding)
 
@@ -128,7 +128,7 @@ def _annotated(path: Path, data: Pairing, first: Any, splits: Sequence[str]) -> 
             names = {image["id"]: image["file_name"] for image in items("images")}
             pairs = ((names[own["image_id"]], own["caption"]) for own in items("annotations"))
         for number, (name, caption) in enumerate(pairs, 1):
-            yield as_line(name, path, number), as_line(caption, path, number)
+            yield to_single_line(name, path, number), to_single_line(caption, path, number)
     except (AttributeError, KeyError, TypeError, UnicodeError) as error:
         lack = f": it lacks {error}" if isinstance(error, KeyError) else ""
         raise InputError(
@@ -137,7 +137,7 @@ def _annotated(path: Path, data: Pairing, first: Any, splits: Sequence[str]) -> 
         ) from None
 
 
-def _in_records(path: Path, data: Pairing, known: Container[str]) -> Iterator[Pair]:
+def _in_records(path: Path, data: CorpusConfig, known: Container[str]) -> Iterator[Pair]:
     """Yield the pairs of JSON or Parquet records, each of which has a caption or a list of them."""
     records = (
         (number, flatten_record(record)) for number, record in numbered_records(path, data.encoding)
@@ -168,7 +168,10 @@ def _in_records(path: Path, data: Pairing, known: Container[str]) -> Iterator[Pa
             )
         try:
             for caption in captions:
-                yield as_line(name, path, number), as_line(caption or "", path, number)
+                yield (
+                    to_single_line(name, path, number),
+                    to_single_line(caption or "", path, number),
+                )
         except UnicodeError:  # JSON can spell half a surrogate pair
             raise InputError(f"{path}, line {number}: it is not Unicode text. Mend it.") from None
 
@@ -191,7 +194,7 @@ def _as_text(value: Any) -> str | None:
 
 
 def _in_table(
-    path: Path, data: Pairing, records: Iterable[Record], known: Container[str]
+    path: Path, data: CorpusConfig, records: Iterable[Record], known: Container[str]
 ) -> Iterator[Pair]:
     rows = ((number, fields) for number, fields in records if any(fields))
     top = [*islice(rows, TITLE_ROWS)]
@@ -216,7 +219,7 @@ def _in_table(
 
 
 def _unnamed_columns(
-    path: Path, data: Pairing, rows: Sequence[Fields], width: int, known: Container[str]
+    path: Path, data: CorpusConfig, rows: Sequence[Fields], width: int, known: Container[str]
 ) -> Sequence[int]:
     """Return the column of the names and that of the captions, where no header gives them."""
     if data.given_columns:
@@ -231,7 +234,7 @@ def _unnamed_columns(
     return (1, 0) if names_second > names_first else (0, 1)
 
 
-def _named_columns(header: Fields, data: Pairing) -> list[int] | None:
+def _named_columns(header: Fields, data: CorpusConfig) -> list[int] | None:
     """If the row is a header, the column of the names, and then those of captions."""
     cells = [cell or "" for cell in header]
     names = [place for place, cell in enumerate(cells) if NAME_HEADING.fullmatch(cell)]

@@ -6,10 +6,10 @@ from itertools import combinations, zip_longest
 from pathlib import Path
 
 from trainers.data import languages
-from trainers.data.identification import Verdict, judge_order, knows_both
-from trainers.data.languages import Names, is_language_tag
+from trainers.data.identification import SideOrder, can_identify_both, detect_side_order
+from trainers.data.languages import ColumnNames, is_language_tag
 from trainers.data.lines import Pair
-from trainers.data.settings import Pairing
+from trainers.data.settings import CorpusConfig
 from trainers.errors import InputError
 
 NUMBER = re.compile(r"\W*+\d[\W\d]*+([eE][-+]?\d+)?")
@@ -81,7 +81,7 @@ TITLE_ROWS, WORDS_IN_A_NAME = 10, 3
 NO_NUMBER = {"", "-", "na", "n/a", "nan", "null", "none", "inf", "infinity"}
 
 
-def split_header(top: list[Record], data: Pairing) -> tuple[Fields | None, list[Record]]:
+def split_header(top: list[Record], data: CorpusConfig) -> tuple[Fields | None, list[Record]]:
     """The header, if there is one, and the rows below it."""
     # A spreadsheet may have a title above its header.
     wide = (n for n, (_, fields) in enumerate(top[:TITLE_ROWS]) if sum(map(bool, fields)) > 1)
@@ -98,7 +98,7 @@ def split_header(top: list[Record], data: Pairing) -> tuple[Fields | None, list[
     return (first, body) if is_header else (None, top)
 
 
-def text_names(header: Fields | None, columns: Columns) -> Names:
+def text_names(header: Fields | None, columns: Columns) -> ColumnNames:
     """Of the columns that may be text. So codes that recur under a row make it no header."""
     names = {place: name for place, name in enumerate(header or ()) if name}
     if len(columns.text) > 1:
@@ -106,18 +106,18 @@ def text_names(header: Fields | None, columns: Columns) -> Names:
     return {place: names[place] for place in names if place not in columns.languages}
 
 
-def named_sides(header: Fields | None, columns: Columns, data: Pairing) -> Places | None:
+def named_sides(header: Fields | None, columns: Columns, data: CorpusConfig) -> Places | None:
     """The columns that have the two languages' names."""
-    found = (languages.sides_by_language(names, data) for names in _candidates(header, columns))
+    found = (languages.columns_by_language(names, data) for names in _candidates(header, columns))
     return next(filter(None, found), None)
 
 
 def named_roles(header: Fields | None, columns: Columns) -> Places | None:
     """The columns that are called source and target, or the like."""
-    return next(filter(None, map(languages.sides_by_role, _candidates(header, columns))), None)
+    return next(filter(None, map(languages.columns_by_role, _candidates(header, columns))), None)
 
 
-def _candidates(header: Fields | None, columns: Columns) -> tuple[Names, Names]:
+def _candidates(header: Fields | None, columns: Columns) -> tuple[ColumnNames, ColumnNames]:
     """An empty column is still the one that its name says, so no other is read in its place."""
     names = text_names(header, columns)
     empty = {p: name for p, name in enumerate(header or ()) if name and p not in columns.filled}
@@ -134,13 +134,15 @@ def _names_numbers(first: Fields, body: list[Record], columns: Columns) -> bool:
     return not NO_NUMBER.issuperset(above) or _are_short(text_names(first, columns))
 
 
-def _are_short(names: Names) -> bool:
+def _are_short(names: ColumnNames) -> bool:
     return all(len(name.split()) <= WORDS_IN_A_NAME for name in names.values())
 
 
-def _names_only(language: str, names: Names) -> bool:
+def _names_only(language: str, names: ColumnNames) -> bool:
     """As in `French, English`. A word list's `Deutsch, German` is a pair."""
-    naming = [p for p in names if languages.place_of({p: names[p]}, language) is not None]
+    naming = [
+        p for p in names if languages.find_language_column({p: names[p]}, language) is not None
+    ]
     return len(naming) == 1 and _are_short(names)
 
 
@@ -151,14 +153,18 @@ Marks = tuple[int, ...]
 
 
 def find_marks(
-    header: Fields | None, rows: Sequence[Fields], columns: Columns, sides: Places, data: Pairing
+    header: Fields | None,
+    rows: Sequence[Fields],
+    columns: Columns,
+    sides: Places,
+    data: CorpusConfig,
 ) -> Marks:
     names = {place: name for place, name in enumerate(header or ()) if name}
     for place in (place for place in columns.filled if place not in sides):
         values = {row[place] or "" for row in rows if place < len(row)}
         is_named = PAIR_NAME.fullmatch(names.get(place, ""))
         # Only a name tells another pair of languages from a language and its region, as in pt-br.
-        if all(languages.split_pair(value) for value in values if value) and (
+        if all(languages.split_language_pair(value) for value in values if value) and (
             is_named or any(marked_order((value,), data) for value in values)
         ):
             return (place,)
@@ -166,13 +172,13 @@ def find_marks(
     if len(tagged) < 2:
         return ()
     in_order = (tagged[0], tagged[1]) if sides[0] < sides[1] else (tagged[1], tagged[0])
-    return languages.sides_by_role({p: names[p] for p in names if p in tagged}) or in_order
+    return languages.columns_by_role({p: names[p] for p in names if p in tagged}) or in_order
 
 
-def marked_order(tags: tuple[str, ...], data: Pairing) -> Places | None:
+def marked_order(tags: tuple[str, ...], data: CorpusConfig) -> Places | None:
     """(0, 1) if a row with these marks has the source first, or None if it has other languages."""
-    both = tags if len(tags) > 1 else languages.split_pair(tags[0])
-    return languages.sides_by_language(dict(enumerate(both or ())), data)
+    both = tags if len(tags) > 1 else languages.split_language_pair(tags[0])
+    return languages.columns_by_language(dict(enumerate(both or ())), data)
 
 
 MOST_COLUMNS = 8
@@ -183,26 +189,35 @@ def pairs_at(places: Places, rows: Sequence[Fields]) -> list[Pair]:
 
 
 def sides_by_text(
-    path: Path, text: Sequence[int], rows: Sequence[Fields], header: languages.Names, data: Pairing
+    path: Path,
+    text: Sequence[int],
+    rows: Sequence[Fields],
+    header: languages.ColumnNames,
+    data: CorpusConfig,
 ) -> Places:
     """`text` has the columns of text, in the order that holds if nothing speaks against it.
 
     The text counts for more than the file's name, which often has its languages by the alphabet.
     """
     first = text[0], text[1]
-    for places in combinations(text[:MOST_COLUMNS], 2) if knows_both(data) else [first]:
-        verdict = judge_order(pairs_at(places, rows), data)
+    for places in combinations(text[:MOST_COLUMNS], 2) if can_identify_both(data) else [first]:
+        verdict = detect_side_order(pairs_at(places, rows), data)
         if verdict.is_settled:
-            return places if verdict is Verdict.SOURCE_FIRST else (places[1], places[0])
-    verdict, named = judge_order(pairs_at(first, rows), data), languages.first_in_name(path, data)
-    in_header = [languages.place_of(header, side) for side in (data.source, data.target)]
-    if verdict is Verdict.CONFLICTING:
+            return places if verdict is SideOrder.SOURCE_FIRST else (places[1], places[0])
+    verdict, named = (
+        detect_side_order(pairs_at(first, rows), data),
+        languages.first_language_in_path(path, data),
+    )
+    in_header = [
+        languages.find_language_column(header, side) for side in (data.source, data.target)
+    ]
+    if verdict is SideOrder.CONFLICTING:
         doubt = f"some of its rows seem to have {data.target} first, or another language"
     elif named == data.target:
         doubt = f"its name has {data.target} first"
     elif any(found not in (None, place) for found, place in zip(in_header, first, strict=True)):
         doubt = "its header names only one of them"
-    elif verdict is Verdict.OTHER_LANGUAGES and not named:
+    elif verdict is SideOrder.OTHER_LANGUAGES and not named:
         doubt = "its text was not recognised as those languages"
     else:
         return first

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from trainers.data.formats.columns import Record
 from trainers.data.formats.table import Table
-from trainers.data.lines import MAX_LINE_BYTES, Row, Warn, read_lines, suffix_of
-from trainers.data.settings import NAME_BOTH, Pairing
+from trainers.data.lines import MAX_LINE_BYTES, Row, Warn, format_suffix, read_lines
+from trainers.data.settings import NAME_BOTH_FILES_HINT, CorpusConfig
 from trainers.errors import InputError
 
 TOP_LINES = 50
@@ -20,11 +20,11 @@ WELL_QUOTED = re.compile(rf"{FIELD}(?:\t{FIELD})*+")
 DOUBLED = re.compile(r'(?:^|\t)"(?:[^"\t]*+"")++[^"\t]*+"(?:\t|$)')
 
 
-def read_delimited(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
+def read_delimited(path: Path, data: CorpusConfig, warn: Warn) -> Iterator[Row]:
     return iter(Table(path, delimited_records(path, data, warn), data, warn))
 
 
-def delimited_records(path: Path, data: Pairing, warn: Warn) -> Iterator[Record]:
+def delimited_records(path: Path, data: CorpusConfig, warn: Warn) -> Iterator[Record]:
     delimiter = _delimiter(path, data)
     lines = read_lines(path, data.encoding)
     if data.quoting == "none":
@@ -38,7 +38,7 @@ def delimited_records(path: Path, data: Pairing, warn: Warn) -> Iterator[Record]
     return records if delimiter == "\t" else _without_bare_delimiters(records, delimiter, path)
 
 
-def _delimiter(path: Path, data: Pairing) -> str:
+def _delimiter(path: Path, data: CorpusConfig) -> str:
     """Of those that the file's name allows, the one that parts the most rows evenly."""
     top = [line for line in islice(read_lines(path, data.encoding), TOP_LINES) if line.strip()]
     bare = QUOTED.sub("", "\n".join(top)).split("\n")
@@ -47,15 +47,15 @@ def _delimiter(path: Path, data: Pairing) -> str:
         counts = Counter(line.count(delimiter) for line in (top if delimiter == "\t" else bare))
         return max((rows for count, rows in counts.items() if count), default=0)
 
-    is_csv = suffix_of(path) == ".csv"
+    is_csv = format_suffix(path) == ".csv"
     delimiter = max("\t;,|" if is_csv else "\t", key=even_rows)
     if top and not even_rows(delimiter):
         remedy = "Check the file" if is_csv else "Use tabs, or end a CSV's name with .csv"
-        raise InputError(f"{path} has only one column. {remedy}, or {NAME_BOTH}.")
+        raise InputError(f"{path} has only one column. {remedy}, or {NAME_BOTH_FILES_HINT}.")
     return delimiter
 
 
-def _is_quoted_as_csv(path: Path, data: Pairing) -> bool:
+def _is_quoted_as_csv(path: Path, data: CorpusConfig) -> bool:
     """Whether each quote is as a CSV writer leaves it, and some field needed its quotes."""
     first, needed, everywhere, record = 0, False, True, ""
     as_excel_does = True  # which also quotes a TSV's field for a comma
@@ -82,7 +82,7 @@ def _is_quoted_as_csv(path: Path, data: Pairing) -> bool:
     return needed or everywhere
 
 
-def _is_quoted_as_r_does(path: Path, data: Pairing) -> bool:
+def _is_quoted_as_r_does(path: Path, data: CorpusConfig) -> bool:
     """R's `write.table` quotes all text, and puts a backslash before a quote inside it."""
     lines = (line.replace('\\"', '""') for line in read_lines(path, data.encoding))
     return all(WELL_QUOTED.fullmatch(line) and _is_all_quoted(line) for line in lines)
@@ -97,7 +97,9 @@ def _needs_quotes(field: str) -> bool:
     return '""' in field[1:-1] or ("\t" in field) != ("\n" in field)
 
 
-def _doubting_quotes(lines: Iterable[str], path: Path, data: Pairing, warn: Warn) -> Iterator[str]:
+def _doubting_quotes(
+    lines: Iterable[str], path: Path, data: CorpusConfig, warn: Warn
+) -> Iterator[str]:
     doubled = 0
     for number, line in enumerate(lines, 1):
         if not doubled and ('\\"' in line or '""' in line) and _has_escaped_quotes(line):
@@ -113,7 +115,7 @@ def _has_escaped_quotes(line: str) -> bool:
     return bool(DOUBLED.search(line.replace('\\"', '""')))
 
 
-def _remedy(data: Pairing) -> str:
+def _remedy(data: CorpusConfig) -> str:
     return (
         f"If they are CSV's, set {data.KEY_PREFIX}quoting to csv. If they are text, set it to none."
     )
@@ -124,7 +126,9 @@ def _split(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
         yield number, [field.strip() for field in line.split(delimiter)]
 
 
-def _unquoted(lines: Iterable[str], delimiter: str, path: Path, data: Pairing) -> Iterator[Record]:
+def _unquoted(
+    lines: Iterable[str], delimiter: str, path: Path, data: CorpusConfig
+) -> Iterator[Record]:
     csv.field_size_limit(MAX_LINE_BYTES)
     ended, number = (f"{line}\n" for line in lines), 1
     reader = csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=True)

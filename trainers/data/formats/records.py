@@ -17,12 +17,12 @@ from trainers.data.lines import (
     Segment,
     Warn,
     WrongEncoding,
-    as_line,
+    format_suffix,
     open_bytes,
     read_lines,
-    suffix_of,
+    to_single_line,
 )
-from trainers.data.settings import Pairing
+from trainers.data.settings import CorpusConfig
 from trainers.errors import InputError
 
 CHUNK_BYTES, PARQUET_ROWS = 1 << 16, 4096
@@ -32,7 +32,7 @@ MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})
 Numbered = Iterator[tuple[int, Any]]
 
 
-def read_record_pairs(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
+def read_record_pairs(path: Path, data: CorpusConfig, warn: Warn) -> Iterator[Row]:
     keys, records = read_records(path, data.encoding)
     names = keys if all(isinstance(key, str) for key in keys) else None  # a list has only places
     try:
@@ -66,7 +66,7 @@ def json_items(path: Path, prefix: str, encoding: str) -> Iterator[Any]:
 
 
 def numbered_records(path: Path, encoding: str) -> Numbered:
-    if suffix_of(path) == ".parquet":
+    if format_suffix(path) == ".parquet":
         return enumerate(_parquet_rows(path), 1)
     prefix = None if _is_json_lines(path, encoding) else _array_prefix(path, encoding)
     return _json_lines(path, encoding) if prefix is None else _json_array(path, prefix, encoding)
@@ -95,7 +95,7 @@ def flatten_record(record: Any) -> dict[Any, Any]:
 def _fields(records: Numbered, keys: list[Any], path: Path) -> Iterator[Record]:
     def text(value: Any) -> str | None:
         if isinstance(value, str):
-            return as_line(value, path, number)
+            return to_single_line(value, path, number)
         return "" if value is None else str(value) if isinstance(value, int | float) else None
 
     for number, record in records:
@@ -225,7 +225,11 @@ def read_sentences(path: Path, encoding: str, language: str | None) -> Iterator[
 
 
 def _text_column(path: Path, names: Sequence[str], columns: Columns, language: str | None) -> int:
-    named = languages.place_of({p: names[p] for p in columns.text}, language) if language else None
+    named = (
+        languages.find_language_column({p: names[p] for p in columns.text}, language)
+        if language
+        else None
+    )
     if named is not None:
         return named
     by_key = [place for place, name in enumerate(names) if name.lower() in TEXT_KEYS]

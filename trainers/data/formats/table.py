@@ -22,9 +22,9 @@ from trainers.data.formats.columns import (
     split_header,
     text_names,
 )
-from trainers.data.identification import Verdict, judge_order
-from trainers.data.lines import MISCUT, Row, Warn
-from trainers.data.settings import NAME_BOTH, Pairing
+from trainers.data.identification import SideOrder, detect_side_order
+from trainers.data.lines import MALFORMED, Row, Warn
+from trainers.data.settings import NAME_BOTH_FILES_HINT, CorpusConfig
 from trainers.errors import InputError
 
 TOP_ROWS = 1000
@@ -37,7 +37,7 @@ class Table:
         self,
         path: Path,
         records: Iterable[Record],
-        data: Pairing,
+        data: CorpusConfig,
         warn: Warn,
         keys: Fields | None = None,
     ) -> None:
@@ -114,7 +114,7 @@ class Table:
         return {tuple(row[p] or "" for p in marks) for row in self._top if len(row) > max(marks)}
 
     def _looks_swapped(self, sides: Places) -> bool:
-        return judge_order(pairs_at(sides, self._top), self._data) is Verdict.TARGET_FIRST
+        return detect_side_order(pairs_at(sides, self._top), self._data) is SideOrder.TARGET_FIRST
 
     def _given_sides(self, given: Places, roles: Places | None) -> Places:
         data, fitted = self._data, self._fitted(given, roles)
@@ -146,10 +146,12 @@ class Table:
             cause = f"since {self._name_of(empty[0])} is empty"
         return InputError(f"{self._path} has no two columns of text, {cause}. {self._remedy()}")
 
-    def _refuse_unnamed(self, sides: Places, names: languages.Names) -> None:
+    def _refuse_unnamed(self, sides: Places, names: languages.ColumnNames) -> None:
         """Keys have no order to trust, and a column may be named for a third language."""
         path, data = self._path, self._data
-        if self._has_keys or any(languages.is_third(names.get(p, ""), data) for p in sides):
+        if self._has_keys or any(
+            languages.is_other_language(names.get(p, ""), data) for p in sides
+        ):
             found = ", ".join(name or "?" for name in (self._header or ())[:12])
             raise InputError(
                 f"{path} has {found}, and does not name {data.source} and {data.target}. "
@@ -165,7 +167,7 @@ class Table:
         return (
             f"Check the file and the language codes, or say what each column holds in {self._key}, "
             f"as in [id, {self._data.source}, {self._data.target}]. If each language has its own "
-            f"file, {NAME_BOTH}."
+            f"file, {NAME_BOTH_FILES_HINT}."
         )
 
     def _rows(self, sides: Places, marks: Marks) -> Iterator[Row]:
@@ -176,7 +178,7 @@ class Table:
             if not any(fields):
                 yield "", "", line
             elif len(fields) != self._width and self._is_miscut(fields, sides):
-                yield MISCUT, MISCUT, line
+                yield MALFORMED, MALFORMED, line
             elif not marks:
                 yield *self._at(sides, line, fields), line
             else:

@@ -9,18 +9,18 @@ from html.entities import html5
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trainers.data.languages import place_of, sides_by_language
+from trainers.data.languages import columns_by_language, find_language_column
 from trainers.data.lines import (
     MAX_LINE_BYTES,
     Row,
     Segment,
     Warn,
-    as_line,
+    line_too_long_error,
     open_bytes,
-    overlong,
     read_lines,
+    to_single_line,
 )
-from trainers.data.settings import NAME_BOTH, Pairing
+from trainers.data.settings import NAME_BOTH_FILES_HINT, CorpusConfig
 from trainers.errors import InputError
 
 Element = Any
@@ -95,11 +95,11 @@ class Unit(NamedTuple):
     sentences: list[str]
 
 
-def read_xml(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
+def read_xml(path: Path, data: CorpusConfig, warn: Warn) -> Iterator[Row]:
     @cache
     def places(languages: tuple[str, ...]) -> list[int]:
         """Of the source, and then of each reference. None of them if a side is missing."""
-        if not (sides := sides_by_language(dict(enumerate(_completed(languages, data))), data)):
+        if not (sides := columns_by_language(dict(enumerate(_completed(languages, data))), data)):
             return []
         target = languages[sides[1]]
         return [sides[0], *(place for place, own in enumerate(languages) if own == target)]
@@ -108,7 +108,7 @@ def read_xml(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
     for line, languages, sentences in _units(path):
         if own := places(languages):
             found += 1
-            source, target, *more = (as_line(sentences[place], path, found) for place in own)
+            source, target, *more = (to_single_line(sentences[place], path, found) for place in own)
             yield source, target, line, *more
         else:
             others[" and ".join(dict.fromkeys(languages))[:100] or "none"] += 1
@@ -122,9 +122,9 @@ def read_xml(path: Path, data: Pairing, warn: Warn) -> Iterator[Row]:
         warn(f"{problem}. They are left out.")
 
 
-def _completed(languages: tuple[str, ...], data: Pairing) -> tuple[str, ...]:
+def _completed(languages: tuple[str, ...], data: CorpusConfig) -> tuple[str, ...]:
     """XLIFF need not name its target language, which is then taken to be the other side's."""
-    is_target = place_of(dict(enumerate(languages)), data.target) is not None
+    is_target = find_language_column(dict(enumerate(languages)), data.target) is not None
     return tuple(own or (data.source if is_target else data.target) for own in languages)
 
 
@@ -198,7 +198,7 @@ def _units(path: Path) -> Iterator[Unit]:
             _, root = next(etree.iterparse(file, ["start"], **safe))
         if name_of(root) not in FORMATS:
             raise InputError(
-                f"{path} is not TMX, XLIFF or WMT's XML. If it has one language, {NAME_BOTH}."
+                f"{path} is not TMX, XLIFF or WMT's XML. If it has one language, {NAME_BOTH_FILES_HINT}."
             )
         tags, read = FORMATS[name_of(root)]
         with open_bytes(path) as file:
@@ -244,7 +244,7 @@ def read_segments(path: Path, encoding: str) -> Iterator[Segment]:
         if opened:
             text += f"{line[position:]}\n"
             if len(text) > MAX_LINE_BYTES:
-                raise overlong(path, opened)
+                raise line_too_long_error(path, opened)
     if opened:
         raise _unbalanced(path, opened)
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from trainers.data.sentences import encoded_parts
-from trainers.data.vocabulary import END, PAD, Vocabulary
+from trainers.data.sentences import split_and_encode
+from trainers.data.vocabulary import EOS, PAD, Vocabulary
 
 if TYPE_CHECKING:
     import numpy as np
@@ -80,8 +80,10 @@ class TokenSource(Source):
 
     def parts(self, line: str, vocabulary: Vocabulary, max_length: int) -> list[list[int]]:
         """Its sentences. One of over `max_length` tokens comes in several parts."""
-        found = encoded_parts(line, lambda text: vocabulary.encode_one(text)[:-1], max_length - 1)
-        return [[*tokens, END] for tokens in found] or [[END]]
+        found = split_and_encode(
+            line, lambda text: vocabulary.encode_one(text)[:-1], max_length - 1
+        )
+        return [[*tokens, EOS] for tokens in found] or [[EOS]]
 
     def positions(self, ids: NDArray[np.int64]) -> int:
         return int(ids.shape[1])

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from trainers.data.lines import named_faults
+from trainers.data.lines import file_error_context
 from trainers.data.sources.vectors import VectorReader, Vectors
 from trainers.errors import InputError, cause_of
 
@@ -92,7 +92,7 @@ def outer_file(path: str) -> tuple[Path, str]:
 def read_bytes(path: str) -> bytes:
     file, inner = outer_file(path)
     try:
-        with named_faults(Path(path)):
+        with file_error_context(Path(path)):
             size = opened_zip(file).getinfo(inner).file_size if inner else file.stat().st_size
             if size > MOST_BYTES:
                 raise InputError(f"{path} is over the limit of 64 MB. Make it smaller.")
@@ -105,7 +105,7 @@ def read_bytes(path: str) -> bytes:
 
 def opened_zip(path: Path) -> ZipFile:
     """It stays open, since its table of contents takes longer to read than a picture does."""
-    with named_faults(path):
+    with file_error_context(path):
         return _opened_zip(path.resolve(), path.stat().st_mtime_ns)
 
 
@@ -187,7 +187,7 @@ def _is_npz(file: Path) -> bool:
 
 
 def _opened(file: Path) -> Any:
-    with named_faults(file):
+    with file_error_context(file):
         return _opened_at(file.resolve(), file.stat().st_mtime_ns)
 
 

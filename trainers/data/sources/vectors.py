@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from trainers.data.corpus import Ints
 from trainers.data.order import bucket_width
 from trainers.data.sources.base import Source, SourceBatch
-from trainers.data.vocabulary import END, PAD, Vocabulary
+from trainers.data.vocabulary import EOS, PAD, Vocabulary
 from trainers.store import Store
 
 LISTING_FILE = "sources.json"
@@ -60,7 +60,7 @@ class VectorSource(Source):
     ) -> None:
         """`names` have the numbers that a stored corpus knows them by. Others get the next."""
         self._reader, self._usual_length = reader, expected_length
-        self._names = [""] * (END + 1) + [*names]
+        self._names = [""] * (EOS + 1) + [*names]
         self._numbers = {name: number for number, name in enumerate(self._names)}
         self.width = reader.width
 
@@ -68,7 +68,7 @@ class VectorSource(Source):
         return [*map(self._ids, lines)]
 
     def parts(self, line: str, vocabulary: Vocabulary, max_length: int) -> list[list[int]]:
-        return [self._ids(name)[:max_length] if (name := line.strip()) else [END]]
+        return [self._ids(name)[:max_length] if (name := line.strip()) else [EOS]]
 
     def positions(self, ids: Ints) -> int:
         named = filter(None, (self._names[number] for number in ids[:, 0]))
@@ -80,7 +80,7 @@ class VectorSource(Source):
 
         vectors = np.zeros((len(ids), positions, self.width), np.float16)
         lengths = np.ones((len(ids), 1), np.int64)
-        rows = np.flatnonzero(ids[:, 0] != END)
+        rows = np.flatnonzero(ids[:, 0] != EOS)
         names = [self._names[number] for number in ids[rows, 0]]
         for row, array in zip(rows, self._reader.read(names), strict=True):
             vectors[row, : len(array)] = array
@@ -94,7 +94,7 @@ class VectorSource(Source):
 
     def blank(self) -> Source:
         zeros = ZeroVectors(self._reader.positions, self.width)
-        return VectorSource(zeros, self._usual_length, self._names[END + 1 :])
+        return VectorSource(zeros, self._usual_length, self._names[EOS + 1 :])
 
     def _ids(self, name: str) -> list[int]:
         count = self._usual_length(self._reader.positions(name))

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.vocabulary import BLANK, END, PAD
+from trainers.data.vocabulary import BLANK, EOS, PAD
 from trainers.decoding.nat import DecodingContext, length_mask, logits_chunk_size, nat_inputs
 from trainers.decoding.search import fast_argmax, fast_topk
 from trainers.decoding.sequences import Tokens, collapse_repeats, truncate_at_eos
@@ -153,7 +153,7 @@ def bigram_loss(context: LossContext) -> Tensor:
     """
     logits, mask = context.logits(context.decode(context.inputs)), context.loss_mask
     target = context.target[:, : context.source.size(1)]
-    target = torch.where(target == END, PAD, target)
+    target = torch.where(target == EOS, PAD, target)
     with torch.autocast(logits.device.type, enabled=False):
         probabilities = logits.softmax(2, dtype=torch.float32)
         expected = expected_bigrams(probabilities, mask, target)

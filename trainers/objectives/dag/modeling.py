@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainers.data.vocabulary import END, PAD
+from trainers.data.vocabulary import EOS, PAD
 from trainers.decoding.nat import DecodingContext, logits_chunk_size, nat_inputs
 from trainers.decoding.sequences import Tokens, truncate_at_eos
 from trainers.model.config import ModelConfig
@@ -64,7 +64,7 @@ def link_scores(model: Transformer, states: Tensor, vertices: Tensor) -> Tensor:
 def dag_loss(context: LossContext, glances: Glances) -> Tensor:
     """Return the targets' negative log-likelihood, with glances from a first pass's best path."""
     # The end token also serves as the start, which the first vertex writes.
-    target = F.pad(context.target[:, : context.source.size(1)], (1, 0), value=END)
+    target = F.pad(context.target[:, : context.source.size(1)], (1, 0), value=EOS)
     sizes = (target != PAD).sum(1), context.loss_mask.sum(1).clamp(min=1)
     links = partial(link_scores, context.model, vertices=context.lengths)
     with torch.no_grad():

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from trainers.data.corpus import SOURCE, TARGET, Corpus
-from trainers.data.vocabulary import END, PAD
+from trainers.data.vocabulary import EOS, PAD
 from trainers.model.layers import Memory
 from trainers.model.tasks import repeated_source
 from trainers.model.transformer import Transformer
@@ -60,7 +60,7 @@ def fertility_candidates(scores: Tensor, source: Tensor, count: int) -> Tensor:
         below = (scores / TEMPERATURE).softmax(2).cumsum(2)[:, :, :-1].contiguous()
         found = torch.cat([found, torch.searchsorted(below, _draws(source, count - 1)).mT], dim=1)
     tokens = source[:, None]
-    return torch.where(tokens == END, 1, found * (tokens != PAD)).flatten(0, 1)
+    return torch.where(tokens == EOS, 1, found * (tokens != PAD)).flatten(0, 1)
 
 
 def _draws(source: Tensor, count: int) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.vocabulary import END
+from trainers.data.vocabulary import EOS
 from trainers.decoding.nat import DecodingContext, greedy_tokens
 from trainers.model.tasks import refinement_input
 from trainers.objectives.context import LossContext
@@ -36,7 +36,7 @@ def corrupt_target(
     """
     kind, has_next = (3 * fate / CORRUPTION_RATE).long(), F.pad(mask[:, 1:], (0, 1))
     repeats, swaps = (kind == 0) & has_next, (kind == 1) & has_next
-    noisy = torch.where(kind == 2, END + 1 + (token * (vocab_size - END - 1)).long(), target)
+    noisy = torch.where(kind == 2, EOS + 1 + (token * (vocab_size - EOS - 1)).long(), target)
     noisy = torch.where(swaps, target.roll(-1, 1), noisy.clamp(max=vocab_size - 1))
     return torch.where((repeats | swaps).roll(1, 1), target.roll(1, 1), noisy)
 
