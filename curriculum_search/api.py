@@ -127,11 +127,11 @@ class Model:
         With `scores`, a translation is a pair of it and its score. With `nbest`, each sentence gets
         a list of so many, best first.
         """
-        from curriculum_search.decoding_options import decoding_method, with_at_least
+        from curriculum_search.decoding_options import decoding_method, widen_for_nbest
 
         if nbest is not None and nbest not in range(1, 100):
             raise InputError(f"nbest is {nbest}. Give a whole number from 1 to 99.")
-        method = with_at_least(
+        method = widen_for_nbest(
             nbest or 1, decoding_method(self._folder, **options), options.get("npd")
         )
         lines, translator = (
@@ -191,7 +191,7 @@ def _run_in_child(request: "StudyRequest") -> None:
 def _child_main(folder: Path) -> None:
     """Run the request in `folder`, and leave any error there for the parent to raise."""
     from curriculum_search import runner
-    from curriculum_search.cli.console import INTERRUPTED, command_context, say
+    from curriculum_search.cli.console import INTERRUPTED, command_context, print_stderr
     from curriculum_search.cli.progress import TerminalReporter
     from curriculum_search.report.page import PAGE_FILE
 
@@ -199,7 +199,7 @@ def _child_main(folder: Path) -> None:
     try:
         with command_context(), TerminalReporter() as reporter:
             findings = runner.run_study(request, reporter)
-        say(f"The full report is {request.folder / PAGE_FILE}")
+        print_stderr(f"The full report is {request.folder / PAGE_FILE}")
         if not findings.best:
             raise TrainingError("No trial finished.")
     except (InputError, TrainingError) as error:
@@ -207,7 +207,7 @@ def _child_main(folder: Path) -> None:
         error_type = InputError if isinstance(error, InputError) else TrainingError
         (folder / "error").write_bytes(pickle.dumps(error_type(str(error))))
     except KeyboardInterrupt:
-        say("Stopped. The same call resumes the study.")
+        print_stderr("Stopped. The same call resumes the study.")
         sys.exit(INTERRUPTED)
 
 

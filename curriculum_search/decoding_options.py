@@ -81,7 +81,7 @@ def decoding_method(
     )
 
 
-def with_at_least(count: int, method: Method, npd: int | None) -> Method:
+def widen_for_nbest(count: int, method: Method, npd: int | None) -> Method:
     """The method, widened to write `count` translations of each sentence."""
     match method:
         case Beam(size):

@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 
 from trainers.errors import InputError
 
-NO_CALLS_HOME = {
+TELEMETRY_OFF = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Even with statistics off, a cluster reports that they are.
     "RAY_USAGE_STATS_REPORT_URL": "disabled://",
@@ -28,18 +28,18 @@ NO_CALLS_HOME = {
 # Without this, Ray finds its address by connecting to a public DNS server, and listens there.
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
-USERS_HOME = "CURRICULUM_SEARCH_USERS_HOME"
+USER_HOME_VARIABLE = "CURRICULUM_SEARCH_USERS_HOME"
 
 
-def keep_to_this_machine(*, on_cluster: bool = False) -> None:
-    os.environ.update(NO_CALLS_HOME if on_cluster else NO_CALLS_HOME | LOOPBACK_ONLY)
+def restrict_network(*, on_cluster: bool = False) -> None:
+    os.environ.update(TELEMETRY_OFF if on_cluster else TELEMETRY_OFF | LOOPBACK_ONLY)
 
 
 @contextmanager
-def own_home(home: Path) -> Iterator[None]:
+def temporary_home(home: Path) -> Iterator[None]:
     """Ray asks cloud metadata services where it is, unless its home has a cluster's file in it."""
     (home / BOOTSTRAP_FILE).write_text("{}")
-    os.environ[USERS_HOME] = str(Path.home())
+    os.environ[USER_HOME_VARIABLE] = str(Path.home())
     os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(home))
     try:
         yield
@@ -49,7 +49,7 @@ def own_home(home: Path) -> Iterator[None]:
 
 def restore_home() -> None:
     """Workers inherit the home that Ray was started in, and need the user's, as for ~/.aws."""
-    if home := os.environ.pop(USERS_HOME, None):
+    if home := os.environ.pop(USER_HOME_VARIABLE, None):
         os.environ["HOME"] = home
 
 
@@ -58,7 +58,7 @@ NODE_FOLDER = "curriculum-search"
 
 
 @cache
-def launched_config() -> dict[str, Any]:
+def bootstrap_config() -> dict[str, Any]:
     """Empty anywhere but on a head, and with RAY_ADDRESS=local."""
     path = Path.home() / BOOTSTRAP_FILE
     if os.environ.get("RAY_ADDRESS") == "local" or not path.is_file():
@@ -68,15 +68,15 @@ def launched_config() -> dict[str, Any]:
 
 def cluster_setting(name: str) -> Any:
     """A value of the cluster file's `metadata`, which Ray passes on unread."""
-    return launched_config().get("metadata", {}).get(name)
+    return bootstrap_config().get("metadata", {}).get(name)
 
 
 def on_cluster() -> bool:
     """Whether this is a Ray job, or a head node."""
-    return bool(launched_config()) or os.environ.get("RAY_ADDRESS", "local") != "local"
+    return bool(bootstrap_config()) or os.environ.get("RAY_ADDRESS", "local") != "local"
 
 
-def check_address() -> None:
+def check_ray_address() -> None:
     if "://" in (address := os.environ.get("RAY_ADDRESS", "")):
         raise InputError(
             f"RAY_ADDRESS is {address}, which is for submitting jobs from outside a cluster. A "
@@ -86,7 +86,7 @@ def check_address() -> None:
 
 
 @contextmanager
-def handling(handlers: Mapping[signal.Signals, Callable[..., object]]) -> Iterator[None]:
+def signal_handlers(handlers: Mapping[signal.Signals, Callable[..., object]]) -> Iterator[None]:
     before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     try:
         yield
@@ -96,18 +96,18 @@ def handling(handlers: Mapping[signal.Signals, Callable[..., object]]) -> Iterat
 
 
 @contextmanager
-def deferring_interrupts() -> Iterator[None]:
+def deferred_interrupts() -> Iterator[None]:
     """For a block that must not be left half done. Ctrl-C or SIGTERM takes effect after it."""
     received = []
     stops = signal.SIGINT, signal.SIGTERM
-    with handling(dict.fromkeys(stops, lambda number, _: received.append(number))):
+    with signal_handlers(dict.fromkeys(stops, lambda number, _: received.append(number))):
         yield
     if received:
         raise KeyboardInterrupt
 
 
 @contextmanager
-def blocking(*numbers: signal.Signals) -> Iterator[None]:
+def blocked_signals(*numbers: signal.Signals) -> Iterator[None]:
     """Processes that are started in the block never hear these. This one does, after it."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:

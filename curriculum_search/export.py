@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from curriculum_search.formatting import counted
+from curriculum_search.formatting import format_count
 from curriculum_search.output import YAML_COMMENT, OutputFile, save_outputs
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
@@ -46,7 +46,7 @@ def export_warnings(study: Study, number: int | None) -> list[str]:
         )
     if unfinished := sum(not trial.finished for trial in study.trials):
         warnings.append(
-            f"The study has {counted(unfinished, 'unfinished run')}, so this is only the best "
+            f"The study has {format_count(unfinished, 'unfinished run')}, so this is only the best "
             "trial so far. Export again once the study has ended."
         )
     elif study.search.first_seeds and answer(study) is None:

@@ -7,29 +7,29 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
 
 
-def size(count: float) -> str:
+def format_bytes(count: float) -> str:
     return f"{count / 1e6:,.1f} MB" if count < 1e9 else f"{count / 1e9:,.1f} GB"
 
 
-def counted(count: float, noun: str) -> str:
+def format_count(count: float, noun: str) -> str:
     return f"{count:g} {noun}" if count <= 1 else f"{count:g} {noun}s"
 
 
-AGAIN = "CURRICULUM_SEARCH_SUBMITTED_AS"
+TYPED_COMMAND_VARIABLE = "CURRICULUM_SEARCH_SUBMITTED_AS"
 
 
-def command(*words: object, **options: object) -> str:
+def format_command(*words: object, **options: object) -> str:
     """A command line to copy."""
-    return shlex.join(["curriculum-search", *map(str, words), *as_words(**options)])
+    return shlex.join(["curriculum-search", *map(str, words), *option_args(**options)])
 
 
-def as_words(**options: object) -> list[str]:
+def option_args(**options: object) -> list[str]:
     """Those that are given, as a command line has them. `True` stands for a flag."""
     words = []
     for name, value in options.items():
@@ -41,9 +41,9 @@ def as_words(**options: object) -> list[str]:
     return words
 
 
-def own_command() -> str:
+def typed_command() -> str:
     """What the user typed to start this process, or the batch job that it is."""
-    return os.environ.get(AGAIN) or command(*sys.argv[1:])
+    return os.environ.get(TYPED_COMMAND_VARIABLE) or format_command(*sys.argv[1:])
 
 
 def without_options(words: Sequence[str], options: Container[str]) -> list[str]:
@@ -55,9 +55,11 @@ def without_options(words: Sequence[str], options: Container[str]) -> list[str]:
 
 
 def export_command(out: Path, has_plugins: bool, cluster: Path | None = None) -> str:
-    return command("export", out, "-o", "best.yaml", cluster=cluster, trust_plugins=has_plugins)
+    return format_command(
+        "export", out, "-o", "best.yaml", cluster=cluster, trust_plugins=has_plugins
+    )
 
 
 def train_command(recipe: Path, store: str) -> str:
     """With the study's store, it finds the teacher and whatever else was trained."""
-    return command("train", recipe, "--out", f"{recipe.stem}-model", "--store", store)
+    return format_command("train", recipe, "--out", f"{recipe.stem}-model", "--store", store)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from curriculum_search.formatting import counted
+from curriculum_search.formatting import format_count
 from curriculum_search.policy.baselines import BASELINE_SCHEDULES, baselines, paper_method
 from curriculum_search.policy.final import confirmation_count, reference_count
 from curriculum_search.policy.search import sample_count
@@ -234,7 +234,7 @@ def _disk_bytes(sample: Sample) -> int:
 def describe_counts(counts: TrialCounts) -> str:
     """Return a study's runs in words, such as "20 trials, 2 baselines"."""
     kinds = {"trial": counts.search, "promotion": counts.promotions, "baseline": counts.baselines}
-    parts = [counted(count, kind) for kind, count in kinds.items() if count]
+    parts = [format_count(count, kind) for kind, count in kinds.items() if count]
     if counts.confirmations:
-        parts.append(f"up to {counted(counts.confirmations, 'confirmation run')}")
+        parts.append(f"up to {format_count(counts.confirmations, 'confirmation run')}")
     return ", ".join(parts)

@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import median_high, median_low
 from typing import Any, Self
 
-from curriculum_search.cluster.capacity import slots_on, wanted
+from curriculum_search.cluster.capacity import requested_workers, slots_on_node
 from curriculum_search.plan import max_teacher_steps, run_scales, setup_cost, vocab_size
 from curriculum_search.policy.baselines import PAPER_NPD
 from curriculum_search.policy.final import reserved_seeds
@@ -122,7 +122,9 @@ class Timing:
             threads=search.cpus_per_trial,
         )
         gpus = speeds.pop("gpus")
-        slots = slots_on({"CPU": usable_cores(), "GPU": gpus}, wanted(search, has_gpus=gpus > 0))
+        slots = slots_on_node(
+            {"CPU": usable_cores(), "GPU": gpus}, requested_workers(search, has_gpus=gpus > 0)
+        )
         distilled_share = _distilled_share(space, dataset)
         # Distillation stores the corpus twice more: in parts, and whole.
         corpus_copies = 3 if sample.recipe.distils else 1

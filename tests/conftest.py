@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from curriculum_search.environment import keep_to_this_machine
+from curriculum_search.environment import restrict_network
 from tests.servers import Seaweed
 from trainers.data.dataset import prepare
 from trainers.data.loading import load_text
@@ -19,7 +19,7 @@ settings.register_profile("quick", max_examples=60, derandomize=True, deadline=N
 settings.load_profile("quick")
 torch.set_num_threads(1)
 gc.set_threshold(50_000)  # each full collection walks all of torch, Ray and MLflow
-keep_to_this_machine()
+restrict_network()
 # No test cuts the power, and waiting for the disk is a third of a tiny study's time.
 os.fsync = lambda descriptor: None
 # No test may find the user's own AWS account, MLflow or Ray.

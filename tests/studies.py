@@ -43,7 +43,7 @@ def run_study(tmp_path):
         if origin:
             inherit(study, subject.space, Study.open(origin.out))
         with study.store.lease() as held:
-            pool = Workers(workers, 1, 0, machine=machine)
+            pool = Workers(workers, 1, 0, processor_name=machine)
             driver = Driver(subject, study, held, pool, lambda *_: None, deadline)
             while done != jobs:
                 while len(running) < workers and (job := driver.next_job()):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from curriculum_search.environment import LOOPBACK_ONLY, NO_CALLS_HOME
+from curriculum_search.environment import LOOPBACK_ONLY, TELEMETRY_OFF
 from curriculum_search.space.space import Space
 from curriculum_search.verdict.test_sets import score_run
 from trainers.config.file import RecipeFile, with_value
@@ -141,7 +141,7 @@ def score_on_test(findings):
 
 def start(*arguments, **options):
     """The command as a user runs it: without the switches that this process has set."""
-    env = {k: v for k, v in os.environ.items() if k not in NO_CALLS_HOME | LOOPBACK_ONLY}
+    env = {k: v for k, v in os.environ.items() if k not in TELEMETRY_OFF | LOOPBACK_ONLY}
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen(
         [sys.executable, "-m", "curriculum_search", *map(str, arguments)],

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from curriculum_search.cli.console import command_context, say
+from curriculum_search.cli.console import command_context, print_stderr
 from curriculum_search.cli.maintenance import clean, doctor, stop
 from curriculum_search.cli.models import convert, evaluate, train, translate
 from curriculum_search.cli.results import export, report, ui
@@ -65,8 +65,8 @@ def main(commands: typer.Typer = app) -> None:
         with command_context():
             commands(prog_name="curriculum-search")
     except (InputError, TrainingError) as error:
-        from curriculum_search.cluster.remote import print_record
+        from curriculum_search.cluster.remote import print_error_record
 
-        say(f"Error: {error}")
-        print_record(error)
+        print_stderr(f"Error: {error}")
+        print_error_record(error)
         sys.exit(2 if isinstance(error, InputError) else 1)

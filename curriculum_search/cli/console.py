@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from curriculum_search.environment import handling
-from curriculum_search.formatting import own_command
+from curriculum_search.environment import signal_handlers
+from curriculum_search.formatting import typed_command
 from trainers.errors import TrainingError, explained, is_out_of_memory
 from trainers.plugins import plugin_errors
 from trainers.progress import Progress, Watcher
@@ -32,7 +32,7 @@ def console(*, stderr: bool = False) -> "Console":
     return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
 
 
-def say(message: str) -> None:
+def print_stderr(message: str) -> None:
     console(stderr=True).print(message, soft_wrap=True)
 
 
@@ -42,7 +42,9 @@ def print_json(value: object) -> None:
 
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        print_stderr(
+            ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        )
 
 
 @contextmanager
@@ -72,7 +74,7 @@ def resumable(again: str | None = None) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        say(f"Stopped. To resume:\n  {again or own_command()}")
+        print_stderr(f"Stopped. To resume:\n  {again or typed_command()}")
         raise typer.Exit(INTERRUPTED) from None
 
 
@@ -92,5 +94,5 @@ def interruptible(watch: Watcher) -> Iterator[Watcher]:
             raise KeyboardInterrupt
         watch(progress)
 
-    with handling({signal.SIGINT: interrupt, signal.SIGTERM: interrupt}):
+    with signal_handlers({signal.SIGINT: interrupt, signal.SIGTERM: interrupt}):
         yield insist

@@ -9,10 +9,10 @@ from pathlib import Path
 import typer
 
 from curriculum_search.cli import main
-from curriculum_search.cli.console import resumable, say
+from curriculum_search.cli.console import print_stderr, resumable
 from curriculum_search.cli.progress import TerminalReporter
-from curriculum_search.cluster.jobs import Jobs
-from curriculum_search.environment import cluster_setting, keep_to_this_machine
+from curriculum_search.cluster.jobs import JobClient
+from curriculum_search.environment import cluster_setting, restrict_network
 from curriculum_search.runner import run_study
 from curriculum_search.runner.request import INBOX, StudyRequest
 from curriculum_search.study.study import Study
@@ -34,7 +34,7 @@ app = typer.Typer(pretty_exceptions_enable=False)
 def follow() -> None:
     """Start the study that standard input asks for, unless it is running, and follow it."""
     request = StudyRequest.from_json(sys.stdin.readline())
-    jobs = Jobs()
+    jobs = JobClient()
     _end_with_the_connection()
     start_mlflow()
     study = str(request.folder.resolve())
@@ -45,7 +45,7 @@ def follow() -> None:
             "End it with `stop`, or choose another --out."
         )
     if job := next(iter(running), None):
-        say("The study is already running. Its output so far:")
+        print_stderr("The study is already running. Its output so far:")
     else:
         path = Path(INBOX, f"{request.fingerprint}.json")
         path.write_text(request.to_json(), encoding="utf-8")
@@ -66,19 +66,19 @@ def study(path: Path) -> None:
 @app.command()
 def start_mlflow() -> None:
     """Start MLflow's server as a Ray job, so that it ends with the cluster."""
-    if not (jobs := Jobs()).running("mlflow"):
+    if not (jobs := JobClient()).running("mlflow"):
         jobs.submit(["mlflow"], {"mlflow": "server"})
     deadline = time.monotonic() + MLFLOW_START_SECONDS
     while time.monotonic() < deadline and jobs.running("mlflow"):
         if is_healthy(cluster_setting("mlflow_port")):
             return None
         time.sleep(1)
-    return say("Warning: MLflow has not started. `ray job list` on the head says why.")
+    return print_stderr("Warning: MLflow has not started. `ray job list` on the head says why.")
 
 
 @app.command()
 def mlflow() -> None:
-    keep_to_this_machine(on_cluster=True)
+    restrict_network(on_cluster=True)
     port = cluster_setting("mlflow_port")
     with mlflow_server(prepare_database(Path()), Path(), port) as server:
         raise typer.Exit(server.wait())
@@ -91,7 +91,7 @@ def ui(forwarded: str, folder: Path | None = None) -> None:
     start_mlflow()
     if opened:
         page = ui_fragment(sync_mlflow(opened))
-    say(f"Forwarding MLflow; Ctrl-C ends that. Open {forwarded}/{page}")
+    print_stderr(f"Forwarding MLflow; Ctrl-C ends that. Open {forwarded}/{page}")
     sys.stdin.read()
 
 

@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from curriculum_search.cli.console import console, print_json, say
+from curriculum_search.cli.console import console, print_json, print_stderr
 from curriculum_search.cli.options import AsJson, ClusterFile
-from curriculum_search.formatting import as_words
+from curriculum_search.formatting import option_args
 from trainers.checks import CheckResult
 from trainers.errors import InputError, TrainingError
 
@@ -23,16 +23,16 @@ def stop(
     cluster: ClusterFile = None,
 ) -> None:
     """End a study that `run --cluster` started. The same `run` resumes it."""
-    from curriculum_search.cluster.jobs import Jobs
-    from curriculum_search.cluster.remote import Head
+    from curriculum_search.cluster.jobs import JobClient
+    from curriculum_search.cluster.remote import HeadNode
     from curriculum_search.environment import on_cluster
 
     if cluster:
-        sys.stderr.buffer.write(Head(cluster).cli("stop", "--", *filter(None, [folder])).stderr)
+        sys.stderr.buffer.write(HeadNode(cluster).cli("stop", "--", *filter(None, [folder])).stderr)
         return
     if not on_cluster():
         raise InputError("Name the cluster with --cluster. A local `run` stops with Ctrl-C.")
-    jobs = Jobs()
+    jobs = JobClient()
     running = {job: Path(tags["study"]) for job, tags in jobs.running("study").items()}
     chosen = [job for job, study in running.items() if not folder or study == folder.resolve()]
     if running and not chosen:
@@ -40,9 +40,9 @@ def stop(
         raise InputError(f"{folder} is not running. These are: {studies}.")
     for job in chosen:
         jobs.stop(job)
-        say(f"Stopped {running[job]}. The same `run` resumes it.")
+        print_stderr(f"Stopped {running[job]}. The same `run` resumes it.")
     if not running:
-        say("No study is running.")
+        print_stderr("No study is running.")
 
 
 def clean(
@@ -58,7 +58,7 @@ def clean(
     Finished models, scores and trial records always stay.
     """
     from curriculum_search.execution.cleaning import disk_usage
-    from curriculum_search.formatting import size
+    from curriculum_search.formatting import format_bytes
     from curriculum_search.study.description import DESCRIPTION
     from curriculum_search.study.study import Study
     from trainers.store import is_bucket, open_store
@@ -86,10 +86,12 @@ def clean(
         return
     print(f"{'':<16}{'size':>12}{'spare':>12}")
     for row in rows:
-        print(f"{row.kind:<16}{size(row.size):>12}{size(row.reclaimable_bytes):>12}")
-    print(f"{'Would free' if dry_run else 'Freed'} {size(spare)} in {store.address}")
+        print(
+            f"{row.kind:<16}{format_bytes(row.size):>12}{format_bytes(row.reclaimable_bytes):>12}"
+        )
+    print(f"{'Would free' if dry_run else 'Freed'} {format_bytes(spare)} in {store.address}")
     if kept:
-        print(f"Stopped runs may resume from another {size(kept)}, which --all frees too.")
+        print(f"Stopped runs may resume from another {format_bytes(kept)}, which --all frees too.")
 
 
 def doctor(
@@ -108,7 +110,7 @@ def doctor(
     from curriculum_search.execution.checks import all_checks
 
     checks = []
-    for check in _on_head(cluster, store) if cluster else all_checks(store, say):
+    for check in _on_head(cluster, store) if cluster else all_checks(store, print_stderr):
         checks.append(check)
         console(stderr=as_json).print(str(check), soft_wrap=True)
     failures = sum(not check.ok for check in checks)
@@ -118,17 +120,17 @@ def doctor(
     well = (
         f"All is well, but for {skipped} that could not be checked." if skipped else "All is well."
     )
-    say(f"{failures} of {len(checks)} checks failed." if failures else well)
+    print_stderr(f"{failures} of {len(checks)} checks failed." if failures else well)
     raise typer.Exit(bool(failures))
 
 
 def _on_head(cluster: Path, store: str | None) -> Iterator[CheckResult]:
-    from curriculum_search.cluster.remote import Head
+    from curriculum_search.cluster.remote import HeadNode
 
-    head = Head(cluster)
-    say(f"Checking {head.name}. A worker that has to be started takes some minutes more.")
+    head = HeadNode(cluster)
+    print_stderr(f"Checking {head.name}. A worker that has to be started takes some minutes more.")
     try:
-        done = head.cli("doctor", "--json", *as_words(store=store), fine=(0, 1))
+        done = head.cli("doctor", "--json", *option_args(store=store), fine=(0, 1))
         yield from (CheckResult(**check) for check in json.loads(done.stdout)["checks"])
     except (InputError, TrainingError) as error:
         yield CheckResult("cluster", False, str(error))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from curriculum_search.cli.console import interruptible, print_json, resumable, say
+from curriculum_search.cli.console import interruptible, print_json, print_stderr, resumable
 from curriculum_search.cli.options import (
     AsJson,
     BatchSize,
@@ -30,7 +30,7 @@ from curriculum_search.cli.options import (
     TrustPlugins,
     UseTeacher,
 )
-from curriculum_search.formatting import command
+from curriculum_search.formatting import format_command
 from curriculum_search.output import (
     check_output_paths,
     encode_lines,
@@ -79,7 +79,9 @@ def train(
         start = [f"start_from={json.dumps(str(origin), ensure_ascii=False)}"] if origin else []
         space = Space.load(recipe, data, [*(overrides or []), *start], {"version": begun})
         if space.file.version == begun != FORMAT_VERSION:
-            say(f"{out} was begun with the defaults of format {begun}, and goes on with them.")
+            print_stderr(
+                f"{out} was begun with the defaults of format {begun}, and goes on with them."
+            )
         result = _train(space, out, store, threads, mlflow)
     if result and as_json:
         print_json(result)
@@ -87,9 +89,11 @@ def train(
         print(f"valid_bleu {result['valid_bleu']:.2f} ({result['signature']})")
         if result["metric"] != "bleu":
             print(f"valid_score {result['valid_score']:.2f} ({result['metric']})")
-        translate = command("translate", out, trust_plugins=bool(space.file.registry.plugins))
+        translate = format_command(
+            "translate", out, trust_plugins=bool(space.file.registry.plugins)
+        )
         lines = "sentences" if space.only_recipe().is_text else "paths"
-        say(f"Next:\n  {translate} < {lines}.txt")
+        print_stderr(f"Next:\n  {translate} < {lines}.txt")
 
 
 def _train(
@@ -99,7 +103,7 @@ def _train(
 
     import torch
 
-    from curriculum_search.cli.progress import Bars
+    from curriculum_search.cli.progress import ProgressBars
     from curriculum_search.plan import plan_warnings
     from trainers.standalone import claimed, train_standalone
     from trainers.store import open_store
@@ -110,11 +114,15 @@ def _train(
         open_store(store or out / "store"),
         claimed(out, store, space.file.version),
     )
-    with process_group() as group, claim if group.is_main else nullcontext(), Bars() as bars:
+    with (
+        process_group() as group,
+        claim if group.is_main else nullcontext(),
+        ProgressBars() as bars,
+    ):
         if group.is_main:
-            say(f"Training {space.typical.trajectory.schedule.label}")
+            print_stderr(f"Training {space.typical.trajectory.schedule.label}")
             for warning in plan_warnings(space):
-                say(f"Warning: {warning}")
+                print_stderr(f"Warning: {warning}")
         watchers: list[Watcher] = [bars.watch] if group.is_main else []
         tracker = None
         if mlflow and group.is_main:
@@ -148,7 +156,7 @@ def _corpus(space: "Space", store: str | Path) -> "LoadedText | Dataset":
         data = space.typical.recipe.data
         if data == "demo" or not (dataset := find_exported_dataset(data, open_store(store))):
             raise
-    say(
+    print_stderr(
         "The files do not give the corpus that data.digests names, but the store has it, and "
         "that is used. To train on the files, add --set data.digests=null."
     )
@@ -174,10 +182,10 @@ def translate(
     trust_plugins: TrustPlugins = False,
 ) -> None:
     """Translate standard input to standard output, line for line."""
-    from curriculum_search.decoding_options import decoding_method, open_model, with_at_least
+    from curriculum_search.decoding_options import decoding_method, open_model, widen_for_nbest
 
     folder = open_model(model, trust_plugins, threads)
-    method = with_at_least(
+    method = widen_for_nbest(
         nbest, decoding_method(folder, npd, teacher, k, dedup, iterations, beam), npd
     )
     translator = folder.translator(method, batch_size)
@@ -343,10 +351,10 @@ def convert(
 
     require_convertible(original := ModelFolder(model, trust_plugins))
     sentences, origin = sentences_to_check(original, CHECKED_SENTENCES)
-    say(f"Converting {model}, which takes up to a minute. {UNSUPPORTED_OPTIONS_MESSAGE}")
+    print_stderr(f"Converting {model}, which takes up to a minute. {UNSUPPORTED_OPTIONS_MESSAGE}")
     agreeing = convert(original, output, int8, sentences)
     if as_json:
         print_json({"sentences": len(sentences), "agreeing": agreeing, "int8": int8})
     else:
         print(f"{agreeing:,} of {len(sentences):,} translations of {origin} equal the original's.")
-    say(f"Next:\n  {command('translate', output)}\n  python {output / SCRIPT_FILE}")
+    print_stderr(f"Next:\n  {format_command('translate', output)}\n  python {output / SCRIPT_FILE}")

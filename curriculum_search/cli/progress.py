@@ -7,9 +7,9 @@ from typing import Self
 
 from rich import progress as rich
 
-from curriculum_search.cli.console import console, say
+from curriculum_search.cli.console import console, print_stderr
 from curriculum_search.execution.budget import Deadline
-from curriculum_search.formatting import duration
+from curriculum_search.formatting import format_duration
 from curriculum_search.plan import (
     describe_counts,
     max_teacher_steps,
@@ -29,7 +29,7 @@ from trainers.progress import Progress
 PLAIN_SECONDS = 60
 
 
-class Bars:
+class ProgressBars:
     def __init__(self) -> None:
         self._plain = not console(stderr=True).is_terminal
         self._bars: dict[str, rich.TaskID] = {}
@@ -67,18 +67,18 @@ class Bars:
         task = next(task for task in display.tasks if task.id == bar)
         status = counted or f"{done:,}/{total:,}"
         if task.time_remaining:
-            status += f", {duration(task.time_remaining)} left"
+            status += f", {format_duration(task.time_remaining)} left"
         display.update(bar, status=status)
         if self._plain and now - task.fields["printed"] > PLAIN_SECONDS:
             display.update(bar, printed=now)
-            say(f"{name}: {status}")
+            print_stderr(f"{name}: {status}")
 
     def hide(self, name: str) -> None:
         if name in self._bars:
             self._display.remove_task(self._bars.pop(name))
 
 
-class TerminalReporter(Bars):
+class TerminalReporter(ProgressBars):
     """Shows a study's plan, a bar for each running trial and one for the study, and each result."""
 
     def begin(self, spec: StudySpec, out: Path, store: str, deadline: Deadline | None) -> None:
@@ -96,7 +96,7 @@ class TerminalReporter(Bars):
             if trial.finished:
                 score, metric = trial.valid_score, metric_name(study.metric)
                 result = outcome(trial) if score is None else f"{score:.2f} {metric}"
-                say(f"Trial {trial.number}, {result}: {trial.error or trial_name(trial)}")
+                print_stderr(f"Trial {trial.number}, {result}: {trial.error or trial_name(trial)}")
         elif progress.task == "student":
             self.show(name, progress.done, progress.total)
         elif progress.task != "average":
@@ -135,10 +135,10 @@ def announce(subject: StudySpec, out: Path, store: str, is_open_ended: bool = Fa
 def _announce_comparison(comparison: StudySpec, places: str) -> None:
     first = comparison.first_seed
     seeds = f"{first} to {first + comparison.search.first_seeds - 1}"
-    say(f"Comparing {listed(list(comparison.compared), 'and')} on seeds {seeds}. {places}")
+    print_stderr(f"Comparing {listed(list(comparison.compared), 'and')} on seeds {seeds}. {places}")
     for name, space in comparison.compared.items():
         for warning in plan_warnings(space):
-            say(f"Warning: {name}: {warning}")
+            print_stderr(f"Warning: {name}: {warning}")
 
 
 def _announce_search(space: Space, places: str, is_open_ended: bool) -> None:
@@ -156,15 +156,15 @@ def _announce_search(space: Space, places: str, is_open_ended: bool) -> None:
         if is_open_ended
         else describe_counts(trial_counts(space))
     )
-    say(f"Searching {space.name}: {runs}.")
+    print_stderr(f"Searching {space.name}: {runs}.")
     if batches := setup["pretrain_batches"]:
-        say(f"Pre-training takes up to {batches:,} batches in all.")
-    say(f"Each trial has {length} steps{teacher}. {places}")
+        print_stderr(f"Pre-training takes up to {batches:,} batches in all.")
+    print_stderr(f"Each trial has {length} steps{teacher}. {places}")
     if first_scale(settings := settings_count(space), space.search.scales) < 1:
         shorter = " and ".join(f"{scale:.0%}" for scale in space.search.scales[:-1])
         then = " Schedules are then compared at full length." if space.schedule_keys else ""
-        say(
+        print_stderr(
             f"{settings} settings are first trained at {shorter} of that, and the best go on.{then}"
         )
     for warning in plan_warnings(space):
-        say(f"Warning: {warning}")
+        print_stderr(f"Warning: {warning}")

@@ -9,11 +9,11 @@ from typing import NoReturn
 
 import typer
 
-from curriculum_search.cli.console import INTERRUPTED, say
-from curriculum_search.cli.progress import Bars
-from curriculum_search.cluster.remote import NOT_FOUND, SSH_FAILED, Head
+from curriculum_search.cli.console import INTERRUPTED, print_stderr
+from curriculum_search.cli.progress import ProgressBars
+from curriculum_search.cluster.remote import NOT_FOUND, SSH_FAILED, HeadNode
 from curriculum_search.cluster.slurm import BatchJob, SbatchOptions, require_slurm
-from curriculum_search.formatting import command, without_options
+from curriculum_search.formatting import format_command, without_options
 from curriculum_search.runner.request import INBOX, StudyRequest, Upload
 from curriculum_search.runner.resolver import Resolver, build_artefacts
 from curriculum_search.tracking.backend import HOST
@@ -26,7 +26,7 @@ HEAD_MODULE = "curriculum_search.cli.head"
 SLURM_POLL_SECONDS = 5
 
 
-def run_on_cluster(request: StudyRequest, head: Head) -> None:
+def run_on_cluster(request: StudyRequest, head: HeadNode) -> None:
     """Send a study and its encoded corpora to the head, and return once it has ended well."""
     resolver = Resolver(request, head=head)
     spec = resolver.spec
@@ -38,9 +38,9 @@ def run_on_cluster(request: StudyRequest, head: Head) -> None:
             "path of a folder that every node shares."
         )
     head.check()
-    say(f"Sending {spec.name} and its data to {head.name}.")
+    print_stderr(f"Sending {spec.name} and its data to {head.name}.")
     outbox = FolderStore(cache_folder() / "sent")
-    with Bars() as bars:
+    with ProgressBars() as bars:
         build_artefacts(outbox, corpora.builders, bars.watch)
     for key in corpora.builders:
         head.send(outbox.root, key, str(INBOX))
@@ -51,21 +51,21 @@ def run_on_cluster(request: StudyRequest, head: Head) -> None:
         origin=request.origin,
         typed_command=request.resume_command,
     )
-    stop = command("stop", request.folder, "--cluster", head.file)
+    stop = format_command("stop", request.folder, "--cluster", head.file)
     advice = f"To follow it again:\n  {request.resume_command}\nTo stop it:\n  {stop}"
     try:
         status = _run_ssh(head.python(HEAD_MODULE, "follow"), f"{head_request.to_json()}\n")
     except KeyboardInterrupt:
-        say(f"The study goes on. {advice}")
+        print_stderr(f"The study goes on. {advice}")
         raise typer.Exit(INTERRUPTED) from None
     if status == SSH_FAILED:
-        say(f"The connection is lost. If the head is up, the study goes on. {advice}")
+        print_stderr(f"The connection is lost. If the head is up, the study goes on. {advice}")
         raise typer.Exit(1)
     if status:
         raise head.unreachable() if status == NOT_FOUND else typer.Exit(status)
 
 
-def forward_mlflow(head: Head, folder: Path | None, port: int) -> NoReturn:
+def forward_mlflow(head: HeadNode, folder: Path | None, port: int) -> NoReturn:
     """Forward the head's MLflow server to a local port, until the user interrupts."""
     head.check()
     forward = "-L", f"{HOST}:{port}:{HOST}:{head.settings.get('mlflow_port')}"
@@ -87,9 +87,9 @@ def run_on_slurm(request: StudyRequest, options: SbatchOptions, dry_run: bool) -
     if not job.state():
         resolver.corpora()  # checked here, where there is a network and no queue
         job.submit(script, request.resume_command)
-        say(f"Submitted job {job.id}. Its script and log are in {job.folder}.")
+        print_stderr(f"Submitted job {job.id}. Its script and log are in {job.folder}.")
     elif job.is_of(script):
-        say(f"The study is already job {job.id}. Its output so far:")
+        print_stderr(f"The study is already job {job.id}. Its output so far:")
     else:
         raise InputError(
             f"The study in {request.folder} is already job {job.id}, with other settings. End it "
@@ -98,8 +98,8 @@ def run_on_slurm(request: StudyRequest, options: SbatchOptions, dry_run: bool) -
     try:
         _follow(job)
     except KeyboardInterrupt:
-        say(f"The job goes on. To follow it again:\n  {request.resume_command}")
-        say(f"To stop it:\n  scancel {job.id}")
+        print_stderr(f"The job goes on. To follow it again:\n  {request.resume_command}")
+        print_stderr(f"To stop it:\n  scancel {job.id}")
         raise typer.Exit(INTERRUPTED) from None
     if job.exit_status not in (0, 1, 2, INTERRUPTED):
         raise TrainingError(
@@ -123,7 +123,7 @@ def _follow(job: BatchJob) -> None:
             bytes_copied += sys.stderr.buffer.write(log.read())
         sys.stderr.flush()
         if state and state != previous_state:
-            say(f"Job {job.id} is {state.lower()}.")
+            print_stderr(f"Job {job.id} is {state.lower()}.")
         time.sleep(SLURM_POLL_SECONDS if state else 0)
 
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from curriculum_search.cli.console import console, print_json, say
+from curriculum_search.cli.console import console, print_json, print_stderr
 from curriculum_search.cli.options import AsJson, ClusterFile, StudyFolder, TrustPlugins
-from curriculum_search.formatting import as_words, export_command, train_command
+from curriculum_search.formatting import export_command, option_args, train_command
 from curriculum_search.output import (
     HTML_COMMENT,
     LATEX_COMMENT,
@@ -27,7 +27,7 @@ from curriculum_search.tracking.backend import HOST, mlflow_server
 from trainers.errors import InputError
 
 if TYPE_CHECKING:
-    from curriculum_search.cluster.remote import Head
+    from curriculum_search.cluster.remote import HeadNode
     from curriculum_search.report.findings import Findings
     from curriculum_search.study.study import Study
 
@@ -39,7 +39,7 @@ Contents = dict[str, bytes | dict[str, bytes]]
 
 
 @dataclass(frozen=True)
-class Outputs:
+class ReportOutputs:
     """Each field is named as its option is."""
 
     csv: Path | None = None
@@ -87,10 +87,10 @@ class Outputs:
         save_outputs(outputs)
         for option in self.FOLDERS:
             if option in contents:
-                say(f"Wrote {len(contents[option])} files in {self.asked[option]}")
+                print_stderr(f"Wrote {len(contents[option])} files in {self.asked[option]}")
 
 
-def show(findings: "Findings", as_json: bool, page: Path | None) -> None:
+def print_result(findings: "Findings", as_json: bool, page: Path | None) -> None:
     from curriculum_search.report.terminal import print_findings
 
     if as_json:
@@ -98,7 +98,7 @@ def show(findings: "Findings", as_json: bool, page: Path | None) -> None:
     else:
         print_findings(findings, console())
         if page:
-            say(f"The full report is {page}")
+            print_stderr(f"The full report is {page}")
 
 
 def report(
@@ -118,13 +118,13 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Show the leaderboard and the verdict, and write report.html. The study may be running."""
-    outputs = Outputs(csv, latex, figures, translations)
+    outputs = ReportOutputs(csv, latex, figures, translations)
     if shallow and not test:
         raise InputError("--shallow adds a row to the table of --test. Give that too.")
     if cluster:
-        from curriculum_search.cluster.remote import Head
+        from curriculum_search.cluster.remote import HeadNode
 
-        report_from_head(Head(cluster), folder, outputs, test, as_json, trust_plugins, shallow)
+        report_from_head(HeadNode(cluster), folder, outputs, test, as_json, trust_plugins, shallow)
         return
     from curriculum_search.report.findings import Findings
     from curriculum_search.report.page import PAGE_FILE, write_page
@@ -139,16 +139,18 @@ def report(
         page = write_page(findings)
     except OSError as error:  # a colleague's study can still be read
         page = None
-        say(f"Warning: {error.filename} cannot be written: {error.strerror}.")
-    show(findings, as_json, page)
+        print_stderr(f"Warning: {error.filename} cannot be written: {error.strerror}.")
+    print_result(findings, as_json, page)
     if findings.best and not as_json:
-        say(f"To export the best:\n  {export_command(folder, study.description.has_plugins)}")
+        print_stderr(
+            f"To export the best:\n  {export_command(folder, study.description.has_plugins)}"
+        )
 
 
 def report_from_head(
-    head: "Head",
+    head: "HeadNode",
     folder: Path,
-    outputs: Outputs,
+    outputs: ReportOutputs,
     test: bool = False,
     as_json: bool = False,
     trust_plugins: bool = False,
@@ -160,12 +162,14 @@ def report_from_head(
     page = Path(f"{folder.name}-{PAGE_FILE}")
     outputs.check(page)
     paths = {option: folder / OUTBOX / option for option in outputs.asked}
-    flags = as_words(test=test, shallow=shallow, json=as_json, trust_plugins=trust_plugins, **paths)
+    flags = option_args(
+        test=test, shallow=shallow, json=as_json, trust_plugins=trust_plugins, **paths
+    )
     sys.stdout.buffer.write(head.cli("report", *flags, "--", folder).stdout)
     sys.stdout.flush()
     contents: Contents = {}
     for option, path in paths.items():
-        if option in Outputs.FOLDERS:
+        if option in ReportOutputs.FOLDERS:
             names = {Path(file).name for _, file in parse_manifest(head.read(path / MANIFEST_NAME))}
             contents[option] = {name: head.read(path / name) for name in sorted(names)}
         else:
@@ -179,7 +183,7 @@ def report_from_head(
     )
     page_copy = next(copy for copy in copies if copy.is_safe_to_write)
     save_outputs([page_copy])
-    say(f"The full report is {page_copy.path}")
+    print_stderr(f"The full report is {page_copy.path}")
 
 
 def _score_on_test(
@@ -197,7 +201,7 @@ def _score_on_test(
             "Let `run` finish first."
         )
     from curriculum_search.benchmarking import SpeedBenchmarkRunner
-    from curriculum_search.cli.progress import Bars
+    from curriculum_search.cli.progress import ProgressBars
     from curriculum_search.tracking.sync import sync_mlflow
     from curriculum_search.verdict.race import store_race
     from curriculum_search.verdict.test_sets import score_run
@@ -207,10 +211,10 @@ def _score_on_test(
     if study.metric.source_digest or any(objective.source_digest for objective in objectives):
         require_trust(study.out, trust_plugins)
     for place, trial in enumerate(findings.testable_runs, 1):
-        say(f"Scoring run {place} of {len(findings.testable_runs)} on the test data.")
+        print_stderr(f"Scoring run {place} of {len(findings.testable_runs)} on the test data.")
         score_run(study, trial)
-    say("Scoring the teacher and NPD, and timing each system.")
-    with Bars() as bars:
+    print_stderr("Scoring the teacher and NPD, and timing each system.")
+    with ProgressBars() as bars:
         racer = SpeedBenchmarkRunner(
             study, findings.contenders, findings.best, findings.test_splits[0], bars.watch
         )
@@ -244,12 +248,12 @@ def export(
     from trainers.plugins import require_trust
 
     if cluster:
-        from curriculum_search.cluster.remote import Head
+        from curriculum_search.cluster.remote import HeadNode
         from curriculum_search.runner.resolver import read_description
 
-        head = Head(cluster)
-        flags = as_words(scale=scale, scale_teacher=scale_teacher, scale_warmup=scale_warmup)
-        flags += as_words(trial=trial, trust_plugins=trust_plugins)
+        head = HeadNode(cluster)
+        flags = option_args(scale=scale, scale_teacher=scale_teacher, scale_warmup=scale_warmup)
+        flags += option_args(trial=trial, trust_plugins=trust_plugins)
         path = folder / OUTBOX / "export.yaml"
         head.cli("export", f"--output={path}", *flags, "--", folder)
         recipe = head.read(path).decode()
@@ -263,10 +267,10 @@ def export(
         chosen = trial_to_export(study, trial)
         warnings = export_warnings(study, trial)
         recipe = export_recipe(study, chosen, scale, scale_teacher, scale_warmup, warnings)
-    say(f"Wrote {output}: {write_export(output, recipe)}")
+    print_stderr(f"Wrote {output}: {write_export(output, recipe)}")
     for warning in parse_export_warnings(recipe):
-        say(warning)
-    say(f"Next:\n  {train_command(output, description.store_address(folder))}")
+        print_stderr(warning)
+    print_stderr(f"Next:\n  {train_command(output, description.store_address(folder))}")
 
 
 def ui(
@@ -286,25 +290,29 @@ def ui(
 
     if cluster:
         from curriculum_search.cli.remote import forward_mlflow
-        from curriculum_search.cluster.remote import Head
+        from curriculum_search.cluster.remote import HeadNode
 
         _require_free(port)
-        forward_mlflow(Head(cluster), folder, port)
+        forward_mlflow(HeadNode(cluster), folder, port)
     uri = shared_tracking_uri()
     if uri and uri.startswith(("http", "databricks")):
-        say(f"MLflow is a server already. Open {uri}/{ui_fragment(filled_in(folder)[1])}")
+        print_stderr(
+            f"MLflow is a server already. Open {uri}/{ui_fragment(sync_studies(folder)[1])}"
+        )
         return
     _require_free(port)
-    home, experiments = filled_in(folder)
-    say("Starting MLflow.")
+    home, experiments = sync_studies(folder)
+    print_stderr("Starting MLflow.")
     with mlflow_server(uri or prepare_database(home), home, port) as server:
-        say(f"Open http://{HOST}:{port}/{ui_fragment(experiments)} (Ctrl-C stops MLflow)")
+        print_stderr(f"Open http://{HOST}:{port}/{ui_fragment(experiments)} (Ctrl-C stops MLflow)")
         if len(experiments) == 1 and not uri:
-            say("If the score columns vanish after Back or a reload, open that address again.")
+            print_stderr(
+                "If the score columns vanish after Back or a reload, open that address again."
+            )
         raise typer.Exit(server.wait())
 
 
-def filled_in(folder: Path | None) -> tuple[Path, list[str]]:
+def sync_studies(folder: Path | None) -> tuple[Path, list[str]]:
     """The folder of the database that has the studies, and their experiments in it."""
     from curriculum_search.study.description import DESCRIPTION
     from curriculum_search.study.study import Study
@@ -316,18 +324,18 @@ def filled_in(folder: Path | None) -> tuple[Path, list[str]]:
         return home, sync_mlflow(Study.open(home))
     folders = sorted(path.parent for path in home.glob(f"*/{DESCRIPTION}"))
     if len(folders) == 1:
-        return filled_in(folders[0])
+        return sync_studies(folders[0])
     if not folders and (home / DATABASE).exists():  # of `train --mlflow`
         return home, ["1"]
     if not folders:
         raise InputError(f"{home} holds no study. Give the folder that `run` had as --out.")
     experiments = []
     for out in folders:
-        say(f"Reading {out}.")
+        print_stderr(f"Reading {out}.")
         try:
             experiments += sync_mlflow(Study.open(out), home)
         except InputError as error:
-            say(f"Warning: {out} is left out. {error}")
+            print_stderr(f"Warning: {out} is left out. {error}")
     return home, list(dict.fromkeys(experiments))
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from curriculum_search.cli.console import print_json, resumable, say
+from curriculum_search.cli.console import print_json, print_stderr, resumable
 from curriculum_search.cli.options import (
     AsJson,
     ClusterFile,
@@ -23,7 +23,12 @@ from curriculum_search.cli.options import (
     Train,
     Valid,
 )
-from curriculum_search.formatting import command, export_command, own_command, train_command
+from curriculum_search.formatting import (
+    export_command,
+    format_command,
+    train_command,
+    typed_command,
+)
 from trainers.errors import InputError
 
 if TYPE_CHECKING:
@@ -92,7 +97,7 @@ def run(
             out=out,
             store=store,
             origin=origin,
-            typed_command=own_command(),
+            typed_command=typed_command(),
         )
         _launch(request, cluster, slurm, dry_run, as_json)
 
@@ -128,7 +133,7 @@ def compare(
             overrides=overrides or [],
             out=out,
             store=store,
-            typed_command=own_command(),
+            typed_command=typed_command(),
         )
         _launch(request, cluster, slurm, dry_run, as_json)
 
@@ -139,8 +144,8 @@ def _launch(
     """Run a study here, on a cluster or as a Slurm job, and print its result."""
     from curriculum_search.cli.progress import TerminalReporter
     from curriculum_search.cli.remote import run_on_cluster, run_on_slurm
-    from curriculum_search.cli.results import Outputs, report_from_head, show
-    from curriculum_search.cluster.remote import Head
+    from curriculum_search.cli.results import ReportOutputs, print_result, report_from_head
+    from curriculum_search.cluster.remote import HeadNode
     from curriculum_search.cluster.slurm import SbatchOptions
     from curriculum_search.report.page import PAGE_FILE
     from curriculum_search.runner import run_study
@@ -153,22 +158,22 @@ def _launch(
     if dry_run:
         raise InputError("--dry-run prints the script of --slurm. For a study's cost, use `plan`.")
     out = request.folder
-    head = Head(cluster) if cluster else None
+    head = HeadNode(cluster) if cluster else None
     if head:
         run_on_cluster(request, head)
-        say("")
-        report_from_head(head, out, Outputs(), as_json=as_json)
+        print_stderr("")
+        report_from_head(head, out, ReportOutputs(), as_json=as_json)
     else:
         with TerminalReporter() as reporter:
             findings = run_study(request, reporter)
-        say("")
-        show(findings, as_json, out / PAGE_FILE)
+        print_stderr("")
+        print_result(findings, as_json, out / PAGE_FILE)
         if not findings.best:
             raise typer.Exit(1)
     description = read_description(out, head)
-    say(
+    print_stderr(
         "\nNext:\n"
-        f"  {command('ui', out, cluster=cluster)}\n"
+        f"  {format_command('ui', out, cluster=cluster)}\n"
         f"  {export_command(out, description.has_plugins, cluster)}\n"
         f"  {train_command(Path('best.yaml'), description.store_address(out))}"
     )
@@ -211,7 +216,7 @@ def init(
     overrides: Overrides = None,
 ) -> None:
     """Write a space for your corpus, with comments, to edit and then `run`."""
-    from curriculum_search.cli.progress import Bars
+    from curriculum_search.cli.progress import ProgressBars
     from curriculum_search.runner.request import StudyRequest
     from curriculum_search.runner.resolver import Resolver
 
@@ -219,15 +224,17 @@ def init(
     corpus = _data_section(train, valid, test, source, target, overrides)
     if output.exists():
         raise InputError(f"{output} exists. Choose another name with -o.")
-    with tempfile.TemporaryDirectory() as store, Bars() as bars:
+    with tempfile.TemporaryDirectory() as store, ProgressBars() as bars:
         request = StudyRequest(
             corpus=corpus, data=data, overrides=overrides, hours=hours, store=store
         )
         starter = Resolver(request, bars.watch).starter(fit_hours=hours is not None)
-    say(starter.explanation())
+    print_stderr(starter.explanation())
     starter.write(output)
-    say(f"Wrote {output}. Next:")
-    say(f"  {command('plan', output, '--measure')}\n  {command('run', output)}")
+    print_stderr(f"Wrote {output}. Next:")
+    print_stderr(
+        f"  {format_command('plan', output, '--measure')}\n  {format_command('run', output)}"
+    )
 
 
 def plan(
@@ -246,12 +253,12 @@ def plan(
     loaded = Space.load(space, data, overrides or [])
     found = planning.plan(loaded)
     if measure:
-        from curriculum_search.cli.progress import Bars
+        from curriculum_search.cli.progress import ProgressBars
         from curriculum_search.runner.resolver import measure_timing
         from curriculum_search.space.corpus import check_text
         from trainers.store import open_store
 
-        with tempfile.TemporaryDirectory() as store, Bars() as bars:
+        with tempfile.TemporaryDirectory() as store, ProgressBars() as bars:
             timing = measure_timing(loaded, check_text(loaded), open_store(store), bars.watch)
         found |= {
             "device": timing.device,
@@ -266,11 +273,11 @@ def plan(
     else:
         print("\n".join(_lines(found)))
     for warning in found["warnings"]:
-        say(f"Warning: {warning}")
+        print_stderr(f"Warning: {warning}")
 
 
 def _lines(found: dict[str, Any]) -> list[str]:
-    from curriculum_search.formatting import duration, size
+    from curriculum_search.formatting import format_bytes, format_duration
     from curriculum_search.plan import TrialCounts, describe_counts
 
     if "stages" in found:
@@ -287,7 +294,7 @@ def _lines(found: dict[str, Any]) -> list[str]:
             f"{samples} of {', '.join(found['searched'])}.",
             f"A study runs {describe_counts(TrialCounts(**found['trials']))}.",
             f"Before any steps are shared: {found['steps']:,} steps, and "
-            f"{size(found['disk_bytes'])} of models and checkpoints.",
+            f"{format_bytes(found['disk_bytes'])} of models and checkpoints.",
         ]
     if found["pretrain_batches"]:
         lines.append(f"Pre-training takes {found['pretrain_batches']:,} batches in all.")
@@ -298,13 +305,13 @@ def _lines(found: dict[str, Any]) -> list[str]:
     if "device_hours" in found:
         lines.append(
             f"A step takes {1000 * found['seconds_per_step']:.0f} ms on this {found['device']}, so "
-            f"training takes {duration(3600 * found['device_hours'])} of one worker at most. "
-            f"Decoding adds to that. The corpora take {size(found['corpus_bytes'])}."
+            f"training takes {format_duration(3600 * found['device_hours'])} of one worker at most. "
+            f"Decoding adds to that. The corpora take {format_bytes(found['corpus_bytes'])}."
         )
     if "hours" in found:
         lines.append(
             f"With decoding, and {found['workers']} at a time, the study should take "
-            f"{duration(3600 * found['hours'])} at most."
+            f"{format_duration(3600 * found['hours'])} at most."
         )
     return lines
 
@@ -317,7 +324,7 @@ def prepare(
     as_json: AsJson = False,
 ) -> None:
     """Read, check and encode the data."""
-    from curriculum_search.cli.progress import Bars
+    from curriculum_search.cli.progress import ProgressBars
     from curriculum_search.space.corpus import check_text
     from curriculum_search.space.space import Space
     from trainers.data import dataset
@@ -326,7 +333,7 @@ def prepare(
 
     loaded = Space.load(space, data, overrides or [])
     text = check_text(loaded)
-    with tempfile.TemporaryDirectory() as scratch, Bars() as bars:
+    with tempfile.TemporaryDirectory() as scratch, ProgressBars() as bars:
         destination = open_store(store or Path(scratch))
         with destination.lease():
             prepared = dataset.prepare(text, destination, bars.watch)

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from curriculum_search.environment import blocking, handling, own_home
+from curriculum_search.environment import blocked_signals, signal_handlers, temporary_home
 from trainers.environment import usable_cores
 from trainers.errors import TrainingError
 
@@ -40,10 +40,10 @@ OBJECT_STORE_BYTES = 100_000_000
 class Allocation:
     job: str
     node: str
-    other_nodes: int
+    num_other_nodes: int
 
     @classmethod
-    def around_us(cls) -> Self | None:
+    def from_environment(cls) -> Self | None:
         """A step of `srun`'s has its own node alone, and a batch script has them all."""
         job, node = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURMD_NODENAME")
         if not (job and node):
@@ -53,12 +53,12 @@ class Allocation:
 
     @property
     def name(self) -> str:
-        nodes = f"{1 + self.other_nodes} nodes" if self.other_nodes else "one node"
+        nodes = f"{1 + self.num_other_nodes} nodes" if self.num_other_nodes else "one node"
         return f"{nodes} of Slurm's job {self.job}"
 
     @property
     def head_options(self) -> dict[str, Any]:
-        address = {"_node_ip_address": self._address()} if self.other_nodes else {}
+        address = {"_node_ip_address": self._address()} if self.num_other_nodes else {}
         return _share_of_the_node() | address
 
     def _address(self) -> str:
@@ -99,15 +99,15 @@ class Allocation:
             yield
 
     def _gpus_by_node(self) -> dict[str, int]:
-        if not self.other_nodes:
+        if not self.num_other_nodes:
             return {self.node: _share_of_the_node()["num_gpus"]}
-        listed = listed_gpus(_scontrol("job", "--details", self.job), self.job)
+        listed = parse_gpu_counts(_scontrol("job", "--details", self.job), self.job)
         gpus = {
             node: count
             for nodes, count in listed.items()
             for node in _scontrol("hostnames", nodes).split()
         }
-        if len(gpus) != 1 + self.other_nodes:
+        if len(gpus) != 1 + self.num_other_nodes:
             raise TrainingError(
                 f"`scontrol show job --details {self.job}` lacks some of its nodes."
             )
@@ -181,7 +181,7 @@ class _Step:
         self._process.terminate()
 
 
-def listed_gpus(details: str, job: str) -> dict[str, int]:
+def parse_gpu_counts(details: str, job: str) -> dict[str, int]:
     """The GPUs on each node, by lists such as node[1-2], from `scontrol show job --details`."""
     # For one task of an array, it shows them all.
     own = f"\n{details}".partition(f"\nJobId={job} ")[2].partition("\nJobId=")[0]
@@ -221,15 +221,15 @@ def _serve(head: str) -> int:
     )
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     with (
-        handling({signal.SIGTERM: lambda *_: None}),
+        signal_handlers({signal.SIGTERM: lambda *_: None}),
         tempfile.TemporaryDirectory(
             prefix="cs-", dir="/tmp", ignore_cleanup_errors=True
         ) as scratch,
-        own_home(Path(scratch)),
+        temporary_home(Path(scratch)),
     ):
         start = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block"]
         start += [f"--temp-dir={scratch}", *flags]
-        with blocking(signal.SIGTERM):
+        with blocked_signals(signal.SIGTERM):
             node = subprocess.Popen(start, cwd=scratch, process_group=0)
 
         def leave_with_the_head() -> None:

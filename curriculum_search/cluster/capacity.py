@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from curriculum_search.formatting import counted, duration
+from curriculum_search.formatting import format_count, format_duration
 from curriculum_search.space.settings import SearchSettings
 from trainers.errors import InputError
 from trainers.progress import heartbeat
@@ -19,9 +19,9 @@ class Workers:
     gpus: float
     """The GPUs of a whole trial."""
     processes: int = 1
-    widest: int = 1
+    max_processes: int = 1
     """The most GPUs that one job could have, were it the only one."""
-    machine: str = ""
+    processor_name: str = ""
     """A name for their kind of processor, by which a store keeps latencies apart."""
 
     @property
@@ -34,15 +34,15 @@ class Workers:
         return self.gpus or self.processes
 
     @property
-    def needs(self) -> str:
-        needs = counted(self.threads, "CPU thread")
+    def description(self) -> str:
+        needs = format_count(self.threads, "CPU thread")
         if self.processes > 1:
             needs = f"{self.processes} processes of {needs}"
-        return f"{counted(self.gpus, 'GPU')} and {needs}" if self.gpus else needs
+        return f"{format_count(self.gpus, 'GPU')} and {needs}" if self.gpus else needs
 
-    def widened(self, processes: int) -> Self:
+    def scaled_up(self, processes: int) -> Self:
         """With up to so many processes, and on GPUs, one for each."""
-        if (processes := min(processes, self.widest)) <= self.processes:
+        if (processes := min(processes, self.max_processes)) <= self.processes:
             return self
         return replace(self, processes=processes, gpus=self.gpus and processes)
 
@@ -52,7 +52,7 @@ FIRST_NOTE_SECONDS, NOTE_SECONDS, NODE_START_SECONDS = 30, 120, 1800
 
 
 @dataclass(frozen=True)
-class Fleet:
+class ClusterNodes:
     alive: dict[str, Resources]
     """The resources of each node that is up, by its id."""
     startable: list[Resources]
@@ -61,7 +61,7 @@ class Fleet:
     """Machines that the cluster file lists and that have not joined."""
 
     @classmethod
-    def of(cls, nodes: list[dict[str, Any]], config: Mapping[str, Any]) -> "Fleet":
+    def of(cls, nodes: list[dict[str, Any]], config: Mapping[str, Any]) -> "ClusterNodes":
         """`nodes` is `ray.nodes()`, and `config` the cluster file as the launcher filled it in."""
         alive = {node["NodeID"]: node["Resources"] for node in nodes if node["Alive"]}
         most = config.get("max_workers", 0)
@@ -81,12 +81,12 @@ class Fleet:
 
     def slots(self, workers: Workers) -> int:
         return max(
-            sum(slots_on(node, workers) for node in nodes)
+            sum(slots_on_node(node, workers) for node in nodes)
             for nodes in (self.alive.values(), self.startable)
         )
 
 
-def slots_on(node: Resources, workers: Workers) -> int:
+def slots_on_node(node: Resources, workers: Workers) -> int:
     slots = int(node.get("CPU", 0) // workers.cpus)
     gpus = int(node.get("GPU", 0))
     if workers.gpus > 1:
@@ -94,7 +94,7 @@ def slots_on(node: Resources, workers: Workers) -> int:
     return min(slots, gpus * int(1 / workers.gpus + 1e-9)) if workers.gpus else slots
 
 
-def wanted(search: SearchSettings, has_gpus: bool) -> Workers:
+def requested_workers(search: SearchSettings, has_gpus: bool) -> Workers:
     gpus = search.processes * has_gpus if search.gpus_per_trial is None else search.gpus_per_trial
     return Workers(0, search.cpus_per_trial, gpus, search.processes)
 
@@ -113,44 +113,46 @@ class WaitTimeout:
         heartbeat.beat()
         waited, advice = time.monotonic() - self._since, "`ray status` on the head says why."
         if self._limit and waited > self._limit:
-            raise InputError(f"Gave up waiting for {what} after {duration(waited)}. {advice}")
+            raise InputError(
+                f"Gave up waiting for {what} after {format_duration(waited)}. {advice}"
+            )
         if waited > self._next:
-            self._note(f"Waiting for {what}, for {duration(waited)} so far. {advice}")
+            self._note(f"Waiting for {what}, for {format_duration(waited)} so far. {advice}")
             self._next += NOTE_SECONDS
 
 
 class Capacity:
     def __init__(
-        self, search: SearchSettings, look: Callable[[], Fleet], timeout: WaitTimeout
+        self, search: SearchSettings, look: Callable[[], ClusterNodes], timeout: WaitTimeout
     ) -> None:
         """Raises InputError unless there is, or can be, a node that a trial fits on."""
-        self._search, self.look = search, look
-        while not (fleet := look()).slots(workers := wanted(search, fleet.has_gpus)):
+        self._search, self.get_nodes = search, look
+        while not (fleet := look()).slots(workers := requested_workers(search, fleet.has_gpus)):
             if not fleet.awaited:
                 raise self._refusal(fleet, workers)
-            timeout.wait(f"a machine with {workers.needs} to join")
+            timeout.wait(f"a machine with {workers.description} to join")
             time.sleep(1)
-        self.workers = replace(workers, widest=self._widest(fleet, workers))
+        self.workers = replace(workers, max_processes=self._max_processes(fleet, workers))
         self.recount()
 
     def recount(self) -> Workers:
-        slots = max(self.look().slots(self.workers), 1)
+        slots = max(self.get_nodes().slots(self.workers), 1)
         count = min(slots, self._search.workers or slots)
         # With one job always waiting, Tune keeps a worker's process for it.
-        self.most_jobs = count + (count == slots)
+        self.max_jobs = count + (count == slots)
         self.workers = replace(self.workers, count=count)
         return self.workers
 
-    def _widest(self, fleet: Fleet, workers: Workers) -> int:
+    def _max_processes(self, fleet: ClusterNodes, workers: Workers) -> int:
         """On CPU a job keeps its size, since another would round differently."""
         if not workers.gpus:
             return 1
         one_gpu = Workers(0, workers.threads, gpus=1)
-        on_a_node = max(slots_on(node, one_gpu) for node in fleet.nodes)
+        on_a_node = max(slots_on_node(node, one_gpu) for node in fleet.nodes)
         allowed = self._search.workers and max(int(self._search.workers * workers.gpus), 1)
         return min(on_a_node, allowed or on_a_node)
 
-    def _refusal(self, fleet: Fleet, workers: Workers) -> InputError:
+    def _refusal(self, fleet: ClusterNodes, workers: Workers) -> InputError:
         if workers.gpus and not fleet.has_gpus:
             return InputError(
                 f"search.gpus_per_trial is {workers.gpus:g}, but Ray has no GPU and can start "
@@ -160,6 +162,6 @@ class Capacity:
         if workers.processes > 1:
             keys += " or " + ("gpus" if self._search.gpus_per_trial else "processes") + "_per_trial"
         return InputError(
-            f"A trial needs {workers.needs}, and Ray has no such node and can start none. "
+            f"A trial needs {workers.description}, and Ray has no such node and can start none. "
             f"Lower {keys}."
         )

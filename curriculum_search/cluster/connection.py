@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from curriculum_search.cluster.allocation import Allocation
-from curriculum_search.cluster.capacity import Fleet
+from curriculum_search.cluster.capacity import ClusterNodes
 from curriculum_search.environment import (
-    blocking,
-    check_address,
-    deferring_interrupts,
-    keep_to_this_machine,
-    launched_config,
+    blocked_signals,
+    bootstrap_config,
+    check_ray_address,
+    deferred_interrupts,
     on_cluster,
-    own_home,
+    restrict_network,
+    temporary_home,
 )
 from curriculum_search.space.settings import SearchSettings
 from trainers.environment import usable_cores
@@ -48,24 +48,24 @@ class Connection:
     may_autoscale: bool = False
     """Whether it may have nodes to start that `look` does not know of."""
 
-    def look(self) -> Fleet:
+    def get_nodes(self) -> ClusterNodes:
         import ray
 
-        return Fleet.of(ray.nodes(), launched_config())
+        return ClusterNodes.of(ray.nodes(), bootstrap_config())
 
 
 @contextmanager
 def connected(search: SearchSettings) -> Iterator[Connection]:
-    check_address()
+    check_ray_address()
     joining = on_cluster()
-    allocation = None if joining else Allocation.around_us()
-    has_other_machines = joining or bool(allocation and allocation.other_nodes)
-    keep_to_this_machine(on_cluster=has_other_machines)
+    allocation = None if joining else Allocation.from_environment()
+    has_other_machines = joining or bool(allocation and allocation.num_other_nodes)
+    restrict_network(on_cluster=has_other_machines)
     os.environ.update(RAY_SETTINGS)
     if not joining:
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     with ExitStack() as stack:
-        with deferring_interrupts():
+        with deferred_interrupts():
             import ray
 
             # Under /tmp, because the paths of Ray's sockets must be short.
@@ -83,7 +83,7 @@ def connected(search: SearchSettings) -> Iterator[Connection]:
             stack.enter_context(allocation.joined(scratch, search.cpus_per_trial))
             yield Connection(allocation.name, has_other_machines)
         elif joining:
-            yield Connection("the Ray cluster", True, may_autoscale=not launched_config())
+            yield Connection("the Ray cluster", True, may_autoscale=not bootstrap_config())
         else:
             yield Connection("a local Ray", False)
 
@@ -105,7 +105,7 @@ def _start(search: SearchSettings, allocation: Allocation | None, scratch: str) 
 
     options = allocation.head_options if allocation else {"num_cpus": _local_cpus(search)}
     # Slurm, systemd and `timeout` send SIGTERM to every process, and a clean stop needs Ray.
-    with own_home(Path(scratch)), blocking(signal.SIGTERM):
+    with temporary_home(Path(scratch)), blocked_signals(signal.SIGTERM):
         ray.init("local", include_dashboard=False, _temp_dir=scratch, **options, **QUIET)
 
 

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from curriculum_search.environment import keep_to_this_machine
+from curriculum_search.environment import restrict_network
 from trainers.errors import InputError
 
 DASHBOARD = "http://127.0.0.1:8265"
@@ -15,9 +15,9 @@ STOP_SECONDS = 30
 GENTLE_STOP = {"RAY_JOB_STOP_SIGNAL": "SIGINT", "RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
 
 
-class Jobs:
+class JobClient:
     def __init__(self) -> None:
-        keep_to_this_machine(on_cluster=True)
+        restrict_network(on_cluster=True)
         from ray.job_submission import JobSubmissionClient
 
         try:

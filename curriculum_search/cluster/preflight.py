@@ -20,8 +20,8 @@ from curriculum_search.cluster.capacity import (
     Capacity,
     WaitTimeout,
     Workers,
-    slots_on,
-    wanted,
+    requested_workers,
+    slots_on_node,
 )
 from curriculum_search.cluster.connection import Connection
 from curriculum_search.environment import restore_home
@@ -29,13 +29,13 @@ from curriculum_search.space.settings import SearchSettings
 from trainers.errors import InputError
 from trainers.store import Store, open_store
 
-ANSWER_SECONDS = 20
+AUTOSCALER_RESPONSE_SECONDS = 20
 """An autoscaler looks at what is asked for every five seconds."""
 
 T = TypeVar("T")
 
 
-def ready_capacity(
+def wait_for_capacity(
     search: SearchSettings, connection: Connection, timeout: WaitTimeout
 ) -> Capacity:
     """Count the workers, once the autoscaler has had the chance to start one.
@@ -44,19 +44,21 @@ def ready_capacity(
     So it is first asked for a worker with GPUs, and then for one without.
     """
     if connection.may_autoscale:
-        for workers in dict.fromkeys(wanted(search, has_gpus) for has_gpus in (True, False)):
-            if connection.look().slots(workers) or _autoscaler_starts(workers, timeout):
+        for workers in dict.fromkeys(
+            requested_workers(search, has_gpus) for has_gpus in (True, False)
+        ):
+            if connection.get_nodes().slots(workers) or _autoscaler_starts(workers, timeout):
                 break
         timeout.reset()
-    return Capacity(search, connection.look, timeout)
+    return Capacity(search, connection.get_nodes, timeout)
 
 
-def check_workers(store: Store, capacity: Capacity, timeout: WaitTimeout) -> None:
+def check_store_is_shared(store: Store, capacity: Capacity, timeout: WaitTimeout) -> None:
     token = f"drafts/{uuid.uuid4().hex}"
     store.record(token, dict)
     try:
         ask = partial(_complaint, store.address, token)
-        if complaint := next(filter(None, on_each_node(ask, capacity, timeout)), None):
+        if complaint := next(filter(None, run_on_each_node(ask, capacity, timeout)), None):
             raise InputError(
                 f"A worker cannot read the store at {store.address}. {complaint} "
                 "The store must be s3://… or a folder that every node shares."
@@ -65,7 +67,7 @@ def check_workers(store: Store, capacity: Capacity, timeout: WaitTimeout) -> Non
         store.remove(token)
 
 
-def on_each_node(
+def run_on_each_node(
     function: Callable[[], T], capacity: Capacity, timeout: WaitTimeout, gpus: bool = False
 ) -> Iterator[T]:
     """The answer of each node that could take a trial or, if none is up, of one that is started.
@@ -79,8 +81,8 @@ def on_each_node(
             "num_gpus": resources.get("GPU", 0) * gpus,
             "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False),
         }
-        for node, resources in capacity.look().alive.items()
-        if slots_on(resources, workers)
+        for node, resources in capacity.get_nodes().alive.items()
+        if slots_on_node(resources, workers)
     ] or [{"num_cpus": workers.cpus, "num_gpus": workers.gpus}]
 
     @ray.remote(max_calls=1)
@@ -90,7 +92,7 @@ def on_each_node(
 
     pending = [answer.options(**place).remote() for place in places]
     while pending:
-        timeout.wait(f"an answer from a worker with {workers.needs}")
+        timeout.wait(f"an answer from a worker with {workers.description}")
         answered, pending = ray.wait(pending, timeout=1)
         try:
             yield from ray.get(answered)
@@ -115,10 +117,10 @@ def _autoscaler_starts(workers: Workers, timeout: WaitTimeout) -> bool:
     """Ask for a node with these resources, and return whether one comes up."""
     demand = ray.remote(lambda: None).options(num_cpus=workers.cpus, num_gpus=workers.gpus).remote()
     promised = time.monotonic()
-    while time.monotonic() - promised < ANSWER_SECONDS:
+    while time.monotonic() - promised < AUTOSCALER_RESPONSE_SECONDS:
         if ray.wait([demand], timeout=4)[0]:
             return True
-        timeout.wait(f"the autoscaler to start a worker with {workers.needs}")
+        timeout.wait(f"the autoscaler to start a worker with {workers.description}")
         promised = time.monotonic() if _is_starting_a_node() else promised
     ray.cancel(demand)
     return False

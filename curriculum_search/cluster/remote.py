@@ -12,7 +12,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from curriculum_search.environment import NODE_FOLDER, keep_to_this_machine
+from curriculum_search.environment import NODE_FOLDER, restrict_network
 from trainers.config.file import RecipeFile
 from trainers.errors import InputError, TrainingError, explained
 
@@ -26,7 +26,7 @@ SSH_OPTIONS = [
 ]
 
 
-class Head:
+class HeadNode:
     def __init__(self, file: Path) -> None:
         config = RecipeFile.read(file).values
         if not all(isinstance(config.get(key), dict) for key in ("provider", "auth", "metadata")):
@@ -107,7 +107,7 @@ def _locate(file: Path, config: dict[str, Any]) -> tuple[str, dict[str, Any], st
     address = provider.get("external_head_ip") or provider.get("head_ip")
     if address and not in_cloud:  # Ray keeps this under /tmp, where a reboot loses it
         return str(address), config["auth"], None
-    keep_to_this_machine()
+    restrict_network()
     from ray.autoscaler import sdk
     from ray.autoscaler._private import commands
 
@@ -128,7 +128,7 @@ SWITCH = "CURRICULUM_SEARCH_ERROR_RECORDS"
 MARK = b'{"error": '
 
 
-def print_record(error: Exception) -> None:
+def print_error_record(error: Exception) -> None:
     if os.environ.get(SWITCH):
         kind = "input" if isinstance(error, InputError) else "training"
         print(f"\n{json.dumps({'error': kind, 'message': explained(error)})}", flush=True)

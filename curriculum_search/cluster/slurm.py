@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from curriculum_search.formatting import AGAIN
+from curriculum_search.formatting import TYPED_COMMAND_VARIABLE
 from curriculum_search.space.settings import SearchSettings
 from trainers.errors import InputError, TrainingError
 
@@ -126,7 +126,7 @@ class BatchJob:
         self._script.write_text(script, "utf-8")
         for path in (self.log, self.result, self._status):  # so that NFS never finds one missing
             path.write_text("")
-        done = _slurm("sbatch", "--parsable", str(self._script), **{AGAIN: again})
+        done = _slurm("sbatch", "--parsable", str(self._script), **{TYPED_COMMAND_VARIABLE: again})
         if done.returncode:
             raise InputError(f"Slurm refused the job: {done.stderr.strip()}")
         self._id.write_text(done.stdout.split()[-1].partition(";")[0])

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from curriculum_search.cluster.capacity import NODE_START_SECONDS, WaitTimeout
 from curriculum_search.cluster.connection import connected
-from curriculum_search.environment import cluster_setting, keep_to_this_machine, on_cluster
+from curriculum_search.environment import cluster_setting, on_cluster, restrict_network
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.tracking.backend import prepare_database, shared_tracking_uri
 from curriculum_search.tracking.sync import import_mlflow
@@ -20,7 +20,7 @@ from trainers.store import open_store
 
 
 def all_checks(store: str | None, note: Callable[[str], None]) -> Iterator[CheckResult]:
-    keep_to_this_machine(on_cluster=on_cluster())
+    restrict_network(on_cluster=on_cluster())
     store = store or cluster_setting("store")
     if not on_cluster():
         from trainers.checks.machine import machine_checks
@@ -51,16 +51,16 @@ def _ray_runs(store: str | None, of_nodes: list[CheckResult], timeout: WaitTimeo
     with connected(search := SearchSettings()) as connection:
         from curriculum_search.cluster import preflight
 
-        capacity = preflight.ready_capacity(search, connection, timeout)
-        nodes = len([*preflight.on_each_node(_imports_us, capacity, timeout)])
+        capacity = preflight.wait_for_capacity(search, connection, timeout)
+        nodes = len([*preflight.run_on_each_node(_imports_us, capacity, timeout)])
         require(nodes > 0, "no worker answers")
         if on_cluster():
-            for checks in preflight.on_each_node(_node_checks, capacity, timeout, gpus=True):
+            for checks in preflight.run_on_each_node(_node_checks, capacity, timeout, gpus=True):
                 of_nodes += checks
         if store and connection.has_other_machines:
-            preflight.check_workers(open_store(store), capacity, timeout)
+            preflight.check_store_is_shared(open_store(store), capacity, timeout)
     workers = capacity.workers
-    return f"{connection.name} runs {workers.count} at a time, with {workers.needs} each"
+    return f"{connection.name} runs {workers.count} at a time, with {workers.description} each"
 
 
 def _imports_us() -> None:

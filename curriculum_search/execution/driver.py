@@ -55,7 +55,7 @@ class Driver:
         self.budget = Budget(study, workers, deadline)
         self.policy = _policy(subject, study, self.budget)
         self._study, self._lease, self._observe = study, lease, observe
-        self._inventory = StoreCache(study, lease, workers.machine)
+        self._inventory = StoreCache(study, lease, workers.processor_name)
         self._queue = JobQueue(study, self.policy, self._inventory, workers)
         self._open: list[Trial] = []
         self._bad_signs: set[str] = set()

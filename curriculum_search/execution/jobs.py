@@ -131,7 +131,7 @@ def run_job(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None
         group,
         metric=metric,
         keep=job.keep,
-        machine=job.workers.machine,
+        machine=job.workers.processor_name,
     )
     if pipeline.graph.identity != job.identity:  # or the job would be handed out for ever
         raise TrainingError(

@@ -115,7 +115,7 @@ class JobQueue:
         return self._inventory.has(job.output_key)
 
     def stop_widening(self) -> None:
-        self._workers = replace(self._workers, widest=1)
+        self._workers = replace(self._workers, max_processes=1)
 
     def take(self, trials: Sequence[Trial]) -> Job | None:
         """Start the most useful job that these unfinished trials have ready, if there is one."""
@@ -158,7 +158,7 @@ class JobQueue:
         """A teacher or a pre-training that all else waits for takes the GPUs that would idle."""
         if self.running or not artefact.resources.batches:
             return self._workers
-        return self._workers.widened(trial.recipe.teacher.training.batch_tokens // LEAST_TOKENS)
+        return self._workers.scaled_up(trial.recipe.teacher.training.batch_tokens // LEAST_TOKENS)
 
     def _trains_ahead(self, job: Job, trial: Trial, reached: int) -> bool:
         """Whether `job` is about to make something that `trial` would otherwise make itself."""

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from curriculum_search.execution.jobs import Job
-from curriculum_search.formatting import duration
+from curriculum_search.formatting import format_duration
 from trainers.progress import heartbeat
 
 LONGEST_STEP_SECONDS = 1
@@ -61,7 +61,8 @@ def watchdog(seconds: float, again: str) -> Iterator[None]:
         while not ended.wait(LONGEST_STEP_SECONDS):
             if (silence := silence + LONGEST_STEP_SECONDS) > seconds:
                 _give_up(
-                    f"The study has been stuck for {duration(seconds)}, at the places above", again
+                    f"The study has been stuck for {format_duration(seconds)}, at the places above",
+                    again,
                 )
 
     before, heartbeat.listener = heartbeat.listener, on_beat

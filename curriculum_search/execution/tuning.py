@@ -21,12 +21,12 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from curriculum_search.cluster.capacity import Capacity, WaitTimeout
-from curriculum_search.environment import handling
+from curriculum_search.environment import signal_handlers
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.stalls import StallDetector
 from curriculum_search.execution.trainable import resources, trainable
-from curriculum_search.formatting import duration
+from curriculum_search.formatting import format_duration
 from trainers.errors import OUT_OF_MEMORY, InputError, TrainingError, explained
 from trainers.plugins import plugin_errors
 from trainers.progress import heartbeat
@@ -57,7 +57,7 @@ class DriverSearcher(NeverRestored, Searcher):
         self._something_changed = True
 
     def suggest(self, trial_id: str) -> Any:
-        if self.driver.jobs_out >= self.capacity.most_jobs:
+        if self.driver.jobs_out >= self.capacity.max_jobs:
             return None
         job = None
         # Tune asks ten times a second, and the answer depends only on what the workers report.
@@ -140,7 +140,7 @@ class ClusterCallback(NeverRestored, tune.Callback):
         heartbeat.beat()
         driver = self._searcher.driver
         if driver.waits_for_workers:
-            self._timeout.wait(f"a worker with {driver.workers.needs}")
+            self._timeout.wait(f"a worker with {driver.workers.description}")
         else:
             self._timeout.reset()
         must_recount = time.monotonic() - self._counted_at > RECOUNT_SECONDS
@@ -169,14 +169,14 @@ class ClusterCallback(NeverRestored, tune.Callback):
                 if job.output_key in overdue:
                     self._kill_worker(trial, job, overdue[job.output_key])
             elif job.output_key in overdue or (
-                check_nodes and not searcher.capacity.look().slots(job.workers)
+                check_nodes and not searcher.capacity.get_nodes().slots(job.workers)
             ):
                 self.scheduler.stop(trial)
                 with searcher.calling_driver():
                     searcher.driver.on_too_wide(searcher.jobs.pop(trial.trial_id))
 
     def _kill_worker(self, trial: Trial, job: Job, silent_seconds: float) -> None:
-        reason = f"It made no progress for {duration(silent_seconds)}."
+        reason = f"It made no progress for {format_duration(silent_seconds)}."
         self._kill_reasons[trial.trial_id] = reason
         log.warning("The worker of trial %d is ended. %s", job.trial, reason)
         if trial.temporary_state.ray_actor:
@@ -248,7 +248,7 @@ def _interruption() -> Iterator[threading.Event]:
         signal.SIGTERM: interrupt,
         signal.SIGALRM: signal.default_int_handler,
     }
-    with handling(handlers):
+    with signal_handlers(handlers):
         try:
             yield event
         finally:

@@ -8,7 +8,7 @@ from typing import Any
 
 from scipy import stats
 
-from curriculum_search.formatting import counted
+from curriculum_search.formatting import format_count
 from curriculum_search.policy.final import ranked_trials
 from curriculum_search.policy.settings import first_trial_number
 from curriculum_search.study.study import Study, settings
@@ -323,7 +323,7 @@ def status(study: Study) -> str | None:
     is_running = study.is_running()
     if all(trial.finished for trial in study.trials) and (study.trials or not is_running):
         return None
-    ended = f"{counted(sum(trial.finished for trial in study.trials), 'run')} ended so far."
+    ended = f"{format_count(sum(trial.finished for trial in study.trials), 'run')} ended so far."
     if not is_running:
         return f"The study is stopped, and the command that began it resumes it. {ended}"
     doing = [f"{name} ({done:.0%})" for name, done in study.under_way.items()]

@@ -4,7 +4,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from curriculum_search.formatting import counted
+from curriculum_search.formatting import format_count
 from curriculum_search.report import ablation, tables
 from curriculum_search.report.findings import Findings
 from curriculum_search.study.trial import Trial
@@ -63,7 +63,7 @@ def _lead_line(gap: Gap, rival: Trial) -> str:
     certainty = f"95% interval {lead.interval}" if lead.is_tested else lead.requirement
     return (
         f"  {whose}lead over {called(gap.other)}: {lead.score:+.2f} ({certainty}), "
-        f"from {mean:.2f} against {other_mean:.2f} on {counted(gap.seeds, 'seed')}"
+        f"from {mean:.2f} against {other_mean:.2f} on {format_count(gap.seeds, 'seed')}"
     )
 
 

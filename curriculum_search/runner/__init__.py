@@ -11,12 +11,12 @@ from typing import Any, Protocol
 
 from curriculum_search.cluster.capacity import NODE_START_SECONDS, Capacity, WaitTimeout
 from curriculum_search.cluster.connection import Connection, connected
-from curriculum_search.environment import check_address, cluster_setting
+from curriculum_search.environment import check_ray_address, cluster_setting
 from curriculum_search.execution.budget import Deadline
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.queue import StoreCache
 from curriculum_search.execution.stalls import StallDetector, watchdog
-from curriculum_search.formatting import command, without_options
+from curriculum_search.formatting import format_command, without_options
 from curriculum_search.policy.sampler import untried_choices
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import PAGE_FILE, write_page
@@ -58,7 +58,7 @@ def run_study(request: StudyRequest, reporter: ProgressReporter) -> Findings:
     Raises InputError if the request is refused, TrainingError if the study cannot go on, and
     KeyboardInterrupt after a clean stop.
     """
-    check_address()
+    check_ray_address()
     resolver = Resolver(request, reporter.watch)
     spec = resolver.spec
     corpora = resolver.corpora()
@@ -112,7 +112,7 @@ def _describe(
         base = out.resolve() if out.name in ("", "..") else out
         siblings = (base.with_name(f"{base.name}-{number}") for number in count(2))
         new_out = next(folder for folder in siblings if not folder.exists())
-        takeover = command(verb, "--out", new_out, "--from", out, *words)
+        takeover = format_command(verb, "--out", new_out, "--from", out, *words)
         raise InputError(
             f"{refusal} To go on from its trials in a new study:\n  {takeover}"
         ) from None
@@ -175,26 +175,26 @@ def _untried_note(choices: Mapping[str, list[Any]]) -> str:
 def _checked_capacity(study: Study, connection: Connection) -> Capacity:
     """Wait for Ray's workers, and check that they can run the study."""
     from curriculum_search.cluster.preflight import (
-        check_workers,
-        on_each_node,
-        ready_capacity,
+        check_store_is_shared,
+        run_on_each_node,
+        wait_for_capacity,
     )
 
     timeout = WaitTimeout(log.info, NODE_START_SECONDS)
     try:
-        capacity = ready_capacity(study.search, connection, timeout)
+        capacity = wait_for_capacity(study.search, connection, timeout)
         if connection.has_other_machines:
-            check_workers(study.store, capacity, timeout)
+            check_store_is_shared(study.store, capacity, timeout)
         if study.search.max_latency_ms:
-            machine = " ".join(sorted({*on_each_node(processor, capacity, timeout)}))
-            capacity.workers = replace(capacity.workers, machine=machine)
+            machine = " ".join(sorted({*run_on_each_node(processor, capacity, timeout)}))
+            capacity.workers = replace(capacity.workers, processor_name=machine)
     except InputError:
         if not study.trials:  # so that the mended command may have the same --out
             (study.out / DESCRIPTION).unlink()
         raise
     log.info(
         f"Running on {connection.name}: "
-        f"{capacity.workers.count} at a time, with {capacity.workers.needs} each."
+        f"{capacity.workers.count} at a time, with {capacity.workers.description} each."
     )
     return capacity
 

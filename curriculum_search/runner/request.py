@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
-from curriculum_search.formatting import command
+from curriculum_search.formatting import format_command
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec, comparison_name
 from curriculum_search.space.starter import command_line, study_name
@@ -127,7 +127,7 @@ class StudyRequest:
         """The command that messages offer for resuming the study."""
         assignments = (f"--set={assignment}" for assignment in self.overrides)
         options = {"out": self.out, "data": self.data, "store": self.store, "hours": self.hours}
-        return self.typed_command or command("run", self.space, *assignments, **options)
+        return self.typed_command or format_command("run", self.space, *assignments, **options)
 
     @property
     def sets_trials(self) -> bool:

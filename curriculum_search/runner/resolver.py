@@ -11,11 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from curriculum_search.cluster.remote import Head
+from curriculum_search.cluster.remote import HeadNode
 from curriculum_search.cluster.slurm import SbatchOptions
 from curriculum_search.environment import on_cluster
 from curriculum_search.execution.budget import Deadline
-from curriculum_search.formatting import duration
+from curriculum_search.formatting import format_duration
 from curriculum_search.runner.request import INBOX, StudyRequest
 from curriculum_search.space.corpus import check_texts, require_libraries, reuse_text
 from curriculum_search.space.space import Space
@@ -61,7 +61,7 @@ class Resolver:
         self,
         request: StudyRequest,
         watch: Watcher = unwatched,
-        head: Head | None = None,
+        head: HeadNode | None = None,
         slurm: SbatchOptions | None = None,
     ) -> None:
         if request.hours and (head or slurm or on_cluster()):
@@ -163,7 +163,9 @@ class Resolver:
         resumed = self._resumed
         overrides = list(request.overrides)
         if request.scale is not None:
-            overrides += shrunk(Space.load(request.space, request.data, overrides), request.scale)
+            overrides += scale_overrides(
+                Space.load(request.space, request.data, overrides), request.scale
+            )
         definition = resumed.definition if resumed else None
         space = Space.load(request.space, request.data, overrides, definition)
         is_shipped_again = resumed is not None and space.is_shipped and resumed.name == space.name
@@ -224,8 +226,8 @@ class Resolver:
         if seconds > self._seconds_left() + SIZING_SLACK_SECONDS:
             raise InputError(
                 f"--hours is too short: the smallest study of {space.name} takes "
-                f"{duration(seconds)} here, of which the teacher and distillation take "
-                f"{duration(timing.setup_seconds(space))}. Allow more, or make the model smaller."
+                f"{format_duration(seconds)} here, of which the teacher and distillation take "
+                f"{format_duration(timing.setup_seconds(space))}. Allow more, or make the model smaller."
             )
 
     def _seconds_left(self) -> float:
@@ -259,7 +261,7 @@ class Resolver:
         return self._slurm.has_gpus if self._slurm else has_gpu()
 
 
-def read_description(folder: Path, head: Head | None) -> StudyDescription:
+def read_description(folder: Path, head: HeadNode | None) -> StudyDescription:
     """Read the description of a study on this machine, or on a cluster's head."""
     path = folder / DESCRIPTION
     return StudyDescription.parse(head.read(path) if head else path.read_bytes(), path)
@@ -302,7 +304,7 @@ SIZE_KEYS = [
 ]
 
 
-def shrunk(space: Space, scale: float) -> list[str]:
+def scale_overrides(space: Space, scale: float) -> list[str]:
     """The assignments that multiply all its steps by `scale`, and its sizes by the fourth root.
 
     A narrower model needs a higher rate, so Adam's is divided by that root.

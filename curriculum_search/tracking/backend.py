@@ -20,7 +20,7 @@ from importlib.resources import files
 from pathlib import Path
 from urllib.parse import urlencode
 
-from curriculum_search.environment import cluster_setting, keep_to_this_machine
+from curriculum_search.environment import cluster_setting, restrict_network
 from trainers.errors import TrainingError
 
 DATABASE = "mlflow.db"
@@ -146,7 +146,7 @@ def _follow_move(path: Path) -> None:
 @contextmanager
 def mlflow_server(uri: str, folder: Path, port: int) -> Iterator["subprocess.Popen[bytes]"]:
     """The server, once it answers. Artefacts that are sent to it go under `folder`."""
-    keep_to_this_machine()
+    restrict_network()
     # It asks the Docker daemon about itself as it starts.
     os.environ["DOCKER_HOST"] = f"unix://{folder.resolve() / 'no-docker.sock'}"
     os.environ.setdefault("PYTHONWARNINGS", "ignore")  # its libraries' deprecations

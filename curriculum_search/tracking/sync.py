@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from curriculum_search.environment import NO_CALLS_HOME
+from curriculum_search.environment import TELEMETRY_OFF
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import PAGE_FILE, render_page
 from curriculum_search.space.sample import Sample
@@ -62,7 +62,7 @@ def sync_mlflow(study: Study, home: Path | None = None) -> list[str]:
 
 def import_mlflow() -> None:
     """Import MLflow without telemetry, retries or log output."""
-    os.environ.update(NO_CALLS_HOME | MLFLOW_ENVIRONMENT)
+    os.environ.update(TELEMETRY_OFF | MLFLOW_ENVIRONMENT)
     import mlflow  # noqa: F401
 
     for name in ("mlflow", "alembic"):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from curriculum_search.formatting import counted
+from curriculum_search.formatting import format_count
 from curriculum_search.policy.final import confirmations_by_seed
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role, Trial
@@ -99,7 +99,7 @@ class Ranking(Answer):
     def _sentences(self) -> list[str]:
         first, runs = next(iter(self.runs.items()))
         opening = f"{called(first)} scores {mean_score(runs):.1f} {self.metric}"
-        sentences = [f"Over {counted(len(runs), 'seed')}, {opening}."]
+        sentences = [f"Over {format_count(len(runs), 'seed')}, {opening}."]
         sentences += map(self._finding, self.gaps)
         if self.left_out:
             names = listed([called(trial) for trial in self.left_out], "and")
@@ -109,7 +109,7 @@ class Ranking(Answer):
     def _finding(self, gap: Gap) -> str:
         name, lead = called(gap.trial), gap.lead
         if gap.seeds < len(self.runs[gap.other]):
-            name = f"On the {counted(gap.seeds, 'seed')} that both have, {name}"
+            name = f"On the {format_count(gap.seeds, 'seed')} that both have, {name}"
         if not lead.is_tested:
             return f"{name} differs from it by {lead.score:+.1f}, but {lead.requirement}."
         if lead.excludes_zero:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from curriculum_search.formatting import counted
+from curriculum_search.formatting import format_count
 from curriculum_search.policy.final import (
     confirmation_runs,
     entrants,
@@ -121,7 +121,7 @@ class Verdict(Answer):
         )
         opening = (
             f"{called(self.winner)}{settings} scored best, with {mean_score(runs):.1f} "
-            f"{self.metric} over {counted(len(runs), 'fresh seed')}"
+            f"{self.metric} over {format_count(len(runs), 'fresh seed')}"
         )
         findings = self._findings(self._over_contenders)
         for cause, is_too_slow in (("a failed run", False), ("search.max_latency_ms", True)):
@@ -144,7 +144,7 @@ class Verdict(Answer):
     def _on_seeds(self, rival: Trial) -> str:
         """Return words for the seeds of a lead, where they are not all of the winner's."""
         seeds = self._gap(rival).seeds
-        return f" on {counted(seeds, 'seed')}" if seeds < len(self.runs[self.winner]) else ""
+        return f" on {format_count(seeds, 'seed')}" if seeds < len(self.runs[self.winner]) else ""
 
     def _findings(self, leads: dict[Trial, Lead]) -> list[str]:
         names = {

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from curriculum_search.cli.results import Outputs, export, report, report_from_head
+from curriculum_search.cli.results import ReportOutputs, export, report, report_from_head
 from curriculum_search.output import (
     LATEX_COMMENT,
     MANIFEST_NAME,
@@ -144,7 +144,7 @@ def test_no_command_overwrites_an_edit(search, tmp_path):
         export(study.out, recipe)
     assert recipe.read_text() == edited
 
-    places = {name: tmp_path / "paper" / name for name in vars(Outputs())}
+    places = {name: tmp_path / "paper" / name for name in vars(ReportOutputs())}
     report(study.out, **places)
     for option, place in places.items():
         file = next(place.glob("[!.]*")) if place.is_dir() else place
@@ -165,7 +165,7 @@ def test_a_laptops_copies_are_guarded_too(search, tmp_path, monkeypatch):
     study, head = search(PLAIN_SEARCH | NO_TEACHER), SimpleNamespace(cli=cli, read=Path.read_bytes)
     (laptop := tmp_path / "laptop").mkdir()
     monkeypatch.chdir(laptop)
-    outputs = Outputs(Path("r.csv"), Path("t.tex"), translations=Path("written"))
+    outputs = ReportOutputs(Path("r.csv"), Path("t.tex"), translations=Path("written"))
     report_from_head(head, study.out, outputs)
     assert outputs.latex.read_text().count("Checksum") == 1 and any(Path("written").glob("*.txt"))
     Path("study-report.html").write_text("mine")

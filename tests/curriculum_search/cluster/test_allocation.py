@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from curriculum_search.cluster.allocation import listed_gpus
+from curriculum_search.cluster.allocation import parse_gpu_counts
 from curriculum_search.cluster.slurm import SbatchOptions
 from curriculum_search.space.settings import SearchSettings
 from tests.curriculum_search.cluster.hosts import SHARED
@@ -110,4 +110,4 @@ JobId=7 ArrayJobId=7 ArrayTaskId=2 JobName=a
      Nodes=b CPU_IDs=0 Mem=9 GRES=gpu:12(IDX:0-11)
      Nodes=c CPU_IDs=0 Mem=9 GRES=
 """
-    assert listed_gpus(details, "7") == {"a[1,3]": 3, "b": 12, "c": 0}
+    assert parse_gpu_counts(details, "7") == {"a[1,3]": 3, "b": 12, "c": 0}

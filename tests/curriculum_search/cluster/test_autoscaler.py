@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from curriculum_search.cluster.preflight import ANSWER_SECONDS
+from curriculum_search.cluster.preflight import AUTOSCALER_RESPONSE_SECONDS
 from tests.curriculum_search.cluster.hosts import network
 from tests.support import CHECKOUT, NO_TEACHER, PLAIN_SEARCH, tiny_file
 
@@ -20,7 +20,7 @@ from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeP
 
 class Provider(FakeMultiNodeProvider):
     def create_node_with_resources_and_labels(self, *arguments, **options):
-        time.sleep({ANSWER_SECONDS + 10})
+        time.sleep({AUTOSCALER_RESPONSE_SECONDS + 10})
         return super().create_node_with_resources_and_labels(*arguments, **options)
 """
 RUN = "env", "RAY_ADDRESS=auto", "curriculum-search", "run", "space.yaml"

@@ -11,7 +11,7 @@ import pytest
 import yaml
 from botocore.validate import ParamValidator
 
-from curriculum_search.cluster.capacity import Capacity, Fleet, WaitTimeout, Workers
+from curriculum_search.cluster.capacity import Capacity, ClusterNodes, WaitTimeout, Workers
 from curriculum_search.space.settings import SearchSettings
 from tests.support import CHECKOUT
 from trainers.errors import InputError
@@ -58,7 +58,7 @@ def test_each_node_config_is_a_valid_request_to_ec2_also_on_spot():
 
 def capacity(config, nodes, **search):
     timeout = WaitTimeout(print, limit=0.5)
-    return Capacity(SearchSettings(**search), lambda: Fleet.of(nodes, config), timeout)
+    return Capacity(SearchSettings(**search), lambda: ClusterNodes.of(nodes, config), timeout)
 
 
 def test_workers_that_the_autoscaler_can_start_count_and_have_their_gpus_used():
@@ -66,7 +66,7 @@ def test_workers_that_the_autoscaler_can_start_count_and_have_their_gpus_used():
     config["available_node_types"]["gpu"]["resources"] = {"CPU": 4, "GPU": 1}  # as `ray up` does
     assert capacity(config, [HEAD]).workers == Workers(count=4, threads=1, gpus=1)
     assert capacity(config, [HEAD], gpus_per_trial=0.25).workers.count == 16
-    assert capacity(config, [HEAD], workers=2).most_jobs == 2
+    assert capacity(config, [HEAD], workers=2).max_jobs == 2
     with pytest.raises(InputError, match="no such node and can start none"):
         capacity(config, [HEAD], cpus_per_trial=8)
 
@@ -78,12 +78,12 @@ def test_listed_machines_are_waited_for_but_not_for_ever():
 
 def test_a_trial_on_several_gpus_has_a_process_for_each_on_one_node():
     nodes = [HEAD | {"NodeID": name, "Resources": {"CPU": 16, "GPU": 6}} for name in "ab"]
-    expected = Workers(count=2, threads=1, gpus=4, processes=4, widest=6)
+    expected = Workers(count=2, threads=1, gpus=4, processes=4, max_processes=6)
     assert capacity({}, nodes, gpus_per_trial=4).workers == expected
     assert capacity({}, nodes, processes_per_trial=4).workers == expected
     assert capacity({}, nodes, processes_per_trial=4, gpus_per_trial=0).workers.count == 8
-    assert capacity({}, nodes, gpus_per_trial=0.5, workers=4).workers.widest == 2
-    assert capacity({}, nodes, gpus_per_trial=0).workers.widest == 1
+    assert capacity({}, nodes, gpus_per_trial=0.5, workers=4).workers.max_processes == 2
+    assert capacity({}, nodes, gpus_per_trial=0).workers.max_processes == 1
     with pytest.raises(InputError, match=r"8 GPUs and 8 processes.* or gpus_per_trial"):
         capacity({}, nodes, gpus_per_trial=8)
 

@@ -83,12 +83,12 @@ def test_ray_is_given_what_slurm_allocated(monkeypatch):
     for name, value in given.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
     monkeypatch.delenv("RAY_ADDRESS")
-    assert not Allocation.around_us()  # as in salloc's shell on the login node
+    assert not Allocation.from_environment()  # as in salloc's shell on the login node
     monkeypatch.setenv("SLURMD_NODENAME", "localhost")
-    assert Allocation.around_us().other_nodes == 2
+    assert Allocation.from_environment().num_other_nodes == 2
     monkeypatch.setenv("SLURM_STEP_ID", "0")
-    options = (allocation := Allocation.around_us()).head_options
-    assert (allocation.other_nodes, options["num_cpus"], options["num_gpus"]) == (0, 1, 4)
+    options = (allocation := Allocation.from_environment()).head_options
+    assert (allocation.num_other_nodes, options["num_cpus"], options["num_gpus"]) == (0, 1, 4)
 
 
 @pytest.mark.cluster

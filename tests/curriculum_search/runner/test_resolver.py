@@ -6,7 +6,7 @@ from itertools import islice
 import pytest
 
 from curriculum_search.runner.request import StudyRequest
-from curriculum_search.runner.resolver import Resolver, shrunk
+from curriculum_search.runner.resolver import Resolver, scale_overrides
 from curriculum_search.space.reading import READY_MADE
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
@@ -72,7 +72,7 @@ def test_a_study_keeps_the_tokenizer_that_it_began_with(tmp_path):
 def test_any_ready_made_space_can_be_shrunk(name):
     whole = Space.load(name)
     steps = whole.typical.trajectory.steps
-    small = Space.load(name, None, shrunk(whole, scale := 80 / steps))
+    small = Space.load(name, None, scale_overrides(whole, scale := 80 / steps))
     assert small.typical.trajectory.steps == 80 and small.ranges.keys() == whole.ranges.keys()
     ours, theirs = small.typical.recipe, whole.typical.recipe
     assert ours.teacher.steps == round(theirs.teacher.steps * scale)

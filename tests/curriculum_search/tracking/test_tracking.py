@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from curriculum_search.cli.results import filled_in
+from curriculum_search.cli.results import sync_studies
 from curriculum_search.report.findings import Findings
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.study import Study
@@ -203,6 +203,6 @@ def test_all_the_studies_of_a_folder_get_one_view(search, tmp_path, empty_databa
         search(TWO, out=f"studies/{name}")
     (tmp_path / "studies/broken/study.json").write_text("{}")
     shutil.copy(empty_database, tmp_path / "studies")
-    home, experiments = filled_in(tmp_path / "studies")
+    home, experiments = sync_studies(tmp_path / "studies")
     assert len(mlflow_runs(prepare_database(home))[1]) == 4 and len(experiments) == 2
     assert "broken is left out" in capsys.readouterr().err

@@ -6,7 +6,7 @@ from statistics import fmean
 import pytest
 import sacrebleu
 
-from curriculum_search.cli.results import Outputs
+from curriculum_search.cli.results import ReportOutputs
 from curriculum_search.export import export_recipe
 from curriculum_search.report import paper, tables
 from curriculum_search.report.findings import Findings
@@ -37,7 +37,7 @@ def test_each_contenders_seeds_are_scored_on_each_set_and_can_be_saved(search, t
     assert lead["low"] < lead["bleu"] == pytest.approx(max(means) - min(means))
     assert "On the test set 2016" in render_page(findings)
 
-    outputs = Outputs(None, *(tmp_path / name for name in ("t.tex", "figures", "written")))
+    outputs = ReportOutputs(None, *(tmp_path / name for name in ("t.tex", "figures", "written")))
     for _ in range(2):
         outputs.write(findings)
     references = [(tmp_path / "test.yy").read_text().splitlines()]

@@ -66,7 +66,9 @@ def test_two_ranks_have_one_processes_losses_and_the_death_of_one_is_not_an_erro
 def test_the_teacher_gets_the_gpus_that_would_wait_if_its_batch_can_fill_them(
     tmp_path, tokens, gpus
 ):
-    job = first_job(tmp_path, {"training.batch_tokens": tokens}, Workers(8, 1, 0.5, widest=4))
+    job = first_job(
+        tmp_path, {"training.batch_tokens": tokens}, Workers(8, 1, 0.5, max_processes=4)
+    )
     assert (job.artefact, job.workers.gpus, job.workers.processes) == (
         "teacher",
         gpus,
@@ -75,7 +77,7 @@ def test_the_teacher_gets_the_gpus_that_would_wait_if_its_batch_can_fill_them(
 
 
 def test_a_teacher_that_fails_on_several_gpus_goes_on_with_one(tmp_path):
-    workers = Workers(4, 1, 1, widest=4)
+    workers = Workers(4, 1, 1, max_processes=4)
     job = first_job(tmp_path, {"training.batch_tokens": 8192}, workers, after_failing=True)
     assert (job.artefact, job.workers.gpus, job.workers.processes) == ("teacher", 1, 1)
 
@@ -91,7 +93,7 @@ LEARNS = {
 WITH_CORES_FOR_GPUS = """
 from curriculum_search.cli import main
 from curriculum_search.cluster.capacity import Capacity
-Capacity._widest = lambda *_: 2
+Capacity._max_processes = lambda *_: 2
 main()
 """
 
