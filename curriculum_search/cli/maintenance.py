@@ -97,7 +97,7 @@ def clean(
 def doctor(
     store: Annotated[
         str | None,
-        typer.Option("--store", metavar="STORE", help="CheckResult this folder or s3://…"),
+        typer.Option("--store", metavar="STORE", help="Check this folder or s3://…"),
     ] = None,
     cluster: ClusterFile = None,
     as_json: AsJson = False,

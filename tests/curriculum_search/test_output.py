@@ -106,7 +106,7 @@ def test_a_pipe_is_written_to(tmp_path):
 def test_standard_output_keeps_its_order_when_it_is_a_file(tmp_path):
     program = (
         "from curriculum_search.output import OutputFile, Path, save_outputs;"
-        "print(1); save([Output(Path('/dev/stdout'), b'2\\n')]); print(3)"
+        "print(1); save_outputs([OutputFile(Path('/dev/stdout'), b'2\\n')]); print(3)"
     )
     with (tmp_path / "out").open("w") as out:
         subprocess.run([sys.executable, "-c", program], stdout=out, check=True)
