@@ -5,7 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from curriculum_search.verdict.statistics import Lead, Tails, lead, sentence_variance
+from curriculum_search.verdict.statistics import (
+    Lead,
+    TailProbabilities,
+    estimate_lead,
+    sentence_variance,
+)
 from trainers.data.dataset import Dataset
 from trainers.metrics import BLEU
 from trainers.metrics.bootstrap import CorpusStatistics
@@ -32,7 +37,7 @@ class Comparison:
         """As in a study's verdict."""
         order = [*dict.fromkeys([recipe, other, *range(count := len(self._bleu))])]
         variance = sentence_variance(self._resampled[order])
-        return lead(self._bleu[order], variance, Tails.of_winner(count, count))
+        return estimate_lead(self._bleu[order], variance, TailProbabilities.of_winner(count, count))
 
     def lead(self, recipe: int, other: int) -> str:
         gap = self.gap(recipe, other)

@@ -85,7 +85,7 @@ def pipeline(bench: Bench, pretrain: Pretrain, sample: int) -> Pipeline:
 def recipe(bench: Bench, pretrain: Pretrain, sample: int) -> Recipe:
     changes = [f"pretrain.{key}={value}" for key, value in pretrain.items()]
     changes += [f"{key}={sample}" for key in SEEDS]
-    return Space.load("multi30k-lexicon", bench.options.corpora, changes).only_recipe()
+    return Space.load("multi30k-lexicon", bench.options.corpora, changes).fixed_recipe()
 
 
 if __name__ == "__main__":

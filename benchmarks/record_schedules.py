@@ -25,8 +25,8 @@ SEEDS = SEARCH_SEED, JUDGING_SEED = 1, 2
 
 def recorded_samples(space: Space) -> list[Sample]:
     """The baselines, and then the first distinct draws."""
-    usual = {sample.identity: sample for sample in baselines(space.typical).values()}
-    drawn = [sample for sample in space.distinct_samples if sample.identity not in usual]
+    usual = {sample.fingerprint: sample for sample in baselines(space.typical).values()}
+    drawn = [sample for sample in space.distinct_samples if sample.fingerprint not in usual]
     return [*usual.values(), *drawn[:DRAWN]]
 
 

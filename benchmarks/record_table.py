@@ -30,8 +30,8 @@ def random_samples(space: Space, seed: str) -> Iterator[Sample]:
     generator, seen = random.Random(seed), set()
     while len(seen) < RECIPES:
         sample = space.sample(space.choose(lambda _, span: span.draw(generator)))
-        if sample and sample.identity not in seen:
-            seen.add(sample.identity)
+        if sample and sample.fingerprint not in seen:
+            seen.add(sample.fingerprint)
             yield sample
 
 

@@ -15,9 +15,9 @@ import numpy as np
 from scipy import stats
 
 from curriculum_search.verdict.statistics import (
-    Floats,
-    Tails,
-    lead,
+    FloatArray,
+    TailProbabilities,
+    estimate_lead,
     sentence_variance,
     small_sample_factor,
 )
@@ -25,10 +25,10 @@ from trainers.metrics import BLEU, CHRF_BETA, ChrF, Metric
 from trainers.metrics.bootstrap import NUM_RESAMPLES, bootstrap_p_value
 
 TESTS = ("ours", "Student's t", "normal interval", "sacreBLEU's p < 0.05")
-Score = Callable[[Floats], Floats]
+Score = Callable[[FloatArray], FloatArray]
 
 
-def bleu(totals: Floats) -> Floats:
+def bleu(totals: FloatArray) -> FloatArray:
     """`BLEU.score`, vectorised over all but the last axis."""
     length, reference_length = totals[..., 0], totals[..., 1]
     matches, ngrams = totals[..., 2:6], totals[..., 6:]
@@ -38,7 +38,7 @@ def bleu(totals: Floats) -> Floats:
     return np.where((ngrams[..., 3] > 0) & (matches[..., 0] > 0), 100 * brevity * precision, 0)
 
 
-def chrf(totals: Floats) -> Floats:
+def chrf(totals: FloatArray) -> FloatArray:
     """`ChrF.score`, vectorised over all but the last axis."""
     ngrams, reference_ngrams, matches = totals[..., ::3], totals[..., 1::3], totals[..., 2::3]
     orders = (ngrams > 0).sum(axis=-1).clip(1)
@@ -53,11 +53,11 @@ SCORES: dict[type[Metric], Score] = {BLEU: bleu, ChrF: chrf}
 
 def equal_systems(
     metric: type[Metric], outputs: Sequence[str], references: Sequence[str]
-) -> dict[str, Floats]:
+) -> dict[str, FloatArray]:
     """Pairs of equal systems by how they differ, as statistics of [2, sentences, statistics]."""
     generator = random.Random(0)
 
-    def with_deletions(rate: float) -> Floats:
+    def with_deletions(rate: float) -> FloatArray:
         hypotheses = [
             " ".join(word for word in line.split() if generator.random() >= rate)
             for line in outputs
@@ -76,7 +76,7 @@ def equal_systems(
     }
 
 
-def false_claims(pair: Floats, score: Score, sentences: int, samples: int) -> Floats:
+def false_claims(pair: FloatArray, score: Score, sentences: int, samples: int) -> FloatArray:
     """For each of `TESTS`, the share of samples in which it claims a difference.
 
     Ours is applied below its minimum size too, to show why there is one.
@@ -85,7 +85,7 @@ def false_claims(pair: Floats, score: Score, sentences: int, samples: int) -> Fl
     weights = generator.multinomial(sentences, [1 / sentences] * sentences, NUM_RESAMPLES).astype(
         float
     )
-    tails = Tails.of_pairs(1)
+    tails = TailProbabilities.of_pairs(1)
     factor = small_sample_factor(sentences, tails.sentences)
     student_margin = stats.t.isf(tails.sentences, sentences - 1) / np.sqrt(1 - 1 / sentences)
     normal_margin = stats.norm.isf(tails.sentences)
@@ -95,7 +95,7 @@ def false_claims(pair: Floats, score: Score, sentences: int, samples: int) -> Fl
         scores = score(sample.sum(axis=1))
         resampled = score(weights @ sample)
         variance = sentence_variance(resampled[:, None])
-        ours = lead(scores[:, None], factor * variance, tails)
+        ours = estimate_lead(scores[:, None], factor * variance, tails)
         student = abs(ours.score) > student_margin * np.sqrt(variance)
         normal = abs(ours.score) > normal_margin * np.sqrt(variance)
         p = bootstrap_p_value(ours.score, resampled[0] - resampled[1])
@@ -103,12 +103,14 @@ def false_claims(pair: Floats, score: Score, sentences: int, samples: int) -> Fl
     return np.asarray(np.mean(claims, axis=0))
 
 
-def _mirrored(first: Floats, second: Floats) -> Floats:
+def _mirrored(first: FloatArray, second: FloatArray) -> FloatArray:
     """A pair in which every sentence also occurs with its two translations swapped."""
     return np.array([np.vstack([first, second]), np.vstack([second, first])])
 
 
-def _mixture_scoring_as(target: Floats, good: Floats, bad: Floats, score: Score) -> Floats:
+def _mixture_scoring_as(
+    target: FloatArray, good: FloatArray, bad: FloatArray, score: Score
+) -> FloatArray:
     """`good`, with as many random sentences taken from `bad` as give it the score of `target`."""
     order = np.random.default_rng(0).permutation(len(good))
     totals = good.sum(axis=0) + np.cumsum((bad - good)[order], axis=0)

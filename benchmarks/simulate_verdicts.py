@@ -11,14 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from curriculum_search.space.settings import AUTO_SEEDS, FINALISTS
+from curriculum_search.space.settings import AUTO_SEED_COUNTS, DEFAULT_FINALISTS
 from curriculum_search.verdict.statistics import (
     Lead,
-    Tails,
-    lead,
-    leader,
-    on_common_seeds,
-    seeds_wanted,
+    TailProbabilities,
+    estimate_lead,
+    maximin_winner,
+    next_seed_counts,
+    pooled_contenders_and_seeds,
 )
 
 
@@ -28,7 +28,7 @@ class Simulation:
     """The standard deviation of one run's score."""
     sentence_noise: float
     """That of the gap between two schedules, over validation sets."""
-    looks: tuple[int, ...] = AUTO_SEEDS
+    looks: tuple[int, ...] = AUTO_SEED_COUNTS
     schedules: int = 8
     baselines: int = 2
 
@@ -48,12 +48,12 @@ class Simulation:
             first, *fresh = generator.normal(
                 level, self.seed_noise, (1 + self.looks[-1], len(level))
             )
-            finalists = self.baselines + np.argsort(-first[self.baselines :])[:FINALISTS]
+            finalists = self.baselines + np.argsort(-first[self.baselines :])[:DEFAULT_FINALISTS]
             winner, leads, used = self._final(
                 np.array(fresh).T, [*range(self.baselines), *finalists]
             )
-            is_found = winner == len(level) - 1 and leads[0].clear
-            claims += is_found if advantage else any(own.clear for own in leads.values())
+            is_found = winner == len(level) - 1 and leads[0].is_clear_gain
+            claims += is_found if advantage else any(own.is_clear_gain for own in leads.values())
             runs += used
         return claims / studies, runs / studies
 
@@ -61,15 +61,21 @@ class Simulation:
         seeds = dict.fromkeys(entered, self.looks[0])
         while True:
             scores = {own: dict(enumerate(fresh[own, :count])) for own, count in seeds.items()}
-            winner = leader(scores, seeds)
+            winner = maximin_winner(scores, seeds)
             rivals = [own for own in entered if own != winner]
             runners_up = [own for own in rivals if own >= self.baselines]
-            tails = Tails.of_winner(len(entered), len(fresh), len(rivals), len(self.looks))
+            tails = TailProbabilities.of_winner(
+                len(entered), len(fresh), len(rivals), len(self.looks)
+            )
             leads = {}
             for rival in rivals:
-                group, shared = on_common_seeds(scores, [*dict.fromkeys([winner, rival, *entered])])
-                leads[rival] = lead(fresh[np.ix_(group, shared)], self.sentence_noise**2, tails)
-            if not (wanted := seeds_wanted(seeds, winner, leads, self.looks, runners_up)):
+                group, shared = pooled_contenders_and_seeds(
+                    scores, [*dict.fromkeys([winner, rival, *entered])]
+                )
+                leads[rival] = estimate_lead(
+                    fresh[np.ix_(group, shared)], self.sentence_noise**2, tails
+                )
+            if not (wanted := next_seed_counts(seeds, winner, leads, self.looks, runners_up)):
                 return winner, leads, sum(seeds.values())
             seeds |= {own: max(count, seeds[own]) for own, count in wanted.items()}
 
@@ -82,7 +88,7 @@ def main() -> None:
     parser.add_argument("--baselines", type=int, default=2)
     parser.add_argument("--studies", type=int, default=4000)
     options = parser.parse_args()
-    for name, looks in {"auto": AUTO_SEEDS, "3": (3,)}.items():
+    for name, looks in {"auto": AUTO_SEED_COUNTS, "3": (3,)}.items():
         noises = options.seed_noise, options.sentence_noise
         simulation = Simulation(*noises, looks, baselines=options.baselines)
         for advantage in (0, *options.leads):

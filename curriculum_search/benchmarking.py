@@ -8,11 +8,16 @@ from typing import Any
 import torch
 
 from curriculum_search.policy.baselines import PAPER_NPD
+from curriculum_search.study.display import short_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
-from curriculum_search.study.words import called
-from curriculum_search.verdict.leads import Runs
-from curriculum_search.verdict.race import SHALLOW, Race, Row, stored_race
+from curriculum_search.verdict.leads import RunsByContender
+from curriculum_search.verdict.speed_results import (
+    SHALLOW_STUDENT,
+    SpeedResults,
+    SystemResult,
+    load_speed_results,
+)
 from trainers.config.decoding import decoding_method
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import N
@@ -42,9 +47,9 @@ class System:
     records: Sequence[dict[str, Any]]
     """Its scores on the test set, for each seed."""
 
-    def row(self, speed: Speed) -> Row:
+    def row(self, speed: Speed) -> SystemResult:
         bleu, chrf = (fmean(own[name] for own in self.records) for name in ("bleu", "chrf"))
-        return Row(self.name, bleu, chrf, *speed)
+        return SystemResult(self.name, bleu, chrf, *speed)
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class SpeedBenchmarkRunner:
     """Scores and times the teacher and each contender in `runs` on one test set."""
 
     study: Study
-    runs: Runs
+    runs: RunsByContender
     best: Trial
     split: Split
     watch: Watcher
@@ -61,7 +66,7 @@ class SpeedBenchmarkRunner:
     def _dataset(self) -> Dataset:
         return self.study.dataset_of(self.best)
 
-    def run(self, with_shallow: bool) -> Race:
+    def run(self, with_shallow: bool) -> SpeedResults:
         """A one-layer student that has been asked for once stays, with the steps that it had."""
         torch.set_num_threads(threads := self.study.search.cpus_per_trial)
         steps = self._shallow_steps(with_shallow)
@@ -81,7 +86,7 @@ class SpeedBenchmarkRunner:
             if device.type == "cuda"
             else f"{threads} CPU thread(s)"
         )
-        return Race(self.split, name, rows, winner, steps)
+        return SpeedResults(self.split, name, rows, winner, steps)
 
     def _teacher(self) -> Iterator[System]:
         recipe, pipeline = self.best.recipe, self._pipeline(self.best.recipe)
@@ -104,7 +109,7 @@ class SpeedBenchmarkRunner:
                 records = [self.study.test_scores(run, self.split) for run in runs]
             own = pipelines[0].graph.recipe
             yield System(
-                f"{called(trial)}, {_way(own)}",
+                f"{short_name(trial)}, {_way(own)}",
                 _student(pipelines[0]),
                 decoding_method(own),
                 records,
@@ -130,7 +135,7 @@ class SpeedBenchmarkRunner:
             record = evaluate_decoding(
                 translator, Beam(beam), *dataset.held_out(self.split), dataset.bleu_tokenizer
             )
-            yield System(f"{SHALLOW}, {_beam_name(beam)}", translator, Beam(beam), [record])
+            yield System(f"{SHALLOW_STUDENT}, {_beam_name(beam)}", translator, Beam(beam), [record])
 
     def _shallow_recipe(self, recipe: Recipe, steps: int) -> Recipe:
         return shallow_recipe(recipe, steps, self._teacher_to_start_from())
@@ -160,7 +165,7 @@ class SpeedBenchmarkRunner:
                     "from start_from without a teacher of ours. Leave --shallow out."
                 )
             return None
-        before = stored_race(self.study, self.runs)
+        before = load_speed_results(self.study, self.runs)
         if before and before.shallow_steps:
             return before.shallow_steps
         return self._equal_time_steps() if is_asked else None

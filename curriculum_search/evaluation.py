@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from curriculum_search.verdict.statistics import Tails, p_value, paired_test
+from curriculum_search.verdict.statistics import TailProbabilities, p_value, paired_test
 from trainers.metrics import Metric, References
 from trainers.metrics.bootstrap import CorpusStatistics, paired_p_value
 from trainers.metrics.scoring import ErrorAnalysis
@@ -59,12 +59,14 @@ def _paired(
 ) -> dict[str, float | None]:
     scores = np.array([[own.score()], [other.score()]])
     resampled = np.array([[own.sacrebleu_resampled_scores], [other.sacrebleu_resampled_scores]])
-    lead = paired_test(scores, resampled, sentences, Tails.of_pairs(1), covers_seeds=False)
+    lead = paired_test(
+        scores, resampled, sentences, TailProbabilities.of_pairs(1), covers_seeds=False
+    )
     fields = lead.as_json()
     return {
         "lead": lead.score,
         **{name: fields[name] for name in ("low", "high", "sentences_needed")},
-        "p": p_value(lead, contenders=2, seeds=1, leads=1) if lead.is_tested else None,
+        "p": p_value(lead, num_contenders=2, num_seeds=1, num_leads=1) if lead.is_tested else None,
         "sacrebleu_p": paired_p_value([own], [other]) if lead.is_tested else None,
     }
 

@@ -8,10 +8,10 @@ from pydantic import ValidationError
 
 from curriculum_search.formatting import format_count
 from curriculum_search.output import YAML_COMMENT, OutputFile, save_outputs
+from curriculum_search.study.display import join_names, state_label, trial_name, trials_by_number
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
-from curriculum_search.study.words import listed, numbered, outcome, trial_name
-from curriculum_search.verdict.verdict import answer, best_trial
+from curriculum_search.verdict.verdict import best_trial, final_result
 from trainers.config.file import pinned_values
 from trainers.config.yaml import dump_yaml
 from trainers.errors import InputError
@@ -23,7 +23,7 @@ WARNING = "Warning: "
 def trial_to_export(study: Study, number: int | None) -> Trial:
     if number is not None and number >= len(study.trials):
         raise InputError(f"The study in {study.out} has no trial {number}. `report` lists them.")
-    trial = best_trial(study, answer(study)) if number is None else study.trials[number]
+    trial = best_trial(study, final_result(study)) if number is None else study.trials[number]
     if trial is None:
         raise InputError(
             f"No trial in {study.out} has finished. Wait for one, or name one with --trial."
@@ -37,11 +37,13 @@ def export_warnings(study: Study, number: int | None) -> list[str]:
         trial = study.trials[number]
         if trial.state == "complete":
             return []
-        return [f"Trial {number} is not complete ({outcome(trial)}), so its recipe has no score."]
+        return [
+            f"Trial {number} is not complete ({state_label(trial)}), so its recipe has no score."
+        ]
     warnings = []
     if lost := [trial for trial in study.trials if trial.lost]:
         warnings.append(
-            f"The machine failed on {numbered(lost)}, so the best trial may yet change. "
+            f"The machine failed on {trials_by_number(lost)}, so the best trial may yet change. "
             "Running the study again retries every lost run."
         )
     if unfinished := sum(not trial.finished for trial in study.trials):
@@ -49,7 +51,7 @@ def export_warnings(study: Study, number: int | None) -> list[str]:
             f"The study has {format_count(unfinished, 'unfinished run')}, so this is only the best "
             "trial so far. Export again once the study has ended."
         )
-    elif study.search.first_seeds and answer(study) is None:
+    elif study.search.initial_seed_count and final_result(study) is None:
         warnings.append("The study has no verdict, so this trial was chosen on one seed's score.")
     return warnings
 
@@ -87,7 +89,7 @@ def export_recipe(
     comment = f"{HEADER}: trial {trial.number} of {study.description.name}, {trial_name(trial)}"
     if scale != 1:
         scaled_parts = {"the curriculum": True, "the teacher": teacher, "the warm-up": warmup}
-        parts = listed([name for name, is_scaled in scaled_parts.items() if is_scaled], "and")
+        parts = join_names([name for name, is_scaled in scaled_parts.items() if is_scaled], "and")
         comment += f"\nThe steps of {parts} are {scale:g} times what they were there."
     elif trial.valid_bleu is not None:
         comment += f"\nIts valid_bleu there was {trial.valid_bleu:.2f}."

@@ -10,7 +10,7 @@ from curriculum_search.policy.search import sample_count
 from curriculum_search.policy.settings import settings_count, settings_run_scales
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
-from curriculum_search.study.words import schedule_name
+from curriculum_search.study.display import schedule_name
 from trainers.config.file import value_at
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.data.demo import VOCAB_SIZE as DEMO_VOCAB_SIZE
@@ -35,13 +35,13 @@ class TrialCounts:
 def trial_counts(space: Space, seeds: int | None = None) -> TrialCounts:
     """With a final that goes on to so many fresh seeds, or else to the most that it may."""
     search, samples, short = space.search, sample_count(space), settings_count(space)
-    most = len(BASELINE_SCHEDULES) * search.built_in_baselines + len(search.own_baselines)
+    most = len(BASELINE_SCHEDULES) * search.built_in_baselines + len(search.custom_baselines)
     rivals = len(baselines(space.typical, space)) if space.searches_schedule_alone else most
     return TrialCounts(
         samples,
         len(settings_run_scales(short, search)) - short,
         reference_count(search, rivals),
-        confirmation_count(search, samples, rivals, seeds or search.looks[-1]),
+        confirmation_count(search, samples, rivals, seeds or search.analysis_seed_counts[-1]),
     )
 
 
@@ -89,7 +89,7 @@ def plan(space: Space) -> dict[str, Any]:
     teacher_steps = max_teacher_steps(space) if setup["teachers"] else 0
     common = {"teacher_steps": teacher_steps, **setup, "warnings": plan_warnings(space)}
     if not space.ranges:
-        space.only_recipe()  # which refuses a pacing function that fails
+        space.fixed_recipe()  # which refuses a pacing function that fails
         stages = [
             {"start": s.start, "end": s.end, "ks": s.ks} for s in sample.trajectory.schedule.stages
         ]
@@ -115,7 +115,9 @@ def plan_warnings(space: Space) -> list[str]:
     found = [_unreached(space), _never_reached(space), _nothing_to_tune(space), _unused(space)]
     found += [_uneven_stages(space), _repeated_baselines(space), _no_lexicon(space)]
     found += [_unused_scales(space)]
-    found += [f"{choice} is never sampled: {why}." for choice, why in space.never_sampled().items()]
+    found += [
+        f"{choice} is never sampled: {why}." for choice, why in space.invalid_choices().items()
+    ]
     found += dict.fromkeys(
         sample.recipe.curriculum.pacing_error for sample in space.distinct_samples
     )
@@ -163,7 +165,7 @@ def _uneven_stages(space: Space) -> str | None:
 
 def _repeated_baselines(space: Space) -> str | None:
     distinct = baselines(space.typical, space)
-    if repeated := [name for name in space.search.own_baselines if name not in distinct]:
+    if repeated := [name for name in space.search.custom_baselines if name not in distinct]:
         return f"search.baselines: {', '.join(repeated)} may equal another, and then counts as it."
     return None
 

@@ -113,7 +113,9 @@ class Timing:
         search = space.search
         store = open_store(store_address)
         dataset = Dataset(store, dataset_key)
-        sample = max(space.sized(dataset.length_ratio_p99).distinct_samples, key=_step_cost)
+        sample = max(
+            space.with_corpus_defaults(dataset.length_ratio_p99).distinct_samples, key=_step_cost
+        )
         speeds = _run_in_child(
             allow_gpu=search.gpus_per_trial != 0,
             recipe=sample.recipe.resolved(),
@@ -178,14 +180,17 @@ class Timing:
         The final goes on to `seeds` fresh seeds, by default the most that it may.
         """
         search = space.search
-        seeds = seeds or search.looks[-1]
+        seeds = seeds or search.analysis_seed_counts[-1]
         model = self.cost_model(space)
         steps = _longest_run(space)
         total = sum(model.run_seconds(scale * steps) for scale in run_scales(space, seeds))
         if search.built_in_baselines:
             total += (seeds + 1) * PAPER_NPD * self._pass_seconds(space)
         # However many workers there are, the scales, the baselines and the looks run in sequence.
-        sequential_scales = [*search.scales, *(1 for look in search.looks if 0 < look <= seeds)]
+        sequential_scales = [
+            *search.scales,
+            *(1 for look in search.analysis_seed_counts if 0 < look <= seeds),
+        ]
         if search.has_baselines:
             sequential_scales.append(1)
         critical_path = sum(model.run_seconds(scale * steps) for scale in sequential_scales)

@@ -52,7 +52,7 @@ def trainable(
 
     load_space = partial(Space.load, os.fspath(recipe), None if data is None else Path(data))
     space = load_space()
-    if space.search.processes > 1:
+    if space.search.world_size > 1:
         raise InputError(
             f"{space.file.path}: a trainable has one process. Remove search.processes_per_trial, "
             "and set search.gpus_per_trial to at most 1."
@@ -100,7 +100,7 @@ def _train_and_report(space: Space, dataset: Dataset, store: Store) -> None:
 
     from trainers.pipeline.pipeline import Pipeline
 
-    recipe = space.only_recipe()
+    recipe = space.fixed_recipe()
     torch.set_num_threads(space.search.cpus_per_trial)
     last_reported_step = 0
 

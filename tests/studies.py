@@ -7,8 +7,8 @@ from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.jobs import WorkerEvent, error_event, run_job
 from curriculum_search.space.corpus import check_texts
 from curriculum_search.space.spec import StudySpec
-from curriculum_search.study.description import describe
-from curriculum_search.study.resuming import inherit
+from curriculum_search.study.description import describe_study
+from curriculum_search.study.resuming import inherit_trials
 from curriculum_search.study.study import Study
 from tests.support import tiny_space
 from trainers.data.dataset import prepare
@@ -35,13 +35,15 @@ def run_study(tmp_path):
         if not isinstance(subject, StudySpec):
             subject = StudySpec(subject)
         texts, out = check_texts(subject), tmp_path / out
-        description = describe(subject, [text.key for text in texts], out, str(tmp_path / "store"))
+        description = describe_study(
+            subject, [text.key for text in texts], out, str(tmp_path / "store")
+        )
         for text in texts:
             prepare(text, open_store(tmp_path / "store"))
         study, running, done = Study.create(out, description), [], 0
-        subject = subject.sized(study.datasets)
+        subject = subject.with_corpus_defaults(study.datasets)
         if origin:
-            inherit(study, subject.space, Study.open(origin.out))
+            inherit_trials(study, subject.space, Study.open(origin.out))
         with study.store.lease() as held:
             pool = Workers(workers, 1, 0, processor_name=machine)
             driver = Driver(subject, study, held, pool, lambda *_: None, deadline)

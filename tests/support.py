@@ -14,7 +14,7 @@ import psutil
 
 from curriculum_search.environment import LOOPBACK_ONLY, TELEMETRY_OFF
 from curriculum_search.space.space import Space
-from curriculum_search.verdict.test_sets import score_run
+from curriculum_search.verdict.test_sets import score_on_test_sets
 from trainers.config.file import RecipeFile, with_value
 from trainers.config.recipe import Recipe
 from trainers.config.yaml import write_yaml
@@ -136,7 +136,7 @@ def final_weights(pipeline):
 
 def score_on_test(findings):
     for trial in findings.testable_runs:
-        score_run(findings.study, trial)
+        score_on_test_sets(findings.study, trial)
 
 
 def start(*arguments, **options):

@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from curriculum_search.cli import app
-from curriculum_search.space.reading import READY_MADE
+from curriculum_search.space.reading import READY_MADE_DIR
 from curriculum_search.space.space import Space
 from tests.support import CHECKOUT, EXAMPLES
 from trainers.config.file import RecipeFile
@@ -26,7 +26,9 @@ def test_each_yaml_example_is_a_space_or_a_part_of_one(page):
     for block in blocks(page, "yaml"):
         file = RecipeFile.parse(block.encode(), EXAMPLES / "example.yaml")
         if page.name == "for-a-paper.md":  # which goes on from the README's study
-            file.values = RecipeFile.read(READY_MADE / "multi30k-wide.yaml").values | file.values
+            file.values = (
+                RecipeFile.read(READY_MADE_DIR / "multi30k-wide.yaml").values | file.values
+            )
         if file.values.keys() == {"valid"}:
             file.values = {"data": file.values}
         if (data := file.values.get("data", {})) != "demo":

@@ -59,13 +59,13 @@ def clean(
     """
     from curriculum_search.execution.cleaning import disk_usage
     from curriculum_search.formatting import format_bytes
-    from curriculum_search.study.description import DESCRIPTION
+    from curriculum_search.study.description import DESCRIPTION_FILE
     from curriculum_search.study.study import Study
     from trainers.store import is_bucket, open_store
 
     folder = Path(place)
     roots = [root for root in (folder, folder / "store") if (root / "store.json").is_file()]
-    if (folder / DESCRIPTION).is_file():
+    if (folder / DESCRIPTION_FILE).is_file():
         store = Study.open(folder).store
     elif roots or is_bucket(place):
         store = open_store(roots[0] if roots else place)

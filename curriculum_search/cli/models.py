@@ -92,14 +92,14 @@ def train(
         translate = format_command(
             "translate", out, trust_plugins=bool(space.file.registry.plugins)
         )
-        lines = "sentences" if space.only_recipe().is_text else "paths"
+        lines = "sentences" if space.fixed_recipe().is_text else "paths"
         print_stderr(f"Next:\n  {translate} < {lines}.txt")
 
 
 def _train(
     space: "Space", out: Path, store: str | None, threads: int | None, mlflow: bool
 ) -> dict[str, Any] | None:
-    recipe, text = space.only_recipe(), _corpus(space, store or out / "store")
+    recipe, text = space.fixed_recipe(), _corpus(space, store or out / "store")
 
     import torch
 
@@ -264,7 +264,7 @@ def evaluate(
     """Measure a model's quality and speed."""
     from curriculum_search.decoding_options import decoding_method, open_model
     from curriculum_search.evaluation import Evaluation, format_evaluation
-    from curriculum_search.study.words import metric_name
+    from curriculum_search.study.display import metric_name
     from trainers.decoding.assessment import evaluate_decoding
     from trainers.decoding.methods import Beam, Method
     from trainers.inputs import read_to_score, read_translations

@@ -21,9 +21,9 @@ from curriculum_search.plan import (
 from curriculum_search.policy.settings import first_scale, settings_count
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
+from curriculum_search.study.display import join_names, metric_name, state_label, trial_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role, Trial
-from curriculum_search.study.words import listed, metric_name, outcome, trial_name
 from trainers.progress import Progress
 
 PLAIN_SECONDS = 60
@@ -95,7 +95,7 @@ class TerminalReporter(ProgressBars):
             self.hide(name)
             if trial.finished:
                 score, metric = trial.valid_score, metric_name(study.metric)
-                result = outcome(trial) if score is None else f"{score:.2f} {metric}"
+                result = state_label(trial) if score is None else f"{score:.2f} {metric}"
                 print_stderr(f"Trial {trial.number}, {result}: {trial.error or trial_name(trial)}")
         elif progress.task == "student":
             self.show(name, progress.done, progress.total)
@@ -120,8 +120,8 @@ class TerminalReporter(ProgressBars):
 def expected_runs(subject: StudySpec) -> list[float]:
     """The scale of each, up to the final's first look."""
     if subject.compared:
-        return [1.0] * len(subject.compared) * subject.search.first_seeds
-    return run_scales(subject.space, subject.search.first_seeds)
+        return [1.0] * len(subject.compared) * subject.search.initial_seed_count
+    return run_scales(subject.space, subject.search.initial_seed_count)
 
 
 def announce(subject: StudySpec, out: Path, store: str, is_open_ended: bool = False) -> None:
@@ -134,8 +134,10 @@ def announce(subject: StudySpec, out: Path, store: str, is_open_ended: bool = Fa
 
 def _announce_comparison(comparison: StudySpec, places: str) -> None:
     first = comparison.first_seed
-    seeds = f"{first} to {first + comparison.search.first_seeds - 1}"
-    print_stderr(f"Comparing {listed(list(comparison.compared), 'and')} on seeds {seeds}. {places}")
+    seeds = f"{first} to {first + comparison.search.initial_seed_count - 1}"
+    print_stderr(
+        f"Comparing {join_names(list(comparison.compared), 'and')} on seeds {seeds}. {places}"
+    )
     for name, space in comparison.compared.items():
         for warning in plan_warnings(space):
             print_stderr(f"Warning: {name}: {warning}")

@@ -203,8 +203,8 @@ def _score_on_test(
     from curriculum_search.benchmarking import SpeedBenchmarkRunner
     from curriculum_search.cli.progress import ProgressBars
     from curriculum_search.tracking.sync import sync_mlflow
-    from curriculum_search.verdict.race import store_race
-    from curriculum_search.verdict.test_sets import score_run
+    from curriculum_search.verdict.speed_results import save_speed_results
+    from curriculum_search.verdict.test_sets import score_on_test_sets
     from trainers.plugins import require_trust
 
     objectives = (trial.sample.trajectory.objective for trial in findings.testable_runs)
@@ -212,13 +212,13 @@ def _score_on_test(
         require_trust(study.out, trust_plugins)
     for place, trial in enumerate(findings.testable_runs, 1):
         print_stderr(f"Scoring run {place} of {len(findings.testable_runs)} on the test data.")
-        score_run(study, trial)
+        score_on_test_sets(study, trial)
     print_stderr("Scoring the teacher and NPD, and timing each system.")
     with ProgressBars() as bars:
         racer = SpeedBenchmarkRunner(
             study, findings.contenders, findings.best, findings.test_splits[0], bars.watch
         )
-        store_race(study, findings.contenders, racer.run(shallow))
+        save_speed_results(study, findings.contenders, racer.run(shallow))
     sync_mlflow(study)
 
 
@@ -314,15 +314,15 @@ def ui(
 
 def sync_studies(folder: Path | None) -> tuple[Path, list[str]]:
     """The folder of the database that has the studies, and their experiments in it."""
-    from curriculum_search.study.description import DESCRIPTION
+    from curriculum_search.study.description import DESCRIPTION_FILE
     from curriculum_search.study.study import Study
     from curriculum_search.tracking.backend import DATABASE
     from curriculum_search.tracking.sync import sync_mlflow
 
-    home = folder or (Path() if Path(DESCRIPTION).exists() else Path("studies"))
-    if (home / DESCRIPTION).exists():
+    home = folder or (Path() if Path(DESCRIPTION_FILE).exists() else Path("studies"))
+    if (home / DESCRIPTION_FILE).exists():
         return home, sync_mlflow(Study.open(home))
-    folders = sorted(path.parent for path in home.glob(f"*/{DESCRIPTION}"))
+    folders = sorted(path.parent for path in home.glob(f"*/{DESCRIPTION_FILE}"))
     if len(folders) == 1:
         return sync_studies(folders[0])
     if not folders and (home / DATABASE).exists():  # of `train --mlflow`

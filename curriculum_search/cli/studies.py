@@ -337,7 +337,7 @@ def prepare(
         destination = open_store(store or Path(scratch))
         with destination.lease():
             prepared = dataset.prepare(text, destination, bars.watch)
-        check_fit(loaded.sized(prepared.length_ratio_p99).recipes, prepared)
+        check_fit(loaded.with_corpus_defaults(prepared.length_ratio_p99).recipes, prepared)
     splits = prepared.splits
     if as_json:
         print_json(splits)

@@ -95,8 +95,8 @@ def slots_on_node(node: Resources, workers: Workers) -> int:
 
 
 def requested_workers(search: SearchSettings, has_gpus: bool) -> Workers:
-    gpus = search.processes * has_gpus if search.gpus_per_trial is None else search.gpus_per_trial
-    return Workers(0, search.cpus_per_trial, gpus, search.processes)
+    gpus = search.world_size * has_gpus if search.gpus_per_trial is None else search.gpus_per_trial
+    return Workers(0, search.cpus_per_trial, gpus, search.world_size)
 
 
 class WaitTimeout:

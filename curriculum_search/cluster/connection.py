@@ -112,5 +112,5 @@ def _start(search: SearchSettings, allocation: Allocation | None, scratch: str) 
 def _local_cpus(search: SearchSettings) -> int | None:
     """None leaves it to Ray, which knows of a container's quota but not of pinned cores."""
     if search.workers:
-        return search.workers * search.processes * search.cpus_per_trial
+        return search.workers * search.world_size * search.cpus_per_trial
     return usable_cores() if usable_cores() != os.cpu_count() else None

@@ -146,7 +146,7 @@ class Budget:
         trials = self._study.trials
         if not self._model.measurements:
             return self._model.setup_seconds * self.workers.count
-        if not self._study.description.searches_setup:
+        if not self._study.description.searches_teacher_or_pretraining:
             return 0
         # The set-up is searched, so each waiting trial and the next one may need its own.
         waiting = sum(not trial.finished and not trial.step for trial in trials)

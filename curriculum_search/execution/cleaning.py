@@ -14,7 +14,9 @@ def drop_dead_ends(
     """Remove the `checkpoints` of `finished` that none of the `wanted` samples would start from,
     to train on or to average, and that no stopped run would resume from."""
     steps = checkpoints.stored_steps(store.names)
-    branch_points = {step for sample in wanted for step in sample.wants_from(finished)}
+    branch_points = {
+        step for sample in wanted for step in sample.checkpoint_steps_needed_from(finished)
+    }
     useful = {next((step for step in steps if step <= point), 0) for point in branch_points}
     Claims(store, checkpoints).release_all()  # a failed trial never gets its model
     for key in unclaimed(store, [checkpoints.key(step) for step in set(steps) - useful]):

@@ -18,7 +18,7 @@ from curriculum_search.policy.policy import Policy, phases_for
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import State, Trial
-from curriculum_search.verdict.verdict import in_doubt
+from curriculum_search.verdict.verdict import seeds_for_next_analysis
 from trainers.curriculum.schedule import N
 from trainers.pipeline.scores import searched_score
 from trainers.progress import Progress
@@ -120,17 +120,19 @@ class Driver:
             if job.end_step:
                 self._follow(trial, job, event.progress)
             else:
-                self._study.under_way[job.artefact] = event.progress.done / event.progress.total
+                self._study.shared_progress[job.artefact] = (
+                    event.progress.done / event.progress.total
+                )
             self._observe(trial, event.progress)
         if time.monotonic() - self._noted > NOTE_SECONDS:
-            self._study.note_progress()
+            self._study.save_progress()
             self._noted = time.monotonic()
 
     def on_job_end(self, job: Job, last: WorkerEvent) -> None:
         """A job that ends with neither an error nor its artefact goes back in the queue."""
         self._start_steps.pop(job.output_key, None)
         self.budget.on_job_end(job)
-        self._study.under_way.pop(job.artefact, None)
+        self._study.shared_progress.pop(job.artefact, None)
         made, trial = self._queue.end(job), self._study.trials[job.trial]
         if last.fatal_error:
             self.fatal_error = last.fatal_error
@@ -238,7 +240,7 @@ class Driver:
     def _teachers_weakness(self, trial: Trial) -> str | None:
         """Only before any trial has ended. Where teachers are searched, a weak one is a finding."""
         study, least = self._study, self._study.search.min_teacher_bleu
-        varies = study.description.searches_setup
+        varies = study.description.searches_teacher_or_pretraining
         if varies or not trial.recipe.needs_teacher or any(t.was_tried for t in study.trials):
             return None
         key = self._inventory.key(trial, self._inventory.graph(trial).teacher_scores)
@@ -255,10 +257,10 @@ class Driver:
         if not any(other.was_tried for other in self._study.trials):
             trial.error = reason  # so that a mended space may take this one's place
             trial.lost = lost
-            self._study.conclude(trial, "failed")
+            self._study.record_outcome(trial, "failed")
 
     def _end(self, trial: Trial, state: State) -> None:
-        self._study.conclude(trial, state)
+        self._study.record_outcome(trial, state)
         self._open.remove(trial)
         self._observe(trial, None)
         # A lost run keeps its checkpoints, for its retry to resume from.
@@ -270,6 +272,6 @@ class Driver:
 
 
 def _policy(spec: StudySpec, study: Study, budget: Budget) -> Policy:
-    concluded_at = len(study.trials) if study.standing_final else None
-    phases = phases_for(spec, partial(in_doubt, study), concluded_at)
+    concluded_at = len(study.trials) if study.stored_final else None
+    phases = phases_for(spec, partial(seeds_for_next_analysis, study), concluded_at)
     return Policy(phases, study.trials, budget if budget.is_limited else None)

@@ -175,8 +175,12 @@ class JobQueue:
     def _start_student(self, trial: Trial, reached: int, unfinished: Sequence[Trial]) -> Job:
         sample, scores = trial.sample, self._inventory.graph(trial).scores
         keep = set(sample.trajectory.branch_points)
-        keep.update(*(other.sample.wants_from(sample) for other in unfinished))
-        foreseen = {step for other in self._policy.untried() for step in other.wants_from(sample)}
+        keep.update(*(other.sample.checkpoint_steps_needed_from(sample) for other in unfinished))
+        foreseen = {
+            step
+            for other in self._policy.untried()
+            for step in other.checkpoint_steps_needed_from(sample)
+        }
         if len(foreseen) <= MOST_FORESEEN:
             keep |= foreseen
         steps = tuple(sorted(step for step in keep if reached < step < trial.steps))

@@ -34,20 +34,24 @@ def baselines(sample: Sample, space: Space | None = None) -> dict[str, Sample]:
     built_in = BASELINE_SCHEDULES if not space or space.search.built_in_baselines else {}
     named = {name: sample.rescheduled(schedule) for name, schedule in built_in.items()}
     if space:
-        named |= {name: space.own_baseline(name, sample) for name in space.search.own_baselines}
+        named |= {
+            name: space.custom_baseline(name, sample) for name in space.search.custom_baselines
+        }
     distinct: dict[str, str] = {}
     for name, baseline in named.items():
-        distinct.setdefault(baseline.identity, name)
+        distinct.setdefault(baseline.fingerprint, name)
     return {name: named[name] for name in distinct.values()}
 
 
 def missing_baselines(space: Space, trials: Trials, sample: Sample) -> list[Proposal]:
     """Return the baselines with the sample's settings that have no trial yet."""
-    added = {(t.baseline, t.sample.identity, t.derived_from) for t in trials if t.baseline}
+    added = {(t.baseline, t.sample.fingerprint, t.derived_from) for t in trials if t.baseline}
     proposals = []
     for name, baseline in baselines(sample, space).items():
-        origin = sample.settings_identity if name in space.search.own_baselines else None
-        if (name, baseline.identity, origin) not in added:
+        origin = (
+            sample.settings_and_steps_fingerprint if name in space.search.custom_baselines else None
+        )
+        if (name, baseline.fingerprint, origin) not in added:
             proposals.append(Proposal(Role.BASELINE, baseline, baseline=name, derived_from=origin))
     return proposals
 
@@ -65,7 +69,7 @@ def paper_method(typical: Sample, steps: int) -> Sample:
         for name, values in settings.items()
         if (section := getattr(recipe, name))
     }
-    sample, replaced = typical.changed(curriculum, **sections), dict(flattened(settings))
+    sample, replaced = typical.with_curriculum(curriculum, **sections), dict(flattened(settings))
     params = {key: replaced.get(key, value) for key, value in sample.params.items()}
     return Sample(params, sample.recipe)
 

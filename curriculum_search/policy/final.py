@@ -16,7 +16,7 @@ from curriculum_search.policy.phase import (
     sampled_trials,
 )
 from curriculum_search.space.sample import Sample
-from curriculum_search.space.settings import FINALISTS, SearchSettings
+from curriculum_search.space.settings import DEFAULT_FINALISTS, SearchSettings
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.trial import PAPER_METHOD, Role, Trial
@@ -66,7 +66,7 @@ class FinalPhase(Phase):
             entered = contenders(trials, search.finalists)
             if paper and paper.state == "complete":
                 entered.append(paper)
-            repeats = _missing_repeats(trials, dict.fromkeys(entered, search.first_seeds))
+            repeats = _missing_repeats(trials, dict.fromkeys(entered, search.initial_seed_count))
         if paper is None and _runs_paper_method(search):
             sample = paper_method(self._space.typical, best.steps)
             due.append(Proposal(Role.BASELINE, sample, baseline=PAPER_METHOD))
@@ -96,14 +96,14 @@ class FixedFinalPhase(Phase):
             for name, space in self._spec.compared.items()
             if name not in entered
         ]
-        repeat_counts = dict.fromkeys(entered.values(), self._spec.search.first_seeds - 1)
+        repeat_counts = dict.fromkeys(entered.values(), self._spec.search.initial_seed_count - 1)
         return first_runs or _missing_repeats(trials, repeat_counts)
 
     def _first_sample(self, space: Space) -> Sample:
         return _reseeded(Sample({}, space.typical.recipe), self._spec.first_seed)
 
 
-def entrants(trials: Trials, max_finalists: int = FINALISTS) -> list[Trial]:
+def entrants(trials: Trials, max_finalists: int = DEFAULT_FINALISTS) -> list[Trial]:
     """Return a search's finalists, and then the baselines that have the best one's settings.
 
     Beside baselines, a finalist too must differ from the best in schedule alone, so that whichever
@@ -114,17 +114,21 @@ def entrants(trials: Trials, max_finalists: int = FINALISTS) -> list[Trial]:
     rivals = [trial for trial in trials if trial.role is Role.BASELINE and trial.is_candidate]
     if not searched or not rivals:
         return searched[:max_finalists] + rivals
-    settings_id = searched[0].sample.settings_identity
-    rivals = [t for t in rivals if (t.derived_from or t.sample.settings_identity) == settings_id]
-    taken = {trial.sample.identity for trial in rivals}
+    settings_id = searched[0].sample.settings_and_steps_fingerprint
+    rivals = [
+        t
+        for t in rivals
+        if (t.derived_from or t.sample.settings_and_steps_fingerprint) == settings_id
+    ]
+    taken = {trial.sample.fingerprint for trial in rivals}
     best = [trial for trial in searched if same_settings(trial, searched[0])][:max_finalists]
-    finalists = [trial for trial in best if trial.sample.identity not in taken]
+    finalists = [trial for trial in best if trial.sample.fingerprint not in taken]
     if not finalists and len(rivals) == 1:
-        finalists = [trial for trial in searched if trial.sample.identity not in taken][:1]
+        finalists = [trial for trial in searched if trial.sample.fingerprint not in taken][:1]
     return finalists + rivals
 
 
-def contenders(trials: Trials, max_finalists: int = FINALISTS) -> list[Trial]:
+def contenders(trials: Trials, max_finalists: int = DEFAULT_FINALISTS) -> list[Trial]:
     """Return the entrants that are complete, and so may win."""
     return [trial for trial in entrants(trials, max_finalists) if trial.state == "complete"]
 
@@ -136,7 +140,9 @@ def paper_method_trial(trials: Trials, trial: Trial) -> Trial | None:
 
 def same_settings(trial: Trial, other: Trial) -> bool:
     """Whether two trials differ in schedule alone."""
-    return trial.sample.settings_identity == other.sample.settings_identity
+    return (
+        trial.sample.settings_and_steps_fingerprint == other.sample.settings_and_steps_fingerprint
+    )
 
 
 def confirmations_by_seed(trials: Trials, trial: Trial, seeds: int) -> dict[int, Trial | None]:
@@ -168,29 +174,31 @@ def confirmation_count(search: SearchSettings, samples: int, rivals: int, seeds:
     finalists = min(samples, search.finalists)
     references = reference_count(search, rivals)
     going_on = references + (1 if rivals else finalists)
-    return (finalists + references) * search.first_seeds + going_on * (seeds - search.first_seeds)
+    return (finalists + references) * search.initial_seed_count + going_on * (
+        seeds - search.initial_seed_count
+    )
 
 
 def reserved_seeds(search: SearchSettings) -> int:
     """Return the seeds that a time limit keeps room for: those of the first two rounds."""
-    return search.looks[:2][-1]
+    return search.analysis_seed_counts[:2][-1]
 
 
 def reserved_run_count(space: Space, trials: Trials, sample: Sample) -> int:
     """Return how many more runs the final would need, if `sample` were tried next and led."""
     search = space.search
-    rival_ids = {baseline.identity for baseline in baselines(sample, space).values()}
+    rival_ids = {baseline.fingerprint for baseline in baselines(sample, space).values()}
     missing = len(missing_baselines(space, trials, sample))
     samples = len(sampled_trials(trials))
     # A second round is worth less than having a searched trial in the final at all.
-    seeds = reserved_seeds(search) if samples else search.first_seeds
+    seeds = reserved_seeds(search) if samples else search.initial_seed_count
     repeats = confirmation_count(search, samples + 1, len(rival_ids), seeds)
     if not missing:  # then a final that has ended early has left some of the repeats made
         repeat_counts = Counter(trial.confirms for trial in trials)
         repeats -= sum(
             min(repeat_counts[trial.number], seeds)
             for trial in trials
-            if trial.is_paper_method or (trial.baseline and trial.sample.identity in rival_ids)
+            if trial.is_paper_method or (trial.baseline and trial.sample.fingerprint in rival_ids)
         )
     return reference_count(search, missing) + repeats
 

@@ -115,4 +115,4 @@ def full_length_sample(space: Space, trial: Trial) -> Sample:
 
 def tried_identities(space: Space, trials: Trials) -> set[str]:
     """Return the identities of the samples that have had a trial, at any scale."""
-    return {full_length_sample(space, trial).identity for trial in candidate_trials(trials)}
+    return {full_length_sample(space, trial).fingerprint for trial in candidate_trials(trials)}

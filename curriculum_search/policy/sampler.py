@@ -58,7 +58,7 @@ class Sampler:
     ) -> Sample | None:
         """A sample whose identity is not among `tried`, or None once there are no more."""
         if self._space.size and all(
-            sample.identity in tried for sample in self._space.distinct_samples
+            sample.fingerprint in tried for sample in self._space.distinct_samples
         ):
             return None
         if self._space.search.sampler != "tpe":
@@ -68,12 +68,14 @@ class Sampler:
         else:
             learnt = self._from_shapes(tried, known, running)
         suggested = chain(self._due_guesses([*known, *running]), learnt)
-        fresh = (sample for sample in suggested if sample.identity not in tried)
+        fresh = (sample for sample in suggested if sample.fingerprint not in tried)
         return next(fresh, None) or self._first_untried(tried, len(known) + len(running))
 
     def untried(self, tried: Container[str]) -> list[Sample]:
         """The samples that it may yet give, or in a large space, some of them."""
-        return [sample for sample in self._space.distinct_samples if sample.identity not in tried]
+        return [
+            sample for sample in self._space.distinct_samples if sample.fingerprint not in tried
+        ]
 
     def _due_guesses(self, trials: Sequence[Trial]) -> list[Sample]:
         """Return the guesses to try next. A grid keeps its order until it would miss a kind."""
@@ -88,11 +90,11 @@ class Sampler:
     ) -> Iterator[Sample]:
         from curriculum_search.policy.shapes import most_promising
 
-        family, untried = self._space.typical.family, self.untried(tried)
+        family, untried = self._space.typical.settings_fingerprint, self.untried(tried)
         draws = random.Random(self._space.search.seed + len(known) + len(running))
 
         def alike(trials: Sequence[Trial]) -> list[Trial]:
-            return [t for t in trials if t.scale == 1 and t.sample.family == family]
+            return [t for t in trials if t.scale == 1 and t.sample.settings_fingerprint == family]
 
         if untried:
             drawn = draws.sample(untried, min(len(untried), CANDIDATES))
@@ -122,7 +124,7 @@ class Sampler:
     def _first_untried(self, tried: Container[str], trials: int) -> Sample | None:
         """A resumed study starts the fixed sequence again, and passes over what it has tried."""
         self._draws_left = RANDOM_ASKS + trials
-        while not self._next or self._next.identity in tried:
+        while not self._next or self._next.fingerprint in tried:
             self._next = next(self._in_order, None)
             if not self._next:
                 break
@@ -138,7 +140,7 @@ class Sampler:
             while self._draws_left:
                 self._draws_left -= 1
                 yield scratch.suggest(sampler, {})
-        if space.combinations < math.inf:
+        if space.num_combinations < math.inf:
             yield from space.grid()
 
 
@@ -159,7 +161,10 @@ class OptunaHistory:
         from optuna.trial import TrialState
 
         for trial in sorted({*known, *running} - self._added, key=lambda trial: trial.number):
-            ranges, keys = self._space.ranges, [k for k in self._space.varying if k in trial.params]
+            ranges, keys = (
+                self._space.ranges,
+                [k for k in self._space.varying_keys if k in trial.params],
+            )
             self.study.enqueue_trial({k: ranges[k].to_optuna(trial.params[k]) for k in keys})
             self._running[trial] = self.study.ask({k: self._distributions[k] for k in keys})
             self._added.add(trial)
@@ -214,9 +219,11 @@ def untried_choices(space: Space, trials: Sequence[Trial]) -> dict[str, list[Any
     """Return, by key, the values of `choice` ranges that a valid sample has and no trial had."""
     tried = candidate_trials(trials)
     identities = tried_identities(space, trials)
-    remaining = [sample for sample in space.distinct_samples if sample.identity not in identities]
+    remaining = [
+        sample for sample in space.distinct_samples if sample.fingerprint not in identities
+    ]
     untried: dict[str, list[Any]] = {}
-    for key in space.varying:
+    for key in space.varying_keys:
         span = space.ranges[key]
         if not isinstance(span, Choice):
             continue

@@ -72,7 +72,7 @@ class SchedulesPhase(SearchPhase):
         best = self._best_settings(trials)
         if best is None:
             return self._joint_sampler
-        family = best.sample.family
+        family = best.sample.settings_fingerprint
         if family not in self._samplers_by_family:
             self._samplers_by_family[family] = Sampler(schedules_of(self._space, best.params))
         return self._samplers_by_family[family]
@@ -83,7 +83,8 @@ class SchedulesPhase(SearchPhase):
         if best is None:
             return []
         if any(
-            t.baseline and t.sample.family == best.sample.family for t in candidate_trials(trials)
+            t.baseline and t.sample.settings_fingerprint == best.sample.settings_fingerprint
+            for t in candidate_trials(trials)
         ):
             return []
         return missing_baselines(self._space, trials, best.sample)

@@ -89,7 +89,7 @@ class SearchPhase(Phase):
     def _next_given_sample(self, trials: Trials) -> Sample | None:
         """Return the first sample of `search.start_with` that has not been tried."""
         tried = tried_identities(self._space, trials)
-        return next((s for s in self._space.first_samples if s.identity not in tried), None)
+        return next((s for s in self._space.initial_samples if s.fingerprint not in tried), None)
 
     def _fits(
         self, proposal: Proposal, trials: Trials, budget: TrialBudget, later_scales: list[float]
@@ -119,8 +119,8 @@ def sample_count(space: Space) -> int:
     if not space.size:
         return space.search.trials
     opening = baselines(space.typical, space).values() if opens_with_baselines(space) else ()
-    taken = {sample.identity for sample in opening}
-    available = sum(sample.identity not in taken for sample in space.distinct_samples)
+    taken = {sample.fingerprint for sample in opening}
+    available = sum(sample.fingerprint not in taken for sample in space.distinct_samples)
     return min(space.search.trials, available)
 
 
@@ -135,12 +135,12 @@ def settings_of(space: Space) -> Space:
         for key in CURRICULUM_LENGTH_KEYS & typical.keys()
     }
     is_valid = space.sample_like(shortest, space.typical.params) is not None
-    return space.narrowed(typical | shortest if is_valid else typical)
+    return space.with_fixed_values(typical | shortest if is_valid else typical)
 
 
 def schedules_of(space: Space, settings: Params) -> Space:
     """Return the subspace of the samples that have these settings."""
-    return space.narrowed(_values(space, space.settings_keys, settings))
+    return space.with_fixed_values(_values(space, space.settings_keys, settings))
 
 
 def _values(space: Space, keys: list[str], params: Params) -> Params:

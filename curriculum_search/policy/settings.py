@@ -31,7 +31,7 @@ from curriculum_search.policy.search import (
     settings_of,
 )
 from curriculum_search.space.sample import Sample
-from curriculum_search.space.settings import FINALISTS, SearchSettings
+from curriculum_search.space.settings import DEFAULT_FINALISTS, SearchSettings
 from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Role, Trial
 
@@ -80,7 +80,7 @@ class SettingsPhase(SearchPhase):
         # Samples from `search.start_with` count as settings, and must not crowd out a final k.
         guesses = untried_guesses(self._sampler.guesses, candidate_trials(trials))
         tried = tried_identities(self._space, trials)
-        return any(guess.identity not in tried for guess in guesses)
+        return any(guess.fingerprint not in tried for guess in guesses)
 
     def _next_runs(self, trials: Trials, budget: TrialBudget) -> list[Proposal]:
         given = self._next_given_sample(trials)
@@ -120,7 +120,9 @@ class SettingsPhase(SearchPhase):
         searched = [trial for trial in trials if trial.role is Role.SEARCH]
         unfinished = [trial for trial in searched if not trial.finished]
         # Settings have a second run at full length only once their schedules are being searched.
-        families = Counter(trial.sample.family for trial in searched if trial.scale == 1)
+        families = Counter(
+            trial.sample.settings_fingerprint for trial in searched if trial.scale == 1
+        )
         if max(families.values(), default=0) > 1:
             return any(trial.scale < 1 or not trial.is_sampled for trial in unfinished)
         return bool(unfinished)
@@ -152,7 +154,7 @@ class SettingsPhase(SearchPhase):
 
 def first_scale(samples: float, scales: Sequence[float]) -> float:
     """Return the scale of first runs. So few samples that all would be promoted start at 1."""
-    return scales[0] if samples > FINALISTS else 1
+    return scales[0] if samples > DEFAULT_FINALISTS else 1
 
 
 def first_trial_number(trial: Trial) -> int:
@@ -163,7 +165,7 @@ def first_trial_number(trial: Trial) -> int:
 def promoted_count(runs: int, scale: float, next_scale: float) -> int:
     """Return how many runs are promoted: all that fit the next scale's budget, or the finalists."""
     budget = runs * scale * (SHORT_SCALE_COST_RATIO if next_scale < 1 else 1)
-    return min(max(int(round(budget / next_scale, 6)), FINALISTS), runs)
+    return min(max(int(round(budget / next_scale, 6)), DEFAULT_FINALISTS), runs)
 
 
 def planned_promotions(short_runs: int, scales: Sequence[float]) -> list[float]:

@@ -9,11 +9,11 @@ from pydantic import ValidationError
 
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.tables import TextTable, race_table
-from curriculum_search.study.study import Study, as_written
+from curriculum_search.study.display import state_label
+from curriculum_search.study.study import Study, specified_settings
 from curriculum_search.study.trial import Role, Trial
-from curriculum_search.study.words import outcome
 from curriculum_search.verdict.leads import on_shared_seeds
-from curriculum_search.verdict.statistics import MIN_DEGREES_OF_FREEDOM, mean_margin
+from curriculum_search.verdict.statistics import MIN_DEGREES_OF_FREEDOM, margin_of_error
 from trainers.config.effect import FINAL_K_KEY
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.curriculum.pacing import PACINGS as PACING_FUNCTIONS
@@ -85,10 +85,14 @@ class Scores:
         seeds = {t: [getattr(run, field) or 0 for run in own] for t, own in self._runs.items()}
         if trial not in seeds:
             return _cell(trial, getattr(trial, field))
-        alike = [own for other, own in seeds.items() if other.sample.family == trial.sample.family]
+        alike = [
+            own
+            for other, own in seeds.items()
+            if other.sample.settings_fingerprint == trial.sample.settings_fingerprint
+        ]
         if sum(len(own) - 1 for own in alike) < MIN_DEGREES_OF_FREEDOM:
             return f"{fmean(seeds[trial]):.2f} (too few seeds for an interval)"
-        return f"{fmean(seeds[trial]):.2f} ± {mean_margin(len(seeds[trial]), alike):.2f}"
+        return f"{fmean(seeds[trial]):.2f} ± {margin_of_error(len(seeds[trial]), alike):.2f}"
 
 
 def trials_by_pacing_and_window(findings: Findings) -> dict[Pairing, Trial]:
@@ -104,7 +108,7 @@ def trials_by_pacing_and_window(findings: Findings) -> dict[Pairing, Trial]:
     # A pairing that equals a baseline or another pairing is not trained again. The leaderboard has
     # complete trials first.
     trials = [trial for trial in findings.leaderboard if trial.scale == 1]
-    by_identity = {trial.sample.identity: trial for trial in reversed(trials)}
+    by_identity = {trial.sample.fingerprint: trial for trial in reversed(trials)}
     windows = {trial.recipe.curriculum.window for trial in trials}
     for pairing, identity in _identities(study, searched[0], windows):
         if identity in by_identity:
@@ -136,13 +140,13 @@ def _pairing(trial: Trial) -> Pairing:
 def _identities(study: Study, trial: Trial, windows: set[int]) -> Iterator[tuple[Pairing, str]]:
     """The sample that each pairing of a built-in pacing would be, with the space's settings."""
     # Not from the trial's recipe, which has its own window's `rate`, and no `base` if it is linear.
-    written = as_written(study, trial)
+    written = specified_settings(study, trial)
     fixed = {k: written[f"curriculum.{k}"] for k in SCHEDULE_KEYS if f"curriculum.{k}" in written}
     for pacing, window in product(PACINGS, windows):
         with suppress(ValidationError):  # a baseline's window may be too wide for these ks
             schedule = fixed | {"pacing": pacing, "window": window}
-            sample = trial.sample.changed(trial.recipe.curriculum.with_schedule(**schedule))
-            yield (pacing, window), sample.identity
+            sample = trial.sample.with_curriculum(trial.recipe.curriculum.with_schedule(**schedule))
+            yield (pacing, window), sample.fingerprint
 
 
 def _axes(pairings: dict[Pairing, Trial]) -> tuple[list[str], list[int]]:
@@ -165,4 +169,4 @@ def _grid(
 
 
 def _cell(trial: Trial, score: float | None) -> str:
-    return outcome(trial) if score is None else f"{score:.2f}"
+    return state_label(trial) if score is None else f"{score:.2f}"

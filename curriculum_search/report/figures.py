@@ -16,8 +16,8 @@ from matplotlib.text import Text
 from curriculum_search.policy.baselines import DIRECT_TRANSFER, FROM_SCRATCH, PAPER_SCHEDULE
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.importance import Observations, evidence
+from curriculum_search.study.display import code_points, short_name
 from curriculum_search.study.trial import PAPER_METHOD, Role, Trial
-from curriculum_search.study.words import called, code_points
 from trainers.curriculum.schedule import K, N, Schedule
 
 STYLE: Any = {
@@ -78,7 +78,7 @@ def _curves(findings: Findings) -> Figure:
             continue
         label, colour = trial.baseline or "other trials", colours[trial.baseline]
         if trial is findings.best:
-            label, colour = f"{called(trial)} (best)", BEST
+            label, colour = f"{short_name(trial)} (best)", BEST
         axes.plot(
             *zip(*points, strict=True),
             color=colour,
@@ -106,7 +106,7 @@ def _phases(findings: Findings) -> Figure | None:
                 trial.sample.trajectory.schedule.phases(k)[phase],
                 trial.valid_score or 0,
                 color=BEST if is_best else colours[trial.baseline],
-                label=_in_legend(called(trial)) if is_best or trial.baseline else None,
+                label=_in_legend(short_name(trial)) if is_best or trial.baseline else None,
             )
         axes.set(xlabel=f"steps of {names[phase]}", xmargin=0.1)
     figure.axes[0].set_ylabel(f"valid {findings.metric}")
@@ -129,7 +129,7 @@ def _speed(findings: Findings) -> Figure | None:
     for objective, points in groups.items():
         axes.scatter(*zip(*points, strict=True), label=_in_legend(objective))
     if (best := findings.best) and (measured := findings.decoding(best)):
-        place, label = (measured["seconds"], best.valid_bleu or 0), f"{called(best)} (best)"
+        place, label = (measured["seconds"], best.valid_bleu or 0), f"{short_name(best)} (best)"
         axes.scatter(*place, s=170, facecolors="none", edgecolors=BEST, label=_in_legend(label))
     if "seconds" in teacher:
         axes.scatter(teacher["seconds"], teacher["bleu"], 140, "black", marker="*", label="teacher")

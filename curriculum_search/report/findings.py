@@ -11,13 +11,18 @@ from scipy import stats
 from curriculum_search.formatting import format_count
 from curriculum_search.policy.final import ranked_trials
 from curriculum_search.policy.settings import first_trial_number
-from curriculum_search.study.study import Study, settings
+from curriculum_search.study.display import join_names, metric_name, short_name, trial_name
+from curriculum_search.study.study import Study, effective_settings
 from curriculum_search.study.trial import Role, Trial
-from curriculum_search.study.words import called, listed, metric_name, trial_name
 from curriculum_search.verdict import test_sets
-from curriculum_search.verdict.leads import Runs, lost_runs_sentence, mean_bleu, mean_score
-from curriculum_search.verdict.race import Race, stored_race
-from curriculum_search.verdict.verdict import answer_type, best_trial
+from curriculum_search.verdict.leads import (
+    RunsByContender,
+    lost_runs_sentence,
+    mean_bleu,
+    mean_score,
+)
+from curriculum_search.verdict.speed_results import SpeedResults, load_speed_results
+from curriculum_search.verdict.verdict import best_trial, final_result_type
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.config.registry import is_schedule_key
@@ -45,7 +50,7 @@ LOW_AGREEMENT = 0.5
 class Findings:
     def __init__(self, study: Study) -> None:
         self.study, self.metric = study, metric_name(study.metric)
-        self.answer_type = answer_type(study)
+        self.answer_type = final_result_type(study)
         self.verdict = self.answer_type.of(study)
         self.best = best_trial(study, self.verdict)
         self.steps_trained = sum(trial.steps_trained for trial in study.trials)
@@ -73,7 +78,7 @@ class Findings:
             short = any(trial.state == "complete" for trial in self.leaderboard)
             return "No trial has finished at full length." if short else "No trial has finished."
         score = f"{self.best.valid_score:.1f} {self.metric}"
-        leader = f"The best score, {score}, is that of {called(self.best)}"
+        leader = f"The best score, {score}, is that of {short_name(self.best)}"
         if not all(trial.finished for trial in self.study.trials):
             return f"{leader}, so far. There is no verdict yet."
         if lost := [trial for trial in self.study.with_role(Role.CONFIRMATION) if trial.lost]:
@@ -110,7 +115,11 @@ class Findings:
         """If schedules were searched, the trials that differ from the best in that alone."""
         if not (self.best and any(map(is_schedule_key, self.study.description.searched))):
             return []
-        return [trial for trial in self.complete if trial.sample.family == self.best.sample.family]
+        return [
+            trial
+            for trial in self.complete
+            if trial.sample.settings_fingerprint == self.best.sample.settings_fingerprint
+        ]
 
     @property
     def steps_sentence(self) -> str:
@@ -119,7 +128,7 @@ class Findings:
         return f"Trained {self.steps_trained:,} of the {self.steps_requested:,} steps requested."
 
     @cached_property
-    def contenders(self) -> Runs:
+    def contenders(self) -> RunsByContender:
         """Each with its runs: those of the verdict or, without one, its own."""
         return self.verdict.runs if self.verdict else {trial: [trial] for trial in self.chosen}
 
@@ -130,9 +139,9 @@ class Findings:
         return [run for run in dict.fromkeys([*self.chosen, *runs]) if not run.lost]
 
     @cached_property
-    def test_results(self) -> list[test_sets.SetResult]:
+    def test_results(self) -> list[test_sets.SplitResult]:
         pairs = [(self.best, t) for t in self.contenders if self.best and t is not self.best]
-        return test_sets.results(
+        return test_sets.split_results(
             self.study, self.contenders, self.verdict.pairs if self.verdict else pairs
         )
 
@@ -152,15 +161,15 @@ class Findings:
         if not self.best:
             return {}
         dataset = self.study.dataset_of(self.best)
-        records = {called(self.best): self.best_scores, "the teacher": self.teacher_scores}
+        records = {short_name(self.best): self.best_scores, "the teacher": self.teacher_scores}
         how = dataset.held_out("valid")[1], dataset.bleu_tokenizer
         return {
             name: ErrorAnalysis(own["translations"], *how) for name, own in records.items() if own
         }
 
     @cached_property
-    def race(self) -> Race | None:
-        return stored_race(self.study, self.contenders) if self.test_results else None
+    def race(self) -> SpeedResults | None:
+        return load_speed_results(self.study, self.contenders) if self.test_results else None
 
     @cached_property
     def teachers_differ(self) -> bool:
@@ -201,7 +210,9 @@ class Findings:
     def trial_rows(self) -> list[dict[str, Any]]:
         """A flat row for each trial, with a column for each setting that is searched or varies."""
         trials = self.study.trials
-        values = [{k: _cell(v) for k, v in settings(self.study, t).items()} for t in trials]
+        values = [
+            {k: _cell(v) for k, v in effective_settings(self.study, t).items()} for t in trials
+        ]
         varying = (k for own in values for k in own if own[k] != values[0].get(k, own[k]))
         keys = dict.fromkeys([*(key for trial in trials for key in trial.params), *varying])
         return [
@@ -245,14 +256,14 @@ class Findings:
 def _once_each(study: Study) -> list[Trial]:
     """A searched trial that equals a baseline is shown as that baseline."""
     usual = {
-        t.sample.identity
+        t.sample.fingerprint
         for t in study.with_role(Role.BASELINE)
         if t.finished and not t.is_paper_method
     }
     return [
         trial
         for trial in study.with_role(Role.SEARCH, Role.BASELINE)
-        if trial.baseline or trial.scale < 1 or trial.sample.identity not in usual
+        if trial.baseline or trial.scale < 1 or trial.sample.fingerprint not in usual
     ]
 
 
@@ -326,9 +337,9 @@ def status(study: Study) -> str | None:
     ended = f"{format_count(sum(trial.finished for trial in study.trials), 'run')} ended so far."
     if not is_running:
         return f"The study is stopped, and the command that began it resumes it. {ended}"
-    doing = [f"{name} ({done:.0%})" for name, done in study.under_way.items()]
+    doing = [f"{name} ({done:.0%})" for name, done in study.shared_progress.items()]
     doing += [_progress(trial) for trial in study.trials if trial.state == "running"]
-    now = f": {listed(doing, 'and')}" if doing else ""
+    now = f": {join_names(doing, 'and')}" if doing else ""
     return f"The study is running{now}. {ended} {_still_to_come(study)}"
 
 
@@ -341,7 +352,7 @@ def _progress(trial: Trial) -> str:
 
 def _still_to_come(study: Study) -> str:
     if study.description.compared:
-        return f"It has {len(study.description.compared) * study.search.first_seeds} in all."
+        return f"It has {len(study.description.compared) * study.search.initial_seed_count} in all."
     if repeats := study.with_role(Role.CONFIRMATION):
         return f"The final has {sum(not trial.finished for trial in repeats)} more at this look."
     sampled = sum(trial.is_sampled and not trial.inherited for trial in study.trials)

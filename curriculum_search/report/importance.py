@@ -10,9 +10,9 @@ import optuna
 from numpy.typing import NDArray
 from scipy import stats
 
+from curriculum_search.study.display import metric_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role, Trial
-from curriculum_search.study.words import metric_name
 from trainers.config.registry import is_schedule_key
 
 FEWEST_TRIALS = 6

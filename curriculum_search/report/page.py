@@ -12,7 +12,7 @@ from curriculum_search.output import write_file
 from curriculum_search.report import ablation, importance, tables
 from curriculum_search.report.figures import colour, render_figures, strip
 from curriculum_search.report.findings import Findings
-from curriculum_search.study import words
+from curriculum_search.study import display
 from curriculum_search.study.study import Study
 from trainers.curriculum.schedule import K, N
 
@@ -44,7 +44,7 @@ def render_page(findings: Findings) -> str:
     return templates.get_template("page.html").render(
         findings=findings,
         study=study,
-        words=words,
+        display=display,
         tables=tables,
         strips={trial: strip(schedule, longest) for trial, schedule in schedules.items()},
         legend={k: colour(k) for k in ks},
@@ -99,7 +99,7 @@ def _samples(findings: Findings, places: Iterable[int]) -> list[Example]:
         "source": sources,
         "reference": [own[0] for own in references],
         "teacher": findings.teacher_scores.get("translations"),
-        words.called(findings.best): findings.best_scores["translations"],
+        display.short_name(findings.best): findings.best_scores["translations"],
     }
     thumbnails = {place: dataset.thumbnail(place) for place in places}
     return [

@@ -10,7 +10,7 @@ from curriculum_search.output import encode_lines
 from curriculum_search.report import ablation, tables
 from curriculum_search.report.figures import render_figures
 from curriculum_search.report.findings import Findings
-from curriculum_search.study.words import code_points, trial_name
+from curriculum_search.study.display import code_points, trial_name
 
 # After \begin{document}, LaTeX has put an error in the place of \documentclass.
 OPENING = r"""% Written by curriculum-search.

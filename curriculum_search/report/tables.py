@@ -9,11 +9,16 @@ from statistics import fmean, stdev
 from typing import Any
 
 from curriculum_search.report.findings import Findings
+from curriculum_search.study.display import join_names, short_name
 from curriculum_search.study.trial import Trial
-from curriculum_search.study.words import called, listed
-from curriculum_search.verdict.leads import Gap, Runs, have_same_seeds, valid_score
+from curriculum_search.verdict.leads import (
+    PairedLead,
+    RunsByContender,
+    have_same_seeds,
+    valid_score,
+)
 from curriculum_search.verdict.statistics import Lead
-from curriculum_search.verdict.test_sets import SetResult
+from curriculum_search.verdict.test_sets import SplitResult
 
 ONE_TEACHER = "All the seeds of a trial share one teacher, so the intervals leave out its noise."
 
@@ -76,26 +81,26 @@ def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
 def validation_table(findings: Findings) -> TextTable | None:
     if not (verdict := findings.verdict):
         return None
-    headings, rows = _leads_table(findings, verdict.gaps, valid_score, {})
+    headings, rows = _leads_table(findings, verdict.paired_leads, valid_score, {})
     headings.append("finding")
-    gaps = _by_row(findings, verdict.gaps)
+    gaps = _by_row(findings, verdict.paired_leads)
     for trial, cells in rows.items():
         cells.append(_finding(gaps[trial].lead) if trial in gaps else "")
     note = (
-        f"{_over_seeds(verdict.runs, verdict.seeds_name)} The intervals cover {verdict.noise}."
+        f"{_over_seeds(verdict.runs, verdict.seeds_name)} The intervals cover {verdict.noise_description}."
     ) + (f" {ONE_TEACHER}" if findings.teacher_scores else "")
     return TextTable.of_trials(findings, "On the validation set", headings, rows, note)
 
 
-def test_table(findings: Findings, result: SetResult) -> TextTable:
+def test_table(findings: Findings, result: SplitResult) -> TextTable:
     other_scores: dict[str, Callable[[Trial], float]] = {
         "BLEU": lambda run: result.record(run)["bleu"],
         "chrF": lambda run: result.record(run)["chrf"],
     }
     other_scores.pop(findings.metric, None)
-    headings, rows = _leads_table(findings, result.gaps, result.score, other_scores)
+    headings, rows = _leads_table(findings, result.paired_leads, result.score, other_scores)
     headings.append("p")
-    p_values = dict(zip(_by_row(findings, result.gaps), result.p_values, strict=True))
+    p_values = dict(zip(_by_row(findings, result.paired_leads), result.p_values, strict=True))
     for trial, cells in rows.items():
         p = p_values.get(trial)
         cells.append("" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}")
@@ -107,9 +112,11 @@ def test_table(findings: Findings, result: SetResult) -> TextTable:
         ]
     else:
         notes = ["One seed each, so the intervals and p cover only the choice of sentences."]
-    if len(result.gaps) > 1:
-        notes.append(f"They are corrected for {len(result.gaps)} leads (Bonferroni).")
-    requirements = dict.fromkeys(g.lead.requirement for g in result.gaps if not g.lead.is_tested)
+    if len(result.paired_leads) > 1:
+        notes.append(f"They are corrected for {len(result.paired_leads)} leads (Bonferroni).")
+    requirements = dict.fromkeys(
+        g.lead.requirement for g in result.paired_leads if not g.lead.is_tested
+    )
     notes += [f"Where a lead is untested, {requirement}." for requirement in requirements]
     notes.append(f"BLEU signature: {result.signature}")
     title = "On the test set" + (f" {result.name}" if result.name != "test" else "")
@@ -159,7 +166,7 @@ def length_table(findings: Findings) -> TextTable | None:
         + [cell for own in groups for cell in (f"{own.bleu:.2f}", f"{own.length_ratio:.3f}")]
         for groups in zip(*(own.by_length() for own in findings.errors.values()), strict=True)
     ]
-    ratios = listed(
+    ratios = join_names(
         [f"{own.length_ratio:.3f} for {n}" for n, own in findings.errors.items()], "and"
     )
     note = f"On the validation set. Over all of it, the length ratio to the references is {ratios}."
@@ -168,7 +175,7 @@ def length_table(findings: Findings) -> TextTable | None:
 
 def _leads_table(
     findings: Findings,
-    gaps: Sequence[Gap],
+    gaps: Sequence[PairedLead],
     score: Callable[[Trial], float],
     other_scores: dict[str, Callable[[Trial], float]],
 ) -> tuple[list[str], dict[Trial, list[str]]]:
@@ -193,11 +200,11 @@ def _leads_table(
     for trial in sorted(runs, key=lambda trial: trial is not reference):
         gap = gaps_by_row.get(trial)
         if gap is None:
-            cells = [called(trial), *means(runs[trial])]
+            cells = [short_name(trial), *means(runs[trial])]
             rows[trial] = cells + [""] * (len(headings) - len(cells))
             continue
         paired = {gap.trial: gap.runs, gap.other: gap.other_runs}
-        rows[trial] = [called(trial), *means(paired.pop(trial))]
+        rows[trial] = [short_name(trial), *means(paired.pop(trial))]
         (reference_runs,) = paired.values()
         if shows_reference:
             rows[trial].append(f"{fmean(map(score, reference_runs)):.2f}")
@@ -206,12 +213,12 @@ def _leads_table(
     return headings, rows
 
 
-def _by_row(findings: Findings, gaps: Sequence[Gap]) -> dict[Trial, Gap]:
+def _by_row(findings: Findings, gaps: Sequence[PairedLead]) -> dict[Trial, PairedLead]:
     """Each gap by the contender in whose row it stands."""
     return {findings.answer_type.rival_in(gap): gap for gap in gaps}
 
 
-def _over_seeds(runs: Runs, seeds_name: str) -> str:
+def _over_seeds(runs: RunsByContender, seeds_name: str) -> str:
     note = f"Mean ± standard deviation over the contenders' {seeds_name}."
     return note if have_same_seeds(runs) else f"{note} {UNEQUAL_SEEDS}"
 
@@ -224,7 +231,7 @@ def _finding(lead: Lead) -> str:
     if not lead.is_tested:
         return lead.requirement
     if lead.excludes_zero:
-        return "clearly ahead" if lead.clear else "clearly behind"
+        return "clearly ahead" if lead.is_clear_gain else "clearly behind"
     return (
         f"no clear difference; could have seen {lead.detectable:.1f}"
         if lead.detectable

@@ -7,9 +7,9 @@ from rich.table import Table
 from curriculum_search.formatting import format_count
 from curriculum_search.report import ablation, tables
 from curriculum_search.report.findings import Findings
+from curriculum_search.study.display import failure_message, short_name, state_label, trial_name
 from curriculum_search.study.trial import Trial
-from curriculum_search.study.words import called, failure, outcome, trial_name
-from curriculum_search.verdict.leads import Gap, have_same_seeds, valid_score
+from curriculum_search.verdict.leads import PairedLead, have_same_seeds, valid_score
 
 MOST_ROWS = 30
 BEST = "*"
@@ -25,7 +25,7 @@ def print_findings(findings: Findings, console: Console) -> None:
         if place < MOST_ROWS or trial.baseline or trial is findings.best
     ]
     for trial in shown:
-        note = "" if trial.state == "complete" else f" [{outcome(trial)}]"
+        note = "" if trial.state == "complete" else f" [{state_label(trial)}]"
         cells = [scores.get(trial, "") for scores in columns.values()]
         style = "bold" if trial is findings.best else "dim" if note else None
         number = (f"{BEST} " if trial is findings.best else "") + str(trial.number)
@@ -56,13 +56,13 @@ def _print_table(content: tables.TextTable, console: Console) -> None:
     console.print(f"\n{content.note}", soft_wrap=True)
 
 
-def _lead_line(gap: Gap, rival: Trial) -> str:
-    whose = f"{called(gap.trial)}'s " if gap.trial is rival else ""
+def _lead_line(gap: PairedLead, rival: Trial) -> str:
+    whose = f"{short_name(gap.trial)}'s " if gap.trial is rival else ""
     mean, other_mean = gap.means(valid_score)
     lead = gap.lead
     certainty = f"95% interval {lead.interval}" if lead.is_tested else lead.requirement
     return (
-        f"  {whose}lead over {called(gap.other)}: {lead.score:+.2f} ({certainty}), "
+        f"  {whose}lead over {short_name(gap.other)}: {lead.score:+.2f} ({certainty}), "
         f"from {mean:.2f} against {other_mean:.2f} on {format_count(gap.seeds, 'seed')}"
     )
 
@@ -70,11 +70,13 @@ def _lead_line(gap: Gap, rival: Trial) -> str:
 def _notes(findings: Findings, hidden: int) -> list[str]:
     lines = [f"{hidden} more trials are in the page, and in --json and --csv."] if hidden else []
     if findings.best:
-        lines.append(f"{BEST} marks the best, {called(findings.best)}.")
-    lines += [*map(failure, (t for t in findings.study.trials if t.state == "failed"))][:5]
+        lines.append(f"{BEST} marks the best, {short_name(findings.best)}.")
+    lines += [*map(failure_message, (t for t in findings.study.trials if t.state == "failed"))][:5]
     lines += filter(None, [findings.status, findings.conclusion])
     if findings.verdict:
-        lines += (_lead_line(gap, findings.verdict.rival_in(gap)) for gap in findings.verdict.gaps)
+        lines += (
+            _lead_line(gap, findings.verdict.rival_in(gap)) for gap in findings.verdict.paired_leads
+        )
         if not have_same_seeds(findings.verdict.runs):
             lines.append(tables.UNEQUAL_SEEDS)
     if findings.verdict and findings.teacher_scores:

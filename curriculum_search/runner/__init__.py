@@ -23,11 +23,16 @@ from curriculum_search.report.page import PAGE_FILE, write_page
 from curriculum_search.runner.request import StudyRequest
 from curriculum_search.runner.resolver import Corpora, Resolver, build_artefacts
 from curriculum_search.space.spec import StudySpec
-from curriculum_search.study.description import DESCRIPTION, OtherStudy, StudyDescription, describe
-from curriculum_search.study.resuming import inherit
+from curriculum_search.study.description import (
+    DESCRIPTION_FILE,
+    StudyDescription,
+    StudyMismatchError,
+    describe_study,
+)
+from curriculum_search.study.display import join_names, trials_by_number
+from curriculum_search.study.resuming import inherit_trials
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role, Trial
-from curriculum_search.study.words import listed, numbered
 from curriculum_search.tracking.sync import StudyTracker
 from trainers.data.dataset import Dataset
 from trainers.environment import processor
@@ -73,11 +78,11 @@ def run_study(request: StudyRequest, reporter: ProgressReporter) -> Findings:
             raise InputError(f"The study in {out} is already running. Follow it with `report`.")
         datasets = _prepare(corpora, store, reporter.watch)
         stack.enter_context(watchdog(60 * spec.search.stall_minutes, request.resume_command))
-        spec = spec.sized(datasets)
+        spec = spec.with_corpus_defaults(datasets)
         check_fit(spec.recipes, datasets[0])  # before study.json, which would block a correction
         study = Study.create(out, description)
         if origin:
-            inherit(study, spec.space, origin)
+            inherit_trials(study, spec.space, origin)
             log.info(_inheritance_note(study, origin))
         inventory = StoreCache(study, lease)
         for trial in study.trials:  # now, because Ray takes a while to start
@@ -90,7 +95,7 @@ def run_study(request: StudyRequest, reporter: ProgressReporter) -> Findings:
         lost_trials = [trial for trial in study.trials if trial.lost]
         if lost_trials:
             log.warning(
-                f"the machine failed on {numbered(lost_trials)}, so the result may yet change. "
+                f"the machine failed on {trials_by_number(lost_trials)}, so the result may yet change. "
                 f"Running again retries every lost run:\n  {request.resume_command}"
             )
         findings = Findings(study)
@@ -105,8 +110,8 @@ def _describe(
     out = request.folder
     store = origin.store.address if origin else request.store
     try:
-        return describe(spec, corpora.dataset_keys, out, store, cluster_setting("store"))
-    except OtherStudy as refusal:
+        return describe_study(spec, corpora.dataset_keys, out, store, cluster_setting("store"))
+    except StudyMismatchError as refusal:
         _, verb, *words = shlex.split(request.resume_command)
         words = without_options(words, ("--out", "--from", "--store"))
         base = out.resolve() if out.name in ("", "..") else out
@@ -165,7 +170,7 @@ def _inheritance_note(study: Study, origin: Study) -> str:
 
 
 def _untried_note(choices: Mapping[str, list[Any]]) -> str:
-    names = [f"{key}: {listed([*map(str, values)], 'or')}" for key, values in choices.items()]
+    names = [f"{key}: {join_names([*map(str, values)], 'or')}" for key, values in choices.items()]
     return (
         f"The search has not tried {'; '.join(names)}. To search on, raise --trials, "
         "or name samples in search.start_with."
@@ -190,7 +195,7 @@ def _checked_capacity(study: Study, connection: Connection) -> Capacity:
             capacity.workers = replace(capacity.workers, processor_name=machine)
     except InputError:
         if not study.trials:  # so that the mended command may have the same --out
-            (study.out / DESCRIPTION).unlink()
+            (study.out / DESCRIPTION_FILE).unlink()
         raise
     log.info(
         f"Running on {connection.name}: "
@@ -223,7 +228,7 @@ def _search(
         for trial in study.trials:
             tracker.observe(trial)
         with suppress(OSError):  # a full disk may be why we are here
-            study.note_progress()
+            study.save_progress()
     if driver.fatal_error:
         raise TrainingError(driver.fatal_error)
     if driver.budget.exhausted:

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from curriculum_search.formatting import format_command
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec, comparison_name
-from curriculum_search.space.starter import command_line, study_name
+from curriculum_search.space.starter import command_line_settings, study_name
 from trainers.config.file import RecipeFile, value_at
 from trainers.errors import InputError
 from trainers.files import name_of
@@ -46,9 +46,9 @@ class Upload:
         return cls(
             path=spec.space.file.path,
             values=spec.space.file.versioned_values,
-            changes=spec.changes,
+            changes=spec.overridden_keys,
             recipes={name: space.file.versioned_values for name, space in spec.compared.items()},
-            seeds=spec.search.first_seeds,
+            seeds=spec.search.initial_seed_count,
             first_seed=spec.first_seed,
             dataset_keys=dataset_keys,
             sent_keys=sent_keys,
@@ -140,4 +140,4 @@ class StudyRequest:
 
     def corpus_file(self) -> RecipeFile:
         """Return `corpus` and the overrides as a partial space, for the starter to complete."""
-        return command_line(self.corpus or {}, self.data or Path(), self.overrides)
+        return command_line_settings(self.corpus or {}, self.data or Path(), self.overrides)

@@ -20,9 +20,9 @@ from curriculum_search.runner.request import INBOX, StudyRequest
 from curriculum_search.space.corpus import check_texts, require_libraries, reuse_text
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
-from curriculum_search.space.starter import TRIALS, Starter, study_name
-from curriculum_search.study.description import DESCRIPTION, StudyDescription
-from curriculum_search.study.resuming import own_space
+from curriculum_search.space.starter import DEFAULT_TRIALS, Starter, study_name
+from curriculum_search.study.description import DESCRIPTION_FILE, StudyDescription
+from curriculum_search.study.resuming import stored_space
 from curriculum_search.timing import CostModel, Timing, max_steps_within, max_trials_within
 from trainers.caching import cached_property
 from trainers.config.curriculum import DEFAULT_TOTAL_STEPS
@@ -169,7 +169,7 @@ class Resolver:
         definition = resumed.definition if resumed else None
         space = Space.load(request.space, request.data, overrides, definition)
         is_shipped_again = resumed is not None and space.is_shipped and resumed.name == space.name
-        if resumed and is_shipped_again and not resumed.is_of(StudySpec(space)):
+        if resumed and is_shipped_again and not resumed.has_settings_of(StudySpec(space)):
             space = _original_space(resumed, space.file) or space  # a release may have changed it
         if not request.hours or (resumed and request.sets_trials):
             return space
@@ -192,7 +192,7 @@ class Resolver:
             unsets_trials = "search.trials" in (resumed.changes or ()) and not request.sets_trials
             if space:
                 return (
-                    space.with_search(trials=TRIALS)
+                    space.with_search(trials=DEFAULT_TRIALS)
                     if unsets_trials and not request.hours
                     else space
                 )
@@ -203,12 +203,12 @@ class Resolver:
     def _fit_starter(self, starter: Starter) -> Starter:
         """Spend the time on longer runs first and then on more trials, unless either is set."""
         sets_trials = self._request.sets_trials
-        if sets_trials and starter.has_own_steps:
+        if sets_trials and starter.has_user_steps:
             raise InputError(
                 "--hours chooses the steps or the trials, and both are set. Leave one out."
             )
         timing = self._measure(starter.space())
-        if not starter.has_own_steps:
+        if not starter.has_user_steps:
             steps = max_steps_within(starter, timing, self._seconds_left())
             starter = starter.resized(steps, starter.trials)
         if sets_trials:
@@ -222,7 +222,7 @@ class Resolver:
         return trials
 
     def _require_time(self, space: Space, timing: Timing) -> None:
-        seconds = timing.wall_seconds(space, space.search.first_seeds)
+        seconds = timing.wall_seconds(space, space.search.initial_seed_count)
         if seconds > self._seconds_left() + SIZING_SLACK_SECONDS:
             raise InputError(
                 f"--hours is too short: the smallest study of {space.name} takes "
@@ -263,7 +263,7 @@ class Resolver:
 
 def read_description(folder: Path, head: HeadNode | None) -> StudyDescription:
     """Read the description of a study on this machine, or on a cluster's head."""
-    path = folder / DESCRIPTION
+    path = folder / DESCRIPTION_FILE
     return StudyDescription.parse(head.read(path) if head else path.read_bytes(), path)
 
 
@@ -283,7 +283,7 @@ def measure_timing(space: Space, text: LoadedText, store: Store, watch: Watcher)
 
 def _original_space(resumed: StudyDescription, requested: RecipeFile) -> Space | None:
     """Return the space that a study began with, unless the request changes it."""
-    space = own_space(resumed, requested)
+    space = stored_space(resumed, requested)
     if space:
         log.info("The study keeps the space that it began with. To search on, raise --trials.")
     return space

@@ -68,7 +68,7 @@ def check_texts(spec: StudySpec) -> list[LoadedText]:
 
 def require_libraries(space: Space) -> None:
     """Raise if a sample or a baseline needs an optional library that is not installed."""
-    overrides = (dict(flattened(settings)) for settings in space.search.own_baselines.values())
+    overrides = (dict(flattened(settings)) for settings in space.search.custom_baselines.values())
     for sample in (*space.distinct_samples, *map(space.typical.overridden, overrides)):
         for artefact in sample.graph.setup:
             artefact.require_libraries()
@@ -82,9 +82,9 @@ def _variants(space: Space) -> list[Recipe]:
     if not (space.typical.recipe.start_from or space.typical.recipe.teacher.path):
         return []
     samples = []
-    for sample in (space.typical, *space.first_samples, *space.distinct_samples):
+    for sample in (space.typical, *space.initial_samples, *space.distinct_samples):
         samples.append(sample)
         if space.search.built_in_baselines and sample.recipe.curriculum.stages:
             samples.append(sample.rescheduled({}))  # which may distil where the stages do not
-        samples += [space.own_baseline(name, sample) for name in space.search.own_baselines]
+        samples += [space.custom_baseline(name, sample) for name in space.search.custom_baselines]
     return [sample.recipe for sample in samples]

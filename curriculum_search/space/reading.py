@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 import search_spaces
 from curriculum_search.space.ranges import Choice, Interval, Range, WholeInterval
 from curriculum_search.space.sample import Params, Sample, flattened
-from curriculum_search.space.settings import SCALES, SearchSettings
+from curriculum_search.space.settings import DEFAULT_SCALES, SearchSettings
 from trainers.config.curriculum import Curriculum, StageSettings
 from trainers.config.effect import in_dependency_order
 from trainers.config.file import (
@@ -31,8 +31,8 @@ from trainers.external_models import fill_from_start
 from trainers.model.config import ModelConfig
 from trainers.settings import Settings
 
-READY_MADE = Path(search_spaces.__file__).parent
-SEARCHABLE: dict[str, type[Settings]] = {
+READY_MADE_DIR = Path(search_spaces.__file__).parent
+SEARCHABLE_SECTIONS: dict[str, type[Settings]] = {
     "pretrain": Pretrain,
     "model": ModelConfig,
     "training": Training,
@@ -56,7 +56,7 @@ def read_space(
     `begun` is the definition of a study or a model to go on with. That keeps the format and the
     scales that it began with, unless the file gives others.
     """
-    path, ready_made = Path(name), {path.stem: path for path in READY_MADE.glob("*.yaml")}
+    path, ready_made = Path(name), {path.stem: path for path in READY_MADE_DIR.glob("*.yaml")}
     folder = path.parent
     if not path.is_file() and not path.is_fifo():
         if name.removesuffix(".yaml") not in ready_made:
@@ -97,19 +97,19 @@ def recipe_values(file: RecipeFile) -> dict[str, Any]:
 
 
 def search_settings(file: RecipeFile, ranges: Mapping[str, Range]) -> SearchSettings:
-    """Parse the `search` section. A search that stops early has `SCALES` by default."""
+    """Parse the `search` section. A search that stops early has `DEFAULT_SCALES` by default."""
     section = file.values.get("search")
     if isinstance(section, dict | None):
         section = LEGACY_SEARCH_DEFAULTS.get(file.version, {}) | (section or {})
     search = file.validate(SearchSettings, section, ["search"])
     if ranges and search.early_stopping and "scales" not in search.model_fields_set:
-        return search.model_copy(update={"scales": SCALES})
+        return search.model_copy(update={"scales": DEFAULT_SCALES})
     return search
 
 
 def ranges_in(file: RecipeFile) -> dict[str, Range]:
     ranges: dict[str, Range] = {}
-    for section, settings in SEARCHABLE.items():
+    for section, settings in SEARCHABLE_SECTIONS.items():
         fields = file.fields_of(settings)
         if settings is TeacherSettings:
             fields = {"steps": fields["steps"]}
@@ -194,7 +194,7 @@ def check_grid(file: RecipeFile, search: SearchSettings, ranges: Mapping[str, Ra
             raise file.error(key, "a grid cannot cover this range. Give it a step")
 
 
-def first_samples(
+def initial_samples(
     file: RecipeFile,
     search: SearchSettings,
     ranges: Mapping[str, Range],
@@ -220,7 +220,7 @@ def first_samples(
 
 def check_baselines(file: RecipeFile, search: SearchSettings, typical: Sample) -> None:
     """Check that each of the user's baselines is a valid change to the typical sample."""
-    for name, settings in search.own_baselines.items():
+    for name, settings in search.custom_baselines.items():
         location = ["search", "baselines", name]
         values = dict(flattened(settings))
         for key in values:

@@ -32,27 +32,29 @@ class Sample:
         return self.graph.student.trajectory
 
     @cached_property
-    def identity(self) -> str:
+    def fingerprint(self) -> str:
         """Equal for two samples that would give the same translations, however they are spelt."""
         error = self.recipe.curriculum.pacing_error
         return name_of(self.graph.identity, error) if error else self.graph.identity
 
     @cached_property
-    def settings_identity(self) -> str:
+    def settings_and_steps_fingerprint(self) -> str:
         """Equal for two samples that differ in schedule alone, at the same number of steps."""
-        return self.rescheduled({}).identity
+        return self.rescheduled({}).fingerprint
 
     @cached_property
-    def family(self) -> str:
+    def settings_fingerprint(self) -> str:
         """Equal for two samples that differ in schedule and number of steps alone."""
-        return self.changed(self.recipe.curriculum.with_schedule()).identity
+        return self.with_curriculum(self.recipe.curriculum.with_schedule()).identity
 
     def rescheduled(self, schedule: dict[str, Any]) -> "Sample":
         """The same settings and steps, with a schedule made of these keys and the defaults."""
         steps = self.trajectory.steps
-        return self.changed(self.recipe.curriculum.with_schedule(total_steps=steps, **schedule))
+        return self.with_curriculum(
+            self.recipe.curriculum.with_schedule(total_steps=steps, **schedule)
+        )
 
-    def changed(self, curriculum: Curriculum, **sections: Any) -> "Sample":
+    def with_curriculum(self, curriculum: Curriculum, **sections: Any) -> "Sample":
         """A copy with another curriculum, whose values are then among its params. An objective's
         setting that was not chosen stays out, or it would seem to set this sample apart."""
         params = {
@@ -75,7 +77,7 @@ class Sample:
         for key, value in settings.items():
             values = with_value(values, key, value)
         recipe = Recipe.model_validate(values, context=registry or self.recipe.registry)
-        return Sample(self.params | settings, recipe).changed(recipe.curriculum)
+        return Sample(self.params | settings, recipe).with_curriculum(recipe.curriculum)
 
     def at_scale(self, scale: float) -> "Sample":
         """The compressed recipe. Its params stay those of the full length."""
@@ -84,7 +86,7 @@ class Sample:
     def shared_steps(self, other: Self) -> int:
         return self.graph.student.shared_steps(other.graph.student)
 
-    def wants_from(self, other: Self) -> set[int]:
+    def checkpoint_steps_needed_from(self, other: Self) -> set[int]:
         """The steps of `other` whose checkpoints this sample would go on from, or average."""
         shared = self.shared_steps(other)
         return {min(step, shared) for step in self.graph.student.averaged_steps}

@@ -9,12 +9,12 @@ from pydantic import Field, ValidationInfo, field_validator
 from trainers.config.registry import BUILT_IN_REGISTRY
 from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Settings, Switch, one_of
 
-FINALISTS = 2
-SCALES = 0.1, 0.3, 1
+DEFAULT_FINALISTS = 2
+DEFAULT_SCALES = 0.1, 0.3, 1
 """Those of a space with `early_stopping` that gives none."""
-AUTO_SEEDS = 2, 3, 4, 6
+AUTO_SEED_COUNTS = 2, 3, 4, 6
 """Under `confirm_seeds: auto`, the numbers of fresh seeds at which the final is looked at."""
-LIMITS = {
+RESUMABLE_KEYS = {
     *("trials", "start_with", "device_hours", "confirm_seeds", "stall_minutes"),
     *("finalists", "min_teacher_bleu"),
     *("cpus_per_trial", "gpus_per_trial", "processes_per_trial", "workers"),
@@ -33,7 +33,7 @@ class SearchSettings(Settings):
     baselines: Switch | dict[str, Any] = True
     start_with: Annotated[tuple[dict[str, Any], ...], Field(max_length=1000)] = ()
     confirm_seeds: Count | Literal["auto"] = "auto"
-    finalists: Annotated[PositiveCount, Field(le=100)] = FINALISTS
+    finalists: Annotated[PositiveCount, Field(le=100)] = DEFAULT_FINALISTS
     min_teacher_bleu: Number = 1
     device_hours: PositiveNumber | None = None
     max_latency_ms: PositiveNumber | None = None
@@ -49,18 +49,18 @@ class SearchSettings(Settings):
         return one_of((info.context or BUILT_IN_REGISTRY).metrics, metric)
 
     @property
-    def processes(self) -> int:
+    def world_size(self) -> int:
         """How many processes train one trial together."""
         return self.processes_per_trial or math.ceil(self.gpus_per_trial or 1)
 
     @property
-    def looks(self) -> tuple[int, ...]:
+    def analysis_seed_counts(self) -> tuple[int, ...]:
         """The numbers of fresh seeds after which the final may end."""
-        return AUTO_SEEDS if self.confirm_seeds == "auto" else (self.confirm_seeds,)
+        return AUTO_SEED_COUNTS if self.confirm_seeds == "auto" else (self.confirm_seeds,)
 
     @property
-    def first_seeds(self) -> int:
-        return self.looks[0]
+    def initial_seed_count(self) -> int:
+        return self.analysis_seed_counts[0]
 
     @property
     def built_in_baselines(self) -> bool:
@@ -68,13 +68,13 @@ class SearchSettings(Settings):
         return bool(named.get(OURS, True) if isinstance(named, dict) else named)
 
     @property
-    def own_baselines(self) -> dict[str, dict[str, Any]]:
+    def custom_baselines(self) -> dict[str, dict[str, Any]]:
         named = self.baselines if isinstance(self.baselines, dict) else {}
         return {name: settings for name, settings in named.items() if name != OURS}
 
     @property
     def has_baselines(self) -> bool:
-        return self.built_in_baselines or bool(self.own_baselines)
+        return self.built_in_baselines or bool(self.custom_baselines)
 
     @field_validator("baselines")
     @classmethod

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from curriculum_search.space import reading
 from curriculum_search.space.ranges import Choice, Range
 from curriculum_search.space.sample import Params, Sample, flattened
-from curriculum_search.space.settings import LIMITS
+from curriculum_search.space.settings import RESUMABLE_KEYS
 from trainers.caching import cached_property
 from trainers.config.effect import has_effect
 from trainers.config.file import RecipeFile, with_value
@@ -56,7 +56,9 @@ class Space:
             drawn = self._values(next(self._listed_or_drawn()))
             reading.raise_no_valid_sample(file, first, drawn)
         reading.check_grid(file, self.search, self.ranges)
-        self.first_samples = reading.first_samples(file, self.search, self.ranges, self.sample_like)
+        self.initial_samples = reading.initial_samples(
+            file, self.search, self.ranges, self.sample_like
+        )
         reading.check_baselines(file, self.search, self.typical)
 
     @classmethod
@@ -68,9 +70,9 @@ class Space:
         begun: Mapping[str, Any] | None = None,
     ) -> "Space":
         file = reading.read_space(name, data, overrides, begun or {})
-        return cls(file, file.path.parent == reading.READY_MADE)
+        return cls(file, file.path.parent == reading.READY_MADE_DIR)
 
-    def sized(self, stretch: float) -> "Space":
+    def with_corpus_defaults(self, stretch: float) -> "Space":
         """Return a copy with the defaults that follow a corpus's `Dataset.length_ratio_p99`."""
         sized = Space(self.file, self.is_shipped, stretch)
         sized.search = self.search
@@ -83,7 +85,7 @@ class Space:
         changed.distinct_samples = self.distinct_samples  # which take a while to list
         return changed
 
-    def narrowed(self, values: Params) -> "Space":
+    def with_fixed_values(self, values: Params) -> "Space":
         """The part of it in which these ranges have these values."""
         part = copy(self)
         part.ranges = self.ranges | {key: Choice(choice=(v,)) for key, v in values.items()}
@@ -92,18 +94,20 @@ class Space:
         return part
 
     @cached_property
-    def varying(self) -> list[str]:
+    def varying_keys(self) -> list[str]:
         """The keys of the ranges that have more than one value."""
         return [key for key, span in self.ranges.items() if not span.is_single]
 
     @cached_property
     def schedule_keys(self) -> list[str]:
         """The ranges that say which k is trained when. All others are settings."""
-        return [k for k in self.varying if is_schedule_key(k) and k != "curriculum.total_steps"]
+        return [
+            k for k in self.varying_keys if is_schedule_key(k) and k != "curriculum.total_steps"
+        ]
 
     @cached_property
     def settings_keys(self) -> list[str]:
-        return [key for key in self.varying if key not in self.schedule_keys]
+        return [key for key in self.varying_keys if key not in self.schedule_keys]
 
     def choose(self, pick: Callable[[str, Range], Any]) -> Params:
         """Have `pick` give a value to each range that has an effect, given the values before it."""
@@ -147,13 +151,13 @@ class Space:
                 yield from self.grid(params | {keys[0]: value}, keys[1:])
 
     @cached_property
-    def combinations(self) -> float:
+    def num_combinations(self) -> float:
         """An upper bound on the distinct samples. Infinite if any range is."""
         return math.prod(len(s.options) if s.options else math.inf for s in self.ranges.values())
 
     @cached_property
     def _listed(self) -> list[Params] | None:
-        if self.combinations == math.inf:
+        if self.num_combinations == math.inf:
             return None
         listed = list(islice(self.grid(), MOST_LISTED + 1))
         return listed if len(listed) <= MOST_LISTED else None
@@ -163,10 +167,10 @@ class Space:
         """The distinct samples that make sense: all of them if `size` is known, or else some."""
         distinct: dict[str, Sample] = {}
         for sample in self._sensible():
-            distinct.setdefault(sample.identity, sample)
+            distinct.setdefault(sample.fingerprint, sample)
         return list(distinct.values())
 
-    def never_sampled(self) -> dict[str, str]:
+    def invalid_choices(self) -> dict[str, str]:
         """The choices that make sense in no sample, as `key: value`, each with one reason why."""
         reasons: dict[str, str] = {}
         sensible: set[str] = set()
@@ -198,7 +202,7 @@ class Space:
             return False
         return len({sample.trajectory.steps for sample in self.distinct_samples}) == 1
 
-    def only_recipe(self) -> Recipe:
+    def fixed_recipe(self) -> Recipe:
         for key in self.ranges:
             raise self.file.error(
                 key,
@@ -209,9 +213,9 @@ class Space:
             raise PluginError(error)
         return self.typical.recipe
 
-    def own_baseline(self, name: str, sample: Sample) -> Sample:
+    def custom_baseline(self, name: str, sample: Sample) -> Sample:
         """The user's baseline with the sample's other settings, or else with the typical ones."""
-        values = dict(flattened(self.search.own_baselines[name]))
+        values = dict(flattened(self.search.custom_baselines[name]))
         try:
             baseline = sample.overridden(values, self.registry)
             baseline.at_scale(self.search.scales[0])
@@ -233,7 +237,7 @@ class Space:
         recipe = self.typical.recipe
         values = recipe.model_dump(mode="json", by_alias=True, exclude=PATH_FIELDS)
         values["version"] = self.file.version
-        values["search"] = self.search.model_dump(mode="json", exclude=LIMITS)
+        values["search"] = self.search.model_dump(mode="json", exclude=RESUMABLE_KEYS)
         searched = self.ranges.get("curriculum.objective")
         in_use = searched.extremes if searched else [recipe.curriculum.objective]
         objectives = recipe.registry.objectives.values()

@@ -38,7 +38,7 @@ class StudySpec:
         """Compare fixed recipes on the same seeds. The first gives the metric and the workers."""
         first = next(iter(recipes.values()))
         for space in recipes.values():
-            space.only_recipe()
+            space.fixed_recipe()
             if _metric_identity(space) != _metric_identity(first):
                 problem = f"{first.file.path} has another. Give them the same"
                 raise space.file.error("search.metric", problem)
@@ -93,7 +93,7 @@ class StudySpec:
         return self.space.search
 
     @property
-    def changes(self) -> list[str] | None:
+    def overridden_keys(self) -> list[str] | None:
         """The keys set on the command line, if this is a search of a shipped space."""
         is_shipped = self.space.is_shipped and not self.compared
         return self.space.file.overridden if is_shipped else None
@@ -103,12 +103,17 @@ class StudySpec:
         """The recipes that the study may train; of a large space, a sample of them."""
         return [recipe for space in self.spaces for recipe in space.recipes]
 
-    def sized(self, datasets: Sequence["Dataset"]) -> Self:
+    def with_corpus_defaults(self, datasets: Sequence["Dataset"]) -> Self:
         """Return a copy with the corpus-dependent defaults. `datasets` matches `spaces`."""
         pairs = zip(self.compared.items(), datasets, strict=False)
-        compared = {name: space.sized(dataset.length_ratio_p99) for (name, space), dataset in pairs}
+        compared = {
+            name: space.with_corpus_defaults(dataset.length_ratio_p99)
+            for (name, space), dataset in pairs
+        }
         return replace(
-            self, space=self.space.sized(datasets[0].length_ratio_p99), compared=compared
+            self,
+            space=self.space.with_corpus_defaults(datasets[0].length_ratio_p99),
+            compared=compared,
         )
 
     def definition(self) -> dict[str, Any]:

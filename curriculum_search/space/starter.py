@@ -21,7 +21,7 @@ from trainers.data.text import LoadedText
 from trainers.inputs import read_text
 
 TEMPLATE = Path(__file__).with_name("starter.yaml")
-TRIALS = 20
+DEFAULT_TRIALS = 20
 EPOCHS, TEACHER_EPOCHS = 4, 8
 EPOCHS_WITHOUT_DROPOUT = 12
 BYTES_PER_TOKEN = 4
@@ -62,7 +62,7 @@ class Starter:
     gpu: bool
     size: Size
     steps: int
-    trials: int = TRIALS
+    trials: int = DEFAULT_TRIALS
 
     @classmethod
     def read(cls, requested: RecipeFile, gpu: bool) -> Self:
@@ -75,12 +75,12 @@ class Starter:
         steps = 400 * round(EPOCHS * _steps_per_epoch(text, size) / 400)
         steps = min(max(steps, size.least_steps), size.most_steps)
         starter = cls(requested, _with_vocabulary(text, size.vocab_size), gpu, size, steps)
-        if starter.has_own_steps:
+        if starter.has_user_steps:
             return replace(starter, steps=recipe.curriculum.schedule().steps)
         return starter
 
     @property
-    def has_own_steps(self) -> bool:
+    def has_user_steps(self) -> bool:
         return "total_steps" in (self.requested.values.get("curriculum") or {})
 
     def resized(self, steps: int, trials: int) -> Self:
@@ -193,7 +193,9 @@ def _with_vocabulary(text: LoadedText, preferred_size: int) -> LoadedText:
     return text.with_vocabulary(max(min(preferred_size, pairs // 2), 256 + 2 * characters))
 
 
-def command_line(data: dict[str, Any], folder: Path, overrides: Sequence[str]) -> RecipeFile:
+def command_line_settings(
+    data: dict[str, Any], folder: Path, overrides: Sequence[str]
+) -> RecipeFile:
     """`data` is that section as the flags give it, with paths relative to `folder`."""
     asked = RecipeFile(Path("The command line"), {"data": dict(data)})
     for assignment in overrides:

@@ -22,12 +22,12 @@ from trainers.errors import Damaged, InputError
 from trainers.files import check_version, name_of, require_unused
 from trainers.store import is_bucket, open_store
 
-DESCRIPTION = "study.json"
+DESCRIPTION_FILE = "study.json"
 
 log = logging.getLogger(__name__)
 
 
-class OtherStudy(InputError):
+class StudyMismatchError(InputError):
     """The folder holds a study of another space."""
 
 
@@ -94,7 +94,7 @@ class StudyDescription(Inputs):
         return [inputs.dataset for inputs in self.all_inputs]
 
     @property
-    def searches_setup(self) -> bool:
+    def searches_teacher_or_pretraining(self) -> bool:
         """Whether its trials may differ in their teacher or their pre-training."""
         return any(key.startswith(("teacher.", "pretrain.")) for key in self.searched)
 
@@ -118,14 +118,14 @@ class StudyDescription(Inputs):
     @classmethod
     def find(cls, out: Path) -> Self | None:
         """Read the description in a study's folder, if it has one."""
-        path = out / DESCRIPTION
+        path = out / DESCRIPTION_FILE
         return cls.parse(path.read_bytes(), path) if path.is_file() else None
 
     def differences(self, definition: dict[str, Any]) -> list[str]:
         keys = definition | self.definition
         return [key for key in keys if self.definition.get(key) != definition.get(key)]
 
-    def is_of(self, spec: StudySpec) -> bool:
+    def has_settings_of(self, spec: StudySpec) -> bool:
         """Whether the study has the spec's settings, whatever the data."""
         return self.differences(spec.definition()) == ["data"]
 
@@ -134,7 +134,7 @@ class StudyDescription(Inputs):
 
         That is so if it names the files from which earlier readers made that corpus.
         """
-        if self.reader_version >= READER_VERSION or not self.is_of(spec):
+        if self.reader_version >= READER_VERSION or not self.has_settings_of(spec):
             return False
         pairs = zip(self.all_inputs, spec.spaces, strict=True)
         return all(inputs.has_files_of(space.typical.recipe) for inputs, space in pairs)
@@ -150,7 +150,7 @@ class StudyDescription(Inputs):
         return self.store if is_bucket(self.store) else str(out / self.store)
 
 
-def describe(
+def describe_study(
     spec: StudySpec,
     datasets: Sequence[str],
     out: Path,
@@ -174,7 +174,7 @@ def describe(
         definition=definition,
         metric=metric_facts(spec.space.metric),
         compared=dict(zip(spec.compared, inputs, strict=False)),
-        changes=spec.changes,
+        changes=spec.overridden_keys,
         begun_in=upgrade.STUDY_VERSION,
         reader_version=READER_VERSION,
         **vars(inputs[0]),
@@ -194,7 +194,7 @@ def describe(
         if spec.compared or previous.compared:  # `--from` takes over searched trials only
             remedy = f"Choose another --out, with --store {address} to reuse what it trained."
             raise InputError(f"{problem} {remedy}")
-        raise OtherStudy(problem)
+        raise StudyMismatchError(problem)
     if store and new.store != previous.store:
         raise InputError(
             f"{out} holds a study whose store is {address}. Give that as --store, "

@@ -17,9 +17,9 @@ from typing import Any, Self
 from curriculum_search.space.sample import Params, recipe_settings
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.study import upgrade
-from curriculum_search.study.description import DESCRIPTION, StudyDescription
+from curriculum_search.study.description import DESCRIPTION_FILE, StudyDescription
 from curriculum_search.study.stand_ins import curriculum_facts, study_registry
-from curriculum_search.study.trial import Final, Role, State, Trial
+from curriculum_search.study.trial import Role, State, StoredFinal, Trial
 from trainers.config.file import with_value
 from trainers.config.recipe import Recipe
 from trainers.config.registry import SCHEDULE_KEYS, Registry
@@ -75,9 +75,9 @@ class Study:
         self.dataset = datasets[description.dataset]
         self.datasets = [datasets[key] for key in description.datasets]
         self.trials: list[Trial] = []
-        self.standing_final: Final | None = None
+        self.stored_final: StoredFinal | None = None
         """A stored result that concludes the study, until a trial is added or retried."""
-        self.under_way: dict[str, float] = {}
+        self.shared_progress: dict[str, float] = {}
         """The share done of each thing that is being made for all trials, such as the teacher."""
         self._read_cached = cache(store.read_record)
 
@@ -100,7 +100,7 @@ class Study:
             if not previous.has_only_failed(out):  # it began while this one's data was prepared
                 raise InputError(f"Another `run` has taken {out}. Choose another --out.")
             (out / UNFINISHED).unlink(missing_ok=True)
-        write_json(out / DESCRIPTION, asdict(description))
+        write_json(out / DESCRIPTION_FILE, asdict(description))
         store = open_store(description.store_address(out))
         outcomes = f"{description.key}/outcomes"
         # This removes the damaged outcomes, so that their trials end again.
@@ -122,11 +122,11 @@ class Study:
             study.requeue()
         return study
 
-    def follow(self, news: Mapping[int, dict[str, Any]]) -> None:
+    def apply_updates(self, news: Mapping[int, dict[str, Any]]) -> None:
         """Catch up with the run that has sent the `standing` of these trials."""
         while len(self.trials) <= max(news, default=-1):
             self.trials.append(self._read_trial(len(self.trials), {}, trust_plugins=False))
-            self.standing_final = None
+            self.stored_final = None
         for number, values in news.items():
             vars(self.trials[number]).update(values)
 
@@ -134,7 +134,7 @@ class Study:
         return self.key in self.store.leased_keys()
 
     def requeue(self) -> None:
-        self.under_way.clear()
+        self.shared_progress.clear()
         for trial in self.trials:
             if trial.state == "running":
                 trial.state = "queued"
@@ -178,9 +178,9 @@ class Study:
         if name_of(stored) != name_of(record):
             raise TrainingError("Another `run` has taken this study over.")
         self.trials.append(trial)
-        self.standing_final = None
+        self.stored_final = None
 
-    def conclude(self, trial: Trial, state: State) -> None:
+    def record_outcome(self, trial: Trial, state: State) -> None:
         if trial.recipe.needs_teacher and not trial.error:
             trial.teacher_scores = self.workspace(trial).key(trial.sample.graph.teacher_scores)
         outcome = trial.values(*OUTCOME, "curve") | {"state": state}
@@ -202,10 +202,10 @@ class Study:
     def teacher_bleu(self, trial: Trial) -> float | None:
         return self.teacher_scores(trial).get("bleu")
 
-    def note_progress(self) -> None:
+    def save_progress(self) -> None:
         """Save how far the open trials are, for `report` and after a crash. No work rests on it."""
         unfinished = {str(t.number): t.values(*SO_FAR) for t in self.trials if not t.finished}
-        write_json(self.out / UNFINISHED, {SETUP: self.under_way, **unfinished})
+        write_json(self.out / UNFINISHED, {SETUP: self.shared_progress, **unfinished})
 
     def _load_trials(self, trust_plugins: bool) -> None:
         """Read every trial, with its tests and any progress that was noted."""
@@ -219,8 +219,12 @@ class Study:
 
         with ThreadPoolExecutor(READ_THREADS) as pool:
             self.trials = list(pool.map(read, range(len(self._names("trials")))))
-        self.standing_final = upgrade.final(
-            self.trials, self.description.begun_in, self.search.first_seeds, self.store, self.key
+        self.stored_final = upgrade.final(
+            self.trials,
+            self.description.begun_in,
+            self.search.initial_seed_count,
+            self.store,
+            self.key,
         )
 
     def _read_trial(self, number: int, extra_values: dict[str, Any], trust_plugins: bool) -> Trial:
@@ -247,7 +251,9 @@ class Study:
         path = self.out / UNFINISHED
         try:
             noted = read_json(path) if path.exists() else {}
-            self.under_way = {name: float(done) for name, done in noted.pop(SETUP, {}).items()}
+            self.shared_progress = {
+                name: float(done) for name, done in noted.pop(SETUP, {}).items()
+            }
             return {number: {k: values[k] for k in SO_FAR} for number, values in noted.items()}
         except (AttributeError, Damaged, KeyError, TypeError, ValueError):
             log.warning("%s is damaged. Only the open trials' count of time is lost.", path)
@@ -264,7 +270,7 @@ class Study:
         for trial in ended:
             if trial.lost:
                 log.info("Retrying trial %d, which was lost to a machine failure.", trial.number)
-                self.standing_final = None  # it was held without this run
+                self.stored_final = None  # it was held without this run
             has_damaged_scores = trial.scores and not self.store.has_intact(trial.scores)
             if trial.lost or all_failed or has_damaged_scores:
                 self.store.remove(f"{self.key}/outcomes/{trial.number}")
@@ -294,7 +300,7 @@ def _open_dataset(store: Store, key: str, out: Path) -> Dataset:
         return Dataset(store, key)
 
 
-def standing(trial: Trial) -> dict[str, Any]:
+def trial_snapshot(trial: Trial) -> dict[str, Any]:
     """A copy of all in a trial that changes as it runs."""
     return deepcopy(trial.values(*OUTCOME, "latency_ms", "lost", "curve"))
 
@@ -307,12 +313,12 @@ def _remedied(remedy: str) -> Iterator[None]:
         raise Damaged(damage.path, remedy) from None
 
 
-def settings(study: Study, trial: Trial) -> Params:
+def effective_settings(study: Study, trial: Trial) -> Params:
     """All that have an effect, by dotted key. As in its params, steps are those of full length."""
     return recipe_settings(_at_full_length(study, trial)) | trial.params
 
 
-def as_written(study: Study, trial: Trial) -> Params:
+def specified_settings(study: Study, trial: Trial) -> Params:
     """The values that its space gave it, with none filled in."""
     description = study.description
     fixed = {k: v for k, v in description.definition.items() if k not in description.searched}
@@ -326,7 +332,7 @@ def _at_full_length(study: Study, trial: Trial) -> Recipe:
         return recipe
     if trial.confirms is not None:
         return study.trials[trial.confirms].recipe
-    written = as_written(study, trial)
+    written = specified_settings(study, trial)
     keys = {f"curriculum.{name}": name for name in SCHEDULE_KEYS}
     schedule = {n: written[k] for k, n in keys.items() if k in written and recipe.has_effect(k)}
     for key in (key for key in trial.params if key.startswith("curriculum.stages.")):

@@ -40,7 +40,7 @@ class Trial:
     promotes: int | None = None
     """The number of the first trial of the same sample, if this one trains it at greater length."""
     derived_from: str | None = None
-    """For a user's own baseline, the `settings_identity` of the sample that it changes."""
+    """For a user's own baseline, the `settings_and_steps_fingerprint` of the sample that it changes."""
     compared: str | None = None
     """In a comparison, the name of its recipe."""
     inherited: bool = False
@@ -117,7 +117,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Final:
+class StoredFinal:
     """The stored result of a final round, which is reported as it is and not recomputed."""
 
     winner: Trial

@@ -13,7 +13,7 @@ from typing import Any
 
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import FIRST_SEED
-from curriculum_search.study.trial import Final, Role, Trial
+from curriculum_search.study.trial import Role, StoredFinal, Trial
 from trainers.config.decoding import active_decoding_options
 from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
@@ -88,7 +88,7 @@ def trial(
 
 def final(
     trials: Sequence[Trial], begun_in: int, seeds: int, store: Store, study_key: str
-) -> Final | None:
+) -> StoredFinal | None:
     """Return the final that format 1 recorded for exactly these trials, if there is one.
 
     In that format, the best two trials met baselines that had the space's typical settings.
@@ -114,7 +114,7 @@ def final(
     rivals = [trial for trial in others if trial.baseline] or others
     leads = [{"score": lead.pop("bleu")} | lead for lead in leads]
     left_out = [trial for trial in entrants if trial not in runs]
-    return Final(winner, runs, dict(zip(rivals, leads, strict=True)), left_out)
+    return StoredFinal(winner, runs, dict(zip(rivals, leads, strict=True)), left_out)
 
 
 def _definition(stored: Values, compared: list[str]) -> Values:

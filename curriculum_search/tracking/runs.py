@@ -9,9 +9,9 @@ from typing import Any
 from curriculum_search.report.figures import schedule_diagram_svg
 from curriculum_search.report.findings import Findings
 from curriculum_search.space.sample import flattened, recipe_settings
-from curriculum_search.study.study import Study, settings
+from curriculum_search.study.display import schedule_name
+from curriculum_search.study.study import Study, effective_settings
 from curriculum_search.study.trial import Trial
-from curriculum_search.study.words import schedule_name
 from trainers.config.file import pinned_values
 from trainers.config.recipe import Recipe
 from trainers.config.yaml import dump_yaml
@@ -147,7 +147,7 @@ def _run_name(trial: Trial) -> str:
 
 def _trial_params(study: Study, trial: Trial) -> dict[str, object]:
     """Return a trial's settings, with the steps that it really trains, even in a short run."""
-    params = settings(study, trial) | recipe_params(trial.recipe)
+    params = effective_settings(study, trial) | recipe_params(trial.recipe)
     curriculum = trial.recipe.curriculum
     if curriculum.stages is None:
         at_steps, sat_steps, nat_steps = curriculum.phases()

@@ -16,7 +16,7 @@ from curriculum_search.environment import TELEMETRY_OFF
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import PAGE_FILE, render_page
 from curriculum_search.space.sample import Sample
-from curriculum_search.study.study import Study, standing
+from curriculum_search.study.study import Study, trial_snapshot
 from curriculum_search.study.trial import Trial
 from curriculum_search.tracking import runs
 from curriculum_search.tracking.backend import DeletedExperiment, database_path, shared_tracking_uri
@@ -214,7 +214,7 @@ class StudyTracker(BackgroundSync):
 
     def observe(self, trial: Trial) -> None:
         """Queue a trial's current progress for the next sync."""
-        self._trial_updates[trial.number] = standing(trial)
+        self._trial_updates[trial.number] = trial_snapshot(trial)
 
     def conclude(self, report: str) -> None:
         """Have the last sync log the verdict, and this HTML report in the best trial's run."""
@@ -234,7 +234,7 @@ class StudyTracker(BackgroundSync):
     def _outdated_runs(self, experiment: "Experiment", open_state: str) -> Iterator[RunSpec]:
         study = self._study
         is_concluded = self._report is not None  # read first, so that the updates are complete
-        study.follow(self._trial_updates.copy())
+        study.apply_updates(self._trial_updates.copy())
         started = [trial for trial in study.trials if trial.curve or trial.finished]
         # A repeat on a fresh seed is nested under its trial, which therefore needs a run too.
         wanted = {number for trial in started for number in (trial.number, trial.confirms)}
@@ -287,7 +287,7 @@ class TrainTracker(BackgroundSync):
         super().__init__(TRAIN_EXPERIMENT, out)
         self._sample = sample
         self._dataset_key = dataset_key
-        self._key = ("model", name_of(sample.identity, dataset_key))
+        self._key = ("model", name_of(sample.fingerprint, dataset_key))
         self._points_by_step: dict[float, Point] = {}
         self._scores: dict[str, float | None] = {}
 

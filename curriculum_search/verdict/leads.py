@@ -13,10 +13,10 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.verdict.statistics import (
     Lead,
-    Tails,
-    leader,
-    on_common_seeds,
+    TailProbabilities,
+    maximin_winner,
     paired_test,
+    pooled_contenders_and_seeds,
     shared_seeds,
 )
 from trainers.data.dataset import Dataset
@@ -24,7 +24,7 @@ from trainers.data.settings import Split
 from trainers.metrics.bootstrap import CorpusStatistics
 from trainers.pipeline.scores import searched_score
 
-Runs = dict[Trial, list[Trial]]
+RunsByContender = dict[Trial, list[Trial]]
 """Each contender's complete runs. One that left the final early, or lost a run, has fewer."""
 Attempts = Mapping[Trial, Sequence[Trial | None]]
 """Each contender's run on each seed that it was given, or None where there is none yet."""
@@ -32,7 +32,7 @@ Record = dict[str, Any]
 """A run's scores and translations."""
 
 
-class Gap(NamedTuple):
+class PairedLead(NamedTuple):
     """The lead of `trial` over `other`, and the runs of each on the seeds that both have."""
 
     trial: Trial
@@ -42,7 +42,7 @@ class Gap(NamedTuple):
     other_runs: list[Trial]
 
     @classmethod
-    def of(cls, runs: Runs, trial: Trial, other: Trial, lead: Lead) -> "Gap":
+    def of(cls, runs: RunsByContender, trial: Trial, other: Trial, lead: Lead) -> "PairedLead":
         paired = on_shared_seeds(runs, (trial, other))
         return cls(trial, other, lead, paired[trial], paired[other])
 
@@ -73,7 +73,7 @@ class Gap(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answer(ABC):
+class FinalResult(ABC):
     """The result of a study's final: a search's `Verdict`, or a comparison's `Ranking`.
 
     Every lead is between one reference contender and another. The class-level members apply even to
@@ -83,7 +83,7 @@ class Answer(ABC):
     winner: Trial
     metric: str
     """What the scores and the leads are measured in."""
-    runs: Runs
+    runs: RunsByContender
     leads: dict[Trial, Lead]
     """The main leads, by the contender that is not the reference."""
     _: KW_ONLY
@@ -94,7 +94,7 @@ class Answer(ABC):
 
     seeds_name: ClassVar[str]
     """What the report calls the final's seeds."""
-    noise: ClassVar[str]
+    noise_description: ClassVar[str]
     """What the intervals cover, in words."""
     lead_heading: ClassVar[str]
     """The heading of a column of leads, in which `{}` stands for the reference's name."""
@@ -120,7 +120,7 @@ class Answer(ABC):
 
     @staticmethod
     @abstractmethod
-    def rival_in(gap: Gap) -> Trial:
+    def rival_in(gap: PairedLead) -> Trial:
         """Return the gap's contender that is not the reference."""
 
     @property
@@ -129,7 +129,7 @@ class Answer(ABC):
         return [self._pair(trial) for trial in self.runs if trial in self._all_leads]
 
     @property
-    def gaps(self) -> list[Gap]:
+    def paired_leads(self) -> list[PairedLead]:
         return [self._gap(rival) for rival in self._all_leads]
 
     @property
@@ -146,8 +146,8 @@ class Answer(ABC):
     def _all_leads(self) -> dict[Trial, Lead]:
         return self.leads
 
-    def _gap(self, rival: Trial) -> Gap:
-        return Gap.of(self.runs, *self._pair(rival), self._all_leads[rival])
+    def _gap(self, rival: Trial) -> PairedLead:
+        return PairedLead.of(self.runs, *self._pair(rival), self._all_leads[rival])
 
     @abstractmethod
     def _pair(self, rival: Trial) -> tuple[Trial, Trial]:
@@ -170,32 +170,32 @@ def seed_values(runs: Iterable[Trial]) -> list[int]:
     return [run.recipe.training.seed for run in runs]
 
 
-def by_seed(runs: Runs) -> dict[Trial, dict[int, Trial]]:
+def by_seed(runs: RunsByContender) -> dict[Trial, dict[int, Trial]]:
     return {trial: dict(zip(seed_values(own), own, strict=True)) for trial, own in runs.items()}
 
 
-def on_shared_seeds(runs: Runs, group: Sequence[Trial]) -> Runs:
+def on_shared_seeds(runs: RunsByContender, group: Sequence[Trial]) -> RunsByContender:
     """The group's runs on the seeds that all of it has."""
     indexed = by_seed(runs)
     seeds = shared_seeds(indexed, group)
     return {trial: [indexed[trial][seed] for seed in seeds] for trial in group}
 
 
-def share_a_seed(runs: Runs, trial: Trial, other: Trial) -> bool:
+def share_a_seed(runs: RunsByContender, trial: Trial, other: Trial) -> bool:
     return bool(shared_seeds(by_seed(runs), (trial, other)))
 
 
-def have_same_seeds(runs: Runs) -> bool:
+def have_same_seeds(runs: RunsByContender) -> bool:
     return len({frozenset(seed_values(own)) for own in runs.values()}) <= 1
 
 
-def best_contender(runs: Runs, seeds_given: Mapping[Trial, int]) -> Trial:
+def best_contender(runs: RunsByContender, seeds_given: Mapping[Trial, int]) -> Trial:
     scores = {
         trial: {seed: valid_score(run) for seed, run in own.items()}
         for trial, own in by_seed(runs).items()
         if own
     }
-    return leader(scores, seeds_given)
+    return maximin_winner(scores, seeds_given)
 
 
 def mean_bleu(runs: list[Trial]) -> float:
@@ -206,7 +206,7 @@ def mean_score(runs: list[Trial]) -> float:
     return fmean(map(valid_score, runs))
 
 
-def numbers(runs: Runs) -> list[list[int]]:
+def run_numbers(runs: RunsByContender) -> list[list[int]]:
     return [[run.number for run in own] for own in runs.values()]
 
 
@@ -228,9 +228,9 @@ def _resampled(
 
 def measured_leads(
     study: Study,
-    runs: Runs,
+    runs: RunsByContender,
     groups: list[list[Trial]],
-    tails: Tails,
+    tails: TailProbabilities,
     split: Split = "valid",
     covers_seeds: bool = True,
 ) -> list[dict[str, Any]]:
@@ -249,7 +249,7 @@ def measured_leads(
     indexed = by_seed(runs)
     records = []
     for group in groups:
-        pooled, seeds = on_common_seeds(indexed, group)
+        pooled, seeds = pooled_contenders_and_seeds(indexed, group)
         grid = [[indexed[trial][seed] for seed in seeds] for trial in pooled]
         lead = paired_test(
             np.array([[scores[run] for run in row] for row in grid]),
@@ -266,7 +266,7 @@ def with_others(pair: Iterable[Trial], contenders: Iterable[Trial]) -> list[Tria
     return list(dict.fromkeys([*pair, *contenders]))
 
 
-def complete_runs(attempts: Attempts) -> Runs:
+def complete_runs(attempts: Attempts) -> RunsByContender:
     """The complete runs of each contender whose other runs, if any, were lost.
 
     A run that was lost to the machine says nothing about its recipe. One that failed by itself,

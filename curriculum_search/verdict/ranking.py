@@ -5,33 +5,33 @@ from typing import Any, ClassVar, Self
 
 from curriculum_search.formatting import format_count
 from curriculum_search.policy.final import confirmations_by_seed
+from curriculum_search.study.display import join_names, metric_name, short_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role, Trial
-from curriculum_search.study.words import called, listed, metric_name
 from curriculum_search.verdict.leads import (
-    Answer,
-    Gap,
+    FinalResult,
+    PairedLead,
     best_contender,
     complete_runs,
     lost_runs,
     mean_score,
     measured_leads,
-    numbers,
+    run_numbers,
     seed_values,
     share_a_seed,
     valid_bleu,
     valid_score,
 )
-from curriculum_search.verdict.statistics import Lead, Tails
+from curriculum_search.verdict.statistics import Lead, TailProbabilities
 from trainers.files import name_of
 
 
 @dataclass(frozen=True)
-class Ranking(Answer):
+class Ranking(FinalResult):
     """A comparison's answer. The reference is the first recipe."""
 
     seeds_name = "seeds"
-    noise = "seed noise and the choice of sentences"
+    noise_description = "seed noise and the choice of sentences"
     lead_heading = "lead over {}"
     pools_seed_noise = False
     empty_json: ClassVar[dict[str, Any]] = {"verdict": None, "recipes": [], "leads": []}
@@ -43,7 +43,7 @@ class Ranking(Answer):
         if not entered or not all(trial.finished for trial in study.trials):
             return None
         first = entered[0]
-        repeats = study.search.first_seeds - 1
+        repeats = study.search.initial_seed_count - 1
         attempts = {
             t: [t, *confirmations_by_seed(study.trials, t, repeats).values()] for t in entered
         }
@@ -54,8 +54,8 @@ class Ranking(Answer):
         rivals = [trial for trial in runs if trial is not first]
         pairs = [[rival, first] for rival in rivals]
         records = study.store.record(
-            f"{study.key}/rankings/{name_of(numbers(runs))}",
-            lambda: measured_leads(study, runs, pairs, Tails.of_pairs(len(pairs))),
+            f"{study.key}/rankings/{name_of(run_numbers(runs))}",
+            lambda: measured_leads(study, runs, pairs, TailProbabilities.of_pairs(len(pairs))),
         )
         return cls(
             best_contender(runs, dict.fromkeys(runs, 1)),
@@ -72,16 +72,16 @@ class Ranking(Answer):
 
     @staticmethod
     def reference(study: Study, best: Trial | None) -> tuple[Trial | None, str]:
-        return study.trials[0], called(study.trials[0])
+        return study.trials[0], short_name(study.trials[0])
 
     @staticmethod
-    def rival_in(gap: Gap) -> Trial:
+    def rival_in(gap: PairedLead) -> Trial:
         return gap.trial
 
     def as_json(self) -> dict[str, Any]:
         recipes = [
             {
-                "name": called(trial),
+                "name": short_name(trial),
                 "scores": [run.valid_score for run in own],
                 "mean": mean_score(own),
                 "seed_values": seed_values(own),
@@ -89,7 +89,8 @@ class Ranking(Answer):
             for trial, own in self.runs.items()
         ]
         leads = [
-            {"name": called(gap.trial)} | gap.as_json(valid_score, valid_bleu) for gap in self.gaps
+            {"name": short_name(gap.trial)} | gap.as_json(valid_score, valid_bleu)
+            for gap in self.paired_leads
         ]
         return {"verdict": {"sentence": self.sentence}, "recipes": recipes, "leads": leads}
 
@@ -98,22 +99,22 @@ class Ranking(Answer):
 
     def _sentences(self) -> list[str]:
         first, runs = next(iter(self.runs.items()))
-        opening = f"{called(first)} scores {mean_score(runs):.1f} {self.metric}"
+        opening = f"{short_name(first)} scores {mean_score(runs):.1f} {self.metric}"
         sentences = [f"Over {format_count(len(runs), 'seed')}, {opening}."]
-        sentences += map(self._finding, self.gaps)
+        sentences += map(self._finding, self.paired_leads)
         if self.left_out:
-            names = listed([called(trial) for trial in self.left_out], "and")
+            names = join_names([short_name(trial) for trial in self.left_out], "and")
             sentences.append(f"A failed run kept {names} out.")
         return sentences
 
-    def _finding(self, gap: Gap) -> str:
-        name, lead = called(gap.trial), gap.lead
+    def _finding(self, gap: PairedLead) -> str:
+        name, lead = short_name(gap.trial), gap.lead
         if gap.seeds < len(self.runs[gap.other]):
             name = f"On the {format_count(gap.seeds, 'seed')} that both have, {name}"
         if not lead.is_tested:
             return f"{name} differs from it by {lead.score:+.1f}, but {lead.requirement}."
         if lead.excludes_zero:
-            side = "ahead of" if lead.clear else "behind"
+            side = "ahead of" if lead.is_clear_gain else "behind"
             return f"{name} is clearly {side} it, by {abs(lead.score):.1f}."
         if not lead.detectable:
             return f"{name} scores the very same."

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, stats
 
-Floats = NDArray[np.float64]
+FloatArray = NDArray[np.float64]
 POWER = 0.8
 LEAST_P = 1e-9
 MIN_SENTENCES = 30
@@ -49,7 +49,7 @@ class Lead:
         return f"a test needs at least {amounts}"
 
     @property
-    def clear(self) -> bool:
+    def is_clear_gain(self) -> bool:
         return self.low > 0
 
     @property
@@ -73,14 +73,16 @@ class Lead:
         return asdict(self) | unbounded
 
 
-class Tails(NamedTuple):
+class TailProbabilities(NamedTuple):
     """The chance, on one side, that each kind of noise may carry a lead out of its interval."""
 
     seeds: float
     sentences: float
 
     @classmethod
-    def of_winner(cls, contenders: int, tried: int, rivals: int = 1, looks: int = 1) -> "Tails":
+    def of_winner(
+        cls, contenders: int, tried: int, rivals: int = 1, looks: int = 1
+    ) -> "TailProbabilities":
         """For a winner's leads over so many `rivals` (Bonferroni). Any contender could have won by
         luck with the fresh seeds, at any look. Any of the `tried` could have by luck with the
         sentences, which stay the same."""
@@ -88,12 +90,12 @@ class Tails(NamedTuple):
         return cls(*(min(0.025, 0.05 / rivals / count) for count in chances))
 
     @classmethod
-    def of_pairs(cls, pairs: int) -> "Tails":
+    def of_pairs(cls, pairs: int) -> "TailProbabilities":
         """For pairs that were fixed before the scores were seen. Their intervals hold together."""
         return cls(tail := 0.025 / max(pairs, 1), tail)
 
 
-def sentence_variance(resampled: Floats) -> float:
+def sentence_variance(resampled: FloatArray) -> float:
     """How much the gap between the first two would vary with other sentences, seeds aside.
 
     By the paired bootstrap (Koehn 2004), from [contenders, seeds, resamples]. Part of what that
@@ -106,7 +108,7 @@ def sentence_variance(resampled: Floats) -> float:
     return max(float(variance), 0)
 
 
-def lead(scores: Floats, sentence_variance: float, tails: Tails) -> Lead:
+def estimate_lead(scores: FloatArray, sentence_variance: float, tails: TailProbabilities) -> Lead:
     """The first one's lead over the second, with a 95% interval. `scores` is [contenders, seeds].
 
     Seed noise is pooled with that of any further contenders. One seed covers only the sentences.
@@ -132,7 +134,11 @@ def small_sample_factor(sentences: int, tail: float) -> float:
 
 
 def paired_test(
-    scores: Floats, resampled: Floats, sentences: int, tails: Tails, covers_seeds: bool = True
+    scores: FloatArray,
+    resampled: FloatArray,
+    sentences: int,
+    tails: TailProbabilities,
+    covers_seeds: bool = True,
 ) -> Lead:
     """The first contender's lead over the second, untested if the data are too few for a test.
 
@@ -151,28 +157,30 @@ def paired_test(
             sentences_needed=MIN_SENTENCES if lacks_sentences else None,
         )
     variance = sentence_variance(resampled) * small_sample_factor(sentences, tails.sentences)
-    return lead(scores, variance, tails)
+    return estimate_lead(scores, variance, tails)
 
 
-def mean_margin(seeds: int, groups: Sequence[Sequence[float]]) -> float:
+def margin_of_error(seeds: int, groups: Sequence[Sequence[float]]) -> float:
     """Half the 95% interval of a mean over so many seeds, with the noise pooled over `groups`."""
     freedom = sum(len(own) - 1 for own in groups)
     variance = sum(np.var(own) * len(own) for own in groups) / freedom
     return float(stats.t.isf(0.025, freedom) * math.sqrt(variance / seeds))
 
 
-def p_value(lead: Lead, contenders: int, seeds: int, leads: int) -> float:
+def p_value(lead: Lead, num_contenders: int, num_seeds: int, num_leads: int) -> float:
     """The p of the test behind a lead with `Tails.of_pairs`: under 0.05 just when its interval
-    excludes zero. Seed noise was pooled over so many `contenders`."""
+    excludes zero. Seed noise was pooled over so many `num_contenders`."""
     if not lead.detectable:
         return float(not lead.score)
-    if seeds == 1:
-        p = 2 * leads * stats.norm.sf(abs(lead.score) / lead.standard_error)
+    if num_seeds == 1:
+        p = 2 * num_leads * stats.norm.sf(abs(lead.score) / lead.standard_error)
         return float(np.clip(p, LEAST_P, 1))
 
-    def squared_quantiles(p: float) -> Floats:
-        tail = p / 2 / leads
-        return np.square([stats.t.isf(tail, (contenders - 1) * (seeds - 1)), stats.norm.isf(tail)])
+    def squared_quantiles(p: float) -> FloatArray:
+        tail = p / 2 / num_leads
+        return np.square(
+            [stats.t.isf(tail, (num_contenders - 1) * (num_seeds - 1)), stats.norm.isf(tail)]
+        )
 
     # A stored lead has no variances of seeds and sentences, but its two widths determine them.
     margin, error = lead.high - lead.score, lead.standard_error
@@ -193,7 +201,7 @@ def _quantile(tail: float, degrees_of_freedom: float = math.inf) -> float:
     return float(stats.t.isf(tail, degrees_of_freedom))
 
 
-def _residual_variance(scores: Floats) -> Floats:
+def _residual_variance(scores: FloatArray) -> FloatArray:
     """The variance of one run in [contenders, seeds, ...], pooled over the contenders, beyond what
     its contender and its seed account for."""
     contenders, seeds = scores.shape[:2]
@@ -214,7 +222,7 @@ def shared_seeds(by_seed: Mapping[C, Collection[int]], group: Iterable[C]) -> li
     return sorted(set.intersection(*(set(by_seed[contender]) for contender in group)))
 
 
-def leader(scores: Mapping[C, Mapping[int, float]], seeds_given: Mapping[C, int]) -> C:
+def maximin_winner(scores: Mapping[C, Mapping[int, float]], seeds_given: Mapping[C, int]) -> C:
     """The best of the contenders that were given the most seeds. The others have dropped out.
 
     Each pair is compared on the seeds that both have, and the leader is the contender whose worst
@@ -234,7 +242,7 @@ def leader(scores: Mapping[C, Mapping[int, float]], seeds_given: Mapping[C, int]
     return max(remaining, key=worst_lead)
 
 
-def on_common_seeds(
+def pooled_contenders_and_seeds(
     by_seed: Mapping[C, Collection[int]], group: Sequence[C]
 ) -> tuple[list[C], list[int]]:
     """The contenders of a group that have every seed that its first two share, and those seeds."""
@@ -242,7 +250,7 @@ def on_common_seeds(
     return [contender for contender in group if set(seeds) <= set(by_seed[contender])], seeds
 
 
-def seeds_wanted(
+def next_seed_counts(
     seeds: Mapping[C, int],
     winner: C,
     leads: Mapping[C, Lead],
@@ -258,7 +266,7 @@ def seeds_wanted(
         later = [look for look in looks if look > seeds[rival]]
         if lead.score < 0 and seeds[rival] < seeds[winner]:  # it dropped out behind another leader
             wanted[rival] = seeds[winner]
-        elif rival in runners_up or lead.clear or lead.sentences_needed:
+        elif rival in runners_up or lead.is_clear_gain or lead.sentences_needed:
             continue
         elif later and (lead.seeds_needed or _may_become_clear(lead, seeds[rival])):
             wanted[rival] = later[0]

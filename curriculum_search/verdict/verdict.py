@@ -10,33 +10,33 @@ from curriculum_search.policy.final import (
     paper_method_trial,
     same_settings,
 )
+from curriculum_search.study.display import join_names, metric_name, short_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import PAPER_METHOD, Role, Trial
-from curriculum_search.study.words import called, listed, metric_name
 from curriculum_search.verdict.leads import (
-    Answer,
     Attempts,
-    Gap,
-    Runs,
+    FinalResult,
+    PairedLead,
+    RunsByContender,
     best_contender,
     complete_runs,
     lost_runs,
     mean_score,
     measured_leads,
-    numbers,
+    run_numbers,
     share_a_seed,
     valid_bleu,
     valid_score,
     with_others,
 )
 from curriculum_search.verdict.ranking import Ranking
-from curriculum_search.verdict.statistics import Lead, Tails, seeds_wanted
+from curriculum_search.verdict.statistics import Lead, TailProbabilities, next_seed_counts
 from trainers.config.registry import is_schedule_key
 from trainers.files import name_of
 
 
 @dataclass(frozen=True)
-class Verdict(Answer):
+class Verdict(FinalResult):
     """A search's answer. The reference is the winner.
 
     `leads` has its lead over each baseline or, with none, over the other finalist. Each of those
@@ -55,22 +55,22 @@ class Verdict(Answer):
     """Its lead over each remaining finalist."""
 
     seeds_name = "fresh seeds"
-    noise = "seed noise and the choice of sentences, and the picking of a winner"
+    noise_description = "seed noise and the choice of sentences, and the picking of a winner"
     lead_heading = "{}'s lead"
     pools_seed_noise = True
     empty_json: ClassVar[dict[str, Any]] = {"verdict": None}
 
     @classmethod
     def of(cls, study: Study) -> "Verdict | None":
-        return verdict(study)
+        return compute_verdict(study)
 
     @staticmethod
     def explain_absence(study: Study, best_score: str) -> str:
         opening = f"{best_score}, on one seed. That is no verdict"
         entered = entrants(study.trials, study.search.finalists)
-        if study.search.first_seeds and len(entered) == 1:
+        if study.search.initial_seed_count and len(entered) == 1:
             return (
-                f"{opening}: {called(entered[0])} was the final's only contender, and a verdict "
+                f"{opening}: {short_name(entered[0])} was the final's only contender, and a verdict "
                 "needs two that differ. Search more samples, raise search.finalists, or add a "
                 "baseline that differs from it."
             )
@@ -84,14 +84,14 @@ class Verdict(Answer):
         return best, "the winner"
 
     @staticmethod
-    def rival_in(gap: Gap) -> Trial:
+    def rival_in(gap: PairedLead) -> Trial:
         return gap.other
 
     def as_json(self) -> dict[str, Any]:
         def lead_over(rival: Trial) -> dict[str, Any]:
             gap = self._gap(rival)
             names = {"over": rival.number, "baseline": rival.baseline}
-            return names | gap.as_json(valid_score, valid_bleu) | {"clear": gap.lead.clear}
+            return names | gap.as_json(valid_score, valid_bleu) | {"clear": gap.lead.is_clear_gain}
 
         leads = {
             "leads": [lead_over(rival) for rival in self.leads],
@@ -120,20 +120,22 @@ class Verdict(Answer):
             ", with the settings that the search found," if self.has_searched_settings else ""
         )
         opening = (
-            f"{called(self.winner)}{settings} scored best, with {mean_score(runs):.1f} "
+            f"{short_name(self.winner)}{settings} scored best, with {mean_score(runs):.1f} "
             f"{self.metric} over {format_count(len(runs), 'fresh seed')}"
         )
         findings = self._findings(self._over_contenders)
         for cause, is_too_slow in (("a failed run", False), ("search.max_latency_ms", True)):
-            names = [called(trial) for trial in self.left_out if trial.is_too_slow == is_too_slow]
+            names = [
+                short_name(trial) for trial in self.left_out if trial.is_too_slow == is_too_slow
+            ]
             if names:
-                findings.append(f"{cause} kept {listed(names, 'and')} out")
+                findings.append(f"{cause} kept {join_names(names, 'and')} out")
         ending = f": {', and '.join(findings)}." if findings else "."
         sentences = [f"{opening[0].upper()}{opening[1:]}{ending}"]
         if self.over_runner_up:
             sentences.append("The two differ in more than their schedules.")
         elif self.over_others:
-            unlike = listed([called(trial) for trial in self.over_others], "and")
+            unlike = join_names([short_name(trial) for trial in self.over_others], "and")
             sentences.append(f"It differs from {unlike} in more than schedule.")
         elif self.over_paper:
             sentences.append("That compares schedules alone.")
@@ -148,50 +150,54 @@ class Verdict(Answer):
 
     def _findings(self, leads: dict[Trial, Lead]) -> list[str]:
         names = {
-            trial: f"{called(trial)} ({lead.score:+.1f}{self._on_seeds(trial)})"
+            trial: f"{short_name(trial)} ({lead.score:+.1f}{self._on_seeds(trial)})"
             for trial, lead in leads.items()
         }
-        clear = [names[trial] for trial, lead in leads.items() if lead.clear]
-        unclear = [trial for trial, lead in leads.items() if lead.is_tested and not lead.clear]
+        clear = [names[trial] for trial, lead in leads.items() if lead.is_clear_gain]
+        unclear = [
+            trial for trial, lead in leads.items() if lead.is_tested and not lead.is_clear_gain
+        ]
         untested: dict[str, list[str]] = {}
         for trial, lead in leads.items():
             if not lead.is_tested:
                 untested.setdefault(lead.requirement, []).append(names[trial])
-        findings = [f"it is clearly ahead of {listed(clear, 'and')}"] if clear else []
+        findings = [f"it is clearly ahead of {join_names(clear, 'and')}"] if clear else []
         if unclear:
-            rivals = listed([names[trial] for trial in unclear], "or")
+            rivals = join_names([names[trial] for trial in unclear], "or")
             detectable = max(leads[trial].detectable for trial in unclear)
             findings.append(
                 f"there is no clear difference from {rivals}, where this study "
                 f"could have seen one of {detectable:.1f} {self.metric}"
             )
         for requirement, over in untested.items():
-            findings.append(f"its lead over {listed(over, 'and')} is untested, since {requirement}")
+            findings.append(
+                f"its lead over {join_names(over, 'and')} is untested, since {requirement}"
+            )
         return findings
 
     def _whole_gain(self, paper: Trial, gain: Lead) -> str:
-        finding = "clear" if gain.clear else "not clear"
+        finding = "clear" if gain.is_clear_gain else "not clear"
         if not gain.is_tested:
             finding = f"untested, since {gain.requirement}"
         size = f"{gain.score:+.1f} {self.metric}{self._on_seeds(paper)}"
         return f"Its whole gain over {PAPER_METHOD} is {size}, which is {finding}."
 
 
-def answer_type(study: Study) -> type[Answer]:
+def final_result_type(study: Study) -> type[FinalResult]:
     """Return the kind of answer that the study gives."""
     return Ranking if study.description.compared else Verdict
 
 
-def answer(study: Study) -> Answer | None:
+def final_result(study: Study) -> FinalResult | None:
     """Return the study's verdict or ranking, or None if its runs do not give one."""
-    return answer_type(study).of(study)
+    return final_result_type(study).of(study)
 
 
-def verdict(study: Study) -> Verdict | None:
+def compute_verdict(study: Study) -> Verdict | None:
     """None until the search is over, and two contenders have been compared on a fresh seed."""
     if not _has_ended(study):
         return None
-    if final := study.standing_final:
+    if final := study.stored_final:
         leads = {other: Lead(**lead) for other, lead in final.leads.items()}
         standing = Verdict(
             final.winner, metric_name(study.metric), final.runs, leads, left_out=final.left_out
@@ -227,10 +233,10 @@ def verdict(study: Study) -> Verdict | None:
 
     # A lost run keeps its contender in the final, so equal complete runs may give another winner.
     name = name_of(
-        numbers(runs),
-        numbers(paper_runs),
+        run_numbers(runs),
+        run_numbers(paper_runs),
         _samples_tried(study),
-        *study.search.looks[1:],
+        *study.search.analysis_seed_counts[1:],
         *([run.number] for run in lost),
     )
     records = study.store.record(f"{study.key}/verdicts/{name}", measure)
@@ -256,16 +262,18 @@ def verdict(study: Study) -> Verdict | None:
     return _with_finalists(study, main, runs)
 
 
-def in_doubt(study: Study) -> dict[Trial, int]:
+def seeds_for_next_analysis(study: Study) -> dict[Trial, int]:
     """The fresh seeds that contenders should have at the final's next look, if it needs one."""
-    if len(study.search.looks) == 1 or not (found := verdict(study)):
+    if len(study.search.analysis_seed_counts) == 1 or not (found := compute_verdict(study)):
         return {}
     seeds = {trial: len(runs) for trial, runs in found.runs.items()}
-    leads = {gap.other: gap.lead for gap in found.gaps}
-    return seeds_wanted(seeds, found.winner, leads, study.search.looks, found.over_finalists)
+    leads = {gap.other: gap.lead for gap in found.paired_leads}
+    return next_seed_counts(
+        seeds, found.winner, leads, study.search.analysis_seed_counts, found.over_finalists
+    )
 
 
-def best_trial(study: Study, found: Answer | None) -> Trial | None:
+def best_trial(study: Study, found: FinalResult | None) -> Trial | None:
     """The verdict's winner or, without one, the best score so far at full length."""
     if found:
         return found.winner
@@ -273,16 +281,21 @@ def best_trial(study: Study, found: Answer | None) -> Trial | None:
     scored = (t for t in scored if t.scale == 1 and not t.is_paper_method)
     trials = [*scored]
     best = max(trials, key=lambda t: (t.valid_score or 0, t.role is Role.SEARCH), default=None)
-    twins = (t for t in trials if t.baseline and best and t.sample.identity == best.sample.identity)
+    twins = (
+        t for t in trials if t.baseline and best and t.sample.fingerprint == best.sample.fingerprint
+    )
     return next(twins, best)
 
 
 def _has_ended(study: Study) -> bool:
-    return study.search.first_seeds > 0 and all(trial.finished for trial in study.trials)
+    return study.search.initial_seed_count > 0 and all(trial.finished for trial in study.trials)
 
 
 def _attempts(study: Study, trials: list[Trial]) -> Attempts:
-    return {trial: confirmation_runs(study.trials, trial, study.search.looks) for trial in trials}
+    return {
+        trial: confirmation_runs(study.trials, trial, study.search.analysis_seed_counts)
+        for trial in trials
+    }
 
 
 def _samples_tried(study: Study) -> int:
@@ -298,23 +311,27 @@ def _chances(study: Study, winner: Trial, others: list[Trial]) -> int:
     full_length = (
         trial for trial in study.with_role(Role.SEARCH, Role.BASELINE) if trial.scale == 1
     )
-    return len({trial.sample.identity for trial in full_length if same_settings(trial, winner)})
+    return len({trial.sample.fingerprint for trial in full_length if same_settings(trial, winner)})
 
 
 def _leads(
-    study: Study, runs: Runs, winner: Trial, others: list[Trial], tried: int, claims: int
+    study: Study, runs: RunsByContender, winner: Trial, others: list[Trial], tried: int, claims: int
 ) -> list[dict[str, Any]]:
     """Records of the winner's leads, widened for so many `claims`."""
     if not others:
         return []
     groups = [with_others((winner, other), runs) for other in others]
-    tails = Tails.of_winner(len(runs), tried, claims, len(study.search.looks))
+    tails = TailProbabilities.of_winner(
+        len(runs), tried, claims, len(study.search.analysis_seed_counts)
+    )
     return measured_leads(study, runs, groups, tails)
 
 
-def _gain(study: Study, runs: Runs, winner: Trial, paper_runs: Runs) -> dict[str, Any]:
+def _gain(
+    study: Study, runs: RunsByContender, winner: Trial, paper_runs: RunsByContender
+) -> dict[str, Any]:
     (paper,) = paper_runs
-    if paper.sample.identity == winner.sample.identity:
+    if paper.sample.fingerprint == winner.sample.fingerprint:
         return Lead(0, 0, 0, 0).as_record()
     # A contender with the very same weights would make seed noise look smaller than it is.
     weights = paper.sample.graph.student.identity
@@ -323,10 +340,10 @@ def _gain(study: Study, runs: Runs, winner: Trial, paper_runs: Runs) -> dict[str
     return _leads(study, pooled, winner, [paper], _samples_tried(study), claims=1)[0]
 
 
-def _with_finalists(study: Study, main: Verdict, runs: Runs) -> Verdict:
+def _with_finalists(study: Study, main: Verdict, runs: RunsByContender) -> Verdict:
     """The verdict, with the winner's lead over each contender of `runs` for which it has none."""
     winner = main.winner
-    has_lead = {winner, *(gap.other for gap in main.gaps)}
+    has_lead = {winner, *(gap.other for gap in main.paired_leads)}
     finalists = [trial for trial in runs if trial not in has_lead]
     if not finalists:
         return main
@@ -335,7 +352,7 @@ def _with_finalists(study: Study, main: Verdict, runs: Runs) -> Verdict:
     def measure() -> list[dict[str, Any]]:
         return _leads(study, runs, winner, finalists, chances, claims=len(runs) - 1)
 
-    name = name_of(numbers(runs), winner.number, chances, study.search.looks)
+    name = name_of(run_numbers(runs), winner.number, chances, study.search.analysis_seed_counts)
     try:
         records = study.store.record(f"{study.key}/finalists/{name}", measure)
     except OSError:  # a study from before these were stored may be read-only

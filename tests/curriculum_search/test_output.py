@@ -138,7 +138,7 @@ def test_no_command_overwrites_an_edit(search, tmp_path):
     study = search(PLAIN_SEARCH | NO_TEACHER)
     for _ in range(2):
         export(study.out, recipe := tmp_path / "best.yaml")
-    assert Space.load(str(recipe)).typical.identity == study.trials[0].sample.identity
+    assert Space.load(str(recipe)).typical.fingerprint == study.trials[0].sample.fingerprint
     recipe.write_text(edited := recipe.read_text().replace("window: 2", "window: 1"))
     with pytest.raises(InputError, match="may hold your own work"):
         export(study.out, recipe)

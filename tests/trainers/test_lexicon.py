@@ -95,8 +95,8 @@ def test_monolingual_text_loses_validation_and_test_sentences(tmp_path, store):
 def test_the_lexicon_stays_fixed_from_pretraining_to_the_averaged_student(tmp_path, store, method):
     changes = with_lexicon(tmp_path) | NO_TEACHER | {"pretrain.method": method}
     space = tiny_space(tmp_path, changes | {"decoding.average": 2})
-    pipeline = Pipeline(space.only_recipe(), prepare(check_text(space), store), store)
-    student = load_transformer(final_weights(pipeline), space.only_recipe().student_model, CPU)
+    pipeline = Pipeline(space.fixed_recipe(), prepare(check_text(space), store), store)
+    student = load_transformer(final_weights(pipeline), space.fixed_recipe().student_model, CPU)
     again = universal_lexicon(pipeline.workspace.dataset, SOURCES, "yy").state_dict()
     assert all(torch.equal(own, again[name]) for name, own in student.lexicon.state_dict().items())
     source = pad_batch(pipeline.workspace.dataset.vocabulary.encode([" ".join(PAIRS[0][0])]), CPU)

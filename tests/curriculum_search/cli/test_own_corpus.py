@@ -13,7 +13,7 @@ import sentencepiece
 import curriculum_search
 from curriculum_search.space.corpus import check_text
 from curriculum_search.space.space import Space
-from curriculum_search.space.starter import Starter, command_line
+from curriculum_search.space.starter import Starter, command_line_settings
 from tests.support import (
     PLAIN_SEARCH,
     auxiliary_corpora,
@@ -101,7 +101,7 @@ def test_a_folder_with_inits_space_and_its_auxiliary_corpora_can_be_moved(tmp_pa
 )
 def test_the_picked_space_suits_the_corpus_and_the_hardware(tmp_path, store, pairs, tokenizer, gpu):
     write_table(tmp_path / "a.tsv", pairs)
-    asked = command_line({"source": "xx", "target": "yy", "train": "a.tsv"}, tmp_path, [])
+    asked = command_line_settings({"source": "xx", "target": "yy", "train": "a.tsv"}, tmp_path, [])
     space = Starter.read(asked, gpu).space()
     assert prepare(check_text(space), store).bleu_tokenizer == tokenizer
     assert space.typical.recipe.model.d_model == (256 if gpu else 128)

@@ -130,7 +130,7 @@ def test_export_scales_what_is_asked_and_overwrites_only_exports(study, tmp_path
     def lengths(*flags):
         said = cli("export", study["out"], "-o", tmp_path / "best.yaml", "--scale", 10, *flags)
         assert f"--store '{study['out']}/store'" in said.stderr
-        recipe = Space.load(str(tmp_path / "best.yaml")).only_recipe()
+        recipe = Space.load(str(tmp_path / "best.yaml")).fixed_recipe()
         warmups = (own.training.warmup_steps for own in (recipe, recipe.teacher))
         return recipe.curriculum.total_steps, recipe.teacher.steps, *warmups
 

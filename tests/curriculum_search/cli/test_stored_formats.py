@@ -17,10 +17,10 @@ from curriculum_search.execution.driver import Driver
 from curriculum_search.runner.request import StudyRequest
 from curriculum_search.runner.resolver import Corpora, Resolver
 from curriculum_search.space.spec import StudySpec
-from curriculum_search.study.description import describe
+from curriculum_search.study.description import describe_study
 from curriculum_search.study.study import Study
 from curriculum_search.study.upgrade import _student_keys
-from curriculum_search.verdict.verdict import verdict
+from curriculum_search.verdict.verdict import compute_verdict
 from tests.support import FIXTURES, cli, cli_json
 from trainers.model_files import recipe_version
 
@@ -58,7 +58,7 @@ def test_a_study_reports_what_it_did(stored):
 def test_a_study_is_still_that_of_its_file(stored):
     moved_here(stored)
     resolver = resuming(stored)
-    assert resolver.previous.is_of(resolver.spec)
+    assert resolver.previous.has_settings_of(resolver.spec)
     assert resolver.corpora().dataset_keys == resolver.previous.datasets
 
 
@@ -103,11 +103,12 @@ def test_a_finished_study_keeps_its_verdict_and_gets_no_more_runs(stored):
     study = Study.open(stored / "study")
     space = resuming(stored).spec.space
     assert (
-        describe(StudySpec(space), [study.dataset.key], study.out, None).id == study.description.id
+        describe_study(StudySpec(space), [study.dataset.key], study.out, None).id
+        == study.description.id
     )
     with study.store.lease() as held:
         assert Driver(StudySpec(space), study, held, Workers(1, 1, 0), print).next_job() is None
-    assert len(study.trials) == 7 and len(verdict(study).leads) == 1
+    assert len(study.trials) == 7 and len(compute_verdict(study).leads) == 1
 
 
 def test_a_recipe_finds_its_model_and_scores_in_the_store(stored):

@@ -53,8 +53,8 @@ def _every_step_is_reported(monkeypatch):
 def test_each_model_of_a_stopped_train_resumes_after_clean(tmp_path, store, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
     space = tiny_space(tmp_path, low_resource(tmp_path) | {"training.distillation": False})
-    run = space.only_recipe(), prepare(check_text(space), store), store
-    graph = Graph(space.only_recipe())
+    run = space.fixed_recipe(), prepare(check_text(space), store), store
+    graph = Graph(space.fixed_recipe())
     for model in (graph.teacher.start, graph.teacher, graph.student):
         stop_at(model.name, 21, *run)
         clean(store.address)
@@ -94,7 +94,7 @@ def test_the_checkpoints_to_average_stay_until_they_are_averaged(dataset, store)
 def test_distilled_parts_stay_until_they_are_joined(tmp_path, store, monkeypatch):
     monkeypatch.setattr(models, "PAIRS_PER_PART", 200)
     space = tiny_space(tmp_path, {"teacher": {"steps": 5, "beam": 1}})
-    run = space.only_recipe(), prepare(check_text(space), store), store
+    run = space.fixed_recipe(), prepare(check_text(space), store), store
     stop_at("distil 2/2", 0, *run)
     clean(store.address)
     assert len(store.names("distilled-parts")) == 1
@@ -123,7 +123,7 @@ def test_a_stopped_study_keeps_its_checkpoints_when_another_in_its_store_is_clea
 
 def test_a_study_leaves_the_checkpoint_of_a_stopped_train(search, tmp_path, store):
     space = tiny_space(tmp_path, NO_TEACHER | {"curriculum.window": 4})
-    run = space.only_recipe(), prepare(check_text(space), store), store
+    run = space.fixed_recipe(), prepare(check_text(space), store), store
     stop_at("student", 11, *run)
     search(WINDOWS)
     assert train(*run) == {"student": 30}

@@ -35,7 +35,7 @@ def tree_size(study):
 def test_every_shared_prefix_is_trained_once_and_the_study_ends_with_its_samples(search, sampler):
     study = search(PLAIN | {"search.sampler": sampler, "search.trials": 20})
     assert [trial.state for trial in study.trials] == ["complete"] * 8
-    assert len({trial.sample.identity for trial in study.trials}) == 8
+    assert len({trial.sample.fingerprint for trial in study.trials}) == 8
     assert steps_trained(study) == tree_size(study) < 8 * 40
     assert "no more distinct samples" in study.driver.policy.stop_reason
     assert not list(study.store.root.glob("checkpoints/*/*"))
@@ -96,8 +96,8 @@ def test_a_study_that_began_with_one_scale_keeps_it(search, tmp_path):
     stopping = PLAIN | {"search.early_stopping": True, "search.trials": 1}
     begun = search(stopping | {"search.scales": [1]}).description
     file = str(tiny_file(tmp_path, stopping))
-    assert begun.is_of(StudySpec(Space.load(file, begun=begun.definition)))
-    assert not begun.is_of(StudySpec(Space.load(file)))
+    assert begun.has_settings_of(StudySpec(Space.load(file, begun=begun.definition)))
+    assert not begun.has_settings_of(StudySpec(Space.load(file)))
 
 
 def test_the_verdict_rests_on_fresh_seeds(search):
@@ -184,7 +184,7 @@ def test_the_final_gives_more_seeds_to_those_in_doubt_alone(search, monkeypatch)
     seeds = {trial.number: len(runs) for trial, runs in verdict.runs.items()}
     assert seeds[verdict.winner.number] == max(seeds.values()) > 2
     for other, lead in verdict.leads.items():
-        assert lead.clear or seeds[other.number] == 6
+        assert lead.is_clear_gain or seeds[other.number] == 6
         pairs = zip(verdict.runs[verdict.winner], verdict.runs[other], strict=False)
         assert lead.score == pytest.approx(fmean(a.valid_score - b.valid_score for a, b in pairs))
     assert min(seeds.values()) == 2 or mine.number == verdict.winner.number

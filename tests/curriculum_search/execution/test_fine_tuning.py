@@ -14,7 +14,7 @@ from curriculum_search.space.corpus import check_text, check_texts
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.trial import PAPER_METHOD
-from curriculum_search.verdict.verdict import verdict
+from curriculum_search.verdict.verdict import compute_verdict
 from tests.support import NO_TEACHER, PLAIN_SEARCH, small_corpus, tiny_file, write_table
 from trainers.config.file import with_value
 from trainers.config.yaml import write_yaml
@@ -45,7 +45,7 @@ NPD_BASELINE = {"search.baselines": {"rescored": {"decoding": {"npd": 3}}}}
 
 
 def train(space, out, store):
-    recipe, text = space.only_recipe(), check_text(space)
+    recipe, text = space.fixed_recipe(), check_text(space)
     return train_standalone(recipe, space.metric, text, out, store, unwatched, SINGLE_PROCESS)
 
 
@@ -147,7 +147,7 @@ def test_a_space_is_refused_or_ends_with_a_verdict_whose_trials_retrain(
         return
     study = run_study(space)
     assert {trial.state for trial in study.trials} == {"complete"}
-    assert verdict(study).left_out == []
+    assert compute_verdict(study).left_out == []
     # The runs on fresh seeds differ from their trials in seed alone, so the last stands for all.
     assert_retrains(study, [*study.with_role("search", "baseline"), study.trials[-1]], tmp_path)
 
@@ -155,7 +155,7 @@ def test_a_space_is_refused_or_ends_with_a_verdict_whose_trials_retrain(
 def test_a_search_without_a_teacher_ends_with_a_verdict(start, run_study, tmp_path):
     changes = NO_TEACHER | RATES
     study = run_study(tuning_space(tmp_path, start("ctc"), changes))
-    paper, _ = verdict(study).over_paper
+    paper, _ = compute_verdict(study).over_paper
     assert paper.baseline == PAPER_METHOD and not paper.recipe.needs_teacher
     assert set(study.dataset.initial_weight_digests) == {"student"}
     with pytest.raises(InputError, match="--shallow needs autoregressive weights"):
@@ -226,7 +226,7 @@ def test_a_teacher_that_was_given_to_the_folder_is_tuned_at_its_own_size(start, 
     train(Space.load(str(student)), tmp_path / "one-layer", store)
     space = tuning_space(tmp_path, str(tmp_path / "one-layer"))
     assert set(prepare(check_text(space), store).initial_weight_digests) == {"student", "teacher"}
-    assert space.only_recipe().teacher.model.depths == (2, 2)
+    assert space.fixed_recipe().teacher.model.depths == (2, 2)
 
 
 def test_each_compared_recipe_is_checked_against_the_folder(start, tmp_path, store):
@@ -281,13 +281,13 @@ def test_an_inherited_upsample_grows_with_the_new_corpus(
     def sized(changes):
         space = tuning_space(tmp_path, start("ctc"), changes)
         dataset = prepare(check_text(space), store)
-        in_search = space.sized(dataset.length_ratio_p99).typical.recipe.resolved()
+        in_search = space.with_corpus_defaults(dataset.length_ratio_p99).typical.recipe.resolved()
         assert (
-            Pipeline(space.only_recipe(), dataset, store).graph.as_written.resolved() == in_search
+            Pipeline(space.fixed_recipe(), dataset, store).graph.as_written.resolved() == in_search
         )
         return in_search["curriculum"]["upsample"]
 
-    stored = Space.load(f"{start('ctc')}/recipe.yaml").only_recipe().resolved()
+    stored = Space.load(f"{start('ctc')}/recipe.yaml").fixed_recipe().resolved()
     expected = {
         "the folder's": stored["curriculum"]["upsample"],
         "auto": sized(changes | {"curriculum.upsample": "auto"}),

@@ -7,8 +7,8 @@ from curriculum_search.cli.results import export
 from curriculum_search.execution.jobs import error_event
 from curriculum_search.report.findings import Findings
 from curriculum_search.space.spec import StudySpec
+from curriculum_search.study.display import failure_message
 from curriculum_search.study.study import Study
-from curriculum_search.study.words import failure
 from tests.support import (
     NO_TEACHER,
     PLAIN_SEARCH,
@@ -62,7 +62,7 @@ def verdict_of(study):
 def test_a_final_whose_workers_died_ends_with_the_undisturbed_verdict(search, tmp_path, capsys):
     disturbed = search(WITH_FINAL, dies=first_fresh_seed_of_trial_0)
     (lost,) = [trial for trial in Study.open(disturbed.out).trials if trial.lost]
-    assert failure(lost).endswith("Running the study again retries it.")
+    assert failure_message(lost).endswith("Running the study again retries it.")
     export(disturbed.out, tmp_path / "best.yaml")
     assert f"Warning: The machine failed on trial {lost.number}" in capsys.readouterr().err
 
@@ -106,7 +106,7 @@ def test_an_outcome_from_before_the_field_lost_is_judged_by_its_message(search, 
     study = search(TWO_TRIALS, jobs=0, out="old")
     (trial,) = [trial for trial in study.trials if not trial.finished]
     trial.error = error
-    study.conclude(trial, "failed")
+    study.record_outcome(trial, "failed")
     assert "lost" not in study.store.read_record(f"{study.key}/outcomes/{trial.number}")
     assert search(TWO_TRIALS, jobs=0, out="old").trials[trial.number].state == state
 

@@ -4,8 +4,8 @@ from curriculum_search.export import export_recipe
 from curriculum_search.plan import plan
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.tables import score_columns
+from curriculum_search.study.display import trial_name
 from curriculum_search.study.study import Study
-from curriculum_search.study.words import trial_name
 from tests.support import PLAIN_SEARCH, low_resource, space_of, tiny_space
 from trainers.errors import InputError
 

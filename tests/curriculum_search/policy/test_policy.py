@@ -181,7 +181,7 @@ def test_more_trials_go_on_from_a_finished_study(wide, tmp_path):
     _, before = wide
     trials = replay(space_of(tmp_path, WIDE.replace("trials: 24", "trials: 30")), before)
     assert sum(trial.is_sampled for trial in trials) == 30
-    searched = [trial.sample.identity for trial in trials if trial.role == "search"]
+    searched = [trial.sample.fingerprint for trial in trials if trial.role == "search"]
     assert len(set(searched)) == len(searched)
 
 

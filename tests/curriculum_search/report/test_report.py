@@ -11,9 +11,9 @@ from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.page import write_page
 from curriculum_search.report.paper import latex_tables
 from curriculum_search.report.tables import as_csv
+from curriculum_search.study.display import short_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
-from curriculum_search.study.words import called
 from curriculum_search.verdict.statistics import Lead
 from curriculum_search.verdict.verdict import Verdict
 from tests.support import NO_TEACHER, PLAIN_SEARCH
@@ -54,8 +54,8 @@ def test_a_study_with_no_result_yet_has_a_page(search):
 
 def test_an_unfinished_study_says_whether_it_runs_and_what_it_is_doing(search):
     study = search(PLAIN_SEARCH | {"curriculum.window": {"min": 1, "max": 2}}, jobs=1)
-    study.under_way["teacher"] = 0.25
-    study.note_progress()
+    study.shared_progress["teacher"] = 0.25
+    study.save_progress()
     stopped = Page(Findings(Study.open(study.out))).text
     assert "is stopped" in stopped and "teacher (25%)" not in stopped
     with study.store.lease() as held:
@@ -67,7 +67,7 @@ def test_an_unfinished_study_says_whether_it_runs_and_what_it_is_doing(search):
 def test_a_trial_that_equals_a_baseline_has_one_row(search):
     changes = {"search.baselines": True, "training.learning_rate": {"choice": [0.01, 0.02]}}
     findings = Findings(search(QUICK | changes | {"curriculum": {"total_steps": 40}}))
-    identities = [trial.sample.identity for trial in findings.leaderboard]
+    identities = [trial.sample.fingerprint for trial in findings.leaderboard]
     assert len(identities) == len(set(identities)) == len(findings.study.trials) - 1
     assert findings.best in findings.leaderboard
 
@@ -184,7 +184,7 @@ def test_the_page_names_the_winner_one_way_and_shows_a_failed_repeat(search):
     text = Page(findings := Findings(study)).text
     assert f"a repeat of trial {failed.confirms}, failed: The loss became nan" in text
     assert "export . -o best.yaml" in text and f"--store {study.store.address}" in text
-    assert f"To train {called(findings.best)}" in text and "early stopping" not in text
+    assert f"To train {short_name(findings.best)}" in text and "early stopping" not in text
 
 
 def test_low_rank_agreement_is_warned_of(search):

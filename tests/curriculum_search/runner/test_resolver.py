@@ -7,11 +7,11 @@ import pytest
 
 from curriculum_search.runner.request import StudyRequest
 from curriculum_search.runner.resolver import Resolver, scale_overrides
-from curriculum_search.space.reading import READY_MADE
+from curriculum_search.space.reading import READY_MADE_DIR
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
-from curriculum_search.space.starter import Starter, command_line
-from curriculum_search.study.description import DESCRIPTION, describe
+from curriculum_search.space.starter import Starter, command_line_settings
+from curriculum_search.study.description import DESCRIPTION_FILE, describe_study
 from curriculum_search.timing import Timing, max_steps_within, max_trials_within
 from tests.support import tiny_file, write_table
 from trainers.data.demo import demo_pairs
@@ -33,9 +33,9 @@ def resolved(out, overrides=(), **fields):
 
 
 def begin(space, out, **fields):
-    description = describe(StudySpec(space), ["datasets/some"], out, None)
+    description = describe_study(StudySpec(space), ["datasets/some"], out, None)
     out.mkdir(exist_ok=True)
-    write_json(out / DESCRIPTION, asdict(description) | fields)
+    write_json(out / DESCRIPTION_FILE, asdict(description) | fields)
 
 
 def test_a_study_resumes_from_its_own_definition_when_the_ready_made_space_has_changed(
@@ -46,15 +46,15 @@ def test_a_study_resumes_from_its_own_definition_when_the_ready_made_space_has_c
 
     begin(first := demo("model.heads=2"), tmp_path / "out")
     (tmp_path / "demo.yaml").write_text("data: demo\ncurriculum: {window: {min: 1, max: 4}}")
-    monkeypatch.setattr("curriculum_search.space.reading.READY_MADE", tmp_path)
+    monkeypatch.setattr("curriculum_search.space.reading.READY_MADE_DIR", tmp_path)
     again = demo("model.heads=2", "search.workers=1")
     assert again.definition() == first.definition() and again.search.workers == 1
-    assert [s.identity for s in again.distinct_samples] == [
-        s.identity for s in first.distinct_samples
+    assert [s.fingerprint for s in again.distinct_samples] == [
+        s.fingerprint for s in first.distinct_samples
     ]
     for changes in (["model.heads=2", "model.layers=3"], []):
         with pytest.raises(InputError, match="holds another study"):
-            describe(StudySpec(demo(*changes)), ["datasets/some"], tmp_path / "out", None)
+            describe_study(StudySpec(demo(*changes)), ["datasets/some"], tmp_path / "out", None)
 
 
 def test_a_study_keeps_the_tokenizer_that_it_began_with(tmp_path):
@@ -68,7 +68,7 @@ def test_a_study_keeps_the_tokenizer_that_it_began_with(tmp_path):
     assert picked().typical.recipe.data.bleu_tokenizer == "13a"
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in READY_MADE.glob("*.yaml")))
+@pytest.mark.parametrize("name", sorted(path.stem for path in READY_MADE_DIR.glob("*.yaml")))
 def test_any_ready_made_space_can_be_shrunk(name):
     whole = Space.load(name)
     steps = whole.typical.trajectory.steps
@@ -91,7 +91,7 @@ def test_the_time_gives_the_most_trials_that_fit():
 
 @pytest.mark.slow
 def test_a_starter_gives_up_trials_before_its_runs_get_very_short(tmp_path):
-    starter = Starter.read(command_line(DATA, tmp_path, []), gpu=False)
+    starter = Starter.read(command_line_settings(DATA, tmp_path, []), gpu=False)
     steps = max_steps_within(starter, LAPTOP, 3600)
     seconds = [LAPTOP.planned_seconds(starter.resized(n, 20).space()) for n in (steps, steps + 40)]
     assert seconds[0] <= 3600 < seconds[1]
@@ -144,5 +144,5 @@ def test_hours_choose_the_trials_that_were_set_to_null(tmp_path, monkeypatch):
     monkeypatch.setattr(Timing, "measure", lambda *_: LAPTOP)
     unset, file = ["search.trials=null"], str(tiny_file(tmp_path, {"search.trials": 7}))
     assert resolved(tmp_path / "a", unset, space=file, hours=1).search.trials == 1
-    starter = Starter.read(command_line(DATA, tmp_path, unset), gpu=False)
+    starter = Starter.read(command_line_settings(DATA, tmp_path, unset), gpu=False)
     assert starter.resized(400, 37).space().search.trials == 37

@@ -123,7 +123,9 @@ def test_a_head_runs_the_uploaded_study_without_its_files(tmp_path, is_compariso
     upload = Upload.of(resolver.spec, corpora.dataset_keys, list(corpora.builders))
     sent = StudyRequest(upload=upload, out=tmp_path / "out", typed_command="one")
     description = run_until_ray(StudyRequest.from_json(sent.to_json()))
-    assert description.is_of(resolver.spec) and description.datasets == corpora.dataset_keys
+    assert (
+        description.has_settings_of(resolver.spec) and description.datasets == corpora.dataset_keys
+    )
     assert replace(sent, typed_command="another").fingerprint == sent.fingerprint
     assert replace(sent, upload=replace(upload, seeds=9)).fingerprint != sent.fingerprint
 

@@ -9,7 +9,7 @@ from optuna.samplers import RandomSampler
 
 from curriculum_search.plan import plan
 from curriculum_search.policy.sampler import OptunaHistory
-from curriculum_search.space.reading import SEARCHABLE
+from curriculum_search.space.reading import SEARCHABLE_SECTIONS
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Trial
@@ -18,7 +18,11 @@ from trainers.config.sections import TeacherSettings
 from trainers.data.settings import DataConfig
 from trainers.errors import InputError
 
-SECTIONS = SEARCHABLE | {"data": DataConfig, "teacher": TeacherSettings, "search": SearchSettings}
+SECTIONS = SEARCHABLE_SECTIONS | {
+    "data": DataConfig,
+    "teacher": TeacherSettings,
+    "search": SearchSettings,
+}
 KEYS = [
     f"{name}.{key}"
     for name, section in SECTIONS.items()

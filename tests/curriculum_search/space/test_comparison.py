@@ -47,7 +47,7 @@ def test_recipes_may_differ_in_corpus_vocabulary_and_plugins(run_study, tmp_path
     assert "more/train" in export_recipe(study, trial_to_export(study, 1))
     score_on_test(Findings(ran))
     findings = Findings(Study.open(ran.out))
-    assert [gap.trial.baseline for gap in findings.test_results[0].gaps] == ["b"]
+    assert [gap.trial.baseline for gap in findings.test_results[0].paired_leads] == ["b"]
     assert "lead over a" in render_page(findings)
 
 

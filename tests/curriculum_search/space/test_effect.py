@@ -73,4 +73,4 @@ def test_the_papers_method_has_the_papers_trainer_at_rates_that_suit_it(tmp_path
 def test_a_newer_setting_is_sampled_only_where_it_counts(tmp_path, key, values, deciding, choices):
     space = tiny_space(tmp_path, {key: {"choice": values}, deciding: {"choice": choices}})
     samples = [space.sample(params) for params in space.grid()]
-    assert len(samples) == len({sample.identity for sample in samples}) == 3
+    assert len(samples) == len({sample.fingerprint for sample in samples}) == 3

@@ -49,7 +49,7 @@ def test_an_autograd_loss_trains_as_the_fused_one_does(tmp_path, dataset, store)
         changes = plugins(tmp_path, plain=PLAIN) | NO_TEACHER | {"curriculum.objective": name}
         changes |= {"model.dropout": 0.0, "training.learning_rate": 0.002}
         curve = Pipeline(
-            tiny_space(tmp_path, changes).only_recipe(), dataset, store
+            tiny_space(tmp_path, changes).fixed_recipe(), dataset, store
         ).advance_student(40)
         return [point["loss"] for point in curve]
 
@@ -98,7 +98,7 @@ def test_settings_of_any_plain_type_reach_the_worker_and_the_report(search, tmp_
     study = search(GRID | changes, jobs=5)
     assert [trial.state for trial in study.trials] == ["complete"] * 2
     reopened = deepcopy(Study.open(study.out).trials)
-    assert [t.sample.identity for t in reopened] == [t.sample.identity for t in study.trials]
+    assert [t.sample.fingerprint for t in reopened] == [t.sample.fingerprint for t in study.trials]
     assert type(stand_in := reopened[0].sample.trajectory.objective).__name__ == "StandIn"
     assert stand_in.model_dump() == {"cap": None, "sizes": [1, 2], "passes": 0.5, "shift": -1}
 

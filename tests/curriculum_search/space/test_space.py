@@ -2,7 +2,7 @@ import pytest
 
 from curriculum_search.plan import plan
 from curriculum_search.policy.baselines import baselines
-from curriculum_search.space.reading import READY_MADE
+from curriculum_search.space.reading import READY_MADE_DIR
 from curriculum_search.space.space import Space
 from tests.support import space_of
 from trainers.config.curriculum import Curriculum
@@ -80,14 +80,14 @@ def test_a_misspelt_data_key(tmp_path):
 def test_yaml_as_people_type_it(tmp_path):
     text = "\ufeffdata: {source: no, target: en, train: a, valid: b}\r\n"
     text += "training: {learning_rate: 1e-3}\r\nmodel:\r\n"
-    recipe = space_of(tmp_path, text).only_recipe()
+    recipe = space_of(tmp_path, text).fixed_recipe()
     assert (recipe.data.source, recipe.training.learning_rate) == ("no", 0.001)
 
 
 def test_overrides_and_the_datas_folder(tmp_path):
     overrides = ["curriculum.window=3", "curriculum.ks=[2, 4]", "training.learning_rate=1e-3"]
     (tmp_path / "multi30k").mkdir()
-    recipe = Space.load("multi30k-reference", tmp_path, overrides).only_recipe()
+    recipe = Space.load("multi30k-reference", tmp_path, overrides).fixed_recipe()
     assert (recipe.curriculum.window, recipe.curriculum.ks) == (3, (2, 4))
     assert recipe.data.train == tmp_path / "multi30k" / "train"
     with pytest.raises(InputError, match=r"--set: model\.layer: unknown key"):
@@ -137,7 +137,7 @@ teacher: {model: {heads: 8}}
     assert (teacher.training.seed, teacher.training.batch_tokens) == (1, 99)
 
 
-@pytest.mark.parametrize("path", sorted(READY_MADE.glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(READY_MADE_DIR.glob("*.yaml")), ids=lambda path: path.stem)
 def test_every_ready_made_space_can_be_planned(path):
     assert plan(Space.load(path.stem))["steps"] > 0
 
@@ -167,7 +167,7 @@ def test_the_ablation_has_twelve_pairings_and_direct_transfer():
 
 
 def test_an_export_follows_an_edit_of_its_ks_and_an_older_one_is_warned_of(tmp_path):
-    recipe = space_of(tmp_path, "data: demo\ncurriculum: {sat_steps: 75}").only_recipe()
+    recipe = space_of(tmp_path, "data: demo\ncurriculum: {sat_steps: 75}").fixed_recipe()
     for values, steps in (
         (pinned_values(recipe, {}), [25, 25, 25]),
         (recipe.resolved(), [15, 15, 45]),

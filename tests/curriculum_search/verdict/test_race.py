@@ -6,7 +6,7 @@ import pytest
 
 from curriculum_search.benchmarking import shallow_recipe
 from curriculum_search.cli.results import report
-from curriculum_search.verdict.race import SHALLOW, Race, Row
+from curriculum_search.verdict.speed_results import SHALLOW_STUDENT, SpeedResults, SystemResult
 from tests.support import PLAIN_SEARCH, tiny_recipe
 from trainers.pipeline.graph import Graph
 
@@ -21,14 +21,18 @@ def test_the_test_report_races_the_contenders_against_the_teacher(
     found = json.loads(capsys.readouterr().out)
     rows = {row["name"]: row for row in found["race"]["rows"]}
     assert [*rows] == [
-        *(f"{who}, {how}" for who in ("the teacher", SHALLOW) for how in ("beam 2", "greedy")),
+        *(
+            f"{who}, {how}"
+            for who in ("the teacher", SHALLOW_STUDENT)
+            for how in ("beam 2", "greedy")
+        ),
         *("trial 0, NPD 3", "trial 0, one pass"),
     ]
     assert rows["trial 0, NPD 3"]["bleu"] == found["best"]["test_bleu"]
     assert len({row["chrf"] for row in rows.values()}) > 3
     assert rows["the teacher, beam 2"]["speed_up"] == 1
     for path in (tmp_path / "tables.tex", study.out / "report.html"):
-        assert "Table 4" in path.read_text() and SHALLOW in path.read_text()
+        assert "Table 4" in path.read_text() and SHALLOW_STUDENT in path.read_text()
     report(study.out, as_json=True)
     assert json.loads(capsys.readouterr().out)["race"] == found["race"]
 
@@ -52,5 +56,8 @@ def test_the_one_layer_student_learns_the_same_corpus(from_teacher, depths):
     ],
 )
 def test_it_is_said_when_that_student_is_better_and_faster(shallow, words):
-    rows = [Row(f"{SHALLOW}, greedy", *shallow), Row("trial 0", 30, 50, 2, 10)]
-    assert Race("test", "cpu", rows, 1, 100).sentence.endswith(words)
+    rows = [
+        SystemResult(f"{SHALLOW_STUDENT}, greedy", *shallow),
+        SystemResult("trial 0", 30, 50, 2, 10),
+    ]
+    assert SpeedResults("test", "cpu", rows, 1, 100).sentence.endswith(words)

@@ -11,7 +11,7 @@ from curriculum_search.report.page import render_page
 from curriculum_search.report.terminal import print_findings
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.trial import Trial
-from curriculum_search.verdict.verdict import in_doubt
+from curriculum_search.verdict.verdict import seeds_for_next_analysis
 from tests.support import NO_TEACHER, PLAIN_SEARCH, small_corpus, tiny_file, tiny_space
 
 LOST, DIVERGED = "lost", "diverged"
@@ -137,7 +137,7 @@ def test_each_lead_is_shown_with_the_means_and_the_seeds_that_it_used(final):
 
 def test_a_runner_up_that_leads_on_its_seeds_catches_up(final):
     study = final([10, 10, 20], [12, 12, 10], [11, 11], baseline="mine").study
-    assert in_doubt(study)[study.trials[2]] == 3
+    assert seeds_for_next_analysis(study)[study.trials[2]] == 3
 
 
 def test_a_tiny_validation_set_gives_a_winner_and_no_test(final, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.simulate_paired_tests import SCORES, equal_systems, false_claims
 from curriculum_search.evaluation import Evaluation, format_evaluation
-from curriculum_search.verdict.statistics import MIN_SENTENCES, Lead, Tails, paired_test
+from curriculum_search.verdict.statistics import MIN_SENTENCES, Lead, TailProbabilities, paired_test
 from trainers.data.demo import demo_pairs
 from trainers.metrics import BLEU, ChrF
 from trainers.metrics.scoring import Scorer
@@ -69,8 +69,8 @@ def test_evaluates_p_agrees_with_its_interval(rates, differ):
 def test_an_untested_lead_says_what_it_needs(contenders, seeds, sentences, requirement):
     resampled = np.random.default_rng(0).normal(size=(contenders, seeds, 50))
     resampled[0] += 100
-    lead = paired_test(resampled[..., 0], resampled, sentences, Tails.of_pairs(1))
+    lead = paired_test(resampled[..., 0], resampled, sentences, TailProbabilities.of_pairs(1))
     assert Lead(**lead.as_record()) == lead
-    assert lead.clear == lead.is_tested == (requirement is None)
+    assert lead.is_clear_gain == lead.is_tested == (requirement is None)
     if requirement:
         assert lead.requirement == f"a test needs at least {requirement}"

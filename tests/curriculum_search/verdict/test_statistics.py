@@ -6,7 +6,12 @@ import sacrebleu
 from sacrebleu.significance import PairedTest
 from scipy import stats
 
-from curriculum_search.verdict.statistics import Tails, lead, p_value, sentence_variance
+from curriculum_search.verdict.statistics import (
+    TailProbabilities,
+    estimate_lead,
+    p_value,
+    sentence_variance,
+)
 from trainers.data.demo import demo_pairs
 from trainers.metrics import BLEU, ChrF
 from trainers.metrics.bootstrap import CorpusStatistics, paired_p_value
@@ -14,7 +19,7 @@ from trainers.metrics.scoring import Scorer
 
 
 def paired_lead(scores, resampled, pairs):
-    return lead(scores, sentence_variance(resampled), Tails.of_pairs(pairs))
+    return estimate_lead(scores, sentence_variance(resampled), TailProbabilities.of_pairs(pairs))
 
 
 @pytest.mark.parametrize("metric", [BLEU, ChrF])
@@ -50,14 +55,14 @@ def test_sentence_noise_is_what_persists_over_seeds(dataset):
 def test_with_two_contenders_and_no_sentence_noise_it_is_a_paired_t_interval():
     scores = np.array([[25.9, 26.4, 26.0], [25.1, 25.2, 25.4]])
     expected = stats.ttest_rel(*scores).confidence_interval()
-    found = lead(scores, 0, Tails.of_winner(2, 2))
+    found = estimate_lead(scores, 0, TailProbabilities.of_winner(2, 2))
     assert (found.low, found.high) == pytest.approx(tuple(expected))
 
 
 def test_sentence_noise_alone_can_hide_a_lead():
     scores = np.array([[26.0, 26.01, 26.0], [25.5, 25.5, 25.51]])
-    assert lead(scores, 0.01, Tails.of_winner(2, 2)).clear
-    assert not lead(scores, 0.25, Tails.of_winner(2, 2)).clear
+    assert estimate_lead(scores, 0.01, TailProbabilities.of_winner(2, 2)).is_clear_gain
+    assert not estimate_lead(scores, 0.25, TailProbabilities.of_winner(2, 2)).is_clear_gain
 
 
 @pytest.mark.parametrize("spoilt", [2, 6, 40])

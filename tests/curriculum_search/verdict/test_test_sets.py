@@ -52,8 +52,8 @@ def test_each_contenders_seeds_are_scored_on_each_set_and_can_be_saved(search, t
     assert check_text(Space.load(str(tmp_path / "best.yaml"))).key == study.dataset.key
 
     result = findings.test_results[1]
-    (gap,) = result.gaps
-    swapped = replace(result, gaps=[gap._replace(lead=replace(gap.lead, score=-1.0))])
+    (gap,) = result.paired_leads
+    swapped = replace(result, paired_leads=[gap._replace(lead=replace(gap.lead, score=-1.0))])
     assert swapped.sentence.startswith("Test and validation disagree: on seen,")
 
 

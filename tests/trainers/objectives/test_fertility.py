@@ -127,8 +127,8 @@ def test_only_lengths_around_a_guess_need_an_odd_count(tmp_path):
     assert tiny_recipe(FERTILITY | {"decoding.npd": 100}).decoding.npd == 100
     ranges = {"curriculum.objective": {"choice": ["cross_entropy", "fertility"]}}
     space = tiny_space(tmp_path, ranges | {"decoding.npd": {"choice": [9, 10]}})
-    assert len(space.distinct_samples) == 3 and not space.never_sampled()
-    (reason,) = tiny_space(tmp_path, ranges | {"decoding.npd": 10}).never_sampled().items()
+    assert len(space.distinct_samples) == 3 and not space.invalid_choices()
+    (reason,) = tiny_space(tmp_path, ranges | {"decoding.npd": 10}).invalid_choices().items()
     assert reason[0] == "curriculum.objective: cross_entropy" and "odd" in reason[1]
 
 

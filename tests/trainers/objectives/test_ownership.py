@@ -36,7 +36,7 @@ def test_a_copy_of_dag_is_searched_as_the_original_is(tmp_path, monkeypatch, sea
         study = search(NO_TEACHER | PLAIN_SEARCH | changes | ranges, out=out)
         untrusted = Study.open(study.out)
         assert Findings(untrusted).best
-        identities = ([t.sample.identity for t in own.trials] for own in (study, untrusted))
+        identities = ([t.sample.fingerprint for t in own.trials] for own in (study, untrusted))
         assert next(identities) == next(identities)
         return [study.scores(trial)["translations"] for trial in study.trials]
 

@@ -18,12 +18,12 @@ from trainers.pipeline.pipeline import Pipeline
     ],
 )
 def test_the_setup_has_only_what_the_recipe_needs(tmp_path, changes, names):
-    assert [a.name for a in Graph(tiny_space(tmp_path, changes).only_recipe()).setup] == names
+    assert [a.name for a in Graph(tiny_space(tmp_path, changes).fixed_recipe()).setup] == names
 
 
 def test_the_frontier_is_all_that_can_be_built_side_by_side(tmp_path, store):
     space = tiny_space(tmp_path, low_resource(tmp_path) | {"teacher.model.d_hidden": 16})
-    pipeline = Pipeline(space.only_recipe(), prepare(check_text(space), store), store)
+    pipeline = Pipeline(space.fixed_recipe(), prepare(check_text(space), store), store)
     graph, rounds = pipeline.graph, []
     while ready := frontier([*graph.setup, graph.scores], pipeline.workspace, store.has):
         rounds.append({artefact.name for artefact in ready})

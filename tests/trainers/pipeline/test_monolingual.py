@@ -24,7 +24,7 @@ def space_with(folder, changes=None):
 
 def students_sources(space, store):
     dataset = prepare(read_text(space), store)
-    pipeline = Pipeline(space.only_recipe(), dataset, store)
+    pipeline = Pipeline(space.fixed_recipe(), dataset, store)
     pipeline.make(*pipeline.graph.student.inputs)
     (corpus,) = pipeline.graph.student.corpora(pipeline.workspace)
     return dataset.vocabulary.decode(corpus.sentence(pair, SOURCE) for pair in range(len(corpus)))
@@ -44,7 +44,7 @@ def test_each_sentence_joins_once_unless_it_is_held_out_or_too_long(
 @pytest.mark.parametrize("changes", [{"version": 1}, {"training.distillation": False}])
 def test_text_that_nothing_uses_is_pointed_out(tmp_path, changes):
     space = space_with(tmp_path, changes)
-    assert not space.only_recipe().monolingual_source
+    assert not space.fixed_recipe().monolingual_source
     assert "data.monolingual.xx has no effect" in plan_warnings(space)[0]
 
 

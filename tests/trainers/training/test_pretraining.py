@@ -32,7 +32,7 @@ METHODS["plain"] = METHODS["second"] | PAPERS
 @pytest.fixture(scope="module")
 def recipe_with(tmp_path_factory):
     folder = tmp_path_factory.mktemp("languages")
-    return lambda changes: tiny_space(folder, low_resource(folder) | changes).only_recipe()
+    return lambda changes: tiny_space(folder, low_resource(folder) | changes).fixed_recipe()
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from curriculum_search.execution.jobs import WorkerEvent, run_job
 from curriculum_search.execution.ranks import RankDied, _worker_group, run_distributed_job
 from curriculum_search.space.corpus import read_text
 from curriculum_search.space.spec import StudySpec
-from curriculum_search.study.description import describe
+from curriculum_search.study.description import describe_study
 from curriculum_search.study.study import Study
 from tests.support import (
     NO_TEACHER,
@@ -37,7 +37,7 @@ def first_job(folder, changes, workers, after_failing=False):
     space = tiny_space(folder, PLAIN_SEARCH | changes)
     text, out = read_text(space), folder / "study"
     prepare(text, store := open_store(folder / "store"))
-    study = Study.create(out, describe(StudySpec(space), [text.key], out, store.address))
+    study = Study.create(out, describe_study(StudySpec(space), [text.key], out, store.address))
     with store.lease() as held:
         driver = Driver(StudySpec(space), study, held, workers, lambda *_: None)
         if after_failing:

@@ -4,14 +4,14 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from curriculum_search.study.study import Study
-from curriculum_search.verdict.leads import Runs, numbers
+from curriculum_search.verdict.leads import RunsByContender, run_numbers
 from trainers.files import name_of
 
-SHALLOW = "one-layer AT student"
+SHALLOW_STUDENT = "one-layer AT student"
 
 
 @dataclass(frozen=True)
-class Row:
+class SystemResult:
     name: str
     bleu: float
     chrf: float
@@ -20,29 +20,29 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Race:
+class SpeedResults:
     split: str
     device: str
-    rows: list[Row]
+    rows: list[SystemResult]
     winner: int
     """The place of its row, as its recipe decodes."""
     shallow_steps: int | None = None
 
-    def speed_up(self, row: Row) -> float:
+    def speed_up(self, row: SystemResult) -> float:
         """Over the first row, for single sentences."""
         return self.rows[0].latency_ms / row.latency_ms
 
-    def batch_speed_up(self, row: Row) -> float:
+    def batch_speed_up(self, row: SystemResult) -> float:
         return row.sentences_per_second / self.rows[0].sentences_per_second
 
     @property
     def sentence(self) -> str | None:
-        shallow = [row for row in self.rows if row.name.startswith(SHALLOW)]
+        shallow = [row for row in self.rows if row.name.startswith(SHALLOW_STUDENT)]
         if not shallow:
             return None
         winner = self.rows[self.winner]
         steps = f"{self.shallow_steps:,} steps"
-        trained = f"The {SHALLOW} had the winner's corpus and time, {steps}, on one seed."
+        trained = f"The {SHALLOW_STUDENT} had the winner's corpus and time, {steps}, on one seed."
         better = [row for row in shallow if row.bleu > winner.bleu]
         ways = {
             "for single sentences": any(row.latency_ms < winner.latency_ms for row in better),
@@ -64,18 +64,22 @@ class Race:
         return asdict(self) | {"rows": rows, "sentence": self.sentence}
 
 
-def stored_race(study: Study, runs: Runs) -> Race | None:
+def load_speed_results(study: Study, runs: RunsByContender) -> SpeedResults | None:
     """The latest, since each `report --test` times the machine that it is on."""
     if not (count := len(study.store.names(_prefix(study, runs)))):
         return None
     record = study.store.read_record(f"{_prefix(study, runs)}/{count}")
-    return Race(**record | {"rows": [Row(**row) for row in record["rows"]]}) if record else None
+    return (
+        SpeedResults(**record | {"rows": [SystemResult(**row) for row in record["rows"]]})
+        if record
+        else None
+    )
 
 
-def store_race(study: Study, runs: Runs, race: Race) -> None:
+def save_speed_results(study: Study, runs: RunsByContender, race: SpeedResults) -> None:
     prefix = _prefix(study, runs)
     study.store.record(f"{prefix}/{len(study.store.names(prefix)) + 1}", lambda: asdict(race))
 
 
-def _prefix(study: Study, runs: Runs) -> str:
-    return f"{study.key}/races/{name_of(numbers(runs))}"
+def _prefix(study: Study, runs: RunsByContender) -> str:
+    return f"{study.key}/races/{name_of(run_numbers(runs))}"

@@ -65,23 +65,23 @@ def _chosen(key: str, value: object) -> str:
     return f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
 
 
-def called(trial: Trial) -> str:
+def short_name(trial: Trial) -> str:
     return trial.baseline or f"trial {trial.number}"
 
 
-def failure(trial: Trial) -> str:
+def failure_message(trial: Trial) -> str:
     again = "" if trial.confirms is None else f", a repeat of trial {trial.confirms},"
     retry = " Running the study again retries it." if trial.lost else ""
     return f"Trial {trial.number}{again} failed: {trial.error}{retry}"
 
 
-def numbered(trials: list[Trial]) -> str:
+def trials_by_number(trials: list[Trial]) -> str:
     """Name trials by number, as in `trial 3` or `trials 3, 4 and 7`."""
-    numbers = listed([str(trial.number) for trial in trials], "and")
+    numbers = join_names([str(trial.number) for trial in trials], "and")
     return f"trial {numbers}" if len(trials) == 1 else f"trials {numbers}"
 
 
-def listed(names: list[str], conjunction: str) -> str:
+def join_names(names: list[str], conjunction: str) -> str:
     return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if len(names) > 1 else names[0]
 
 
@@ -90,7 +90,7 @@ def code_points(text: str) -> str:
     return f"({' '.join(f'U+{ord(sign):04X}' for sign in text)})"
 
 
-def outcome(trial: Trial) -> str:
+def state_label(trial: Trial) -> str:
     match trial.state:
         case "pruned" if trial.is_too_slow:
             return "too slow"
