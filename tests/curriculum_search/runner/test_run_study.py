@@ -50,7 +50,7 @@ def call_counts(monkeypatch):
     """Return a function that gives the passes, vocabulary trainings and encodings so far."""
     spies = []
     for owner, name in [
-        (loading, "rows_of"),
+        (loading, "read_split"),
         (SentencePieceTrainer, "train"),
         (dataset, "write_corpus"),
     ]:
