@@ -23,12 +23,12 @@ from trainers.checks.numerics import NUMERICS_REMEDY
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import prepare
 from trainers.data.loading import load_text
-from trainers.errors import cause_of
+from trainers.errors import summarise_error
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import Store, open_store
 from trainers.training.runtime import default_device
-from trainers.training.throughput import TimedSteps
-from trainers.training.trajectory import Trajectory
+from trainers.training.spec import TrainingSpec
+from trainers.training.throughput import StepTimer
 
 TINY = {
     "data": "demo",
@@ -89,7 +89,7 @@ def run(title: str, part: Part) -> bool:
             print(check)
             passed &= check.ok
     except Exception as error:
-        print(CheckResult(title, passed := False, cause_of(error)))
+        print(CheckResult(title, passed := False, summarise_error(error)))
     print(f"{title} took {time.perf_counter() - started:.0f} s")
     return passed
 
@@ -109,7 +109,7 @@ def reaches_bleu(pipeline: Pipeline, floors: tuple[float, float, float]) -> str:
         pipeline.workspace.dataset,
         pipeline.workspace.store,
     )
-    pipeline.make(*pipeline.graph.setup)
+    pipeline.make(*pipeline.graph.prerequisites)
     plain = recipe.decoding.model_copy(update={"npd": 1, "dedup": False})
     one_pass = Pipeline(recipe.model_copy(update={"decoding": plain}), dataset, store)
     scores = [
@@ -127,10 +127,13 @@ def reaches_bleu(pipeline: Pipeline, floors: tuple[float, float, float]) -> str:
 
 
 def compare_training(recipe: Recipe, store: Store, steps: int) -> None:
-    trajectory, dataset = Trajectory.of_student(recipe), prepare(load_text(recipe.data), store)
-    fast = TimedSteps(trajectory, dataset, steps)
-    plain = TimedSteps(
-        trajectory,
+    training_spec, dataset = (
+        TrainingSpec.for_student(recipe),
+        prepare(load_text(recipe.data), store),
+    )
+    fast = StepTimer(training_spec, dataset, steps)
+    plain = StepTimer(
+        training_spec,
         dataset,
         steps,
         replace(fast.runtime, precision="fp32", compiled=False, graphed=False),

@@ -15,7 +15,7 @@ from trainers.config.upgrade import LEGACY_DEFAULTS
 from trainers.data.dataset import Dataset, prepare
 from trainers.data.pairs import read_split
 from trainers.data.settings import DataConfig, ParallelFiles
-from trainers.inputs import read_text
+from trainers.inputs import read_recipe_corpora
 from trainers.store import open_store
 from trainers.training.runtime import default_device
 
@@ -88,7 +88,7 @@ class Bench:
         return data.model_copy(update={"vocab_size": 4000, "valid": valid})
 
     def dataset(self, recipe: Recipe) -> Dataset:
-        return prepare(read_text(recipe), self.store)
+        return prepare(read_recipe_corpora(recipe), self.store)
 
     def _recipe(self, values: dict[str, Any]) -> Recipe:
         return RecipeFile(Path(), values | {"version": self.options.version}).recipe()

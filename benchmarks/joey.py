@@ -26,8 +26,8 @@ from trainers.decoding.sequences import batches_by_length, pad_batch, truncate_a
 from trainers.metrics.scoring import Scorer
 from trainers.model.config import ModelConfig
 from trainers.model.transformer import Transformer
-from trainers.training.batches import Batches
-from trainers.training.trajectory import Trajectory
+from trainers.training.batches import BatchLoader
+from trainers.training.spec import TrainingSpec
 
 
 def joey_model(size: ModelConfig, vocab_size: int, start_token: int) -> Any:
@@ -75,7 +75,7 @@ class JoeyRun:
         self._model = joey_model(recipe.model, len(dataset.vocabulary), start_token=UNK)
         self._model.loss_function = ("crossentropy", recipe.training.label_smoothing)
         self._optimiser = torch.optim.Adam(self._model.parameters(), betas=(0.9, 0.98))
-        self._batches = Batches(dataset.corpus, Trajectory.of_student(recipe))
+        self._batches = BatchLoader(dataset.corpus, TrainingSpec.for_student(recipe))
 
     def train(self, steps: int) -> None:
         self._learn(self._next(steps))

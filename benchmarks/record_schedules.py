@@ -39,7 +39,11 @@ def main() -> None:
     runs = [*product(recorded_samples(space), SEEDS)]
     for sample, seed in runs[len(table.read_text().splitlines()) :]:
         bleu = Pipeline(sample.recipe.with_seed(seed), dataset, bench.store).score()["bleu"]
-        row = {"schedule": sample.trajectory.schedule.label, "seed": seed, "bleu": round(bleu, 3)}
+        row = {
+            "schedule": sample.training_spec.schedule.label,
+            "seed": seed,
+            "bleu": round(bleu, 3),
+        }
         with table.open("a", encoding="utf-8") as file:
             print(json.dumps(row, ensure_ascii=False), file=file)
 

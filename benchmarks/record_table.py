@@ -15,9 +15,9 @@ from pathlib import Path
 from benchmarks.harness import Bench
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
-from trainers.pipeline.builders import Worker, train
+from trainers.pipeline.builders import BuildContext, train
 from trainers.pipeline.pipeline import Pipeline
-from trainers.progress import unwatched
+from trainers.progress import ignore_progress
 from trainers.training.distributed import SINGLE_PROCESS
 
 TABLES = Path(__file__).parent / "tables"
@@ -60,11 +60,14 @@ def main() -> None:
             pipeline = Pipeline(
                 sample.recipe.with_seed(seed).with_scaled_steps(scale), dataset, bench.store
             )
-            pipeline.make(*pipeline.graph.setup)
+            pipeline.make(*pipeline.graph.prerequisites)
             # Processor time, so that other work on the machine does not count. The builder is a
             # teacher's, which validates nothing, so the time is that of the steps alone.
             start = time.process_time()
-            train(pipeline.graph.student, Worker(pipeline.workspace, unwatched, SINGLE_PROCESS, ()))
+            train(
+                pipeline.graph.student,
+                BuildContext(pipeline.workspace, ignore_progress, SINGLE_PROCESS, ()),
+            )
             seconds = round(time.process_time() - start, 2)
             row = {"recipe": number, "scale": scale, "seed": seed, "seconds": seconds}
             row |= {"bleu": round(pipeline.score()["bleu"], 4), "params": sample.params}

@@ -38,7 +38,7 @@ class Table:
         self.samples = recorded_samples(self.space)
 
     def bleu(self, sample: Sample, seed: int = SEARCH_SEED) -> float:
-        return self._bleu[sample.trajectory.schedule.label, seed]
+        return self._bleu[sample.training_spec.schedule.label, seed]
 
     def offered(self, order: int) -> list[Sample]:
         return random.Random(order).sample(self.samples, round(OFFERED * len(self.samples)))
@@ -48,7 +48,7 @@ class Table:
         costs = [0.0]
         for run in runs:
             shared = max(map(run.shared_steps, tried), default=0)
-            costs.append(costs[-1] + 1 - shared / run.trajectory.steps)
+            costs.append(costs[-1] + 1 - shared / run.training_spec.steps)
             tried.append(run)
             if costs[-1] > max(budgets):
                 break

@@ -28,7 +28,7 @@ from trainers.data.dataset import Dataset
 from trainers.config.recipe import Recipe
 from trainers.store import Store, open_store
 from trainers.training.measure import TimedSteps
-from trainers.training.trajectory import Trajectory
+from trainers.training.training_spec import Trajectory
 torch.set_num_threads(1)
 store = open_store(Path(sys.argv[1]))
 recipe = Recipe(data="demo", model={"d_model": 32, "layers": 1})

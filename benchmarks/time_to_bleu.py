@@ -16,7 +16,7 @@ from typing import Any
 from benchmarks.harness import FORMAT_1, Bench, changed, take_turns
 from trainers.config.recipe import Recipe
 from trainers.pipeline.pipeline import Pipeline
-from trainers.training.throughput import TimedSteps
+from trainers.training.throughput import StepTimer
 
 TIMED_STEPS = 16
 JOEY_TARGET, JOEY_RATES = 35, (0.002, 0.004, 0.008)
@@ -37,9 +37,9 @@ class Side:
         self.dataset = bench.dataset(recipe)
         self._pipeline = Pipeline(recipe, self.dataset, bench.store)
         graph = self._pipeline.graph
-        self.trajectory = (graph.teacher if is_teacher else graph.student).trajectory
+        self.training_spec = (graph.teacher if is_teacher else graph.student).training_spec
         self._scores = graph.teacher_scores if is_teacher else graph.scores
-        self._timed = TimedSteps(self.trajectory, self.dataset, TIMED_STEPS)
+        self._timed = StepTimer(self.training_spec, self.dataset, TIMED_STEPS)
         self.precision = self._timed.runtime.precision
 
     def pace(self) -> float:
@@ -69,7 +69,7 @@ def main() -> None:
         return
     paces = timed(bench, {"the defaults": sides[0].pace, "version 1": sides[1].pace})
     for (name, pace), own in zip(paces.items(), sides, strict=True):
-        show(name, own.bleu(), own.trajectory.steps, pace)
+        show(name, own.bleu(), own.training_spec.steps, pace)
 
 
 def race_joey(bench: Bench, ours: Side) -> None:
@@ -79,7 +79,7 @@ def race_joey(bench: Bench, ours: Side) -> None:
     recipe = changed(bench.reference(), FORMAT_1)
     scratch = JoeyRun(recipe, ours.dataset, JOEY_RATES[0])
     paces = timed(bench, {"ours": ours.pace, "JoeyNMT": lambda: scratch.pace(TIMED_STEPS)})
-    show(f"ours, in {ours.precision}", ours.bleu(), ours.trajectory.steps, paces["ours"])
+    show(f"ours, in {ours.precision}", ours.bleu(), ours.training_spec.steps, paces["ours"])
 
     def scored(run: JoeyRun, steps: int) -> float:
         run.train(steps)

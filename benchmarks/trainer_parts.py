@@ -15,9 +15,9 @@ from typing import Any
 from benchmarks.comparison import Comparison
 from benchmarks.harness import FORMAT_1, Bench, changed, take_turns
 from trainers.config.recipe import Recipe
-from trainers.pipeline.graph import Graph
+from trainers.pipeline.graph import ArtefactGraph
 from trainers.pipeline.pipeline import Pipeline
-from trainers.training.throughput import TimedSteps
+from trainers.training.throughput import StepTimer
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "The defaults": {},
@@ -48,10 +48,10 @@ class Experiment:
             changes = changes | {"curriculum": alone}
         return changed(self._base, changes).sized(self.dataset.length_ratio_p99)
 
-    def timed(self, changes: dict[str, Any]) -> TimedSteps:
-        graph = Graph(self.recipe(changes, 1000))
+    def timed(self, changes: dict[str, Any]) -> StepTimer:
+        graph = ArtefactGraph(self.recipe(changes, 1000))
         trained = graph.teacher if self._is_teacher else graph.student
-        return TimedSteps(trained.trajectory, self.dataset, TIMED_STEPS)
+        return StepTimer(trained.training_spec, self.dataset, TIMED_STEPS)
 
     def score(self, changes: dict[str, Any], steps: int) -> dict[str, Any]:
         pipeline = Pipeline(self.recipe(changes, steps), self.dataset, self._bench.store)

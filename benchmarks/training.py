@@ -13,8 +13,8 @@ from benchmarks.harness import FORMAT_1, Bench, changed, rate, ratios, spread, t
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
 from trainers.training.runtime import PRECISIONS, Runtime
-from trainers.training.throughput import TimedSteps
-from trainers.training.trajectory import Trajectory
+from trainers.training.spec import TrainingSpec
+from trainers.training.throughput import StepTimer
 
 STEPS = {"reference": 24, "iwslt": 3}
 
@@ -23,10 +23,10 @@ def main() -> None:
     bench = Bench(__doc__, size={"choices": list(STEPS), "default": "reference"})
     recipe, steps = getattr(bench, bench.options.size)(), STEPS[bench.options.size]
     dataset = bench.dataset(recipe)
-    ours = TimedSteps(Trajectory.of_teacher(recipe), dataset, steps)
+    ours = StepTimer(TrainingSpec.for_teacher(recipe), dataset, steps)
     plain = changed(recipe, {f"teacher.{key}": value for key, value in FORMAT_1.items()})
-    earlier = TimedSteps(Trajectory.of_teacher(plain), dataset, steps)
-    curriculum = TimedSteps(Trajectory.of_student(recipe), dataset, steps)
+    earlier = StepTimer(TrainingSpec.for_teacher(plain), dataset, steps)
+    curriculum = StepTimer(TrainingSpec.for_student(recipe), dataset, steps)
     print(f"{ours.runtime.describe()}\nReady after {ours.run().startup_seconds:.0f} s")
     sides = {
         "k = 1": lambda: ours.run().tokens_per_second,
@@ -63,7 +63,7 @@ def products_per_token(recipe: Recipe, dataset: Dataset) -> float:
     )
 
 
-def profile(steps: TimedSteps) -> Counter[str]:
+def profile(steps: StepTimer) -> Counter[str]:
     """Where the host's time goes."""
     parts = {
         "weight products": ("aten::mm", "aten::addmm"),

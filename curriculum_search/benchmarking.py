@@ -31,9 +31,9 @@ from trainers.model.config import ModelConfig
 from trainers.pipeline.evaluation import student_translator, teacher_translator
 from trainers.pipeline.pipeline import Pipeline
 from trainers.pipeline.scores import TeacherScores
-from trainers.progress import Progress, Watcher
+from trainers.progress import Progress, ProgressCallback
 from trainers.training.runtime import default_device
-from trainers.training.throughput import TimedSteps
+from trainers.training.throughput import StepTimer
 
 TIMED_STEPS = 24
 PASSES = 1, 2, 5, 10, "adaptive"
@@ -60,7 +60,7 @@ class SpeedBenchmarkRunner:
     runs: RunsByContender
     best: Trial
     split: Split
-    watch: Watcher
+    watch: ProgressCallback
 
     @property
     def _dataset(self) -> Dataset:
@@ -172,8 +172,8 @@ class SpeedBenchmarkRunner:
 
     def _equal_time_steps(self) -> int:
         recipes = self.best.recipe, self._shallow_recipe(self.best.recipe, self.best.steps)
-        trajectories = (self._pipeline(recipe).graph.student.trajectory for recipe in recipes)
-        sides = [TimedSteps(own, self._dataset, TIMED_STEPS) for own in trajectories]
+        training_specs = (self._pipeline(recipe).graph.student.training_spec for recipe in recipes)
+        sides = [StepTimer(own, self._dataset, TIMED_STEPS) for own in training_specs]
         turns = [[side.run().seconds_per_step for side in sides] for _ in range(2)]
         winners, shallows = map(min, zip(*turns, strict=True))
         return max(round(self.best.steps * winners / shallows), 1)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from trainers.config.sections import MAX_CANDIDATES
 from trainers.decoding.methods import NAT, SAT, Beam, Method
 from trainers.errors import InputError
-from trainers.model_files import CONVERTED
+from trainers.model_files import CONVERTED_FILE
 
 if TYPE_CHECKING:
     from trainers.deployment.converted import ConvertedModel
@@ -22,7 +22,7 @@ def open_model(
     folder: Path, trust_plugins: bool, threads: int | None = None, device: str | None = None
 ) -> ModelFolder | ConvertedModel:
     """Each kind imports only what it runs on."""
-    if (folder / CONVERTED).exists():
+    if (folder / CONVERTED_FILE).exists():
         from trainers.deployment.converted import ConvertedModel
 
         if device not in (None, "cpu"):

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainers.errors import InputError
-from trainers.files import digest_of, flush_to_disk
+from trainers.files import file_sha256, flush_to_disk
 
 MANIFEST_NAME = ".curriculum-search"
 """The checksum and the name of each file that we wrote in a folder, as sha256sum gives them."""
@@ -99,12 +99,12 @@ class OutputFile:
             return True
         if path.is_dir():
             return False
-        if not path.stat().st_size or digest_of(path) == _digest(self._body):
+        if not path.stat().st_size or file_sha256(path) == _digest(self._body):
             return True
         if self.comment:
             found = path.read_bytes()
             return _without_checksum(found, self.comment) != found
-        return (digest_of(path), path.name) in _entries(path.parent)
+        return (file_sha256(path), path.name) in _entries(path.parent)
 
     def write(self) -> None:
         if self.comment:
@@ -182,7 +182,7 @@ def _entries(folder: Path) -> list[tuple[str, str]]:
 
 def _add_to_listing(path: Path, content: bytes) -> None:
     """The old file's checksum stays too, so that it is still known if the new one fails."""
-    old = [(digest_of(path), path.name)] if path.exists() else []
+    old = [(file_sha256(path), path.name)] if path.exists() else []
     entries = [(d, name) for d, name in _entries(path.parent) if (path.parent / name).exists()]
     entries = [entry for entry in entries if entry[1] != path.name or entry in old]
     lines = (f"{digest}  {name}\n" for digest, name in [*entries, (_digest(content), path.name)])

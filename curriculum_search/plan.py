@@ -62,9 +62,9 @@ def setup_cost(space: Space) -> dict[str, int]:
     most = counts.search + bool(counts.baselines)
     samples = list(space.distinct_samples)
     if space.ranges and space.search.built_in_baselines and space.search.confirm_seeds:
-        samples.append(paper_method(space.typical, space.typical.trajectory.steps))
+        samples.append(paper_method(space.typical, space.typical.training_spec.steps))
     trained = [_trained_in_setup(sample) for sample in samples]
-    models = {model.identity: model for own in trained for model in own}.values()
+    models = {model.fingerprint: model for own in trained for model in own}.values()
     batches = sorted(m.resources.batches for m in models if isinstance(m, Pretrained))
     each = max(sum(isinstance(model, Pretrained) for model in own) for own in trained)
     return {
@@ -78,7 +78,9 @@ def max_teacher_steps(space: Space) -> int:
 
 
 def _trained_in_setup(sample: Sample) -> list[TrainedModel]:
-    return [a for a in sample.graph.setup if isinstance(a, TrainedModel) and a.resources.batches]
+    return [
+        a for a in sample.graph.prerequisites if isinstance(a, TrainedModel) and a.resources.batches
+    ]
 
 
 def plan(space: Space) -> dict[str, Any]:
@@ -91,12 +93,13 @@ def plan(space: Space) -> dict[str, Any]:
     if not space.ranges:
         space.fixed_recipe()  # which refuses a pacing function that fails
         stages = [
-            {"start": s.start, "end": s.end, "ks": s.ks} for s in sample.trajectory.schedule.stages
+            {"start": s.start, "end": s.end, "ks": s.ks}
+            for s in sample.training_spec.schedule.stages
         ]
         parameters = recipe.student_model.num_parameters(vocab_size(sample))
         return {
             "stages": stages,
-            "steps": sample.trajectory.steps,
+            "steps": sample.training_spec.steps,
             "parameters": parameters,
             **common,
         }
@@ -105,7 +108,7 @@ def plan(space: Space) -> dict[str, Any]:
         "size": space.size,
         "searched": list(space.ranges),
         "trials": vars(counts),
-        "steps": round(full_runs * sum(s.trajectory.steps for s in samples) / len(samples)),
+        "steps": round(full_runs * sum(s.training_spec.steps for s in samples) / len(samples)),
         "disk_bytes": round(counts.total * sum(map(_disk_bytes, samples)) / len(samples)),
         **common,
     }
@@ -175,7 +178,7 @@ def _never_reached(space: Space) -> str | None:
     pairs = zip(space.distinct_samples, ks, strict=True)
     if {"curriculum.stages.0.ks", "decoding.k"} <= space.ranges.keys():  # which asks just that
         return None
-    if not (missed := [k for sample, k in pairs if not sample.trajectory.schedule.trains(k)]):
+    if not (missed := [k for sample, k in pairs if not sample.training_spec.schedule.trains(k)]):
         return None
     subject = f"{_share(len(missed), space)} never train" if space.ranges else "It never trains"
     return f"{subject} k = {missed[0]}, which is how valid_bleu is decoded. See decoding.k."
@@ -199,7 +202,9 @@ def _nothing_to_tune(space: Space) -> str | None:
 
 def _unused(space: Space) -> str | None:
     asked = "pretrain.method" in space.ranges or space.typical.recipe.pretraining_batches
-    setup = (artefact for sample in space.distinct_samples for artefact in sample.graph.setup)
+    setup = (
+        artefact for sample in space.distinct_samples for artefact in sample.graph.prerequisites
+    )
     if not asked or any(isinstance(artefact, Pretrained) for artefact in setup):
         return None
     return "Nothing starts from pre-training: the student starts from the teacher in teacher.path."
@@ -228,9 +233,9 @@ def _share(count: int, space: Space) -> str:
 
 
 def _disk_bytes(sample: Sample) -> int:
-    trajectory = sample.trajectory
-    weights = BYTES_PER_WEIGHT * trajectory.model.num_parameters(vocab_size(sample))
-    return weights * (1 + CHECKPOINT_TENSORS * len(trajectory.branch_points))
+    training_spec = sample.training_spec
+    weights = BYTES_PER_WEIGHT * training_spec.model.num_parameters(vocab_size(sample))
+    return weights * (1 + CHECKPOINT_TENSORS * len(training_spec.branch_points))
 
 
 def describe_counts(counts: TrialCounts) -> str:

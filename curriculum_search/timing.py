@@ -29,8 +29,8 @@ from curriculum_search.space.starter import Starter
 from trainers.config.file import RecipeFile
 from trainers.data.dataset import Dataset
 from trainers.environment import usable_cores
-from trainers.errors import InputError, TrainingError, explained, is_out_of_memory
-from trainers.pipeline.graph import Graph
+from trainers.errors import InputError, TrainingError, is_out_of_memory, user_message
+from trainers.pipeline.graph import ArtefactGraph
 from trainers.pipeline.models import BYTES_PER_PART, PAIRS_PER_PART
 from trainers.pipeline.scores import validation_count
 from trainers.plugins import plugin_errors
@@ -234,16 +234,16 @@ def _largest_within(sizes: Sequence[int], cost: Callable[[int], float], limit: f
 
 
 def _longest_run(space: Space) -> int:
-    return max(sample.trajectory.steps for sample in space.distinct_samples)
+    return max(sample.training_spec.steps for sample in space.distinct_samples)
 
 
 def _step_cost(sample: Sample) -> tuple[float, ...]:
     """Order samples by a step's arithmetic, then by the NAT phase's length, then by dropout."""
     recipe = sample.recipe
     arithmetic = recipe.model.num_parameters(vocab_size(sample)) * recipe.training.batch_tokens
-    last_stage = sample.trajectory.schedule.stages[-1]
+    last_stage = sample.training_spec.schedule.stages[-1]
     nat_steps = last_stage.end - last_stage.start
-    return arithmetic * sample.trajectory.objective.cost, nat_steps, recipe.model.dropout
+    return arithmetic * sample.training_spec.objective.cost, nat_steps, recipe.model.dropout
 
 
 def _distilled_share(space: Space, dataset: Dataset) -> float:
@@ -262,14 +262,14 @@ def _time_steps(
     """Train a few steps of the recipe's student and teacher, and return their speeds."""
     import torch
 
-    from trainers.training.throughput import TimedSteps
+    from trainers.training.throughput import StepTimer
 
     torch.set_num_threads(threads)
-    graph = Graph(RecipeFile(Path("The timed recipe"), recipe).recipe())
+    graph = ArtefactGraph(RecipeFile(Path("The timed recipe"), recipe).recipe())
     dataset = Dataset(open_store(store_address), dataset_key)
     dataset.source = dataset.source.blank()
-    student = TimedSteps(graph.student.trajectory, dataset, TIMED_STEPS)
-    teacher = TimedSteps(graph.teacher.trajectory, dataset, TIMED_STEPS)
+    student = StepTimer(graph.student.training_spec, dataset, TIMED_STEPS)
+    teacher = StepTimer(graph.teacher.training_spec, dataset, TIMED_STEPS)
     return {
         "device": str(student.runtime.describe()["device"]),
         "gpus": torch.cuda.device_count() if student.runtime.device.type == "cuda" else 0,
@@ -315,7 +315,7 @@ def _child_main() -> None:
     except Exception as error:
         if not (isinstance(error, TrainingError | OSError) or is_out_of_memory(error)):
             raise
-        result = TrainingError(explained(error))
+        result = TrainingError(user_message(error))
     with pipe:
         messages = [(record.levelno, record.getMessage()) for record in handler.buffer]
         pickle.dump((result, messages), pipe)

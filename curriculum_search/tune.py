@@ -22,9 +22,9 @@ from trainers.config.file import RecipeFile
 from trainers.data.dataset import Dataset, prepare
 from trainers.environment import has_gpu
 from trainers.errors import InputError
-from trainers.inputs import check_fit
-from trainers.pipeline.artefact import with_ancestors
-from trainers.pipeline.scores import searched_score
+from trainers.inputs import check_length_settings
+from trainers.pipeline.artefact import with_dependencies
+from trainers.pipeline.scores import search_metric_score
 from trainers.progress import Progress
 from trainers.store import Store, is_bucket, open_store
 
@@ -116,12 +116,12 @@ def _train_and_report(space: Space, dataset: Dataset, store: Store) -> None:
         pipeline = Pipeline(
             recipe, dataset, store, report_validations, metric=space.metric, hold=lease.hold
         )
-        check_fit([pipeline.graph.recipe], dataset)
+        check_length_settings([pipeline.graph.recipe], dataset)
         _train_shared_work_once(pipeline)
         scores = pipeline.score()
-    steps = pipeline.graph.student.trajectory.steps
+    steps = pipeline.graph.student.training_spec.steps
     tune.report(
-        {"step": steps, "valid_bleu": scores["bleu"], "valid_score": searched_score(scores)}
+        {"step": steps, "valid_bleu": scores["bleu"], "valid_score": search_metric_score(scores)}
     )
 
 
@@ -133,11 +133,11 @@ def _train_shared_work_once(pipeline: "Pipeline") -> None:
     workspace = pipeline.workspace
     store = workspace.store
     student = pipeline.graph.student
-    for artefact in with_ancestors(pipeline.graph.setup):
+    for artefact in with_dependencies(pipeline.graph.prerequisites):
         with _locked(store, workspace.key(artefact)):
             pipeline.make(artefact)
     checkpoints = student.checkpoints(workspace)
-    for step in student.trajectory.branch_points[:-1]:
+    for step in student.training_spec.branch_points[:-1]:
         with _locked(store, checkpoints.key(step)):
             stored_steps = checkpoints.stored_steps(store.names)
             if max(stored_steps, default=0) < step and not store.has(checkpoints.model_key):

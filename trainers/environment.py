@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from trainers.errors import InputError
-from trainers.files import name_of
+from trainers.files import content_hash
 
-NO_FOREIGN_CODE = {"trust_remote_code": False, "local_files_only": True}
+SAFE_LOAD_KWARGS = {"trust_remote_code": False, "local_files_only": True}
 
 
 def usable_cores() -> int:
@@ -29,12 +29,12 @@ def has_gpu() -> bool:
     return b"GPU 0" in subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True).stdout
 
 
-def processor() -> str:
+def get_cpu_fingerprint() -> str:
     """A name for this kind of CPU. Virtual machines hide the model, but not its features."""
     described = Path("/proc/cpuinfo")
     first = described.read_text().partition("\n\n")[0] if described.exists() else platform.node()
     facts = re.findall(r"^(?:model|cpu family|flags|Features|CPU part).*", first, re.MULTILINE)
-    return name_of(facts or first)
+    return content_hash(facts or first)
 
 
 def require_extra(extra: str, module: str, needed_by: str) -> None:
@@ -44,7 +44,7 @@ def require_extra(extra: str, module: str, needed_by: str) -> None:
         )
 
 
-def quiet_transformers() -> Any:
+def import_transformers_quietly() -> Any:
     transformers = import_module("transformers")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

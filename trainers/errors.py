@@ -3,7 +3,7 @@
 import errno
 import re
 
-OUT_OF_MEMORY = (
+OUT_OF_MEMORY_MESSAGE = (
     "It ran out of memory. Raise training.accumulation, or lower training.batch_tokens or the "
     "model's size."
 )
@@ -48,16 +48,16 @@ def is_device_failure(error: BaseException | None) -> bool:
     return bool(is_own) or is_device_failure(error.__cause__)
 
 
-def explained(error: Exception) -> str:
+def user_message(error: Exception) -> str:
     if is_out_of_memory(error):
-        return OUT_OF_MEMORY
+        return OUT_OF_MEMORY_MESSAGE
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         where = f" at {error.filename}" if error.filename else ""
         return f"The disk is full{where}. Make room; `clean` frees a store's spare checkpoints."
     return str(error)
 
 
-def cause_of(error: BaseException) -> str:
+def summarise_error(error: BaseException) -> str:
     """One line of a long error: a compiler's own complaint if it has one, or else the first."""
     if complaint := re.search(r"\b(fatal |CUDA )?error: .+", str(error)):
         return complaint[0]

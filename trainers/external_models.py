@@ -16,9 +16,9 @@ from trainers.data.settings import START_FILE, DataConfig
 from trainers.data.sources.base import VectorDescription
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
-from trainers.files import digest_of, name_of
+from trainers.files import content_hash, file_sha256
 from trainers.model.config import ModelConfig
-from trainers.model_files import IMAGE_ENCODER, STUDENT, ModelFiles
+from trainers.model_files import IMAGE_ENCODER_DIR, STUDENT_FILE, ModelFiles
 from trainers.teachers import HUGGING_FACE_FOLDER, TEACHER_WEIGHTS_FILE, NativeTeacher
 from trainers.teachers.hugging_face_files import HuggingFaceFiles, is_hugging_face
 
@@ -38,11 +38,11 @@ class StartFiles:
 
     @property
     def digest(self) -> str:
-        return name_of(self._digests)
+        return content_hash(self._digests)
 
     @cached_property
     def _digests(self) -> dict[str, str]:
-        return {role: digest_of(path) for role, path in self.weights.items()}
+        return {role: file_sha256(path) for role, path in self.weights.items()}
 
     def copy_into(self, folder: Path) -> dict[str, Any]:
         for role, path in self.weights.items():
@@ -50,7 +50,7 @@ class StartFiles:
         return {"starts": self._digests}
 
 
-def fill_from_start(file: RecipeFile) -> None:
+def inherit_start_settings(file: RecipeFile) -> None:
     """Fill in what the file leaves out of the model, objective and decoding from the folder.
 
     The model has been through its curriculum, so it goes on at its final k unless told otherwise.
@@ -86,7 +86,7 @@ def _teacher_section(files: ModelFiles) -> dict[str, Any]:
     return section
 
 
-def given_start(recipes: Sequence[Recipe]) -> StartFiles | None:
+def resolve_start_model(recipes: Sequence[Recipe]) -> StartFiles | None:
     """Check the folder against every recipe that will start from it. They share their files."""
     first = recipes[0]
     folder = first.start_from
@@ -106,8 +106,8 @@ def given_start(recipes: Sequence[Recipe]) -> StartFiles | None:
     for recipe in recipes:
         _require_fit(recipe.model, student_config, "model", folder)
     checksums = files.description.checksums
-    encoder = {Path(n).name: d for n, d in checksums.items() if n.startswith(IMAGE_ENCODER)}
-    weights = {"student": files.unchanged(STUDENT)}
+    encoder = {Path(n).name: d for n, d in checksums.items() if n.startswith(IMAGE_ENCODER_DIR)}
+    weights = {"student": files.verified_path(STUDENT_FILE)}
     start = StartFiles(weights, folder / VOCABULARY_FILE, files.description.source, encoder)
 
     taught = [recipe for recipe in recipes if recipe.needs_teacher and not recipe.teacher.path]
@@ -165,14 +165,14 @@ class OwnFiles:
 
     @property
     def digest(self) -> str:
-        return digest_of(self.teacher.weights)
+        return file_sha256(self.teacher.weights)
 
     def copy_into(self, folder: Path) -> dict[str, Any]:
         shutil.copyfile(self.teacher.weights, folder / TEACHER_WEIGHTS_FILE)
         return {"teacher": self.teacher.config.model_dump(by_alias=True)}
 
 
-def given_teacher(recipes: Sequence[Recipe]) -> OwnFiles | HuggingFaceFiles | None:
+def resolve_external_teacher(recipes: Sequence[Recipe]) -> OwnFiles | HuggingFaceFiles | None:
     """Check the teacher against every recipe that will use it. They share their files."""
     first = recipes[0]
     path, prompt = first.teacher.path, first.teacher.prompt

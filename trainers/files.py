@@ -16,17 +16,17 @@ BEGUN_WITH = ("store", "mlflow.db", "mlflow-artifacts")
 """What an output folder may have before its description is written."""
 
 
-def name_of(*parts: object) -> str:
+def content_hash(*parts: object) -> str:
     """A name for whatever these JSON values determine."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def digest_of(path: Path) -> str:
+def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def read_small(path: Path, most_bytes: int, limit: str) -> bytes:
+def read_bounded(path: Path, most_bytes: int, limit: str) -> bytes:
     """A file that people write by hand. `limit` is `most_bytes` in words."""
     try:
         with path.open("rb") as file:
@@ -63,7 +63,7 @@ def flush_to_disk(*paths: Path) -> None:
 
 
 @contextmanager
-def gone_if_stale() -> Iterator[None]:
+def estale_as_not_found() -> Iterator[None]:
     """On NFS, a file that another machine deletes in mid-read has an error of its own."""
     try:
         yield
@@ -98,7 +98,7 @@ def read_versioned(path: Path, version: int) -> dict[str, Any]:
     return content
 
 
-def require_unused(out: Path, store: str | None = None) -> None:
+def require_unused_folder(out: Path, store: str | None = None) -> None:
     """An output folder may hold its store and MLflow, and nothing that we could overwrite."""
     own = Path(store or out / "store").resolve()
     others = (

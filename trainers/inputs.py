@@ -25,16 +25,16 @@ from trainers.data.settings import NON_TEXT_SOURCE_KEYS, DataConfig, ParallelFil
 from trainers.data.text import ExternalModel, LoadedText, error_context
 from trainers.data.vocabulary import EOS
 from trainers.errors import InputError
-from trainers.external_models import StartFiles, given_start, given_teacher
+from trainers.external_models import StartFiles, resolve_external_teacher, resolve_start_model
 from trainers.model_files import ModelFiles
 from trainers.objectives import Objective
 
 READING_KEYS = ("data.columns", "data.quoting", "data.encoding", "data.images", "data.features")
 
 
-def read_text(recipe: Recipe, variants: Sequence[Recipe] = ()) -> LoadedText:
+def read_recipe_corpora(recipe: Recipe, variants: Sequence[Recipe] = ()) -> LoadedText:
     """`variants` are the other recipes that will be trained on the same files, as in a search."""
-    teacher, start = given_models([recipe, *variants])
+    teacher, start = resolve_external_models([recipe, *variants])
     if (data := recipe.data) != "demo" and not data.is_text:
         if not data.source_path:
             keys = " and ".join(f"data.{key}" for key in NON_TEXT_SOURCE_KEYS[data.source])
@@ -45,16 +45,18 @@ def read_text(recipe: Recipe, variants: Sequence[Recipe] = ()) -> LoadedText:
     )
 
 
-def given_models(recipes: Sequence[Recipe]) -> tuple[ExternalModel | None, StartFiles | None]:
+def resolve_external_models(
+    recipes: Sequence[Recipe],
+) -> tuple[ExternalModel | None, StartFiles | None]:
     """The models of `teacher.path` and `start_from`, checked against each of the recipes."""
     with error_context("teacher.path"):
-        teacher = given_teacher(recipes)
+        teacher = resolve_external_teacher(recipes)
     with error_context("start_from"):
-        return teacher, given_start(recipes)
+        return teacher, resolve_start_model(recipes)
 
 
 @buffering_pipes()
-def read_to_score(
+def read_evaluation_corpus(
     own: DataConfig, tokenizer: str, paths: Sequence[Path], overrides: Sequence[str]
 ) -> tuple[list[str], list[Sequence[str]]]:
     """The sources of one corpus, or of the first of several files, and the references of each."""
@@ -97,7 +99,7 @@ def _scored_pairs(data: DataConfig) -> tuple[list[tuple[str, ...]], Notes]:
     return pairs, notes
 
 
-def sentences_to_check(model: ModelFiles, count: int) -> tuple[list[str], str]:
+def sample_source_sentences(model: ModelFiles, count: int) -> tuple[list[str], str]:
     """Sources to compare two forms of a model on, and what they are, in words."""
     data = model.data()
     with suppress(InputError):  # the folder may have been moved away from its corpus
@@ -134,7 +136,7 @@ REFUSED_UNFIT_SHARE = 0.5
 log = logging.getLogger(__name__)
 
 
-def check_fit(recipes: Iterable[Recipe], dataset: Dataset) -> None:
+def check_length_settings(recipes: Iterable[Recipe], dataset: Dataset) -> None:
     """Warn of settings that suit the corpus badly. Refuse if no recipe could learn most of it."""
     recipes, found = [recipe.effective() for recipe in recipes], dataset.corpus.length_ratio
     asked = recipes[0].decoding.length_ratio

@@ -15,7 +15,7 @@ from trainers.data.settings import BleuTokenizer, DataConfig
 from trainers.data.sources.base import VectorDescription
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
-from trainers.files import digest_of, read_json, read_versioned
+from trainers.files import file_sha256, read_json, read_versioned
 from trainers.model.config import LEXICON_PREFIX, PROJECTION_PREFIX, ModelConfig
 from trainers.plugins import require_trust
 from trainers.teachers import (
@@ -27,10 +27,10 @@ from trainers.teachers import (
 )
 
 MODEL_FOLDER_VERSION = 2
-DESCRIPTION, RECIPE, RESULT = "model.json", "recipe.yaml", "result.json"
-CURVE, CONVERTED = "curve.csv", "converted.json"
-STUDENT, IMAGE_ENCODER = "student.safetensors", "image_encoder"
-LOCK, BEGUN = ".lock", ".recipe-version"
+DESCRIPTION_FILE, RECIPE_FILE, RESULT_FILE = "model.json", "recipe.yaml", "result.json"
+CURVE_FILE, CONVERTED_FILE = "curve.csv", "converted.json"
+STUDENT_FILE, IMAGE_ENCODER_DIR = "student.safetensors", "image_encoder"
+LOCK_FILE, RECIPE_VERSION_FILE = ".lock", ".recipe-version"
 UNCOUNTED = LEXICON_PREFIX, PROJECTION_PREFIX
 
 
@@ -51,24 +51,30 @@ class ModelDescription(BaseModel):
     @classmethod
     def read(cls, folder: Path) -> "ModelDescription":
         try:
-            return cls.model_validate(read_versioned(folder / DESCRIPTION, MODEL_FOLDER_VERSION))
+            return cls.model_validate(
+                read_versioned(folder / DESCRIPTION_FILE, MODEL_FOLDER_VERSION)
+            )
         except ValidationError:
-            raise InputError(f"{folder / DESCRIPTION} is damaged. Copy the folder again.") from None
+            raise InputError(
+                f"{folder / DESCRIPTION_FILE} is damaged. Copy the folder again."
+            ) from None
 
 
 class ModelFiles:
     def __init__(self, folder: Path) -> None:
-        if (folder / CONVERTED).exists():
+        if (folder / CONVERTED_FILE).exists():
             raise InputError(f"{folder} is a converted model. Give the folder that `train` wrote.")
-        if not all((folder / name).is_file() for name in (DESCRIPTION, RESULT, VOCABULARY_FILE)):
+        if not all(
+            (folder / name).is_file() for name in (DESCRIPTION_FILE, RESULT_FILE, VOCABULARY_FILE)
+        ):
             raise InputError(
                 f"{folder} is not a finished model folder. "
                 "Make one with `curriculum-search train RECIPE --out DIR`."
             )
         self.folder, self.description = folder, ModelDescription.read(folder)
         self.bleu_tokenizer = self.description.bleu_tokenizer
-        self._file = RecipeFile.read(folder / RECIPE)
-        self.vocabulary = Vocabulary(self.unchanged(VOCABULARY_FILE))
+        self._file = RecipeFile.read(folder / RECIPE_FILE)
+        self.vocabulary = Vocabulary(self.verified_path(VOCABULARY_FILE))
 
     @property
     def values(self) -> dict[str, Any]:
@@ -81,11 +87,11 @@ class ModelFiles:
 
     def teacher(self, prompt: str | None = None) -> StoredTeacher | None:
         if config := self.description.teacher:
-            return NativeTeacher(self.checked_weights(TEACHER_WEIGHTS_FILE, config), config)
+            return NativeTeacher(self.verified_weights(TEACHER_WEIGHTS_FILE, config), config)
         names = (
             n for n in self.description.checksums if Path(n).parent == Path(HUGGING_FACE_FOLDER)
         )
-        if paths := [*map(self.unchanged, names)]:
+        if paths := [*map(self.verified_path, names)]:
             return HuggingFaceTeacher(paths, prompt, (self.data().source, self.data().target))
         return None
 
@@ -94,7 +100,7 @@ class ModelFiles:
             require_trust(self.folder, trust_plugins)
         return self._file.recipe()
 
-    def checked_weights(self, name: str, config: ModelConfig) -> Path:
+    def verified_weights(self, name: str, config: ModelConfig) -> Path:
         """The file, if it has as many weights as a model of this size."""
         try:
             with safe_open(self.folder / name, "numpy") as file:
@@ -104,25 +110,25 @@ class ModelFiles:
             shapes = []
         if sum(map(math.prod, shapes)) != config.num_parameters(len(self.vocabulary)):
             raise self.damaged(name)
-        return self.unchanged(name)
+        return self.verified_path(name)
 
-    def unchanged(self, name: str) -> Path:
+    def verified_path(self, name: str) -> Path:
         recorded, path = self.description.checksums.get(name), self.folder / name
-        if recorded and not (path.is_file() and digest_of(path) == recorded):
+        if recorded and not (path.is_file() and file_sha256(path) == recorded):
             raise self.damaged(name)
         return self.folder / name
 
     def damaged(self, name: str) -> InputError:
         return InputError(
-            f"{self.folder / name} is missing, damaged, or not the model in {RECIPE}. "
+            f"{self.folder / name} is missing, damaged, or not the model in {RECIPE_FILE}. "
             "Copy the folder again, or run the `train` that made it again."
         )
 
 
 def recipe_version(folder: Path) -> int | None:
     """The format of the recipe that `train` began the folder with, if it has."""
-    if (folder / BEGUN).exists():
-        return int(read_json(folder / BEGUN))
-    if (folder / DESCRIPTION).exists():
+    if (folder / RECIPE_VERSION_FILE).exists():
+        return int(read_json(folder / RECIPE_VERSION_FILE))
+    if (folder / DESCRIPTION_FILE).exists():
         return 1 if ModelDescription.read(folder).version == 1 else None
-    return 1 if (folder / LOCK).exists() else None
+    return 1 if (folder / LOCK_FILE).exists() else None

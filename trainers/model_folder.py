@@ -18,11 +18,11 @@ from trainers.decoding.npd import Teacher
 from trainers.decoding.repeats import mergeable_tokens
 from trainers.decoding.text import TextTranslator
 from trainers.decoding.translator import Translator
-from trainers.errors import InputError, cause_of
+from trainers.errors import InputError, summarise_error
 from trainers.metrics import Metric
 from trainers.model.capture import replay_single_sentences
 from trainers.model.transformer import Transformer, load_transformer
-from trainers.model_files import IMAGE_ENCODER, STUDENT, ModelFiles
+from trainers.model_files import IMAGE_ENCODER_DIR, STUDENT_FILE, ModelFiles
 from trainers.teachers import TEACHER_WEIGHTS_FILE
 from trainers.training.runtime import default_device, uses_graphs
 
@@ -71,8 +71,8 @@ class ModelFolder(ModelFiles):
     def _source(self) -> Source:
         if not (own := self.description.source):
             return TEXT_SOURCE
-        files = [self.unchanged(f"{IMAGE_ENCODER}/{name}") for name in own.encoder_files]
-        encoder = self.folder / IMAGE_ENCODER if files else None
+        files = [self.verified_path(f"{IMAGE_ENCODER_DIR}/{name}") for name in own.encoder_files]
+        encoder = self.folder / IMAGE_ENCODER_DIR if files else None
         originals = open_originals(encoder, own.width, self._device, allow_crop=own.allow_crop)
         return VectorSource(originals, own.expected_length)
 
@@ -83,8 +83,10 @@ class ModelFolder(ModelFiles):
     @cached_property
     def _student(self) -> Transformer:
         config = self.recipe.student_model
-        with self._loading(STUDENT):
-            model = load_transformer(self.checked_weights(STUDENT, config), config, self._device)
+        with self._loading(STUDENT_FILE):
+            model = load_transformer(
+                self.verified_weights(STUDENT_FILE, config), config, self._device
+            )
         return _replayed(model)
 
     @cached_property
@@ -123,4 +125,4 @@ def _usable(name: str | None) -> torch.device:
     try:
         return torch.empty(0, device=name or default).device
     except (AssertionError, RuntimeError) as error:  # the first is from a torch without CUDA
-        raise InputError(f"The device {name} cannot be used: {cause_of(error)}") from None
+        raise InputError(f"The device {name} cannot be used: {summarise_error(error)}") from None

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, Self
 
 from trainers.errors import InputError, PluginError
-from trainers.files import name_of, read_small
+from trainers.files import content_hash, read_bounded
 from trainers.settings import Settings
 
 MAX_BYTES = 100_000
@@ -28,7 +28,7 @@ class Plugin(Settings):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        content = read_small(path, MAX_BYTES, "100 kB for a plugin")
+        content = read_bounded(path, MAX_BYTES, "100 kB for a plugin")
         try:
             return cls(file=str(path), source=decode_source(content))
         except (SyntaxError, ValueError):
@@ -36,7 +36,7 @@ class Plugin(Settings):
 
     @property
     def digest(self) -> str:
-        return name_of(self.source)
+        return content_hash(self.source)
 
     def run(self) -> ModuleType:
         """Run the file, once in each process."""
@@ -45,7 +45,7 @@ class Plugin(Settings):
 
 @cache
 def _run(plugin: Plugin) -> ModuleType:
-    module = ModuleType(MODULE_PREFIX + name_of(plugin.file, plugin.source))
+    module = ModuleType(MODULE_PREFIX + content_hash(plugin.file, plugin.source))
     module.__file__ = plugin.file
     sys.modules[module.__name__] = module  # pydantic and dataclasses look for it there
     try:
@@ -86,7 +86,7 @@ def plugin_errors(suspect: object = None) -> Iterator[None]:
         raise PluginError(f"{places[-1]}: {type(error).__name__}: {problem}") from error
 
 
-def bad_result(function: Callable[..., object], problem: str) -> PluginError:
+def bad_return_error(function: Callable[..., object], problem: str) -> PluginError:
     """The error for a function that has returned what it should not."""
     return PluginError(f"{_first_line(function)}: {function.__name__} {problem}.")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-Point = dict[str, float]
+CurvePoint = dict[str, float]
 """One place on a model's curves: `step`, and whatever was measured there."""
 BEAT_SECONDS = 2
 
@@ -17,16 +17,16 @@ class Progress:
     task: str
     done: int
     total: int
-    points: list[Point] = field(default_factory=list)
+    points: list[CurvePoint] = field(default_factory=list)
     """The points of the curve that have not been reported yet."""
     steps_trained: int = 0
     """The steps computed since the last report, as opposed to found in the store."""
 
 
-Watcher = Callable[[Progress], None]
+ProgressCallback = Callable[[Progress], None]
 
 
-def unwatched(progress: Progress) -> None:
+def ignore_progress(progress: Progress) -> None:
     """The watcher that does nothing."""
 
 

@@ -26,7 +26,7 @@ class Settings(BaseModel):
     )
 
 
-def checked_by(kinds: Iterable[type[Settings]], values: Mapping[str, Any]) -> dict[str, Any]:
+def validate_across(kinds: Iterable[type[Settings]], values: Mapping[str, Any]) -> dict[str, Any]:
     """Each value as the first of these to have its key reads it. Any other key is refused."""
     unchecked, checked = dict(values), dict[str, Any]()
     for kind in kinds:
@@ -36,7 +36,7 @@ def checked_by(kinds: Iterable[type[Settings]], values: Mapping[str, Any]) -> di
     return checked
 
 
-def one_of(names: Collection[str], value: object, otherwise: str = "") -> str:
+def validate_choice(names: Collection[str], value: object, otherwise: str = "") -> str:
     """Validate as a `Literal` would, for names that plugins can add to."""
     if isinstance(value, str) and value in names:
         return value

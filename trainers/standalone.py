@@ -16,26 +16,26 @@ from trainers.data.dataset import Dataset, prepare
 from trainers.data.text import LoadedText
 from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.errors import InputError
-from trainers.files import digest_of, name_of, read_json, require_unused, write_json
-from trainers.inputs import check_fit
+from trainers.files import content_hash, file_sha256, read_json, require_unused_folder, write_json
+from trainers.inputs import check_length_settings
 from trainers.metrics import Metric
 from trainers.model_files import (
-    BEGUN,
-    CURVE,
-    DESCRIPTION,
-    IMAGE_ENCODER,
-    LOCK,
-    RECIPE,
-    RESULT,
-    STUDENT,
+    CURVE_FILE,
+    DESCRIPTION_FILE,
+    IMAGE_ENCODER_DIR,
+    LOCK_FILE,
+    RECIPE_FILE,
+    RECIPE_VERSION_FILE,
+    RESULT_FILE,
+    STUDENT_FILE,
     ModelDescription,
     recipe_version,
 )
 from trainers.pipeline.artefact import Workspace
-from trainers.pipeline.graph import Graph
+from trainers.pipeline.graph import ArtefactGraph
 from trainers.pipeline.pipeline import Pipeline
-from trainers.pipeline.scores import searched_score
-from trainers.progress import Point, Watcher
+from trainers.pipeline.scores import search_metric_score
+from trainers.progress import CurvePoint, ProgressCallback
 from trainers.store import Store
 from trainers.training.checkpoints import STATE_FILE
 from trainers.training.distributed import ProcessGroup
@@ -47,7 +47,7 @@ def train_standalone(
     text: LoadedText | Dataset,
     out: Path,
     store: Store,
-    watch: Watcher,
+    watch: ProgressCallback,
     group: ProcessGroup,
 ) -> dict[str, Any] | None:
     """The contents of result.json, for the main process; None for the others."""
@@ -59,8 +59,8 @@ def train_standalone(
         pipeline = Pipeline(recipe, dataset, store, watch, group, metric=metric, hold=held.hold)
         require_own(out, graph := pipeline.graph, dataset.key)
         if group.is_main:
-            check_fit([graph.recipe], dataset)
-        pipeline.make(*graph.setup, graph.scores)
+            check_length_settings([graph.recipe], dataset)
+        pipeline.make(*graph.prerequisites, graph.scores)
         if not group.is_main:
             return None
         scores = pipeline.record(graph.scores)
@@ -71,7 +71,7 @@ def train_standalone(
         "valid_bleu": scores["bleu"],
         "valid_chrf": scores["chrf"],
         "metric": metric.name,
-        "valid_score": searched_score(scores),
+        "valid_score": search_metric_score(scores),
         "signature": scores["signature"],
         "teacher_bleu": teacher.get("bleu"),
         "steps": state["step"],
@@ -83,62 +83,68 @@ def train_standalone(
 
 
 @contextmanager
-def claimed(folder: Path, store: str | None, version: int) -> Iterator[None]:
+def lock_model_folder(folder: Path, store: str | None, version: int) -> Iterator[None]:
     """Hold a folder that is free, or has a model, against any other `train`."""
-    if not (folder / DESCRIPTION).exists():
-        require_unused(folder, store)
+    if not (folder / DESCRIPTION_FILE).exists():
+        require_unused_folder(folder, store)
     try:
-        lock = FileLock(folder / LOCK).acquire(blocking=False)
+        lock = FileLock(folder / LOCK_FILE).acquire(blocking=False)
     except Timeout:
         raise InputError(f"Another `train` is writing {folder}. Choose another --out.") from None
     with lock:
-        if not (folder / DESCRIPTION).exists():
-            write_json(folder / BEGUN, version)
-        elif not (folder / BEGUN).exists():
-            write_json(folder / BEGUN, recipe_version(folder) or version)
+        if not (folder / DESCRIPTION_FILE).exists():
+            write_json(folder / RECIPE_VERSION_FILE, version)
+        elif not (folder / RECIPE_VERSION_FILE).exists():
+            write_json(folder / RECIPE_VERSION_FILE, recipe_version(folder) or version)
         yield
 
 
-def require_own(folder: Path, graph: Graph, dataset: str) -> None:
+def require_own(folder: Path, graph: ArtefactGraph, dataset: str) -> None:
     """Refuse a folder that holds the model of another recipe or dataset."""
     # The first releases counted settings without effect in a model's identity.
-    identities = graph.identity, graph.identity_under(graph.as_written)
-    accepted = {name_of(identity, dataset) for identity in identities}
-    if (folder / DESCRIPTION).exists() and ModelDescription.read(folder).identity not in accepted:
+    identities = graph.fingerprint, graph.fingerprint_with_decoding(graph.original_recipe)
+    accepted = {content_hash(identity, dataset) for identity in identities}
+    if (folder / DESCRIPTION_FILE).exists() and ModelDescription.read(
+        folder
+    ).identity not in accepted:
         raise InputError(f"{folder} holds the model of another recipe. Choose another --out.")
 
 
 def write_folder(
-    folder: Path, graph: Graph, workspace: Workspace, result: dict[str, Any], curve: list[Point]
+    folder: Path,
+    graph: ArtefactGraph,
+    workspace: Workspace,
+    result: dict[str, Any],
+    curve: list[CurvePoint],
 ) -> None:
-    recipe, dataset = graph.as_written, workspace.dataset
+    recipe, dataset = graph.original_recipe, workspace.dataset
     files = {
         VOCABULARY_FILE: dataset.folder / VOCABULARY_FILE,
-        STUDENT: graph.final_weights.file(workspace),
+        STUDENT_FILE: graph.final_weights.file(workspace),
     }
     teacher = graph.teacher.as_teacher(workspace) if recipe.needs_teacher else None
     if teacher:
         files |= teacher.files
     for name in dataset.vectors.encoder_files if dataset.vectors else ():
-        files[f"{IMAGE_ENCODER}/{name}"] = dataset.folder / name
+        files[f"{IMAGE_ENCODER_DIR}/{name}"] = dataset.folder / name
     folder.mkdir(parents=True, exist_ok=True)
     description = ModelDescription(
-        identity=name_of(graph.identity, dataset.key),
+        identity=content_hash(graph.fingerprint, dataset.key),
         length_ratio=graph.student.length_ratio(workspace),
         max_length=dataset.max_length,
         bleu_tokenizer=dataset.bleu_tokenizer,
         teacher=teacher.config if teacher else None,
-        checksums={name: digest_of(path) for name, path in files.items()},
+        checksums={name: file_sha256(path) for name, path in files.items()},
         doubled=dataset.repeatable_tokens,
         source=dataset.vectors,
     )
-    write_json(folder / DESCRIPTION, description.model_dump(by_alias=True))
-    write_yaml(folder / RECIPE, pinned_values(recipe, dataset.digests))
+    write_json(folder / DESCRIPTION_FILE, description.model_dump(by_alias=True))
+    write_yaml(folder / RECIPE_FILE, pinned_values(recipe, dataset.digests))
     for name, path in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(path, folder / name)
-    with (folder / CURVE).open("w", encoding="utf-8", newline="") as file:
+    with (folder / CURVE_FILE).open("w", encoding="utf-8", newline="") as file:
         table = csv.DictWriter(file, list(dict.fromkeys(key for point in curve for key in point)))
         table.writeheader()
         table.writerows(curve)
-    write_json(folder / RESULT, result)
+    write_json(folder / RESULT_FILE, result)

@@ -13,9 +13,9 @@ import typer
 
 from curriculum_search.environment import signal_handlers
 from curriculum_search.formatting import typed_command
-from trainers.errors import TrainingError, explained, is_out_of_memory
+from trainers.errors import TrainingError, is_out_of_memory, user_message
 from trainers.plugins import plugin_errors
-from trainers.progress import Progress, Watcher
+from trainers.progress import Progress, ProgressCallback
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -64,7 +64,7 @@ def command_context() -> Iterator[None]:
             yield
     except Exception as error:
         if isinstance(error, OSError) or is_out_of_memory(error):
-            raise TrainingError(explained(error)) from None
+            raise TrainingError(user_message(error)) from None
         raise
 
 
@@ -79,7 +79,7 @@ def resumable(again: str | None = None) -> Iterator[None]:
 
 
 @contextmanager
-def interruptible(watch: Watcher) -> Iterator[Watcher]:
+def interruptible(watch: ProgressCallback) -> Iterator[ProgressCallback]:
     """Torch swallows an exception raised in a compiled layer's guards, which is about one
     interrupt in a hundred. The watcher that this yields raises it again."""
     interrupted = False

@@ -40,7 +40,7 @@ from curriculum_search.output import (
 )
 from trainers.data.lines import MAX_LINE_BYTES, line_too_long_error
 from trainers.errors import InputError
-from trainers.progress import Progress, Watcher
+from trainers.progress import Progress, ProgressCallback
 
 if TYPE_CHECKING:
     from curriculum_search.space.space import Space
@@ -105,14 +105,14 @@ def _train(
 
     from curriculum_search.cli.progress import ProgressBars
     from curriculum_search.plan import plan_warnings
-    from trainers.standalone import claimed, train_standalone
+    from trainers.standalone import lock_model_folder, train_standalone
     from trainers.store import open_store
     from trainers.training.distributed import process_group
 
     torch.set_num_threads(threads or space.search.cpus_per_trial)
     kept, claim = (
         open_store(store or out / "store"),
-        claimed(out, store, space.file.version),
+        lock_model_folder(out, store, space.file.version),
     )
     with (
         process_group() as group,
@@ -120,10 +120,10 @@ def _train(
         ProgressBars() as bars,
     ):
         if group.is_main:
-            print_stderr(f"Training {space.typical.trajectory.schedule.label}")
+            print_stderr(f"Training {space.typical.training_spec.schedule.label}")
             for warning in plan_warnings(space):
                 print_stderr(f"Warning: {warning}")
-        watchers: list[Watcher] = [bars.watch] if group.is_main else []
+        watchers: list[ProgressCallback] = [bars.watch] if group.is_main else []
         tracker = None
         if mlflow and group.is_main:
             from curriculum_search.tracking.sync import TrainTracker
@@ -267,7 +267,7 @@ def evaluate(
     from curriculum_search.study.display import metric_name
     from trainers.decoding.assessment import evaluate_decoding
     from trainers.decoding.methods import Beam, Method
-    from trainers.inputs import read_to_score, read_translations
+    from trainers.inputs import read_evaluation_corpus, read_translations
     from trainers.metrics.scoring import Scorer
 
     if output:
@@ -279,7 +279,7 @@ def evaluate(
     method, tokenizer = decoding_method(folder, *options), folder.bleu_tokenizer
     if metric not in folder.metrics:
         raise InputError(f"--metric is {metric}. {model} has {', '.join(folder.metrics)}.")
-    sources, references = read_to_score(folder.data(), tokenizer, files, overrides or [])
+    sources, references = read_evaluation_corpus(folder.data(), tokenizer, files, overrides or [])
 
     def decoded(own: Any, method: Method) -> Callable[[], dict[str, Any]]:
         return partial(
@@ -346,11 +346,11 @@ def convert(
     """Write a model to deploy: ONNX graphs, and a script that needs no torch."""
     from trainers.deployment.conversion import convert, require_convertible
     from trainers.deployment.converted import SCRIPT_FILE, UNSUPPORTED_OPTIONS_MESSAGE
-    from trainers.inputs import sentences_to_check
+    from trainers.inputs import sample_source_sentences
     from trainers.model_folder import ModelFolder
 
     require_convertible(original := ModelFolder(model, trust_plugins))
-    sentences, origin = sentences_to_check(original, CHECKED_SENTENCES)
+    sentences, origin = sample_source_sentences(original, CHECKED_SENTENCES)
     print_stderr(f"Converting {model}, which takes up to a minute. {UNSUPPORTED_OPTIONS_MESSAGE}")
     agreeing = convert(original, output, int8, sentences)
     if as_json:

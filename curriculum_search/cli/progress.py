@@ -145,7 +145,7 @@ def _announce_comparison(comparison: StudySpec, places: str) -> None:
 
 def _announce_search(space: Space, places: str, is_open_ended: bool) -> None:
     steps, setup = (
-        sorted({sample.trajectory.steps for sample in space.distinct_samples}),
+        sorted({sample.training_spec.steps for sample in space.distinct_samples}),
         setup_cost(space),
     )
     length = f"{steps[0]:,}" if len(steps) == 1 else f"{steps[0]:,} to {steps[-1]:,}"

@@ -207,7 +207,7 @@ def _score_on_test(
     from curriculum_search.verdict.test_sets import score_on_test_sets
     from trainers.plugins import require_trust
 
-    objectives = (trial.sample.trajectory.objective for trial in findings.testable_runs)
+    objectives = (trial.sample.training_spec.objective for trial in findings.testable_runs)
     if study.metric.source_digest or any(objective.source_digest for objective in objectives):
         require_trust(study.out, trust_plugins)
     for place, trial in enumerate(findings.testable_runs, 1):

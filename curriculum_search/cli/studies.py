@@ -328,7 +328,7 @@ def prepare(
     from curriculum_search.space.corpus import check_text
     from curriculum_search.space.space import Space
     from trainers.data import dataset
-    from trainers.inputs import check_fit
+    from trainers.inputs import check_length_settings
     from trainers.store import open_store
 
     loaded = Space.load(space, data, overrides or [])
@@ -337,7 +337,9 @@ def prepare(
         destination = open_store(store or Path(scratch))
         with destination.lease():
             prepared = dataset.prepare(text, destination, bars.watch)
-        check_fit(loaded.with_corpus_defaults(prepared.length_ratio_p99).recipes, prepared)
+        check_length_settings(
+            loaded.with_corpus_defaults(prepared.length_ratio_p99).recipes, prepared
+        )
     splits = prepared.splits
     if as_json:
         print_json(splits)

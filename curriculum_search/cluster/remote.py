@@ -14,7 +14,7 @@ from typing import Any
 
 from curriculum_search.environment import NODE_FOLDER, restrict_network
 from trainers.config.file import RecipeFile
-from trainers.errors import InputError, TrainingError, explained
+from trainers.errors import InputError, TrainingError, user_message
 
 SSH_FAILED, NOT_FOUND = 255, 127
 SSH_OPTIONS = [
@@ -131,7 +131,7 @@ MARK = b'{"error": '
 def print_error_record(error: Exception) -> None:
     if os.environ.get(SWITCH):
         kind = "input" if isinstance(error, InputError) else "training"
-        print(f"\n{json.dumps({'error': kind, 'message': explained(error)})}", flush=True)
+        print(f"\n{json.dumps({'error': kind, 'message': user_message(error)})}", flush=True)
 
 
 def recorded_error(output: bytes) -> InputError | TrainingError | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from curriculum_search.space.sample import Sample
 from trainers.store import Store
-from trainers.training.checkpoints import Checkpoints, Claims, tracked, unclaimed
+from trainers.training.checkpoints import Checkpoints, Claims, filter_tracked, filter_unclaimed
 
 
 def drop_dead_ends(
@@ -19,7 +19,7 @@ def drop_dead_ends(
     }
     useful = {next((step for step in steps if step <= point), 0) for point in branch_points}
     Claims(store, checkpoints).release_all()  # a failed trial never gets its model
-    for key in unclaimed(store, [checkpoints.key(step) for step in set(steps) - useful]):
+    for key in filter_unclaimed(store, [checkpoints.key(step) for step in set(steps) - useful]):
         store.remove(key)
 
 
@@ -53,7 +53,11 @@ def disk_usage(store: Store, keep_resumable: bool = True) -> list[DiskUsage]:
 def _not_needed_to_resume(store: Store, kind: str, keys: list[str], held: set[str]) -> list[str]:
     if kind == "checkpoints":
         # A stopped study's queued trials have claimed nothing yet, and may start from any of them.
-        return [] if _has_stopped_study(store, held) else unclaimed(store, tracked(store, keys))
+        return (
+            []
+            if _has_stopped_study(store, held)
+            else filter_unclaimed(store, filter_tracked(store, keys))
+        )
     if kind == "distilled-parts":
         joined = {f"{kind}/{name}" for name in store.names("distilled")}
         return [key for key in keys if key.rpartition("-")[0] in joined]

@@ -20,7 +20,7 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.trial import State, Trial
 from curriculum_search.verdict.verdict import seeds_for_next_analysis
 from trainers.curriculum.schedule import N
-from trainers.pipeline.scores import searched_score
+from trainers.pipeline.scores import search_metric_score
 from trainers.progress import Progress
 from trainers.store import Lease
 
@@ -212,7 +212,7 @@ class Driver:
 
     def _complete(self, trial: Trial, scores_key: str) -> None:
         record = self._study.store.read_record(scores_key)
-        trial.scores, trial.valid_score = scores_key, searched_score(record)
+        trial.scores, trial.valid_score = scores_key, search_metric_score(record)
         trial.valid_bleu = record["bleu"]
         if trial.curve and trial.recipe.decoding.k == N:
             trial.one_pass_bleu = trial.curve[-1].get("one_pass_bleu")
@@ -230,7 +230,7 @@ class Driver:
             trial.lost = event.lost
             self._end(trial, "failed")
         # A plugin's faulty objective says nothing of the other objectives in the space.
-        is_plugins = trial.sample.trajectory.objective.source_digest
+        is_plugins = trial.sample.training_spec.objective.source_digest
         if not (is_plugins and "curriculum.objective" in self._study.description.searched):
             self._bad_signs.add(trial.compared or job.output_key)
         ended = (other for other in self._study.trials if other.was_tried)

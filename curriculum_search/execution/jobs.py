@@ -20,13 +20,13 @@ from trainers.data.dataset import Dataset
 from trainers.errors import (
     InputError,
     TrainingError,
-    cause_of,
-    explained,
     is_device_failure,
     is_out_of_memory,
+    summarise_error,
+    user_message,
 )
 from trainers.pipeline.scores import Latency
-from trainers.progress import Progress, Watcher, heartbeat
+from trainers.progress import Progress, ProgressCallback, heartbeat
 from trainers.store import Store, open_store
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ def take_device(job: Job) -> None:
         torch.cuda.set_per_process_memory_fraction(min(job.workers.gpus, 1.0))
 
 
-def run_job(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None:
+def run_job(job: Job, watch: ProgressCallback, group: ProcessGroup | None = None) -> None:
     """Make the job's artefact in this process, alone or as one rank of `group`."""
     import torch  # here, so that the driver never loads it
 
@@ -131,9 +131,9 @@ def run_job(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None
         group,
         metric=metric,
         keep=job.keep,
-        machine=job.workers.processor_name,
+        cpu_fingerprint=job.workers.processor_name,
     )
-    if pipeline.graph.identity != job.identity:  # or the job would be handed out for ever
+    if pipeline.graph.fingerprint != job.identity:  # or the job would be handed out for ever
         raise TrainingError(
             "The worker reads this recipe differently. Check that it has the same release, and "
             "that no default in a plugin depends on the machine or on chance."
@@ -144,9 +144,9 @@ def run_job(job: Job, watch: Watcher, group: ProcessGroup | None = None) -> None
 def error_event(error: Exception) -> WorkerEvent:
     """The event that ends a job which has raised this."""
     if is_device_failure(error):
-        return WorkerEvent(device_error=f"On {socket.gethostname()}: {cause_of(error)}")
+        return WorkerEvent(device_error=f"On {socket.gethostname()}: {summarise_error(error)}")
     if isinstance(error, OSError | InputError):
-        return WorkerEvent(fatal_error=f"On {socket.gethostname()}: {explained(error)}")
+        return WorkerEvent(fatal_error=f"On {socket.gethostname()}: {user_message(error)}")
     return WorkerEvent(trial_error=_reason(error), lost=_is_machine_failure(error))
 
 
@@ -169,5 +169,5 @@ def _is_machine_failure(error: BaseException | None) -> bool:
 
 def _reason(error: Exception) -> str:
     if isinstance(error, TrainingError) or is_out_of_memory(error):
-        return explained(error)
+        return user_message(error)
     return f"{type(error).__name__}: {error}".partition("\n")[0]

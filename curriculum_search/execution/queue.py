@@ -14,7 +14,7 @@ from curriculum_search.execution.jobs import Job
 from curriculum_search.policy.policy import Policy
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
-from trainers.pipeline.artefact import Artefact, frontier
+from trainers.pipeline.artefact import Artefact, ready_to_build
 from trainers.pipeline.models import Annotations
 from trainers.pipeline.scores import Latency, Scores
 from trainers.store import Lease
@@ -55,7 +55,9 @@ class StoreCache:
 
     def missing_setup(self, trial: Trial) -> list[Artefact]:
         """Return the set-up that the trial lacks and that can be made now, if any."""
-        return frontier(self.graph(trial).setup, self._workspace(trial), self._has_intact)
+        return ready_to_build(
+            self.graph(trial).prerequisites, self._workspace(trial), self._has_intact
+        )
 
     def missing_parts(self, trial: Trial, artefact: Artefact) -> list[Artefact]:
         parts = artefact.parts(self._workspace(trial))
@@ -64,7 +66,7 @@ class StoreCache:
     def hold(self, trial: Trial) -> None:
         """Protect from `clean` the work in progress of whatever the trial needs next."""
         workspace = self._workspace(trial)
-        prefixes = [artefact.scratch(workspace) for artefact in self.missing_setup(trial)]
+        prefixes = [artefact.scratch_prefix(workspace) for artefact in self.missing_setup(trial)]
         for prefix in filter(None, prefixes or [self.checkpoints(trial).prefix]):
             self._lease.hold(prefix)
 
@@ -174,7 +176,7 @@ class JobQueue:
 
     def _start_student(self, trial: Trial, reached: int, unfinished: Sequence[Trial]) -> Job:
         sample, scores = trial.sample, self._inventory.graph(trial).scores
-        keep = set(sample.trajectory.branch_points)
+        keep = set(sample.training_spec.branch_points)
         keep.update(*(other.sample.checkpoint_steps_needed_from(sample) for other in unfinished))
         foreseen = {
             step
@@ -191,7 +193,7 @@ class JobQueue:
         job = Job(
             trial=trial.number,
             recipe=trial.recipe.resolved(),
-            identity=trial.sample.graph.identity,
+            identity=trial.sample.graph.fingerprint,
             metric=study.search.metric,
             store=study.store.address,
             dataset=study.dataset_of(trial).key,

@@ -22,7 +22,7 @@ from curriculum_search.execution.jobs import (
     forward_signs_of_life,
     run_job,
 )
-from trainers.progress import Progress, unwatched
+from trainers.progress import Progress, ignore_progress
 
 DYING_SECONDS = 1
 """A rank's death may be heard of first as another's error, so an error waits this long for one."""
@@ -118,7 +118,7 @@ def _serve(rank: int, size: int, folder: str, pipe: Connection) -> None:
 
             group = stack.enter_context(process_group(f"file://{folder}/rendezvous"))
             while True:
-                run_job(pipe.recv(), watch if group.is_main else unwatched, group)
+                run_job(pipe.recv(), watch if group.is_main else ignore_progress, group)
                 pipe.send(None)
         except Exception as error:
             pipe.send(error_event(error))

@@ -27,7 +27,7 @@ from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.stalls import StallDetector
 from curriculum_search.execution.trainable import resources, trainable
 from curriculum_search.formatting import format_duration
-from trainers.errors import OUT_OF_MEMORY, InputError, TrainingError, explained
+from trainers.errors import OUT_OF_MEMORY_MESSAGE, InputError, TrainingError, user_message
 from trainers.plugins import plugin_errors
 from trainers.progress import heartbeat
 
@@ -94,7 +94,7 @@ class DriverSearcher(NeverRestored, Searcher):
             with plugin_errors():
                 yield
         except (InputError, OSError, TrainingError) as error:
-            self.driver.fatal_error = explained(error)
+            self.driver.fatal_error = user_message(error)
 
 
 class Scheduler(NeverRestored, FIFOScheduler):
@@ -132,7 +132,7 @@ class ClusterCallback(NeverRestored, tune.Callback):
         error_log = kill_reason or Path(trial.error_file).read_text("utf-8")
         with self._searcher.calling_driver():
             if "running low on memory" in error_log:  # from Ray's memory monitor
-                driver.on_job_end(job, WorkerEvent(trial_error=OUT_OF_MEMORY, lost=True))
+                driver.on_job_end(job, WorkerEvent(trial_error=OUT_OF_MEMORY_MESSAGE, lost=True))
             else:
                 driver.on_worker_death(job, error_log.strip().splitlines()[-1][:300])
 

@@ -44,7 +44,7 @@ class FinalPhase(Phase):
         if first_round:
             return first_round
         runs = self._next_round(trials)
-        run_steps = [run.sample.trajectory.steps for run in runs]
+        run_steps = [run.sample.training_spec.steps for run in runs]
         return runs if runs and budget.allows(run_steps) else []
 
     def stop_reason(self, trials: Trials, budget: TrialBudget) -> str | None:

@@ -97,7 +97,7 @@ class SearchPhase(Phase):
         """Whether there is time for the proposal, for runs at `later_scales`, and for the final."""
         if budget.limit is None:
             return True
-        steps = proposal.sample.trajectory.steps
+        steps = proposal.sample.training_spec.steps
         longest = max([steps, *(trial.steps / trial.scale for trial in sampled_trials(trials))])
         final_scales = [1] * reserved_run_count(self._space, trials, proposal.sample)
         reserved = [longest * scale for scale in (*later_scales, *final_scales)]

@@ -35,7 +35,7 @@ def shape(sample: Sample) -> list[float]:
 
     The latter are under a square root, since a stage's first steps matter more than its last.
     """
-    schedule, final = sample.trajectory.schedule, sample.recipe.decoding.k
+    schedule, final = sample.training_spec.schedule, sample.recipe.decoding.k
     by_octave, shared, original = [0.0] * OCTAVES, 0.0, 0.0
     for stage in schedule.stages:
         share = stage.steps / schedule.steps

@@ -103,7 +103,7 @@ def _phases(findings: Findings) -> Figure | None:
         for trial in reversed(trials):
             is_best = trial is findings.best
             axes.scatter(
-                trial.sample.trajectory.schedule.phases(k)[phase],
+                trial.sample.training_spec.schedule.phases(k)[phase],
                 trial.valid_score or 0,
                 color=BEST if is_best else colours[trial.baseline],
                 label=_in_legend(short_name(trial)) if is_best or trial.baseline else None,

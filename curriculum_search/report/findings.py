@@ -27,7 +27,7 @@ from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.config.registry import is_schedule_key
 from trainers.metrics.scoring import ErrorAnalysis
-from trainers.pipeline.scores import searched_score
+from trainers.pipeline.scores import search_metric_score
 
 STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]
 COSTS: dict[str, Callable[[Recipe, int], int]] = {
@@ -99,7 +99,7 @@ class Findings:
         return self._decoding.get(trial, {})
 
     def test_score(self, trial: Trial) -> float | None:
-        return searched_score(record) if (record := self._test_record(trial)) else None
+        return search_metric_score(record) if (record := self._test_record(trial)) else None
 
     def test_bleu(self, trial: Trial) -> float | None:
         return self._test_record(trial).get("bleu")

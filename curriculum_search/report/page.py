@@ -36,7 +36,7 @@ def render_page(findings: Findings) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    schedules = {trial: trial.sample.trajectory.schedule for trial in findings.leaderboard}
+    schedules = {trial: trial.sample.training_spec.schedule for trial in findings.leaderboard}
     longest = max((schedule.steps for schedule in schedules.values()), default=1)
     used = {k for schedule in schedules.values() for stage in schedule.stages for k in stage.ks}
     ks: list[K] = [*sorted(k for k in used if k != N), N]

@@ -35,10 +35,10 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role, Trial
 from curriculum_search.tracking.sync import StudyTracker
 from trainers.data.dataset import Dataset
-from trainers.environment import processor
-from trainers.errors import Damaged, InputError, TrainingError, explained
-from trainers.inputs import check_fit
-from trainers.progress import Progress, Watcher
+from trainers.environment import get_cpu_fingerprint
+from trainers.errors import Damaged, InputError, TrainingError, user_message
+from trainers.inputs import check_length_settings
+from trainers.progress import Progress, ProgressCallback
 from trainers.store import Lease, Store, open_store
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,9 @@ def run_study(request: StudyRequest, reporter: ProgressReporter) -> Findings:
         datasets = _prepare(corpora, store, reporter.watch)
         stack.enter_context(watchdog(60 * spec.search.stall_minutes, request.resume_command))
         spec = spec.with_corpus_defaults(datasets)
-        check_fit(spec.recipes, datasets[0])  # before study.json, which would block a correction
+        check_length_settings(
+            spec.recipes, datasets[0]
+        )  # before study.json, which would block a correction
         study = Study.create(out, description)
         if origin:
             inherit_trials(study, spec.space, origin)
@@ -123,7 +125,7 @@ def _describe(
         ) from None
 
 
-def _prepare(corpora: Corpora, store: Store, watch: Watcher) -> list[Dataset]:
+def _prepare(corpora: Corpora, store: Store, watch: ProgressCallback) -> list[Dataset]:
     """Encode whatever the store lacks, and open the dataset of each of the spec's spaces."""
     build_artefacts(store, corpora.builders, watch)
     for key in set(corpora.dataset_keys) - corpora.builders.keys():
@@ -144,7 +146,7 @@ def _resumable_on_failure(request: StudyRequest) -> Iterator[None]:
     except (TrainingError, OSError) as error:
         _refresh_page(request.folder)
         remedy = f"Once that is mended, resume with:\n  {request.resume_command}"
-        raise TrainingError(f"{explained(error)}\n{remedy}") from None
+        raise TrainingError(f"{user_message(error)}\n{remedy}") from None
 
 
 def _refresh_page(out: Path) -> None:
@@ -191,7 +193,7 @@ def _checked_capacity(study: Study, connection: Connection) -> Capacity:
         if connection.has_other_machines:
             check_store_is_shared(study.store, capacity, timeout)
         if study.search.max_latency_ms:
-            machine = " ".join(sorted({*run_on_each_node(processor, capacity, timeout)}))
+            machine = " ".join(sorted({*run_on_each_node(get_cpu_fingerprint, capacity, timeout)}))
             capacity.workers = replace(capacity.workers, processor_name=machine)
     except InputError:
         if not study.trials:  # so that the mended command may have the same --out

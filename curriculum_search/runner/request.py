@@ -13,7 +13,7 @@ from curriculum_search.space.spec import StudySpec, comparison_name
 from curriculum_search.space.starter import command_line_settings, study_name
 from trainers.config.file import RecipeFile, value_at
 from trainers.errors import InputError
-from trainers.files import name_of
+from trainers.files import content_hash
 
 INBOX = Path("inbox")
 """The folder on a cluster's head that receives requests and their encoded corpora."""
@@ -108,7 +108,9 @@ class StudyRequest:
     def fingerprint(self) -> str:
         """A hash that is equal for two uploads of the same study, however they were typed."""
         ignored: dict[str, Any] = {"typed_command": True, "upload": {"path", "changes"}}
-        return name_of(TypeAdapter(StudyRequest).dump_python(self, mode="json", exclude=ignored))
+        return content_hash(
+            TypeAdapter(StudyRequest).dump_python(self, mode="json", exclude=ignored)
+        )
 
     @property
     def folder(self) -> Path:

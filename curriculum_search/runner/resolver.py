@@ -31,8 +31,8 @@ from trainers.data.dataset import artefact_builders
 from trainers.data.text import Builder, LoadedText
 from trainers.environment import has_gpu
 from trainers.errors import InputError, TrainingError
-from trainers.files import require_unused
-from trainers.progress import Watcher, unwatched
+from trainers.files import require_unused_folder
+from trainers.progress import ProgressCallback, ignore_progress
 from trainers.store import Store, is_bucket, open_store
 
 SIZING_SLACK_SECONDS = 10
@@ -60,7 +60,7 @@ class Resolver:
     def __init__(
         self,
         request: StudyRequest,
-        watch: Watcher = unwatched,
+        watch: ProgressCallback = ignore_progress,
         head: HeadNode | None = None,
         slurm: SbatchOptions | None = None,
     ) -> None:
@@ -93,7 +93,7 @@ class Resolver:
         is_bucket(request.store or "")  # which refuses a malformed address
         previous = StudyDescription.find(out)
         if not previous:
-            require_unused(out, request.store)
+            require_unused_folder(out, request.store)
         return previous
 
     @cached_property
@@ -267,13 +267,13 @@ def read_description(folder: Path, head: HeadNode | None) -> StudyDescription:
     return StudyDescription.parse(head.read(path) if head else path.read_bytes(), path)
 
 
-def build_artefacts(store: Store, builders: Mapping[str, Builder], watch: Watcher) -> None:
+def build_artefacts(store: Store, builders: Mapping[str, Builder], watch: ProgressCallback) -> None:
     """Run the builders of the artefacts that the store lacks."""
     for key, build in builders.items():
         store.ensure(key, lambda folder: build(folder, watch))  # noqa: B023 (called at once)
 
 
-def measure_timing(space: Space, text: LoadedText, store: Store, watch: Watcher) -> Timing:
+def measure_timing(space: Space, text: LoadedText, store: Store, watch: ProgressCallback) -> Timing:
     """Encode the text into the store, without any pictures' features, and time a few steps."""
     with store.lease():
         build_artefacts(store, {text.key: artefact_builders(text)[text.key]}, watch)
@@ -289,7 +289,7 @@ def _original_space(resumed: StudyDescription, requested: RecipeFile) -> Space |
     return space
 
 
-def _copy_from_inbox(key: str, folder: Path, watch: Watcher) -> None:
+def _copy_from_inbox(key: str, folder: Path, watch: ProgressCallback) -> None:
     shutil.copytree(INBOX / key, folder, dirs_exist_ok=True)
 
 

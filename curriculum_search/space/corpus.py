@@ -11,7 +11,7 @@ from trainers.data.text import LoadedText, error_context
 def read_text(space: Space) -> LoadedText:
     """Read a space's corpus. Errors name the space's file."""
     with error_context(str(space.file.path), None):
-        return inputs.read_text(space.typical.recipe, _variants(space))
+        return inputs.read_recipe_corpora(space.typical.recipe, _variants(space))
 
 
 def reuse_text(text: LoadedText, space: Space) -> LoadedText:
@@ -21,7 +21,7 @@ def reuse_text(text: LoadedText, space: Space) -> LoadedText:
     """
     recipe = space.typical.recipe
     with error_context(str(space.file.path), None):
-        models = inputs.given_models([recipe, *_variants(space)])
+        models = inputs.resolve_external_models([recipe, *_variants(space)])
     digests = [model.digest for model in models if model]
     has_same_models = digests == [model.digest for model in text.given.values()]
     data = text.data.model_copy(update={"bleu_tokenizer": text.bleu_tokenizer})
@@ -53,7 +53,7 @@ def check_texts(spec: StudySpec) -> list[LoadedText]:
         if text:
             require_libraries(space)
             with error_context(str(space.file.path), None):
-                inputs.given_models([recipe])
+                inputs.resolve_external_models([recipe])
         else:
             text = cache[files, needs_start_teacher] = check_text(space)
         texts.append(text)
@@ -70,7 +70,7 @@ def require_libraries(space: Space) -> None:
     """Raise if a sample or a baseline needs an optional library that is not installed."""
     overrides = (dict(flattened(settings)) for settings in space.search.custom_baselines.values())
     for sample in (*space.distinct_samples, *map(space.typical.overridden, overrides)):
-        for artefact in sample.graph.setup:
+        for artefact in sample.graph.prerequisites:
             artefact.require_libraries()
 
 

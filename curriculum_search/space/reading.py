@@ -27,7 +27,7 @@ from trainers.config.recipe import Recipe, with_teacher_settings
 from trainers.config.sections import Decoding, Pretrain, TeacherSettings, Training
 from trainers.config.upgrade import LEGACY_SEARCH_DEFAULTS, upgrade_values
 from trainers.errors import InputError
-from trainers.external_models import fill_from_start
+from trainers.external_models import inherit_start_settings
 from trainers.model.config import ModelConfig
 from trainers.settings import Settings
 
@@ -76,7 +76,7 @@ def read_space(
     if has_one_scale and value_at(file.values, "search.scales") is None:
         file.values = with_value(file.values, "search.scales", [1])
     make_paths_absolute(file, data or folder, folder)
-    fill_from_start(file)
+    inherit_start_settings(file)
     return file
 
 

@@ -9,9 +9,9 @@ from trainers.config.curriculum import Curriculum
 from trainers.config.file import with_value
 from trainers.config.recipe import Recipe
 from trainers.config.registry import CURRICULUM_KEYS, SCHEDULE_KEYS, Registry, is_schedule_key
-from trainers.files import name_of
-from trainers.pipeline.graph import Graph
-from trainers.training.trajectory import Trajectory
+from trainers.files import content_hash
+from trainers.pipeline.graph import ArtefactGraph
+from trainers.training.spec import TrainingSpec
 
 Params = dict[str, Any]
 """The value chosen for each range that has an effect, by dotted key."""
@@ -24,18 +24,18 @@ class Sample:
     recipe: Recipe
 
     @cached_property
-    def graph(self) -> Graph:
-        return Graph(self.recipe)
+    def graph(self) -> ArtefactGraph:
+        return ArtefactGraph(self.recipe)
 
     @property
-    def trajectory(self) -> Trajectory:
-        return self.graph.student.trajectory
+    def training_spec(self) -> TrainingSpec:
+        return self.graph.student.training_spec
 
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two samples that would give the same translations, however they are spelt."""
         error = self.recipe.curriculum.pacing_error
-        return name_of(self.graph.identity, error) if error else self.graph.identity
+        return content_hash(self.graph.fingerprint, error) if error else self.graph.fingerprint
 
     @cached_property
     def settings_and_steps_fingerprint(self) -> str:
@@ -49,7 +49,7 @@ class Sample:
 
     def rescheduled(self, schedule: dict[str, Any]) -> "Sample":
         """The same settings and steps, with a schedule made of these keys and the defaults."""
-        steps = self.trajectory.steps
+        steps = self.training_spec.steps
         return self.with_curriculum(
             self.recipe.curriculum.with_schedule(total_steps=steps, **schedule)
         )
@@ -72,7 +72,7 @@ class Sample:
         values = self.recipe.model_dump(by_alias=True)
         if any(map(is_schedule_key, settings)):
             rest = {k: v for k, v in values["curriculum"].items() if k not in SCHEDULE_KEYS}
-            steps = None if "curriculum.nat_steps" in settings else self.trajectory.steps
+            steps = None if "curriculum.nat_steps" in settings else self.training_spec.steps
             values["curriculum"] = rest | {"total_steps": steps}
         for key, value in settings.items():
             values = with_value(values, key, value)

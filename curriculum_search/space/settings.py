@@ -7,7 +7,15 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from trainers.config.registry import BUILT_IN_REGISTRY
-from trainers.settings import Count, Number, PositiveCount, PositiveNumber, Settings, Switch, one_of
+from trainers.settings import (
+    Count,
+    Number,
+    PositiveCount,
+    PositiveNumber,
+    Settings,
+    Switch,
+    validate_choice,
+)
 
 DEFAULT_FINALISTS = 2
 DEFAULT_SCALES = 0.1, 0.3, 1
@@ -46,7 +54,7 @@ class SearchSettings(Settings):
     @field_validator("metric", mode="before")
     @classmethod
     def _known_metric(cls, metric: object, info: ValidationInfo) -> str:
-        return one_of((info.context or BUILT_IN_REGISTRY).metrics, metric)
+        return validate_choice((info.context or BUILT_IN_REGISTRY).metrics, metric)
 
     @property
     def world_size(self) -> int:

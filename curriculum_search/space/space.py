@@ -200,7 +200,7 @@ class Space:
         """Whether all the samples have the same steps, and the same settings but the schedule."""
         if not all(map(is_schedule_key, self.ranges)):
             return False
-        return len({sample.trajectory.steps for sample in self.distinct_samples}) == 1
+        return len({sample.training_spec.steps for sample in self.distinct_samples}) == 1
 
     def fixed_recipe(self) -> Recipe:
         for key in self.ranges:

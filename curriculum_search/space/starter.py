@@ -18,7 +18,7 @@ from trainers.config.file import DATA_PATH_KEYS, RecipeFile, make_paths_absolute
 from trainers.config.recipe import FORMAT_VERSION
 from trainers.data.demo import DEMO
 from trainers.data.text import LoadedText
-from trainers.inputs import read_text
+from trainers.inputs import read_recipe_corpora
 
 TEMPLATE = Path(__file__).with_name("starter.yaml")
 DEFAULT_TRIALS = 20
@@ -69,7 +69,7 @@ class Starter:
         """Read the requested corpus, and pick the model, the vocabulary and the steps for it."""
         # A copy, so that the space that is written names its plugins and does not hold them.
         recipe = Space(replace(requested, values=dict(requested.values))).typical.recipe
-        text = read_text(recipe)
+        text = read_recipe_corpora(recipe)
         pairs = text.splits["train"]["pairs"]
         size = ON_GPU[max(least for least in ON_GPU if least <= pairs)] if gpu else ON_CPU
         steps = 400 * round(EPOCHS * _steps_per_epoch(text, size) / 400)

@@ -19,7 +19,7 @@ from trainers.config.registry import Registry
 from trainers.config.upgrade import upgrade_registry, upgrade_values
 from trainers.data.settings import READER_VERSION, CorpusConfig, DataConfig
 from trainers.errors import Damaged, InputError
-from trainers.files import check_version, name_of, require_unused
+from trainers.files import check_version, content_hash, require_unused_folder
 from trainers.store import is_bucket, open_store
 
 DESCRIPTION_FILE = "study.json"
@@ -167,7 +167,7 @@ def describe_study(
         version=upgrade.STUDY_VERSION,
         name=spec.name,
         # The id covers the folder too, so that another --out is another study on the same store.
-        id=name_of(definition, str(out.resolve())),
+        id=content_hash(definition, str(out.resolve())),
         store=_relative(store or default_store or str(out / "store"), out),
         search=spec.search.model_dump(),
         searched=list(spec.space.ranges),
@@ -181,7 +181,7 @@ def describe_study(
     )
     previous = StudyDescription.find(out)
     if previous is None:
-        require_unused(out, store)
+        require_unused_folder(out, store)
         return new
 
     changed = previous.differences(definition)

@@ -26,10 +26,10 @@ from trainers.config.registry import SCHEDULE_KEYS, Registry
 from trainers.data.dataset import Dataset
 from trainers.data.settings import Split
 from trainers.errors import Damaged, InputError, TrainingError
-from trainers.files import name_of, read_json, write_json
+from trainers.files import content_hash, read_json, write_json
 from trainers.pipeline.artefact import Workspace
-from trainers.pipeline.graph import Graph
-from trainers.progress import Point
+from trainers.pipeline.graph import ArtefactGraph
+from trainers.progress import CurvePoint
 from trainers.store import Store, open_store
 
 UNFINISHED = "unfinished.json"
@@ -142,8 +142,8 @@ class Study:
     def with_role(self, *roles: Role) -> list[Trial]:
         return [trial for trial in self.trials if trial.role in roles]
 
-    def graph(self, trial: Trial) -> Graph:
-        return Graph(trial.recipe, self.metric)
+    def graph(self, trial: Trial) -> ArtefactGraph:
+        return ArtefactGraph(trial.recipe, self.metric)
 
     def dataset_of(self, trial: Trial) -> Dataset:
         return self._datasets[self.description.inputs(trial.compared).dataset]
@@ -175,7 +175,7 @@ class Study:
         optional = trial.values(*LINKS) | {"plugins": curriculum_facts(trial.recipe.curriculum)}
         record |= {name: value for name, value in optional.items() if value}
         stored = self.store.record(f"{self.key}/trials/{trial.number}", lambda: record)
-        if name_of(stored) != name_of(record):
+        if content_hash(stored) != content_hash(record):
             raise TrainingError("Another `run` has taken this study over.")
         self.trials.append(trial)
         self.stored_final = None
@@ -189,7 +189,7 @@ class Study:
         trial.state = state
         trial.curve = []
 
-    def curve(self, trial: Trial) -> list[Point]:
+    def curve(self, trial: Trial) -> list[CurvePoint]:
         if not trial.finished:
             return list(trial.curve)
         return list(self.store.read_record(f"{self.key}/outcomes/{trial.number}")["curve"])

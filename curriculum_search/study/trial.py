@@ -8,7 +8,7 @@ from curriculum_search.space.sample import Params, Sample
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.data.settings import Split
-from trainers.progress import Point
+from trainers.progress import CurvePoint
 
 State = Literal["queued", "running", "complete", "pruned", "failed"]
 PAPER_METHOD = "the paper's method"
@@ -67,7 +67,7 @@ class Trial:
     """The time that it has used, in seconds of one whole device."""
     setup_seconds: float = 0
     """The part of `seconds` that went into a teacher and a distilled corpus for all to share."""
-    curve: list[Point] = field(default_factory=list)
+    curve: list[CurvePoint] = field(default_factory=list)
     """It is kept only while the trial is unfinished, so that a long study fits in memory."""
 
     full_length: Sample | None = field(default=None, init=False, repr=False)
@@ -82,7 +82,7 @@ class Trial:
 
     @property
     def steps(self) -> int:
-        return self.sample.trajectory.steps
+        return self.sample.training_spec.steps
 
     @property
     def finished(self) -> bool:

@@ -20,11 +20,11 @@ from trainers.config.recipe import Recipe
 from trainers.config.upgrade import upgrade_values
 from trainers.curriculum.schedule import N
 from trainers.errors import Damaged
-from trainers.files import name_of
+from trainers.files import content_hash
 from trainers.metrics import BLEU, Metric
 from trainers.pipeline.artefact import Workspace
-from trainers.pipeline.graph import Graph
-from trainers.pipeline.models import GivenTeacher, TrainedModel
+from trainers.pipeline.graph import ArtefactGraph
+from trainers.pipeline.models import ExternalTeacher, TrainedModel
 from trainers.store import Store
 
 STUDY_VERSION = 4
@@ -77,7 +77,7 @@ def trial(
         values["test_keys"] = None
     if error or values.get("state") not in ("complete", "pruned"):
         return values
-    graph = Graph(recipe, metric)
+    graph = ArtefactGraph(recipe, metric)
     with suppress(FileNotFoundError, Damaged):  # its teacher is gone, and `run` makes it again
         if recipe.needs_teacher and not values.get("teacher_scores"):
             values["teacher_scores"] = _teacher_key(graph, workspace)
@@ -105,7 +105,7 @@ def final(
         if len(repeats) >= seeds:
             runs[entrant] = sorted(repeats, key=lambda run: run.recipe.training.seed)[:seeds]
     numbers = [[run.number for run in repeats] for repeats in runs.values()]
-    name = name_of(numbers, len(searched) + len(baselines))
+    name = content_hash(numbers, len(searched) + len(baselines))
     leads = store.read_record(f"{study_key}/verdicts/{name}")
     if not leads:
         return None
@@ -140,7 +140,7 @@ def _format_1_defaults() -> Values:
     return Space(RecipeFile(Path(), {"version": 1, "data": "demo"})).definition()
 
 
-def _find_test_keys(graph: Graph, workspace: Workspace, valid_key: str) -> dict[str, str]:
+def _find_test_keys(graph: ArtefactGraph, workspace: Workspace, valid_key: str) -> dict[str, str]:
     """Look up a student's test scores by split, preferring the decoder that gave `valid_key`."""
     valid_keys = list(_student_keys(graph, workspace, "valid"))
     test_keys = {}
@@ -154,23 +154,23 @@ def _find_test_keys(graph: Graph, workspace: Workspace, valid_key: str) -> dict[
     return test_keys
 
 
-def _student_keys(graph: Graph, workspace: Workspace, split: str) -> Iterator[str]:
+def _student_keys(graph: ArtefactGraph, workspace: Workspace, split: str) -> Iterator[str]:
     """Yield the keys that older formats may have given to a student's scores.
 
     They differ in the decoder's version, and in whether they cover settings that have no effect.
     """
     metric = graph.metric
     rescorer = graph.scores.rescorer
-    trajectory = graph.student.trajectory
-    objective = trajectory.objective
-    is_named = trajectory.schedule.trains(N) or objective.shares_batch
+    training_spec = graph.student.training_spec
+    objective = training_spec.objective
+    is_named = training_spec.schedule.trains(N) or objective.shares_batch
     for version in range(objective.decoder_version, 0, -1):
         options = {
             "decoder_version": version != 1 and version,
-            "objective": not is_named and trajectory.task_n,
+            "objective": not is_named and training_spec.nat_task_key,
             "metric": metric is not BLEU and (metric.name, metric.source_digest),
         }
-        for recipe in (graph.recipe, graph.as_written):
+        for recipe in (graph.recipe, graph.original_recipe):
             decoding = [
                 *(recipe.decoding.npd, recipe.decoding.dedup),
                 workspace.dataset.length_ratio(recipe.decoding.length_ratio),
@@ -181,12 +181,12 @@ def _student_keys(graph: Graph, workspace: Workspace, split: str) -> Iterator[st
             yield _scores_key(graph.student, workspace, recipe.model.copy_mode, split, decoding)
 
 
-def _teacher_key(graph: Graph, workspace: Workspace) -> str:
+def _teacher_key(graph: ArtefactGraph, workspace: Workspace) -> str:
     """Return the key that older formats gave to a teacher's validation scores."""
     teacher = graph.teacher
-    digests = [teacher.digest(workspace)] if isinstance(teacher, GivenTeacher) else []
-    decoding = ("beam", graph.as_written.teacher.beam, *digests)
-    return _scores_key(teacher, workspace, teacher.trajectory.model.copy_mode, "valid", decoding)
+    digests = [teacher.digest(workspace)] if isinstance(teacher, ExternalTeacher) else []
+    decoding = ("beam", graph.original_recipe.teacher.beam, *digests)
+    return _scores_key(teacher, workspace, teacher.training_spec.model.copy_mode, "valid", decoding)
 
 
 def _scores_key(
@@ -194,4 +194,4 @@ def _scores_key(
 ) -> str:
     dataset = workspace.dataset
     data = (dataset.digests[split], dataset.bleu_tokenizer, dataset.max_length)
-    return f"scores/{name_of(model.checkpoints(workspace).name, copy_mode, data, decoding)}"
+    return f"scores/{content_hash(model.checkpoints(workspace).name, copy_mode, data, decoding)}"

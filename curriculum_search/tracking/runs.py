@@ -17,8 +17,8 @@ from trainers.config.recipe import Recipe
 from trainers.config.yaml import dump_yaml
 from trainers.curriculum.schedule import N, Schedule
 from trainers.files import read_json
-from trainers.pipeline.scores import searched_score
-from trainers.progress import Point
+from trainers.pipeline.scores import search_metric_score
+from trainers.progress import CurvePoint
 from trainers.training.checkpoints import STATE_FILE
 
 AWAITS_ARTEFACTS = "awaits_artefacts"
@@ -45,7 +45,7 @@ class RunSpec:
     dataset_key: str
     schedule: Schedule
     params: Mapping[str, object]
-    curve: Sequence[Point]
+    curve: Sequence[CurvePoint]
     scores: dict[str, float | None]
     """Metrics with one value, which are logged at the schedule's last step."""
     seconds: float | None = None
@@ -101,7 +101,7 @@ def trial_run(study: Study, trial: Trial, open_state: str) -> RunSpec:
         state=trial.state if trial.finished else open_state,
         recipe=trial.recipe,
         dataset_key=study.dataset_of(trial).key,
-        schedule=trial.sample.trajectory.schedule,
+        schedule=trial.sample.training_spec.schedule,
         params=_trial_params(study, trial),
         curve=study.curve(trial),
         scores=scores,
@@ -120,7 +120,7 @@ def trial_artefacts(study: Study, trial: Trial) -> dict[str, str]:
     """Return the text of each file in a trial's run, by file name."""
     return {
         "recipe.yaml": dump_yaml(pinned_values(trial.recipe, study.dataset_of(trial).digests)),
-        "schedule.svg": schedule_diagram_svg(trial.sample.trajectory.schedule),
+        "schedule.svg": schedule_diagram_svg(trial.sample.training_spec.schedule),
     }
 
 
@@ -170,7 +170,7 @@ def verdict_scores(findings: Findings) -> dict[Trial, dict[str, float]]:
         for trial in findings.testable_runs:
             record = findings.study.test_scores(trial, split)
             if record:
-                scores[trial][f"{split}_score"] = searched_score(record)
+                scores[trial][f"{split}_score"] = search_metric_score(record)
                 scores[trial] |= {f"{split}_{name}": record[name] for name in ("bleu", "chrf")}
     if findings.verdict:
         for trial in findings.verdict.runs:
@@ -189,7 +189,7 @@ def trained_teachers(study: Study) -> dict[RunKey, list[Trial]]:
     trials_by_key = defaultdict(list)
     for trial in study.trials:
         if trial.recipe.needs_teacher and not trial.recipe.teacher.path:
-            identity = trial.sample.graph.teacher.identity
+            identity = trial.sample.graph.teacher.fingerprint
             # In a comparison, the first recipe that uses a teacher gives it its key.
             new_key = ("teacher", f"{trial.compared or ''} {identity}")
             key = keys.setdefault((study.dataset_of(trial).key, identity), new_key)
@@ -220,7 +220,7 @@ def teacher_run(study: Study, key: RunKey, trial: Trial, seconds: float) -> RunS
         state="complete",
         recipe=trial.recipe,
         dataset_key=workspace.dataset.key,
-        schedule=graph.teacher.trajectory.schedule,
+        schedule=graph.teacher.training_spec.schedule,
         params=dict(flattened({"teacher": trial.recipe.resolved()["teacher"]})),
         curve=checkpoint["curve"],
         scores={"teacher_bleu": scores["bleu"]},

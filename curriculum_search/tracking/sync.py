@@ -21,8 +21,8 @@ from curriculum_search.study.trial import Trial
 from curriculum_search.tracking import runs
 from curriculum_search.tracking.backend import DeletedExperiment, database_path, shared_tracking_uri
 from curriculum_search.tracking.runs import RunKey, RunSpec, trial_key
-from trainers.files import name_of
-from trainers.progress import Point, Progress, heartbeat
+from trainers.files import content_hash
+from trainers.progress import CurvePoint, Progress, heartbeat
 
 if TYPE_CHECKING:
     from curriculum_search.tracking.experiment import Experiment
@@ -287,8 +287,8 @@ class TrainTracker(BackgroundSync):
         super().__init__(TRAIN_EXPERIMENT, out)
         self._sample = sample
         self._dataset_key = dataset_key
-        self._key = ("model", name_of(sample.fingerprint, dataset_key))
-        self._points_by_step: dict[float, Point] = {}
+        self._key = ("model", content_hash(sample.fingerprint, dataset_key))
+        self._points_by_step: dict[float, CurvePoint] = {}
         self._scores: dict[str, float | None] = {}
 
     def on_progress(self, progress: Progress) -> None:
@@ -320,7 +320,7 @@ class TrainTracker(BackgroundSync):
             state="complete" if scores else open_state,
             recipe=self._sample.recipe,
             dataset_key=self._dataset_key,
-            schedule=self._sample.trajectory.schedule,
+            schedule=self._sample.training_spec.schedule,
             params=runs.recipe_params(self._sample.recipe),
             curve=[points_by_step[step] for step in sorted(points_by_step)],
             scores=scores,

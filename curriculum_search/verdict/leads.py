@@ -22,7 +22,7 @@ from curriculum_search.verdict.statistics import (
 from trainers.data.dataset import Dataset
 from trainers.data.settings import Split
 from trainers.metrics.bootstrap import CorpusStatistics
-from trainers.pipeline.scores import searched_score
+from trainers.pipeline.scores import search_metric_score
 
 RunsByContender = dict[Trial, list[Trial]]
 """Each contender's complete runs. One that left the final early, or lost a run, has fewer."""
@@ -243,7 +243,7 @@ def measured_leads(
     for trial, own in runs.items():
         for run in own:
             record = study.scores(run) if split == "valid" else study.test_scores(run, split)
-            scores[run] = searched_score(record)
+            scores[run] = search_metric_score(record)
             resamples[run] = resampled(study, trial, record, split)
     sentences = len(study.dataset.held_out(split)[0])
     indexed = by_seed(runs)

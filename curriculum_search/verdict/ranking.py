@@ -23,7 +23,7 @@ from curriculum_search.verdict.leads import (
     valid_score,
 )
 from curriculum_search.verdict.statistics import Lead, TailProbabilities
-from trainers.files import name_of
+from trainers.files import content_hash
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Ranking(FinalResult):
         rivals = [trial for trial in runs if trial is not first]
         pairs = [[rival, first] for rival in rivals]
         records = study.store.record(
-            f"{study.key}/rankings/{name_of(run_numbers(runs))}",
+            f"{study.key}/rankings/{content_hash(run_numbers(runs))}",
             lambda: measured_leads(study, runs, pairs, TailProbabilities.of_pairs(len(pairs))),
         )
         return cls(

@@ -5,7 +5,7 @@ from typing import Any
 
 from curriculum_search.study.study import Study
 from curriculum_search.verdict.leads import RunsByContender, run_numbers
-from trainers.files import name_of
+from trainers.files import content_hash
 
 SHALLOW_STUDENT = "one-layer AT student"
 
@@ -82,4 +82,4 @@ def save_speed_results(study: Study, runs: RunsByContender, race: SpeedResults) 
 
 
 def _prefix(study: Study, runs: RunsByContender) -> str:
-    return f"{study.key}/races/{name_of(run_numbers(runs))}"
+    return f"{study.key}/races/{content_hash(run_numbers(runs))}"

@@ -26,10 +26,10 @@ from curriculum_search.verdict.statistics import (
 )
 from curriculum_search.verdict.verdict import final_result_type
 from trainers.data.settings import Split
-from trainers.files import name_of
+from trainers.files import content_hash
 from trainers.metrics import BLEU
 from trainers.metrics.bootstrap import CorpusStatistics, paired_p_value
-from trainers.pipeline.scores import searched_score
+from trainers.pipeline.scores import search_metric_score
 
 Pairs = list[tuple[Trial, Trial]]
 
@@ -61,14 +61,14 @@ class SplitResult:
         return str(next(iter(self.records.values()))[0]["signature"])
 
     def scores(self, trial: Trial) -> list[float]:
-        return [*map(searched_score, self.records[trial])]
+        return [*map(search_metric_score, self.records[trial])]
 
     def record(self, run: Trial) -> Record:
         trial = next(trial for trial, own in self.runs.items() if run in own)
         return self.records[trial][self.runs[trial].index(run)]
 
     def score(self, run: Trial) -> float:
-        return searched_score(self.record(run))
+        return search_metric_score(self.record(run))
 
     def mean(self, trial: Trial, measure: str) -> float:
         return fmean(record[measure] for record in self.records[trial])
@@ -156,7 +156,9 @@ def _result(study: Study, runs: RunsByContender, pairs: Pairs, split: Split) -> 
         }
         return {"leads": leads, "p_values": [paired_p_value(bleu[a], bleu[b]) for a, b in pairs]}
 
-    name = name_of(split, run_numbers(runs), [[trial.number for trial in pair] for pair in pairs])
+    name = content_hash(
+        split, run_numbers(runs), [[trial.number for trial in pair] for pair in pairs]
+    )
     stored = study.store.record(f"{study.key}/test-results/{name}", measure)
     result = SplitResult(split, runs, records, [], [], [])
     for index, (pair, group) in enumerate(zip(pairs, groups, strict=True)):

@@ -32,7 +32,7 @@ from curriculum_search.verdict.leads import (
 from curriculum_search.verdict.ranking import Ranking
 from curriculum_search.verdict.statistics import Lead, TailProbabilities, next_seed_counts
 from trainers.config.registry import is_schedule_key
-from trainers.files import name_of
+from trainers.files import content_hash
 
 
 @dataclass(frozen=True)
@@ -232,7 +232,7 @@ def compute_verdict(study: Study) -> Verdict | None:
         return records
 
     # A lost run keeps its contender in the final, so equal complete runs may give another winner.
-    name = name_of(
+    name = content_hash(
         run_numbers(runs),
         run_numbers(paper_runs),
         _samples_tried(study),
@@ -334,8 +334,8 @@ def _gain(
     if paper.sample.fingerprint == winner.sample.fingerprint:
         return Lead(0, 0, 0, 0).as_record()
     # A contender with the very same weights would make seed noise look smaller than it is.
-    weights = paper.sample.graph.student.identity
-    apart = (t for t in runs if t is winner or t.sample.graph.student.identity != weights)
+    weights = paper.sample.graph.student.fingerprint
+    apart = (t for t in runs if t is winner or t.sample.graph.student.fingerprint != weights)
     pooled = {trial: runs[trial] for trial in apart} | paper_runs
     return _leads(study, pooled, winner, [paper], _samples_tried(study), claims=1)[0]
 
@@ -352,7 +352,9 @@ def _with_finalists(study: Study, main: Verdict, runs: RunsByContender) -> Verdi
     def measure() -> list[dict[str, Any]]:
         return _leads(study, runs, winner, finalists, chances, claims=len(runs) - 1)
 
-    name = name_of(run_numbers(runs), winner.number, chances, study.search.analysis_seed_counts)
+    name = content_hash(
+        run_numbers(runs), winner.number, chances, study.search.analysis_seed_counts
+    )
     try:
         records = study.store.record(f"{study.key}/finalists/{name}", measure)
     except OSError:  # a study from before these were stored may be read-only

@@ -110,11 +110,15 @@ def test_without_the_key_a_recipe_keeps_its_names_and_a_space_its_definition(tmp
     universal = tiny_space(tmp_path, changes)
     plain = tiny_space(tmp_path, changes | {"pretrain.lexicon": "subwords"})
     none = tiny_space(tmp_path, changes | {"pretrain.method": "none"})
-    setups = [[a.name for a in space.typical.graph.setup] for space in (universal, plain, none)]
+    setups = [
+        [a.name for a in space.typical.graph.prerequisites] for space in (universal, plain, none)
+    ]
     assert setups == [["lexicon", "pretrain"], ["pretrain"], []]
     without = tiny_space(tmp_path, low_resource(tmp_path) | NO_TEACHER)
     keys = {
-        Workspace(prepare(check_text(space), store), store).key(space.typical.graph.setup[0])
+        Workspace(prepare(check_text(space), store), store).key(
+            space.typical.graph.prerequisites[0]
+        )
         for space in (plain, without)
     }
     assert len(keys) == 1

@@ -6,7 +6,7 @@ This module has what they share, and loads no torch.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from trainers.errors import InputError, TrainingError, cause_of
+from trainers.errors import InputError, TrainingError, summarise_error
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def run_check(name: str, find: Callable[[], str], remedy: str) -> CheckResult:
     except (CheckFailed, InputError, TrainingError, OSError) as error:
         problem = str(error)
     except Exception as error:
-        problem = cause_of(error)
+        problem = summarise_error(error)
     return CheckResult(name, False, f"{problem.rstrip('.')}. {remedy}")
 
 

@@ -28,10 +28,10 @@ from trainers.curriculum.schedule import K
 from trainers.model.transformer import Transformer, new_transformer
 from trainers.objectives import OBJECTIVES
 from trainers.objectives.context import Batch
-from trainers.training.batches import Batches
+from trainers.training.batches import BatchLoader
 from trainers.training.runtime import Runtime
-from trainers.training.step import Shapes, Stepper, shapes_of
-from trainers.training.trajectory import Trajectory
+from trainers.training.spec import TrainingSpec
+from trainers.training.step import BatchSignature, Stepper, batch_signature
 
 TASK_MIXES: list[list[K]] = [[1, 2, 3, 6, 9], [2, "N"], ["N"]]
 """Each finite k divides the corpus's width, so it does not change a batch's shape."""
@@ -95,23 +95,23 @@ def check_graphed_steps(recipe: Recipe, runtime: Runtime, vectors: bool = False)
     """Train a graphed and an eager stepper side by side, and raise Failed where they differ."""
     recipe = with_overrides(recipe, FIRST_JOB)
     next_recipe = with_overrides(recipe, NEXT_JOB)
-    trajectory = Trajectory.of_student(recipe)
+    training_spec = TrainingSpec.for_student(recipe)
     with random_corpus(vectors) as corpus:
-        warm_up, capture, replay, restarted = _rounds(Batches(corpus, trajectory))
+        warm_up, capture, replay, restarted = _rounds(BatchLoader(corpus, training_spec))
 
     def new_model(job: Recipe) -> Transformer:
         return new_transformer(job.student_model, VOCAB_SIZE, corpus.source, job.training.seed)
 
     def new_stepper(job: Recipe, graphed: bool) -> Stepper:
         job_runtime = replace(runtime, graphed=graphed)
-        return Stepper(new_model(job), job.training, job_runtime, trajectory.objective)
+        return Stepper(new_model(job), job.training, job_runtime, training_spec.objective)
 
     graphed = new_stepper(recipe, graphed=True)
     eager = new_stepper(recipe, graphed=False)
     gaps = _compare_round("the warm-up", graphed, eager, warm_up, RATES[0])
     gaps += _compare_round("the capture", graphed, eager, capture, RATES[1])
     gaps += _compare_round("a replay on a new batch and rate", graphed, eager, replay, RATES[2])
-    graphed.restart(new_model(next_recipe), next_recipe.training)
+    graphed.reset(new_model(next_recipe), next_recipe.training)
     eager = new_stepper(next_recipe, graphed=False)
     gaps += _compare_round("a replay for the next job", graphed, eager, restarted, RATES[3])
     require(graphed.runtime.compiled == runtime.compiled, NOT_COMPILED)
@@ -119,7 +119,7 @@ def check_graphed_steps(recipe: Recipe, runtime: Runtime, vectors: bool = False)
     return f"over {len(gaps)} steps on different batches, {_describe(largest)}"
 
 
-def _rounds(batches: Batches) -> list[tuple[list[Batch], ...]]:
+def _rounds(batches: BatchLoader) -> list[tuple[list[Batch], ...]]:
     """Return a round for each of RATES: a step for each task mix and each phase of the loss.
 
     Every round has the same shapes. Its batches come from a later part of the schedule than the
@@ -127,11 +127,11 @@ def _rounds(batches: Batches) -> list[tuple[list[Batch], ...]]:
     """
     steps_by_graph = []
     for tasks in TASK_MIXES:
-        by_phase: dict[int, dict[Shapes, list[list[Batch]]]] = defaultdict(dict)
+        by_phase: dict[int, dict[BatchSignature, list[list[Batch]]]] = defaultdict(dict)
         for step in range(SCHEDULE_STEPS):
             step_batches = batches.at(step, tasks)
             by_shapes = by_phase[step_batches[-1].phase]
-            by_shapes.setdefault(shapes_of(step_batches), []).append(step_batches)
+            by_shapes.setdefault(batch_signature(step_batches), []).append(step_batches)
         for by_shapes in by_phase.values():
             commonest = max(by_shapes.values(), key=len)
             require(len(commonest) >= len(RATES), "too few batches have the same shape")
@@ -163,7 +163,7 @@ def _compare_step(graphed: Stepper, eager: Stepper, batches: list[Batch], rate: 
     graphed(batches, rate)
     eager(batches, rate)
     gaps = StepGaps(
-        loss=abs(graphed.take_loss() - eager.take_loss()),
+        loss=abs(graphed.pop_loss_sum() - eager.pop_loss_sum()),
         # A graph's gradients are in its own memory, but the first moments are linear in them.
         gradient=_relative_gap(moments_before, _first_moments(graphed), _first_moments(eager)),
         update=max(
@@ -172,7 +172,7 @@ def _compare_step(graphed: Stepper, eager: Stepper, batches: list[Batch], rate: 
         ),
     )
     graphed.model.load_state_dict(eager.model.state_dict())
-    graphed.restore(eager.state())
+    graphed.load_state_dict(eager.state_dict())
     return gaps
 
 
@@ -181,7 +181,7 @@ def _weights(stepper: Stepper, prefix: str = "") -> dict[str, Tensor]:
 
 
 def _first_moments(stepper: Stepper) -> dict[str, Tensor]:
-    return _copies(stepper.state(), "momentum/", "exp_avg/")
+    return _copies(stepper.state_dict(), "momentum/", "exp_avg/")
 
 
 def _copies(tensors: Mapping[str, Tensor], *prefixes: str) -> dict[str, Tensor]:

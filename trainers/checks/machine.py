@@ -19,8 +19,8 @@ from trainers.data.loading import load_text
 from trainers.environment import has_gpu
 from trainers.store import Store, open_store
 from trainers.training.runtime import Runtime
-from trainers.training.throughput import TimedSteps, good_share, shared_rates
-from trainers.training.trajectory import Trajectory
+from trainers.training.spec import TrainingSpec
+from trainers.training.throughput import StepTimer, best_gpu_fraction, concurrent_throughputs
 
 SMALL_CONFIG = {
     "model": {"d_model": 64, "d_hidden": 64, "layers": 1},
@@ -124,7 +124,7 @@ def _multiplies(device: torch.device) -> str:
 
 
 def _cpu_speed(recipe: Recipe, runtime: Runtime, dataset: Dataset) -> str:
-    rate = TimedSteps(Trajectory.of_student(recipe), dataset, 8, runtime).run().tokens_per_second
+    rate = StepTimer(TrainingSpec.for_student(recipe), dataset, 8, runtime).run().tokens_per_second
     return (
         f"{rate:,.0f} tokens a second on one thread, for the default model, uncompiled. "
         "Use search.gpus_per_trial: 0"
@@ -134,11 +134,11 @@ def _cpu_speed(recipe: Recipe, runtime: Runtime, dataset: Dataset) -> str:
 def _gpu_speed(store: Store, default: Runtime, dataset: Dataset) -> str:
     recipe = Recipe.model_validate({"data": "demo"} | IWSLT_CONFIG)
     # This is a study's own way, with compiled layers in graphs. It compiles for the trials too.
-    found_runtime = TimedSteps(Trajectory.of_student(recipe), dataset, 1).runtime
+    found_runtime = StepTimer(TrainingSpec.for_student(recipe), dataset, 1).runtime
     require(found_runtime == default, "compiled layers or their graphs failed, as the warning says")
-    rates = shared_rates(recipe, store, dataset, (1, 2, 4), seconds=2)
+    rates = concurrent_throughputs(recipe, store, dataset, (1, 2, 4), seconds=2)
     found = ", ".join(f"{rate:,.0f} with {count} at once" for count, rate in rates.items())
     return (
         f"tokens a second for the paper's IWSLT model: {found}. "
-        f"Use search.gpus_per_trial: {good_share(rates):g}"
+        f"Use search.gpus_per_trial: {best_gpu_fraction(rates):g}"
     )

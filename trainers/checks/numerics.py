@@ -24,12 +24,17 @@ from trainers.objectives import OBJECTIVES
 from trainers.objectives.base import Annotator
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
-from trainers.training.batches import Batches
+from trainers.training.batches import BatchLoader
 from trainers.training.checkpoints import WEIGHTS_FILE
-from trainers.training.gradients import Backward, loss_and_gradients
-from trainers.training.runtime import Runtime, compiled, configure_compiler, diagnosis
+from trainers.training.gradients import ForwardBackward, loss_and_gradients
+from trainers.training.runtime import (
+    Runtime,
+    compile_function,
+    configure_compiler,
+    explain_compile_error,
+)
+from trainers.training.spec import TrainingSpec
 from trainers.training.step import Stepper
-from trainers.training.trajectory import Trajectory
 
 Overrides = Mapping[str, Mapping[str, Any]]
 """New values for a recipe, by section and key."""
@@ -156,9 +161,9 @@ def compiles(device: torch.device) -> str:
     inputs = [tensor.to(device) for tensor in tensors]
     try:
         configure_compiler()
-        found = compiled(loss_and_gradients)(*inputs)
+        found = compile_function(loss_and_gradients)(*inputs)
     except Exception as error:
-        raise CheckFailed(f"it failed. {diagnosis(error)}") from None
+        raise CheckFailed(f"it failed. {explain_compile_error(error)}") from None
     torch.testing.assert_close(found, loss_and_gradients(*inputs), atol=0.02, rtol=0.02)
     return "the compiled loss and its gradients agree with the plain ones"
 
@@ -203,12 +208,14 @@ def _gradients(
     recipe: Recipe, corpus: Corpus, vocab_size: int, tasks: list[K], runtime: Runtime
 ) -> list[Tensor]:
     """Return the scaled gradients of the embedding, the encoder and the decoder for one batch."""
-    trajectory = Trajectory.of_student(recipe)
+    training_spec = TrainingSpec.for_student(recipe)
     # From a zero start, most of the layers' weights would have no gradient to compare.
-    config = trajectory.model.model_copy(update={"zero_start": False})
+    config = training_spec.model.model_copy(update={"zero_start": False})
     model = new_transformer(config, vocab_size, corpus.source).to(runtime.device)
-    backward = Backward(model, recipe.training, runtime, trajectory.objective, in_place=False)
-    batches = Batches(corpus, trajectory).at(0, tasks)
+    backward = ForwardBackward(
+        model, recipe.training, runtime, training_spec.objective, in_place=False
+    )
+    batches = BatchLoader(corpus, training_spec).at(0, tasks)
     scaler = torch.amp.GradScaler(runtime.device.type, LOSS_SCALE)
     backward([batch.to(runtime.device) for batch in batches], scaler, may_split=False)
     require(backward.compiled == runtime.compiled, NOT_COMPILED)
@@ -220,12 +227,12 @@ def _gradients(
 
 def _trained(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> tuple[Stepper, Tensor]:
     """Return the stepper and its losses after four passes over a batch for each of TASKS."""
-    trajectory = Trajectory.of_student(recipe)
-    model = Transformer(trajectory.model, len(dataset.vocabulary))
-    stepper = Stepper(model, recipe.training, runtime, trajectory.objective)
-    batches, losses = Batches(dataset.corpus, trajectory), []
+    training_spec = TrainingSpec.for_student(recipe)
+    model = Transformer(training_spec.model, len(dataset.vocabulary))
+    stepper = Stepper(model, recipe.training, runtime, training_spec.objective)
+    batches, losses = BatchLoader(dataset.corpus, training_spec), []
     for index, ks in [*enumerate(TASKS, start=1)] * 4:
-        step = index * trajectory.steps // len(TASKS) - 1  # to the end of any annealing
+        step = index * training_spec.steps // len(TASKS) - 1  # to the end of any annealing
         stepper(batches.at(step, ks), 0.0002 * index)
-        losses.append(stepper.take_loss())
+        losses.append(stepper.pop_loss_sum())
     return stepper, torch.tensor(losses)

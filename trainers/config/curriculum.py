@@ -31,8 +31,8 @@ from trainers.settings import (
     Settings,
     Share,
     Switch,
-    checked_by,
-    one_of,
+    validate_across,
+    validate_choice,
 )
 
 DEFAULT_TOTAL_STEPS = 2400
@@ -105,12 +105,12 @@ class Curriculum(Settings):
     def _known_pacing(cls, pacing: object, info: ValidationInfo) -> object:
         if isinstance(pacing, list | tuple):
             return pacing
-        return one_of((info.context or BUILT_IN_REGISTRY).pacings, pacing, " or be a list")
+        return validate_choice((info.context or BUILT_IN_REGISTRY).pacings, pacing, " or be a list")
 
     @field_validator("objective", mode="before")
     @classmethod
     def _known_objective(cls, objective: object, info: ValidationInfo) -> object:
-        return one_of((info.context or BUILT_IN_REGISTRY).objectives, objective)
+        return validate_choice((info.context or BUILT_IN_REGISTRY).objectives, objective)
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -125,7 +125,7 @@ class Curriculum(Settings):
         """A key is checked by the chosen objective or, if it is another's, by that one."""
         written, objectives = self.model_extra, self.registry.objectives
         assert written is not None
-        written |= checked_by((objectives[self.objective], *objectives.values()), written)
+        written |= validate_across((objectives[self.objective], *objectives.values()), written)
         with plugin_errors():  # so that a faulty property shows before anything is trained
             chosen = self.chosen_objective()
             _ = chosen.anneals, chosen.cost, chosen.noise_channels

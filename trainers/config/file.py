@@ -20,7 +20,7 @@ from trainers.config.upgrade import upgrade_registry, upgrade_values
 from trainers.config.yaml import MAX_DEPTH, parse_yaml
 from trainers.data.download import MULTI30K
 from trainers.errors import InputError
-from trainers.files import check_version, read_small
+from trainers.files import check_version, read_bounded
 from trainers.plugins import Plugin
 
 MAX_BYTES = 1 << 20
@@ -50,7 +50,7 @@ class RecipeFile:
 
     @classmethod
     def read(cls, path: Path) -> "RecipeFile":
-        return cls.parse(read_small(path, MAX_BYTES, "1 MB for a recipe"), path)
+        return cls.parse(read_bounded(path, MAX_BYTES, "1 MB for a recipe"), path)
 
     @classmethod
     def parse(cls, content: bytes, path: Path) -> "RecipeFile":

@@ -18,7 +18,7 @@ from trainers.settings import (
     Settings,
     Share,
     Switch,
-    checked_by,
+    validate_across,
 )
 
 MAX_K = 1024
@@ -138,7 +138,7 @@ class Decoding(Settings):
     def _with_objectives_settings(self, info: ValidationInfo) -> "Decoding":
         registry, written = info.context or BUILT_IN_REGISTRY, self.objective_settings
         kinds = [objective.decoding_settings for objective in registry.objectives.values()]
-        written |= registry.decoding_defaults | checked_by(kinds, written)
+        written |= registry.decoding_defaults | validate_across(kinds, written)
         return self
 
     @property

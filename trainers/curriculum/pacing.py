@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from numbers import Real
 
-from trainers.plugins import bad_result, plugin_errors
+from trainers.plugins import bad_return_error, plugin_errors
 
 ARGUMENTS = ("stage", "stages", "base", "rate")
 
@@ -31,7 +31,7 @@ class Pacing:
                 problem = (
                     f"gave {start!r} for stage {stage}, and should give {starts[-1]:g} or more"
                 )
-                raise bad_result(self.function, problem)
+                raise bad_return_error(self.function, problem)
             starts.append(float(start))
         return starts
 

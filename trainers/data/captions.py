@@ -33,8 +33,8 @@ from trainers.data.sources.vectors import (
 from trainers.data.text import Builder, Examples, ExternalModel, LoadedText, error_context
 from trainers.data.vocabulary import Vocabulary
 from trainers.errors import InputError
-from trainers.files import digest_of, name_of, write_json
-from trainers.progress import Progress, Watcher
+from trainers.files import content_hash, file_sha256, write_json
+from trainers.progress import Progress, ProgressCallback
 
 FEATURES_VERSION = 1
 """Raised when the same picture and encoder would give other vectors."""
@@ -145,11 +145,11 @@ class FeatureWriter:
         contents = [(name, self.reader.dedup_key(name)) for name in self.names[split]]
         with error_context("data.image_encoder"):
             encoder = self.originals.fingerprint
-        return f"features/{name_of(FEATURES_VERSION, encoder, contents)}"
+        return f"features/{content_hash(FEATURES_VERSION, encoder, contents)}"
 
     def digest(self, split: Split) -> str:
         """Return a hash of the split's captions and of its features."""
-        return name_of(self.text.splits[split]["digest"], self.features_key(split))
+        return content_hash(self.text.splits[split]["digest"], self.features_key(split))
 
     def write_source(self, folder: Path, vocabulary: Vocabulary) -> tuple[Source, dict[str, Any]]:
         """Write the listing, the encoder and the thumbnails into a dataset's folder."""
@@ -184,7 +184,7 @@ class FeatureWriter:
         source = VectorSource(reader, description.expected_length, all_names)
         return source, {"source": description.model_dump()}
 
-    def write_features(self, split: Split, folder: Path, watch: Watcher) -> None:
+    def write_features(self, split: Split, folder: Path, watch: ProgressCallback) -> None:
         """Encode one split's pictures, or copy its arrays, into an artefact's folder."""
         paths = list(map(self.reader.path, self.names[split]))
         for path in paths:  # so that a fault in the last does not waste the encoding of the rest
@@ -207,7 +207,7 @@ def load_captions(data: DataConfig, start: GivenCaptioner | None = None) -> Load
     with error_context("data.image_encoder"):
         width = inherited.width if inherited else 0
         originals = open_originals(data.image_encoder, width, allow_crop=allow_crop)
-    if start and start.encoder != {path.name: digest_of(path) for path in originals.files}:
+    if start and start.encoder != {path.name: file_sha256(path) for path in originals.files}:
         raise InputError(
             "start_from: that model has learnt the vectors of another image encoder. Use the "
             "one in its folder, or start anew."

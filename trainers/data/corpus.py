@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from trainers.data.sources.base import TEXT_SOURCE, Source
 from trainers.data.vocabulary import PAD
 from trainers.errors import Damaged
-from trainers.files import digest_of, name_of, read_json, write_json
+from trainers.files import content_hash, file_sha256, read_json, write_json
 
 Ints = NDArray[np.int64]
 SOURCE, TARGET = 0, 1
@@ -34,7 +34,7 @@ def write_corpus(
     np.save(folder / f"{prefix}offsets.npy", np.concatenate([[0], lengths.cumsum()]))
     np.save(folder / f"{prefix}longest_first.npy", np.argsort(-longest, kind="stable"))
     summary = {
-        "digest": name_of(digest_of(folder / f"{prefix}tokens.bin")),
+        "digest": content_hash(file_sha256(folder / f"{prefix}tokens.bin")),
         "tokens": lengths.sum(axis=0).tolist(),
         "pairs_by_length": np.bincount(longest).tolist(),
     }
@@ -62,7 +62,7 @@ class Corpus:
     def annotated(self, annotations: "Corpus") -> Self:
         """`annotations` has a number in the place of each source token."""
         both = copy(self)
-        both.annotations, both.digest = annotations, name_of(self.digest, annotations.digest)
+        both.annotations, both.digest = annotations, content_hash(self.digest, annotations.digest)
         return both
 
     def __len__(self) -> int:

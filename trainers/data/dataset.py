@@ -32,8 +32,8 @@ from trainers.data.vocabulary import (
 )
 from trainers.data.words import stored_file
 from trainers.errors import InputError
-from trainers.files import digest_of, name_of, read_json, write_json
-from trainers.progress import Progress, Watcher, unwatched
+from trainers.files import content_hash, file_sha256, read_json, write_json
+from trainers.progress import Progress, ProgressCallback, ignore_progress
 from trainers.store import Store
 
 CHUNK = 10_000
@@ -110,7 +110,7 @@ class Dataset:
     def training_fingerprint(self) -> str:
         """Equal for two datasets that differ at most in their test sets."""
         digests = {name: own for name, own in self.digests.items() if name not in self.test_splits}
-        return name_of(digests, self._vocabulary_digest, self.max_length, self.bleu_tokenizer)
+        return content_hash(digests, self._vocabulary_digest, self.max_length, self.bleu_tokenizer)
 
     def start_file(self, role: str) -> Path:
         return self.folder / START_FILE.format(role)
@@ -138,11 +138,13 @@ class Dataset:
     def digest_with_vocabulary(self, corpora: Iterable[Corpus]) -> str:
         """A corpus has only the numbers of sources that are vectors, so their digest is added."""
         vectors = [] if self.source.is_text else [self.digests["train"]]
-        return name_of(self._vocabulary_digest, *(corpus.digest for corpus in corpora), *vectors)
+        return content_hash(
+            self._vocabulary_digest, *(corpus.digest for corpus in corpora), *vectors
+        )
 
     @cached_property
     def _vocabulary_digest(self) -> str:
-        return digest_of(self.folder / VOCABULARY_FILE)
+        return file_sha256(self.folder / VOCABULARY_FILE)
 
     def length_ratio(self, asked: float | Literal["auto"]) -> float:
         return self.corpus.length_ratio if asked == "auto" else asked
@@ -191,7 +193,7 @@ def artefact_builders(text: LoadedText) -> dict[str, Builder]:
     return {text.key: partial(encode, text)} | text.features
 
 
-def prepare(text: LoadedText, store: Store, watch: Watcher = unwatched) -> Dataset:
+def prepare(text: LoadedText, store: Store, watch: ProgressCallback = ignore_progress) -> Dataset:
     for key, build in artefact_builders(text).items():
         store.ensure(key, lambda folder: build(folder, watch))  # noqa: B023 (called at once)
     return Dataset(store, text.key)
@@ -212,7 +214,7 @@ def find_exported_dataset(data: DataConfig, store: Store) -> Dataset | None:
     return None
 
 
-def encode(text: LoadedText, folder: Path, watch: Watcher) -> None:
+def encode(text: LoadedText, folder: Path, watch: ProgressCallback) -> None:
     """Write a dataset's folder: the vocabulary, the encoded corpora and dataset.json."""
     data = text.data
     watch(Progress("prepare", 0, len(text.corpora["train"])))
@@ -261,7 +263,7 @@ def _vocabulary_model(text: LoadedText) -> bytes:
 
 
 def _encode_pairs(
-    pairs: Spool[Pair], source: Source, vocabulary: Vocabulary, watch: Watcher
+    pairs: Spool[Pair], source: Source, vocabulary: Vocabulary, watch: ProgressCallback
 ) -> Iterator[tuple[list[int], list[int]]]:
     done = 0
     for chunk in batched(pairs, CHUNK):

@@ -28,7 +28,7 @@ from trainers.data.spool import Spool, spool
 from trainers.data.text import Examples, ExternalModel, LoadedText, error_context
 from trainers.data.words import load_monolingual, load_vectors
 from trainers.errors import InputError
-from trainers.files import digest_of, name_of
+from trainers.files import content_hash, file_sha256
 
 
 class SplitReader(Protocol):
@@ -114,7 +114,7 @@ def load_corpora(
         checks.check_references(text.valid_references, text.bleu_tokenizer, text.vocab, text.notes)
     text.digests = {name: summary["digest"] for name, summary in text.splits.items()}
     if text.vocab:
-        text.digests["vocab"] = digest_of(text.vocab)
+        text.digests["vocab"] = file_sha256(text.vocab)
     text.digests |= {role: files.digest for role, files in given.items()}
     if auxiliary:
         _add_auxiliary_corpora(text, auxiliary)
@@ -212,7 +212,9 @@ def _add_auxiliary_corpora(text: LoadedText, corpora: Sequence[CorpusConfig]) ->
         with error_context(name, CorpusConfig):
             rows = _normalise_sources(read_split(corpus, "train", text.notes), text.data)
             _add_corpus(text, name, rows, drop_reason)
-    text.digests["pretrain"] = name_of([text.splits[name]["digest"] for name in text.auxiliary])
+    text.digests["pretrain"] = content_hash(
+        [text.splits[name]["digest"] for name in text.auxiliary]
+    )
 
 
 def _add_words(text: LoadedText) -> None:

@@ -18,13 +18,13 @@ from trainers.data.spool import Spool
 from trainers.data.vocabulary import Vocabulary, WrongSize, train_vocabulary
 from trainers.data.words import GivenVectors, Monolingual
 from trainers.errors import InputError
-from trainers.files import name_of
-from trainers.progress import Watcher
+from trainers.files import content_hash
+from trainers.progress import ProgressCallback
 
 ENCODING_VERSION = 1
 VOCABULARY_SAMPLE = 500_000  # pairs; more would cost memory and change few merges
 
-Builder = Callable[[Path, Watcher], None]
+Builder = Callable[[Path, ProgressCallback], None]
 """Fills a folder with an artefact, and says how far it has come."""
 Examples = Sequence[tuple[str, ...]]
 """An evaluation set: each source, followed by its references."""
@@ -77,7 +77,7 @@ class LoadedText:
         """The store key of the dataset that this text is encoded to."""
         vocab_size = None if self.vocab else self.data.vocab_size
         settings = vocab_size, self.data.max_length, self.bleu_tokenizer
-        return f"datasets/{name_of(ENCODING_VERSION, self.splits, self.digests, settings)}"
+        return f"datasets/{content_hash(ENCODING_VERSION, self.splits, self.digests, settings)}"
 
     @property
     def teacher(self) -> ExternalModel | None:

@@ -20,7 +20,7 @@ from trainers.data.sentences import normalise_text
 from trainers.data.settings import DataConfig
 from trainers.data.spool import Spool, spool
 from trainers.errors import InputError
-from trainers.files import name_of, read_json, write_json
+from trainers.files import content_hash, read_json, write_json
 
 MAX_WORDS = 50_000
 """How many words of a language are kept. A file has its commonest first."""
@@ -99,7 +99,7 @@ def load_vectors(paths: dict[str, Path]) -> GivenVectors:
         language: (words, hashlib.sha256(vectors.tobytes()).hexdigest())
         for language, (words, vectors) in languages.items()
     }
-    return GivenVectors(languages, name_of(contents))
+    return GivenVectors(languages, content_hash(contents))
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def load_monolingual(data: DataConfig, held_out_keys: Collection[str], notes: No
             digest.update(f"{sentence}\n".encode())
         languages[language] = sentences
         digests[language] = digest.hexdigest()
-    return Monolingual(languages, name_of(digests))
+    return Monolingual(languages, content_hash(digests))
 
 
 def _read_sentences(
@@ -174,4 +174,4 @@ def stored_sentences(folder: Path, language: str) -> Iterator[str]:
 
 def stored_file(folder: Path, language: str, suffix: str) -> Path:
     """A language's code is the user's text, so it is no part of a path."""
-    return folder / f"words-{name_of(language)}.{suffix}"
+    return folder / f"words-{content_hash(language)}.{suffix}"

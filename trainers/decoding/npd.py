@@ -16,7 +16,7 @@ from trainers.decoding.text import Scored, TextTranslator
 from trainers.model.layers import Memory
 from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
-from trainers.plugins import bad_result, plugin_errors
+from trainers.plugins import bad_return_error, plugin_errors
 
 
 class Teacher(TextTranslator):
@@ -43,7 +43,7 @@ def decode_candidates(
     with plugin_errors(method.decoder):
         written = method.decoder(context)
     if not isinstance(written, list) or len(written) != len(context.source) * context.candidates:
-        raise bad_result(method.decoder, "should return a list of tokens for each row")
+        raise bad_return_error(method.decoder, "should return a list of tokens for each row")
     if not method.dedup:
         return written
     sources, count = [*map(truncate_at_eos, context.source.tolist())], context.candidates

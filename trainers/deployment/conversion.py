@@ -27,9 +27,9 @@ from trainers.deployment.converted import (
 from trainers.deployment.export import export_graphs
 from trainers.deployment.translate import CHECKSUMMED_FILES, CONVERTED_VERSION
 from trainers.errors import InputError, TrainingError
-from trainers.files import digest_of, name_of, read_versioned, write_json
+from trainers.files import content_hash, file_sha256, read_versioned, write_json
 from trainers.model.transformer import load_transformer
-from trainers.model_files import CONVERTED, STUDENT
+from trainers.model_files import CONVERTED_FILE, STUDENT_FILE
 from trainers.model_folder import ModelFolder
 
 MIN_AGREEMENT = 0.9
@@ -67,14 +67,14 @@ def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[st
         (out / CODE_FOLDER).mkdir(exist_ok=True)
         for earlier_loader in (out / CODE_FOLDER).glob(f"{LOADER_PREFIX}*.py"):
             earlier_loader.unlink()
-        for name in (*CHECKSUMMED_FILES, *_own_texts(), CONVERTED):
+        for name in (*CHECKSUMMED_FILES, *_own_texts(), CONVERTED_FILE):
             shutil.move(draft / name, out / name)
     return agreeing
 
 
 def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
     recipe, method = original.recipe, original.nat_decoding()
-    weights = original.checked_weights(STUDENT, recipe.student_model)
+    weights = original.verified_weights(STUDENT_FILE, recipe.student_model)
     model = load_transformer(weights, recipe.student_model, torch.device("cpu"))
     export_graphs(model, recipe, original.description.length_ratio, folder, int8)
     shutil.copyfile(original.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
@@ -91,9 +91,11 @@ def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
         doubled=original.description.doubled,
         rewrites=original.rewrites,
         iterations=method.iterations,
-        checksums={name: digest_of(folder / name) for name in (*CHECKSUMMED_FILES, *_own_texts())},
+        checksums={
+            name: file_sha256(folder / name) for name in (*CHECKSUMMED_FILES, *_own_texts())
+        },
     ).model_dump()
-    write_json(folder / CONVERTED, conversion | {"digest": name_of(conversion)})
+    write_json(folder / CONVERTED_FILE, conversion | {"digest": content_hash(conversion)})
 
 
 def _own_texts() -> dict[str, str]:
@@ -104,17 +106,17 @@ def _require_replaceable(out: Path) -> None:
     """Only a conversion that is still as we wrote it is replaced."""
     if not out.exists() or (out.is_dir() and not any(out.glob("[!.]*"))):
         return
-    if not (out / CONVERTED).is_file():
+    if not (out / CONVERTED_FILE).is_file():
         raise InputError(f"{out} is in use, and is no earlier conversion. Choose another folder.")
-    stored = read_versioned(out / CONVERTED, CONVERTED_VERSION)
+    stored = read_versioned(out / CONVERTED_FILE, CONVERTED_VERSION)
     changed = (
-        [CONVERTED]
-        if stored.pop("digest", None) != name_of(stored)
+        [CONVERTED_FILE]
+        if stored.pop("digest", None) != content_hash(stored)
         else [
             name
             # An older conversion has fewer files, and the user may have added one of these names.
             for name, digest in (dict.fromkeys(_own_texts()) | stored["checksums"]).items()
-            if (out / name).exists() and digest_of(out / name) != digest
+            if (out / name).exists() and file_sha256(out / name) != digest
         ]
     )
     if changed:
@@ -135,7 +137,7 @@ def mlflow_files() -> dict[str, str]:
     """Return the files that make the folder an MLflow model, by their paths within it."""
     loader = LOADER_TEMPLATE.read_text(encoding="utf-8")
     # MLflow imports the loader by name and Python caches it, so only equal loaders share a name.
-    loader_module = f"{LOADER_PREFIX}{name_of(loader)}"
+    loader_module = f"{LOADER_PREFIX}{content_hash(loader)}"
     python_version = platform.python_version()
     flavour = {
         "loader_module": loader_module,

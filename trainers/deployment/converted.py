@@ -25,8 +25,8 @@ from trainers.deployment.translate import (
     open_network,
 )
 from trainers.errors import Damaged, InputError
-from trainers.files import digest_of, read_versioned
-from trainers.model_files import CONVERTED
+from trainers.files import file_sha256, read_versioned
+from trainers.model_files import CONVERTED_FILE
 
 SCRIPT_FILE = "translate.py"
 UNSUPPORTED_OPTIONS_MESSAGE = (
@@ -114,7 +114,7 @@ class ConvertedModel:
     def __init__(self, folder: Path, threads: int | None = None) -> None:
         remedy = "Copy the folder again, or `convert` into a new one."
         try:
-            stored = read_versioned(folder / CONVERTED, CONVERTED_VERSION)
+            stored = read_versioned(folder / CONVERTED_FILE, CONVERTED_VERSION)
             self._conversion = conversion = Conversion.model_validate(stored)
             settings = {
                 k: stored.get(k, neutral)
@@ -123,9 +123,9 @@ class ConvertedModel:
             Decoding.model_validate(settings)
             self._data = DataConfig.model_validate(conversion.data | {"train": Path()})
         except ValidationError:
-            raise Damaged(folder / CONVERTED, remedy) from None
+            raise Damaged(folder / CONVERTED_FILE, remedy) from None
         for path in (folder / name for name in CHECKSUMMED_FILES):
-            if not path.is_file() or digest_of(path) != conversion.checksums.get(path.name):
+            if not path.is_file() or file_sha256(path) != conversion.checksums.get(path.name):
                 raise Damaged(path, remedy)
         self.folder, self.rewrites = folder, conversion.rewrites
         self.bleu_tokenizer = conversion.bleu_tokenizer

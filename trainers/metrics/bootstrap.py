@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from trainers.caching import cached_property
 from trainers.metrics import Metric, References
-from trainers.plugins import bad_result, plugin_errors
+from trainers.plugins import bad_return_error, plugin_errors
 
 NUM_RESAMPLES = 1000
 SACREBLEU_SEED = 12345
@@ -46,7 +46,7 @@ class CorpusStatistics:
         with plugin_errors(self._metric.score):
             score = self._metric.score(totals.tolist(), len(self._statistics))
         if not (isinstance(score, int | float | np.number) and np.isfinite(score)):
-            raise bad_result(self._metric.score, f"gave {score!r}, and should give a number")
+            raise bad_return_error(self._metric.score, f"gave {score!r}, and should give a number")
         return float(score)
 
 
@@ -75,7 +75,7 @@ def _as_table(found: object, sentences: int, metric: Metric) -> NDArray[np.float
         table = np.array([])
     if len(table) != sentences or not table.size or not np.isfinite(table).all():
         problem = f"should give finite numbers for each of the {sentences:,} sentences"
-        raise bad_result(metric.statistics, problem)
+        raise bad_return_error(metric.statistics, problem)
     return table.reshape(sentences, -1)
 
 

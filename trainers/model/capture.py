@@ -18,7 +18,7 @@ from torch import Tensor
 
 from trainers.caching import cached_property
 from trainers.data.sources.base import SourceBatch
-from trainers.errors import cause_of
+from trainers.errors import summarise_error
 from trainers.model.layers import Memory
 from trainers.model.transformer import Transformer
 
@@ -117,7 +117,7 @@ class GraphedFunction:
             self._graphs[shapes] = graph, inputs, outputs
         except Exception as error:
             self._graphs.clear()  # the failed graph takes their workspace with it
-            self.failure = cause_of(error)
+            self.failure = summarise_error(error)
             log.warning("A CUDA graph failed, so decoding goes on without. %s", self.failure)
 
 

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 class Workspace:
     """The prepared data, and the store in which to find or make artefacts from it."""
 
-    def __init__(self, dataset: Dataset, store: Store, machine: str = "") -> None:
-        """`machine` names the processors that latencies are measured on."""
-        self.dataset, self.store, self.machine = dataset, store, machine
+    def __init__(self, dataset: Dataset, store: Store, cpu_fingerprint: str = "") -> None:
+        """`cpu_fingerprint` names the processors that latencies are measured on."""
+        self.dataset, self.store, self.cpu_fingerprint = dataset, store, cpu_fingerprint
         self.key: Callable[[Artefact], str] = cache(lambda artefact: artefact.key(self))
         """An artefact's key, remembered, since working one out reads the store."""
 
@@ -57,7 +57,7 @@ class Artefact(ABC):
         """The pieces that it is joined from, which workers can make side by side."""
         return ()
 
-    def scratch(self, workspace: Workspace) -> str | None:
+    def scratch_prefix(self, workspace: Workspace) -> str | None:
         """The prefix of its work in progress, which `clean` must leave while it is wanted."""
         return None
 
@@ -65,19 +65,19 @@ class Artefact(ABC):
         return workspace.store.has_intact(workspace.key(self))
 
 
-def with_ancestors(artefacts: Iterable[Artefact]) -> list[Artefact]:
+def with_dependencies(artefacts: Iterable[Artefact]) -> list[Artefact]:
     """The artefacts and all that they are made from, each once and after its inputs."""
-    found = (a for artefact in artefacts for a in (*with_ancestors(artefact.inputs), artefact))
+    found = (a for artefact in artefacts for a in (*with_dependencies(artefact.inputs), artefact))
     return list(dict.fromkeys(found))
 
 
-def frontier(
+def ready_to_build(
     goals: Iterable[Artefact], workspace: Workspace, has: Callable[[str], bool]
 ) -> list[Artefact]:
     """The missing artefacts that the goals need and whose inputs exist. None once all exist."""
     missing: set[Artefact] = set()
     ready = []
-    for artefact in with_ancestors(goals):
+    for artefact in with_dependencies(goals):
         if not missing.isdisjoint(artefact.inputs):
             missing.add(artefact)
         elif not has(workspace.key(artefact)):

@@ -28,58 +28,58 @@ from trainers.pipeline.models import (
     Average,
     Distillation,
     DistilledPart,
-    GivenTeacher,
+    ExternalTeacher,
     Student,
     TrainedModel,
     UniversalLexicon,
 )
 from trainers.pipeline.scores import Latency, Scores, TeacherScores
-from trainers.progress import Point, Progress, Watcher
-from trainers.training.batches import AuxiliaryBatches, Batches, MixedBatches, StepBatches
+from trainers.progress import CurvePoint, Progress, ProgressCallback
+from trainers.training.batches import BatchLoader, MixedTargetsLoader, PretrainingLoader, StepLoader
 from trainers.training.checkpoints import WEIGHTS_FILE, publish_weights
 from trainers.training.distributed import ProcessGroup
 from trainers.training.loop import Trainer, Validation
 from trainers.training.runtime import Runtime
-from trainers.training.stepper_cache import stepper_for
+from trainers.training.stepper_cache import cached_stepper
 
 DISTIL_CHUNK = 5000
 TEACHER_CHECK_SENTENCES = 24
 
 
 @dataclass(frozen=True)
-class Worker:
+class BuildContext:
     """The store, progress reporter and process group that an artefact is built with."""
 
     workspace: Workspace
-    watch: Watcher
+    watch: ProgressCallback
     group: ProcessGroup
     keep: Collection[int]
     """More of the student's steps to checkpoint, where other runs will part from it."""
 
 
 @singledispatch
-def build(artefact: Artefact, worker: Worker) -> None:
+def build(artefact: Artefact, worker: BuildContext) -> None:
     raise NotImplementedError(f"{artefact.name} has no builder")
 
 
 @build.register
-def train(model: TrainedModel, worker: Worker) -> None:
+def train(model: TrainedModel, worker: BuildContext) -> None:
     is_teacher = model.name == "teacher"
     validation = evaluation.teacher_validation(model, worker.workspace) if is_teacher else None
     with _trainer(model, worker, validation) as trainer:
-        trainer.train(model.trajectory.steps, _branch_points(model), model.name, worker.watch)
+        trainer.train(model.training_spec.steps, _branch_points(model), model.name, worker.watch)
         trainer.publish_model()
 
 
 @build.register
-def train_student(student: Student, worker: Worker) -> None:
+def train_student(student: Student, worker: BuildContext) -> None:
     keep = {*_branch_points(student), *worker.keep, *student.averaged_steps[1:]}
     with _trainer(student, worker, evaluation.validation(student, worker.workspace)) as trainer:
-        trainer.train(student.trajectory.steps, keep, student.name, worker.watch)
+        trainer.train(student.training_spec.steps, keep, student.name, worker.watch)
         trainer.publish_model()
 
 
-def advance(student: Student, until: int, worker: Worker) -> list[Point]:
+def advance(student: Student, until: int, worker: BuildContext) -> list[CurvePoint]:
     """Leave a checkpoint at step `until`, and return the curve so far."""
     keep = {*_branch_points(student), *worker.keep, until}
     with _trainer(student, worker, evaluation.validation(student, worker.workspace)) as trainer:
@@ -89,11 +89,11 @@ def advance(student: Student, until: int, worker: Worker) -> list[Point]:
 
 
 @build.register
-def distil_part(part: DistilledPart, worker: Worker) -> None:
+def distil_part(part: DistilledPart, worker: BuildContext) -> None:
     workspace, teacher = worker.workspace, part.whole.teacher
     dataset, translator = workspace.dataset, evaluation.teacher_translator(teacher, workspace)
-    training, vocab_size = teacher.trajectory.training, len(dataset.vocabulary)
-    config = teacher.as_teacher(workspace).config or teacher.trajectory.model
+    training, vocab_size = teacher.training_spec.training, len(dataset.vocabulary)
+    config = teacher.as_teacher(workspace).config or teacher.training_spec.model
     runtime = Runtime.choose(config, training, vocab_size)
     all_sources = part.sources(workspace)
 
@@ -101,7 +101,7 @@ def distil_part(part: DistilledPart, worker: Worker) -> None:
         with runtime.autocast():
             return translator.translate_tokens(sources, Beam(part.whole.beam))
 
-    if isinstance(teacher, GivenTeacher):
+    if isinstance(teacher, ExternalTeacher):
         check_teacher(partial(worker.group.map, translate), dataset, teacher.languages)
 
     def pairs() -> Iterator[tuple[Tokens, Tokens]]:
@@ -119,7 +119,7 @@ def distil_part(part: DistilledPart, worker: Worker) -> None:
 
 
 @build.register
-def join_parts(whole: Distillation, worker: Worker) -> None:
+def join_parts(whole: Distillation, worker: BuildContext) -> None:
     workspace, store = worker.workspace, worker.workspace.store
 
     def pairs() -> Iterator[tuple[Tokens, Tokens]]:
@@ -132,7 +132,7 @@ def join_parts(whole: Distillation, worker: Worker) -> None:
 
 
 @build.register
-def annotate(annotations: Annotations, worker: Worker) -> None:
+def annotate(annotations: Annotations, worker: BuildContext) -> None:
     workspace = worker.workspace
     corpus = annotations.corpus.open(workspace)
     worker.watch(Progress(annotations.name, 0, len(corpus)))
@@ -142,7 +142,7 @@ def annotate(annotations: Annotations, worker: Worker) -> None:
 
 
 @build.register
-def average(mean: Average, worker: Worker) -> None:
+def average(mean: Average, worker: BuildContext) -> None:
     workspace, steps = worker.workspace, mean.student.averaged_steps
     total = load_file(mean.student.file(workspace))
     with _trainer(mean.student, worker) as trainer:
@@ -155,7 +155,7 @@ def average(mean: Average, worker: Worker) -> None:
 
 
 @build.register
-def make_lexicon(lexicon: UniversalLexicon, worker: Worker) -> None:
+def make_lexicon(lexicon: UniversalLexicon, worker: BuildContext) -> None:
     worker.watch(Progress(lexicon.name, 0, 1))
     table = universal_lexicon(worker.workspace.dataset, lexicon.sources, lexicon.target)
     _publish(lexicon, table.state_dict(prefix=LEXICON_PREFIX), worker.workspace)
@@ -163,19 +163,19 @@ def make_lexicon(lexicon: UniversalLexicon, worker: Worker) -> None:
 
 
 @build.register
-def score_teacher(scores: TeacherScores, worker: Worker) -> None:
+def score_teacher(scores: TeacherScores, worker: BuildContext) -> None:
     workspace = worker.workspace
     workspace.store.record(workspace.key(scores), lambda: evaluation.of_teacher(scores, workspace))
 
 
 @build.register
-def score_student(scores: Scores, worker: Worker) -> None:
+def score_student(scores: Scores, worker: BuildContext) -> None:
     workspace = worker.workspace
     workspace.store.record(workspace.key(scores), lambda: evaluation.of_student(scores, workspace))
 
 
 @build.register
-def time_decoding(latency: Latency, worker: Worker) -> None:
+def time_decoding(latency: Latency, worker: BuildContext) -> None:
     from trainers.pipeline.latency import milliseconds  # ONNX is slow to import
 
     workspace = worker.workspace
@@ -191,27 +191,29 @@ def _publish(artefact: Artefact, weights: dict[str, Tensor], workspace: Workspac
 
 @contextmanager
 def _trainer(
-    trained: TrainedModel, worker: Worker, validation: Validation | None = None
+    trained: TrainedModel, worker: BuildContext, validation: Validation | None = None
 ) -> Iterator[Trainer]:
-    workspace, trajectory, group = worker.workspace, trained.trajectory, worker.group
+    workspace, training_spec, group = worker.workspace, trained.training_spec, worker.group
     checkpoints, batches = trained.checkpoints(workspace), _batches(trained, worker)
-    with stepper_for(_first_weights(trained, workspace), trajectory, group) as stepper:
+    with cached_stepper(_first_weights(trained, workspace), training_spec, group) as stepper:
         yield Trainer(checkpoints, batches, stepper, workspace.store, validation, group)
 
 
-def _batches(trained: TrainedModel, worker: Worker) -> StepBatches:
-    trajectory, corpora = trained.trajectory, trained.corpora(worker.workspace)
-    if trajectory.pretraining:
-        return AuxiliaryBatches(corpora, trajectory, worker.group)
-    if trajectory.schedule.uses_targets("original"):
-        return MixedBatches(corpora[0], worker.workspace.dataset.corpus, trajectory, worker.group)
-    return Batches(corpora[0], trajectory, worker.group)
+def _batches(trained: TrainedModel, worker: BuildContext) -> StepLoader:
+    training_spec, corpora = trained.training_spec, trained.corpora(worker.workspace)
+    if training_spec.pretraining:
+        return PretrainingLoader(corpora, training_spec, worker.group)
+    if training_spec.schedule.uses_targets("original"):
+        return MixedTargetsLoader(
+            corpora[0], worker.workspace.dataset.corpus, training_spec, worker.group
+        )
+    return BatchLoader(corpora[0], training_spec, worker.group)
 
 
 def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:
-    config, training = trained.trajectory.model, trained.trajectory.training
+    config, training = trained.training_spec.model, trained.training_spec.training
     start = trained.start
-    if isinstance(start, GivenTeacher):
+    if isinstance(start, ExternalTeacher):
         if not (theirs := start.as_teacher(workspace).config):
             raise TrainingError(f"{HUGGING_FACE_TEACHER_MESSAGE}.")
         if not config.can_start_from(theirs):
@@ -228,11 +230,11 @@ def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:
 
 def _branch_points(model: TrainedModel) -> list[int]:
     """Where a recipe not yet thought of may want to go on from. Nothing follows a cool-down."""
-    trajectory = model.trajectory
+    training_spec = model.training_spec
     return [
         s
-        for s in trajectory.branch_points
-        if s < trajectory.steps or s == trajectory.cooldown_start
+        for s in training_spec.branch_points
+        if s < training_spec.steps or s == training_spec.cooldown_start
     ]
 
 
@@ -247,7 +249,7 @@ def check_teacher(
     sources, targets = ([corpus.sentence(p, side) for p in pairs] for side in (SOURCE, TARGET))
     lines, references = (decode([tokens[:-1] for tokens in side]) for side in (sources, targets))
     written = decode(translate(sources))
-    if fault := fault_in(written, lines, references, languages[1]):
+    if fault := diagnose_translations(written, lines, references, languages[1]):
         middle = len(lines) // 2
         raise TrainingError(
             f"The teacher of teacher.path {fault}, so it is not distilled. For "
@@ -256,7 +258,7 @@ def check_teacher(
         )
 
 
-def fault_in(
+def diagnose_translations(
     written: Sequence[str], sources: Sequence[str], references: Sequence[str], language: str
 ) -> str | None:
     """What is wrong with most of these translations, if anything."""

@@ -14,7 +14,7 @@ from trainers.decoding.methods import NAT, SAT, Beam
 from trainers.decoding.npd import Teacher
 from trainers.decoding.repeats import mergeable_tokens
 from trainers.decoding.translator import Translator
-from trainers.files import name_of
+from trainers.files import content_hash
 from trainers.metrics import BLEU
 from trainers.metrics.bootstrap import CorpusStatistics
 from trainers.metrics.scoring import Scorer
@@ -28,7 +28,7 @@ from trainers.pipeline.scores import (
     TeacherScores,
     validation_count,
 )
-from trainers.progress import Point
+from trainers.progress import CurvePoint
 from trainers.training.loop import Validation
 from trainers.training.runtime import Runtime, default_device
 from trainers.training.valid_loss import ValidLoss
@@ -44,7 +44,7 @@ def teacher_translator(
 
 def student_translator(scores: Scores, workspace: Workspace) -> Translator:
     student, weights = scores.student, scores.weights.file(workspace)
-    model = load_transformer(weights, student.trajectory.model, default_device())
+    model = load_transformer(weights, student.training_spec.model, default_device())
     teacher = teacher_translator(scores.rescorer, workspace) if scores.rescorer else None
     return _translator(model, workspace.dataset, student.length_ratio(workspace), teacher)
 
@@ -71,32 +71,36 @@ def of_student(scores: Scores, workspace: Workspace) -> dict[str, Any]:
 
 def validation(student: Student, workspace: Workspace) -> Validation:
     """The plainest decoding at the recipe's k, since trials that share steps share curves."""
-    dataset, trajectory, k = workspace.dataset, student.trajectory, student.recipe.decoding.k
-    settings = [dataset.bleu_tokenizer, trajectory.model.copy_mode, student.length_ratio(workspace)]
+    dataset, training_spec, k = workspace.dataset, student.training_spec, student.recipe.decoding.k
+    settings = [
+        dataset.bleu_tokenizer,
+        training_spec.model.copy_mode,
+        student.length_ratio(workspace),
+    ]
     settings += [] if k == N else [k]
     scorer = cache(lambda: Scorer(dataset.held_out("valid")[1], dataset.bleu_tokenizer))
 
-    loss = ValidLoss(trajectory, dataset)
+    loss = ValidLoss(training_spec, dataset)
 
-    def measure(model: Transformer, step: int) -> Point:
+    def measure(model: Transformer, step: int) -> CurvePoint:
         method = NAT(settings=student.recipe.registry.neutral_decoding)
-        if trajectory.schedule.prefix(step).trains(N):
-            method = replace(method, decoder=trajectory.objective.decode)
+        if training_spec.schedule.prefix(step).trains(N):
+            method = replace(method, decoder=training_spec.objective.decode)
         written = _quickly_translated(model, student, method if k == N else SAT(k), workspace)
         return {"one_pass_bleu": scorer().bleu(written)} | loss(model, step)
 
     count = validation_count(
-        trajectory.steps * trajectory.training.batch_tokens, dataset.valid_tokens
+        training_spec.steps * training_spec.training.batch_tokens, dataset.valid_tokens
     )
     return Validation(
-        measure, name_of(DECODING_VERSION, dataset.digests["valid"], *settings), count
+        measure, content_hash(DECODING_VERSION, dataset.digests["valid"], *settings), count
     )
 
 
 def teacher_validation(teacher: TrainedModel, workspace: Workspace) -> Validation:
     dataset = workspace.dataset
     return Validation(
-        ValidLoss(teacher.trajectory, dataset), dataset.digests["valid"], MOST_VALIDATIONS
+        ValidLoss(teacher.training_spec, dataset), dataset.digests["valid"], MOST_VALIDATIONS
     )
 
 
@@ -104,8 +108,8 @@ def _quickly_translated(
     model: Transformer, student: Student, method: NAT | SAT, workspace: Workspace
 ) -> list[str]:
     """The validation set, in the precision of training."""
-    dataset, trajectory = workspace.dataset, student.trajectory
-    runtime = Runtime.choose(trajectory.model, trajectory.training, len(dataset.vocabulary))
+    dataset, training_spec = workspace.dataset, student.training_spec
+    runtime = Runtime.choose(training_spec.model, training_spec.training, len(dataset.vocabulary))
     translator = _translator(model, dataset, student.length_ratio(workspace))
     # The layers may be compiled for training; decoding's shapes would have them compiled again.
     with runtime.autocast(), torch.compiler.set_stance("force_eager"):

@@ -8,16 +8,16 @@ from trainers.caching import cached_property
 from trainers.config.decoding import active_decoding_options
 from trainers.config.recipe import Recipe
 from trainers.data.settings import Split
-from trainers.files import name_of
+from trainers.files import content_hash
 from trainers.metrics import BLEU, Metric
 from trainers.model.config import ModelConfig
-from trainers.pipeline.artefact import Artefact, Workspace, with_ancestors
+from trainers.pipeline.artefact import Artefact, Workspace, with_dependencies
 from trainers.pipeline.models import (
     Annotations,
     Average,
     Distillation,
-    GivenStart,
-    GivenTeacher,
+    ExternalStart,
+    ExternalTeacher,
     Pretrained,
     Student,
     StudentCorpus,
@@ -26,23 +26,23 @@ from trainers.pipeline.models import (
     Weights,
 )
 from trainers.pipeline.scores import Latency, Scores, TeacherScores
-from trainers.training.trajectory import Trajectory
+from trainers.training.spec import TrainingSpec
 
 
-class Graph:
+class ArtefactGraph:
     def __init__(self, recipe: Recipe, metric: type[Metric] = BLEU) -> None:
-        self.as_written, self.recipe, self.metric = recipe, recipe.effective(), metric
+        self.original_recipe, self.recipe, self.metric = recipe, recipe.effective(), metric
         self._pretrainings: dict[str, Pretrained] = {}
 
     @cached_property
     def teacher(self) -> TrainedModel:
         """The graph describes a teacher even if nothing needs one."""
-        trajectory = Trajectory.of_teacher(self.recipe)
+        training_spec = TrainingSpec.for_teacher(self.recipe)
         if self.recipe.teacher.path:
             data = self.recipe.data_settings
             prompt, languages = self.recipe.teacher.prompt, (data.source, data.target)
-            return GivenTeacher("teacher", trajectory, None, prompt, languages)
-        return TrainedModel("teacher", trajectory, self._start("teacher", trajectory.model))
+            return ExternalTeacher("teacher", training_spec, None, prompt, languages)
+        return TrainedModel("teacher", training_spec, self._start("teacher", training_spec.model))
 
     @cached_property
     def teacher_scores(self) -> TeacherScores:
@@ -52,14 +52,14 @@ class Graph:
     def student(self) -> Student:
         recipe, teacher = self.recipe, self.teacher
         start = teacher if recipe.copies_teacher else self._start("student", recipe.model)
-        trajectory = Trajectory.of_student(recipe)
+        training_spec = TrainingSpec.for_student(recipe)
         distillation = Distillation(teacher, recipe.teacher.beam, recipe.monolingual_source)
         corpus = StudentCorpus(recipe, distillation)
         annotations = None
-        if annotator := trajectory.objective.annotator:
-            digest = trajectory.objective.source_digest
+        if annotator := training_spec.objective.annotator:
+            digest = training_spec.objective.source_digest
             annotations = Annotations(annotator.name, corpus, annotator, digest)
-        return Student("student", trajectory, start, recipe, corpus, annotations)
+        return Student("student", training_spec, start, recipe, corpus, annotations)
 
     @cached_property
     def final_weights(self) -> Weights:
@@ -79,42 +79,42 @@ class Graph:
         return Latency(self.student, self.scores.rescorer)
 
     @cached_property
-    def setup(self) -> list[Artefact]:
+    def prerequisites(self) -> list[Artefact]:
         """All that is made before the student, in order. Trials share most of it."""
         teacher = [self.teacher_scores] if self.recipe.needs_teacher else []
-        return with_ancestors([*teacher, *self.student.inputs])
+        return with_dependencies([*teacher, *self.student.inputs])
 
     def find(self, name: str, workspace: Workspace) -> Artefact:
-        whole = [*self.setup, self.scores, self.latency]
+        whole = [*self.prerequisites, self.scores, self.latency]
         parts = [part for artefact in whole for part in artefact.parts(workspace)]
         return next(artefact for artefact in (*whole, *parts) if artefact.name == name)
 
     @cached_property
-    def identity(self) -> str:
+    def fingerprint(self) -> str:
         """Equal for two recipes that would give the same translations, however they are spelt."""
-        return self.identity_under(self.recipe)
+        return self.fingerprint_with_decoding(self.recipe)
 
-    def identity_under(self, recipe: Recipe) -> str:
+    def fingerprint_with_decoding(self, recipe: Recipe) -> str:
         """Of these weights, decoded as that recipe says."""
         decoding = recipe.decoding
-        rescorer = self.teacher.identity if recipe.candidates > 1 else None
+        rescorer = self.teacher.fingerprint if recipe.candidates > 1 else None
         how = decoding.model_dump(
             include={"npd", "dedup", "length_ratio"}
         ) | active_decoding_options(recipe)
         copy_mode = recipe.model.copy_mode if recipe.has_effect("model.copy") else None
-        return name_of(self.student.identity, copy_mode, how, rescorer)
+        return content_hash(self.student.fingerprint, copy_mode, how, rescorer)
 
-    def _start(self, role: str, config: ModelConfig) -> GivenStart | Pretrained | None:
-        return GivenStart(role) if self.recipe.start_from else self._pretrained(config)
+    def _start(self, role: str, config: ModelConfig) -> ExternalStart | Pretrained | None:
+        return ExternalStart(role) if self.recipe.start_from else self._pretrained(config)
 
     def _pretrained(self, config: ModelConfig) -> Pretrained | None:
         """The teacher and the student share one, unless they differ in size."""
         if not (batches := self.recipe.pretraining_batches):
             return None
         name = f"pretrain {len(self._pretrainings) + 1}" if self._pretrainings else "pretrain"
-        trajectory = Trajectory.of_pretraining(self.recipe, config)
-        model = Pretrained(name, trajectory, self._lexicon, batches)
-        return self._pretrainings.setdefault(model.identity, model)
+        training_spec = TrainingSpec.for_pretraining(self.recipe, config)
+        model = Pretrained(name, training_spec, self._lexicon, batches)
+        return self._pretrainings.setdefault(model.fingerprint, model)
 
     @cached_property
     def _lexicon(self) -> UniversalLexicon | None:

@@ -26,7 +26,7 @@ from trainers.model.config import ModelConfig
 from trainers.model.transformer import new_transformer
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.evaluation import teacher_translator
-from trainers.pipeline.models import GivenTeacher
+from trainers.pipeline.models import ExternalTeacher
 from trainers.pipeline.scores import Latency
 
 SENTENCES, ROUNDS = 100, 5
@@ -70,11 +70,11 @@ def _as_deployed(latency: Latency, workspace: Workspace) -> TextTranslator:
         model = new_transformer(config, len(vocabulary), source)
         return Translator(model, vocabulary, ratio, dataset.max_length, teacher, source=source)
 
-    if isinstance(teacher, GivenTeacher):
-        return untrained(student.trajectory.model, teacher_translator(teacher, workspace, CPU))
+    if isinstance(teacher, ExternalTeacher):
+        return untrained(student.training_spec.model, teacher_translator(teacher, workspace, CPU))
     if teacher:
-        return untrained(student.trajectory.model, untrained(teacher.trajectory.model))
-    model = (plain := untrained(student.trajectory.model)).model
+        return untrained(student.training_spec.model, untrained(teacher.training_spec.model))
+    model = (plain := untrained(student.training_spec.model)).model
     model.embedding.weight.data[EOS] = 0  # so that it is never written, and the limit decides
     if why_not_convertible(student.recipe):
         return replace(plain, length_limit_override=(ratio, 0))

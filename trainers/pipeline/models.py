@@ -12,13 +12,13 @@ from trainers.config.recipe import Recipe
 from trainers.config.upgrade import upgrade_model_config
 from trainers.environment import require_extra
 from trainers.errors import TrainingError
-from trainers.files import name_of, read_json
+from trainers.files import content_hash, read_json
 from trainers.model.config import ModelConfig
 from trainers.objectives.base import Annotator
 from trainers.pipeline.artefact import Artefact, Resources, Workspace
 from trainers.teachers import TEACHER_WEIGHTS_FILE, HuggingFaceTeacher, NativeTeacher, StoredTeacher
 from trainers.training.checkpoints import STATE_FILE, WEIGHTS_FILE, Checkpoints
-from trainers.training.trajectory import NUMERICS_VERSION, Trajectory
+from trainers.training.spec import NUMERICS_VERSION, TrainingSpec
 
 if TYPE_CHECKING:
     from trainers.data.corpus import Corpus
@@ -45,7 +45,7 @@ class UniversalLexicon(Weights):
     target: str
     is_learnt: bool
     """Whether the word vectors come from monolingual text."""
-    name = identity = "lexicon"
+    name = fingerprint = "lexicon"
     inputs = ()
 
     def require_libraries(self) -> None:
@@ -56,11 +56,13 @@ class UniversalLexicon(Weights):
         dataset = workspace.dataset
         corpora = dataset.digest_with_vocabulary([dataset.corpus, *dataset.auxiliary])
         words = dataset.digests["monolingual" if self.is_learnt else "vectors"]
-        return f"lexicons/{name_of(LEXICON_VERSION, corpora, words, self.sources, self.target)}"
+        return (
+            f"lexicons/{content_hash(LEXICON_VERSION, corpora, words, self.sources, self.target)}"
+        )
 
 
 @dataclass(eq=False)
-class GivenStart(Weights):
+class ExternalStart(Weights):
     """The student or the teacher of `start_from`, which was copied into the dataset."""
 
     role: str
@@ -68,7 +70,7 @@ class GivenStart(Weights):
     inputs = ()
 
     @property
-    def identity(self) -> str:
+    def fingerprint(self) -> str:
         return f"given {self.role}"
 
     def key(self, workspace: Workspace) -> str:
@@ -93,8 +95,8 @@ class GivenStart(Weights):
 @dataclass(eq=False)
 class TrainedModel(Weights):
     name: str
-    trajectory: Trajectory
-    start: TrainedModel | UniversalLexicon | GivenStart | None
+    training_spec: TrainingSpec
+    start: TrainedModel | UniversalLexicon | ExternalStart | None
     """The weights that it starts from. Any others are random."""
 
     @property
@@ -103,39 +105,39 @@ class TrainedModel(Weights):
 
     @property
     def resources(self) -> Resources:
-        return Resources(self.trajectory.steps, data_parallel=True)
+        return Resources(self.training_spec.steps, data_parallel=True)
 
     def corpora(self, workspace: Workspace) -> Sequence[Corpus]:
         return [workspace.dataset.corpus]
 
     def as_teacher(self, workspace: Workspace) -> StoredTeacher:
-        return NativeTeacher(self.file(workspace), self.trajectory.model)
+        return NativeTeacher(self.file(workspace), self.training_spec.model)
 
     def checkpoints(self, workspace: Workspace) -> Checkpoints:
         corpus = workspace.dataset.digest_with_vocabulary(self.corpora(workspace))
         start = self.start.digest(workspace) if self.start else ""
-        return Checkpoints(self.trajectory, corpus, start, workspace.dataset.corpus.digest)
+        return Checkpoints(self.training_spec, corpus, start, workspace.dataset.corpus.digest)
 
     def key(self, workspace: Workspace) -> str:
         return self.checkpoints(workspace).model_key
 
-    def scratch(self, workspace: Workspace) -> str | None:
+    def scratch_prefix(self, workspace: Workspace) -> str | None:
         return self.checkpoints(workspace).prefix
 
     @cached_property
-    def identity(self) -> str:
+    def fingerprint(self) -> str:
         """Equal for two models that would have one key on any data. It is never a key itself."""
-        return self.trajectory.name_at(self._prefix, self.trajectory.steps)
+        return self.training_spec.hash_at(self._prefix, self.training_spec.steps)
 
     def shared_steps(self, other: TrainedModel) -> int:
         """How many first steps the two have in common."""
         same_prefix = self._prefix == other._prefix
-        return self.trajectory.shared_steps(other.trajectory) if same_prefix else 0
+        return self.training_spec.shared_steps(other.training_spec) if same_prefix else 0
 
     @cached_property
     def _prefix(self) -> str:
-        start = self.start.identity if self.start else ""
-        return self.trajectory.checkpoint_prefix(self._corpus_identity, start)
+        start = self.start.fingerprint if self.start else ""
+        return self.training_spec.checkpoint_prefix(self._corpus_identity, start)
 
     @property
     def _corpus_identity(self) -> str:
@@ -155,7 +157,7 @@ class Pretrained(TrainedModel):
 
 
 @dataclass(eq=False)
-class GivenTeacher(TrainedModel):
+class ExternalTeacher(TrainedModel):
     """The teacher of `teacher.path`, which was copied into the dataset and is never trained."""
 
     prompt: str | None
@@ -204,7 +206,7 @@ class Distillation(Artefact):
         corpus = dataset.digest_with_vocabulary([dataset.corpus])
         inputs = self.teacher.digest(workspace), corpus, dataset.max_length
         more = [dataset.digests["monolingual"]] if self.monolingual else []
-        return f"distilled/{name_of(NUMERICS_VERSION, inputs, self.beam, *more)}"
+        return f"distilled/{content_hash(NUMERICS_VERSION, inputs, self.beam, *more)}"
 
     def parts(self, workspace: Workspace) -> Sequence[DistilledPart]:
         dataset = workspace.dataset
@@ -217,7 +219,7 @@ class Distillation(Artefact):
         """How many of the first parts have the training corpus's sources."""
         return -(-len(workspace.dataset.distillation_indices) // PAIRS_PER_PART)
 
-    def scratch(self, workspace: Workspace) -> str:
+    def scratch_prefix(self, workspace: Workspace) -> str:
         return "distilled-parts"
 
 
@@ -270,10 +272,14 @@ class StudentCorpus:
         return dataset.distilled if self.recipe.targets == "distilled" else dataset.corpus
 
     @property
-    def identity(self) -> str:
+    def fingerprint(self) -> str:
         teacher, beam = self.distillation.teacher, self.distillation.beam
         more = [language] if (language := self.distillation.monolingual) else []
-        return name_of(teacher.identity, beam, *more) if self.recipe.targets == "distilled" else ""
+        return (
+            content_hash(teacher.fingerprint, beam, *more)
+            if self.recipe.targets == "distilled"
+            else ""
+        )
 
 
 @dataclass(eq=False)
@@ -294,7 +300,7 @@ class Annotations(Artefact):
 
     def key(self, workspace: Workspace) -> str:
         version = self.plugin_digest or self.annotator.version
-        return f"{self.name}/{name_of(version, self.corpus.open(workspace).digest)}"
+        return f"{self.name}/{content_hash(version, self.corpus.open(workspace).digest)}"
 
     def open(self, workspace: Workspace) -> Corpus:
         annotations = workspace.dataset.corpus_in(workspace.store.get(workspace.key(self)))
@@ -313,7 +319,7 @@ class Student(TrainedModel):
 
     @property
     def averaged_steps(self) -> list[int]:
-        return self.trajectory.last_steps(self.recipe.decoding.average)
+        return self.training_spec.last_steps(self.recipe.decoding.average)
 
     def corpora(self, workspace: Workspace) -> Sequence[Corpus]:
         return [(self.annotations or self.corpus).open(workspace)]
@@ -323,7 +329,7 @@ class Student(TrainedModel):
 
     @property
     def _corpus_identity(self) -> str:
-        return self.corpus.identity
+        return self.corpus.fingerprint
 
 
 @dataclass(eq=False)
@@ -338,4 +344,4 @@ class Average(Weights):
         return [self.student]
 
     def key(self, workspace: Workspace) -> str:
-        return f"models/{name_of(workspace.key(self.student), self.student.averaged_steps)}"
+        return f"models/{content_hash(workspace.key(self.student), self.student.averaged_steps)}"

@@ -9,12 +9,12 @@ from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
 from trainers.data.settings import Split
 from trainers.metrics import BLEU, Metric
-from trainers.pipeline.artefact import Artefact, Workspace, with_ancestors
-from trainers.pipeline.builders import Worker, advance, build
+from trainers.pipeline.artefact import Artefact, Workspace, with_dependencies
+from trainers.pipeline.builders import BuildContext, advance, build
 from trainers.pipeline.evaluation import validation
-from trainers.pipeline.graph import Graph
+from trainers.pipeline.graph import ArtefactGraph
 from trainers.plugins import plugin_errors
-from trainers.progress import Point, Progress, Watcher, unwatched
+from trainers.progress import CurvePoint, Progress, ProgressCallback, ignore_progress
 from trainers.store import Store
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.loop import curve_in
@@ -26,23 +26,23 @@ class Pipeline:
         recipe: Recipe,
         dataset: Dataset,
         store: Store,
-        watch: Watcher = unwatched,
+        watch: ProgressCallback = ignore_progress,
         group: ProcessGroup = SINGLE_PROCESS,
         *,
         metric: type[Metric] = BLEU,
         keep: Collection[int] = (),
         hold: Callable[[str], None] = lambda _: None,
-        machine: str = "",
+        cpu_fingerprint: str = "",
     ) -> None:
         """`keep` has more steps to checkpoint. `hold` is told in time what `clean` must leave."""
-        self.graph = Graph(recipe.sized(dataset.length_ratio_p99), metric)
-        self.workspace = Workspace(dataset, store, machine)
-        self._worker, self._hold = Worker(self.workspace, watch, group, keep), hold
+        self.graph = ArtefactGraph(recipe.sized(dataset.length_ratio_p99), metric)
+        self.workspace = Workspace(dataset, store, cpu_fingerprint)
+        self._worker, self._hold = BuildContext(self.workspace, watch, group, keep), hold
         self._made: set[Artefact] = set()
 
     def make(self, *goals: Artefact) -> None:
         """Every process of the group has to call this."""
-        for artefact in with_ancestors(goals):
+        for artefact in with_dependencies(goals):
             if artefact not in self._made:
                 with plugin_errors():
                     self._make(artefact)
@@ -61,18 +61,18 @@ class Pipeline:
         """The finished student's scores and translations, with the recipe's decoding."""
         return self.record(self.graph.scores_on(split))
 
-    def curve(self) -> list[Point]:
+    def curve(self) -> list[CurvePoint]:
         student = self.graph.student
         return curve_in(self.folder(student), validation(student, self.workspace))
 
-    def advance_student(self, until: int) -> list[Point]:
+    def advance_student(self, until: int) -> list[CurvePoint]:
         """Train the student only up to a step, and return its curve."""
         self.make(*self.graph.student.inputs)
         return advance(self.graph.student, until, self._worker)
 
     def _make(self, artefact: Artefact) -> None:
         workspace, group = self.workspace, self._worker.group
-        if scratch := artefact.scratch(workspace):
+        if scratch := artefact.scratch_prefix(workspace):
             self._hold(scratch)
         if group.broadcast(group.is_main and artefact.is_intact(workspace)):
             return
@@ -91,5 +91,5 @@ class Pipeline:
     def _report_curve(self, artefact: Artefact) -> None:
         """A trial gets its student's curve even when another trial has trained the steps."""
         if artefact is self.graph.student:
-            steps = self.graph.student.trajectory.steps
+            steps = self.graph.student.training_spec.steps
             self._worker.watch(Progress(artefact.name, steps, steps, self.curve()))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from trainers.config.decoding import active_decoding_options
 from trainers.curriculum.schedule import N
 from trainers.data.settings import Split
-from trainers.files import name_of
+from trainers.files import content_hash
 from trainers.metrics import BLEU, Metric
 from trainers.pipeline.artefact import Artefact, Workspace
-from trainers.pipeline.models import GivenTeacher, Student, TrainedModel, Weights
+from trainers.pipeline.models import ExternalTeacher, Student, TrainedModel, Weights
 
 DECODING_VERSION = 2
 """Raised when the same weights would translate some text differently under every objective."""
@@ -29,9 +29,9 @@ class TeacherScores(Artefact):
 
     def key(self, workspace: Workspace) -> str:
         teacher = self.teacher
-        given = [teacher.digest(workspace)] if isinstance(teacher, GivenTeacher) else []
+        given = [teacher.digest(workspace)] if isinstance(teacher, ExternalTeacher) else []
         how = "beam", self.beam, *given
-        return _key(teacher, teacher.trajectory.model.copy_mode, self.split, how, workspace)
+        return _key(teacher, teacher.training_spec.model.copy_mode, self.split, how, workspace)
 
 
 @dataclass(eq=False)
@@ -52,12 +52,12 @@ class Scores(Artefact):
         return [self.rescorer, self.weights] if self.rescorer else [self.weights]
 
     def key(self, workspace: Workspace) -> str:
-        recipe, trajectory = self.student.recipe, self.student.trajectory
-        objective, in_name = trajectory.objective, trajectory.schedule.trains(N)
+        recipe, training_spec = self.student.recipe, self.student.training_spec
+        objective, in_name = training_spec.objective, training_spec.schedule.trains(N)
         options = {
             "decoder_version": objective.decoder_version != 1 and objective.decoder_version,
             # A model that never trained N is still decoded by its objective.
-            "objective": not (in_name or objective.shares_batch) and trajectory.task_n,
+            "objective": not (in_name or objective.shares_batch) and training_spec.nat_task_key,
             "metric": self.metric is not BLEU and (self.metric.name, self.metric.source_digest),
         }
         teacher = self.rescorer and self.rescorer.digest(workspace)
@@ -81,15 +81,15 @@ class Latency(Artefact):
     inputs = ()
 
     def key(self, workspace: Workspace) -> str:
-        recipe, objective = self.student.recipe, self.student.trajectory.objective
-        models = recipe.model, self.rescorer and self.rescorer.trajectory.model
+        recipe, objective = self.student.recipe, self.student.training_spec.objective
+        models = recipe.model, self.rescorer and self.rescorer.training_spec.model
         shapes = [model and (model.architecture, model.length_predictor) for model in models]
         settings = objective.model_dump(mode="json", exclude=set(objective.untimed))
         untimed = {key for kind in recipe.registry.objectives.values() for key in kind.untimed}
         decoding = recipe.decoding.model_dump(exclude={"average", "dedup", "k", *untimed})
         decoding |= {} if recipe.decoding.k == N else {"k": recipe.decoding.k}
         decoder = objective.decode.__qualname__, objective.source_digest, settings, decoding
-        return f"latencies/{name_of(workspace.machine, workspace.dataset.key, shapes, decoder)}"
+        return f"latencies/{content_hash(workspace.cpu_fingerprint, workspace.dataset.key, shapes, decoder)}"
 
 
 def validation_count(trained_tokens: float, valid_tokens: int) -> int:
@@ -98,7 +98,7 @@ def validation_count(trained_tokens: float, valid_tokens: int) -> int:
     return min(max(tokens // valid_tokens, 1), MOST_VALIDATIONS)
 
 
-def searched_score(record: dict[str, float]) -> float:
+def search_metric_score(record: dict[str, float]) -> float:
     return record.get("score", record["bleu"])
 
 
@@ -109,4 +109,4 @@ def _key(
     data = dataset.digests[split], dataset.bleu_tokenizer, dataset.max_length
     # The corpus says which repeats are meant, and a student may have learnt another.
     weights = model.checkpoints(workspace).name, dataset.corpus.digest
-    return f"scores/{name_of(DECODING_VERSION, weights, copy_mode, data, how)}"
+    return f"scores/{content_hash(DECODING_VERSION, weights, copy_mode, data, how)}"

@@ -17,7 +17,7 @@ from typing import Any
 from filelock import FileLock
 
 from trainers.errors import Damaged, InputError
-from trainers.files import cache_folder, check_version, name_of
+from trainers.files import cache_folder, check_version, content_hash
 from trainers.store.base import MARKER, RECORD, STORE_VERSION, Lease, Store, Writer
 from trainers.store.folder import FolderStore
 from trainers.store.s3 import S3Client
@@ -66,7 +66,7 @@ class BucketStore(Store):
         if (tag := self._objects.tag(f"{key}.zip")) is None:
             return None
         kind = key.partition("/")[0]
-        copy = f"{kind}/{name_of(key, tag)}"
+        copy = f"{kind}/{content_hash(key, tag)}"
         # Under a lock, so that the workers of one machine fetch a corpus once between them.
         with FileLock(self._copies.folder("locks") / kind):
             self._drop_old_copies(kind)

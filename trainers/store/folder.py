@@ -11,9 +11,9 @@ from pathlib import Path
 
 from trainers.errors import Damaged
 from trainers.files import (
-    digest_of,
+    estale_as_not_found,
+    file_sha256,
     flush_to_disk,
-    gone_if_stale,
     read_json,
     read_versioned,
     write_json,
@@ -52,7 +52,7 @@ class FolderStore(Store):
         if not self.has(key):
             return None
         try:
-            with gone_if_stale():
+            with estale_as_not_found():
                 verify(self.root / key)
         except (FileNotFoundError, NotADirectoryError, Damaged):
             if self.has(key):
@@ -117,7 +117,7 @@ class FolderStore(Store):
     def _looked_up_afresh(self, key: str) -> Path:
         """NFS remembers for up to a minute that a name is not there. Opening its folder makes the
         client ask the server again."""
-        with suppress(FileNotFoundError, NotADirectoryError), gone_if_stale():
+        with suppress(FileNotFoundError, NotADirectoryError), estale_as_not_found():
             for folder in reversed(Path(key).parents):
                 os.close(os.open(self.root / folder, os.O_RDONLY | os.O_DIRECTORY))
         return self.root / key
@@ -142,7 +142,7 @@ class LockedFile(Lease):
 
 
 def _keys_if_locked(path: Path) -> list[str]:
-    with suppress(FileNotFoundError), gone_if_stale(), path.open(encoding="utf-8") as file:
+    with suppress(FileNotFoundError), estale_as_not_found(), path.open(encoding="utf-8") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -153,7 +153,7 @@ def _keys_if_locked(path: Path) -> list[str]:
 def seal(folder: Path) -> None:
     """Record the checksums of an artefact's files. A copy keeps those that it came with."""
     if not (folder / CHECKSUMS).exists():
-        write_json(folder / CHECKSUMS, {path.name: digest_of(path) for path in folder.iterdir()})
+        write_json(folder / CHECKSUMS, {path.name: file_sha256(path) for path in folder.iterdir()})
 
 
 def verify(folder: Path) -> None:
@@ -165,7 +165,7 @@ def verify(folder: Path) -> None:
 @lru_cache(maxsize=4096)
 def _verify(folder: Path, stamps: object) -> None:
     for name, digest in _recorded(folder).items():
-        if not (folder / name).is_file() or digest_of(folder / name) != digest:
+        if not (folder / name).is_file() or file_sha256(folder / name) != digest:
             raise Damaged(folder / name)
 
 

@@ -14,8 +14,8 @@ from trainers.decoding.methods import Beam, Method
 from trainers.decoding.npd import Teacher, rank_candidates
 from trainers.decoding.sequences import Tokens
 from trainers.decoding.text import Scored
-from trainers.environment import NO_FOREIGN_CODE
-from trainers.errors import InputError, cause_of
+from trainers.environment import SAFE_LOAD_KWARGS
+from trainers.errors import InputError, summarise_error
 from trainers.teachers.hugging_face_files import import_transformers
 
 IGNORED = -100
@@ -39,7 +39,7 @@ class HuggingFaceTranslator(Teacher):
         self._prefix = f"{prompt.rstrip()} " if prompt else ""
         auto = import_transformers().AutoTokenizer
         self._tokenizer, self._model = (
-            auto.from_pretrained(folder, **NO_FOREIGN_CODE),
+            auto.from_pretrained(folder, **SAFE_LOAD_KWARGS),
             _load(folder).to(device),
         )
         self._positions: int = getattr(self._model.config, "max_position_embeddings", UNLIMITED)
@@ -147,10 +147,10 @@ def _load(folder: Path) -> Any:
             dtype=torch.float32,
             attn_implementation="eager",
             output_loading_info=True,
-            **NO_FOREIGN_CODE,
+            **SAFE_LOAD_KWARGS,
         )
     except Exception as error:
-        problem = cause_of(error)
+        problem = summarise_error(error)
     else:
         if not found["missing_keys"]:
             return model

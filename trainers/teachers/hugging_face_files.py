@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from trainers.config.file import is_hub_name
 from trainers.data.language_codes import LanguageCodes, Languages, codes_for
-from trainers.environment import NO_FOREIGN_CODE, quiet_transformers
-from trainers.errors import InputError, cause_of
-from trainers.files import digest_of, name_of
+from trainers.environment import SAFE_LOAD_KWARGS, import_transformers_quietly
+from trainers.errors import InputError, summarise_error
+from trainers.files import content_hash, file_sha256
 
 CONFIG = "config.json"
 DESCRIPTIONS = [
@@ -43,14 +43,14 @@ class HuggingFaceFiles:
                     break
             else:
                 raise InputError(f"{place} has no weights for PyTorch. Give another model.")
-            config = transformers.AutoConfig.from_pretrained(folder, **NO_FOREIGN_CODE)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **NO_FOREIGN_CODE)
+            config = transformers.AutoConfig.from_pretrained(folder, **SAFE_LOAD_KWARGS)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **SAFE_LOAD_KWARGS)
         except InputError:
             raise
         except Exception as error:  # the hub's, its client's or the model's own
             raise InputError(
                 f"{place} is neither a model folder nor a Hugging Face model that opens without "
-                f"running code of its own ({cause_of(error)})."
+                f"running code of its own ({summarise_error(error)})."
             ) from None
         if not config.is_encoder_decoder:
             raise InputError(f"{place} is no encoder and decoder. Give a translation model.")
@@ -61,8 +61,8 @@ class HuggingFaceFiles:
 
     @property
     def digest(self) -> str:
-        digests = {path.name: digest_of(path) for path in self.files}
-        return name_of(digests, self.prompt, *self.codes or ())
+        digests = {path.name: file_sha256(path) for path in self.files}
+        return content_hash(digests, self.prompt, *self.codes or ())
 
     def copy_into(self, folder: Path) -> dict[str, Any]:
         for path in self.files:
@@ -76,7 +76,7 @@ def is_hugging_face(place: Path) -> bool:
 
 def import_transformers() -> Any:
     try:
-        return quiet_transformers()
+        return import_transformers_quietly()
     except ImportError:
         raise InputError(
             "It is no folder from `train`, so it is taken for a Hugging Face model. Check the "

@@ -16,13 +16,13 @@ from trainers.objectives.base import Layout, Objective
 from trainers.objectives.context import Batch
 from trainers.plugins import plugin_errors
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
-from trainers.training.trajectory import Trajectory
+from trainers.training.spec import TrainingSpec
 
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
-class StepBatches(Protocol):
-    def of_step(self, step: int) -> list[Batch]: ...
+class StepLoader(Protocol):
+    def for_step(self, step: int) -> list[Batch]: ...
 
 
 def blank_batch(model: Transformer, objective: Objective) -> Batch:
@@ -47,24 +47,24 @@ def blank_batch(model: Transformer, objective: Objective) -> Batch:
     )
 
 
-class Batches:
+class BatchLoader:
     def __init__(
         self,
         corpus: Corpus,
-        trajectory: Trajectory,
+        training_spec: TrainingSpec,
         group: ProcessGroup = SINGLE_PROCESS,
         language: int = 0,
     ) -> None:
         self._language = language
-        self._corpus, self._trajectory, self._group = corpus, trajectory, group
-        training = trajectory.training
+        self._corpus, self._training_spec, self._group = corpus, training_spec, group
+        training = training_spec.training
         self._order = BatchOrder(corpus, training.batch_tokens, training.seed)
-        self.per_epoch = self._order.batches_per_epoch
+        self.batches_per_epoch = self._order.batches_per_epoch
         self._parts = group.size * training.accumulation
         self._filler_unit = max(training.batch_tokens // self._parts // 16, 2)
 
-    def of_step(self, step: int) -> list[Batch]:
-        return self.at(step, self._trajectory.schedule.at(step))
+    def for_step(self, step: int) -> list[Batch]:
+        return self.at(step, self._training_spec.schedule.at(step))
 
     def at(self, step: int, tasks: TaskMix | Sequence[K]) -> list[Batch]:
         """This process's share of the step's pairs, among which the tasks are divided.
@@ -75,10 +75,10 @@ class Batches:
         pairs, width = self._order.at(step)
         lesson = tasks if isinstance(tasks, TaskMix) else TaskMix(tuple(tasks))
         k = np.array([0 if k == N else k for k in lesson.ks])[_turns(lesson, len(pairs), step)]
-        apart = (k == 0) & (not self._trajectory.objective.shares_batch)
+        apart = (k == 0) & (not self._training_spec.objective.shares_batch)
         tokens = int(self._corpus.lengths(pairs, TARGET).sum())
-        generator = np.random.default_rng([self._trajectory.training.seed, step])
-        with plugin_errors(self._trajectory.objective.layout):
+        generator = np.random.default_rng([self._training_spec.training.seed, step])
+        with plugin_errors(self._training_spec.objective.layout):
             return [
                 batch
                 for rows, for_objective in ((~apart, False), (apart, True))
@@ -99,7 +99,11 @@ class Batches:
         generator: np.random.Generator,
     ) -> Iterator[Batch]:
         """`k` is 0 for the task N."""
-        corpus, model, objective = self._corpus, self._trajectory.model, self._trajectory.objective
+        corpus, model, objective = (
+            self._corpus,
+            self._training_spec.model,
+            self._training_spec.objective,
+        )
         source, is_n = corpus.padded(pairs, SOURCE, width), k == 0
         if for_objective:
             layout = objective.layout(source, corpus.padded(pairs, TARGET, width))
@@ -112,7 +116,7 @@ class Batches:
         positions = corpus.source.positions(source)
         token_keys = _keys(generator, positions + layout.width, len(pairs), 1).swapaxes(0, 1)
         noise = generator.random((len(pairs), layout.width, channels), np.float32)
-        progress = self._trajectory.annealed(step)
+        progress = self._training_spec.annealed(step)
         phase = objective.loss_phase(progress) if for_objective else 0
 
         for part in range(self._group.rank, self._parts, self._group.size):
@@ -148,7 +152,7 @@ class Batches:
     def _annotations(self, pairs: Ints, source: Ints) -> Ints:
         corpus, annotator, width = (
             self._corpus,
-            self._trajectory.objective.annotator,
+            self._training_spec.objective.annotator,
             source.shape[1],
         )
         if corpus.annotations:
@@ -158,17 +162,19 @@ class Batches:
         return source[:, :0]
 
 
-class MixedBatches:
+class MixedTargetsLoader:
     """For a student that learns distilled targets in some stages, and the original in others."""
 
     def __init__(
-        self, own: Corpus, original: Corpus, trajectory: Trajectory, group: ProcessGroup
+        self, own: Corpus, original: Corpus, training_spec: TrainingSpec, group: ProcessGroup
     ) -> None:
-        self._own, self._original = (Batches(one, trajectory, group) for one in (own, original))
-        self._schedule = trajectory.schedule
+        self._own, self._original = (
+            BatchLoader(one, training_spec, group) for one in (own, original)
+        )
+        self._schedule = training_spec.schedule
 
-    def of_step(self, step: int) -> list[Batch]:
-        return (self._original if self._schedule.at(step).targets else self._own).of_step(step)
+    def for_step(self, step: int) -> list[Batch]:
+        return (self._original if self._schedule.at(step).targets else self._own).for_step(step)
 
 
 def _turns(lesson: TaskMix, rows: int, step: int) -> Ints:
@@ -189,34 +195,38 @@ def _keys(generator: np.random.Generator, *shape: int) -> np.ndarray:
     return generator.integers(-(2**31), 2**31, shape, dtype=np.int32) | 1
 
 
-def shares(sizes: Sequence[int], temperature: float) -> NDArray[np.float64]:
+def sampling_probabilities(sizes: Sequence[int], temperature: float) -> NDArray[np.float64]:
     """Each corpus's chance: in proportion to its size at a temperature of 1, more even above."""
     weights = (np.array(sizes) / max(sizes)) ** (1 / temperature)
     return np.asarray(weights / weights.sum())
 
 
-class AuxiliaryBatches:
+class PretrainingLoader:
     """The batches of pre-training. Each step draws from one of the auxiliary corpora."""
 
     def __init__(
         self,
         corpora: Sequence[Corpus],
-        trajectory: Trajectory,
+        training_spec: TrainingSpec,
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        assert trajectory.pretraining
-        self._count = trajectory.pretraining.inner_steps + 1
-        self._batches = [Batches(own, trajectory, group, n) for n, own in enumerate(corpora, 1)]
-        chances = shares([len(corpus) for corpus in corpora], trajectory.pretraining.temperature)
+        assert training_spec.pretraining
+        self._count = training_spec.pretraining.inner_steps + 1
+        self._batches = [
+            BatchLoader(own, training_spec, group, n) for n, own in enumerate(corpora, 1)
+        ]
+        chances = sampling_probabilities(
+            [len(corpus) for corpus in corpora], training_spec.pretraining.temperature
+        )
         # One draw a step, so a longer run begins as a shorter one does.
-        draws = np.random.default_rng(trajectory.training.seed).random(trajectory.steps)
+        draws = np.random.default_rng(training_spec.training.seed).random(training_spec.steps)
         self._corpus_at = np.searchsorted(chances.cumsum()[:-1], draws)
-        self._turn_at = np.zeros(trajectory.steps, dtype=np.int64)
+        self._turn_at = np.zeros(training_spec.steps, dtype=np.int64)
         for corpus in range(len(corpora)):
             own = self._corpus_at == corpus
             self._turn_at[own] = np.arange(own.sum())
 
-    def of_step(self, step: int) -> list[Batch]:
+    def for_step(self, step: int) -> list[Batch]:
         """The next batches in that corpus's own order: one for each inner step, and one more."""
         batches = self._batches[self._corpus_at[step]]
         first = int(self._turn_at[step]) * self._count

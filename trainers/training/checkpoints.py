@@ -5,9 +5,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from trainers.files import digest_of, name_of, write_json
+from trainers.files import content_hash, file_sha256, write_json
 from trainers.store import Store
-from trainers.training.trajectory import Trajectory
+from trainers.training.spec import TrainingSpec
 
 WEIGHTS_FILE = "weights.safetensors"
 OPTIMISER_FILE = "optimiser.safetensors"
@@ -16,32 +16,32 @@ CLAIMS, TRACKED = "claims/checkpoints", "claims/prefixes"
 
 
 class Checkpoints:
-    """Where the store keeps a trajectory, given the digests of its corpus and first weights."""
+    """Where the store keeps a training_spec, given the digests of its corpus and first weights."""
 
     def __init__(
-        self, trajectory: Trajectory, corpus_digest: str, start_digest: str, original: str = ""
+        self, training_spec: TrainingSpec, corpus_digest: str, start_digest: str, original: str = ""
     ) -> None:
         """`original` is the digest of the corpus that stages with those targets learn."""
-        self.trajectory, self._original = trajectory, original
-        self._prefix_name = trajectory.checkpoint_prefix(corpus_digest, start_digest)
-        self.name = self._name_at(trajectory.steps)
+        self.training_spec, self._original = training_spec, original
+        self._prefix_name = training_spec.checkpoint_prefix(corpus_digest, start_digest)
+        self.name = self._name_at(training_spec.steps)
         self.model_key = f"models/{self.name}"
         """The finished model: the last weights and the curve, without the optimiser."""
         self.prefix = f"checkpoints/{self._prefix_name}"
-        """Holds the checkpoints of all the trajectories that begin as this one does."""
+        """Holds the checkpoints of all the training_specs that begin as this one does."""
 
     def key(self, step: int) -> str:
         return f"{self.prefix}/{step}-{self._name_at(step)}"
 
     def _name_at(self, step: int) -> str:
-        name = self.trajectory.name_at(self._prefix_name, step)
-        has_learnt_it = self.trajectory.schedule.prefix(step).uses_targets("original")
-        return name_of(name, self._original) if has_learnt_it else name
+        name = self.training_spec.hash_at(self._prefix_name, step)
+        has_learnt_it = self.training_spec.schedule.prefix(step).uses_targets("original")
+        return content_hash(name, self._original) if has_learnt_it else name
 
     def stored_steps(self, names: Callable[[str], list[str]]) -> list[int]:
         """The steps that have a checkpoint, whoever wrote it. Deepest first."""
         keys = {f"{self.prefix}/{name}": int(name.partition("-")[0]) for name in names(self.prefix)}
-        steps = {step for step in keys.values() if step <= self.trajectory.steps}
+        steps = {step for step in keys.values() if step <= self.training_spec.steps}
         return sorted((step for step in steps if self.key(step) in keys), reverse=True)
 
 
@@ -52,7 +52,7 @@ def publish_weights(
 
     def write_all(folder: Path) -> None:
         write(folder)
-        digests = {WEIGHTS_FILE: digest_of(folder / WEIGHTS_FILE)}
+        digests = {WEIGHTS_FILE: file_sha256(folder / WEIGHTS_FILE)}
         write_json(folder / STATE_FILE, state | {"digests": digests})
 
     return store.publish(key, write_all)
@@ -78,11 +78,11 @@ class Claims:
 
     def add_for_average(self, kept: set[int]) -> None:
         """Without the last few checkpoints, an average would train the whole model again."""
-        trajectory = self._checkpoints.trajectory
-        last, *earlier = trajectory.last_steps(trajectory.steps)
+        training_spec = self._checkpoints.training_spec
+        last, *earlier = training_spec.last_steps(training_spec.steps)
         steps = list(takewhile(kept.__contains__, earlier))
         # The name that `Average.key` gives it.
-        average = name_of(self._checkpoints.model_key, [last, *steps])
+        average = content_hash(self._checkpoints.model_key, [last, *steps])
         for step in steps:
             self._add(self._key(average, step))
 
@@ -101,7 +101,7 @@ class Claims:
         self._store.record(key, lambda: True)
 
 
-def unclaimed(store: Store, keys: list[str]) -> list[str]:
+def filter_unclaimed(store: Store, keys: list[str]) -> list[str]:
     """Those of these checkpoints that no unfinished run has claimed."""
     models = set(store.names("models"))
     claims = (name.partition("-") for name in store.names(CLAIMS))
@@ -109,7 +109,7 @@ def unclaimed(store: Store, keys: list[str]) -> list[str]:
     return [key for key in keys if _name(key) not in claimed]
 
 
-def tracked(store: Store, keys: list[str]) -> list[str]:
+def filter_tracked(store: Store, keys: list[str]) -> list[str]:
     """Those of these checkpoints that a run would have claimed if it needed them."""
     prefixes = set(store.names(TRACKED))
     return [key for key in keys if key.split("/")[1] in prefixes]

@@ -14,12 +14,12 @@ from trainers.model.layers import DropoutKeys, at_least_fp32
 from trainers.model.transformer import Transformer
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
 from trainers.objectives.context import Batch, LossContext
-from trainers.plugins import bad_result, plugin_errors
+from trainers.plugins import bad_return_error, plugin_errors
 from trainers.training.batches import blank_batch
 from trainers.training.runtime import (
     Runtime,
+    compile_function,
     compile_layers,
-    compiled,
     compiler,
     configure_compiler,
 )
@@ -53,7 +53,7 @@ def loss_and_gradients(
     )
 
 
-class Backward:
+class ForwardBackward:
     def __init__(
         self,
         model: Transformer,
@@ -109,7 +109,7 @@ class Backward:
     def _compile(self) -> None:
         try:
             compile_layers(self._model)
-            self._loss = compiled(loss_and_gradients)
+            self._loss = compile_function(loss_and_gradients)
         except Exception as error:
             self.compiled = False
             compiler.on_failure(error)
@@ -166,4 +166,4 @@ def add_loss(objective: Objective, context: LossContext) -> None:
     if isinstance(loss, Tensor) and loss.requires_grad and not loss.dim():
         context.add(loss)
     elif loss is not None or not context.losses:
-        raise bad_result(objective.loss, "should return a scalar tensor that has a gradient")
+        raise bad_return_error(objective.loss, "should return a scalar tensor that has a gradient")

@@ -15,9 +15,9 @@ from trainers.errors import TrainingError
 from trainers.files import read_json
 from trainers.model.transformer import Transformer
 from trainers.objectives.context import Batch
-from trainers.progress import Point, Progress, Watcher
+from trainers.progress import CurvePoint, Progress, ProgressCallback
 from trainers.store import Store
-from trainers.training.batches import StepBatches
+from trainers.training.batches import StepLoader
 from trainers.training.checkpoints import (
     OPTIMISER_FILE,
     STATE_FILE,
@@ -34,12 +34,12 @@ CURVE_POINTS = 96
 CHECKPOINT_SECONDS = 120
 CLOCK_STEPS = 10
 PROGRESS_SECONDS = 1
-STEPS_AHEAD = 4
+PREFETCH_STEPS = 4
 
 
 @dataclass(frozen=True)
 class Validation:
-    measure: Callable[[Transformer, int], Point]
+    measure: Callable[[Transformer, int], CurvePoint]
     """Scores the model after so many steps."""
     name: str
     """A name for all that the score depends on besides the weights."""
@@ -47,7 +47,7 @@ class Validation:
     """How often a run is validated."""
 
 
-def curve_in(folder: Path, validation: Validation | None) -> list[Point]:
+def curve_in(folder: Path, validation: Validation | None) -> list[CurvePoint]:
     """A stored curve, less any scores that its writer measured in another way."""
     state = read_json(folder / STATE_FILE)
     if validation and state["validation"] == validation.name:
@@ -61,21 +61,21 @@ class Checkpoint:
 
     weights: bytes
     optimiser: bytes
-    curve: list[Point]
+    curve: list[CurvePoint]
 
 
-def prefetched(
-    batches: StepBatches, steps: Iterable[int], device: torch.device
+def prefetch(
+    batches: StepLoader, steps: Iterable[int], device: torch.device
 ) -> Iterator[list[Batch]]:
     """Yield each step's batches. For a GPU, a thread builds them while earlier steps run."""
     if device.type == "cpu":  # where the builder would only take the core from the step
-        yield from map(batches.of_step, steps)
+        yield from map(batches.for_step, steps)
         return
     ahead: deque[Future[list[Batch]]] = deque()
     with ThreadPoolExecutor(max_workers=1) as builder:
         for step in steps:
-            ahead.append(builder.submit(batches.of_step, step))
-            if len(ahead) > STEPS_AHEAD:
+            ahead.append(builder.submit(batches.for_step, step))
+            if len(ahead) > PREFETCH_STEPS:
                 yield ahead.popleft().result()
         yield from (future.result() for future in ahead)
 
@@ -84,34 +84,34 @@ class Trainer:
     def __init__(
         self,
         checkpoints: Checkpoints,
-        batches: StepBatches,
+        batches: StepLoader,
         stepper: Stepper,
         store: Store,
         validation: Validation | None = None,
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         self.model, self.step = stepper.model, 0
-        self.curve: list[Point] = []
-        self._checkpoints, self._trajectory = checkpoints, checkpoints.trajectory
+        self.curve: list[CurvePoint] = []
+        self._checkpoints, self._training_spec = checkpoints, checkpoints.training_spec
         self._batches, self._stepper, self._store = batches, stepper, store
         self._validation, self._group, self._unfit = validation, group, 0
         self._claims = Claims(store, checkpoints)
         self._interim: list[int] = []
         self._kept: set[int] = set()
 
-    def train(self, until: int, keep: Collection[int], task: str, watch: Watcher) -> None:
+    def train(self, until: int, keep: Collection[int], task: str, watch: ProgressCallback) -> None:
         """Bring the model to step `until`, leaving a checkpoint at each step in `keep`."""
         self._kept |= set(keep)
         self._resume(until)
-        trajectory, total = self._trajectory, self._trajectory.steps
+        training_spec, total = self._training_spec, self._training_spec.steps
         point_every = max(total // CURVE_POINTS, 10)
         validate_every = -(-total // (self._validation.count if self._validation else 1))
         watch(Progress(task, self.step, total, list(self.curve)))
         told_step, told_points, loss_since = self.step, len(self.curve), self.step
         told_at = saved_at = time.monotonic()
         steps = range(self.step, until)
-        for batches in prefetched(self._batches, steps, self.model.device):
-            self._stepper(batches, trajectory.learning_rate(self.step))
+        for batches in prefetch(self._batches, steps, self.model.device):
+            self._stepper(batches, training_spec.learning_rate(self.step))
             self.step += 1
             self._unfit += sum(batch.num_unfit for batch in batches)
 
@@ -139,17 +139,17 @@ class Trainer:
         self._publish(self._checkpoints.model_key, with_optimiser=False)
         self.drop_interim()
 
-    def _measure(self, steps: int, validate: bool) -> Point:
-        loss = self._stepper.take_loss() / steps
+    def _measure(self, steps: int, validate: bool) -> CurvePoint:
+        loss = self._stepper.pop_loss_sum() / steps
         if not math.isfinite(loss):
-            has_muon = self._trajectory.training.optimiser == "muon"
+            has_muon = self._training_spec.training.optimiser == "muon"
             key = "training.learning_rate" + (" or muon_rate" if has_muon else "")
-            if pretraining := self._trajectory.pretraining:
+            if pretraining := self._training_spec.pretraining:
                 key = "pretrain.learning_rate" + (
                     " or inner_rate" if pretraining.inner_steps > 0 else ""
                 )
             raise TrainingError(f"The loss became {loss} by step {self.step}. Lower {key}.")
-        rate = self._trajectory.learning_rate(self.step - 1)
+        rate = self._training_spec.learning_rate(self.step - 1)
         point = {"step": self.step, "loss": round(loss, 4), "learning_rate": rate}
         if self._unfit:
             point["unfit_pairs"], self._unfit = self._unfit, 0
@@ -173,7 +173,7 @@ class Trainer:
         while len(self._interim) > spare:
             self._store.remove(self._checkpoints.key(step := self._interim.pop(0)))
             self._claims.release(step)
-        if not spare and self.step == self._trajectory.steps:
+        if not spare and self.step == self._training_spec.steps:
             self._claims.release_all()
 
     def _publish(self, key: str, with_optimiser: bool) -> bool:
@@ -181,7 +181,7 @@ class Trainer:
             # Not `save_file`, which hides a full disk in an error of its own.
             (folder / WEIGHTS_FILE).write_bytes(save(self.model.state_dict()))
             if with_optimiser:
-                (folder / OPTIMISER_FILE).write_bytes(save(self._stepper.state()))
+                (folder / OPTIMISER_FILE).write_bytes(save(self._stepper.state_dict()))
 
         state = {
             "step": self.step,
@@ -209,7 +209,7 @@ class Trainer:
         checkpoint = self._group.broadcast(self._read(step) if self._group.is_main else None)
         if checkpoint:
             self.model.load_state_dict(load(checkpoint.weights))
-            self._stepper.restore(load(checkpoint.optimiser))
+            self._stepper.load_state_dict(load(checkpoint.optimiser))
         return checkpoint
 
     def _read(self, step: int) -> Checkpoint | None:

@@ -14,8 +14,8 @@ from trainers.model.transformer import Transformer
 from trainers.objectives.context import Batch
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.runtime import Runtime
+from trainers.training.spec import Pretraining
 from trainers.training.step import Stepper
-from trainers.training.trajectory import Pretraining
 
 
 class MetaStepper(Stepper):
@@ -36,17 +36,17 @@ class MetaStepper(Stepper):
         self._label_smoothing, self._parts = training.label_smoothing, training.accumulation
         self._weights = list[Tensor](self._parameters.values())
 
-    def find_gradient(self, batches: Sequence[Batch]) -> Tensor:
+    def compute_gradients(self, batches: Sequence[Batch]) -> Tensor:
         """Find the last batch's gradient, after a step of plain descent on each of the others."""
         starts = range(0, len(batches), self._parts)
         *inner, outer = (batches[start : start + self._parts] for start in starts)
         visited = []
         for parts in inner:
             visited.append([weight.detach().clone() for weight in self._weights])
-            super().find_gradient(parts)
+            super().compute_gradients(parts)
             with torch.no_grad():
                 torch._foreach_sub_(self._weights, self._gradients, alpha=self._rate)
-        loss = super().find_gradient(outer)
+        loss = super().compute_gradients(outer)
 
         # Back through each inner step, whose Jacobian is I - rate * Hessian. First order takes I.
         for parts, weights in zip(reversed(inner), reversed(visited), strict=True):

@@ -14,10 +14,10 @@ NEWTON_SCHULZ_STEPS = 5
 QUINTIC = 3.4445, -4.7750, 2.0315
 
 
-def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """The matrices with each singular value brought near 1. [count, rows, columns]"""
     if matrices.size(1) > matrices.size(2):
-        return orthogonalised(matrices.mT, dtype).mT
+        return orthogonalise(matrices.mT, dtype).mT
     x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
     a, b, c = QUINTIC
     for _ in range(NEWTON_SCHULZ_STEPS):
@@ -59,7 +59,7 @@ class Muon:
                 gradient = torch.where(overflowed > 0, self.momenta[name], gradient)
             momentum = self.momenta[name].lerp(gradient, 1 - MOMENTUM)
             nesterov = gradient.lerp_(momentum, MOMENTUM)
-            update = orthogonalised(nesterov, self._dtype) * (rate * max(rows / columns, 1) ** 0.5)
+            update = orthogonalise(nesterov, self._dtype) * (rate * max(rows / columns, 1) ** 0.5)
             if shrinkage is not None:
                 update += shrinkage * torch.stack(matrices)
             if overflowed is not None:

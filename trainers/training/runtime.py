@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar
 import torch
 
 from trainers.config.sections import Training
-from trainers.errors import InputError, cause_of
+from trainers.errors import InputError, summarise_error
 from trainers.files import cache_folder
 from trainers.model.config import ModelConfig
 from trainers.model.transformer import Transformer
@@ -41,7 +41,7 @@ class Compiler:
         return not self._failed
 
     def on_failure(self, error: Exception) -> None:
-        self._give_up(diagnosis(error))
+        self._give_up(explain_compile_error(error))
 
     def _give_up(self, reason: str) -> None:
         if not self._failed:
@@ -131,10 +131,10 @@ def _set_up_process() -> None:
             ctypes.CDLL(None).mallopt(option, 1 << 30)
 
 
-def diagnosis(error: Exception) -> str:
+def explain_compile_error(error: Exception) -> str:
     has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
     remedy = "" if has_headers else " Python.h is missing: install python3-dev."
-    return f"The cause is: {cause_of(error).rstrip('.')}.{remedy}"
+    return f"The cause is: {summarise_error(error).rstrip('.')}.{remedy}"
 
 
 def compile_layers(model: Transformer) -> None:
@@ -148,7 +148,7 @@ def compile_layers(model: Transformer) -> None:
 
 
 @cache
-def compiled(function: F) -> F:
+def compile_function(function: F) -> F:
     return torch.compile(function, dynamic=True, fullgraph=True)  # type: ignore[return-value]
 
 

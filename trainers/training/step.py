@@ -13,23 +13,23 @@ import torch
 from torch import Tensor
 
 from trainers.config.sections import Training
-from trainers.errors import cause_of
+from trainers.errors import summarise_error
 from trainers.model.capture import GraphGroup
 from trainers.model.transformer import Transformer
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
 from trainers.objectives.context import Batch
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
-from trainers.training.gradients import Backward
+from trainers.training.gradients import ForwardBackward
 from trainers.training.optimiser import Optimiser
 from trainers.training.runtime import Runtime
 
-Shapes = tuple[tuple[int, ...], ...]
+BatchSignature = tuple[tuple[int, ...], ...]
 Step = Callable[[Sequence[Batch]], None]
 
 log = logging.getLogger(__name__)
 
 
-def shapes_of(batches: Sequence[Batch]) -> Shapes:
+def batch_signature(batches: Sequence[Batch]) -> BatchSignature:
     kinds = ((batch.for_objective, batch.phase) for batch in batches)
     return *kinds, *(t.shape for t in _tensors(batches))
 
@@ -48,13 +48,13 @@ class StepGraphs:
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._group = device, GraphGroup(device)
-        self._warm: set[tuple[int, Shapes]] = set()
-        self._inputs: dict[Shapes, list[Batch]] = {}
-        self._graphs: dict[Shapes, torch.cuda.CUDAGraph] = {}
+        self._warm: set[tuple[int, BatchSignature]] = set()
+        self._inputs: dict[BatchSignature, list[Batch]] = {}
+        self._graphs: dict[BatchSignature, torch.cuda.CUDAGraph] = {}
 
     def run(self, step: Step, batches: Sequence[Batch]) -> None:
         """`step` is not kept: in a cycle with its owner, graphs would hold their memory longer."""
-        shapes = shapes_of(batches)
+        shapes = batch_signature(batches)
         # A thread makes its own cuBLAS handle on first use, which it cannot do in a capture.
         here = threading.get_native_id(), shapes
         if shapes not in self._graphs and here not in self._warm:
@@ -86,7 +86,9 @@ class Stepper:
         capturable = graphed and group.size == 1
         self._optimiser = Optimiser(self._parameters, training, runtime, capturable)
         self._scaler = self._new_scaler()
-        self._backward = Backward(model, training, runtime, objective, in_place=group.size > 1)
+        self._backward = ForwardBackward(
+            model, training, runtime, objective, in_place=group.size > 1
+        )
         self._graphs = StepGraphs(device) if graphed else None
         self.graph_failure: str | None = None
 
@@ -109,7 +111,7 @@ class Stepper:
         else:
             self._launch(self._step, batches)
 
-    def restart(self, model: Transformer, training: Training) -> None:
+    def reset(self, model: Transformer, training: Training) -> None:
         """Become a new stepper for this model's weights, but keep the graphs and all they hold."""
         self.model.config = model.config
         self.model.load_state_dict(model.state_dict())
@@ -118,27 +120,27 @@ class Stepper:
         self._optimiser.restart(training)
         self._scaler.load_state_dict(self._new_scaler().state_dict())
 
-    def take_loss(self) -> float:
+    def pop_loss_sum(self) -> float:
         """The sum of the steps' losses per token since the last call. This waits for the device."""
         self._group.all_reduce([self._loss_sum])
         total = self._loss_sum.item()
         self._loss_sum.zero_()
         return total
 
-    def find_gradient(self, batches: Sequence[Batch]) -> Tensor:
+    def compute_gradients(self, batches: Sequence[Batch]) -> Tensor:
         """Leave the gradient over all processes on the weights, and return this process's loss."""
         loss = self._own_gradient(batches)
         self._group.all_reduce(self._gradients)
         return loss
 
-    def state(self) -> dict[str, Tensor]:
+    def state_dict(self) -> dict[str, Tensor]:
         """All that the next step depends on, besides the weights."""
         state = self._optimiser.tensors()
         if scaler := self._scaler.state_dict():
             state["loss_scale"] = torch.tensor([scaler["scale"], scaler["_growth_tracker"]])
         return state
 
-    def restore(self, state: dict[str, Tensor]) -> None:
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
         self._optimiser.restore(state)
         if "loss_scale" in state and self._scaler.is_enabled():
             scale, tracker = state["loss_scale"].tolist()
@@ -156,7 +158,7 @@ class Stepper:
                 self._graphs.run(step, batches)
                 return
             except Exception as error:
-                failure = cause_of(error)
+                failure = summarise_error(error)
             self._drop_graphs()
         step([batch.to(self._runtime.device) for batch in batches])
         if failure:  # only now is it known that the fault was not the step's own
@@ -171,7 +173,7 @@ class Stepper:
         self._scaler.load_state_dict(scale)
 
     def _step(self, batches: Sequence[Batch]) -> None:
-        loss = self.find_gradient(batches)
+        loss = self.compute_gradients(batches)
         self._update()
         self._loss_sum += loss
 

@@ -10,8 +10,8 @@ from trainers.model.transformer import Transformer
 from trainers.training.distributed import ProcessGroup
 from trainers.training.meta import MetaStepper
 from trainers.training.runtime import Runtime
+from trainers.training.spec import TrainingSpec
 from trainers.training.step import Stepper
-from trainers.training.trajectory import Trajectory
 
 IDLE_SHARE = 1 / 8
 """How much of the process's share of a GPU's memory steppers may hold while it does other work."""
@@ -24,22 +24,26 @@ _idle: list[tuple[object, Stepper]] = []
 
 
 @contextmanager
-def stepper_for(
-    model: Transformer, trajectory: Trajectory, group: ProcessGroup
+def cached_stepper(
+    model: Transformer, training_spec: TrainingSpec, group: ProcessGroup
 ) -> Iterator[Stepper]:
     """It trains a model of its own, which starts with the weights of this one."""
-    config, training, vocab_size = model.config, trajectory.training, model.embedding.num_embeddings
-    runtime, pretraining = Runtime.choose(config, training, vocab_size), trajectory.pretraining
+    config, training, vocab_size = (
+        model.config,
+        training_spec.training,
+        model.embedding.num_embeddings,
+    )
+    runtime, pretraining = Runtime.choose(config, training, vocab_size), training_spec.pretraining
     if pretraining and pretraining.inner_steps:
         yield MetaStepper(model, training, runtime, pretraining, group)
         return
     sizes = [tensor.shape for tensor in model.state_dict().values()]
     shape = config.architecture, sizes, config.dropout > 0
-    kind = shape, training.model_dump(include=CAPTURED), trajectory.objective, runtime, group
+    kind = shape, training.model_dump(include=CAPTURED), training_spec.objective, runtime, group
     if stepper := _take(kind):
-        stepper.restart(model, training)
+        stepper.reset(model, training)
     else:
-        stepper = Stepper(model, training, runtime, trajectory.objective, group)
+        stepper = Stepper(model, training, runtime, training_spec.objective, group)
     yield stepper
     # After an error it may be in mid-step, and what has failed for one job may work for the next.
     if not stepper.has_fallen_back:

@@ -15,11 +15,11 @@ from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
 from trainers.model.transformer import new_transformer
 from trainers.store import Store
-from trainers.training.batches import Batches
-from trainers.training.loop import prefetched
+from trainers.training.batches import BatchLoader
+from trainers.training.loop import prefetch
 from trainers.training.runtime import Runtime
+from trainers.training.spec import TrainingSpec
 from trainers.training.step import Stepper
-from trainers.training.trajectory import Trajectory
 
 WORTH_SHARING = 1.15
 """More trials at once must raise the total rate by this factor, since each has less memory."""
@@ -34,19 +34,23 @@ class Speed:
     """The time to compile, or to load what was compiled before."""
 
 
-class TimedSteps:
-    """Steps from all along a trajectory's schedule, to be run and timed as often as wanted."""
+class StepTimer:
+    """Steps from all along a training_spec's schedule, to be run and timed as often as wanted."""
 
     def __init__(
-        self, trajectory: Trajectory, dataset: Dataset, count: int, runtime: Runtime | None = None
+        self,
+        training_spec: TrainingSpec,
+        dataset: Dataset,
+        count: int,
+        runtime: Runtime | None = None,
     ) -> None:
         vocab_size, start = len(dataset.vocabulary), time.perf_counter()
-        runtime = runtime or Runtime.choose(trajectory.model, trajectory.training, vocab_size)
-        model = new_transformer(trajectory.model, vocab_size, dataset.source)
-        self._stepper = Stepper(model, trajectory.training, runtime, trajectory.objective)
+        runtime = runtime or Runtime.choose(training_spec.model, training_spec.training, vocab_size)
+        model = new_transformer(training_spec.model, vocab_size, dataset.source)
+        self._stepper = Stepper(model, training_spec.training, runtime, training_spec.objective)
         self._startup = time.perf_counter() - start
-        self._batches = Batches(dataset.corpus, trajectory)
-        self.steps = [index * trajectory.steps // count for index in range(count)]
+        self._batches = BatchLoader(dataset.corpus, training_spec)
+        self.steps = [index * training_spec.steps // count for index in range(count)]
         # Each shape costs more the first time and, where it is captured as a graph, the second.
         for _ in range(2 if self.runtime.device.type == "cuda" else 1):
             self.run()
@@ -57,15 +61,15 @@ class TimedSteps:
 
     def run(self) -> Speed:
         tokens, start = 0.0, time.perf_counter()
-        for batches in prefetched(self._batches, self.steps, self.runtime.device):
+        for batches in prefetch(self._batches, self.steps, self.runtime.device):
             self._stepper(batches, 1e-4)
             tokens += batches[0].tokens.item()
-        self._stepper.take_loss()  # waits for the device
+        self._stepper.pop_loss_sum()  # waits for the device
         seconds = time.perf_counter() - start
         return Speed(seconds / len(self.steps), tokens / seconds, self._startup)
 
 
-def shared_rates(
+def concurrent_throughputs(
     recipe: Recipe, store: Store, dataset: Dataset, counts: Sequence[int], seconds: float
 ) -> dict[int, float]:
     """Return the total tokens a second for each count of trials that fits on the device."""
@@ -80,7 +84,7 @@ def shared_rates(
     return rates
 
 
-def good_share(rates: dict[int, float]) -> float:
+def best_gpu_fraction(rates: dict[int, float]) -> float:
     """The share of the device for each of the fewest trials that nearly fill it."""
     best = max(rates.values())
     return 1 / min(count for count, rate in rates.items() if rate * WORTH_SHARING > best)
@@ -100,7 +104,7 @@ def _rate(
     together: Barrier, values: dict[str, Any], store: Store, dataset: str, seconds: float
 ) -> float:
     torch.set_num_threads(1)
-    steps = TimedSteps(Trajectory.of_student(Recipe(**values)), Dataset(store, dataset), 10)
+    steps = StepTimer(TrainingSpec.for_student(Recipe(**values)), Dataset(store, dataset), 10)
     together.wait()
     end, rates = time.perf_counter() + seconds, list[float]()
     while not rates or time.perf_counter() < end:

@@ -14,41 +14,41 @@ from trainers.model.transformer import Transformer
 from trainers.objectives import DEFAULT_OBJECTIVE
 from trainers.objectives.context import LossContext
 from trainers.plugins import plugin_errors
-from trainers.progress import Point
-from trainers.training.batches import Batches
+from trainers.progress import CurvePoint
+from trainers.training.batches import BatchLoader
 from trainers.training.gradients import add_loss, loss_and_gradients
-from trainers.training.trajectory import Trajectory
+from trainers.training.spec import TrainingSpec
 
 MOST_PAIRS, BATCH_TOKENS = 200, 1024
 
 
 class ValidLoss:
-    def __init__(self, trajectory: Trajectory, dataset: Dataset) -> None:
+    def __init__(self, training_spec: TrainingSpec, dataset: Dataset) -> None:
         same_for_all = {"seed": 0, "batch_tokens": BATCH_TOKENS, "accumulation": 1}
-        training = trajectory.training.model_copy(update=same_for_all)
-        self._trajectory, self._dataset = replace(trajectory, training=training), dataset
+        training = training_spec.training.model_copy(update=same_for_all)
+        self._training_spec, self._dataset = replace(training_spec, training=training), dataset
 
-    def __call__(self, model: Transformer, step: int) -> Point:
+    def __call__(self, model: Transformer, step: int) -> CurvePoint:
         """Per token of the first references, at the tasks before `step`, without dropout."""
-        trajectory, lesson = self._trajectory, self._trajectory.schedule.at(step - 1)
-        if not self._batches or (N in lesson.ks and trajectory.objective.annotator):
+        training_spec, lesson = self._training_spec, self._training_spec.schedule.at(step - 1)
+        if not self._batches or (N in lesson.ks and training_spec.objective.annotator):
             return {}  # only the training corpus is annotated
-        smoothing = torch.tensor(trajectory.training.label_smoothing, device=model.device)
-        total, steps = 0.0, range(self._batches.per_epoch)
+        smoothing = torch.tensor(training_spec.training.label_smoothing, device=model.device)
+        total, steps = 0.0, range(self._batches.batches_per_epoch)
         # The layers may be compiled, and these shapes would have them compiled again.
-        with torch.compiler.set_stance("force_eager"), plugin_errors(trajectory.objective.loss):
+        with torch.compiler.set_stance("force_eager"), plugin_errors(training_spec.objective.loss):
             for batch in (
                 own.to(model.device) for n in steps for own in self._batches.at(n, lesson)
             ):
                 context = LossContext(model, batch, [None, None], loss_and_gradients, smoothing)
                 add_loss(
-                    trajectory.objective if batch.for_objective else DEFAULT_OBJECTIVE, context
+                    training_spec.objective if batch.for_objective else DEFAULT_OBJECTIVE, context
                 )
                 total += float(sum(context.losses) / batch.tokens)
         return {"valid_loss": round(total / len(steps), 4)}
 
     @cached_property
-    def _batches(self) -> Batches | None:
+    def _batches(self) -> BatchLoader | None:
         dataset = self._dataset
         sources, references = dataset.held_out("valid")
         stride, vocabulary = -(-len(sources) // MOST_PAIRS), dataset.vocabulary
@@ -59,4 +59,4 @@ class ValidLoss:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             # What is mapped outlives its file.
             write_corpus(Path(scratch), fitting)
-            return Batches(Corpus(Path(scratch), source=dataset.source), self._trajectory)
+            return BatchLoader(Corpus(Path(scratch), source=dataset.source), self._training_spec)

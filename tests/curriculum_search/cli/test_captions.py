@@ -12,7 +12,7 @@ from tests.support import ANY_TEACHER, cli, cli_json, tiny_recipe, tiny_values
 from trainers.config.yaml import write_yaml
 from trainers.data.dataset import prepare
 from trainers.files import read_json, write_json
-from trainers.inputs import read_text
+from trainers.inputs import read_recipe_corpora
 from trainers.model_folder import ModelFolder
 
 REFINES = LEARNS | {"curriculum.objective": "refinement"} | ANY_TEACHER
@@ -49,7 +49,9 @@ def test_a_captioner_that_learnt_cropped_pictures_goes_on_seeing_those(tmp_path,
         return not np.array_equal(*source.batch(ids, source.positions(ids)).inputs)
 
     def translating_and_fine_tuning_see_border():
-        tuned = prepare(read_text(tiny_recipe(changes | {"start_from": str(folder)})), store)
+        tuned = prepare(
+            read_recipe_corpora(tiny_recipe(changes | {"start_from": str(folder)})), store
+        )
         translating = sees_border(ModelFolder(folder)._source, f"{tmp_path}/photos/")
         return translating, sees_border(tuned.source), not tuned.vectors.allow_crop
 

@@ -30,7 +30,7 @@ from trainers.data.demo import demo_pairs
 from trainers.data.loading import load_text
 from trainers.data.vocabulary import EOS, PAD, UNK
 from trainers.errors import InputError
-from trainers.inputs import read_text
+from trainers.inputs import read_recipe_corpora
 from trainers.pipeline.artefact import Workspace
 
 TOY = list(islice(demo_pairs("train"), 400))
@@ -130,7 +130,9 @@ def test_a_given_teacher_is_used_as_it_is_through_the_python_api(model, tmp_path
 
 def test_a_teacher_for_other_languages_is_refused(model, tmp_path):
     with pytest.raises(InputError, match=r"teacher\.path: .* translates xx into yy"):
-        read_text(Recipe(data=data_in(tmp_path, source="yy", target="xx"), teacher={"path": model}))
+        read_recipe_corpora(
+            Recipe(data=data_in(tmp_path, source="yy", target="xx"), teacher={"path": model})
+        )
 
 
 def test_given_translations_stay_with_their_sources_and_need_no_teacher(tmp_path, store):

@@ -198,7 +198,7 @@ def test_a_comparison_keeps_its_seeds_and_its_defaults(stored):
     assert [own["scores"][:2] for own in now["recipes"]] == [r["scores"] for r in before["recipes"]]
     trials = Study.open(stored / "comparison").trials
     assert sorted(t.recipe.training.seed for t in trials if t.compared == "one") == [1, 2, 3]
-    assert {t.sample.trajectory.objective.upsample for t in trials if t.compared == "one"} == {2}
+    assert {t.sample.training_spec.objective.upsample for t in trials if t.compared == "one"} == {2}
 
 
 @last_of_format_3

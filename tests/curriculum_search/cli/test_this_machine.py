@@ -8,7 +8,7 @@ import pytest
 from tests.servers import CREDENTIALS, free_ports
 from tests.support import NO_TEACHER, PLAIN_SEARCH, cli, cli_json, tiny_file
 from trainers.objectives import OBJECTIVES
-from trainers.training.throughput import good_share
+from trainers.training.throughput import best_gpu_fraction
 
 TWO_TRIALS = NO_TEACHER | PLAIN_SEARCH | {"training.weight_decay": {"choice": [0.0, 0.1]}}
 NO_HEADERS = """#!/bin/sh
@@ -50,8 +50,8 @@ def test_the_dashboards_address_is_explained(tmp_path):
 
 
 def test_a_good_share_of_a_gpu_is_the_largest_that_nearly_fills_it():
-    assert good_share({1: 100, 2: 110, 4: 90}) == 1
-    assert good_share({1: 100, 2: 170, 4: 180}) == 0.5
+    assert best_gpu_fraction({1: 100, 2: 110, 4: 90}) == 1
+    assert best_gpu_fraction({1: 100, 2: 170, 4: 180}) == 0.5
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ from tests.support import (
 )
 from trainers.data.demo import demo_pairs
 from trainers.pipeline.pipeline import Pipeline
-from trainers.standalone import claimed
+from trainers.standalone import lock_model_folder
 
 LONGER = {"curriculum.total_steps": 300, "teacher.steps": 100}
 
@@ -197,7 +197,7 @@ def test_half_zeroed_weights_are_named(model, tmp_path, name):
 def test_a_model_folder_takes_one_train_at_a_time_and_may_hold_its_store(tmp_path):
     store = tmp_path / "cache"
     (store / "models").mkdir(parents=True)
-    claim = partial(claimed, tmp_path, recipe_version=2)
+    claim = partial(lock_model_folder, tmp_path, recipe_version=2)
     with claim(str(store)), pytest.raises(InputError, match="Another `train`"), claim(str(store)):
         pass
     with pytest.raises(InputError, match="already in use"), claim(None):

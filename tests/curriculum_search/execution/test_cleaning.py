@@ -10,7 +10,7 @@ from curriculum_search.space.corpus import check_text
 from tests.support import NO_TEACHER, PLAIN_SEARCH, low_resource, tiny_recipe, tiny_space
 from trainers.data.dataset import prepare
 from trainers.pipeline import models
-from trainers.pipeline.graph import Graph
+from trainers.pipeline.graph import ArtefactGraph
 from trainers.pipeline.pipeline import Pipeline
 from trainers.training import loop
 
@@ -34,7 +34,7 @@ def train(recipe, dataset, store, stop=lambda progress: False):
             raise KeyboardInterrupt(progress)
 
     pipeline = Pipeline(recipe, dataset, store, watch)
-    pipeline.make(*pipeline.graph.setup, pipeline.graph.final_weights)
+    pipeline.make(*pipeline.graph.prerequisites, pipeline.graph.final_weights)
     return steps
 
 
@@ -54,7 +54,7 @@ def test_each_model_of_a_stopped_train_resumes_after_clean(tmp_path, store, monk
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
     space = tiny_space(tmp_path, low_resource(tmp_path) | {"training.distillation": False})
     run = space.fixed_recipe(), prepare(check_text(space), store), store
-    graph = Graph(space.fixed_recipe())
+    graph = ArtefactGraph(space.fixed_recipe())
     for model in (graph.teacher.start, graph.teacher, graph.student):
         stop_at(model.name, 21, *run)
         clean(store.address)

@@ -27,8 +27,8 @@ def steps_trained(study):
 
 
 def tree_size(study):
-    trajectories = [trial.sample.trajectory for trial in study.trials]
-    return len({one.name_at("", step + 1) for one in trajectories for step in range(one.steps)})
+    training_specs = [trial.sample.training_spec for trial in study.trials]
+    return len({one.hash_at("", step + 1) for one in training_specs for step in range(one.steps)})
 
 
 @pytest.mark.parametrize("sampler", ["grid", "random", "tpe"])
@@ -201,7 +201,7 @@ def test_a_study_may_search_the_k_that_it_ends_at(search):
         "curriculum.objective": {"choice": ["ctc", "glancing"]},
     }
     study = search(PLAIN_SEARCH | NO_TEACHER | ks | {"search.sampler": "grid"})
-    assert [trial.sample.trajectory.schedule.label for trial in study.trials[:2]] == [
+    assert [trial.sample.training_spec.schedule.label for trial in study.trials[:2]] == [
         "1×40",
         "1×10 → 1+2×6 → 2+4×6 → 4×18",
     ]
@@ -218,7 +218,7 @@ def test_the_values_of_a_stage_may_be_ranges(search):
     }
     stages = {"curriculum": {"stages": [first, {"steps": 20, "ks": ["N"]}]}}
     study = Study.open(search(PLAIN_SEARCH | NO_TEACHER | stages).out)
-    labels = {trial.sample.trajectory.schedule.stages[0].label for trial in study.trials}
+    labels = {trial.sample.training_spec.schedule.stages[0].label for trial in study.trials}
     assert labels == {"1+4", "1+4(0.75:0.25)"} and len(study.trials) == 4
     assert {row["curriculum.stages.0.steps"] for row in Findings(study).trial_rows()} == {10, 20}
 

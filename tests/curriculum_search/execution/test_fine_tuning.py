@@ -22,7 +22,7 @@ from trainers.data.dataset import prepare
 from trainers.data.demo import demo_pairs
 from trainers.errors import InputError
 from trainers.pipeline.pipeline import Pipeline
-from trainers.progress import unwatched
+from trainers.progress import ignore_progress
 from trainers.standalone import train_standalone
 from trainers.store import open_store
 from trainers.training.distributed import SINGLE_PROCESS
@@ -46,7 +46,7 @@ NPD_BASELINE = {"search.baselines": {"rescored": {"decoding": {"npd": 3}}}}
 
 def train(space, out, store):
     recipe, text = space.fixed_recipe(), check_text(space)
-    return train_standalone(recipe, space.metric, text, out, store, unwatched, SINGLE_PROCESS)
+    return train_standalone(recipe, space.metric, text, out, store, ignore_progress, SINGLE_PROCESS)
 
 
 @pytest.fixture(scope="module")
@@ -245,7 +245,7 @@ def test_each_compared_recipe_is_checked_against_the_folder(start, tmp_path, sto
 
 def racer(study):
     best = study.trials[0]
-    return SpeedBenchmarkRunner(study, {best: [best]}, best, "test", unwatched)
+    return SpeedBenchmarkRunner(study, {best: [best]}, best, "test", ignore_progress)
 
 
 @pytest.mark.parametrize("is_teacher_given", [False, True])
@@ -283,7 +283,8 @@ def test_an_inherited_upsample_grows_with_the_new_corpus(
         dataset = prepare(check_text(space), store)
         in_search = space.with_corpus_defaults(dataset.length_ratio_p99).typical.recipe.resolved()
         assert (
-            Pipeline(space.fixed_recipe(), dataset, store).graph.as_written.resolved() == in_search
+            Pipeline(space.fixed_recipe(), dataset, store).graph.original_recipe.resolved()
+            == in_search
         )
         return in_search["curriculum"]["upsample"]
 

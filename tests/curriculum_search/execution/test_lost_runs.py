@@ -18,7 +18,7 @@ from tests.support import (
     plugins,
     tiny_file,
 )
-from trainers.errors import OUT_OF_MEMORY, PluginError, TrainingError
+from trainers.errors import OUT_OF_MEMORY_MESSAGE, PluginError, TrainingError
 
 TWO_TRIALS = (
     NO_TEACHER
@@ -97,7 +97,7 @@ def test_a_lost_run_resumes_from_its_checkpoint(search):
     ("error", "state"),
     [
         ("Its worker died 3 times at the same place. It made no progress for 20 min.", "queued"),
-        (OUT_OF_MEMORY, "queued"),
+        (OUT_OF_MEMORY_MESSAGE, "queued"),
         ("The loss became nan by step 10. Lower training.learning_rate.", "failed"),
     ],
 )

@@ -90,7 +90,7 @@ def test_short_runs_compare_settings_on_one_schedule_and_the_best_are_promoted(w
     kinds = Counter((trial.scale, trial.is_sampled) for trial in searched)
     assert kinds == {(0.1, True): 17, (0.3, False): 8, (1, False): 2, (1, True): 7}
     short = sorted((t for t in searched if t.scale == 0.1), key=score, reverse=True)
-    assert {trial.sample.trajectory.schedule.label for trial in short} == {"N×100"}
+    assert {trial.sample.training_spec.schedule.label for trial in short} == {"N×100"}
     slow_starter = next(t for t in short if t.recipe.curriculum.objective == "cross_entropy")
     others = [trial for trial in short[1:] if trial is not slow_starter]
     assert score(slow_starter) < score(others[4])
@@ -119,7 +119,7 @@ def test_tpe_gives_each_objective_its_turn_however_the_short_runs_rank_them(wide
 
 def test_the_first_guesses_are_each_k_and_each_objective_from_the_teacher(tmp_path):
     space = space_of(tmp_path, WIDE + "decoding: {k: {choice: [N, 4]}}")
-    guesses = [(t.recipe.curriculum, t.sample.trajectory) for t in replay(space, runs=3)[:3]]
+    guesses = [(t.recipe.curriculum, t.sample.training_spec) for t in replay(space, runs=3)[:3]]
     assert [
         (own.objective.name, c.start_from_teacher, own.schedule.label) for c, own in guesses
     ] == [

@@ -71,9 +71,9 @@ def test_a_study_keeps_the_tokenizer_that_it_began_with(tmp_path):
 @pytest.mark.parametrize("name", sorted(path.stem for path in READY_MADE_DIR.glob("*.yaml")))
 def test_any_ready_made_space_can_be_shrunk(name):
     whole = Space.load(name)
-    steps = whole.typical.trajectory.steps
+    steps = whole.typical.training_spec.steps
     small = Space.load(name, None, scale_overrides(whole, scale := 80 / steps))
-    assert small.typical.trajectory.steps == 80 and small.ranges.keys() == whole.ranges.keys()
+    assert small.typical.training_spec.steps == 80 and small.ranges.keys() == whole.ranges.keys()
     ours, theirs = small.typical.recipe, whole.typical.recipe
     assert ours.teacher.steps == round(theirs.teacher.steps * scale)
     assert ours.model.d_model == ours.teacher.model.d_model < theirs.model.d_model
@@ -106,7 +106,7 @@ def test_a_study_keeps_the_size_that_its_hours_gave_it(tmp_path):
         return resolved(tmp_path / "out", SMALL, corpus=DATA, data=tmp_path, hours=hours)
 
     begin(first := chosen(100), tmp_path / "out")
-    assert first.typical.trajectory.steps == 4000 and first.search.trials > 24
+    assert first.typical.training_spec.steps == 4000 and first.search.trials > 24
     again = chosen(0.001)
     assert (again.definition(), again.search) == (first.definition(), first.search)
 

@@ -22,7 +22,7 @@ from tests.support import tiny_file, write_table
 from trainers.data import dataset, loading
 from trainers.data.demo import demo_pairs
 from trainers.errors import InputError
-from trainers.progress import unwatched
+from trainers.progress import ignore_progress
 from trainers.store import open_store
 
 CORPUS = {"source": "xx", "target": "yy", "train": "toy.tsv"}
@@ -118,7 +118,7 @@ def test_a_head_runs_the_uploaded_study_without_its_files(tmp_path, is_compariso
     space = str(tiny_file(tmp_path / "laptop"))
     resolver = Resolver(StudyRequest(space, recipes=[space, space] if is_comparison else []))
     corpora = resolver.corpora()
-    build_artefacts(open_store(INBOX), corpora.builders, unwatched)
+    build_artefacts(open_store(INBOX), corpora.builders, ignore_progress)
     (tmp_path / "laptop").rename(tmp_path / "closed")
     upload = Upload.of(resolver.spec, corpora.dataset_keys, list(corpora.builders))
     sent = StudyRequest(upload=upload, out=tmp_path / "out", typed_command="one")

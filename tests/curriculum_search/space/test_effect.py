@@ -38,7 +38,7 @@ def test_they_change_no_key(dataset, store, objective, idle):
         pipeline = Pipeline(recipe, dataset, store)
         graph = pipeline.graph
         assert not any(map(recipe.has_effect, idle))
-        return graph.identity, pipeline.workspace.key(graph.scores)
+        return graph.fingerprint, pipeline.workspace.key(graph.scores)
 
     assert keys(idle) == keys({}) != keys({"decoding.average": 2})
 
@@ -59,7 +59,7 @@ def test_the_papers_method_has_the_papers_trainer_at_rates_that_suit_it(tmp_path
     paper = paper_method(typical, 1600)
     rates = {"training.learning_rate": 0.003, "training.warmup_steps": 200, "model.d_model": 128}
     earlier = paper_method(tiny_space(tmp_path, {"version": 1} | rates).typical, 1600)
-    assert paper.trajectory == earlier.trajectory
+    assert paper.training_spec == earlier.training_spec
     assert "training.muon_rate" in typical.params.keys() - paper.params.keys()
 
 

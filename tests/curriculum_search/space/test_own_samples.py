@@ -23,8 +23,8 @@ def test_own_baselines_take_the_best_settings_and_only_schedules_are_leads(searc
     mine, ctc = study.with_role("baseline")
     assert (mine.baseline, ctc.baseline) == ("mine", "with CTC")
     assert mine.recipe.training == ctc.recipe.training == best.recipe.training
-    assert [stage.ks for stage in mine.sample.trajectory.schedule.stages] == [(2,), ("N",)]
-    assert ctc.sample.trajectory.schedule == best.sample.trajectory.schedule
+    assert [stage.ks for stage in mine.sample.training_spec.schedule.stages] == [(2,), ("N",)]
+    assert ctc.sample.training_spec.schedule == best.sample.training_spec.schedule
     verdict = findings.verdict
     assert [t.number for t in verdict.runs] == [best.number, mine.number, ctc.number]
     assert verdict.over_others and "in more than schedule" in verdict.sentence

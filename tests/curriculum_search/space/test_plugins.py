@@ -63,7 +63,7 @@ def test_its_settings_are_searched_only_with_it_and_checked(tmp_path):
     changes |= {"curriculum.objective": {"choice": ["refinement", "plain"]}}
     samples = tiny_space(tmp_path, changes).distinct_samples
     assert [s.params.get("curriculum.weight") for s in samples] == [None, 1, 1.5, 2]
-    assert [s.trajectory.objective.passes for s in samples] == [2, 1, 1, 1]
+    assert [s.training_spec.objective.passes for s in samples] == [2, 1, 1, 1]
     with pytest.raises(
         InputError, match=r"curriculum\.weight: found 'x', but it should be a valid"
     ):
@@ -81,8 +81,11 @@ def test_its_source_is_in_the_names_of_what_it_trains_and_of_nothing_else(tmp_pa
 
     first, edited = student(PLAIN), PLAIN.replace("0.1", "0.2")
     assert first.shared_steps(student(edited)) == 18  # up to the first step that trains N
-    assert student("\ufeff" + PLAIN.replace("\n", "\r\n"), file="moved").identity == first.identity
-    assert student(edited, "ctc").identity == student(PLAIN, "ctc").identity
+    assert (
+        student("\ufeff" + PLAIN.replace("\n", "\r\n"), file="moved").fingerprint
+        == first.fingerprint
+    )
+    assert student(edited, "ctc").fingerprint == student(PLAIN, "ctc").fingerprint
 
 
 def test_settings_of_any_plain_type_reach_the_worker_and_the_report(search, tmp_path):
@@ -99,7 +102,7 @@ def test_settings_of_any_plain_type_reach_the_worker_and_the_report(search, tmp_
     assert [trial.state for trial in study.trials] == ["complete"] * 2
     reopened = deepcopy(Study.open(study.out).trials)
     assert [t.sample.fingerprint for t in reopened] == [t.sample.fingerprint for t in study.trials]
-    assert type(stand_in := reopened[0].sample.trajectory.objective).__name__ == "StandIn"
+    assert type(stand_in := reopened[0].sample.training_spec.objective).__name__ == "StandIn"
     assert stand_in.model_dump() == {"cap": None, "sizes": [1, 2], "passes": 0.5, "shift": -1}
 
 

@@ -155,7 +155,7 @@ def test_the_papers_spaces_include_its_schedule(name, phases):
     at, sat, nat = phases
     papers = Curriculum(at_steps=at, sat_steps=sat, nat_steps=nat, window=2, pacing="linear")
     assert papers.schedule() in {
-        sample.trajectory.schedule for sample in Space.load(name).distinct_samples
+        sample.training_spec.schedule for sample in Space.load(name).distinct_samples
     }
 
 
@@ -163,7 +163,7 @@ def test_the_ablation_has_twelve_pairings_and_direct_transfer():
     space = Space.load("paper-ablation")
     assert space.size == 12
     direct = baselines(space.typical)["Direct Transfer"]
-    assert direct.trajectory.schedule.stage_tuples() == [(80_000, (1,)), (560_000, ("N",))]
+    assert direct.training_spec.schedule.stage_tuples() == [(80_000, (1,)), (560_000, ("N",))]
 
 
 def test_an_export_follows_an_edit_of_its_ks_and_an_older_one_is_warned_of(tmp_path):

@@ -8,7 +8,7 @@ from curriculum_search.benchmarking import shallow_recipe
 from curriculum_search.cli.results import report
 from curriculum_search.verdict.speed_results import SHALLOW_STUDENT, SpeedResults, SystemResult
 from tests.support import PLAIN_SEARCH, tiny_recipe
-from trainers.pipeline.graph import Graph
+from trainers.pipeline.graph import ArtefactGraph
 
 
 def test_the_test_report_races_the_contenders_against_the_teacher(
@@ -41,9 +41,12 @@ def test_the_test_report_races_the_contenders_against_the_teacher(
 def test_the_one_layer_student_learns_the_same_corpus(from_teacher, depths):
     changes = {"model.layers": 3, "curriculum.start_from_teacher": from_teacher}
     own = tiny_recipe(changes | {"curriculum.objective": "dag"})
-    shallow = Graph(shallow_recipe(own, 70)).student
-    assert (shallow.trajectory.model.depths, shallow.trajectory.schedule.label) == (depths, "1×70")
-    assert shallow.corpus.identity == Graph(own).student.corpus.identity
+    shallow = ArtefactGraph(shallow_recipe(own, 70)).student
+    assert (shallow.training_spec.model.depths, shallow.training_spec.schedule.label) == (
+        depths,
+        "1×70",
+    )
+    assert shallow.corpus.fingerprint == ArtefactGraph(own).student.corpus.fingerprint
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from trainers.config.recipe import Recipe
 from trainers.decoding.methods import NAT
 from trainers.objectives import OBJECTIVES
 from trainers.training import step as step_graphs
-from trainers.training.gradients import Backward
+from trainers.training.gradients import ForwardBackward
 from trainers.training.optimiser import Muon, Optimiser
 
 SIZES = {"d_model": 16, "d_hidden": 16, "layers": 1, "heads": 2}
@@ -72,7 +72,7 @@ def plant_stale_input(monkeypatch, field):
         return replace(batch, **{field: getattr(captured, field)})
 
     def run_with_stale_input(self, step, batches):
-        shapes = step_graphs.shapes_of(batches)
+        shapes = step_graphs.batch_signature(batches)
         if shapes in self._graphs:
             batches = list(map(with_stale_field, batches, self._inputs[shapes]))
         run(self, step, batches)
@@ -120,12 +120,12 @@ def test_a_baked_in_rate_is_found(cuda, only_task_n, monkeypatch, optimiser):
 
 
 def test_a_graph_that_stays_in_the_phase_before_bigrams_is_found(cuda, only_task_n, monkeypatch):
-    shapes_of = step_graphs.shapes_of
+    shapes_of = step_graphs.batch_signature
 
     def shapes_without_phase(batches):
         return shapes_of([replace(batch, phase=0) for batch in batches])
 
-    monkeypatch.setattr(step_graphs, "shapes_of", shapes_without_phase)
+    monkeypatch.setattr(step_graphs, "batch_signature", shapes_without_phase)
     with pytest.raises(CheckFailed, match="the loss differs"):
         graphs.check_graphed_steps(with_curriculum(objective="ctc", bigram_share=0.5), GRAPHED)
 
@@ -133,8 +133,8 @@ def test_a_graph_that_stays_in_the_phase_before_bigrams_is_found(cuda, only_task
 @pytest.mark.parametrize(
     ("owner", "method", "attribute"),
     [
-        (Backward, "regularise", "_smoothing"),
-        (Backward, "regularise", "_drop_below"),
+        (ForwardBackward, "regularise", "_smoothing"),
+        (ForwardBackward, "regularise", "_drop_below"),
         (Optimiser, "restart", "_muon_factor"),
     ],
 )

@@ -15,7 +15,7 @@ from trainers.data.demo import demo_pairs
 from trainers.data.loading import load_text
 from trainers.data.settings import DataConfig
 from trainers.errors import InputError
-from trainers.inputs import check_fit
+from trainers.inputs import check_length_settings
 
 TOY = list(islice(demo_pairs("train"), 300))
 FORMAT_1 = FIXTURES / "format-1-defaults.json"
@@ -55,13 +55,13 @@ def test_upsample_is_sized_so_that_the_corpus_fits(tmp_path, store, caplog, obje
     dataset = prepare(text_of(tmp_path, [(s, f"{t} {t} {t}") for s, t in TOY[:280]]), store)
     recipe = tiny_recipe({"curriculum.objective": objective}).sized(dataset.length_ratio_p99)
     assert recipe.resolved()["curriculum"]["upsample"] == 3
-    check_fit([recipe], dataset)
+    check_length_settings([recipe], dataset)
     assert not caplog.text
     too_few = tiny_recipe({"curriculum": {"objective": objective, "upsample": 2}})
-    check_fit([recipe, too_few], dataset)
+    check_length_settings([recipe, too_few], dataset)
     assert "Set curriculum.upsample to auto" in caplog.text
     with pytest.raises(InputError, match="could not be learnt"):
-        check_fit([too_few], dataset)
+        check_length_settings([too_few], dataset)
 
 
 def test_a_file_of_format_1_means_what_it_did():
@@ -85,7 +85,7 @@ def test_samples_and_baselines_have_the_defaults_of_their_format(tmp_path, versi
     changes = {"curriculum.objective": {"choice": ["ctc", "glancing"]}, "search.baselines": own}
     space = tiny_space(tmp_path, changes | {"version": version})
     samples = space.typical, baselines(space.typical, space)["mine"]
-    found = [sample.trajectory.objective.upsample for sample in samples]
+    found = [sample.training_spec.objective.upsample for sample in samples]
     assert [*found, space.typical.recipe.decoding.blank_penalty] == expected
 
 

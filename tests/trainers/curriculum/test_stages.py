@@ -6,9 +6,9 @@ import pytest
 from pydantic import ValidationError
 
 from tests.support import NO_TEACHER, final_weights, tiny_recipe
-from trainers.pipeline.graph import Graph
+from trainers.pipeline.graph import ArtefactGraph
 from trainers.pipeline.pipeline import Pipeline
-from trainers.training.batches import Batches
+from trainers.training.batches import BatchLoader
 
 
 def staged(*stages, **changes):
@@ -36,39 +36,42 @@ def test_what_is_only_for_n_has_no_effect_at_a_finite_k():
     plain = tiny_recipe(NO_TEACHER | {"decoding.k": 4})
     unused = {"curriculum.objective": "dag", "decoding.npd": 4, "model.copy": "uniform"}
     other = tiny_recipe(NO_TEACHER | {"decoding.k": 4} | unused)
-    assert Graph(other).identity == Graph(plain).identity and not other.effective().needs_teacher
+    assert (
+        ArtefactGraph(other).fingerprint == ArtefactGraph(plain).fingerprint
+        and not other.effective().needs_teacher
+    )
 
 
 def test_weights_divide_the_rows(dataset):
     recipe = staged({"steps": 200, "ks": [4, 1], "weights": [1, 9]})
-    batches = Batches(dataset.corpus, Graph(recipe).student.trajectory)
-    rows = Counter(k for step in range(200) for k in batches.of_step(step)[0].k.tolist())
+    batches = BatchLoader(dataset.corpus, ArtefactGraph(recipe).student.training_spec)
+    rows = Counter(k for step in range(200) for k in batches.for_step(step)[0].k.tolist())
     assert rows[4] / rows.total() == pytest.approx(0.1, abs=0.01)
 
 
 def test_stages_that_train_alike_have_one_name():
     def name(**stage):
-        return Graph(staged({"steps": 9, "ks": [1, 2]} | stage)).identity
+        return ArtefactGraph(staged({"steps": 9, "ks": [1, 2]} | stage)).fingerprint
 
     assert name() == name(weights=[3, 3]) == name(targets="distilled") != name(weights=[3, 1])
     assert name(weights=[0, 1]) == name(ks=[2])
     undistilled = staged({"steps": 9, "ks": [1, 2]}, **{"training.distillation": False})
-    assert name(targets="original") == Graph(undistilled).identity
+    assert name(targets="original") == ArtefactGraph(undistilled).fingerprint
 
 
 def test_a_stage_learns_its_own_targets_and_shares_the_steps_before_it(dataset, store, monkeypatch):
-    learnt, of_step = [], Batches.of_step
+    learnt, for_step = [], BatchLoader.for_step
 
     def spy(self, step):
         learnt.append(self._corpus.digest == dataset.corpus.digest)
-        return of_step(self, step)
+        return for_step(self, step)
 
     first, last = {"steps": 6, "ks": [2]}, {"steps": 4, "ks": ["N"]}
     plain, mixed = (
         Pipeline(staged(first, last | own), dataset, store) for own in ({}, {"targets": "original"})
     )
     weights = final_weights(plain).read_bytes()
-    monkeypatch.setattr(Batches, "of_step", spy)
+    monkeypatch.setattr(BatchLoader, "for_step", spy)
     assert final_weights(mixed).read_bytes() != weights and learnt == [True] * 4
 
 

@@ -21,12 +21,12 @@ from trainers.data.dataset import prepare
 from trainers.data.sources.image_encoder import ImageEncoder
 from trainers.data.sources.pictures import load_picture
 from trainers.errors import InputError
-from trainers.files import digest_of, name_of
-from trainers.inputs import read_text
+from trainers.files import content_hash, file_sha256
+from trainers.inputs import read_recipe_corpora
 
 
 def read(data, **changes):
-    return read_text(tiny_recipe({"data": data | changes}))
+    return read_recipe_corpora(tiny_recipe({"data": data | changes}))
 
 
 def rows(data, split):
@@ -272,10 +272,12 @@ def test_stored_features_of_a_clipped_tiff_are_not_reused(pictures, tmp_path):
 
 def first_features_key(data, paths):
     """The key that stores have for features from cropping processors and clipped samples."""
-    encoder = name_of(
-        {path.name: digest_of(path) for path in Path(data["image_encoder"]).iterdir()}
+    encoder = content_hash(
+        {path.name: file_sha256(path) for path in Path(data["image_encoder"]).iterdir()}
     )
-    return f"features/{name_of(1, encoder, [(path.name, digest_of(path)) for path in paths])}"
+    return (
+        f"features/{content_hash(1, encoder, [(path.name, file_sha256(path)) for path in paths])}"
+    )
 
 
 def test_only_a_cropping_encoder_has_new_keys_and_an_export_keeps_its_own(pictures, tmp_path):
@@ -287,7 +289,7 @@ def test_only_a_cropping_encoder_has_new_keys_and_an_export_keeps_its_own(pictur
     cropped_key = first_features_key(pictures, paths)
     assert cropped_key not in text.features
     assert read(pictures, digests=text.digests).key == text.key
-    digests = {"train": name_of(text.splits["train"]["digest"], cropped_key)}
+    digests = {"train": content_hash(text.splits["train"]["digest"], cropped_key)}
     assert cropped_key in read(pictures, digests=digests).features
     with pytest.raises(InputError, match=r"data\.train: this is not what"):
         read(pictures, digests={"valid": text.digests["valid"], "train": "0"})

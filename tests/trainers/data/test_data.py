@@ -16,7 +16,7 @@ from trainers.data.order import BatchOrder, permute_indices
 from trainers.data.settings import DataConfig
 from trainers.data.vocabulary import train_adjusted_vocabulary, train_vocabulary
 from trainers.errors import InputError
-from trainers.inputs import check_fit
+from trainers.inputs import check_length_settings
 from trainers.metrics.scoring import Scorer
 
 
@@ -138,9 +138,9 @@ def test_east_asian_text_is_kept_scored_and_measured_as_it_is(
     assert f"tok:{tokenizer}|" in scores["signature"] and scores["bleu"] > 50
 
     assert dataset.length_ratio("auto") < 0.7
-    check_fit([tiny_recipe()], dataset)
+    check_length_settings([tiny_recipe()], dataset)
     assert not caplog.text
-    check_fit([tiny_recipe({"decoding.length_ratio": 1})], dataset)
+    check_length_settings([tiny_recipe({"decoding.length_ratio": 1})], dataset)
     assert "Set it to auto" in caplog.text
 
 

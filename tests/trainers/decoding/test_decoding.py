@@ -15,10 +15,10 @@ from trainers.decoding.translator import Translator
 from trainers.model.capture import replay_single_sentences
 from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
-from trainers.training.batches import Batches
+from trainers.training.batches import BatchLoader
 from trainers.training.runtime import Runtime
+from trainers.training.spec import TrainingSpec
 from trainers.training.step import Stepper
-from trainers.training.trajectory import Trajectory
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def model(dataset):
     recipe = tiny_recipe({"model.d_model": 32, "model.layers": 2, "training.batch_tokens": 256})
     model = Transformer(recipe.model, len(dataset.vocabulary))
     stepper = Stepper(model, recipe.training, Runtime(torch.device("cpu"), "fp32", compiled=False))
-    batches = Batches(dataset.corpus, Trajectory.of_student(recipe))
+    batches = BatchLoader(dataset.corpus, TrainingSpec.for_student(recipe))
     for step in range(80):
         stepper(batches.at(step, [1, 3, "N"]), 0.01)
     return model.requires_grad_(False)

@@ -7,9 +7,9 @@ from trainers.data.vocabulary import EOS, PAD
 from trainers.model.layers import DropoutKeys, apply_dropout
 from trainers.model.tasks import causal_k_mask, decoder_input
 from trainers.model.transformer import Transformer
-from trainers.training.batches import Batches
+from trainers.training.batches import BatchLoader
 from trainers.training.gradients import loss_and_gradients
-from trainers.training.trajectory import Trajectory
+from trainers.training.spec import TrainingSpec
 
 NO, YES = torch.tensor([False]), torch.tensor([True])
 
@@ -65,7 +65,7 @@ def test_training_sees_what_decoding_will_and_so_no_length(dataset, k):
     """Every scored state equals the one that whole groups give, with no length to go by."""
     recipe = tiny_recipe()
     model = Transformer(recipe.model, len(dataset.vocabulary))
-    (batch,) = Batches(dataset.corpus, Trajectory.of_student(recipe)).at(0, [k])
+    (batch,) = BatchLoader(dataset.corpus, TrainingSpec.for_student(recipe)).at(0, [k])
     memory = model.encode(batch.source)
 
     def states(target):
@@ -133,7 +133,7 @@ def test_the_loss_and_its_gradients_agree_with_autograd():
 
 def test_dropout_drops_its_share_independently(dataset):
     recipe = tiny_recipe({"model.d_model": 256, "training.batch_tokens": 2048})
-    (batch,) = Batches(dataset.corpus, Trajectory.of_student(recipe)).at(0, [1])
+    (batch,) = BatchLoader(dataset.corpus, TrainingSpec.for_student(recipe)).at(0, [1])
     threshold = torch.tensor(int(-0.2 * 2**32), dtype=torch.int32)
     dropout = DropoutKeys(batch.token_keys, batch.feature_keys[0], threshold, torch.tensor(1.0))
     one, other = (apply_dropout(torch.ones(1), dropout, site).flatten(0, 1) == 0 for site in (0, 1))

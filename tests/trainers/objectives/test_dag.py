@@ -19,10 +19,10 @@ from trainers.objectives.dag.modeling import (
     repeat_costs,
     viterbi,
 )
-from trainers.pipeline.graph import Graph
+from trainers.pipeline.graph import ArtefactGraph
 from trainers.pipeline.pipeline import Pipeline
-from trainers.training.batches import Batches
-from trainers.training.trajectory import Trajectory
+from trainers.training.batches import BatchLoader
+from trainers.training.spec import TrainingSpec
 
 RECIPE = tiny_recipe({"curriculum.objective": "dag"})
 VERTICES, TOKENS = torch.tensor([7, 5, 2, 6]), torch.tensor([4, 5, 2, 2])
@@ -87,12 +87,12 @@ def test_both_decoders_follow_their_definitions_in_torch_and_in_the_script(seed)
 
 def test_without_glances_the_loss_is_that_of_every_path_that_spells_the_target(dataset):
     settings = {"objective": "dag", "upsample": 1.3, "glance_start": 0.0, "glance_end": 0.0}
-    trajectory = Trajectory.of_student(tiny_recipe({"curriculum": settings}))
-    batches = Batches(dataset.corpus, trajectory)
+    training_spec = TrainingSpec.for_student(tiny_recipe({"curriculum": settings}))
+    batches = BatchLoader(dataset.corpus, training_spec)
     (batch,) = min(
         (batches.at(n, ["N"]) for n in range(60)), key=lambda b: b[0].source.inputs.size(1)
     )
-    model = Transformer(trajectory.model, len(dataset.vocabulary)).requires_grad_(False)
+    model = Transformer(training_spec.model, len(dataset.vocabulary)).requires_grad_(False)
     context = LossContext(model, batch, [None, None], None, torch.tensor(0.1))
     states, expected = context.first_pass(), []
     rows = (
@@ -106,7 +106,7 @@ def test_without_glances_the_loss_is_that_of_every_path_that_spells_the_target(d
         if every := paths(int(size), len(emissions)):
             expected.append(torch.stack([spelt(emissions, links, p) for p in every]).logsumexp(0))
     assert len(expected) == len(batch.k) - batch.num_unfit > 0
-    trajectory.objective.loss(context)
+    training_spec.objective.loss(context)
     torch.testing.assert_close(context.losses, [-sum(expected)])
 
 
@@ -119,8 +119,8 @@ def test_the_strategy_changes_the_translations_and_trains_nothing_again(dataset,
     assert one.score()["translations"] != other.score()["translations"]
     assert len(store.names("models")) == 1
     assert (
-        Graph(tiny_recipe({"decoding.strategy": "viterbi"})).identity
-        == Graph(tiny_recipe()).identity
+        ArtefactGraph(tiny_recipe({"decoding.strategy": "viterbi"})).fingerprint
+        == ArtefactGraph(tiny_recipe()).fingerprint
     )
     model = Transformer(RECIPE.student_model, 50)
     assert RECIPE.student_model.num_parameters(50) == sum(p.numel() for p in model.parameters())

@@ -12,7 +12,7 @@ from trainers.metrics.bootstrap import CorpusStatistics
 from trainers.model.transformer import Transformer
 from trainers.objectives.context import LossContext
 from trainers.plugins import Plugin
-from trainers.training.batches import Batches
+from trainers.training.batches import BatchLoader
 from trainers.training.gradients import loss_and_gradients
 
 
@@ -25,7 +25,7 @@ def test_the_docs_show_each_example_as_it_is(path):
 def test_cosine_pacing(tmp_path):
     curriculum = {"pacing": "cosine", "window": 1, "at_steps": 0, "sat_steps": 999, "nat_steps": 0}
     space = tiny_space(tmp_path, plugins(tmp_path, "cosine") | {"curriculum": curriculum})
-    schedule = space.typical.trajectory.schedule
+    schedule = space.typical.training_spec.schedule
     for step in range(999):
         stage = math.floor(4 * (1 - math.cos(math.pi * step / 999)) / 2 + 1e-9)
         assert schedule.at(step).ks == (2 ** (stage + 1),)
@@ -33,11 +33,11 @@ def test_cosine_pacing(tmp_path):
 
 def cmlm(folder, dataset, **settings):
     changes = {"curriculum": {"objective": "cmlm", **settings}, "model.dropout": 0.0}
-    trajectory = tiny_space(
+    training_spec = tiny_space(
         folder, plugins(folder, "cmlm") | NO_TEACHER | changes
-    ).typical.trajectory
-    (batch,) = Batches(dataset.corpus, trajectory).at(0, ["N"])
-    return trajectory.objective, Transformer(trajectory.model, len(dataset.vocabulary)), batch
+    ).typical.training_spec
+    (batch,) = BatchLoader(dataset.corpus, training_spec).at(0, ["N"])
+    return training_spec.objective, Transformer(training_spec.model, len(dataset.vocabulary)), batch
 
 
 def test_cmlm_with_every_token_masked_is_cross_entropy(tmp_path, dataset):

@@ -22,11 +22,11 @@ from trainers.objectives.context import LossContext
 from trainers.objectives.ctc.modeling import Lattice, prefix_search
 from trainers.objectives.refinement.modeling import corrupt_target, refine
 from trainers.pipeline.pipeline import Pipeline
-from trainers.training.batches import Batches
+from trainers.training.batches import BatchLoader
 from trainers.training.gradients import loss_and_gradients
 from trainers.training.runtime import Runtime
+from trainers.training.spec import TrainingSpec
 from trainers.training.step import Stepper
-from trainers.training.trajectory import Trajectory
 
 RECIPE = tiny_recipe({"model.dropout": 0.0})
 
@@ -76,9 +76,9 @@ def test_prefix_search_ranks_outputs_as_enumeration_does(count, seed):
 
 
 def at_n(objective, **changes):
-    """The trajectory of a student with this objective."""
+    """The training spec of a student with this objective."""
     curriculum = {"objective": objective.name, **objective.model_dump()}
-    return Trajectory.of_student(
+    return TrainingSpec.for_student(
         tiny_recipe({"model.dropout": 0.0, "curriculum": curriculum} | changes)
     )
 
@@ -87,7 +87,7 @@ def taught(dataset, objective):
     """One batch of the task N: its context, and what went into and came out of each pass."""
     model, batches = (
         Transformer(RECIPE.model, len(dataset.vocabulary)),
-        Batches(dataset.corpus, at_n(objective)),
+        BatchLoader(dataset.corpus, at_n(objective)),
     )
     (batch,) = batches.at(0, ["N"])
     context = LossContext(model, batch, [None, None], loss_and_gradients, torch.tensor(0.0))
@@ -170,7 +170,7 @@ def test_corruption_repeats_swaps_and_replaces():
 
 def test_in_a_window_only_the_rows_of_the_task_n_get_the_objective(dataset):
     plain, ctc = (
-        Batches(dataset.corpus, at_n(objective)).at(0, [4, "N"])
+        BatchLoader(dataset.corpus, at_n(objective)).at(0, [4, "N"])
         for objective in (CrossEntropy(), CTC(upsample=2))
     )
     assert [batch.for_objective for batch in (*plain, *ctc)] == [False, False, True]
@@ -182,14 +182,14 @@ def test_in_a_window_only_the_rows_of_the_task_n_get_the_objective(dataset):
 
 @pytest.fixture(scope="module")
 def refiner(dataset):
-    trajectory = at_n(Refinement(), **{"model.length_predictor": True})
-    model, cpu = Transformer(trajectory.model, len(dataset.vocabulary)), torch.device("cpu")
-    stepper = Stepper(model, RECIPE.training, Runtime(cpu, "fp32", False), trajectory.objective)
-    batches = Batches(dataset.corpus, trajectory)
+    training_spec = at_n(Refinement(), **{"model.length_predictor": True})
+    model, cpu = Transformer(training_spec.model, len(dataset.vocabulary)), torch.device("cpu")
+    stepper = Stepper(model, RECIPE.training, Runtime(cpu, "fp32", False), training_spec.objective)
+    batches = BatchLoader(dataset.corpus, training_spec)
     for step in range(250):
         stepper(batches.at(step, ["N"]), 0.01)
     larger = at_n(CrossEntropy(), **{"training.batch_tokens": 999})
-    (batch,) = Batches(dataset.corpus, larger).at(0, ["N"])
+    (batch,) = BatchLoader(dataset.corpus, larger).at(0, ["N"])
     return model.requires_grad_(False), batch
 
 

@@ -18,13 +18,13 @@ from tests.support import FIXTURES, NO_TEACHER, TINY, tiny_values
 from trainers.config.file import RecipeFile
 from trainers.data.dataset import prepare
 from trainers.data.loading import load_text
-from trainers.inputs import read_text
+from trainers.inputs import read_recipe_corpora
 from trainers.model.transformer import new_transformer
 from trainers.objectives import OBJECTIVES
 from trainers.pipeline.artefact import Workspace
-from trainers.pipeline.graph import Graph
+from trainers.pipeline.graph import ArtefactGraph
 from trainers.store import open_store
-from trainers.training.batches import Batches
+from trainers.training.batches import BatchLoader
 from trainers.training.runtime import Runtime
 from trainers.training.step import Stepper
 
@@ -71,7 +71,7 @@ def prepare_sources(text_dataset, folder):
     """For each kind of source, a recipe's `data` and the prepared dataset."""
     features = feature_corpus(folder)
     recipe = RecipeFile(Path(), tiny_values({"data": features})).recipe()
-    vector_dataset = prepare(read_text(recipe), open_store(folder / "store"))
+    vector_dataset = prepare(read_recipe_corpora(recipe), open_store(folder / "store"))
     return {"text": ("demo", text_dataset), "vectors": (features, vector_dataset)}
 
 
@@ -84,25 +84,25 @@ def measure(case, sources):
     source, changes = CASES[case]
     data, dataset = sources[source]
     recipe = RecipeFile(Path(), tiny_values(changes | NO_TEACHER | {"data": data})).recipe()
-    graph = Graph(recipe)
+    graph = ArtefactGraph(recipe)
     graph.student.annotations = None  # alignments are random
     workspace = Workspace(dataset, None)
     names = [graph.student.checkpoints(workspace).key(step) for step in (4, 6, 10)]
     names += map(workspace.key, (graph.final_weights, graph.scores))
 
-    student = graph.student.trajectory
+    student = graph.student.training_spec
     model = new_transformer(student.model, len(dataset.vocabulary), dataset.source)
     runtime = Runtime(torch.device("cpu"), "fp32", compiled=False)
     stepper = Stepper(model, recipe.training, runtime, student.objective)
-    batches = Batches(dataset.corpus, student)
+    batches = BatchLoader(dataset.corpus, student)
     losses, gradient_norms = [], []
     for step in range(student.steps):
         # The bigram loss of so young a model is almost constant, and only its gradient tells.
-        stepper.find_gradient(batches.of_step(step))
+        stepper.compute_gradients(batches.for_step(step))
         gradients = [weights.grad for weights in model.parameters() if weights.grad is not None]
         gradient_norms.append(float(f"{torch.nn.utils.get_total_norm(gradients):.6g}"))
-        stepper(batches.of_step(step), student.learning_rate(step))
-        losses.append(round(stepper.take_loss(), 6))
+        stepper(batches.for_step(step), student.learning_rate(step))
+        losses.append(round(stepper.pop_loss_sum(), 6))
     return {"names": names, "gradient_norms": gradient_norms, "losses": losses}
 
 

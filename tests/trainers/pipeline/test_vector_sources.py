@@ -9,20 +9,20 @@ from tests.support import tiny_recipe
 from trainers.config.decoding import decoding_method
 from trainers.data.dataset import prepare
 from trainers.decoding.methods import SAT, Beam
-from trainers.inputs import read_text
+from trainers.inputs import read_recipe_corpora
 from trainers.model.transformer import new_transformer
 from trainers.pipeline.evaluation import student_translator, teacher_translator
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
-from trainers.training.batches import Batches
-from trainers.training.trajectory import Trajectory
+from trainers.training.batches import BatchLoader
+from trainers.training.spec import TrainingSpec
 
 
 @pytest.fixture(scope="module")
 def pipeline(tmp_path_factory):
     folder = tmp_path_factory.mktemp("features")
     own, store = LEARNS | {"data": feature_corpus(folder)}, open_store(folder / "store")
-    dataset = prepare(read_text(tiny_recipe(own)), store)
+    dataset = prepare(read_recipe_corpora(tiny_recipe(own)), store)
     return lambda changes={}: Pipeline(tiny_recipe(own | changes), dataset, store)
 
 
@@ -50,7 +50,7 @@ def test_a_student_says_what_is_in_its_source(pipeline, changes):
 
 def test_the_teacher_captions_each_source_once_for_the_student(pipeline):
     own = pipeline()
-    own.make(*own.graph.setup)
+    own.make(*own.graph.prerequisites)
     (distilled,), dataset = own.graph.student.corpora(own.workspace), own.workspace.dataset
     written = dataset.vocabulary.decode(distilled.sentence(n, 1) for n in range(len(distilled)))
     right = [line in captions(*SCENES[n % len(SCENES)]) for n, line in enumerate(written)]
@@ -71,7 +71,7 @@ def test_a_batch_is_decoded_as_its_sources_are_alone(pipeline):
 
 def test_the_first_inputs_are_the_encoders_states_and_the_length_starts_as_the_corpuss(pipeline):
     recipe, dataset = (own := pipeline()).graph.recipe, own.workspace.dataset
-    (batch,) = Batches(dataset.corpus, Trajectory.of_student(recipe)).at(0, ["N"])
+    (batch,) = BatchLoader(dataset.corpus, TrainingSpec.for_student(recipe)).at(0, ["N"])
     model = new_transformer(recipe.student_model, len(dataset.vocabulary), dataset.source)
     memory = model.encode(batch.source)
     tokens = model.source_tokens(batch.source)

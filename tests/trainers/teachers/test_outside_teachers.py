@@ -13,10 +13,10 @@ from trainers.data.demo import demo_pairs
 from trainers.data.language_codes import closest_code
 from trainers.decoding.methods import Beam
 from trainers.errors import InputError, TrainingError
-from trainers.files import digest_of, name_of
-from trainers.inputs import read_text
+from trainers.files import content_hash, file_sha256
+from trainers.inputs import read_recipe_corpora
 from trainers.model_folder import ModelFolder
-from trainers.pipeline.builders import fault_in
+from trainers.pipeline.builders import diagnose_translations
 from trainers.pipeline.evaluation import teacher_translator
 from trainers.pipeline.pipeline import Pipeline
 from trainers.standalone import write_folder
@@ -70,14 +70,14 @@ def test_a_language_that_it_lacks_or_has_twice_is_refused(language, message):
 
 def test_translations_that_are_empty_copied_or_in_another_language_are_told():
     others = ENGLISH[::-1]
-    assert fault_in(GERMAN[::-1], ENGLISH, GERMAN, "de") is None
-    assert fault_in(others, ENGLISH, GERMAN, "de") == "writes en, and not de"
-    assert fault_in(ENGLISH, ENGLISH, GERMAN, "de") == "copies its sources"
-    assert "nothing" in fault_in([" "] * 12, ENGLISH, GERMAN, "de")
+    assert diagnose_translations(GERMAN[::-1], ENGLISH, GERMAN, "de") is None
+    assert diagnose_translations(others, ENGLISH, GERMAN, "de") == "writes en, and not de"
+    assert diagnose_translations(ENGLISH, ENGLISH, GERMAN, "de") == "copies its sources"
+    assert "nothing" in diagnose_translations([" "] * 12, ENGLISH, GERMAN, "de")
     # A made-up code, references that the identifier takes for the same, and a task of copying.
-    assert fault_in(others, ENGLISH, GERMAN, "yy") is None
-    assert fault_in(GERMAN, ENGLISH, GERMAN[::-1], "gsw") is None
-    assert fault_in(ENGLISH, ENGLISH, ENGLISH, "en") is None
+    assert diagnose_translations(others, ENGLISH, GERMAN, "yy") is None
+    assert diagnose_translations(GERMAN, ENGLISH, GERMAN[::-1], "gsw") is None
+    assert diagnose_translations(ENGLISH, ENGLISH, ENGLISH, "en") is None
 
 
 def save_model(folder, kind, tags=()):
@@ -185,7 +185,9 @@ def test_marian_gets_the_targets_tag_unless_the_prompt_has_one(tmp_path, dataset
 @pytest.mark.parametrize("kind", ["marian", "separate"])
 def test_a_copy_of_marian_keeps_within_its_positions_and_keeps_its_name(tmp_path, dataset, kind):
     found = HuggingFaceFiles.find(save_model(tmp_path / "model", kind), None, ("de", "fr"))
-    assert found.digest == name_of({path.name: digest_of(path) for path in found.files}, None)
+    assert found.digest == content_hash(
+        {path.name: file_sha256(path) for path in found.files}, None
+    )
     (copy := tmp_path / "copy").mkdir()
     for path in found.files:
         path.rename(copy / path.name)
@@ -209,7 +211,7 @@ def test_a_recipes_languages_reach_its_teacher_its_check_and_its_model_folder(
     data |= {split: tmp_path / split for split in ("train", "valid")}
     changes = {"data": data, "teacher.path": save_model(tmp_path / "nllb", "nllb")}
     recipe = tiny_recipe(changes | {"training.distillation": False})
-    pipeline = Pipeline(recipe, dataset := prepare(read_text(recipe), store), store)
+    pipeline = Pipeline(recipe, dataset := prepare(read_recipe_corpora(recipe), store), store)
     pipeline.make(pipeline.graph.final_weights)
     write_folder(tmp_path / "out", pipeline.graph, pipeline.workspace, {}, [])
     for teacher in (

@@ -19,14 +19,14 @@ from trainers.decoding.methods import NAT
 from trainers.decoding.translator import Translator
 from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES
-from trainers.training.batches import Batches
+from trainers.training.batches import BatchLoader
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
-from trainers.training.loop import STEPS_AHEAD, prefetched
-from trainers.training.optimiser import orthogonalised
+from trainers.training.loop import PREFETCH_STEPS, prefetch
+from trainers.training.optimiser import orthogonalise
 from trainers.training.runtime import Runtime, _set_up_process, compiler, default_device
+from trainers.training.spec import TrainingSpec
 from trainers.training.step import Stepper, _warn_of_graphs
-from trainers.training.stepper_cache import stepper_for
-from trainers.training.trajectory import Trajectory
+from trainers.training.stepper_cache import cached_stepper
 
 PLAIN = Runtime(torch.device("cpu"), "fp32", compiled=False)
 META = torch.device("meta")
@@ -36,18 +36,20 @@ TASKS = [[1], [2, 4], [4, "N"], ["N"]]
 class Run:
     def __init__(self, dataset, changes=None):
         recipe = tiny_recipe({"model.length_predictor": True} | (changes or {}))
-        self.trajectory = trajectory = Trajectory.of_student(recipe)
-        self.model = Transformer(trajectory.model, len(dataset.vocabulary), recipe.training.seed)
-        self.batches = Batches(dataset.corpus, trajectory)
+        self.training_spec = training_spec = TrainingSpec.for_student(recipe)
+        self.model = Transformer(training_spec.model, len(dataset.vocabulary), recipe.training.seed)
+        self.batches = BatchLoader(dataset.corpus, training_spec)
 
     def stepper(self, runtime=PLAIN):
-        return Stepper(self.model, self.trajectory.training, runtime, self.trajectory.objective)
+        return Stepper(
+            self.model, self.training_spec.training, runtime, self.training_spec.objective
+        )
 
     def losses(self, stepper):
         found = []
         for step, ks in enumerate(TASKS):
             stepper(self.batches.at(step, ks), 0.01)
-            found.append(stepper.take_loss())
+            found.append(stepper.pop_loss_sum())
         return found
 
     def plain_losses(self):
@@ -87,12 +89,12 @@ def step_on_meta(dataset, monkeypatch):
 def test_a_step_neither_waits_for_the_device_nor_leaves_it(step_on_meta, objective):
     stepper = step_on_meta(objective, parts=2)
     assert all(weights.grad.is_meta for weights in stepper.model.parameters())
-    assert any(k.startswith("momentum/") and own.is_meta for k, own in stepper.state().items())
+    assert any(k.startswith("momentum/") and own.is_meta for k, own in stepper.state_dict().items())
 
 
 def test_nor_does_a_step_of_the_papers_trainer(step_on_meta):
     stepper = step_on_meta("ctc", changes=PAPERS)
-    assert len(stepper.state()) == 3 * len([*stepper.model.parameters()])
+    assert len(stepper.state_dict()) == 3 * len([*stepper.model.parameters()])
 
 
 @pytest.mark.parametrize(
@@ -179,9 +181,9 @@ def test_graphs_train_as_eager_steps_do_also_after_a_late_capture_fails(
     cuda = imitate_cuda(monkeypatch)
     monkeypatch.setattr(torch.distributed, "all_reduce", lambda tensor: tensor.mul_(ranks))
     run = Run(dataset, {"curriculum.objective": "dag"})
-    settings = run.trajectory.objective, ProcessGroup(0, ranks)
+    settings = run.training_spec.objective, ProcessGroup(0, ranks)
     eager, graphed = (
-        Stepper(deepcopy(run.model), run.trajectory.training, runtime, *settings)
+        Stepper(deepcopy(run.model), run.training_spec.training, runtime, *settings)
         for runtime in (PLAIN, replace(PLAIN, graphed=True))
     )
 
@@ -189,7 +191,7 @@ def test_graphs_train_as_eager_steps_do_also_after_a_late_capture_fails(
         for index, ks in enumerate(task_mixes):
             for stepper in (eager, graphed):
                 stepper(run.batches.at(0, ks), 0.001 * (index + 1))
-            assert graphed.take_loss() == eager.take_loss()
+            assert graphed.pop_loss_sum() == eager.pop_loss_sum()
         torch.testing.assert_close(graphed.model.state_dict(), eager.model.state_dict())
 
     assert_same_steps([[1], ["N"]] * 3)
@@ -212,9 +214,9 @@ def test_a_warm_up_that_runs_out_of_memory_in_muon_updates_the_weights_once(
     def orthogonalise_or_fail(matrices, dtype):
         if next(calls) == failing_call:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return orthogonalised(matrices, dtype)
+        return orthogonalise(matrices, dtype)
 
-    monkeypatch.setattr("trainers.training.optimiser.orthogonalised", orthogonalise_or_fail)
+    monkeypatch.setattr("trainers.training.optimiser.orthogonalise", orthogonalise_or_fail)
     graphed = Run(dataset)
     stepper = graphed.stepper(replace(PLAIN, graphed=True))
     assert graphed.losses(stepper) == expected_losses
@@ -260,7 +262,7 @@ def test_sentences_that_do_not_fit_together_are_translated_in_halves(dataset):
 def test_the_next_job_gets_the_same_stepper_as_if_it_were_new(dataset):
     def job(changes):
         run = Run(dataset, changes)
-        with stepper_for(run.model, run.trajectory, SINGLE_PROCESS) as stepper:
+        with cached_stepper(run.model, run.training_spec, SINGLE_PROCESS) as stepper:
             return stepper, run.losses(stepper), [p.data_ptr() for p in stepper.model.parameters()]
 
     searched = {"model.dropout": 0.3, "training.label_smoothing": 0.2, "training.seed": 7}
@@ -273,17 +275,17 @@ def test_the_next_job_gets_the_same_stepper_as_if_it_were_new(dataset):
 def test_for_a_gpu_another_thread_builds_the_same_batches_ahead(dataset):
     run, built = Run(dataset), []
     steps, at = range(15, 30), run.batches.at
-    expected = [*prefetched(run.batches, steps, PLAIN.device)]
+    expected = [*prefetch(run.batches, steps, PLAIN.device)]
     run.batches.at = lambda *when: built.append(threading.current_thread()) or at(*when)
-    ahead = prefetched(run.batches, steps, META)
+    ahead = prefetch(run.batches, steps, META)
     for found, wanted in zip(ahead, expected, strict=True):
         torch.testing.assert_close([b.tensors for b in found], [b.tensors for b in wanted])
     assert threading.current_thread() not in built
 
     built.clear()
-    next(ahead := prefetched(run.batches, steps, META))
+    next(ahead := prefetch(run.batches, steps, META))
     ahead.close()
-    assert len(built) == 1 + STEPS_AHEAD
+    assert len(built) == 1 + PREFETCH_STEPS
 
 
 def test_nor_does_a_step_on_bigrams(step_on_meta):

@@ -12,11 +12,11 @@ from tests.support import NO_TEACHER, PAPERS, final_weights, low_resource, tiny_
 from trainers.data.dataset import prepare
 from trainers.errors import TrainingError
 from trainers.model.transformer import Transformer
-from trainers.pipeline.graph import Graph
+from trainers.pipeline.graph import ArtefactGraph
 from trainers.pipeline.models import Pretrained
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
-from trainers.training.batches import AuxiliaryBatches, shares
+from trainers.training.batches import PretrainingLoader, sampling_probabilities
 from trainers.training.checkpoints import WEIGHTS_FILE
 from trainers.training.meta import MetaStepper
 from trainers.training.runtime import Runtime
@@ -43,29 +43,33 @@ def languages(tmp_path_factory):
 
 
 def pretrainings(recipe):
-    return [artefact for artefact in Graph(recipe).setup if isinstance(artefact, Pretrained)]
+    return [
+        artefact
+        for artefact in ArtefactGraph(recipe).prerequisites
+        if isinstance(artefact, Pretrained)
+    ]
 
 
 class Episode:
     """One step of MAML on a tiny model in double precision, and its definition written plainly."""
 
     def __init__(self, recipe, dataset):
-        self.trajectory = pretrainings(recipe)[0].trajectory
-        self.model = Transformer(self.trajectory.model, len(dataset.vocabulary)).double()
+        self.training_spec = pretrainings(recipe)[0].training_spec
+        self.model = Transformer(self.training_spec.model, len(dataset.vocabulary)).double()
         self.stepper = MetaStepper(
-            self.model, self.trajectory.training, CPU, self.trajectory.pretraining
+            self.model, self.training_spec.training, CPU, self.training_spec.pretraining
         )
-        self.batches = AuxiliaryBatches(dataset.auxiliary, self.trajectory).of_step(0)
+        self.batches = PretrainingLoader(dataset.auxiliary, self.training_spec).for_step(0)
         self.weights = parameters_to_vector(self.model.parameters()).detach()
 
     def meta_gradient(self):
-        self.stepper.find_gradient(self.batches)
+        self.stepper.compute_gradients(self.batches)
         return parameters_to_vector(p.grad for p in self.model.parameters())
 
     def loss_and_gradient(self, weights, batch):
         model = deepcopy(self.model)
         vector_to_parameters(weights.clone(), model.parameters())
-        loss = Stepper(model, self.trajectory.training, CPU).find_gradient([batch])
+        loss = Stepper(model, self.training_spec.training, CPU).compute_gradients([batch])
         return loss.item(), parameters_to_vector(p.grad for p in model.parameters())
 
     def after_adapting(self, weights):
@@ -116,9 +120,9 @@ def test_accumulating_leaves_the_meta_gradient_as_it_is(recipe_with, languages):
 def test_inner_steps_leave_the_weights_and_the_optimiser_untouched(recipe_with, languages, method):
     episode = Episode(recipe_with(METHODS[method] | {"pretrain.inner_steps": 2}), languages)
     episode.stepper(episode.batches, 0.01)
-    before = deepcopy((episode.model.state_dict(), episode.stepper.state()))
+    before = deepcopy((episode.model.state_dict(), episode.stepper.state_dict()))
     episode.meta_gradient()
-    after = episode.model.state_dict(), episode.stepper.state()
+    after = episode.model.state_dict(), episode.stepper.state_dict()
     torch.testing.assert_close(after, before, atol=0, rtol=0)
     assert after[1]["step/embedding.weight"] == 1
 
@@ -157,29 +161,31 @@ def test_pretraining_resumes_bit_for_bit_and_is_made_once(
 
 
 def test_a_step_takes_different_batches_of_one_corpus(recipe_with, languages):
-    trajectory = pretrainings(recipe_with(META | {"pretrain.steps": 1200}))[0].trajectory
+    training_spec = pretrainings(recipe_with(META | {"pretrain.steps": 1200}))[0].training_spec
     sources = [
         {tuple(corpus.sentence(pair, 0)) for pair in range(len(corpus))}
         for corpus in languages.auxiliary
     ]
-    trajectory = replace(trajectory, pretraining=replace(trajectory.pretraining, temperature=0.25))
-    batches, drawn = AuxiliaryBatches(languages.auxiliary, trajectory), Counter()
-    for step in range(trajectory.steps):
+    training_spec = replace(
+        training_spec, pretraining=replace(training_spec.pretraining, temperature=0.25)
+    )
+    batches, drawn = PretrainingLoader(languages.auxiliary, training_spec), Counter()
+    for step in range(training_spec.steps):
         inner, outer = (
             {tuple(row[row > 0].tolist()) for row in batch.source.inputs}
-            for batch in batches.of_step(step)
+            for batch in batches.for_step(step)
         )
         (corpus,) = (n for n, own in enumerate(sources) if inner | outer <= own)
         drawn[corpus] += 1
         assert inner != outer
     odds = (len(languages.auxiliary[0]) / len(languages.auxiliary[1])) ** 4
-    assert drawn[0] / trajectory.steps == pytest.approx(odds / (1 + odds), abs=0.04)
+    assert drawn[0] / training_spec.steps == pytest.approx(odds / (1 + odds), abs=0.04)
 
 
 def test_temperature_evens_the_corpora_out():
-    assert shares([900, 100], 1) == pytest.approx([0.9, 0.1])
-    assert shares([900, 100], 2) == pytest.approx([0.75, 0.25])
-    assert shares([9_000_000, 100], 1e-3) == pytest.approx([1, 0])
+    assert sampling_probabilities([900, 100], 1) == pytest.approx([0.9, 0.1])
+    assert sampling_probabilities([900, 100], 2) == pytest.approx([0.75, 0.25])
+    assert sampling_probabilities([9_000_000, 100], 1e-3) == pytest.approx([1, 0])
 
 
 def fine_tune(recipe, dataset, store):
@@ -227,9 +233,11 @@ def test_a_student_of_another_size_has_a_pretraining_of_its_own(recipe_with, lan
 def test_what_is_in_a_name(recipe_with):
     def names(changes):
         recipe = recipe_with(changes)
-        return [model.identity for model in pretrainings(recipe)], Graph(recipe).student.identity
+        return [model.fingerprint for model in pretrainings(recipe)], ArtefactGraph(
+            recipe
+        ).student.fingerprint
 
-    plain = Graph(tiny_recipe()).student.identity
+    plain = ArtefactGraph(tiny_recipe()).student.fingerprint
     assert names({"pretrain.method": "none", "training.tune": "encoder"}) == ([], plain)
     assert names({"pretrain.inner_rate": 0.5}) == names({})
     for student_only in ({"training.seed": 2}, {"training.tune": "encoder"}):

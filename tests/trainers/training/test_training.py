@@ -10,14 +10,14 @@ from tests.support import NO_TEACHER, PAPERS, final_weights, tiny_recipe
 from trainers.config.recipe import Recipe
 from trainers.errors import TrainingError
 from trainers.model.transformer import Transformer
-from trainers.pipeline.graph import Graph
+from trainers.pipeline.graph import ArtefactGraph
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
-from trainers.training.batches import Batches
+from trainers.training.batches import BatchLoader
 from trainers.training.checkpoints import WEIGHTS_FILE
 from trainers.training.runtime import Runtime
+from trainers.training.spec import TrainingSpec
 from trainers.training.step import Stepper
-from trainers.training.trajectory import Trajectory
 
 
 def train(dataset, store, changes=None, until=None):
@@ -79,9 +79,11 @@ def test_each_setting_of_the_trainer_gives_a_model_of_its_own(dataset, store, un
 def test_at_a_flat_rate_a_short_run_is_the_start_of_a_long_one():
     alone = {"at_steps": 0, "sat_steps": 0, "total_steps": 400}
     long = tiny_recipe({"curriculum": alone, "training.cooldown": 0.7})
-    short, shortest = (Graph(long.with_scaled_steps(scale)).student for scale in (0.25, 0.025))
-    assert short.shared_steps(Graph(long).student) == 30
-    assert shortest.trajectory.training.warmup_steps == 1
+    short, shortest = (
+        ArtefactGraph(long.with_scaled_steps(scale)).student for scale in (0.25, 0.025)
+    )
+    assert short.shared_steps(ArtefactGraph(long).student) == 30
+    assert shortest.training_spec.training.warmup_steps == 1
 
 
 def test_a_student_can_start_from_its_teachers_weights(dataset, store):
@@ -169,10 +171,10 @@ def test_one_compilation_serves_every_batch_task_and_trial(dataset, trainer):
         recipe = tiny_recipe({"model.layers": 2} | trainer | changes)
         model = Transformer(recipe.model, len(dataset.vocabulary))
         stepper = Stepper(model, recipe.training, Runtime(torch.device("cpu"), "fp32", compiled))
-        batches, found = Batches(dataset.corpus, Trajectory.of_student(recipe)), []
+        batches, found = BatchLoader(dataset.corpus, TrainingSpec.for_student(recipe)), []
         for step, ks in enumerate([[1], [1, 2], [4], [8, 16], [16, "N"], ["N"]] * 2):
             stepper(batches.at(step, ks), 0.003)
-            found.append(stepper.take_loss())
+            found.append(stepper.pop_loss_sum())
         return found
 
     # On CPU, torch has other code for a sum of up to 4,096 terms. As in a model that is worth
@@ -201,11 +203,11 @@ def test_the_trainer_runs_alone():
 def test_accumulating_gives_the_whole_batchs_gradient(dataset, objective):
     def gradient(parts):
         recipe = tiny_recipe({"curriculum.objective": objective, "training.accumulation": parts})
-        trajectory = Trajectory.of_student(recipe)
+        training_spec = TrainingSpec.for_student(recipe)
         model = Transformer(recipe.model, len(dataset.vocabulary))
         runtime = Runtime(torch.device("cpu"), "fp32", compiled=False)
-        batches = Batches(dataset.corpus, trajectory).at(20, [4, "N"])
-        Stepper(model, recipe.training, runtime, trajectory.objective).find_gradient(batches)
+        batches = BatchLoader(dataset.corpus, training_spec).at(20, [4, "N"])
+        Stepper(model, recipe.training, runtime, training_spec.objective).compute_gradients(batches)
         rows = max(len(batch.target) for batch in batches)
         return torch.cat([p.grad.flatten() for p in model.parameters()]), rows
 
@@ -224,4 +226,4 @@ def test_the_encoder_and_the_decoder_have_their_own_depths(dataset, store):
     own = tiny_recipe({"model.decoder_layers": 2, "teacher.model": {"layers": 3}})
     assert Recipe.model_validate(own.resolved()).teacher.model.depths == (3, 3)
     same = {"model.layers": 5, "model.encoder_layers": 1, "model.decoder_layers": 1}
-    assert Graph(tiny_recipe(same)).identity == Graph(tiny_recipe()).identity
+    assert ArtefactGraph(tiny_recipe(same)).fingerprint == ArtefactGraph(tiny_recipe()).fingerprint

@@ -13,9 +13,9 @@ from PIL import Image, ImageOps
 
 from trainers.caching import cached_property
 from trainers.data.sources.vectors import Vectors
-from trainers.environment import NO_FOREIGN_CODE, quiet_transformers, require_extra
-from trainers.errors import InputError, cause_of
-from trainers.files import digest_of, name_of, read_json
+from trainers.environment import SAFE_LOAD_KWARGS, import_transformers_quietly, require_extra
+from trainers.errors import InputError, summarise_error
+from trainers.files import content_hash, file_sha256, read_json
 
 if TYPE_CHECKING:
     import torch
@@ -49,8 +49,8 @@ class ImageEncoder:
     @cached_property
     def digest(self) -> str:
         """A hash of the model's files, and of whether its processor's crop is bypassed."""
-        files = {path.name: digest_of(path) for path in self.files}
-        return name_of(files, "uncropped") if self._uncropped_size else name_of(files)
+        files = {path.name: file_sha256(path) for path in self.files}
+        return content_hash(files, "uncropped") if self._uncropped_size else content_hash(files)
 
     @cached_property
     def shape(self) -> tuple[int, int]:
@@ -102,8 +102,8 @@ class ImageEncoder:
     def _processor(self) -> Any:
         if self._timm_config:
             return _timm_processor(self._timm_config)
-        processors = quiet_transformers().AutoImageProcessor
-        return processors.from_pretrained(self._folder, **NO_FOREIGN_CODE)
+        processors = import_transformers_quietly().AutoImageProcessor
+        return processors.from_pretrained(self._folder, **SAFE_LOAD_KWARGS)
 
     @cached_property
     def _model(self) -> Any:
@@ -118,8 +118,8 @@ class ImageEncoder:
 
     def _load_transformers_model(self) -> Any:
         """Refuse a file that lacks weights, which transformers would leave random."""
-        model, loading_info = quiet_transformers().AutoModel.from_pretrained(
-            self._folder, output_loading_info=True, **NO_FOREIGN_CODE
+        model, loading_info = import_transformers_quietly().AutoModel.from_pretrained(
+            self._folder, output_loading_info=True, **SAFE_LOAD_KWARGS
         )
         missing = [name for name in loading_info["missing_keys"] if not UNUSED_WEIGHTS.search(name)]
         if missing:
@@ -137,7 +137,7 @@ class ImageEncoder:
         except Exception as error:  # each model and processor has errors of its own
             raise InputError(
                 f"{self._place} is no image encoder that opens without running code of its own "
-                f"({cause_of(error)}). Give another, such as timm/resnet18.a1_in1k."
+                f"({summarise_error(error)}). Give another, such as timm/resnet18.a1_in1k."
             ) from None
 
 
@@ -148,14 +148,14 @@ def _fetched(name: Path) -> Path:
         return Path(hub.snapshot_download(str(name), allow_patterns=wanted))
     except Exception as error:  # the hub's or its client's
         raise InputError(
-            f"{name} is no folder, and cannot be fetched from Hugging Face ({cause_of(error)})."
+            f"{name} is no folder, and cannot be fetched from Hugging Face ({summarise_error(error)})."
         ) from None
 
 
 def _timm_processor(config: dict[str, Any]) -> Any:
     """Return an image processor that resizes and normalises as timm's config says, with no crop."""
     pretrained = config["pretrained_cfg"]
-    return quiet_transformers().ViTImageProcessorPil(
+    return import_transformers_quietly().ViTImageProcessorPil(
         size=dict(zip(("height", "width"), pretrained["input_size"][1:], strict=True)),
         resample=3,  # bicubic
         image_mean=pretrained["mean"],
@@ -171,7 +171,7 @@ def _load_timm_resnet(file: Path) -> Any:
     """
     from safetensors.torch import load_file
 
-    transformers = quiet_transformers()
+    transformers = import_transformers_quietly()
     weights = load_file(file)
     is_bottleneck = "layer1.0.conv3.weight" in weights
     last = "conv3" if is_bottleneck else "conv2"

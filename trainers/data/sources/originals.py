@@ -17,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 
 from trainers.data.lines import file_error_context
 from trainers.data.sources.vectors import VectorReader, Vectors
-from trainers.errors import InputError, cause_of
+from trainers.errors import InputError, summarise_error
 
 MOST_BYTES = 64 << 20
 MOST_POSITIONS = 4096
@@ -177,7 +177,9 @@ def _array(path: str) -> NDArray[Any]:
             raise InputError(f"{path} is over the limit of 64 MB. Make it smaller.")
         return np.asarray(_opened(file).get_tensor(name).float())  # NumPy has no bf16
     except (MemoryError, SafetensorError, ValueError) as error:
-        raise InputError(f"{path} cannot be read ({cause_of(error)}). Save it again.") from None
+        raise InputError(
+            f"{path} cannot be read ({summarise_error(error)}). Save it again."
+        ) from None
 
 
 def _is_npz(file: Path) -> bool:

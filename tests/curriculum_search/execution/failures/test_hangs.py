@@ -24,10 +24,10 @@ from trainers.pipeline.models import TrainedModel
 def slowed(read):
     return lambda model: time.sleep(0.3) or read(model)
 
-for name in ("identity", "_prefix"):
+for name in ("fingerprint", "_prefix"):
     vars(TrainedModel)[name].func = slowed(vars(TrainedModel)[name].func)
 one, other = (Graph(tiny_recipe()) for _ in range(2))
-thread = threading.Thread(target=lambda: one.teacher.identity, daemon=True)
+thread = threading.Thread(target=lambda: one.teacher.fingerprint, daemon=True)
 thread.start()
 other.student.shared_steps(other.student)  # which reads `_prefix`, and then `identity`
 thread.join()

@@ -3,23 +3,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import PAPERS, tiny_recipe
-from trainers.pipeline.graph import Graph
+from trainers.pipeline.graph import ArtefactGraph
 
 
 def student(changes=None):
-    return Graph(tiny_recipe(PAPERS | (changes or {}))).student
+    return ArtefactGraph(tiny_recipe(PAPERS | (changes or {}))).student
 
 
 def name_at(model, step):
-    return model.trajectory.name_at(model._prefix, step)
+    return model.training_spec.hash_at(model._prefix, step)
 
 
 def test_learning_rate():
     changes = {"training.warmup_steps": 4, "training.learning_rate": 1.0, "training.cooldown": 0.25}
-    rates = student(changes | {"curriculum.total_steps": 36}).trajectory
+    rates = student(changes | {"curriculum.total_steps": 36}).training_spec
     assert [rates.learning_rate(step) for step in (0, 1, 3, 15)] == [0.25, 0.5, 1, 0.5]
     assert rates.learning_rate(35) == pytest.approx(1 / 3 / 10)
-    flat = student(changes | {"curriculum.total_steps": 36, "training.flat_rate": True}).trajectory
+    flat = student(
+        changes | {"curriculum.total_steps": 36, "training.flat_rate": True}
+    ).training_spec
     assert [flat.learning_rate(step) for step in (0, 3, 26, 31)] == [0.25, 1, 1, 0.5]
 
 
@@ -63,10 +65,10 @@ students = st.fixed_dictionaries(
 
 @given(students, students)
 def test_shared_steps_are_the_steps_with_one_name(one, other):
-    steps = range(1, min(one.trajectory.steps, other.trajectory.steps) + 1)
+    steps = range(1, min(one.training_spec.steps, other.training_spec.steps) + 1)
     assert one.shared_steps(other) == sum(name_at(one, s) == name_at(other, s) for s in steps)
 
 
 def test_names_are_stable():
     """Model folders hold these. A change here has to come with a new NUMERICS_VERSION."""
-    assert student().identity == "2e771460058a1bfd5404f8b5"
+    assert student().fingerprint == "2e771460058a1bfd5404f8b5"

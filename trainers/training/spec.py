@@ -12,7 +12,7 @@ from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.config.sections import META_LEARNING_KEYS, Training
 from trainers.curriculum.schedule import N, Schedule
-from trainers.files import name_of
+from trainers.files import content_hash
 from trainers.model.config import ModelConfig
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
 
@@ -33,7 +33,7 @@ class Pretraining:
 
 
 @dataclass(frozen=True)
-class Trajectory:
+class TrainingSpec:
     """It knows nothing of the corpus or the first weights. The `of_` methods take a recipe that is
     `effective`."""
 
@@ -52,7 +52,7 @@ class Trajectory:
         return cls(model, training, schedule, cooldown_start)
 
     @classmethod
-    def of_student(cls, recipe: Recipe) -> Self:
+    def for_student(cls, recipe: Recipe) -> Self:
         schedule, objective = recipe.schedule, recipe.curriculum.chosen_objective()
         first = next((stage.start for stage in schedule.stages if N in stage.ks), 0)
         return replace(
@@ -62,19 +62,19 @@ class Trajectory:
         )
 
     @classmethod
-    def of_teacher(cls, recipe: Recipe) -> Self:
+    def for_teacher(cls, recipe: Recipe) -> Self:
         teacher = recipe.teacher
         return cls.of(teacher.model, teacher.training, Schedule.of([(teacher.steps, [1])]))
 
     @classmethod
-    def of_pretraining(cls, recipe: Recipe, config: ModelConfig) -> Self:
+    def for_pretraining(cls, recipe: Recipe, config: ModelConfig) -> Self:
         """It takes the teacher's settings, so that nothing searched for the student repeats it."""
         pretrain, teacher = recipe.pretrain, recipe.teacher
         assert pretrain
         own = pretrain.model_dump(include={"learning_rate", "warmup_steps"}, exclude_none=True)
         dropout = teacher.model.dropout if pretrain.dropout is None else pretrain.dropout
         layers = config.architecture | config.model_dump(include={"rotary", "qk_norm"})
-        trajectory = cls.of(
+        training_spec = cls.of(
             ModelConfig(**layers, dropout=dropout, zero_start=teacher.model.zero_start),
             teacher.training.model_copy(update=own | {"tune": "all"}),
             Schedule.of([(pretrain.updates, [1])]),
@@ -84,7 +84,7 @@ class Trajectory:
             for k in META_LEARNING_KEYS
             if recipe.has_effect(f"pretrain.{k}")
         }
-        return replace(trajectory, pretraining=Pretraining(pretrain.temperature, **meta))
+        return replace(training_spec, pretraining=Pretraining(pretrain.temperature, **meta))
 
     @property
     def steps(self) -> int:
@@ -128,17 +128,17 @@ class Trajectory:
         }
         # An option that is off stays out of the name, so that adding one renames nothing.
         model |= {key: value for key, value in options.items() if value}
-        return name_of(NUMERICS_VERSION, corpus, model, training)
+        return content_hash(NUMERICS_VERSION, corpus, model, training)
 
-    def name_at(self, prefix: str, steps: int) -> str:
+    def hash_at(self, prefix: str, steps: int) -> str:
         """The name of the model after this many steps."""
         done = self.schedule.prefix(steps)
-        task_n = self.task_n if done.trains(N) else None
+        task_n = self.nat_task_key if done.trains(N) else None
         cooldown = (self.cooldown_start, self.steps) if steps > self.cooldown_start else None
-        return name_of(prefix, done.stage_tuples(), task_n, cooldown)
+        return content_hash(prefix, done.stage_tuples(), task_n, cooldown)
 
     @cached_property
-    def task_n(self) -> object:
+    def nat_task_key(self) -> object:
         """The part of a name that only matters at k = N."""
         return self.objective.checkpoint_key_part(self.model.copy_mode, self.annealing)
 
@@ -154,7 +154,7 @@ class Trajectory:
 
     def shared_steps(self, other: Self) -> int:
         """How many first steps the two have in common, if they have one checkpoint prefix."""
-        shared, same_n = 0, self.task_n == other.task_n
+        shared, same_n = 0, self.nat_task_key == other.nat_task_key
         for own, theirs in zip(self.schedule.stages, other.schedule.stages, strict=False):
             if (own.start, own.task_mix) != (theirs.start, theirs.task_mix):
                 break
