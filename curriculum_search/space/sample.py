@@ -45,7 +45,7 @@ class Sample:
     @cached_property
     def settings_fingerprint(self) -> str:
         """Equal for two samples that differ in schedule and number of steps alone."""
-        return self.with_curriculum(self.recipe.curriculum.with_schedule()).identity
+        return self.with_curriculum(self.recipe.curriculum.with_schedule()).fingerprint
 
     def rescheduled(self, schedule: dict[str, Any]) -> "Sample":
         """The same settings and steps, with a schedule made of these keys and the defaults."""
