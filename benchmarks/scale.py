@@ -27,13 +27,13 @@ from pathlib import Path
 from trainers.data.dataset import Dataset
 from trainers.config.recipe import Recipe
 from trainers.store import Store, open_store
-from trainers.training.measure import TimedSteps
-from trainers.training.training_spec import Trajectory
+from trainers.training.measure import StepTimer
+from trainers.training.spec import TrainingSpec
 torch.set_num_threads(1)
 store = open_store(Path(sys.argv[1]))
 recipe = Recipe(data="demo", model={"d_model": 32, "layers": 1})
 dataset = Dataset(store, "datasets/" + store.names("datasets")[0])
-TimedSteps(Trajectory.of_teacher(recipe), dataset, 200)
+StepTimer(TrainingSpec.for_teacher(recipe), dataset, 200)
 print(Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0])
 """
 

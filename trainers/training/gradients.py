@@ -71,11 +71,11 @@ class ForwardBackward:
             torch.zeros((), dtype=dtype, device=runtime.device)
             for dtype in (torch.float32, torch.float32, torch.int32)
         )
-        self.regularise(training)
+        self.set_regularisation(training)
         if runtime.compiled:
             self._compile()
 
-    def regularise(self, training: Training) -> None:
+    def set_regularisation(self, training: Training) -> None:
         """Take up this label smoothing, and the model's rate of dropout."""
         rate = self._model.config.dropout
         self._smoothing.fill_(training.label_smoothing)

@@ -96,8 +96,10 @@ class Optimiser(torch.optim.Optimizer):
             capturable=capturable,
         )
         # Tensors, not numbers: a number would be baked into the CUDA graphs.
-        self.rate, self._muon_factor = (torch.zeros((), device=runtime.device) for _ in range(2))
-        self._adam.param_groups[0]["lr"] = self.rate
+        self.learning_rate, self._muon_factor = (
+            torch.zeros((), device=runtime.device) for _ in range(2)
+        )
+        self._adam.param_groups[0]["lr"] = self.learning_rate
         self._decay = training.weight_decay
         # AdamW would allocate its state in its first step, where running out of memory is too late.
         for parameter in self._others.values():
@@ -112,21 +114,21 @@ class Optimiser(torch.optim.Optimizer):
         """Update all the weights or, if memory runs out, none, so that a step can be retried."""
         overflowed = getattr(self, "found_inf", None)
         if self._muon.momenta:
-            shrinkage = self.rate * self._decay if self._decay else None
-            self._muon.step(self.rate * self._muon_factor, shrinkage, overflowed)
+            shrinkage = self.learning_rate * self._decay if self._decay else None
+            self._muon.step(self.learning_rate * self._muon_factor, shrinkage, overflowed)
         # Fused AdamW works in place and cannot run out of memory, so it goes last.
         vars(self._adam)["found_inf"] = overflowed
         self._adam.step()
 
     def restart(self, training: Training) -> None:
         self._muon_factor.fill_(training.muon_rate / training.learning_rate)
-        for tensor in self.tensors().values():
+        for tensor in self.state_tensors().values():
             tensor.zero_()
 
     def leave_graphs(self) -> None:
         self._adam.param_groups[0]["capturable"] = False
 
-    def tensors(self) -> dict[str, Tensor]:
+    def state_tensors(self) -> dict[str, Tensor]:
         """All that it remembers."""
         momenta = {f"momentum/{name}": own for name, own in self._muon.momenta.items()}
         return momenta | {
@@ -137,7 +139,7 @@ class Optimiser(torch.optim.Optimizer):
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         """Load the state in place, since CUDA graphs hold its addresses."""
-        for name, tensor in self.tensors().items():
+        for name, tensor in self.state_tensors().items():
             tensor.copy_(saved[name])
 
 

@@ -102,7 +102,7 @@ class Stepper:
         return bool(self.graph_failure) or self._backward.parts > 1
 
     def __call__(self, batches: Sequence[Batch], learning_rate: float) -> None:
-        self._optimiser.rate.fill_(learning_rate)
+        self._optimiser.learning_rate.fill_(learning_rate)
         if self._graphs and self._group.size > 1:
             # The processes meet a new shape at different steps, so their exchange is in no graph.
             self._launch(self._keep_own_gradient, batches)
@@ -115,7 +115,7 @@ class Stepper:
         """Become a new stepper for this model's weights, but keep the graphs and all they hold."""
         self.model.config = model.config
         self.model.load_state_dict(model.state_dict())
-        self._backward.regularise(training)
+        self._backward.set_regularisation(training)
         self._loss_sum.zero_()
         self._optimiser.restart(training)
         self._scaler.load_state_dict(self._new_scaler().state_dict())
@@ -135,7 +135,7 @@ class Stepper:
 
     def state_dict(self) -> dict[str, Tensor]:
         """All that the next step depends on, besides the weights."""
-        state = self._optimiser.tensors()
+        state = self._optimiser.state_tensors()
         if scaler := self._scaler.state_dict():
             state["loss_scale"] = torch.tensor([scaler["scale"], scaler["_growth_tracker"]])
         return state

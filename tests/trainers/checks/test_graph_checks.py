@@ -105,7 +105,7 @@ def test_a_baked_in_rate_is_found(cuda, only_task_n, monkeypatch, optimiser):
     optimiser_step, muon_step = Optimiser.step, Muon.step
 
     def step_with_number_for_adam(self):
-        self._adam.param_groups[0]["lr"] = self.rate.tolist()
+        self._adam.param_groups[0]["lr"] = self.learning_rate.tolist()
         optimiser_step(self)
 
     def step_with_number_for_muon(self, rate, *others):
@@ -133,8 +133,8 @@ def test_a_graph_that_stays_in_the_phase_before_bigrams_is_found(cuda, only_task
 @pytest.mark.parametrize(
     ("owner", "method", "attribute"),
     [
-        (ForwardBackward, "regularise", "_smoothing"),
-        (ForwardBackward, "regularise", "_drop_below"),
+        (ForwardBackward, "set_regularisation", "_smoothing"),
+        (ForwardBackward, "set_regularisation", "_drop_below"),
         (Optimiser, "restart", "_muon_factor"),
     ],
 )

@@ -13,7 +13,7 @@ def with_optimiser(changes):
     recipe = tiny_recipe({"model.layers": 2} | changes)
     weights = dict(Transformer(recipe.model, 50).named_parameters())
     optimiser = Optimiser(weights, recipe.training, PLAIN, capturable=False)
-    optimiser.rate.fill_(recipe.training.learning_rate)
+    optimiser.learning_rate.fill_(recipe.training.learning_rate)
     return weights, optimiser
 
 
@@ -55,11 +55,11 @@ def test_an_overflow_anywhere_in_fp16_skips_the_whole_step(overflowing):
     def is_changed_by(value):
         draw_gradients(weights, 0)
         weights[overflowing].grad[0, 0] = value
-        before = copied(weights | optimiser.tensors())
+        before = copied(weights | optimiser.state_tensors())
         scaler.unscale_(optimiser)
         scaler.step(optimiser)
         scaler.update()
-        after = weights | optimiser.tensors()
+        after = weights | optimiser.state_tensors()
         return {not torch.equal(before[name], after[name]) for name in before}
 
     assert [is_changed_by(value) for value in (1, torch.inf, 1)] == [{True}, {False}, {True}]

@@ -18,7 +18,7 @@ from trainers.progress import heartbeat
 OPPOSITE_ORDERS = """
 import threading, time
 from tests.support import tiny_recipe
-from trainers.pipeline.graph import Graph
+from trainers.pipeline.graph import ArtefactGraph
 from trainers.pipeline.models import TrainedModel
 
 def slowed(read):
@@ -26,7 +26,7 @@ def slowed(read):
 
 for name in ("fingerprint", "_prefix"):
     vars(TrainedModel)[name].func = slowed(vars(TrainedModel)[name].func)
-one, other = (Graph(tiny_recipe()) for _ in range(2))
+one, other = (ArtefactGraph(tiny_recipe()) for _ in range(2))
 thread = threading.Thread(target=lambda: one.teacher.fingerprint, daemon=True)
 thread.start()
 other.student.shared_steps(other.student)  # which reads `_prefix`, and then `identity`
