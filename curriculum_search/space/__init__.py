@@ -1,1 +1,1 @@
-"""Spaces: their ranges, their samples, and a first one for a corpus."""
+"""Search spaces: their ranges, their samples, and the starter space for a new corpus."""

@@ -1,4 +1,7 @@
-"""Reading a space's corpus, and checking it and any given models against the space's recipes."""
+"""Reading a search space's corpus, and checking it against the space's recipes.
+
+External models, which `start_from` and `teacher.path` name, are read and checked with the corpus.
+"""
 
 from curriculum_search.space.sample import flattened
 from curriculum_search.space.space import Space
@@ -11,17 +14,17 @@ from trainers.data.text import LoadedText, error_context
 def read_text(space: Space) -> LoadedText:
     """Read a space's corpus. Errors name the space's file."""
     with error_context(str(space.file.path), None):
-        return inputs.read_recipe_corpora(space.typical.recipe, _variants(space))
+        return inputs.read_recipe_corpora(space.typical.recipe, _recipes_to_check(space))
 
 
 def reuse_text(text: LoadedText, space: Space) -> LoadedText:
-    """Return `text` if it is the space's corpus with the same given models, or else read that.
+    """Return `text` if it is the space's corpus and external models, or else read those.
 
     `text` must have been read with the space's auxiliary corpora and its BLEU tokenizer.
     """
     recipe = space.typical.recipe
     with error_context(str(space.file.path), None):
-        models = inputs.resolve_external_models([recipe, *_variants(space)])
+        models = inputs.resolve_external_models([recipe, *_recipes_to_check(space)])
     digests = [model.digest for model in models if model]
     has_same_models = digests == [model.digest for model in text.given.values()]
     data = text.data.model_copy(update={"bleu_tokenizer": text.bleu_tokenizer})
@@ -38,24 +41,26 @@ def check_text(space: Space) -> LoadedText:
 
 def check_texts(spec: StudySpec) -> list[LoadedText]:
     """Return the corpus of each of `spec.spaces`, checking that their scores are comparable."""
-    cache: dict[tuple[str, bool], LoadedText] = {}
+    texts_by_input: dict[tuple[str, bool], LoadedText] = {}
     texts = []
     first_path = spec.space.file.path
     for space in spec.spaces:
         recipe = space.typical.recipe
         teacher = recipe.teacher
-        files = repr(
+        input_paths = repr(
             (recipe.data, recipe.start_from, teacher.path, teacher.prompt, recipe.pretrain)
         )
         # A text that has the teacher of `start_from` also serves recipes that need none.
         needs_start_teacher = bool(recipe.start_from) and recipe.needs_teacher
-        text = cache.get((files, True)) or cache.get((files, needs_start_teacher))
+        text = texts_by_input.get((input_paths, True)) or texts_by_input.get(
+            (input_paths, needs_start_teacher)
+        )
         if text:
             require_libraries(space)
             with error_context(str(space.file.path), None):
                 inputs.resolve_external_models([recipe])
         else:
-            text = cache[files, needs_start_teacher] = check_text(space)
+            text = texts_by_input[input_paths, needs_start_teacher] = check_text(space)
         texts.append(text)
         if text.digests["valid"] != texts[0].digests["valid"]:
             problem = f"{first_path} has another validation text. Give them the same data.valid"
@@ -74,10 +79,10 @@ def require_libraries(space: Space) -> None:
             artefact.require_libraries()
 
 
-def _variants(space: Space) -> list[Recipe]:
+def _recipes_to_check(space: Space) -> list[Recipe]:
     """Return the recipes that the models of `start_from` and `teacher.path` have to suit.
 
-    They are those of each sample, and of the baselines that it would get as the best one.
+    They are the recipes of each sample, and of the baselines that it would get if it scored best.
     """
     if not (space.typical.recipe.start_from or space.typical.recipe.teacher.path):
         return []

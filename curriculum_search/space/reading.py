@@ -1,4 +1,4 @@
-"""Reading a space's file and validating it, with errors that point to the key at fault."""
+"""Reading and validating a search space's YAML file, with errors that name the faulty key."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 import search_spaces
-from curriculum_search.space.ranges import Choice, Interval, Range, WholeInterval
+from curriculum_search.space.ranges import Choice, IntegerInterval, Interval, Range
 from curriculum_search.space.sample import Params, Sample, flattened
 from curriculum_search.space.settings import DEFAULT_SCALES, SearchSettings
 from trainers.config.curriculum import Curriculum, StageSettings
@@ -49,40 +49,52 @@ SHARED_WITH_BASELINES = {
 
 
 def read_space(
-    name: str, data: Path | None, overrides: Sequence[str], begun: Mapping[str, Any]
+    name: str, data: Path | None, overrides: Sequence[str], previous: Mapping[str, Any]
 ) -> RecipeFile:
-    """A file, or a ready-made space, whose data is under the current folder.
+    """Read a space's file, apply the `key=value` overrides, and make its paths absolute.
 
-    `begun` is the definition of a study or a model to go on with. That keeps the format and the
-    scales that it began with, unless the file gives others.
+    `data` is the folder of `--data`. `previous` is the stored definition of a study or a model to
+    resume, whose format version and scales are kept unless the file gives others.
     """
-    path, ready_made = Path(name), {path.stem: path for path in READY_MADE_DIR.glob("*.yaml")}
-    folder = path.parent
-    if not path.is_file() and not path.is_fifo():
-        if name.removesuffix(".yaml") not in ready_made:
-            raise InputError(
-                f"{name} is neither a file nor a ready-made space. Check the path, or use one "
-                f"of: {', '.join(sorted(ready_made))}."
-            )
-        folder, path = Path(), ready_made[name.removesuffix(".yaml")]
+    path, base_folder = _locate_space(name)
     if data and not data.is_dir():
         raise InputError(f"--data {data} is not a folder. Check the path.")
     file = RecipeFile.read(path)
     for assignment in overrides:
         file.override(assignment)
-    if begun.get("version") and file.values.get("version") is None:
-        file.values["version"] = begun["version"]
-    has_one_scale = begun.get("search.early_stopping") and begun.get("search.scales") == [1]
-    if has_one_scale and value_at(file.values, "search.scales") is None:
+    if previous.get("version") and file.values.get("version") is None:
+        file.values["version"] = previous["version"]
+    had_one_scale = previous.get("search.early_stopping") and previous.get("search.scales") == [1]
+    if had_one_scale and value_at(file.values, "search.scales") is None:
         file.values = with_value(file.values, "search.scales", [1])
-    make_paths_absolute(file, data or folder, folder)
+    make_paths_absolute(file, data or base_folder, base_folder)
     inherit_start_settings(file)
     return file
 
 
+def _locate_space(name: str) -> tuple[Path, Path]:
+    """Return a space's file, and the folder that its paths are relative to.
+
+    `name` is a path or the name of a ready-made space, whose data is under the current folder.
+    """
+    path = Path(name)
+    if path.is_file() or path.is_fifo():
+        return path, path.parent
+    ready_made = {file.stem: file for file in READY_MADE_DIR.glob("*.yaml")}
+    stem = name.removesuffix(".yaml")
+    if stem not in ready_made:
+        raise InputError(
+            f"{name} is neither a file nor a ready-made space. Check the path, or use one "
+            f"of: {', '.join(sorted(ready_made))}."
+        )
+    return ready_made[stem], Path()
+
+
 def check_sections(file: RecipeFile) -> None:
-    for key in file.values.keys() - set(SECTIONS):
-        raise file.error(str(key), f"unknown key. {suggest_key(str(key), SECTIONS)}")
+    """Raise if the file has an unknown top-level key."""
+    unknown = [str(key) for key in file.values if key not in SECTIONS]
+    if unknown:
+        raise file.error(unknown[0], f"unknown key. {suggest_key(unknown[0], SECTIONS)}")
 
 
 def recipe_values(file: RecipeFile) -> dict[str, Any]:
@@ -107,14 +119,23 @@ def search_settings(file: RecipeFile, ranges: Mapping[str, Range]) -> SearchSett
     return search
 
 
-def ranges_in(file: RecipeFile) -> dict[str, Range]:
-    ranges: dict[str, Range] = {}
-    for section, settings in SEARCHABLE_SECTIONS.items():
-        fields = file.fields_of(settings)
-        if settings is TeacherSettings:
-            fields = {"steps": fields["steps"]}
+def parse_ranges(file: RecipeFile) -> dict[str, Range]:
+    """Return the file's ranges by dotted key, each after those that decide if it has an effect."""
+    ranges = _section_ranges(file) | _stage_ranges(file)
+    return {key: ranges[key] for key in in_dependency_order(ranges)}
+
+
+def _section_ranges(file: RecipeFile) -> dict[str, Range]:
+    """Return the ranges that lie directly in a section, such as `model.dropout`."""
+    ranges = {}
+    for section, settings_class in SEARCHABLE_SECTIONS.items():
         values = file.values.get(section)
-        for name, value in values.items() if isinstance(values, dict) else ():
+        if not isinstance(values, dict):
+            continue
+        fields = file.fields_of(settings_class)
+        if settings_class is TeacherSettings:
+            fields = {"steps": fields["steps"]}
+        for name, value in values.items():
             if not isinstance(value, dict) or name not in fields:
                 continue
             if name == "seed":
@@ -129,50 +150,69 @@ def ranges_in(file: RecipeFile) -> dict[str, Range]:
                     "give the whole list, as in [{source: de, target: en, train: PATH}]. It cannot "
                     "be a range, since the corpora decide the vocabulary",
                 )
-            ranges[f"{section}.{name}"] = _range(file, [section, name], fields[name])
+            ranges[f"{section}.{name}"] = _parse_range(file, [section, name], fields[name])
+    return ranges
+
+
+def _stage_ranges(file: RecipeFile) -> dict[str, Range]:
+    """Return the ranges in `curriculum.stages`: a stage's field, or an item of a list field."""
     stages = value_at(file.values, "curriculum.stages")
-    for place, stage in keyed_by_index(stages).items() if isinstance(stages, list) else ():
+    if not isinstance(stages, list):
+        return {}
+    ranges = {}
+    for stage_index, stage in keyed_by_index(stages).items():
         for name, field in StageSettings.model_fields.items():
-            where, value = ["curriculum", "stages", place, name], value_at(stage, name)
-            items = keyed_by_index(value).items() if isinstance(value, list) else ()
-            inside = [[*where, number] for number, item in items if isinstance(item, dict)]
-            for key in [where] if isinstance(value, dict) else inside:
-                ranges[".".join(key)] = _range(file, key, field)
-    return {key: ranges[key] for key in in_dependency_order(ranges)}
+            location = ["curriculum", "stages", stage_index, name]
+            value = value_at(stage, name)
+            if isinstance(value, dict):
+                ranges[".".join(location)] = _parse_range(file, location, field)
+            elif isinstance(value, list):
+                for index, item in keyed_by_index(value).items():
+                    if isinstance(item, dict):
+                        item_location = [*location, index]
+                        ranges[".".join(item_location)] = _parse_range(file, item_location, field)
+    return ranges
 
 
-def _range(file: RecipeFile, key: list[str], field: FieldInfo) -> Range:
-    value = value_at(file.values, ".".join(key))
-    interval = Interval if float in nested_types(field.annotation) else WholeInterval
-    is_interval = value.keys() & interval.model_fields.keys() and "choice" not in value
-    kind: type[Range] = interval if is_interval else Choice
-    return file.validate(kind, value, key)
+def _parse_range(file: RecipeFile, location: list[str], field: FieldInfo) -> Range:
+    """Parse the range at a key path. The field's type selects a float or an integer interval."""
+    value = value_at(file.values, ".".join(location))
+    interval_class = Interval if float in nested_types(field.annotation) else IntegerInterval
+    is_interval = value.keys() & interval_class.model_fields.keys() and "choice" not in value
+    range_class: type[Range] = interval_class if is_interval else Choice
+    return file.validate(range_class, value, location)
 
 
 def first_values(ranges: Mapping[str, Range]) -> Params:
     """Return each range's first choice or minimum."""
-    return {key: span.extremes[0] for key, span in ranges.items()}
+    return {key: value_range.extremes[0] for key, value_range in ranges.items()}
 
 
 def check_each_value(
     file: RecipeFile, ranges: Mapping[str, Range], build_recipe: Callable[[Params], Recipe]
 ) -> None:
     """Check that every value is valid by itself. Some of their combinations may still not be."""
-    first = first_values(ranges)
-    variants = [first | {key: value} for key, span in ranges.items() for value in span.extremes]
-    for params in [first, *variants]:
+    first_params = first_values(ranges)
+    variants = [
+        first_params | {key: value}
+        for key, value_range in ranges.items()
+        for value in value_range.extremes
+    ]
+    for params in [first_params, *variants]:
         try:
             build_recipe(params)
         except ValidationError as error:
-            faults = [fault for fault in error.errors() if not _is_cross_field(fault)]
-            if faults:
-                raise file.explain(faults, Recipe) from None
+            field_errors = [detail for detail in error.errors() if not _is_cross_field(detail)]
+            if field_errors:
+                raise file.explain(field_errors, Recipe) from None
 
 
-def _is_cross_field(fault: ErrorDetails) -> bool:
-    """Whether an error lies in a combination of values, as an even `npd` has with the objective."""
-    location = fault["loc"]
-    return fault["type"] == "value_error" and (len(location) < 2 or location == ("decoding", "npd"))
+def _is_cross_field(detail: ErrorDetails) -> bool:
+    """Return whether an error lies in a combination of values, such as `npd` and the objective."""
+    location = detail["loc"]
+    return detail["type"] == "value_error" and (
+        len(location) < 2 or location == ("decoding", "npd")
+    )
 
 
 def raise_no_valid_sample(
@@ -189,8 +229,9 @@ def raise_no_valid_sample(
 
 
 def check_grid(file: RecipeFile, search: SearchSettings, ranges: Mapping[str, Range]) -> None:
-    for key, span in ranges.items():
-        if search.sampler == "grid" and not span.options:
+    """Raise if the sampler is a grid and a range is continuous."""
+    for key, value_range in ranges.items():
+        if search.sampler == "grid" and not value_range.options:
             raise file.error(key, "a grid cannot cover this range. Give it a step")
 
 
@@ -200,7 +241,10 @@ def initial_samples(
     ranges: Mapping[str, Range],
     sample_like: Callable[[Params], Sample | None],
 ) -> list[Sample]:
-    """Return the samples that `search.start_with` names, checking that they lie in the ranges."""
+    """Return the samples that `search.start_with` names, checking that they lie in the ranges.
+
+    `sample_like` completes an entry to a sample, or returns None if its values are incompatible.
+    """
     samples = []
     for index, settings in enumerate(search.start_with):
         entry = f"search.start_with.{index}"

@@ -1,4 +1,8 @@
-"""One recipe of a space."""
+"""A sample: one point of a search space, with the training recipe that it gives.
+
+A recipe's *schedule* says which k (tokens decoded in parallel) is trained at which step. Its other
+hyperparameters are its *settings*.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,79 +19,99 @@ from trainers.training.spec import TrainingSpec
 
 Params = dict[str, Any]
 """The value chosen for each range that has an effect, by dotted key."""
-NO_SETTINGS = ("version", "data", "plugins", "start_from", "pretrain.corpora")
+NON_SETTING_KEYS = ("version", "data", "plugins", "start_from", "pretrain.corpora")
+"""The keys of a recipe that are no hyperparameters: its format version and its inputs."""
 
 
 @dataclass(frozen=True)
 class Sample:
+    """The values chosen for a space's ranges, and the complete recipe that they give."""
+
     params: Params
     recipe: Recipe
 
     @cached_property
     def graph(self) -> ArtefactGraph:
+        """The artefacts that the recipe needs, such as the teacher, the student and its scores."""
         return ArtefactGraph(self.recipe)
 
     @property
     def training_spec(self) -> TrainingSpec:
+        """The specification of the student's training run."""
         return self.graph.student.training_spec
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for two samples that would give the same translations, however they are spelt."""
+        """A hash shared by samples that give the same translations, however they are written."""
         error = self.recipe.curriculum.pacing_error
         return content_hash(self.graph.fingerprint, error) if error else self.graph.fingerprint
 
     @cached_property
     def settings_and_steps_fingerprint(self) -> str:
-        """Equal for two samples that differ in schedule alone, at the same number of steps."""
+        """A hash shared by samples that differ only in schedule, at the same number of steps."""
         return self.rescheduled({}).fingerprint
 
     @cached_property
     def settings_fingerprint(self) -> str:
-        """Equal for two samples that differ in schedule and number of steps alone."""
+        """A hash shared by samples that differ only in schedule and number of steps."""
         return self.with_curriculum(self.recipe.curriculum.with_schedule()).fingerprint
 
     def rescheduled(self, schedule: dict[str, Any]) -> "Sample":
-        """The same settings and steps, with a schedule made of these keys and the defaults."""
+        """Return a copy with the same steps, and a schedule made of these keys and the defaults."""
         steps = self.training_spec.steps
         return self.with_curriculum(
             self.recipe.curriculum.with_schedule(total_steps=steps, **schedule)
         )
 
     def with_curriculum(self, curriculum: Curriculum, **sections: Any) -> "Sample":
-        """A copy with another curriculum, whose values are then among its params. An objective's
-        setting that was not chosen stays out, or it would seem to set this sample apart."""
-        params = {
+        """Return a copy with another curriculum and `sections`, and with params to match.
+
+        The curriculum's values become params. An objective's setting that was not sampled is
+        omitted, or it would appear to distinguish this sample from others.
+        """
+        curriculum_params = {
             f"curriculum.{key}": value
             for key, value in curriculum.resolved().items()
             if key in CURRICULUM_KEYS or f"curriculum.{key}" in self.params
         }
         recipe = self.recipe.model_copy(update={"curriculum": curriculum, **sections})
-        others = (key for key in self.params if not key.startswith("curriculum."))
-        return Sample(params | {k: self.params[k] for k in others if recipe.has_effect(k)}, recipe)
+        other_params = {
+            key: value
+            for key, value in self.params.items()
+            if not key.startswith("curriculum.") and recipe.has_effect(key)
+        }
+        return Sample(curriculum_params | other_params, recipe)
 
-    def overridden(self, settings: Params, registry: Registry | None = None) -> "Sample":
-        """A copy with these values, by dotted key. Any schedule among them replaces its own whole,
-        at the same steps unless it gives them."""
+    def overridden(self, overrides: Params, registry: Registry | None = None) -> "Sample":
+        """Return a copy with `overrides` applied, by dotted key.
+
+        Any schedule key among them resets the rest of the schedule to its defaults. The number of
+        steps is kept unless the overrides give it.
+        """
         values = self.recipe.model_dump(by_alias=True)
-        if any(map(is_schedule_key, settings)):
-            rest = {k: v for k, v in values["curriculum"].items() if k not in SCHEDULE_KEYS}
-            steps = None if "curriculum.nat_steps" in settings else self.training_spec.steps
-            values["curriculum"] = rest | {"total_steps": steps}
-        for key, value in settings.items():
+        if any(map(is_schedule_key, overrides)):
+            non_schedule = {
+                key: value
+                for key, value in values["curriculum"].items()
+                if key not in SCHEDULE_KEYS
+            }
+            steps = None if "curriculum.nat_steps" in overrides else self.training_spec.steps
+            values["curriculum"] = non_schedule | {"total_steps": steps}
+        for key, value in overrides.items():
             values = with_value(values, key, value)
         recipe = Recipe.model_validate(values, context=registry or self.recipe.registry)
-        return Sample(self.params | settings, recipe).with_curriculum(recipe.curriculum)
+        return Sample(self.params | overrides, recipe).with_curriculum(recipe.curriculum)
 
     def at_scale(self, scale: float) -> "Sample":
-        """The compressed recipe. Its params stay those of the full length."""
+        """Return a copy that trains for `scale` of the steps. Its params stay at full length."""
         return self if scale == 1 else Sample(self.params, self.recipe.with_scaled_steps(scale))
 
     def shared_steps(self, other: Self) -> int:
+        """Return the number of initial steps in which the two students train identically."""
         return self.graph.student.shared_steps(other.graph.student)
 
     def checkpoint_steps_needed_from(self, other: Self) -> set[int]:
-        """The steps of `other` whose checkpoints this sample would go on from, or average."""
+        """Return the steps of `other` whose checkpoints this sample resumes from or averages."""
         shared = self.shared_steps(other)
         return {min(step, shared) for step in self.graph.student.averaged_steps}
 
@@ -102,7 +126,10 @@ def flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 
 def recipe_settings(recipe: Recipe) -> Params:
-    """Return the settings of a recipe that have an effect, by dotted key."""
-    left_out = NO_SETTINGS + (("teacher",) if not recipe.needs_teacher else ())
-    values = flattened(recipe.resolved())
-    return {k: v for k, v in values if not k.startswith(left_out) and recipe.has_effect(k)}
+    """Return the hyperparameters of a recipe that have an effect, by dotted key."""
+    excluded = NON_SETTING_KEYS if recipe.needs_teacher else (*NON_SETTING_KEYS, "teacher")
+    return {
+        key: value
+        for key, value in flattened(recipe.resolved())
+        if not key.startswith(excluded) and recipe.has_effect(key)
+    }

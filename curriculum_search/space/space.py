@@ -1,4 +1,7 @@
-"""A space: a recipe in which some values are ranges."""
+"""A search space: a training recipe in which some values are ranges.
+
+A range is conditional: it gets a value only if its key has an effect, given the values before it.
+"""
 
 import math
 import random
@@ -22,9 +25,9 @@ from trainers.config.recipe import Recipe
 from trainers.config.registry import is_schedule_key
 from trainers.errors import PluginError
 
-MOST_LISTED = 1000
-"""Of a space with more combinations than this, some are drawn to stand for all."""
-DRAWN = 300
+MAX_GRID_SIZE = 1000
+"""A space with more combinations than this is represented by `NUM_RANDOM_DRAWS` random ones."""
+NUM_RANDOM_DRAWS = 300
 PATH_FIELDS: dict[str, Any] = {
     "data": True,
     "start_from": True,
@@ -37,23 +40,31 @@ PATH_FIELDS: dict[str, Any] = {
 class Space:
     """The ranges of a file, and the samples that they give."""
 
-    def __init__(self, file: RecipeFile, is_shipped: bool = False, stretch: float = 1) -> None:
-        """Validate the file and run its plugins. Ready-made spaces and the starter are shipped."""
+    def __init__(
+        self, file: RecipeFile, is_shipped: bool = False, length_ratio_p99: float = 1
+    ) -> None:
+        """Validate the file and run its plugins.
+
+        `is_shipped` marks a space that comes with the package: a ready-made one, or the starter.
+        `length_ratio_p99` is the corpus statistic on which some of the recipes' defaults depend.
+        """
         reading.check_sections(file)
         file.load_plugins()
         self.file = file
         self.name = file.path.stem
         self.is_shipped = is_shipped
-        self.registry = replace(file.registry, length_ratio_p99=stretch, inherited=file.inherited)
-        self.ranges = reading.ranges_in(file)
+        self.registry = replace(
+            file.registry, length_ratio_p99=length_ratio_p99, inherited=file.inherited
+        )
+        self.ranges = reading.parse_ranges(file)
         self.search = reading.search_settings(file, self.ranges)
         self.metric = file.registry.metrics[self.search.metric]
-        self._fixed = reading.recipe_values(file)
+        self._file_values = reading.recipe_values(file)
 
-        reading.check_each_value(file, self.ranges, self._recipe)
-        if next(self._sensible(), None) is None:
-            first = self._values(reading.first_values(self.ranges))
-            drawn = self._values(next(self._listed_or_drawn()))
+        reading.check_each_value(file, self.ranges, self._build_recipe)
+        if next(self._valid_samples(), None) is None:
+            first = self._recipe_values(reading.first_values(self.ranges))
+            drawn = self._recipe_values(next(self._candidate_params()))
             reading.raise_no_valid_sample(file, first, drawn)
         reading.check_grid(file, self.search, self.ranges)
         self.initial_samples = reading.initial_samples(
@@ -67,215 +78,264 @@ class Space:
         name: str,
         data: Path | None = None,
         overrides: Sequence[str] = (),
-        begun: Mapping[str, Any] | None = None,
+        previous: Mapping[str, Any] | None = None,
     ) -> "Space":
-        file = reading.read_space(name, data, overrides, begun or {})
+        """Read and validate a space from a path or a ready-made space's name.
+
+        `data` is the folder that its data paths are relative to, and `overrides` are `key=value`
+        assignments. `previous` is the stored `definition` of a study that is being resumed.
+        """
+        file = reading.read_space(name, data, overrides, previous or {})
         return cls(file, file.path.parent == reading.READY_MADE_DIR)
 
-    def with_corpus_defaults(self, stretch: float) -> "Space":
+    def with_corpus_defaults(self, length_ratio_p99: float) -> "Space":
         """Return a copy with the defaults that follow a corpus's `Dataset.length_ratio_p99`."""
-        sized = Space(self.file, self.is_shipped, stretch)
-        sized.search = self.search
-        return sized
+        space = Space(self.file, self.is_shipped, length_ratio_p99)
+        space.search = self.search
+        return space
 
     def with_search(self, **settings: Any) -> "Space":
         """Return a copy with these `search` settings changed."""
-        changed = copy(self)
-        changed.search = self.search.model_copy(update=settings)
-        changed.distinct_samples = self.distinct_samples  # which take a while to list
-        return changed
+        space = copy(self)
+        space.search = self.search.model_copy(update=settings)
+        space.distinct_samples = self.distinct_samples  # slow to compute, so share the cache
+        return space
 
     def with_fixed_values(self, values: Params) -> "Space":
-        """The part of it in which these ranges have these values."""
-        part = copy(self)
-        part.ranges = self.ranges | {key: Choice(choice=(v,)) for key, v in values.items()}
-        for name in vars(part).keys() & vars(Space).keys():
-            del vars(part)[name]  # what was worked out for the whole
-        return part
+        """Return the subspace in which the ranges of these keys are fixed to these values."""
+        subspace = copy(self)
+        fixed_ranges = {key: Choice(choice=(value,)) for key, value in values.items()}
+        subspace.ranges = self.ranges | fixed_ranges
+        for cached_name in vars(subspace).keys() & vars(Space).keys():
+            del vars(subspace)[cached_name]  # a cached property of the whole space
+        return subspace
 
     @cached_property
     def varying_keys(self) -> list[str]:
         """The keys of the ranges that have more than one value."""
-        return [key for key, span in self.ranges.items() if not span.is_single]
+        return [key for key, value_range in self.ranges.items() if not value_range.is_single]
 
     @cached_property
     def schedule_keys(self) -> list[str]:
-        """The ranges that say which k is trained when. All others are settings."""
+        """The varying keys that decide which k (tokens decoded in parallel) is trained when."""
         return [
-            k for k in self.varying_keys if is_schedule_key(k) and k != "curriculum.total_steps"
+            key
+            for key in self.varying_keys
+            if is_schedule_key(key) and key != "curriculum.total_steps"
         ]
 
     @cached_property
     def settings_keys(self) -> list[str]:
+        """The varying keys outside the schedule, such as the learning rate and the total steps."""
         return [key for key in self.varying_keys if key not in self.schedule_keys]
 
     def choose(self, pick: Callable[[str, Range], Any]) -> Params:
-        """Have `pick` give a value to each range that has an effect, given the values before it."""
+        """Return params with `pick(key, range)` for each range that has an effect, in order."""
         params: Params = {}
-        for key, span in self.ranges.items():
+        for key, value_range in self.ranges.items():
             if self._has_effect(key, params):
-                params[key] = pick(key, span)
+                params[key] = pick(key, value_range)
         return params
 
     def sample(self, params: Params) -> Sample | None:
-        """None if the values make no sense together."""
+        """Return the sample with these params, or None if they give no valid recipe."""
         try:
-            sample = Sample(params, self._recipe(params))
-            sample.at_scale(self.search.scales[0])  # which may leave it no steps
+            sample = Sample(params, self._build_recipe(params))
+            sample.at_scale(self.search.scales[0])  # raises if the lowest rung has no steps
         except ValidationError:
             return None
         return sample
 
-    def sample_like(self, *sources: Params) -> Sample | None:
-        """Each range takes the first of these values that it has, or else its typical one."""
+    def sample_like(self, *preferences: Params) -> Sample | None:
+        """Return the sample that follows the preferred values, or None if it is invalid.
 
-        def pick(key: str, span: Range) -> Any:
-            found = [
-                own for values in sources if key in values for own in span.matches(values[key])
-            ]
-            return [*found, span.typical][0]
+        Each range takes its value from the first of `preferences` whose value lies in it, or else
+        takes its typical value.
+        """
+
+        def pick(key: str, value_range: Range) -> Any:
+            for params in preferences:
+                matches = value_range.matches(params[key]) if key in params else []
+                if matches:
+                    return matches[0]
+            return value_range.typical
 
         return self.sample(self.choose(pick))
 
-    def grid(
-        self, params: Params | None = None, keys: Sequence[str] | None = None
-    ) -> Iterator[Params]:
-        """Every combination of a finite space, with the last range turning fastest."""
-        params, keys = params or {}, list(self.ranges) if keys is None else keys
+    def grid(self) -> Iterator[Params]:
+        """Yield every combination of a finite space, with the last range varying fastest."""
+        return self._extend_grid({}, list(self.ranges))
+
+    def _extend_grid(self, params: Params, keys: Sequence[str]) -> Iterator[Params]:
+        """Yield `params` extended with every combination of the ranges of `keys`."""
         if not keys:
             yield params
         elif not self._has_effect(keys[0], params):
-            yield from self.grid(params, keys[1:])
+            yield from self._extend_grid(params, keys[1:])
         else:
             for value in self.ranges[keys[0]].options or ():
-                yield from self.grid(params | {keys[0]: value}, keys[1:])
+                yield from self._extend_grid(params | {keys[0]: value}, keys[1:])
 
     @cached_property
     def num_combinations(self) -> float:
-        """An upper bound on the distinct samples. Infinite if any range is."""
-        return math.prod(len(s.options) if s.options else math.inf for s in self.ranges.values())
+        """An upper bound on the number of distinct samples; infinite if a range is continuous."""
+        return math.prod(
+            len(value_range.options) if value_range.options else math.inf
+            for value_range in self.ranges.values()
+        )
 
     @cached_property
-    def _listed(self) -> list[Params] | None:
+    def _full_grid(self) -> list[Params] | None:
+        """Every combination, or None if there are more than `MAX_GRID_SIZE`."""
         if self.num_combinations == math.inf:
             return None
-        listed = list(islice(self.grid(), MOST_LISTED + 1))
-        return listed if len(listed) <= MOST_LISTED else None
+        grid = list(islice(self.grid(), MAX_GRID_SIZE + 1))
+        return grid if len(grid) <= MAX_GRID_SIZE else None
 
     @cached_property
     def distinct_samples(self) -> list[Sample]:
-        """The distinct samples that make sense: all of them if `size` is known, or else some."""
+        """The valid samples without duplicates: all if `size` is known, or else a random subset."""
         distinct: dict[str, Sample] = {}
-        for sample in self._sensible():
+        for sample in self._valid_samples():
             distinct.setdefault(sample.fingerprint, sample)
         return list(distinct.values())
 
     def invalid_choices(self) -> dict[str, str]:
-        """The choices that make sense in no sample, as `key: value`, each with one reason why."""
+        """Return the choices that occur in no valid sample, as `key: value`, each with a reason."""
         reasons: dict[str, str] = {}
-        sensible: set[str] = set()
-        for params in self._listed_or_drawn():
-            chosen = [f"{k}: {v}" for k, v in params.items() if isinstance(self.ranges[k], Choice)]
-            if sensible.issuperset(chosen):
+        valid_choices: set[str] = set()
+        for params in self._candidate_params():
+            choices = [
+                f"{key}: {value}"
+                for key, value in params.items()
+                if isinstance(self.ranges[key], Choice)
+            ]
+            if valid_choices.issuperset(choices):
                 continue
             try:
-                self._recipe(params)
-                sensible.update(chosen)
+                self._build_recipe(params)
+                valid_choices.update(choices)
             except ValidationError as error:
                 reason = error.errors()[0]["msg"].removeprefix("Value error, ")
-                reasons = dict.fromkeys(chosen, reason) | reasons
-        return {choice: reason for choice, reason in reasons.items() if choice not in sensible}
+                reasons = dict.fromkeys(choices, reason) | reasons
+        return {choice: reason for choice, reason in reasons.items() if choice not in valid_choices}
 
     @property
     def size(self) -> int | None:
-        return len(self.distinct_samples) if self._listed else None
+        """The number of distinct valid samples, or None if the space is too large to enumerate."""
+        return len(self.distinct_samples) if self._full_grid else None
 
     @cached_property
     def typical(self) -> Sample:
-        """Each range's first choice or middle value, if those make sense together."""
-        return self.sample(self.choose(lambda _, span: span.typical)) or next(self._sensible())
+        """The sample of each range's first choice or middle value, or else the first valid one."""
+        params = self.choose(lambda _, value_range: value_range.typical)
+        return self.sample(params) or next(self._valid_samples())
 
     @cached_property
     def searches_schedule_alone(self) -> bool:
-        """Whether all the samples have the same steps, and the same settings but the schedule."""
+        """Whether the samples differ only in schedule, and all have the same number of steps."""
         if not all(map(is_schedule_key, self.ranges)):
             return False
         return len({sample.training_spec.steps for sample in self.distinct_samples}) == 1
 
     def fixed_recipe(self) -> Recipe:
-        for key in self.ranges:
+        """Return the recipe of a file without ranges. Raise if it has one, or its pacing fails."""
+        if self.ranges:
             raise self.file.error(
-                key,
+                next(iter(self.ranges)),
                 "this is a range, and a recipe has none. Fix its value with --set, or search with "
                 "`run` and then `export` the best",
             )
-        if error := self.typical.recipe.curriculum.pacing_error:
-            raise PluginError(error)
-        return self.typical.recipe
+        recipe = self.typical.recipe
+        if recipe.curriculum.pacing_error:
+            raise PluginError(recipe.curriculum.pacing_error)
+        return recipe
 
     def custom_baseline(self, name: str, sample: Sample) -> Sample:
-        """The user's baseline with the sample's other settings, or else with the typical ones."""
-        values = dict(flattened(self.search.custom_baselines[name]))
+        """Apply a user's baseline to `sample`, or to the typical sample if that is invalid."""
+        overrides = dict(flattened(self.search.custom_baselines[name]))
         try:
-            baseline = sample.overridden(values, self.registry)
+            baseline = sample.overridden(overrides, self.registry)
             baseline.at_scale(self.search.scales[0])
         except ValidationError:  # such as phases that do not fit in this sample's steps
-            return self.typical.overridden(values)
+            return self.typical.overridden(overrides)
         return baseline
 
     @property
     def recipes(self) -> list[Recipe]:
-        """The typical one, and then all or some of the others."""
+        """The recipes of the typical sample and of `distinct_samples`."""
         return [sample.recipe for sample in (self.typical, *self.distinct_samples)]
 
     def definition(self) -> dict[str, Any]:
         """Return the settings that identify a study of this space, by dotted key, without the data.
 
-        A study resumes only under an equal definition. All values are spelt out but the objectives'
+        A study resumes only under an equal definition. All values are explicit but the objectives'
         defaults, which differ between objectives; `version` and the plugins' digests imply those.
         """
         recipe = self.typical.recipe
         values = recipe.model_dump(mode="json", by_alias=True, exclude=PATH_FIELDS)
         values["version"] = self.file.version
         values["search"] = self.search.model_dump(mode="json", exclude=RESUMABLE_KEYS)
-        searched = self.ranges.get("curriculum.objective")
-        in_use = searched.extremes if searched else [recipe.curriculum.objective]
-        objectives = recipe.registry.objectives.values()
         for name, value in (recipe.curriculum.model_extra or {}).items():
-            owners = [objective for objective in objectives if name in objective.model_fields]
-            # So that a new objective with another default for this key changes no study.
-            owners = [objective for objective in owners if objective.name in in_use] or owners[:1]
-            if all(value == owner.defaults()[name] for owner in owners):
+            if self._is_objective_default(name, value):
                 del values["curriculum"][name]
         fixed = {key: value for key, value in flattened(values) if value is not None}
         if recipe.registry.plugins:
             fixed["plugins"] = [plugin.digest for plugin in recipe.registry.plugins]
-        return fixed | {key: span.model_dump(mode="json") for key, span in self.ranges.items()}
+        return fixed | {
+            key: value_range.model_dump(mode="json") for key, value_range in self.ranges.items()
+        }
 
-    def _sensible(self) -> Iterator[Sample]:
-        return filter(None, map(self.sample, self._listed_or_drawn()))
+    def _is_objective_default(self, name: str, value: Any) -> bool:
+        """Return whether `value` is the default of a setting in the objectives that declare it.
 
-    def _listed_or_drawn(self) -> Iterator[Params]:
-        generator = random.Random(0)
-        drawn = (self.choose(lambda _, span: span.draw(generator)) for _ in range(DRAWN))
-        return iter(self._listed or drawn)
+        Only the objectives in use count, or else the first that declares the setting, so that a
+        new objective with another default does not change the definition of existing studies.
+        """
+        recipe = self.typical.recipe
+        objective_range = self.ranges.get("curriculum.objective")
+        used_names = objective_range.extremes if objective_range else [recipe.curriculum.objective]
+        objectives = recipe.registry.objectives.values()
+        declaring = [objective for objective in objectives if name in objective.model_fields]
+        in_use = [objective for objective in declaring if objective.name in used_names]
+        return all(value == objective.defaults()[name] for objective in in_use or declaring[:1])
+
+    def _valid_samples(self) -> Iterator[Sample]:
+        """Yield the samples of those `_candidate_params` that give a valid recipe."""
+        return filter(None, map(self.sample, self._candidate_params()))
+
+    def _candidate_params(self) -> Iterator[Params]:
+        """Yield the full grid or, if it is too large, random combinations from a fixed seed."""
+        rng = random.Random(0)
+        random_draws = (
+            self.choose(lambda _, value_range: value_range.draw(rng))
+            for _ in range(NUM_RANDOM_DRAWS)
+        )
+        return iter(self._full_grid or random_draws)
 
     def _has_effect(self, key: str, params: Params) -> bool:
-        return has_effect(key, (self._fixed_by_key | params).get, self.file.registry)
+        """Return whether a key affects the recipe, given the fixed values and `params`."""
+        return has_effect(key, (self._flat_fixed_values | params).get, self.file.registry)
 
     @cached_property
-    def _fixed_by_key(self) -> dict[str, Any]:
-        return dict(flattened(self._values({})))
+    def _flat_fixed_values(self) -> dict[str, Any]:
+        """The file's values outside its ranges, by dotted key."""
+        return dict(flattened(self._recipe_values({})))
 
-    def _recipe(self, params: Params) -> Recipe:
-        return Recipe.model_validate(self._values(params), context=self.registry)
+    def _build_recipe(self, params: Params) -> Recipe:
+        return Recipe.model_validate(self._recipe_values(params), context=self.registry)
 
-    def _values(self, params: Params) -> dict[str, Any]:
-        values = self._fixed
-        for key in self.ranges:  # one inside `stages` is always replaced below
+    def _recipe_values(self, params: Params) -> dict[str, Any]:
+        """Return the file's nested values, with its ranges removed and `params` inserted."""
+        values = self._file_values
+        for key in self.ranges:  # a range inside `stages` stays, but is always replaced below
             section, _, name = key.partition(".")
-            rest = {other: value for other, value in values[section].items() if other != name}
-            values = values | {section: rest}
+            without_range = {
+                other_name: value
+                for other_name, value in values[section].items()
+                if other_name != name
+            }
+            values = values | {section: without_range}
         for key, value in params.items():
             values = with_value(values, key, value)
         return values

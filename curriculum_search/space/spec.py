@@ -14,43 +14,43 @@ if TYPE_CHECKING:
     from trainers.data.dataset import Dataset
 
 MAX_RECIPES = 50
-FIRST_SEED = "the first seed"
+FIRST_SEED_KEY = "the first seed"
 """The key of a comparison's first seed in its stored definition."""
 COMPARISON_SEED_OFFSET = 1000
-"""A search chose its winner on the recipe's seed and the next few. A comparison starts above."""
+"""Added to a recipe's seed, so that a comparison avoids the seeds on which a search chose it."""
 
 
 @dataclass(frozen=True)
 class StudySpec:
-    """What a study trains. `StudySpec(space)` is a search; `comparison` builds the other kind."""
+    """The recipes of a study: `StudySpec(space)` is a search, and `comparison` a comparison."""
 
     space: Space
     """The space to search. In a comparison, the first recipe, with the study's search settings."""
     compared: Mapping[str, Space] = field(default_factory=dict)
     """The fixed recipes of a comparison, by name. Empty in a search."""
     first_seed: int = 0
-    """In a comparison, the first of the `search.first_seeds` consecutive seeds of every recipe."""
+    """In a comparison, the first of the consecutive seeds on which every recipe is trained."""
 
     @classmethod
     def comparison(
-        cls, recipes: Mapping[str, Space], seeds: int, first_seed: int | None = None
+        cls, recipes: Mapping[str, Space], num_seeds: int, first_seed: int | None = None
     ) -> Self:
         """Compare fixed recipes on the same seeds. The first gives the metric and the workers."""
-        first = next(iter(recipes.values()))
+        first_space = next(iter(recipes.values()))
         for space in recipes.values():
-            space.fixed_recipe()
-            if _metric_identity(space) != _metric_identity(first):
-                problem = f"{first.file.path} has another. Give them the same"
+            space.fixed_recipe()  # raises if it has a range
+            if _metric_key(space) != _metric_key(first_space):
+                problem = f"{first_space.file.path} has another. Give them the same"
                 raise space.file.error("search.metric", problem)
         if first_seed is None:
-            highest = max(space.typical.recipe.training.seed for space in recipes.values())
-            first_seed = (highest + COMPARISON_SEED_OFFSET) % 2**31
-        reference = first.with_search(
+            highest_seed = max(space.typical.recipe.training.seed for space in recipes.values())
+            first_seed = (highest_seed + COMPARISON_SEED_OFFSET) % 2**31
+        reference = first_space.with_search(
             scales=(1,),
             early_stopping=False,
             baselines=False,
             start_with=(),
-            confirm_seeds=seeds,
+            confirm_seeds=num_seeds,
             max_latency_ms=None,
         )
         return cls(reference, recipes, first_seed)
@@ -59,23 +59,23 @@ class StudySpec:
     def load_comparison(
         cls,
         files: Sequence[str],
-        seeds: int,
+        num_seeds: int,
         data: Path | None,
         overrides: Sequence[str],
-        begun: Mapping[str, Any] | None = None,
+        previous: Mapping[str, Any] | None = None,
     ) -> Self:
         """Read the recipes to compare.
 
-        `begun` is the definition of a comparison to resume, whose formats and seeds are kept.
+        `previous` is the definition of a comparison to resume, whose formats and seeds are kept.
         """
         if not 2 <= len(files) <= MAX_RECIPES:
             raise InputError(f"Give from 2 to {MAX_RECIPES} recipes to compare.")
-        begun = begun or {}
+        previous = previous or {}
         recipes = {
-            name: Space.load(file, data, overrides, {"version": begun.get(f"{name}'s version")})
+            name: Space.load(file, data, overrides, {"version": previous.get(f"{name}'s version")})
             for name, file in zip(_unique_names(files), files, strict=True)
         }
-        return cls.comparison(recipes, seeds, begun.get(FIRST_SEED))
+        return cls.comparison(recipes, num_seeds, previous.get(FIRST_SEED_KEY))
 
     @property
     def spaces(self) -> list[Space]:
@@ -94,7 +94,7 @@ class StudySpec:
 
     @property
     def overridden_keys(self) -> list[str] | None:
-        """The keys set on the command line, if this is a search of a shipped space."""
+        """The keys set on the command line; None unless it searches a space of the package's."""
         is_shipped = self.space.is_shipped and not self.compared
         return self.space.file.overridden if is_shipped else None
 
@@ -122,7 +122,7 @@ class StudySpec:
             return self.space.definition()
         shared = {
             "the recipes": list(self.compared),
-            FIRST_SEED: self.first_seed,
+            FIRST_SEED_KEY: self.first_seed,
             "search.metric": self.search.metric,
         }
         return shared | {
@@ -134,10 +134,12 @@ class StudySpec:
 
 
 def comparison_name(files: Sequence[str]) -> str:
+    """Return a comparison's study name, such as `a-vs-b` for `a.yaml` and `b.yaml`."""
     return "-vs-".join(Path(file).stem for file in files)[:60]
 
 
-def _metric_identity(space: Space) -> tuple[object, ...]:
+def _metric_key(space: Space) -> tuple[object, ...]:
+    """Return the metric's name and, for a plugin's metric, the hash of its source."""
     return space.metric.name, space.metric.source_digest
 
 
@@ -147,4 +149,7 @@ def _unique_names(files: Sequence[str]) -> list[str]:
     names = [
         stem if stems.count(stem) == 1 else file for stem, file in zip(stems, files, strict=True)
     ]
-    return [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names, 1)]
+    return [
+        f"{name} ({position})" if names.count(name) > 1 else name
+        for position, name in enumerate(names, 1)
+    ]

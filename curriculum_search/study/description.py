@@ -1,4 +1,4 @@
-"""study.json: which study a folder holds, and where its store is."""
+"""The study description, study.json: which study an output folder holds, and where its store is."""
 
 import json
 import logging
@@ -36,7 +36,9 @@ class Inputs:
     """The data and plugins of a space, which trial records omit because their paths may change."""
 
     dataset: str
+    """The store key of the prepared corpus."""
     data: Any
+    """The recipe's `data` section."""
     helpers: Any
     """The auxiliary corpora, `pretrain.corpora`."""
     plugins: list[dict[str, str]]
@@ -50,11 +52,11 @@ class Inputs:
         return Recipe.model_validate(upgrade_values(values), context=context)
 
     def has_files_of(self, recipe: Recipe) -> bool:
-        """Whether the recipe names the same paths, with the same settings for reading them."""
+        """Return whether the recipe names the same corpora, with the same reading settings."""
         data = "demo" if self.data == "demo" else DataConfig.model_validate(self.data)
-        helpers = tuple(map(CorpusConfig.model_validate, self.helpers or ()))
+        stored_corpora = tuple(map(CorpusConfig.model_validate, self.helpers or ()))
         corpora = recipe.pretrain.corpora if recipe.pretrain else ()
-        return data == recipe.data and helpers == corpora
+        return data == recipe.data and stored_corpora == corpora
 
 
 @dataclass(frozen=True)
@@ -65,19 +67,23 @@ class StudyDescription(Inputs):
     name: str
     id: str
     store: str
+    """The store's URL or path. A relative path starts at the study's folder."""
     search: dict[str, Any]
+    """The `search` section."""
     searched: list[str]
+    """The dotted keys of the ranges, in sampling order."""
     definition: dict[str, Any]
+    """The settings that identify the study, by dotted key. `data` holds the dataset keys."""
     metric: dict[str, Any] | None
-    """What there is to know of a plugin's metric without running it."""
+    """The attributes of a plugin's metric, so that a report need not run the plugin."""
     compared: dict[str, Inputs]
     """The inputs of each compared recipe, by name."""
     changes: list[str] | None
-    """The keys that were set on the command line, if its space is one that we ship."""
+    """The keys set on the command line; None unless the space comes with the package."""
     begun_in: int
-    """The format of its oldest records, for `upgrade`."""
+    """The format version of the study's oldest records."""
     reader_version: int
-    """That of the readers which made its corpus."""
+    """The version of the corpus readers that prepared the study's dataset."""
 
     @property
     def key(self) -> str:
@@ -91,6 +97,7 @@ class StudyDescription(Inputs):
 
     @property
     def datasets(self) -> list[str]:
+        """The store key of each space's prepared corpus."""
         return [inputs.dataset for inputs in self.all_inputs]
 
     @property
@@ -103,14 +110,16 @@ class StudyDescription(Inputs):
         return any(inputs.plugins for inputs in self.all_inputs)
 
     def inputs(self, compared: str | None) -> Inputs:
+        """Return the inputs of the compared recipe of that name, or for None the search's."""
         return self.compared[compared] if compared else self
 
     @classmethod
     def parse(cls, content: bytes, path: Path) -> Self:
+        """Parse a study.json of any format version. `path` is used only in errors."""
         try:
             values = json.loads(content)
             check_version(path, values["version"], upgrade.STUDY_VERSION)
-            return TypeAdapter(cls).validate_python(upgrade.description(values))
+            return TypeAdapter(cls).validate_python(upgrade.upgrade_description(values))
         except (AttributeError, LookupError, TypeError, ValueError):
             remedy = "Restore it, or `run` with another --out and this study's store as --store."
             raise Damaged(path, remedy) from None
@@ -122,17 +131,19 @@ class StudyDescription(Inputs):
         return cls.parse(path.read_bytes(), path) if path.is_file() else None
 
     def differences(self, definition: dict[str, Any]) -> list[str]:
+        """Return the keys whose values differ between `definition` and the study's."""
         keys = definition | self.definition
         return [key for key in keys if self.definition.get(key) != definition.get(key)]
 
     def has_settings_of(self, spec: StudySpec) -> bool:
-        """Whether the study has the spec's settings, whatever the data."""
+        """Return whether the study has the spec's settings. A spec's definition has no `data`."""
         return self.differences(spec.definition()) == ["data"]
 
     def keeps_stored_corpus(self, spec: StudySpec) -> bool:
-        """Whether `spec` resumes the study on its stored corpus, however the files read today.
+        """Return whether `spec` resumes the study on its stored corpus, without reading it again.
 
-        That is so if it names the files from which earlier readers made that corpus.
+        It does if an older version of the readers made that corpus from the files that `spec`
+        names, since the current readers might give another corpus.
         """
         if self.reader_version >= READER_VERSION or not self.has_settings_of(spec):
             return False
@@ -140,35 +151,45 @@ class StudyDescription(Inputs):
         return all(inputs.has_files_of(space.typical.recipe) for inputs, space in pairs)
 
     def has_only_failed(self, out: Path) -> bool:
-        """Whether the study is stopped, and every trial that ended failed or was too slow."""
+        """Return whether the study has stopped, and its finished trials all ended in an error.
+
+        Exceeding the latency limit counts as an error. `out` is the study's folder.
+        """
         store = open_store(self.store_address(out))
-        outcomes = [f"{self.key}/outcomes/{name}" for name in store.names(f"{self.key}/outcomes")]
-        all_failed = all(store.read_record(outcome)["error"] for outcome in outcomes)
-        return bool(outcomes) and all_failed and self.key not in store.leased_keys()
+        outcome_keys = [
+            f"{self.key}/outcomes/{name}" for name in store.names(f"{self.key}/outcomes")
+        ]
+        all_failed = all(store.read_record(key)["error"] for key in outcome_keys)
+        return bool(outcome_keys) and all_failed and self.key not in store.leased_keys()
 
     def store_address(self, out: Path) -> str:
+        """Return the store's URL or path, given the study's folder."""
         return self.store if is_bucket(self.store) else str(out / self.store)
 
 
 def describe_study(
     spec: StudySpec,
-    datasets: Sequence[str],
+    dataset_keys: Sequence[str],
     out: Path,
     store: str | None,
     default_store: str | None = None,
 ) -> StudyDescription:
-    """Describe the study to start or resume in `out`. Refuses an `out` that has anything else.
+    """Return the description of the study to start or resume in the folder `out`.
 
-    `datasets` has the key of the corpus of each of `spec.spaces`.
+    `dataset_keys` has the store key of the corpus of each of `spec.spaces`, and `store` is the
+    user's `--store`. Raises if `out` holds other files, or another study that has not wholly
+    failed.
     """
-    definition = spec.definition() | {"data": " ".join(datasets)}
-    inputs = [_inputs(space, key) for space, key in zip(spec.spaces, datasets, strict=True)]
-    new = StudyDescription(
+    definition = spec.definition() | {"data": " ".join(dataset_keys)}
+    inputs = [
+        _space_inputs(space, key) for space, key in zip(spec.spaces, dataset_keys, strict=True)
+    ]
+    description = StudyDescription(
         version=upgrade.STUDY_VERSION,
         name=spec.name,
         # The id covers the folder too, so that another --out is another study on the same store.
         id=content_hash(definition, str(out.resolve())),
-        store=_relative(store or default_store or str(out / "store"), out),
+        store=_portable_store_address(store or default_store or str(out / "store"), out),
         search=spec.search.model_dump(),
         searched=list(spec.space.ranges),
         definition=definition,
@@ -182,26 +203,26 @@ def describe_study(
     previous = StudyDescription.find(out)
     if previous is None:
         require_unused_folder(out, store)
-        return new
+        return description
 
-    changed = previous.differences(definition)
-    if changed and previous.has_only_failed(out):
+    changed_keys = previous.differences(definition)
+    if changed_keys and previous.has_only_failed(out):
         log.info(f"Every trial of the study in {out} failed, so this one takes its place.")
-        return new if store else replace(new, store=previous.store)
+        return description if store else replace(description, store=previous.store)
     address = previous.store_address(out)
-    if changed:
-        problem = f"{out} holds another study: this one differs in {', '.join(changed[:4])}."
+    if changed_keys:
+        problem = f"{out} holds another study: this one differs in {', '.join(changed_keys[:4])}."
         if spec.compared or previous.compared:  # `--from` takes over searched trials only
             remedy = f"Choose another --out, with --store {address} to reuse what it trained."
             raise InputError(f"{problem} {remedy}")
         raise StudyMismatchError(problem)
-    if store and new.store != previous.store:
+    if store and description.store != previous.store:
         raise InputError(
             f"{out} holds a study whose store is {address}. Give that as --store, "
             "or choose another --out."
         )
     return replace(
-        new,
+        description,
         id=previous.id,
         store=previous.store,
         begun_in=previous.begun_in,
@@ -209,15 +230,16 @@ def describe_study(
     )
 
 
-def _inputs(space: Space, dataset: str) -> Inputs:
+def _space_inputs(space: Space, dataset_key: str) -> Inputs:
     values = space.typical.recipe.resolved()
     corpora = values.get("pretrain", {}).get("corpora")
-    return Inputs(dataset, values["data"], corpora, values.get("plugins", []))
+    return Inputs(dataset_key, values["data"], corpora, values.get("plugins", []))
 
 
-def _relative(store: str, out: Path) -> str:
-    """A store inside the study's folder moves with it."""
+def _portable_store_address(store: str, out: Path) -> str:
+    """Return a store's address for study.json: relative if inside `out`, so that both can move."""
     if is_bucket(store):
         return store.rstrip("/")
-    root, out = Path(store).resolve(), out.resolve()
-    return os.path.relpath(root, out) if root.is_relative_to(out) else str(root)
+    store_path = Path(store).resolve()
+    out = out.resolve()
+    return os.path.relpath(store_path, out) if store_path.is_relative_to(out) else str(store_path)

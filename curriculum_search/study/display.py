@@ -1,4 +1,4 @@
-"""How trials are put into words."""
+"""Display names and messages for trials, shared by the terminal, the report and MLflow."""
 
 from curriculum_search.study.trial import Trial
 from trainers.config.curriculum import Curriculum
@@ -7,7 +7,7 @@ from trainers.curriculum.schedule import N, group_size
 from trainers.metrics import Metric
 from trainers.objectives import DEFAULT_OBJECTIVE
 
-SHORT_PACINGS = {"logarithmic": "log", "exponential": "exp"}
+PACING_ABBREVIATIONS = {"logarithmic": "log", "exponential": "exp"}
 
 
 def metric_name(metric: type[Metric]) -> str:
@@ -15,64 +15,81 @@ def metric_name(metric: type[Metric]) -> str:
 
 
 def schedule_name(curriculum: Curriculum, is_brief: bool = False) -> str:
-    """Such as `AT 300 · SAT 900 (k 2,4,8,16 w2 linear) · NAT 1200`."""
+    """Return a label such as `AT 300 · SAT 900 (k 2,4,8,16 w2 linear) · NAT 1200`.
+
+    It gives the steps of the autoregressive, semi-autoregressive and non-autoregressive phases
+    and, unless `is_brief`, the SAT phase's group sizes k, task window and pacing function.
+    """
     if curriculum.stages is not None:
         return curriculum.schedule().label
-    if (final := curriculum.final_k) == 1:
+    final_k = curriculum.final_k
+    if final_k == 1:
         return f"AT {curriculum.schedule().steps}"
-    at, sat, nat = curriculum.phases()
+    at_steps, sat_steps, nat_steps = curriculum.phases()
+    pacing = _pacing_label(curriculum)
+    ks = ",".join(str(k) for k in curriculum.ks if k <= group_size(final_k))
+    sat_details = "" if is_brief else f" (k {ks or final_k} w{curriculum.window} {pacing})"
+    last_phase = "NAT" if final_k == N else f"k={final_k}"
+    phases = [
+        (at_steps, f"AT {at_steps}"),
+        (sat_steps, f"SAT {sat_steps}{sat_details}"),
+        (nat_steps, f"{last_phase} {nat_steps}"),
+    ]
+    return " · ".join(label for steps, label in phases if steps)
+
+
+def _pacing_label(curriculum: Curriculum) -> str:
+    """Return the pacing function with its constants, such as `log 1.5`, or the stages' shares."""
     pacing = curriculum.pacing
     if isinstance(pacing, tuple):
-        pace = ":".join(f"{share:g}" for share in pacing)
-    else:
-        used = curriculum.resolved()
-        pace = SHORT_PACINGS.get(pacing, pacing) + (
-            f" {curriculum.base:.3g}" if "base" in used else ""
-        )
-        if used.get("rate") not in (None, len(curriculum.sat_stages())):
-            pace += f" rate {curriculum.rate:.3g}"
-    ks = ",".join(str(k) for k in curriculum.ks if k <= group_size(final))
-    ladder = "" if is_brief else f" (k {ks or final} w{curriculum.window} {pace})"
-    last = "NAT" if final == N else f"k={final}"
-    phases = [(at, f"AT {at}"), (sat, f"SAT {sat}{ladder}"), (nat, f"{last} {nat}")]
-    return " · ".join(words for steps, words in phases if steps)
+        return ":".join(f"{share:g}" for share in pacing)
+    label = PACING_ABBREVIATIONS.get(pacing, pacing)
+    effective_values = curriculum.resolved()
+    if "base" in effective_values:
+        label += f" {curriculum.base:.3g}"
+    if effective_values.get("rate") not in (None, len(curriculum.sat_stages())):
+        label += f" rate {curriculum.rate:.3g}"
+    return label
 
 
 def trial_name(trial: Trial) -> str:
-    """Its schedule, and whatever else was chosen for it."""
-    others = [
-        _chosen(key, value)
+    """Return a trial's long name: its schedule, its objective and its other sampled values."""
+    param_labels = [
+        _param_label(key, value)
         for key, value in trial.params.items()
         if key.removeprefix("curriculum.").partition(".")[0] not in CURRICULUM_KEYS
     ]
     curriculum = trial.recipe.curriculum
-    parts = [schedule_name(curriculum), *others]
-    if (objective := curriculum.chosen_objective().name) != DEFAULT_OBJECTIVE.name:
+    parts = [schedule_name(curriculum), *param_labels]
+    objective = curriculum.chosen_objective().name
+    if objective != DEFAULT_OBJECTIVE.name:
         parts.insert(1, objective)
     if curriculum.start_from_teacher:
         parts.insert(0, "from the teacher")
     if trial.scale != 1:
         parts.append(f"scale {trial.scale:g}")
     name = " · ".join(parts)
-    given = trial.baseline or trial.compared
-    return f"{given}: {name}" if given else name
+    recipe_name = trial.baseline or trial.compared
+    return f"{recipe_name}: {name}" if recipe_name else name
 
 
-def _chosen(key: str, value: object) -> str:
+def _param_label(key: str, value: object) -> str:
+    """Return a label such as `dropout 0.1` for a dotted key and its value."""
     section, _, name = key.partition(".")
-    if section in ("pretrain", "teacher"):  # whose steps and rates could be taken for the student's
+    if section in ("pretrain", "teacher"):  # their keys could be mistaken for the student's
         name = section if name == "method" else key
     return f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
 
 
 def short_name(trial: Trial) -> str:
+    """Return a baseline's name, or else a name such as `trial 3`."""
     return trial.baseline or f"trial {trial.number}"
 
 
 def failure_message(trial: Trial) -> str:
-    again = "" if trial.confirms is None else f", a repeat of trial {trial.confirms},"
-    retry = " Running the study again retries it." if trial.lost else ""
-    return f"Trial {trial.number}{again} failed: {trial.error}{retry}"
+    repeat_note = "" if trial.confirms is None else f", a repeat of trial {trial.confirms},"
+    retry_hint = " Running the study again retries it." if trial.lost else ""
+    return f"Trial {trial.number}{repeat_note} failed: {trial.error}{retry_hint}"
 
 
 def trials_by_number(trials: list[Trial]) -> str:
@@ -82,15 +99,17 @@ def trials_by_number(trials: list[Trial]) -> str:
 
 
 def join_names(names: list[str], conjunction: str) -> str:
+    """Join names as in `a, b and c`."""
     return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if len(names) > 1 else names[0]
 
 
 def code_points(text: str) -> str:
-    """Such as `(U+57FA U+7EBF)`, for where there is no font to show the text."""
-    return f"({' '.join(f'U+{ord(sign):04X}' for sign in text)})"
+    """Return the text as in `(U+57FA U+7EBF)`, for when no font can display it."""
+    return f"({' '.join(f'U+{ord(character):04X}' for character in text)})"
 
 
 def state_label(trial: Trial) -> str:
+    """Return a trial's state for display, with the step that an incomplete trial has reached."""
     match trial.state:
         case "pruned" if trial.is_too_slow:
             return "too slow"

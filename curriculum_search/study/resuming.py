@@ -1,7 +1,6 @@
-"""Going on from an earlier study: with its stored space, or with its trials (`run --from`)."""
+"""Continuing from an earlier study: with its stored space, or with its trials (`run --from`)."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,7 @@ from curriculum_search.study.trial import Role, Trial
 from trainers.config.file import DATA_PATH_KEYS, RecipeFile, value_at, with_value
 from trainers.errors import InputError
 
-FROM_THE_COMMAND = [
+KEYS_FROM_COMMAND = [
     *(f"data.{key}" for key in ("source", "target", *DATA_PATH_KEYS)),
     *("pretrain.corpora", "teacher.path", "start_from", "plugins"),
     *(
@@ -24,93 +23,106 @@ FROM_THE_COMMAND = [
         for key in RESUMABLE_KEYS - {"trials", "start_with", "confirm_seeds", "finalists"}
     ),
 ]
-"""Where its files are now, and where it is to run."""
+"""The paths and resources, which a resumed study takes from the current command."""
 
 
-def stored_space(before: StudyDescription, asked: RecipeFile) -> Space | None:
-    """Rebuild a study's space from its description, as a shipped space may have changed since.
+def stored_space(previous: StudyDescription, requested: RecipeFile) -> Space | None:
+    """Rebuild a study's space from its description, as the package's space may have changed since.
 
-    `asked` is today's shipped space with the user's changes. Returns None if those alter the study.
+    `requested` is the package's current space with the user's overrides. Returns None if the study
+    did not use a space of the package's, or if the overrides would make it a different study.
     """
-    if before.changes is None:
+    if previous.changes is None:
         return None
-    dropped = set(before.changes) - set(asked.overridden)
-    if any(key.removeprefix("search.") not in RESUMABLE_KEYS for key in dropped):
+    dropped_keys = set(previous.changes) - set(requested.overridden)
+    if any(key.removeprefix("search.") not in RESUMABLE_KEYS for key in dropped_keys):
         return None
-    values = deepcopy({"data": before.data, "search": before.search})
-    fixed = [key for key in before.definition if key not in before.searched]
-    for key in (*fixed, *before.searched):  # the ranges' order decides what is drawn
+    values = deepcopy({"data": previous.data, "search": previous.search})
+    fixed_keys = [key for key in previous.definition if key not in previous.searched]
+    for key in (*fixed_keys, *previous.searched):  # the ranges' order decides the random draws
         if not key.startswith(("data", "search.")):
-            values = with_value(values, key, before.definition[key])
-    changed = [leaf for key in asked.overridden for leaf in _leaves(key, asked, before)]
-    for key in (*FROM_THE_COMMAND, *changed):
-        values = with_value(values, key, value_at(asked.values, key), keep_none=False)
-    with suppress(InputError):
-        space = Space(replace(asked, values=values, lines={}), is_shipped=True)
-        return space if before.has_settings_of(StudySpec(space)) else None
-    return None
+            values = with_value(values, key, previous.definition[key])
+    overridden_keys = [
+        leaf for key in requested.overridden for leaf in _leaf_keys(key, requested, previous)
+    ]
+    for key in (*KEYS_FROM_COMMAND, *overridden_keys):
+        values = with_value(values, key, value_at(requested.values, key), keep_none=False)
+    try:
+        space = Space(replace(requested, values=values, lines={}), is_shipped=True)
+        return space if previous.has_settings_of(StudySpec(space)) else None
+    except InputError:
+        return None
 
 
-def _leaves(key: str, asked: RecipeFile, before: StudyDescription) -> Iterator[str]:
-    """A section that is set as a whole stands for each key in it."""
-    value: Any = value_at(asked.values, key)
-    if isinstance(value, dict) and any(own.startswith(f"{key}.") for own in before.definition):
+def _leaf_keys(key: str, requested: RecipeFile, previous: StudyDescription) -> Iterator[str]:
+    """Yield an overridden key or, if it names a whole section, the dotted keys inside it."""
+    value: Any = value_at(requested.values, key)
+    if isinstance(value, dict) and any(
+        stored_key.startswith(f"{key}.") for stored_key in previous.definition
+    ):
         for name in value:
-            yield from _leaves(f"{key}.{name}", asked, before)
+            yield from _leaf_keys(f"{key}.{name}", requested, previous)
     else:
         yield key
 
 
-def inherit_trials(study: Study, space: Space, old: Study) -> None:
-    """Add to a new study the searched trials of an old one that its space could have had.
+def inherit_trials(study: Study, space: Space, source: Study) -> None:
+    """Copy into a new study the completed search trials of `source` that lie in the new `space`.
 
-    Baselines and fresh seeds are not taken: the new study finds in the store those it needs.
+    Baselines and confirmation runs are not copied: the new study finds those it needs in the store.
     """
-    has_begun = any(not trial.inherited for trial in study.trials)
-    if has_begun or old.dataset.training_fingerprint != study.dataset.training_fingerprint:
+    has_started = any(not trial.inherited for trial in study.trials)
+    if has_started or source.dataset.training_fingerprint != study.dataset.training_fingerprint:
         return
-    heirs = {(trial.sample.fingerprint, trial.scale): trial for trial in study.trials}
-    numbers: dict[int | None, int] = {}
-    for trial in old.with_role(Role.SEARCH):
-        counts = trial.state == "complete" and trial.scale in study.search.scales
-        if not (counts and (sample := _sample_of(space, old, trial))):
+    existing_copies = {(trial.sample.fingerprint, trial.scale): trial for trial in study.trials}
+    new_numbers: dict[int | None, int] = {}
+    for original in source.with_role(Role.SEARCH):
+        if original.state != "complete" or original.scale not in study.search.scales:
             continue
-        if not (heir := heirs.get((trial.sample.fingerprint, trial.scale))):
-            recipe = sample.at_scale(trial.scale).recipe
-            heir = Trial(
+        sample = _equivalent_sample(space, source, original)
+        if sample is None:
+            continue
+        copy = existing_copies.get((original.sample.fingerprint, original.scale))
+        if copy is None:
+            copy = Trial(
                 len(study.trials),
                 Role.SEARCH,
                 sample.params,
-                recipe,
-                scale=trial.scale,
-                promotes=numbers.get(trial.promotes),
+                sample.at_scale(original.scale).recipe,
+                scale=original.scale,
+                promotes=new_numbers.get(original.promotes),
                 inherited=True,
             )
-            study.add(heir)
-        numbers[trial.number] = heir.number
-        if not heir.finished and _has_same_scores(heir, trial, study):
-            vars(heir).update(
-                trial.values("valid_score", "valid_bleu", "one_pass_bleu", "scores"),
-                step=trial.step,
-                curve=old.curve(trial),
+            study.add(copy)
+        new_numbers[original.number] = copy.number
+        if not copy.finished and _can_reuse_scores(copy, original, study):
+            vars(copy).update(
+                original.values("valid_score", "valid_bleu", "one_pass_bleu", "scores"),
+                step=original.step,
+                curve=source.curve(original),
             )
-            study.record_outcome(heir, trial.state)
+            study.record_outcome(copy, original.state)
 
 
-def _sample_of(space: Space, old: Study, trial: Trial) -> Sample | None:
-    """The sample that trains and decodes as the trial did, however the two spaces spell it."""
-    likeliest = space.sample_like(specified_settings(old, trial), effective_settings(old, trial))
-    samples = filter(None, [likeliest, *(space.distinct_samples if space.size else ())])
-    same = (s for s in samples if s.at_scale(trial.scale).fingerprint == trial.sample.fingerprint)
-    return next(same, None)
+def _equivalent_sample(space: Space, source: Study, trial: Trial) -> Sample | None:
+    """Return the sample of `space` that trains and decodes like a trial of `source`, if any."""
+    guess = space.sample_like(specified_settings(source, trial), effective_settings(source, trial))
+    all_samples = space.distinct_samples if space.size else []
+    for sample in (guess, *all_samples):
+        if sample and sample.at_scale(trial.scale).fingerprint == trial.sample.fingerprint:
+            return sample
+    return None
 
 
-def _has_same_scores(heir: Trial, trial: Trial, study: Study) -> bool:
-    """Under another metric or a newer decoder, its stored model is scored again."""
+def _can_reuse_scores(copy: Trial, original: Trial, study: Study) -> bool:
+    """Return whether the original trial's stored scores are valid for its copy in `study`.
+
+    They are not under another metric or a newer decoder, and the stored model is then scored again.
+    """
     if study.search.max_latency_ms:
-        return False  # it has yet to be timed
+        return False  # the copy's latency has yet to be measured
     try:
-        key = study.workspace(heir).key(study.graph(heir).scores)
+        key = study.workspace(copy).key(study.graph(copy).scores)
     except FileNotFoundError:  # its teacher is gone
         return False
-    return key == trial.scores and study.store.has_intact(key)
+    return key == original.scores and study.store.has_intact(key)

@@ -24,10 +24,10 @@ from trainers.objectives.base import DecodingSettings
 from trainers.plugins import Plugin
 from trainers.settings import Settings
 
-S = TypeVar("S", bound=Settings)
+SettingsT = TypeVar("SettingsT", bound=Settings)
 Facts = dict[str, Any]
-METRIC_TRAITS = ("name", "label", "source_digest")
-OBJECTIVE_TRAITS = (
+METRIC_ATTRIBUTES = ("name", "label", "source_digest")
+OBJECTIVE_ATTRIBUTES = (
     *("name", "source_digest", "version", "decoder_version"),
     *("anneals", "cost", "shares_batch"),
 )
@@ -35,7 +35,11 @@ OBJECTIVE_TRAITS = (
 
 def metric_facts(metric: type[Metric]) -> Facts | None:
     """Return the facts to record of a plugin's metric, or None for a built-in one."""
-    return {name: getattr(metric, name) for name in METRIC_TRAITS} if metric.source_digest else None
+    return (
+        {name: getattr(metric, name) for name in METRIC_ATTRIBUTES}
+        if metric.source_digest
+        else None
+    )
 
 
 def curriculum_facts(curriculum: Curriculum) -> Facts:
@@ -43,7 +47,7 @@ def curriculum_facts(curriculum: Curriculum) -> Facts:
     facts: Facts = {}
     objective = curriculum.chosen_objective()
     if objective.source_digest:
-        facts["objective"] = {name: getattr(objective, name) for name in OBJECTIVE_TRAITS} | {
+        facts["objective"] = {name: getattr(objective, name) for name in OBJECTIVE_ATTRIBUTES} | {
             "uses": sorted(objective.uses),
             "defaults": objective.defaults(),
             "head": objective.model_kind.head,
@@ -97,6 +101,8 @@ def _stand_in_registry(facts_json: str, plugins: tuple[Plugin, ...]) -> Registry
 def _stand_in_pacing(
     name: str, arguments: list[str], starts: list[float], error: str | None
 ) -> Pacing:
+    """Return a pacing function that replays the recorded start of each stage, or its error."""
+
     def recorded_start(stage: int, **_: float) -> float:
         if error:
             raise PluginError(error)
@@ -105,14 +111,18 @@ def _stand_in_pacing(
     return Pacing(name, recorded_start, tuple(arguments))
 
 
-def _stand_in_objective(defaults: Facts, head: str | None = None, **traits: Any) -> type[Objective]:
+def _stand_in_objective(
+    defaults: Facts, head: str | None = None, **attributes: Any
+) -> type[Objective]:
+    """Return an objective class with these settings, head and class attributes, but no loss."""
     stand_in = _subclass_with_fields(Objective, defaults)
     stand_in.model_kind = type("StandIn", (ModelConfig,), {"head": head, "__module__": __name__})
-    for name, value in traits.items():
+    for name, value in attributes.items():
         setattr(stand_in, name, value)
     return stand_in
 
 
-def _subclass_with_fields(base: type[S], defaults: Facts) -> type[S]:
+def _subclass_with_fields(base: type[SettingsT], defaults: Facts) -> type[SettingsT]:
+    """Return a pydantic subclass of `base` with an untyped field for each of `defaults`."""
     fields: dict[str, Any] = {key: (Any, default) for key, default in defaults.items()}
     return create_model("StandIn", __base__=base, **fields)

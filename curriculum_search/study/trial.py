@@ -1,4 +1,4 @@
-"""A trial: one sample, and how far it has come."""
+"""A trial: one training run of a study, with its progress and its results."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -28,50 +28,57 @@ class Role(StrEnum):
 
 @dataclass(eq=False)
 class Trial:
+    """One training run. Its field names are the keys of its stored records."""
+
     number: int
+    """The trial's index in its study."""
     role: Role
     params: Params
     recipe: Recipe
     baseline: str | None = None
+    """The baseline's name, if the trial is one."""
     confirms: int | None = None
     """The number of the trial that this one repeats with another seed, or at another scale."""
     scale: float = 1
-    """The share of the full length that its recipe has been compressed to."""
+    """The fraction of the full number of steps that the recipe has been scaled to."""
     promotes: int | None = None
     """The number of the first trial of the same sample, if this one trains it at greater length."""
     derived_from: str | None = None
-    """For a user's own baseline, the `settings_and_steps_fingerprint` of the sample that it changes."""
+    """For a custom baseline, the `settings_and_steps_fingerprint` of the sample it overrides."""
     compared: str | None = None
     """In a comparison, the name of its recipe."""
     inherited: bool = False
-    """Whether it was taken over from another study."""
+    """Whether the trial was copied from another study by `run --from`."""
     state: State = "queued"
     valid_score: float | None = None
-    """Its score by `search.metric`, which is what the study maximises."""
+    """The validation score by `search.metric`, which the study maximises."""
     valid_bleu: float | None = None
     one_pass_bleu: float | None = None
+    """The validation BLEU of a single decoder pass, without rescoring or refinement."""
     latency_ms: float | None = None
-    """Its time for one sentence, under `search.max_latency_ms`."""
+    """The time to decode one sentence. It is measured only if `search.max_latency_ms` is set."""
     scores: str | None = None
-    """The key of its scores and translations, once it is complete."""
+    """The store key of the validation scores and translations, once the trial is complete."""
     teacher_scores: str | None = None
-    """The key of its teacher's, once it has ended with one."""
+    """The store key of the teacher's validation scores, once a trial with a teacher has ended."""
     test_keys: dict[Split, str] | None = None
-    """The keys of its test scores by split, once this study has asked for them."""
+    """The store keys of the test scores by split, once this study has asked for them."""
     error: str | None = None
     lost: bool = False
-    """Whether it failed because of the machine, and not its recipe. The next `run` retries it."""
+    """Whether the machine, not the recipe, caused the failure. The next `run` retries the trial."""
     step: int = 0
+    """The step that training has reached."""
     steps_trained: int = 0
+    """The steps that this trial computed itself, excluding those reused from the store."""
     seconds: float = 0
-    """The time that it has used, in seconds of one whole device."""
+    """The time used, in seconds of one whole device."""
     setup_seconds: float = 0
     """The part of `seconds` that went into a teacher and a distilled corpus for all to share."""
     curve: list[CurvePoint] = field(default_factory=list)
-    """It is kept only while the trial is unfinished, so that a long study fits in memory."""
+    """The training curve. It is dropped when the trial ends, so that long studies fit in memory."""
 
     full_length: Sample | None = field(default=None, init=False, repr=False)
-    """A cache of its sample before compression to `scale`. It is not stored."""
+    """A cache of the sample before scaling by `scale`. It is not stored."""
 
     def __post_init__(self) -> None:
         self.role = Role(self.role)
@@ -82,6 +89,7 @@ class Trial:
 
     @property
     def steps(self) -> int:
+        """The total number of training steps in the trial's recipe."""
         return self.sample.training_spec.steps
 
     @property
@@ -90,11 +98,12 @@ class Trial:
 
     @property
     def is_too_slow(self) -> bool:
+        """Whether the trial was pruned for exceeding `search.max_latency_ms`."""
         return self.state == "pruned" and self.error is not None
 
     @property
     def was_tried(self) -> bool:
-        """Whether its end says anything of whether training works here."""
+        """Whether the trial has ended in a way that shows if training works on this machine."""
         return self.finished and not self.is_too_slow
 
     @property
@@ -113,14 +122,18 @@ class Trial:
         return self.role is Role.SEARCH and self.promotes is None
 
     def values(self, *names: str) -> dict[str, Any]:
+        """Return the named fields as a dict."""
         return {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True)
 class StoredFinal:
-    """The stored result of a final round, which is reported as it is and not recomputed."""
+    """The stored result of a search's final round, which is reported without being recomputed."""
 
     winner: Trial
     runs: dict[Trial, list[Trial]]
+    """The fresh-seed runs of each trial in the final."""
     leads: dict[Trial, dict[str, Any]]
+    """The winner's lead in score over each rival, with its confidence interval."""
     left_out: list[Trial]
+    """The trials that entered the final but lack enough complete runs."""

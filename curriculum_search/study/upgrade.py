@@ -1,4 +1,4 @@
-"""Functions from the stored JSON of any study format to that of the newest.
+"""Migrations of a study's stored JSON from any format version to the newest.
 
 They run in memory as a study is loaded, and the store is never rewritten. What an older record
 omits is derived here by the rules of its format, so that no other module depends on a format.
@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import Any
 
 from curriculum_search.space.space import Space
-from curriculum_search.space.spec import FIRST_SEED
+from curriculum_search.space.spec import FIRST_SEED_KEY
 from curriculum_search.study.trial import Role, StoredFinal, Trial
 from trainers.config.decoding import active_decoding_options
 from trainers.config.file import RecipeFile
@@ -28,51 +28,52 @@ from trainers.pipeline.models import ExternalTeacher, TrainedModel
 from trainers.store import Store
 
 STUDY_VERSION = 4
-RECORDS_NAME_SCORES = 4
+MIN_VERSION_WITH_SCORE_KEYS = 4
 """From this format on, a trial's records have the keys of all its scores."""
 
-MACHINE_FAILURES = ("Its worker died ", "It ran out of memory.")
+MACHINE_FAILURE_MESSAGES = ("Its worker died ", "It ran out of memory.")
 """The messages that identify a lost run in outcomes written before they had the field `lost`."""
 
 Values = dict[str, Any]
 
 
-def description(stored: Values) -> Values:
+def upgrade_description(stored: Values) -> Values:
     """Upgrade the contents of study.json."""
     if stored["version"] == STUDY_VERSION:
         return stored
     values: Values = {"helpers": None, "plugins": [], "metric": None, "compared": {}} | stored
-    # The format was written anew at each resume, and only this tells of an earlier start.
-    is_early = values.pop("shows_any_test_score", True)
+    # `version` was rewritten at each resume, so only this flag shows an earlier start.
+    predates_format_3 = values.pop("shows_any_test_score", True)
     for inputs in (values, *values["compared"].values()):
         inputs["data"] = upgrade_values({"version": 1, "data": inputs["data"]})["data"]
     return values | {
         "version": STUDY_VERSION,
-        "begun_in": min(stored["version"], 2) if is_early else 3,
+        "begun_in": min(stored["version"], 2) if predates_format_3 else 3,
         "reader_version": 1,
         "changes": None if values["compared"] else [],
-        "definition": _definition(values["definition"], [*values["compared"]]),
+        "definition": _upgrade_definition(values["definition"], [*values["compared"]]),
     }
 
 
-def trial(
-    stored: Values, begun_in: int, recipe: Recipe, metric: type[Metric], workspace: Workspace
+def upgrade_trial(
+    stored: Values, oldest_version: int, recipe: Recipe, metric: type[Metric], workspace: Workspace
 ) -> Values:
-    """Upgrade a trial's merged records: its choice, its outcome and, as `test_keys`, its tests.
+    """Upgrade the merged values of a trial's record, its outcome and its `test_keys`.
 
-    `begun_in` is the format of the study's oldest records. Those before `RECORDS_NAME_SCORES` lack
-    the keys of some scores, which are derived from the other arguments.
+    `oldest_version` is the format of the study's oldest records. Formats before
+    `MIN_VERSION_WITH_SCORE_KEYS` lack the store keys of some scores, which are derived from the
+    recipe, the metric and the workspace's dataset and store.
     """
     values = {name: value for name, value in stored.items() if name != "probes"}
     error = values.get("error") or ""
-    values.setdefault("lost", any(message in error for message in MACHINE_FAILURES))
-    if begun_in >= RECORDS_NAME_SCORES:
+    values.setdefault("lost", any(message in error for message in MACHINE_FAILURE_MESSAGES))
+    if oldest_version >= MIN_VERSION_WITH_SCORE_KEYS:
         return values
 
     if values.get("valid_score") is None:
         values["valid_score"] = values.get("valid_bleu")
     # Format 3 recorded only that a trial was tested. Earlier ones showed any stored test score.
-    shows_tests = begun_in < 3 or "test_keys" in values
+    shows_tests = oldest_version < 3 or "test_keys" in values
     if not isinstance(values.get("test_keys"), dict):
         values["test_keys"] = None
     if error or values.get("state") not in ("complete", "pruned"):
@@ -86,14 +87,15 @@ def trial(
     return values
 
 
-def final(
-    trials: Sequence[Trial], begun_in: int, seeds: int, store: Store, study_key: str
+def load_stored_final(
+    trials: Sequence[Trial], oldest_version: int, num_seeds: int, store: Store, study_key: str
 ) -> StoredFinal | None:
-    """Return the final that format 1 recorded for exactly these trials, if there is one.
+    """Return the result of the final round that format 1 stored for exactly these trials, if any.
 
-    In that format, the best two trials met baselines that had the space's typical settings.
+    In that format, the best two trials and the baselines, which had the space's typical settings,
+    were each repeated on `num_seeds` fresh seeds. A lead is the winner's margin over a rival.
     """
-    if begun_in >= RECORDS_NAME_SCORES:
+    if oldest_version >= MIN_VERSION_WITH_SCORE_KEYS:
         return None
     searched = [trial for trial in trials if trial.role is Role.SEARCH]
     baselines = [trial for trial in trials if trial.role is Role.BASELINE]
@@ -101,12 +103,16 @@ def final(
     entrants = sorted(scored, key=lambda trial: -(trial.valid_score or 0))[:2] + baselines
     runs = {}
     for entrant in entrants:
-        repeats = [t for t in trials if t.confirms == entrant.number and t.state == "complete"]
-        if len(repeats) >= seeds:
-            runs[entrant] = sorted(repeats, key=lambda run: run.recipe.training.seed)[:seeds]
-    numbers = [[run.number for run in repeats] for repeats in runs.values()]
-    name = content_hash(numbers, len(searched) + len(baselines))
-    leads = store.read_record(f"{study_key}/verdicts/{name}")
+        repeats = [
+            trial
+            for trial in trials
+            if trial.confirms == entrant.number and trial.state == "complete"
+        ]
+        if len(repeats) >= num_seeds:
+            runs[entrant] = sorted(repeats, key=lambda run: run.recipe.training.seed)[:num_seeds]
+    run_numbers = [[run.number for run in repeats] for repeats in runs.values()]
+    record_name = content_hash(run_numbers, len(searched) + len(baselines))
+    leads = store.read_record(f"{study_key}/verdicts/{record_name}")
     if not leads:
         return None
     winner = max(runs, key=lambda trial: fmean(run.valid_score or 0 for run in runs[trial]))
@@ -117,26 +123,28 @@ def final(
     return StoredFinal(winner, runs, dict(zip(rivals, leads, strict=True)), left_out)
 
 
-def _definition(stored: Values, compared: list[str]) -> Values:
+def _upgrade_definition(stored: Values, recipe_names: list[str]) -> Values:
     """Add the keys that an older definition omitted because they had their default."""
-    if not compared:
+    if not recipe_names:
         return _with_defaults(stored, "")
-    for name in compared:
+    for name in recipe_names:
         stored = _with_defaults(stored, f"{name}'s ")
-    return stored | {FIRST_SEED: stored[f"{compared[0]}'s training.seed"]}
+    return stored | {FIRST_SEED_KEY: stored[f"{recipe_names[0]}'s training.seed"]}
 
 
 def _with_defaults(stored: Values, prefix: str) -> Values:
+    """Add format 1's defaults to a definition. `prefix` starts the keys of a compared recipe."""
     defaults = dict(_format_1_defaults())
     if f"{prefix}pretrain.steps" in stored:
         defaults["pretrain.lexicon"] = "subwords"
     del defaults["search.baselines"]  # which is always stored, as a switch or as its own keys
-    kept = (key for key in defaults if not (prefix and key.startswith("search.")))
-    return {f"{prefix}{key}": defaults[key] for key in kept} | stored
+    applicable_keys = (key for key in defaults if not (prefix and key.startswith("search.")))
+    return {f"{prefix}{key}": defaults[key] for key in applicable_keys} | stored
 
 
 @cache
 def _format_1_defaults() -> Values:
+    """Return the definition of a format 1 space that sets nothing."""
     return Space(RecipeFile(Path(), {"version": 1, "data": "demo"})).definition()
 
 
@@ -147,10 +155,10 @@ def _find_test_keys(graph: ArtefactGraph, workspace: Workspace, valid_key: str) 
     for split in workspace.dataset.test_splits:
         pairs = zip(valid_keys, _student_keys(graph, workspace, split), strict=True)
         preferred_first = sorted(pairs, key=lambda pair: pair[0] != valid_key)
-        candidates = dict.fromkeys(key for _, key in preferred_first)
-        stored_key = next(filter(workspace.store.has, candidates), None)
-        if stored_key:
-            test_keys[split] = stored_key
+        for key in dict.fromkeys(test_key for _, test_key in preferred_first):
+            if workspace.store.has(key):
+                test_keys[split] = key
+                break
     return test_keys
 
 
@@ -163,18 +171,18 @@ def _student_keys(graph: ArtefactGraph, workspace: Workspace, split: str) -> Ite
     rescorer = graph.scores.rescorer
     training_spec = graph.student.training_spec
     objective = training_spec.objective
-    is_named = training_spec.schedule.trains(N) or objective.shares_batch
+    checkpoint_key_has_objective = training_spec.schedule.trains(N) or objective.shares_batch
     for version in range(objective.decoder_version, 0, -1):
         options = {
-            "decoder_version": version != 1 and version,
-            "objective": not is_named and training_spec.nat_task_key,
-            "metric": metric is not BLEU and (metric.name, metric.source_digest),
+            "decoder_version": None if version == 1 else version,
+            "objective": None if checkpoint_key_has_objective else training_spec.nat_task_key,
+            "metric": None if metric is BLEU else (metric.name, metric.source_digest),
         }
         for recipe in (graph.recipe, graph.original_recipe):
             decoding = [
                 *(recipe.decoding.npd, recipe.decoding.dedup),
                 workspace.dataset.length_ratio(recipe.decoding.length_ratio),
-                rescorer and rescorer.digest(workspace),
+                rescorer.digest(workspace) if rescorer else None,
                 *active_decoding_options(recipe).items(),
                 *((name, value) for name, value in options.items() if value),
             ]
@@ -192,6 +200,7 @@ def _teacher_key(graph: ArtefactGraph, workspace: Workspace) -> str:
 def _scores_key(
     model: TrainedModel, workspace: Workspace, copy_mode: str, split: str, decoding: object
 ) -> str:
+    """Return the store key that older formats gave to a model's scores on a split."""
     dataset = workspace.dataset
     data = (dataset.digests[split], dataset.bleu_tokenizer, dataset.max_length)
     return f"scores/{content_hash(model.checkpoints(workspace).name, copy_mode, data, decoding)}"

@@ -1,1 +1,1 @@
-"""What a study's runs show: leads, a comparison's ranking, a search's verdict, test results."""
+"""Statistical conclusions from a study's runs: the verdict, the ranking and test results."""

@@ -1,4 +1,8 @@
-"""Leads between runs on the same seeds, and the interface of a study's answer, which has them."""
+"""Paired score differences between the trials of a study's final, and the final's result.
+
+The *final* retrains a few trials, its *contenders*, on the same seeds. Each of those repeats is a
+*run*. A *lead* is one contender's mean score minus another's, with a 95% confidence interval.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -25,10 +29,10 @@ from trainers.metrics.bootstrap import CorpusStatistics
 from trainers.pipeline.scores import search_metric_score
 
 RunsByContender = dict[Trial, list[Trial]]
-"""Each contender's complete runs. One that left the final early, or lost a run, has fewer."""
+"""The complete runs of each contender. One that left the final early, or lost a run, has fewer."""
 Attempts = Mapping[Trial, Sequence[Trial | None]]
-"""Each contender's run on each seed that it was given, or None where there is none yet."""
-Record = dict[str, Any]
+"""The run of each contender on each seed that it was given, or None where there is none yet."""
+ScoreRecord = dict[str, Any]
 """A run's scores and translations."""
 
 
@@ -43,24 +47,28 @@ class PairedLead(NamedTuple):
 
     @classmethod
     def of(cls, runs: RunsByContender, trial: Trial, other: Trial, lead: Lead) -> "PairedLead":
+        """Pair the two contenders' runs by seed, and attach their measured lead."""
         paired = on_shared_seeds(runs, (trial, other))
         return cls(trial, other, lead, paired[trial], paired[other])
 
     @property
     def seeds(self) -> int:
+        """The number of seeds that both contenders have."""
         return len(self.runs)
 
     def means(self, score: Callable[[Trial], float]) -> tuple[float, float]:
-        """The mean of a run's `score` for `trial` and for `other`."""
+        """Return the mean of `score(run)` for `trial` and for `other`."""
         return fmean(map(score, self.runs)), fmean(map(score, self.other_runs))
 
     def difference(self, score: Callable[[Trial], float]) -> float:
+        """Return the mean of `score(run)` for `trial`, minus that for `other`."""
         mean, other_mean = self.means(score)
         return mean - other_mean
 
     def as_json(
         self, score: Callable[[Trial], float], bleu: Callable[[Trial], float]
     ) -> dict[str, Any]:
+        """Return the lead's entry in `report --json`, given a run's search metric and its BLEU."""
         mean, other_mean = self.means(score)
         return self.lead.as_json() | {
             "bleu": self.difference(bleu),
@@ -76,42 +84,42 @@ class PairedLead(NamedTuple):
 class FinalResult(ABC):
     """The result of a study's final: a search's `Verdict`, or a comparison's `Ranking`.
 
-    Every lead is between one reference contender and another. The class-level members apply even to
-    a study that has no answer yet.
+    Every lead is between one *reference* contender and another, its *rival*. The class-level
+    members apply even to a study that has no result yet.
     """
 
     winner: Trial
     metric: str
-    """What the scores and the leads are measured in."""
+    """The display name of the metric of the scores and the leads."""
     runs: RunsByContender
     leads: dict[Trial, Lead]
-    """The main leads, by the contender that is not the reference."""
+    """The main leads, by rival."""
     _: KW_ONLY
     left_out: list[Trial]
-    """The contenders of which a run failed by itself, or that share no seed with the reference."""
+    """The contenders excluded because a run failed, or for sharing no seed with the reference."""
     lost: list[Trial] = field(default_factory=list)
-    """The final's runs that were lost to the machine."""
+    """The final's runs that were lost to a machine failure."""
 
     seeds_name: ClassVar[str]
-    """What the report calls the final's seeds."""
+    """The report's term for the final's seeds."""
     noise_description: ClassVar[str]
-    """What the intervals cover, in words."""
+    """The sources of variance that the confidence intervals cover, as the report words them."""
     lead_heading: ClassVar[str]
     """The heading of a column of leads, in which `{}` stands for the reference's name."""
     pools_seed_noise: ClassVar[bool]
     """Whether the contenders are alike enough for seed noise to be estimated from all of them."""
     empty_json: ClassVar[dict[str, Any]]
-    """What stands in place of `as_json()` while there is no answer."""
+    """The substitute for `as_json()` while there is no result."""
 
     @classmethod
     @abstractmethod
     def of(cls, study: Study) -> Self | None:
-        """Return the study's answer, or None if its runs do not give one."""
+        """Return the study's result, or None if its runs do not give one."""
 
     @staticmethod
     @abstractmethod
     def explain_absence(study: Study, best_score: str) -> str:
-        """Say why a study that has ended has no answer. `best_score` is a clause on its leader."""
+        """Say why a finished study has no result. `best_score` is a clause on its best trial."""
 
     @staticmethod
     @abstractmethod
@@ -120,8 +128,8 @@ class FinalResult(ABC):
 
     @staticmethod
     @abstractmethod
-    def rival_in(gap: PairedLead) -> Trial:
-        """Return the gap's contender that is not the reference."""
+    def rival_in(paired: PairedLead) -> Trial:
+        """Return the pair's contender that is not the reference."""
 
     @property
     def pairs(self) -> list[tuple[Trial, Trial]]:
@@ -130,28 +138,30 @@ class FinalResult(ABC):
 
     @property
     def paired_leads(self) -> list[PairedLead]:
-        return [self._gap(rival) for rival in self._all_leads]
+        """Every lead, with the runs that it was measured on."""
+        return [self._paired_lead(rival) for rival in self._all_leads]
 
     @property
     def sentence(self) -> str:
-        """The answer in words."""
+        """The result as a paragraph for the user."""
         warnings = [lost_runs_sentence(self.lost)] if self.lost else []
         return " ".join([*self._sentences(), *warnings])
 
     @abstractmethod
     def as_json(self) -> dict[str, Any]:
-        """Return its part of `report --json`."""
+        """Return the result's part of `report --json`."""
 
     @property
     def _all_leads(self) -> dict[Trial, Lead]:
+        """The main leads and any secondary ones, by rival."""
         return self.leads
 
-    def _gap(self, rival: Trial) -> PairedLead:
+    def _paired_lead(self, rival: Trial) -> PairedLead:
         return PairedLead.of(self.runs, *self._pair(rival), self._all_leads[rival])
 
     @abstractmethod
     def _pair(self, rival: Trial) -> tuple[Trial, Trial]:
-        """Return the rival and the reference, with the one whose lead is measured first."""
+        """Return the rival and the reference, ordered so that the lead is first minus second."""
 
     @abstractmethod
     def _sentences(self) -> list[str]:
@@ -159,6 +169,7 @@ class FinalResult(ABC):
 
 
 def valid_score(run: Trial) -> float:
+    """Return a run's validation score by the search metric; 0 if it has none."""
     return run.valid_score or 0
 
 
@@ -170,32 +181,37 @@ def seed_values(runs: Iterable[Trial]) -> list[int]:
     return [run.recipe.training.seed for run in runs]
 
 
-def by_seed(runs: RunsByContender) -> dict[Trial, dict[int, Trial]]:
-    return {trial: dict(zip(seed_values(own), own, strict=True)) for trial, own in runs.items()}
+def index_by_seed(runs: RunsByContender) -> dict[Trial, dict[int, Trial]]:
+    """Return each contender's runs, keyed by training seed."""
+    return {
+        trial: dict(zip(seed_values(trial_runs), trial_runs, strict=True))
+        for trial, trial_runs in runs.items()
+    }
 
 
 def on_shared_seeds(runs: RunsByContender, group: Sequence[Trial]) -> RunsByContender:
-    """The group's runs on the seeds that all of it has."""
-    indexed = by_seed(runs)
-    seeds = shared_seeds(indexed, group)
-    return {trial: [indexed[trial][seed] for seed in seeds] for trial in group}
+    """Return the runs of the contenders in `group`, on the seeds that all of them have."""
+    runs_by_seed = index_by_seed(runs)
+    seeds = shared_seeds(runs_by_seed, group)
+    return {trial: [runs_by_seed[trial][seed] for seed in seeds] for trial in group}
 
 
 def share_a_seed(runs: RunsByContender, trial: Trial, other: Trial) -> bool:
-    return bool(shared_seeds(by_seed(runs), (trial, other)))
+    return bool(shared_seeds(index_by_seed(runs), (trial, other)))
 
 
 def have_same_seeds(runs: RunsByContender) -> bool:
-    return len({frozenset(seed_values(own)) for own in runs.values()}) <= 1
+    return len({frozenset(seed_values(trial_runs)) for trial_runs in runs.values()}) <= 1
 
 
-def best_contender(runs: RunsByContender, seeds_given: Mapping[Trial, int]) -> Trial:
+def best_contender(runs: RunsByContender, seed_counts: Mapping[Trial, int]) -> Trial:
+    """Return the best contender on validation, of those that were given the most seeds."""
     scores = {
-        trial: {seed: valid_score(run) for seed, run in own.items()}
-        for trial, own in by_seed(runs).items()
-        if own
+        trial: {seed: valid_score(run) for seed, run in runs_by_seed.items()}
+        for trial, runs_by_seed in index_by_seed(runs).items()
+        if runs_by_seed
     }
-    return maximin_winner(scores, seeds_given)
+    return maximin_winner(scores, seed_counts)
 
 
 def mean_bleu(runs: list[Trial]) -> float:
@@ -207,26 +223,31 @@ def mean_score(runs: list[Trial]) -> float:
 
 
 def run_numbers(runs: RunsByContender) -> list[list[int]]:
-    return [[run.number for run in own] for own in runs.values()]
+    """Return the trial numbers of each contender's runs, which identify a stored result."""
+    return [[run.number for run in trial_runs] for trial_runs in runs.values()]
 
 
-def resampled(study: Study, trial: Trial, record: Record, split: Split = "valid") -> list[float]:
-    """Its scores on resampled sentences. A record has them unless they are BLEU's."""
+def _bootstrap_scores(study: Study, trial: Trial, record: ScoreRecord, split: Split) -> list[float]:
+    """Return a run's score on each bootstrap resample. They are stored unless they are BLEU's."""
     if "resampled" in record:
         return list(record["resampled"])
-    return _resampled(study, study.dataset_of(trial), split, tuple(record["translations"]))
+    translations = tuple(record["translations"])
+    return _bootstrap_translations(study, study.dataset_of(trial), split, translations)
 
 
-@lru_cache(64)  # each look at the final needs the earlier runs again
-def _resampled(
+@lru_cache(64)  # each interim analysis needs the earlier runs again
+def _bootstrap_translations(
     study: Study, dataset: Dataset, split: Split, translations: tuple[str, ...]
 ) -> list[float]:
+    """Score the translations with the study's metric on each bootstrap resample of the split."""
     sources, references = dataset.held_out(split)
-    texts = sources, [*translations], references
-    return CorpusStatistics(study.metric, dataset.bleu_tokenizer, *texts).resampled()
+    statistics = CorpusStatistics(
+        study.metric, dataset.bleu_tokenizer, sources, list(translations), references
+    )
+    return statistics.resampled()
 
 
-def measured_leads(
+def measure_leads(
     study: Study,
     runs: RunsByContender,
     groups: list[list[Trial]],
@@ -234,27 +255,28 @@ def measured_leads(
     split: Split = "valid",
     covers_seeds: bool = True,
 ) -> list[dict[str, Any]]:
-    """For each group, the record of its first contender's lead over its second.
+    """Return, for each group, the storable record of its first contender's lead over its second.
 
-    Seed noise is pooled over the contenders of the group that have the seeds that those two share.
+    Seed noise is pooled over the group's contenders that have the seeds which those two share.
+    Without `covers_seeds`, the intervals cover only the choice of sentences.
     """
     scores = {}
     resamples = {}
-    for trial, own in runs.items():
-        for run in own:
+    for trial, trial_runs in runs.items():
+        for run in trial_runs:
             record = study.scores(run) if split == "valid" else study.test_scores(run, split)
             scores[run] = search_metric_score(record)
-            resamples[run] = resampled(study, trial, record, split)
-    sentences = len(study.dataset.held_out(split)[0])
-    indexed = by_seed(runs)
+            resamples[run] = _bootstrap_scores(study, trial, record, split)
+    num_sentences = len(study.dataset.held_out(split)[0])
+    runs_by_seed = index_by_seed(runs)
     records = []
     for group in groups:
-        pooled, seeds = pooled_contenders_and_seeds(indexed, group)
-        grid = [[indexed[trial][seed] for seed in seeds] for trial in pooled]
+        pooled, seeds = pooled_contenders_and_seeds(runs_by_seed, group)
+        run_matrix = [[runs_by_seed[trial][seed] for seed in seeds] for trial in pooled]
         lead = paired_test(
-            np.array([[scores[run] for run in row] for row in grid]),
-            np.array([[resamples[run] for run in row] for row in grid]),
-            sentences,
+            np.array([[scores[run] for run in row] for row in run_matrix]),
+            np.array([[resamples[run] for run in row] for row in run_matrix]),
+            num_sentences,
             tails,
             covers_seeds,
         )
@@ -262,27 +284,29 @@ def measured_leads(
     return records
 
 
-def with_others(pair: Iterable[Trial], contenders: Iterable[Trial]) -> list[Trial]:
+def pooling_group(pair: Iterable[Trial], contenders: Iterable[Trial]) -> list[Trial]:
+    """Return a group for `measure_leads`: the pair, and then the other contenders."""
     return list(dict.fromkeys([*pair, *contenders]))
 
 
 def complete_runs(attempts: Attempts) -> RunsByContender:
-    """The complete runs of each contender whose other runs, if any, were lost.
+    """Return the complete runs of each contender whose other runs, if any, were lost.
 
-    A run that was lost to the machine says nothing about its recipe. One that failed by itself,
-    as by diverging, is a result, and rules its contender out.
+    A run that was lost to a machine failure says nothing about its recipe. One that failed by
+    itself, as by diverging, is a result, and rules its contender out.
     """
     return {
-        trial: [run for run in own if run and run.state == "complete"]
-        for trial, own in attempts.items()
-        if all(run and (run.state == "complete" or run.lost) for run in own)
+        trial: [run for run in trial_runs if run and run.state == "complete"]
+        for trial, trial_runs in attempts.items()
+        if all(run and (run.state == "complete" or run.lost) for run in trial_runs)
     }
 
 
 def lost_runs(attempts: Attempts) -> list[Trial]:
-    return [run for own in attempts.values() for run in own if run and run.lost]
+    """Return the runs that were lost to a machine failure."""
+    return [run for trial_runs in attempts.values() for run in trial_runs if run and run.lost]
 
 
 def lost_runs_sentence(lost: Sequence[Trial]) -> str:
-    runs = "1 run was" if len(lost) == 1 else f"{len(lost)} runs were"
-    return f"{runs} lost to the machine. To retry, give the study's command again."
+    subject = "1 run was" if len(lost) == 1 else f"{len(lost)} runs were"
+    return f"{subject} lost to the machine. To retry, give the study's command again."

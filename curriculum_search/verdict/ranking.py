@@ -1,4 +1,4 @@
-"""A comparison's answer: each recipe's lead over the first."""
+"""The result of `compare`: each recipe's *lead*, or difference in mean score, over the first."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -15,7 +15,7 @@ from curriculum_search.verdict.leads import (
     complete_runs,
     lost_runs,
     mean_score,
-    measured_leads,
+    measure_leads,
     run_numbers,
     seed_values,
     share_a_seed,
@@ -28,7 +28,7 @@ from trainers.files import content_hash
 
 @dataclass(frozen=True)
 class Ranking(FinalResult):
-    """A comparison's answer. The reference is the first recipe."""
+    """The result of a comparison of fixed recipes on the same seeds, relative to the first."""
 
     seeds_name = "seeds"
     noise_description = "seed noise and the choice of sentences"
@@ -38,14 +38,15 @@ class Ranking(FinalResult):
 
     @classmethod
     def of(cls, study: Study) -> Self | None:
-        """Return None until every run has ended, or if the first recipe has failed."""
-        entered = study.with_role(Role.BASELINE)
-        if not entered or not all(trial.finished for trial in study.trials):
+        """Return the ranking; None until every run has ended, or if the first recipe failed."""
+        recipe_trials = study.with_role(Role.BASELINE)
+        if not recipe_trials or not all(trial.finished for trial in study.trials):
             return None
-        first = entered[0]
-        repeats = study.search.initial_seed_count - 1
+        first = recipe_trials[0]
+        num_repeats = study.search.initial_seed_count - 1
         attempts = {
-            t: [t, *confirmations_by_seed(study.trials, t, repeats).values()] for t in entered
+            trial: [trial, *confirmations_by_seed(study.trials, trial, num_repeats).values()]
+            for trial in recipe_trials
         }
         runs = complete_runs(attempts)
         if not runs.get(first):
@@ -55,14 +56,14 @@ class Ranking(FinalResult):
         pairs = [[rival, first] for rival in rivals]
         records = study.store.record(
             f"{study.key}/rankings/{content_hash(run_numbers(runs))}",
-            lambda: measured_leads(study, runs, pairs, TailProbabilities.of_pairs(len(pairs))),
+            lambda: measure_leads(study, runs, pairs, TailProbabilities.of_pairs(len(pairs))),
         )
         return cls(
             best_contender(runs, dict.fromkeys(runs, 1)),
             metric_name(study.metric),
             runs,
             {rival: Lead(**record) for rival, record in zip(rivals, records, strict=True)},
-            left_out=[trial for trial in entered if trial not in runs],
+            left_out=[trial for trial in recipe_trials if trial not in runs],
             lost=lost_runs(attempts),
         )
 
@@ -75,22 +76,22 @@ class Ranking(FinalResult):
         return study.trials[0], short_name(study.trials[0])
 
     @staticmethod
-    def rival_in(gap: PairedLead) -> Trial:
-        return gap.trial
+    def rival_in(paired: PairedLead) -> Trial:
+        return paired.trial
 
     def as_json(self) -> dict[str, Any]:
         recipes = [
             {
                 "name": short_name(trial),
-                "scores": [run.valid_score for run in own],
-                "mean": mean_score(own),
-                "seed_values": seed_values(own),
+                "scores": [run.valid_score for run in runs],
+                "mean": mean_score(runs),
+                "seed_values": seed_values(runs),
             }
-            for trial, own in self.runs.items()
+            for trial, runs in self.runs.items()
         ]
         leads = [
-            {"name": short_name(gap.trial)} | gap.as_json(valid_score, valid_bleu)
-            for gap in self.paired_leads
+            {"name": short_name(paired.trial)} | paired.as_json(valid_score, valid_bleu)
+            for paired in self.paired_leads
         ]
         return {"verdict": {"sentence": self.sentence}, "recipes": recipes, "leads": leads}
 
@@ -101,16 +102,18 @@ class Ranking(FinalResult):
         first, runs = next(iter(self.runs.items()))
         opening = f"{short_name(first)} scores {mean_score(runs):.1f} {self.metric}"
         sentences = [f"Over {format_count(len(runs), 'seed')}, {opening}."]
-        sentences += map(self._finding, self.paired_leads)
+        sentences += map(self._describe_lead, self.paired_leads)
         if self.left_out:
             names = join_names([short_name(trial) for trial in self.left_out], "and")
             sentences.append(f"A failed run kept {names} out.")
         return sentences
 
-    def _finding(self, gap: PairedLead) -> str:
-        name, lead = short_name(gap.trial), gap.lead
-        if gap.seeds < len(self.runs[gap.other]):
-            name = f"On the {format_count(gap.seeds, 'seed')} that both have, {name}"
+    def _describe_lead(self, paired: PairedLead) -> str:
+        """Return a sentence on how one recipe compares with the first."""
+        name = short_name(paired.trial)
+        lead = paired.lead
+        if paired.seeds < len(self.runs[paired.other]):
+            name = f"On the {format_count(paired.seeds, 'seed')} that both have, {name}"
         if not lead.is_tested:
             return f"{name} differs from it by {lead.score:+.1f}, but {lead.requirement}."
         if lead.excludes_zero:

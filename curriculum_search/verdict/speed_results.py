@@ -1,4 +1,4 @@
-"""The paper's Table 4, as it is stored: each system's quality on a test set, and its speed."""
+"""The stored results of the speed benchmark (the paper's Table 4): quality and speed by system."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -8,10 +8,13 @@ from curriculum_search.verdict.leads import RunsByContender, run_numbers
 from trainers.files import content_hash
 
 SHALLOW_STUDENT = "one-layer AT student"
+"""The name of the autoregressive baseline that has a one-layer decoder."""
 
 
 @dataclass(frozen=True)
 class SystemResult:
+    """One system's test scores, single-sentence latency and full-batch throughput."""
+
     name: str
     bleu: float
     chrf: float
@@ -21,39 +24,45 @@ class SystemResult:
 
 @dataclass(frozen=True)
 class SpeedResults:
+    """The table of one benchmark on one test split and device. The first row is the reference."""
+
     split: str
     device: str
     rows: list[SystemResult]
     winner: int
-    """The place of its row, as its recipe decodes."""
+    """The index of the row of the study's best model, decoded as its recipe says."""
     shallow_steps: int | None = None
+    """The training steps of the `SHALLOW_STUDENT`, if it took part."""
 
     def speed_up(self, row: SystemResult) -> float:
-        """Over the first row, for single sentences."""
+        """Return the speed-up over the first row, for single sentences."""
         return self.rows[0].latency_ms / row.latency_ms
 
     def batch_speed_up(self, row: SystemResult) -> float:
+        """Return the speed-up over the first row, in full batches."""
         return row.sentences_per_second / self.rows[0].sentences_per_second
 
     @property
     def sentence(self) -> str | None:
-        shallow = [row for row in self.rows if row.name.startswith(SHALLOW_STUDENT)]
-        if not shallow:
+        """A note on how the `SHALLOW_STUDENT` compares with the winner, if it took part."""
+        shallow_rows = [row for row in self.rows if row.name.startswith(SHALLOW_STUDENT)]
+        if not shallow_rows:
             return None
         winner = self.rows[self.winner]
         steps = f"{self.shallow_steps:,} steps"
-        trained = f"The {SHALLOW_STUDENT} had the winner's corpus and time, {steps}, on one seed."
-        better = [row for row in shallow if row.bleu > winner.bleu]
-        ways = {
-            "for single sentences": any(row.latency_ms < winner.latency_ms for row in better),
-            "in full batches": any(
-                r.sentences_per_second > winner.sentences_per_second for r in better
-            ),
-        }
-        if faster := " and ".join(way for way, holds in ways.items() if holds):
-            return f"{trained} It is both better than the winner and faster, {faster}."
-        finding = "better than the winner, but slower" if better else "no better than the winner"
-        return f"{trained} It is {finding}."
+        opening = f"The {SHALLOW_STUDENT} had the winner's corpus and time, {steps}, on one seed."
+        better_rows = [row for row in shallow_rows if row.bleu > winner.bleu]
+        faster_modes = []
+        if any(row.latency_ms < winner.latency_ms for row in better_rows):
+            faster_modes.append("for single sentences")
+        if any(row.sentences_per_second > winner.sentences_per_second for row in better_rows):
+            faster_modes.append("in full batches")
+        if faster_modes:
+            modes = " and ".join(faster_modes)
+            return f"{opening} It is both better than the winner and faster, {modes}."
+        if better_rows:
+            return f"{opening} It is better than the winner, but slower."
+        return f"{opening} It is no better than the winner."
 
     def as_json(self) -> dict[str, Any]:
         rows = [
@@ -65,21 +74,22 @@ class SpeedResults:
 
 
 def load_speed_results(study: Study, runs: RunsByContender) -> SpeedResults | None:
-    """The latest, since each `report --test` times the machine that it is on."""
-    if not (count := len(study.store.names(_prefix(study, runs)))):
+    """Return the latest results for these runs. Each `report --test` times its own machine."""
+    prefix = _key_prefix(study, runs)
+    latest = len(study.store.names(prefix))
+    record = study.store.read_record(f"{prefix}/{latest}") if latest else None
+    if not record:
         return None
-    record = study.store.read_record(f"{_prefix(study, runs)}/{count}")
-    return (
-        SpeedResults(**record | {"rows": [SystemResult(**row) for row in record["rows"]]})
-        if record
-        else None
-    )
+    rows = [SystemResult(**row) for row in record["rows"]]
+    return SpeedResults(**record | {"rows": rows})
 
 
-def save_speed_results(study: Study, runs: RunsByContender, race: SpeedResults) -> None:
-    prefix = _prefix(study, runs)
-    study.store.record(f"{prefix}/{len(study.store.names(prefix)) + 1}", lambda: asdict(race))
+def save_speed_results(study: Study, runs: RunsByContender, results: SpeedResults) -> None:
+    """Store the results under the next number, since a record is never overwritten."""
+    prefix = _key_prefix(study, runs)
+    study.store.record(f"{prefix}/{len(study.store.names(prefix)) + 1}", lambda: asdict(results))
 
 
-def _prefix(study: Study, runs: RunsByContender) -> str:
+def _key_prefix(study: Study, runs: RunsByContender) -> str:
+    """Return the store prefix of the benchmarks of exactly these runs of the study's final."""
     return f"{study.key}/races/{content_hash(run_numbers(runs))}"

@@ -1,4 +1,9 @@
-"""How sure a lead is, given seed noise and the choice of sentences, and when to add more seeds."""
+"""Confidence intervals for score differences, and the sequential rule for adding seeds.
+
+*Contenders* are the systems being compared, each trained on several seeds. A *lead* is one
+contender's mean score minus another's. Its interval covers two sources of variance: the training
+seed, and the choice of evaluation sentences.
+"""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,25 +18,26 @@ from scipy import optimize, stats
 
 FloatArray = NDArray[np.float64]
 POWER = 0.8
-LEAST_P = 1e-9
+"""The statistical power at which the minimum detectable effect is reported."""
+MIN_P_VALUE = 1e-9
 MIN_SENTENCES = 30
 """The smallest set on which a lead is tested, chosen by `benchmarks.simulate_paired_tests`."""
 SENTENCES_PER_DEGREE_OF_FREEDOM = 4
 """Differences between translations have heavy tails, which make their variance less certain. This
 is Satterthwaite's approximation for a kurtosis of 9, and was chosen by the same simulation."""
 MIN_DEGREES_OF_FREEDOM = 2
-"""For the estimate of seed noise. With one, a 95% interval is 25 standard errors wide."""
+"""The minimum for estimating seed noise. With one, a 95% interval is 25 standard errors wide."""
 
 
 @dataclass(frozen=True)
 class Lead:
-    """A difference of mean scores, with its 95% interval. An untested lead's is unbounded."""
+    """A difference of mean scores, with a 95% confidence interval that is unbounded if untested."""
 
     score: float
     low: float = -math.inf
     high: float = math.inf
     detectable: float = math.inf
-    """A true lead of this size would have been found four times in five."""
+    """The minimum detectable effect: a true lead that the test finds with probability `POWER`."""
     seeds_needed: int | None = None
     """The seeds that a test needs, if there were fewer."""
     sentences_needed: int | None = None
@@ -39,17 +45,19 @@ class Lead:
 
     @property
     def is_tested(self) -> bool:
+        """Whether there were enough seeds and sentences for a significance test."""
         return not (self.seeds_needed or self.sentences_needed)
 
     @property
     def requirement(self) -> str:
-        """What an untested lead lacks, such as `a test needs at least 3 seeds`."""
+        """A clause on what an untested lead lacks, such as `a test needs at least 3 seeds`."""
         needed = {"seeds": self.seeds_needed, "sentences": self.sentences_needed}
         amounts = " and ".join(f"{count} {unit}" for unit, count in needed.items() if count)
         return f"a test needs at least {amounts}"
 
     @property
     def is_clear_gain(self) -> bool:
+        """Whether the lead is significantly above zero."""
         return self.low > 0
 
     @property
@@ -58,220 +66,264 @@ class Lead:
 
     @property
     def standard_error(self) -> float:
-        return float((self.detectable - (self.high - self.score)) / _quantile(1 - POWER))
+        """The standard error, recovered from `detectable` and the interval's half-width."""
+        return float((self.detectable - (self.high - self.score)) / _upper_quantile(1 - POWER))
 
     @property
     def interval(self) -> str:
+        """The confidence interval as text, such as `-0.10 to +0.52`."""
         return f"{self.low:+.2f} to {self.high:+.2f}"
 
     def as_record(self) -> dict[str, Any]:
-        """The fields that differ from their defaults, from which `Lead(**record)` restores it."""
+        """Return the fields that differ from their defaults, for storing and `Lead(**record)`."""
         return {name: value for name, value in self.as_json().items() if value is not None}
 
     def as_json(self) -> dict[str, Any]:
+        """Return every field, with None for the infinite ones of an untested lead."""
         unbounded = {} if self.is_tested else dict.fromkeys(("low", "high", "detectable"))
         return asdict(self) | unbounded
 
 
 class TailProbabilities(NamedTuple):
-    """The chance, on one side, that each kind of noise may carry a lead out of its interval."""
+    """The one-sided significance level for each source of variance, after Bonferroni correction."""
 
     seeds: float
     sentences: float
 
     @classmethod
     def of_winner(
-        cls, contenders: int, tried: int, rivals: int = 1, looks: int = 1
+        cls, num_contenders: int, num_tried: int, num_leads: int = 1, num_analyses: int = 1
     ) -> "TailProbabilities":
-        """For a winner's leads over so many `rivals` (Bonferroni). Any contender could have won by
-        luck with the fresh seeds, at any look. Any of the `tried` could have by luck with the
-        sentences, which stay the same."""
-        chances = (contenders - 1) * looks, max(tried, contenders) - 1
-        return cls(*(min(0.025, 0.05 / rivals / count) for count in chances))
+        """Return the levels for `num_leads` leads of a winner that was picked by its score.
+
+        Any contender could have won by luck with the fresh seeds, at any of `num_analyses` interim
+        analyses. Any of the `num_tried` searched samples could have won by luck with the
+        sentences, which stay the same.
+        """
+        seed_comparisons = (num_contenders - 1) * num_analyses
+        sentence_comparisons = max(num_tried, num_contenders) - 1
+        return cls(
+            seeds=min(0.025, 0.05 / num_leads / seed_comparisons),
+            sentences=min(0.025, 0.05 / num_leads / sentence_comparisons),
+        )
 
     @classmethod
-    def of_pairs(cls, pairs: int) -> "TailProbabilities":
-        """For pairs that were fixed before the scores were seen. Their intervals hold together."""
-        return cls(tail := 0.025 / max(pairs, 1), tail)
+    def of_pairs(cls, num_pairs: int) -> "TailProbabilities":
+        """Return the levels for simultaneous intervals of pairs fixed before scores were seen."""
+        tail = 0.025 / max(num_pairs, 1)
+        return cls(seeds=tail, sentences=tail)
 
 
 def sentence_variance(resampled: FloatArray) -> float:
-    """How much the gap between the first two would vary with other sentences, seeds aside.
+    """Return the variance of the first contender's lead over the second, across sentence sets.
 
-    By the paired bootstrap (Koehn 2004), from [contenders, seeds, resamples]. Part of what that
-    finds is one seed's luck with one sentence, which seed noise covers, so it is taken out.
+    It is estimated by the paired bootstrap (Koehn 2004) from `resampled`, the scores as
+    [contenders, seeds, resamples]. The interaction of seeds with sentences is subtracted, since
+    seed noise already covers it.
     """
-    variance, seeds = (resampled[0] - resampled[1]).mean(axis=0).var(), resampled.shape[1]
-    if seeds > 1:
+    variance = (resampled[0] - resampled[1]).mean(axis=0).var()
+    num_seeds = resampled.shape[1]
+    if num_seeds > 1:
         centred = resampled - resampled.mean(axis=2, keepdims=True)
-        variance -= 2 * _residual_variance(centred).mean() / seeds
+        variance -= 2 * _residual_variance(centred).mean() / num_seeds
     return max(float(variance), 0)
 
 
 def estimate_lead(scores: FloatArray, sentence_variance: float, tails: TailProbabilities) -> Lead:
-    """The first one's lead over the second, with a 95% interval. `scores` is [contenders, seeds].
+    """Return the first contender's lead over the second. `scores` is [contenders, seeds].
 
-    Seed noise is pooled with that of any further contenders. One seed covers only the sentences.
+    The 95% margin adds in quadrature a normal margin for the sentences and Student's t margin for
+    the seeds, whose noise is pooled over all contenders. With one seed, it covers only sentences.
     """
-    (contenders, seeds), errors = scores.shape, [math.sqrt(sentence_variance)]
-    quantiles = [_quantile(tails.sentences)]
-    if seeds > 1:
-        errors.append(math.sqrt(2 * _residual_variance(scores) / seeds))
-        quantiles.append(_quantile(tails.seeds, (contenders - 1) * (seeds - 1)))
-    gap, margin = scores[0].mean() - scores[1].mean(), math.hypot(*np.multiply(errors, quantiles))
-    detectable = margin + _quantile(1 - POWER) * math.hypot(*errors)
-    return Lead(float(gap), float(gap - margin), float(gap + margin), float(detectable))
+    num_contenders, num_seeds = scores.shape
+    standard_errors = [math.sqrt(sentence_variance)]
+    quantiles = [_upper_quantile(tails.sentences)]
+    if num_seeds > 1:
+        standard_errors.append(math.sqrt(2 * _residual_variance(scores) / num_seeds))
+        quantiles.append(_upper_quantile(tails.seeds, (num_contenders - 1) * (num_seeds - 1)))
+    difference = scores[0].mean() - scores[1].mean()
+    margin = math.hypot(*np.multiply(standard_errors, quantiles))
+    detectable = margin + _upper_quantile(1 - POWER) * math.hypot(*standard_errors)
+    return Lead(
+        score=float(difference),
+        low=float(difference - margin),
+        high=float(difference + margin),
+        detectable=float(detectable),
+    )
 
 
-def small_sample_factor(sentences: int, tail: float) -> float:
-    """The factor on a bootstrap variance that turns its normal interval into Student's.
+def small_sample_factor(num_sentences: int, tail: float) -> float:
+    """Return the factor on a bootstrap variance that turns its normal interval into Student's.
 
     The bootstrap underestimates a variance by (n - 1) / n, and its estimate is itself uncertain.
+    `tail` is the interval's one-sided significance level.
     """
-    freedom = sentences / SENTENCES_PER_DEGREE_OF_FREEDOM
-    widening = _quantile(tail, freedom) / _quantile(tail)
-    return sentences / (sentences - 1) * widening**2
+    degrees_of_freedom = num_sentences / SENTENCES_PER_DEGREE_OF_FREEDOM
+    widening = _upper_quantile(tail, degrees_of_freedom) / _upper_quantile(tail)
+    return num_sentences / (num_sentences - 1) * widening**2
 
 
 def paired_test(
     scores: FloatArray,
     resampled: FloatArray,
-    sentences: int,
+    num_sentences: int,
     tails: TailProbabilities,
     covers_seeds: bool = True,
 ) -> Lead:
-    """The first contender's lead over the second, untested if the data are too few for a test.
+    """Return the first contender's lead over the second; untested if there are too few data.
 
-    `scores` is [contenders, seeds], and `resampled` is [contenders, seeds, resamples]. Without
-    `covers_seeds`, the test is of two given sets of translations, so one seed is enough.
+    `scores` is [contenders, seeds], and `resampled`, the bootstrap scores, is [contenders, seeds,
+    resamples]. Without `covers_seeds`, the test is of two given sets of translations, so one seed
+    is enough.
     """
-    contenders, seeds = scores.shape
-    min_seeds = 1 + math.ceil(MIN_DEGREES_OF_FREEDOM / (contenders - 1))
+    num_contenders, num_seeds = scores.shape
+    min_seeds = 1 + math.ceil(MIN_DEGREES_OF_FREEDOM / (num_contenders - 1))
     are_identical = np.array_equal(resampled[0], resampled[1])
-    lacks_seeds = covers_seeds and seeds < min_seeds and not are_identical
-    lacks_sentences = sentences < MIN_SENTENCES
+    lacks_seeds = covers_seeds and num_seeds < min_seeds and not are_identical
+    lacks_sentences = num_sentences < MIN_SENTENCES
     if lacks_seeds or lacks_sentences:
         return Lead(
             float(scores[0].mean() - scores[1].mean()),
             seeds_needed=min_seeds if lacks_seeds else None,
             sentences_needed=MIN_SENTENCES if lacks_sentences else None,
         )
-    variance = sentence_variance(resampled) * small_sample_factor(sentences, tails.sentences)
+    variance = sentence_variance(resampled) * small_sample_factor(num_sentences, tails.sentences)
     return estimate_lead(scores, variance, tails)
 
 
-def margin_of_error(seeds: int, groups: Sequence[Sequence[float]]) -> float:
-    """Half the 95% interval of a mean over so many seeds, with the noise pooled over `groups`."""
-    freedom = sum(len(own) - 1 for own in groups)
-    variance = sum(np.var(own) * len(own) for own in groups) / freedom
-    return float(stats.t.isf(0.025, freedom) * math.sqrt(variance / seeds))
+def margin_of_error(num_seeds: int, groups: Sequence[Sequence[float]]) -> float:
+    """Return the half-width of the 95% t interval of a mean over `num_seeds` seeds.
+
+    The variance is pooled over `groups`, each of which has one system's score on each of its seeds.
+    """
+    degrees_of_freedom = sum(len(scores) - 1 for scores in groups)
+    variance = sum(np.var(scores) * len(scores) for scores in groups) / degrees_of_freedom
+    return float(stats.t.isf(0.025, degrees_of_freedom) * math.sqrt(variance / num_seeds))
 
 
 def p_value(lead: Lead, num_contenders: int, num_seeds: int, num_leads: int) -> float:
-    """The p of the test behind a lead with `Tails.of_pairs`: under 0.05 just when its interval
-    excludes zero. Seed noise was pooled over so many `num_contenders`."""
+    """Return a lead's Bonferroni-adjusted p-value, by inverting its confidence interval.
+
+    The lead is one of `num_leads` measured with `TailProbabilities.of_pairs`, with seed noise
+    pooled over `num_contenders`. The p-value is under 0.05 exactly when the interval excludes zero.
+    """
     if not lead.detectable:
-        return float(not lead.score)
+        return 0.0 if lead.score else 1.0
     if num_seeds == 1:
         p = 2 * num_leads * stats.norm.sf(abs(lead.score) / lead.standard_error)
-        return float(np.clip(p, LEAST_P, 1))
+        return float(np.clip(p, MIN_P_VALUE, 1))
 
     def squared_quantiles(p: float) -> FloatArray:
+        """Return the squared critical values at level `p`, for the seeds and the sentences."""
         tail = p / 2 / num_leads
         return np.square(
             [stats.t.isf(tail, (num_contenders - 1) * (num_seeds - 1)), stats.norm.isf(tail)]
         )
 
     # A stored lead has no variances of seeds and sentences, but its two widths determine them.
-    margin, error = lead.high - lead.score, lead.standard_error
+    margin = lead.high - lead.score
     weights = np.array([squared_quantiles(0.05), [1, 1]])
-    variances = np.linalg.solve(weights, np.square([margin, error])).clip(0)
+    variances = np.linalg.solve(weights, np.square([margin, lead.standard_error])).clip(0)
 
     def excess(p: float) -> float:
+        """Return the squared margin at level `p`, minus the squared lead."""
         return float(squared_quantiles(p) @ variances - lead.score**2)
 
     if excess(1) >= 0:
         return 1.0
-    return float(optimize.brentq(excess, LEAST_P, 1)) if excess(LEAST_P) > 0 else LEAST_P
+    return (
+        float(optimize.brentq(excess, MIN_P_VALUE, 1)) if excess(MIN_P_VALUE) > 0 else MIN_P_VALUE
+    )
 
 
 @cache
-def _quantile(tail: float, degrees_of_freedom: float = math.inf) -> float:
-    """The value that Student's t, or by default the standard normal, exceeds with this chance."""
+def _upper_quantile(tail: float, degrees_of_freedom: float = math.inf) -> float:
+    """Return the value that Student's t, by default the normal, exceeds with probability `tail`."""
     return float(stats.t.isf(tail, degrees_of_freedom))
 
 
 def _residual_variance(scores: FloatArray) -> FloatArray:
-    """The variance of one run in [contenders, seeds, ...], pooled over the contenders, beyond what
-    its contender and its seed account for."""
-    contenders, seeds = scores.shape[:2]
+    """Return the residual mean square of a two-way ANOVA of `scores`, [contenders, seeds, ...].
+
+    It is the variance of one run beyond the effects of its contender and its seed. Shape: [...].
+    """
+    num_contenders, num_seeds = scores.shape[:2]
     centred = scores - scores.mean(axis=0)
     residuals = centred - centred.mean(axis=1, keepdims=True)
-    return np.asarray((residuals**2).sum(axis=(0, 1)) / ((contenders - 1) * (seeds - 1)))
+    return np.asarray((residuals**2).sum(axis=(0, 1)) / ((num_contenders - 1) * (num_seeds - 1)))
 
 
-C = TypeVar("C")
-"""A contender."""
+Contender = TypeVar("Contender")
 
-HOPE_PER_SEED = 0.4
-"""A lead of fewer standard errors than this, for each seed so far, would hardly become clear."""
-
-
-def shared_seeds(by_seed: Mapping[C, Collection[int]], group: Iterable[C]) -> list[int]:
-    """The seeds that every contender of the group has."""
-    return sorted(set.intersection(*(set(by_seed[contender]) for contender in group)))
+FUTILITY_Z_PER_SEED = 0.4
+"""The futility bound: a lead with a z-score under this times its seeds gets no further seeds."""
 
 
-def maximin_winner(scores: Mapping[C, Mapping[int, float]], seeds_given: Mapping[C, int]) -> C:
-    """The best of the contenders that were given the most seeds. The others have dropped out.
+def shared_seeds(
+    seeds_by_contender: Mapping[Contender, Collection[int]], group: Iterable[Contender]
+) -> list[int]:
+    """Return the seeds that every contender of the group has, sorted."""
+    return sorted(set.intersection(*(set(seeds_by_contender[contender]) for contender in group)))
 
-    Each pair is compared on the seeds that both have, and the leader is the contender whose worst
-    lead is largest. When no run is missing, that is the one with the best mean.
+
+def maximin_winner(
+    scores: Mapping[Contender, Mapping[int, float]], seed_counts: Mapping[Contender, int]
+) -> Contender:
+    """Return the contender whose worst lead is largest. `scores` is by contender and then seed.
+
+    Only those with the highest `seed_counts` compete, as the others have dropped out. Each pair is
+    compared on the seeds that both have. When no run is missing, the best mean wins.
     """
-    most = max(seeds_given[contender] for contender in scores)
-    remaining = [contender for contender in scores if seeds_given[contender] == most]
+    max_seeds = max(seed_counts[contender] for contender in scores)
+    remaining = [contender for contender in scores if seed_counts[contender] == max_seeds]
 
-    def worst_lead(contender: C) -> float:
-        leads = [
-            fmean(scores[contender][seed] - scores[rival][seed] for seed in seeds)
-            for rival in remaining
-            if rival != contender and (seeds := shared_seeds(scores, (contender, rival)))
-        ]
+    def worst_lead(contender: Contender) -> float:
+        leads = []
+        for rival in remaining:
+            seeds = shared_seeds(scores, (contender, rival))
+            if rival != contender and seeds:
+                leads.append(fmean(scores[contender][seed] - scores[rival][seed] for seed in seeds))
         return min(leads, default=0)
 
     return max(remaining, key=worst_lead)
 
 
 def pooled_contenders_and_seeds(
-    by_seed: Mapping[C, Collection[int]], group: Sequence[C]
-) -> tuple[list[C], list[int]]:
-    """The contenders of a group that have every seed that its first two share, and those seeds."""
-    seeds = shared_seeds(by_seed, group[:2])
-    return [contender for contender in group if set(seeds) <= set(by_seed[contender])], seeds
+    seeds_by_contender: Mapping[Contender, Collection[int]], group: Sequence[Contender]
+) -> tuple[list[Contender], list[int]]:
+    """Return the group's contenders that have every seed its first two share, and those seeds."""
+    seeds = shared_seeds(seeds_by_contender, group[:2])
+    pooled = [contender for contender in group if set(seeds) <= set(seeds_by_contender[contender])]
+    return pooled, seeds
 
 
 def next_seed_counts(
-    seeds: Mapping[C, int],
-    winner: C,
-    leads: Mapping[C, Lead],
-    looks: Sequence[int],
-    runners_up: Collection[C] = (),
-) -> dict[C, int]:
-    """The seeds that contenders need for the next look. Empty once the final is settled.
+    seed_counts: Mapping[Contender, int],
+    winner: Contender,
+    leads: Mapping[Contender, Lead],
+    analysis_seed_counts: Sequence[int],
+    runners_up: Collection[Contender] = (),
+) -> dict[Contender, int]:
+    """Return the number of seeds that each continuing contender needs for the next analysis.
 
-    `leads` are the winner's. No look is taken just to settle a lead over one of `runners_up`.
+    This is a group-sequential design with stopping for efficacy and for futility, and with an
+    interim analysis at each of `analysis_seed_counts`. The result is empty once all is settled.
+    `seed_counts` are the seeds so far, and `leads` are the winner's, by rival. No analysis is added
+    just to settle a lead over one of `runners_up`.
     """
-    wanted = {}
+    next_counts = {}
     for rival, lead in leads.items():
-        later = [look for look in looks if look > seeds[rival]]
-        if lead.score < 0 and seeds[rival] < seeds[winner]:  # it dropped out behind another leader
-            wanted[rival] = seeds[winner]
+        later_counts = [count for count in analysis_seed_counts if count > seed_counts[rival]]
+        if lead.score < 0 and seed_counts[rival] < seed_counts[winner]:
+            # The rival dropped out behind an earlier leader, and now catches up.
+            next_counts[rival] = seed_counts[winner]
         elif rival in runners_up or lead.is_clear_gain or lead.sentences_needed:
             continue
-        elif later and (lead.seeds_needed or _may_become_clear(lead, seeds[rival])):
-            wanted[rival] = later[0]
-    return {winner: max(wanted.values()), **wanted} if wanted else {}
+        elif later_counts and (lead.seeds_needed or _may_become_clear(lead, seed_counts[rival])):
+            next_counts[rival] = later_counts[0]
+    return {winner: max(next_counts.values()), **next_counts} if next_counts else {}
 
 
-def _may_become_clear(lead: Lead, seeds: int) -> bool:
-    return lead.score > HOPE_PER_SEED * seeds * lead.standard_error
+def _may_become_clear(lead: Lead, num_seeds: int) -> bool:
+    """Return whether a lead is above the futility bound, so more seeds may make it significant."""
+    return lead.score > FUTILITY_Z_PER_SEED * num_seeds * lead.standard_error

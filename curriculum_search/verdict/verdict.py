@@ -1,4 +1,10 @@
-"""A search's answer. It rests on fresh seeds alone, since the best of many scores is part luck."""
+"""The verdict of a search: the winner of its final, and how significant its leads are.
+
+The *final* retrains the best searched trials (the *finalists*) and the baselines on fresh seeds.
+Those trials are its *contenders*. The verdict rests on the fresh seeds alone, since the best of
+many search scores is partly luck. A *lead* is the winner's mean score minus a rival's, with a 95%
+confidence interval. *Settings* are the hyperparameters outside the curriculum's schedule.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -22,12 +28,12 @@ from curriculum_search.verdict.leads import (
     complete_runs,
     lost_runs,
     mean_score,
-    measured_leads,
+    measure_leads,
+    pooling_group,
     run_numbers,
     share_a_seed,
     valid_bleu,
     valid_score,
-    with_others,
 )
 from curriculum_search.verdict.ranking import Ranking
 from curriculum_search.verdict.statistics import Lead, TailProbabilities, next_seed_counts
@@ -37,22 +43,22 @@ from trainers.files import content_hash
 
 @dataclass(frozen=True)
 class Verdict(FinalResult):
-    """A search's answer. The reference is the winner.
+    """The result of a search's final. Every lead is the winner's.
 
-    `leads` has its lead over each baseline or, with none, over the other finalist. Each of those
-    differs from it in schedule alone.
+    `leads` has its lead over each baseline or, with no baselines, over the other finalist. Each of
+    those differs from it in schedule alone.
     """
 
     over_paper: tuple[Trial, Lead] | None = None
-    """Its whole gain over the paper's method."""
+    """The trial of the paper's untuned method, and the winner's lead over it."""
     over_runner_up: tuple[Trial, Lead] | None = None
-    """With no baselines, its lead over a finalist that differs in more than schedule."""
+    """The lead over a finalist that differs in more than schedule, if there are no baselines."""
     has_searched_settings: bool = False
     """Whether the winner is a baseline that took its other settings from a searched trial."""
     over_others: dict[Trial, Lead] = field(default_factory=dict)
-    """Its lead over each baseline that differs in more than schedule, as a user's own may."""
+    """The lead over each baseline that differs in more than schedule, as a custom one may."""
     over_finalists: dict[Trial, Lead] = field(default_factory=dict)
-    """Its lead over each remaining finalist."""
+    """The lead over each remaining finalist."""
 
     seeds_name = "fresh seeds"
     noise_description = "seed noise and the choice of sentences, and the picking of a winner"
@@ -67,12 +73,12 @@ class Verdict(FinalResult):
     @staticmethod
     def explain_absence(study: Study, best_score: str) -> str:
         opening = f"{best_score}, on one seed. That is no verdict"
-        entered = entrants(study.trials, study.search.finalists)
-        if study.search.initial_seed_count and len(entered) == 1:
+        contenders = entrants(study.trials, study.search.finalists)
+        if study.search.initial_seed_count and len(contenders) == 1:
             return (
-                f"{opening}: {short_name(entered[0])} was the final's only contender, and a verdict "
-                "needs two that differ. Search more samples, raise search.finalists, or add a "
-                "baseline that differs from it."
+                f"{opening}: {short_name(contenders[0])} was the final's only contender, and a "
+                "verdict needs two that differ. Search more samples, raise search.finalists, or "
+                "add a baseline that differs from it."
             )
         return (
             f"{opening}: the best of many scores is partly luck. "
@@ -84,46 +90,53 @@ class Verdict(FinalResult):
         return best, "the winner"
 
     @staticmethod
-    def rival_in(gap: PairedLead) -> Trial:
-        return gap.other
+    def rival_in(paired: PairedLead) -> Trial:
+        return paired.other
 
     def as_json(self) -> dict[str, Any]:
         def lead_over(rival: Trial) -> dict[str, Any]:
-            gap = self._gap(rival)
+            paired = self._paired_lead(rival)
             names = {"over": rival.number, "baseline": rival.baseline}
-            return names | gap.as_json(valid_score, valid_bleu) | {"clear": gap.lead.is_clear_gain}
+            return (
+                names
+                | paired.as_json(valid_score, valid_bleu)
+                | {"clear": paired.lead.is_clear_gain}
+            )
 
         leads = {
             "leads": [lead_over(rival) for rival in self.leads],
             "over_others": [lead_over(rival) for rival in self.over_others],
             "over_finalists": [lead_over(rival) for rival in self.over_finalists],
-            "over_paper": self.over_paper and lead_over(self.over_paper[0]),
-            "over_runner_up": self.over_runner_up and lead_over(self.over_runner_up[0]),
+            "over_paper": lead_over(self.over_paper[0]) if self.over_paper else None,
+            "over_runner_up": lead_over(self.over_runner_up[0]) if self.over_runner_up else None,
         }
         return {"verdict": {"sentence": self.sentence, **leads}}
 
     @property
     def _all_leads(self) -> dict[Trial, Lead]:
-        return self._over_contenders | dict(filter(None, [self.over_paper]))
+        over_paper = dict([self.over_paper]) if self.over_paper else {}
+        return self._over_contenders | over_paper
 
     @property
     def _over_contenders(self) -> dict[Trial, Lead]:
-        over_runner_up = dict(filter(None, [self.over_runner_up]))
+        """Every lead but that over the paper's method, which cannot win the final."""
+        over_runner_up = dict([self.over_runner_up]) if self.over_runner_up else {}
         return self.leads | self.over_others | over_runner_up | self.over_finalists
 
     def _pair(self, rival: Trial) -> tuple[Trial, Trial]:
         return self.winner, rival
 
-    def _sentences(self) -> list[str]:
+    def _headline(self) -> str:
+        """Return the sentence that names the winner, its leads and any excluded contenders."""
         runs = self.runs[self.winner]
-        settings = (
+        settings_note = (
             ", with the settings that the search found," if self.has_searched_settings else ""
         )
         opening = (
-            f"{short_name(self.winner)}{settings} scored best, with {mean_score(runs):.1f} "
+            f"{short_name(self.winner)}{settings_note} scored best, with {mean_score(runs):.1f} "
             f"{self.metric} over {format_count(len(runs), 'fresh seed')}"
         )
-        findings = self._findings(self._over_contenders)
+        findings = self._describe_leads(self._over_contenders)
         for cause, is_too_slow in (("a failed run", False), ("search.max_latency_ms", True)):
             names = [
                 short_name(trial) for trial in self.left_out if trial.is_too_slow == is_too_slow
@@ -131,26 +144,34 @@ class Verdict(FinalResult):
             if names:
                 findings.append(f"{cause} kept {join_names(names, 'and')} out")
         ending = f": {', and '.join(findings)}." if findings else "."
-        sentences = [f"{opening[0].upper()}{opening[1:]}{ending}"]
+        return f"{opening[0].upper()}{opening[1:]}{ending}"
+
+    def _sentences(self) -> list[str]:
+        sentences = [self._headline()]
         if self.over_runner_up:
             sentences.append("The two differ in more than their schedules.")
         elif self.over_others:
-            unlike = join_names([short_name(trial) for trial in self.over_others], "and")
-            sentences.append(f"It differs from {unlike} in more than schedule.")
+            names = join_names([short_name(trial) for trial in self.over_others], "and")
+            sentences.append(f"It differs from {names} in more than schedule.")
         elif self.over_paper:
             sentences.append("That compares schedules alone.")
         if self.over_paper:
-            sentences.append(self._whole_gain(*self.over_paper))
+            sentences.append(self._describe_gain_over_paper(*self.over_paper))
         return sentences
 
-    def _on_seeds(self, rival: Trial) -> str:
-        """Return words for the seeds of a lead, where they are not all of the winner's."""
-        seeds = self._gap(rival).seeds
-        return f" on {format_count(seeds, 'seed')}" if seeds < len(self.runs[self.winner]) else ""
+    def _seed_count_note(self, rival: Trial) -> str:
+        """Return a note such as ` on 2 seeds` if a lead has fewer seeds than the winner."""
+        num_seeds = self._paired_lead(rival).seeds
+        return (
+            f" on {format_count(num_seeds, 'seed')}"
+            if num_seeds < len(self.runs[self.winner])
+            else ""
+        )
 
-    def _findings(self, leads: dict[Trial, Lead]) -> list[str]:
+    def _describe_leads(self, leads: dict[Trial, Lead]) -> list[str]:
+        """Return clauses on the significant, the non-significant and the untested leads."""
         names = {
-            trial: f"{short_name(trial)} ({lead.score:+.1f}{self._on_seeds(trial)})"
+            trial: f"{short_name(trial)} ({lead.score:+.1f}{self._seed_count_note(trial)})"
             for trial, lead in leads.items()
         }
         clear = [names[trial] for trial, lead in leads.items() if lead.is_clear_gain]
@@ -169,22 +190,22 @@ class Verdict(FinalResult):
                 f"there is no clear difference from {rivals}, where this study "
                 f"could have seen one of {detectable:.1f} {self.metric}"
             )
-        for requirement, over in untested.items():
+        for requirement, rival_names in untested.items():
             findings.append(
-                f"its lead over {join_names(over, 'and')} is untested, since {requirement}"
+                f"its lead over {join_names(rival_names, 'and')} is untested, since {requirement}"
             )
         return findings
 
-    def _whole_gain(self, paper: Trial, gain: Lead) -> str:
-        finding = "clear" if gain.is_clear_gain else "not clear"
+    def _describe_gain_over_paper(self, paper: Trial, gain: Lead) -> str:
+        significance = "clear" if gain.is_clear_gain else "not clear"
         if not gain.is_tested:
-            finding = f"untested, since {gain.requirement}"
-        size = f"{gain.score:+.1f} {self.metric}{self._on_seeds(paper)}"
-        return f"Its whole gain over {PAPER_METHOD} is {size}, which is {finding}."
+            significance = f"untested, since {gain.requirement}"
+        amount = f"{gain.score:+.1f} {self.metric}{self._seed_count_note(paper)}"
+        return f"Its whole gain over {PAPER_METHOD} is {amount}, which is {significance}."
 
 
 def final_result_type(study: Study) -> type[FinalResult]:
-    """Return the kind of answer that the study gives."""
+    """Return `Ranking` for a comparison, and `Verdict` for a search."""
     return Ranking if study.description.compared else Verdict
 
 
@@ -194,170 +215,214 @@ def final_result(study: Study) -> FinalResult | None:
 
 
 def compute_verdict(study: Study) -> Verdict | None:
-    """None until the search is over, and two contenders have been compared on a fresh seed."""
+    """Return the verdict; None until the search has ended and two contenders share a fresh seed."""
     if not _has_ended(study):
         return None
-    if final := study.stored_final:
-        leads = {other: Lead(**lead) for other, lead in final.leads.items()}
-        standing = Verdict(
-            final.winner, metric_name(study.metric), final.runs, leads, left_out=final.left_out
+    stored = study.stored_final
+    if stored:
+        leads = {rival: Lead(**record) for rival, record in stored.leads.items()}
+        verdict = Verdict(
+            stored.winner, metric_name(study.metric), stored.runs, leads, left_out=stored.left_out
         )
-        return _with_finalists(study, standing, final.runs)
-    entered = entrants(study.trials, study.search.finalists)
-    attempts = _attempts(study, entered)
+        return _with_finalist_leads(study, verdict, stored.runs)
+    attempts = _fresh_seed_attempts(study, entrants(study.trials, study.search.finalists))
     runs = complete_runs(attempts)
     # A contender that diverged has been compared, and has lost.
-    compared = [trial for trial, own in attempts.items() if all(own)]
+    compared = [trial for trial, trial_runs in attempts.items() if all(trial_runs)]
     if len(compared) < 2 or not any(runs.values()):
         return None
-    winner = best_contender(runs, {trial: len(own) for trial, own in attempts.items()})
-    rivals = [trial for trial in runs if trial is not winner]
-    if not all(share_a_seed(runs, winner, rival) for rival in rivals):
+    seed_counts = {trial: len(trial_runs) for trial, trial_runs in attempts.items()}
+    winner = best_contender(runs, seed_counts)
+    if not all(share_a_seed(runs, winner, trial) for trial in runs if trial is not winner):
         return None
-    others = [trial for trial in rivals if trial.baseline] or rivals
+    return _with_finalist_leads(study, _main_verdict(study, winner, attempts, runs), runs)
+
+
+def _main_verdict(
+    study: Study, winner: Trial, attempts: Attempts, runs: RunsByContender
+) -> Verdict:
+    """Return the verdict with the leads over the paper's method and over the main rivals.
+
+    Those are the baselines or, with none, the other finalists. The leads are stored on first use.
+    """
+    rivals = [trial for trial in runs if trial is not winner]
+    main_rivals = [trial for trial in rivals if trial.baseline] or rivals
     paper = paper_method_trial(study.trials, winner)
-    paper_attempts = _attempts(study, [paper] if paper else [])
+    paper_attempts = _fresh_seed_attempts(study, [paper] if paper else [])
     paper_runs = {
-        trial: own
-        for trial, own in complete_runs(paper_attempts).items()
-        if share_a_seed(runs | {trial: own}, winner, trial)
+        trial: trial_runs
+        for trial, trial_runs in complete_runs(paper_attempts).items()
+        if share_a_seed(runs | {trial: trial_runs}, winner, trial)
     }
     lost = lost_runs({**attempts, **paper_attempts})
 
     def measure() -> list[dict[str, Any]]:
-        chances = _chances(study, winner, others)
-        records = _leads(study, runs, winner, others, chances, claims=len(rivals))
+        num_tried = _num_competing_samples(study, winner, main_rivals)
+        records = _measure_winner_leads(study, runs, winner, main_rivals, num_tried, len(rivals))
         if paper_runs:
-            records.append(_gain(study, runs, winner, paper_runs))
+            records.append(_measure_gain_over_paper(study, runs, winner, paper_runs))
         return records
 
     # A lost run keeps its contender in the final, so equal complete runs may give another winner.
-    name = content_hash(
+    record_name = content_hash(
         run_numbers(runs),
         run_numbers(paper_runs),
-        _samples_tried(study),
+        _num_samples_tried(study),
         *study.search.analysis_seed_counts[1:],
         *([run.number] for run in lost),
     )
-    records = study.store.record(f"{study.key}/verdicts/{name}", measure)
-    leads = {other: Lead(**r) for other, r in zip([*others, *paper_runs], records, strict=True)}
-    fair = {other: leads[other] for other in others if same_settings(other, winner)}
-    unlike = [(trial, leads[trial]) for trial in others if not (trial in fair or trial.baseline)]
-    has_searched_settings = not all(map(is_schedule_key, study.description.searched))
-    main = Verdict(
+    records = study.store.record(f"{study.key}/verdicts/{record_name}", measure)
+    leads = {
+        rival: Lead(**record)
+        for rival, record in zip([*main_rivals, *paper_runs], records, strict=True)
+    }
+    schedule_leads = {rival: leads[rival] for rival in main_rivals if same_settings(rival, winner)}
+    other_rivals = [rival for rival in main_rivals if rival not in schedule_leads]
+    finalist_leads = [(rival, leads[rival]) for rival in other_rivals if not rival.baseline]
+    searches_settings = not all(map(is_schedule_key, study.description.searched))
+    all_runs = runs | paper_runs
+    return Verdict(
         winner,
         metric_name(study.metric),
-        runs | paper_runs,
-        fair,
-        left_out=[t for t in (*entered, *filter(None, [paper])) if t not in runs | paper_runs],
-        over_paper=next(((trial, leads[trial]) for trial in paper_runs), None),
-        over_runner_up=next(iter(unlike), None),
-        has_searched_settings=bool(winner.baseline) and has_searched_settings,
-        over_others={
-            trial: leads[trial] for trial in others if trial.baseline and trial not in fair
-        },
-        over_finalists=dict(unlike[1:]),
+        all_runs,
+        schedule_leads,
+        left_out=[trial for trial in (*attempts, *paper_attempts) if trial not in all_runs],
+        over_paper=(paper, leads[paper]) if paper and paper_runs else None,
+        over_runner_up=finalist_leads[0] if finalist_leads else None,
+        has_searched_settings=bool(winner.baseline) and searches_settings,
+        over_others={rival: leads[rival] for rival in other_rivals if rival.baseline},
+        over_finalists=dict(finalist_leads[1:]),
         lost=lost,
     )
-    return _with_finalists(study, main, runs)
 
 
 def seeds_for_next_analysis(study: Study) -> dict[Trial, int]:
-    """The fresh seeds that contenders should have at the final's next look, if it needs one."""
-    if len(study.search.analysis_seed_counts) == 1 or not (found := compute_verdict(study)):
+    """Return each contender's number of seeds for the next interim analysis; empty if settled."""
+    analysis_seed_counts = study.search.analysis_seed_counts
+    if len(analysis_seed_counts) == 1:
         return {}
-    seeds = {trial: len(runs) for trial, runs in found.runs.items()}
-    leads = {gap.other: gap.lead for gap in found.paired_leads}
+    verdict = compute_verdict(study)
+    if verdict is None:
+        return {}
+    seed_counts = {trial: len(runs) for trial, runs in verdict.runs.items()}
+    leads = {paired.other: paired.lead for paired in verdict.paired_leads}
     return next_seed_counts(
-        seeds, found.winner, leads, study.search.analysis_seed_counts, found.over_finalists
+        seed_counts, verdict.winner, leads, analysis_seed_counts, verdict.over_finalists
     )
 
 
-def best_trial(study: Study, found: FinalResult | None) -> Trial | None:
-    """The verdict's winner or, without one, the best score so far at full length."""
-    if found:
-        return found.winner
-    scored = (t for t in study.with_role(Role.SEARCH, Role.BASELINE) if t.state == "complete")
-    scored = (t for t in scored if t.scale == 1 and not t.is_paper_method)
-    trials = [*scored]
-    best = max(trials, key=lambda t: (t.valid_score or 0, t.role is Role.SEARCH), default=None)
-    twins = (
-        t for t in trials if t.baseline and best and t.sample.fingerprint == best.sample.fingerprint
-    )
-    return next(twins, best)
+def best_trial(study: Study, result: FinalResult | None) -> Trial | None:
+    """Return the final's winner or, without a result, the best full-length trial so far.
+
+    If that trial's recipe is also a baseline's, the baseline is returned.
+    """
+    if result:
+        return result.winner
+    scored = [
+        trial
+        for trial in study.with_role(Role.SEARCH, Role.BASELINE)
+        if trial.state == "complete" and trial.scale == 1 and not trial.is_paper_method
+    ]
+    if not scored:
+        return None
+    best = max(scored, key=lambda trial: (valid_score(trial), trial.role is Role.SEARCH))
+    for trial in scored:
+        if trial.baseline and trial.sample.fingerprint == best.sample.fingerprint:
+            return trial
+    return best
 
 
 def _has_ended(study: Study) -> bool:
+    """Return whether the study has a final, and all its trials have finished."""
     return study.search.initial_seed_count > 0 and all(trial.finished for trial in study.trials)
 
 
-def _attempts(study: Study, trials: list[Trial]) -> Attempts:
+def _fresh_seed_attempts(study: Study, trials: list[Trial]) -> Attempts:
+    """Return each trial's run on each fresh seed that it was given, or None where it has none."""
     return {
         trial: confirmation_runs(study.trials, trial, study.search.analysis_seed_counts)
         for trial in trials
     }
 
 
-def _samples_tried(study: Study) -> int:
-    """A sample's runs at several scales are one chance of luck with the sentences."""
+def _num_samples_tried(study: Study) -> int:
+    """Return the number of samples tried. A promotion to a longer run is not counted again."""
     return sum(trial.promotes is None for trial in study.with_role(Role.SEARCH, Role.BASELINE))
 
 
-def _chances(study: Study, winner: Trial, others: list[Trial]) -> int:
-    """The number of samples that could have led `others` by luck with the sentences."""
-    if not all(same_settings(trial, winner) for trial in others):
-        return _samples_tried(study)
-    # They have the winner's settings, and so whatever luck those had.
+def _num_competing_samples(study: Study, winner: Trial, rivals: list[Trial]) -> int:
+    """Return how many samples could have led `rivals` by luck with the validation sentences."""
+    if not all(same_settings(trial, winner) for trial in rivals):
+        return _num_samples_tried(study)
+    # The rivals have the winner's settings, and so whatever luck those had.
     full_length = (
         trial for trial in study.with_role(Role.SEARCH, Role.BASELINE) if trial.scale == 1
     )
     return len({trial.sample.fingerprint for trial in full_length if same_settings(trial, winner)})
 
 
-def _leads(
-    study: Study, runs: RunsByContender, winner: Trial, others: list[Trial], tried: int, claims: int
+def _measure_winner_leads(
+    study: Study,
+    runs: RunsByContender,
+    winner: Trial,
+    rivals: list[Trial],
+    num_tried: int,
+    num_leads: int,
 ) -> list[dict[str, Any]]:
-    """Records of the winner's leads, widened for so many `claims`."""
-    if not others:
+    """Return the storable record of the winner's lead over each rival.
+
+    The intervals are Bonferroni-corrected for the `num_leads` leads that the verdict reports, and
+    for picking the winner from `num_tried` samples.
+    """
+    if not rivals:
         return []
-    groups = [with_others((winner, other), runs) for other in others]
+    groups = [pooling_group((winner, rival), runs) for rival in rivals]
     tails = TailProbabilities.of_winner(
-        len(runs), tried, claims, len(study.search.analysis_seed_counts)
+        len(runs), num_tried, num_leads, len(study.search.analysis_seed_counts)
     )
-    return measured_leads(study, runs, groups, tails)
+    return measure_leads(study, runs, groups, tails)
 
 
-def _gain(
+def _measure_gain_over_paper(
     study: Study, runs: RunsByContender, winner: Trial, paper_runs: RunsByContender
 ) -> dict[str, Any]:
+    """Return the storable record of the winner's lead over the one trial in `paper_runs`."""
     (paper,) = paper_runs
     if paper.sample.fingerprint == winner.sample.fingerprint:
         return Lead(0, 0, 0, 0).as_record()
     # A contender with the very same weights would make seed noise look smaller than it is.
-    weights = paper.sample.graph.student.fingerprint
-    apart = (t for t in runs if t is winner or t.sample.graph.student.fingerprint != weights)
-    pooled = {trial: runs[trial] for trial in apart} | paper_runs
-    return _leads(study, pooled, winner, [paper], _samples_tried(study), claims=1)[0]
+    paper_weights = paper.sample.graph.student.fingerprint
+    pooled_trials = (
+        trial
+        for trial in runs
+        if trial is winner or trial.sample.graph.student.fingerprint != paper_weights
+    )
+    pooled_runs = {trial: runs[trial] for trial in pooled_trials} | paper_runs
+    return _measure_winner_leads(
+        study, pooled_runs, winner, [paper], _num_samples_tried(study), num_leads=1
+    )[0]
 
 
-def _with_finalists(study: Study, main: Verdict, runs: RunsByContender) -> Verdict:
-    """The verdict, with the winner's lead over each contender of `runs` for which it has none."""
-    winner = main.winner
-    has_lead = {winner, *(gap.other for gap in main.paired_leads)}
+def _with_finalist_leads(study: Study, verdict: Verdict, runs: RunsByContender) -> Verdict:
+    """Return the verdict with a lead added for each contender of `runs` that lacks one."""
+    winner = verdict.winner
+    has_lead = {winner, *(paired.other for paired in verdict.paired_leads)}
     finalists = [trial for trial in runs if trial not in has_lead]
     if not finalists:
-        return main
-    chances = _chances(study, winner, finalists)
+        return verdict
+    num_tried = _num_competing_samples(study, winner, finalists)
 
     def measure() -> list[dict[str, Any]]:
-        return _leads(study, runs, winner, finalists, chances, claims=len(runs) - 1)
+        return _measure_winner_leads(
+            study, runs, winner, finalists, num_tried, num_leads=len(runs) - 1
+        )
 
-    name = content_hash(
-        run_numbers(runs), winner.number, chances, study.search.analysis_seed_counts
+    record_name = content_hash(
+        run_numbers(runs), winner.number, num_tried, study.search.analysis_seed_counts
     )
     try:
-        records = study.store.record(f"{study.key}/finalists/{name}", measure)
+        records = study.store.record(f"{study.key}/finalists/{record_name}", measure)
     except OSError:  # a study from before these were stored may be read-only
         records = measure()
     leads = {trial: Lead(**record) for trial, record in zip(finalists, records, strict=True)}
-    return replace(main, over_finalists=main.over_finalists | leads)
+    return replace(verdict, over_finalists=verdict.over_finalists | leads)

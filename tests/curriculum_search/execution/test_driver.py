@@ -96,7 +96,7 @@ def test_a_study_that_began_with_one_scale_keeps_it(search, tmp_path):
     stopping = PLAIN | {"search.early_stopping": True, "search.trials": 1}
     begun = search(stopping | {"search.scales": [1]}).description
     file = str(tiny_file(tmp_path, stopping))
-    assert begun.has_settings_of(StudySpec(Space.load(file, begun=begun.definition)))
+    assert begun.has_settings_of(StudySpec(Space.load(file, previous=begun.definition)))
     assert not begun.has_settings_of(StudySpec(Space.load(file)))
 
 
