@@ -1,3 +1,5 @@
+"""The entry point of `python -m curriculum_search`."""
+
 import sys
 from pathlib import Path
 

@@ -18,15 +18,15 @@ if TYPE_CHECKING:
 
     from curriculum_search.runner.request import StudyRequest
 
-Place = str | os.PathLike[str]
+StrPath = str | os.PathLike[str]
 
 
 def run_study(
-    space: Place = "demo",
+    space: StrPath = "demo",
     *,
-    out: Place,
-    data: Place | None = None,
-    store: Place | None = None,
+    out: StrPath,
+    data: StrPath | None = None,
+    store: StrPath | None = None,
     overrides: Mapping[str, object] | None = None,
     hours: float | None = None,
 ) -> "DataFrame":
@@ -52,8 +52,8 @@ def run_study(
     return open_study(out)
 
 
-def open_study(folder: Place) -> "DataFrame":
-    """A study's trials, one row each, by number. The study may be running.
+def open_study(folder: StrPath) -> "DataFrame":
+    """Return a study's trials, one row each, indexed by number. The study may be running.
 
     The columns are those of `report --csv`, and `best`. `attrs["verdict"]` is the conclusion.
     """
@@ -63,14 +63,14 @@ def open_study(folder: Place) -> "DataFrame":
     from curriculum_search.study.study import Study
 
     findings = Findings(Study.open(Path(folder)))
-    rows, best = findings.trial_rows(), findings.best and findings.best.number
-    table = pandas.DataFrame(rows or {"number": []}).set_index("number")
-    table["best"] = table.index == best
+    table = pandas.DataFrame(findings.trial_rows() or {"number": []}).set_index("number")
+    best_number = findings.best.number if findings.best else None
+    table["best"] = table.index == best_number
     table.attrs["verdict"] = findings.conclusion
     return table
 
 
-class Decoding(TypedDict, total=False):
+class DecodingOptions(TypedDict, total=False):
     """The options of the command `translate`."""
 
     npd: int | None
@@ -86,7 +86,7 @@ class Model:
 
     def __init__(
         self,
-        folder: Place,
+        folder: StrPath,
         *,
         trust_plugins: bool = False,
         device: str | None = None,
@@ -99,10 +99,10 @@ class Model:
         self._folder = open_model(Path(folder), trust_plugins, threads, device)
 
     @overload
-    def translate(self, text: str, **options: Unpack[Decoding]) -> str: ...  # type: ignore[overload-overlap]
+    def translate(self, text: str, **options: Unpack[DecodingOptions]) -> str: ...  # type: ignore[overload-overlap]
 
     @overload
-    def translate(self, text: Iterable[str], **options: Unpack[Decoding]) -> list[str]: ...
+    def translate(self, text: Iterable[str], **options: Unpack[DecodingOptions]) -> list[str]: ...
 
     @overload
     def translate(
@@ -111,7 +111,7 @@ class Model:
         *,
         nbest: int | None = None,
         scores: bool = False,
-        **options: Unpack[Decoding],
+        **options: Unpack[DecodingOptions],
     ) -> Any: ...
 
     def translate(
@@ -120,36 +120,35 @@ class Model:
         *,
         nbest: int | None = None,
         scores: bool = False,
-        **options: Unpack[Decoding],
+        **options: Unpack[DecodingOptions],
     ) -> Any:
-        """One sentence, or each of several.
+        """Translate one sentence, or each of several.
 
-        With `scores`, a translation is a pair of it and its score. With `nbest`, each sentence gets
-        a list of so many, best first.
+        With `scores`, each translation is a pair of text and score. With `nbest`, each sentence
+        gets a list of that many translations, best first.
         """
         from curriculum_search.decoding_options import decoding_method, widen_for_nbest
 
         if nbest is not None and nbest not in range(1, 100):
             raise InputError(f"nbest is {nbest}. Give a whole number from 1 to 99.")
-        method = widen_for_nbest(
-            nbest or 1, decoding_method(self._folder, **options), options.get("npd")
-        )
-        lines, translator = (
-            [text] if isinstance(text, str) else [*text],
-            self._folder.translator(method),
-        )
-        found: list[Any]
+        method = decoding_method(self._folder, **options)
+        method = widen_for_nbest(nbest or 1, method, options.get("npd"))
+        sentences = [text] if isinstance(text, str) else list(text)
+        translator = self._folder.translator(method)
+        translations: list[Any]
         if nbest or scores:
-            scored = translator.translate_nbest(lines, method, nbest or 1)
-            ranked = [[one if scores else one[0] for one in own] for own in scored]
-            found = ranked if nbest else [own[0] for own in ranked]
+            translations = translator.translate_nbest(sentences, method, nbest or 1)
+            if not scores:
+                translations = [[line for line, _ in hypotheses] for hypotheses in translations]
+            if not nbest:
+                translations = [hypotheses[0] for hypotheses in translations]
         else:
-            found = translator.translate(lines, method)
-        return found[0] if isinstance(text, str) else found
+            translations = translator.translate(sentences, method)
+        return translations[0] if isinstance(text, str) else translations
 
 
 def load_model(
-    folder: Place,
+    folder: StrPath,
     *,
     trust_plugins: bool = False,
     device: str | None = None,
@@ -191,7 +190,7 @@ def _run_in_child(request: "StudyRequest") -> None:
 def _child_main(folder: Path) -> None:
     """Run the request in `folder`, and leave any error there for the parent to raise."""
     from curriculum_search import runner
-    from curriculum_search.cli.console import INTERRUPTED, command_context, print_stderr
+    from curriculum_search.cli.console import EXIT_INTERRUPTED, command_context, print_stderr
     from curriculum_search.cli.progress import TerminalReporter
     from curriculum_search.report.page import PAGE_FILE
 
@@ -208,7 +207,7 @@ def _child_main(folder: Path) -> None:
         (folder / "error").write_bytes(pickle.dumps(error_type(str(error))))
     except KeyboardInterrupt:
         print_stderr("Stopped. The same call resumes the study.")
-        sys.exit(INTERRUPTED)
+        sys.exit(EXIT_INTERRUPTED)
 
 
 if __name__ == "__main__":

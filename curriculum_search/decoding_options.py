@@ -1,4 +1,8 @@
-"""A model's folder, and the options of `translate`, `evaluate` and `Model.translate`."""
+"""Opening a model, and turning the options of `translate` and `evaluate` into a decoding method.
+
+NAT decodes all tokens at once, SAT decodes k tokens at a time, and Beam is autoregressive. NPD
+(noisy parallel decoding) is NAT with several candidates, among which the teacher chooses.
+"""
 
 from __future__ import annotations
 
@@ -15,13 +19,13 @@ if TYPE_CHECKING:
     from trainers.deployment.converted import ConvertedModel
     from trainers.model_folder import ModelFolder
 
-MOST_BEAM = 64
+MAX_BEAM_SIZE = 64
 
 
 def open_model(
     folder: Path, trust_plugins: bool, threads: int | None = None, device: str | None = None
 ) -> ModelFolder | ConvertedModel:
-    """Each kind imports only what it runs on."""
+    """Open a trained or a converted (ONNX) model folder, importing only the runtime it needs."""
     if (folder / CONVERTED_FILE).exists():
         from trainers.deployment.converted import ConvertedModel
 
@@ -42,63 +46,73 @@ def decoding_method(
     iterations: int | str | None = None,
     beam: int | None = None,
 ) -> Method:
-    """The model's recipe decides whatever the options leave open."""
+    """Validate the decoding options and return their method. The recipe supplies the defaults."""
     if npd is not None and npd not in range(1, MAX_CANDIDATES + 1):
         raise InputError(f"--npd is {npd}. Give a whole number from 1 to {MAX_CANDIDATES}.")
     if npd and npd % 2 == 0 and model.guesses_length:
         raise InputError(f"--npd counts 2B + 1 lengths, so it is odd, from 1 to 99. Not {npd}.")
-    group = _number("--k", k, 1024, "N")
-    passes = _number("--iterations", iterations, 100, "adaptive")
-    if beam is not None and beam not in range(1, MOST_BEAM + 1):
-        raise InputError(f"--beam is {beam}. Give a whole number from 1 to {MOST_BEAM}.")
-    if sum([teacher or bool(beam), bool(group), (npd, iterations) != (None, None) or k == "N"]) > 1:
+    group_size = _parse_count("--k", k, 1024, "N")
+    num_passes = _parse_count("--iterations", iterations, 100, "adaptive")
+    if beam is not None and beam not in range(1, MAX_BEAM_SIZE + 1):
+        raise InputError(f"--beam is {beam}. Give a whole number from 1 to {MAX_BEAM_SIZE}.")
+    wants_beam = teacher or bool(beam)
+    wants_sat = bool(group_size)
+    wants_nat = npd is not None or iterations is not None or k == "N"
+    if [wants_beam, wants_sat, wants_nat].count(True) > 1:
         raise InputError(
             "--teacher/--beam, --k and --npd/--iterations are different ways of decoding. Give one."
         )
-    if iterations is not None and passes != 1 and not model.rewrites:
+    if iterations is not None and num_passes != 1 and not model.rewrites:
         raise InputError(
             f"--iterations needs a model that has learnt to rewrite its output, and "
             f"{model.folder} has not. Train one with curriculum.objective: refinement."
         )
-    own = model.default_decoding()
-    if teacher or beam:
-        return Beam(beam or model.beam, not teacher and isinstance(own, SAT) and own.k == 1)
-    if isinstance(own, SAT) and k != "N":
-        if (npd or 1, iterations or 1) != (1, 1):
+    recipe_method = model.default_decoding()
+    recipe_sat = recipe_method if isinstance(recipe_method, SAT) else None
+    if wants_beam:
+        student_is_autoregressive = recipe_sat is not None and recipe_sat.k == 1
+        return Beam(beam or model.beam, uses_student=student_is_autoregressive and not teacher)
+    if recipe_sat and k != "N":
+        if (npd or 1) != 1 or (iterations or 1) != 1:
             raise InputError(
-                f"{model.folder} writes {own.k} at a time, and --npd and --iterations are for "
-                "k = N. Leave them out."
+                f"{model.folder} writes {recipe_sat.k} at a time, and --npd and --iterations are "
+                "for k = N. Leave them out."
             )
-        group = group or own.k
-    if group:
-        is_own = isinstance(own, SAT) and own.k == group
-        return SAT(group, is_own and own.dedup if dedup is None else dedup)
-    default = model.nat_decoding(None if iterations is None else passes or "adaptive")
+        group_size = group_size or recipe_sat.k
+    if group_size:
+        default_dedup = recipe_sat is not None and recipe_sat.k == group_size and recipe_sat.dedup
+        return SAT(group_size, default_dedup if dedup is None else dedup)
+    default_nat = model.nat_decoding(None if iterations is None else num_passes or "adaptive")
     return replace(
-        default,
-        candidates=npd or default.candidates,
-        dedup=default.dedup if dedup is None else dedup,
+        default_nat,
+        candidates=npd or default_nat.candidates,
+        dedup=default_nat.dedup if dedup is None else dedup,
     )
 
 
-def widen_for_nbest(count: int, method: Method, npd: int | None) -> Method:
-    """The method, widened to write `count` translations of each sentence."""
+def widen_for_nbest(nbest: int, method: Method, npd: int | None) -> Method:
+    """Return `method` with a beam, or NPD candidates, wide enough for `nbest` hypotheses.
+
+    An explicit `npd` is never raised.
+    """
     match method:
         case Beam(size):
-            return replace(method, size=max(size, count))
-        case NAT(candidates) if count > candidates and npd is None:
-            return replace(method, candidates=count | 1)
-    if count > getattr(method, "candidates", 1):
+            return replace(method, size=max(size, nbest))
+        case NAT(candidates) if nbest > candidates and npd is None:
+            return replace(method, candidates=nbest | 1)  # rounded up to an odd number of lengths
+    if nbest > getattr(method, "candidates", 1):
         raise InputError(
-            f"--nbest {count} needs as many candidates: raise --npd, or use --teacher."
+            f"--nbest {nbest} needs as many candidates: raise --npd, or use --teacher."
         )
     return method
 
 
-def _number(option: str, value: int | str | None, most: int, word: str) -> int | None:
-    """None for no value, and for the word that may stand in a number's place."""
-    if value in (None, word):
+def _parse_count(option: str, value: int | str | None, maximum: int, keyword: str) -> int | None:
+    """Return an option's value as a number from 1 to `maximum`, or None if unset or `keyword`."""
+    if value in (None, keyword):
         return None
-    if not (str(value).isdecimal() and 1 <= int(str(value)) <= most):
-        raise InputError(f"{option} is '{value}'. Give a whole number from 1 to {most}, or {word}.")
+    if not (str(value).isdecimal() and 1 <= int(str(value)) <= maximum):
+        raise InputError(
+            f"{option} is '{value}'. Give a whole number from 1 to {maximum}, or {keyword}."
+        )
     return int(str(value))

@@ -1,6 +1,6 @@
 """The environment of the current process: network isolation, its cluster, and signal handlers.
 
-Ray and MLflow read their settings on import, so `keep_to_this_machine` must be called first.
+Ray and MLflow read their settings on import, so `restrict_network` must be called first.
 """
 
 import os
@@ -28,16 +28,22 @@ TELEMETRY_OFF = {
 # Without this, Ray finds its address by connecting to a public DNS server, and listens there.
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
+"""The copy of the cluster file that `ray up` leaves in the head's home folder."""
 USER_HOME_VARIABLE = "CURRICULUM_SEARCH_USERS_HOME"
+"""The environment variable that holds the user's home folder while HOME is a temporary one."""
 
 
 def restrict_network(*, on_cluster: bool = False) -> None:
+    """Turn off Ray's and MLflow's telemetry, and unless `on_cluster`, keep Ray on loopback."""
     os.environ.update(TELEMETRY_OFF if on_cluster else TELEMETRY_OFF | LOOPBACK_ONLY)
 
 
 @contextmanager
 def temporary_home(home: Path) -> Iterator[None]:
-    """Ray asks cloud metadata services where it is, unless its home has a cluster's file in it."""
+    """Set HOME to `home` for the block, with an empty cluster file in it.
+
+    Ray asks cloud metadata services where it is running, unless its home has a cluster file.
+    """
     (home / BOOTSTRAP_FILE).write_text("{}")
     os.environ[USER_HOME_VARIABLE] = str(Path.home())
     os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(home))
@@ -48,8 +54,9 @@ def temporary_home(home: Path) -> Iterator[None]:
 
 
 def restore_home() -> None:
-    """Workers inherit the home that Ray was started in, and need the user's, as for ~/.aws."""
-    if home := os.environ.pop(USER_HOME_VARIABLE, None):
+    """Undo `temporary_home`. Ray's workers inherit it, but need the user's home, as for ~/.aws."""
+    home = os.environ.pop(USER_HOME_VARIABLE, None)
+    if home:
         os.environ["HOME"] = home
 
 
@@ -59,7 +66,10 @@ NODE_FOLDER = "curriculum-search"
 
 @cache
 def bootstrap_config() -> dict[str, Any]:
-    """Empty anywhere but on a head, and with RAY_ADDRESS=local."""
+    """Return the cluster file that `ray up` left on this head node.
+
+    It is empty on any other machine, and with RAY_ADDRESS=local.
+    """
     path = Path.home() / BOOTSTRAP_FILE
     if os.environ.get("RAY_ADDRESS") == "local" or not path.is_file():
         return {}
@@ -67,17 +77,19 @@ def bootstrap_config() -> dict[str, Any]:
 
 
 def cluster_setting(name: str) -> Any:
-    """A value of the cluster file's `metadata`, which Ray passes on unread."""
+    """Return a value of the cluster file's `metadata`, which Ray passes on unread."""
     return bootstrap_config().get("metadata", {}).get(name)
 
 
 def on_cluster() -> bool:
-    """Whether this is a Ray job, or a head node."""
+    """Return whether the current process is in a Ray job, or on a head node."""
     return bool(bootstrap_config()) or os.environ.get("RAY_ADDRESS", "local") != "local"
 
 
 def check_ray_address() -> None:
-    if "://" in (address := os.environ.get("RAY_ADDRESS", "")):
+    """Raise InputError if RAY_ADDRESS is a URL, as for Ray Client or the Jobs API."""
+    address = os.environ.get("RAY_ADDRESS", "")
+    if "://" in address:
         raise InputError(
             f"RAY_ADDRESS is {address}, which is for submitting jobs from outside a cluster. A "
             "study runs on one of its nodes: give this command to `ray job submit --`, or use "
@@ -87,30 +99,34 @@ def check_ray_address() -> None:
 
 @contextmanager
 def signal_handlers(handlers: Mapping[signal.Signals, Callable[..., object]]) -> Iterator[None]:
-    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    """Install signal handlers for the block, and restore the previous ones after it."""
+    previous = {signum: signal.signal(signum, handler) for signum, handler in handlers.items()}
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for signum, handler in previous.items():
+            signal.signal(signum, handler)
 
 
 @contextmanager
 def deferred_interrupts() -> Iterator[None]:
-    """For a block that must not be left half done. Ctrl-C or SIGTERM takes effect after it."""
+    """Hold back Ctrl-C and SIGTERM until the end of a block that must not be left half done."""
     received = []
-    stops = signal.SIGINT, signal.SIGTERM
-    with signal_handlers(dict.fromkeys(stops, lambda number, _: received.append(number))):
+    stop_signals = signal.SIGINT, signal.SIGTERM
+    with signal_handlers(dict.fromkeys(stop_signals, lambda signum, _: received.append(signum))):
         yield
     if received:
         raise KeyboardInterrupt
 
 
 @contextmanager
-def blocked_signals(*numbers: signal.Signals) -> Iterator[None]:
-    """Processes that are started in the block never hear these. This one does, after it."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+def blocked_signals(*signums: signal.Signals) -> Iterator[None]:
+    """Block signals for the block, and for good in any process that is started inside it.
+
+    The current process receives any pending one after the block.
+    """
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, signums)
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)

@@ -1,4 +1,4 @@
-"""The command line. Each command imports what is heavy only once it runs."""
+"""The command line. Each command imports its heavy dependencies only when it runs."""
 
 import sys
 from typing import Annotated
@@ -41,8 +41,8 @@ for command in (
     app.command()(command)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(f"curriculum-search {version('curriculum-search')}")
@@ -50,7 +50,7 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _global_options(
     version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),

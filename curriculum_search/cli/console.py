@@ -1,4 +1,7 @@
-"""Results go to standard output; progress, notes and errors to standard error."""
+"""A command's output and its handling of interrupts.
+
+Results go to standard output. Progress, notes and errors go to standard error.
+"""
 
 import json
 import logging
@@ -20,12 +23,13 @@ from trainers.progress import Progress, ProgressCallback
 if TYPE_CHECKING:
     from rich.console import Console
 
-INTERRUPTED = 130
+EXIT_INTERRUPTED = 130
+"""The exit status after Ctrl-C."""
 
 
 @cache
 def console(*, stderr: bool = False) -> "Console":
-    """Markup is off, so that users' names and paths stay text."""
+    """Return a stream's Rich console. Markup is off, so that users' names and paths stay text."""
     from rich.console import Console
 
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else 160
@@ -42,9 +46,8 @@ def print_json(value: object) -> None:
 
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print_stderr(
-            ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
-        )
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print_stderr(prefix + record.getMessage())
 
 
 @contextmanager
@@ -69,30 +72,33 @@ def command_context() -> Iterator[None]:
 
 
 @contextmanager
-def resumable(again: str | None = None) -> Iterator[None]:
-    """`again` is the command that resumes, if it is not this process's own."""
+def resumable(resume_command: str | None = None) -> Iterator[None]:
+    """On Ctrl-C, print the command that resumes the work, by default the one typed, and exit."""
     try:
         yield
     except KeyboardInterrupt:
-        print_stderr(f"Stopped. To resume:\n  {again or typed_command()}")
-        raise typer.Exit(INTERRUPTED) from None
+        print_stderr(f"Stopped. To resume:\n  {resume_command or typed_command()}")
+        raise typer.Exit(EXIT_INTERRUPTED) from None
 
 
 @contextmanager
-def interruptible(watch: ProgressCallback) -> Iterator[ProgressCallback]:
-    """Torch swallows an exception raised in a compiled layer's guards, which is about one
-    interrupt in a hundred. The watcher that this yields raises it again."""
+def interruptible(on_progress: ProgressCallback) -> Iterator[ProgressCallback]:
+    """Yield `on_progress`, wrapped to raise KeyboardInterrupt once SIGINT or SIGTERM has come.
+
+    Torch swallows an exception that is raised in a compiled layer's guards, which loses about one
+    interrupt in a hundred. The wrapper raises it again at the next progress report.
+    """
     interrupted = False
 
-    def interrupt(*_: object) -> None:
+    def on_signal(*_: object) -> None:
         nonlocal interrupted
         interrupted = True
         raise KeyboardInterrupt
 
-    def insist(progress: Progress) -> None:
+    def checked_on_progress(progress: Progress) -> None:
         if interrupted:
             raise KeyboardInterrupt
-        watch(progress)
+        on_progress(progress)
 
-    with signal_handlers({signal.SIGINT: interrupt, signal.SIGTERM: interrupt}):
-        yield insist
+    with signal_handlers({signal.SIGINT: on_signal, signal.SIGTERM: on_signal}):
+        yield checked_on_progress

@@ -1,4 +1,4 @@
-"""What `--cluster` and the cluster files run on the head. Not a public command."""
+"""The internal commands that `--cluster` and the cluster files run on a cluster's head node."""
 
 import os
 import sys
@@ -34,23 +34,29 @@ app = typer.Typer(pretty_exceptions_enable=False)
 def follow() -> None:
     """Start the study that standard input asks for, unless it is running, and follow it."""
     request = StudyRequest.from_json(sys.stdin.readline())
-    jobs = JobClient()
-    _end_with_the_connection()
+    jobs = JobClient.connect()
+    _exit_on_disconnect()
     start_mlflow()
-    study = str(request.folder.resolve())
-    running = {job: tags for job, tags in jobs.running("study").items() if tags["study"] == study}
+    study_path = str(request.folder.resolve())
+    running = {
+        job_id: tags
+        for job_id, tags in jobs.running("study").items()
+        if tags["study"] == study_path
+    }
     if any(tags["request"] != request.fingerprint for tags in running.values()):
         raise InputError(
             f"The study in {request.folder} is already running, with other settings. "
             "End it with `stop`, or choose another --out."
         )
-    if job := next(iter(running), None):
+    if running:
+        job_id = next(iter(running))
         print_stderr("The study is already running. Its output so far:")
     else:
         path = Path(INBOX, f"{request.fingerprint}.json")
         path.write_text(request.to_json(), encoding="utf-8")
-        job = jobs.submit(["study", str(path)], {"study": study, "request": request.fingerprint})
-    raise typer.Exit(jobs.follow(job))
+        tags = {"study": study_path, "request": request.fingerprint}
+        job_id = jobs.submit(["study", str(path)], tags)
+    raise typer.Exit(jobs.follow(job_id))
 
 
 @app.command()
@@ -66,18 +72,20 @@ def study(path: Path) -> None:
 @app.command()
 def start_mlflow() -> None:
     """Start MLflow's server as a Ray job, so that it ends with the cluster."""
-    if not (jobs := JobClient()).running("mlflow"):
+    jobs = JobClient.connect()
+    if not jobs.running("mlflow"):
         jobs.submit(["mlflow"], {"mlflow": "server"})
     deadline = time.monotonic() + MLFLOW_START_SECONDS
     while time.monotonic() < deadline and jobs.running("mlflow"):
         if is_healthy(cluster_setting("mlflow_port")):
-            return None
+            return
         time.sleep(1)
-    return print_stderr("Warning: MLflow has not started. `ray job list` on the head says why.")
+    print_stderr("Warning: MLflow has not started. `ray job list` on the head says why.")
 
 
 @app.command()
 def mlflow() -> None:
+    """Run MLflow's server. `start-mlflow` submits this as a Ray job."""
     restrict_network(on_cluster=True)
     port = cluster_setting("mlflow_port")
     with mlflow_server(prepare_database(Path()), Path(), port) as server:
@@ -85,24 +93,23 @@ def mlflow() -> None:
 
 
 @app.command()
-def ui(forwarded: str, folder: Path | None = None) -> None:
+def ui(forwarded_url: str, folder: Path | None = None) -> None:
     """Bring MLflow up to date, and hold the connection that forwards it."""
-    opened, page = folder and Study.open(folder), ""
+    opened_study = Study.open(folder) if folder else None
     start_mlflow()
-    if opened:
-        page = ui_fragment(sync_mlflow(opened))
-    print_stderr(f"Forwarding MLflow; Ctrl-C ends that. Open {forwarded}/{page}")
+    fragment = ui_fragment(sync_mlflow(opened_study)) if opened_study else ""
+    print_stderr(f"Forwarding MLflow; Ctrl-C ends that. Open {forwarded_url}/{fragment}")
     sys.stdin.read()
 
 
-def _end_with_the_connection() -> None:
-    """Without a terminal, a lost ssh sends no signal. It only closes standard input."""
+def _exit_on_disconnect() -> None:
+    """Exit when standard input closes. Without a terminal, a lost ssh sends no signal."""
 
-    def watch() -> None:
+    def exit_when_stdin_closes() -> None:
         os.read(sys.stdin.fileno(), 1)
         os._exit(0)
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=exit_when_stdin_closes, daemon=True).start()
 
 
 if __name__ == "__main__":

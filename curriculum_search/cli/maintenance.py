@@ -28,25 +28,29 @@ def stop(
     from curriculum_search.environment import on_cluster
 
     if cluster:
-        sys.stderr.buffer.write(HeadNode(cluster).cli("stop", "--", *filter(None, [folder])).stderr)
+        folders = [folder] if folder else []
+        result = HeadNode.from_cluster_file(cluster).run_cli("stop", "--", *folders)
+        sys.stderr.buffer.write(result.stderr)
         return
     if not on_cluster():
         raise InputError("Name the cluster with --cluster. A local `run` stops with Ctrl-C.")
-    jobs = JobClient()
-    running = {job: Path(tags["study"]) for job, tags in jobs.running("study").items()}
-    chosen = [job for job, study in running.items() if not folder or study == folder.resolve()]
-    if running and not chosen:
+    jobs = JobClient.connect()
+    running = {job_id: Path(tags["study"]) for job_id, tags in jobs.running("study").items()}
+    job_ids = [
+        job_id for job_id, study in running.items() if not folder or study == folder.resolve()
+    ]
+    if running and not job_ids:
         studies = ", ".join(map(str, running.values()))
         raise InputError(f"{folder} is not running. These are: {studies}.")
-    for job in chosen:
-        jobs.stop(job)
-        print_stderr(f"Stopped {running[job]}. The same `run` resumes it.")
+    for job_id in job_ids:
+        jobs.stop(job_id)
+        print_stderr(f"Stopped {running[job_id]}. The same `run` resumes it.")
     if not running:
         print_stderr("No study is running.")
 
 
 def clean(
-    place: Annotated[str, typer.Argument(metavar="DIR", help="A study, a model or a store.")],
+    address: Annotated[str, typer.Argument(metavar="DIR", help="A study, a model or a store.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
     everything: Annotated[
         bool, typer.Option("--all", help="Also free what stopped runs would resume from.")
@@ -63,35 +67,42 @@ def clean(
     from curriculum_search.study.study import Study
     from trainers.store import is_bucket, open_store
 
-    folder = Path(place)
-    roots = [root for root in (folder, folder / "store") if (root / "store.json").is_file()]
+    folder = Path(address)
+    store_folders = [root for root in (folder, folder / "store") if (root / "store.json").is_file()]
     if (folder / DESCRIPTION_FILE).is_file():
         store = Study.open(folder).store
-    elif roots or is_bucket(place):
-        store = open_store(roots[0] if roots else place)
+    elif store_folders or is_bucket(address):
+        store = open_store(store_folders[0] if store_folders else address)
     else:
         raise InputError(f"{folder} is no store, and has none. Give a study's or a store's folder.")
-    rows = disk_usage(store, keep_resumable=not everything)
-    for key in [] if dry_run else [key for row in rows for key in row.reclaimable_keys]:
-        store.remove(key)
-    spare, kept = (
-        sum(row.reclaimable_bytes for row in rows),
-        sum(row.resumable_bytes for row in rows),
-    )
+    usages = disk_usage(store, keep_resumable=not everything)
+    if not dry_run:
+        for usage in usages:
+            for key in usage.reclaimable_keys:
+                store.remove(key)
+    reclaimable_bytes = sum(usage.reclaimable_bytes for usage in usages)
+    resumable_bytes = sum(usage.resumable_bytes for usage in usages)
     if as_json:
         kinds = {
-            row.kind: {"bytes": row.size, "spare_bytes": row.reclaimable_bytes} for row in rows
+            usage.kind: {"bytes": usage.size, "spare_bytes": usage.reclaimable_bytes}
+            for usage in usages
         }
-        print_json({"kinds": kinds, "freed_bytes": 0 if dry_run else spare, "resume_bytes": kept})
+        freed_bytes = 0 if dry_run else reclaimable_bytes
+        print_json({"kinds": kinds, "freed_bytes": freed_bytes, "resume_bytes": resumable_bytes})
         return
     print(f"{'':<16}{'size':>12}{'spare':>12}")
-    for row in rows:
+    for usage in usages:
         print(
-            f"{row.kind:<16}{format_bytes(row.size):>12}{format_bytes(row.reclaimable_bytes):>12}"
+            f"{usage.kind:<16}{format_bytes(usage.size):>12}"
+            f"{format_bytes(usage.reclaimable_bytes):>12}"
         )
-    print(f"{'Would free' if dry_run else 'Freed'} {format_bytes(spare)} in {store.address}")
-    if kept:
-        print(f"Stopped runs may resume from another {format_bytes(kept)}, which --all frees too.")
+    verb = "Would free" if dry_run else "Freed"
+    print(f"{verb} {format_bytes(reclaimable_bytes)} in {store.address}")
+    if resumable_bytes:
+        print(
+            f"Stopped runs may resume from another {format_bytes(resumable_bytes)}, which --all "
+            "frees too."
+        )
 
 
 def doctor(
@@ -110,27 +121,32 @@ def doctor(
     from curriculum_search.execution.checks import all_checks
 
     checks = []
-    for check in _on_head(cluster, store) if cluster else all_checks(store, print_stderr):
+    for check in _checks_on_head(cluster, store) if cluster else all_checks(store, print_stderr):
         checks.append(check)
         console(stderr=as_json).print(str(check), soft_wrap=True)
-    failures = sum(not check.ok for check in checks)
+    num_failed = sum(not check.ok for check in checks)
+    num_skipped = sum(check.skipped for check in checks)
     if as_json:
-        print_json({"ok": not failures, "checks": [*map(asdict, checks)]})
-    skipped = sum(check.skipped for check in checks)
-    well = (
-        f"All is well, but for {skipped} that could not be checked." if skipped else "All is well."
-    )
-    print_stderr(f"{failures} of {len(checks)} checks failed." if failures else well)
-    raise typer.Exit(bool(failures))
+        print_json({"ok": not num_failed, "checks": [asdict(check) for check in checks]})
+    if num_failed:
+        print_stderr(f"{num_failed} of {len(checks)} checks failed.")
+    elif num_skipped:
+        print_stderr(f"All is well, but for {num_skipped} that could not be checked.")
+    else:
+        print_stderr("All is well.")
+    raise typer.Exit(1 if num_failed else 0)
 
 
-def _on_head(cluster: Path, store: str | None) -> Iterator[CheckResult]:
+def _checks_on_head(cluster: Path, store: str | None) -> Iterator[CheckResult]:
+    """Run `doctor` on a cluster's head and yield its results. A failure to run it is one too."""
     from curriculum_search.cluster.remote import HeadNode
 
-    head = HeadNode(cluster)
-    print_stderr(f"Checking {head.name}. A worker that has to be started takes some minutes more.")
+    head = HeadNode.from_cluster_file(cluster)
+    print_stderr(
+        f"Checking {head.cluster_name}. A worker that has to be started takes some minutes more."
+    )
     try:
-        done = head.cli("doctor", "--json", *option_args(store=store), fine=(0, 1))
-        yield from (CheckResult(**check) for check in json.loads(done.stdout)["checks"])
+        result = head.run_cli("doctor", "--json", *option_args(store=store), ok_statuses=(0, 1))
+        yield from (CheckResult(**check) for check in json.loads(result.stdout)["checks"])
     except (InputError, TrainingError) as error:
         yield CheckResult("cluster", False, str(error))

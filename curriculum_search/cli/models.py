@@ -73,14 +73,17 @@ def train(
     from trainers.model_files import recipe_version
 
     with resumable():
-        begun = recipe_version(out)
-        if origin and origin.resolve() == out.resolve():
-            raise InputError("--out must differ from --from. Choose another --out.")
-        start = [f"start_from={json.dumps(str(origin), ensure_ascii=False)}"] if origin else []
-        space = Space.load(recipe, data, [*(overrides or []), *start], {"version": begun})
-        if space.file.version == begun != FORMAT_VERSION:
+        stored_version = recipe_version(out)
+        overrides = list(overrides or [])
+        if origin:
+            if origin.resolve() == out.resolve():
+                raise InputError("--out must differ from --from. Choose another --out.")
+            overrides.append(f"start_from={json.dumps(str(origin), ensure_ascii=False)}")
+        space = Space.load(recipe, data, overrides, {"version": stored_version})
+        if space.file.version == stored_version != FORMAT_VERSION:
             print_stderr(
-                f"{out} was begun with the defaults of format {begun}, and goes on with them."
+                f"{out} was begun with the defaults of format {stored_version}, and goes on with "
+                "them."
             )
         result = _train(space, out, store, threads, mlflow)
     if result and as_json:
@@ -89,17 +92,23 @@ def train(
         print(f"valid_bleu {result['valid_bleu']:.2f} ({result['signature']})")
         if result["metric"] != "bleu":
             print(f"valid_score {result['valid_score']:.2f} ({result['metric']})")
-        translate = format_command(
+        next_command = format_command(
             "translate", out, trust_plugins=bool(space.file.registry.plugins)
         )
-        lines = "sentences" if space.fixed_recipe().is_text else "paths"
-        print_stderr(f"Next:\n  {translate} < {lines}.txt")
+        input_name = "sentences" if space.fixed_recipe().is_text else "paths"
+        print_stderr(f"Next:\n  {next_command} < {input_name}.txt")
 
 
 def _train(
     space: "Space", out: Path, store: str | None, threads: int | None, mlflow: bool
 ) -> dict[str, Any] | None:
-    recipe, text = space.fixed_recipe(), _corpus(space, store or out / "store")
+    """Train a space without ranges into the model folder `out`, and return its validation scores.
+
+    Under `torchrun`, only the main process locks the folder, reports progress and gets the scores.
+    """
+    recipe = space.fixed_recipe()
+    store_address = store or out / "store"
+    corpus = _load_corpus(space, store_address)
 
     import torch
 
@@ -110,41 +119,45 @@ def _train(
     from trainers.training.distributed import process_group
 
     torch.set_num_threads(threads or space.search.cpus_per_trial)
-    kept, claim = (
-        open_store(store or out / "store"),
-        lock_model_folder(out, store, space.file.version),
-    )
+    opened_store = open_store(store_address)
+    folder_lock = lock_model_folder(out, store, space.file.version)
     with (
         process_group() as group,
-        claim if group.is_main else nullcontext(),
+        folder_lock if group.is_main else nullcontext(),
         ProgressBars() as bars,
     ):
         if group.is_main:
             print_stderr(f"Training {space.typical.training_spec.schedule.label}")
             for warning in plan_warnings(space):
                 print_stderr(f"Warning: {warning}")
-        watchers: list[ProgressCallback] = [bars.watch] if group.is_main else []
+        callbacks: list[ProgressCallback] = [bars.on_progress] if group.is_main else []
         tracker = None
         if mlflow and group.is_main:
             from curriculum_search.tracking.sync import TrainTracker
 
-            tracker = TrainTracker(space.typical, out, text.key)
-            watchers.append(tracker.on_progress)
+            tracker = TrainTracker(space.typical, out, corpus.key)
+            callbacks.append(tracker.on_progress)
 
-        def tell(progress: Progress) -> None:
-            for watcher in watchers:
-                watcher(progress)
+        def run_callbacks(progress: Progress) -> None:
+            for callback in callbacks:
+                callback(progress)
 
         with tracker or nullcontext():
-            with interruptible(tell) as watch:
-                result = train_standalone(recipe, space.metric, text, out, kept, watch, group)
+            with interruptible(run_callbacks) as on_progress:
+                result = train_standalone(
+                    recipe, space.metric, corpus, out, opened_store, on_progress, group
+                )
             if tracker and result:
                 tracker.conclude(result)
     return result
 
 
-def _corpus(space: "Space", store: str | Path) -> "LoadedText | Dataset":
-    """An export whose files are read differently now may have its corpus in the store."""
+def _load_corpus(space: "Space", store: str | Path) -> "LoadedText | Dataset":
+    """Read the space's corpus from its files, or failing that, find it in the store.
+
+    An exported recipe names its corpus by digests. Its files may now read differently, while the
+    store still has the encoded dataset.
+    """
     from curriculum_search.space.corpus import check_text, require_libraries
     from trainers.data.dataset import find_exported_dataset
     from trainers.store import open_store
@@ -154,7 +167,8 @@ def _corpus(space: "Space", store: str | Path) -> "LoadedText | Dataset":
         return check_text(space)
     except InputError:
         data = space.typical.recipe.data
-        if data == "demo" or not (dataset := find_exported_dataset(data, open_store(store))):
+        dataset = None if data == "demo" else find_exported_dataset(data, open_store(store))
+        if not dataset:
             raise
     print_stderr(
         "The files do not give the corpus that data.digests names, but the store has it, and "
@@ -185,40 +199,43 @@ def translate(
     from curriculum_search.decoding_options import decoding_method, open_model, widen_for_nbest
 
     folder = open_model(model, trust_plugins, threads)
-    method = widen_for_nbest(
-        nbest, decoding_method(folder, npd, teacher, k, dedup, iterations, beam), npd
-    )
+    method = decoding_method(folder, npd, teacher, k, dedup, iterations, beam)
+    method = widen_for_nbest(nbest, method, npd)
     translator = folder.translator(method, batch_size)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end as any filter does when `head` has enough
-    for lines in _lines_as_they_come(cast(BufferedReader, sys.stdin.buffer)):
+    for sentences in _read_line_batches(cast(BufferedReader, sys.stdin.buffer)):
         if nbest > 1 or scores:
-            found = chain.from_iterable(translator.translate_nbest(lines, method, nbest))
-            written = [f"{score:.4f}\t{line}" if scores else line for line, score in found]
+            hypotheses = chain.from_iterable(translator.translate_nbest(sentences, method, nbest))
+            lines = [f"{score:.4f}\t{text}" if scores else text for text, score in hypotheses]
         else:
-            written = translator.translate(lines, method)
-        sys.stdout.buffer.write(encode_lines(written))
+            lines = translator.translate(sentences, method)
+        sys.stdout.buffer.write(encode_lines(lines))
         sys.stdout.buffer.flush()
 
 
-def _lines_as_they_come(stream: BufferedReader) -> Iterator[list[str]]:
-    """All the whole lines that are waiting: one as it is typed, or many from a file."""
-    seen, rest = 0, b""
-    while (chunk := stream.read1(1 << 18)) or rest:
-        *lines, rest = (rest + (chunk or b"\n")).split(b"\n")
-        if len(lines[0] if lines else rest) > MAX_LINE_BYTES:  # only the first spans chunks
-            raise line_too_long_error("Standard input", seen + 1)
-        decoded = []
-        for seen, line in enumerate(lines, seen + 1):  # noqa: B020 (counts on across chunks)
-            try:
-                decoded.append(line.decode("utf-8-sig"))
-            except UnicodeDecodeError:
-                raise InputError(
-                    f"Standard input, line {seen}: not UTF-8. Convert it first."
-                ) from None
-        yield decoded
+def _read_line_batches(stdin: BufferedReader) -> Iterator[list[str]]:
+    """Yield the complete lines that each read gives: one as it is typed, or many from a file."""
+    num_lines = 0
+    partial_line = b""
+    while True:
+        chunk = stdin.read1(1 << 18)
+        if not chunk and not partial_line:
+            return
+        *lines, partial_line = (partial_line + (chunk or b"\n")).split(b"\n")
+        first_line = lines[0] if lines else partial_line  # the only one that spans several reads
+        if len(first_line) > MAX_LINE_BYTES:
+            raise line_too_long_error("Standard input", num_lines + 1)
+        yield [_decode_line(line, number) for number, line in enumerate(lines, num_lines + 1)]
+        num_lines += len(lines)
 
 
-TEACHER = "teacher"
+def _decode_line(line: bytes, line_number: int) -> str:
+    try:
+        return line.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(
+            f"Standard input, line {line_number}: not UTF-8. Convert it first."
+        ) from None
 
 
 def evaluate(
@@ -271,67 +288,70 @@ def evaluate(
     from trainers.metrics.scoring import Scorer
 
     if output:
-        _require_new(output)
-    folder, options = (
-        open_model(model, trust_plugins, threads),
-        (npd, teacher, k, dedup, iterations, beam),
-    )
-    method, tokenizer = decoding_method(folder, *options), folder.bleu_tokenizer
+        _require_new_file(output)
+    folder = open_model(model, trust_plugins, threads)
+    decoding_options = (npd, teacher, k, dedup, iterations, beam)
+    method = decoding_method(folder, *decoding_options)
+    tokenizer = folder.bleu_tokenizer
     if metric not in folder.metrics:
         raise InputError(f"--metric is {metric}. {model} has {', '.join(folder.metrics)}.")
     sources, references = read_evaluation_corpus(folder.data(), tokenizer, files, overrides or [])
 
-    def decoded(own: Any, method: Method) -> Callable[[], dict[str, Any]]:
-        return partial(
-            evaluate_decoding,
-            own.translator(method, batch_size),
-            method,
-            sources,
-            references,
-            tokenizer,
-        )
+    def model_scorer(system_folder: Any, method: Method) -> Callable[[], dict[str, Any]]:
+        """Load a model, and return a function that decodes the sources and scores the result."""
+        translator = system_folder.translator(method, batch_size)
+        return partial(evaluate_decoding, translator, method, sources, references, tokenizer)
 
-    def read(path: Path) -> Callable[[], dict[str, Any]]:
-        written = read_translations(path, len(sources))
-        return lambda: Scorer(references, tokenizer).scores(written) | {"translations": written}
+    def file_scorer(path: Path) -> Callable[[], dict[str, Any]]:
+        """Read a file of translations, and return a function that scores them."""
+        lines = read_translations(path, len(sources))
+        return lambda: Scorer(references, tokenizer).scores(lines) | {"translations": lines}
 
     # Both systems are opened before either is decoded, which may take hours.
-    systems = [read(hypotheses) if hypotheses else decoded(folder, method)]
-    is_teachers = isinstance(method, Beam) and not (method.uses_student or hypotheses)
-    if against == TEACHER:
-        if is_teachers and method == Beam(folder.beam):
+    score_system = file_scorer(hypotheses) if hypotheses else model_scorer(folder, method)
+    score_baseline = None
+    decodes_teacher = isinstance(method, Beam) and not (method.uses_student or hypotheses)
+    if against == "teacher":
+        if decodes_teacher and method == Beam(folder.beam):
             raise InputError(
                 "That compares the teacher with itself. Leave out --teacher or --beam."
             )
-        systems.append(decoded(folder, Beam(folder.beam)))
+        score_baseline = model_scorer(folder, Beam(folder.beam))
     elif against and Path(against).is_dir():
-        other = open_model(Path(against), trust_plugins, threads)
-        if len({(own.data().source, own.data().target) for own in (folder, other)}) > 1:
+        baseline = open_model(Path(against), trust_plugins, threads)
+        data_sections = [folder.data(), baseline.data()]
+        if len({(data.source, data.target) for data in data_sections}) > 1:
             raise InputError(f"{model} and {against} have different languages. Give another model.")
-        is_same = is_teachers and other.teacher_digest in (folder.teacher_digest, None)
-        systems.append(decoded(other, decoding_method(other, *(() if is_same else options))))
+        # With the same teacher or none, the baseline is decoded as its own recipe says.
+        if decodes_teacher and baseline.teacher_digest in (folder.teacher_digest, None):
+            score_baseline = model_scorer(baseline, decoding_method(baseline))
+        else:
+            score_baseline = model_scorer(baseline, decoding_method(baseline, *decoding_options))
     elif against:
-        systems.append(read(Path(against)))
-    own, *others = (system() for system in systems)
+        score_baseline = file_scorer(Path(against))
+    system_scores = score_system()
+    baseline_scores = score_baseline() if score_baseline else None
     if output:
-        _require_new(output)
+        _require_new_file(output)
         with write_error_context(output):
-            write_file(output, encode_lines(own["translations"]))
+            write_file(output, encode_lines(system_scores["translations"]))
     evaluation = Evaluation(sources, references, tokenizer, folder.metrics[metric])
-    found = evaluation.results(own, others[0] if others else None)
+    results = evaluation.results(system_scores, baseline_scores)
     if as_json:
-        print_json(found)
+        print_json(results)
     else:
-        print(format_evaluation(found, metric_name(evaluation.metric), against))
+        print(format_evaluation(results, metric_name(evaluation.metric), against))
 
 
-def _require_new(output: Path) -> None:
+def _require_new_file(output: Path) -> None:
+    """Raise InputError unless `output` can be written without overwriting anything."""
     check_output_paths([output])
     if not is_stream(output) and output.exists() and output.stat().st_size:
         raise InputError(f"{output} exists. Choose another name for --output.")
 
 
-CHECKED_SENTENCES = 1000
+NUM_CHECK_SENTENCES = 1000
+"""The most sentences on which a converted model is compared with the original."""
 
 
 def convert(
@@ -349,12 +369,16 @@ def convert(
     from trainers.inputs import sample_source_sentences
     from trainers.model_folder import ModelFolder
 
-    require_convertible(original := ModelFolder(model, trust_plugins))
-    sentences, origin = sample_source_sentences(original, CHECKED_SENTENCES)
+    original = ModelFolder(model, trust_plugins)
+    require_convertible(original)
+    sentences, sample_name = sample_source_sentences(original, NUM_CHECK_SENTENCES)
     print_stderr(f"Converting {model}, which takes up to a minute. {UNSUPPORTED_OPTIONS_MESSAGE}")
-    agreeing = convert(original, output, int8, sentences)
+    num_agreeing = convert(original, output, int8, sentences)
     if as_json:
-        print_json({"sentences": len(sentences), "agreeing": agreeing, "int8": int8})
+        print_json({"sentences": len(sentences), "agreeing": num_agreeing, "int8": int8})
     else:
-        print(f"{agreeing:,} of {len(sentences):,} translations of {origin} equal the original's.")
+        print(
+            f"{num_agreeing:,} of {len(sentences):,} translations of {sample_name} equal the "
+            "original's."
+        )
     print_stderr(f"Next:\n  {format_command('translate', output)}\n  python {output / SCRIPT_FILE}")

@@ -1,4 +1,4 @@
-"""What commands show while they work: progress bars, and a study's plan and results."""
+"""Progress output: bars for any command, and a study's plan and trial results."""
 
 import time
 from collections.abc import Sequence
@@ -26,13 +26,16 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role, Trial
 from trainers.progress import Progress
 
-PLAIN_SECONDS = 60
+LOG_INTERVAL_SECONDS = 60
+"""How often a task's status is printed when standard error is not a terminal."""
 
 
 class ProgressBars:
+    """Named progress bars on standard error, or without a terminal, occasional status lines."""
+
     def __init__(self) -> None:
-        self._plain = not console(stderr=True).is_terminal
-        self._bars: dict[str, rich.TaskID] = {}
+        self._is_terminal = console(stderr=True).is_terminal
+        self._task_ids: dict[str, rich.TaskID] = {}
         self._display = rich.Progress(
             rich.TextColumn("{task.description}", markup=False),
             rich.BarColumn(),
@@ -42,7 +45,7 @@ class ProgressBars:
             redirect_stdout=False,
             refresh_per_second=2,
             speed_estimate_period=600,
-            disable=self._plain,
+            disable=not self._is_terminal,
         )
 
     def __enter__(self) -> Self:
@@ -50,123 +53,146 @@ class ProgressBars:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._plain:
+        if self._is_terminal:
             self._display.stop()
 
-    def watch(self, progress: Progress) -> None:
+    def on_progress(self, progress: Progress) -> None:
         self.show(progress.task, progress.done, progress.total)
 
-    def show(self, name: str, done: float, total: float, counted: str | None = None) -> None:
+    def show(self, name: str, done: float, total: float, status: str | None = None) -> None:
+        """Add or update the bar called `name`, or remove it once it is full.
+
+        `status` is the text beside the bar, by default "done/total".
+        """
         if done >= total:
             self.hide(name)
             return
-        display, now = self._display, time.monotonic()
-        if name not in self._bars:
-            self._bars[name] = display.add_task(name, completed=int(done), status="", printed=now)
-        display.update(bar := self._bars[name], completed=done, total=total)
-        task = next(task for task in display.tasks if task.id == bar)
-        status = counted or f"{done:,}/{total:,}"
+        now = time.monotonic()
+        if name not in self._task_ids:
+            self._task_ids[name] = self._display.add_task(
+                name, completed=int(done), status="", printed_at=now
+            )
+        task_id = self._task_ids[name]
+        self._display.update(task_id, completed=done, total=total)
+        task = next(task for task in self._display.tasks if task.id == task_id)
+        status = status or f"{done:,}/{total:,}"
         if task.time_remaining:
             status += f", {format_duration(task.time_remaining)} left"
-        display.update(bar, status=status)
-        if self._plain and now - task.fields["printed"] > PLAIN_SECONDS:
-            display.update(bar, printed=now)
+        self._display.update(task_id, status=status)
+        if not self._is_terminal and now - task.fields["printed_at"] > LOG_INTERVAL_SECONDS:
+            self._display.update(task_id, printed_at=now)
             print_stderr(f"{name}: {status}")
 
     def hide(self, name: str) -> None:
-        if name in self._bars:
-            self._display.remove_task(self._bars.pop(name))
+        if name in self._task_ids:
+            self._display.remove_task(self._task_ids.pop(name))
 
 
 class TerminalReporter(ProgressBars):
-    """Shows a study's plan, a bar for each running trial and one for the study, and each result."""
+    """A study's display: its plan, a bar for it and for each running trial, and each result."""
 
     def begin(self, spec: StudySpec, out: Path, store: str, deadline: Deadline | None) -> None:
-        self._expected: Sequence[float] = expected_runs(spec)
-        self._start = time.monotonic()
+        """Print what the study is about to train, and start its clock."""
+        self._planned_scales: Sequence[float] = _planned_scales(spec)
+        self._start_time = time.monotonic()
         # A study whose trials are chosen by --hours has no fixed amount of work, only an end.
-        self._until = deadline.at if deadline and deadline.fill_budget else None
-        announce(spec, out, store, is_open_ended=self._until is not None)
+        self._end_time = deadline.at if deadline and deadline.fill_budget else None
+        locations = f"Results go to {out}, and the store is {store}."
+        if spec.compared:
+            _print_comparison_plan(spec, locations)
+        else:
+            _print_search_plan(spec.space, locations, is_open_ended=self._end_time is not None)
 
     def observe(self, study: Study, trial: Trial, progress: Progress | None) -> None:
-        """Some progress of a trial's job, or with None, a pause in the trial or its end."""
-        name = f"trial {trial.number}"
+        """Show the progress of a trial's job. None means that the trial has paused or ended."""
+        bar_name = f"trial {trial.number}"
         if progress is None:
-            self.hide(name)
+            self.hide(bar_name)
             if trial.finished:
-                score, metric = trial.valid_score, metric_name(study.metric)
-                result = state_label(trial) if score is None else f"{score:.2f} {metric}"
-                print_stderr(f"Trial {trial.number}, {result}: {trial.error or trial_name(trial)}")
+                _print_trial_result(study, trial)
         elif progress.task == "student":
-            self.show(name, progress.done, progress.total)
-        elif progress.task != "average":
-            self.watch(progress)
+            self.show(bar_name, progress.done, progress.total)
+        elif progress.task != "average":  # shared work, such as the teacher, has its own bar
+            self.on_progress(progress)
             return
         if trial.role is Role.CONFIRMATION and progress:
-            # The final's runs are added together, and they may be fewer than were planned for.
-            self._expected = ()
-        own = [t for t in study.trials if not t.inherited]
-        ended, total = sum(t.finished for t in own), max(len(self._expected), len(own))
-        if self._until:
-            spent, given = (at - self._start for at in (time.monotonic(), self._until))
-            self.show("study", spent, given, f"{ended} trials done")
+            # The confirmation runs are added together, and may be fewer than were planned.
+            self._planned_scales = ()
+        self._show_study_bar([trial for trial in study.trials if not trial.inherited])
+
+    def _show_study_bar(self, trials: list[Trial]) -> None:
+        """Show the share of the study that is done: of its time under --hours, else of its work."""
+        num_finished = sum(trial.finished for trial in trials)
+        if self._end_time:
+            elapsed = time.monotonic() - self._start_time
+            allowed = self._end_time - self._start_time
+            self.show("study", elapsed, allowed, f"{num_finished} trials done")
             return
-        # A short run counts for its share, or the time left would be that of short runs.
-        done = sum(t.scale * (1 if t.finished else t.step / t.steps) for t in own)
-        work = max(sum(self._expected), sum(trial.scale for trial in own))
-        self.show("study", done, work, f"{ended}/{total} trials")
+        # Each run is weighted by its scale, or the time left would be that of short runs.
+        work_done = sum(
+            trial.scale * (1 if trial.finished else trial.step / trial.steps) for trial in trials
+        )
+        total_work = max(sum(self._planned_scales), sum(trial.scale for trial in trials))
+        num_trials = max(len(self._planned_scales), len(trials))
+        self.show("study", work_done, total_work, f"{num_finished}/{num_trials} trials")
 
 
-def expected_runs(subject: StudySpec) -> list[float]:
-    """The scale of each, up to the final's first look."""
-    if subject.compared:
-        return [1.0] * len(subject.compared) * subject.search.initial_seed_count
-    return run_scales(subject.space, subject.search.initial_seed_count)
+def _planned_scales(spec: StudySpec) -> list[float]:
+    """Return the scale of each planned run: its length, as a fraction of a full-length run.
+
+    The plan ends with the first batch of seeds that confirm the winner.
+    """
+    if spec.compared:
+        return [1.0] * len(spec.compared) * spec.search.initial_seed_count
+    return run_scales(spec.space, spec.search.initial_seed_count)
 
 
-def announce(subject: StudySpec, out: Path, store: str, is_open_ended: bool = False) -> None:
-    places = f"Results go to {out}, and the store is {store}."
-    if subject.compared:
-        _announce_comparison(subject, places)
-    else:
-        _announce_search(subject.space, places, is_open_ended)
+def _print_trial_result(study: Study, trial: Trial) -> None:
+    score = trial.valid_score
+    result = state_label(trial) if score is None else f"{score:.2f} {metric_name(study.metric)}"
+    print_stderr(f"Trial {trial.number}, {result}: {trial.error or trial_name(trial)}")
 
 
-def _announce_comparison(comparison: StudySpec, places: str) -> None:
-    first = comparison.first_seed
-    seeds = f"{first} to {first + comparison.search.initial_seed_count - 1}"
-    print_stderr(
-        f"Comparing {join_names(list(comparison.compared), 'and')} on seeds {seeds}. {places}"
-    )
-    for name, space in comparison.compared.items():
+def _print_comparison_plan(spec: StudySpec, locations: str) -> None:
+    """Print a comparison's recipes, seeds and warnings. `locations` says where its files go."""
+    recipes = join_names(list(spec.compared), "and")
+    last_seed = spec.first_seed + spec.search.initial_seed_count - 1
+    print_stderr(f"Comparing {recipes} on seeds {spec.first_seed} to {last_seed}. {locations}")
+    for name, space in spec.compared.items():
         for warning in plan_warnings(space):
             print_stderr(f"Warning: {name}: {warning}")
 
 
-def _announce_search(space: Space, places: str, is_open_ended: bool) -> None:
-    steps, setup = (
-        sorted({sample.training_spec.steps for sample in space.distinct_samples}),
-        setup_cost(space),
-    )
-    length = f"{steps[0]:,}" if len(steps) == 1 else f"{steps[0]:,} to {steps[-1]:,}"
-    most = "up to " if "teacher.steps" in space.ranges else ""
-    teacher = (
-        f", after a teacher of {most}{max_teacher_steps(space):,}" if setup["teachers"] else ""
-    )
-    runs = (
+def _print_search_plan(space: Space, locations: str, is_open_ended: bool) -> None:
+    """Print a search's trials, their steps, and warnings. `locations` says where its files go.
+
+    An open-ended search has no number of trials, and runs until `--hours` is spent.
+    """
+    steps = sorted({sample.training_spec.steps for sample in space.distinct_samples})
+    steps_text = f"{steps[0]:,}" if len(steps) == 1 else f"{steps[0]:,} to {steps[-1]:,}"
+    upfront_cost = setup_cost(space)
+    teacher_text = ""
+    if upfront_cost["teachers"]:
+        qualifier = "up to " if "teacher.steps" in space.ranges else ""
+        teacher_text = f", after a teacher of {qualifier}{max_teacher_steps(space):,}"
+    trials_text = (
         "as many trials as fit in --hours"
         if is_open_ended
         else describe_counts(trial_counts(space))
     )
-    print_stderr(f"Searching {space.name}: {runs}.")
-    if batches := setup["pretrain_batches"]:
-        print_stderr(f"Pre-training takes up to {batches:,} batches in all.")
-    print_stderr(f"Each trial has {length} steps{teacher}. {places}")
-    if first_scale(settings := settings_count(space), space.search.scales) < 1:
-        shorter = " and ".join(f"{scale:.0%}" for scale in space.search.scales[:-1])
-        then = " Schedules are then compared at full length." if space.schedule_keys else ""
+    print_stderr(f"Searching {space.name}: {trials_text}.")
+    if upfront_cost["pretrain_batches"]:
         print_stderr(
-            f"{settings} settings are first trained at {shorter} of that, and the best go on.{then}"
+            f"Pre-training takes up to {upfront_cost['pretrain_batches']:,} batches in all."
+        )
+    print_stderr(f"Each trial has {steps_text} steps{teacher_text}. {locations}")
+    num_settings = settings_count(space)
+    if first_scale(num_settings, space.search.scales) < 1:
+        short_scales = " and ".join(f"{scale:.0%}" for scale in space.search.scales[:-1])
+        next_phase = " Schedules are then compared at full length." if space.schedule_keys else ""
+        print_stderr(
+            f"{num_settings} settings are first trained at {short_scales} of that, and the best "
+            f"go on.{next_phase}"
         )
     for warning in plan_warnings(space):
         print_stderr(f"Warning: {warning}")

@@ -34,37 +34,40 @@ if TYPE_CHECKING:
 OUTBOX = "for-laptop"
 """The folder in a study on a cluster's head where files wait to be fetched."""
 
-Contents = dict[str, bytes | dict[str, bytes]]
-"""For each option, its file's bytes, or those of its folder's files by name."""
+OutputContents = dict[str, bytes | dict[str, bytes]]
+"""Rendered outputs by option name: a file's bytes, or the bytes of a folder's files by name."""
 
 
 @dataclass(frozen=True)
 class ReportOutputs:
-    """Each field is named as its option is."""
+    """The files and folders that `report` should write. Each field is named for its option."""
 
     csv: Path | None = None
     latex: Path | None = None
     figures: Path | None = None
     translations: Path | None = None
-    FOLDERS = ("figures", "translations")
+    FOLDER_OPTIONS = ("figures", "translations")
 
     @property
-    def asked(self) -> dict[str, Path]:
+    def paths(self) -> dict[str, Path]:
+        """The path of each requested output, by its option's name."""
         return {option: path for option, path in vars(self).items() if path}
 
     def check(self, page: Path) -> None:
-        """Refuse what cannot work, before any test set is scored."""
-        files = [path for option, path in self.asked.items() if option not in self.FOLDERS]
-        folders = [path for option, path in self.asked.items() if option in self.FOLDERS]
+        """Raise InputError if an output or the HTML `page` is unusable, before any slow work."""
+        files = [path for option, path in self.paths.items() if option not in self.FOLDER_OPTIONS]
+        folders = [path for option, path in self.paths.items() if option in self.FOLDER_OPTIONS]
         # A page that cannot be written is no reason to refuse the rest.
-        can_have_page = page.parent.is_dir() and not page.is_dir()
-        check_output_paths([page] * can_have_page + files, folders)
+        if page.parent.is_dir() and not page.is_dir():
+            files.insert(0, page)
+        check_output_paths(files, folders)
 
     def write(self, findings: "Findings") -> None:
+        """Render the requested outputs from a study's results, and save them."""
         from curriculum_search.report import paper
         from curriculum_search.report.tables import as_csv
 
-        contents: Contents = {}
+        contents: OutputContents = {}
         if self.csv:
             contents["csv"] = as_csv(findings.trial_rows())
         if self.latex:
@@ -75,22 +78,24 @@ class ReportOutputs:
             contents["translations"] = paper.translation_files(findings)
         self.save(contents)
 
-    def save(self, contents: Contents) -> None:
+    def save(self, contents: OutputContents) -> None:
+        """Write the rendered contents of each requested output to its path."""
         outputs = []
-        for option, path in self.asked.items():
-            if isinstance(content := contents[option], bytes):
-                outputs.append(
-                    OutputFile(path, content, LATEX_COMMENT if option == "latex" else None)
-                )
+        for option, path in self.paths.items():
+            content = contents[option]
+            if isinstance(content, bytes):
+                comment = LATEX_COMMENT if option == "latex" else None
+                outputs.append(OutputFile(path, content, comment))
             else:
-                outputs += [OutputFile(path / name, own) for name, own in content.items()]
+                outputs += [OutputFile(path / name, data) for name, data in content.items()]
         save_outputs(outputs)
-        for option in self.FOLDERS:
+        for option in self.FOLDER_OPTIONS:
             if option in contents:
-                print_stderr(f"Wrote {len(contents[option])} files in {self.asked[option]}")
+                print_stderr(f"Wrote {len(contents[option])} files in {self.paths[option]}")
 
 
 def print_result(findings: "Findings", as_json: bool, page: Path | None) -> None:
+    """Print a study's leaderboard and verdict, and the path of its HTML `page` if there is one."""
     from curriculum_search.report.terminal import print_findings
 
     if as_json:
@@ -124,14 +129,23 @@ def report(
     if cluster:
         from curriculum_search.cluster.remote import HeadNode
 
-        report_from_head(HeadNode(cluster), folder, outputs, test, as_json, trust_plugins, shallow)
+        report_from_head(
+            HeadNode.from_cluster_file(cluster),
+            folder,
+            outputs,
+            test,
+            as_json,
+            trust_plugins,
+            shallow,
+        )
         return
     from curriculum_search.report.findings import Findings
     from curriculum_search.report.page import PAGE_FILE, write_page
     from curriculum_search.study.study import Study
 
     outputs.check(folder / PAGE_FILE)
-    findings = Findings(study := Study.open(folder, trust_plugins and test))
+    study = Study.open(folder, trust_plugins and test)
+    findings = Findings(study)
     if test:
         _score_on_test(study, findings, trust_plugins, shallow)
     outputs.write(findings)
@@ -161,41 +175,52 @@ def report_from_head(
 
     page = Path(f"{folder.name}-{PAGE_FILE}")
     outputs.check(page)
-    paths = {option: folder / OUTBOX / option for option in outputs.asked}
+    remote_paths = {option: folder / OUTBOX / option for option in outputs.paths}
     flags = option_args(
-        test=test, shallow=shallow, json=as_json, trust_plugins=trust_plugins, **paths
+        test=test, shallow=shallow, json=as_json, trust_plugins=trust_plugins, **remote_paths
     )
-    sys.stdout.buffer.write(head.cli("report", *flags, "--", folder).stdout)
+    sys.stdout.buffer.write(head.run_cli("report", *flags, "--", folder).stdout)
     sys.stdout.flush()
-    contents: Contents = {}
-    for option, path in paths.items():
-        if option in ReportOutputs.FOLDERS:
+    contents: OutputContents = {}
+    for option, path in remote_paths.items():
+        if option in ReportOutputs.FOLDER_OPTIONS:
             names = {Path(file).name for _, file in parse_manifest(head.read(path / MANIFEST_NAME))}
             contents[option] = {name: head.read(path / name) for name in sorted(names)}
         else:
             contents[option] = head.read(path)
     outputs.save(contents)
-    # No option names the page, so one that may have been edited is kept, and ours gets a number.
-    html = head.read(folder / PAGE_FILE)
-    suffixes = (f"-{number}" if number > 1 else "" for number in count(1))
-    copies = (
-        OutputFile(page.with_stem(page.stem + suffix), html, HTML_COMMENT) for suffix in suffixes
-    )
-    page_copy = next(copy for copy in copies if copy.is_safe_to_write)
+    page_copy = _save_page_copy(page, head.read(folder / PAGE_FILE))
+    print_stderr(f"The full report is {page_copy}")
+
+
+def _save_page_copy(path: Path, html: bytes) -> Path:
+    """Save a fetched report page as `path`, or under a numbered name, and return the path used.
+
+    No option names the page, so a file that the user may have edited is never overwritten.
+    """
+    page_copy = OutputFile(path, html, HTML_COMMENT)
+    numbers = count(2)
+    while not page_copy.is_safe_to_write:
+        page_copy = OutputFile(path.with_stem(f"{path.stem}-{next(numbers)}"), html, HTML_COMMENT)
     save_outputs([page_copy])
-    print_stderr(f"The full report is {page_copy.path}")
+    return page_copy.path
 
 
 def _score_on_test(
     study: "Study", findings: "Findings", trust_plugins: bool, shallow: bool
 ) -> None:
+    """Score a finished study's contenders on the test sets, and benchmark their decoding speed.
+
+    The contenders are the configurations that the study's final phase compared. With `shallow`, an
+    autoregressive student with a one-layer decoder is trained and timed too.
+    """
     if not findings.test_splits:
-        shared = " that all its recipes share" if study.description.compared else ""
+        qualifier = " that all its recipes share" if study.description.compared else ""
         raise InputError(
-            f"The study in {study.out} has no data.test{shared}. "
+            f"The study in {study.out} has no data.test{qualifier}. "
             "Use `evaluate` on a trained export."
         )
-    if study.is_running() or not findings.best or not all(t.finished for t in study.trials):
+    if study.is_running() or not findings.best or not all(trial.finished for trial in study.trials):
         raise InputError(
             f"The study in {study.out} has not ended, and the test set must not sway its choice. "
             "Let `run` finish first."
@@ -210,15 +235,15 @@ def _score_on_test(
     objectives = (trial.sample.training_spec.objective for trial in findings.testable_runs)
     if study.metric.source_digest or any(objective.source_digest for objective in objectives):
         require_trust(study.out, trust_plugins)
-    for place, trial in enumerate(findings.testable_runs, 1):
-        print_stderr(f"Scoring run {place} of {len(findings.testable_runs)} on the test data.")
+    for number, trial in enumerate(findings.testable_runs, 1):
+        print_stderr(f"Scoring run {number} of {len(findings.testable_runs)} on the test data.")
         score_on_test_sets(study, trial)
     print_stderr("Scoring the teacher and NPD, and timing each system.")
     with ProgressBars() as bars:
-        racer = SpeedBenchmarkRunner(
-            study, findings.contenders, findings.best, findings.test_splits[0], bars.watch
+        benchmark = SpeedBenchmarkRunner(
+            study, findings.contenders, findings.best, findings.test_splits[0], bars.on_progress
         )
-        save_speed_results(study, findings.contenders, racer.run(shallow))
+        save_speed_results(study, findings.contenders, benchmark.run(shallow))
     sync_mlflow(study)
 
 
@@ -251,11 +276,11 @@ def export(
         from curriculum_search.cluster.remote import HeadNode
         from curriculum_search.runner.resolver import read_description
 
-        head = HeadNode(cluster)
+        head = HeadNode.from_cluster_file(cluster)
         flags = option_args(scale=scale, scale_teacher=scale_teacher, scale_warmup=scale_warmup)
         flags += option_args(trial=trial, trust_plugins=trust_plugins)
         path = folder / OUTBOX / "export.yaml"
-        head.cli("export", f"--output={path}", *flags, "--", folder)
+        head.run_cli("export", f"--output={path}", *flags, "--", folder)
         recipe = head.read(path).decode()
         description = read_description(folder, head)
     else:
@@ -264,9 +289,9 @@ def export(
         # The export holds the plugins, and `train` would run them unasked.
         if description.has_plugins:
             require_trust(folder, trust_plugins)
-        chosen = trial_to_export(study, trial)
+        exported_trial = trial_to_export(study, trial)
         warnings = export_warnings(study, trial)
-        recipe = export_recipe(study, chosen, scale, scale_teacher, scale_warmup, warnings)
+        recipe = export_recipe(study, exported_trial, scale, scale_teacher, scale_warmup, warnings)
     print_stderr(f"Wrote {output}: {write_export(output, recipe)}")
     for warning in parse_export_warnings(recipe):
         print_stderr(warning)
@@ -292,18 +317,17 @@ def ui(
         from curriculum_search.cli.remote import forward_mlflow
         from curriculum_search.cluster.remote import HeadNode
 
-        _require_free(port)
-        forward_mlflow(HeadNode(cluster), folder, port)
+        _require_free_port(port)
+        forward_mlflow(HeadNode.from_cluster_file(cluster), folder, port)
     uri = shared_tracking_uri()
     if uri and uri.startswith(("http", "databricks")):
-        print_stderr(
-            f"MLflow is a server already. Open {uri}/{ui_fragment(sync_studies(folder)[1])}"
-        )
+        _, experiments = sync_studies(folder)
+        print_stderr(f"MLflow is a server already. Open {uri}/{ui_fragment(experiments)}")
         return
-    _require_free(port)
-    home, experiments = sync_studies(folder)
+    _require_free_port(port)
+    database_folder, experiments = sync_studies(folder)
     print_stderr("Starting MLflow.")
-    with mlflow_server(uri or prepare_database(home), home, port) as server:
+    with mlflow_server(uri or prepare_database(database_folder), database_folder, port) as server:
         print_stderr(f"Open http://{HOST}:{port}/{ui_fragment(experiments)} (Ctrl-C stops MLflow)")
         if len(experiments) == 1 and not uri:
             print_stderr(
@@ -313,33 +337,38 @@ def ui(
 
 
 def sync_studies(folder: Path | None) -> tuple[Path, list[str]]:
-    """The folder of the database that has the studies, and their experiments in it."""
+    """Sync the study in `folder`, or all the studies under it, to MLflow.
+
+    Return the folder of the MLflow database, and the ids of the studies' experiments.
+    """
     from curriculum_search.study.description import DESCRIPTION_FILE
     from curriculum_search.study.study import Study
     from curriculum_search.tracking.backend import DATABASE
     from curriculum_search.tracking.sync import sync_mlflow
 
-    home = folder or (Path() if Path(DESCRIPTION_FILE).exists() else Path("studies"))
-    if (home / DESCRIPTION_FILE).exists():
-        return home, sync_mlflow(Study.open(home))
-    folders = sorted(path.parent for path in home.glob(f"*/{DESCRIPTION_FILE}"))
-    if len(folders) == 1:
-        return sync_studies(folders[0])
-    if not folders and (home / DATABASE).exists():  # of `train --mlflow`
-        return home, ["1"]
-    if not folders:
-        raise InputError(f"{home} holds no study. Give the folder that `run` had as --out.")
+    database_folder = folder or (Path() if Path(DESCRIPTION_FILE).exists() else Path("studies"))
+    if (database_folder / DESCRIPTION_FILE).exists():
+        return database_folder, sync_mlflow(Study.open(database_folder))
+    study_folders = sorted(path.parent for path in database_folder.glob(f"*/{DESCRIPTION_FILE}"))
+    if len(study_folders) == 1:
+        return sync_studies(study_folders[0])
+    if not study_folders and (database_folder / DATABASE).exists():  # from `train --mlflow`
+        return database_folder, ["1"]
+    if not study_folders:
+        raise InputError(
+            f"{database_folder} holds no study. Give the folder that `run` had as --out."
+        )
     experiments = []
-    for out in folders:
+    for out in study_folders:
         print_stderr(f"Reading {out}.")
         try:
-            experiments += sync_mlflow(Study.open(out), home)
+            experiments += sync_mlflow(Study.open(out), database_folder)
         except InputError as error:
             print_stderr(f"Warning: {out} is left out. {error}")
-    return home, list(dict.fromkeys(experiments))
+    return database_folder, list(dict.fromkeys(experiments))
 
 
-def _require_free(port: int) -> None:
+def _require_free_port(port: int) -> None:
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:

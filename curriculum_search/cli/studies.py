@@ -74,7 +74,9 @@ def run(
     With --train, --source and --target in place of SPACE, it picks a space for that corpus. With
     neither, it runs the demo. Again with the same --out, it resumes, or goes on to higher limits.
     """
-    changes = [*(overrides or []), *([f"search.trials={trials}"] if trials else [])]
+    overrides = list(overrides or [])
+    if trials:
+        overrides.append(f"search.trials={trials}")
     has_corpus = any((train, valid, test, source, target))
     if space and has_corpus:
         raise InputError(
@@ -83,7 +85,7 @@ def run(
         )
     if has_corpus and scale is not None:
         raise InputError("--scale shrinks a given space. To size one for --train, use --hours.")
-    corpus = _data_section(train, valid, test, source, target, changes) if has_corpus else None
+    corpus = _data_section(train, valid, test, source, target, overrides) if has_corpus else None
     with resumable():
         from curriculum_search.runner.request import StudyRequest
 
@@ -92,7 +94,7 @@ def run(
             scale=scale,
             corpus=corpus,
             data=data,
-            overrides=changes,
+            overrides=overrides,
             hours=hours,
             out=out,
             store=store,
@@ -158,7 +160,7 @@ def _launch(
     if dry_run:
         raise InputError("--dry-run prints the script of --slurm. For a study's cost, use `plan`.")
     out = request.folder
-    head = HeadNode(cluster) if cluster else None
+    head = HeadNode.from_cluster_file(cluster) if cluster else None
     if head:
         run_on_cluster(request, head)
         print_stderr("")
@@ -193,7 +195,8 @@ def _data_section(
     missing = [
         f"--{key}"
         for key in ("source", "target", "train")
-        if not section[key] and not any(change.startswith(f"data.{key}") for change in overrides)
+        if not section[key]
+        and not any(override.startswith(f"data.{key}") for override in overrides)
     ]
     if missing:
         raise InputError(
@@ -228,7 +231,7 @@ def init(
         request = StudyRequest(
             corpus=corpus, data=data, overrides=overrides, hours=hours, store=store
         )
-        starter = Resolver(request, bars.watch).starter(fit_hours=hours is not None)
+        starter = Resolver(request, bars.on_progress).starter(fit_hours=hours is not None)
     print_stderr(starter.explanation())
     starter.write(output)
     print_stderr(f"Wrote {output}. Next:")
@@ -250,8 +253,8 @@ def plan(
     from curriculum_search import plan as planning
     from curriculum_search.space.space import Space
 
-    loaded = Space.load(space, data, overrides or [])
-    found = planning.plan(loaded)
+    loaded_space = Space.load(space, data, overrides or [])
+    summary = planning.plan(loaded_space)
     if measure:
         from curriculum_search.cli.progress import ProgressBars
         from curriculum_search.runner.resolver import measure_timing
@@ -259,59 +262,70 @@ def plan(
         from trainers.store import open_store
 
         with tempfile.TemporaryDirectory() as store, ProgressBars() as bars:
-            timing = measure_timing(loaded, check_text(loaded), open_store(store), bars.watch)
-        found |= {
+            timing = measure_timing(
+                loaded_space, check_text(loaded_space), open_store(store), bars.on_progress
+            )
+        summary |= {
             "device": timing.device,
             "seconds_per_step": timing.student_step_seconds,
-            "device_hours": timing.training_seconds(loaded, found["steps"]) / 3600,
+            "device_hours": timing.training_seconds(loaded_space, summary["steps"]) / 3600,
             "corpus_bytes": timing.corpus_bytes,
         }
-        if loaded.ranges:
-            found |= {"workers": timing.workers, "hours": timing.wall_seconds(loaded) / 3600}
+        if loaded_space.ranges:
+            summary |= {
+                "workers": timing.workers,
+                "hours": timing.wall_seconds(loaded_space) / 3600,
+            }
     if as_json:
-        print_json(found)
+        print_json(summary)
     else:
-        print("\n".join(_lines(found)))
-    for warning in found["warnings"]:
+        print("\n".join(_format_plan(summary)))
+    for warning in summary["warnings"]:
         print_stderr(f"Warning: {warning}")
 
 
-def _lines(found: dict[str, Any]) -> list[str]:
+def _format_plan(summary: dict[str, Any]) -> list[str]:
+    """Return the lines that `plan` prints for the summary of a recipe or of a search space."""
     from curriculum_search.formatting import format_bytes, format_duration
     from curriculum_search.plan import TrialCounts, describe_counts
 
-    if "stages" in found:
+    if "stages" in summary:
         lines = [f"{'from':>10} {'to':>10}  k"]
-        for stage in found["stages"]:
-            ks = ", ".join(map(str, stage["ks"]))
-            lines.append(f"{stage['start']:>10,} {stage['end']:>10,}  {ks}")
-        lines.append(f"The model has {found['parameters']:,} parameters.")
+        for stage in summary["stages"]:
+            group_sizes = ", ".join(map(str, stage["ks"]))
+            lines.append(f"{stage['start']:>10,} {stage['end']:>10,}  {group_sizes}")
+        lines.append(f"The model has {summary['parameters']:,} parameters.")
     else:
         samples = (
-            f"{found['size']:,} distinct samples" if found["size"] else "Over 1,000 combinations"
+            f"{summary['size']:,} distinct samples"
+            if summary["size"]
+            else "Over 1,000 combinations"
         )
         lines = [
-            f"{samples} of {', '.join(found['searched'])}.",
-            f"A study runs {describe_counts(TrialCounts(**found['trials']))}.",
-            f"Before any steps are shared: {found['steps']:,} steps, and "
-            f"{format_bytes(found['disk_bytes'])} of models and checkpoints.",
+            f"{samples} of {', '.join(summary['searched'])}.",
+            f"A study runs {describe_counts(TrialCounts(**summary['trials']))}.",
+            f"Before any steps are shared: {summary['steps']:,} steps, and "
+            f"{format_bytes(summary['disk_bytes'])} of models and checkpoints.",
         ]
-    if found["pretrain_batches"]:
-        lines.append(f"Pre-training takes {found['pretrain_batches']:,} batches in all.")
-    if found["teacher_steps"]:
-        several = f"Each of {found['teachers']} teachers takes up to"
-        takes = several if found["teachers"] > 1 else "The teacher takes"
-        lines.append(f"{takes} {found['teacher_steps']:,} steps first.")
-    if "device_hours" in found:
+    if summary["pretrain_batches"]:
+        lines.append(f"Pre-training takes {summary['pretrain_batches']:,} batches in all.")
+    if summary["teacher_steps"]:
+        if summary["teachers"] > 1:
+            subject = f"Each of {summary['teachers']} teachers takes up to"
+        else:
+            subject = "The teacher takes"
+        lines.append(f"{subject} {summary['teacher_steps']:,} steps first.")
+    if "device_hours" in summary:
         lines.append(
-            f"A step takes {1000 * found['seconds_per_step']:.0f} ms on this {found['device']}, so "
-            f"training takes {format_duration(3600 * found['device_hours'])} of one worker at most. "
-            f"Decoding adds to that. The corpora take {format_bytes(found['corpus_bytes'])}."
+            f"A step takes {1000 * summary['seconds_per_step']:.0f} ms on this "
+            f"{summary['device']}, so training takes "
+            f"{format_duration(3600 * summary['device_hours'])} of one worker at most. "
+            f"Decoding adds to that. The corpora take {format_bytes(summary['corpus_bytes'])}."
         )
-    if "hours" in found:
+    if "hours" in summary:
         lines.append(
-            f"With decoding, and {found['workers']} at a time, the study should take "
-            f"{format_duration(3600 * found['hours'])} at most."
+            f"With decoding, and {summary['workers']} at a time, the study should take "
+            f"{format_duration(3600 * summary['hours'])} at most."
         )
     return lines
 
@@ -331,21 +345,20 @@ def prepare(
     from trainers.inputs import check_length_settings
     from trainers.store import open_store
 
-    loaded = Space.load(space, data, overrides or [])
-    text = check_text(loaded)
-    with tempfile.TemporaryDirectory() as scratch, ProgressBars() as bars:
-        destination = open_store(store or Path(scratch))
+    loaded_space = Space.load(space, data, overrides or [])
+    text = check_text(loaded_space)
+    with tempfile.TemporaryDirectory() as temp_dir, ProgressBars() as bars:
+        destination = open_store(store or Path(temp_dir))
         with destination.lease():
-            prepared = dataset.prepare(text, destination, bars.watch)
-        check_length_settings(
-            loaded.with_corpus_defaults(prepared.length_ratio_p99).recipes, prepared
-        )
-    splits = prepared.splits
+            prepared = dataset.prepare(text, destination, bars.on_progress)
+        recipes = loaded_space.with_corpus_defaults(prepared.length_ratio_p99).recipes
+        check_length_settings(recipes, prepared)
     if as_json:
-        print_json(splits)
+        print_json(prepared.splits)
         return
-    for split, summary in splits.items():
+    for split, summary in prepared.splits.items():
         dropped = "".join(
-            f", {n:,} dropped as {why.replace('_', ' ')}" for why, n in summary["dropped"].items()
+            f", {count:,} dropped as {reason.replace('_', ' ')}"
+            for reason, count in summary["dropped"].items()
         )
         print(f"{split}: {summary['pairs']:,} pairs{dropped}; digest {summary['digest'][:16]}")

@@ -1,1 +1,1 @@
-"""Where a study runs: a Ray of its own, on this machine or on Slurm's nodes, or a Ray cluster."""
+"""The Ray that a study runs on: a local one, one in a Slurm allocation, or a Ray cluster."""

@@ -4,29 +4,43 @@ import asyncio
 import shlex
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 from curriculum_search.environment import restrict_network
 from trainers.errors import InputError
 
-DASHBOARD = "http://127.0.0.1:8265"
-STOP_SECONDS = 30
+if TYPE_CHECKING:
+    from ray.job_submission import JobSubmissionClient
+
+DASHBOARD_URL = "http://127.0.0.1:8265"
+STOP_TIMEOUT_SECONDS = 30
 # By default, Ray sends SIGTERM and kills three seconds later.
-GENTLE_STOP = {"RAY_JOB_STOP_SIGNAL": "SIGINT", "RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
+GRACEFUL_STOP_ENVIRONMENT = {
+    "RAY_JOB_STOP_SIGNAL": "SIGINT",
+    "RAY_JOB_STOP_WAIT_TIME_S": str(STOP_TIMEOUT_SECONDS),
+}
 
 
+@dataclass(frozen=True)
 class JobClient:
-    def __init__(self) -> None:
+    """A client of the Ray Jobs API on this head node. A job's tags are its Ray metadata."""
+
+    _client: "JobSubmissionClient"
+
+    @classmethod
+    def connect(cls) -> Self:
         restrict_network(on_cluster=True)
         from ray.job_submission import JobSubmissionClient
 
         try:
-            self._client = JobSubmissionClient(DASHBOARD)
+            return cls(JobSubmissionClient(DASHBOARD_URL))
         except ConnectionError:
             raise InputError("Ray is not running on the head. Start it with `ray up`.") from None
 
     def running(self, tag: str) -> dict[str, dict[str, str]]:
-        """The tags of each unfinished job that has this one, by the job's id."""
+        """Return the tags of each unfinished job that has the key `tag`, by the job's id."""
         return {
             job.submission_id: job.metadata
             for job in self._client.list_jobs()
@@ -34,29 +48,29 @@ class JobClient:
             if tag in job.metadata
         }
 
-    def submit(self, words: list[str], tags: dict[str, str]) -> str:
-        """Run a command of `cli/head.py` in the current folder."""
-        command = shlex.join([sys.executable, "-m", "curriculum_search.cli.head", *words])
+    def submit(self, args: list[str], tags: dict[str, str]) -> str:
+        """Submit a command of `cli/head.py`, to run in the current folder. Return the job's id."""
+        command = shlex.join([sys.executable, "-m", "curriculum_search.cli.head", *args])
         return self._client.submit_job(
             entrypoint=f"cd {shlex.quote(str(Path.cwd()))} && exec {command}",
             metadata=tags,
-            runtime_env={"env_vars": GENTLE_STOP},
+            runtime_env={"env_vars": GRACEFUL_STOP_ENVIRONMENT},
         )
 
-    def follow(self, job: str) -> int:
-        """Copy the job's output to standard error until it ends, and give its exit status."""
+    def follow(self, job_id: str) -> int:
+        """Copy the job's output to standard error until it ends, and return its exit status."""
 
         async def relay() -> None:
-            rest = ""
-            async for text in self._client.tail_job_logs(job):
-                *lines, rest = (rest + text).split("\n")
+            partial_line = ""
+            async for text in self._client.tail_job_logs(job_id):
+                *lines, partial_line = (partial_line + text).split("\n")
                 for line in lines:
-                    if not _is_rays_own(line):
+                    if not _is_ray_message(line):
                         print(line, file=sys.stderr, flush=True)
 
         asyncio.run(relay())
-        self._wait(job)
-        info = self._client.get_job_info(job)
+        self._wait_until_ended(job_id)
+        info = self._client.get_job_info(job_id)
         if info.status == "STOPPED":
             return 130
         if info.driver_exit_code not in (0, 1, 2, 130):
@@ -64,14 +78,15 @@ class JobClient:
             return 1
         return int(info.driver_exit_code)
 
-    def stop(self, job: str) -> None:
-        self._client.stop_job(job)
-        self._wait(job)
+    def stop(self, job_id: str) -> None:
+        self._client.stop_job(job_id)
+        self._wait_until_ended(job_id)
 
-    def _wait(self, job: str) -> None:
-        while not self._client.get_job_status(job).is_terminal():
+    def _wait_until_ended(self, job_id: str) -> None:
+        while not self._client.get_job_status(job_id).is_terminal():
             time.sleep(0.5)
 
 
-def _is_rays_own(line: str) -> bool:
+def _is_ray_message(line: str) -> bool:
+    """Return whether a line of a job's log comes from Ray, and not from the job."""
     return "Runtime env is setting up" in line or line.startswith("Running entrypoint for job")

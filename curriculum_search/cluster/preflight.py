@@ -1,4 +1,4 @@
-"""Before any training: are there workers, and do they see the same store as the driver?"""
+"""Checks before any training: that Ray has workers, and that they share the driver's store."""
 
 import json
 import socket
@@ -30,7 +30,7 @@ from trainers.errors import InputError
 from trainers.store import Store, open_store
 
 AUTOSCALER_RESPONSE_SECONDS = 20
-"""An autoscaler looks at what is asked for every five seconds."""
+"""How long an autoscaler has to react to a resource demand. It polls every five seconds."""
 
 T = TypeVar("T")
 
@@ -47,55 +47,60 @@ def wait_for_capacity(
         for workers in dict.fromkeys(
             requested_workers(search, has_gpus) for has_gpus in (True, False)
         ):
-            if connection.get_nodes().slots(workers) or _autoscaler_starts(workers, timeout):
+            if connection.get_nodes().slots(workers) or _request_node(workers, timeout):
                 break
         timeout.reset()
-    return Capacity(search, connection.get_nodes, timeout)
+    return Capacity.wait_for_node(search, connection.get_nodes, timeout)
 
 
 def check_store_is_shared(store: Store, capacity: Capacity, timeout: WaitTimeout) -> None:
-    token = f"drafts/{uuid.uuid4().hex}"
-    store.record(token, dict)
+    """Raise InputError unless every worker node can see a record that is written here."""
+    probe_key = f"drafts/{uuid.uuid4().hex}"
+    store.record(probe_key, dict)
     try:
-        ask = partial(_complaint, store.address, token)
-        if complaint := next(filter(None, run_on_each_node(ask, capacity, timeout)), None):
-            raise InputError(
-                f"A worker cannot read the store at {store.address}. {complaint} "
-                "The store must be s3://… or a folder that every node shares."
-            )
+        probe = partial(_probe_store, store.address, probe_key)
+        for problem in run_on_each_node(probe, capacity, timeout):
+            if problem:
+                raise InputError(
+                    f"A worker cannot read the store at {store.address}. {problem} "
+                    "The store must be s3://… or a folder that every node shares."
+                )
     finally:
-        store.remove(token)
+        store.remove(probe_key)
 
 
 def run_on_each_node(
     function: Callable[[], T], capacity: Capacity, timeout: WaitTimeout, gpus: bool = False
 ) -> Iterator[T]:
-    """The answer of each node that could take a trial or, if none is up, of one that is started.
+    """Run `function` on each node that could take a trial, and yield the results as they come.
 
-    With `gpus`, the function has all of its node's.
+    If no such node is up, it runs once, on a node that the autoscaler starts. With `gpus`, the
+    function has all the GPUs of its node.
     """
     workers = capacity.workers
-    places: list[dict[str, Any]] = [
+    placements: list[dict[str, Any]] = [
         {
             "num_cpus": 0,
-            "num_gpus": resources.get("GPU", 0) * gpus,
-            "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False),
+            "num_gpus": resources.get("GPU", 0) if gpus else 0,
+            "scheduling_strategy": NodeAffinitySchedulingStrategy(node_id, soft=False),
         }
-        for node, resources in capacity.get_nodes().alive.items()
+        for node_id, resources in capacity.get_nodes().alive.items()
         if slots_on_node(resources, workers)
-    ] or [{"num_cpus": workers.cpus, "num_gpus": workers.gpus}]
+    ]
+    if not placements:
+        placements = [{"num_cpus": workers.cpus, "num_gpus": workers.gpus}]
 
     @ray.remote(max_calls=1)
-    def answer() -> T:
+    def task() -> T:
         restore_home()
         return function()
 
-    pending = [answer.options(**place).remote() for place in places]
+    pending = [task.options(**placement).remote() for placement in placements]
     while pending:
         timeout.wait(f"an answer from a worker with {workers.description}")
-        answered, pending = ray.wait(pending, timeout=1)
+        ready, pending = ray.wait(pending, timeout=1)
         try:
-            yield from ray.get(answered)
+            yield from ray.get(ready)
         except RayTaskError as error:
             last_line = str(error).strip().splitlines()[-1]
             raise InputError(
@@ -105,28 +110,31 @@ def run_on_each_node(
             continue  # the node has gone, and the study can do without it
 
 
-def _complaint(address: str, token: str) -> str | None:
+def _probe_store(address: str, key: str) -> str | None:
+    """Return why the current node cannot see `key` in the store, or None if it can."""
     try:
-        problem = None if open_store(address).has(token) else "it is not there."
+        problem = None if open_store(address).has(key) else "it is not there."
     except (InputError, OSError) as error:
         problem = str(error)
-    return problem and f"On {socket.gethostname()}: {problem}"
+    return f"On {socket.gethostname()}: {problem}" if problem else None
 
 
-def _autoscaler_starts(workers: Workers, timeout: WaitTimeout) -> bool:
-    """Ask for a node with these resources, and return whether one comes up."""
+def _request_node(workers: Workers, timeout: WaitTimeout) -> bool:
+    """Submit an empty task that needs one such worker, and return whether a node comes up."""
     demand = ray.remote(lambda: None).options(num_cpus=workers.cpus, num_gpus=workers.gpus).remote()
-    promised = time.monotonic()
-    while time.monotonic() - promised < AUTOSCALER_RESPONSE_SECONDS:
+    last_response_time = time.monotonic()
+    while time.monotonic() - last_response_time < AUTOSCALER_RESPONSE_SECONDS:
         if ray.wait([demand], timeout=4)[0]:
             return True
         timeout.wait(f"the autoscaler to start a worker with {workers.description}")
-        promised = time.monotonic() if _is_starting_a_node() else promised
+        if _is_starting_a_node():
+            last_response_time = time.monotonic()
     ray.cancel(demand)
     return False
 
 
 def _is_starting_a_node() -> bool:
+    """Return whether Ray's autoscaler, of either version, has a node or a launch pending."""
     if is_autoscaler_v2():
         status = get_cluster_status(ray.get_runtime_context().gcs_address)
         return bool(status.pending_nodes or status.pending_launches)

@@ -1,4 +1,4 @@
-"""A cluster's head as a laptop sees it: through ssh, which is all that is open."""
+"""Reaching a Ray cluster's head node from the user's machine, through ssh, its only open port."""
 
 import io
 import json
@@ -9,14 +9,22 @@ import shutil
 import subprocess
 from collections.abc import Container, Sequence
 from contextlib import redirect_stdout
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from curriculum_search.environment import NODE_FOLDER, restrict_network
 from trainers.config.file import RecipeFile
 from trainers.errors import InputError, TrainingError, user_message
 
-SSH_FAILED, NOT_FOUND = 255, 127
+SSH_FAILED = 255
+"""The exit status of ssh when the connection fails."""
+NOT_FOUND = 127
+"""The exit status of a remote command when our folder or its Python is missing."""
+ERROR_RECORD_VARIABLE = "CURRICULUM_SEARCH_ERROR_RECORDS"
+"""An environment variable that makes a failing command end its standard output with an error
+record: one line of JSON, from which the caller rebuilds the exception."""
+ERROR_RECORD_PREFIX = b'{"error": '
 SSH_OPTIONS = [
     "BatchMode=yes",
     "ConnectTimeout=15",
@@ -26,86 +34,113 @@ SSH_OPTIONS = [
 ]
 
 
+@dataclass
 class HeadNode:
-    def __init__(self, file: Path) -> None:
-        config = RecipeFile.read(file).values
+    """The head of a cluster that `ray up` started. Remote paths are relative to NODE_FOLDER."""
+
+    cluster_file: Path
+    cluster_name: str | None
+    metadata: dict[str, Any]
+    """The cluster file's `metadata` section, which holds our own settings."""
+    in_cloud: bool
+    address: str
+    ssh_args: list[str]
+    """The ssh command with all its options, up to the address."""
+
+    @classmethod
+    def from_cluster_file(cls, path: Path) -> Self:
+        """Read a cluster file, and find its head's address and how to log in there."""
+        config = RecipeFile.read(path).values
         if not all(isinstance(config.get(key), dict) for key in ("provider", "auth", "metadata")):
             raise InputError(
-                f"{file} is not a cluster file: it needs provider, auth and metadata. Start from "
+                f"{path} is not a cluster file: it needs provider, auth and metadata. Start from "
                 "ray_cluster.yaml or ray_cluster_local.yaml."
             )
         for program in ("ssh", "rsync"):
             if not shutil.which(program):
                 raise InputError(f"--cluster needs {program}. Install it.")
-        self.file, self.name, self.settings = file, config.get("cluster_name"), config["metadata"]
-        self.in_cloud = config["provider"].get("type") != "local"
-        self._address, auth, instance = _locate(file, config)
-        self._ssh = ["ssh", *(f"-o{option}" for option in SSH_OPTIONS)]
-        if user := auth.get("ssh_user"):
-            self._ssh += ["-l", user]
-        if key := auth.get("ssh_private_key"):
-            self._ssh += ["-i", str(Path(key).expanduser()), "-oIdentitiesOnly=yes"]
-        if proxy := auth.get("ssh_proxy_command"):
-            self._ssh += [f"-oProxyCommand={proxy}"]
-        self._ssh += _host_key_options(self._ssh, self._address, instance)
+        cluster_name = config.get("cluster_name")
+        metadata = config["metadata"]
+        in_cloud = config["provider"].get("type") != "local"
+        address, auth, instance = _locate_head(path, config, in_cloud)
+        ssh_args = _ssh_login_args(auth)
+        ssh_args += _host_key_options(ssh_args, address, instance)
+        return cls(path, cluster_name, metadata, in_cloud, address, ssh_args)
 
-    def check(self) -> None:
-        """Raises InputError unless the head answers, with its known key, and is set up."""
-        self._run(self._command(["true"]))
+    def check_reachable(self) -> None:
+        """Raise InputError unless the head answers, with its known key, and is set up."""
+        self._run(self._ssh_command(["true"]))
 
-    def python(self, module: str, *words: object, ssh: Sequence[str] = ()) -> list[str]:
-        """The command that runs a module on the head."""
-        return self._command(["venv/bin/python", "-m", module, *map(str, words)], ssh)
+    def python_command(self, module: str, *args: str, ssh_options: Sequence[str] = ()) -> list[str]:
+        """Return the ssh command that runs a Python module on the head."""
+        return self._ssh_command(["venv/bin/python", "-m", module, *args], ssh_options)
 
-    def cli(
-        self, *words: object, fine: Container[int] = (0,)
+    def run_cli(
+        self, *args: object, ok_statuses: Container[int] = (0,)
     ) -> subprocess.CompletedProcess[bytes]:
-        """Run one of our own commands there, and fail as it does, unless its status is `fine`."""
-        python = ["env", f"{SWITCH}=1", "venv/bin/python", "-m", "curriculum_search"]
-        return self._run(self._command([*python, *map(str, words)]), fine)
+        """Run a `curriculum-search` command on the head. If it fails, raise its error here."""
+        cli = ["env", f"{ERROR_RECORD_VARIABLE}=1", "venv/bin/python", "-m", "curriculum_search"]
+        return self._run(self._ssh_command([*cli, *map(str, args)]), ok_statuses)
 
     def read(self, path: Path) -> bytes:
-        return self._run(self._command(["cat", "--", str(path)])).stdout
+        """Return the contents of a file on the head."""
+        return self._run(self._ssh_command(["cat", "--", str(path)])).stdout
 
-    def send(self, root: Path, key: str, into: str) -> None:
-        """Copy `root/key` to `into/key`, unless it is there."""
-        self._run(self._command(["mkdir", "-p", into]))
+    def send(self, root: Path, key: str, remote_folder: str) -> None:
+        """Copy the local `root/key` to `remote_folder/key` on the head, unless it is there."""
+        self._run(self._ssh_command(["mkdir", "-p", remote_folder]))
         # rsync splits this itself, and takes a doubled quote where a shell takes a backslash.
-        shell = " ".join("'" + word.replace("'", "''") + "'" for word in self._ssh)
-        destination = f"{self._address}:{NODE_FOLDER}/{into}/"
-        self._run(["rsync", "-azR", "-e", shell, f"{root}/./{key}", destination])
+        remote_shell = " ".join("'" + arg.replace("'", "''") + "'" for arg in self.ssh_args)
+        destination = f"{self.address}:{NODE_FOLDER}/{remote_folder}/"
+        self._run(["rsync", "-azR", "-e", remote_shell, f"{root}/./{key}", destination])
 
-    def unreachable(self, detail: str = "") -> InputError:
+    def unreachable_error(self, reason: str = "") -> InputError:
+        detail = f" ({reason})" if reason else ""
         return InputError(
-            f"The head of {self.file} cannot be reached at {self._address}, or is not set up"
-            f"{detail and f' ({detail})'}. Is the cluster up? `ray up {self.file}` starts it."
+            f"The head of {self.cluster_file} cannot be reached at {self.address}, or is not set "
+            f"up{detail}. Is the cluster up? `ray up {self.cluster_file}` starts it."
         )
 
-    def _command(self, words: list[str], ssh: Sequence[str] = ()) -> list[str]:
-        line = f"cd {NODE_FOLDER} || exit {NOT_FOUND}; exec {shlex.join(words)}"
-        return [*self._ssh, *ssh, "--", self._address, line]
+    def _ssh_command(self, args: list[str], ssh_options: Sequence[str] = ()) -> list[str]:
+        """Return the ssh command that runs `args` in NODE_FOLDER on the head."""
+        shell_line = f"cd {NODE_FOLDER} || exit {NOT_FOUND}; exec {shlex.join(args)}"
+        return [*self.ssh_args, *ssh_options, "--", self.address, shell_line]
 
     def _run(
-        self, command: list[str], fine: Container[int] = (0,)
+        self, command: list[str], ok_statuses: Container[int] = (0,)
     ) -> subprocess.CompletedProcess[bytes]:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
-        said = done.stderr.decode(errors="replace").strip()
-        if done.returncode and (refusal := _host_key_error(said, self._address)):
-            raise refusal
-        if done.returncode in (SSH_FAILED, NOT_FOUND):
-            raise self.unreachable(said.partition("\n")[0].strip())
-        if done.returncode not in fine:
-            error = recorded_error(done.stdout) or TrainingError(said)
+        """Run an ssh or rsync command, and turn its failure into InputError or TrainingError."""
+        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+        stderr = result.stderr.decode(errors="replace").strip()
+        if result.returncode and "Host key verification failed" in stderr:
+            raise _host_key_error(stderr, self.address)
+        if result.returncode in (SSH_FAILED, NOT_FOUND):
+            raise self.unreachable_error(stderr.partition("\n")[0].strip())
+        if result.returncode not in ok_statuses:
+            error = _parse_error_record(result.stdout) or TrainingError(stderr)
             raise type(error)(f"On the head: {error}")
-        return done
+        return result
 
 
-def _locate(file: Path, config: dict[str, Any]) -> tuple[str, dict[str, Any], str | None]:
-    """The head's address, how to log in, and in a cloud, the id of its instance."""
+def _ssh_login_args(auth: dict[str, Any]) -> list[str]:
+    """Return `ssh` and its options for logging in as a cluster file's `auth` section says."""
+    args = ["ssh", *(f"-o{option}" for option in SSH_OPTIONS)]
+    if auth.get("ssh_user"):
+        args += ["-l", auth["ssh_user"]]
+    if auth.get("ssh_private_key"):
+        args += ["-i", str(Path(auth["ssh_private_key"]).expanduser()), "-oIdentitiesOnly=yes"]
+    if auth.get("ssh_proxy_command"):
+        args += [f"-oProxyCommand={auth['ssh_proxy_command']}"]
+    return args
+
+
+def _locate_head(
+    file: Path, config: dict[str, Any], in_cloud: bool
+) -> tuple[str, dict[str, Any], str | None]:
+    """Return the head's address, the `auth` section to log in with, and a cloud instance's id."""
     provider = config["provider"]
-    in_cloud = provider.get("type") != "local"
     address = provider.get("external_head_ip") or provider.get("head_ip")
-    if address and not in_cloud:  # Ray keeps this under /tmp, where a reboot loses it
+    if address and not in_cloud:  # Ray keeps its own copy under /tmp, where a reboot loses it
         return str(address), config["auth"], None
     restrict_network()
     from ray.autoscaler import sdk
@@ -123,24 +158,21 @@ def _locate(file: Path, config: dict[str, Any]) -> tuple[str, dict[str, Any], st
     return str(address), auth, f"{config['cluster_name']}.{instance}" if in_cloud else None
 
 
-SWITCH = "CURRICULUM_SEARCH_ERROR_RECORDS"
-"""With this variable set, a command that fails ends its standard output with a line of JSON."""
-MARK = b'{"error": '
-
-
 def print_error_record(error: Exception) -> None:
-    if os.environ.get(SWITCH):
+    """Print `error` as a line of JSON, if `HeadNode.run_cli` started the current command."""
+    if os.environ.get(ERROR_RECORD_VARIABLE):
         kind = "input" if isinstance(error, InputError) else "training"
         print(f"\n{json.dumps({'error': kind, 'message': user_message(error)})}", flush=True)
 
 
-def recorded_error(output: bytes) -> InputError | TrainingError | None:
-    """None if the command ended without one, as when it was killed."""
+def _parse_error_record(output: bytes) -> InputError | TrainingError | None:
+    """Return the error recorded at the end of a command's output. A killed command leaves none."""
     last_line = output.strip().rpartition(b"\n")[2]
-    if not last_line.startswith(MARK):
+    if not last_line.startswith(ERROR_RECORD_PREFIX):
         return None
     record = json.loads(last_line)
-    return (InputError if record["error"] == "input" else TrainingError)(record["message"])
+    error_type = InputError if record["error"] == "input" else TrainingError
+    return error_type(record["message"])
 
 
 def _known_hosts_file() -> Path:
@@ -149,52 +181,54 @@ def _known_hosts_file() -> Path:
     return Path(state, "curriculum-search", "known_hosts")
 
 
-def _host_key_options(ssh: Sequence[str], address: str, instance: str | None) -> list[str]:
+def _host_key_options(ssh_args: Sequence[str], address: str, instance: str | None) -> list[str]:
     """Return ssh's options for trusting the first key that a head shows, and no other after that.
 
     They keep the user's own known hosts, and any stricter rule.
     A cloud's head is known by its `instance`, since one address goes to many machines in turn.
     """
-    shown = subprocess.run([*ssh, "-G", "--", address], capture_output=True, text=True).stdout
-    settings = dict(line.partition(" ")[::2] for line in shown.splitlines())
-    own = _known_hosts_file()
+    ssh_config = subprocess.run([*ssh_args, "-G", "--", address], capture_output=True, text=True)
+    settings = dict(line.partition(" ")[::2] for line in ssh_config.stdout.splitlines())
+    known_hosts = _known_hosts_file()
     try:
-        own.parent.mkdir(parents=True, exist_ok=True)
-        own.open("a").close()  # ssh would go on without a word, and trust any key next time
+        known_hosts.parent.mkdir(parents=True, exist_ok=True)
+        known_hosts.open("a").close()  # ssh would go on silently, and trust any key next time
     except OSError as error:
         raise InputError(
-            f"The head's key cannot be kept in {own}: {error.strerror}. Set XDG_STATE_HOME to a "
-            "folder that you can write."
+            f"The head's key cannot be kept in {known_hosts}: {error.strerror}. Set XDG_STATE_HOME "
+            "to a folder that you can write."
         ) from None
-    # ssh adds new keys to the first file. It shows the user's without quotes.
-    files = [str(own), *re.split(r" (?=[/~])", settings.get("userknownhostsfile", "none"))]
-    quoted = " ".join(_quoted(file) for file in files if file != "none")
+    # ssh adds new keys to the first file. `ssh -G` prints the user's files without quotes.
+    files = [str(known_hosts), *re.split(r" (?=[/~])", settings.get("userknownhostsfile", "none"))]
+    quoted_files = " ".join(_quote_for_ssh_config(file) for file in files if file != "none")
     is_strict = settings.get("stricthostkeychecking") == "true" and not instance
-    chosen = [f"UserKnownHostsFile={quoted}", "UpdateHostKeys=no"]
-    chosen += [f"StrictHostKeyChecking={'yes' if is_strict else 'accept-new'}"]
-    chosen += [f"HostKeyAlias={instance}", "CheckHostIP=no"] if instance else []
-    return [f"-o{option}" for option in chosen]
+    options = [
+        f"UserKnownHostsFile={quoted_files}",
+        "UpdateHostKeys=no",
+        f"StrictHostKeyChecking={'yes' if is_strict else 'accept-new'}",
+    ]
+    if instance:
+        options += [f"HostKeyAlias={instance}", "CheckHostIP=no"]
+    return [f"-o{option}" for option in options]
 
 
-def _host_key_error(said: str, address: str) -> InputError | None:
-    """The error to raise, if what ssh `said` is that it does not accept the head's key."""
-    if "Host key verification failed" not in said:
-        return None
-    host = re.search(r"ost key for (\S+) has changed", said)
-    file = re.search(r"Offending \S+ key in (.+):\d+", said)
-    key = re.search(r"SHA256:[\w+/]+", said)
+def _host_key_error(stderr: str, address: str) -> InputError:
+    """Return the error for a host key that ssh rejected, with the details from ssh's `stderr`."""
+    host = re.search(r"ost key for (\S+) has changed", stderr)
+    file = re.search(r"Offending \S+ key in (.+):\d+", stderr)
+    key = re.search(r"SHA256:[\w+/]+", stderr)
     if not (host and file and key):
         return InputError(
             f"ssh does not accept the key of {address}, so nothing was sent. To check it, log in "
-            f"once with `ssh {address}`. ssh said: {' '.join(said.split())}"
+            f"once with `ssh {address}`. ssh said: {' '.join(stderr.split())}"
         )
-    forget = shlex.join(["ssh-keygen", "-R", host[1], "-f", file[1]])
+    forget_command = shlex.join(["ssh-keygen", "-R", host[1], "-f", file[1]])
     return InputError(
         f"The ssh key of {address} has changed, to {key[0]}, so nothing was sent. Another machine "
         "may be answering in its place. If you know that it was installed anew, forget its old "
-        f"key and try again:\n  {forget}"
+        f"key and try again:\n  {forget_command}"
     )
 
 
-def _quoted(path: str) -> str:
+def _quote_for_ssh_config(path: str) -> str:
     return '"' + re.sub(r'(["\\])', r"\\\1", path).replace("%", "%%") + '"'

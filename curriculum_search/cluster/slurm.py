@@ -1,4 +1,4 @@
-"""A study as a Slurm batch job, seen from the login node. allocation.py is what runs inside it."""
+"""Submitting a study as a Slurm batch job, from the login node. allocation.py runs inside it."""
 
 import math
 import os
@@ -14,14 +14,15 @@ from curriculum_search.formatting import TYPED_COMMAND_VARIABLE
 from curriculum_search.space.settings import SearchSettings
 from trainers.errors import InputError, TrainingError
 
-WARNING_SECONDS = 60
-STOP_SECONDS = 25
-"""By default, Slurm kills the script 30 seconds after TERM, and it has yet to requeue."""
-MOST_RESTARTS = 100
-"""A time limit that is too short to reach a checkpoint would otherwise be spent for ever."""
-GPU_OPTIONS = r"-G|--gpus|(--gres=)?(\S*,)?gpu(:|,)|--gres=gpu$|\S*gres/gpu[:=]"
-CPU_OPTIONS = r"-c|--cpus-per-|--mincpus|--exclusive|(\S*[=,])?cpu[:=]\d"
-SCRIPT = """\
+TIME_LIMIT_WARNING_SECONDS = 60
+STOP_TIMEOUT_SECONDS = 25
+"""How long the study has to stop. By default Slurm kills the script 30 seconds after TERM, and the
+script must requeue the job before that."""
+MAX_RESTARTS = 100
+"""The limit on requeues. A job with too little time to reach a checkpoint would never end."""
+GPU_OPTION_PATTERN = r"-G|--gpus|(--gres=)?(\S*,)?gpu(:|,)|--gres=gpu$|\S*gres/gpu[:=]"
+CPU_OPTION_PATTERN = r"-c|--cpus-per-|--mincpus|--exclusive|(\S*[=,])?cpu[:=]\d"
+SCRIPT_TEMPLATE = """\
 #!/bin/bash
 {directives}
 
@@ -46,7 +47,7 @@ must_return() {{
   ((out_of_time)) ||
     scontrol show job "$SLURM_JOB_ID" | grep -qE 'JobState=PREEMPTED|PreemptTime=[0-9]'
 }}
-if ((status != 0 && SLURM_RESTART_COUNT < {most_restarts})) && must_return; then
+if ((status != 0 && SLURM_RESTART_COUNT < {max_restarts})) && must_return; then
   echo "The job is queued again, and will resume by itself." >&2
   scontrol requeue "$SLURM_JOB_ID"
 fi
@@ -55,96 +56,122 @@ exit $status
 
 
 class SbatchOptions:
+    """The options for `sbatch` that the user gave as `--slurm`."""
+
     def __init__(self, text: str) -> None:
         try:
-            self._words = shlex.split(text)
+            self._args = shlex.split(text)
         except ValueError as error:
             raise InputError(f"--slurm cannot be read: {str(error).lower()}.") from None
-        if self._words and not self._words[0].startswith("-"):
+        if self._args and not self._args[0].startswith("-"):
             raise InputError(
-                f"--slurm takes sbatch's options, and {self._words[0]} is not one. For example: "
+                f"--slurm takes sbatch's options, and {self._args[0]} is not one. For example: "
                 '--slurm "--partition=gpu --gpus-per-node=4".'
             )
 
     @property
     def has_gpus(self) -> bool:
-        return self._has(GPU_OPTIONS)
+        return self._has_option(GPU_OPTION_PATTERN)
 
     def lines(self, search: SearchSettings) -> list[list[str]]:
-        """Each option with its value. Slurm's own default is one core, however many the GPUs."""
+        """Return the arguments of each #SBATCH line: one option and its values.
+
+        A job with GPUs gets `--cpus-per-gpu` unless it names its cores, since Slurm's default is
+        one core, however many the GPUs.
+        """
         lines: list[list[str]] = []
-        for word in self._words:
-            lines.append([word]) if word.startswith("-") else lines[-1].append(word)
-        if self.has_gpus and not self._has(CPU_OPTIONS):
-            threads = math.ceil(search.cpus_per_trial / min(search.gpus_per_trial or 1, 1))
-            lines.insert(0, [f"--cpus-per-gpu={threads + 1}"])
+        for arg in self._args:
+            if arg.startswith("-"):
+                lines.append([])
+            lines[-1].append(arg)
+        if self.has_gpus and not self._has_option(CPU_OPTION_PATTERN):
+            threads_per_gpu = math.ceil(search.cpus_per_trial / min(search.gpus_per_trial or 1, 1))
+            lines.insert(0, [f"--cpus-per-gpu={threads_per_gpu + 1}"])
         return lines
 
-    def _has(self, pattern: str) -> bool:
-        return any(re.match(pattern, word) for word in self._words)
+    def _has_option(self, pattern: str) -> bool:
+        return any(re.match(pattern, arg) for arg in self._args)
 
 
 class BatchJob:
-    """Its files are in a folder beside the study's, which the nodes must be able to see."""
+    """The batch job of the study in the folder `out`, whether or not it has been submitted.
+
+    Its files are in a folder beside the study's, which the compute nodes must be able to see.
+    """
 
     def __init__(self, out: Path) -> None:
         self._name = out.resolve().name
         self.folder = out.resolve().with_name(f"{self._name}.slurm")
-        self.log, self.result = self.folder / "log", self.folder / "result"
-        self._script, self._id, self._status = (self.folder / n for n in ("job.sh", "id", "status"))
+        self.stderr_path = self.folder / "log"
+        self.stdout_path = self.folder / "result"
+        self._script_path = self.folder / "job.sh"
+        self._id_path = self.folder / "id"
+        self._status_path = self.folder / "status"
 
     @property
     def id(self) -> str:
-        return self._id.read_text().strip() if self._id.exists() else ""
+        """Slurm's id of the last submission, or "" if there has been none."""
+        return self._id_path.read_text().strip() if self._id_path.exists() else ""
 
     @property
     def exit_status(self) -> int | None:
-        """The study's, unless the job ended before it did."""
-        return int(text) if (text := self._status.read_text().strip()) else None
+        """The exit status of the study's command, or None if the job ended before it did."""
+        text = self._status_path.read_text().strip()
+        return int(text) if text else None
 
-    def script(self, words: Sequence[str], options: list[list[str]]) -> str:
-        """`words` are the arguments of the command that it runs."""
-        ours = [f"--job-name={self._name}", f"--output={str(self.log).replace('%', '%%')}"]
-        ours += ["--open-mode=append", "--requeue", f"--signal=B:USR1@{WARNING_SECONDS}"]
-        directives = [f"#SBATCH {shlex.join(line)}" for line in [*([o] for o in ours), *options]]
+    def script(self, args: Sequence[str], user_options: list[list[str]]) -> str:
+        """Return the batch script that runs `curriculum-search` with `args`."""
+        default_options = [
+            [f"--job-name={self._name}"],
+            [f"--output={str(self.stderr_path).replace('%', '%%')}"],
+            ["--open-mode=append"],
+            ["--requeue"],
+            [f"--signal=B:USR1@{TIME_LIMIT_WARNING_SECONDS}"],
+        ]
+        directives = [f"#SBATCH {shlex.join(option)}" for option in default_options + user_options]
         if any("\n" in directive for directive in directives):
             raise InputError("Slurm cannot take a line break in an option, or in a study's path.")
-        paths = {"folder": Path.cwd(), "log": self.log, "result": self.result}
-        return SCRIPT.format(
+        return SCRIPT_TEMPLATE.format(
             directives="\n".join(directives),
-            command=shlex.join([sys.executable, "-P", "-m", "curriculum_search", *words]),
-            stop_seconds=STOP_SECONDS,
-            most_restarts=MOST_RESTARTS,
-            **{k: shlex.quote(str(path)) for k, path in (paths | {"status": self._status}).items()},
+            command=shlex.join([sys.executable, "-P", "-m", "curriculum_search", *args]),
+            stop_seconds=STOP_TIMEOUT_SECONDS,
+            max_restarts=MAX_RESTARTS,
+            folder=shlex.quote(str(Path.cwd())),
+            log=shlex.quote(str(self.stderr_path)),
+            result=shlex.quote(str(self.stdout_path)),
+            status=shlex.quote(str(self._status_path)),
         )
 
-    def is_of(self, script: str) -> bool:
-        return self._script.read_text("utf-8") == script
+    def was_submitted_with(self, script: str) -> bool:
+        return self._script_path.read_text("utf-8") == script
 
-    def submit(self, script: str, again: str) -> None:
+    def submit(self, script: str, resume_command: str) -> None:
+        """Submit the script with `sbatch`. The job's messages will offer `resume_command`."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._script.write_text(script, "utf-8")
-        for path in (self.log, self.result, self._status):  # so that NFS never finds one missing
-            path.write_text("")
-        done = _slurm("sbatch", "--parsable", str(self._script), **{TYPED_COMMAND_VARIABLE: again})
-        if done.returncode:
-            raise InputError(f"Slurm refused the job: {done.stderr.strip()}")
-        self._id.write_text(done.stdout.split()[-1].partition(";")[0])
+        self._script_path.write_text(script, "utf-8")
+        for path in (self.stderr_path, self.stdout_path, self._status_path):
+            path.write_text("")  # created here, so that NFS never reports one as missing
+        sbatch = subprocess.run(
+            ["sbatch", "--parsable", str(self._script_path)],
+            capture_output=True,
+            text=True,
+            env=os.environ | {TYPED_COMMAND_VARIABLE: resume_command},
+        )
+        if sbatch.returncode:
+            raise InputError(f"Slurm refused the job: {sbatch.stderr.strip()}")
+        self._id_path.write_text(sbatch.stdout.split()[-1].partition(";")[0])
 
     def state(self) -> str | None:
-        """Such as "PENDING (Resources)" or "RUNNING". None once the job has left the queue."""
+        """Return a state such as "PENDING (Resources)", or None if the job is not in the queue."""
         if not self.id:
             return None
-        done = _slurm("squeue", "--noheader", "--me", f"--jobs={self.id}", "--format=%T (%r)")
-        if done.returncode and "Invalid job id" not in done.stderr:
-            raise TrainingError(f"squeue failed: {done.stderr.strip()}")
-        return done.stdout.strip().removesuffix(" (None)") or None
+        command = ["squeue", "--noheader", "--me", f"--jobs={self.id}", "--format=%T (%r)"]
+        squeue = subprocess.run(command, capture_output=True, text=True)
+        if squeue.returncode and "Invalid job id" not in squeue.stderr:
+            raise TrainingError(f"squeue failed: {squeue.stderr.strip()}")
+        return squeue.stdout.strip().removesuffix(" (None)") or None
 
 
 def require_slurm() -> None:
     if not shutil.which("sbatch"):
         raise InputError("--slurm needs sbatch. Run this on the cluster's login node.")
-
-
-def _slurm(*command: str, **variables: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)

@@ -1,4 +1,9 @@
-"""Running a study, from its request to its report. `run_study` is the only way to run one."""
+"""Running a study, from its request to its report. `run_study` is the only way to run one.
+
+A study is a search, or a comparison of recipes, with its own folder. Its spec says what it trains,
+and its description is the record of that in study.json. Its origin is an earlier study (`--from`)
+whose store and trials it takes over.
+"""
 
 import logging
 import shlex
@@ -47,7 +52,7 @@ log = logging.getLogger(__name__)
 class ProgressReporter(Protocol):
     """Shows a study's progress. Notes and warnings go to the log instead."""
 
-    def watch(self, progress: Progress) -> None:
+    def on_progress(self, progress: Progress) -> None:
         """Show the progress of preparing the corpus."""
 
     def begin(self, spec: StudySpec, out: Path, store: str, deadline: Deadline | None) -> None:
@@ -64,48 +69,47 @@ def run_study(request: StudyRequest, reporter: ProgressReporter) -> Findings:
     KeyboardInterrupt after a clean stop.
     """
     check_ray_address()
-    resolver = Resolver(request, reporter.watch)
+    resolver = Resolver(request, reporter.on_progress)
     spec = resolver.spec
     corpora = resolver.corpora()
     deadline = resolver.deadline()
     origin = Study.open(request.origin) if request.origin else None
-    description = _describe(request, spec, corpora, origin)
+    description = _describe_study(request, spec, corpora, origin)
     out = request.folder
     reporter.begin(spec, out, description.store_address(out), deadline)
     store = open_store(description.store_address(out))
     with _resumable_on_failure(request), store.lease() as lease, ExitStack() as stack:
         if not lease.claim(description.key):
             raise InputError(f"The study in {out} is already running. Follow it with `report`.")
-        datasets = _prepare(corpora, store, reporter.watch)
+        datasets = _prepare_datasets(corpora, store, reporter.on_progress)
         stack.enter_context(watchdog(60 * spec.search.stall_minutes, request.resume_command))
         spec = spec.with_corpus_defaults(datasets)
-        check_length_settings(
-            spec.recipes, datasets[0]
-        )  # before study.json, which would block a correction
+        # Checked before study.json is written, which would block a correction.
+        check_length_settings(spec.recipes, datasets[0])
         study = Study.create(out, description)
         if origin:
             inherit_trials(study, spec.space, origin)
             log.info(_inheritance_note(study, origin))
-        inventory = StoreCache(study, lease)
-        for trial in study.trials:  # now, because Ray takes a while to start
-            inventory.hold(trial)
+        store_cache = StoreCache(study, lease)
+        for trial in study.trials:  # lease their artefacts now, as Ray takes a while to start
+            store_cache.hold(trial)
         with connected(spec.search) as connection:
             capacity = _checked_capacity(study, connection)
             # It is waited for last, so that MLflow holds up neither the machines nor the report.
             tracker = stack.enter_context(StudyTracker(study))
-            _search(spec, study, lease, capacity, reporter, tracker, deadline)
+            _run_trials(spec, study, lease, capacity, reporter, tracker, deadline)
         lost_trials = [trial for trial in study.trials if trial.lost]
         if lost_trials:
             log.warning(
-                f"the machine failed on {trials_by_number(lost_trials)}, so the result may yet change. "
-                f"Running again retries every lost run:\n  {request.resume_command}"
+                f"the machine failed on {trials_by_number(lost_trials)}, so the result may yet "
+                f"change. Running again retries every lost run:\n  {request.resume_command}"
             )
         findings = Findings(study)
         tracker.conclude(write_page(findings).read_text(encoding="utf-8"))
     return findings
 
 
-def _describe(
+def _describe_study(
     request: StudyRequest, spec: StudySpec, corpora: Corpora, origin: Study | None
 ) -> StudyDescription:
     """Describe the study. If its folder holds another, offer the command that takes that over."""
@@ -113,21 +117,23 @@ def _describe(
     store = origin.store.address if origin else request.store
     try:
         return describe_study(spec, corpora.dataset_keys, out, store, cluster_setting("store"))
-    except StudyMismatchError as refusal:
-        _, verb, *words = shlex.split(request.resume_command)
-        words = without_options(words, ("--out", "--from", "--store"))
+    except StudyMismatchError as error:
+        _, subcommand, *args = shlex.split(request.resume_command)
+        args = without_options(args, ("--out", "--from", "--store"))
         base = out.resolve() if out.name in ("", "..") else out
         siblings = (base.with_name(f"{base.name}-{number}") for number in count(2))
         new_out = next(folder for folder in siblings if not folder.exists())
-        takeover = format_command(verb, "--out", new_out, "--from", out, *words)
+        takeover = format_command(subcommand, "--out", new_out, "--from", out, *args)
         raise InputError(
-            f"{refusal} To go on from its trials in a new study:\n  {takeover}"
+            f"{error} To go on from its trials in a new study:\n  {takeover}"
         ) from None
 
 
-def _prepare(corpora: Corpora, store: Store, watch: ProgressCallback) -> list[Dataset]:
+def _prepare_datasets(
+    corpora: Corpora, store: Store, on_progress: ProgressCallback
+) -> list[Dataset]:
     """Encode whatever the store lacks, and open the dataset of each of the spec's spaces."""
-    build_artefacts(store, corpora.builders, watch)
+    build_artefacts(store, corpora.builders, on_progress)
     for key in set(corpora.dataset_keys) - corpora.builders.keys():
         if not store.has_intact(key):
             raise Damaged(f"The study's corpus, {key},", "Restore it, or choose another --out.")
@@ -157,12 +163,16 @@ def _refresh_page(out: Path) -> None:
 
 
 def _inheritance_note(study: Study, origin: Study) -> str:
+    """Return a message on how many of `origin`'s trials the study has taken over."""
     if origin.dataset.training_fingerprint != study.dataset.training_fingerprint:
         note = f"The study in {origin.out} has other data, so none of its trials is taken over."
     else:
-        taken = sum(trial.inherited for trial in study.trials)
-        searched = len(origin.with_role(Role.SEARCH))
-        note = f"{taken} of the {searched} searched trials in {origin.out} fit, and are taken over."
+        num_inherited = sum(trial.inherited for trial in study.trials)
+        num_searched = len(origin.with_role(Role.SEARCH))
+        note = (
+            f"{num_inherited} of the {num_searched} searched trials in {origin.out} fit, and are "
+            "taken over."
+        )
     version = origin.description.definition.get("version")
     if version in (study.description.definition.get("version"), None):
         return note
@@ -172,6 +182,7 @@ def _inheritance_note(study: Study, origin: Study) -> str:
 
 
 def _untried_note(choices: Mapping[str, list[Any]]) -> str:
+    """Return a message that lists, by key, the choices that no trial has tried."""
     names = [f"{key}: {join_names([*map(str, values)], 'or')}" for key, values in choices.items()]
     return (
         f"The search has not tried {'; '.join(names)}. To search on, raise --trials, "
@@ -193,8 +204,10 @@ def _checked_capacity(study: Study, connection: Connection) -> Capacity:
         if connection.has_other_machines:
             check_store_is_shared(study.store, capacity, timeout)
         if study.search.max_latency_ms:
-            machine = " ".join(sorted({*run_on_each_node(get_cpu_fingerprint, capacity, timeout)}))
-            capacity.workers = replace(capacity.workers, processor_name=machine)
+            processors = set(run_on_each_node(get_cpu_fingerprint, capacity, timeout))
+            capacity.workers = replace(
+                capacity.workers, processor_name=" ".join(sorted(processors))
+            )
     except InputError:
         if not study.trials:  # so that the mended command may have the same --out
             (study.out / DESCRIPTION_FILE).unlink()
@@ -206,7 +219,7 @@ def _checked_capacity(study: Study, connection: Connection) -> Capacity:
     return capacity
 
 
-def _search(
+def _run_trials(
     spec: StudySpec,
     study: Study,
     lease: Lease,
@@ -216,7 +229,7 @@ def _search(
     deadline: Deadline | None,
 ) -> None:
     """Run the study's jobs with Ray Tune, and log why it ended."""
-    from curriculum_search.execution.tuning import run_jobs  # Ray is imported only once isolated
+    from curriculum_search.execution.tuning import run_jobs  # Ray is imported after `connected`
 
     def observe(trial: Trial, progress: Progress | None) -> None:
         reporter.observe(study, trial, progress)
@@ -233,18 +246,23 @@ def _search(
             study.save_progress()
     if driver.fatal_error:
         raise TrainingError(driver.fatal_error)
+    _log_summary(spec, study, driver)
+
+
+def _log_summary(spec: StudySpec, study: Study, driver: Driver) -> None:
+    """Log why the study ended, which choices it left untried, and how busy its workers were."""
     if driver.budget.exhausted:
         log.info("search.device_hours is spent. Raise it and run again to go on.")
     elif driver.budget.is_out_of_time:
         log.info("--hours is spent. Run again with more time to do any work that is left.")
     elif driver.policy.stop_reason:
-        sampled = sum(trial.is_sampled for trial in study.trials)
-        log.info(f"The search ended at {sampled} trials: {driver.policy.stop_reason}.")
+        num_sampled = sum(trial.is_sampled for trial in study.trials)
+        log.info(f"The search ended at {num_sampled} trials: {driver.policy.stop_reason}.")
     untried = untried_choices(spec.space, study.trials)
     if untried:
         log.info(_untried_note(untried))
-    if busy := driver.budget.utilisation:
+    if driver.budget.utilisation:
         log.info(
             f"The study has used {driver.budget.spent_hours:.2g} device hours. Once the teacher "
-            f"was done, the workers were busy {busy:.0%} of the time."
+            f"was done, the workers were busy {driver.budget.utilisation:.0%} of the time."
         )

@@ -30,11 +30,13 @@ class Upload:
     path: Path
     """The file of the space, which gives the study its name."""
     values: dict[str, Any]
+    """The contents of that file."""
     changes: list[str] | None
-    """The keys that were overridden, if the space is a shipped one."""
+    """The keys that were overridden, if the space ships with the package. Otherwise None."""
     recipes: dict[str, dict[str, Any]]
     """The values of a comparison's recipes, by name. Empty in a search."""
     seeds: int
+    """The number of seeds that each compared recipe is trained on."""
     first_seed: int
     dataset_keys: list[str]
     """The dataset of the space, or of each compared recipe."""
@@ -42,7 +44,7 @@ class Upload:
     """The datasets and features that are in the head's inbox."""
 
     @classmethod
-    def of(cls, spec: StudySpec, dataset_keys: list[str], sent_keys: list[str]) -> Self:
+    def from_spec(cls, spec: StudySpec, dataset_keys: list[str], sent_keys: list[str]) -> Self:
         return cls(
             path=spec.space.file.path,
             values=spec.space.file.versioned_values,
@@ -55,6 +57,7 @@ class Upload:
         )
 
     def spec(self) -> StudySpec:
+        """Rebuild the study's spec on the head."""
         if not self.recipes:
             file = RecipeFile(self.path, self.values, overridden=self.changes or [])
             return StudySpec(Space(file, is_shipped=self.changes is not None))
@@ -67,7 +70,7 @@ class Upload:
 
 @dataclass(frozen=True)
 class StudyRequest:
-    """What to train and where to keep it. A field that matches an option has that option's meaning.
+    """The inputs and locations of a study. A field that matches an option has its meaning.
 
     The study is of the first of these that is given: `upload`, `recipes`, `corpus` or `space`.
     """
@@ -75,7 +78,7 @@ class StudyRequest:
     space: str = "demo"
     scale: float | None = None
     corpus: dict[str, Any] | None = None
-    """A `data` section, for which the starter picks a space."""
+    """A `data` section, from `--train` and the like, for which a space is generated."""
     recipes: list[str] = field(default_factory=list)
     """The files to compare."""
     seeds: int = 5
@@ -107,9 +110,9 @@ class StudyRequest:
     @property
     def fingerprint(self) -> str:
         """A hash that is equal for two uploads of the same study, however they were typed."""
-        ignored: dict[str, Any] = {"typed_command": True, "upload": {"path", "changes"}}
+        excluded_fields: dict[str, Any] = {"typed_command": True, "upload": {"path", "changes"}}
         return content_hash(
-            TypeAdapter(StudyRequest).dump_python(self, mode="json", exclude=ignored)
+            TypeAdapter(StudyRequest).dump_python(self, mode="json", exclude=excluded_fields)
         )
 
     @property
@@ -141,5 +144,5 @@ class StudyRequest:
         return value_at(file.values, "search.trials") is not None
 
     def corpus_file(self) -> RecipeFile:
-        """Return `corpus` and the overrides as a partial space, for the starter to complete."""
+        """Return `corpus` and the overrides as a partial space, for `Starter` to complete."""
         return command_line_settings(self.corpus or {}, self.data or Path(), self.overrides)

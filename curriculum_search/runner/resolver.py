@@ -1,4 +1,8 @@
-"""Resolving a request to a study's spec and corpora: new, resumed, or sized for `--hours`."""
+"""Resolving a request to a study's spec and corpora: new, resumed, or sized for `--hours`.
+
+A space is a recipe with ranges to search, and a spec is the spaces that a study trains. A shipped
+space comes with the package. A `Starter` generates a space for a corpus that is given as `--train`.
+"""
 
 import json
 import logging
@@ -52,7 +56,7 @@ class Corpora:
 
 
 class Resolver:
-    """Works out which study a request stands for, reading its corpus at most once.
+    """A request's spec, corpora and deadline, worked out with at most one read of each corpus.
 
     `head` or `slurm` says where the study will run, if that is not this machine.
     """
@@ -60,7 +64,7 @@ class Resolver:
     def __init__(
         self,
         request: StudyRequest,
-        watch: ProgressCallback = ignore_progress,
+        on_progress: ProgressCallback = ignore_progress,
         head: HeadNode | None = None,
         slurm: SbatchOptions | None = None,
     ) -> None:
@@ -70,7 +74,7 @@ class Resolver:
                 "study with --set search.device_hours=H, which counts the hours of all of them."
             )
         self._request = request
-        self._watch = watch
+        self._on_progress = on_progress
         self._head = head
         self._slurm = slurm
         self._end_time = time.monotonic() + 3600 * (request.hours or 0)
@@ -98,6 +102,7 @@ class Resolver:
 
     @cached_property
     def spec(self) -> StudySpec:
+        """The study's spec, from an upload, compared recipes, a corpus or a named space."""
         request = self._request
         if request.upload:
             return request.upload.spec()
@@ -148,7 +153,7 @@ class Resolver:
         require_libraries(space)
         self._texts = [reuse_text(starter.text, space)]
         self._texts[0].notes.log()
-        return self._fit_starter(starter) if fit_hours else starter
+        return self._fit_starter_to_hours(starter) if fit_hours else starter
 
     @cached_property
     def _resumed(self) -> StudyDescription | None:
@@ -159,18 +164,21 @@ class Resolver:
         return None
 
     def _named_space(self) -> Space:
+        """Load the space that the request names, and apply `--scale` and `--hours` to it."""
         request = self._request
         resumed = self._resumed
         overrides = list(request.overrides)
         if request.scale is not None:
-            overrides += scale_overrides(
-                Space.load(request.space, request.data, overrides), request.scale
-            )
+            unscaled = Space.load(request.space, request.data, overrides)
+            overrides += scale_overrides(unscaled, request.scale)
         definition = resumed.definition if resumed else None
         space = Space.load(request.space, request.data, overrides, definition)
-        is_shipped_again = resumed is not None and space.is_shipped and resumed.name == space.name
-        if resumed and is_shipped_again and not resumed.has_settings_of(StudySpec(space)):
-            space = _original_space(resumed, space.file) or space  # a release may have changed it
+        resumes_shipped_space = (
+            resumed is not None and space.is_shipped and resumed.name == space.name
+        )
+        if resumed and resumes_shipped_space and not resumed.has_settings_of(StudySpec(space)):
+            # A release may have changed the shipped space since the study began.
+            space = _space_to_resume(resumed, space.file) or space
         if not request.hours or (resumed and request.sets_trials):
             return space
         if request.sets_trials:
@@ -180,66 +188,69 @@ class Resolver:
         if resumed:  # a second timing would give another number
             return space.with_search(trials=resumed.search["trials"])
         self._texts = check_texts(StudySpec(space))
-        return space.with_search(trials=self._fit_trials(space, self._measure(space)))
+        return space.with_search(trials=self._trials_that_fit(space, self._measure_timing(space)))
 
     def _space_for_corpus(self) -> Space:
+        """Return the space for a corpus given as `--train`: the resumed study's, or a new one."""
         request = self._request
         resumed = self._resumed
         if resumed:
             file = request.corpus_file()
-            space = _original_space(resumed, replace(file, path=Path(study_name(file))))
+            space = _space_to_resume(resumed, replace(file, path=Path(study_name(file))))
             # It keeps its number of trials, unless that was set the last time and is not now.
             unsets_trials = "search.trials" in (resumed.changes or ()) and not request.sets_trials
+            if space and unsets_trials and not request.hours:
+                return space.with_search(trials=DEFAULT_TRIALS)
             if space:
-                return (
-                    space.with_search(trials=DEFAULT_TRIALS)
-                    if unsets_trials and not request.hours
-                    else space
-                )
+                return space
         starter = self.starter(fit_hours=bool(request.hours) and not resumed)
         log.info(f"{starter.explanation()} `init` writes this space out for editing.")
         return starter.space()
 
-    def _fit_starter(self, starter: Starter) -> Starter:
+    def _fit_starter_to_hours(self, starter: Starter) -> Starter:
         """Spend the time on longer runs first and then on more trials, unless either is set."""
         sets_trials = self._request.sets_trials
         if sets_trials and starter.has_user_steps:
             raise InputError(
                 "--hours chooses the steps or the trials, and both are set. Leave one out."
             )
-        timing = self._measure(starter.space())
+        timing = self._measure_timing(starter.space())
         if not starter.has_user_steps:
             steps = max_steps_within(starter, timing, self._seconds_left())
             starter = starter.resized(steps, starter.trials)
         if sets_trials:
-            self._require_time(starter.space(), timing)
+            self._require_enough_time(starter.space(), timing)
             return starter
-        return starter.resized(starter.steps, self._fit_trials(starter.space(), timing))
+        return starter.resized(starter.steps, self._trials_that_fit(starter.space(), timing))
 
-    def _fit_trials(self, space: Space, timing: Timing) -> int:
+    def _trials_that_fit(self, space: Space, timing: Timing) -> int:
+        """Return the most trials that fit in what is left of `--hours`."""
         trials = max_trials_within(space, timing, self._seconds_left())
-        self._require_time(space.with_search(trials=trials), timing)
+        self._require_enough_time(space.with_search(trials=trials), timing)
         return trials
 
-    def _require_time(self, space: Space, timing: Timing) -> None:
+    def _require_enough_time(self, space: Space, timing: Timing) -> None:
+        """Raise InputError if a study of `space` would overrun `--hours`."""
         seconds = timing.wall_seconds(space, space.search.initial_seed_count)
         if seconds > self._seconds_left() + SIZING_SLACK_SECONDS:
             raise InputError(
                 f"--hours is too short: the smallest study of {space.name} takes "
                 f"{format_duration(seconds)} here, of which the teacher and distillation take "
-                f"{format_duration(timing.setup_seconds(space))}. Allow more, or make the model smaller."
+                f"{format_duration(timing.setup_seconds(space))}. Allow more, or make the model "
+                "smaller."
             )
 
     def _seconds_left(self) -> float:
         return self._end_time - time.monotonic()
 
-    def _measure(self, space: Space) -> Timing:
+    def _measure_timing(self, space: Space) -> Timing:
         """Time the space on a dataset in the study's own store, where the study will find it."""
         store = open_store(self._store_address())
-        self._timing = measure_timing(space, self._texts[0], store, self._watch)
+        self._timing = measure_timing(space, self._texts[0], store, self._on_progress)
         return self._timing
 
     def _store_address(self) -> str:
+        """Return the study's store: `--store`, the origin's or resumed study's, or a new one."""
         request = self._request
         if request.store:
             return request.store
@@ -256,6 +267,7 @@ class Resolver:
         return Corpora([text.key for text in texts], all_builders)
 
     def _has_gpus(self) -> bool:
+        """Return whether the study is expected to train on GPUs. A cloud cluster is assumed to."""
         if self._head:
             return self._head.in_cloud
         return self._slurm.has_gpus if self._slurm else has_gpu()
@@ -267,21 +279,25 @@ def read_description(folder: Path, head: HeadNode | None) -> StudyDescription:
     return StudyDescription.parse(head.read(path) if head else path.read_bytes(), path)
 
 
-def build_artefacts(store: Store, builders: Mapping[str, Builder], watch: ProgressCallback) -> None:
+def build_artefacts(
+    store: Store, builders: Mapping[str, Builder], on_progress: ProgressCallback
+) -> None:
     """Run the builders of the artefacts that the store lacks."""
     for key, build in builders.items():
-        store.ensure(key, lambda folder: build(folder, watch))  # noqa: B023 (called at once)
+        store.ensure(key, lambda folder: build(folder, on_progress))  # noqa: B023 (called at once)
 
 
-def measure_timing(space: Space, text: LoadedText, store: Store, watch: ProgressCallback) -> Timing:
+def measure_timing(
+    space: Space, text: LoadedText, store: Store, on_progress: ProgressCallback
+) -> Timing:
     """Encode the text into the store, without any pictures' features, and time a few steps."""
     with store.lease():
-        build_artefacts(store, {text.key: artefact_builders(text)[text.key]}, watch)
+        build_artefacts(store, {text.key: artefact_builders(text)[text.key]}, on_progress)
     log.info("Timing a few steps. The first time on a machine, compiling takes a minute or two.")
     return Timing.measure(space, store.address, text.key)
 
 
-def _original_space(resumed: StudyDescription, requested: RecipeFile) -> Space | None:
+def _space_to_resume(resumed: StudyDescription, requested: RecipeFile) -> Space | None:
     """Return the space that a study began with, unless the request changes it."""
     space = stored_space(resumed, requested)
     if space:
@@ -289,10 +305,13 @@ def _original_space(resumed: StudyDescription, requested: RecipeFile) -> Space |
     return space
 
 
-def _copy_from_inbox(key: str, folder: Path, watch: ProgressCallback) -> None:
+def _copy_from_inbox(key: str, folder: Path, on_progress: ProgressCallback) -> None:
+    """Build an artefact on a cluster's head, by copying the one that was uploaded."""
     shutil.copytree(INBOX / key, folder, dirs_exist_ok=True)
 
 
+Scaler = Callable[[float], float]
+"""A function that gives a setting's value in a shrunken space."""
 STEP_KEYS = [
     *(f"curriculum.{phase}_steps" for phase in ("at", "sat", "nat", "total")),
     *("training.warmup_steps", "teacher.steps", "teacher.training.warmup_steps"),
@@ -305,41 +324,54 @@ SIZE_KEYS = [
 
 
 def scale_overrides(space: Space, scale: float) -> list[str]:
-    """The assignments that multiply all its steps by `scale`, and its sizes by the fourth root.
-
-    A narrower model needs a higher rate, so Adam's is divided by that root.
-    """
+    """Return the `KEY=VALUE` overrides that shrink a space's values and ranges, for `--scale`."""
     if not 0 < scale <= 1:
         raise InputError(f"--scale is {scale:g}. Give a number above 0 and up to 1, such as 0.1.")
-    recipe, root = space.typical.recipe, scale**0.25
+    recipe = space.typical.recipe
     values = recipe.model_dump(mode="json", by_alias=True)
     if not (recipe.curriculum.nat_steps or recipe.curriculum.total_steps):
         values["curriculum"]["total_steps"] = DEFAULT_TOTAL_STEPS
-    stages = [f"curriculum.stages.{n}.steps" for n in range(len(recipe.curriculum.stages or ()))]
-    changes = dict.fromkeys([*STEP_KEYS, *stages], _whole(scale))
-    is_given = bool(recipe.teacher.path or recipe.start_from)  # and then decides the sizes
-    for who in () if is_given else ("", "teacher."):
-        heads = value_at(values, f"{who}model.heads")
-        changes |= {f"{who}{key}": _whole(root) for key in SIZE_KEYS}
-        changes[f"{who}model.d_model"] = _whole(root, unit=2 * heads)
-        changes[f"{who}training.learning_rate"] = lambda rate: round(
-            min(rate / root, max(rate, 0.01)), 8
-        )
-    assignments = []
-    for key, change in changes.items():
-        span = space.ranges.get(key)
-        if value := span.model_dump(exclude_defaults=True) if span else value_at(values, key):
-            assignments.append(f"{key}={json.dumps(_changed(value, change))}")
-    return assignments
+    num_stages = len(recipe.curriculum.stages or ())
+    stage_keys = [f"curriculum.stages.{index}.steps" for index in range(num_stages)]
+    scalers = dict.fromkeys([*STEP_KEYS, *stage_keys], _integer_scaler(scale))
+    if not (recipe.teacher.path or recipe.start_from):  # given weights fix the model's size
+        scalers |= _model_scalers(values, size_factor=scale**0.25)
+    overrides = []
+    for key, scaler in scalers.items():
+        key_range = space.ranges.get(key)
+        value = key_range.model_dump(exclude_defaults=True) if key_range else value_at(values, key)
+        if value:
+            overrides.append(f"{key}={json.dumps(_scale_numbers(value, scaler))}")
+    return overrides
 
 
-def _whole(factor: float, unit: int = 1) -> Callable[[float], float]:
-    return lambda value: max(round(value * factor / unit), 1) * unit if value else 0
+def _model_scalers(values: dict[str, Any], size_factor: float) -> dict[str, Scaler]:
+    """Return scalers, by key, for the size and learning rate of a recipe's student and teacher.
+
+    A narrower model needs a higher learning rate, so that is divided by `size_factor`, up to 0.01.
+    """
+
+    def scale_learning_rate(rate: float) -> float:
+        return round(min(rate / size_factor, max(rate, 0.01)), 8)
+
+    scalers: dict[str, Scaler] = {}
+    for prefix in ("", "teacher."):
+        heads = value_at(values, f"{prefix}model.heads")
+        scalers |= {f"{prefix}{key}": _integer_scaler(size_factor) for key in SIZE_KEYS}
+        scalers[f"{prefix}model.d_model"] = _integer_scaler(size_factor, multiple_of=2 * heads)
+        scalers[f"{prefix}training.learning_rate"] = scale_learning_rate
+    return scalers
 
 
-def _changed(value: Any, change: Callable[[float], float]) -> Any:
+def _integer_scaler(factor: float, multiple_of: int = 1) -> Scaler:
+    """Return a scaler that multiplies by `factor` and rounds to a positive multiple. 0 stays 0."""
+    return lambda value: max(round(value * factor / multiple_of), 1) * multiple_of if value else 0
+
+
+def _scale_numbers(value: Any, scaler: Scaler) -> Any:
+    """Apply `scaler` to a number, or to each one in a dumped range. Equal choices are merged."""
     if isinstance(value, dict):
-        return {key: _changed(item, change) for key, item in value.items()}
+        return {key: _scale_numbers(item, scaler) for key, item in value.items()}
     if isinstance(value, tuple):
-        return [*dict.fromkeys(_changed(item, change) for item in value)]
-    return value if value is None or isinstance(value, bool) else change(value)
+        return list(dict.fromkeys(_scale_numbers(item, scaler) for item in value))
+    return value if value is None or isinstance(value, bool) else scaler(value)

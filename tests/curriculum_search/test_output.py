@@ -162,7 +162,10 @@ def test_a_laptops_copies_are_guarded_too(search, tmp_path, monkeypatch):
         report(words[-1], **{option: Path(path) for option, path in options.items()})
         return SimpleNamespace(stdout=b"")
 
-    study, head = search(PLAIN_SEARCH | NO_TEACHER), SimpleNamespace(cli=cli, read=Path.read_bytes)
+    study, head = (
+        search(PLAIN_SEARCH | NO_TEACHER),
+        SimpleNamespace(run_cli=cli, read=Path.read_bytes),
+    )
     (laptop := tmp_path / "laptop").mkdir()
     monkeypatch.chdir(laptop)
     outputs = ReportOutputs(Path("r.csv"), Path("t.tex"), translations=Path("written"))

@@ -57,8 +57,10 @@ def test_each_node_config_is_a_valid_request_to_ec2_also_on_spot():
 
 
 def capacity(config, nodes, **search):
-    timeout = WaitTimeout(print, limit=0.5)
-    return Capacity(SearchSettings(**search), lambda: ClusterNodes.of(nodes, config), timeout)
+    timeout = WaitTimeout(print, limit_seconds=0.5)
+    return Capacity.wait_for_node(
+        SearchSettings(**search), lambda: ClusterNodes.from_ray(nodes, config), timeout
+    )
 
 
 def test_workers_that_the_autoscaler_can_start_count_and_have_their_gpus_used():

@@ -15,13 +15,13 @@ pytestmark = pytest.mark.cluster
 SEND = """
 import sys
 from pathlib import Path
-from curriculum_search.cluster.remote import Head
+from curriculum_search.cluster.remote import HeadNode
 from trainers.errors import InputError
 
 try:
-    head = Head(Path("cluster.yaml"))
+    head = HeadNode.from_cluster_file(Path("cluster.yaml"))
     if "--rsync-alone" in sys.argv:
-        head._command = lambda _: ["true"]
+        head._ssh_command = lambda _: ["true"]
     head.send(Path(), "README.md", "sent")
 except InputError as error:
     sys.exit(str(error))

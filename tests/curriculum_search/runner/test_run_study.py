@@ -120,7 +120,7 @@ def test_a_head_runs_the_uploaded_study_without_its_files(tmp_path, is_compariso
     corpora = resolver.corpora()
     build_artefacts(open_store(INBOX), corpora.builders, ignore_progress)
     (tmp_path / "laptop").rename(tmp_path / "closed")
-    upload = Upload.of(resolver.spec, corpora.dataset_keys, list(corpora.builders))
+    upload = Upload.from_spec(resolver.spec, corpora.dataset_keys, list(corpora.builders))
     sent = StudyRequest(upload=upload, out=tmp_path / "out", typed_command="one")
     description = run_until_ray(StudyRequest.from_json(sent.to_json()))
     assert (

@@ -92,8 +92,8 @@ LEARNS = {
 }
 WITH_CORES_FOR_GPUS = """
 from curriculum_search.cli import main
-from curriculum_search.cluster.capacity import Capacity
-Capacity._max_processes = lambda *_: 2
+from curriculum_search.cluster import capacity
+capacity._max_processes = lambda *_: 2
 main()
 """
 
