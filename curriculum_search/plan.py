@@ -1,4 +1,8 @@
-"""What a space would train, in runs, steps and bytes, worked out without training or data."""
+"""The `plan` command's estimates of runs, steps and bytes, and its warnings. No data is read.
+
+A space is a recipe in which some values are ranges, and a sample is one recipe drawn from it.
+`space.typical` is its default sample. k is the number of tokens decoded in parallel.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,33 +26,44 @@ CHECKPOINT_TENSORS = 3  # the weights, and Adam's two moments
 
 @dataclass(frozen=True)
 class TrialCounts:
+    """The number of trials of each kind that a study plans."""
+
     search: int
     promotions: int
+    """Longer reruns of the best short runs, by successive halving."""
     baselines: int
     confirmations: int
+    """Repeats on fresh seeds in the final round."""
 
     @property
     def total(self) -> int:
         return self.search + self.promotions + self.baselines + self.confirmations
 
 
-def trial_counts(space: Space, seeds: int | None = None) -> TrialCounts:
-    """With a final that goes on to so many fresh seeds, or else to the most that it may."""
-    search, samples, short = space.search, sample_count(space), settings_count(space)
-    most = len(BASELINE_SCHEDULES) * search.built_in_baselines + len(search.custom_baselines)
-    rivals = len(baselines(space.typical, space)) if space.searches_schedule_alone else most
+def trial_counts(space: Space, num_seeds: int | None = None) -> TrialCounts:
+    """Return a study's planned trials, with `num_seeds` fresh seeds or by default the maximum."""
+    search = space.search
+    num_samples = sample_count(space)
+    num_settings = settings_count(space)
+    if space.searches_schedule_alone:  # the baselines are known, so duplicates can be left out
+        num_rivals = len(baselines(space.typical, space))
+    else:
+        num_built_in = len(BASELINE_SCHEDULES) if search.built_in_baselines else 0
+        num_rivals = num_built_in + len(search.custom_baselines)
     return TrialCounts(
-        samples,
-        len(settings_run_scales(short, search)) - short,
-        reference_count(search, rivals),
-        confirmation_count(search, samples, rivals, seeds or search.analysis_seed_counts[-1]),
+        search=num_samples,
+        promotions=len(settings_run_scales(num_settings, search)) - num_settings,
+        baselines=reference_count(search, num_rivals),
+        confirmations=confirmation_count(
+            search, num_samples, num_rivals, num_seeds or search.analysis_seed_counts[-1]
+        ),
     )
 
 
-def run_scales(space: Space, seeds: int | None = None) -> list[float]:
-    """The scale of each of those runs."""
-    first = settings_run_scales(settings_count(space), space.search)
-    return first + [1] * (trial_counts(space, seeds).total - len(first))
+def run_scales(space: Space, num_seeds: int | None = None) -> list[float]:
+    """Return the length of each trial in `trial_counts`, as a fraction of a full run."""
+    halving_scales = settings_run_scales(settings_count(space), space.search)
+    return halving_scales + [1] * (trial_counts(space, num_seeds).total - len(halving_scales))
 
 
 def vocab_size(sample: Sample) -> int:
@@ -57,19 +72,23 @@ def vocab_size(sample: Sample) -> int:
 
 
 def setup_cost(space: Space) -> dict[str, int]:
-    """The most teachers, and batches of pre-training, that the study's trials could need."""
+    """Return upper bounds on the teachers and the pre-training batches that a study needs."""
     counts = trial_counts(space)
-    most = counts.search + bool(counts.baselines)
+    # Each searched trial may need its own models, and the baselines one more set.
+    max_setups = counts.search + 1 if counts.baselines else counts.search
     samples = list(space.distinct_samples)
     if space.ranges and space.search.built_in_baselines and space.search.confirm_seeds:
         samples.append(paper_method(space.typical, space.typical.training_spec.steps))
-    trained = [_trained_in_setup(sample) for sample in samples]
-    models = {model.fingerprint: model for own in trained for model in own}.values()
-    batches = sorted(m.resources.batches for m in models if isinstance(m, Pretrained))
-    each = max(sum(isinstance(model, Pretrained) for model in own) for own in trained)
+    models_by_sample = [_trained_prerequisites(sample) for sample in samples]
+    distinct_models = {model.fingerprint: model for models in models_by_sample for model in models}
+    pretrained = [model for model in distinct_models.values() if isinstance(model, Pretrained)]
+    batch_counts = sorted((model.resources.batches for model in pretrained), reverse=True)
+    max_pretrained_per_sample = max(
+        sum(isinstance(model, Pretrained) for model in models) for models in models_by_sample
+    )
     return {
-        "teachers": min(len(models) - len(batches), most),
-        "pretrain_batches": sum(batches[::-1][: most * each]),
+        "teachers": min(len(distinct_models) - len(pretrained), max_setups),
+        "pretrain_batches": sum(batch_counts[: max_setups * max_pretrained_per_sample]),
     }
 
 
@@ -77,88 +96,115 @@ def max_teacher_steps(space: Space) -> int:
     return max(sample.recipe.teacher.steps for sample in space.distinct_samples)
 
 
-def _trained_in_setup(sample: Sample) -> list[TrainedModel]:
+def _trained_prerequisites(sample: Sample) -> list[TrainedModel]:
+    """Return the teachers and pre-trained models that are trained before a sample's student."""
     return [
-        a for a in sample.graph.prerequisites if isinstance(a, TrainedModel) and a.resources.batches
+        artefact
+        for artefact in sample.graph.prerequisites
+        if isinstance(artefact, TrainedModel) and artefact.resources.batches
     ]
 
 
 def plan(space: Space) -> dict[str, Any]:
-    """For a recipe, its stages. For a space, upper bounds: shared steps only lower them."""
-    sample = space.typical
-    recipe = sample.recipe
+    """Return the JSON summary that `plan` prints, for a search space or a single recipe."""
     setup = setup_cost(space)
     teacher_steps = max_teacher_steps(space) if setup["teachers"] else 0
-    common = {"teacher_steps": teacher_steps, **setup, "warnings": plan_warnings(space)}
-    if not space.ranges:
-        space.fixed_recipe()  # which refuses a pacing function that fails
-        stages = [
-            {"start": s.start, "end": s.end, "ks": s.ks}
-            for s in sample.training_spec.schedule.stages
-        ]
-        parameters = recipe.student_model.num_parameters(vocab_size(sample))
-        return {
-            "stages": stages,
-            "steps": sample.training_spec.steps,
-            "parameters": parameters,
-            **common,
-        }
-    counts, samples, full_runs = trial_counts(space), space.distinct_samples, sum(run_scales(space))
+    warnings = plan_warnings(space)
+    summary = _search_summary(space) if space.ranges else _recipe_summary(space)
+    return {**summary, "teacher_steps": teacher_steps, **setup, "warnings": warnings}
+
+
+def _recipe_summary(space: Space) -> dict[str, Any]:
+    """Return the stages, steps and parameter count of a space that is a single recipe."""
+    recipe = space.fixed_recipe()  # raises if the pacing function fails
+    training_spec = space.typical.training_spec
+    return {
+        "stages": [
+            {"start": stage.start, "end": stage.end, "ks": stage.ks}
+            for stage in training_spec.schedule.stages
+        ],
+        "steps": training_spec.steps,
+        "parameters": recipe.student_model.num_parameters(vocab_size(space.typical)),
+    }
+
+
+def _search_summary(space: Space) -> dict[str, Any]:
+    """Return a search's trials, steps and disk space, before any saving from shared steps."""
+    counts = trial_counts(space)
+    samples = space.distinct_samples
+    full_run_equivalents = sum(run_scales(space))
+    total_sample_steps = sum(sample.training_spec.steps for sample in samples)
     return {
         "size": space.size,
         "searched": list(space.ranges),
         "trials": vars(counts),
-        "steps": round(full_runs * sum(s.training_spec.steps for s in samples) / len(samples)),
+        "steps": round(full_run_equivalents * total_sample_steps / len(samples)),
         "disk_bytes": round(counts.total * sum(map(_disk_bytes, samples)) / len(samples)),
-        **common,
     }
 
 
 def plan_warnings(space: Space) -> list[str]:
-    found = [_unreached(space), _never_reached(space), _nothing_to_tune(space), _unused(space)]
-    found += [_uneven_stages(space), _repeated_baselines(space), _no_lexicon(space)]
-    found += [_unused_scales(space)]
-    found += [
-        f"{choice} is never sampled: {why}." for choice, why in space.invalid_choices().items()
+    """Return a warning for each setting of a space that is valid but probably not intended."""
+    invalid_choices = space.invalid_choices().items()
+    warnings = [
+        _skipped_stage_warning(space),
+        _untrained_k_warning(space),
+        _unused_tune_warning(space),
+        _unused_pretraining_warning(space),
+        _uneven_stages_warning(space),
+        _duplicate_baseline_warning(space),
+        _unused_data_warning(space),
+        _unused_scales_warning(space),
+        *(f"{choice} is never sampled: {reason}." for choice, reason in invalid_choices),
+        *dict.fromkeys(sample.recipe.curriculum.pacing_error for sample in space.distinct_samples),
+        _replaced_keys_warning(space),
     ]
-    found += dict.fromkeys(
-        sample.recipe.curriculum.pacing_error for sample in space.distinct_samples
-    )
-    written = space.file.values.get("curriculum") or {}
-    ignored = [
+    return [warning for warning in warnings if warning]
+
+
+def _replaced_keys_warning(space: Space) -> str | None:
+    """Return a warning if the file sets schedule keys that `curriculum.stages` replaces."""
+    section = space.file.values.get("curriculum") or {}
+    ignored_keys = [
         key
-        for key in written
-        if key in SCHEDULE_KEYS and key != "stages" and written[key] is not None
+        for key, value in section.items()
+        if key in SCHEDULE_KEYS and key != "stages" and value is not None
     ]
-    if ignored and all(sample.recipe.curriculum.stages for sample in space.distinct_samples):
-        found.append(f"curriculum.stages replaces {', '.join(ignored)}, which have no effect.")
-    return [warning for warning in found if warning]
+    if ignored_keys and all(sample.recipe.curriculum.stages for sample in space.distinct_samples):
+        return f"curriculum.stages replaces {', '.join(ignored_keys)}, which have no effect."
+    return None
 
 
-def _unreached(space: Space) -> str | None:
-    def skipped(sample: Sample) -> list[str]:
+def _skipped_stage_warning(space: Space) -> str | None:
+    """Return a warning if the pacing gives no steps to a stage of the SAT phase."""
+
+    def skipped_ks(sample: Sample) -> list[str]:
         stages = sample.recipe.curriculum.sat_stages()
         return ["+".join(map(str, ks)) for steps, ks in stages if not steps]
 
-    affected = [sample for sample in space.distinct_samples if skipped(sample)]
-    if not affected or "curriculum.rate" in space.ranges:  # which is searched to do just that
+    affected = [sample for sample in space.distinct_samples if skipped_ks(sample)]
+    if not affected or "curriculum.rate" in space.ranges:  # a searched rate may skip stages
         return None
-    first = affected[0]
-    problem = f"the SAT phase never reaches k = {', '.join(skipped(first))}"
+    example = affected[0]
+    problem = f"the SAT phase never reaches k = {', '.join(skipped_ks(example))}"
     remedy = "Change curriculum.pacing, base or rate if it should."
     if not space.ranges:
         return f"{problem[0].upper()}{problem[1:]}. {remedy}"
-    where = schedule_name(first.recipe.curriculum)
-    share = f"{_share(len(affected), space)} leave a stage out"
-    return f"{share}. In {where}, {problem}. {remedy}"
+    example_name = schedule_name(example.recipe.curriculum)
+    share = f"{_describe_share(len(affected), space)} leave a stage out"
+    return f"{share}. In {example_name}, {problem}. {remedy}"
 
 
-def _uneven_stages(space: Space) -> str | None:
-    """Older exports have a `rate`, which stays behind when their `ks` or `window` is edited."""
+def _uneven_stages_warning(space: Space) -> str | None:
+    """Return a warning if a recipe's `rate` makes linear pacing give stages of unequal length.
+
+    Older exports have a `rate`, which stays behind when their `ks` or `window` is edited.
+    """
     curriculum = space.typical.recipe.curriculum
-    steps = [steps for steps, _ in curriculum.sat_stages()]
-    uneven = steps and curriculum.pacing == "linear" and curriculum.rate not in (None, len(steps))
-    if space.ranges or not uneven:
+    steps = [stage_steps for stage_steps, _ in curriculum.sat_stages()]
+    if space.ranges or not steps or curriculum.pacing != "linear":
+        return None
+    if curriculum.rate in (None, len(steps)):
         return None
     return (
         f"curriculum.rate is {curriculum.rate:g} and there are {len(steps)} stages, so linear "
@@ -166,59 +212,74 @@ def _uneven_stages(space: Space) -> str | None:
     )
 
 
-def _repeated_baselines(space: Space) -> str | None:
+def _duplicate_baseline_warning(space: Space) -> str | None:
+    """Return a warning if one of the user's baselines equals an earlier baseline."""
     distinct = baselines(space.typical, space)
-    if repeated := [name for name in space.search.custom_baselines if name not in distinct]:
+    repeated = [name for name in space.search.custom_baselines if name not in distinct]
+    if repeated:
         return f"search.baselines: {', '.join(repeated)} may equal another, and then counts as it."
     return None
 
 
-def _never_reached(space: Space) -> str | None:
-    ks = [s.recipe.decoding.k for s in space.distinct_samples]
-    pairs = zip(space.distinct_samples, ks, strict=True)
-    if {"curriculum.stages.0.ks", "decoding.k"} <= space.ranges.keys():  # which asks just that
+def _untrained_k_warning(space: Space) -> str | None:
+    """Return a warning if a sample is decoded at a k that its schedule never trains."""
+    if {"curriculum.stages.0.ks", "decoding.k"} <= space.ranges.keys():
+        return None  # such a space studies that mismatch on purpose
+    untrained_ks = [
+        sample.recipe.decoding.k
+        for sample in space.distinct_samples
+        if not sample.training_spec.schedule.trains(sample.recipe.decoding.k)
+    ]
+    if not untrained_ks:
         return None
-    if not (missed := [k for sample, k in pairs if not sample.training_spec.schedule.trains(k)]):
-        return None
-    subject = f"{_share(len(missed), space)} never train" if space.ranges else "It never trains"
-    return f"{subject} k = {missed[0]}, which is how valid_bleu is decoded. See decoding.k."
+    subject = "It never trains"
+    if space.ranges:
+        subject = f"{_describe_share(len(untrained_ks), space)} never train"
+    return f"{subject} k = {untrained_ks[0]}, which is how valid_bleu is decoded. See decoding.k."
 
 
-def _unused_scales(space: Space) -> str | None:
-    is_given = value_at(space.file.values, "search.scales") and len(space.search.scales) > 1
-    if not (is_given and space.ranges) or space.settings_keys:
+def _unused_scales_warning(space: Space) -> str | None:
+    """Return a warning if `search.scales` asks for short runs and only schedules are searched."""
+    is_requested = value_at(space.file.values, "search.scales") and len(space.search.scales) > 1
+    if not (is_requested and space.ranges) or space.settings_keys:
         return None
     return "search.scales has no effect: schedules are compared at full length alone."
 
 
-def _nothing_to_tune(space: Space) -> str | None:
-    asked = "training.tune" in space.ranges or space.typical.recipe.training.tune != "all"
-    if not asked or any(
+def _unused_tune_warning(space: Space) -> str | None:
+    """Return a warning if `training.tune` is set and no sample starts from trained weights."""
+    is_requested = "training.tune" in space.ranges or space.typical.recipe.training.tune != "all"
+    if not is_requested or any(
         sample.recipe.has_effect("training.tune") for sample in space.distinct_samples
     ):
         return None
     return "training.tune has no effect without pre-training or curriculum.start_from_teacher."
 
 
-def _unused(space: Space) -> str | None:
-    asked = "pretrain.method" in space.ranges or space.typical.recipe.pretraining_batches
-    setup = (
+def _unused_pretraining_warning(space: Space) -> str | None:
+    """Return a warning if pre-training is requested and no sample would use its result."""
+    is_requested = "pretrain.method" in space.ranges or space.typical.recipe.pretraining_batches
+    prerequisites = (
         artefact for sample in space.distinct_samples for artefact in sample.graph.prerequisites
     )
-    if not asked or any(isinstance(artefact, Pretrained) for artefact in setup):
+    if not is_requested or any(isinstance(artefact, Pretrained) for artefact in prerequisites):
         return None
     return "Nothing starts from pre-training: the student starts from the teacher in teacher.path."
 
 
-def _no_lexicon(space: Space) -> str | None:
+def _unused_data_warning(space: Space) -> str | None:
+    """Return a warning if no sample uses `data.vectors`, or a language in `data.monolingual`."""
     data = space.typical.recipe.data
-    sections = (sample.recipe.pretrain for sample in space.distinct_samples)
-    if data == "demo" or any(own and own.lexicon == "universal" for own in sections):
+    pretrain_sections = (sample.recipe.pretrain for sample in space.distinct_samples)
+    if data == "demo" or any(
+        section and section.lexicon == "universal" for section in pretrain_sections
+    ):
         return None
     if data.vectors:
         return "data.vectors has no effect without pretrain.lexicon: universal."
-    distilled = {sample.recipe.monolingual_source for sample in space.distinct_samples}
-    if unused := sorted((data.monolingual or {}).keys() - distilled):
+    distilled_languages = {sample.recipe.monolingual_source for sample in space.distinct_samples}
+    unused = sorted((data.monolingual or {}).keys() - distilled_languages)
+    if unused:
         return (
             f"data.monolingual.{unused[0]} has no effect: it is for pretrain.lexicon: universal, "
             "or in the source language, for the teacher to distil."
@@ -226,22 +287,28 @@ def _no_lexicon(space: Space) -> str | None:
     return None
 
 
-def _share(count: int, space: Space) -> str:
+def _describe_share(count: int, space: Space) -> str:
+    """Return `count` as a share of the space's samples, such as "3 of the 12 samples"."""
     if space.size:
         return f"{count} of the {space.size} samples"
     return f"About {count / len(space.distinct_samples):.0%} of the samples"
 
 
 def _disk_bytes(sample: Sample) -> int:
+    """Return the size of a sample's model, plus a checkpoint wherever a trial may branch off."""
     training_spec = sample.training_spec
-    weights = BYTES_PER_WEIGHT * training_spec.model.num_parameters(vocab_size(sample))
-    return weights * (1 + CHECKPOINT_TENSORS * len(training_spec.branch_points))
+    model_bytes = BYTES_PER_WEIGHT * training_spec.model.num_parameters(vocab_size(sample))
+    return model_bytes * (1 + CHECKPOINT_TENSORS * len(training_spec.branch_points))
 
 
 def describe_counts(counts: TrialCounts) -> str:
     """Return a study's runs in words, such as "20 trials, 2 baselines"."""
-    kinds = {"trial": counts.search, "promotion": counts.promotions, "baseline": counts.baselines}
-    parts = [format_count(count, kind) for kind, count in kinds.items() if count]
+    counts_by_noun = {
+        "trial": counts.search,
+        "promotion": counts.promotions,
+        "baseline": counts.baselines,
+    }
+    parts = [format_count(count, noun) for noun, count in counts_by_noun.items() if count]
     if counts.confirmations:
         parts.append(f"up to {format_count(counts.confirmations, 'confirmation run')}")
     return ", ".join(parts)

@@ -1,7 +1,11 @@
-"""The model of a study's time: predicted from a few timed steps, then updated by finished runs.
+"""The cost model of a study: predicted from a few timed steps, then updated by finished runs.
 
 `Timing` holds the speeds of this machine and predicts a whole study, for `plan --measure` and for
-sizing a study to `--hours`. Its `CostModel` of one run then goes on into the study's `Budget`.
+sizing a study to `--hours`. Its `CostModel` of one run is then passed to the study's `Budget`.
+
+A space is a recipe with ranges, and a sample is one recipe of it. The set-up is what students need
+first: teachers, pre-training and distillation. The final retrains the best on fresh seeds. A
+starter is the space that is generated for a user's corpus.
 """
 
 import logging
@@ -12,7 +16,7 @@ import sys
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from logging.handlers import BufferingHandler
 from math import ceil
 from pathlib import Path
@@ -38,18 +42,19 @@ from trainers.store import open_store
 
 TIMED_STEPS = 16
 RECENT_RUNS = 5
+"""How many of the latest measured runs the cost model takes its medians over."""
 
 # A model must be trained before its decoding can be timed, so these ratios stand in for it.
 BEAM_COST = 0.8
 """The cost of beam search for each token and hypothesis, relative to training on a token."""
-PASS_COST = 0.5
+PARALLEL_PASS_COST = 0.5
 """The cost of a parallel pass for each token and candidate, relative to training on a token."""
 RUN_STARTUP_SECONDS = 1
 SCORING_SECONDS_PER_TOKEN = 5e-5
-START_SECONDS = 30
+STUDY_OVERHEAD_SECONDS = 30
 """The time to start Ray and its workers, and to write the report."""
 
-STEP_UNIT = 40
+STEP_MULTIPLE = 40
 """A starter space's runs have a multiple of this many steps."""
 MAX_STEPS_FACTOR = 10
 """A starter space's runs have at most this many times their default steps."""
@@ -69,14 +74,14 @@ class RunCost:
     """The time that does not grow with the steps: loading, compiling and the final scoring."""
 
 
+@dataclass(eq=False)
 class CostModel:
     """Estimates a run's time from the latest measured runs, or until then from a prediction."""
 
-    def __init__(self, prediction: RunCost | None = None, setup_seconds: float = 0) -> None:
-        self.prediction = prediction
-        self.setup_seconds = setup_seconds
-        """The predicted wall-clock time before the first student can start."""
-        self.measurements: deque[RunCost] = deque(maxlen=RECENT_RUNS)
+    prediction: RunCost | None = None
+    setup_seconds: float = 0
+    """The predicted wall-clock time before the first student can start."""
+    measurements: deque[RunCost] = field(default_factory=lambda: deque(maxlen=RECENT_RUNS))
 
     def run_seconds(self, steps: float) -> float:
         """Return one worker's time for a run. It needs a prediction or a measurement."""
@@ -89,16 +94,16 @@ class CostModel:
 
 @dataclass(frozen=True)
 class Timing:
-    """This machine's training speed on a space, and the sizes of the space's corpus."""
+    """The measured training speed of this machine on a space, and the size of its corpus."""
 
     device: str
     workers: int
     student_step_seconds: float
     """The seconds of a step of the costliest sample."""
     teacher_step_seconds: float
-    pairs: int
+    distilled_sentences: int
     """The number of sentences that the teacher translates."""
-    train_tokens: int
+    distilled_tokens: int
     """The number of target tokens in those translations."""
     valid_tokens: int
     corpus_bytes: int
@@ -113,27 +118,28 @@ class Timing:
         search = space.search
         store = open_store(store_address)
         dataset = Dataset(store, dataset_key)
-        sample = max(
+        costliest = max(
             space.with_corpus_defaults(dataset.length_ratio_p99).distinct_samples, key=_step_cost
         )
         speeds = _run_in_child(
             allow_gpu=search.gpus_per_trial != 0,
-            recipe=sample.recipe.resolved(),
+            recipe=costliest.recipe.resolved(),
             store_address=store_address,
             dataset_key=dataset_key,
             threads=search.cpus_per_trial,
         )
-        gpus = speeds.pop("gpus")
+        num_gpus = speeds.pop("gpus")
         slots = slots_on_node(
-            {"CPU": usable_cores(), "GPU": gpus}, requested_workers(search, has_gpus=gpus > 0)
+            {"CPU": usable_cores(), "GPU": num_gpus},
+            requested_workers(search, has_gpus=num_gpus > 0),
         )
-        distilled_share = _distilled_share(space, dataset)
+        distilled_ratio = _distilled_ratio(space, dataset)
         # Distillation stores the corpus twice more: in parts, and whole.
-        corpus_copies = 3 if sample.recipe.distils else 1
+        corpus_copies = 3 if costliest.recipe.distils else 1
         return cls(
             workers=search.workers or max(slots, 1),
-            pairs=round(len(dataset.corpus) * distilled_share),
-            train_tokens=round(dataset.corpus.target_tokens * distilled_share),
+            distilled_sentences=round(len(dataset.corpus) * distilled_ratio),
+            distilled_tokens=round(dataset.corpus.target_tokens * distilled_ratio),
             valid_tokens=dataset.valid_tokens,
             corpus_bytes=store.size(dataset_key) * corpus_copies,
             **speeds,
@@ -141,17 +147,17 @@ class Timing:
 
     def cost_model(self, space: Space) -> CostModel:
         """Return a model that predicts the space's costliest run, and has no measurements yet."""
-        steps = _longest_run(space)
+        steps = _max_run_steps(space)
         pass_seconds = self._pass_seconds(space)
         validation_seconds = pass_seconds + self.valid_tokens * SCORING_SECONDS_PER_TOKEN
         trained_tokens = steps * space.typical.recipe.training.batch_tokens
         min_validations = validation_count(0, self.valid_tokens)
-        more_validations = validation_count(trained_tokens, self.valid_tokens) - min_validations
-        # The final scoring is one more validation, with a pass for each of NPD's other candidates.
-        candidates = max(sample.recipe.candidates for sample in space.distinct_samples)
-        scoring_seconds = validation_seconds + (candidates - 1) * pass_seconds
+        extra_validations = validation_count(trained_tokens, self.valid_tokens) - min_validations
+        # The final scoring is one more validation, plus a pass per extra length candidate.
+        max_candidates = max(sample.recipe.candidates for sample in space.distinct_samples)
+        scoring_seconds = validation_seconds + (max_candidates - 1) * pass_seconds
         prediction = RunCost(
-            self.student_step_seconds + more_validations * validation_seconds / steps,
+            self.student_step_seconds + extra_validations * validation_seconds / steps,
             RUN_STARTUP_SECONDS + min_validations * validation_seconds + scoring_seconds,
         )
         return CostModel(prediction, self.setup_seconds(space))
@@ -167,43 +173,50 @@ class Timing:
         recipe = space.typical.recipe
         decoded_tokens: float = self.valid_tokens
         if recipe.distils:
-            teachers = max(setup_cost(space)["teachers"], 1)
-            parallel_parts = min(self.workers, ceil(self.pairs / PAIRS_PER_PART))
-            decoded_tokens += teachers * self.train_tokens / parallel_parts
+            num_teachers = max(setup_cost(space)["teachers"], 1)
+            parallel_parts = min(self.workers, ceil(self.distilled_sentences / PAIRS_PER_PART))
+            decoded_tokens += num_teachers * self.distilled_tokens / parallel_parts
         token_seconds = self.teacher_step_seconds / recipe.teacher.training.batch_tokens
         decoding_seconds = decoded_tokens * recipe.teacher.beam * BEAM_COST * token_seconds
         return self.training_seconds(space, 0) + decoding_seconds
 
-    def wall_seconds(self, space: Space, seeds: int | None = None) -> float:
-        """Return the study's time if every run were the longest and costliest, and shared no step.
+    def wall_seconds(self, space: Space, num_seeds: int | None = None) -> float:
+        """Return an upper estimate of the study's wall-clock time.
 
-        The final goes on to `seeds` fresh seeds, by default the most that it may.
+        It takes every run to be the longest and costliest, and to share no steps. The final goes on
+        to `num_seeds` fresh seeds, by default the maximum.
         """
         search = space.search
-        seeds = seeds or search.analysis_seed_counts[-1]
+        num_seeds = num_seeds or search.analysis_seed_counts[-1]
         model = self.cost_model(space)
-        steps = _longest_run(space)
-        total = sum(model.run_seconds(scale * steps) for scale in run_scales(space, seeds))
+        steps = _max_run_steps(space)
+        worker_seconds = sum(
+            model.run_seconds(scale * steps) for scale in run_scales(space, num_seeds)
+        )
         if search.built_in_baselines:
-            total += (seeds + 1) * PAPER_NPD * self._pass_seconds(space)
-        # However many workers there are, the scales, the baselines and the looks run in sequence.
+            worker_seconds += (num_seeds + 1) * PAPER_NPD * self._pass_seconds(space)
+        # However many workers there are, the rungs, baselines and final rounds run in sequence.
         sequential_scales = [
             *search.scales,
-            *(1 for look in search.analysis_seed_counts if 0 < look <= seeds),
+            *(1 for seed_count in search.analysis_seed_counts if 0 < seed_count <= num_seeds),
         ]
         if search.has_baselines:
             sequential_scales.append(1)
-        critical_path = sum(model.run_seconds(scale * steps) for scale in sequential_scales)
-        return START_SECONDS + model.setup_seconds + max(total / self.workers, critical_path)
+        critical_path_seconds = sum(model.run_seconds(scale * steps) for scale in sequential_scales)
+        return (
+            STUDY_OVERHEAD_SECONDS
+            + model.setup_seconds
+            + max(worker_seconds / self.workers, critical_path_seconds)
+        )
 
     def planned_seconds(self, space: Space) -> float:
-        """Return the time that `--hours` reserves. The final's later looks get what is left."""
+        """Return the time that `--hours` reserves. The final's later rounds get what is left."""
         return self.wall_seconds(space, reserved_seeds(space.search))
 
     def _pass_seconds(self, space: Space) -> float:
         """Return the time of one parallel decoding pass over the validation set."""
         token_seconds = self.student_step_seconds / space.typical.recipe.training.batch_tokens
-        return self.valid_tokens * PASS_COST * token_seconds
+        return self.valid_tokens * PARALLEL_PASS_COST * token_seconds
 
 
 def max_trials_within(space: Space, timing: Timing, seconds: float) -> int:
@@ -215,17 +228,23 @@ def max_trials_within(space: Space, timing: Timing, seconds: float) -> int:
 
 
 def max_steps_within(starter: Starter, timing: Timing, seconds: float) -> int:
-    """Return the longest runs that fit in `seconds`, with fewer trials if they would be short."""
+    """Return the most steps per run with which a starter's study fits in `seconds`.
 
-    def longest(trials: int, max_steps: int) -> int:
+    If they are below its model size's minimum, it retries with `MIN_TRIALS` trials, up to that
+    minimum.
+    """
+
+    def max_steps_for(trials: int, max_steps: int) -> int:
         def planned_seconds(steps: int) -> float:
             return timing.planned_seconds(starter.resized(steps, trials).space())
 
-        return _largest_within(range(STEP_UNIT, max_steps + 1, STEP_UNIT), planned_seconds, seconds)
+        return _largest_within(
+            range(STEP_MULTIPLE, max_steps + 1, STEP_MULTIPLE), planned_seconds, seconds
+        )
 
-    steps = longest(starter.trials, MAX_STEPS_FACTOR * starter.steps)
+    steps = max_steps_for(starter.trials, MAX_STEPS_FACTOR * starter.steps)
     min_steps = starter.size.least_steps
-    return steps if steps >= min_steps else longest(MIN_TRIALS, min_steps)
+    return steps if steps >= min_steps else max_steps_for(MIN_TRIALS, min_steps)
 
 
 def _largest_within(sizes: Sequence[int], cost: Callable[[int], float], limit: float) -> int:
@@ -233,27 +252,29 @@ def _largest_within(sizes: Sequence[int], cost: Callable[[int], float], limit: f
     return sizes[max(bisect_right(sizes, limit, key=cost) - 1, 0)]
 
 
-def _longest_run(space: Space) -> int:
+def _max_run_steps(space: Space) -> int:
     return max(sample.training_spec.steps for sample in space.distinct_samples)
 
 
 def _step_cost(sample: Sample) -> tuple[float, ...]:
-    """Order samples by a step's arithmetic, then by the NAT phase's length, then by dropout."""
+    """Return a sort key for a step's cost: its FLOPs, then the NAT phase's length, then dropout."""
     recipe = sample.recipe
-    arithmetic = recipe.model.num_parameters(vocab_size(sample)) * recipe.training.batch_tokens
+    relative_flops = recipe.model.num_parameters(vocab_size(sample)) * recipe.training.batch_tokens
     last_stage = sample.training_spec.schedule.stages[-1]
     nat_steps = last_stage.end - last_stage.start
-    return arithmetic * sample.training_spec.objective.cost, nat_steps, recipe.model.dropout
+    return relative_flops * sample.training_spec.objective.cost, nat_steps, recipe.model.dropout
 
 
-def _distilled_share(space: Space, dataset: Dataset) -> float:
+def _distilled_ratio(space: Space, dataset: Dataset) -> float:
     """Return how much the teacher translates, as a multiple of the training corpus."""
-    language = next(filter(None, (recipe.monolingual_source for recipe in space.recipes)), None)
-    if not language:
+    languages = [recipe.monolingual_source for recipe in space.recipes if recipe.monolingual_source]
+    if not languages:
         return len(dataset.distillation_indices) / len(dataset.corpus)
-    parts = max(dataset.monolingual_file(language).stat().st_size / BYTES_PER_PART, 1)
+    # The monolingual text is distilled too. Its tokens are extrapolated from its first part.
+    language = languages[0]
+    num_parts = max(dataset.monolingual_file(language).stat().st_size / BYTES_PER_PART, 1)
     tokens_per_part = sum(map(len, dataset.monolingual(language, 0, BYTES_PER_PART)))
-    return 1 + parts * tokens_per_part / dataset.corpus.target_tokens
+    return 1 + num_parts * tokens_per_part / dataset.corpus.target_tokens
 
 
 def _time_steps(

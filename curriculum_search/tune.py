@@ -59,15 +59,15 @@ def trainable(
         )
     # Tune runs each trial in a folder of its own.
     working_dir = Path.cwd()
-    address = os.fspath(store) if is_bucket(os.fspath(store)) else str(Path(store).resolve())
-    dataset_key = prepare(check_text(space), open_store(address)).key
+    store_address = os.fspath(store) if is_bucket(os.fspath(store)) else str(Path(store).resolve())
+    dataset_key = prepare(check_text(space), open_store(store_address)).key
     recipe_path = space.file.path
     recipe_values = space.file.values
     has_external_model = bool(space.typical.recipe.start_from or space.typical.recipe.teacher.path)
 
     def train_recipe(config: dict[str, Any]) -> None:
         overrides = _as_overrides(config)
-        trial_store = open_store(address)
+        trial_store = open_store(store_address)
         if has_external_model or any(override.startswith(FILE_KEYS) for override in overrides):
             with chdir(working_dir):
                 trial_space = load_space(overrides)
@@ -106,7 +106,9 @@ def _train_and_report(space: Space, dataset: Dataset, store: Store) -> None:
 
     def report_validations(progress: Progress) -> None:
         nonlocal last_reported_step
-        for point in progress.points if progress.task == "student" else ():
+        if progress.task != "student":
+            return
+        for point in progress.points:
             # The last step is reported below, with the recipe's own decoding.
             if "one_pass_bleu" in point and last_reported_step < point["step"] < progress.total:
                 last_reported_step = int(point["step"])

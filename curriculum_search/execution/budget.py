@@ -1,4 +1,8 @@
-"""A running study's time: what is spent, and what `search.device_hours` and `--hours` allow."""
+"""Time accounting for a running study, against `search.device_hours` and `--hours`.
+
+A student job trains one trial's model. A set-up job builds what students need first: a teacher, a
+pre-trained model or a distilled corpus.
+"""
 
 import time
 from collections import defaultdict
@@ -11,8 +15,8 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role
 from curriculum_search.timing import CostModel, RunCost
 
-MARGIN = 1.1
-"""Speed drifts, and running out in mid-confirmation would cost the verdict."""
+SAFETY_FACTOR = 1.1
+"""The factor on predicted times. Speed drifts, and an unfinished final round gives no verdict."""
 SHUTDOWN_SECONDS = 10
 """The time to stop Ray and write the report."""
 REPORT_SECONDS_PER_TRIAL = 0.2
@@ -25,6 +29,7 @@ class Deadline:
     at: float
     """When the study should be over, on the monotonic clock."""
     fill_budget: bool
+    """Whether the search samples for as long as time allows, and ignores `search.trials`."""
     stops_jobs: bool = False
     """Whether work stops at the deadline. A resumed study needs that: it was not sized to fit."""
     cost_model: CostModel = field(default_factory=CostModel)
@@ -43,7 +48,7 @@ class _RunTimer:
 
 
 class Budget:
-    """Charges the workers' time to trials, updates the cost model, and says what more fits."""
+    """A study's time budget: charges time to trials, and predicts whether more runs fit."""
 
     def __init__(self, study: Study, workers: Workers, deadline: Deadline | None = None) -> None:
         self.workers = workers
@@ -52,27 +57,29 @@ class Budget:
         self._device_hours = study.search.device_hours
         self.is_limited = bool(self._device_hours or deadline)
         self.name = "--hours" if deadline else "search.device_hours"
+        """The setting that limits the study, for messages."""
         trials = [trial for trial in study.trials if not trial.inherited]
         is_searching = not trials or any(
             trial.role is not Role.CONFIRMATION and not trial.finished for trial in trials
         )
         self.fill_budget = bool(deadline and deadline.fill_budget and is_searching)
 
-        self._model = deadline.cost_model if deadline else CostModel()
+        self._cost_model = deadline.cost_model if deadline else CostModel()
         for trial in study.trials:
             if trial.state == "complete" and trial.steps_trained:
                 # A trial's record does not separate its overhead from its steps.
                 seconds = (trial.seconds - trial.setup_seconds) / workers.devices
-                self._model.measurements.append(RunCost(seconds / trial.steps_trained, 0))
+                self._cost_model.measurements.append(RunCost(seconds / trial.steps_trained, 0))
         self._timers: defaultdict[str, _RunTimer] = defaultdict(_RunTimer)
 
         self.utilisation: float | None = None
         """The share of the workers' time that went into jobs, once the teacher was trained."""
-        self._busy_since: float | None = None
+        self._utilisation_start_time: float | None = None
         self._busy_seconds = 0.0
 
     @property
     def spent_hours(self) -> float:
+        """The device hours that all of the study's trials have used."""
         return sum(trial.seconds for trial in self._study.trials) / 3600
 
     @property
@@ -86,18 +93,18 @@ class Budget:
         deadline = self._deadline
         return deadline is not None and deadline.stops_jobs and time.monotonic() >= deadline.at
 
-    def allows(self, runs: Sequence[float]) -> bool:
-        """Return whether runs of these numbers of steps fit beside the unfinished trials."""
+    def allows(self, run_steps: Sequence[float]) -> bool:
+        """Return whether new runs of these lengths fit beside the unfinished trials."""
         trials = self._study.trials
         workers = self.workers
         steps_left = [trial.steps - trial.step for trial in trials if not trial.finished]
-        if not self._model.measurements:
+        if not self._cost_model.measurements:
             if len(steps_left) < workers.count:
                 return True  # every worker gets a first run, which is then measured
-            if not self._model.prediction:
+            if not self._cost_model.prediction:
                 return False
-        run_seconds = [self._model.run_seconds(steps) for steps in (*steps_left, *runs)]
-        worker_seconds = MARGIN * (sum(run_seconds) + self._setup_seconds_left())
+        run_seconds = [self._cost_model.run_seconds(steps) for steps in (*steps_left, *run_steps)]
+        worker_seconds = SAFETY_FACTOR * (sum(run_seconds) + self._setup_seconds_left())
         needed_hours = worker_seconds * workers.devices / 3600
         if self._device_hours and self.spent_hours + needed_hours > self._device_hours:
             return False
@@ -105,23 +112,27 @@ class Budget:
             return True
         # Towards the end, one worker may have a whole run left while the others idle.
         idle_seconds = max(run_seconds) * (workers.count - 1)
-        makespan = (worker_seconds + idle_seconds) / workers.count
-        shutdown = SHUTDOWN_SECONDS + REPORT_SECONDS_PER_TRIAL * (len(trials) + len(runs))
-        return time.monotonic() + makespan + shutdown <= self._deadline.at
+        makespan_seconds = (worker_seconds + idle_seconds) / workers.count
+        shutdown_seconds = SHUTDOWN_SECONDS + REPORT_SECONDS_PER_TRIAL * (
+            len(trials) + len(run_steps)
+        )
+        return time.monotonic() + makespan_seconds + shutdown_seconds <= self._deadline.at
 
     def on_job_start(self, job: Job) -> None:
-        if self._busy_since is None and not (job.batches or job.is_timing):
-            self._busy_since = time.monotonic()
+        """Start measuring utilisation at the first job that is not set-up training or latency."""
+        if self._utilisation_start_time is None and not (job.setup_batches or job.measures_latency):
+            self._utilisation_start_time = time.monotonic()
 
     def on_result(self, job: Job, event: WorkerEvent) -> None:
         """Charge the time since the job's last report to its trial."""
         trial = self._study.trials[job.trial]
         device_seconds = event.seconds * job.workers.devices
         trial.seconds += device_seconds
-        if self._busy_since is not None:
+        if self._utilisation_start_time is not None:
             self._busy_seconds += event.seconds / self.workers.count
-            self.utilisation = self._busy_seconds / (time.monotonic() - self._busy_since)
-        if not job.end_step:
+            elapsed_seconds = time.monotonic() - self._utilisation_start_time
+            self.utilisation = self._busy_seconds / elapsed_seconds
+        if not job.trains_student:
             trial.setup_seconds += device_seconds
             return
         timer = self._timers[job.output_key]
@@ -139,15 +150,16 @@ class Budget:
         if timer and timer.steps:
             overhead_seconds = timer.total_seconds - timer.training_seconds
             cost = RunCost(timer.training_seconds / timer.steps, overhead_seconds)
-            self._model.measurements.append(cost)
+            self._cost_model.measurements.append(cost)
 
     def _setup_seconds_left(self) -> float:
         """Return an upper bound on the workers' time for teachers and pre-training yet to come."""
         trials = self._study.trials
-        if not self._model.measurements:
-            return self._model.setup_seconds * self.workers.count
+        if not self._cost_model.measurements:
+            return self._cost_model.setup_seconds * self.workers.count
         if not self._study.description.searches_teacher_or_pretraining:
             return 0
         # The set-up is searched, so each waiting trial and the next one may need its own.
-        waiting = sum(not trial.finished and not trial.step for trial in trials)
-        return (waiting + 1) * max(trial.setup_seconds for trial in trials) / self.workers.devices
+        num_waiting = sum(not trial.finished and not trial.step for trial in trials)
+        max_setup_seconds = max(trial.setup_seconds for trial in trials)
+        return (num_waiting + 1) * max_setup_seconds / self.workers.devices

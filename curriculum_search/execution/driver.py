@@ -1,6 +1,8 @@
-"""Carries out the policy: records its trials, hands out their jobs, and brings back the results.
+"""The driver: adds the trials that the policy proposes, dispatches jobs and records results.
 
-There is no Ray in here.
+A job builds one artefact, and is identified by that artefact's key in the store. A student job
+trains and scores one trial's model. A set-up job builds what students need first, such as a
+teacher. This module does not import Ray.
 """
 
 import logging
@@ -11,7 +13,7 @@ from functools import partial
 
 from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.budget import Budget, Deadline
-from curriculum_search.execution.cleaning import drop_dead_ends
+from curriculum_search.execution.cleaning import prune_checkpoints
 from curriculum_search.execution.jobs import Job, WorkerEvent
 from curriculum_search.execution.queue import JobQueue, StoreCache
 from curriculum_search.policy.policy import Policy, phases_for
@@ -24,227 +26,274 @@ from trainers.pipeline.scores import search_metric_score
 from trainers.progress import Progress
 from trainers.store import Lease
 
-ALIKE_FAILURES = 3
-"""When this many trials fail before any succeeds, the rest are taken to be doomed too."""
+MAX_INITIAL_FAILURES = 3
+"""The study is aborted if this many trials fail before any succeeds."""
 MAX_ATTEMPTS = 3
 """How often a job may lose its worker without getting any further."""
 MAX_FAILED_STARTS = 20
 """How many workers in a row may die before they report anything."""
-NOTE_SECONDS = 1
+SAVE_INTERVAL_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
 
-Observer = Callable[[Trial, Progress | None], None]
-"""Told of each bit of a trial's progress, and with None of each pause or end."""
+TrialCallback = Callable[[Trial, Progress | None], None]
+"""Called with each progress report of a trial, and with None when the trial pauses or ends."""
 
 
 class Driver:
+    """The coordinator of a running study. Its caller asks for jobs and reports their events."""
+
     def __init__(
         self,
-        subject: StudySpec,
+        spec: StudySpec,
         study: Study,
         lease: Lease,
         workers: Workers,
-        observe: Observer,
+        on_update: TrialCallback,
         deadline: Deadline | None = None,
     ) -> None:
         self.fatal_error: str | None = None
         """Why the study cannot go on."""
         self.workers = workers
         self.budget = Budget(study, workers, deadline)
-        self.policy = _policy(subject, study, self.budget)
-        self._study, self._lease, self._observe = study, lease, observe
-        self._inventory = StoreCache(study, lease, workers.processor_name)
-        self._queue = JobQueue(study, self.policy, self._inventory, workers)
-        self._open: list[Trial] = []
-        self._bad_signs: set[str] = set()
-        """The keys of the failures that other trials are likely to share."""
+        self.policy = _build_policy(spec, study, self.budget)
+        self._study = study
+        self._lease = lease
+        self._on_update = on_update
+        self._store_cache = StoreCache(study, lease, workers.processor_name)
+        self._queue = JobQueue(study, self.policy, self._store_cache, workers)
+        self._unfinished: list[Trial] = []
+        self._distinct_failures: set[str] = set()
+        """The failed artefacts, or compared recipes, that count towards `MAX_INITIAL_FAILURES`."""
         self._failures: dict[str, WorkerEvent] = {}
-        """Why each of these artefacts could not be made."""
+        """The error event of each artefact that could not be built, by its key."""
         self._start_steps: dict[str, int | None] = {}
-        """For each job that a worker has begun, the first step that it reported, if any."""
-        self._deaths = Counter[tuple[str, int | None]]()
+        """The first reported step, if any, of each job that a worker has started."""
+        self._death_counts = Counter[tuple[str, int | None]]()
         """The number of workers that died, by job and start step."""
         self._failed_starts = 0
-        self._warnings: set[str] = set()
-        self._noted = 0.0
+        self._logged_warnings: set[str] = set()
+        self._last_save_time = 0.0
         for trial in [trial for trial in study.trials if not trial.finished]:
-            self._admit(trial)
+            self._enqueue(trial)
 
     @property
-    def jobs_out(self) -> int:
+    def num_running_jobs(self) -> int:
         return len(self._queue.running)
 
     @property
-    def waits_for_workers(self) -> bool:
-        return self.jobs_out > 0 and not self._start_steps
+    def is_waiting_for_workers(self) -> bool:
+        """Whether jobs have been dispatched and no worker has started any of them."""
+        return self.num_running_jobs > 0 and not self._start_steps
 
     @property
     def must_stop(self) -> bool:
         return self.fatal_error is not None or self.budget.exhausted or self.budget.is_out_of_time
 
-    def is_widened(self, job: Job) -> bool:
+    def is_scaled_up(self, job: Job) -> bool:
         """Return whether the job has more processes than a trial usually gets."""
         return job.workers.processes > self.workers.processes
 
     def next_job(self) -> Job | None:
-        """None if nothing can start now. With no `jobs_out` either, the study is over."""
+        """Return the next job to dispatch, or None if none can start now.
+
+        If it returns None and no job is running, the study is over.
+        """
         if self.must_stop:
             return None
         while self._add_trials(has_idle_worker=False):
             pass
-        while not (job := self._queue.take(self._open)) or job.output_key in self._failures:
-            if job:  # it would only fail again
-                self.on_job_end(job, self._failures[job.output_key])
-            elif not self._add_trials(has_idle_worker=True):
-                return None
-        if job.end_step and (weakness := self._teachers_weakness(self._study.trials[job.trial])):
+        job = self._take_job()
+        if job is None:
+            return None
+        trial = self._study.trials[job.trial]
+        teacher_error = self._weak_teacher_error(trial) if job.trains_student else None
+        if teacher_error:
             self.on_job_end(job, WorkerEvent())
-            self._give_up(self._study.trials[job.trial], weakness)
+            self._abort_study(trial, teacher_error)
             return None
         self.budget.on_job_start(job)
         return job
 
     def on_result(self, job: Job, event: WorkerEvent) -> None:
+        """Record the elapsed time, progress and warning in an event from a running job."""
         trial = self._study.trials[job.trial]
+        progress = event.progress
         self._failed_starts = 0
         if self._start_steps.get(job.output_key) is None:
-            self._start_steps[job.output_key] = event.progress.done if event.progress else None
+            self._start_steps[job.output_key] = progress.done if progress else None
         self.budget.on_result(job, event)
-        # What follows the first sentence may name a worker's own temporary files.
-        if event.warning and (gist := event.warning.partition(". ")[0]) not in self._warnings:
-            self._warnings.add(gist)
-            log.warning(event.warning)
-        if event.progress:
-            if job.end_step:
-                self._follow(trial, job, event.progress)
+        if event.warning:
+            self._warn_once(event.warning)
+        if progress:
+            if job.trains_student:
+                self._record_student_progress(trial, job, progress)
             else:
-                self._study.shared_progress[job.artefact] = (
-                    event.progress.done / event.progress.total
-                )
-            self._observe(trial, event.progress)
-        if time.monotonic() - self._noted > NOTE_SECONDS:
+                self._study.shared_progress[job.artefact] = progress.done / progress.total
+            self._on_update(trial, progress)
+        if time.monotonic() - self._last_save_time > SAVE_INTERVAL_SECONDS:
             self._study.save_progress()
-            self._noted = time.monotonic()
+            self._last_save_time = time.monotonic()
 
-    def on_job_end(self, job: Job, last: WorkerEvent) -> None:
-        """A job that ends with neither an error nor its artefact goes back in the queue."""
+    def on_job_end(self, job: Job, final_event: WorkerEvent) -> None:
+        """Record how a job ended. One that left neither an error nor its artefact is requeued."""
         self._start_steps.pop(job.output_key, None)
         self.budget.on_job_end(job)
         self._study.shared_progress.pop(job.artefact, None)
-        made, trial = self._queue.end(job), self._study.trials[job.trial]
-        if last.fatal_error:
-            self.fatal_error = last.fatal_error
-        elif last.trial_error and self.is_widened(job):
+        is_built = self._queue.finish(job)
+        trial = self._study.trials[job.trial]
+        if final_event.fatal_error:
+            self.fatal_error = final_event.fatal_error
+        elif final_event.trial_error and self.is_scaled_up(job):
             log.warning(
-                "The teacher failed on several GPUs, and goes on with fewer. %s", last.trial_error
+                "The teacher failed on several GPUs, and goes on with fewer. %s",
+                final_event.trial_error,
             )
-            self._queue.stop_widening()
-        elif last.trial_error:
-            self._fail(trial, job, last)
-        elif made and job.is_timing:
-            self._judge_latency(trial, job.output_key)
-        elif made and job.end_step:
+            self._queue.disable_scale_up()
+        elif final_event.trial_error:
+            self._on_job_failure(trial, job, final_event)
+        elif is_built and job.measures_latency:
+            self._record_latency(trial, job.output_key)
+        elif is_built and job.trains_student:
             self._complete(trial, job.output_key)
         if trial.state == "running":
             trial.state = "queued"
-            self._observe(trial, None)
+            self._on_update(trial, None)
 
-    def on_recount(self, workers: Workers) -> None:
-        """Take note of the number of workers, which changes as nodes come and go."""
+    def set_workers(self, workers: Workers) -> None:
+        """Update the number of workers, which changes as nodes join and leave."""
         self.workers = self.budget.workers = workers
 
-    def on_too_wide(self, job: Job) -> None:
-        """No node has come that has as many GPUs as the job was widened to."""
+    def on_unschedulable(self, job: Job) -> None:
+        """Requeue a scaled-up job at the usual size, since no node has enough GPUs for it."""
         log.warning("No node has room for the teacher on several GPUs, so it gets fewer.")
-        self._queue.stop_widening()
+        self._queue.disable_scale_up()
         self.on_job_end(job, WorkerEvent())
 
     def on_worker_death(self, job: Job, reason: str) -> None:
         """Put the job back in the queue, unless its workers keep dying without progress."""
-        ending = WorkerEvent()
+        final_event = WorkerEvent()
         if job.output_key in self._start_steps:
             log.warning(
                 "A worker died on trial %d. It goes on from its last checkpoint.", job.trial
             )
             attempt = job.output_key, self._start_steps[job.output_key]
-            self._deaths[attempt] += 1
-            if self._deaths[attempt] == MAX_ATTEMPTS:
+            self._death_counts[attempt] += 1
+            if self._death_counts[attempt] == MAX_ATTEMPTS:
                 error = f"Its worker died {MAX_ATTEMPTS} times at the same place. {reason}"
-                ending = WorkerEvent(trial_error=error, lost=True)
+                final_event = WorkerEvent(trial_error=error, lost=True)
         else:
             self._failed_starts += 1
             if self._failed_starts >= MAX_FAILED_STARTS:
-                ending = WorkerEvent(fatal_error=f"No worker is able to start. {reason}")
-        self.on_job_end(job, ending)
+                final_event = WorkerEvent(fatal_error=f"No worker is able to start. {reason}")
+        self.on_job_end(job, final_event)
+
+    def _take_job(self) -> Job | None:
+        """Take a job from the queue, adding trials until one is ready or the policy has no more."""
+        while True:
+            job = self._queue.take(self._unfinished)
+            if job is None:
+                if not self._add_trials(has_idle_worker=True):
+                    return None
+            elif job.output_key in self._failures:  # it would only fail again
+                self.on_job_end(job, self._failures[job.output_key])
+            else:
+                return job
 
     def _add_trials(self, has_idle_worker: bool) -> bool:
+        """Add the trials that the policy proposes now, and return whether there were any."""
         proposals = self.policy.propose(self.workers.count, has_idle_worker)
         for proposal in proposals:
-            self._study.add(trial := proposal.as_trial(len(self._study.trials)))
-            self._admit(trial)
+            trial = proposal.as_trial(len(self._study.trials))
+            self._study.add(trial)
+            self._enqueue(trial)
         return bool(proposals)
 
-    def _admit(self, trial: Trial) -> None:
-        self._open.append(trial)
-        if error := trial.recipe.curriculum.pacing_error:
-            trial.error = error
-            self._end(trial, "failed")
+    def _enqueue(self, trial: Trial) -> None:
+        """Queue a trial, or fail it at once if its pacing function gives no valid schedule."""
+        self._unfinished.append(trial)
+        if trial.recipe.curriculum.pacing_error:
+            trial.error = trial.recipe.curriculum.pacing_error
+            self._finish_trial(trial, "failed")
 
-    def _follow(self, trial: Trial, job: Job, progress: Progress) -> None:
+    def _warn_once(self, warning: str) -> None:
+        """Log a worker's warning, unless one with the same first sentence has been logged."""
+        # Later sentences may name the worker's temporary files.
+        first_sentence = warning.partition(". ")[0]
+        if first_sentence not in self._logged_warnings:
+            self._logged_warnings.add(first_sentence)
+            log.warning(warning)
+
+    def _record_student_progress(self, trial: Trial, job: Job, progress: Progress) -> None:
+        """Mark a trial as running, and update its step and learning curve from a report."""
         trial.state = "running"
-        if progress.task == "student":
-            if any(trial.step < step <= progress.done for step in (*job.keep, job.end_step)):
-                self._inventory.on_checkpoint()
-            trial.step, known = progress.done, trial.curve[-1]["step"] if trial.curve else 0
-            trial.curve += [point for point in progress.points if point["step"] > known]
+        if progress.task != "student":
+            return
+        if any(trial.step < step <= progress.done for step in job.saved_steps):
+            self._store_cache.on_checkpoint()
+        trial.step = progress.done
+        last_curve_step = trial.curve[-1]["step"] if trial.curve else 0
+        trial.curve += [point for point in progress.points if point["step"] > last_curve_step]
 
-    def _judge_latency(self, trial: Trial, key: str) -> None:
-        found = trial.latency_ms = self._study.store.read_record(key)["milliseconds"]
-        # The paper's method is only there to be measured against, and a repeat has been judged.
-        may_win = trial.is_candidate
-        if may_win and found > (limit := self._study.search.max_latency_ms):
+    def _record_latency(self, trial: Trial, key: str) -> None:
+        """Set a trial's latency from the record at `key`, and prune the trial if it is too slow."""
+        latency_ms = self._study.store.read_record(key)["milliseconds"]
+        trial.latency_ms = latency_ms
+        limit_ms = self._study.search.max_latency_ms
+        # Exempt are the paper's method, which cannot win, and repeats of a trial that passed.
+        if trial.is_candidate and latency_ms > limit_ms:
             trial.error = (
-                f"A sentence takes {found:.3g} ms, and search.max_latency_ms is {limit:g}."
+                f"A sentence takes {latency_ms:.3g} ms, and search.max_latency_ms is {limit_ms:g}."
             )
-            self._end(trial, "pruned")
+            self._finish_trial(trial, "pruned")
 
     def _complete(self, trial: Trial, scores_key: str) -> None:
+        """Copy a trial's validation scores from the store, and finish it as complete."""
         record = self._study.store.read_record(scores_key)
-        trial.scores, trial.valid_score = scores_key, search_metric_score(record)
+        trial.scores = scores_key
+        trial.valid_score = search_metric_score(record)
         trial.valid_bleu = record["bleu"]
         if trial.curve and trial.recipe.decoding.k == N:
             trial.one_pass_bleu = trial.curve[-1].get("one_pass_bleu")
-        self._end(trial, "complete")
+        self._finish_trial(trial, "complete")
 
-    def _fail(self, trial: Trial, job: Job, event: WorkerEvent) -> None:
+    def _on_job_failure(self, trial: Trial, job: Job, event: WorkerEvent) -> None:
+        """Fail a job's trial, and abort the study if all other trials are likely to fail too."""
         # With pre-training, other trials may have other teachers.
-        if job.is_teachers and not trial.recipe.pretraining_batches:
+        if job.involves_teacher and not trial.recipe.pretraining_batches:
             reason = f"The teacher could not be trained or used. {event.trial_error}"
-            self._give_up(trial, reason, event.lost)
+            self._abort_study(trial, reason, event.lost)
             return
         self._failures[job.output_key] = event
         if not trial.finished:  # two of its jobs may have run side by side
             trial.error = event.trial_error
             trial.lost = event.lost
-            self._end(trial, "failed")
+            self._finish_trial(trial, "failed")
         # A plugin's faulty objective says nothing of the other objectives in the space.
-        is_plugins = trial.sample.training_spec.objective.source_digest
-        if not (is_plugins and "curriculum.objective" in self._study.description.searched):
-            self._bad_signs.add(trial.compared or job.output_key)
-        ended = (other for other in self._study.trials if other.was_tried)
-        if len(self._bad_signs) >= ALIKE_FAILURES and all(t.state == "failed" for t in ended):
-            self.fatal_error = f"The first {ALIKE_FAILURES} trials all failed. {event.trial_error}"
+        plugin_digest = trial.sample.training_spec.objective.source_digest
+        if not (plugin_digest and "curriculum.objective" in self._study.description.searched):
+            self._distinct_failures.add(trial.compared or job.output_key)
+        all_failed = all(other.state == "failed" for other in self._study.trials if other.was_tried)
+        if all_failed and len(self._distinct_failures) >= MAX_INITIAL_FAILURES:
+            self.fatal_error = (
+                f"The first {MAX_INITIAL_FAILURES} trials all failed. {event.trial_error}"
+            )
 
-    def _teachers_weakness(self, trial: Trial) -> str | None:
-        """Only before any trial has ended. Where teachers are searched, a weak one is a finding."""
-        study, least = self._study, self._study.search.min_teacher_bleu
-        varies = study.description.searches_teacher_or_pretraining
-        if varies or not trial.recipe.needs_teacher or any(t.was_tried for t in study.trials):
+    def _weak_teacher_error(self, trial: Trial) -> str | None:
+        """Return an error message if the trial's teacher is below `search.min_teacher_bleu`.
+
+        This is checked only until a trial has ended, and not if teachers are searched, since a weak
+        teacher is then a valid result.
+        """
+        study = self._study
+        if study.description.searches_teacher_or_pretraining or not trial.recipe.needs_teacher:
             return None
-        key = self._inventory.key(trial, self._inventory.graph(trial).teacher_scores)
-        if (bleu := study.store.read_record(key)["bleu"]) >= least:
+        if any(other.was_tried for other in study.trials):
+            return None
+        key = self._store_cache.key(trial, self._store_cache.graph(trial).teacher_scores)
+        bleu = study.store.read_record(key)["bleu"]
+        if bleu >= study.search.min_teacher_bleu:
             return None
         return (
             f"The teacher scores {bleu:.2f} BLEU, so no student can learn from it. Check with "
@@ -252,26 +301,32 @@ class Driver:
             "same, add --set search.min_teacher_bleu=0."
         )
 
-    def _give_up(self, trial: Trial, reason: str, lost: bool = False) -> None:
+    def _abort_study(self, trial: Trial, reason: str, lost: bool = False) -> None:
+        """Stop the study with a fatal error. If no trial has ended yet, also fail `trial`.
+
+        `lost` says that the machine caused the error, so that the next `run` retries the trial.
+        """
         self.fatal_error = reason
         if not any(other.was_tried for other in self._study.trials):
-            trial.error = reason  # so that a mended space may take this one's place
+            trial.error = reason  # so that a corrected space may replace this study's
             trial.lost = lost
             self._study.record_outcome(trial, "failed")
 
-    def _end(self, trial: Trial, state: State) -> None:
+    def _finish_trial(self, trial: Trial, state: State) -> None:
+        """Record a trial's outcome, and remove its checkpoints that no other trial needs."""
         self._study.record_outcome(trial, state)
-        self._open.remove(trial)
-        self._observe(trial, None)
+        self._unfinished.remove(trial)
+        self._on_update(trial, None)
         # A lost run keeps its checkpoints, for its retry to resume from.
-        if not trial.lost and not self._inventory.missing_setup(trial):
-            checkpoints = self._inventory.checkpoints(trial)
+        if not trial.lost and not self._store_cache.missing_prerequisites(trial):
+            checkpoints = self._store_cache.checkpoints(trial)
             if checkpoints.prefix not in self._lease.keys_leased_by_others():
-                wanted = [*self.policy.untried(), *(other.sample for other in self._open)]
-                drop_dead_ends(self._study.store, checkpoints, trial.sample, wanted)
+                pending = [*self.policy.untried(), *(other.sample for other in self._unfinished)]
+                prune_checkpoints(self._study.store, checkpoints, trial.sample, pending)
 
 
-def _policy(spec: StudySpec, study: Study, budget: Budget) -> Policy:
+def _build_policy(spec: StudySpec, study: Study, budget: Budget) -> Policy:
+    """Return a study's policy. If its final result is already stored, the final is not rerun."""
     concluded_at = len(study.trials) if study.stored_final else None
     phases = phases_for(spec, partial(seeds_for_next_analysis, study), concluded_at)
     return Policy(phases, study.trials, budget if budget.is_limited else None)

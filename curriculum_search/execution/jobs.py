@@ -1,6 +1,7 @@
-"""A job, which makes one artefact on one worker, and the code that runs it there.
+"""Jobs, the events that workers report about them, and the code that runs a job on a worker.
 
-A job needs nothing but the store. This module has no Ray, and imports torch only in a worker.
+A job needs nothing but the store. This module does not import Ray, and imports torch only in a
+worker.
 """
 
 from __future__ import annotations
@@ -34,35 +35,54 @@ if TYPE_CHECKING:
 
 
 class Job(BaseModel, frozen=True):
+    """A request to build one artefact on one worker.
+
+    A student job trains and scores one trial's model. A set-up job builds what students need first:
+    a teacher, a pre-trained model, a distilled corpus or a latency measurement.
+    """
+
     trial: int
+    """The number of the trial that the job is for."""
     recipe: dict[str, Any]
-    """The recipe spelt out, with the text of its plugins."""
-    identity: str
-    """The recipe's identity as the driver sees it."""
+    """The resolved recipe, with the source of its plugins."""
+    recipe_fingerprint: str
+    """The hash of the recipe as the driver reads it, which the worker must reproduce."""
     metric: str
     store: str
+    """The store's address."""
     dataset: str
+    """The dataset's key in the store."""
     workers: Workers
     """The threads, processes and GPUs that the job gets."""
     artefact: str
-    """The name, in the recipe's graph, of the artefact that the job ends with."""
+    """The name, in the recipe's graph, of the artefact to build."""
     output_key: str
-    """That artefact's key."""
-    batches: int = 0
-    """The training batches of a job of the set-up."""
+    """The artefact's key in the store."""
+    setup_batches: int = 0
+    """The number of batches that a set-up job trains on."""
     end_step: int = 0
-    """The student's step that it ends at, or 0 for a job of the set-up."""
-    keep: tuple[int, ...] = ()
-    is_teachers: bool = False
-    """Whether it makes or uses the teacher, rather than what only some trials need."""
+    """The step at which a student job ends; 0 for a set-up job."""
+    checkpoint_steps: tuple[int, ...] = ()
+    """The earlier steps at which a student job keeps a checkpoint for other trials."""
+    involves_teacher: bool = False
+    """Whether the job builds or uses the teacher, rather than what only some trials need."""
 
     @property
-    def is_timing(self) -> bool:
+    def trains_student(self) -> bool:
+        return self.end_step != 0
+
+    @property
+    def measures_latency(self) -> bool:
         return self.artefact == Latency.name
+
+    @property
+    def saved_steps(self) -> tuple[int, ...]:
+        """The steps whose weights a student job leaves in the store, including the last."""
+        return (*self.checkpoint_steps, self.end_step)
 
 
 class WorkerEvent(BaseModel, frozen=True):
-    """What a worker reports about its job."""
+    """A worker's report on its job. An event with no progress or message is a heartbeat."""
 
     seconds: float = 0
     """The time since its last report."""
@@ -85,19 +105,22 @@ class WorkerEvent(BaseModel, frozen=True):
 EventCallback = Callable[[WorkerEvent], None]
 
 
-def forward_signs_of_life(report: EventCallback) -> None:
-    """The trainer's warnings, and its pulse."""
+def forward_warnings_and_heartbeats(report: EventCallback) -> None:
+    """Send the trainer's logged warnings and heartbeats in this process to `report`."""
 
-    class Forward(logging.Handler):
+    class ForwardingHandler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             report(WorkerEvent(warning=record.getMessage()))
 
-    logging.getLogger("trainers").handlers = [Forward()]
+    logging.getLogger("trainers").handlers = [ForwardingHandler()]
     heartbeat.listener = lambda: report(WorkerEvent())
 
 
-def take_device(job: Job) -> None:
-    """Raises if this worker's GPU does not work, which is then no fault of the job's."""
+def init_device(job: Job) -> None:
+    """Test this worker's GPU, and limit its memory to the job's share.
+
+    Call it before the job starts, so that a broken GPU is not counted as the job's failure.
+    """
     import torch
 
     if job.workers.gpus and torch.cuda.is_available():
@@ -106,7 +129,7 @@ def take_device(job: Job) -> None:
         torch.cuda.set_per_process_memory_fraction(min(job.workers.gpus, 1.0))
 
 
-def run_job(job: Job, watch: ProgressCallback, group: ProcessGroup | None = None) -> None:
+def run_job(job: Job, on_progress: ProgressCallback, group: ProcessGroup | None = None) -> None:
     """Make the job's artefact in this process, alone or as one rank of `group`."""
     import torch  # here, so that the driver never loads it
 
@@ -119,21 +142,20 @@ def run_job(job: Job, watch: ProgressCallback, group: ProcessGroup | None = None
             "torch's build, or set search.gpus_per_trial to 0 to train on CPU."
         )
     torch.set_num_threads(job.workers.threads)
-    store = _store_at(job.store)
+    store = _cached_store(job.store)
     recipe = RecipeFile(Path(f"trial {job.trial}"), job.recipe).recipe()
-    dataset, metric = Dataset(store, job.dataset), recipe.registry.metrics[job.metric]
-    group = group or SINGLE_PROCESS
     pipeline = Pipeline(
         recipe,
-        dataset,
+        Dataset(store, job.dataset),
         store,
-        watch,
-        group,
-        metric=metric,
-        keep=job.keep,
+        on_progress,
+        group or SINGLE_PROCESS,
+        metric=recipe.registry.metrics[job.metric],
+        keep=job.checkpoint_steps,
         cpu_fingerprint=job.workers.processor_name,
     )
-    if pipeline.graph.fingerprint != job.identity:  # or the job would be handed out for ever
+    if pipeline.graph.fingerprint != job.recipe_fingerprint:
+        # The artefact would get another key, and the driver would dispatch this job for ever.
         raise TrainingError(
             "The worker reads this recipe differently. Check that it has the same release, and "
             "that no default in a plugin depends on the machine or on chance."
@@ -142,22 +164,25 @@ def run_job(job: Job, watch: ProgressCallback, group: ProcessGroup | None = None
 
 
 def error_event(error: Exception) -> WorkerEvent:
-    """The event that ends a job which has raised this."""
+    """Return the final event of a job that raised `error`: a device, fatal or trial error."""
     if is_device_failure(error):
         return WorkerEvent(device_error=f"On {socket.gethostname()}: {summarise_error(error)}")
     if isinstance(error, OSError | InputError):
         return WorkerEvent(fatal_error=f"On {socket.gethostname()}: {user_message(error)}")
-    return WorkerEvent(trial_error=_reason(error), lost=_is_machine_failure(error))
+    return WorkerEvent(trial_error=_describe_error(error), lost=_is_machine_failure(error))
 
 
 @cache
-def _store_at(address: str) -> Store:
-    """The driver has checked it, and a worker should wait for a store that is away."""
+def _cached_store(address: str) -> Store:
+    """Open a store once per process, without checking that it is reachable.
+
+    The driver has checked it already, and a worker should wait out an outage.
+    """
     return open_store(address, check=False)
 
 
 def _is_machine_failure(error: BaseException | None) -> bool:
-    """Whether memory ran out or the ranks lost contact, in our code or in a plugin's."""
+    """Return whether an error, or one of its causes, is out of memory or a distributed failure."""
     from torch.distributed import DistError
 
     if not isinstance(error, Exception):
@@ -167,7 +192,8 @@ def _is_machine_failure(error: BaseException | None) -> bool:
     return _is_machine_failure(error.__cause__)
 
 
-def _reason(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
+    """Return the user's message for a known error, and one line with the type for any other."""
     if isinstance(error, TrainingError) or is_out_of_memory(error):
         return user_message(error)
     return f"{type(error).__name__}: {error}".partition("\n")[0]

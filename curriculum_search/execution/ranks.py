@@ -1,6 +1,6 @@
-"""The processes that train one job together. The trainable's own process only watches them.
+"""Data-parallel jobs: one child process per rank, supervised by the trainable's process.
 
-A rank that has lost another may wait for it for hours, so at any failure all are ended.
+A rank may block for hours on a peer that has died, so any failure kills all the ranks.
 """
 
 import multiprocessing
@@ -10,8 +10,10 @@ import tempfile
 import threading
 import time
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from functools import cache
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from curriculum_search.execution.jobs import (
@@ -19,70 +21,85 @@ from curriculum_search.execution.jobs import (
     Job,
     WorkerEvent,
     error_event,
-    forward_signs_of_life,
+    forward_warnings_and_heartbeats,
     run_job,
 )
 from trainers.progress import Progress, ignore_progress
 
-DYING_SECONDS = 1
-"""A rank's death may be heard of first as another's error, so an error waits this long for one."""
+EXIT_WAIT_SECONDS = 1
+"""How long to wait, after an error, for the exit of a dying rank that may have caused it."""
 
 
 class RankDied(Exception):
-    """Tune takes it for the death of the worker, and the job goes on from its last checkpoint."""
+    """A rank's process exited. Tune treats it as a dead worker, so the job is resumed."""
 
 
 def run_distributed_job(job: Job, report: EventCallback) -> WorkerEvent:
-    """Returns the event that ends the job."""
-    ranks, ending = _worker_group(job.workers.processes), None
+    """Run a job on several ranks, and return its final event. A failure discards the ranks."""
+    group = _worker_group(job.workers.processes)
+    final_event = None
     try:
-        ending = ranks.run(job, report)
-        return ending
+        final_event = group.run(job, report)
+        return final_event
     finally:
-        if not ending or ending.is_error:
-            ranks.kill()
+        if final_event is None or final_event.is_error:
+            group.kill()
             _worker_group.cache_clear()
 
 
-class Ranks:
-    def __init__(self, size: int) -> None:
-        context, self._folder = multiprocessing.get_context("spawn"), tempfile.mkdtemp()
-        self._processes, self._pipes = [], []
-        for rank in range(size):
-            ours, theirs = context.Pipe()
+@dataclass
+class WorkerGroup:
+    """The processes of a `torch.distributed` group, each with a pipe to this process."""
+
+    _rendezvous_dir: str
+    _processes: list[BaseProcess] = field(default_factory=list)
+    _pipes: list[Connection] = field(default_factory=list)
+
+    def spawn(self, world_size: int) -> None:
+        """Start one process per rank, which then waits for jobs."""
+        context = multiprocessing.get_context("spawn")
+        for rank in range(world_size):
+            parent_pipe, child_pipe = context.Pipe()
             process = context.Process(
-                target=_serve, args=(rank, size, self._folder, theirs), daemon=True
+                target=_rank_main,
+                args=(rank, world_size, self._rendezvous_dir, child_pipe),
+                daemon=True,
             )
             process.start()
-            theirs.close()
+            child_pipe.close()
             self._processes.append(process)
-            self._pipes.append(ours)
+            self._pipes.append(parent_pipe)
 
     def run(self, job: Job, report: EventCallback) -> WorkerEvent:
+        """Run a job on all ranks and return its final event. Raise `RankDied` if one exits."""
         try:
-            ending = self._relay(job, report)
+            final_event = self._relay(job, report)
         except (EOFError, ConnectionError):
-            ending = None
-        if not ending or ending.is_error:
+            final_event = None
+        if not final_event or final_event.is_error:
             self._check_alive()
-        assert ending
-        return ending
+        assert final_event
+        return final_event
 
     def kill(self) -> None:
         for process in self._processes:
             process.kill()
             process.join()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self._rendezvous_dir, ignore_errors=True)
 
     def _relay(self, job: Job, report: EventCallback) -> WorkerEvent:
+        """Send a job to each rank, and forward their events until all finish or one fails.
+
+        Return the first error event, or else an empty event.
+        """
         for pipe in self._pipes:
             pipe.send(job)
-        working = len(self._pipes)
-        while working:
-            ready: list[Any] = wait(self._pipes)
-            for event in (pipe.recv() for pipe in ready):
+        num_running = len(self._pipes)
+        while num_running:
+            readable_pipes: list[Any] = wait(self._pipes)
+            for event in (pipe.recv() for pipe in readable_pipes):
                 if event is None:
-                    working -= 1
+                    num_running -= 1
                 elif event.is_error:
                     return event
                 else:
@@ -90,43 +107,51 @@ class Ranks:
         return WorkerEvent()
 
     def _check_alive(self) -> None:
-        time.sleep(DYING_SECONDS)
+        """Wait briefly, and then raise `RankDied` if any rank's process has exited."""
+        time.sleep(EXIT_WAIT_SECONDS)
         for rank, process in enumerate(self._processes):
             if not process.is_alive():
                 raise RankDied(f"Its rank {rank} ended with status {process.exitcode}.")
 
 
 @cache
-def _worker_group(size: int) -> Ranks:
-    """They stay for the worker's next job, with what they have imported and compiled."""
-    return Ranks(size)
+def _worker_group(world_size: int) -> WorkerGroup:
+    """Return this worker's ranks. They outlive a job, to keep their imports and compiled code."""
+    group = WorkerGroup(tempfile.mkdtemp())
+    group.spawn(world_size)
+    return group
 
 
-def _serve(rank: int, size: int, folder: str, pipe: Connection) -> None:
-    """Work on each job that comes, and send None for its end."""
-    threading.Thread(target=_end_with_the_parent, args=[folder], daemon=True).start()
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size))
+def _rank_main(rank: int, world_size: int, rendezvous_dir: str, pipe: Connection) -> None:
+    """Join the process group as `rank`, and run each job that arrives on `pipe`.
+
+    Events go back through the pipe, and None marks the successful end of a job.
+    """
+    threading.Thread(target=_exit_with_parent, args=[rendezvous_dir], daemon=True).start()
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(world_size))
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
-    forward_signs_of_life(pipe.send)
+    forward_warnings_and_heartbeats(pipe.send)
 
-    def watch(progress: Progress) -> None:
+    def on_progress(progress: Progress) -> None:
         pipe.send(WorkerEvent(progress=progress))
 
     with ExitStack() as stack, suppress(EOFError):
         try:
             from trainers.training.distributed import process_group
 
-            group = stack.enter_context(process_group(f"file://{folder}/rendezvous"))
+            group = stack.enter_context(process_group(f"file://{rendezvous_dir}/rendezvous"))
             while True:
-                run_job(pipe.recv(), watch if group.is_main else ignore_progress, group)
+                run_job(pipe.recv(), on_progress if group.is_main else ignore_progress, group)
                 pipe.send(None)
         except Exception as error:
             pipe.send(error_event(error))
             pipe.recv()  # it stays in the group, or the others would have errors of their own
 
 
-def _end_with_the_parent(folder: str) -> None:
-    if parent := multiprocessing.parent_process():
+def _exit_with_parent(rendezvous_dir: str) -> None:
+    """Block until the parent process dies, then remove the rendezvous folder and exit."""
+    parent = multiprocessing.parent_process()
+    if parent:
         parent.join()
-    shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(rendezvous_dir, ignore_errors=True)
     os._exit(1)

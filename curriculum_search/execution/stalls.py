@@ -1,7 +1,7 @@
-"""Deadlines for progress, so that neither a stuck job nor a stuck driver keeps its machines.
+"""Heartbeat timeouts, so that neither a stuck job nor a stuck driver keeps its machines.
 
-Silence is counted in short steps and not read from the clock. So the time in which the driver was
-suspended, or itself waiting for the store, is held against nobody.
+The time since a heartbeat is accumulated in short ticks and not read from the clock. So a period in
+which the driver was suspended, or was itself waiting for the store, does not count.
 """
 
 import faulthandler
@@ -17,67 +17,83 @@ from curriculum_search.execution.jobs import Job
 from curriculum_search.formatting import format_duration
 from trainers.progress import heartbeat
 
-LONGEST_STEP_SECONDS = 1
-LEAST_DRIVER_SECONDS = 900
+TICK_SECONDS = 1
+MIN_DRIVER_TIMEOUT_SECONDS = 900
 """Ray may take ten minutes to start on Slurm's nodes."""
 
 
 class StallDetector:
-    """Of the jobs. Each stall doubles a job's deadline, since it may only be slow."""
+    """The heartbeat timeouts of jobs, which are identified by their `output_key`.
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._counted = seconds, time.monotonic()
-        self._silences: dict[str, float] = {}
-        self._stalls = Counter[str]()
+    Each stall doubles that job's timeout, since it may only be slow.
+    """
 
-    def on_sign_of_life(self, job: Job) -> None:
-        self._silences.pop(job.output_key, None)
+    def __init__(self, timeout_seconds: float) -> None:
+        self._timeout_seconds = timeout_seconds
+        self._last_tick_time = time.monotonic()
+        self._silent_seconds: dict[str, float] = {}
+        self._stall_counts = Counter[str]()
 
-    def overdue(self, watched: Iterable[Job]) -> dict[str, float]:
-        """The seconds of silence of those that have just run out of time, by what they make."""
-        before, self._counted = self._counted, time.monotonic()
-        step = min(self._counted - before, LONGEST_STEP_SECONDS)
-        silences = {job.output_key: self._silences.get(job.output_key, 0) + step for job in watched}
-        late = {k: s for k, s in silences.items() if s > self._seconds * 2 ** self._stalls[k]}
-        self._silences = {key: silences[key] for key in silences if key not in late}
-        self._stalls.update(late.keys())
-        return late
+    def on_heartbeat(self, job: Job) -> None:
+        self._silent_seconds.pop(job.output_key, None)
+
+    def overdue(self, jobs: Iterable[Job]) -> dict[str, float]:
+        """Advance one tick, and return the seconds of silence of the jobs that just timed out."""
+        now = time.monotonic()
+        tick_seconds = min(now - self._last_tick_time, TICK_SECONDS)
+        self._last_tick_time = now
+        self._silent_seconds = {
+            job.output_key: self._silent_seconds.get(job.output_key, 0) + tick_seconds
+            for job in jobs
+        }
+        stalled_keys = [
+            key
+            for key, seconds in self._silent_seconds.items()
+            if seconds > self._timeout_seconds * 2 ** self._stall_counts[key]
+        ]
+        self._stall_counts.update(stalled_keys)
+        return {key: self._silent_seconds.pop(key) for key in stalled_keys}
 
 
 @contextmanager
-def watchdog(seconds: float, again: str) -> Iterator[None]:
-    """End this process if its pulse stops in the block. Ray then frees its workers.
+def watchdog(timeout_seconds: float, resume_command: str) -> Iterator[None]:
+    """Exit this process if its heartbeat stops during the block. Ray then frees its workers."""
+    timeout_seconds = max(timeout_seconds, MIN_DRIVER_TIMEOUT_SECONDS)
+    silent_seconds = 0
+    stopped = threading.Event()
 
-    `again` is the command that resumes.
-    """
-    seconds, silence, ended = max(seconds, LEAST_DRIVER_SECONDS), 0, threading.Event()
+    def on_heartbeat() -> None:
+        nonlocal silent_seconds
+        silent_seconds = 0
 
-    def on_beat() -> None:
-        nonlocal silence
-        silence = 0
+    def monitor() -> None:
+        nonlocal silent_seconds
+        while not stopped.wait(TICK_SECONDS):
+            silent_seconds += TICK_SECONDS
+            if silent_seconds > timeout_seconds:
+                _dump_stacks_and_exit(timeout_seconds, resume_command)
 
-    def watch() -> None:
-        nonlocal silence
-        while not ended.wait(LONGEST_STEP_SECONDS):
-            if (silence := silence + LONGEST_STEP_SECONDS) > seconds:
-                _give_up(
-                    f"The study has been stuck for {format_duration(seconds)}, at the places above",
-                    again,
-                )
-
-    before, heartbeat.listener = heartbeat.listener, on_beat
-    threading.Thread(target=watch, daemon=True).start()
+    previous_listener = heartbeat.listener
+    heartbeat.listener = on_heartbeat
+    threading.Thread(target=monitor, daemon=True).start()
     try:
         yield
     finally:
-        ended.set()
-        heartbeat.listener = before
+        stopped.set()
+        heartbeat.listener = previous_listener
 
 
-def _give_up(problem: str, again: str) -> None:
-    """It takes no lock and runs no handler, since the stuck thread may hold what those need."""
+def _dump_stacks_and_exit(stuck_seconds: float, resume_command: str) -> None:
+    """Print every thread's stack and how to resume, and exit with status 1.
+
+    It takes no lock and runs no exit handler, since the stuck thread may hold what those need.
+    """
+    message = (
+        f"\nError: The study has been stuck for {format_duration(stuck_seconds)}, at the places "
+        f"above. To resume:\n  {resume_command}\n"
+    )
     try:
         faulthandler.dump_traceback(sys.stderr)
-        os.write(sys.stderr.fileno(), f"\nError: {problem}. To resume:\n  {again}\n".encode())
+        os.write(sys.stderr.fileno(), message.encode())
     finally:
         os._exit(1)

@@ -1,7 +1,7 @@
-"""The Ray Tune trainable: has a thread run one job, and passes on what that reports.
+"""The Ray Tune trainable of a study, which runs one job on a thread and reports its events.
 
-`tune.report` waits for the driver, which may be waiting for a lock that the job holds. So the job
-never calls it, and only puts its events in a queue.
+`tune.report` waits for the driver, which may be waiting for a lock that the job holds. So the job's
+thread never calls it, and only puts events in a queue.
 """
 
 import os
@@ -19,43 +19,50 @@ from curriculum_search.execution.jobs import (
     Job,
     WorkerEvent,
     error_event,
-    forward_signs_of_life,
+    forward_warnings_and_heartbeats,
+    init_device,
     run_job,
-    take_device,
 )
 from curriculum_search.execution.ranks import run_distributed_job
 
 
 class DeviceFailed(Exception):
-    """Tune ends a worker whose trainable raises, and the job goes on in a new one."""
+    """The worker's GPU has failed. Raising makes Tune replace the worker, and the job resumes."""
 
 
 def trainable(config: dict[str, str]) -> None:
+    """Run the job in `config["job"]`, and report each of its events to Tune as JSON."""
     restore_home()
     job = Job.model_validate_json(config["job"])
     if not job.workers.gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # The job's thread ends the stream with None, or with the exception to raise here.
     events: SimpleQueue[WorkerEvent | BaseException | None] = SimpleQueue()
-    last, stopped = time.monotonic(), threading.Event()
+    last_report_time = time.monotonic()
+    stopped = threading.Event()
 
     def report(event: WorkerEvent) -> None:
-        nonlocal last
+        """Queue an event with the time since the last one, or end a job that Tune has stopped."""
+        nonlocal last_report_time
         if stopped.is_set():
             raise SystemExit
-        seconds, last = time.monotonic() - last, time.monotonic()
+        now = time.monotonic()
+        seconds = now - last_report_time
+        last_report_time = now
         events.put(event.model_copy(update={"seconds": seconds}))
 
     def run() -> None:
         try:
-            if (ending := _ending(job, report)).device_error:
-                report(WorkerEvent(warning=f"A device has failed. {ending.device_error}"))
-                raise DeviceFailed(ending.device_error)
-            report(ending)
+            final_event = _execute(job, report)
+            if final_event.device_error:
+                report(WorkerEvent(warning=f"A device has failed. {final_event.device_error}"))
+                raise DeviceFailed(final_event.device_error)
+            report(final_event)
             events.put(None)
-        except BaseException as death:
-            events.put(death)
+        except BaseException as error:
+            events.put(error)
 
-    _working_thread().put(run)
+    _job_thread_queue().put(run)
     try:
         while event := events.get():
             if isinstance(event, BaseException):
@@ -66,15 +73,16 @@ def trainable(config: dict[str, str]) -> None:
 
 
 def resources(config: dict[str, str]) -> tune.PlacementGroupFactory:
-    """One bundle, so that all the processes of a job are on one node and see all of its GPUs."""
+    """Return a job's resources as one bundle, so that its ranks share a node and its GPUs."""
     job = Job.model_validate_json(config["job"])
     return tune.PlacementGroupFactory([{"CPU": job.workers.cpus, "GPU": job.workers.gpus}])
 
 
-def _ending(job: Job, report: EventCallback) -> WorkerEvent:
-    forward_signs_of_life(report)
+def _execute(job: Job, report: EventCallback) -> WorkerEvent:
+    """Run a job in this process or on several ranks, and return its final event."""
+    forward_warnings_and_heartbeats(report)
     if job.workers.processes == 1:
-        take_device(job)
+        init_device(job)
     report(WorkerEvent())  # from here on, the worker's death counts against the job
     if job.workers.processes > 1:
         return run_distributed_job(job, report)
@@ -86,8 +94,11 @@ def _ending(job: Job, report: EventCallback) -> WorkerEvent:
 
 
 @cache
-def _working_thread() -> SimpleQueue[Callable[[], None]]:
-    """One for all of a process's jobs, since torch keeps settings and caches for each thread."""
+def _job_thread_queue() -> SimpleQueue[Callable[[], None]]:
+    """Return the task queue of this process's job thread, which the first call starts.
+
+    All jobs run on one thread, since torch keeps its settings and caches per thread.
+    """
     tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
     def serve() -> None:

@@ -1,4 +1,8 @@
-"""Ray Tune runs the driver's jobs, and remembers nothing: every run starts a new `Tuner`."""
+"""The adapter that runs the driver's jobs on Ray Tune, as one Tune trial per job.
+
+Tune keeps no state between runs: each starts a new `Tuner`. A job is "scaled up" if it asks for
+more GPUs than a trial usually gets, to use those that would be idle.
+"""
 
 import io
 import logging
@@ -31,21 +35,25 @@ from trainers.errors import OUT_OF_MEMORY_MESSAGE, InputError, TrainingError, us
 from trainers.plugins import plugin_errors
 from trainers.progress import heartbeat
 
-RECOUNT_SECONDS = 10
-GRACE_SECONDS = 12
+RECOUNT_INTERVAL_SECONDS = 10
+"""How often the cluster's workers are counted again."""
+INTERRUPT_GRACE_SECONDS = 12
 """How long Ctrl-C waits for a clean end, which may not come if the store does not answer."""
 
 log = logging.getLogger(__name__)
 
 
-class NeverRestored:
-    """Tune pickles its settings for `Tuner.restore`, which we never call. The driver stays out."""
+class NotPickled:
+    """A mixin whose instances pickle as a bare `object`, which keeps the driver out of a pickle.
+
+    Tune pickles its configuration for `Tuner.restore`, which is never called here.
+    """
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object, ()
 
 
-class DriverSearcher(NeverRestored, Searcher):
+class DriverSearcher(NotPickled, Searcher):
     """Hands the driver's jobs to Tune, one for each Tune trial, and passes their events back."""
 
     def __init__(self, driver: Driver, capacity: Capacity) -> None:
@@ -54,19 +62,20 @@ class DriverSearcher(NeverRestored, Searcher):
         self.capacity = capacity
         self.jobs: dict[str, Job] = {}
         """The jobs that have not ended, by the id of their Tune trial."""
-        self._something_changed = True
+        self._driver_state_changed = True
 
     def suggest(self, trial_id: str) -> Any:
-        if self.driver.jobs_out >= self.capacity.max_jobs:
+        """Return the driver's next job as a config, None to wait, or `FINISHED` at the end."""
+        if self.driver.num_running_jobs >= self.capacity.max_jobs:
             return None
         job = None
         # Tune asks ten times a second, and the answer depends only on what the workers report.
-        if self._something_changed:
+        if self._driver_state_changed:
             with self.calling_driver():
                 job = self.driver.next_job()
-        self._something_changed = job is not None
+        self._driver_state_changed = job is not None
         if job is None:
-            return None if self.driver.jobs_out else Searcher.FINISHED
+            return None if self.driver.num_running_jobs else Searcher.FINISHED
         self.jobs[trial_id] = job
         return {"job": job.model_dump_json(by_alias=True)}
 
@@ -89,7 +98,7 @@ class DriverSearcher(NeverRestored, Searcher):
     @contextmanager
     def calling_driver(self) -> Iterator[None]:
         """Make an error in the block the study's fatal error, since Tune would bury it."""
-        self._something_changed = True
+        self._driver_state_changed = True
         try:
             with plugin_errors():
                 yield
@@ -97,33 +106,34 @@ class DriverSearcher(NeverRestored, Searcher):
             self.driver.fatal_error = user_message(error)
 
 
-class Scheduler(NeverRestored, FIFOScheduler):
-    """Tune lets only a scheduler stop a trial that has not begun."""
+class CancellingScheduler(NotPickled, FIFOScheduler):
+    """A FIFO scheduler that exposes `stop_trial`: only a scheduler can stop a pending trial."""
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        self.stop = tune_controller.stop_trial
+        self.stop_trial = tune_controller.stop_trial
 
 
-class ClusterCallback(NeverRestored, tune.Callback):
-    """Notices workers that die or stall, nodes that come and go, and jobs that nobody takes."""
+class ClusterCallback(NotPickled, tune.Callback):
+    """A Tune callback for dead or stalled workers, cluster resizing and unschedulable jobs."""
 
     def __init__(
-        self, searcher: DriverSearcher, deadlines: StallDetector, timeout: WaitTimeout
+        self, searcher: DriverSearcher, stall_detector: StallDetector, wait_timeout: WaitTimeout
     ) -> None:
-        self.scheduler = Scheduler()
+        self.scheduler = CancellingScheduler()
         self._searcher = searcher
-        self._deadlines = deadlines
-        self._timeout = timeout
+        self._stall_detector = stall_detector
+        self._wait_timeout = wait_timeout
         self._kill_reasons: dict[str, str] = {}
-        self._counted_at = time.monotonic()
+        self._last_recount_time = time.monotonic()
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **_: Any
     ) -> None:
         if trial.trial_id in self._searcher.jobs:
-            self._deadlines.on_sign_of_life(self._searcher.jobs[trial.trial_id])
+            self._stall_detector.on_heartbeat(self._searcher.jobs[trial.trial_id])
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        """Report a dead worker to the driver. An out-of-memory kill fails the job instead."""
         job = self._searcher.jobs.pop(trial.trial_id, None)
         if job is None:
             return
@@ -137,45 +147,50 @@ class ClusterCallback(NeverRestored, tune.Callback):
                 driver.on_worker_death(job, error_log.strip().splitlines()[-1][:300])
 
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
+        """Send the driver's heartbeat, recount the workers if due, and end stuck jobs."""
         heartbeat.beat()
         driver = self._searcher.driver
-        if driver.waits_for_workers:
-            self._timeout.wait(f"a worker with {driver.workers.description}")
+        if driver.is_waiting_for_workers:
+            self._wait_timeout.wait(f"a worker with {driver.workers.description}")
         else:
-            self._timeout.reset()
-        must_recount = time.monotonic() - self._counted_at > RECOUNT_SECONDS
+            self._wait_timeout.reset()
+        must_recount = time.monotonic() - self._last_recount_time > RECOUNT_INTERVAL_SECONDS
         if must_recount:
-            driver.on_recount(self._searcher.capacity.recount())
-            self._counted_at = time.monotonic()
+            driver.set_workers(self._searcher.capacity.recount())
+            self._last_recount_time = time.monotonic()
         self._end_stuck_jobs(trials, check_nodes=must_recount)
 
     def _end_stuck_jobs(self, trials: list[Trial], check_nodes: bool) -> None:
-        """Kill the workers of stalled jobs, and withdraw widened jobs that no node takes."""
+        """Kill the workers of stalled jobs, and cancel scaled-up jobs that cannot be scheduled.
+
+        A pending job is cancelled when it times out or, with `check_nodes`, if it fits on no node.
+        """
         searcher = self._searcher
         jobs = {
             trial: searcher.jobs[trial.trial_id]
             for trial in trials
             if trial.trial_id in searcher.jobs
         }
-        # Any other job may rightly wait for a worker, but a widened one could do with a smaller.
-        watched = {
+        # Other jobs may wait for a worker indefinitely, but a scaled-up one can use a smaller.
+        monitored = {
             trial: job
             for trial, job in jobs.items()
-            if trial.status == Trial.RUNNING or searcher.driver.is_widened(job)
+            if trial.status == Trial.RUNNING or searcher.driver.is_scaled_up(job)
         }
-        overdue = self._deadlines.overdue(watched.values())
-        for trial, job in watched.items():
+        overdue = self._stall_detector.overdue(monitored.values())
+        for trial, job in monitored.items():
             if trial.status == Trial.RUNNING:
                 if job.output_key in overdue:
                     self._kill_worker(trial, job, overdue[job.output_key])
             elif job.output_key in overdue or (
                 check_nodes and not searcher.capacity.get_nodes().slots(job.workers)
             ):
-                self.scheduler.stop(trial)
+                self.scheduler.stop_trial(trial)
                 with searcher.calling_driver():
-                    searcher.driver.on_too_wide(searcher.jobs.pop(trial.trial_id))
+                    searcher.driver.on_unschedulable(searcher.jobs.pop(trial.trial_id))
 
     def _kill_worker(self, trial: Trial, job: Job, silent_seconds: float) -> None:
+        """Kill a stalled job's actor, and record the reason for `on_trial_error`."""
         reason = f"It made no progress for {format_duration(silent_seconds)}."
         self._kill_reasons[trial.trial_id] = reason
         log.warning("The worker of trial %d is ended. %s", job.trial, reason)
@@ -183,9 +198,12 @@ class ClusterCallback(NeverRestored, tune.Callback):
             ray.kill(trial.temporary_state.ray_actor)
 
 
-class StudyStopper(NeverRestored, tune.Stopper):
+class StudyStopper(NotPickled, tune.Stopper):
+    """A stopper that ends the whole experiment on an interrupt, or when the driver must stop."""
+
     def __init__(self, driver: Driver, interrupted: threading.Event) -> None:
-        self._driver, self._interrupted = driver, interrupted
+        self._driver = driver
+        self._interrupted = interrupted
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
@@ -195,16 +213,22 @@ class StudyStopper(NeverRestored, tune.Stopper):
 
 
 def run_jobs(
-    driver: Driver, capacity: Capacity, deadlines: StallDetector, note: Callable[[str], None]
+    driver: Driver,
+    capacity: Capacity,
+    stall_detector: StallDetector,
+    on_status: Callable[[str], None],
 ) -> None:
-    """Run until the study is over or has to stop. A signal ends it with KeyboardInterrupt."""
+    """Run the driver's jobs on Ray Tune until the study is over or has to stop.
+
+    SIGINT and SIGTERM end it with `KeyboardInterrupt`. `on_status` is told of long waits.
+    """
     logging.getLogger("ray").setLevel(logging.CRITICAL)
-    _survive_memory_kills()
+    _treat_oom_kills_as_actor_deaths()
     searcher = DriverSearcher(driver, capacity)
-    callback = ClusterCallback(searcher, deadlines, WaitTimeout(note))
+    callback = ClusterCallback(searcher, stall_detector, WaitTimeout(on_status))
     with (
-        _interruption() as interrupted,
-        tempfile.TemporaryDirectory() as scratch,
+        _interrupt_flag() as interrupted,
+        tempfile.TemporaryDirectory() as storage_dir,
         redirect_stdout(io.StringIO()),  # Tune prints a line for a trial that never began
     ):
         tune.Tuner(
@@ -213,7 +237,7 @@ def run_jobs(
                 search_alg=searcher, scheduler=callback.scheduler, num_samples=-1, reuse_actors=True
             ),
             run_config=tune.RunConfig(
-                storage_path=scratch,
+                storage_path=storage_dir,
                 verbose=0,
                 stop=StudyStopper(driver, interrupted),
                 callbacks=[callback],
@@ -223,25 +247,29 @@ def run_jobs(
         raise KeyboardInterrupt
 
 
-def _survive_memory_kills() -> None:
-    """When Ray's memory monitor kills a worker, Tune does not know the error, and ends every job.
+def _treat_oom_kills_as_actor_deaths() -> None:
+    """Patch Tune to treat a kill by Ray's memory monitor as the death of one worker.
 
-    It has no setting for that, so this adds the error to those that it takes for a dead worker.
-    These are Ray's internals, which is why pyproject.toml has an upper bound on its version.
+    Tune does not expect `OutOfMemoryError`, ends every job on it, and has no setting for that. The
+    patch touches Ray's internals, which is why pyproject.toml has an upper bound on its version.
     """
     for module in (actor_manager, tune_controller):
         vars(module)["RayActorError"] = RayActorError, OutOfMemoryError
 
 
 @contextmanager
-def _interruption() -> Iterator[threading.Event]:
-    """Ctrl-C and SIGTERM, as a flag that is read between two of Tune's events."""
-    event = threading.Event()
+def _interrupt_flag() -> Iterator[threading.Event]:
+    """Yield a flag that SIGINT and SIGTERM set, so that Tune can stop between two events.
+
+    If the block is still running `INTERRUPT_GRACE_SECONDS` later, an alarm raises
+    `KeyboardInterrupt`.
+    """
+    interrupted = threading.Event()
 
     def interrupt(*_: object) -> None:
-        if not event.is_set():
-            event.set()
-            signal.alarm(GRACE_SECONDS)
+        if not interrupted.is_set():
+            interrupted.set()
+            signal.alarm(INTERRUPT_GRACE_SECONDS)
 
     handlers: dict[signal.Signals, Any] = {
         signal.SIGINT: interrupt,
@@ -250,6 +278,6 @@ def _interruption() -> Iterator[threading.Event]:
     }
     with signal_handlers(handlers):
         try:
-            yield event
+            yield interrupted
         finally:
             signal.alarm(0)

@@ -1,1 +1,1 @@
-"""What to train next, and how sure a lead is. Pure: no store, Ray, retries or clocks."""
+"""The search policy: which trials to train next. It uses no store, Ray, retries or clock."""

@@ -1,4 +1,9 @@
-"""What the best searched trial is measured against."""
+"""The baselines that the best searched trial is compared with.
+
+A sample is one recipe of a search space. Its schedule says when each k (tokens decoded in parallel)
+is trained, and its settings are all its other values. Most baselines keep a sample's settings and
+replace its schedule. "The paper" is TCL-NAT (Liu et al., 2020).
+"""
 
 from typing import Any
 
@@ -10,14 +15,14 @@ from trainers.config.recipe import Recipe
 from trainers.config.upgrade import PLAIN_LAYERS
 from trainers.objectives import DEFAULT_OBJECTIVE
 
-PAPER_SCHEDULE, DIRECT_TRANSFER, FROM_SCRATCH = (
-    "the paper's schedule",
-    "Direct Transfer",
-    "NAT from scratch",
-)
+PAPER_SCHEDULE = "the paper's schedule"
+DIRECT_TRANSFER = "Direct Transfer"
+FROM_SCRATCH = "NAT from scratch"
 PAPER_NPD = 9
-RATE_TIMES_WIDTH, MOST_WARMUP = 0.384, 4000
-"""Adam's rate for all the weights is 0.003 at width 128, and falls as they widen."""
+"""The number of length candidates in the paper's noisy parallel decoding (NPD)."""
+ADAM_LR_TIMES_WIDTH = 0.384
+"""Adam's learning rate times `d_model`: the rate is 0.003 at width 128, and less if wider."""
+MAX_WARMUP_STEPS = 4000
 # `Curriculum`'s defaults are the paper's: 1 : 3 : 4, linear pacing, a window of 2.
 BASELINE_SCHEDULES: dict[str, dict[str, int]] = {
     PAPER_SCHEDULE: {},
@@ -27,65 +32,80 @@ BASELINE_SCHEDULES: dict[str, dict[str, int]] = {
 
 
 def baselines(sample: Sample, space: Space | None = None) -> dict[str, Sample]:
-    """The usual schedules, or a space's baselines, each with all of the sample's other settings.
+    """Return the baselines that have a sample's settings, by name and without duplicates.
 
-    Equal ones count once.
+    They are those that `space` asks for, or without a space the built-in schedules.
     """
     built_in = BASELINE_SCHEDULES if not space or space.search.built_in_baselines else {}
-    named = {name: sample.rescheduled(schedule) for name, schedule in built_in.items()}
+    samples_by_name = {name: sample.rescheduled(schedule) for name, schedule in built_in.items()}
     if space:
-        named |= {
+        samples_by_name |= {
             name: space.custom_baseline(name, sample) for name in space.search.custom_baselines
         }
-    distinct: dict[str, str] = {}
-    for name, baseline in named.items():
-        distinct.setdefault(baseline.fingerprint, name)
-    return {name: named[name] for name in distinct.values()}
+    names_by_fingerprint: dict[str, str] = {}
+    for name, baseline in samples_by_name.items():
+        names_by_fingerprint.setdefault(baseline.fingerprint, name)
+    return {name: samples_by_name[name] for name in names_by_fingerprint.values()}
 
 
 def missing_baselines(space: Space, trials: Trials, sample: Sample) -> list[Proposal]:
-    """Return the baselines with the sample's settings that have no trial yet."""
-    added = {(t.baseline, t.sample.fingerprint, t.derived_from) for t in trials if t.baseline}
+    """Return proposals for the baselines with the sample's settings that have no trial yet."""
+    existing = {
+        (trial.baseline, trial.sample.fingerprint, trial.derived_from)
+        for trial in trials
+        if trial.baseline
+    }
     proposals = []
     for name, baseline in baselines(sample, space).items():
-        origin = (
+        derived_from = (
             sample.settings_and_steps_fingerprint if name in space.search.custom_baselines else None
         )
-        if (name, baseline.fingerprint, origin) not in added:
-            proposals.append(Proposal(Role.BASELINE, baseline, baseline=name, derived_from=origin))
+        if (name, baseline.fingerprint, derived_from) not in existing:
+            proposals.append(
+                Proposal(Role.BASELINE, baseline, baseline=name, derived_from=derived_from)
+            )
     return proposals
 
 
 def paper_method(typical: Sample, steps: int) -> Sample:
-    """The paper's schedule, objective, layers, optimiser, random start and NPD, with nothing tuned
-    by the search. The teacher stays the study's, and so do the weights of `start_from`."""
+    """Return the paper's whole method as a sample of `steps` steps, with nothing tuned.
+
+    It has the paper's schedule, objective, layers, optimiser, random initialisation and NPD. The
+    rest comes from `typical`, the space's default sample, including the teacher and `start_from`.
+    """
     recipe = typical.recipe
     curriculum = recipe.curriculum.with_schedule(
         total_steps=steps, objective=DEFAULT_OBJECTIVE.name, start_from_teacher=False
     )
-    settings = _paper_settings(recipe, steps)
+    overrides = _paper_overrides(recipe, steps)
     sections = {
-        name: section.model_copy(update=values)
-        for name, values in settings.items()
-        if (section := getattr(recipe, name))
+        name: getattr(recipe, name).model_copy(update=values)
+        for name, values in overrides.items()
+        if getattr(recipe, name)
     }
-    sample, replaced = typical.with_curriculum(curriculum, **sections), dict(flattened(settings))
-    params = {key: replaced.get(key, value) for key, value in sample.params.items()}
+    sample = typical.with_curriculum(curriculum, **sections)
+    flat_overrides = dict(flattened(overrides))
+    params = {key: flat_overrides.get(key, value) for key, value in sample.params.items()}
     return Sample(params, sample.recipe)
 
 
-def _paper_settings(recipe: Recipe, steps: int) -> dict[str, dict[str, Any]]:
-    """Values that were chosen for Muon or a flat rate would handicap it, so it has its own."""
+def _paper_overrides(recipe: Recipe, steps: int) -> dict[str, dict[str, Any]]:
+    """Return the values, by recipe section, that turn `recipe` into the paper's method.
+
+    A learning rate or warm-up that was chosen for Muon or for a constant rate would handicap the
+    paper's Adam, so those are replaced too.
+    """
     training: dict[str, Any] = {
         "optimiser": "adam",
         "flat_rate": False,
         "distil_monolingual": False,
     }
     if recipe.training.optimiser == "muon":
-        training["learning_rate"] = RATE_TIMES_WIDTH / recipe.model.d_model
+        training["learning_rate"] = ADAM_LR_TIMES_WIDTH / recipe.model.d_model
     if recipe.training.flat_rate:
-        training |= {"warmup_steps": min(max(steps // 8, 1), MOST_WARMUP), "cooldown": 0.15}
-    model, npd = PLAIN_LAYERS, PAPER_NPD
+        training |= {"warmup_steps": min(max(steps // 8, 1), MAX_WARMUP_STEPS), "cooldown": 0.15}
+    model = PLAIN_LAYERS
+    npd = PAPER_NPD
     if recipe.start_from:
         # The folder's weights fit only its own layers, and its teacher is kept only if it is used.
         model = PLAIN_LAYERS | recipe.model.model_dump(include={"rotary", "qk_norm"})
@@ -100,5 +120,8 @@ def _paper_settings(recipe: Recipe, steps: int) -> dict[str, dict[str, Any]]:
 
 
 def opens_with_baselines(space: Space) -> bool:
-    """They take the best trial's settings, which are known at once if only the schedule varies."""
+    """Return whether the baselines run before any searched trial.
+
+    They need the best trial's settings, which are known from the start if only the schedule varies.
+    """
     return space.search.has_baselines and space.searches_schedule_alone

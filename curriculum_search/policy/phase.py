@@ -1,4 +1,8 @@
-"""The interface of a study's phases, and the queries on trial records that they share."""
+"""The interface of a study's phases, and the queries on trials that they share.
+
+A sample is one recipe of a search space. A trial trains a sample at some scale, which is the
+fraction of its full number of steps.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -39,11 +43,12 @@ class TimeLimit(Protocol):
     """A limit on the study's time."""
 
     name: str
+    """The setting that imposes the limit, for messages."""
     fill_budget: bool
     """Whether the search goes on past `search.trials` while there is room."""
 
-    def allows(self, runs: Sequence[float]) -> bool:
-        """Whether runs of so many steps fit beside the unfinished trials."""
+    def allows(self, run_steps: Sequence[float]) -> bool:
+        """Return whether new runs of these lengths fit beside the unfinished trials."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +65,14 @@ class TrialBudget:
         return self.limit is not None and self.limit.fill_budget
 
     def allows(self, run_steps: Sequence[float]) -> bool:
-        """Whether there is time for further runs of these lengths."""
+        """Return whether there is time for further runs of these lengths."""
         return self.limit is None or self.limit.allows(run_steps)
 
 
 class Phase(ABC):
-    """One part of a study.
+    """One stage of a study's search, which proposes trials given those so far.
 
-    Its answers depend only on their arguments, so a resumed study continues as an undisturbed one
+    Its results depend only on their arguments, so a resumed study continues as an uninterrupted one
     would, and a search can be replayed on recorded scores. A phase may cache, but has no state.
     """
 
@@ -76,20 +81,20 @@ class Phase(ABC):
         """Return the trials to add now."""
 
     def is_done(self, trials: Trials) -> bool:
-        """Whether the next phase may start, given that this one proposes nothing."""
+        """Return whether the next phase may start, given that this one proposes nothing."""
         return all(trial.finished for trial in trials)
 
     def untried(self, trials: Trials, budget: TrialBudget) -> list[Sample]:
-        """Return the samples that it may yet choose; in a large space, some of them."""
+        """Return the samples that the phase may still propose; in a large space, some of them."""
         return []
 
     def stop_reason(self, trials: Trials, budget: TrialBudget) -> str | None:
-        """Return why it fell short of its plan, if it did, once the study has ended."""
+        """Return why the phase ran fewer trials than planned, or None. Call it at the end."""
         return None
 
 
 def candidate_trials(trials: Trials) -> list[Trial]:
-    """Return the searched trials and the baselines, without the paper's method."""
+    """Return the trials that may win: the searched ones, and baselines but the paper's method."""
     return [trial for trial in trials if trial.is_candidate]
 
 
@@ -113,6 +118,6 @@ def full_length_sample(space: Space, trial: Trial) -> Sample:
     return trial.full_length
 
 
-def tried_identities(space: Space, trials: Trials) -> set[str]:
-    """Return the identities of the samples that have had a trial, at any scale."""
+def tried_fingerprints(space: Space, trials: Trials) -> set[str]:
+    """Return the hashes of the samples that have had a trial, at any scale."""
     return {full_length_sample(space, trial).fingerprint for trial in candidate_trials(trials)}

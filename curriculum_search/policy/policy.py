@@ -1,5 +1,7 @@
 """The policy, which chooses a study's trials by running its phases in order."""
 
+from dataclasses import dataclass
+
 from curriculum_search.policy.final import FinalPhase, FixedFinalPhase, SeedRule
 from curriculum_search.policy.phase import Phase, Proposal, TimeLimit, TrialBudget, Trials
 from curriculum_search.policy.schedules import SchedulesPhase
@@ -11,7 +13,12 @@ from curriculum_search.space.spec import StudySpec
 def phases_for(
     spec: StudySpec, seeds_wanted: SeedRule = dict, concluded_at: int | None = None
 ) -> list[Phase]:
-    """Return a study's phases, in order. `FinalPhase` explains the other arguments."""
+    """Return a study's phases in order: settings, schedules and the final on fresh seeds.
+
+    A comparison of fixed recipes has only the final. `seeds_wanted` returns how many seeds each
+    trial in the final should have next. `concluded_at` is the number of trials at which a stored
+    verdict was fixed, if there is one.
+    """
     if spec.compared:
         return [FixedFinalPhase(spec)]
     space = spec.space
@@ -19,6 +26,7 @@ def phases_for(
     return [SettingsPhase(space), SchedulesPhase(space), final]
 
 
+@dataclass
 class Policy:
     """A study's phases, bound to its trials and its time limit.
 
@@ -26,13 +34,12 @@ class Policy:
     call starts from the first phase, so a study that is given more trials or time searches on.
     """
 
-    def __init__(self, phases: list[Phase], trials: Trials, limit: TimeLimit | None = None) -> None:
-        self._phases = phases
-        self._trials = trials
-        self._limit = limit
+    _phases: list[Phase]
+    _trials: Trials
+    _limit: TimeLimit | None = None
 
     def propose(self, workers: int, has_idle_worker: bool) -> list[Proposal]:
-        """Return the trials to add now."""
+        """Return the trials to add now, from the first phase that has any or is not done."""
         budget = TrialBudget(workers, has_idle_worker, self._limit)
         for phase in self._phases:
             proposals = phase.propose(self._trials, budget)
@@ -43,12 +50,18 @@ class Policy:
     def untried(self) -> list[Sample]:
         """Return the samples that may be proposed next, so that their checkpoints can be kept."""
         budget = TrialBudget(limit=self._limit)
-        by_phase = (phase.untried(self._trials, budget) for phase in self._phases)
-        return next(filter(None, by_phase), [])
+        for phase in self._phases:
+            samples = phase.untried(self._trials, budget)
+            if samples:
+                return samples
+        return []
 
     @property
     def stop_reason(self) -> str | None:
         """Why a study that has ended fell short of its plan, if it did."""
         budget = TrialBudget(limit=self._limit)
-        reasons = (phase.stop_reason(self._trials, budget) for phase in reversed(self._phases))
-        return next(filter(None, reasons), None)
+        for phase in reversed(self._phases):
+            reason = phase.stop_reason(self._trials, budget)
+            if reason:
+                return reason
+        return None

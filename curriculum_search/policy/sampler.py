@@ -1,7 +1,10 @@
-"""Samples of a space that make sense and have not been tried.
+"""The sampler, which suggests valid samples (recipes) of a search space that have not been tried.
 
-What it suggests depends only on the space and on the trials that it is shown. So nothing of it is
-stored, and a resumed study goes on as an undisturbed one would.
+Suggestions depend only on the space and on the trials that the sampler is shown. So nothing is
+stored, and a resumed study continues as an uninterrupted one would.
+
+A sample's "kind" is its final k (tokens decoded in parallel) and its objective. A trial's scale is
+the fraction of the full steps that it trains. `tried` is always a set of sample fingerprints.
 
 `plan` imports this module, so Optuna and NumPy are imported only where they are used.
 """
@@ -10,11 +13,12 @@ from __future__ import annotations
 
 import math
 import random
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from itertools import chain, product
 from typing import TYPE_CHECKING, Any
 
-from curriculum_search.policy.phase import candidate_trials, sampled_trials, tried_identities
+from curriculum_search.policy.phase import candidate_trials, sampled_trials, tried_fingerprints
 from curriculum_search.policy.search import has_short_runs
 from curriculum_search.space.ranges import Choice
 from curriculum_search.space.sample import Params, Sample
@@ -25,54 +29,63 @@ from trainers.config.effect import FINAL_K_KEY
 if TYPE_CHECKING:
     import optuna
 
-KINDS = FINAL_K_KEY, "curriculum.objective"
+KIND_KEYS = FINAL_K_KEY, "curriculum.objective"
 """The keys that decide how fast a model starts to learn, so that the shortest runs mislead."""
-START = "curriculum.start_from_teacher"
+START_FROM_TEACHER_KEY = "curriculum.start_from_teacher"
 STARTUP_TRIALS = 8
 """TPE draws at random until it has this many scores at one scale."""
-ASKS = 12
-"""After this many useless suggestions in a row, TPE has settled, and a random sample is taken."""
-RANDOM_ASKS = 500
-CANDIDATES = 200
+MAX_TPE_DRAWS = 12
+"""After this many invalid or tried suggestions, TPE has converged and a random sample is taken."""
+MAX_RANDOM_DRAWS = 500
+"""After this many random draws with nothing new, the space's grid is searched instead."""
+MAX_GP_CANDIDATES = 200
 """How many untried schedules the next is chosen from."""
-STATES = {"complete": "COMPLETE", "pruned": "PRUNED", "failed": "FAIL"}
+OPTUNA_STATES = {"complete": "COMPLETE", "pruned": "PRUNED", "failed": "FAIL"}
 
 
 class Sampler:
-    def __init__(self, space: Space, planned: int | None = None) -> None:
-        """`planned` is the number of samples that it will be asked for, if not `search.trials`."""
-        self._planned = planned or space.search.trials
-        self._space, search = space, space.search
-        self.histories = {scale: OptunaHistory(space) for scale in search.scales}
+    """A source of untried samples: initial guesses, then a model's, then random or grid ones.
+
+    Under `search.sampler: tpe` the model is TPE (Bergstra et al., 2011), or a Gaussian process if
+    only the schedule is searched.
+    """
+
+    def __init__(self, space: Space, planned_count: int | None = None) -> None:
+        """`planned_count` is how many samples will be asked for, if not `search.trials`."""
+        self._planned_count = planned_count or space.search.trials
+        self._space = space
+        self._histories = {scale: OptunaHistory(space) for scale in space.search.scales}
         """Scores at different scales do not compare, so each scale has an Optuna study."""
-        opens_with_guess = has_short_runs(space) and search.sampler != "grid"
+        opens_with_guess = has_short_runs(space) and space.search.sampler != "grid"
         has_guesses = opens_with_guess or len(kinds_of(space)) > 1
-        self.guesses = [*first_guesses(space)] if has_guesses else []
+        self.guesses = list(_initial_guesses(space)) if has_guesses else []
         """One sample for each final k and objective, so that even a short search has them all."""
-        self._in_order = filter(None, map(space.sample, self._fixed_sequence()))
-        self._next: Sample | None = None
+        self._fallback_samples = filter(None, map(space.sample, self._fallback_params()))
+        self._next_fallback: Sample | None = None
         self._draws_left = 0
 
     def ask(
-        self, tried: Container[str], known: Sequence[Trial], running: Sequence[Trial]
+        self, tried: Container[str], finished: Sequence[Trial], running: Sequence[Trial]
     ) -> Sample | None:
-        """A sample whose identity is not among `tried`, or None once there are no more."""
-        if self._space.size and all(
-            sample.fingerprint in tried for sample in self._space.distinct_samples
-        ):
+        """Return a sample whose fingerprint is not in `tried`, or None if the space has no more."""
+        if self._space.size and not self.untried(tried):
             return None
         if self._space.search.sampler != "tpe":
-            learnt: Iterator[Sample] = iter(())
+            model_suggestions: Iterator[Sample] = iter(())
         elif self._space.settings_keys:
-            learnt = self._from_tpe(*([t for t in ts if not t.baseline] for ts in (known, running)))
+            model_suggestions = self._tpe_suggestions(
+                [trial for trial in finished if not trial.baseline],
+                [trial for trial in running if not trial.baseline],
+            )
         else:
-            learnt = self._from_shapes(tried, known, running)
-        suggested = chain(self._due_guesses([*known, *running]), learnt)
-        fresh = (sample for sample in suggested if sample.fingerprint not in tried)
-        return next(fresh, None) or self._first_untried(tried, len(known) + len(running))
+            model_suggestions = self._gp_suggestions(tried, finished, running)
+        for sample in chain(self._due_guesses([*finished, *running]), model_suggestions):
+            if sample.fingerprint not in tried:
+                return sample
+        return self._first_untried_fallback(tried, len(finished) + len(running))
 
     def untried(self, tried: Container[str]) -> list[Sample]:
-        """The samples that it may yet give, or in a large space, some of them."""
+        """Return the samples that are not in `tried`; in a large space, some of them."""
         return [
             sample for sample in self._space.distinct_samples if sample.fingerprint not in tried
         ]
@@ -82,70 +95,88 @@ class Sampler:
         untried = untried_guesses(self.guesses, trials)
         if self._space.search.sampler != "grid":
             return [*untried, *self.guesses]
-        remaining = self._planned - len(sampled_trials(trials))
-        return untried if remaining <= len(untried) else []
+        num_remaining = self._planned_count - len(sampled_trials(trials))
+        return untried if num_remaining <= len(untried) else []
 
-    def _from_shapes(
-        self, tried: Container[str], known: Sequence[Trial], running: Sequence[Trial]
+    def _gp_suggestions(
+        self, tried: Container[str], finished: Sequence[Trial], running: Sequence[Trial]
     ) -> Iterator[Sample]:
+        """Yield the untried schedule that a Gaussian process favours, if there is one."""
         from curriculum_search.policy.shapes import most_promising
 
-        family, untried = self._space.typical.settings_fingerprint, self.untried(tried)
-        draws = random.Random(self._space.search.seed + len(known) + len(running))
+        settings_fingerprint = self._space.typical.settings_fingerprint
+        untried = self.untried(tried)
+        rng = random.Random(self._space.search.seed + len(finished) + len(running))
 
-        def alike(trials: Sequence[Trial]) -> list[Trial]:
-            return [t for t in trials if t.scale == 1 and t.sample.settings_fingerprint == family]
+        def comparable(trials: Sequence[Trial]) -> list[Trial]:
+            """Return the full-length trials that differ from this space's in schedule alone."""
+            return [
+                trial
+                for trial in trials
+                if trial.scale == 1 and trial.sample.settings_fingerprint == settings_fingerprint
+            ]
 
         if untried:
-            drawn = draws.sample(untried, min(len(untried), CANDIDATES))
-            yield most_promising(drawn, alike(known), alike(running))
+            candidates = rng.sample(untried, min(len(untried), MAX_GP_CANDIDATES))
+            yield most_promising(candidates, comparable(finished), comparable(running))
 
-    def _from_tpe(self, known: Sequence[Trial], running: Sequence[Trial]) -> Iterator[Sample]:
-        """TPE learns from the longest scale that has enough scores, as in Falkner et al. (2018)."""
+    def _tpe_suggestions(
+        self, finished: Sequence[Trial], running: Sequence[Trial]
+    ) -> Iterator[Sample]:
+        """Yield valid samples that TPE suggests, or nothing if it has too few scores.
+
+        TPE is fitted on the longest scale that has enough scores, as in Falkner et al. (2018).
+        """
         from optuna.samplers import TPESampler
 
         search = self._space.search
-        scored = [trial.scale for trial in known if trial.state != "failed"]
-        enough = [scale for scale in search.scales if scored.count(scale) >= STARTUP_TRIALS]
-        if not enough:
+        score_counts = Counter(trial.scale for trial in finished if trial.state != "failed")
+        usable_scales = [scale for scale in search.scales if score_counts[scale] >= STARTUP_TRIALS]
+        if not usable_scales:
             return
-        history = self.histories[enough[-1]]
+        scale = usable_scales[-1]
+        history = self._histories[scale]
         history.update(
-            *([t for t in trials if t.scale == enough[-1]] for trials in (known, running))
+            [trial for trial in finished if trial.scale == scale],
+            [trial for trial in running if trial.scale == scale],
         )
-        turn = search.seed + len(known) + len(running)
-        sampler = TPESampler(seed=turn % 2**32, n_startup_trials=STARTUP_TRIALS, constant_liar=True)
-        # The shortest runs would lead it to whichever kind starts fastest, so they take turns.
-        kinds = kinds_of(self._space) if enough[-1] == search.scales[0] < 1 else [{}]
-        given = kinds[turn % len(kinds)]
-        suggested = (history.suggest(sampler, given) for _ in range(ASKS))
-        yield from filter(None, map(self._space.sample, suggested))
+        seed = search.seed + len(finished) + len(running)
+        sampler = TPESampler(seed=seed % 2**32, n_startup_trials=STARTUP_TRIALS, constant_liar=True)
+        # The shortest runs would favour whichever kind starts fastest, so the kinds take turns.
+        kinds = kinds_of(self._space) if scale == search.scales[0] < 1 else [{}]
+        kind = kinds[seed % len(kinds)]
+        suggestions = (history.suggest(sampler, kind) for _ in range(MAX_TPE_DRAWS))
+        yield from filter(None, map(self._space.sample, suggestions))
 
-    def _first_untried(self, tried: Container[str], trials: int) -> Sample | None:
-        """A resumed study starts the fixed sequence again, and passes over what it has tried."""
-        self._draws_left = RANDOM_ASKS + trials
-        while not self._next or self._next.fingerprint in tried:
-            self._next = next(self._in_order, None)
-            if not self._next:
+    def _first_untried_fallback(self, tried: Container[str], num_trials: int) -> Sample | None:
+        """Return the first untried sample of the seeded fallback sequence, or None at its end.
+
+        A resumed study replays the sequence, so it gets an extra draw for each trial that it has.
+        """
+        self._draws_left = MAX_RANDOM_DRAWS + num_trials
+        while not self._next_fallback or self._next_fallback.fingerprint in tried:
+            self._next_fallback = next(self._fallback_samples, None)
+            if not self._next_fallback:
                 break
-        return self._next
+        return self._next_fallback
 
-    def _fixed_sequence(self) -> Iterator[Params]:
-        """Random draws, until they find nothing new; then the grid, if the space is finite."""
+    def _fallback_params(self) -> Iterator[Params]:
+        """Yield seeded random draws while `_draws_left` lasts, and then a finite space's grid."""
         from optuna.samplers import RandomSampler
 
         space = self._space
         if space.search.sampler != "grid":
-            scratch, sampler = OptunaHistory(space), RandomSampler(space.search.seed)
+            history = OptunaHistory(space)
+            sampler = RandomSampler(space.search.seed)
             while self._draws_left:
                 self._draws_left -= 1
-                yield scratch.suggest(sampler, {})
+                yield history.suggest(sampler, {})
         if space.num_combinations < math.inf:
             yield from space.grid()
 
 
 class OptunaHistory:
-    """An Optuna study in memory, kept in step with our trials."""
+    """An in-memory Optuna study that mirrors our trials, for an Optuna sampler to learn from."""
 
     def __init__(self, space: Space) -> None:
         import optuna
@@ -153,58 +184,68 @@ class OptunaHistory:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.study = optuna.create_study(direction="maximize")
         self._space = space
-        self._distributions = {key: span.distribution() for key, span in space.ranges.items()}
+        self._distributions = {
+            key: value_range.distribution() for key, value_range in space.ranges.items()
+        }
         self._added: set[Trial] = set()
         self._running: dict[Trial, optuna.Trial] = {}
+        """The Optuna trial of each added trial whose result has not been told yet."""
 
-    def update(self, known: Sequence[Trial], running: Sequence[Trial]) -> None:
+    def update(self, finished: Sequence[Trial], running: Sequence[Trial]) -> None:
+        """Add any new trials to the Optuna study, and tell it the results of the finished ones."""
         from optuna.trial import TrialState
 
-        for trial in sorted({*known, *running} - self._added, key=lambda trial: trial.number):
-            ranges, keys = (
-                self._space.ranges,
-                [k for k in self._space.varying_keys if k in trial.params],
+        for trial in sorted({*finished, *running} - self._added, key=lambda trial: trial.number):
+            ranges = self._space.ranges
+            keys = [key for key in self._space.varying_keys if key in trial.params]
+            self.study.enqueue_trial(
+                {key: ranges[key].to_optuna(trial.params[key]) for key in keys}
             )
-            self.study.enqueue_trial({k: ranges[k].to_optuna(trial.params[k]) for k in keys})
-            self._running[trial] = self.study.ask({k: self._distributions[k] for k in keys})
+            self._running[trial] = self.study.ask({key: self._distributions[key] for key in keys})
             self._added.add(trial)
-        for trial in self._running.keys() & set(known):
+        for trial in self._running.keys() & set(finished):
             self.study.tell(
-                self._running.pop(trial), trial.valid_score, TrialState[STATES[trial.state]]
+                self._running.pop(trial), trial.valid_score, TrialState[OPTUNA_STATES[trial.state]]
             )
 
-    def suggest(self, sampler: optuna.samplers.BaseSampler, given: Params) -> Params:
+    def suggest(self, sampler: optuna.samplers.BaseSampler, fixed: Params) -> Params:
+        """Return parameters drawn by `sampler`, except for those given in `fixed`."""
         from optuna.trial import TrialState
 
         self.study.sampler = sampler
         trial = self.study.ask()
-        params = self._space.choose(lambda k, span: given.get(k) or span.suggest(trial, k))
+        params = self._space.choose(
+            lambda key, value_range: fixed.get(key) or value_range.suggest(trial, key)
+        )
         # Only `update` adds trials that count, in the same way on a first run and on a resumed one.
         self.study.tell(trial, state=TrialState.FAIL)
         return params
 
 
 def kinds_of(space: Space) -> Sequence[Params]:
-    """Each final k that it searches and, at k = N, each objective."""
-    keys = [key for key in KINDS if key in space.ranges]
+    """Return a space's distinct kinds: each searched final k and, at k = N, each objective."""
+    keys = [key for key in KIND_KEYS if key in space.ranges]
     kinds: list[Params] = []
     for values in product(*(space.ranges[key].extremes for key in keys)):
-        given = dict(zip(keys, values, strict=True))
-        params = space.choose(lambda key, span: given.get(key, span.typical))  # noqa: B023
-        if (kind := _kind(params)) not in kinds:
+        fixed = dict(zip(keys, values, strict=True))
+        params = space.choose(lambda key, value_range: fixed.get(key, value_range.typical))  # noqa: B023
+        kind = _kind(params)
+        if kind not in kinds:
             kinds.append(kind)
     return kinds
 
 
-def first_guesses(space: Space) -> Iterator[Sample]:
+def _initial_guesses(space: Space) -> Iterator[Sample]:
     """Yield one sample of each kind, from the teacher's weights if the space allows that.
 
     Its other values are the typical ones, unless those are invalid for the kind.
     """
     for kind in kinds_of(space):
-        sample = space.sample_like(kind, {START: True})
+        sample = space.sample_like(kind, {START_FROM_TEACHER_KEY: True})
         if sample is None:
-            sample = next((s for s in space.distinct_samples if _kind(s.params) == kind), None)
+            sample = next(
+                (other for other in space.distinct_samples if _kind(other.params) == kind), None
+            )
         if sample is not None:
             yield sample
 
@@ -217,23 +258,24 @@ def untried_guesses(guesses: Sequence[Sample], trials: Sequence[Trial]) -> list[
 
 def untried_choices(space: Space, trials: Sequence[Trial]) -> dict[str, list[Any]]:
     """Return, by key, the values of `choice` ranges that a valid sample has and no trial had."""
-    tried = candidate_trials(trials)
-    identities = tried_identities(space, trials)
-    remaining = [
-        sample for sample in space.distinct_samples if sample.fingerprint not in identities
+    candidates = candidate_trials(trials)
+    tried = tried_fingerprints(space, trials)
+    untried_samples = [
+        sample for sample in space.distinct_samples if sample.fingerprint not in tried
     ]
     untried: dict[str, list[Any]] = {}
     for key in space.varying_keys:
-        span = space.ranges[key]
-        if not isinstance(span, Choice):
+        value_range = space.ranges[key]
+        if not isinstance(value_range, Choice):
             continue
-        used = [trial.params[key] for trial in tried if key in trial.params]
-        available = [sample.params[key] for sample in remaining if key in sample.params]
-        values = [value for value in span.choice if value in available and value not in used]
+        used = [trial.params[key] for trial in candidates if key in trial.params]
+        available = [sample.params[key] for sample in untried_samples if key in sample.params]
+        values = [value for value in value_range.choice if value in available and value not in used]
         if values:
             untried[key] = values
     return untried
 
 
 def _kind(params: Params) -> Params:
-    return {key: params[key] for key in KINDS if key in params}
+    """Return the parameters that make up a sample's kind."""
+    return {key: params[key] for key in KIND_KEYS if key in params}

@@ -1,8 +1,12 @@
-"""What the phases that sample a space share: when to draw a sample, and whether it fits in time.
+"""The base of the two search phases: when to draw a sample, and whether it fits in the time limit.
 
-A short run punishes every step that is not spent at the final k, so it cannot judge a schedule.
+A sample is one recipe of a search space. Its schedule says when each k (tokens decoded in parallel)
+is trained, and its settings are all its other values. A short run trains a fraction of the steps,
+called its scale.
+
+A short run penalises every step that is not spent at the final k, so it cannot rank schedules.
 Short runs therefore compare settings alone, all on one schedule. Schedules are then compared at
-full length, with the best settings. This module also divides a space into those two parts.
+full length, with the best settings. This module also divides a space into those two subspaces.
 """
 
 from abc import abstractmethod
@@ -17,13 +21,13 @@ from curriculum_search.policy.phase import (
     Trials,
     candidate_trials,
     sampled_trials,
-    tried_identities,
+    tried_fingerprints,
 )
 from curriculum_search.space.sample import Params, Sample
 from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Trial
 
-MAX_OPEN_TRIALS = 48
+MAX_UNFINISHED_TRIALS = 48
 """How many trials are chosen ahead by a sampler that learns nothing by waiting."""
 CURRICULUM_LENGTH_KEYS = {
     f"curriculum.{stage}_{unit}" for stage in ("at", "sat") for unit in ("steps", "share")
@@ -48,7 +52,7 @@ class SearchPhase(Phase):
 
     @abstractmethod
     def _wants_sample(self, trials: Trials, budget: TrialBudget) -> bool:
-        """Whether the phase's plan has room for another sample."""
+        """Return whether the phase's plan has room for another sample."""
 
     @abstractmethod
     def _next_runs(self, trials: Trials, budget: TrialBudget) -> list[Proposal]:
@@ -58,59 +62,66 @@ class SearchPhase(Phase):
         return budget.is_open_ended or len(sampled_trials(trials)) < self._space.search.trials
 
     def _is_time_to_sample(self, trials: Trials, budget: TrialBudget) -> bool:
-        """Whether to choose now. TPE, and a study with a time limit, choose as late as they can."""
-        compared = candidate_trials(trials)
-        running = [trial for trial in compared if not trial.finished]
-        if self._is_sequential(budget) and running not in ([], compared[-1:]):
+        """Return whether few enough trials are unfinished to draw another sample now.
+
+        TPE, and a study with a time limit, draw as late as they can, to use the latest results.
+        """
+        candidates = candidate_trials(trials)
+        running = [trial for trial in candidates if not trial.finished]
+        if self._is_sequential(budget) and running not in ([], candidates[-1:]):
             return False
-        max_open = 2 * budget.workers if budget.has_idle_worker else 0
+        max_unfinished = 2 * budget.workers if budget.has_idle_worker else 0
         if self._space.search.sampler != "tpe" and budget.limit is None:
-            max_open = max(max_open, MAX_OPEN_TRIALS)
-        return len(running) < max_open
+            max_unfinished = max(max_unfinished, MAX_UNFINISHED_TRIALS)
+        return len(running) < max_unfinished
 
     def _is_sequential(self, budget: TrialBudget) -> bool:
+        """Return whether a model-based sampler is feeding a single worker."""
         return budget.workers == 1 and self._space.search.sampler == "tpe"
 
     def _observations(
         self, trials: Trials, budget: TrialBudget
     ) -> tuple[set[str], list[Trial], list[Trial]]:
-        """Return the arguments of `Sampler.ask`: tried identities, known trials, running trials.
+        """Return the arguments of `Sampler.ask`: tried fingerprints, finished and running trials.
 
         With one worker, a job waits while another runs. The last trial then counts as running even
         if it has ended, so that an interruption does not change what the sampler tries.
         """
-        compared = candidate_trials(trials)
-        running = [trial for trial in compared if not trial.finished]
+        candidates = candidate_trials(trials)
+        running = [trial for trial in candidates if not trial.finished]
         if self._is_sequential(budget):
-            running = compared[-1:]
-        known = [trial for trial in compared if trial not in running]
-        return tried_identities(self._space, trials), known, running
+            running = candidates[-1:]
+        finished = [trial for trial in candidates if trial not in running]
+        return tried_fingerprints(self._space, trials), finished, running
 
-    def _next_given_sample(self, trials: Trials) -> Sample | None:
+    def _next_initial_sample(self, trials: Trials) -> Sample | None:
         """Return the first sample of `search.start_with` that has not been tried."""
-        tried = tried_identities(self._space, trials)
-        return next((s for s in self._space.initial_samples if s.fingerprint not in tried), None)
+        tried = tried_fingerprints(self._space, trials)
+        return next(
+            (sample for sample in self._space.initial_samples if sample.fingerprint not in tried),
+            None,
+        )
 
     def _fits(
         self, proposal: Proposal, trials: Trials, budget: TrialBudget, later_scales: list[float]
     ) -> bool:
-        """Whether there is time for the proposal, for runs at `later_scales`, and for the final."""
+        """Return whether there is time for the proposal, runs at `later_scales`, and the final."""
         if budget.limit is None:
             return True
         steps = proposal.sample.training_spec.steps
-        longest = max([steps, *(trial.steps / trial.scale for trial in sampled_trials(trials))])
+        max_steps = max([steps, *(trial.steps / trial.scale for trial in sampled_trials(trials))])
         final_scales = [1] * reserved_run_count(self._space, trials, proposal.sample)
-        reserved = [longest * scale for scale in (*later_scales, *final_scales)]
-        return budget.allows([steps * proposal.scale, *reserved])
+        reserved_steps = [max_steps * scale for scale in (*later_scales, *final_scales)]
+        return budget.allows([steps * proposal.scale, *reserved_steps])
 
 
 def has_short_runs(space: Space) -> bool:
-    """Whether the space's settings are compared in compressed runs."""
+    """Return whether the space's settings are compared in short runs."""
     return len(space.search.scales) > 1 and bool(space.settings_keys)
 
 
 def searches_settings_alone(space: Space) -> bool:
-    """Whether short runs choose the settings, and there are no schedules to search afterwards."""
+    """Return whether short runs choose the settings, with no schedules to search afterwards."""
     return has_short_runs(space) and not space.schedule_keys
 
 
@@ -118,30 +129,39 @@ def sample_count(space: Space) -> int:
     """Return `search.trials`, unless the space has fewer samples that are not baselines."""
     if not space.size:
         return space.search.trials
-    opening = baselines(space.typical, space).values() if opens_with_baselines(space) else ()
-    taken = {sample.fingerprint for sample in opening}
-    available = sum(sample.fingerprint not in taken for sample in space.distinct_samples)
-    return min(space.search.trials, available)
+    initial_baselines = (
+        baselines(space.typical, space).values() if opens_with_baselines(space) else ()
+    )
+    baseline_fingerprints = {sample.fingerprint for sample in initial_baselines}
+    num_available = sum(
+        sample.fingerprint not in baseline_fingerprints for sample in space.distinct_samples
+    )
+    return min(space.search.trials, num_available)
 
 
 @lru_cache(8)
-def settings_of(space: Space) -> Space:
-    """Return the subspace with the shortest AT and SAT training, and a typical schedule besides."""
-    typical = _values(space, space.schedule_keys, space.typical.params)
-    if not typical:
+def settings_subspace(space: Space) -> Space:
+    """Return the subspace in which only the settings vary.
+
+    Its schedule has the shortest AT and SAT training if that is valid, and typical values
+    otherwise.
+    """
+    typical_schedule = _values_or_typical(space, space.schedule_keys, space.typical.params)
+    if not typical_schedule:
         return space
     shortest = {
         key: min(space.ranges[key].extremes, key=lambda value: value or 0)
-        for key in CURRICULUM_LENGTH_KEYS & typical.keys()
+        for key in CURRICULUM_LENGTH_KEYS & typical_schedule.keys()
     }
     is_valid = space.sample_like(shortest, space.typical.params) is not None
-    return space.with_fixed_values(typical | shortest if is_valid else typical)
+    return space.with_fixed_values(typical_schedule | shortest if is_valid else typical_schedule)
 
 
-def schedules_of(space: Space, settings: Params) -> Space:
-    """Return the subspace of the samples that have these settings."""
-    return space.with_fixed_values(_values(space, space.settings_keys, settings))
+def schedule_subspace(space: Space, settings: Params) -> Space:
+    """Return the subspace in which only the schedule varies, with the settings fixed at these."""
+    return space.with_fixed_values(_values_or_typical(space, space.settings_keys, settings))
 
 
-def _values(space: Space, keys: list[str], params: Params) -> Params:
+def _values_or_typical(space: Space, keys: list[str], params: Params) -> Params:
+    """Return each key's value in `params`, or if it has none, the typical value of its range."""
     return {key: params.get(key, space.ranges[key].typical) for key in keys}

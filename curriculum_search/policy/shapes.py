@@ -1,7 +1,8 @@
-"""Which schedule to try next, by Bayesian optimisation on the schedules' shapes.
+"""Bayesian optimisation of the curriculum schedule, with a Gaussian process on its features.
 
-Very different keys can make nearly the same schedule, and a baseline may lie outside the ranges.
-So the model, a Gaussian process, sees what a schedule does and not how it is spelt.
+A schedule says when each k (tokens decoded in parallel; N is the whole sentence) is trained. Very
+different parameters can give nearly the same schedule, and a baseline may lie outside the searched
+ranges. So the model sees a schedule's shape, as features, and not its parameters.
 """
 
 import math
@@ -19,8 +20,8 @@ from trainers.curriculum.schedule import K, N
 
 Floats = NDArray[np.float64]
 
-OCTAVES = 5
-"""k = 1, 2, up to 4, up to 8, and above."""
+NUM_K_BUCKETS = 5
+"""The buckets are k = 1, 2, up to 4, up to 8, and above."""
 LENGTH_SCALES = 0.35, 0.7
 NOISE_VARIANCES = 0.05, 0.3
 CURRICULUM_COSTS = 4, 8
@@ -30,70 +31,98 @@ EXPLORATION_SCALE = 0.5
 """The factor on the posterior standard deviation. With few runs to come, exploring pays less."""
 
 
-def shape(sample: Sample) -> list[float]:
-    """Return a schedule's features: its curriculum share, then its shares of steps by k and task.
+def schedule_features(sample: Sample) -> list[float]:
+    """Return the feature vector of a sample's schedule.
 
-    The latter are under a square root, since a stage's first steps matter more than its last.
+    First is the curriculum share, and last the log of the steps. Between them are the shares of the
+    steps in each bucket of non-final k, at any non-final k > 1, in stages that mix the final k with
+    others, and in stages that override the targets. Those are under a square root, since a stage's
+    first steps matter more than its last.
     """
-    schedule, final = sample.training_spec.schedule, sample.recipe.decoding.k
-    by_octave, shared, original = [0.0] * OCTAVES, 0.0, 0.0
+    schedule = sample.training_spec.schedule
+    final_k = sample.recipe.decoding.k
+    bucket_shares = [0.0] * NUM_K_BUCKETS
+    mixed_share = 0.0
+    other_targets_share = 0.0
     for stage in schedule.stages:
-        share = stage.steps / schedule.steps
-        for k, part in stage.task_mix.shares.items():
-            by_octave[_octave(k)] += share * part * (k != final)
-        shared += share * (final in stage.ks and len(stage.ks) > 1)
-        original += share * bool(stage.task_mix.targets)
-    roots = map(math.sqrt, [*by_octave, sum(by_octave[1:]), shared, original])
-    return [sum(by_octave), *roots, math.log(schedule.steps)]
+        stage_share = stage.steps / schedule.steps
+        for k, batch_share in stage.task_mix.shares.items():
+            if k != final_k:
+                bucket_shares[_k_bucket(k)] += stage_share * batch_share
+        if final_k in stage.ks and len(stage.ks) > 1:
+            mixed_share += stage_share
+        if stage.task_mix.targets:
+            other_targets_share += stage_share
+    shares = [*bucket_shares, sum(bucket_shares[1:]), mixed_share, other_targets_share]
+    return [sum(bucket_shares), *map(math.sqrt, shares), math.log(schedule.steps)]
 
 
 def most_promising(
-    candidates: Sequence[Sample], known: Sequence[Trial], running: Sequence[Trial]
+    candidates: Sequence[Sample], finished: Sequence[Trial], running: Sequence[Trial]
 ) -> Sample:
-    """Return the candidate with the greatest expected improvement on the best known score."""
-    scored = [trial for trial in known if trial.valid_score is not None]
+    """Return the candidate with the greatest expected improvement on the best score so far.
+
+    The expectation is averaged over a grid of hyperparameters, weighted by marginal likelihood.
+    Until two scores differ, it returns a short curriculum that is far from those tried.
+    """
+    scored = [trial for trial in finished if trial.valid_score is not None]
     scores = [trial.valid_score for trial in scored]
-    tried = np.array([shape(trial.sample) for trial in (*scored, *running)])
-    shapes = np.array([shape(sample) for sample in candidates])
-    if len(set(scores)) < 2:  # the shortest curriculum that is unlike those so far
-        novelty = cdist(shapes, tried).min(1) if len(tried) else 0
-        return candidates[(novelty - 2 * shapes[:, 0]).argmax()]
-    models = [
-        _expected_improvements(shapes, tried, stats.zscore(scores), *hyperparameters)
+    tried_features = np.array([schedule_features(trial.sample) for trial in (*scored, *running)])
+    candidate_features = np.array([schedule_features(sample) for sample in candidates])
+    if len(set(scores)) < 2:
+        novelty = cdist(candidate_features, tried_features).min(1) if len(tried_features) else 0
+        return candidates[(novelty - 2 * candidate_features[:, 0]).argmax()]
+    predictions = [
+        _expected_improvements(
+            candidate_features, tried_features, stats.zscore(scores), *hyperparameters
+        )
         for hyperparameters in product(LENGTH_SCALES, NOISE_VARIANCES, CURRICULUM_COSTS)
     ]
-    log_likelihoods, improvements = map(np.array, zip(*models, strict=True))
+    log_likelihoods, improvements = map(np.array, zip(*predictions, strict=True))
     weights = np.exp(log_likelihoods - log_likelihoods.max())
     return candidates[(weights @ improvements).argmax()]
 
 
 def _expected_improvements(
-    shapes: Floats, tried: Floats, scores: Floats, length_scale: float, noise: float, cost: float
+    candidate_features: Floats,
+    tried_features: Floats,
+    scores: Floats,
+    length_scale: float,
+    noise_variance: float,
+    curriculum_cost: float,
 ) -> tuple[float, Floats]:
-    """Return one Gaussian process's log marginal likelihood, and each shape's expected improvement.
+    """Return one Gaussian process's log marginal likelihood and the expected improvements.
 
-    The prior mean falls with the square of the curriculum share, at the rate `cost`. The rows of
-    `tried` beyond `scores` are still running, and only lower the uncertainty near them.
+    Features are [schedules, features], and the improvements are [candidates]. The prior mean falls
+    with the square of the curriculum share (column 0), at the rate `curriculum_cost`. Rows of
+    `tried_features` beyond `len(scores)` are running trials, which only lower the variance nearby.
     """
     # `plan` imports this module, and should not wait for scikit-learn.
     from sklearn.gaussian_process import GaussianProcessRegressor
     from sklearn.gaussian_process.kernels import RBF
 
-    scored = tried[: len(scores)]
+    scored_features = tried_features[: len(scores)]
 
-    def prior_mean(points: Floats) -> Floats:
-        return np.asarray(cost * (np.mean(scored[:, 0] ** 2) - points[:, 0] ** 2))
+    def prior_mean(features: Floats) -> Floats:
+        return np.asarray(
+            curriculum_cost * (np.mean(scored_features[:, 0] ** 2) - features[:, 0] ** 2)
+        )
 
-    process = GaussianProcessRegressor(1 + 2 * RBF(length_scale), alpha=noise, optimizer=None)
+    regressor = GaussianProcessRegressor(
+        1 + 2 * RBF(length_scale), alpha=noise_variance, optimizer=None
+    )
     # The posterior variance does not depend on the targets, so the running trials need no scores.
-    _, posterior_std = process.fit(tried, np.zeros(len(tried))).predict(shapes, return_std=True)
-    process.fit(scored, scores - prior_mean(scored))
-    best_mean = (prior_mean(scored) + process.predict(scored)).max()
-    gain = prior_mean(shapes) + process.predict(shapes) - best_mean
+    _, posterior_std = regressor.fit(tried_features, np.zeros(len(tried_features))).predict(
+        candidate_features, return_std=True
+    )
+    regressor.fit(scored_features, scores - prior_mean(scored_features))
+    best_mean = (prior_mean(scored_features) + regressor.predict(scored_features)).max()
+    gain = prior_mean(candidate_features) + regressor.predict(candidate_features) - best_mean
     std = EXPLORATION_SCALE * posterior_std
     improvements = gain * stats.norm.cdf(gain / std) + std * stats.norm.pdf(gain / std)
-    return process.log_marginal_likelihood_value_, improvements
+    return regressor.log_marginal_likelihood_value_, improvements
 
 
-def _octave(k: K) -> int:
-    return OCTAVES - 1 if k == N else min(math.ceil(math.log2(k)), OCTAVES - 1)
+def _k_bucket(k: K) -> int:
+    """Return the index of k's power-of-two bucket."""
+    return NUM_K_BUCKETS - 1 if k == N else min(math.ceil(math.log2(k)), NUM_K_BUCKETS - 1)

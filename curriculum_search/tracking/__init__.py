@@ -1,1 +1,1 @@
-"""MLflow: its runs, its database and its server."""
+"""MLflow tracking: the runs to log, the sync that logs them, and the database and server."""

@@ -57,38 +57,52 @@ class DeletedExperiment(Exception):
 
 
 def shared_tracking_uri() -> str | None:
-    """The MLflow that the user or the cluster file names, for all studies."""
+    """Return the URI of the MLflow that the user or the cluster file names for all studies.
+
+    Without one, each study has a SQLite database in its folder.
+    """
     port = cluster_setting("mlflow_port")
-    return os.environ.get("MLFLOW_TRACKING_URI") or (port and f"http://127.0.0.1:{port}")
+    cluster_uri = f"http://{HOST}:{port}" if port else None
+    return os.environ.get("MLFLOW_TRACKING_URI") or cluster_uri
 
 
 def artefact_root(folder: Path) -> str:
+    """Return the URI under which the database in `folder` keeps its runs' artefacts."""
     return (folder.resolve() / ARTEFACTS).as_uri()
 
 
 def prepare_database(folder: Path) -> str:
-    """The URI of the folder's database, once it is whole and points at the folder's artefacts."""
+    """Return the URI of the folder's database, after creating or repairing it as needed.
+
+    A damaged database is set aside, and a moved one is pointed at the folder's artefacts.
+    """
     path = database_path(folder)
     try:
-        if path.exists() and not _is_whole(path):
-            aside = path.replace(path.with_name(f"{path.name}.damaged"))
-            log.warning("%s was damaged, and is now %s. Its runs are made again.", path, aside.name)
+        if path.exists() and not _is_intact(path):
+            backup = path.replace(path.with_name(f"{path.name}.damaged"))
+            log.warning(
+                "%s was damaged, and is now %s. Its runs are made again.", path, backup.name
+            )
         if not path.exists():
-            _create(path)
-        _follow_move(path)
+            _create_database(path)
+        _update_artefact_paths(path)
     except sqlite3.Error as error:
         raise OSError(f"{path}: {error}") from None
-    return _uri(path)
+    return _sqlite_uri(path)
 
 
 def database_path(folder: Path) -> Path:
-    """A newer MLflow upgrades a database as it opens it, and an older one then refuses that file.
-    So the older one gets a file of its own, in which the runs are made again."""
+    """Return the path of the folder's database for the installed MLflow.
+
+    A newer MLflow upgrades a database as it opens it, and an older one then refuses that file. So
+    the older one gets a separate file, in which the runs are logged again.
+    """
     path = folder.resolve() / DATABASE
-    return path.with_name(f"mlflow-{version('mlflow')}.db") if _is_newer(path) else path
+    return path.with_name(f"mlflow-{version('mlflow')}.db") if _has_newer_schema(path) else path
 
 
-def _is_newer(path: Path) -> bool:
+def _has_newer_schema(path: Path) -> bool:
+    """Return whether a database's schema revision is unknown to the installed MLflow."""
     migrations = Path(str(files("mlflow") / "store" / "db_migrations" / "versions"))
     with (
         suppress(sqlite3.Error),
@@ -99,13 +113,13 @@ def _is_newer(path: Path) -> bool:
     return False
 
 
-def _uri(path: Path) -> str:
+def _sqlite_uri(path: Path) -> str:
     from sqlalchemy import URL
 
     return URL.create("sqlite", database=str(path)).render_as_string()
 
 
-def _is_whole(path: Path) -> bool:
+def _is_intact(path: Path) -> bool:
     """Return whether a database is readable and has the default experiment, which is added last."""
     try:
         with closing(sqlite3.connect(path)) as database:
@@ -116,38 +130,43 @@ def _is_whole(path: Path) -> bool:
         raise
 
 
-def _create(path: Path) -> None:
+def _create_database(path: Path) -> None:
     """Create a database atomically, since MLflow cannot resume an interrupted migration."""
     from mlflow import MlflowClient
 
-    with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=path.parent) as aside:
-        draft = Path(aside, DATABASE)
-        MlflowClient(_uri(draft)).search_experiments()
+    with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=path.parent) as temp_dir:
+        temp_path = Path(temp_dir, DATABASE)
+        MlflowClient(_sqlite_uri(temp_path)).search_experiments()
         if not path.exists():
-            draft.replace(path)
+            temp_path.replace(path)
 
 
-def _follow_move(path: Path) -> None:
+def _update_artefact_paths(path: Path) -> None:
     """Point a moved database at its new folder. MLflow has no API to change its absolute paths."""
-    values = {"root": artefact_root(path.parent), "ours": f"file:%/{ARTEFACTS}"}
-    moved = (
+    parameters = {"root": artefact_root(path.parent), "pattern": f"file:%/{ARTEFACTS}"}
+    moved_experiments = (
         "SELECT experiment_id FROM experiments "
-        "WHERE artifact_location LIKE :ours AND artifact_location != :root"
+        "WHERE artifact_location LIKE :pattern AND artifact_location != :root"
     )
     with closing(sqlite3.connect(path)) as database, database:
-        if database.execute(moved, values).fetchone():
-            for change in (
+        if database.execute(moved_experiments, parameters).fetchone():
+            for update in (
                 "runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts'",
                 "experiments SET artifact_location = :root",
             ):
-                database.execute(f"UPDATE {change} WHERE experiment_id IN ({moved})", values)
+                database.execute(
+                    f"UPDATE {update} WHERE experiment_id IN ({moved_experiments})", parameters
+                )
 
 
 @contextmanager
 def mlflow_server(uri: str, folder: Path, port: int) -> Iterator["subprocess.Popen[bytes]"]:
-    """The server, once it answers. Artefacts that are sent to it go under `folder`."""
+    """Run an MLflow server on the database at `uri`, and yield its process once it is healthy.
+
+    Artefacts that are uploaded to it go under `folder`.
+    """
     restrict_network()
-    # It asks the Docker daemon about itself as it starts.
+    # The server would otherwise query the Docker daemon as it starts.
     os.environ["DOCKER_HOST"] = f"unix://{folder.resolve() / 'no-docker.sock'}"
     os.environ.setdefault("PYTHONWARNINGS", "ignore")  # its libraries' deprecations
     options = {
@@ -159,8 +178,8 @@ def mlflow_server(uri: str, folder: Path, port: int) -> Iterator["subprocess.Pop
         # MLflow's assistant, which we do not use, fills the terminal with tracebacks.
         "--uvicorn-opts": "--log-level critical",
     }
-    words = [word for option in options.items() for word in option]
-    with subprocess.Popen([sys.executable, "-m", "mlflow", "server", *words]) as server:
+    arguments = [argument for option in options.items() for argument in option]
+    with subprocess.Popen([sys.executable, "-m", "mlflow", "server", *arguments]) as server:
         try:
             while not is_healthy(port):
                 if server.poll() is not None:
@@ -172,6 +191,7 @@ def mlflow_server(uri: str, folder: Path, port: int) -> Iterator["subprocess.Pop
 
 
 def is_healthy(port: int) -> bool:
+    """Return whether the local MLflow server on `port` passes its health check."""
     try:
         with closing(HTTPConnection(HOST, port, timeout=10)) as connection:
             connection.request("GET", "/health")

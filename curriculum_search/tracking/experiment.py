@@ -34,6 +34,8 @@ MAX_RUNS = 50_000
 
 @dataclass
 class Experiment:
+    """A connection to one MLflow experiment, with a cache of its runs by identifying tag."""
+
     client: MlflowClient
     id: str
     name: str
@@ -43,27 +45,28 @@ class Experiment:
     """The step up to which each run's curve is known to be logged."""
 
     @classmethod
-    def connect(cls, default_name: str, home: Path) -> Self:
-        """Open or create the experiment, in the shared MLflow or else in `home`'s database."""
+    def connect(cls, default_name: str, database_dir: Path) -> Self:
+        """Open or create the experiment, in the shared MLflow or else in a local database."""
         shared_uri = backend.shared_tracking_uri()
-        client = MlflowClient(shared_uri or backend.prepare_database(home))
+        client = MlflowClient(shared_uri or backend.prepare_database(database_dir))
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or default_name
-        stored = client.get_experiment_by_name(name)
-        if stored is None:
-            artefact_root = None if shared_uri else backend.artefact_root(home)
+        experiment = client.get_experiment_by_name(name)
+        if experiment is None:
+            artefact_root = None if shared_uri else backend.artefact_root(database_dir)
             experiment_id = client.create_experiment(name, artefact_root, EXPERIMENT_TAGS)
-            stored = client.get_experiment(experiment_id)
-        if stored.lifecycle_stage == "deleted":
-            raise backend.DeletedExperiment(name, stored.experiment_id)
-        if not shared_uri and backend.VIEW_TAG not in stored.tags:
-            client.set_experiment_tag(stored.experiment_id, backend.VIEW_TAG, backend.VIEW)
-        return cls(client, stored.experiment_id, name)
+            experiment = client.get_experiment(experiment_id)
+        if experiment.lifecycle_stage == "deleted":
+            raise backend.DeletedExperiment(name, experiment.experiment_id)
+        if not shared_uri and backend.VIEW_TAG not in experiment.tags:
+            client.set_experiment_tag(experiment.experiment_id, backend.VIEW_TAG, backend.VIEW)
+        return cls(client, experiment.experiment_id, name)
 
     def all_runs(self) -> list[Run]:
         """Read every run of the experiment, including deleted ones."""
         return list(self.client.search_runs([self.id], "", ViewType.ALL, MAX_RUNS))
 
     def has_tag(self, key: RunKey, tag: str) -> bool:
+        """Return whether a run exists, is not deleted, and has this tag."""
         return self._is_active(key) and tag in self.runs[key].data.tags
 
     def is_current(self, key: RunKey, state: str, seconds: float | None = None) -> bool:
@@ -106,9 +109,11 @@ class Experiment:
             self.runs[key] = self.client.get_run(run_id)
 
     def _is_active(self, key: RunKey) -> bool:
+        """Return whether a run exists and the user has not deleted it."""
         return key in self.runs and self.runs[key].info.lifecycle_stage != "deleted"
 
     def _create_run(self, spec: RunSpec) -> Run:
+        """Create a run with its initial tags, backdated by the time that it has already used."""
         tags = spec.initial_tags | dict([spec.key]) | {"mlflow.note.content": spec.description}
         if spec.parent and self._is_active(spec.parent):
             tags["mlflow.parentRunId"] = self.runs[spec.parent].info.run_id
@@ -143,6 +148,7 @@ class Experiment:
             self._last_steps[spec.key] = points[-1]["step"]
 
     def _set_status(self, run: Run, spec: RunSpec) -> None:
+        """Set a run's MLflow status, and its end time unless it is still running."""
         if spec.state == "running":
             self.client.update_run(run.info.run_id, "RUNNING")
         else:

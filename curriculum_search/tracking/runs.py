@@ -1,4 +1,4 @@
-"""What MLflow should hold for a trial, a teacher or a `train` command, as plain values."""
+"""The desired contents of the MLflow run of a trial, a teacher or a `train` command."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -82,8 +82,8 @@ def trial_key(number: int) -> RunKey:
     return "trial", str(number)
 
 
-def trial_run(study: Study, trial: Trial, open_state: str) -> RunSpec:
-    """Describe a trial's run. `open_state` is its state if the trial has not finished."""
+def trial_run(study: Study, trial: Trial, unfinished_state: str) -> RunSpec:
+    """Return the spec of a trial's run, in `unfinished_state` if the trial has not finished."""
     scores: dict[str, float | None] = {}
     if trial.finished:
         scores = trial.values("valid_score", "valid_bleu")
@@ -98,7 +98,7 @@ def trial_run(study: Study, trial: Trial, open_state: str) -> RunSpec:
             "metric": study.search.metric,
             AWAITS_ARTEFACTS: "true",
         },
-        state=trial.state if trial.finished else open_state,
+        state=trial.state if trial.finished else unfinished_state,
         recipe=trial.recipe,
         dataset_key=study.dataset_of(trial).key,
         schedule=trial.sample.training_spec.schedule,
@@ -164,7 +164,10 @@ def _trial_params(study: Study, trial: Trial) -> dict[str, object]:
 
 
 def verdict_scores(findings: Findings) -> dict[Trial, dict[str, float]]:
-    """Return each contender's means over its seeds, and each tested run's test scores."""
+    """Return the metrics from the final round, in which the best trials repeat on fresh seeds.
+
+    Each repeated trial gets its means over those seeds, and each tested run gets its test scores.
+    """
     scores: dict[Trial, dict[str, float]] = defaultdict(dict)
     for split in findings.test_splits:
         for trial in findings.testable_runs:
@@ -189,10 +192,10 @@ def trained_teachers(study: Study) -> dict[RunKey, list[Trial]]:
     trials_by_key = defaultdict(list)
     for trial in study.trials:
         if trial.recipe.needs_teacher and not trial.recipe.teacher.path:
-            identity = trial.sample.graph.teacher.fingerprint
+            fingerprint = trial.sample.graph.teacher.fingerprint
             # In a comparison, the first recipe that uses a teacher gives it its key.
-            new_key = ("teacher", f"{trial.compared or ''} {identity}")
-            key = keys.setdefault((study.dataset_of(trial).key, identity), new_key)
+            new_key = ("teacher", f"{trial.compared or ''} {fingerprint}")
+            key = keys.setdefault((study.dataset_of(trial).key, fingerprint), new_key)
             trials_by_key[key].append(trial)
     return trials_by_key
 
@@ -203,7 +206,7 @@ def teacher_seconds(study: Study, trials: Sequence[Trial]) -> float:
 
 
 def teacher_run(study: Study, key: RunKey, trial: Trial, seconds: float) -> RunSpec | None:
-    """Describe the run of a trial's teacher, or return None if it has not been scored yet."""
+    """Return the spec of the run of a trial's teacher, or None if it has not been scored yet."""
     graph = trial.sample.graph
     workspace = study.workspace(trial)
     try:

@@ -45,17 +45,17 @@ TRAIN_SCORES = ("valid_score", "valid_bleu", "valid_chrf", "teacher_bleu")
 log = logging.getLogger(__name__)
 
 
-def sync_mlflow(study: Study, home: Path | None = None) -> list[str]:
-    """Bring a study's runs up to date, and return its experiment's id, unless MLflow failed.
+def sync_mlflow(study: Study, database_dir: Path | None = None) -> list[str]:
+    """Bring a study's runs up to date, and return `[experiment_id]`, or `[]` if MLflow failed.
 
-    `home` is the folder of a database that several studies share. If a `run` command is writing to
-    the same MLflow, the runs are left to it.
+    `database_dir` is the folder of a database that several studies share. If a `run` command is
+    writing to the same MLflow, the runs are left to it.
     """
-    home = home or study.out
+    database_dir = database_dir or study.out
     is_running = study.is_running()
-    if is_running and (home == study.out or shared_tracking_uri()):
-        return BackgroundSync(_experiment_name(study), home).sync_once("running")
-    tracker = StudyTracker(study, home)
+    if is_running and (database_dir == study.out or shared_tracking_uri()):
+        return BackgroundSync(_experiment_name(study), database_dir).sync_once("running")
+    tracker = StudyTracker(study, database_dir)
     tracker.conclude(render_page(Findings(study)))
     return tracker.sync_once("running" if is_running else "stopped")
 
@@ -77,16 +77,16 @@ class BackgroundSync:
 
     recovery_advice = "`run` or `ui` then fills them in."
 
-    def __init__(self, experiment_name: str, home: Path) -> None:
+    def __init__(self, experiment_name: str, database_dir: Path) -> None:
         self._experiment_name = experiment_name
-        self._home = home
+        self._database_dir = database_dir
         self._experiment: Experiment | None = None
         self._experiment_ids: list[str] = []
         self._warned_problems: set[str] = set()
         self._closing = threading.Event()
         self._is_aborted = False
         self._state_on_exit = "stopped"
-        self._last_answer_time = 0.0
+        self._last_response_time = 0.0
         self._thread = threading.Thread(target=self._sync_until_closed, daemon=True)
 
     def __enter__(self) -> Self:
@@ -105,17 +105,17 @@ class BackgroundSync:
         if self._is_aborted:
             self._thread.join(ABORT_TIMEOUT_SECONDS)
             return
-        self._last_answer_time = time.monotonic()
+        self._last_response_time = time.monotonic()
         while self._thread.is_alive():
-            if time.monotonic() - self._last_answer_time > SILENCE_SECONDS:
+            if time.monotonic() - self._last_response_time > SILENCE_SECONDS:
                 log.warning("MLflow has fallen silent. Its runs will be filled in later.")
                 return
             heartbeat.beat()
             self._thread.join(0.1)
 
-    def sync_once(self, open_state: str) -> list[str]:
-        """Sync once, with unfinished runs in `open_state`. Return the experiment's id, if known."""
-        self._state_on_exit = open_state
+    def sync_once(self, unfinished_state: str) -> list[str]:
+        """Sync once, with unfinished runs in this state. Return `[experiment_id]`, or `[]`."""
+        self._state_on_exit = unfinished_state
         self._closing.set()
         with self:
             pass
@@ -124,8 +124,8 @@ class BackgroundSync:
     def _load_runs(self, experiment: "Experiment") -> None:
         """Put the runs that MLflow already has into `experiment.runs`."""
 
-    def _outdated_runs(self, experiment: "Experiment", open_state: str) -> Iterable[RunSpec]:
-        """Return the runs that may have changed. Unfinished ones are in `open_state`."""
+    def _outdated_runs(self, experiment: "Experiment", unfinished_state: str) -> Iterable[RunSpec]:
+        """Return the specs of the runs that may have changed since the last sync."""
         return ()
 
     def _missing_artefacts(
@@ -140,38 +140,41 @@ class BackgroundSync:
             self._closing.wait(SYNC_INTERVAL_SECONDS if succeeded else RETRY_INTERVAL_SECONDS)
         self._sync(self._state_on_exit)
 
-    def _sync(self, open_state: str) -> bool:
+    def _sync(self, unfinished_state: str) -> bool:
         """Run one sync, and return whether it succeeded."""
         was_connected = self._experiment is not None
         has_metrics = False
         try:
             if self._experiment is None:
-                self._experiment = self._connect(self._experiment_name, self._home)
+                self._experiment = self._connect(self._experiment_name, self._database_dir)
                 self._experiment_ids = [self._experiment.id]
                 self._load_runs(self._experiment)
-            for spec in self._outdated_runs(self._experiment, open_state):
+            for spec in self._outdated_runs(self._experiment, unfinished_state):
                 self._experiment.sync(spec)
-                self._last_answer_time = time.monotonic()
+                self._last_response_time = time.monotonic()
             # Artefacts come last, since they are often kept where fewer users may write.
             has_metrics = True
             for key, artefacts in self._missing_artefacts(self._experiment):
                 self._experiment.upload(key, artefacts)
-                self._last_answer_time = time.monotonic()
+                self._last_response_time = time.monotonic()
         except Exception as error:
             self._experiment = None
             # The user may have just deleted a run or the experiment, which reconnecting finds out.
             if was_connected and not _is_unreachable(error):
-                return self._sync(open_state)
+                return self._sync(unfinished_state)
             self._warn(error, has_metrics)
             return False
         return True
 
     def _warn(self, error: Exception, has_metrics: bool) -> None:
-        """Log a warning with its remedy, once for each kind of problem."""
+        """Log a warning about a failed sync with its remedy, once for each kind of problem.
+
+        `has_metrics` says that the sync failed only at the artefacts.
+        """
         reason = "The reason is: " + str(error).partition("\n")[0][:200]
         if isinstance(error, DeletedExperiment):
             name, experiment_id = error.args
-            uri = shared_tracking_uri() or f"sqlite:///{database_path(self._home)}"
+            uri = shared_tracking_uri() or f"sqlite:///{database_path(self._database_dir)}"
             problem = f"MLflow's experiment {name} has been deleted, so no runs are logged"
             remedy = (
                 f"Restore it with `mlflow experiments restore -x {experiment_id}` and "
@@ -188,12 +191,12 @@ class BackgroundSync:
             )
         else:
             problem = "MLflow refuses the runs"
-            suspects = (
+            likely_causes = (
                 "MLFLOW_TRACKING_URI, your credentials and MLFLOW_EXPERIMENT_NAME"
                 if shared_tracking_uri()
-                else f"that {database_path(self._home)} can be written"
+                else f"that {database_path(self._database_dir)} can be written"
             )
-            remedy = f"{reason}. Check {suspects}."
+            remedy = f"{reason}. Check {likely_causes}."
         if problem not in self._warned_problems:
             self._warned_problems.add(problem)
             log.warning("%s. %s %s", problem, remedy, self.recovery_advice)
@@ -206,8 +209,8 @@ class StudyTracker(BackgroundSync):
     so it shares no mutable object with the driver.
     """
 
-    def __init__(self, study: Study, home: Path | None = None) -> None:
-        super().__init__(_experiment_name(study), home or study.out)
+    def __init__(self, study: Study, database_dir: Path | None = None) -> None:
+        super().__init__(_experiment_name(study), database_dir or study.out)
         self._study = Study.load(study.out, study.description)
         self._trial_updates: dict[int, dict[str, Any]] = {}
         self._report: str | None = None
@@ -231,38 +234,41 @@ class StudyTracker(BackgroundSync):
             if tag in run.data.tags and run.data.tags.get("study", default_id) == study_id
         }
 
-    def _outdated_runs(self, experiment: "Experiment", open_state: str) -> Iterator[RunSpec]:
+    def _outdated_runs(self, experiment: "Experiment", unfinished_state: str) -> Iterator[RunSpec]:
         study = self._study
         is_concluded = self._report is not None  # read first, so that the updates are complete
         study.apply_updates(self._trial_updates.copy())
         started = [trial for trial in study.trials if trial.curve or trial.finished]
         # A repeat on a fresh seed is nested under its trial, which therefore needs a run too.
-        wanted = {number for trial in started for number in (trial.number, trial.confirms)}
+        numbers_to_log = {number for trial in started for number in (trial.number, trial.confirms)}
         for trial in study.trials:
             key = trial_key(trial.number)
             if trial.finished and experiment.is_current(key, trial.state):
                 continue
-            if key in experiment.runs or (trial.number in wanted and not self._is_aborted):
-                yield runs.trial_run(study, trial, open_state)
+            if key in experiment.runs or (trial.number in numbers_to_log and not self._is_aborted):
+                yield runs.trial_run(study, trial, unfinished_state)
         if not self._is_aborted:
             yield from self._outdated_teachers(experiment)
         if is_concluded:
-            yield from self._verdict_runs(experiment, open_state)
+            yield from self._verdict_runs(experiment, unfinished_state)
 
     def _outdated_teachers(self, experiment: "Experiment") -> Iterator[RunSpec]:
+        """Yield the runs of scored teachers that MLflow lacks, or has with an older duration."""
         for key, trials in runs.trained_teachers(self._study).items():
             seconds = runs.teacher_seconds(self._study, trials)
             if not experiment.is_current(key, "complete", seconds):
-                yield from filter(None, [runs.teacher_run(self._study, key, trials[0], seconds)])
+                spec = runs.teacher_run(self._study, key, trials[0], seconds)
+                if spec:
+                    yield spec
 
-    def _verdict_runs(self, experiment: "Experiment", open_state: str) -> Iterator[RunSpec]:
+    def _verdict_runs(self, experiment: "Experiment", unfinished_state: str) -> Iterator[RunSpec]:
         """Yield the runs that gain final scores, or that gain or lose the tag `best`."""
         findings = Findings(self._study)
         scores = runs.verdict_scores(findings)
         for trial in self._study.trials:
             is_best = trial is findings.best
             if is_best or trial in scores or experiment.has_tag(trial_key(trial.number), "best"):
-                spec = runs.trial_run(self._study, trial, open_state)
+                spec = runs.trial_run(self._study, trial, unfinished_state)
                 spec.scores |= scores.get(trial, {})
                 spec.managed_tags["best"] = "true" if is_best else None
                 yield spec
@@ -300,24 +306,24 @@ class TrainTracker(BackgroundSync):
         """Have the last sync finish the run with the scores in `result`."""
         self._scores = {name: result[name] for name in TRAIN_SCORES}
 
-    def _sync(self, open_state: str) -> bool:
+    def _sync(self, unfinished_state: str) -> bool:
         # A command that fails before its first step should leave no database behind.
-        has_news = self._points_by_step or self._scores
-        return super()._sync(open_state) if has_news else True
+        has_data = self._points_by_step or self._scores
+        return super()._sync(unfinished_state) if has_data else True
 
     def _load_runs(self, experiment: "Experiment") -> None:
         query = "tags.{} = '{}'".format(*self._key)
         for run in experiment.client.search_runs([experiment.id], query, max_results=1):
             experiment.runs[self._key] = run
 
-    def _outdated_runs(self, experiment: "Experiment", open_state: str) -> Iterator[RunSpec]:
+    def _outdated_runs(self, experiment: "Experiment", unfinished_state: str) -> Iterator[RunSpec]:
         scores = self._scores  # read first, so that a complete run has its whole curve
         points_by_step = self._points_by_step.copy()
         yield RunSpec(
             key=self._key,
-            name=self._home.name,
+            name=self._database_dir.name,
             initial_tags={"role": "train"},
-            state="complete" if scores else open_state,
+            state="complete" if scores else unfinished_state,
             recipe=self._sample.recipe,
             dataset_key=self._dataset_key,
             schedule=self._sample.training_spec.schedule,
@@ -328,6 +334,7 @@ class TrainTracker(BackgroundSync):
 
 
 def _experiment_name(study: Study) -> str:
+    """Return the default name of a study's experiment: its name and the start of its id."""
     return f"{study.description.name}-{study.description.id[:6]}"
 
 

@@ -45,7 +45,7 @@ def test_measured_runs_replace_the_prediction_and_the_first_ones_compiling_is_di
 def test_a_budget_follows_the_prediction_until_a_run_is_measured(search):
     study = search(RATES, workers=1, jobs=1, dies=lambda trial: True)
     workers = Workers(1, 1, 0)
-    job = SimpleNamespace(trial=0, output_key="scores", end_step=40, workers=workers)
+    job = SimpleNamespace(trial=0, output_key="scores", trains_student=True, workers=workers)
     at = time.monotonic() + 10_000
     assert not Budget(study, workers, Deadline(at, True)).allows([40])
 

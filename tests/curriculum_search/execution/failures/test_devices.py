@@ -76,7 +76,7 @@ def test_a_deadline_doubles_and_the_drivers_own_pauses_do_not_count(monkeypatch)
     monkeypatch.setattr(stalls, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
     deadlines = StallDetector(5)
     assert not after(1000) and not after(1, 3)
-    deadlines.on_sign_of_life(job)
+    deadlines.on_heartbeat(job)
     assert not after(1, 5) and after(1) == {"model": 6}
     assert not after(1, 10) and after(1) == {"model": 11}
 
@@ -113,7 +113,7 @@ def test_a_stuck_driver_ends_with_its_stacks_and_the_way_to_resume(scene):
     patch = """
 import threading
 from curriculum_search.execution import driver, stalls
-stalls.LEAST_DRIVER_SECONDS = 0
+stalls.MIN_DRIVER_TIMEOUT_SECONDS = 0
 driver.Driver._complete = lambda *_: threading.Event().wait()
 """
     ran = run_patched(patch, *scene.arguments[1:], "--set=search.stall_minutes=0.7")

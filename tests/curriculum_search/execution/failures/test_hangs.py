@@ -71,7 +71,9 @@ def test_a_job_can_warn_under_a_lock_that_the_driver_waits_for(tmp_path, monkeyp
     monkeypatch.setattr(trainable, "tune", SimpleNamespace(report=handshake))
     monkeypatch.setattr(logging.getLogger("trainers"), "handlers", [])
     monkeypatch.setattr(heartbeat, "listener", heartbeat.listener)
-    names = dict.fromkeys(("identity", "metric", "store", "dataset", "artefact", "output_key"), "")
+    names = dict.fromkeys(
+        ("recipe_fingerprint", "metric", "store", "dataset", "artefact", "output_key"), ""
+    )
     job = Job(trial=0, recipe=tiny_recipe().resolved(), workers=Workers(1, 1, gpus=1), **names)
     config = {"job": job.model_dump_json()}
     (worker := threading.Thread(target=trainable.trainable, args=[config], daemon=True)).start()
