@@ -1,6 +1,7 @@
 """Checks that training works on this machine, for `doctor` and `benchmarks.check_gpu`.
 
-This module has what they share, and loads no torch.
+A check is a function that returns a description of what it measured, or raises. This module runs
+one, and does not import torch.
 """
 
 from collections.abc import Callable
@@ -11,30 +12,34 @@ from trainers.errors import InputError, TrainingError, summarise_error
 
 @dataclass(frozen=True)
 class CheckResult:
+    """The outcome of one check, which prints as a line of `doctor`'s output."""
+
     name: str
     ok: bool
     detail: str
-    """What was found, and after a failure, its remedy."""
+    """A description of what was measured, followed by the remedy if the check failed."""
     skipped: bool = False
-    """Nothing was checked, which is no failure."""
+    """Whether the check could not run, which does not count as a failure."""
 
     def __str__(self) -> str:
-        outcome = "skipped" if self.skipped else "ok" if self.ok else "FAILED"
+        outcome = "ok" if self.ok else "FAILED"
+        if self.skipped:
+            outcome = "skipped"
         return f"{outcome:<8}{self.name}: {self.detail}"
 
 
 class CheckFailed(Exception):
-    """A check has run, and what it found is wrong."""
+    """A check ran and got a wrong result."""
 
 
 class CheckSkipped(Exception):
-    """A check cannot run, for want of something that is optional."""
+    """A check cannot run because an optional dependency is missing."""
 
 
-def run_check(name: str, find: Callable[[], str], remedy: str) -> CheckResult:
-    """`find` says what it found, or raises. Whatever it raises, the other checks go on."""
+def run_check(name: str, check: Callable[[], str], remedy: str) -> CheckResult:
+    """Run `check`, and turn any exception into a failed result that ends with `remedy`."""
     try:
-        return CheckResult(name, True, find())
+        return CheckResult(name, True, check())
     except CheckSkipped as reason:
         return CheckResult(name, True, str(reason), skipped=True)
     except (CheckFailed, InputError, TrainingError, OSError) as error:
@@ -44,7 +49,8 @@ def run_check(name: str, find: Callable[[], str], remedy: str) -> CheckResult:
     return CheckResult(name, False, f"{problem.rstrip('.')}. {remedy}")
 
 
-def require(passed: bool, finding: str) -> str:
+def require(passed: bool, detail: str) -> str:
+    """Return `detail` if `passed`, and otherwise raise CheckFailed with it."""
     if not passed:
-        raise CheckFailed(finding)
-    return finding
+        raise CheckFailed(detail)
+    return detail

@@ -1,4 +1,8 @@
-"""Whether each way of decoding writes on the device what it writes on the CPU."""
+"""Checks that each decoding method gives the same hypotheses on the device as on the CPU.
+
+NAT and SAT are non- and semi-autoregressive decoding. NPD is noisy parallel decoding, in which a
+teacher rescores candidates of several lengths.
+"""
 
 from collections.abc import Iterator
 from copy import deepcopy
@@ -10,7 +14,7 @@ from typing import NamedTuple
 import torch
 
 from trainers.checks import CheckFailed, CheckResult, require, run_check
-from trainers.checks.graphs import REMEDY, why_no_graphs
+from trainers.checks.graphs import GRAPHS_REMEDY, graphs_skip_reason
 from trainers.checks.numerics import NUMERICS_REMEDY, with_objective
 from trainers.checks.synthetic import vector_source
 from trainers.config.decoding import nat_method
@@ -25,88 +29,100 @@ from trainers.model.transformer import Transformer, new_transformer
 from trainers.objectives import OBJECTIVES
 from trainers.training.runtime import Runtime
 
-SENTENCES = 12
-MOST_DIFFERENT = 2
-"""Even in fp32, rounding may settle a near tie the other way."""
-SCORE_GAP = {"fp32": 0.02, "bf16": 0.1, "fp16": 0.1}
+NUM_SENTENCES = 12
+MAX_MISMATCHES = 2
+"""The number of hypotheses that may differ: even in fp32, rounding can flip a near tie."""
+SCORE_TOLERANCE = {"fp32": 0.02, "bf16": 0.1, "fp16": 0.1}
 
 
-class Sample(NamedTuple):
-    """The lines that a check translates."""
+class DecodingInputs(NamedTuple):
+    """The lines that a check translates, and the `source` that encodes them as text or vectors."""
 
     source: Source
     lines: list[str]
-    decoys: list[str]
-    """Different lines of the same lengths, on which graphs are captured."""
+    capture_lines: list[str]
+    """Different lines of the same lengths, on which CUDA graphs are captured."""
 
 
 def decoding_checks(recipe: Recipe, dataset: Dataset, runtime: Runtime) -> Iterator[CheckResult]:
+    """Check decoding with each objective and each method, eagerly and from CUDA graphs."""
     npd = replace(nat_method(recipe.effective()), candidates=3)
-    text = text_sample(dataset)
-    cases: dict[str, tuple[Recipe, Method, Sample]] = {}
+    text = text_inputs(dataset)
+    cases: dict[str, tuple[Recipe, Method, DecodingInputs]] = {}
     for name in OBJECTIVES:
         variant = with_objective(recipe, name).effective()
         cases[name] = variant, replace(nat_method(variant), candidates=1), text
     cases["NPD"] = recipe, npd, text
     cases["SAT"] = recipe, SAT(2), text
     cases["beam"] = recipe, Beam(4), text
-    cases["vectors"] = recipe, npd, vector_sample()
-    for name, (variant, method, sample) in cases.items():
-        arguments = variant, dataset, sample, method, runtime
+    cases["vectors"] = recipe, npd, vector_inputs()
+    for name, (variant, method, inputs) in cases.items():
+        arguments = variant, dataset, inputs, method, runtime
         yield run_check(f"decoding {name}", partial(check_decoding, *arguments), NUMERICS_REMEDY)
         if runtime.graphed:
             yield run_check(
-                f"decoding {name} from graphs", partial(check_graphed_decoding, *arguments), REMEDY
+                f"decoding {name} from graphs",
+                partial(check_graphed_decoding, *arguments),
+                GRAPHS_REMEDY,
             )
     if not runtime.graphed:
-        yield CheckResult("decoding from graphs", True, why_no_graphs(runtime), skipped=True)
+        yield CheckResult("decoding from graphs", True, graphs_skip_reason(runtime), skipped=True)
 
 
-def text_sample(dataset: Dataset) -> Sample:
-    lines = dataset.held_out("valid")[0][:SENTENCES]
-    decoys = [" ".join(reversed(line.split())) for line in lines]
-    return Sample(TEXT_SOURCE, lines, decoys)
+def text_inputs(dataset: Dataset) -> DecodingInputs:
+    lines = dataset.held_out("valid")[0][:NUM_SENTENCES]
+    capture_lines = [" ".join(reversed(line.split())) for line in lines]
+    return DecodingInputs(TEXT_SOURCE, lines, capture_lines)
 
 
-def vector_sample() -> Sample:
-    names = [str(index) for index in range(2 * SENTENCES)]
-    return Sample(vector_source(), names[:SENTENCES], names[SENTENCES:])
+def vector_inputs() -> DecodingInputs:
+    names = [str(index) for index in range(2 * NUM_SENTENCES)]
+    return DecodingInputs(vector_source(), names[:NUM_SENTENCES], names[NUM_SENTENCES:])
 
 
 def check_decoding(
-    recipe: Recipe, dataset: Dataset, sample: Sample, method: Method, runtime: Runtime
+    recipe: Recipe, dataset: Dataset, inputs: DecodingInputs, method: Method, runtime: Runtime
 ) -> str:
-    """Scores are made in fp32. Distillation and validation use the precision of training."""
-    plain, fast = _translators(recipe, dataset, sample.source, runtime.device)
-    expected = _best(plain, sample.lines, method)
-    findings = [_compared(_best(fast, sample.lines, method), expected, "fp32")]
+    """Compare batched decoding on the device with sentence-by-sentence decoding on the CPU.
+
+    It runs in fp32, as scoring does, and in the training precision, as distillation and validation
+    do.
+    """
+    cpu_translator, device_translator = _translators(recipe, dataset, inputs.source, runtime.device)
+    expected = _decode(cpu_translator, inputs.lines, method)
+    details = [
+        _compare_hypotheses(_decode(device_translator, inputs.lines, method), expected, "fp32")
+    ]
     if runtime.precision != "fp32":
         with runtime.autocast():
-            hypotheses = _best(fast, sample.lines, method)
-        findings.append(_compared(hypotheses, expected, runtime.precision))
-    return f"a batch on {runtime.device} against single sentences on CPU: {'; '.join(findings)}"
+            hypotheses = _decode(device_translator, inputs.lines, method)
+        details.append(_compare_hypotheses(hypotheses, expected, runtime.precision))
+    return f"a batch on {runtime.device} against single sentences on CPU: {'; '.join(details)}"
 
 
 def check_graphed_decoding(
-    recipe: Recipe, dataset: Dataset, sample: Sample, method: Method, runtime: Runtime
+    recipe: Recipe, dataset: Dataset, inputs: DecodingInputs, method: Method, runtime: Runtime
 ) -> str:
-    """Capture graphs on the decoys, replay them on the lines, and compare with the CPU."""
-    plain, fast = _translators(recipe, dataset, sample.source, runtime.device)
-    fast.batch_size = 1
-    functions = replay_single_sentences(fast.model)
+    """Capture CUDA graphs on some lines, replay them on others, and compare with the CPU."""
+    cpu_translator, device_translator = _translators(recipe, dataset, inputs.source, runtime.device)
+    device_translator.batch_size = 1
+    graphed_functions = replay_single_sentences(device_translator.model)
     for _ in range(2):  # a shape is captured when it comes for the second time
-        _best(fast, sample.decoys, method)
-    hypotheses = _best(fast, sample.lines, method)
-    for function in functions:
+        _decode(device_translator, inputs.capture_lines, method)
+    hypotheses = _decode(device_translator, inputs.lines, method)
+    for function in graphed_functions:
         if function.failure:
             raise CheckFailed(f"no graph was captured: {function.failure}")
-    return _compared(hypotheses, _best(plain, sample.lines, method), "fp32")
+    return _compare_hypotheses(hypotheses, _decode(cpu_translator, inputs.lines, method), "fp32")
 
 
 def _translators(
     recipe: Recipe, dataset: Dataset, source: Source, device: torch.device
 ) -> tuple[Translator, Translator]:
-    """One on the CPU for single sentences, and one on the device. Each is its own teacher."""
+    """Return a CPU translator with batch size 1 and a device translator, with equal weights.
+
+    Each uses its own model as the teacher that rescores candidates.
+    """
 
     def translator(model: Transformer, batch_size: int | None) -> Translator:
         settings = dataset.vocabulary, dataset.corpus.length_ratio, dataset.max_length
@@ -119,7 +135,10 @@ def _translators(
 
 @torch.no_grad()
 def _random_model(recipe: Recipe, vocab_size: int, source: Source) -> Transformer:
-    """A new model copies its input whatever its layers do. This one depends on all of them."""
+    """Return a random model whose output depends on every layer.
+
+    A freshly initialised model would just copy its input, and so hide a faulty layer.
+    """
     config = recipe.student_model.model_copy(update={"zero_start": False})
     model = new_transformer(config, vocab_size, source)
     generator = torch.Generator().manual_seed(0)
@@ -131,18 +150,25 @@ def _random_model(recipe: Recipe, vocab_size: int, source: Source) -> Transforme
     return model
 
 
-def _best(translator: Translator, lines: list[str], method: Method) -> list[Scored[str]]:
+def _decode(translator: Translator, lines: list[str], method: Method) -> list[Scored[str]]:
+    """Return the best hypothesis for each line, with its score."""
     return [best for (best,) in translator.translate_nbest(lines, method, 1)]
 
 
-def _compared(found: list[Scored[str]], expected: list[Scored[str]], precision: str) -> str:
-    """Half precision breaks so many ties of a random model that only its scores are judged."""
-    pairs = [*zip(found, expected, strict=True)]
-    different = sum(one[0] != other[0] for one, other in pairs)
-    gap = fmean(abs(one[1] - other[1]) for one, other in pairs)
+def _compare_hypotheses(
+    actual: list[Scored[str]], expected: list[Scored[str]], precision: str
+) -> str:
+    """Describe how two lists of (text, score) differ, and raise CheckFailed if by too much.
+
+    Half precision flips so many ties of a random model that only its scores are compared.
+    """
+    pairs = list(zip(actual, expected, strict=True))
+    mismatches = sum(text != expected_text for (text, _), (expected_text, _) in pairs)
+    error = fmean(abs(score - expected_score) for (_, score), (_, expected_score) in pairs)
+    scores_agree = error < SCORE_TOLERANCE[precision]
     if precision != "fp32":
-        return require(gap < SCORE_GAP[precision], f"in {precision}, scores differ by {gap:.3f}")
+        return require(scores_agree, f"in {precision}, scores differ by {error:.3f}")
     return require(
-        different <= MOST_DIFFERENT and gap < SCORE_GAP[precision],
-        f"in fp32, {different} of {len(pairs)} translations differ, and scores by {gap:.3f}",
+        mismatches <= MAX_MISMATCHES and scores_agree,
+        f"in fp32, {mismatches} of {len(pairs)} translations differ, and scores by {error:.3f}",
     )

@@ -13,20 +13,20 @@ from trainers.data.sources.vectors import VectorReader, Vectors, VectorSource
 from trainers.data.vocabulary import EOS
 
 VOCAB_SIZE = 64
-PAIRS = 200
-WIDTH = 18
-"""The padded width of every batch. Sources have 17 or 18 tokens, which share a length bucket."""
-SHORTEST_TARGET = 12
+NUM_PAIRS = 200
+PADDED_LENGTH = 18
+"""The padded length of every batch. Sources have 17 or 18 tokens, which share a length bucket."""
+MIN_TARGET_LENGTH = 12
 
 
 class RandomVectors(VectorReader):
-    """A reader whose names are integers. Each seeds its own 17 or 18 vectors."""
+    """A reader of random feature sequences. An example's name seeds its 17 or 18 vectors."""
 
     width = 24
 
     def positions(self, name: str) -> int:
         # Out of step with the corpus's lengths, so that the copy indices vary between batches too.
-        return WIDTH - int(name) // 2 % 2
+        return PADDED_LENGTH - int(name) // 2 % 2
 
     def read(self, names: Sequence[str]) -> list[Vectors]:
         return [self._draw(name) for name in names]
@@ -38,7 +38,7 @@ class RandomVectors(VectorReader):
 
 def vector_source() -> VectorSource:
     """Return a source of random vectors, named "0", "1" and so on."""
-    names = [str(index) for index in range(PAIRS)]
+    names = [str(index) for index in range(NUM_PAIRS)]
     return VectorSource(RandomVectors(), expected_length=lambda positions: positions, names=names)
 
 
@@ -47,16 +47,16 @@ def random_corpus(vectors: bool = False) -> Iterator[Corpus]:
     """Write a temporary corpus with random targets, whose sources are tokens or vectors."""
     generator = np.random.default_rng(0)
 
-    def sentence(length: int) -> list[int]:
+    def random_sentence(length: int) -> list[int]:
         return [*generator.integers(EOS + 1, VOCAB_SIZE, length - 1).tolist(), EOS]
 
     pairs = []
-    for index in range(PAIRS):
-        source_length = WIDTH - index % 2
-        target_length = int(generator.integers(SHORTEST_TARGET, WIDTH + 1))
+    for index in range(NUM_PAIRS):
+        source_length = PADDED_LENGTH - index % 2
+        target_length = int(generator.integers(MIN_TARGET_LENGTH, PADDED_LENGTH + 1))
         # A source of vectors is stored as its number, repeated.
-        source = [EOS + 1 + index] * source_length if vectors else sentence(source_length)
-        pairs.append((source, sentence(target_length)))
+        source = [EOS + 1 + index] * source_length if vectors else random_sentence(source_length)
+        pairs.append((source, random_sentence(target_length)))
     with tempfile.TemporaryDirectory() as scratch:
         write_corpus(Path(scratch), pairs)
         yield Corpus(Path(scratch), source=vector_source() if vectors else TEXT_SOURCE)

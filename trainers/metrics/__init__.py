@@ -1,6 +1,6 @@
 """The metrics that a search can maximise: their interface, BLEU and chrF.
 
-They compare detokenised text with the untouched reference. docs/extending.md describes the
+Metrics compare detokenised text with the untouched reference. docs/extending.md describes the
 interface for users. Importing this loads neither sacreBLEU nor NumPy.
 """
 
@@ -11,20 +11,23 @@ from typing import Any, ClassVar
 from trainers.caching import cached_property
 
 References = Sequence[Sequence[str]]
-"""For each sentence, its one or more references."""
-ORDERS = 6
+"""The reference translations, one or more for each sentence."""
+CHRF_MAX_ORDER = 6
 CHRF_BETA = 2
-"""chrF's longest character n-gram, and its weight of recall against precision."""
+"""chrF's weight of recall against precision."""
 
 
 class Metric:
-    """Higher is better. A score is a function of sums over sentences, so it can be resampled."""
+    """A corpus-level metric, for which higher is better.
+
+    The score is a function of summed per-sentence statistics, so that it can be bootstrapped.
+    """
 
     name: ClassVar[str]
     label: ClassVar[str | None] = None
-    """What reports call it, if not its name."""
+    """The metric's display name in reports, if it differs from `name`."""
     source_digest: ClassVar[str | None] = None
-    """The digest of the plugin that defines it."""
+    """The hash of the plugin file that defines the metric."""
 
     def __init__(self, tokenizer: str) -> None:
         self.tokenizer = tokenizer
@@ -32,43 +35,51 @@ class Metric:
     def statistics(
         self, sources: Sequence[str], translations: Sequence[str], references: Sequence[str]
     ) -> Sequence[float] | Sequence[Sequence[float]]:
-        """A number for each sentence, or a list of them."""
+        """Return the sufficient statistics of each sentence: a number, or a list of numbers."""
         raise NotImplementedError
 
     def statistics_against_all(
         self, sources: Sequence[str], translations: Sequence[str], references: References
     ) -> Sequence[float] | Sequence[Sequence[float]]:
-        """By default, only each sentence's first reference counts."""
-        return self.statistics(list(sources), list(translations), [own[0] for own in references])
+        """Return `statistics` given every reference of each sentence. By default, use the first."""
+        first_references = [alternatives[0] for alternatives in references]
+        return self.statistics(list(sources), list(translations), first_references)
 
     def score(self, totals: Sequence[float], sentences: int) -> float:
-        """The score of a corpus, from the sum of each statistic. By default, the first's mean."""
+        """Return the corpus score, given each statistic's sum and the number of sentences.
+
+        By default, it is the mean of the first statistic.
+        """
         return totals[0] / sentences
 
 
 class BLEU(Metric):
     """BLEU (Papineni et al. 2002), as sacreBLEU computes it."""
 
-    name, label = "bleu", "BLEU"
+    name = "bleu"
+    label = "BLEU"
 
     def statistics_against_all(
         self, sources: Sequence[str], translations: Sequence[str], references: References
     ) -> list[list[int]]:
-        """Both lengths, then the matches and the totals of the 1- to 4-grams."""
-        scores = map(self._by_sentence.sentence_score, translations, references)
-        return [[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores]
+        """Return for each sentence both lengths, and the 1- to 4-grams' matches and totals."""
+        scores = map(self._sentence_bleu.sentence_score, translations, references)
+        return [[score.sys_len, score.ref_len, *score.counts, *score.totals] for score in scores]
 
     def score(self, totals: Sequence[float], sentences: int) -> float:
         import sacrebleu
 
-        written, reference, *ngrams = map(int, totals)
-        return sacrebleu.BLEU.compute_bleu(ngrams[:4], ngrams[4:], written, reference, "exp").score
+        hypothesis_length, reference_length, *ngrams = map(int, totals)
+        return sacrebleu.BLEU.compute_bleu(
+            ngrams[:4], ngrams[4:], hypothesis_length, reference_length, "exp"
+        ).score
 
     def length(self, sentence: str) -> int:
-        return len(self._by_sentence.tokenizer(sentence).split())
+        """Return the number of tokens in a sentence under BLEU's tokenizer."""
+        return len(self._sentence_bleu.tokenizer(sentence).split())
 
     @cached_property
-    def _by_sentence(self) -> Any:
+    def _sentence_bleu(self) -> Any:
         import sacrebleu
 
         return sacrebleu.BLEU(tokenize=self.tokenizer, force=True, effective_order=True)
@@ -77,35 +88,47 @@ class BLEU(Metric):
 class ChrF(Metric):
     """chrF (Popović 2015) with sacreBLEU's defaults: character 1- to 6-grams, and β = 2."""
 
-    name, label = "chrf", "chrF"
+    name = "chrf"
+    label = "chrF"
 
     def statistics_against_all(
         self, sources: Sequence[str], translations: Sequence[str], references: References
     ) -> list[list[int]]:
-        """As in sacreBLEU, a sentence counts against the reference that it matches best."""
+        """Return each sentence's n-gram counts against its best reference, as in sacreBLEU."""
         return [
-            max((_counts(written, one) for one in own), key=lambda counts: self.score(counts, 1))
-            for written, own in zip(translations, references, strict=True)
+            max(
+                (_char_ngram_counts(hypothesis, reference) for reference in alternatives),
+                key=lambda counts: self.score(counts, 1),
+            )
+            for hypothesis, alternatives in zip(translations, references, strict=True)
         ]
 
     def score(self, totals: Sequence[float], sentences: int) -> float:
-        orders = zip(totals[::3], totals[1::3], totals[2::3], strict=True)
-        rates = [(same / ours, same / theirs) for ours, theirs, same in orders if ours and theirs]
-        precision, recall = map(fmean, zip(*rates or [(0, 0)], strict=True))
-        return precision and 100 * (1 + CHRF_BETA**2) * precision * recall / (
-            CHRF_BETA**2 * precision + recall
-        )
+        counts_by_order = zip(totals[::3], totals[1::3], totals[2::3], strict=True)
+        precisions_and_recalls = [
+            (matches / hypothesis_ngrams, matches / reference_ngrams)
+            for hypothesis_ngrams, reference_ngrams, matches in counts_by_order
+            if hypothesis_ngrams and reference_ngrams
+        ]
+        precision, recall = map(fmean, zip(*precisions_and_recalls or [(0, 0)], strict=True))
+        if precision == 0:
+            return 0.0
+        return 100 * (1 + CHRF_BETA**2) * precision * recall / (CHRF_BETA**2 * precision + recall)
 
 
-def _counts(translation: str, reference: str) -> list[int]:
-    """For each order: the translation's n-grams, the reference's, and their matches."""
+def _char_ngram_counts(translation: str, reference: str) -> list[int]:
+    """Return three counts per order: the translation's n-grams, the reference's, and matches."""
     from sacrebleu.metrics.helpers import extract_all_char_ngrams
 
     counts = []
-    sides = (extract_all_char_ngrams(side, ORDERS) for side in (translation, reference))
-    for ours, theirs in zip(*sides, strict=True):
+    ngrams = (extract_all_char_ngrams(text, CHRF_MAX_ORDER) for text in (translation, reference))
+    for hypothesis_ngrams, reference_ngrams in zip(*ngrams, strict=True):
         # sacreBLEU leaves out an order that the reference is too short for.
-        counts += [ours.total() if theirs else 0, theirs.total(), (ours & theirs).total()]
+        counts += [
+            hypothesis_ngrams.total() if reference_ngrams else 0,
+            reference_ngrams.total(),
+            (hypothesis_ngrams & reference_ngrams).total(),
+        ]
     return counts
 
 

@@ -1,4 +1,4 @@
-"""A metric's score, and its scores on resampled sentences (Koehn 2004)."""
+"""Bootstrap resampling of a metric over sentences, and the paired test (Koehn 2004)."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -15,34 +15,41 @@ SACREBLEU_SEED = 12345
 
 
 class CorpusStatistics:
+    """One system's per-sentence statistics under a metric, from which its scores are computed."""
+
     def __init__(
         self,
-        kind: type[Metric],
+        metric_type: type[Metric],
         tokenizer: str,
         sources: Sequence[str],
         translations: Sequence[str],
         references: References,
     ) -> None:
-        with plugin_errors(kind.statistics):
-            metric = kind(tokenizer)
-            found = metric.statistics_against_all(sources, translations, references)
-        self._metric, self._statistics = metric, _as_table(found, len(sources), metric)
+        with plugin_errors(metric_type.statistics):
+            metric = metric_type(tokenizer)
+            statistics = metric.statistics_against_all(sources, translations, references)
+        self._metric = metric
+        self._statistics = _statistics_array(statistics, len(sources), metric)
 
     def score(self) -> float:
+        """Return the score of the whole corpus."""
         return self._score(self._statistics.sum(0))
 
     def resampled(self) -> list[float]:
-        """Every system gets the same resamples, so that their differences are paired."""
-        return list(map(self._score, _resamples(len(self._statistics)) @ self._statistics))
+        """Return the score of each bootstrap resample. All systems share these, so are paired."""
+        return list(map(self._score, _resample_counts(len(self._statistics)) @ self._statistics))
 
     @cached_property
     def sacrebleu_resampled_scores(self) -> list[float]:
-        """On the very resamples of its `--paired-bs`, so that a reviewer gets our p-value."""
-        count = len(self._statistics)
-        draws = np.random.default_rng(SACREBLEU_SEED).choice(count, (NUM_RESAMPLES, count))
-        return [self._score(self._statistics[drawn].sum(0)) for drawn in draws]
+        """The scores on the resamples of sacreBLEU's `--paired-bs`, to reproduce its p-value."""
+        num_sentences = len(self._statistics)
+        resamples = np.random.default_rng(SACREBLEU_SEED).choice(
+            num_sentences, (NUM_RESAMPLES, num_sentences)
+        )
+        return [self._score(self._statistics[indices].sum(0)) for indices in resamples]
 
     def _score(self, totals: NDArray[np.float64]) -> float:
+        """Return the metric's score for summed statistics, checking that it is a finite number."""
         with plugin_errors(self._metric.score):
             score = self._metric.score(totals.tolist(), len(self._statistics))
         if not (isinstance(score, int | float | np.number) and np.isfinite(score)):
@@ -50,37 +57,52 @@ class CorpusStatistics:
         return float(score)
 
 
-def paired_p_value(own: Sequence[CorpusStatistics], other: Sequence[CorpusStatistics]) -> float:
-    """The chance of so large a gap between two systems' means from the choice of sentences alone.
+def paired_p_value(
+    runs: Sequence[CorpusStatistics], other_runs: Sequence[CorpusStatistics]
+) -> float:
+    """Return the paired bootstrap's p-value for the difference of two systems' mean scores.
 
-    For one run each, it is sacreBLEU's test, but that it gives 1 for the same translations.
+    It covers only the choice of sentences. With one run each it is sacreBLEU's test, except that
+    identical translations give 1.
     """
-    gap = np.mean([m.score() for m in own]) - np.mean([m.score() for m in other])
-    first, second = (
-        np.mean([m.sacrebleu_resampled_scores for m in runs], axis=0) for runs in (own, other)
+    mean = np.mean([run.score() for run in runs])
+    other_mean = np.mean([run.score() for run in other_runs])
+    resampled = np.mean([run.sacrebleu_resampled_scores for run in runs], axis=0)
+    other_resampled = np.mean([run.sacrebleu_resampled_scores for run in other_runs], axis=0)
+    return bootstrap_p_value(float(mean - other_mean), resampled - other_resampled)
+
+
+def bootstrap_p_value(difference: float, resampled_differences: NDArray[np.float64]) -> float:
+    """Return the p-value of a score difference, as sacreBLEU's `--paired-bs` computes it.
+
+    That test is in effect one-sided, so 0.025 is its 5% level.
+    """
+    magnitudes = np.abs(resampled_differences)
+    return float(
+        (1 + np.sum(magnitudes - magnitudes.mean() >= abs(difference))) / (1 + len(magnitudes))
     )
-    return bootstrap_p_value(float(gap), first - second)
 
 
-def bootstrap_p_value(gap: float, resampled_gaps: NDArray[np.float64]) -> float:
-    """The p of sacreBLEU's `--paired-bs`. It is in effect one-sided, so 0.025 is its 5% level."""
-    sizes = np.abs(resampled_gaps)
-    return float((1 + np.sum(sizes - sizes.mean() >= abs(gap))) / (1 + len(sizes)))
-
-
-def _as_table(found: object, sentences: int, metric: Metric) -> NDArray[np.float64]:
+def _statistics_array(
+    statistics: object, num_sentences: int, metric: Metric
+) -> NDArray[np.float64]:
+    """Validate a metric's statistics and return them as [num_sentences, num_statistics]."""
     try:
-        table = np.array(found, dtype=np.float64, ndmin=1)
+        array = np.array(statistics, dtype=np.float64, ndmin=1)
     except (TypeError, ValueError):
-        table = np.array([])
-    if len(table) != sentences or not table.size or not np.isfinite(table).all():
-        problem = f"should give finite numbers for each of the {sentences:,} sentences"
+        array = np.array([])
+    if len(array) != num_sentences or not array.size or not np.isfinite(array).all():
+        problem = f"should give finite numbers for each of the {num_sentences:,} sentences"
         raise bad_return_error(metric.statistics, problem)
-    return table.reshape(sentences, -1)
+    return array.reshape(num_sentences, -1)
 
 
 @cache
-def _resamples(sentences: int) -> NDArray[np.float64]:
-    """How often each sentence is drawn. [RESAMPLES, sentences]"""
-    chances = [1 / sentences] * sentences
-    return np.random.default_rng(0).multinomial(sentences, chances, NUM_RESAMPLES).astype(float)
+def _resample_counts(num_sentences: int) -> NDArray[np.float64]:
+    """Return how often each resample draws each sentence, as [NUM_RESAMPLES, num_sentences]."""
+    probabilities = [1 / num_sentences] * num_sentences
+    return (
+        np.random.default_rng(0)
+        .multinomial(num_sentences, probabilities, NUM_RESAMPLES)
+        .astype(float)
+    )

@@ -11,13 +11,16 @@ import sacrebleu
 from trainers.data.bleu_tokenizers import require_installed
 from trainers.metrics import BLEU, References
 
-LENGTH_GROUPS, FURTHEST = 4, 5
-WRITTEN, REFERENCE = 0, 1
-"""Where BLEU's statistics have the two lengths."""
+NUM_LENGTH_GROUPS = 4
+MAX_WORST_SENTENCES = 5
+# The columns of BLEU's per-sentence statistics.
+HYPOTHESIS_LENGTH = 0
+REFERENCE_LENGTH = 1
+NGRAM_MATCHES = slice(2, 6)
 
 
 class Scorer:
-    """Scores any number of systems on one set of references, which it reads only once."""
+    """Corpus BLEU and chrF against fixed references, which BLEU tokenises only once."""
 
     def __init__(self, references: References, tokenizer: str) -> None:
         require_installed(tokenizer)
@@ -38,7 +41,7 @@ class Scorer:
 
 @dataclass(frozen=True)
 class LengthGroup:
-    """The sentences whose first references have from `shortest` to `longest` of BLEU's tokens."""
+    """The scores of the sentences whose first reference has `shortest` to `longest` tokens."""
 
     shortest: int
     longest: int
@@ -51,31 +54,39 @@ class ErrorAnalysis:
     """An error analysis of one system: by sentence length, and against another system."""
 
     def __init__(self, translations: Sequence[str], references: References, tokenizer: str) -> None:
-        self._bleu = bleu = BLEU(tokenizer)
-        self._statistics = np.array(bleu.statistics_against_all([], translations, references))
+        self._bleu = BLEU(tokenizer)
+        self._statistics = np.array(self._bleu.statistics_against_all([], translations, references))
         # BLEU's own reference length is the one nearest the system's, so systems would differ.
-        self._lengths = np.array([bleu.length(own[0]) for own in references])
+        self._reference_lengths = np.array(
+            [self._bleu.length(alternatives[0]) for alternatives in references]
+        )
 
     @property
     def length_ratio(self) -> float:
-        return self._group(self._lengths >= 0).length_ratio
+        """The total length of the translations over that of the references."""
+        return self._score_group(self._reference_lengths >= 0).length_ratio
 
     def by_length(self) -> list[LengthGroup]:
-        """In groups of about equal size."""
-        edges = np.quantile(self._lengths, np.linspace(0, 1, LENGTH_GROUPS + 1)[1:-1])
-        places = np.searchsorted(edges, self._lengths)
-        return [self._group(places == place) for place in np.unique(places)]
+        """Return the scores by reference length, in groups of about equal size."""
+        edges = np.quantile(self._reference_lengths, np.linspace(0, 1, NUM_LENGTH_GROUPS + 1)[1:-1])
+        group_ids = np.searchsorted(edges, self._reference_lengths)
+        return [self._score_group(group_ids == group_id) for group_id in np.unique(group_ids)]
 
     def furthest_behind(self, other: "ErrorAnalysis") -> list[int]:
-        """The places of the sentences on which the other matches the most n-grams more, for their
-        length. Ten tokens are added to that, or the shortest would always lead."""
-        gaps = (other._statistics - self._statistics)[:, 2:6].sum(1) / (self._lengths + 10)
-        return [
-            int(place) for place in np.argsort(-gaps, kind="stable")[:FURTHEST] if gaps[place] > 0
-        ]
+        """Return the indices of the sentences on which this system trails `other` the most.
 
-    def _group(self, members: np.ndarray) -> LengthGroup:
-        totals, lengths = self._statistics[members].sum(0), self._lengths[members]
-        ratio = float(totals[WRITTEN] / max(totals[REFERENCE], 1))
+        The deficit is in n-gram matches per reference token. Ten tokens are added to each length,
+        or the shortest sentences would always come first.
+        """
+        missed_matches = (other._statistics - self._statistics)[:, NGRAM_MATCHES].sum(1)
+        deficits = missed_matches / (self._reference_lengths + 10)
+        worst = np.argsort(-deficits, kind="stable")[:MAX_WORST_SENTENCES]
+        return [int(index) for index in worst if deficits[index] > 0]
+
+    def _score_group(self, mask: np.ndarray) -> LengthGroup:
+        """Score the sentences that a boolean mask [num_sentences] selects."""
+        totals = self._statistics[mask].sum(0)
+        lengths = self._reference_lengths[mask]
+        ratio = float(totals[HYPOTHESIS_LENGTH] / max(totals[REFERENCE_LENGTH], 1))
         bleu = self._bleu.score(totals.tolist(), len(lengths))
         return LengthGroup(int(lengths.min()), int(lengths.max()), len(lengths), bleu, ratio)

@@ -1,4 +1,4 @@
-"""The store: write-once artefacts, each a folder named by a hash of all that produced it."""
+"""The artefact store: write-once folders, each named by a hash of the inputs that produced it."""
 
 import re
 from pathlib import Path
@@ -11,13 +11,17 @@ from trainers.store.folder import FolderStore
 
 
 def is_bucket(address: str | Path) -> bool:
+    """Return whether a store's address is an S3 URL. Raise InputError for any other URL."""
     if re.match(r"(?!s3://[^/])\w{2,}:/", str(address)):
         raise InputError(f"{address} is no store. Give a folder, or s3://BUCKET/PREFIX.")
     return str(address).startswith("s3://")
 
 
 def open_store(address: str | Path, check: bool = True) -> Store:
-    """`check` refuses, without waiting, a place that cannot be reached or holds something else."""
+    """Return the store in a folder or an S3 bucket.
+
+    With `check`, raise InputError at once if the location is unreachable or holds something else.
+    """
     store: Store
     if is_bucket(address):
         from trainers.store.bucket import BucketStore  # boto3 is slow to import

@@ -1,4 +1,4 @@
-"""A store in a folder, on one machine's disk or on a shared one."""
+"""An artefact store in a folder, on a local or a shared filesystem."""
 
 import fcntl
 import os
@@ -18,51 +18,53 @@ from trainers.files import (
     read_versioned,
     write_json,
 )
-from trainers.store.base import MARKER, STORE_VERSION, Lease, Store, Writer
+from trainers.store.base import MARKER_FILE, STORE_VERSION, Lease, Store, Writer
 
-CHECKSUMS = "checksums.json"
-FORMAT_1_STATE = "state.json"
-"""Older weights have their digests in here. Other old artefacts have none, and are accepted."""
+CHECKSUMS_FILE = "checksums.json"
+FORMAT_1_STATE_FILE = "state.json"
+"""The file with the checksums of format 1 weights. Other old artefacts are accepted unverified."""
 
 
 class FolderStore(Store):
+    """A store with a subfolder of `root` for each artefact, published by an atomic rename."""
+
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
         self.address = str(self.root)
 
     def check(self) -> None:
-        used = self.root.is_file() or any(self.root.glob("[!.]*"))
-        if (self.root / MARKER).exists():
-            read_versioned(self.root / MARKER, STORE_VERSION)
-        elif used:
-            raise self._not_a_store()
+        is_in_use = self.root.is_file() or any(self.root.glob("[!.]*"))
+        if (self.root / MARKER_FILE).exists():
+            read_versioned(self.root / MARKER_FILE, STORE_VERSION)
+        elif is_in_use:
+            raise self._not_a_store_error()
 
     def folder(self, kind: str) -> Path:
-        """One of the store's top folders, made along with the store if need be."""
-        if not (self.root / MARKER).exists():
+        """Return a top-level folder such as `leases`, creating it and the store if needed."""
+        if not (self.root / MARKER_FILE).exists():
             self.root.mkdir(parents=True, exist_ok=True)
-            write_json(self.root / MARKER, {"version": STORE_VERSION})
+            write_json(self.root / MARKER_FILE, {"version": STORE_VERSION})
         (self.root / kind).mkdir(exist_ok=True)
         return self.root / kind
 
     def has(self, key: str) -> bool:
-        return (self.root / key).is_dir() or self._looked_up_afresh(key).is_dir()
+        return (self.root / key).is_dir() or self._refreshed_path(key).is_dir()
 
     def find(self, key: str) -> Path | None:
         if not self.has(key):
             return None
         try:
             with estale_as_not_found():
-                verify(self.root / key)
+                _verify_checksums(self.root / key)
         except (FileNotFoundError, NotADirectoryError, Damaged):
             if self.has(key):
                 raise
-            return None  # it was being cleaned away
+            return None  # another process was deleting it
         return self.root / key
 
     def names(self, prefix: str) -> list[str]:
-        found = (self.root / prefix).glob("[!.]*") if self.has(prefix) else ()
-        return sorted(path.name for path in found if path.is_dir())
+        children = (self.root / prefix).glob("[!.]*") if self.has(prefix) else ()
+        return sorted(path.name for path in children if path.is_dir())
 
     def size(self, key: str) -> int:
         total = 0
@@ -73,10 +75,10 @@ class FolderStore(Store):
 
     def publish(self, key: str, write: Writer) -> bool:
         destination = self.root / key
-        with self.aside() as draft:
+        with self.temporary_path() as draft:
             draft.mkdir()
             write(draft)
-            seal(draft)
+            _write_checksums(draft)
             flush_to_disk(*draft.iterdir(), draft)
             destination.parent.mkdir(parents=True, exist_ok=True)
             try:
@@ -89,13 +91,13 @@ class FolderStore(Store):
         return True
 
     def remove(self, key: str) -> None:
-        """Take the name away first, so that a half-deleted artefact is never seen."""
-        with self.aside() as grave, suppress(FileNotFoundError):
-            (self.root / key).rename(grave)
+        """Rename the artefact before deleting it, so that no reader sees it half deleted."""
+        with self.temporary_path() as trash, suppress(FileNotFoundError):
+            (self.root / key).rename(trash)
 
     @contextmanager
-    def aside(self) -> Iterator[Path]:
-        """A free path on the store's disk. What is left there is deleted."""
+    def temporary_path(self) -> Iterator[Path]:
+        """Yield an unused path on the store's filesystem, and delete whatever is there on exit."""
         with tempfile.TemporaryDirectory(dir=self.folder("drafts")) as folder:
             yield Path(folder, "artefact")
 
@@ -105,43 +107,48 @@ class FolderStore(Store):
         with path.open("wb", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             try:
-                own = LockedFile(path, file.fileno())
-                own.hold("drafts")
-                yield own
+                lease = FileLease(path, file.fileno())
+                lease.hold("drafts")
+                yield lease
             finally:
                 path.unlink(missing_ok=True)
 
     def leased_keys(self) -> set[str]:
         return {key for path in self.root.glob("leases/*") for key in _keys_if_locked(path)}
 
-    def _looked_up_afresh(self, key: str) -> Path:
-        """NFS remembers for up to a minute that a name is not there. Opening its folder makes the
-        client ask the server again."""
+    def _refreshed_path(self, key: str) -> Path:
+        """Return the path of `key`, after refreshing NFS's cache of failed lookups.
+
+        An NFS client remembers for up to a minute that a name is missing. Opening the parent
+        folders makes it ask the server again.
+        """
         with suppress(FileNotFoundError, NotADirectoryError), estale_as_not_found():
             for folder in reversed(Path(key).parents):
                 os.close(os.open(self.root / folder, os.O_RDONLY | os.O_DIRECTORY))
         return self.root / key
 
 
-class LockedFile(Lease):
-    """A file of keys. Its lock ends with its process, however that ends."""
+class FileLease(Lease):
+    """A lease kept as a locked file of keys. The lock ends with the process, even in a crash."""
 
     def __init__(self, path: Path, descriptor: int) -> None:
-        self._path, self._descriptor = path, descriptor
-        self._held: set[str] = set()
+        self._path = path
+        self._descriptor = descriptor
+        self._keys: set[str] = set()
 
     def hold(self, key: str) -> None:
-        if key not in self._held:
+        if key not in self._keys:
             os.write(self._descriptor, f"{key}\n".encode())
             os.fsync(self._descriptor)  # or on NFS, other machines would not see it yet
-            self._held.add(key)
+            self._keys.add(key)
 
     def keys_leased_by_others(self) -> set[str]:
-        others = (path for path in self._path.parent.iterdir() if path != self._path)
-        return {key for path in others for key in _keys_if_locked(path)}
+        other_leases = (path for path in self._path.parent.iterdir() if path != self._path)
+        return {key for path in other_leases for key in _keys_if_locked(path)}
 
 
 def _keys_if_locked(path: Path) -> list[str]:
+    """Return the keys in a lease file if a live process has it locked, and otherwise none."""
     with suppress(FileNotFoundError), estale_as_not_found(), path.open(encoding="utf-8") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -150,31 +157,37 @@ def _keys_if_locked(path: Path) -> list[str]:
     return []
 
 
-def seal(folder: Path) -> None:
-    """Record the checksums of an artefact's files. A copy keeps those that it came with."""
-    if not (folder / CHECKSUMS).exists():
-        write_json(folder / CHECKSUMS, {path.name: file_sha256(path) for path in folder.iterdir()})
+def _write_checksums(folder: Path) -> None:
+    """Write the checksums of an artefact's files, unless it is a copy that already has them."""
+    if not (folder / CHECKSUMS_FILE).exists():
+        write_json(
+            folder / CHECKSUMS_FILE, {path.name: file_sha256(path) for path in folder.iterdir()}
+        )
 
 
-def verify(folder: Path) -> None:
-    """Raise Damaged if a checksum differs. A process reads each file once, unless it changes."""
-    stamps = ((path.name, path.stat()) for path in sorted(folder.iterdir()))
-    _verify(folder, tuple((name, stat.st_size, stat.st_mtime_ns) for name, stat in stamps))
+def _verify_checksums(folder: Path) -> None:
+    """Raise Damaged if a checksum differs. A process hashes each file once, unless it changes."""
+    file_stats = ((path.name, path.stat()) for path in sorted(folder.iterdir()))
+    _verify_checksums_cached(
+        folder, tuple((name, stat.st_size, stat.st_mtime_ns) for name, stat in file_stats)
+    )
 
 
 @lru_cache(maxsize=4096)
-def _verify(folder: Path, stamps: object) -> None:
-    for name, digest in _recorded(folder).items():
+def _verify_checksums_cached(folder: Path, file_stats: object) -> None:
+    """Hash the files and raise Damaged on a mismatch. `file_stats` is only the cache key."""
+    for name, digest in _read_checksums(folder).items():
         if not (folder / name).is_file() or file_sha256(folder / name) != digest:
             raise Damaged(folder / name)
 
 
-def _recorded(folder: Path) -> dict[str, str]:
-    path = folder / CHECKSUMS
+def _read_checksums(folder: Path) -> dict[str, str]:
+    """Return an artefact's stored SHA-256 by file name. An old artefact may have none."""
+    path = folder / CHECKSUMS_FILE
     try:
         if path.exists():
             return dict(read_json(path))
-        path = folder / FORMAT_1_STATE
+        path = folder / FORMAT_1_STATE_FILE
         if path.exists() or any(folder.glob("weights.*")):
             return dict(read_json(path)["digests"])
     except (FileNotFoundError, KeyError, TypeError, ValueError):

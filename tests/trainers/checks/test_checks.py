@@ -29,8 +29,8 @@ def spoil_attention(monkeypatch, when):
 
 @pytest.mark.parametrize("method", [NAT(), NAT(3), SAT(2), Beam(2)])
 def test_a_device_that_decodes_wrongly_is_found(dataset, monkeypatch, method):
-    monkeypatch.setattr(decoding, "SENTENCES", 5)
-    sample = decoding.text_sample(dataset)
+    monkeypatch.setattr(decoding, "NUM_SENTENCES", 5)
+    sample = decoding.text_inputs(dataset)
     assert "0 of 5" in decoding.check_decoding(
         RECIPE, dataset, sample, method, numerics.REFERENCE_RUNTIME
     )
@@ -41,7 +41,7 @@ def test_a_device_that_decodes_wrongly_is_found(dataset, monkeypatch, method):
 
 def test_so_is_one_that_does_so_only_in_half_precision(dataset, monkeypatch):
     runtime = replace(numerics.REFERENCE_RUNTIME, precision="bf16")
-    sample = decoding.text_sample(dataset)
+    sample = decoding.text_inputs(dataset)
     assert "in bf16" in decoding.check_decoding(RECIPE, dataset, sample, NAT(), runtime)
     spoil_attention(monkeypatch, lambda mixed: mixed.dtype == torch.bfloat16)
     with pytest.raises(CheckFailed, match="in bf16"):
@@ -50,7 +50,7 @@ def test_so_is_one_that_does_so_only_in_half_precision(dataset, monkeypatch):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="it relies on having no GPU to capture on")
 def test_decoding_that_falls_back_from_graphs_does_not_pass(dataset):
-    sample = decoding.text_sample(dataset)
+    sample = decoding.text_inputs(dataset)
     with pytest.raises(CheckFailed):
         decoding.check_graphed_decoding(
             RECIPE, dataset, sample, NAT(), replace(numerics.REFERENCE_RUNTIME, graphed=True)

@@ -167,8 +167,8 @@ def test_a_failed_capture_is_found(cuda, only_task_n, monkeypatch, objective):
 
 @pytest.mark.parametrize("source", ["text", "vectors"])
 def test_a_stale_input_in_decoding_is_found(cuda, dataset, monkeypatch, source):
-    sample = decoding.text_sample(dataset) if source == "text" else decoding.vector_sample()
-    sample = sample._replace(lines=sample.lines[:4], decoys=sample.decoys[:4])
+    sample = decoding.text_inputs(dataset) if source == "text" else decoding.vector_inputs()
+    sample = sample._replace(lines=sample.lines[:4], capture_lines=sample.capture_lines[:4])
     assert "0 of 4" in decoding.check_graphed_decoding(RECIPE, dataset, sample, NAT(), GRAPHED)
     assert min(Counter(cuda.replays).values()) >= 2
     monkeypatch.setattr(torch, "_foreach_copy_", lambda fixed, fresh: None)
@@ -178,7 +178,7 @@ def test_a_stale_input_in_decoding_is_found(cuda, dataset, monkeypatch, source):
 
 @pytest.mark.slow
 def test_every_way_of_decoding_is_replayed_as_it_runs_eagerly(cuda, dataset, monkeypatch):
-    monkeypatch.setattr(decoding, "SENTENCES", 4)
+    monkeypatch.setattr(decoding, "NUM_SENTENCES", 4)
     checks = {check.name: check for check in decoding.decoding_checks(RECIPE, dataset, GRAPHED)}
     assert [str(check) for check in checks.values() if "0 of 4" not in check.detail] == []
     assert {f"decoding {name} from graphs" for name in (*OBJECTIVES, "vectors")} < checks.keys()

@@ -127,7 +127,7 @@ def test_a_machine_fetches_a_corpus_once(bucket, monkeypatch):
     "damage", [lambda data: data[:-30], lambda data: data.replace(b"xx", b"yy")]
 )
 def test_a_damaged_object_is_named_and_removed(bucket, caplog, damage):
-    store, objects = open_store(bucket), S3Client.at(bucket)
+    store, objects = open_store(bucket), S3Client.from_url(bucket)
     store.publish("checkpoints/a", writing("x" * 100))
     objects.get("checkpoints/a.zip", content := io.BytesIO())
     objects.put("checkpoints/a.zip", io.BytesIO(damage(content.getvalue())), only_if_new=False)
@@ -158,7 +158,7 @@ def write_large(folder):
 @pytest.fixture
 def multipart_store(bucket, monkeypatch):
     """A store that uploads LARGE in three parts, of the least size that S3 allows."""
-    monkeypatch.setattr("trainers.store.s3.MULTIPART_THRESHOLD", 5 << 20)
+    monkeypatch.setattr("trainers.store.s3.MULTIPART_THRESHOLD_BYTES", 5 << 20)
     monkeypatch.setattr("trainers.store.s3.PART_BYTES", 5 << 20)
     monkeypatch.setattr("trainers.store.s3.RETRY_SECONDS", 0)
     store = open_store(bucket)
@@ -167,11 +167,11 @@ def multipart_store(bucket, monkeypatch):
 
 
 def on_request(store, operation, handler):
-    store._objects.client.meta.events.register(f"before-send.s3.{operation}", handler)
+    store._s3.client.meta.events.register(f"before-send.s3.{operation}", handler)
 
 
 def unfinished_uploads(store):
-    objects = store._objects
+    objects = store._s3
     return objects.client.list_multipart_uploads(Bucket=objects.bucket).get("Uploads", [])
 
 
@@ -200,7 +200,7 @@ def test_a_multipart_upload_loses_to_a_writer_that_finishes_first(multipart_stor
 
 
 def test_a_multipart_upload_that_the_service_dropped_starts_again(multipart_store):
-    objects, dropped = multipart_store._objects, []
+    objects, dropped = multipart_store._s3, []
 
     def drop_once(**_):
         if not dropped:
@@ -224,7 +224,7 @@ def test_an_interrupted_multipart_upload_leaves_nothing(multipart_store):
 
 
 def test_a_service_that_ignores_the_condition_on_a_write_is_refused(bucket):
-    events = (store := open_store(bucket))._objects.client.meta.events
+    events = (store := open_store(bucket))._s3.client.meta.events
     events.register("before-sign.s3.PutObject", lambda request, **_: without_condition(request))
     with pytest.raises(InputError, match="ignores If-None-Match"):
         store.lease()
