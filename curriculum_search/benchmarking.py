@@ -1,4 +1,10 @@
-"""Scoring and timing the systems of the paper's Table 4, on this machine."""
+"""The speed benchmark: scoring and timing systems as in Table 4 of Liu et al. (2020).
+
+The systems are the autoregressive teacher, an optional shallow student (autoregressive, with one
+decoder layer), and the contenders: the trials in the study's final comparison. A recipe is one
+run's configuration, and its k is the number of tokens decoded at once, where N is the whole
+sentence. NPD is noisy parallel decoding, in which the teacher rescores several candidates.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -36,112 +42,140 @@ from trainers.training.runtime import default_device
 from trainers.training.throughput import StepTimer
 
 TIMED_STEPS = 24
-PASSES = 1, 2, 5, 10, "adaptive"
+REFINEMENT_PASSES = 1, 2, 5, 10, "adaptive"
 
 
 @dataclass(frozen=True)
 class System:
+    """One row of the benchmark: a model with a decoding method."""
+
     name: str
     translator: TextTranslator
     method: Method
     records: Sequence[dict[str, Any]]
-    """Its scores on the test set, for each seed."""
+    """The system's scores on the test set, one record for each seed."""
 
-    def row(self, speed: Speed) -> SystemResult:
-        bleu, chrf = (fmean(own[name] for own in self.records) for name in ("bleu", "chrf"))
+    def result(self, speed: Speed) -> SystemResult:
+        """Return the system's mean scores over seeds, with its measured speed."""
+        bleu, chrf = (
+            fmean(record[metric] for record in self.records) for metric in ("bleu", "chrf")
+        )
         return SystemResult(self.name, bleu, chrf, *speed)
 
 
 @dataclass(frozen=True)
 class SpeedBenchmarkRunner:
-    """Scores and times the teacher and each contender in `runs` on one test set."""
+    """A benchmark of the teacher and each contender in `runs`, on one test split."""
 
     study: Study
     runs: RunsByContender
     best: Trial
     split: Split
-    watch: ProgressCallback
+    on_progress: ProgressCallback
 
     @property
     def _dataset(self) -> Dataset:
         return self.study.dataset_of(self.best)
 
     def run(self, with_shallow: bool) -> SpeedResults:
-        """A one-layer student that has been asked for once stays, with the steps that it had."""
-        torch.set_num_threads(threads := self.study.search.cpus_per_trial)
-        steps = self._shallow_steps(with_shallow)
-        systems = [*self._teacher(), *(self._shallow(steps) if steps else ())]
-        winner, contenders = len(systems), dict.fromkeys([self.best, *self.runs])
-        self.watch(Progress("contenders", 0, len(contenders)))
-        for done, trial in enumerate(contenders, 1):
-            systems += self._contender(trial)
-            self.watch(Progress("contenders", done, len(contenders)))
-        timed = measure_decoding_speeds(
-            [(s.translator, s.method) for s in systems], self._dataset.held_out(self.split)[0]
+        """Score and time every system on this machine.
+
+        A shallow student that an earlier benchmark included stays in, with the same steps.
+        """
+        num_threads = self.study.search.cpus_per_trial
+        torch.set_num_threads(num_threads)
+        shallow_steps = self._shallow_steps(with_shallow)
+        systems = list(self._teacher_systems())
+        if shallow_steps:
+            systems += self._shallow_systems(shallow_steps)
+        winner_index = len(systems)
+        contenders = dict.fromkeys([self.best, *self.runs])
+        self.on_progress(Progress("contenders", 0, len(contenders)))
+        for num_done, trial in enumerate(contenders, 1):
+            systems += self._contender_systems(trial)
+            self.on_progress(Progress("contenders", num_done, len(contenders)))
+        sources, _ = self._dataset.held_out(self.split)
+        speeds = measure_decoding_speeds(
+            [(system.translator, system.method) for system in systems], sources
         )
-        rows = [own.row(speed) for own, speed in zip(systems, timed, strict=True)]
+        rows = [system.result(speed) for system, speed in zip(systems, speeds, strict=True)]
         device = default_device()
-        name = (
+        device_name = (
             torch.cuda.get_device_name(device)
             if device.type == "cuda"
-            else f"{threads} CPU thread(s)"
+            else f"{num_threads} CPU thread(s)"
         )
-        return SpeedResults(self.split, name, rows, winner, steps)
+        return SpeedResults(self.split, device_name, rows, winner_index, shallow_steps)
 
-    def _teacher(self) -> Iterator[System]:
-        recipe, pipeline = self.best.recipe, self._pipeline(self.best.recipe)
+    def _teacher_systems(self) -> Iterator[System]:
+        """Yield the best trial's teacher, if it has one, with beam search and greedy decoding."""
+        recipe = self.best.recipe
+        pipeline = self._pipeline(recipe)
         if not recipe.needs_teacher:
             return
         teacher = pipeline.graph.teacher
         for beam in dict.fromkeys([recipe.teacher.beam, 1]):
             record = pipeline.record(TeacherScores(teacher, beam, self.split))
             translator = teacher_translator(teacher, pipeline.workspace)
-            yield System(f"the teacher, {_beam_name(beam)}", translator, Beam(beam), [record])
+            yield System(f"the teacher, {_beam_label(beam)}", translator, Beam(beam), [record])
 
-    def _contender(self, trial: Trial) -> Iterator[System]:
-        """As its recipe decodes, and then in the other ways."""
+    def _contender_systems(self, trial: Trial) -> Iterator[System]:
+        """Yield a contender with its recipe's decoding, and then with each alternative."""
         runs = self.runs[trial]
-        for changes in ({}, *self._other_decodings(trial)):
-            pipelines = [self._pipeline(_decoded(run.recipe, changes), trial) for run in runs]
-            if changes:
+        for overrides in ({}, *self._decoding_overrides(trial)):
+            pipelines = [
+                self._pipeline(_with_decoding(run.recipe, overrides), trial) for run in runs
+            ]
+            if overrides:
                 records = [pipeline.score(self.split) for pipeline in pipelines]
-            else:  # a system has one test score, even from an older decoder
+            else:  # reuse the reported test scores, even if an older decoder produced them
                 records = [self.study.test_scores(run, self.split) for run in runs]
-            own = pipelines[0].graph.recipe
+            recipe = pipelines[0].graph.recipe
             yield System(
-                f"{short_name(trial)}, {_way(own)}",
-                _student(pipelines[0]),
-                decoding_method(own),
+                f"{short_name(trial)}, {_decoding_label(recipe)}",
+                _load_student(pipelines[0]),
+                decoding_method(recipe),
                 records,
             )
 
-    def _other_decodings(self, trial: Trial) -> Iterator[dict[str, Any]]:
-        """With NPD if it has none, or else without. A winner that refines has a row for each
-        number of passes, as in Lee, Mansimov and Cho (2018)."""
+    def _decoding_overrides(self, trial: Trial) -> Iterator[dict[str, Any]]:
+        """Yield the alternative decoding settings: with NPD if the recipe lacks it, else without.
+
+        A winner with iterative refinement also gets one for each number of passes, as in Lee,
+        Mansimov and Cho (2018).
+        """
         recipe = trial.recipe
         if trial == self.best and recipe.has_effect("decoding.iterations"):
-            ways = ({"npd": 1, "iterations": passes} for passes in PASSES)
-            own = {"npd": recipe.candidates, "iterations": recipe.iterations}
-            yield from (way for way in ways if way != own)
+            variants = ({"npd": 1, "iterations": passes} for passes in REFINEMENT_PASSES)
+            current = {"npd": recipe.candidates, "iterations": recipe.iterations}
+            yield from (variant for variant in variants if variant != current)
             if recipe.candidates > 1:
                 return
         if recipe.decoding.k == N and recipe.needs_teacher:
             yield {"npd": 1 if recipe.candidates > 1 else PAPER_NPD}
 
-    def _shallow(self, steps: int) -> Iterator[System]:
+    def _shallow_systems(self, steps: int) -> Iterator[System]:
+        """Train the shallow student, and yield it with beam search and greedy decoding."""
         pipeline = self._pipeline(self._shallow_recipe(self.runs[self.best][0].recipe, steps))
-        translator, dataset = _student(pipeline), self._dataset
+        translator = _load_student(pipeline)
+        dataset = self._dataset
         for beam in dict.fromkeys([self.best.recipe.teacher.beam, 1]):
             record = evaluate_decoding(
                 translator, Beam(beam), *dataset.held_out(self.split), dataset.bleu_tokenizer
             )
-            yield System(f"{SHALLOW_STUDENT}, {_beam_name(beam)}", translator, Beam(beam), [record])
+            yield System(
+                f"{SHALLOW_STUDENT}, {_beam_label(beam)}", translator, Beam(beam), [record]
+            )
 
     def _shallow_recipe(self, recipe: Recipe, steps: int) -> Recipe:
-        return shallow_recipe(recipe, steps, self._teacher_to_start_from())
+        return shallow_recipe(recipe, steps, self._warm_start_teacher_config())
 
-    def _teacher_to_start_from(self) -> ModelConfig | None:
-        """Under `start_from`, the configuration of the study's teacher, if its weights are ours."""
+    def _warm_start_teacher_config(self) -> ModelConfig | None:
+        """Return the teacher's model config, if the shallow student should start from its weights.
+
+        That is so when the study fine-tunes a model (`start_from`), and has a teacher that this
+        package trained.
+        """
         recipe = self.best.recipe
         if not recipe.start_from:
             return None
@@ -151,36 +185,44 @@ class SpeedBenchmarkRunner:
         return recipe.teacher.model if "teacher" in self._dataset.initial_weight_digests else None
 
     def _has_fair_shallow_start(self) -> bool:
-        """A parallel decoder's weights would handicap an autoregressive student."""
+        """Return whether the shallow student can start from scratch or autoregressive weights.
+
+        A parallel decoder's weights would handicap it.
+        """
         recipe = self.best.recipe
         return (
-            not recipe.start_from or recipe.decoding.k == 1 or bool(self._teacher_to_start_from())
+            not recipe.start_from
+            or recipe.decoding.k == 1
+            or bool(self._warm_start_teacher_config())
         )
 
-    def _shallow_steps(self, is_asked: bool) -> int | None:
+    def _shallow_steps(self, is_requested: bool) -> int | None:
+        """Return the shallow student's training steps, or None to leave it out."""
         if not self._has_fair_shallow_start():
-            if is_asked:
+            if is_requested:
                 raise InputError(
                     "--shallow needs autoregressive weights to start from, and this study goes on "
                     "from start_from without a teacher of ours. Leave --shallow out."
                 )
             return None
-        before = load_speed_results(self.study, self.runs)
-        if before and before.shallow_steps:
-            return before.shallow_steps
-        return self._equal_time_steps() if is_asked else None
+        previous = load_speed_results(self.study, self.runs)
+        if previous and previous.shallow_steps:
+            return previous.shallow_steps
+        return self._equal_time_steps() if is_requested else None
 
     def _equal_time_steps(self) -> int:
+        """Return how many steps the shallow student can take in the winner's training time."""
         recipes = self.best.recipe, self._shallow_recipe(self.best.recipe, self.best.steps)
         training_specs = (self._pipeline(recipe).graph.student.training_spec for recipe in recipes)
-        sides = [StepTimer(own, self._dataset, TIMED_STEPS) for own in training_specs]
-        turns = [[side.run().seconds_per_step for side in sides] for _ in range(2)]
-        winners, shallows = map(min, zip(*turns, strict=True))
-        return max(round(self.best.steps * winners / shallows), 1)
+        timers = [StepTimer(spec, self._dataset, TIMED_STEPS) for spec in training_specs]
+        rounds = [[timer.run().seconds_per_step for timer in timers] for _ in range(2)]
+        winner_step_seconds, shallow_step_seconds = map(min, zip(*rounds, strict=True))
+        return max(round(self.best.steps * winner_step_seconds / shallow_step_seconds), 1)
 
     def _pipeline(self, recipe: Recipe, trial: Trial | None = None) -> Pipeline:
+        """Return the pipeline that trains `recipe` on the dataset of `trial`, or of the best."""
         dataset = self.study.dataset_of(trial or self.best)
-        return Pipeline(recipe, dataset, self.study.store, self.watch)
+        return Pipeline(recipe, dataset, self.study.store, self.on_progress)
 
 
 class _RecipeFromTeacher(Recipe):
@@ -192,19 +234,22 @@ class _RecipeFromTeacher(Recipe):
 
 
 def shallow_recipe(recipe: Recipe, steps: int, teacher: ModelConfig | None = None) -> Recipe:
-    """An autoregressive student with one decoder layer (Kasai et al. 2021), on the same corpus.
+    """Return the recipe of an autoregressive student with one decoder layer (Kasai et al. 2021).
 
-    From trained weights it keeps their encoder. Otherwise its encoder gets the spare layers. Given
-    the `teacher`'s configuration, it starts from the teacher in place of `start_from`'s student.
+    It trains on the same corpus. A warm-started student keeps its encoder's depth; otherwise the
+    encoder gains the layers that the decoder loses. Given the `teacher`'s config, it starts from
+    the teacher instead of the student in `start_from`.
     """
     values = recipe.model_dump(by_alias=True)
     model = teacher or recipe.model
-    encoder, decoder = model.depths
+    encoder_layers, decoder_layers = model.depths
     is_warm_started = (
         recipe.curriculum.start_from_teacher or recipe.start_from or recipe.pretraining_batches
     )
     values["model"] = model.model_dump(by_alias=True) | {
-        "encoder_layers": encoder if is_warm_started else encoder + decoder - 1,
+        "encoder_layers": encoder_layers
+        if is_warm_started
+        else encoder_layers + decoder_layers - 1,
         "decoder_layers": 1,
     }
     values["training"]["distillation"] = recipe.targets == "distilled"
@@ -213,24 +258,26 @@ def shallow_recipe(recipe: Recipe, steps: int, teacher: ModelConfig | None = Non
         "start_from_teacher": recipe.curriculum.start_from_teacher,
     }
     values["decoding"] = {"k": 1}
-    kind = _RecipeFromTeacher if teacher else Recipe
-    return kind.model_validate(values, context=recipe.registry)
+    recipe_type = _RecipeFromTeacher if teacher else Recipe
+    return recipe_type.model_validate(values, context=recipe.registry)
 
 
-def _student(pipeline: Pipeline) -> TextTranslator:
+def _load_student(pipeline: Pipeline) -> TextTranslator:
+    """Return a translator for the pipeline's student, training it unless it is in the store."""
     pipeline.make(*pipeline.graph.scores.inputs)
     return student_translator(pipeline.graph.scores, pipeline.workspace)
 
 
-def _decoded(recipe: Recipe, changes: dict[str, object]) -> Recipe:
-    return recipe.model_copy(update={"decoding": recipe.decoding.model_copy(update=changes)})
+def _with_decoding(recipe: Recipe, overrides: dict[str, object]) -> Recipe:
+    return recipe.model_copy(update={"decoding": recipe.decoding.model_copy(update=overrides)})
 
 
-def _beam_name(beam: int) -> str:
+def _beam_label(beam: int) -> str:
     return "greedy" if beam == 1 else f"beam {beam}"
 
 
-def _way(recipe: Recipe) -> str:
+def _decoding_label(recipe: Recipe) -> str:
+    """Return a short name for the recipe's decoding method, such as "NPD 9" or "one pass"."""
     if recipe.decoding.k != N:
         return f"k = {recipe.decoding.k}"
     if recipe.candidates > 1:

@@ -1,4 +1,4 @@
-"""What `evaluate` finds of one system, alone or against another."""
+"""The results of the `evaluate` command: one system's scores, alone or against another's."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -17,105 +17,135 @@ Record = dict[str, Any]
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A test set, and the metric by which systems are compared on it."""
+
     sources: Sequence[str]
     references: References
     tokenizer: str
     metric: type[Metric]
 
-    def results(self, own: Record, other: Record | None) -> dict[str, Any]:
-        found, measured, errors = self._described(own)
-        found["sentences"] = len(self.sources)
-        if "seconds" in own:
-            found["sentences_per_second"] = len(self.sources) / own["seconds"]
-        if not other:
-            return found
-        theirs, their_measured, their_errors = self._described(other)
-        behind = [
-            {"source": self.sources[n], "reference": self.references[n][0]}
-            | {"translation": own["translations"][n], "other": other["translations"][n]}
-            for n in errors.furthest_behind(their_errors)
+    def results(self, record: Record, other_record: Record | None) -> dict[str, Any]:
+        """Return a system's results as JSON, with any comparison under the key `against`."""
+        results, statistics, errors = self._analyse(record)
+        results["sentences"] = len(self.sources)
+        if "seconds" in record:
+            results["sentences_per_second"] = len(self.sources) / record["seconds"]
+        if not other_record:
+            return results
+        other_results, other_statistics, other_errors = self._analyse(other_record)
+        compared_keys = "bleu", "chrf", "score", "length_ratio", "by_length"
+        comparison = {key: other_results[key] for key in compared_keys}
+        comparison |= _test_difference(statistics, other_statistics, len(self.sources))
+        comparison["behind"] = [
+            {
+                "source": self.sources[index],
+                "reference": self.references[index][0],
+                "translation": record["translations"][index],
+                "other": other_record["translations"][index],
+            }
+            for index in errors.furthest_behind(other_errors)
         ]
-        shown = {
-            name: theirs[name] for name in ("bleu", "chrf", "score", "length_ratio", "by_length")
-        }
-        test = _paired(measured, their_measured, len(self.sources))
-        return found | {"against": shown | test | {"behind": behind}}
+        return results | {"against": comparison}
 
-    def _described(self, record: Record) -> tuple[dict[str, Any], CorpusStatistics, ErrorAnalysis]:
-        texts = record["translations"], self.references
-        measured = CorpusStatistics(self.metric, self.tokenizer, self.sources, *texts)
-        errors = ErrorAnalysis(*texts, self.tokenizer)
-        found = {name: value for name, value in record.items() if name != "translations"}
-        found |= {"metric": self.metric.name, "score": measured.score()}
-        found |= {
+    def _analyse(self, record: Record) -> tuple[dict[str, Any], CorpusStatistics, ErrorAnalysis]:
+        """Return one system's scores as JSON, its sentence statistics and its error analysis."""
+        hypotheses = record["translations"]
+        statistics = CorpusStatistics(
+            self.metric, self.tokenizer, self.sources, hypotheses, self.references
+        )
+        errors = ErrorAnalysis(hypotheses, self.references, self.tokenizer)
+        results = {name: value for name, value in record.items() if name != "translations"}
+        results |= {
+            "metric": self.metric.name,
+            "score": statistics.score(),
             "length_ratio": errors.length_ratio,
-            "by_length": [*map(asdict, errors.by_length())],
+            "by_length": [asdict(group) for group in errors.by_length()],
         }
-        return found, measured, errors
+        return results, statistics, errors
 
 
-def _paired(
-    own: CorpusStatistics, other: CorpusStatistics, sentences: int
+def _test_difference(
+    system: CorpusStatistics, other_system: CorpusStatistics, num_sentences: int
 ) -> dict[str, float | None]:
-    scores = np.array([[own.score()], [other.score()]])
-    resampled = np.array([[own.sacrebleu_resampled_scores], [other.sacrebleu_resampled_scores]])
-    lead = paired_test(
-        scores, resampled, sentences, TailProbabilities.of_pairs(1), covers_seeds=False
+    """Return the lead (score difference) of `system`, with its 95% interval and p-values.
+
+    The paired bootstrap covers the choice of sentences, and not seed noise.
+    """
+    scores = np.array([[system.score()], [other_system.score()]])
+    resampled = np.array(
+        [[system.sacrebleu_resampled_scores], [other_system.sacrebleu_resampled_scores]]
     )
-    fields = lead.as_json()
+    lead = paired_test(
+        scores, resampled, num_sentences, TailProbabilities.of_pairs(1), covers_seeds=False
+    )
+    lead_json = lead.as_json()
     return {
         "lead": lead.score,
-        **{name: fields[name] for name in ("low", "high", "sentences_needed")},
+        **{name: lead_json[name] for name in ("low", "high", "sentences_needed")},
         "p": p_value(lead, num_contenders=2, num_seeds=1, num_leads=1) if lead.is_tested else None,
-        "sacrebleu_p": paired_p_value([own], [other]) if lead.is_tested else None,
+        "sacrebleu_p": paired_p_value([system], [other_system]) if lead.is_tested else None,
     }
 
 
-def format_evaluation(found: dict[str, Any], metric: str, against: str | None) -> str:
-    lines = [f"BLEU {found['bleu']:.2f} ({found['signature']})", f"chrF {found['chrf']:.2f}"]
+def format_evaluation(results: dict[str, Any], metric: str, other_name: str | None) -> str:
+    """Format `Evaluation.results` for the terminal. `other_name` names any compared system."""
+    lines = [f"BLEU {results['bleu']:.2f} ({results['signature']})", f"chrF {results['chrf']:.2f}"]
     if metric not in ("BLEU", "chrF"):
-        lines.append(f"{metric} {found['score']:.4g}")
+        lines.append(f"{metric} {results['score']:.4g}")
     lines.append(
-        f"The translations are {found['length_ratio']:.3f} times as long as the references"
+        f"The translations are {results['length_ratio']:.3f} times as long as the references"
     )
-    if "seconds" in found:
+    if "seconds" in results:
         lines += [
-            f"{found['repeated']:.1%} of the tokens repeat the one before, without NPD or dedup",
-            f"{found['sentences']:,} sentences in {found['seconds']:.1f} s, "
-            f"{found['sentences_per_second']:,.0f} a second",
+            f"{results['repeated']:.1%} of the tokens repeat the one before, without NPD or dedup",
+            f"{results['sentences']:,} sentences in {results['seconds']:.1f} s, "
+            f"{results['sentences_per_second']:,.0f} a second",
         ]
-    other = found.get("against")
-    lines += ["", *_length_table(found["by_length"], other and other["by_length"])]
-    return "\n".join(lines + (_comparison(other, metric, str(against)) if other else []))
+    comparison = results.get("against")
+    other_groups = comparison["by_length"] if comparison else None
+    lines += ["", *_length_table(results["by_length"], other_groups)]
+    if comparison:
+        lines += _comparison_lines(comparison, metric, str(other_name))
+    return "\n".join(lines)
 
 
-def _length_table(own: list[Record], other: list[Record] | None) -> list[str]:
-    def their_bleu(place: int) -> str:
-        return f"{other[place]['bleu']:13.2f}" if other else ""
-
+def _length_table(groups: list[Record], other_groups: list[Record] | None) -> list[str]:
+    """Return the lines of a table of scores by reference length, with any other system's BLEU."""
+    header = "reference length  sentences  length ratio    BLEU"
     rows = [
         f"{group['shortest']:6} to {group['longest']:<6}{group['sentences']:11,}"
-        f"{group['length_ratio']:14.3f}{group['bleu']:8.2f}{their_bleu(place)}"
-        for place, group in enumerate(own)
+        f"{group['length_ratio']:14.3f}{group['bleu']:8.2f}"
+        for group in groups
     ]
-    return [
-        "reference length  sentences  length ratio    BLEU" + ("  the other's" if other else ""),
-        *rows,
-    ]
+    if other_groups:
+        header += "  the other's"
+        rows = [
+            f"{row}{group['bleu']:13.2f}" for row, group in zip(rows, other_groups, strict=True)
+        ]
+    return [header, *rows]
 
 
-def _comparison(other: dict[str, Any], metric: str, name: str) -> list[str]:
-    lines = ["", f"The sentences on which it is furthest behind {name}:"] if other["behind"] else []
-    for sentence in other["behind"]:
-        lines += [*(f"  {kind:12}{text}" for kind, text in sentence.items()), ""]
-    lines = lines or [""]
-    lines.append(f"{name} has BLEU {other['bleu']:.2f} and chrF {other['chrf']:.2f}")
-    lead = f"The lead over it is {other['lead']:+.2f} {metric}"
-    if needed := other["sentences_needed"]:
-        return [*lines, f"{lead}. It is untested, since a test needs at least {needed} sentences."]
-    p = "p < 0.001" if other["p"] < 0.001 else f"p = {other['p']:.3f}"
+def _comparison_lines(comparison: dict[str, Any], metric: str, other_name: str) -> list[str]:
+    """Describe the sentences on which the other system is furthest ahead, and the paired test."""
+    lines = [""]
+    if comparison["behind"]:
+        lines.append(f"The sentences on which it is furthest behind {other_name}:")
+    for example in comparison["behind"]:
+        lines += [*(f"  {label:12}{text}" for label, text in example.items()), ""]
+    lines.append(
+        f"{other_name} has BLEU {comparison['bleu']:.2f} and chrF {comparison['chrf']:.2f}"
+    )
+    lead = f"The lead over it is {comparison['lead']:+.2f} {metric}"
+    min_sentences = comparison["sentences_needed"]
+    if min_sentences:
+        return [
+            *lines,
+            f"{lead}. It is untested, since a test needs at least {min_sentences} sentences.",
+        ]
+    p_text = "p < 0.001" if comparison["p"] < 0.001 else f"p = {comparison['p']:.3f}"
     return [
         *lines,
-        f"{lead} (95% interval {other['low']:+.2f} to {other['high']:+.2f}, two-sided {p}).",
+        f"{lead} (95% interval {comparison['low']:+.2f} to {comparison['high']:+.2f}, "
+        f"two-sided {p_text}).",
         "That covers the choice of sentences alone. `compare` covers seed noise too.",
     ]

@@ -1,4 +1,4 @@
-"""A trial as a recipe that `train` can run alone, anywhere."""
+"""Exporting a trial as a recipe: a YAML configuration that `train` can run without the study."""
 
 from collections.abc import Sequence
 from itertools import takewhile
@@ -17,10 +17,11 @@ from trainers.config.yaml import dump_yaml
 from trainers.errors import InputError
 
 HEADER = "Exported by curriculum-search"
-WARNING = "Warning: "
+WARNING_PREFIX = "Warning: "
 
 
 def trial_to_export(study: Study, number: int | None) -> Trial:
+    """Return the trial with this number or, for None, the study's best trial."""
     if number is not None and number >= len(study.trials):
         raise InputError(f"The study in {study.out} has no trial {number}. `report` lists them.")
     trial = best_trial(study, final_result(study)) if number is None else study.trials[number]
@@ -41,15 +42,17 @@ def export_warnings(study: Study, number: int | None) -> list[str]:
             f"Trial {number} is not complete ({state_label(trial)}), so its recipe has no score."
         ]
     warnings = []
-    if lost := [trial for trial in study.trials if trial.lost]:
+    lost_runs = [trial for trial in study.trials if trial.lost]
+    if lost_runs:
         warnings.append(
-            f"The machine failed on {trials_by_number(lost)}, so the best trial may yet change. "
-            "Running the study again retries every lost run."
+            f"The machine failed on {trials_by_number(lost_runs)}, so the best trial may yet "
+            "change. Running the study again retries every lost run."
         )
-    if unfinished := sum(not trial.finished for trial in study.trials):
+    num_unfinished = sum(not trial.finished for trial in study.trials)
+    if num_unfinished:
         warnings.append(
-            f"The study has {format_count(unfinished, 'unfinished run')}, so this is only the best "
-            "trial so far. Export again once the study has ended."
+            f"The study has {format_count(num_unfinished, 'unfinished run')}, so this is only the "
+            "best trial so far. Export again once the study has ended."
         )
     elif study.search.initial_seed_count and final_result(study) is None:
         warnings.append("The study has no verdict, so this trial was chosen on one seed's score.")
@@ -66,15 +69,16 @@ def export_recipe(
 ) -> str:
     """Return the trial's recipe as YAML, with any `warnings` in its opening comment.
 
-    `teacher` and `warmup` say whether those are scaled with the curriculum.
+    The curriculum's steps are multiplied by `scale`. `teacher` and `warmup` say whether the
+    teacher's steps and the learning-rate warm-up are too.
     """
     recipe = trial.recipe
     try:
-        scaled: dict[str, object] = {"curriculum": recipe.curriculum.scaled(scale)}
+        scaled_sections: dict[str, object] = {"curriculum": recipe.curriculum.scaled(scale)}
         if teacher:
-            scaled["teacher"] = recipe.teacher.scaled(scale, warmup)
+            scaled_sections["teacher"] = recipe.teacher.scaled(scale, warmup)
         if warmup:
-            scaled["training"] = recipe.training.scaled(scale)
+            scaled_sections["training"] = recipe.training.scaled(scale)
     except (ValidationError, ValueError, OverflowError):
         problem = (
             "gives over the limit of 4,294,967,295 steps. Give a smaller one"
@@ -82,7 +86,9 @@ def export_recipe(
             else "leaves no steps to train. Give a larger one, above 0"
         )
         raise InputError(f"--scale {scale:g} {problem}.") from None
-    values = pinned_values(recipe.model_copy(update=scaled), study.dataset_of(trial).digests)
+    values = pinned_values(
+        recipe.model_copy(update=scaled_sections), study.dataset_of(trial).digests
+    )
     # `train` takes its threads from here: on CPU, the same threads give the same bits.
     values["search"] = {"cpus_per_trial": study.search.cpus_per_trial}
     values["search"] |= study.search.model_dump(include={"metric"}, exclude_defaults=True)
@@ -93,17 +99,17 @@ def export_recipe(
         comment += f"\nThe steps of {parts} are {scale:g} times what they were there."
     elif trial.valid_bleu is not None:
         comment += f"\nIts valid_bleu there was {trial.valid_bleu:.2f}."
-    comment += "".join(f"\n{WARNING}{warning}" for warning in warnings)
+    comment += "".join(f"\n{WARNING_PREFIX}{warning}" for warning in warnings)
     return dump_yaml(values, comment)
 
 
-def parse_export_warnings(recipe: str) -> list[str]:
+def parse_export_warnings(recipe_yaml: str) -> list[str]:
     """Return the warnings in the opening comment of an export, which a cluster may have written."""
-    comment = takewhile(lambda line: line.startswith("# "), recipe.splitlines())
-    return [line.removeprefix("# ") for line in comment if line.startswith(f"# {WARNING}")]
+    comment = takewhile(lambda line: line.startswith("# "), recipe_yaml.splitlines())
+    return [line.removeprefix("# ") for line in comment if line.startswith(f"# {WARNING_PREFIX}")]
 
 
-def write_export(path: Path, recipe: str) -> str:
-    """Returns the words that say which trial it is."""
-    save_outputs([OutputFile(path, recipe.encode(), YAML_COMMENT)])
-    return recipe.splitlines()[0].removeprefix(f"# {HEADER}: ")
+def write_export(path: Path, recipe_yaml: str) -> str:
+    """Write an exported recipe, and return its header's description of the trial."""
+    save_outputs([OutputFile(path, recipe_yaml.encode(), YAML_COMMENT)])
+    return recipe_yaml.splitlines()[0].removeprefix(f"# {HEADER}: ")

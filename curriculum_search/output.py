@@ -1,7 +1,7 @@
 """Writing results among the user's files: atomically, and never over a file that they edited.
 
-To detect edits, a file that can hold a comment ends in its own checksum. Any other file's checksum
-is in its folder's `MANIFEST_NAME`.
+To detect edits, a file whose format has comments ends in its own checksum. Any other file's
+checksum is in a hidden manifest in its folder.
 """
 
 import errno
@@ -19,9 +19,10 @@ from trainers.errors import InputError
 from trainers.files import file_sha256, flush_to_disk
 
 MANIFEST_NAME = ".curriculum-search"
-"""The checksum and the name of each file that we wrote in a folder, as sha256sum gives them."""
-YAML_COMMENT, LATEX_COMMENT, HTML_COMMENT = "# {}\n", "% {}\n", "<!-- {} -->\n"
-"""How each language writes a comment."""
+"""The manifest: the checksum and name of each file that we wrote in a folder, as from sha256sum."""
+YAML_COMMENT = "# {}\n"
+LATEX_COMMENT = "% {}\n"
+HTML_COMMENT = "<!-- {} -->\n"
 
 
 def encode_lines(lines: Iterable[str]) -> bytes:
@@ -29,29 +30,29 @@ def encode_lines(lines: Iterable[str]) -> bytes:
 
 
 def real_path(path: Path) -> Path:
-    """Unlike `Path.resolve`, it leaves a loop of links for the write to report."""
+    """Resolve symlinks. Unlike `Path.resolve`, leave a symlink loop for the write to report."""
     return Path(os.path.realpath(path))
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is a pipe, a device or an open descriptor, which is written to, never replaced."""
+    """Return whether the path is a pipe, a device or an open descriptor, to write in place."""
     is_special = path.exists() and not (path.is_file() or path.is_dir())
-    return is_special or _descriptor(path) is not None
+    return is_special or _file_descriptor(path) is not None
 
 
 def write_file(path: Path, content: bytes) -> None:
-    """A failure leaves the old file, or none. A link stays a link."""
+    """Write a file atomically, through any symlink, or write to a stream in place."""
     try:
         if is_stream(path):
             _write_stream(path, content)
         else:
-            _replace(real_path(path), content)
-    except OSError as error:  # which would name the draft, or no file at all
+            _replace_atomically(real_path(path), content)
+    except OSError as error:  # it would name the temporary file, or no file at all
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def _descriptor(path: Path) -> int | None:
-    """The open file that a path such as /dev/stdout stands for."""
+def _file_descriptor(path: Path) -> int | None:
+    """Return the file descriptor that a path such as /dev/stdout refers to, if any."""
     while path.exists():
         if real_path(path.parent) == real_path(Path("/dev/fd")):
             return int(path.name)
@@ -64,64 +65,72 @@ def _descriptor(path: Path) -> int | None:
 def _write_stream(path: Path, content: bytes) -> None:
     sys.stdout.flush()
     # Opened again by name, the file of `> out.txt` would be written from its start twice.
-    descriptor = _descriptor(path)
+    descriptor = _file_descriptor(path)
     with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:  # noqa: PTH123
         stream.write(content)
 
 
-def _replace(path: Path, content: bytes) -> None:
-    if path.exists() and not os.access(path, os.W_OK):  # which a rename would not heed
+def _replace_atomically(path: Path, content: bytes) -> None:
+    """Write a temporary file with the permissions of `path`, and rename it over `path`."""
+    if path.exists() and not os.access(path, os.W_OK):  # a rename would ignore this
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{uuid.uuid4().hex}")
+    temp_path = path.with_name(f".draft-{uuid.uuid4().hex}")
     try:
-        draft.write_bytes(content)
+        temp_path.write_bytes(content)
         if path.is_file():
-            shutil.copymode(path, draft)
-        flush_to_disk(draft)
-        draft.replace(path)
+            shutil.copymode(path, temp_path)
+        flush_to_disk(temp_path)
+        temp_path.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temp_path.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
 class OutputFile:
+    """A file to write with a checksum, so that a later write can tell if the user edited it."""
+
     path: Path
     content: bytes
-    comment: str | None = None
-    """How a comment is written in it, if it can hold one."""
+    comment_format: str | None = None
+    """The format string of a comment line, or None if the file cannot hold comments."""
 
     @property
     def is_safe_to_write(self) -> bool:
-        """Whether nothing of the user's would be lost."""
+        """Whether `path` is a stream, missing, empty, up to date, or unedited since we wrote it."""
         path = real_path(self.path)
         if is_stream(self.path) or not path.exists():
             return True
         if path.is_dir():
             return False
-        if not path.stat().st_size or file_sha256(path) == _digest(self._body):
+        if not path.stat().st_size or file_sha256(path) == _sha256(self._body):
             return True
-        if self.comment:
-            found = path.read_bytes()
-            return _without_checksum(found, self.comment) != found
-        return (file_sha256(path), path.name) in _entries(path.parent)
+        if self.comment_format:
+            existing = path.read_bytes()
+            return _without_checksum(existing, self.comment_format) != existing
+        return (file_sha256(path), path.name) in _read_manifest(path.parent)
 
     def write(self) -> None:
-        if self.comment:
-            write_file(self.path, self._body + _checksum_line(self._body, self.comment))
+        """Write the file, with its checksum in a last comment line or in the manifest."""
+        if self.comment_format:
+            write_file(self.path, self._body + _checksum_line(self._body, self.comment_format))
             return
         if not is_stream(self.path):
-            _add_to_listing(real_path(self.path), self.content)
+            _add_to_manifest(real_path(self.path), self.content)
         write_file(self.path, self.content)
 
     @property
     def _body(self) -> bytes:
-        """What comes from a cluster's head has its checksum already."""
-        return _without_checksum(self.content, self.comment) if self.comment else self.content
+        """The content without any checksum line. A file from a cluster's head already has one."""
+        return (
+            _without_checksum(self.content, self.comment_format)
+            if self.comment_format
+            else self.content
+        )
 
 
 def save_outputs(outputs: Sequence[OutputFile]) -> None:
-    """If one of them is refused, none is written."""
+    """Write all the files, or none of them if any would overwrite the user's work."""
     check_output_paths([output.path for output in outputs])
     for output in outputs:
         with write_error_context(output.path):
@@ -136,27 +145,28 @@ def save_outputs(outputs: Sequence[OutputFile]) -> None:
 
 
 def check_output_paths(files: Iterable[Path], folders: Iterable[Path] = ()) -> None:
-    """Refuse paths that cannot all be written: a file that is a folder, or is named twice."""
+    """Raise InputError if a file is a folder or is named twice, or if a folder is a file."""
     files = [path for path in files if not is_stream(path)]
-    needed: dict[Path, Path] = {}  # each folder that has to be one, and for which path
+    required_folders: dict[Path, Path] = {}  # each maps to an output that needs it
     for path in folders:
-        needed |= dict.fromkeys([real_path(path), *real_path(path).parents], path)
+        required_folders |= dict.fromkeys([real_path(path), *real_path(path).parents], path)
     for path in files:
-        needed |= dict.fromkeys(real_path(path).parents, path)
-    for folder, path in needed.items():
+        required_folders |= dict.fromkeys(real_path(path).parents, path)
+    for folder, path in required_folders.items():
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{path} cannot be written: {folder} is a file, not a folder.")
-    taken = set(needed)
+    used_paths = set(required_folders)
     for path in files:
         if path.is_dir():
             raise InputError(f"{path} is a folder. Give a file's name.")
-        if real_path(path) in taken or path.name == MANIFEST_NAME:
+        if real_path(path) in used_paths or path.name == MANIFEST_NAME:
             raise InputError(f"Two outputs would be written to {path}. Give each its own name.")
-        taken.add(real_path(path))
+        used_paths.add(real_path(path))
 
 
 @contextmanager
 def write_error_context(path: Path) -> Iterator[None]:
+    """Turn an OSError that is caused by a bad `path` into an InputError."""
     try:
         yield
     except OSError as error:
@@ -166,39 +176,44 @@ def write_error_context(path: Path) -> Iterator[None]:
         raise InputError(f"{problem}. Choose another place.") from None
 
 
-def parse_manifest(listing: bytes) -> list[tuple[str, str]]:
-    """The checksums and names in a `MANIFEST_NAME`."""
-    lines = (os.fsdecode(line).partition("  ") for line in listing.splitlines())
+def parse_manifest(manifest: bytes) -> list[tuple[str, str]]:
+    """Return the (checksum, file name) entries of a manifest."""
+    lines = (os.fsdecode(line).partition("  ") for line in manifest.splitlines())
     return [(digest, name) for digest, _, name in lines if name]
 
 
-def _entries(folder: Path) -> list[tuple[str, str]]:
-    return (
-        parse_manifest((folder / MANIFEST_NAME).read_bytes())
-        if (folder / MANIFEST_NAME).exists()
-        else []
-    )
+def _read_manifest(folder: Path) -> list[tuple[str, str]]:
+    path = folder / MANIFEST_NAME
+    return parse_manifest(path.read_bytes()) if path.exists() else []
 
 
-def _add_to_listing(path: Path, content: bytes) -> None:
-    """The old file's checksum stays too, so that it is still known if the new one fails."""
-    old = [(file_sha256(path), path.name)] if path.exists() else []
-    entries = [(d, name) for d, name in _entries(path.parent) if (path.parent / name).exists()]
-    entries = [entry for entry in entries if entry[1] != path.name or entry in old]
-    lines = (f"{digest}  {name}\n" for digest, name in [*entries, (_digest(content), path.name)])
+def _add_to_manifest(path: Path, content: bytes) -> None:
+    """Record the checksum of `content`, which is about to be written to `path`.
+
+    The entry of the file now at `path` is kept, so that it is still recognised if the write fails.
+    Entries of deleted files are dropped.
+    """
+    current_entries = [(file_sha256(path), path.name)] if path.exists() else []
+    entries = [
+        (digest, name)
+        for digest, name in _read_manifest(path.parent)
+        if (path.parent / name).exists()
+    ]
+    entries = [entry for entry in entries if entry[1] != path.name or entry in current_entries]
+    lines = (f"{digest}  {name}\n" for digest, name in [*entries, (_sha256(content), path.name)])
     write_file(path.parent / MANIFEST_NAME, os.fsencode("".join(dict.fromkeys(lines))))
 
 
-def _checksum_line(body: bytes, comment: str) -> bytes:
-    words = f"Once edited, this file is not overwritten. Checksum: {_digest(body)[:16]}"
-    return comment.format(words).encode()
+def _checksum_line(body: bytes, comment_format: str) -> bytes:
+    notice = f"Once edited, this file is not overwritten. Checksum: {_sha256(body)[:16]}"
+    return comment_format.format(notice).encode()
 
 
-def _without_checksum(content: bytes, comment: str) -> bytes:
-    """The content as it is, unless it ends in the right checksum."""
-    body = content[: -len(_checksum_line(b"", comment))]
-    return body if content == body + _checksum_line(body, comment) else content
+def _without_checksum(content: bytes, comment_format: str) -> bytes:
+    """Strip the last line if it is the correct checksum of the rest, and otherwise nothing."""
+    body = content[: -len(_checksum_line(b"", comment_format))]
+    return body if content == body + _checksum_line(body, comment_format) else content
 
 
-def _digest(content: bytes) -> str:
+def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()

@@ -1,1 +1,1 @@
-"""What a study found, for the terminal, for programs and for a browser."""
+"""Reports of a study's results: in the terminal, and as JSON, CSV, HTML and LaTeX."""

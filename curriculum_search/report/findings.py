@@ -1,4 +1,10 @@
-"""What a study has found so far: the facts behind every form of report."""
+"""A study's results so far, from which every form of report is rendered.
+
+A trial trains one sample (a configuration from the search space) or a baseline, for a fraction
+`scale` of the full number of steps. In the final, the leading trials and the baselines, called
+contenders, are rerun on fresh seeds. The verdict is the statistical result of that comparison. A
+run is `lost` if the machine failed, and not its recipe.
+"""
 
 import json
 from collections.abc import Callable
@@ -30,7 +36,7 @@ from trainers.metrics.scoring import ErrorAnalysis
 from trainers.pipeline.scores import search_metric_score
 
 STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]
-COSTS: dict[str, Callable[[Recipe, int], int]] = {
+COST_FUNCTIONS: dict[str, Callable[[Recipe, int], int]] = {
     "steps": lambda recipe, _: recipe.curriculum.schedule().steps,
     "pre-training batches": lambda recipe, _: recipe.pretraining_batches,
     "parameters": lambda recipe, vocab_size: recipe.student_model.num_parameters(vocab_size),
@@ -40,185 +46,232 @@ COSTS: dict[str, Callable[[Recipe, int], int]] = {
     "batch tokens": lambda recipe, _: recipe.training.batch_tokens,
     "NPD candidates": lambda recipe, _: recipe.candidates,
 }
-SAME_COST = 1.01
-"""Within this ratio, nobody would trade score for cost. `qk_norm` alone adds a few parameters."""
+"""The measures of cost, as functions of a recipe and its vocabulary size."""
+MIN_COST_RATIO = 1.01
+"""Costs within this ratio count as equal. `qk_norm`, for example, adds only a few parameters."""
 
-FEWEST_SAMPLES = 4
-LOW_AGREEMENT = 0.5
+MIN_AGREEMENT_SAMPLES = 4
+LOW_SPEARMAN = 0.5
 
 
 class Findings:
+    """A snapshot of a study's results: its leaderboard, verdict, test scores and costs."""
+
     def __init__(self, study: Study) -> None:
-        self.study, self.metric = study, metric_name(study.metric)
-        self.answer_type = final_result_type(study)
-        self.verdict = self.answer_type.of(study)
+        self.study = study
+        self.metric = metric_name(study.metric)
+        self.result_type = final_result_type(study)
+        self.verdict = self.result_type.of(study)
         self.best = best_trial(study, self.verdict)
         self.steps_trained = sum(trial.steps_trained for trial in study.trials)
         self.steps_requested = sum(trial.steps for trial in study.trials)
-        self.status = status(study)
-        self.leaderboard = sorted(_once_each(study), key=_place)
-        self.complete = [
+        self.status = _describe_status(study)
+        self.leaderboard = sorted(_distinct_trials(study), key=_leaderboard_key)
+        self.full_length_trials = [
             trial for trial in self.leaderboard if trial.state == "complete" and trial.scale == 1
         ]
-        """The trials whose scores compare: those that have ended at full length."""
-        self.agreements = agreements(study)
+        """The trials that completed at full length, whose scores are therefore comparable."""
+        self.rank_agreements = _rank_agreements(study)
         self.test_splits = test_sets.common_splits(study)
-        self._decoding: dict[Trial, dict[str, float]] = {}
+        self._decoding_stats_cache: dict[Trial, dict[str, float]] = {}
 
     @property
     def conclusion(self) -> str:
+        """The verdict in words or, without one, the best score so far and why there is none."""
         if self.verdict:
             return self.verdict.sentence
         if not self.best:
-            if self.leaderboard and all(t.is_too_slow for t in self.leaderboard):
-                fastest = min(trial.latency_ms or 0 for trial in self.leaderboard)
+            if self.leaderboard and all(trial.is_too_slow for trial in self.leaderboard):
+                min_latency_ms = min(trial.latency_ms or 0 for trial in self.leaderboard)
                 return (
-                    f"No trial is within search.max_latency_ms. The fastest takes {fastest:.3g} ms."
+                    "No trial is within search.max_latency_ms. "
+                    f"The fastest takes {min_latency_ms:.3g} ms."
                 )
-            short = any(trial.state == "complete" for trial in self.leaderboard)
-            return "No trial has finished at full length." if short else "No trial has finished."
+            has_short_run = any(trial.state == "complete" for trial in self.leaderboard)
+            return (
+                "No trial has finished at full length."
+                if has_short_run
+                else "No trial has finished."
+            )
         score = f"{self.best.valid_score:.1f} {self.metric}"
-        leader = f"The best score, {score}, is that of {short_name(self.best)}"
+        best_clause = f"The best score, {score}, is that of {short_name(self.best)}"
         if not all(trial.finished for trial in self.study.trials):
-            return f"{leader}, so far. There is no verdict yet."
-        if lost := [trial for trial in self.study.with_role(Role.CONFIRMATION) if trial.lost]:
-            return f"{leader}. There is no verdict yet: {lost_runs_sentence(lost)}"
-        return self.answer_type.explain_absence(self.study, leader)
+            return f"{best_clause}, so far. There is no verdict yet."
+        lost_runs = [trial for trial in self.study.with_role(Role.CONFIRMATION) if trial.lost]
+        if lost_runs:
+            return f"{best_clause}. There is no verdict yet: {lost_runs_sentence(lost_runs)}"
+        return self.result_type.explain_absence(self.study, best_clause)
 
     def confirmed_score(self, trial: Trial) -> float | None:
-        return mean_score(runs) if (runs := self._fresh_runs(trial)) else None
+        """Return the mean validation score of the trial's runs in the final, if it has any."""
+        runs = self._final_runs(trial)
+        return mean_score(runs) if runs else None
 
     def confirmed_bleu(self, trial: Trial) -> float | None:
-        return mean_bleu(runs) if (runs := self._fresh_runs(trial)) else None
+        """Return the mean validation BLEU of the trial's runs in the final, if it has any."""
+        runs = self._final_runs(trial)
+        return mean_bleu(runs) if runs else None
 
-    def decoding(self, trial: Trial) -> dict[str, float]:
-        """The `seconds` that the validation set took, and the share of tokens `repeated`."""
-        if trial.scores and trial not in self._decoding:
+    def decoding_stats(self, trial: Trial) -> dict[str, float]:
+        """Return the `seconds` spent decoding the validation set and the `repeated` token rate."""
+        if trial.scores and trial not in self._decoding_stats_cache:
             record = self.study.scores(trial)
-            self._decoding[trial] = {k: record[k] for k in ("seconds", "repeated") if k in record}
-        return self._decoding.get(trial, {})
+            self._decoding_stats_cache[trial] = {
+                key: record[key] for key in ("seconds", "repeated") if key in record
+            }
+        return self._decoding_stats_cache.get(trial, {})
 
     def test_score(self, trial: Trial) -> float | None:
-        return search_metric_score(record) if (record := self._test_record(trial)) else None
+        """Return the trial's score on the first test set, by the metric that was searched."""
+        record = self._test_record(trial)
+        return search_metric_score(record) if record else None
 
     def test_bleu(self, trial: Trial) -> float | None:
         return self._test_record(trial).get("bleu")
 
     @cached_property
-    def chosen(self) -> list[Trial]:
+    def headline_trials(self) -> list[Trial]:
         """The best trial, the best searched one and the baselines."""
         leaders = self.best, *ranked_trials(self.study.trials)[:1]
-        return [trial for trial in self.complete if trial in leaders or trial.baseline]
+        return [trial for trial in self.full_length_trials if trial in leaders or trial.baseline]
 
     @cached_property
-    def schedules(self) -> list[Trial]:
-        """If schedules were searched, the trials that differ from the best in that alone."""
+    def schedule_trials(self) -> list[Trial]:
+        """The trials that differ from the best only in their schedule, if that was searched."""
         if not (self.best and any(map(is_schedule_key, self.study.description.searched))):
             return []
         return [
             trial
-            for trial in self.complete
+            for trial in self.full_length_trials
             if trial.sample.settings_fingerprint == self.best.sample.settings_fingerprint
         ]
 
     @property
     def steps_sentence(self) -> str:
-        if self.status:  # the trials that are still to be chosen are in no count
+        if self.status:  # the total is unknown until every trial has been sampled
             return f"Trained {self.steps_trained:,} steps so far."
         return f"Trained {self.steps_trained:,} of the {self.steps_requested:,} steps requested."
 
     @cached_property
     def contenders(self) -> RunsByContender:
-        """Each with its runs: those of the verdict or, without one, its own."""
-        return self.verdict.runs if self.verdict else {trial: [trial] for trial in self.chosen}
+        """The runs of each contender or, without a verdict, each headline trial by itself."""
+        return (
+            self.verdict.runs
+            if self.verdict
+            else {trial: [trial] for trial in self.headline_trials}
+        )
 
     @cached_property
     def testable_runs(self) -> list[Trial]:
-        """The runs that the test set may see."""
-        runs = (run for trial, own in self.contenders.items() for run in (trial, *own))
-        return [run for run in dict.fromkeys([*self.chosen, *runs]) if not run.lost]
+        """The runs that may be scored on the test set: headline trials and contenders' runs."""
+        runs = (run for trial, seed_runs in self.contenders.items() for run in (trial, *seed_runs))
+        return [run for run in dict.fromkeys([*self.headline_trials, *runs]) if not run.lost]
 
     @cached_property
     def test_results(self) -> list[test_sets.SplitResult]:
-        pairs = [(self.best, t) for t in self.contenders if self.best and t is not self.best]
+        """The comparison of the contenders on each test set that has been scored."""
+        pairs = [
+            (self.best, trial) for trial in self.contenders if self.best and trial is not self.best
+        ]
         return test_sets.split_results(
             self.study, self.contenders, self.verdict.pairs if self.verdict else pairs
         )
 
     @cached_property
     def best_scores(self) -> dict[str, Any]:
-        """The best trial's record, with the BLEU signature and the translations."""
+        """The best trial's validation scores, with the BLEU signature and the translations."""
         return self.study.scores(self._best_run) if self._best_run else {}
 
     @cached_property
     def teacher_scores(self) -> dict[str, Any]:
-        """The best trial's teacher's record."""
+        """The validation scores and translations of the best trial's teacher, if it has one."""
         return self.study.teacher_scores(self._best_run) if self._best_run else {}
 
     @cached_property
-    def errors(self) -> dict[str, ErrorAnalysis]:
-        """Those of the best trial and of any teacher, on the validation set."""
+    def error_analyses(self) -> dict[str, ErrorAnalysis]:
+        """The validation errors of the best trial and then of any teacher, by display name."""
         if not self.best:
             return {}
         dataset = self.study.dataset_of(self.best)
         records = {short_name(self.best): self.best_scores, "the teacher": self.teacher_scores}
-        how = dataset.held_out("valid")[1], dataset.bleu_tokenizer
+        _, references = dataset.held_out("valid")
         return {
-            name: ErrorAnalysis(own["translations"], *how) for name, own in records.items() if own
+            name: ErrorAnalysis(record["translations"], references, dataset.bleu_tokenizer)
+            for name, record in records.items()
+            if record
         }
 
     @cached_property
-    def race(self) -> SpeedResults | None:
+    def speed_results(self) -> SpeedResults | None:
+        """The stored speed benchmark of the contenders, if one has been run."""
         return load_speed_results(self.study, self.contenders) if self.test_results else None
 
     @cached_property
     def teachers_differ(self) -> bool:
-        return len({self.study.teacher_bleu(trial) for trial in self.complete} - {None}) > 1
+        """Whether the full-length trials' teachers have different BLEU scores."""
+        return (
+            len({self.study.teacher_bleu(trial) for trial in self.full_length_trials} - {None}) > 1
+        )
 
     @cached_property
     def varying_costs(self) -> dict[str, dict[Trial, float]]:
-        """The costs in which the finished trials differ, so that a score alone cannot rank them."""
-        sizes = {trial: len(self.study.dataset_of(trial).vocabulary) for trial in self.complete}
-        costs: dict[str, dict[Trial, float]] = {
-            name: {trial: cost(trial.recipe, vocab_size) for trial, vocab_size in sizes.items()}
-            for name, cost in COSTS.items()
+        """The cost of each full-length trial, by each measure in which those trials differ."""
+        vocab_sizes = {
+            trial: len(self.study.dataset_of(trial).vocabulary) for trial in self.full_length_trials
         }
-        costs["milliseconds a sentence"] = {t: t.latency_ms for t in sizes if t.latency_ms}
+        costs: dict[str, dict[Trial, float]] = {
+            name: {
+                trial: cost(trial.recipe, vocab_size) for trial, vocab_size in vocab_sizes.items()
+            }
+            for name, cost in COST_FUNCTIONS.items()
+        }
+        costs["milliseconds a sentence"] = {
+            trial: trial.latency_ms for trial in vocab_sizes if trial.latency_ms
+        }
         return {
-            name: own
-            for name, own in costs.items()
-            if own and max(own.values()) > SAME_COST * min(own.values())
+            name: by_trial
+            for name, by_trial in costs.items()
+            if by_trial and max(by_trial.values()) > MIN_COST_RATIO * min(by_trial.values())
         }
 
     def as_json(self) -> dict[str, Any]:
+        """Return the output of `report --json`."""
         return {
-            "trials": [self._row(trial) for trial in self.study.trials],
+            "trials": [self._trial_json(trial) for trial in self.study.trials],
             "metric": self.study.search.metric,
             "status": self.status,
-            "best": self.best and self._row(self.best),
+            "best": self._trial_json(self.best) if self.best else None,
             "steps_trained": self.steps_trained,
             "steps_requested": self.steps_requested,
-            **(self.verdict.as_json() if self.verdict else self.answer_type.empty_json),
+            **(self.verdict.as_json() if self.verdict else self.result_type.empty_json),
             "test": [result.as_json() for result in self.test_results],
-            "race": self.race and self.race.as_json(),
+            "race": self.speed_results.as_json() if self.speed_results else None,
             "teacher_bleu": self.teacher_scores.get("bleu"),
             "signature": self.best_scores.get("signature"),
-            "rank_agreement": [asdict(one) | {"low": one.low} for one in self.agreements],
+            "rank_agreement": [
+                asdict(agreement) | {"low": agreement.low} for agreement in self.rank_agreements
+            ],
             "varying_costs": list(self.varying_costs),
         }
 
     def trial_rows(self) -> list[dict[str, Any]]:
-        """A flat row for each trial, with a column for each setting that is searched or varies."""
+        """Return a flat row per trial, with a column per setting that is searched or varies."""
         trials = self.study.trials
-        values = [
-            {k: _cell(v) for k, v in effective_settings(self.study, t).items()} for t in trials
+        all_settings = [
+            {key: _as_scalar(value) for key, value in effective_settings(self.study, trial).items()}
+            for trial in trials
         ]
-        varying = (k for own in values for k in own if own[k] != values[0].get(k, own[k]))
-        keys = dict.fromkeys([*(key for trial in trials for key in trial.params), *varying])
+        varying_keys = (
+            key
+            for settings in all_settings
+            for key in settings
+            if settings[key] != all_settings[0].get(key, settings[key])
+        )
+        keys = dict.fromkeys([*(key for trial in trials for key in trial.params), *varying_keys])
         return [
-            {name: value for name, value in self._row(trial).items() if name != "params"}
-            | {key: own[key] for key in keys if key in own}
-            for trial, own in zip(trials, values, strict=True)
+            {name: value for name, value in self._trial_json(trial).items() if name != "params"}
+            | {key: settings[key] for key in keys if key in settings}
+            for trial, settings in zip(trials, all_settings, strict=True)
         ]
 
     @property
@@ -226,58 +279,62 @@ class Findings:
         """The best trial or, if a comparison lost that run, its recipe's first complete one."""
         return self.contenders[self.best][0] if self.best and self.best.lost else self.best
 
-    def _fresh_runs(self, trial: Trial) -> list[Trial]:
+    def _final_runs(self, trial: Trial) -> list[Trial]:
         return self.verdict.runs.get(trial, []) if self.verdict else []
 
     def _test_record(self, trial: Trial) -> dict[str, Any]:
-        """The trial's record on the first test set, which exists only after `report --test`."""
+        """Return the trial's scores on the first test set, which exist after `report --test`."""
         if not self.test_splits or trial not in self.testable_runs:
             return {}
         return self.study.test_scores(trial, self.test_splits[0])
 
-    def _row(self, trial: Trial) -> dict[str, Any]:
+    def _trial_json(self, trial: Trial) -> dict[str, Any]:
         return trial.values("number", "role", "state", "params", "valid_bleu", "one_pass_bleu") | {
             "metric": self.study.search.metric,
             "valid_score": trial.valid_score,
             "confirmed_score": self.confirmed_score(trial),
             "test_score": self.test_score(trial),
             "confirmed_bleu": self.confirmed_bleu(trial),
-            "confirmed_seeds": len(self._fresh_runs(trial)) or None,
+            "confirmed_seeds": len(self._final_runs(trial)) or None,
             "teacher_bleu": self.study.teacher_bleu(trial),
             "test_bleu": self.test_bleu(trial),
-            "decoding_seconds": self.decoding(trial).get("seconds"),
-            "repeated": self.decoding(trial).get("repeated"),
+            "decoding_seconds": self.decoding_stats(trial).get("seconds"),
+            "repeated": self.decoding_stats(trial).get("repeated"),
             "name": trial_name(trial),
             **trial.values("baseline", "confirms", "scale", "promotes", "inherited"),
             **trial.values("steps", "steps_trained", "latency_ms", "error"),
         }
 
 
-def _once_each(study: Study) -> list[Trial]:
-    """A searched trial that equals a baseline is shown as that baseline."""
-    usual = {
-        t.sample.fingerprint
-        for t in study.with_role(Role.BASELINE)
-        if t.finished and not t.is_paper_method
+def _distinct_trials(study: Study) -> list[Trial]:
+    """Return the searched trials and baselines, less searched ones that duplicate a baseline."""
+    baseline_fingerprints = {
+        trial.sample.fingerprint
+        for trial in study.with_role(Role.BASELINE)
+        if trial.finished and not trial.is_paper_method
     }
     return [
         trial
         for trial in study.with_role(Role.SEARCH, Role.BASELINE)
-        if trial.baseline or trial.scale < 1 or trial.sample.fingerprint not in usual
+        if trial.baseline
+        or trial.scale < 1
+        or trial.sample.fingerprint not in baseline_fingerprints
     ]
 
 
-def _cell(value: Any) -> Any:
+def _as_scalar(value: Any) -> Any:
+    """Return a list as JSON text, so that it fits a table's cell, and any other value unchanged."""
     return json.dumps(value) if isinstance(value, list) else value
 
 
-def _place(trial: Trial) -> tuple[float, ...]:
+def _leaderboard_key(trial: Trial) -> tuple[float, ...]:
+    """Return a sort key: complete trials first, then longer runs, then higher scores."""
     score = trial.valid_score or 0
     return STATE_ORDER.index(trial.state), -trial.scale, -score, -trial.step, trial.number
 
 
 def pareto_front(costs: dict[Trial, float]) -> list[Trial]:
-    """The trials that no other beats at the same cost or less, cheapest first."""
+    """Return the trials that no other beats at the same cost or less, cheapest first."""
     front: list[Trial] = []
     for trial in sorted(costs, key=lambda trial: (costs[trial], -(trial.valid_score or 0))):
         if not front or (trial.valid_score or 0) > (front[-1].valid_score or 0):
@@ -286,19 +343,20 @@ def pareto_front(costs: dict[Trial, float]) -> list[Trial]:
 
 
 @dataclass(frozen=True)
-class Agreement:
-    """How well the runs at a shorter scale predict the ranking at the next longer one."""
+class RankAgreement:
+    """The correlation between the scores of the same samples at two consecutive scales."""
 
     shorter: float
     longer: float
     samples: int
-    """How many were trained at both scales."""
+    """The number of samples that were trained at both scales."""
     spearman: float | None
     """The rank correlation of their scores, unless there are too few to tell."""
 
     @property
     def low(self) -> bool:
-        return self.spearman is not None and self.spearman < LOW_AGREEMENT
+        """Whether the correlation is low enough to warn that short runs may mislead."""
+        return self.spearman is not None and self.spearman < LOW_SPEARMAN
 
     @property
     def sentence(self) -> str:
@@ -313,48 +371,66 @@ class Agreement:
         return f"The {agreement}."
 
 
-def agreements(study: Study) -> list[Agreement]:
-    found = []
-    has_short_runs = any(trial.scale < 1 for trial in study.trials)
-    for scales in pairwise(study.search.scales if has_short_runs else ()):
-        short, long = (
-            {first_trial_number(t): t.valid_score for t in ranked_trials(study.trials, s)}
-            for s in scales
+def _rank_agreements(study: Study) -> list[RankAgreement]:
+    """Return the Spearman correlation of scores between each two consecutive scales."""
+    if not any(trial.scale < 1 for trial in study.trials):
+        return []
+    agreements = []
+    for scales in pairwise(study.search.scales):
+        # A sample is identified by the number of its first trial.
+        short_scores, long_scores = (
+            {
+                first_trial_number(trial): trial.valid_score
+                for trial in ranked_trials(study.trials, scale)
+            }
+            for scale in scales
         )
-        pairs = [(short[number], long[number]) for number in short if number in long]
-        sides = list(zip(*pairs, strict=True))
-        telling = len(pairs) >= FEWEST_SAMPLES and all(len(set(side)) > 1 for side in sides)
-        spearman = float(stats.spearmanr(*sides).statistic) if telling else None
-        found.append(Agreement(*scales, len(pairs), spearman))
-    return found
+        pairs = [
+            (score, long_scores[number])
+            for number, score in short_scores.items()
+            if number in long_scores
+        ]
+        scores_by_scale = list(zip(*pairs, strict=True))
+        scores_vary = all(len(set(scores)) > 1 for scores in scores_by_scale)
+        spearman = None
+        if len(pairs) >= MIN_AGREEMENT_SAMPLES and scores_vary:
+            spearman = float(stats.spearmanr(*scores_by_scale).statistic)
+        agreements.append(RankAgreement(*scales, len(pairs), spearman))
+    return agreements
 
 
-def status(study: Study) -> str | None:
+def _describe_status(study: Study) -> str | None:
     """Describe how far an unfinished study has come, or return None if it has ended."""
     is_running = study.is_running()
     if all(trial.finished for trial in study.trials) and (study.trials or not is_running):
         return None
-    ended = f"{format_count(sum(trial.finished for trial in study.trials), 'run')} ended so far."
+    ended_sentence = (
+        f"{format_count(sum(trial.finished for trial in study.trials), 'run')} ended so far."
+    )
     if not is_running:
-        return f"The study is stopped, and the command that began it resumes it. {ended}"
-    doing = [f"{name} ({done:.0%})" for name, done in study.shared_progress.items()]
-    doing += [_progress(trial) for trial in study.trials if trial.state == "running"]
-    now = f": {join_names(doing, 'and')}" if doing else ""
-    return f"The study is running{now}. {ended} {_still_to_come(study)}"
+        return f"The study is stopped, and the command that began it resumes it. {ended_sentence}"
+    in_progress = [f"{name} ({fraction:.0%})" for name, fraction in study.shared_progress.items()]
+    in_progress += [_trial_progress(trial) for trial in study.trials if trial.state == "running"]
+    details = f": {join_names(in_progress, 'and')}" if in_progress else ""
+    return f"The study is running{details}. {ended_sentence} {_remaining_work(study)}"
 
 
-def _progress(trial: Trial) -> str:
-    what = f"trial {trial.number}"
+def _trial_progress(trial: Trial) -> str:
+    """Describe a running trial, as in "trial 3 (40%)". A rerun is named after its original."""
+    label = f"trial {trial.number}"
     if trial.confirms is not None:
-        what = f"trial {trial.confirms} on seed {trial.recipe.training.seed}"
-    return f"{what} ({trial.step / trial.steps:.0%})"
+        label = f"trial {trial.confirms} on seed {trial.recipe.training.seed}"
+    return f"{label} ({trial.step / trial.steps:.0%})"
 
 
-def _still_to_come(study: Study) -> str:
+def _remaining_work(study: Study) -> str:
+    """Return a sentence on how many runs a running study still has to do."""
     if study.description.compared:
         return f"It has {len(study.description.compared) * study.search.initial_seed_count} in all."
-    if repeats := study.with_role(Role.CONFIRMATION):
-        return f"The final has {sum(not trial.finished for trial in repeats)} more at this look."
-    sampled = sum(trial.is_sampled and not trial.inherited for trial in study.trials)
-    then = ", and the final comes after them" if study.search.confirm_seeds else ""
-    return f"It has begun {sampled} of {max(study.search.trials, sampled)} samples{then}."
+    reruns = study.with_role(Role.CONFIRMATION)
+    if reruns:
+        return f"The final has {sum(not trial.finished for trial in reruns)} more at this look."
+    num_sampled = sum(trial.is_sampled and not trial.inherited for trial in study.trials)
+    final_clause = ", and the final comes after them" if study.search.confirm_seeds else ""
+    num_planned = max(study.search.trials, num_sampled)
+    return f"It has begun {num_sampled} of {num_planned} samples{final_clause}."

@@ -1,4 +1,4 @@
-"""Which of the searched values mattered, as far as the trials can tell."""
+"""Hyperparameter importance: fANOVA shares for the searched keys that pass a permutation test."""
 
 import json
 from collections.abc import Sequence
@@ -15,99 +15,138 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role, Trial
 from trainers.config.registry import is_schedule_key
 
-FEWEST_TRIALS = 6
-MOST_LEVELS = 4
-SIGNIFICANCE = 0.05
+MIN_TRIALS = 6
+MAX_LEVELS = 4
+SIGNIFICANCE_LEVEL = 0.05
 
 
 @dataclass(frozen=True)
 class Observations:
-    measure: str
+    """The scores of comparable trials, and the searched hyperparameters (`keys`) to analyse."""
+
+    score_label: str
     scores: dict[Trial, float]
     keys: list[str]
 
     def points(self, key: str) -> list[tuple[Any, float]]:
-        """Each value of the key that had an effect, with its trial's score."""
-        return [(t.params[key], score) for t, score in self.scores.items() if key in t.params]
+        """Return (value, score) for each trial in which the hyperparameter `key` was active."""
+        return [
+            (trial.params[key], score)
+            for trial, score in self.scores.items()
+            if key in trial.params
+        ]
 
 
 @dataclass(frozen=True)
 class Importance:
+    """One hyperparameter's share of the variance in scores, and the p-value of its effect."""
+
     share: float
     p: float
-    """It is corrected for the number of keys (Bonferroni)."""
+    """The p-value, with a Bonferroni correction for the number of keys."""
 
 
-def evidence(study: Study, schedules: Sequence[Trial]) -> dict[str, Observations]:
-    """For the settings, the scores at the scale that has the most trials. For the schedule's keys,
-    those of `schedules`, which are alike in all else."""
+def collect_observations(study: Study, schedule_trials: Sequence[Trial]) -> dict[str, Observations]:
+    """Return each group of comparable trials that is large enough to analyse, by figure name.
+
+    "values" has the trials at the smallest scale (fraction of the full steps), which has the most.
+    If those are short runs, the curriculum schedule's keys are analysed apart, as
+    "schedule-values", on `schedule_trials`, which differ in nothing else.
+    """
     searched = [trial for trial in study.with_role(Role.SEARCH) if trial.state == "complete"]
     scale = min((trial.scale for trial in searched), default=1)
-    keys, metric = study.description.searched, metric_name(study.metric)
-    own = [key for key in keys if is_schedule_key(key) and scale < 1]
-    at_scale = [trial for trial in searched if trial.scale == scale]
-    kinds = {
-        "values": (f" at scale {scale:g}" if scale < 1 else "", at_scale, {*keys} - {*own}),
-        "schedule-values": ("", [trial for trial in schedules if not trial.baseline], {*own}),
+    keys = study.description.searched
+    metric = metric_name(study.metric)
+    schedule_keys = [key for key in keys if is_schedule_key(key) and scale < 1]
+    groups = {
+        "values": (
+            f"valid {metric} at scale {scale:g}" if scale < 1 else f"valid {metric}",
+            [trial for trial in searched if trial.scale == scale],
+            [key for key in keys if key not in schedule_keys],
+        ),
+        "schedule-values": (
+            f"valid {metric}",
+            [trial for trial in schedule_trials if not trial.baseline],
+            schedule_keys,
+        ),
     }
-    found = {}
-    for name, (when, trials, wanted) in kinds.items():
-        shown = [key for key in keys if key in wanted and any(key in t.params for t in trials)]
-        if shown and len(trials) >= FEWEST_TRIALS:
+    observations = {}
+    for name, (score_label, trials, group_keys) in groups.items():
+        active_keys = [key for key in group_keys if any(key in trial.params for trial in trials)]
+        if active_keys and len(trials) >= MIN_TRIALS:
             scores = {trial: trial.valid_score or 0 for trial in trials}
-            found[name] = Observations(f"valid {metric}{when}", scores, shown)
-    return found
+            observations[name] = Observations(score_label, scores, active_keys)
+    return observations
 
 
-def importances(found: Observations) -> dict[str, Importance]:
-    """Of the keys that a permutation test supports. An evaluator gives shares even to noise."""
-    p_values = {key: len(found.keys) * _p_value(found.points(key)) for key in found.keys}
-    if not (supported := [key for key, p in p_values.items() if p <= SIGNIFICANCE]):
+def importances(observations: Observations) -> dict[str, Importance]:
+    """Return the importance of each key whose effect on the score is significant.
+
+    The test is needed because fANOVA gives shares even to pure noise.
+    """
+    p_values = {
+        key: len(observations.keys) * _permutation_p_value(observations.points(key))
+        for key in observations.keys
+    }
+    significant_keys = [key for key, p in p_values.items() if p <= SIGNIFICANCE_LEVEL]
+    if not significant_keys:
         return {}
-    shares = _shares(found)
-    return {key: Importance(shares[key], p_values[key]) for key in shares if key in supported}
+    shares = _fanova_shares(observations)
+    return {
+        key: Importance(shares[key], p_values[key]) for key in shares if key in significant_keys
+    }
 
 
-def _p_value(points: list[tuple[Any, float]]) -> float:
-    """How often shuffled scores differ as much between the key's values, by their ranks."""
+def _permutation_p_value(points: list[tuple[Any, float]]) -> float:
+    """Test whether the score depends on the value, given (value, score) points.
+
+    It is a permutation test of the Kruskal-Wallis statistic, less its constant terms.
+    """
     values, scores = zip(*points, strict=True)
-    levels, ranks = _levels(values, MOST_LEVELS), stats.rankdata(scores)
-    members = levels[:, None] == np.unique(levels)  # [trials, levels]
-    if members.shape[1] < 2:
+    levels = _discretise(values, MAX_LEVELS)
+    ranks = stats.rankdata(scores)
+    one_hot = levels[:, None] == np.unique(levels)  # [trials, levels]
+    if one_hot.shape[1] < 2:
         return 1
 
-    def spread(shuffled: NDArray[np.float64], axis: int) -> Any:
-        return ((shuffled @ members) ** 2 / members.sum(0)).sum(axis)
+    def statistic(permuted_ranks: NDArray[np.float64], axis: int) -> Any:
+        return ((permuted_ranks @ one_hot) ** 2 / one_hot.sum(0)).sum(axis)
 
     # As pairings, since SciPy refuses a group of one trial.
     test = stats.permutation_test(
-        [ranks], spread, permutation_type="pairings", alternative="greater", rng=0
+        [ranks], statistic, permutation_type="pairings", alternative="greater", rng=0
     )
     return float(test.pvalue)
 
 
-def _levels(values: tuple[Any, ...], most: int) -> NDArray[np.int64]:
-    """Each value's place among the distinct ones. Many numbers are put into `most` bins."""
+def _discretise(values: tuple[Any, ...], max_bins: int) -> NDArray[np.int64]:
+    """Return each value's index among the distinct values, binning numbers into `max_bins`."""
     if not all(isinstance(value, int | float) for value in values):
         return np.unique([*map(json.dumps, values)], return_inverse=True)[1]
-    distinct, places = np.unique(values, return_inverse=True)
-    return places * min(most, len(distinct)) // len(distinct)
+    distinct, indices = np.unique(values, return_inverse=True)
+    return indices * min(max_bins, len(distinct)) // len(distinct)
 
 
-def _shares(found: Observations) -> dict[str, float]:
-    """By Optuna's fANOVA. Where a key had no effect, that counts as one more of its values."""
-    columns = {key: tuple(trial.params.get(key) for trial in found.scores) for key in found.keys}
-    places = {key: _levels(values, len(values)).tolist() for key, values in columns.items()}
+def _fanova_shares(observations: Observations) -> dict[str, float]:
+    """Return each key's importance by Optuna's fANOVA (Hutter et al. 2014).
+
+    Being inactive in a trial counts as one more value of a key.
+    """
+    columns = {
+        key: tuple(trial.params.get(key) for trial in observations.scores)
+        for key in observations.keys
+    }
+    levels = {key: _discretise(values, len(values)).tolist() for key, values in columns.items()}
     distributions: dict[str, optuna.distributions.BaseDistribution] = {
-        key: optuna.distributions.IntDistribution(0, max(places[key]))
+        key: optuna.distributions.IntDistribution(0, max(levels[key]))
         if all(isinstance(value, int | float) for value in values)
-        else optuna.distributions.CategoricalDistribution(range(max(places[key]) + 1))
+        else optuna.distributions.CategoricalDistribution(range(max(levels[key]) + 1))
         for key, values in columns.items()
     }
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(direction="maximize")
-    for row, score in enumerate(found.scores.values()):
-        params = {key: own[row] for key, own in places.items()}
+    for row, score in enumerate(observations.scores.values()):
+        params = {key: column[row] for key, column in levels.items()}
         study.add_trial(
             optuna.create_trial(value=score, params=params, distributions=distributions)
         )

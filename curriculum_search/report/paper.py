@@ -13,7 +13,7 @@ from curriculum_search.report.findings import Findings
 from curriculum_search.study.display import code_points, trial_name
 
 # After \begin{document}, LaTeX has put an error in the place of \documentclass.
-OPENING = r"""% Written by curriculum-search.
+STANDALONE_PREAMBLE = r"""% Written by curriculum-search.
 % It compiles alone, or by \input in a document that uses booktabs.
 \makeatletter
 \ifx\documentclass\@twoclasseserror\def\endoftables{}\else
@@ -25,11 +25,11 @@ OPENING = r"""% Written by curriculum-search.
 PRELUDE = r"""% A document that has fonts for other scripts can define this as #1 first.
 \providecommand{\otherscript}[2]{#2}
 """
-MOST_TRIALS = 20
+MAX_LEADERBOARD_ROWS = 20
 
 STANDARD_CHARACTERS = re.compile("[ -~¡-·¹-ÿĐđıŁłŊŋŒœΑ-ΡΣ-Ωα-ωϑϕϵ–—‘’“”„€←→↔−∞≈≠≤≥]+")
 """The characters that pylatexenc encodes for us. Many of its other commands need a package."""
-OVERRIDES = {
+CHARACTER_OVERRIDES = {
     # After a row's end, these two would be read as its options.
     "[": "{[}",
     "*": "{*}",
@@ -49,7 +49,7 @@ ACCENTS = dict(
     )
 )
 """The accent command of each combining mark. pylatexenc lacks Romanian and Vietnamese letters."""
-CYRILLIC = dict(
+CYRILLIC_TO_LATIN = dict(
     zip(
         "абвгдеёжзийклмнопрстуфхцчшщъыьэюяєіїґ",
         "a b v g d e e zh z i y k l m n o p r s t u f kh ts ch sh shch '' y ' e yu ya "  # noqa: SIM905
@@ -60,36 +60,50 @@ CYRILLIC = dict(
 
 
 def latex_tables(findings: Findings) -> str:
-    tests = [tables.test_table(findings, result) for result in findings.test_results]
-    grids = [tables.validation_table(findings), *tests]
-    grids += [*ablation.paper_tables(findings), tables.length_table(findings)]
-    parts = [_table(own, f"l{'r' * (len(own.headings) - 1)}") for own in filter(None, grids)]
+    """Return all of the report's tables as LaTeX that compiles alone or as part of a paper."""
+    text_tables = [
+        tables.validation_table(findings),
+        *(tables.test_table(findings, result) for result in findings.test_results),
+        *ablation.paper_tables(findings),
+        tables.length_table(findings),
+    ]
+    parts = [_latex_table(table, "l") for table in text_tables if table]
+    parts.append(_latex_table(_leaderboard_table(findings), r"p{0.45\linewidth}"))
+    return "\n".join([STANDALONE_PREAMBLE + PRELUDE, *parts, "\\endoftables\n"])
+
+
+def _leaderboard_table(findings: Findings) -> tables.TextTable:
     columns = tables.score_columns(findings)
     rows = {
         trial: [trial_name(trial), *(scores.get(trial, "") for scores in columns.values())]
-        for trial in findings.complete[:MOST_TRIALS]
+        for trial in findings.full_length_trials[:MAX_LEADERBOARD_ROWS]
     }
     note = f"BLEU signature: {findings.best_scores.get('signature')}"
-    if verdict := findings.verdict:
+    if findings.verdict:
+        mean_column = findings.verdict.seeds_name
         scope = "These scores are"
-        if verdict.seeds_name in columns:
-            scope = f"The column {verdict.seeds_name} has the means to report, and the others are"
+        if mean_column in columns:
+            scope = f"The column {mean_column} has the means to report, and the others are"
         note = f"{scope} of each trial's first run alone. {note}"
-    leaderboard = tables.TextTable.of_trials(
+    return tables.TextTable.from_trial_rows(
         findings, "The best trials at full length", ["", *columns], rows, note
     )
-    parts.append(_table(leaderboard, r"p{0.45\linewidth}" + "r" * len(columns)))
-    return "\n".join([OPENING + PRELUDE, *parts, "\\endoftables\n"])
 
 
 def pdf_figures(findings: Findings) -> dict[str, bytes]:
-    return {f"{name}.pdf": picture for name, picture in render_figures(findings, "pdf").items()}
+    """Return each of the report's plots as a PDF, by file name."""
+    return {f"{name}.pdf": pdf for name, pdf in render_figures(findings, "pdf").items()}
 
 
 def translation_files(findings: Findings) -> dict[str, bytes]:
-    """Of each contender on each seed: the validation set, and any test set that was scored."""
-    study, contenders = findings.study, findings.contenders
-    records = {"valid": {trial: [*map(study.scores, own)] for trial, own in contenders.items()}}
+    """Return the hypotheses of each compared trial (contender) on each seed, by file name.
+
+    They cover the validation set, and any test set that has been scored.
+    """
+    contenders = findings.contenders
+    records = {
+        "valid": {trial: [*map(findings.study.scores, runs)] for trial, runs in contenders.items()}
+    }
     records |= {result.split: result.records for result in findings.test_results}
     files = {}
     for split, by_trial in records.items():
@@ -101,17 +115,20 @@ def translation_files(findings: Findings) -> dict[str, bytes]:
     return files
 
 
-def _table(table: tables.TextTable, layout: str) -> str:
+def _latex_table(table: tables.TextTable, first_column_spec: str) -> str:
+    """Return a booktabs table, right-aligned after its first column, with the best row in bold."""
+    column_spec = first_column_spec + "r" * (len(table.headings) - 1)
+
     def row(cells: list[str], style: str = "{}") -> str:
         return " & ".join(style.format(escape_latex(cell)) for cell in cells) + r" \\"
 
     rows = (
-        row(cells, r"\textbf{{{}}}" if place == table.best else "{}")
-        for place, cells in enumerate(table.rows)
+        row(cells, r"\textbf{{{}}}" if index == table.best_row else "{}")
+        for index, cells in enumerate(table.rows)
     )
     lines = [
         r"\begin{table}[htbp]\centering\small",
-        rf"\begin{{tabular}}{{{layout}}}",
+        rf"\begin{{tabular}}{{{column_spec}}}",
         *(r"\toprule", row(table.headings), r"\midrule", *rows, r"\bottomrule"),
         r"\end{tabular}",
         rf"\caption{{{escape_latex(f'{table.title}. {table.note}')}}}",
@@ -142,15 +159,17 @@ def _encode_character(char: str) -> str:
         plain = char if STANDARD_CHARACTERS.fullmatch(char) else fallback
         if not STANDARD_CHARACTERS.fullmatch(plain):
             return ""
-        latex = "".join(OVERRIDES.get(part) or unicode_to_latex(part) for part in plain)
+        latex = "".join(CHARACTER_OVERRIDES.get(part) or unicode_to_latex(part) for part in plain)
     return rf"{{\fontencoding{{T1}}\selectfont{latex}}}" if T1_COMMANDS.search(latex) else latex
 
 
 def _other_script(text: str) -> str:
     """Return a substitute for text: Cyrillic transliterated, and other scripts by code point."""
-    if all(char in CYRILLIC for char in text.lower()):
+    if all(char in CYRILLIC_TO_LATIN for char in text.lower()):
         substitute = "".join(
-            CYRILLIC[char.lower()].capitalize() if char.isupper() else CYRILLIC[char.lower()]
+            CYRILLIC_TO_LATIN[char.lower()].capitalize()
+            if char.isupper()
+            else CYRILLIC_TO_LATIN[char.lower()]
             for char in text
         )
     else:

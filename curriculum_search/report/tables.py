@@ -1,4 +1,8 @@
-"""The report's tables as plain text, for the terminal, the page and LaTeX to lay out, and CSV."""
+"""The report's tables as plain text, for the terminal, HTML and LaTeX to lay out, and CSV.
+
+Contenders are the trials that the study reran on several seeds. A lead is the difference between
+two contenders' mean scores, on the seeds that both have.
+"""
 
 import csv
 import io
@@ -20,9 +24,11 @@ from curriculum_search.verdict.leads import (
 from curriculum_search.verdict.statistics import Lead
 from curriculum_search.verdict.test_sets import SplitResult
 
-ONE_TEACHER = "All the seeds of a trial share one teacher, so the intervals leave out its noise."
+SHARED_TEACHER_NOTE = (
+    "All the seeds of a trial share one teacher, so the intervals leave out its noise."
+)
 
-UNEQUAL_SEEDS = (
+UNEQUAL_SEEDS_NOTE = (
     "Their seeds differ, so each lead and its two means are on the seeds that both have."
 )
 
@@ -35,11 +41,11 @@ class TextTable:
     headings: list[str]
     rows: list[list[str]]
     note: str
-    best: int | None = None
-    """The place of the winner's row."""
+    best_row: int | None = None
+    """The index of the winner's row."""
 
     @classmethod
-    def of_trials(
+    def from_trial_rows(
         cls,
         findings: Findings,
         title: str,
@@ -47,52 +53,64 @@ class TextTable:
         rows: dict[Trial, list[str]],
         note: str,
     ) -> "TextTable":
-        best = next((place for place, trial in enumerate(rows) if trial is findings.best), None)
-        return cls(title, headings, [*rows.values()], note, best)
+        """Return a table with a row for each trial, in which the best trial's is marked."""
+        best_row = next((index for index, trial in enumerate(rows) if trial is findings.best), None)
+        return cls(title, headings, [*rows.values()], note, best_row)
 
 
 def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
-    """The leaderboard's scores, leaving out the kinds that no trial has.
-
-    Means over different seeds do not compare, so then only the table of leads gives means.
-    """
-    seeds = findings.verdict.seeds_name if findings.verdict else ""
-    kinds: dict[str, Callable[[Trial], float | None]] = {
-        # Under BLEU, these two headings are one. So are the two for the test set.
+    """Return the leaderboard's formatted scores by heading and trial, without empty columns."""
+    getters: dict[str, Callable[[Trial], float | None]] = {
+        # If the metric is BLEU, these two headings are one. So are the two for the test set.
         f"valid {findings.metric}": lambda trial: trial.valid_score,
         "valid BLEU": lambda trial: trial.valid_bleu,
         "one pass": lambda trial: trial.one_pass_bleu,
-        seeds: findings.confirmed_score if have_same_seeds(findings.contenders) else lambda _: None,
-        "teacher": lambda t: findings.study.teacher_bleu(t) if findings.teachers_differ else None,
     }
-    if (
-        not findings.test_results
-    ):  # whose tables have the mean over seeds, and a system has one test score
-        kinds |= {f"test {findings.metric}": findings.test_score, "test BLEU": findings.test_bleu}
-    columns = {
-        heading: {t: f"{score:.2f}" for t in findings.leaderboard if (score := kind(t)) is not None}
-        for heading, kind in kinds.items()
+    # Means over different seeds are not comparable, so then only the table of leads gives means.
+    if findings.verdict and have_same_seeds(findings.contenders):
+        getters[findings.verdict.seeds_name] = findings.confirmed_score
+    if findings.teachers_differ:
+        getters["teacher"] = findings.study.teacher_bleu
+    # The test tables give means over seeds, and a report shows one test score for each system.
+    if not findings.test_results:
+        getters[f"test {findings.metric}"] = findings.test_score
+        getters["test BLEU"] = findings.test_bleu
+    columns = {}
+    for heading, get_score in getters.items():
+        scores = {trial: get_score(trial) for trial in findings.leaderboard}
+        columns[heading] = {
+            trial: f"{score:.2f}" for trial, score in scores.items() if score is not None
+        }
+    decoding_stats = {
+        trial: findings.decoding_stats(trial) for trial in findings.full_length_trials
     }
-    measured = {trial: findings.decoding(trial) for trial in findings.complete}
-    columns["repeats"] = {trial: f"{own['repeated']:.1%}" for trial, own in measured.items() if own}
-    return {heading: scores for heading, scores in columns.items() if scores}
+    columns["repeats"] = {
+        trial: f"{stats['repeated']:.1%}" for trial, stats in decoding_stats.items() if stats
+    }
+    return {heading: cells for heading, cells in columns.items() if cells}
 
 
 def validation_table(findings: Findings) -> TextTable | None:
-    if not (verdict := findings.verdict):
+    """Return the contenders' scores and leads on the validation set, if there is a verdict."""
+    verdict = findings.verdict
+    if not verdict:
         return None
     headings, rows = _leads_table(findings, verdict.paired_leads, valid_score, {})
     headings.append("finding")
-    gaps = _by_row(findings, verdict.paired_leads)
+    leads = _leads_by_row(findings, verdict.paired_leads)
     for trial, cells in rows.items():
-        cells.append(_finding(gaps[trial].lead) if trial in gaps else "")
+        cells.append(_describe_lead(leads[trial].lead) if trial in leads else "")
     note = (
-        f"{_over_seeds(verdict.runs, verdict.seeds_name)} The intervals cover {verdict.noise_description}."
-    ) + (f" {ONE_TEACHER}" if findings.teacher_scores else "")
-    return TextTable.of_trials(findings, "On the validation set", headings, rows, note)
+        f"{_seeds_note(verdict.runs, verdict.seeds_name)} "
+        f"The intervals cover {verdict.noise_description}."
+    )
+    if findings.teacher_scores:
+        note += f" {SHARED_TEACHER_NOTE}"
+    return TextTable.from_trial_rows(findings, "On the validation set", headings, rows, note)
 
 
 def test_table(findings: Findings, result: SplitResult) -> TextTable:
+    """Return the contenders' scores, leads and p-values on one test set."""
     other_scores: dict[str, Callable[[Trial], float]] = {
         "BLEU": lambda run: result.record(run)["bleu"],
         "chrF": lambda run: result.record(run)["chrf"],
@@ -100,13 +118,12 @@ def test_table(findings: Findings, result: SplitResult) -> TextTable:
     other_scores.pop(findings.metric, None)
     headings, rows = _leads_table(findings, result.paired_leads, result.score, other_scores)
     headings.append("p")
-    p_values = dict(zip(_by_row(findings, result.paired_leads), result.p_values, strict=True))
+    p_values = dict(zip(_leads_by_row(findings, result.paired_leads), result.p_values, strict=True))
     for trial, cells in rows.items():
-        p = p_values.get(trial)
-        cells.append("" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}")
+        cells.append(_format_p_value(p_values.get(trial)))
     if result.seeds > 1:
         notes = [
-            _over_seeds(result.runs, "seeds"),
+            _seeds_note(result.runs, "seeds"),
             "The intervals and p are of one two-sided test, which covers seed noise and the choice "
             "of sentences.",
         ]
@@ -115,119 +132,130 @@ def test_table(findings: Findings, result: SplitResult) -> TextTable:
     if len(result.paired_leads) > 1:
         notes.append(f"They are corrected for {len(result.paired_leads)} leads (Bonferroni).")
     requirements = dict.fromkeys(
-        g.lead.requirement for g in result.paired_leads if not g.lead.is_tested
+        paired.lead.requirement for paired in result.paired_leads if not paired.lead.is_tested
     )
     notes += [f"Where a lead is untested, {requirement}." for requirement in requirements]
     notes.append(f"BLEU signature: {result.signature}")
     title = "On the test set" + (f" {result.name}" if result.name != "test" else "")
-    return TextTable.of_trials(findings, title, headings, rows, " ".join(notes))
+    return TextTable.from_trial_rows(findings, title, headings, rows, " ".join(notes))
 
 
-def race_table(findings: Findings) -> TextTable | None:
-    if not (race := findings.race):
+def speed_table(findings: Findings) -> TextTable | None:
+    """Return the paper's Table 4, quality against decoding speed, if that has been measured."""
+    results = findings.speed_results
+    if not results:
         return None
     rows = [
         [
             row.name,
             *(f"{score:.2f}" for score in (row.bleu, row.chrf, row.latency_ms)),
-            f"{race.speed_up(row):.1f}×",
+            f"{results.speed_up(row):.1f}×",
             f"{row.sentences_per_second:,.0f}",
-            f"{race.batch_speed_up(row):.1f}×",
+            f"{results.batch_speed_up(row):.1f}×",
         ]
-        for row in race.rows
+        for row in results.rows
     ]
     headings = ["", "BLEU", "chrF", "ms a sentence", "speed-up", "sentences a second", "speed-up"]
     note = (
-        f"On {race.split}. A contender's scores are means over its seeds. Single sentences and "
-        f"full batches were timed in turns, in torch, on {race.device}. Speed-ups are over the "
+        f"On {results.split}. A contender's scores are means over its seeds. Single sentences and "
+        f"full batches were timed in turns, in torch, on {results.device}. Speed-ups are over the "
         "first row."
     )
     if not have_same_seeds(findings.contenders):
         note += " The contenders' seeds differ, so compare them by the table of leads."
+    if results.sentence:
+        note += f" {results.sentence}"
     title = "Quality against speed, as in the paper's Table 4"
-    return TextTable(
-        title, headings, rows, " ".join(filter(None, [note, race.sentence])), race.winner
-    )
+    return TextTable(title, headings, rows, note, results.winner)
 
 
 def length_table(findings: Findings) -> TextTable | None:
-    if not (findings.errors and findings.best):
+    """Return the validation scores of the best trial and of any teacher, by reference length."""
+    analyses = findings.error_analyses
+    if not analyses:
         return None
-    headings = [
-        "reference length",
-        "sentences",
-        "BLEU",
-        "length ratio",
-        "teacher's BLEU",
-        "its ratio",
-    ]
+    headings = ["reference length", "sentences", "BLEU", "length ratio"]
+    if len(analyses) > 1:
+        headings += ["teacher's BLEU", "its ratio"]
     rows = [
         [f"{groups[0].shortest} to {groups[0].longest}", f"{groups[0].sentences:,}"]
-        + [cell for own in groups for cell in (f"{own.bleu:.2f}", f"{own.length_ratio:.3f}")]
-        for groups in zip(*(own.by_length() for own in findings.errors.values()), strict=True)
+        + [cell for group in groups for cell in (f"{group.bleu:.2f}", f"{group.length_ratio:.3f}")]
+        for groups in zip(*(analysis.by_length() for analysis in analyses.values()), strict=True)
     ]
     ratios = join_names(
-        [f"{own.length_ratio:.3f} for {n}" for n, own in findings.errors.items()], "and"
+        [f"{analysis.length_ratio:.3f} for {name}" for name, analysis in analyses.items()], "and"
     )
     note = f"On the validation set. Over all of it, the length ratio to the references is {ratios}."
-    return TextTable("The best trial's quality by length", headings[: len(rows[0])], rows, note)
+    return TextTable("The best trial's quality by length", headings, rows, note)
 
 
 def _leads_table(
     findings: Findings,
-    gaps: Sequence[PairedLead],
+    paired_leads: Sequence[PairedLead],
     score: Callable[[Trial], float],
     other_scores: dict[str, Callable[[Trial], float]],
 ) -> tuple[list[str], dict[Trial, list[str]]]:
-    """Headings, and a row for each contender, on the seeds that its lead was taken on.
+    """Return headings and a row per contender: its mean scores and its lead, on shared seeds.
 
     Every lead involves one reference: a search's winner, or a comparison's first recipe.
     """
     runs = findings.contenders
-    reference, name = findings.answer_type.reference(findings.study, findings.best)
+    reference, reference_name = findings.result_type.reference(findings.study, findings.best)
     shows_reference = not have_same_seeds(runs)
     headings = ["", "seeds", findings.metric, *other_scores]
     if shows_reference:
-        headings.append(f"{name}'s {findings.metric}")
-    headings += [findings.answer_type.lead_heading.format(name), "95% interval"]
+        headings.append(f"{reference_name}'s {findings.metric}")
+    headings += [findings.result_type.lead_heading.format(reference_name), "95% interval"]
 
-    def means(own: list[Trial]) -> list[str]:
-        others = (f"{fmean(map(other, own)):.2f}" for other in other_scores.values())
-        return [str(len(own)), _spread([*map(score, own)]), *others]
+    def score_cells(seed_runs: list[Trial]) -> list[str]:
+        other_means = (
+            f"{fmean(map(get_score, seed_runs)):.2f}" for get_score in other_scores.values()
+        )
+        return [str(len(seed_runs)), _mean_and_std([*map(score, seed_runs)]), *other_means]
 
-    gaps_by_row = _by_row(findings, gaps)
+    leads_by_row = _leads_by_row(findings, paired_leads)
     rows = {}
     for trial in sorted(runs, key=lambda trial: trial is not reference):
-        gap = gaps_by_row.get(trial)
-        if gap is None:
-            cells = [short_name(trial), *means(runs[trial])]
+        paired_lead = leads_by_row.get(trial)
+        if paired_lead is None:
+            cells = [short_name(trial), *score_cells(runs[trial])]
             rows[trial] = cells + [""] * (len(headings) - len(cells))
             continue
-        paired = {gap.trial: gap.runs, gap.other: gap.other_runs}
-        rows[trial] = [short_name(trial), *means(paired.pop(trial))]
-        (reference_runs,) = paired.values()
+        paired_runs = {
+            paired_lead.trial: paired_lead.runs,
+            paired_lead.other: paired_lead.other_runs,
+        }
+        rows[trial] = [short_name(trial), *score_cells(paired_runs.pop(trial))]
+        (reference_runs,) = paired_runs.values()
         if shows_reference:
             rows[trial].append(f"{fmean(map(score, reference_runs)):.2f}")
-        interval = gap.lead.interval if gap.lead.is_tested else "untested"
-        rows[trial] += [f"{gap.lead.score:+.2f}", interval]
+        interval = paired_lead.lead.interval if paired_lead.lead.is_tested else "untested"
+        rows[trial] += [f"{paired_lead.lead.score:+.2f}", interval]
     return headings, rows
 
 
-def _by_row(findings: Findings, gaps: Sequence[PairedLead]) -> dict[Trial, PairedLead]:
-    """Each gap by the contender in whose row it stands."""
-    return {findings.answer_type.rival_in(gap): gap for gap in gaps}
+def _leads_by_row(findings: Findings, leads: Sequence[PairedLead]) -> dict[Trial, PairedLead]:
+    """Key each lead by the contender whose row shows it, which is never the reference trial."""
+    return {findings.result_type.rival_in(lead): lead for lead in leads}
 
 
-def _over_seeds(runs: RunsByContender, seeds_name: str) -> str:
+def _seeds_note(runs: RunsByContender, seeds_name: str) -> str:
     note = f"Mean ± standard deviation over the contenders' {seeds_name}."
-    return note if have_same_seeds(runs) else f"{note} {UNEQUAL_SEEDS}"
+    return note if have_same_seeds(runs) else f"{note} {UNEQUAL_SEEDS_NOTE}"
 
 
-def _spread(scores: Sequence[float]) -> str:
+def _mean_and_std(scores: Sequence[float]) -> str:
     return f"{fmean(scores):.2f}" + (f" ± {stdev(scores):.2f}" if len(scores) > 1 else "")
 
 
-def _finding(lead: Lead) -> str:
+def _format_p_value(p_value: float | None) -> str:
+    if p_value is None:
+        return ""
+    return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
+def _describe_lead(lead: Lead) -> str:
+    """Say in words whether a lead is significant, or what a test of it would need."""
     if not lead.is_tested:
         return lead.requirement
     if lead.excludes_zero:

@@ -161,7 +161,7 @@ def test_importance_is_given_for_what_matters_and_seldom_for_noise():
 
 def test_a_value_that_one_trial_alone_had_is_no_evidence():
     points = [("often", score) for score in range(5)] + [("once", 9)]
-    assert importance._p_value(points) == pytest.approx(2 / 6)
+    assert importance._permutation_p_value(points) == pytest.approx(2 / 6)
 
 
 def test_the_table_has_fixed_values_too_at_full_length(search):
@@ -198,7 +198,7 @@ def test_low_rank_agreement_is_warned_of(search):
     ]:
         promoted = [replace(trial, promotes=n, valid_score=s) for n, s in enumerate(full)]
         study.trials = short + promoted
-        (agreement,) = Findings(study).agreements
+        (agreement,) = Findings(study).rank_agreements
         assert agreement.sentence.startswith(sentence)
 
 
