@@ -1,1 +1,1 @@
-"""Which tasks are trained at which step. Pure Python: nothing here imports torch."""
+"""The task-level curriculum: the tasks to train at each step. Nothing here imports torch."""

@@ -1,4 +1,8 @@
-"""How the SAT phase's steps are divided among its stages (Liu et al. 2020, Table 3)."""
+"""Pacing functions, which divide the SAT phase's steps into stages (Liu et al. 2020, Table 3).
+
+The SAT (semi-autoregressive) phase lies between the autoregressive and non-autoregressive phases.
+Each of its stages trains a larger number of tokens per decoding step.
+"""
 
 import inspect
 import math
@@ -9,7 +13,7 @@ from numbers import Real
 
 from trainers.plugins import bad_return_error, plugin_errors
 
-ARGUMENTS = ("stage", "stages", "base", "rate")
+PACING_ARGUMENTS = ("stage", "stages", "base", "rate")
 
 
 @dataclass(frozen=True)
@@ -19,14 +23,15 @@ class Pacing:
     name: str
     function: Callable[..., float]
     arguments: tuple[str, ...]
-    """The ARGUMENTS that it takes. `base` and `rate` have an effect only if it takes them."""
+    """The function's parameters. The settings `base` and `rate` matter only if they are here."""
 
     def starts(self, stages: int, base: float, rate: float) -> list[float]:
+        """Return each stage's start as a fraction of the phase, checking that none decreases."""
         starts = [0.0]
         for stage in range(1, stages):
-            given = dict(zip(ARGUMENTS, (stage, stages, base, rate), strict=True))
+            values = dict(zip(PACING_ARGUMENTS, (stage, stages, base, rate), strict=True))
             with plugin_errors():
-                start: object = self.function(**{name: given[name] for name in self.arguments})
+                start: object = self.function(**{name: values[name] for name in self.arguments})
             if not (isinstance(start, Real) and starts[-1] <= float(start) < math.inf):
                 problem = (
                     f"gave {start!r} for stage {stage}, and should give {starts[-1]:g} or more"
@@ -37,31 +42,32 @@ class Pacing:
 
 
 def pacing(function: Callable[..., float]) -> Pacing:
-    """Make a function a choice for `curriculum.pacing`, under its own name."""
+    """Decorate a function to make it a choice for `curriculum.pacing`, under its own name."""
     arguments = tuple(inspect.signature(function).parameters)
-    if "stage" not in arguments or not set(arguments) <= set(ARGUMENTS):
+    if "stage" not in arguments or not set(arguments) <= set(PACING_ARGUMENTS):
         raise TypeError("a pacing function takes stage, and may take stages, base and rate")
     return Pacing(function.__name__, function, arguments)
 
 
-# Table 3 gives the stage (from 0) at x = rate * i / S. These solve it for i / S.
+# Table 3 gives the stage (from 0) at step i of the phase's S steps, in terms of x = rate * i / S.
+# Each function below solves that for i / S.
 
 
 @pacing
 def linear(stage: int, rate: float) -> float:
-    """stage = floor(x)"""
+    """Return the fraction of the phase at which floor(x) reaches `stage`."""
     return stage / rate
 
 
 @pacing
 def logarithmic(stage: int, base: float, rate: float) -> float:
-    """stage = floor(log_base(x + 1))"""
+    """Return the fraction of the phase at which floor(log_base(x + 1)) reaches `stage`."""
     return (base**stage - 1) / rate
 
 
 @pacing
 def exponential(stage: int, base: float, rate: float) -> float:
-    """stage = floor(base ** x) - 1"""
+    """Return the fraction of the phase at which floor(base ** x) - 1 reaches `stage`."""
     return math.log(stage + 1, base) / rate
 
 
@@ -69,12 +75,12 @@ PACINGS = {function.name: function for function in (linear, logarithmic, exponen
 
 
 def stage_starts_from_shares(shares: Sequence[float]) -> list[float]:
-    """Where each stage begins, given the user's own shares."""
-    return [before / sum(shares) for before in accumulate([0, *shares[:-1]])]
+    """Return each stage's start as a fraction of the phase, given the stages' relative lengths."""
+    return [elapsed / sum(shares) for elapsed in accumulate([0, *shares[:-1]])]
 
 
 def split_steps(steps: int, starts: Sequence[float]) -> list[int]:
-    """Cut `steps` at the given fractions of it. Stages that are never reached get none."""
-    # Rounded first, so that floating-point dust cannot move an exact boundary by a step.
-    cuts = [math.ceil(round(min(start, 1) * steps, 6)) for start in starts]
-    return [end - start for start, end in pairwise([*cuts, steps])]
+    """Return each stage's step count, given its fractional start. A stage past the end gets 0."""
+    # Rounded first, so that floating-point error cannot move an exact boundary by a step.
+    boundaries = [math.ceil(round(min(start, 1) * steps, 6)) for start in starts]
+    return [end - start for start, end in pairwise([*boundaries, steps])]

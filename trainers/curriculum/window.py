@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from trainers.curriculum.schedule import K, N, group_size
 
 
-def window_stages(ks: Sequence[int], window: int, last: K = N) -> list[tuple[K, ...]]:
-    """The tasks of each SAT stage: one k apiece, or `window` neighbours of the ladder 1, *ks, N.
+def window_stages(ks: Sequence[int], window: int, final_k: K = N) -> list[tuple[K, ...]]:
+    """Return the tasks of each stage of the semi-autoregressive phase.
 
-    Towards a finite k, the ladder ends there, and a wider window takes all of it.
+    A task is k, the number of tokens decoded in parallel; N is the whole sentence. With `window` 1,
+    each stage trains one of `ks`. Otherwise a window of that many tasks slides over 1, *ks, N. A
+    finite `final_k` ends that sequence early, and a window that is then too wide covers all of it.
     """
-    below = [k for k in ks if k < group_size(last)]
+    intermediate_ks = [k for k in ks if k < group_size(final_k)]
     if window == 1:
-        return [(k,) for k in below] or [(last,)]
-    ladder: list[K] = [1, *below, last]
-    width = window if last == N else min(window, len(ladder))
-    return [tuple(ladder[first : first + width]) for first in range(len(ladder) - width + 1)]
+        return [(k,) for k in intermediate_ks] or [(final_k,)]
+    tasks: list[K] = [1, *intermediate_ks, final_k]
+    width = window if final_k == N else min(window, len(tasks))
+    return [tuple(tasks[start : start + width]) for start in range(len(tasks) - width + 1)]

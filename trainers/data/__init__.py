@@ -1,1 +1,1 @@
-"""From text files to batches."""
+"""The data pipeline: reading, checking and encoding corpora, and ordering them into batches."""

@@ -1,4 +1,7 @@
-"""Checks of a corpus's rows, such as for misalignment, and the notes that users get from them."""
+"""Checks of a corpus, such as for misalignment, and the `Notes` that collect their messages.
+
+A `Row` is (source, target, line number, *further references).
+"""
 
 import logging
 import re
@@ -22,136 +25,171 @@ from trainers.errors import InputError
 Floats = NDArray[np.float64]
 
 OFFSETS = [sign * distance for distance in range(1, 6) for sign in (1, -1)]
-TELLING = 0.25
-"""A fit that is better by this much, in log length, is a whole vote."""
-ALLOWANCE = 0.15
-"""What each pair's vote must exceed to add to the evidence."""
-BLOCK, VARIED, UNRELATED = 300, 0.2, 0.2
+"""The shifts of the targets against the sources that are tested, in lines."""
+FULL_VOTE_GAIN = 0.25
+"""The reduction in a pair's log-length mismatch that counts as a full vote for a shift."""
+CUSUM_SLACK = 0.15
+"""The amount that a pair's vote must exceed to increase the CUSUM statistic."""
+BLOCK_SIZE = 300
+MIN_LOG_LENGTH_STD = 0.2
+MIN_LENGTH_CORRELATION = 0.2
+MAX_PREVIEW_CHARACTERS = 120
+MOSES_ESCAPE = re.compile(r"&(quot|apos|#91|#93|#124);")
+"""Moses's escapes, less `&amp;`, `&lt;` and `&gt;`, a few of which occur in most raw corpora."""
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Misalignment:
+    """A run of pairs whose targets do not translate their sources."""
+
     start: int
-    """The index of the first pair, roughly."""
+    """The approximate index of the run's first pair."""
     offset: int | None
-    """How much later each translation comes, or None if it is not near."""
+    """The number of lines by which each translation is late, or None if no small shift fits."""
+
+    @property
+    def description(self) -> str:
+        if not self.offset:
+            return "the lengths of the two sides do not go together"
+        unit = "lines" if abs(self.offset) > 1 else "line"
+        direction = "late" if self.offset > 0 else "early"
+        return f"each translation seems to be {abs(self.offset)} {unit} {direction}"
 
 
 def find_misalignment(
     source_lengths: Sequence[int], target_lengths: Sequence[int]
 ) -> Misalignment | None:
-    source, target = (np.log(np.add(side, 4.0)) for side in (source_lengths, target_lengths))
-    if len(source) <= max(OFFSETS):
+    """Detect misaligned pairs from their lengths: the clearest shift, or else unrelated sides."""
+    if len(source_lengths) <= max(OFFSETS):
         return None
-    target -= target.mean() - source.mean()
-    shifts = [shift for offset in OFFSETS if (shift := _shifted_by(offset, source, target))]
-    return max(shifts, key=lambda shift: shift[0])[1] if shifts else _unrelated(source, target)
+    log_source = np.log(np.add(source_lengths, 4.0))
+    log_target = np.log(np.add(target_lengths, 4.0))
+    log_target -= log_target.mean() - log_source.mean()
+    results = (_detect_shift(offset, log_source, log_target) for offset in OFFSETS)
+    shifts = [shift for shift in results if shift]
+    if shifts:
+        return max(shifts, key=lambda shift: shift[0])[1]
+    return _find_uncorrelated_block(log_source, log_target)
 
 
-def _shifted_by(offset: int, source: Floats, target: Floats) -> tuple[float, Misalignment] | None:
-    """The clearest run in which the target `offset` away fits better, by CUSUM (Page 1954)."""
-    gain = np.abs(source - target) - np.abs(source - np.roll(target, -offset))
-    total = np.concatenate([[0], np.cumsum(np.clip(gain / TELLING, -1, 1) - ALLOWANCE)])
-    evidence = total - np.minimum.accumulate(total)
-    end = int(evidence.argmax())
-    # A longer corpus has more places for a run of luck.
-    if evidence[end] < 2 * np.log(len(source)) + 4:
+def _detect_shift(
+    offset: int, log_source: Floats, log_target: Floats
+) -> tuple[float, Misalignment] | None:
+    """Find the clearest run in which the log lengths agree better with the targets shifted.
+
+    Return its CUSUM statistic (Page 1954) and the run, or None if it is not significant.
+    """
+    gain = np.abs(log_source - log_target) - np.abs(log_source - np.roll(log_target, -offset))
+    votes = np.clip(gain / FULL_VOTE_GAIN, -1, 1)
+    cumulative_votes = np.concatenate([[0], np.cumsum(votes - CUSUM_SLACK)])
+    cusum = cumulative_votes - np.minimum.accumulate(cumulative_votes)
+    end = int(cusum.argmax())
+    # The threshold grows with the corpus, since a longer one has more runs that fit by chance.
+    if cusum[end] < 2 * np.log(len(log_source)) + 4:
         return None
-    return evidence[end], Misalignment(int(total[:end].argmin()), offset)
+    return cusum[end], Misalignment(int(cumulative_votes[:end].argmin()), offset)
 
 
-def _unrelated(source: Floats, target: Floats) -> Misalignment | None:
-    """The first block whose lengths vary, as a sorted corpus's do not, but not together."""
-    blocks = max(len(source) // BLOCK, 1) if len(source) >= BLOCK // 3 else 0
-    for block in range(blocks):
-        start, end = (len(source) * edge // blocks for edge in (block, block + 1))
-        one, other = source[start:end], target[start:end]
-        if min(one.std(), other.std()) > VARIED and np.corrcoef(one, other)[0, 1] < UNRELATED:
-            return Misalignment(start, None)
+def _find_uncorrelated_block(log_source: Floats, log_target: Floats) -> Misalignment | None:
+    """Find the first block of pairs whose source and target log lengths are uncorrelated.
+
+    A block whose lengths hardly vary, as in a corpus sorted by length, is skipped.
+    """
+    num_pairs = len(log_source)
+    num_blocks = max(num_pairs // BLOCK_SIZE, 1) if num_pairs >= BLOCK_SIZE // 3 else 0
+    for index in range(num_blocks):
+        block = slice(num_pairs * index // num_blocks, num_pairs * (index + 1) // num_blocks)
+        if (
+            min(log_source[block].std(), log_target[block].std()) > MIN_LOG_LENGTH_STD
+            and np.corrcoef(log_source[block], log_target[block])[0, 1] < MIN_LENGTH_CORRELATION
+        ):
+            return Misalignment(block.start, None)
     return None
 
 
-MOSES_ESCAPE = re.compile(r"&(quot|apos|#91|#93|#124);")
-"""Moses also writes `&amp;`, `&lt;` and `&gt;`, but a few of those stray into most raw corpora."""
-
-
-def with_both_sides(rows: Iterable[Row], files: CorpusFiles, data: CorpusConfig) -> Iterator[Row]:
-    """The rows as they are. After the last, it refuses a corpus with only one language."""
-    rows, has_source, has_target = iter(rows), False, False
+def require_both_sides(
+    rows: Iterable[Row], files: CorpusFiles, data: CorpusConfig
+) -> Iterator[Row]:
+    """Yield the rows unchanged, and then raise InputError if one side was empty in all of them."""
+    rows = iter(rows)
+    has_source = has_target = False
     for row in rows:
         yield row
-        has_source, has_target = has_source or bool(row[0]), has_target or bool(row[1])
+        has_source |= bool(row[0])
+        has_target |= bool(row[1])
         if has_source and has_target:
             break
     yield from rows
     if has_source != has_target:
-        empty = data.target if has_source else data.source
-        part = "file" if isinstance(files, ParallelFiles) else "column"
+        language = data.target if has_source else data.source
+        unit = "file" if isinstance(files, ParallelFiles) else "column"
         raise InputError(
-            f"{files}: the {empty} {part} is empty throughout. Give a corpus with both languages."
+            f"{files}: the {language} {unit} is empty throughout. "
+            "Give a corpus with both languages."
         )
 
 
-def without_miscut(rows: Iterable[Row], name: object) -> Iterator[Row]:
-    """For text to score, which can neither lose a row nor have a wrong one."""
+def require_well_formed(rows: Iterable[Row], files: object) -> Iterator[Row]:
+    """Yield an evaluation set's rows, raising on a malformed one, since none may be dropped."""
     for row in rows:
         if row[0] is MALFORMED:
             raise InputError(
-                f"{name}, line {row[2]}: it does not have the fields of the other rows, so its "
+                f"{files}, line {row[2]}: it does not have the fields of the other rows, so its "
                 "sentences cannot be told apart. If one has a tab in it, make that a space."
             )
         yield row
 
 
-def checked(rows: Iterable[Row], name: object, warn: Warn) -> Iterator[Row]:
+def check_rows(rows: Iterable[Row], files: object, warn: Warn) -> Iterator[Row]:
     """Yield the rows unchanged, and then warn of copied, escaped or shifted text.
 
     A pair with an empty side says nothing of any of those, so it is not counted.
     """
-    source_lengths, target_lengths, lines, identical, escaped = (array("I") for _ in range(5))
+    source_lengths = array("I")
+    target_lengths = array("I")
+    line_numbers = array("I")
+    identical_lines = array("I")
+    escaped_lines = array("I")
     for row in rows:
         source, target, line = row[:3]
         if source and target:
             source_lengths.append(len(source))
             target_lengths.append(len(target))
-            lines.append(line)
+            line_numbers.append(line)
             if source == target:
-                identical.append(line)
+                identical_lines.append(line)
             if MOSES_ESCAPE.search(source) or MOSES_ESCAPE.search(target):
-                escaped.append(line)
+                escaped_lines.append(line)
         yield row
-    if escaped:
+    if escaped_lines:
         warn(
-            f"{name}: {len(escaped):,} of the {len(lines):,} pairs have Moses's escapes, such as "
-            f"&quot; and &apos;, first on line {escaped[0]}. They are read as they are, so a model "
-            "that learns them expects and writes them. Keep them to compare with published scores "
-            "on this text. Otherwise undo them in every file, as Python's html.unescape does."
+            f"{files}: {len(escaped_lines):,} of the {len(line_numbers):,} pairs have Moses's "
+            f"escapes, such as &quot; and &apos;, first on line {escaped_lines[0]}. They are read "
+            "as they are, so a model that learns them expects and writes them. Keep them to "
+            "compare with published scores on this text. Otherwise undo them in every file, as "
+            "Python's html.unescape does."
         )
-    if identical:
+    if identical_lines:
         warn(
-            f"{name}: the sides are identical in {len(identical):,} of the {len(lines):,} pairs, "
-            f"first on line {identical[0]}. Check that they are meant to be."
+            f"{files}: the sides are identical in {len(identical_lines):,} of the "
+            f"{len(line_numbers):,} pairs, first on line {identical_lines[0]}. Check that they are "
+            "meant to be."
         )
-    if shift := find_misalignment(source_lengths, target_lengths):
-        how = "the lengths of the two sides do not go together"
-        if shift.offset:
-            distance = f"{abs(shift.offset)} line{'s' if abs(shift.offset) > 1 else ''}"
-            how = (
-                f"each translation seems to be {distance} {'late' if shift.offset > 0 else 'early'}"
-            )
+    misalignment = find_misalignment(source_lengths, target_lengths)
+    if misalignment:
         warn(
-            f"{name}: the sides look shifted against each other from about line "
-            f"{lines[shift.start]}: {how}. Compare them there before you train."
+            f"{files}: the sides look shifted against each other from about line "
+            f"{line_numbers[misalignment.start]}: {misalignment.description}. Compare them there "
+            "before you train."
         )
-
-
-SHOWN_CHARACTERS = 120
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
 class Notes:
+    """Messages for the user that are collected while a corpus loads, and logged afterwards."""
+
     infos: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -161,29 +199,29 @@ class Notes:
     def record_first_pair(
         self, rows: Iterable[Row], files: CorpusFiles, data: CorpusConfig
     ) -> Iterator[Row]:
-        """The rows as they are. The first pair is noted: it shows a wrong column or header."""
+        """Yield the rows unchanged, noting the first pair, which shows a wrong column or header."""
         rows = iter(rows)
         for row in rows:
             yield row
             if row[0] and row[1]:
                 name = (files.source if isinstance(files, ParallelFiles) else files).name
-                sides = f"  {data.source}: {_shown(row[0])}\n  {data.target}: {_shown(row[1])}"
+                sides = f"  {data.source}: {_preview(row[0])}\n  {data.target}: {_preview(row[1])}"
                 self.infos.append(f"The first pair of {name}, as it was read:\n{sides}")
                 break
         yield from rows
 
     def log(self) -> None:
-        for example in dict.fromkeys(self.infos):
-            log.info(example)
+        """Log each distinct message once."""
+        for message in dict.fromkeys(self.infos):
+            log.info(message)
         for warning in dict.fromkeys(self.warnings):
             log.warning(warning)
 
 
-def _shown(sentence: str) -> str:
-    """A control character would be obeyed by the terminal."""
-    start = sentence[:SHOWN_CHARACTERS]
-    shown = "".join(" " if ord(c) < 32 or 127 <= ord(c) < 160 else c for c in start)
-    return shown + ("…" if start != sentence else "")
+def _preview(sentence: str) -> str:
+    """Truncate a sentence for display, blanking control characters that a terminal would obey."""
+    printable = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", sentence[:MAX_PREVIEW_CHARACTERS])
+    return printable + ("…" if len(sentence) > MAX_PREVIEW_CHARACTERS else "")
 
 
 def require_same_direction(
@@ -213,7 +251,7 @@ def check_references(
     if warning:
         notes.warn(warning)
     if vocab:
-        count = sum(UNK in tokens for tokens in Vocabulary(vocab).encode(references))
+        count = sum(1 for tokens in Vocabulary(vocab).encode(references) if UNK in tokens)
         if count:
             notes.warn(f"{vocab} cannot spell {count:,} of the {len(references):,} references.")
 

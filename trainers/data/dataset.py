@@ -1,4 +1,7 @@
-"""A recipe's data, encoded once. From here on, only the store is needed."""
+"""Encoding of a recipe's data into the artefact store, and the `Dataset` that reads it back.
+
+Once a dataset is prepared, training needs only the store, and not the user's files.
+"""
 
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
@@ -30,25 +33,31 @@ from trainers.data.vocabulary import (
     train_adjusted_vocabulary,
     train_vocabulary,
 )
-from trainers.data.words import stored_file
+from trainers.data.words import words_file_path
 from trainers.errors import InputError
 from trainers.files import content_hash, file_sha256, read_json, write_json
 from trainers.progress import Progress, ProgressCallback, ignore_progress
 from trainers.store import Store
 
-CHUNK = 10_000
-DISTILLED = "distilled-"
-MEANT_SHARE = 0.01
+PAIRS_PER_CHUNK = 10_000
+DISTILLED_PREFIX = "distilled-"
+MIN_REPEAT_RATE = 0.01
+"""The fraction of a word's occurrences that must be repeats for those to count as deliberate."""
 
 
 class Dataset:
-    """Prepared data in the store, with the teacher and the translations that the user brought."""
+    """Encoded corpora, their vocabulary and the evaluation sets, in the artefact store at `key`.
+
+    The folder also holds any teacher, initial weights and distilled targets that the user supplied.
+    """
 
     def __init__(self, store: Store, key: str) -> None:
-        self.key, self._store = key, store
+        self.key = key
+        self._store = store
         self.folder = store.get(key)
         description = _upgrade_description(read_json(self.folder / "dataset.json"), self.folder)
         self.splits: dict[str, dict[str, Any]] = description["splits"]
+        """The pair count, drop counts and digest of each split."""
         self.digests: dict[str, str] = description["digests"]
         self.max_length: int = description["max_length"]
         self.bleu_tokenizer: BleuTokenizer = description["bleu_tokenizer"]
@@ -60,13 +69,15 @@ class Dataset:
         self.hugging_face_files = [self.folder / name for name in description["hugging_face"]]
         """The files of a teacher from Hugging Face."""
         self.initial_weight_digests: dict[str, str] = description["starts"]
-        """Under `start_from`, the digests of the first weights of `student` and `teacher`."""
+        """The hashes of the weights from `start_from`, by role: `student` or `teacher`."""
         source = description["source"]
         self.vectors = VectorDescription.model_validate(source) if source else None
-        self._derived: dict[Path, Corpus] = {}
+        """The description of sources that are feature vectors; None for text."""
+        self._derived_corpora: dict[Path, Corpus] = {}
 
     @cached_property
     def source(self) -> Source:
+        """The encoder of the source side: text, or the stored feature vectors."""
         if not self.vectors:
             return TEXT_SOURCE
         listing = read_json(self.folder / LISTING_FILE)
@@ -75,14 +86,15 @@ class Dataset:
 
     @cached_property
     def distillation_indices(self) -> Ints:
+        """The indices of the training pairs whose sources the teacher translates."""
         return self.corpus.distillation_indices()
 
-    def thumbnail(self, place: int) -> bytes | None:
-        """A small JPEG of that source of the validation set, if it is a picture."""
+    def thumbnail(self, index: int) -> bytes | None:
+        """Return a small JPEG of the validation source at `index`, or None if it is no picture."""
         if not (self.vectors and self.vectors.encoder_files):
             return None
         with ZipFile(self.folder / THUMBNAILS_FILE) as thumbnails:
-            return thumbnails.read(f"{place}.jpg")
+            return thumbnails.read(f"{index}.jpg")
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -90,11 +102,13 @@ class Dataset:
 
     @cached_property
     def corpus(self) -> Corpus:
+        """The training corpus, with its original targets."""
         return Corpus(self.folder, source=self.source)
 
     @cached_property
     def distilled(self) -> Corpus:
-        return Corpus(self.folder, DISTILLED)
+        """The training sources with the translations that the user gave in `data.distilled`."""
+        return Corpus(self.folder, DISTILLED_PREFIX)
 
     @cached_property
     def auxiliary(self) -> list[Corpus]:
@@ -108,74 +122,80 @@ class Dataset:
 
     @cached_property
     def training_fingerprint(self) -> str:
-        """Equal for two datasets that differ at most in their test sets."""
-        digests = {name: own for name, own in self.digests.items() if name not in self.test_splits}
+        """A hash that is equal for two datasets that differ at most in their test sets."""
+        digests = {
+            name: digest for name, digest in self.digests.items() if name not in self.test_splits
+        }
         return content_hash(digests, self._vocabulary_digest, self.max_length, self.bleu_tokenizer)
 
     def start_file(self, role: str) -> Path:
+        """Return the path of the initial weights of the `student` or of the `teacher`."""
         return self.folder / START_FILE.format(role)
 
     def monolingual_file(self, language: str) -> Path:
-        return stored_file(self.folder, language, "txt")
+        return words_file_path(self.folder, language, "txt")
 
-    def monolingual(self, language: str, start: int, size: int) -> list[list[int]]:
-        """The sentences that begin in these bytes of the language's text, less the over-long."""
+    def monolingual(self, language: str, start: int, num_bytes: int) -> list[list[int]]:
+        """Encode the monolingual sentences that begin in a byte range, dropping over-long ones."""
         lines = []
         with self.monolingual_file(language).open("rb") as file:
-            if start:
+            if start:  # skip the end of a line that began before the range
                 file.seek(start - 1)
                 file.readline()
-            while file.tell() < start + size and (line := file.readline()):
+            while file.tell() < start + num_bytes and (line := file.readline()):
                 lines.append(line.decode().removesuffix("\n"))
-        return [own for own in self.vocabulary.encode(lines) if len(own) <= self.max_length]
+        encoded = self.vocabulary.encode(lines)
+        return [tokens for tokens in encoded if len(tokens) <= self.max_length]
 
     def corpus_in(self, folder: Path) -> Corpus:
-        """A corpus that was made from this one, such as by distillation."""
-        if folder not in self._derived:
-            self._derived[folder] = Corpus(folder, source=self.source)
-        return self._derived[folder]
+        """Open and cache a corpus that was derived from this dataset, such as by distillation."""
+        if folder not in self._derived_corpora:
+            self._derived_corpora[folder] = Corpus(folder, source=self.source)
+        return self._derived_corpora[folder]
 
     def digest_with_vocabulary(self, corpora: Iterable[Corpus]) -> str:
-        """A corpus has only the numbers of sources that are vectors, so their digest is added."""
-        vectors = [] if self.source.is_text else [self.digests["train"]]
-        return content_hash(
-            self._vocabulary_digest, *(corpus.digest for corpus in corpora), *vectors
-        )
+        """Return a hash of the corpora and of the vocabulary that gives their ids meaning."""
+        digests = [corpus.digest for corpus in corpora]
+        if not self.source.is_text:  # a corpus holds only the ids of vectors, not their values
+            digests.append(self.digests["train"])
+        return content_hash(self._vocabulary_digest, *digests)
 
     @cached_property
     def _vocabulary_digest(self) -> str:
         return file_sha256(self.folder / VOCABULARY_FILE)
 
-    def length_ratio(self, asked: float | Literal["auto"]) -> float:
-        return self.corpus.length_ratio if asked == "auto" else asked
+    def length_ratio(self, setting: float | Literal["auto"]) -> float:
+        """Resolve a target-to-source length ratio, where `auto` means the training corpus's."""
+        return self.corpus.length_ratio if setting == "auto" else setting
 
     def held_out(self, split: Split) -> tuple[list[str], list[list[str]]]:
-        """The sources of `valid` or of a test set, and the references of each."""
-        pairs = read_json(self.folder / f"{split}.json")
-        return [pair[0] for pair in pairs], [pair[1:] for pair in pairs]
+        """Return the sources of `valid` or of a test set, and each source's references."""
+        examples = read_json(self.folder / f"{split}.json")
+        return [example[0] for example in examples], [example[1:] for example in examples]
 
     @cached_property
     def valid_tokens(self) -> int:
+        """The number of tokens in the validation set's first references."""
         first_references = [references[0] for references in self.held_out("valid")[1]]
         return sum(map(len, self.vocabulary.encode(first_references)))
 
     @cached_property
     def length_ratio_p99(self) -> float:
-        """`Corpus.length_ratio_p99`, of the targets that a student may be trained on."""
-        given = [self.distilled] if "distilled" in self.splits else []
-        return max(corpus.length_ratio_p99() for corpus in (self.corpus, *given))
+        """The 99th percentile of target over source length, in the corpus where it is highest."""
+        corpora = [self.corpus, self.distilled] if "distilled" in self.splits else [self.corpus]
+        return max(corpus.length_ratio_p99() for corpus in corpora)
 
     @cached_property
     def repeatable_tokens(self) -> list[int]:
-        """The tokens that the training targets really repeat, which `dedup` leaves.
+        """The ids of the tokens that follow themselves in the targets, so decoding keeps repeats.
 
-        A whole word or a mark must repeat often, since typing errors double those too. For any
-        other piece, once is enough.
+        A whole word or a punctuation mark must repeat often, since typing errors double those too.
+        For a piece inside a word, once is enough.
         """
         pieces = self.vocabulary.pieces()
-        counts, doubles = self.corpus.target_counts(len(pieces))
-        least = [0 if piece[:1].isalpha() else MEANT_SHARE for piece in pieces] * counts
-        return np.flatnonzero(doubles > least).tolist()
+        counts, repeats = self.corpus.target_counts(len(pieces))
+        min_rates = [0 if piece[:1].isalpha() else MIN_REPEAT_RATE for piece in pieces]
+        return np.flatnonzero(repeats > min_rates * counts).tolist()
 
 
 def _upgrade_description(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -189,19 +209,27 @@ def _upgrade_description(stored: dict[str, Any], folder: Path) -> dict[str, Any]
 
 
 def artefact_builders(text: LoadedText) -> dict[str, Builder]:
-    """All that the store must have of a corpus, by key."""
-    return {text.key: partial(encode, text)} | text.features
+    """Return the functions that write the dataset and any feature vectors, by store key."""
+    return {text.key: partial(_write_dataset, text)} | text.features
 
 
-def prepare(text: LoadedText, store: Store, watch: ProgressCallback = ignore_progress) -> Dataset:
+def prepare(
+    text: LoadedText, store: Store, on_progress: ProgressCallback = ignore_progress
+) -> Dataset:
+    """Encode the text into the store, unless it is already there, and open the dataset."""
     for key, build in artefact_builders(text).items():
-        store.ensure(key, lambda folder: build(folder, watch))  # noqa: B023 (called at once)
+        store.ensure(key, lambda folder: build(folder, on_progress))  # noqa: B023 (called at once)
     return Dataset(store, text.key)
 
 
 def find_exported_dataset(data: DataConfig, store: Store) -> Dataset | None:
-    """Find the stored dataset that `data.digests` names, if its files may no longer give it."""
-    for name in store.names("datasets") if data.digests else ():
+    """Find a stored dataset that matches an exported recipe's `data.digests`.
+
+    Only a dataset from an older reader qualifies, since re-reading its files may give other pairs.
+    """
+    if not data.digests:
+        return None
+    for name in store.names("datasets"):
         dataset = Dataset(store, f"datasets/{name}")
         has_given_vocabulary = dataset.teacher_config or data.vocab
         if (
@@ -214,10 +242,10 @@ def find_exported_dataset(data: DataConfig, store: Store) -> Dataset | None:
     return None
 
 
-def encode(text: LoadedText, folder: Path, watch: ProgressCallback) -> None:
+def _write_dataset(text: LoadedText, folder: Path, on_progress: ProgressCallback) -> None:
     """Write a dataset's folder: the vocabulary, the encoded corpora and dataset.json."""
     data = text.data
-    watch(Progress("prepare", 0, len(text.corpora["train"])))
+    on_progress(Progress("prepare", 0, len(text.corpora["train"])))
     (folder / VOCABULARY_FILE).write_bytes(_vocabulary_model(text))
     vocabulary = Vocabulary(folder / VOCABULARY_FILE)
     source, description = (
@@ -225,18 +253,18 @@ def encode(text: LoadedText, folder: Path, watch: ProgressCallback) -> None:
     )
     splits = deepcopy(text.splits)
     for name, pairs in text.corpora.items():
-        encoded = _encode_pairs(pairs, source, vocabulary, watch)
-        fitting = (pair for pair in encoded if max(map(len, pair)) <= data.max_length)
-        count = write_corpus(folder, fitting, "" if name == "train" else f"{name}-")
-        if not count:
+        encoded = _encode_pairs(pairs, source, vocabulary, on_progress)
+        short_pairs = (pair for pair in encoded if max(map(len, pair)) <= data.max_length)
+        num_pairs = write_corpus(folder, short_pairs, "" if name == "train" else f"{name}-")
+        if not num_pairs:
             key = name if name in text.auxiliary else f"data.{name}"
             raise InputError(
                 f"data.max_length is {data.max_length}, and every pair of {key} has more "
                 "tokens. Raise it, or put one sentence on each line."
             )
-        if count < len(pairs):
-            splits[name]["pairs"] = count
-            splits[name]["dropped"]["too_long"] = len(pairs) - count
+        if num_pairs < len(pairs):
+            splits[name]["pairs"] = num_pairs
+            splits[name]["dropped"]["too_long"] = len(pairs) - num_pairs
     for split, examples in text.held_out.items():
         write_json(folder / f"{split}.json", examples)
     if text.words:
@@ -248,8 +276,8 @@ def encode(text: LoadedText, folder: Path, watch: ProgressCallback) -> None:
         "teacher": None,
         "reader_version": READER_VERSION,
     }
-    for given in text.given.values():
-        description |= given.copy_into(folder)
+    for model in text.given.values():
+        description |= model.copy_into(folder)
     write_json(folder / "dataset.json", description)
 
 
@@ -263,11 +291,12 @@ def _vocabulary_model(text: LoadedText) -> bytes:
 
 
 def _encode_pairs(
-    pairs: Spool[Pair], source: Source, vocabulary: Vocabulary, watch: ProgressCallback
+    pairs: Spool[Pair], source: Source, vocabulary: Vocabulary, on_progress: ProgressCallback
 ) -> Iterator[tuple[list[int], list[int]]]:
-    done = 0
-    for chunk in batched(pairs, CHUNK):
+    """Yield the source ids and target ids of each pair, reporting progress after each chunk."""
+    num_encoded = 0
+    for chunk in batched(pairs, PAIRS_PER_CHUNK):
         sources, targets = zip(*chunk, strict=True)
         yield from zip(source.encode(sources, vocabulary), vocabulary.encode(targets), strict=True)
-        done += len(chunk)
-        watch(Progress("prepare", done, len(pairs)))
+        num_encoded += len(chunk)
+        on_progress(Progress("prepare", num_encoded, len(pairs)))

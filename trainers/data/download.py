@@ -1,4 +1,4 @@
-"""The corpus that is fetched when a space names it and it is not there."""
+"""Download of Multi30k into the user's cache, when a recipe names it and has no local copy."""
 
 import logging
 import os
@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Download:
+    """A downloadable corpus of `SPLIT.LANGUAGE.gz` files. `terms` are its terms of use."""
+
     name: str
     url: str
     terms: str
@@ -25,36 +27,37 @@ class Download:
     def folder(self) -> Path:
         return cache_folder().resolve() / "corpora" / self.name
 
-    def cached_path(self, written: str, folder: Path) -> Path | None:
-        """The cache's path for `multi30k/train`, if `folder` has no `multi30k`."""
-        parent, _, split = written.partition("/")
-        known = any(file.startswith(f"{split}.") for file in self.checksums)
-        missing = parent == self.name and not (folder / parent).exists()
-        return self.folder / split if known and missing else None
+    def cached_path(self, recipe_path: str, data_folder: Path) -> Path | None:
+        """Map a path such as `multi30k/train` to the cache, unless `data_folder` has the corpus."""
+        parent, _, split = recipe_path.partition("/")
+        is_known_split = any(file.startswith(f"{split}.") for file in self.checksums)
+        is_missing = parent == self.name and not (data_folder / parent).exists()
+        return self.folder / split if is_known_split and is_missing else None
 
     def fetch(self, files: CorpusFiles, languages: Iterable[str]) -> None:
-        """If these files are in the cache, make sure that they are there and whole."""
+        """Download and verify a split's files in these languages, if `files` is a cache path."""
         if not isinstance(files, Path) or files.parent != self.folder:
             return
         import pooch
 
         pooch.get_logger().disabled = True
-        variable = f"CURRICULUM_SEARCH_{self.name.upper()}_URL"
-        url = (os.environ.get(variable) or self.url).rstrip("/")
-        if not (terms := self.folder / "TERMS.txt").exists():
+        url_variable = f"CURRICULUM_SEARCH_{self.name.upper()}_URL"
+        url = (os.environ.get(url_variable) or self.url).rstrip("/")
+        terms_path = self.folder / "TERMS.txt"
+        if not terms_path.exists():
             log.info(f"Downloading {self.name} from {url} to {self.folder}.\n{self.terms}")
         for name in filter(self.checksums.get, (f"{files.name}.{code}.gz" for code in languages)):
             try:
                 pooch.retrieve(f"{url}/{name}", self.checksums[name], name, self.folder)
             except (OSError, ValueError) as error:
-                with_checksum = "does not match the known hash" in str(error)
-                problem = "has the wrong checksum" if with_checksum else "cannot be downloaded"
+                is_corrupt = "does not match the known hash" in str(error)
+                problem = "has the wrong checksum" if is_corrupt else "cannot be downloaded"
                 raise InputError(
-                    f"{url}/{name} {problem}. Try again, name a mirror in {variable}, or put the "
-                    f"corpus in DIR/{self.name} and give --data DIR."
+                    f"{url}/{name} {problem}. Try again, name a mirror in {url_variable}, or put "
+                    f"the corpus in DIR/{self.name} and give --data DIR."
                 ) from None
-        if not terms.exists() and self.folder.exists():
-            terms.write_text(f"{self.terms}\n", encoding="utf-8")
+        if not terms_path.exists() and self.folder.exists():
+            terms_path.write_text(f"{self.terms}\n", encoding="utf-8")
 
 
 MULTI30K = Download(

@@ -1,4 +1,4 @@
-"""The codes by which a multilingual Hugging Face model is told what to translate."""
+"""Mapping of a recipe's languages to the language codes of a multilingual Hugging Face model."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -10,12 +10,12 @@ from trainers.errors import InputError
 
 Languages = tuple[str, str]
 """`data.source` and `data.target`."""
-CODE = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2}")
+MODEL_CODE_PATTERN = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2}")
 """NLLB's `deu_Latn`, or mBART's `de_DE`."""
 MARIAN_TAG = re.compile(r">>[\w-]+<<")
 SYNONYMS = {"no": "nb", "ns": "nso"}
-"""Written Norwegian is Bokmål unless it says otherwise, and M2M100 calls Northern Sotho `ns`."""
-MEMBERS = {
+"""Aliases that Babel lacks: plain Norwegian is Bokmål, and M2M100 calls Northern Sotho `ns`."""
+MACROLANGUAGE_MEMBERS = {
     ("ak",): ("aka",),
     ("ff", "ful"): ("fuv",),
     ("ps", "pus"): ("pbt",),
@@ -24,27 +24,35 @@ MEMBERS = {
     ("tmh",): ("taq",),
     ("tw",): ("twi",),
 }
-"""By a language's codes, NLLB's codes for it, where Babel's aliases do not single those out."""
+"""NLLB's codes for a language, by its ISO codes, where Babel's aliases do not single those out."""
 VARIETIES = {
     "az-arab": ("azb",),
     "az-ir": ("azb",),
     "fa-af": ("prs",),
     "ku-arab": ("ckb",),
 }
-"""By a language and a script or region, the codes that NLLB has for that variety alone."""
+"""NLLB's codes for one variety of a language, by the language and its script or region."""
 
 
 class LanguageCodes(NamedTuple):
+    """The source and target languages, as a model's tokenizer spells them."""
+
     source: str | None
-    """Marian is not told the source, and has the target's tag before each sentence."""
+    """The source code, or None for Marian, which takes only a target tag before each sentence."""
     target: str
 
 
-def codes_for(tokenizer: Any, languages: Languages, prompt: str | None) -> LanguageCodes | None:
-    """None for a model that takes no codes, or whose prompt has the tag."""
-    (source, target), tokens = languages, tokenizer.get_vocab()
+def resolve_language_codes(
+    tokenizer: Any, languages: Languages, prompt: str | None
+) -> LanguageCodes | None:
+    """Return the tokenizer's codes, or None if it takes none or the prompt already has the tag."""
+    source, target = languages
+    tokens = tokenizer.get_vocab()
     if hasattr(type(tokenizer), "src_lang"):
-        codes = {*getattr(tokenizer, "lang_code_to_id", ()), *filter(CODE.fullmatch, tokens)}
+        codes = {
+            *getattr(tokenizer, "lang_code_to_id", ()),
+            *filter(MODEL_CODE_PATTERN.fullmatch, tokens),
+        }
         return LanguageCodes(
             closest_code(source, codes, "data.source"), closest_code(target, codes, "data.target")
         )
@@ -55,7 +63,10 @@ def codes_for(tokenizer: Any, languages: Languages, prompt: str | None) -> Langu
 
 
 def closest_code(language: str, codes: Collection[str], key: str) -> str:
-    """Such as `deu_Latn` for `de`, or `zho_Hant` for `zh-TW`."""
+    """Return the one of `codes` that means `language`, such as `zho_Hant` for `zh-TW`.
+
+    If none does or several tie, raise an InputError that names the recipe's `key`.
+    """
     if language in codes:
         return language
     related: list[str] = []
@@ -81,11 +92,12 @@ def _candidate_groups(language: str, codes: Sequence[str]) -> Iterator[list[str]
     def codes_of(languages: Collection[str]) -> list[str]:
         return [code for code in codes if primary_subtag(code) in languages]
 
-    spelling, canonical = primary_subtag(language), _language(language)
+    spelling = primary_subtag(language)
+    canonical = _canonical_language(language)
     for subtag in sorted(subtags_of(language)):
         yield codes_of(VARIETIES.get(f"{canonical}-{subtag}", ()))
-    yield [code for code in codes if _language(code) == canonical]
-    for names, members in MEMBERS.items():
+    yield [code for code in codes if _canonical_language(code) == canonical]
+    for names, members in MACROLANGUAGE_MEMBERS.items():
         if spelling in names:
             yield codes_of(members)
         elif members == (spelling,):
@@ -94,19 +106,26 @@ def _candidate_groups(language: str, codes: Sequence[str]) -> Iterator[list[str]
 
 def _best_matches(language: str, codes: Sequence[str]) -> list[str]:
     """Return the codes that tie for the closest to `language` in script, region and spelling."""
-    asked, script = subtags_of(language), script_of(language)
-    # A script that is spelt out must be had. Otherwise the model's only one will do.
+    requested_subtags = subtags_of(language)
+    script = script_of(language)
+    # An explicit script must match. Otherwise any script that the model has will do.
     needs_script = explicit_script(language) is not None
-    fitting = [code for code in codes if not needs_script or script_of(code) == script]
+    eligible = [code for code in codes if not needs_script or script_of(code) == script]
 
     def closeness(code: str) -> tuple[int, bool, bool, int]:
         same_spelling = primary_subtag(code) == primary_subtag(language)
         subtags = subtags_of(code)
-        return len(asked & subtags), script_of(code) == script, same_spelling, -len(subtags)
+        return (
+            len(requested_subtags & subtags),
+            script_of(code) == script,
+            same_spelling,
+            -len(subtags),
+        )
 
-    return [code for code in fitting if closeness(code) == max(map(closeness, fitting))]
+    return [code for code in eligible if closeness(code) == max(map(closeness, eligible))]
 
 
-def _language(tag: str) -> str:
+def _canonical_language(tag: str) -> str:
+    """Return a tag's language code, without script or region and with all aliases resolved."""
     code = language_code(tag)
     return SYNONYMS.get(code, code)

@@ -23,11 +23,14 @@ MAX_LINE_BYTES = 1 << 20
 
 Pair = tuple[str, str]
 Row = tuple[str, str, int, *tuple[str, ...]]
-"""A pair, its line in the file that has its source, and any further references."""
+"""A source, its target, its line number in the source's file, and any further references."""
 Warn = Callable[[str], object]
+"""A callback that receives a warning for the user."""
 
 
 class Segment(NamedTuple):
+    """One sentence of a file in a single language, with its line number."""
+
     text: str
     line: int
     name: str | None = None
@@ -35,7 +38,7 @@ class Segment(NamedTuple):
 
 
 class _Placeholder(str):
-    """An empty side that tells, by its identity, why it is empty."""
+    """An empty string whose object identity says why a side is empty. Compare it with `is`."""
 
     def __reduce__(self) -> str:
         """Pickle by the constant's name, so that the identity survives a `Spool`."""
@@ -43,38 +46,45 @@ class _Placeholder(str):
 
 
 MALFORMED: str = _Placeholder()
-"""Each side of a row whose fields cannot be told apart, as with a tab in a sentence.
+"""The placeholder for both sides of a row whose fields are ambiguous, as with a tab in a sentence.
 
-It is empty, so nothing learns from it, and the row keeps its place for `data.distilled`.
+It is empty, so it is not trained on, but later rows stay aligned with the file `data.distilled`.
 """
 MERGED: str = _Placeholder()
-"""Each side of a row whose verse was joined to the row before. It keeps its place likewise."""
+"""The placeholder for both sides of a row whose Bible verse was joined to the previous row."""
 
 
 class WrongEncoding(InputError):
-    """Whoever has a setting for the encoding adds that to the remedy."""
+    """A file that does not decode. A caller that has an encoding setting adds it to the remedy."""
 
-    def __init__(self, where: Path | str, encoding: str) -> None:
-        super().__init__(f"{where}: not {encoding.upper()}. Save the file as {encoding.upper()}.")
+    def __init__(self, location: Path | str, encoding: str) -> None:
+        super().__init__(
+            f"{location}: not {encoding.upper()}. Save the file as {encoding.upper()}."
+        )
 
 
-def line_too_long_error(where: Path | str, number: int) -> InputError:
+def line_too_long_error(location: Path | str, line_number: int) -> InputError:
     return InputError(
-        f"{where}, line {number}: over the limit of 1 MB for a line. "
+        f"{location}, line {line_number}: over the limit of 1 MB for a line. "
         "Put one sentence on each, with a line feed after it."
     )
 
 
-def to_single_line(sentence: str, path: Path, number: int) -> str:
-    """A sentence from a format in which it may have line breaks, and be of any length."""
+def to_single_line(sentence: str, path: Path, pair_number: int) -> str:
+    """Replace the line breaks in a sentence from a structured format, and check its size."""
     if len(sentence.encode()) > MAX_LINE_BYTES:
-        raise InputError(f"{path}, pair {number}: over the limit of 1 MB for a sentence. Split it.")
+        raise InputError(
+            f"{path}, pair {pair_number}: over the limit of 1 MB for a sentence. Split it."
+        )
     return sentence.replace("\n", " ").strip()
 
 
 def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
-    """Only a line feed ends a line. Space around it stays, since a tab may part two fields."""
-    number = 1
+    """Yield a file's lines, without line endings or a byte-order mark.
+
+    Only a line feed ends a line. Other whitespace is kept, since a tab may separate two fields.
+    """
+    line_number = 1
     try:
         with open_bytes(path) as content:
             # A bad byte is let through, to fail in `encode` once its line is known.
@@ -82,16 +92,16 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
             while line := file.readline(MAX_LINE_BYTES + 3):
                 text = line.removesuffix("\n").removesuffix("\r")
                 if len(text.encode()) > MAX_LINE_BYTES:
-                    raise line_too_long_error(path, number)
-                if number == 1:
-                    _check_first(path, line)
+                    raise line_too_long_error(path, line_number)
+                if line_number == 1:
+                    _check_first_line(path, line)
                 yield text.removeprefix("\ufeff")
-                number += 1
+                line_number += 1
     except UnicodeError:
-        raise WrongEncoding(f"{path}, line {number}", encoding) from None
+        raise WrongEncoding(f"{path}, line {line_number}", encoding) from None
 
 
-def _check_first(path: Path, line: str) -> None:
+def _check_first_line(path: Path, line: str) -> None:
     """Refuse two kinds of file that would decode without an error, into nonsense."""
     if "\0" in line:  # as in UTF-16
         raise UnicodeError
@@ -101,7 +111,7 @@ def _check_first(path: Path, line: str) -> None:
         )
 
 
-def _zstd(file: IO[bytes]) -> Any:
+def _open_zstd(file: IO[bytes]) -> Any:
     import pyarrow
 
     return pyarrow.BufferedInputStream(pyarrow.CompressedInputStream(file, "zstd"), 1 << 16)
@@ -111,12 +121,12 @@ DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": _zstd,
+    ".zst": _open_zstd,
 }
 
 
 def format_suffix(path: Path) -> str:
-    """`.tsv` for `a.TSV.gz`."""
+    """Return the lower-case suffix under any compression suffix: `.tsv` for `a.TSV.gz`."""
     return (Path(path.stem) if path.suffix.lower() in DECOMPRESSORS else path).suffix.lower()
 
 
@@ -125,26 +135,28 @@ def is_zip(path: Path) -> bool:
 
 
 def is_file(path: Path) -> bool:
-    archive = _archive_of(path)
-    return path in members(archive) if archive else path.is_file() or path.is_fifo()
+    """Return whether the path is a regular file, a named pipe or a member of a zip."""
+    archive = _enclosing_zip(path)
+    return path in zip_members(archive) if archive else path.is_file() or path.is_fifo()
 
 
-def members(archive: Path) -> list[Path]:
-    with file_error_context(archive), zipfile.ZipFile(archive) as opened:
-        return [archive / entry.filename for entry in opened.infolist() if not entry.is_dir()]
+def zip_members(archive: Path) -> list[Path]:
+    """Return the files in a zip, as paths below the zip's own path."""
+    with file_error_context(archive), zipfile.ZipFile(archive) as zip_file:
+        return [archive / entry.filename for entry in zip_file.infolist() if not entry.is_dir()]
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """A fault while the block reads is put down to the file."""
-    archive = _archive_of(path)
-    place = zipfile.Path(archive, path.relative_to(archive).as_posix()) if archive else path
-    with (
-        file_error_context(path),
-        (_copy_of_pipe(path) if path.is_fifo() else place).open("rb") as file,
-    ):
-        decompress = DECOMPRESSORS.get(path.suffix.lower())
-        yield decompress(file) if decompress else file
+    """Open a file, zip member or pipe, decompressed. A read error becomes an InputError."""
+    archive = _enclosing_zip(path)
+    readable = zipfile.Path(archive, path.relative_to(archive).as_posix()) if archive else path
+    with file_error_context(path):
+        if path.is_fifo():
+            readable = _copy_of_pipe(path)
+        with readable.open("rb") as file:
+            decompress = DECOMPRESSORS.get(path.suffix.lower())
+            yield decompress(file) if decompress else file
 
 
 _pipe_copies: ContextVar[dict[Path, IO[bytes]]] = ContextVar("pipe_copies")
@@ -166,6 +178,7 @@ def buffering_pipes() -> Iterator[None]:
 
 
 def _copy_of_pipe(path: Path) -> Path:
+    """Return the path of a pipe's temporary copy, draining the pipe into it on first use."""
     copies = _pipe_copies.get(None)
     if copies is None:  # opening it would wait for a writer that may be long gone
         raise InputError(f"{path} is a pipe, which cannot be read again. Give a file.")
@@ -177,12 +190,14 @@ def _copy_of_pipe(path: Path) -> Path:
     return Path(copies[path].name)
 
 
-def _archive_of(path: Path) -> Path | None:
+def _enclosing_zip(path: Path) -> Path | None:
+    """Return the zip among the path's parents, if there is one."""
     return next(filter(is_zip, path.parents), None)
 
 
 @contextmanager
 def file_error_context(path: Path) -> Iterator[None]:
+    """Turn an I/O or decompression error in the block into an InputError that names the file."""
     try:
         yield
     except FileNotFoundError:
@@ -193,6 +208,6 @@ def file_error_context(path: Path) -> Iterator[None]:
             raise InputError(f"{path}: {error.strerror}. Check the path.") from None
         raise InputError(f"{path} is damaged or cut off. Fetch the file again.") from None
     except RuntimeError as error:
-        if not _archive_of(path):
+        if not _enclosing_zip(path):
             raise
         raise InputError(f"{path} cannot be unpacked ({error}). Unpack it first.") from None

@@ -1,4 +1,8 @@
-"""Loading of a recipe's corpora into a `LoadedText`. Each file is parsed and normalised once."""
+"""Loading of a recipe's corpora into a `LoadedText`. Each file is parsed and normalised once.
+
+A `Row` is (source, target, line number, *further references), and a `Spool` is a sequence that is
+buffered in a temporary file.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -32,7 +36,7 @@ from trainers.files import content_hash, file_sha256
 
 
 class SplitReader(Protocol):
-    """What loading needs to know of one kind of source, such as sentences or pictures."""
+    """A reader of the splits of one kind of source, such as sentences or pictures."""
 
     def rows(self, split: Split, notes: Notes) -> Iterable[Row]:
         """Read and check one split. It is called once for each."""
@@ -72,7 +76,8 @@ def load_text(
 ) -> LoadedText:
     """Read and check the parallel text of a `data` section, and any corpora for pre-training.
 
-    Raises InputError for what is wrong. What only may be wrong is in the result's `notes`.
+    `teacher` and `start` are the models that `teacher.path` and `start_from` name. A definite fault
+    raises InputError. A suspected one is a warning in the result's `notes`.
     """
     data = DEMO if section == "demo" else section
     text = load_corpora(data, SentenceReader(data), teacher, auxiliary, start)
@@ -91,8 +96,8 @@ def load_corpora(
     """Load a `data` section with any kind of source. The caller checks `data.digests`."""
     with error_context("data.bleu_tokenizer"):
         bleu_tokenizers.require_installed(data.bleu_tokenizer)
-    given = {role: files for role, files in (("teacher", teacher), ("start", start)) if files}
-    text = LoadedText(data, given)
+    models = {role: model for role, model in (("teacher", teacher), ("start", start)) if model}
+    text = LoadedText(data, models)
     training_filter = TrainingFilter(reader.dedup_key, data.drop_overlap)
     for split in filter(data.corpora, ("valid", *data.test_splits)):
         with error_context(f"data.{split}"):
@@ -108,30 +113,32 @@ def load_corpora(
     if data.distilled:
         with error_context("data.distilled"):
             rows = _distilled_rows(train_rows, data.distilled, data.encoding)
-            rows = checks.checked(rows, data.distilled, text.notes.warn)
+            rows = checks.check_rows(rows, data.distilled, text.notes.warn)
             _add_corpus(text, "distilled", rows, training_filter.drop_reason)
     with error_context("data.vocab"):
         checks.check_references(text.valid_references, text.bleu_tokenizer, text.vocab, text.notes)
     text.digests = {name: summary["digest"] for name, summary in text.splits.items()}
     if text.vocab:
         text.digests["vocab"] = file_sha256(text.vocab)
-    text.digests |= {role: files.digest for role, files in given.items()}
+    text.digests |= {role: model.digest for role, model in models.items()}
     if auxiliary:
         _add_auxiliary_corpora(text, auxiliary)
-    _add_words(text)
+    _add_unpaired_data(text)
     return text
 
 
 def _normalise_sources(rows: Iterator[Row], data: DataConfig) -> Iterator[Row]:
+    """Normalise the Unicode and whitespace of each source, unless `data.normalise` is off."""
     if not data.normalise:
         return rows
     # An empty source is left alone, since MALFORMED and MERGED are recognised by their identity.
-    return ((row[0] and normalise_text(row[0]), *row[1:]) for row in rows)
+    return ((normalise_text(row[0]), *row[1:]) if row[0] else row for row in rows)
 
 
 def _add_evaluation_set(
     text: LoadedText, split: Split, examples: Examples, training_filter: TrainingFilter
 ) -> None:
+    """Add a validation or test set, and register its sources for the overlap check of training."""
     training_filter.evaluation_keys |= {training_filter.dedup_key(row[0]) for row in examples}
     text.held_out[split] = examples
     text.splits[split] = summarise_pairs(examples, Counter())
@@ -164,21 +171,22 @@ def _add_training_set(text: LoadedText, rows: Spool[Row], training_filter: Train
     text.splits = {"train": summarise_pairs(pairs, dropped)} | text.splits
     if data.sample_tokens and not dropped["not_sampled"]:
         text.notes.warn("data.sample_tokens takes in the whole of data.train.")
-    overlap = "data.train: {:,} of its pairs have a source that is in validation or test too"
+    template = "data.train: {:,} of its pairs have a source that is in validation or test too"
     if dropped[OVERLAP]:
-        text.notes.infos.append(f"{overlap.format(dropped[OVERLAP])}, and are left out.")
+        text.notes.infos.append(f"{template.format(dropped[OVERLAP])}, and are left out.")
     if not data.drop_overlap:
-        count = sum(training_filter.overlaps(source) for source, _ in pairs)
-        if count:
+        num_overlapping = sum(1 for source, _ in pairs if training_filter.overlaps(source))
+        if num_overlapping:
             text.notes.warn(
-                f"{overlap.format(count)}, which flatters the scores. data.drop_overlap: true "
-                "leaves them out."
+                f"{template.format(num_overlapping)}, which flatters the scores. "
+                "data.drop_overlap: true leaves them out."
             )
 
 
 def _add_corpus(
     text: LoadedText, name: str, rows: Iterable[Row], drop_reason: Callable[[Pair], str | None]
 ) -> None:
+    """Add a corpus and its summary under `name`, less the pairs that have a `drop_reason`."""
     dropped = Counter[str]()
     text.corpora[name] = spool(filter_pairs(rows, drop_reason, dropped))
     text.splits[name] = summarise_pairs(text.corpora[name], dropped)
@@ -202,10 +210,10 @@ def _add_auxiliary_corpora(text: LoadedText, corpora: Sequence[CorpusConfig]) ->
     """Add the corpora for pre-training, less any sentence of the sample, validation or test."""
     # Both sides are compared, since corpora of different languages often share their English.
     sample = text.training() if text.data.sample_tokens else ()
-    reserved = dedup_keys(chain(sample, *text.held_out.values()))
+    reserved_keys = dedup_keys(chain(sample, *text.held_out.values()))
 
     def drop_reason(pair: Pair) -> str | None:
-        return None if reserved.isdisjoint(map(dedup_key, pair)) else "sampled_or_held_out"
+        return None if reserved_keys.isdisjoint(map(dedup_key, pair)) else "sampled_or_held_out"
 
     for index, corpus in enumerate(corpora):
         name = f"pretrain.corpora.{index}"
@@ -217,7 +225,7 @@ def _add_auxiliary_corpora(text: LoadedText, corpora: Sequence[CorpusConfig]) ->
     )
 
 
-def _add_words(text: LoadedText) -> None:
+def _add_unpaired_data(text: LoadedText) -> None:
     """Add `data.vectors` or `data.monolingual`. A recipe has at most one of them."""
     if text.data.vectors:
         with error_context("data.vectors", None):

@@ -1,4 +1,7 @@
-"""Resolution of a corpus's path (a prefix, glob, folder or zip) to the files of its shards."""
+"""Resolution of a corpus's path (a prefix, glob, folder or zip) to the files of its shards.
+
+A prefix such as `train` stands for a file per language: `train.de` and `train.en`.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,8 +9,8 @@ from pathlib import Path
 
 from trainers.data.formats.xml import MARKUP_SUFFIXES
 from trainers.data.languages import columns_by_language
-from trainers.data.lines import DECOMPRESSORS, format_suffix, is_file, is_zip, members
-from trainers.data.readers import TABLES
+from trainers.data.lines import DECOMPRESSORS, format_suffix, is_file, is_zip, zip_members
+from trainers.data.readers import TABLE_SUFFIXES
 from trainers.data.settings import (
     NAME_BOTH_FILES_HINT,
     CorpusConfig,
@@ -17,87 +20,109 @@ from trainers.data.settings import (
 )
 from trainers.errors import InputError
 
-ENDINGS = [
-    kind + packing for kind in ("", ".txt", *MARKUP_SUFFIXES) for packing in ("", *DECOMPRESSORS)
+SIDE_SUFFIXES = [
+    extension + compression
+    for extension in ("", ".txt", *MARKUP_SUFFIXES)
+    for compression in ("", *DECOMPRESSORS)
 ]
+"""The suffixes that may follow the language code in a file's name, as in `train.de.txt.gz`."""
 
 
 def locate(files: CorpusFiles, data: CorpusConfig, split: Split) -> list[CorpusFiles]:
-    """Each shard of a corpus: one file with both sides, or a file for each side."""
+    """Return the shards of a corpus. Each is one file with both sides, or a file for each side."""
     if isinstance(files, ParallelFiles):
         return _paired_shards(files, split)
-    if matched := matches(files):
-        return [_one_corpus(path, data) for path in _corpora_among(matched, data)]
+    matched = expand_glob(files)
+    if matched:
+        return [_resolve_prefix(path, data) for path in _corpora_among(matched, data)]
     if is_zip(files):
-        return _corpus_in(files, corpus_files(members(files)), data, split)
-    if files.is_dir() and not _side(str(files), data.source, [""]):
-        return _corpus_in(files, files_in(files), data, split)
-    return [_one_corpus(files, data)]
+        return _locate_in_folder(files, _sorted_corpus_files(zip_members(files)), data, split)
+    if files.is_dir() and not _find_side_file(str(files), data.source, [""]):
+        return _locate_in_folder(files, _list_folder(files), data, split)
+    return [_resolve_prefix(files, data)]
 
 
-def _one_corpus(files: Path, data: CorpusConfig) -> CorpusFiles:
-    for prefix in (str(files), stem := _stem(files, data)):
-        source = _side(prefix, data.source, ("", "-src", "-ref"))
-        target = _side(prefix, data.target, ("", "-ref", "-src"))
+def _resolve_prefix(path: Path, data: CorpusConfig) -> CorpusFiles:
+    """Return the source and target files that `path` is a prefix of, or else the file itself."""
+    stem = _strip_language_suffix(path, data)
+    for prefix in (str(path), stem):
+        source = _find_side_file(prefix, data.source, ("", "-src", "-ref"))
+        target = _find_side_file(prefix, data.target, ("", "-ref", "-src"))
         if source and target:
             return ParallelFiles(source=source, target=target)
-    if found := source or target:
-        missing = data.target if source else data.source
+    if source or target:
+        missing_language = data.target if source else data.source
         raise InputError(
-            f"Found {found}, but no {Path(stem).name}.{missing} beside it. Check the language "
-            f"codes, or {NAME_BOTH_FILES_HINT}."
+            f"Found {source or target}, but no {Path(stem).name}.{missing_language} beside it. "
+            f"Check the language codes, or {NAME_BOTH_FILES_HINT}."
         )
-    if is_file(files):
-        return files
+    if is_file(path):
+        return path
     raise InputError(
-        f"Found neither the file {files} nor {files.name}.{data.source} and {files.name}."
+        f"Found neither the file {path} nor {path.name}.{data.source} and {path.name}."
         f"{data.target} beside it. Check the path, and the folder that --data names."
     )
 
 
 def locate_side(path: Path, language: str) -> Path:
-    """A file of one language, by its path or by its corpus's."""
-    return path if is_file(path) else _side(str(path), language, [""]) or path
+    """Return the file of one language, given its own path or its corpus's prefix."""
+    if is_file(path):
+        return path
+    return _find_side_file(str(path), language, [""]) or path
 
 
-def _stem(path: Path, data: CorpusConfig) -> str:
-    """Users also give one of the two files, or as much of it as the shell completes."""
+def _strip_language_suffix(path: Path, data: CorpusConfig) -> str:
+    """Return the prefix `train` of `train.de.gz`, or of `train.` as the shell completes it."""
     languages = "|".join(map(re.escape, (data.source, data.target)))
-    endings = "|".join(map(re.escape, ENDINGS))
-    return re.sub(rf"((-src|-ref)?\.({languages})({endings})|\.)$", "", str(path))
+    suffixes = "|".join(map(re.escape, SIDE_SUFFIXES))
+    return re.sub(rf"((-src|-ref)?\.({languages})({suffixes})|\.)$", "", str(path))
 
 
-def _side(prefix: str, language: str, roles: Iterable[str]) -> Path | None:
-    paths = (Path(f"{prefix}{role}.{language}{ending}") for role in roles for ending in ENDINGS)
+def _find_side_file(prefix: str, language: str, roles: Iterable[str]) -> Path | None:
+    """Return the first existing `{prefix}{role}.{language}{suffix}`. WMT has roles -src, -ref."""
+    paths = (
+        Path(f"{prefix}{role}.{language}{suffix}") for role in roles for suffix in SIDE_SUFFIXES
+    )
     return next(filter(is_file, paths), None)
 
 
-def _corpus_in(
+def _locate_in_folder(
     folder: Path, files: Sequence[Path], data: CorpusConfig, split: Split
 ) -> list[CorpusFiles]:
-    """A zip is a folder too."""
-    stems = {place: path.name.partition(".")[0] for place, path in enumerate(files)}
-    named = columns_by_language(stems, data)
-    if named and all(list(stems.values()).count(stems[place]) == 1 for place in named):
-        return [ParallelFiles(source=files[named[0]], target=files[named[1]])]  # as FLORES has them
+    """Return the shards of a split among the files of a folder or zip."""
+    stems = {index: path.name.partition(".")[0] for index, path in enumerate(files)}
+    indices = columns_by_language(stems, data)
+    if indices and all(list(stems.values()).count(stems[index]) == 1 for index in indices):
+        # Each language has one file that is named after it, as in FLORES.
+        return [ParallelFiles(source=files[indices[0]], target=files[indices[1]])]
     corpora = _corpora_among(files, data)
     if is_zip(folder):  # beside its two sides, a zip has only a description of them
         corpora = [path for path in corpora if path not in files] or corpora
-    return [_one_corpus(path, data) for path in shards_of(folder, corpora, split)]
+    return [_resolve_prefix(path, data) for path in _select_shards(folder, corpora, split)]
 
 
 def _corpora_among(files: Sequence[Path], data: CorpusConfig) -> list[Path]:
-    """`train` for `train.de` and `train.en`. Plain text beside those is in other languages."""
-    stems = {path: Path(stem) for path in files if (stem := _stem(path, data)) != str(path)}
-    wanted = (path for path in files if not stems or path in stems or format_suffix(path) in TABLES)
-    return list(dict.fromkeys(stems.get(path, path) for path in wanted))
+    """Reduce files to corpus paths, such as the prefix `train` for `train.de` and `train.en`.
+
+    If there is any prefix, other plain-text files are taken to be other languages, and dropped.
+    """
+    stems = {path: _strip_language_suffix(path, data) for path in files}
+    prefixes = {path: Path(stem) for path, stem in stems.items() if stem != str(path)}
+    corpora = (
+        prefixes.get(path, path)
+        for path in files
+        if not prefixes or path in prefixes or format_suffix(path) in TABLE_SUFFIXES
+    )
+    return list(dict.fromkeys(corpora))
 
 
 def _paired_shards(files: ParallelFiles, split: Split) -> list[CorpusFiles]:
+    """Expand each side's folder or glob, and pair up the resulting files in order."""
+
     def shards_at(path: Path) -> Sequence[Path]:
         if path.is_dir():
-            return shards_of(path, files_in(path), split)
-        return matches(path) or [path]
+            return _select_shards(path, _list_folder(path), split)
+        return expand_glob(path) or [path]
 
     sides = list(map(shards_at, files.paths))
     if len(set(map(len, sides))) > 1:
@@ -105,74 +130,85 @@ def _paired_shards(files: ParallelFiles, split: Split) -> list[CorpusFiles]:
             f"{files} stand for {' and '.join(str(len(side)) for side in sides)} files. "
             "Each side needs as many."
         )
-    return [ParallelFiles(source=own[0], target=own[1:]) for own in zip(*sides, strict=True)]
+    return [ParallelFiles(source=paths[0], target=paths[1:]) for paths in zip(*sides, strict=True)]
 
 
-NO_CORPUS = re.compile(r"[._]|readme|licen[cs]e|info$|dataset_infos?\.json|.*\.md$", re.IGNORECASE)
-SPLIT_NAMES = {
+IGNORED_FILE = re.compile(
+    r"[._]|readme|licen[cs]e|info$|dataset_infos?\.json|.*\.md$", re.IGNORECASE
+)
+SPLIT_PATTERNS = {
     "train": re.compile(r"(?<![a-z])train", re.IGNORECASE),
     "valid": re.compile(r"(?<![a-z])(val|valid|validation|dev|newsdev)(?![a-z])", re.IGNORECASE),
     "test": re.compile(r"(?<![a-z])(test|tst|devtest|newstest)(?![a-z])", re.IGNORECASE),
 }
-NUMBERING = re.compile(r"[\da-f]{16,}|\d+")
-"""What tells one shard's name from another's: numbers, and Hugging Face's hashes."""
-ONE_OF = re.compile(r"\d+-of-(\d+)")
+SHARD_NUMBER = re.compile(r"[\da-f]{16,}|\d+")
+"""The parts that differ between the names of shards: numbers, and Hugging Face's hashes."""
+SHARD_COUNT = re.compile(r"\d+-of-(\d+)")
 
 
-def matches(pattern: Path) -> list[Path]:
-    """The glob begins below the last folder that exists, whose own name may have a `[` in it."""
+def expand_glob(pattern: Path) -> list[Path]:
+    """Return the corpus files that match a glob, or nothing if the path exists or is no glob.
+
+    The glob begins below the last folder that exists, whose own name may contain a `[`.
+    """
     root = next(filter(Path.is_dir, pattern.parents), pattern.parent)
-    rest = str(pattern.relative_to(root))
-    if pattern.exists() or not re.search(r"[*?[]", rest):
+    relative_pattern = str(pattern.relative_to(root))
+    if pattern.exists() or not re.search(r"[*?[]", relative_pattern):
         return []
     try:
-        return corpus_files(filter(Path.is_file, root.glob(rest)))
+        return _sorted_corpus_files(filter(Path.is_file, root.glob(relative_pattern)))
     except ValueError as error:
         raise InputError(f"{pattern}: {error}.") from None
 
 
-def files_in(folder: Path) -> list[Path]:
-    return corpus_files(filter(Path.is_file, folder.glob("*")))
+def _list_folder(folder: Path) -> list[Path]:
+    return _sorted_corpus_files(filter(Path.is_file, folder.glob("*")))
 
 
-def corpus_files(paths: Iterable[Path]) -> list[Path]:
-    """In the order of their numbers, so that part-10 follows part-9 on every file system."""
+def _sorted_corpus_files(paths: Iterable[Path]) -> list[Path]:
+    """Drop hidden files and metadata, and sort naturally, so that part-10 follows part-9."""
 
-    def order(path: Path) -> tuple[str, Path]:
+    def natural_key(path: Path) -> tuple[str, Path]:
         return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path)), path
 
-    return sorted((path for path in paths if not NO_CORPUS.match(path.name)), key=order)
+    return sorted((path for path in paths if not IGNORED_FILE.match(path.name)), key=natural_key)
 
 
-def shards_of(folder: Path, corpora: Sequence[Path], split: Split) -> Sequence[Path]:
-    """A folder often holds validation and test beside training, or one corpus in several forms."""
+def _select_shards(folder: Path, corpora: Sequence[Path], split: Split) -> Sequence[Path]:
+    """Return the shards of `split` among a folder's corpora, and check that none is missing.
+
+    A folder often holds validation and test beside training, or one corpus in several formats.
+    """
     if not corpora:
         raise InputError(f"{folder} holds no corpus. Check the path, or name a folder inside it.")
-    if len(_kinds(corpora)) > 1:
-        wanted = split.partition(".")[0]
-        own = [path for path in corpora if _splits_in(path.name) == [wanted]]
-        if len(kinds := _kinds(own)) != 1:
-            listed = list(kinds.values()) or list(_kinds(corpora).values())
+    shards = corpora
+    if len(_shard_groups(corpora)) > 1:
+        split_name = split.partition(".")[0]
+        shards = [path for path in corpora if _splits_in_name(path.name) == [split_name]]
+        if len(_shard_groups(shards)) != 1:
+            choices = _shard_groups(shards or corpora)
             raise InputError(
-                f"{folder} holds {', '.join(path.name for path in listed[:8])}. Check the language "
-                f"codes, or name the one to read, as in {listed[0]}, or several with a glob."
+                f"{folder} holds {', '.join(path.name for path in choices[:8])}. Check the "
+                f"language codes, or name the one to read, as in {choices[0]}, or several with a "
+                "glob."
             )
-        corpora = own
-    if (total := ONE_OF.search(corpora[0].name)) and int(total[1]) != len(corpora):
+    count_match = SHARD_COUNT.search(shards[0].name)
+    if count_match and int(count_match[1]) != len(shards):
         raise InputError(
-            f"{folder} holds {len(corpora):,} shards, but their names say {int(total[1]):,}. "
+            f"{folder} holds {len(shards):,} shards, but their names say {int(count_match[1]):,}. "
             "Fetch them again, or give a glob to read those that are there."
         )
-    return corpora
+    return shards
 
 
-def _kinds(paths: Sequence[Path]) -> dict[str, Path]:
-    """The first of each set of paths that differ only in their numbers."""
-    kinds: dict[str, Path] = {}
+def _shard_groups(paths: Sequence[Path]) -> list[Path]:
+    """Group the paths that differ only in their shard numbers, and return the first of each."""
+    first_paths: dict[str, Path] = {}
     for path in paths:
-        kinds.setdefault(NUMBERING.sub("0", str(path)), path)
-    return kinds
+        first_paths.setdefault(SHARD_NUMBER.sub("0", str(path)), path)
+    return list(first_paths.values())
 
 
-def _splits_in(name: str) -> list[Split]:
-    return [split for split, pattern in SPLIT_NAMES.items() if pattern.search(name)]
+def _splits_in_name(name: str) -> list[Split]:
+    """Return the splits that a file's name mentions, such as `valid` for `newsdev2016.tsv`."""
+    return [split for split, pattern in SPLIT_PATTERNS.items() if pattern.search(name)]

@@ -1,4 +1,8 @@
-"""One corpus as a stream: its rows, the pairs of them that are kept, and what those come to."""
+"""Streaming of a split's rows from its files, and their filtering and summary as sentence pairs.
+
+A `Row` is (source, target, line number, *further references). `MALFORMED` and `MERGED` are empty
+placeholder sides, which are recognised by identity.
+"""
 
 import hashlib
 import unicodedata
@@ -18,51 +22,57 @@ from trainers.data.settings import CorpusConfig, CorpusFiles, ParallelFiles, Spl
 from trainers.errors import InputError
 
 
-def read_split(pairing: CorpusConfig, split: Split, notes: Notes | None = None) -> Iterator[Row]:
-    """With `notes`, the rows are checked too, which takes longer."""
-    for files in pairing.corpora(split):
-        MULTI30K.fetch(files, (pairing.source, pairing.target))
-        shards = locate(files, pairing, split)
+def read_split(config: CorpusConfig, split: Split, notes: Notes | None = None) -> Iterator[Row]:
+    """Yield the rows of all of a split's files. With `notes`, also run the slower checks."""
+    for files in config.corpora(split):
+        MULTI30K.fetch(files, (config.source, config.target))
+        shards = locate(files, config, split)
         if isinstance(files, ParallelFiles) and isinstance(shards[0], ParallelFiles):
-            refuse_swapped(shards[0], pairing)
-        read = chain.from_iterable(_shard_rows(own, pairing, split, notes) for own in shards)
-        rows = checks.with_both_sides(read, shards[0] if len(shards) == 1 else files, pairing)
-        yield from notes.record_first_pair(rows, shards[0], pairing) if notes else rows
+            refuse_swapped(shards[0], config)
+        all_rows = chain.from_iterable(_read_shard(shard, config, split, notes) for shard in shards)
+        rows = checks.require_both_sides(all_rows, shards[0] if len(shards) == 1 else files, config)
+        yield from notes.record_first_pair(rows, shards[0], config) if notes else rows
 
 
-def _shard_rows(
-    files: CorpusFiles, pairing: CorpusConfig, split: Split, notes: Notes | None
+def _read_shard(
+    files: CorpusFiles, config: CorpusConfig, split: Split, notes: Notes | None
 ) -> Iterator[Row]:
-    rows = join_verse_ranges(read_rows(files, pairing, notes.warn if notes else lambda _: None))
+    """Return one shard's rows, with verse ranges joined. Only training keeps placeholder rows."""
+    rows = join_verse_ranges(read_rows(files, config, notes.warn if notes else lambda _: None))
     if split != "train":
-        rows = (row for row in checks.without_miscut(rows, files) if row[0] is not MERGED)
-    return checks.checked(rows, files, notes.warn) if notes else rows
+        rows = (row for row in checks.require_well_formed(rows, files) if row[0] is not MERGED)
+    return checks.check_rows(rows, files, notes.warn) if notes else rows
 
 
 def row_to_example(row: Row) -> tuple[str, ...]:
-    """The source, and then its references. Some translators leave sentences out."""
+    """Return (source, *references), less further references that a translator left empty."""
     return row[0], row[1], *filter(None, row[3:])
 
 
 def filter_pairs(
-    rows: Iterable[Row], unfit: Callable[[Pair], str | None], dropped: Counter[str]
+    rows: Iterable[Row], drop_reason: Callable[[Pair], str | None], dropped: Counter[str]
 ) -> Iterator[Pair]:
-    """`unfit` gives the reason to drop a pair. Only training does: a score covers every one."""
+    """Yield the pairs that are fit to train on, and count the others in `dropped`, by reason.
+
+    Evaluation sets are never filtered, since a score covers every pair.
+    """
     for row in rows:
         source, target = row[:2]
         if source is MALFORMED:
             dropped["miscut"] += 1
         elif source is MERGED:
             dropped["merged_verses"] += 1
-        elif reason := unfit((source, target)) if source and target else "empty":
-            dropped[reason] += 1
         else:
-            yield source, target
+            reason = drop_reason((source, target)) if source and target else "empty"
+            if reason:
+                dropped[reason] += 1
+            else:
+                yield source, target
 
 
 def dedup_key(sentence: str) -> str:
-    """The same for two copies of a sentence that differ in case, spacing or punctuation."""
-    return unicodedata.normalize("NFKC", sentence).casefold().translate(_without_punctuation())
+    """Return a key that is equal for sentences that differ only in case, spacing or punctuation."""
+    return unicodedata.normalize("NFKC", sentence).casefold().translate(_punctuation_table())
 
 
 def dedup_keys(pairs: Iterable[Iterable[str]]) -> set[str]:
@@ -70,14 +80,21 @@ def dedup_keys(pairs: Iterable[Iterable[str]]) -> set[str]:
 
 
 @cache
-def _without_punctuation() -> dict[int, None]:
-    """It does not use `\\W`, which would take the vowels from Hindi and Thai."""
+def _punctuation_table() -> dict[int, None]:
+    """Return a `str.translate` table that deletes punctuation, symbols, spaces and controls.
+
+    The regex `\\W` would also delete the vowel signs of Hindi and Thai.
+    """
     return {code: None for code in range(1 << 16) if unicodedata.category(chr(code))[0] in "PSZC"}
 
 
 def summarise_pairs(pairs: Iterable[tuple[str, ...]], dropped: Counter[str]) -> dict[str, Any]:
-    """`dropped` fills as the pairs are read."""
-    digest, count = hashlib.sha256(), 0
+    """Return the pair count, drop counts and SHA-256 of a split. Raise InputError if it is empty.
+
+    `dropped` is read last, so it may be filled while `pairs` is iterated.
+    """
+    digest = hashlib.sha256()
+    count = 0
     for pair in pairs:
         references = "\n\t".join(pair[1:])  # no sentence starts with a tab
         digest.update(f"{pair[0]}\n{references}\n".encode())
@@ -93,7 +110,7 @@ def summarise_pairs(pairs: Iterable[tuple[str, ...]], dropped: Counter[str]) -> 
     return {"pairs": count, "dropped": dict(dropped), "digest": digest.hexdigest()}
 
 
-RANGE = "<range>"
+VERSE_RANGE_MARKER = "<range>"
 """The eBible corpus puts merged verses on the first one's line, and this mark on the others."""
 
 
@@ -101,7 +118,7 @@ def join_verse_ranges(rows: Iterable[Row]) -> Iterator[Row]:
     """Join the verses of each range on every side. Its later rows remain, as `MERGED`."""
     verses: list[Row] = []
     for row in rows:
-        if verses and RANGE not in row:
+        if verses and VERSE_RANGE_MARKER not in row:
             yield from _join_rows(verses)
             verses = []
         verses.append(row)
@@ -116,8 +133,9 @@ def drop_verse_ranges(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def _join_rows(verses: Sequence[Row]) -> Sequence[Row]:
+    """Return a verse range as one joined row, followed by a `MERGED` row for each later verse."""
     first = verses[0]
-    if len(verses) == 1 and RANGE not in first:
+    if len(verses) == 1 and VERSE_RANGE_MARKER not in first:
         return verses
     placeholders: list[Row] = [(MERGED, MERGED, row[2]) for row in verses[1:]]
     if first[0] is MALFORMED:
@@ -129,6 +147,6 @@ def _join_rows(verses: Sequence[Row]) -> Sequence[Row]:
 
 def _join_side(verses: Sequence[str]) -> str:
     """Return one side's text of a range, or nothing if that side lacks a part of it."""
-    if verses[0] == RANGE or not all(verses):
+    if verses[0] == VERSE_RANGE_MARKER or not all(verses):
         return ""
-    return " ".join(verse for verse in verses if verse != RANGE)
+    return " ".join(verse for verse in verses if verse != VERSE_RANGE_MARKER)

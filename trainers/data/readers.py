@@ -1,8 +1,10 @@
-"""Sentence pairs from corpus files, with neither side ever shifted against the other."""
+"""Reading of corpus files into aligned rows, with the parser chosen by each file's suffix.
+
+A `Row` is (source, target, line number, *further references).
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import cast
@@ -11,18 +13,18 @@ from trainers.data.formats.delimited import read_delimited
 from trainers.data.formats.records import RECORD_SUFFIXES, read_record_pairs, read_sentences
 from trainers.data.formats.xml import MARKUP_SUFFIXES, read_segments, read_xml
 from trainers.data.identification import SAMPLE_PAIRS, SideOrder, detect_side_order
-from trainers.data.languages import last_in_name
+from trainers.data.languages import language_in_file_name
 from trainers.data.lines import MALFORMED, Row, Segment, Warn, format_suffix, read_lines
 from trainers.data.settings import CorpusConfig, CorpusFiles, ParallelFiles
 from trainers.errors import InputError
 
-BY_SUFFIX: dict[str, Callable[[Path, CorpusConfig, Warn], Iterator[Row]]] = {
+READERS_BY_SUFFIX: dict[str, Callable[[Path, CorpusConfig, Warn], Iterator[Row]]] = {
     **dict.fromkeys((".tsv", ".csv"), read_delimited),
     **dict.fromkeys(RECORD_SUFFIXES, read_record_pairs),
     **dict.fromkeys((".tmx", ".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".xml"), read_xml),
 }
-TABLES = BY_SUFFIX.keys() - MARKUP_SUFFIXES
-UNREAD = {
+TABLE_SUFFIXES = READERS_BY_SUFFIX.keys() - MARKUP_SUFFIXES
+UNSUPPORTED_FORMATS = {
     **dict.fromkeys((".tar", ".tgz", ".7z", ".rar"), "an archive. Unpack it"),
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "a spreadsheet. Save it as CSV, in UTF-8"),
     **dict.fromkeys(
@@ -37,18 +39,20 @@ TALK_TAG = re.compile(
 
 
 def read_rows(files: CorpusFiles, data: CorpusConfig, warn: Warn) -> Iterator[Row]:
+    """Return the rows of one shard: a table with both sides, or a file for each side."""
     if isinstance(files, ParallelFiles):
         for path in files.paths:
-            _refuse_both_sides(path, data)
-        return _read_sides(files, data)
-    _refuse_unread(files)
-    read = BY_SUFFIX.get(format_suffix(files), read_delimited)
+            _refuse_bilingual_file(path, data)
+        return _read_parallel_files(files, data)
+    _refuse_unsupported(files)
+    read = READERS_BY_SUFFIX.get(format_suffix(files), read_delimited)
     rows = read(files, data, warn)
-    return _without_blank_tail(rows) if read is read_delimited else rows
+    return _drop_trailing_blanks(rows) if read is read_delimited else rows
 
 
 def read_side(path: Path, encoding: str, language: str | None = None) -> Iterator[Segment]:
-    _refuse_unread(path)
+    """Return the sentences of a file in one language. `language` selects a field of records."""
+    _refuse_unsupported(path)
     if format_suffix(path) in RECORD_SUFFIXES:
         return read_sentences(path, encoding, language)
     if format_suffix(path) in MARKUP_SUFFIXES:
@@ -58,17 +62,19 @@ def read_side(path: Path, encoding: str, language: str | None = None) -> Iterato
 
 
 def refuse_swapped(files: ParallelFiles, data: CorpusConfig) -> None:
-    """For two files that the user has named one by one."""
+    """Raise InputError if the files that the user gave as source and target seem swapped."""
     source, target = files.paths[:2]
-    named = last_in_name(source, data), last_in_name(target, data)
-    if named == (data.source, data.target):
+    named_languages = language_in_file_name(source, data), language_in_file_name(target, data)
+    if named_languages == (data.source, data.target):
         return
     # A New Testament begins with thousands of blank lines.
-    complete = (row[:2] for row in read_rows(files, data, lambda _: None) if row[0] and row[1])
-    pairs = list(islice(complete, SAMPLE_PAIRS))
-    verdict = detect_side_order(pairs, data)
-    if verdict is SideOrder.TARGET_FIRST or (
-        named == (data.target, data.source) and verdict is not SideOrder.SOURCE_FIRST
+    complete_pairs = (
+        row[:2] for row in read_rows(files, data, lambda _: None) if row[0] and row[1]
+    )
+    pairs = list(islice(complete_pairs, SAMPLE_PAIRS))
+    order = detect_side_order(pairs, data)
+    if order is SideOrder.TARGET_FIRST or (
+        named_languages == (data.target, data.source) and order is not SideOrder.SOURCE_FIRST
     ):
         raise InputError(
             f"{source} is given as the source, but seems to be {data.target}, and {target} to be "
@@ -77,49 +83,56 @@ def refuse_swapped(files: ParallelFiles, data: CorpusConfig) -> None:
         )
 
 
-def _refuse_unread(path: Path) -> None:
-    if remedy := UNREAD.get(format_suffix(path)):
-        raise InputError(f"{path} is {remedy}.")
+def _refuse_unsupported(path: Path) -> None:
+    if format_suffix(path) in UNSUPPORTED_FORMATS:
+        raise InputError(f"{path} is {UNSUPPORTED_FORMATS[format_suffix(path)]}.")
 
 
-def _refuse_both_sides(path: Path, data: CorpusConfig) -> None:
-    """A CSV is let through, since a file of sentences with commas in them looks like one."""
-    read, row = BY_SUFFIX.get(format_suffix(path)), None
-    if (
-        format_suffix(path) in RECORD_SUFFIXES
-    ):  # with an order, any two keys would pass for the languages
+def _refuse_bilingual_file(path: Path, data: CorpusConfig) -> None:
+    """Raise InputError if a file that was given as one side parses as a table of both sides."""
+    suffix = format_suffix(path)
+    if suffix not in READERS_BY_SUFFIX or suffix == ".csv":  # sentences with commas look like CSV
+        return
+    if suffix in RECORD_SUFFIXES:  # given `columns`, any two keys would pass for the languages
         data = data.model_copy(update={"columns": None})
-    with suppress(InputError):
-        if read and format_suffix(path) != ".csv":
-            row = next(read(path, data, lambda _: None), None)
-    if row:
+    try:
+        first_row = next(READERS_BY_SUFFIX[suffix](path, data, lambda _: None), None)
+    except InputError:
+        return
+    if first_row:
         raise InputError(f"{path} is not plain text in one language. Give it alone, as a corpus.")
 
 
-def _read_sides(files: ParallelFiles, data: CorpusConfig) -> Iterator[Row]:
+def _read_parallel_files(files: ParallelFiles, data: CorpusConfig) -> Iterator[Row]:
+    """Return the rows of a source file and its reference files, less IWSLT's metadata lines."""
     source, *targets = files.paths
-    rows, *others = (_zip_sides(source, target, data) for target in targets)
-    for other in others:
-        rows = _with_reference(rows, other)
-    rows = _without_blank_tail(rows)
+    rows, *extra_references = (_zip_sides(source, target, data) for target in targets)
+    for reference_rows in extra_references:
+        rows = _append_reference(rows, reference_rows)
+    rows = _drop_trailing_blanks(rows)
     if source.name.startswith("train.tags."):
         return (row for row in rows if not (TALK_TAG.match(row[0]) and TALK_TAG.match(row[1])))
     return rows
 
 
-def _with_reference(rows: Iterable[Row], others: Iterable[Row]) -> Iterator[Row]:
-    """Both have the same sources, so only blank lines at the end can be missing from one."""
-    for row, other in zip_longest(rows, others):
-        if row and other:
-            yield cast(Row, (*row, other[1]))
+def _append_reference(rows: Iterable[Row], reference_rows: Iterable[Row]) -> Iterator[Row]:
+    """Append the target of each of `reference_rows` to the corresponding row.
+
+    Both have the same sources, so only trailing blank lines can be missing from either.
+    """
+    for row, reference_row in zip_longest(rows, reference_rows):
+        if row and reference_row:
+            yield cast(Row, (*row, reference_row[1]))
 
 
 def _zip_sides(source: Path, target: Path, data: CorpusConfig) -> Iterator[Row]:
-    def sides() -> tuple[Iterator[Segment], Iterator[Segment]]:
+    """Pair the segments of two files, raising InputError if their counts or their ids differ."""
+
+    def open_sides() -> tuple[Iterator[Segment], Iterator[Segment]]:
         encoding = data.encoding
         return read_side(source, encoding, data.source), read_side(target, encoding, data.target)
 
-    for left, right in zip_longest(*sides()):
+    for left, right in zip_longest(*open_sides()):
         if left and right:
             if left.name != right.name and left.name and right.name:
                 raise InputError(
@@ -128,7 +141,7 @@ def _zip_sides(source: Path, target: Path, data: CorpusConfig) -> Iterator[Row]:
                 )
             yield left.text, right.text, left.line
         elif (left or right).text:
-            counts = [sum(1 for _ in side) for side in sides()]
+            counts = [sum(1 for _ in side) for side in open_sides()]
             unit = "segment" if format_suffix(source) in MARKUP_SUFFIXES else "line"
             raise InputError(
                 f"{source} has {counts[0]:,} {unit}s, but {target} has {counts[1]:,}. "
@@ -136,14 +149,14 @@ def _zip_sides(source: Path, target: Path, data: CorpusConfig) -> Iterator[Row]:
             )
 
 
-def _without_blank_tail(rows: Iterable[Row]) -> Iterator[Row]:
-    """Blank lines at the end of a file are not pairs; anywhere else they are."""
-    blanks = 0
+def _drop_trailing_blanks(rows: Iterable[Row]) -> Iterator[Row]:
+    """Drop the blank rows at the end of a file. Those elsewhere stay, to keep the alignment."""
+    num_blanks = 0
     for row in rows:
         if row[0] or row[1] or row[0] is MALFORMED:
-            if blanks:
-                yield from (("", "", line) for line in range(row[2] - blanks, row[2]))
+            if num_blanks:
+                yield from (("", "", line) for line in range(row[2] - num_blanks, row[2]))
             yield row
-            blanks = 0
+            num_blanks = 0
         else:
-            blanks += 1
+            num_blanks += 1

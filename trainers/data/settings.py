@@ -1,4 +1,4 @@
-"""The `data` section of a recipe."""
+"""The schema of a recipe's `data` section."""
 
 import io
 import re
@@ -18,31 +18,34 @@ from pydantic import (
 from trainers.settings import Count, PositiveCount, Settings, Switch
 
 READER_VERSION = 3
-"""Raised when some file would give other pairs. A study that is older keeps its stored corpus."""
+"""Increment this when any file would give other pairs. An older study keeps its stored corpus."""
 
 Split = str
 """`train`, `valid`, `test`, or for one of several test sets, `test.NAME`."""
 BleuTokenizer = Literal["13a", "none", "intl", "zh", "char", "ja-mecab", "ko-mecab"]
-DIGESTED = r"train|valid|test(\..+)?|distilled|vocab|teacher|start|pretrain|vectors|monolingual"
-Digested = Annotated[str, Field(pattern=f"^({DIGESTED})$")]
+DIGEST_KEYS = r"train|valid|test(\..+)?|distilled|vocab|teacher|start|pretrain|vectors|monolingual"
+DigestKey = Annotated[str, Field(pattern=f"^({DIGEST_KEYS})$")]
 Language = Annotated[str, Field(min_length=1)]
 
 DEFAULT_VOCAB_SIZE = 4000
 """The one size that is adjusted to a text that it does not suit. Any other is met or refused."""
 START_FILE = "start-{}.safetensors"
-"""Where a dataset keeps the first weights of the student, or of the teacher."""
+"""The name of a dataset's file of initial weights, by role: `student` or `teacher`."""
 NON_TEXT_SOURCE_KEYS = {"image": ("images", "image_encoder"), "features": ("features",)}
 """The values of `source` that are no language, each with the keys that it needs."""
 NAME_BOTH_FILES_HINT = "name both files: {source: FILE, target: FILE}"
 
 
 class ParallelFiles(Settings):
+    """A corpus with a file for each side, aligned line by line."""
+
     source: Path
     target: Path | Annotated[tuple[Path, ...], Field(min_length=1)]
-    """Several are several references for each source."""
+    """The target file, or several files that each hold a reference for every source."""
 
     @property
     def paths(self) -> tuple[Path, ...]:
+        """The source file, followed by the target files."""
         return self.source, *(self.target if isinstance(self.target, tuple) else [self.target])
 
     def __str__(self) -> str:
@@ -50,32 +53,35 @@ class ParallelFiles(Settings):
 
 
 CorpusFiles = Path | ParallelFiles
+"""One corpus: the path of a table, prefix, glob, folder or zip, or a file for each side."""
 Corpora = CorpusFiles | Annotated[tuple[CorpusFiles, ...], Field(min_length=1)]
 
 
-def _kind_of_tests(value: object) -> str:
-    named = (
+def _test_section_tag(value: object) -> str:
+    """Return pydantic's union tag for `data.test`: a mapping of named test sets, or just one."""
+    is_named = (
         isinstance(value, dict) and value and value.keys().isdisjoint(ParallelFiles.model_fields)
     )
-    return "named" if named else "one"
+    return "named" if is_named else "one"
 
 
-def _with_plain_names(tests: dict[Any, Any]) -> dict[str, Any]:
+def _check_test_names(tests: dict[Any, Any]) -> dict[str, Any]:
+    """Check that the test sets' names are safe in file names, and convert them to strings."""
     for name in tests:
         if not re.fullmatch(r"\w[\w.-]{0,59}", str(name)):
             raise ValueError(f"'{name}' cannot name a test set; use letters, digits, _ . and -")
     return {str(name): corpora for name, corpora in tests.items()}
 
 
-NamedTests = Annotated[dict[str, Corpora], BeforeValidator(_with_plain_names), Tag("named")]
-Tests = Annotated[Annotated[Corpora, Tag("one")] | NamedTests, Discriminator(_kind_of_tests)]
+NamedTests = Annotated[dict[str, Corpora], BeforeValidator(_check_test_names), Tag("named")]
+Tests = Annotated[Annotated[Corpora, Tag("one")] | NamedTests, Discriminator(_test_section_tag)]
 
 
 class CorpusConfig(Settings):
     """Two languages, the text to learn them from, and how its files are read."""
 
     KEY_PREFIX: ClassVar[str] = "that corpus's "
-    """What goes before one of its keys in a message."""
+    """The text that precedes one of this section's keys in an error message."""
 
     source: Language
     target: Language
@@ -86,7 +92,7 @@ class CorpusConfig(Settings):
 
     @field_validator("encoding")
     @classmethod
-    def _known(cls, encoding: str) -> str:
+    def _check_encoding(cls, encoding: str) -> str:
         try:
             io.TextIOWrapper(io.BytesIO(), encoding)
         except (LookupError, ValueError):
@@ -94,7 +100,7 @@ class CorpusConfig(Settings):
         return encoding
 
     @model_validator(mode="after")
-    def _two_languages(self) -> Self:
+    def _check_languages(self) -> Self:
         if self.source == self.target:
             raise ValueError(f"source and target are both '{self.source}'; name two languages")
         sides = self.source, self.target
@@ -106,9 +112,10 @@ class CorpusConfig(Settings):
         return self
 
     @model_validator(mode="after")
-    def _one_target_to_train_on(self) -> Self:
+    def _check_single_training_target(self) -> Self:
         if any(
-            isinstance(own, ParallelFiles) and len(own.paths) > 2 for own in self.corpora("train")
+            isinstance(files, ParallelFiles) and len(files.paths) > 2
+            for files in self.corpora("train")
         ):
             raise ValueError(
                 "only valid and test may have several references; give train a list of corpora, "
@@ -118,17 +125,21 @@ class CorpusConfig(Settings):
 
     @property
     def given_columns(self) -> tuple[int, int] | None:
+        """The indices of the source and target columns, if `columns` is set."""
         if self.columns is None:
             return None
         return self.columns.index(self.source), self.columns.index(self.target)
 
     def corpora(self, split: Split) -> tuple[CorpusFiles, ...]:
-        key, _, name = split.partition(".")
-        given = getattr(self, key)[name] if name else getattr(self, key) or ()
-        return given if isinstance(given, tuple) else (given,)
+        """Return the corpora that make up a split, or none if the split is not set."""
+        key, _, test_name = split.partition(".")
+        value = getattr(self, key)[test_name] if test_name else getattr(self, key) or ()
+        return value if isinstance(value, tuple) else (value,)
 
 
 class DataConfig(CorpusConfig):
+    """A recipe's `data` section: its corpora, and how they are filtered and encoded."""
+
     KEY_PREFIX = "data."
 
     valid: Corpora | None = None
@@ -147,7 +158,8 @@ class DataConfig(CorpusConfig):
     normalise: Switch = True
     drop_overlap: Switch = True
     bleu_tokenizer: BleuTokenizer | Literal["auto"] = "auto"
-    digests: Annotated[dict[Digested, str], BeforeValidator(lambda given: given or {})] = {}  # noqa: RUF012
+    digests: Annotated[dict[DigestKey, str], BeforeValidator(lambda value: value or {})] = {}  # noqa: RUF012
+    """The content hashes that an exported recipe pins, so that changed files are refused."""
 
     @property
     def test_splits(self) -> list[Split]:
@@ -162,15 +174,15 @@ class DataConfig(CorpusConfig):
 
     @property
     def source_path(self) -> Path | None:
-        """Where the sources are, if they are not text."""
+        """The folder or archive of the pictures or feature arrays; None if the source is text."""
         return self.images or self.features
 
     @model_validator(mode="after")
-    def _keys_suit_source(self) -> Self:
+    def _check_source_keys(self) -> Self:
         for source, keys in NON_TEXT_SOURCE_KEYS.items():
-            given = [key for key in keys if getattr(self, key)]
-            if given and self.source != source:
-                raise ValueError(f"{given[0]} goes with `source: {source}`; set that, or remove it")
+            for key in keys:
+                if getattr(self, key) and self.source != source:
+                    raise ValueError(f"{key} goes with `source: {source}`; set that, or remove it")
         if bool(self.images) != bool(self.image_encoder):
             raise ValueError(
                 "give both images, a folder or a zip, and image_encoder, such as "
@@ -179,7 +191,7 @@ class DataConfig(CorpusConfig):
         return self
 
     @model_validator(mode="after")
-    def _one_origin_of_vectors(self) -> Self:
+    def _check_vectors_or_monolingual(self) -> Self:
         if self.vectors and self.monolingual:
             raise ValueError(
                 "give vectors or monolingual, since vectors that are learnt here would not be in "
@@ -189,5 +201,5 @@ class DataConfig(CorpusConfig):
 
 
 def primary_subtag(language: str) -> str:
-    """`zh` for `zh-TW` or `zh_Hans`."""
+    """Return a language tag's first subtag in lower case: `zh` for `zh-TW` or `zh_Hans`."""
     return re.split("[-_]", language.lower())[0]

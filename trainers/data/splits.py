@@ -55,8 +55,8 @@ def sources_to_hold_out(sources: Iterator[str]) -> set[str]:
     for chunk in map(set, batched(sources, CHUNK_SIZE)):
         count += len(chunk)
         lowest = heapq.nsmallest(MAX_HELD_OUT, chunk.union(lowest), key=_hash)
-    distinct = count if len(lowest) == MAX_HELD_OUT else len(lowest)
-    return set(lowest[: max(distinct // SOURCES_PER_HELD_OUT, 1)])
+    num_distinct = count if len(lowest) == MAX_HELD_OUT else len(lowest)
+    return set(lowest[: max(num_distinct // SOURCES_PER_HELD_OUT, 1)])
 
 
 def sample_sources(pairs: Iterable[Pair], target_words: int, seed: int, tokenizer: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""A recipe's corpora after loading and before encoding, and the key that names their dataset."""
+"""A recipe's corpora after loading and before encoding, and the store key of their dataset."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -15,17 +15,17 @@ from trainers.data.lines import Pair, WrongEncoding
 from trainers.data.settings import BleuTokenizer, CorpusConfig, DataConfig, Split
 from trainers.data.sources.base import Source
 from trainers.data.spool import Spool
-from trainers.data.vocabulary import Vocabulary, WrongSize, train_vocabulary
-from trainers.data.words import GivenVectors, Monolingual
+from trainers.data.vocabulary import Vocabulary, VocabularySizeError, train_vocabulary
+from trainers.data.words import Monolingual, PretrainedVectors
 from trainers.errors import InputError
 from trainers.files import content_hash
 from trainers.progress import ProgressCallback
 
 ENCODING_VERSION = 1
-VOCABULARY_SAMPLE = 500_000  # pairs; more would cost memory and change few merges
+MAX_VOCABULARY_PAIRS = 500_000  # more would cost memory and change few merges
 
 Builder = Callable[[Path, ProgressCallback], None]
-"""Fills a folder with an artefact, and says how far it has come."""
+"""A function that writes an artefact into a folder, and reports its progress."""
 Examples = Sequence[tuple[str, ...]]
 """An evaluation set: each source, followed by its references."""
 SourceWriter = Callable[[Path, Vocabulary], tuple[Source, dict[str, Any]]]
@@ -33,17 +33,18 @@ SourceWriter = Callable[[Path, Vocabulary], tuple[Source, dict[str, Any]]]
 
 
 class ExternalModel(Protocol):
-    """A teacher, or a model to start from, that the user has brought. It is kept with the data."""
+    """A user-supplied teacher, or model to start from, whose files are stored with the dataset."""
 
     @property
     def vocabulary(self) -> Path | None:
-        """The one that the student has to share with it."""
+        """The SentencePiece model that the student must share, or None if it need not."""
 
     @property
-    def digest(self) -> str: ...
+    def digest(self) -> str:
+        """The content hash of the model."""
 
     def copy_into(self, folder: Path) -> dict[str, Any]:
-        """Returns what the dataset's description has to say of it."""
+        """Copy the model's files into a dataset's folder, and return keys for dataset.json."""
 
 
 @dataclass
@@ -64,7 +65,8 @@ class LoadedText:
     """The size, drop counts and digest of each entry of `corpora` and `held_out`."""
     digests: dict[str, str] = field(default_factory=dict)
     """The content hashes that an exported recipe pins in `data.digests`."""
-    words: GivenVectors | Monolingual | None = None
+    words: PretrainedVectors | Monolingual | None = None
+    """The contents of `data.vectors` (word vectors) or of `data.monolingual`."""
     notes: Notes = field(default_factory=Notes)
     features: dict[str, Builder] = field(default_factory=dict)
     """The builders of the artefacts that hold non-text sources, by store key."""
@@ -86,8 +88,10 @@ class LoadedText:
     @property
     def vocab(self) -> Path | None:
         """The vocabulary file of a given model or of `data.vocab`; None if one is to be trained."""
-        paths = (files.vocabulary for files in self.given.values())
-        return next(filter(None, paths), self.data.vocab)
+        for model in self.given.values():
+            if model.vocabulary:
+                return model.vocabulary
+        return self.data.vocab
 
     @property
     def auxiliary(self) -> list[str]:
@@ -103,10 +107,11 @@ class LoadedText:
     def bleu_tokenizer(self) -> BleuTokenizer:
         """`data.bleu_tokenizer`, with `auto` resolved from the validation references."""
         if self.data.bleu_tokenizer == "auto":
-            return bleu_tokenizers.suited_to(self.valid_references)
+            return bleu_tokenizers.choose_tokenizer(self.valid_references)
         return self.data.bleu_tokenizer
 
     def training(self) -> Iterator[Pair]:
+        """Iterate over the training pairs."""
         return iter(self.corpora["train"])
 
     def vocabulary_sample(self) -> Iterator[str]:
@@ -115,7 +120,7 @@ class LoadedText:
         Each corpus gives about as many pairs: a large one is strided, and a small one repeated.
         """
         corpora = [self.corpora[name] for name in ("train", *self.auxiliary)]
-        pairs_per_corpus = min(max(map(len, corpora)), VOCABULARY_SAMPLE // len(corpora))
+        pairs_per_corpus = min(max(map(len, corpora)), MAX_VOCABULARY_PAIRS // len(corpora))
         for corpus in corpora:
             stride = math.ceil(len(corpus) / pairs_per_corpus)
             repeats = max(round(pairs_per_corpus / len(corpus)), 1)
@@ -130,7 +135,7 @@ class LoadedText:
         """
         try:
             model = train_vocabulary(self.vocabulary_sample(), size)
-        except WrongSize as error:
+        except VocabularySizeError as error:
             model = None
             size = error.nearest
         data = self.data.model_copy(update={"vocab_size": size})
@@ -139,7 +144,10 @@ class LoadedText:
 
 @contextmanager
 def error_context(key: str, section: type[CorpusConfig] | None = DataConfig) -> Iterator[None]:
-    """Put any fault down to this key. `section` has the `encoding` of its files, if any does."""
+    """Prefix the message of any InputError in the block with `key`, the setting at fault.
+
+    `section` is the config class whose `encoding` setting applies to the files, if any does.
+    """
     try:
         yield
     except InputError as error:

@@ -1,4 +1,4 @@
-"""One SentencePiece BPE vocabulary for both languages, which gives text back as it went in."""
+"""A joint SentencePiece BPE vocabulary for both languages, whose encoding is lossless."""
 
 import io
 import logging
@@ -16,13 +16,17 @@ BLANK = PAD
 """CTC's blank is the padding token, so it needs no weights of its own."""
 VOCABULARY_FILE = "vocabulary.model"
 SPACE_MARK = "▁"
-"""SentencePiece would give it back as a space. So it goes in as a line feed, which no line has."""
+"""SentencePiece's word boundary. A literal one would decode as a space, so it is escaped."""
 RESERVED_PIECES = 3 + 256  # the special tokens, and the bytes
+SIZE_LIMIT_PATTERN = r"(?:set it to a value <=|smaller than required_chars\. \d+ vs) (\d+)"
+"""The largest or smallest possible vocabulary size, in SentencePiece's error message."""
 
 log = logging.getLogger(__name__)
 
 
-class WrongSize(InputError):
+class VocabularySizeError(InputError):
+    """A requested vocabulary size that is too large or too small for the training text."""
+
     def __init__(self, size: int, nearest: int) -> None:
         self.nearest = nearest
         """The nearest vocabulary size that the text can fill."""
@@ -35,8 +39,10 @@ class WrongSize(InputError):
 
 
 def train_vocabulary(sentences: Iterable[str], size: int) -> bytes:
+    """Train a BPE model (Sennrich et al. 2016) of exactly `size` pieces, and return its bytes."""
     # Read first: SentencePiece would turn Ctrl-C, or a reader's error, into an error of its own.
-    model, sentences = io.BytesIO(), list(sentences)
+    sentences = list(sentences)
+    model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(sentences),
@@ -55,10 +61,9 @@ def train_vocabulary(sentences: Iterable[str], size: int) -> bytes:
             minloglevel=2,
         )
     except RuntimeError as error:
-        if most := re.search(r"set it to a value <= (\d+)", str(error)):
-            raise WrongSize(size, int(most[1])) from None
-        if least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
-            raise WrongSize(size, int(least[1])) from None
+        size_limit = re.search(SIZE_LIMIT_PATTERN, str(error))
+        if size_limit:
+            raise VocabularySizeError(size, int(size_limit[1])) from None
         raise InputError(
             "data.train has no text that a vocabulary can be learnt from. "
             "Put one sentence, of at most 4 kB, on each line."
@@ -72,12 +77,13 @@ def train_adjusted_vocabulary(sentences: Iterable[str], size: int) -> bytes:
     A text with too many characters gets as many merges as characters. A small text gets all the
     pieces that it can fill.
     """
-    sentences, adjusted_size = list(sentences), size
+    sentences = list(sentences)
+    adjusted_size = size
     while True:
         try:
             model = train_vocabulary(sentences, adjusted_size)
             break
-        except WrongSize as error:
+        except VocabularySizeError as error:
             is_too_small = error.nearest > adjusted_size
             adjusted_size = 2 * error.nearest - RESERVED_PIECES if is_too_small else error.nearest
     if adjusted_size != size:
@@ -87,45 +93,60 @@ def train_adjusted_vocabulary(sentences: Iterable[str], size: int) -> bytes:
 
 
 class Vocabulary:
-    """Any SentencePiece model, renumbered so that PAD, UNKNOWN and END have their fixed ids."""
+    """Any SentencePiece model, renumbered so that PAD, UNK and EOS have their fixed ids.
+
+    A piece id is the SentencePiece model's own. A token id is the renumbered one that networks use.
+    """
 
     def __init__(self, path: Path) -> None:
         try:
             self.model = path.read_bytes()
-            self._pieces = pieces = sentencepiece.SentencePieceProcessor()
-            pieces.LoadFromSerializedProto(self.model)
+            self._processor = processor = sentencepiece.SentencePieceProcessor()
+            processor.LoadFromSerializedProto(self.model)
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}. Check the path.") from None
         except RuntimeError:
             raise InputError(
                 f"{path} is not a SentencePiece model. Give the .model file, not the .vocab."
             ) from None
-        fixed = [pieces.pad_id(), pieces.unk_id(), pieces.eos_id()]  # -1 where it has none
-        self._theirs = fixed + [id for id in range(pieces.vocab_size()) if id not in fixed]
-        self._ours = {theirs: ours for ours, theirs in enumerate(self._theirs)}
+        special_ids = [processor.pad_id(), processor.unk_id(), processor.eos_id()]  # -1 if absent
+        self._piece_ids = special_ids + [
+            piece_id for piece_id in range(processor.vocab_size()) if piece_id not in special_ids
+        ]
+        self._token_ids = {piece_id: token_id for token_id, piece_id in enumerate(self._piece_ids)}
 
     def __len__(self) -> int:
-        return len(self._theirs)
+        return len(self._piece_ids)
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        """The tokens of each line, with the end token."""
-        return [*map(self._renumbered, self._pieces.encode([*map(_escaped, sentences)]))]
+        """Return the token ids of each sentence, ending in EOS."""
+        escaped = [_escape_space_mark(sentence) for sentence in sentences]
+        return [self._to_token_ids(piece_ids) for piece_ids in self._processor.encode(escaped)]
 
     def encode_one(self, sentence: str) -> list[int]:
-        """For a list, SentencePiece starts threads, which take longer than one sentence does."""
-        return self._renumbered(self._pieces.encode(_escaped(sentence)))
+        """Encode one sentence, without the slow start of the threads that `encode` uses."""
+        return self._to_token_ids(self._processor.encode(_escape_space_mark(sentence)))
 
     def pieces(self) -> list[str]:
-        """Each token as SentencePiece spells it."""
-        return [self._pieces.id_to_piece(id) if id >= 0 else "" for id in self._theirs]
+        """Return the subword string of each token id; empty for a special token the model lacks."""
+        return [
+            self._processor.id_to_piece(piece_id) if piece_id >= 0 else ""
+            for piece_id in self._piece_ids
+        ]
 
     def decode(self, sentences: Iterable[Sequence[int]]) -> list[str]:
-        ids = ([self._theirs[id] for id in tokens if id not in (PAD, EOS)] for tokens in sentences)
-        return [self._pieces.decode(tokens).replace("\n", SPACE_MARK) for tokens in ids]
+        """Detokenise sequences of token ids, ignoring PAD and EOS."""
+        all_piece_ids = (
+            [self._piece_ids[token] for token in tokens if token not in (PAD, EOS)]
+            for tokens in sentences
+        )
+        return [self._processor.decode(ids).replace("\n", SPACE_MARK) for ids in all_piece_ids]
 
-    def _renumbered(self, tokens: list[int]) -> list[int]:
-        return [*map(self._ours.__getitem__, tokens), EOS]
+    def _to_token_ids(self, piece_ids: list[int]) -> list[int]:
+        """Renumber a sentence's piece ids, and append EOS."""
+        return [*map(self._token_ids.__getitem__, piece_ids), EOS]
 
 
-def _escaped(sentence: str) -> str:
+def _escape_space_mark(sentence: str) -> str:
+    """Replace each literal SPACE_MARK with a line feed, which no line contains."""
     return sentence.replace(SPACE_MARK, "\n")

@@ -14,8 +14,8 @@ from trainers.data.checks import Notes
 from trainers.data.download import MULTI30K
 from trainers.data.lines import format_suffix, read_lines
 from trainers.data.locate import locate_side
-from trainers.data.pairs import RANGE, dedup_key
-from trainers.data.readers import TABLES, read_side
+from trainers.data.pairs import VERSE_RANGE_MARKER, dedup_key
+from trainers.data.readers import TABLE_SUFFIXES, read_side
 from trainers.data.sentences import normalise_text
 from trainers.data.settings import DataConfig
 from trainers.data.spool import Spool, spool
@@ -23,60 +23,65 @@ from trainers.errors import InputError
 from trainers.files import content_hash, read_json, write_json
 
 MAX_WORDS = 50_000
-"""How many words of a language are kept. A file has its commonest first."""
+"""The number of word vectors kept per language. A file lists its most frequent words first."""
 
 
 class WordVectors(NamedTuple):
+    """One language's lower-case words, and their embeddings. [words, width]"""
+
     words: list[str]
-    """In lower case."""
     vectors: NDArray[np.float32]
 
 
 def read_vec(path: Path) -> WordVectors:
     """Read word vectors in the text format of fastText, MUSE and GloVe.
 
-    Every line is checked, also those past MOST_WORDS. Of a word's spellings, the first stays.
+    Every line is checked, also those past MAX_WORDS. Of a word's casings, the first is kept.
     """
-    found: dict[str, NDArray[np.float32]] = {}
-    promised, width, count, number = None, 0, 0, 0
-    for number, line in enumerate(read_lines(path), 1):
-        # As bytes, since fastText's words may hold a no-break space.
-        if not (fields := line.encode().split()):
+    vectors: dict[str, NDArray[np.float32]] = {}
+    header_count = None
+    width = num_words = line_number = 0
+    for line_number, line in enumerate(read_lines(path), 1):
+        fields = line.encode().split()  # as bytes, since fastText's words may hold a no-break space
+        if not fields:
             continue
         if not width and len(fields) == 2 and all(map(bytes.isdigit, fields)):
-            promised, width = map(int, fields)
+            header_count, width = map(int, fields)
             continue
-        width, count = width or len(fields) - 1, count + 1
-        if len(fields) - 1 != width:
+        word, *values = fields
+        width = width or len(values)
+        num_words += 1
+        if len(values) != width:
             raise InputError(
-                f"{path}, line {number}: it has {len(fields) - 1} numbers, where a vector has "
+                f"{path}, line {line_number}: it has {len(values)} numbers, where a vector has "
                 f"{width}. The file is cut off, or its widths are mixed. Fetch or write it again."
             )
-        if len(found) < MAX_WORDS:
-            found.setdefault(fields[0].decode().lower(), _vector(fields[1:], path, number))
-    if promised is not None and count != promised:
+        if len(vectors) < MAX_WORDS:
+            vectors.setdefault(word.decode().lower(), _parse_vector(values, path, line_number))
+    if header_count is not None and num_words != header_count:
         raise InputError(
-            f"{path}, line {number}: it ends after {count:,} words, but its first line says "
-            f"{promised:,}. If it is cut off, fetch it again. If you changed it, remove that line."
+            f"{path}, line {line_number}: it ends after {num_words:,} words, but its first line "
+            f"says {header_count:,}. If it is cut off, fetch it again. If you changed it, remove "
+            "that line."
         )
-    if not (found and width):
+    if not (vectors and width):
         raise InputError(f"{path} holds no word vectors. Give a .vec file.")
-    return WordVectors([*found], np.stack([*found.values()]))
+    return WordVectors(list(vectors), np.stack(list(vectors.values())))
 
 
-def _vector(fields: list[bytes], path: Path, number: int) -> NDArray[np.float32]:
+def _parse_vector(fields: list[bytes], path: Path, line_number: int) -> NDArray[np.float32]:
     try:
         with np.errstate(over="ignore"):
             return np.asarray_chkfinite([*map(float, fields)], dtype=np.float32)
     except ValueError:
         raise InputError(
-            f"{path}, line {number}: it is not a word and then numbers such as -0.25. "
+            f"{path}, line {line_number}: it is not a word and then numbers such as -0.25. "
             "Give a .vec file, which is text."
         ) from None
 
 
 @dataclass(frozen=True)
-class GivenVectors:
+class PretrainedVectors:
     """The word vectors of `data.vectors`, by language."""
 
     languages: dict[str, WordVectors]
@@ -84,11 +89,11 @@ class GivenVectors:
 
     def write(self, folder: Path) -> None:
         for language, (words, vectors) in self.languages.items():
-            write_json(stored_file(folder, language, "json"), words)
-            np.save(stored_file(folder, language, "npy"), vectors)
+            write_json(words_file_path(folder, language, "json"), words)
+            np.save(words_file_path(folder, language, "npy"), vectors)
 
 
-def load_vectors(paths: dict[str, Path]) -> GivenVectors:
+def load_vectors(paths: dict[str, Path]) -> PretrainedVectors:
     """Read each language's word vectors, which must have one width."""
     languages = {language: read_vec(path) for language, path in paths.items()}
     widths = {paths[language]: table.vectors.shape[1] for language, table in languages.items()}
@@ -99,7 +104,7 @@ def load_vectors(paths: dict[str, Path]) -> GivenVectors:
         language: (words, hashlib.sha256(vectors.tobytes()).hexdigest())
         for language, (words, vectors) in languages.items()
     }
-    return GivenVectors(languages, content_hash(contents))
+    return PretrainedVectors(languages, content_hash(contents))
 
 
 @dataclass(frozen=True)
@@ -111,12 +116,12 @@ class Monolingual:
 
     def write(self, folder: Path) -> None:
         for language, sentences in self.languages.items():
-            with stored_file(folder, language, "txt").open("w", encoding="utf-8") as file:
+            with words_file_path(folder, language, "txt").open("w", encoding="utf-8") as file:
                 file.writelines(f"{sentence}\n" for sentence in sentences)
 
 
 def load_monolingual(data: DataConfig, held_out_keys: Collection[str], notes: Notes) -> Monolingual:
-    """Read `data.monolingual`, less the sentences whose `wording` is in `held_out_keys`."""
+    """Read `data.monolingual`, less the sentences whose `dedup_key` is in `held_out_keys`."""
     languages = {}
     digests = {}
     for language, paths in (data.monolingual or {}).items():
@@ -140,20 +145,24 @@ def load_monolingual(data: DataConfig, held_out_keys: Collection[str], notes: No
 def _read_sentences(
     paths: Path | tuple[Path, ...], language: str, data: DataConfig
 ) -> Iterator[str]:
+    """Yield one language's monolingual sentences, normalised unless it is the target language."""
     normalise = data.normalise and language != data.target
     for path in paths if isinstance(paths, tuple) else [paths]:
         MULTI30K.fetch(path, [language])
         file = locate_side(path, language)
-        if format_suffix(file) in TABLES:  # whose rows would never equal a held-out sentence
+        if (
+            format_suffix(file) in TABLE_SUFFIXES
+        ):  # whose rows would never equal a held-out sentence
             raise InputError(f"{file} is a table. Give plain text, with a sentence a line.")
         for sentence, *_ in read_side(file, data.encoding):
-            if sentence != RANGE:
+            if sentence != VERSE_RANGE_MARKER:
                 yield normalise_text(sentence) if normalise else sentence
 
 
 def _without_held_out(
     sentences: Iterator[str], held_out_keys: Collection[str], dropped: Counter[str]
 ) -> Iterator[str]:
+    """Yield the non-empty sentences that are in no evaluation set, and count those that are."""
     for sentence in filter(None, sentences):
         if dedup_key(sentence) in held_out_keys:
             dropped["held_out"] += 1
@@ -162,16 +171,19 @@ def _without_held_out(
 
 
 def stored_vectors(folder: Path, language: str) -> WordVectors:
-    vectors = np.load(stored_file(folder, language, "npy"), allow_pickle=False)
-    return WordVectors(read_json(stored_file(folder, language, "json")), vectors)
+    """Load a language's word vectors from a dataset's folder."""
+    vectors = np.load(words_file_path(folder, language, "npy"), allow_pickle=False)
+    return WordVectors(read_json(words_file_path(folder, language, "json")), vectors)
 
 
 def stored_sentences(folder: Path, language: str) -> Iterator[str]:
-    if (path := stored_file(folder, language, "txt")).exists():
+    """Yield the lines of a language's monolingual text in a dataset's folder, if it has any."""
+    path = words_file_path(folder, language, "txt")
+    if path.exists():
         with path.open(encoding="utf-8", newline="\n") as file:
             yield from file
 
 
-def stored_file(folder: Path, language: str, suffix: str) -> Path:
-    """A language's code is the user's text, so it is no part of a path."""
+def words_file_path(folder: Path, language: str, suffix: str) -> Path:
+    """Return the path of a language's vectors or text. The code is user input, so it is hashed."""
     return folder / f"words-{content_hash(language)}.{suffix}"

@@ -1,6 +1,6 @@
-"""A teacher's files, ours or Hugging Face's. Only these two classes know how each is opened.
+"""Stored autoregressive teachers, native or from Hugging Face, and how each kind is loaded.
 
-Importing this loads no torch.
+Importing this module does not import torch.
 """
 
 from __future__ import annotations
@@ -20,13 +20,15 @@ if TYPE_CHECKING:
     from trainers.data.vocabulary import Vocabulary
     from trainers.decoding.npd import Teacher
 
-TEACHER_WEIGHTS_FILE, HUGGING_FACE_FOLDER = "teacher.safetensors", "teacher"
-"""What a model folder calls our teacher's file, and the folder of one from Hugging Face."""
+TEACHER_WEIGHTS_FILE = "teacher.safetensors"
+"""The name of a native teacher's weights in a model folder."""
+HUGGING_FACE_FOLDER = "teacher"
+"""The subfolder of a model folder that holds a Hugging Face teacher."""
 
 
 @dataclass
 class NativeTeacher:
-    """The weights of our own Transformer, from which a student can also start."""
+    """The weights of this package's own Transformer, which can also initialise a student."""
 
     weights: Path
     config: ModelConfig
@@ -77,8 +79,10 @@ class HuggingFaceTeacher:
         """Load a translator that reads and writes the tokens of the student's `vocabulary`."""
         from trainers.teachers.hugging_face import HuggingFaceTranslator
 
-        model = self.paths[0].parent, self.prompt, self.languages
-        return HuggingFaceTranslator(*model, vocabulary, max_length, device)
+        folder = self.paths[0].parent
+        return HuggingFaceTranslator(
+            folder, self.prompt, self.languages, vocabulary, max_length, device
+        )
 
 
 StoredTeacher = NativeTeacher | HuggingFaceTeacher
