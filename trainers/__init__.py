@@ -1,3 +1,3 @@
-"""One recipe, one model. This package never imports Ray, Optuna, MLflow or the search."""
+"""Training one model from one recipe. This package never imports Ray, Optuna or MLflow."""
 
 __all__: list[str] = []

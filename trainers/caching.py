@@ -7,9 +7,11 @@ opposite orders deadlock, even on objects of their own. This one behaves as Pyth
 from functools import cached_property as cached_property  # noqa: TID251
 from typing import TYPE_CHECKING
 
-if not TYPE_CHECKING:  # which knows only the standard one
+if not TYPE_CHECKING:  # type checkers understand only the standard class
 
     class cached_property(cached_property):
+        """`functools.cached_property` without its lock. In a race, the first value stored wins."""
+
         def __get__(self, instance, owner=None):
             if instance is None:
                 return self

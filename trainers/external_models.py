@@ -1,4 +1,7 @@
-"""The models that `start_from` and `teacher.path` name, checked against the recipes."""
+"""Existing models that a recipe uses, checked for compatibility with it.
+
+`start_from` names a model folder to fine-tune from, and `teacher.path` a ready-made teacher.
+"""
 
 import logging
 import shutil
@@ -23,18 +26,22 @@ from trainers.teachers import HUGGING_FACE_FOLDER, TEACHER_WEIGHTS_FILE, NativeT
 from trainers.teachers.hugging_face_files import HuggingFaceFiles, is_hugging_face
 
 PHASE_KEYS = {*SCHEDULE_KEYS} - {"total_steps", "nat_steps"}
+"""The curriculum's keys that shape the phases before the fully non-autoregressive one."""
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class StartFiles:
+    """The files of the `start_from` model that are copied into a prepared dataset."""
+
     weights: dict[str, Path]
-    """Those of the student, and of the teacher if any recipe trains one."""
+    """The weights file of the "student", and of the "teacher" if any recipe trains one."""
     vocabulary: Path
     source: VectorDescription | None
+    """The model's input features, such as an image's; None if it reads text."""
     encoder: dict[str, str]
-    """The digests of its image encoder's files."""
+    """The SHA-256 of each file of the model's image encoder."""
 
     @property
     def digest(self) -> str:
@@ -45,40 +52,54 @@ class StartFiles:
         return {role: file_sha256(path) for role, path in self.weights.items()}
 
     def copy_into(self, folder: Path) -> dict[str, Any]:
+        """Copy the weights into a dataset's folder, and return the entries for its description."""
         for role, path in self.weights.items():
             shutil.copyfile(path, folder / START_FILE.format(role))
         return {"starts": self._digests}
 
 
 def inherit_start_settings(file: RecipeFile) -> None:
-    """Fill in what the file leaves out of the model, objective and decoding from the folder.
+    """Fill in the recipe's unset model, objective and decoding settings from `start_from`'s recipe.
 
-    The model has been through its curriculum, so it goes on at its final k unless told otherwise.
+    That model has finished its curriculum, so unless the recipe sets the earlier (autoregressive
+    and semi-autoregressive) phases, they get no steps.
     """
     folder = file.values.get("start_from")
     if not isinstance(folder, str):
         return
     files = ModelFiles(Path(folder))
-    stored, written = files.values, file.values.get("curriculum")
-    inherited = {name: stored.get(name) or {} for name in ("model", "decoding")}
-    inherited["teacher.model"] = _teacher_section(files)
+    stored = files.values
+    defaults = {section: stored.get(section) or {} for section in ("model", "decoding")}
+    defaults["teacher.model"] = _teacher_model_settings(files)
+
+    explicit_curriculum = file.values.get("curriculum")
     curriculum = {}
-    if value_at(written, "objective") in (None, stored["curriculum"].get("objective")):
-        curriculum = {k: v for k, v in stored["curriculum"].items() if k not in SCHEDULE_KEYS}
-    file.inherited = {k: v for k, v in curriculum.items() if value_at(written, k) is None}
-    if all(value_at(written, key) is None for key in PHASE_KEYS):
+    if value_at(explicit_curriculum, "objective") in (None, stored["curriculum"].get("objective")):
+        curriculum = {
+            key: value for key, value in stored["curriculum"].items() if key not in SCHEDULE_KEYS
+        }
+    file.inherited = {
+        key: value
+        for key, value in curriculum.items()
+        if value_at(explicit_curriculum, key) is None
+    }
+    if all(value_at(explicit_curriculum, key) is None for key in PHASE_KEYS):
         curriculum |= {"at_steps": 0, "sat_steps": 0}
     if curriculum:
-        inherited["curriculum"] = curriculum
-    for section, values in inherited.items():
-        given = value_at(file.values, section) or {}
-        if isinstance(given, dict):
-            file.values = with_value(file.values, section, values | given)
+        defaults["curriculum"] = curriculum
+
+    for section, values in defaults.items():
+        explicit = value_at(file.values, section) or {}
+        if isinstance(explicit, dict):
+            file.values = with_value(file.values, section, values | explicit)
 
 
-def _teacher_section(files: ModelFiles) -> dict[str, Any]:
-    """The `teacher.model` of the folder's teacher. Its recipe does not describe one that came from
-    `teacher.path`."""
+def _teacher_model_settings(files: ModelFiles) -> dict[str, Any]:
+    """Return the `teacher.model` settings that describe a model folder's teacher.
+
+    The folder's recipe does not describe a teacher that came from `teacher.path`, so then they come
+    from the config that is stored with the weights.
+    """
     section: dict[str, Any] = value_at(files.values, "teacher.model") or {}
     config = files.description.teacher
     if config and config.architecture != ModelConfig.model_validate(section).architecture:
@@ -87,7 +108,10 @@ def _teacher_section(files: ModelFiles) -> dict[str, Any]:
 
 
 def resolve_start_model(recipes: Sequence[Recipe]) -> StartFiles | None:
-    """Check the folder against every recipe that will start from it. They share their files."""
+    """Return the files of `start_from`, if set, after checking that every recipe can use them.
+
+    All the recipes must name the same data and models, as the trials of one search do.
+    """
     first = recipes[0]
     folder = first.start_from
     if not folder:
@@ -95,59 +119,79 @@ def resolve_start_model(recipes: Sequence[Recipe]) -> StartFiles | None:
     files = ModelFiles(folder)
     data = first.data_settings
     _check_languages(files, data)
-    vocabularies = [data.vocab] if data.vocab else []
-    if first.teacher.path and (first.teacher.path / VOCABULARY_FILE).exists():
-        vocabularies.append(first.teacher.path / VOCABULARY_FILE)
-    for path in vocabularies:
-        if Vocabulary(path).model != files.vocabulary.model:
-            raise InputError(f"{folder} has another vocabulary than {path}. Leave that one out.")
+    _check_vocabularies(files, first)
 
     student_config = ModelConfig.model_validate(files.values["model"])
     for recipe in recipes:
-        _require_fit(recipe.model, student_config, "model", folder)
-    checksums = files.description.checksums
-    encoder = {Path(n).name: d for n, d in checksums.items() if n.startswith(IMAGE_ENCODER_DIR)}
+        _require_same_architecture(recipe.model, student_config, "model", folder)
+    encoder = {
+        Path(name).name: digest
+        for name, digest in files.description.checksums.items()
+        if name.startswith(IMAGE_ENCODER_DIR)
+    }
     weights = {"student": files.verified_path(STUDENT_FILE)}
     start = StartFiles(weights, folder / VOCABULARY_FILE, files.description.source, encoder)
 
-    taught = [recipe for recipe in recipes if recipe.needs_teacher and not recipe.teacher.path]
-    # An export has its study's digest, which covers the teacher if any trial there needed it.
-    is_pinned_to_more = data.digests.get("start", start.digest) != start.digest
-    teacher = files.teacher() if taught or is_pinned_to_more else None
+    need_teacher = [
+        recipe for recipe in recipes if recipe.needs_teacher and not recipe.teacher.path
+    ]
+    # An exported recipe pins its study's digest, which covers the teacher if any trial needed it.
+    digest_covers_teacher = data.digests.get("start", start.digest) != start.digest
+    teacher = files.teacher() if need_teacher or digest_covers_teacher else None
     if not isinstance(teacher, NativeTeacher):
-        if taught:
+        if need_teacher:
             raise InputError(
                 f"{folder} has no teacher of ours to go on from. Give teacher.path, or set "
                 "training.distillation to false and decoding.npd to 1, in every range and baseline."
             )
         return start
-    for recipe in taught:
-        _require_fit(recipe.teacher.model, teacher.config, "teacher.model", folder)
+    for recipe in need_teacher:
+        _require_same_architecture(recipe.teacher.model, teacher.config, "teacher.model", folder)
     return replace(start, weights=weights | {"teacher": teacher.weights})
 
 
+def _check_vocabularies(files: ModelFiles, recipe: Recipe) -> None:
+    """Raise InputError if `data.vocab` or the external teacher's vocabulary is not the model's."""
+    paths = [recipe.data_settings.vocab] if recipe.data_settings.vocab else []
+    if recipe.teacher.path and (recipe.teacher.path / VOCABULARY_FILE).exists():
+        paths.append(recipe.teacher.path / VOCABULARY_FILE)
+    for path in paths:
+        if Vocabulary(path).model != files.vocabulary.model:
+            raise InputError(
+                f"{files.folder} has another vocabulary than {path}. Leave that one out."
+            )
+
+
 def _check_languages(files: ModelFiles, data: DataConfig) -> None:
-    """Refuse the opposite direction. Another pair may be meant, as transfer learning."""
+    """Raise InputError if the model reads another modality or translates the opposite way.
+
+    Any other language pair gets only a warning, since it may be meant as transfer learning.
+    """
     trained = files.data()
     if trained.is_text != data.is_text:
         raise InputError(
             f"{files.folder} reads {trained.source}, and not {data.source}. Give another."
         )
-    trained_pair, pair = (trained.source, trained.target), (data.source, data.target)
+    trained_pair = (trained.source, trained.target)
+    pair = (data.source, data.target)
     if pair == trained_pair:
         return
-    trained_codes, codes = [*map(language_code, trained_pair)], [*map(language_code, pair)]
+    trained_codes = [language_code(language) for language in trained_pair]
+    codes = [language_code(language) for language in pair]
     difference = (
         f"{files.folder} translates {trained.source} into {trained.target}, and not "
         f"{data.source} into {data.target}"
     )
-    if pair[::-1] == trained_pair or codes[::-1] == trained_codes != codes:
+    if pair[::-1] == trained_pair or (codes[::-1] == trained_codes and codes != trained_codes):
         raise InputError(f"{difference}. Swap data.source and data.target, or give another folder.")
     if codes != trained_codes:
         log.warning(f"{difference}. Its vocabulary is kept, and may suit the new text badly.")
 
 
-def _require_fit(config: ModelConfig, trained: ModelConfig, key: str, folder: Path) -> None:
+def _require_same_architecture(
+    config: ModelConfig, trained: ModelConfig, key: str, folder: Path
+) -> None:
+    """Raise InputError if the `trained` weights do not fit `config`, the recipe's section `key`."""
     mismatch = config.mismatch(trained)
     if mismatch:
         raise InputError(
@@ -157,8 +201,8 @@ def _require_fit(config: ModelConfig, trained: ModelConfig, key: str, folder: Pa
 
 
 @dataclass(frozen=True)
-class OwnFiles:
-    """Those of the teacher in a model folder."""
+class NativeTeacherFiles:
+    """The weights and vocabulary of a teacher that this program trained, in a model folder."""
 
     teacher: NativeTeacher
     vocabulary: Path
@@ -168,14 +212,21 @@ class OwnFiles:
         return file_sha256(self.teacher.weights)
 
     def copy_into(self, folder: Path) -> dict[str, Any]:
+        """Copy the weights into a dataset's folder, and return the entries for its description."""
         shutil.copyfile(self.teacher.weights, folder / TEACHER_WEIGHTS_FILE)
         return {"teacher": self.teacher.config.model_dump(by_alias=True)}
 
 
-def resolve_external_teacher(recipes: Sequence[Recipe]) -> OwnFiles | HuggingFaceFiles | None:
-    """Check the teacher against every recipe that will use it. They share their files."""
+def resolve_external_teacher(
+    recipes: Sequence[Recipe],
+) -> NativeTeacherFiles | HuggingFaceFiles | None:
+    """Return the files of `teacher.path`, if set, after checking that every recipe can use them.
+
+    All the recipes must name the same data and models, as the trials of one search do.
+    """
     first = recipes[0]
-    path, prompt = first.teacher.path, first.teacher.prompt
+    path = first.teacher.path
+    prompt = first.teacher.prompt
     data = first.data_settings
     warm_started = [recipe.model for recipe in recipes if recipe.copies_teacher]
     if path and is_hugging_face(path):
@@ -194,21 +245,25 @@ def resolve_external_teacher(recipes: Sequence[Recipe]) -> OwnFiles | HuggingFac
     return files
 
 
-def _open_teacher(folder: Path, data: DataConfig) -> OwnFiles:
-    """A teacher uses none of its folder's plugins, so they are not run."""
+def _open_teacher(folder: Path, data: DataConfig) -> NativeTeacherFiles:
+    """Return a model folder's teacher, after checking its languages and vocabulary against `data`.
+
+    A teacher uses none of its folder's plugins, so they are not run.
+    """
     files = ModelFiles(folder)
-    if not (teacher := files.teacher()):
+    teacher = files.teacher()
+    if not teacher:
         raise InputError(f"{folder} was trained without a teacher. Give another folder.")
     if not isinstance(teacher, NativeTeacher):
         raise InputError(
             f"{folder} has a Hugging Face teacher. Give {folder / HUGGING_FACE_FOLDER}."
         )
-    theirs = files.data()
-    if (theirs.source, theirs.target) != (data.source, data.target):
+    trained = files.data()
+    if (trained.source, trained.target) != (data.source, data.target):
         raise InputError(
-            f"{folder} translates {theirs.source} into {theirs.target}, and not "
+            f"{folder} translates {trained.source} into {trained.target}, and not "
             f"{data.source} into {data.target}. Give another folder."
         )
     if data.vocab and Vocabulary(data.vocab).model != files.vocabulary.model:
         raise InputError(f"{folder} has another vocabulary than data.vocab. Remove data.vocab.")
-    return OwnFiles(teacher, folder / VOCABULARY_FILE)
+    return NativeTeacherFiles(teacher, folder / VOCABULARY_FILE)

@@ -1,4 +1,4 @@
-"""Names, digests, and the small JSON files that say what a folder is."""
+"""Hashing, atomic writes, and the versioned JSON files that describe stores, studies and models."""
 
 import errno
 import hashlib
@@ -11,13 +11,13 @@ from typing import Any
 
 from trainers.errors import Damaged, InputError
 
-FOREIGN = "Restore it from a copy or, if it is another program's, check the path."
-BEGUN_WITH = ("store", "mlflow.db", "mlflow-artifacts")
-"""What an output folder may have before its description is written."""
+UNRECOGNISED_FILE_REMEDY = "Restore it from a copy or, if it is another program's, check the path."
+ALLOWED_OUTPUT_ENTRIES = ("store", "mlflow.db", "mlflow-artifacts")
+"""The entries that an output folder may contain and still count as unused."""
 
 
 def content_hash(*parts: object) -> str:
-    """A name for whatever these JSON values determine."""
+    """Return a hash of JSON-serialisable values: the first 24 hex digits of their SHA-256."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 
 
@@ -26,15 +26,15 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def read_bounded(path: Path, most_bytes: int, limit: str) -> bytes:
-    """A file that people write by hand. `limit` is `most_bytes` in words."""
+def read_bounded(path: Path, max_bytes: int, limit_text: str) -> bytes:
+    """Return a small file's content, or raise InputError. `limit_text` is `max_bytes` in words."""
     try:
         with path.open("rb") as file:
-            content = file.read(most_bytes + 1)
+            content = file.read(max_bytes + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
-    if len(content) > most_bytes:
-        raise InputError(f"{path} is over the limit of {limit}. Is it the right file?")
+    if len(content) > max_bytes:
+        raise InputError(f"{path} is over the limit of {limit_text}. Is it the right file?")
     return content
 
 
@@ -46,11 +46,11 @@ def read_json(path: Path) -> Any:
 
 
 def write_json(path: Path, value: object) -> None:
-    """Replace `path` in one move, so that neither a reader nor a power cut sees half of it."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(json.dumps(value, indent=1), encoding="utf-8")
-    flush_to_disk(draft)
-    draft.replace(path)
+    """Write JSON atomically, so that neither a reader nor a power cut sees a partial file."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
+    temporary.write_text(json.dumps(value, indent=1), encoding="utf-8")
+    flush_to_disk(temporary)
+    temporary.replace(path)
 
 
 def flush_to_disk(*paths: Path) -> None:
@@ -64,7 +64,7 @@ def flush_to_disk(*paths: Path) -> None:
 
 @contextmanager
 def estale_as_not_found() -> Iterator[None]:
-    """On NFS, a file that another machine deletes in mid-read has an error of its own."""
+    """Raise FileNotFoundError for NFS's ESTALE, from a file that another machine has deleted."""
     try:
         yield
     except OSError as error:
@@ -77,34 +77,36 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "curriculum-search")
 
 
-def check_version(path: Path | str, found: object, known: int) -> None:
-    """Every version up to `known` can be read."""
-    if not isinstance(found, int) or found < 1:
-        raise Damaged(path, FOREIGN)
-    if found > known:
+def check_version(path: Path | str, version: object, max_version: int) -> None:
+    """Raise InputError unless a file's format version is an integer from 1 to `max_version`."""
+    if not isinstance(version, int) or version < 1:
+        raise Damaged(path, UNRECOGNISED_FILE_REMEDY)
+    if version > max_version:
         raise InputError(
-            f"{path} has format version {found}, and this release reads version {known}. "
+            f"{path} has format version {version}, and this release reads version {max_version}. "
             "Upgrade curriculum-search."
         )
 
 
-def read_versioned(path: Path, version: int) -> dict[str, Any]:
-    """The file that says what a store, a study or a model folder is."""
+def read_versioned(path: Path, max_version: int) -> dict[str, Any]:
+    """Return the JSON object in a file, after checking that its `version` can be read."""
     try:
         content = dict(read_json(path))
     except (Damaged, ValueError, TypeError):
-        raise Damaged(path, FOREIGN) from None
-    check_version(path, content.get("version"), version)
+        raise Damaged(path, UNRECOGNISED_FILE_REMEDY) from None
+    check_version(path, content.get("version"), max_version)
     return content
 
 
 def require_unused_folder(out: Path, store: str | None = None) -> None:
-    """An output folder may hold its store and MLflow, and nothing that we could overwrite."""
-    own = Path(store or out / "store").resolve()
-    others = (
+    """Raise InputError if `out` holds anything but the artefact store, MLflow and hidden files."""
+    store_path = Path(store or out / "store").resolve()
+    unexpected = (
         path
         for path in out.resolve().glob("[!.]*")
-        if path.name not in BEGUN_WITH and not own.is_relative_to(path) and path.parent != own
+        if path.name not in ALLOWED_OUTPUT_ENTRIES
+        and not store_path.is_relative_to(path)
+        and path.parent != store_path
     )
-    if out.is_file() or any(others):
+    if out.is_file() or any(unexpected):
         raise InputError(f"{out} is already in use. Choose a new or empty folder as --out.")

@@ -1,4 +1,4 @@
-"""The files that a recipe names, read and checked: its corpora, and any teacher that it brings."""
+"""Reading and checking the user's input files: corpora, external models and translations."""
 
 import logging
 import random
@@ -21,7 +21,7 @@ from trainers.data.identification import can_identify_both
 from trainers.data.lines import buffering_pipes, read_lines
 from trainers.data.loading import load_text
 from trainers.data.pairs import read_split, row_to_example, summarise_pairs
-from trainers.data.settings import NON_TEXT_SOURCE_KEYS, DataConfig, ParallelFiles
+from trainers.data.settings import NON_TEXT_SOURCE_KEYS, DataConfig, ParallelFiles, Split
 from trainers.data.text import ExternalModel, LoadedText, error_context
 from trainers.data.vocabulary import EOS
 from trainers.errors import InputError
@@ -30,25 +30,36 @@ from trainers.model_files import ModelFiles
 from trainers.objectives import Objective
 
 READING_KEYS = ("data.columns", "data.quoting", "data.encoding", "data.images", "data.features")
+"""The settings that may be overridden when reading a corpus for evaluation."""
+MAX_LENGTH_RATIO_FACTOR = 1.25
+"""The factor by which `decoding.length_ratio` may differ from the corpus's without a warning."""
+NUM_SAMPLED_PAIRS = 2000
+# A pair is "unfit" if its target needs more decoder positions than the objective gives it.
+UNFIT_SHARE_TO_WARN = 0.02
+UNFIT_SHARE_TO_REFUSE = 0.5
+
+log = logging.getLogger(__name__)
 
 
 def read_recipe_corpora(recipe: Recipe, variants: Sequence[Recipe] = ()) -> LoadedText:
-    """`variants` are the other recipes that will be trained on the same files, as in a search."""
+    """Read and check the recipe's corpora, of text or captions, and any external models.
+
+    `variants` are the other recipes that will be trained on the same files, as in a search.
+    """
     teacher, start = resolve_external_models([recipe, *variants])
-    if (data := recipe.data) != "demo" and not data.is_text:
+    data = recipe.data
+    if data != "demo" and not data.is_text:
         if not data.source_path:
             keys = " and ".join(f"data.{key}" for key in NON_TEXT_SOURCE_KEYS[data.source])
             raise InputError(f"data.source is {data.source}, so give {keys} too.")
         return load_captions(data, start)
-    return load_text(
-        recipe.data, teacher, recipe.pretrain.corpora if recipe.pretrain else (), start
-    )
+    return load_text(data, teacher, recipe.pretrain.corpora if recipe.pretrain else (), start)
 
 
 def resolve_external_models(
     recipes: Sequence[Recipe],
 ) -> tuple[ExternalModel | None, StartFiles | None]:
-    """The models of `teacher.path` and `start_from`, checked against each of the recipes."""
+    """Return the models at `teacher.path` and `start_from`, checked against every recipe."""
     with error_context("teacher.path"):
         teacher = resolve_external_teacher(recipes)
     with error_context("start_from"):
@@ -57,68 +68,73 @@ def resolve_external_models(
 
 @buffering_pipes()
 def read_evaluation_corpus(
-    own: DataConfig, tokenizer: str, paths: Sequence[Path], overrides: Sequence[str]
+    model_data: DataConfig, tokenizer: str, paths: Sequence[Path], overrides: Sequence[str]
 ) -> tuple[list[str], list[Sequence[str]]]:
-    """The sources of one corpus, or of the first of several files, and the references of each."""
+    """Return the sources of a test corpus, and each source's references.
+
+    `paths` is one parallel corpus, or a source file followed by reference files. They are read with
+    the model's own data settings, `model_data`, as changed by the `key=value` strings `overrides`.
+    """
     files = ParallelFiles(source=paths[0], target=tuple(paths[1:])) if paths[1:] else paths[0]
-    section = own.model_dump(
-        include={"source", "target", "columns", *chain(*NON_TEXT_SOURCE_KEYS.values())}
+    inherited_keys = {"source", "target", "columns", *chain(*NON_TEXT_SOURCE_KEYS.values())}
+    settings = RecipeFile(
+        Path("The command line"), {"data": model_data.model_dump(include=inherited_keys)}
     )
-    asked = RecipeFile(Path("The command line"), {"data": section})
     for assignment in overrides:
         if assignment.partition("=")[0].strip() not in READING_KEYS:
             raise InputError(f"--set {assignment}: only {', '.join(READING_KEYS)} apply here.")
-        asked.override(assignment)
-    data = asked.validate(
-        DataConfig, asked.values["data"] | {"train": Path(), "test": files}, ["data"]
+        settings.override(assignment)
+    data = settings.validate(
+        DataConfig, settings.values["data"] | {"train": Path(), "test": files}, ["data"]
     )
-    # The model's own columns are those of another file, so the text decides wherever it can.
-    is_inherited = data.columns and "data.columns" not in asked.overridden
+    # Inherited columns describe another file, so language identification is tried first.
+    inherits_columns = data.columns and "data.columns" not in settings.overridden
     with error_context("The text to score"):
-        found = None
-        if is_inherited and data.is_text and can_identify_both(data):
+        detected = None
+        if inherits_columns and data.is_text and can_identify_both(data):
             with suppress(InputError):
-                found = _scored_pairs(data.model_copy(update={"columns": None}))
-        pairs, notes = found or _scored_pairs(data)
-    references = [pair[1] for pair in pairs]
-    if warning := comparability_warning(
-        references, tokenizer, "score with `sacrebleu --tokenize {}`"
-    ):
+                detected = _read_test_examples(data.model_copy(update={"columns": None}))
+        examples, notes = detected or _read_test_examples(data)
+    references = [example[1] for example in examples]
+    warning = comparability_warning(references, tokenizer, "score with `sacrebleu --tokenize {}`")
+    if warning:
         notes.warn(warning)
     notes.log()
-    return [pair[0] for pair in pairs], [pair[1:] for pair in pairs]
+    return [example[0] for example in examples], [example[1:] for example in examples]
 
 
-def _scored_pairs(data: DataConfig) -> tuple[list[tuple[str, ...]], Notes]:
+def _read_test_examples(data: DataConfig) -> tuple[list[tuple[str, ...]], Notes]:
+    """Return the test split as (source, *references) tuples, and the reader's warnings."""
     notes = Notes()
-    if not data.is_text:
-        pairs = references_by_path(data, notes)
+    if data.is_text:
+        examples = list(map(row_to_example, read_split(data, "test", notes)))
     else:
-        pairs = list(map(row_to_example, read_split(data, "test", notes)))
-    summarise_pairs(pairs, Counter())  # which refuses an empty one
-    return pairs, notes
+        examples = references_by_path(data, notes)
+    summarise_pairs(examples, Counter())  # raises InputError for an empty corpus
+    return examples, notes
 
 
 def sample_source_sentences(model: ModelFiles, count: int) -> tuple[list[str], str]:
-    """Sources to compare two forms of a model on, and what they are, in words."""
+    """Return sentences on which to check a converted model, and a phrase that says their origin.
+
+    They come from the model's corpus if it can be read, and are random subwords otherwise.
+    """
     data = model.data()
+    split: Split = "valid" if data.valid else "train"
     with suppress(InputError):  # the folder may have been moved away from its corpus
-        pairs = (
-            demo_pairs("valid")
-            if data is DEMO
-            else read_split(data, "valid" if data.valid else "train", notes=Notes())
-        )
-        if sources := [str(pair[0]) for pair in islice(pairs, count)]:
+        pairs = demo_pairs("valid") if data is DEMO else read_split(data, split, notes=Notes())
+        sources = [str(pair[0]) for pair in islice(pairs, count)]
+        if sources:
             return sources, "its corpus"
-    generator, vocabulary = random.Random(0), model.vocabulary
-    tokens = range(EOS + 1, len(vocabulary))
-    made_up = (generator.choices(tokens, k=generator.randint(1, 20)) for _ in range(count))
-    return vocabulary.decode(made_up), "random subwords, since its corpus is not here,"
+    rng = random.Random(0)
+    token_ids = range(EOS + 1, len(model.vocabulary))
+    sentences = (rng.choices(token_ids, k=rng.randint(1, 20)) for _ in range(count))
+    return model.vocabulary.decode(sentences), "random subwords, since its corpus is not here,"
 
 
 @buffering_pipes()
 def read_translations(path: Path, count: int) -> list[str]:
-    """Another system's, a line for each of so many sentences."""
+    """Return another system's `count` translations, one per line. Extra lines must be blank."""
     lines = [line.strip() for line in read_lines(path)]
     if len(lines) < count or any(lines[count:]):
         raise InputError(
@@ -128,45 +144,49 @@ def read_translations(path: Path, count: int) -> list[str]:
     return lines[:count]
 
 
-FAR_OFF = 1.25
-SAMPLED_PAIRS = 2000
-WARNED_UNFIT_SHARE = 0.02
-REFUSED_UNFIT_SHARE = 0.5
-
-log = logging.getLogger(__name__)
-
-
 def check_length_settings(recipes: Iterable[Recipe], dataset: Dataset) -> None:
-    """Warn of settings that suit the corpus badly. Refuse if no recipe could learn most of it."""
-    recipes, found = [recipe.effective() for recipe in recipes], dataset.corpus.length_ratio
-    asked = recipes[0].decoding.length_ratio
-    if asked != "auto" and max(asked / found, found / asked) > FAR_OFF:
+    """Warn if the length ratio, or an objective's decoder length, suits the data badly.
+
+    Raise InputError if most targets are too long for the objective of every recipe.
+    """
+    recipes = [recipe.effective() for recipe in recipes]
+    measured = dataset.corpus.length_ratio
+    configured = recipes[0].decoding.length_ratio
+    if (
+        configured != "auto"
+        and max(configured / measured, measured / configured) > MAX_LENGTH_RATIO_FACTOR
+    ):
         log.warning(
-            f"decoding.length_ratio is {asked:g}, but the corpus has {found:.2f} target tokens "
-            "for each source token, so translations will have the wrong length. Set it to auto."
+            f"decoding.length_ratio is {configured:g}, but the corpus has {measured:.2f} target "
+            "tokens for each source token, so translations will have the wrong length. Set it to "
+            "auto."
         )
-    shares = _unfit_shares(recipes, dataset)
-    worst = max(shares, key=shares.__getitem__, default=None)
-    if not worst or shares[worst] <= WARNED_UNFIT_SHARE:
+    checkable = [recipe for recipe in recipes if _trains_built_in_objective(recipe)]
+    objectives = {recipe.curriculum.chosen_objective() for recipe in checkable}
+    shares = {objective: _unfit_share(objective, dataset.corpus) for objective in objectives}
+    worst = max(shares, key=lambda objective: shares[objective], default=None)
+    if not worst or shares[worst] <= UNFIT_SHARE_TO_WARN:
         return
     problem = f"{shares[worst]:.0%} of the pairs have too long a target for {worst.name}"
-    if all(map(_trains_built_in_objective, recipes)) and min(shares.values()) > REFUSED_UNFIT_SHARE:
+    if len(checkable) == len(recipes) and min(shares.values()) > UNFIT_SHARE_TO_REFUSE:
         raise InputError(f"{problem}, and could not be learnt. {worst.unfit_remedy}")
     log.warning(f"{problem}, and will not be learnt. {worst.unfit_remedy}")
 
 
-def _unfit_shares(recipes: Iterable[Recipe], dataset: Dataset) -> dict[Objective, float]:
-    checked = filter(_trains_built_in_objective, recipes)
-    objectives = {recipe.curriculum.chosen_objective() for recipe in checked}
-    return {objective: _unfit_share(objective, dataset.corpus) for objective in objectives}
-
-
 def _trains_built_in_objective(recipe: Recipe) -> bool:
-    """A plugin's layout may fail, which is left for its trial to report."""
+    """Return whether the recipe trains the non-autoregressive task (k = N) without a plugin.
+
+    Only a plugin's objective has a `source_digest`. Its code may fail, which its trial should
+    report.
+    """
     return recipe.schedule.trains(N) and not recipe.curriculum.chosen_objective().source_digest
 
 
 def _unfit_share(objective: Objective, corpus: Corpus) -> float:
-    pairs, width = corpus.strided_indices(SAMPLED_PAIRS), len(corpus.pairs_by_length)
-    fits = objective.layout(*(corpus.padded(pairs, side, width) for side in (SOURCE, TARGET))).fits
+    """Estimate the share of pairs whose target is too long for the objective's decoder."""
+    indices = corpus.strided_indices(NUM_SAMPLED_PAIRS)
+    width = len(corpus.pairs_by_length)
+    source = corpus.padded(indices, SOURCE, width)
+    target = corpus.padded(indices, TARGET, width)
+    fits = objective.layout(source, target).fits
     return 0 if fits is None else float(1 - fits.mean())

@@ -1,4 +1,4 @@
-"""What a model folder holds, checked before any of it is loaded. No torch."""
+"""The files of a model folder, which `train` writes, verified before they are loaded. No torch."""
 
 import math
 from pathlib import Path
@@ -27,16 +27,25 @@ from trainers.teachers import (
 )
 
 MODEL_FOLDER_VERSION = 2
-DESCRIPTION_FILE, RECIPE_FILE, RESULT_FILE = "model.json", "recipe.yaml", "result.json"
-CURVE_FILE, CONVERTED_FILE = "curve.csv", "converted.json"
-STUDENT_FILE, IMAGE_ENCODER_DIR = "student.safetensors", "image_encoder"
-LOCK_FILE, RECIPE_VERSION_FILE = ".lock", ".recipe-version"
-UNCOUNTED = LEXICON_PREFIX, PROJECTION_PREFIX
+DESCRIPTION_FILE = "model.json"
+RECIPE_FILE = "recipe.yaml"
+RESULT_FILE = "result.json"
+CURVE_FILE = "curve.csv"
+CONVERTED_FILE = "converted.json"
+STUDENT_FILE = "student.safetensors"
+IMAGE_ENCODER_DIR = "image_encoder"
+LOCK_FILE = ".lock"
+RECIPE_VERSION_FILE = ".recipe-version"
+UNCOUNTED_PREFIXES = (LEXICON_PREFIX, PROJECTION_PREFIX)
+"""The prefixes of the tensors that `ModelConfig.num_parameters` leaves out."""
 
 
 class ModelDescription(BaseModel):
+    """The content of model.json."""
+
     version: int = MODEL_FOLDER_VERSION
     identity: str
+    """A hash of the recipe and the dataset that the model was trained from."""
     length_ratio: Annotated[float, Field(gt=0, le=1024)]
     max_length: Annotated[int, Field(ge=2, le=1024)]
     bleu_tokenizer: BleuTokenizer  # some of sacreBLEU's others would download a model
@@ -44,81 +53,94 @@ class ModelDescription(BaseModel):
     checksums: dict[str, str] = {}
     """The SHA-256 of the weights and the vocabulary. An older folder has none."""
     doubled: list[int] | None = None
-    """The tokens that its training targets repeat, where that is known."""
+    """The ids of the tokens that occur twice in a row in the training targets, if known."""
     source: VectorDescription | None = None
-    """None where it is text."""
+    """The model's input features, such as an image's; None if it reads text."""
 
     @classmethod
     def read(cls, folder: Path) -> "ModelDescription":
+        path = folder / DESCRIPTION_FILE
         try:
-            return cls.model_validate(
-                read_versioned(folder / DESCRIPTION_FILE, MODEL_FOLDER_VERSION)
-            )
+            return cls.model_validate(read_versioned(path, MODEL_FOLDER_VERSION))
         except ValidationError:
-            raise InputError(
-                f"{folder / DESCRIPTION_FILE} is damaged. Copy the folder again."
-            ) from None
+            raise InputError(f"{path} is damaged. Copy the folder again.") from None
 
 
 class ModelFiles:
+    """An opened model folder: its description, recipe and vocabulary, and paths to its weights."""
+
     def __init__(self, folder: Path) -> None:
         if (folder / CONVERTED_FILE).exists():
             raise InputError(f"{folder} is a converted model. Give the folder that `train` wrote.")
-        if not all(
-            (folder / name).is_file() for name in (DESCRIPTION_FILE, RESULT_FILE, VOCABULARY_FILE)
-        ):
+        required = (DESCRIPTION_FILE, RESULT_FILE, VOCABULARY_FILE)
+        if not all((folder / name).is_file() for name in required):
             raise InputError(
                 f"{folder} is not a finished model folder. "
                 "Make one with `curriculum-search train RECIPE --out DIR`."
             )
-        self.folder, self.description = folder, ModelDescription.read(folder)
+        self.folder = folder
+        self.description = ModelDescription.read(folder)
         self.bleu_tokenizer = self.description.bleu_tokenizer
-        self._file = RecipeFile.read(folder / RECIPE_FILE)
+        self._recipe_file = RecipeFile.read(folder / RECIPE_FILE)
         self.vocabulary = Vocabulary(self.verified_path(VOCABULARY_FILE))
 
     @property
     def values(self) -> dict[str, Any]:
-        """Its recipe, read without running any plugin."""
-        return upgrade_values(self._file.values)
+        """The recipe as a plain dict in the current format, read without running any plugin."""
+        return upgrade_values(self._recipe_file.values)
 
     def data(self) -> DataConfig:
+        """Return the data settings of the model's recipe."""
         section = self.values.get("data")
-        return DEMO if section == "demo" else self._file.validate(DataConfig, section, ["data"])
+        return (
+            DEMO if section == "demo" else self._recipe_file.validate(DataConfig, section, ["data"])
+        )
 
     def teacher(self, prompt: str | None = None) -> StoredTeacher | None:
-        if config := self.description.teacher:
+        """Return the verified files of the folder's native or Hugging Face teacher, if any."""
+        config = self.description.teacher
+        if config:
             return NativeTeacher(self.verified_weights(TEACHER_WEIGHTS_FILE, config), config)
-        names = (
-            n for n in self.description.checksums if Path(n).parent == Path(HUGGING_FACE_FOLDER)
-        )
-        if paths := [*map(self.verified_path, names)]:
+        paths = [
+            self.verified_path(name)
+            for name in self.description.checksums
+            if Path(name).parent == Path(HUGGING_FACE_FOLDER)
+        ]
+        if paths:
             return HuggingFaceTeacher(paths, prompt, (self.data().source, self.data().target))
         return None
 
     def read_recipe(self, trust_plugins: bool) -> Recipe:
-        if self._file.values.get("plugins"):
+        """Return the validated recipe. This runs its plugins, so any must be trusted."""
+        if self._recipe_file.values.get("plugins"):
             require_trust(self.folder, trust_plugins)
-        return self._file.recipe()
+        return self._recipe_file.recipe()
 
     def verified_weights(self, name: str, config: ModelConfig) -> Path:
-        """The file, if it has as many weights as a model of this size."""
+        """Return the path of a weights file, after checking its parameter count and checksum."""
         try:
             with safe_open(self.folder / name, "numpy") as file:
-                learnt = (key for key in file.keys() if not key.startswith(UNCOUNTED))  # noqa: SIM118
-                shapes = [file.get_slice(key).get_shape() for key in learnt]
+                keys = file.keys()
+                shapes = [
+                    file.get_slice(key).get_shape()
+                    for key in keys
+                    if not key.startswith(UNCOUNTED_PREFIXES)
+                ]
         except (OSError, SafetensorError):
             shapes = []
         if sum(map(math.prod, shapes)) != config.num_parameters(len(self.vocabulary)):
-            raise self.damaged(name)
+            raise self.damage_error(name)
         return self.verified_path(name)
 
     def verified_path(self, name: str) -> Path:
-        recorded, path = self.description.checksums.get(name), self.folder / name
-        if recorded and not (path.is_file() and file_sha256(path) == recorded):
-            raise self.damaged(name)
-        return self.folder / name
+        """Return the path of a file in the folder, after checking any checksum recorded for it."""
+        path = self.folder / name
+        checksum = self.description.checksums.get(name)
+        if checksum and not (path.is_file() and file_sha256(path) == checksum):
+            raise self.damage_error(name)
+        return path
 
-    def damaged(self, name: str) -> InputError:
+    def damage_error(self, name: str) -> InputError:
         return InputError(
             f"{self.folder / name} is missing, damaged, or not the model in {RECIPE_FILE}. "
             "Copy the folder again, or run the `train` that made it again."
@@ -126,7 +148,10 @@ class ModelFiles:
 
 
 def recipe_version(folder: Path) -> int | None:
-    """The format of the recipe that `train` began the folder with, if it has."""
+    """Return the format version of the recipe with which `train` first wrote to the folder.
+
+    Older releases left no marker, so version 1 is inferred from their files. None means unknown.
+    """
     if (folder / RECIPE_VERSION_FILE).exists():
         return int(read_json(folder / RECIPE_VERSION_FILE))
     if (folder / DESCRIPTION_FILE).exists():

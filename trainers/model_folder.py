@@ -1,4 +1,4 @@
-"""A model folder: all that translating needs, and nothing that ties it to one place."""
+"""Loading a trained model for translation, from the self-contained folder that `train` wrote."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -28,6 +28,8 @@ from trainers.training.runtime import default_device, uses_graphs
 
 
 class ModelFolder(ModelFiles):
+    """A model folder whose student and teacher are loaded on first use."""
+
     def __init__(
         self,
         folder: Path,
@@ -36,10 +38,13 @@ class ModelFolder(ModelFiles):
         device: str | None = None,
     ) -> None:
         super().__init__(folder)
-        self._device = _usable(device)
-        self.recipe = recipe = self.read_recipe(trust_plugins).effective()
-        self.rewrites, self.beam = recipe.has_effect("decoding.iterations"), recipe.teacher.beam
-        self.guesses_length = recipe.curriculum.chosen_objective().guesses_length()
+        self._device = _resolve_device(device)
+        self.recipe = self.read_recipe(trust_plugins).effective()
+        self.beam = self.recipe.teacher.beam
+        self.rewrites = self.recipe.has_effect("decoding.iterations")
+        """Whether the model supports iterative refinement."""
+        self.guesses_length = self.recipe.curriculum.chosen_objective().guesses_length()
+        """Whether the target length is chosen before decoding, so that several can be tried."""
         if threads:
             torch.set_num_threads(threads)
 
@@ -49,19 +54,26 @@ class ModelFolder(ModelFiles):
 
     @property
     def teacher_digest(self) -> str | None:
+        """The teacher's identifier: its weights' checksum, or else the folder's path."""
         return self.description.checksums.get(TEACHER_WEIGHTS_FILE, str(self.folder.resolve()))
 
     def default_decoding(self) -> NAT | SAT:
+        """Return the recipe's decoding: non-autoregressive (NAT) or semi-autoregressive (SAT)."""
         return decoding_method(self.recipe)
 
     def nat_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
+        """Return non-autoregressive decoding, optionally with another number of passes."""
         return nat_method(self.recipe, iterations)
 
     def translator(self, method: Method, batch_size: int | None = None) -> TextTranslator:
-        """Load the weights that `method` needs: the teacher's for a beam, and both for NPD."""
+        """Return a translator with the models that `method` needs.
+
+        Beam search normally uses the teacher. Noisy parallel decoding uses the student, and the
+        teacher to rescore its candidates.
+        """
         if isinstance(method, Beam) and not method.uses_student:
-            (teacher := self._teacher).batch_size = batch_size
-            return teacher
+            self._teacher.batch_size = batch_size
+            return self._teacher
         rescorer = self._teacher if isinstance(method, NAT) and method.candidates > 1 else None
         return Translator(
             self._student, *self._text_settings, rescorer, batch_size, self.mergeable, self._source
@@ -69,37 +81,46 @@ class ModelFolder(ModelFiles):
 
     @cached_property
     def _source(self) -> Source:
-        if not (own := self.description.source):
+        """The reader of the model's inputs: text, or feature vectors such as an image encoder's."""
+        features = self.description.source
+        if not features:
             return TEXT_SOURCE
-        files = [self.verified_path(f"{IMAGE_ENCODER_DIR}/{name}") for name in own.encoder_files]
+        files = [
+            self.verified_path(f"{IMAGE_ENCODER_DIR}/{name}") for name in features.encoder_files
+        ]
         encoder = self.folder / IMAGE_ENCODER_DIR if files else None
-        originals = open_originals(encoder, own.width, self._device, allow_crop=own.allow_crop)
-        return VectorSource(originals, own.expected_length)
+        reader = open_originals(
+            encoder, features.width, self._device, allow_crop=features.allow_crop
+        )
+        return VectorSource(reader, features.expected_length)
 
     @cached_property
     def mergeable(self) -> frozenset[int]:
+        """The ids of the tokens whose consecutive repeats are merged after decoding."""
         return mergeable_tokens(self.vocabulary.pieces(), self.description.doubled)
 
     @cached_property
     def _student(self) -> Transformer:
         config = self.recipe.student_model
-        with self._loading(STUDENT_FILE):
+        with self._reporting_damage(STUDENT_FILE):
             model = load_transformer(
                 self.verified_weights(STUDENT_FILE, config), config, self._device
             )
-        return _replayed(model)
+        _enable_cuda_graphs(model)
+        return model
 
     @cached_property
     def _teacher(self) -> Teacher:
-        if not (stored := self.teacher(self.recipe.teacher.prompt)):
+        stored = self.teacher(self.recipe.teacher.prompt)
+        if not stored:
             raise InputError(
                 f"{self.folder} was trained without a teacher, which --teacher, --nbest and NPD "
                 "need. Use --npd 1 alone."
             )
-        with self._loading(TEACHER_WEIGHTS_FILE):
+        with self._reporting_damage(TEACHER_WEIGHTS_FILE):
             teacher = stored.open(*self._text_settings, self._device, self._source)
         if isinstance(teacher, Translator):
-            _replayed(teacher.model)
+            _enable_cuda_graphs(teacher.model)
         return teacher
 
     @property
@@ -107,20 +128,22 @@ class ModelFolder(ModelFiles):
         return self.vocabulary, self.description.length_ratio, self.description.max_length
 
     @contextmanager
-    def _loading(self, name: str) -> Iterator[None]:
+    def _reporting_damage(self, name: str) -> Iterator[None]:
+        """Report an error in loading the weights file `name` as damage to that file."""
         try:
             yield
         except (KeyError, RuntimeError, TypeError):
-            raise self.damaged(name) from None
+            raise self.damage_error(name) from None
 
 
-def _replayed(model: Transformer) -> Transformer:
+def _enable_cuda_graphs(model: Transformer) -> None:
+    """Make the model decode single sentences with CUDA graphs, if its device uses them."""
     if uses_graphs(model.device):
         replay_single_sentences(model)
-    return model
 
 
-def _usable(name: str | None) -> torch.device:
+def _resolve_device(name: str | None) -> torch.device:
+    """Return the named device, or the default one, after checking that it can hold a tensor."""
     default = default_device()
     try:
         return torch.empty(0, device=name or default).device

@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 CurvePoint = dict[str, float]
-"""One place on a model's curves: `step`, and whatever was measured there."""
-BEAT_SECONDS = 2
+"""One point of a training curve: `step`, and the metrics measured at that step."""
+HEARTBEAT_SECONDS = 2
 
 
 @dataclass(frozen=True)
 class Progress:
+    """A progress report: `done` of the `total` units of the work labelled `task`."""
+
     task: str
     done: int
     total: int
@@ -27,36 +29,38 @@ ProgressCallback = Callable[[Progress], None]
 
 
 def ignore_progress(progress: Progress) -> None:
-    """The watcher that does nothing."""
+    """Do nothing. This is the default progress callback."""
 
 
 class Heartbeat:
-    """Signs of life from long work, by which a listener tells it from a stall."""
+    """A rate-limited liveness signal, by which a listener tells slow work from a hang."""
 
     def __init__(self) -> None:
         self.listener: Callable[[], object] = lambda: None
-        self._last = -math.inf
+        self._last_beat_time = -math.inf
 
     def beat(self) -> None:
-        """Cheap enough for any loop."""
-        if (now := time.monotonic()) - self._last > BEAT_SECONDS:
-            self._last = now
+        """Call the listener, unless it was called recently. This is cheap enough for any loop."""
+        now = time.monotonic()
+        if now - self._last_beat_time > HEARTBEAT_SECONDS:
+            self._last_beat_time = now
             self.listener()
 
     @contextmanager
     def beating(self) -> Iterator[None]:
-        """For another program's work, which may take hours and tells nothing meanwhile."""
-        ended = threading.Event()
+        """Beat from a background thread, during an external call that may be silent for hours."""
+        stopped = threading.Event()
 
-        def keep_on() -> None:
-            while not ended.wait(BEAT_SECONDS):
+        def beat_until_stopped() -> None:
+            while not stopped.wait(HEARTBEAT_SECONDS):
                 self.beat()
 
-        (thread := threading.Thread(target=keep_on, daemon=True)).start()
+        thread = threading.Thread(target=beat_until_stopped, daemon=True)
+        thread.start()
         try:
             yield
         finally:
-            ended.set()
+            stopped.set()
             thread.join()
 
 

@@ -1,4 +1,4 @@
-"""What every section of the file format has in common."""
+"""The base class, field types and validators that all sections of a recipe file share."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any
@@ -19,25 +19,34 @@ Switch = Annotated[bool, Strict()]
 
 
 class Settings(BaseModel):
-    """A section of the file: immutable, and with no keys but its own."""
+    """A section of a recipe file. It is immutable, and rejects unknown keys."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, ignored_types=(cached_property,)
     )
 
 
-def validate_across(kinds: Iterable[type[Settings]], values: Mapping[str, Any]) -> dict[str, Any]:
-    """Each value as the first of these to have its key reads it. Any other key is refused."""
-    unchecked, checked = dict(values), dict[str, Any]()
-    for kind in kinds:
-        if own := {key: unchecked.pop(key) for key in kind.model_fields if key in unchecked}:
-            checked |= kind.model_validate(own).model_dump(mode="json", include=set(own))
-    Settings.model_validate(unchecked)
-    return checked
+def validate_across(schemas: Iterable[type[Settings]], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `values` as JSON, each validated by the first schema that has a field for its key.
+
+    A key that is in no schema raises a ValidationError.
+    """
+    remaining = dict(values)
+    validated: dict[str, Any] = {}
+    for schema in schemas:
+        fields = {key: remaining.pop(key) for key in schema.model_fields if key in remaining}
+        if fields:
+            validated |= schema.model_validate(fields).model_dump(mode="json", include=set(fields))
+    Settings.model_validate(remaining)
+    return validated
 
 
 def validate_choice(names: Collection[str], value: object, otherwise: str = "") -> str:
-    """Validate as a `Literal` would, for names that plugins can add to."""
+    """Return `value` if it is one of `names`, or raise pydantic's error for a `Literal`.
+
+    Plugins can add names, so a real `Literal` will not do. `otherwise` is appended to the error's
+    list of expected values.
+    """
     if isinstance(value, str) and value in names:
         return value
     *others, last = map(repr, names)

@@ -47,24 +47,31 @@ def train_standalone(
     text: LoadedText | Dataset,
     out: Path,
     store: Store,
-    watch: ProgressCallback,
+    on_progress: ProgressCallback,
     group: ProcessGroup,
 ) -> dict[str, Any] | None:
-    """The contents of result.json, for the main process; None for the others."""
-    with store.lease() as held:
+    """Train and score a recipe in this process group, and write its model folder to `out`.
+
+    Return the content of result.json on rank 0, and None on the other ranks. The lease protects the
+    run's entries in the store from the `clean` command.
+    """
+    with store.lease() as lease:
         if group.is_main and isinstance(text, LoadedText):
-            prepare(text, store, watch)
+            prepare(text, store, on_progress)
         group.barrier()
         dataset = Dataset(store, text.key)
-        pipeline = Pipeline(recipe, dataset, store, watch, group, metric=metric, hold=held.hold)
-        require_own(out, graph := pipeline.graph, dataset.key)
+        pipeline = Pipeline(
+            recipe, dataset, store, on_progress, group, metric=metric, hold=lease.hold
+        )
+        graph = pipeline.graph
+        _require_same_model(out, graph, dataset.key)
         if group.is_main:
             check_length_settings([graph.recipe], dataset)
         pipeline.make(*graph.prerequisites, graph.scores)
         if not group.is_main:
             return None
         scores = pipeline.record(graph.scores)
-        teacher = pipeline.record(graph.teacher_scores) if recipe.needs_teacher else {}
+        teacher_scores = pipeline.record(graph.teacher_scores) if recipe.needs_teacher else {}
         state = read_json(pipeline.folder(graph.student) / STATE_FILE)
         curve = pipeline.curve()
     result = {
@@ -73,7 +80,7 @@ def train_standalone(
         "metric": metric.name,
         "valid_score": search_metric_score(scores),
         "signature": scores["signature"],
-        "teacher_bleu": teacher.get("bleu"),
+        "teacher_bleu": teacher_scores.get("bleu"),
         "steps": state["step"],
         "unfit_pairs": sum(point.get("unfit_pairs", 0) for point in state["curve"]),
         "runtime": state["runtime"],
@@ -84,7 +91,11 @@ def train_standalone(
 
 @contextmanager
 def lock_model_folder(folder: Path, store: str | None, version: int) -> Iterator[None]:
-    """Hold a folder that is free, or has a model, against any other `train`."""
+    """Lock an output folder against any other `train`. It must be unused or hold a model.
+
+    `version`, the format version of the recipe, is recorded unless the folder's model already has
+    one.
+    """
     if not (folder / DESCRIPTION_FILE).exists():
         require_unused_folder(folder, store)
     try:
@@ -99,14 +110,14 @@ def lock_model_folder(folder: Path, store: str | None, version: int) -> Iterator
         yield
 
 
-def require_own(folder: Path, graph: ArtefactGraph, dataset: str) -> None:
-    """Refuse a folder that holds the model of another recipe or dataset."""
-    # The first releases counted settings without effect in a model's identity.
-    identities = graph.fingerprint, graph.fingerprint_with_decoding(graph.original_recipe)
-    accepted = {content_hash(identity, dataset) for identity in identities}
-    if (folder / DESCRIPTION_FILE).exists() and ModelDescription.read(
-        folder
-    ).identity not in accepted:
+def _require_same_model(folder: Path, graph: ArtefactGraph, dataset_key: str) -> None:
+    """Raise InputError if the folder holds the model of another recipe or dataset."""
+    if not (folder / DESCRIPTION_FILE).exists():
+        return
+    # The first releases also hashed decoding settings that have no effect.
+    fingerprints = (graph.fingerprint, graph.fingerprint_with_decoding(graph.original_recipe))
+    accepted = {content_hash(fingerprint, dataset_key) for fingerprint in fingerprints}
+    if ModelDescription.read(folder).identity not in accepted:
         raise InputError(f"{folder} holds the model of another recipe. Choose another --out.")
 
 
@@ -117,7 +128,13 @@ def write_folder(
     result: dict[str, Any],
     curve: list[CurvePoint],
 ) -> None:
-    recipe, dataset = graph.original_recipe, workspace.dataset
+    """Copy a trained recipe's models from the store into a self-contained model folder.
+
+    `graph` describes the recipe's artefacts, and `workspace` holds their dataset and store.
+    result.json is written last, and marks the folder as finished.
+    """
+    recipe = graph.original_recipe
+    dataset = workspace.dataset
     files = {
         VOCABULARY_FILE: dataset.folder / VOCABULARY_FILE,
         STUDENT_FILE: graph.final_weights.file(workspace),
@@ -125,8 +142,9 @@ def write_folder(
     teacher = graph.teacher.as_teacher(workspace) if recipe.needs_teacher else None
     if teacher:
         files |= teacher.files
-    for name in dataset.vectors.encoder_files if dataset.vectors else ():
-        files[f"{IMAGE_ENCODER_DIR}/{name}"] = dataset.folder / name
+    if dataset.vectors:
+        for name in dataset.vectors.encoder_files:
+            files[f"{IMAGE_ENCODER_DIR}/{name}"] = dataset.folder / name
     folder.mkdir(parents=True, exist_ok=True)
     description = ModelDescription(
         identity=content_hash(graph.fingerprint, dataset.key),
@@ -143,8 +161,9 @@ def write_folder(
     for name, path in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(path, folder / name)
+    columns = list(dict.fromkeys(key for point in curve for key in point))
     with (folder / CURVE_FILE).open("w", encoding="utf-8", newline="") as file:
-        table = csv.DictWriter(file, list(dict.fromkeys(key for point in curve for key in point)))
-        table.writeheader()
-        table.writerows(curve)
+        writer = csv.DictWriter(file, columns)
+        writer.writeheader()
+        writer.writerows(curve)
     write_json(folder / RESULT_FILE, result)

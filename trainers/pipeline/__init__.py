@@ -1,1 +1,1 @@
-"""From a recipe to a model folder, through the graph of artefacts in the store."""
+"""The build system: a recipe's models, corpora and scores as a graph of cached artefacts."""

@@ -1,7 +1,8 @@
-"""What every artefact has: inputs, resources and a key. `builders.py` has how each is made.
+"""The base class of artefacts: the cached products of a recipe, such as models and scores.
 
-An artefact is described by the recipe alone, so `plan` needs no data. Its key covers the contents
-of its inputs, so the key takes a `Workspace`, and is known only once those inputs exist.
+An artefact is described by the recipe alone, so `plan` needs no data. Its key in the
+content-addressed store covers the contents of its inputs, so the key takes a `Workspace`, and is
+known only once those inputs exist. `builders.py` builds each kind.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -18,69 +20,86 @@ if TYPE_CHECKING:
 
 
 class Workspace:
-    """The prepared data, and the store in which to find or make artefacts from it."""
+    """A prepared dataset, and the store that holds the artefacts built from it.
+
+    `cpu_fingerprint` identifies the kind of CPU on which latencies are measured.
+    """
 
     def __init__(self, dataset: Dataset, store: Store, cpu_fingerprint: str = "") -> None:
-        """`cpu_fingerprint` names the processors that latencies are measured on."""
-        self.dataset, self.store, self.cpu_fingerprint = dataset, store, cpu_fingerprint
+        self.dataset = dataset
+        self.store = store
+        self.cpu_fingerprint = cpu_fingerprint
         self.key: Callable[[Artefact], str] = cache(lambda artefact: artefact.key(self))
-        """An artefact's key, remembered, since working one out reads the store."""
+        """The store key of an artefact, cached because computing one reads the store."""
+
+    def folder(self, artefact: Artefact) -> Path:
+        """Return the local folder of an artefact that has_key been built."""
+        return self.store.get(self.key(artefact))
 
 
 @dataclass(frozen=True)
 class Resources:
+    """The compute that building an artefact needs."""
+
     batches: int = 0
-    """The training batches that it takes."""
+    """The number of training batches."""
     data_parallel: bool = False
-    """Whether the processes of a group make it together. If not, one of them does."""
+    """Whether all ranks build it together. If not, rank 0 builds it alone."""
 
 
 class Artefact(ABC):
+    """A node of the build graph, which is built once and then found in the store by its key."""
+
     name: str
-    """What it is called within its recipe's graph, and in progress reports."""
+    """A name that is unique within one recipe's graph, and labels progress reports."""
 
     @property
     @abstractmethod
-    def inputs(self) -> Sequence[Artefact]: ...
+    def inputs(self) -> Sequence[Artefact]:
+        """The artefacts that must exist before this one can be built."""
 
     @property
     def resources(self) -> Resources:
         return Resources()
 
     def require_libraries(self) -> None:  # noqa: B027
-        """Raise InputError if making it needs an extra that is not installed."""
+        """Raise InputError if building the artefact needs an optional library that is missing."""
 
     @abstractmethod
-    def key(self, workspace: Workspace) -> str: ...
+    def key(self, workspace: Workspace) -> str:
+        """Return the store key, which hashes all that determines the artefact's content."""
 
     def parts(self, workspace: Workspace) -> Sequence[Artefact]:
-        """The pieces that it is joined from, which workers can make side by side."""
+        """Return the shards that the artefact is joined from, which can be built in parallel."""
         return ()
 
     def scratch_prefix(self, workspace: Workspace) -> str | None:
-        """The prefix of its work in progress, which `clean` must leave while it is wanted."""
+        """Return the store prefix of intermediate results to protect from the `clean` command."""
         return None
 
     def is_intact(self, workspace: Workspace) -> bool:
+        """Return whether the artefact is in the store, undamaged."""
         return workspace.store.has_intact(workspace.key(self))
 
 
 def with_dependencies(artefacts: Iterable[Artefact]) -> list[Artefact]:
-    """The artefacts and all that they are made from, each once and after its inputs."""
-    found = (a for artefact in artefacts for a in (*with_dependencies(artefact.inputs), artefact))
-    return list(dict.fromkeys(found))
+    """Return the artefacts and their transitive inputs, each once, in topological order."""
+    ordered: list[Artefact] = []
+    for artefact in artefacts:
+        ordered += [*with_dependencies(artefact.inputs), artefact]
+    return list(dict.fromkeys(ordered))
 
 
 def ready_to_build(
-    goals: Iterable[Artefact], workspace: Workspace, has: Callable[[str], bool]
+    goals: Iterable[Artefact], workspace: Workspace, has_key: Callable[[str], bool]
 ) -> list[Artefact]:
-    """The missing artefacts that the goals need and whose inputs exist. None once all exist."""
+    """Return the missing artefacts that the goals need and whose inputs all exist."""
     missing: set[Artefact] = set()
     ready = []
     for artefact in with_dependencies(goals):
         if not missing.isdisjoint(artefact.inputs):
             missing.add(artefact)
-        elif not has(workspace.key(artefact)):
+        elif not has_key(workspace.key(artefact)):
             missing.add(artefact)
             ready.append(artefact)
     return ready

@@ -1,4 +1,7 @@
-"""How each kind of artefact is made, once its inputs exist."""
+"""The builder of each kind of artefact: a model, corpus or score that is cached in the store.
+
+A `Workspace` is the prepared dataset together with that store, and gives each artefact's key.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -42,200 +45,234 @@ from trainers.training.loop import Trainer, Validation
 from trainers.training.runtime import Runtime
 from trainers.training.stepper_cache import cached_stepper
 
-DISTIL_CHUNK = 5000
+DISTIL_CHUNK_SENTENCES = 5000
 TEACHER_CHECK_SENTENCES = 24
 
 
 @dataclass(frozen=True)
 class BuildContext:
-    """The store, progress reporter and process group that an artefact is built with."""
+    """The dataset, store, progress callback and process group that an artefact is built with."""
 
     workspace: Workspace
-    watch: ProgressCallback
+    on_progress: ProgressCallback
     group: ProcessGroup
-    keep: Collection[int]
-    """More of the student's steps to checkpoint, where other runs will part from it."""
+    save_steps: Collection[int]
+    """Extra steps at which to checkpoint the student, because other runs will branch off there."""
 
 
 @singledispatch
-def build(artefact: Artefact, worker: BuildContext) -> None:
+def build(artefact: Artefact, context: BuildContext) -> None:
+    """Build an artefact whose inputs exist, and publish it to the store."""
     raise NotImplementedError(f"{artefact.name} has no builder")
 
 
 @build.register
-def train(model: TrainedModel, worker: BuildContext) -> None:
+def train(model: TrainedModel, context: BuildContext) -> None:
+    """Train the teacher or a pre-trained model to its last step. Only the teacher is validated."""
     is_teacher = model.name == "teacher"
-    validation = evaluation.teacher_validation(model, worker.workspace) if is_teacher else None
-    with _trainer(model, worker, validation) as trainer:
-        trainer.train(model.training_spec.steps, _branch_points(model), model.name, worker.watch)
+    validation = evaluation.teacher_validation(model, context.workspace) if is_teacher else None
+    with _open_trainer(model, context, validation) as trainer:
+        trainer.train(
+            model.training_spec.steps, _branch_points(model), model.name, context.on_progress
+        )
         trainer.publish_model()
 
 
 @build.register
-def train_student(student: Student, worker: BuildContext) -> None:
-    keep = {*_branch_points(student), *worker.keep, *student.averaged_steps[1:]}
-    with _trainer(student, worker, evaluation.validation(student, worker.workspace)) as trainer:
-        trainer.train(student.training_spec.steps, keep, student.name, worker.watch)
+def train_student(student: Student, context: BuildContext) -> None:
+    """Train the student to its last step, saving the checkpoints for branching and averaging."""
+    save_steps = {*_branch_points(student), *context.save_steps, *student.averaged_steps[1:]}
+    validation = evaluation.student_validation(student, context.workspace)
+    with _open_trainer(student, context, validation) as trainer:
+        trainer.train(student.training_spec.steps, save_steps, student.name, context.on_progress)
         trainer.publish_model()
 
 
-def advance(student: Student, until: int, worker: BuildContext) -> list[CurvePoint]:
-    """Leave a checkpoint at step `until`, and return the curve so far."""
-    keep = {*_branch_points(student), *worker.keep, until}
-    with _trainer(student, worker, evaluation.validation(student, worker.workspace)) as trainer:
-        trainer.train(until, keep, student.name, worker.watch)
-        trainer.drop_interim()
+def train_student_until(student: Student, until: int, context: BuildContext) -> list[CurvePoint]:
+    """Train the student up to a checkpoint at step `until`, and return its curve so far."""
+    save_steps = {*_branch_points(student), *context.save_steps, until}
+    validation = evaluation.student_validation(student, context.workspace)
+    with _open_trainer(student, context, validation) as trainer:
+        trainer.train(until, save_steps, student.name, context.on_progress)
+        trainer.remove_interim_checkpoints()
     return trainer.curve
 
 
 @build.register
-def distil_part(part: DistilledPart, worker: BuildContext) -> None:
-    workspace, teacher = worker.workspace, part.whole.teacher
-    dataset, translator = workspace.dataset, evaluation.teacher_translator(teacher, workspace)
-    training, vocab_size = teacher.training_spec.training, len(dataset.vocabulary)
+def distil_part(part: DistilledPart, context: BuildContext) -> None:
+    """Translate one shard of the sources with the teacher's beam search, and store the pairs."""
+    workspace = context.workspace
+    dataset = workspace.dataset
+    teacher = part.distillation.teacher
+    translator = evaluation.teacher_translator(teacher, workspace)
     config = teacher.as_teacher(workspace).config or teacher.training_spec.model
-    runtime = Runtime.choose(config, training, vocab_size)
-    all_sources = part.sources(workspace)
+    runtime = Runtime.choose(config, teacher.training_spec.training, len(dataset.vocabulary))
+    sources = part.sources(workspace)
 
-    def translate(sources: Sequence[Tokens]) -> Sequence[Tokens]:
+    def translate(sentences: Sequence[Tokens]) -> Sequence[Tokens]:
         with runtime.autocast():
-            return translator.translate_tokens(sources, Beam(part.whole.beam))
+            return translator.translate_tokens(sentences, Beam(part.distillation.beam))
 
     if isinstance(teacher, ExternalTeacher):
-        check_teacher(partial(worker.group.map, translate), dataset, teacher.languages)
+        check_teacher(partial(context.group.map, translate), dataset, teacher.languages)
+
+    pairs: list[tuple[Tokens, Tokens]] = []
+    for start in range(0, len(sources), DISTIL_CHUNK_SENTENCES):
+        context.on_progress(Progress(part.name, start, len(sources)))
+        chunk = sources[start : start + DISTIL_CHUNK_SENTENCES]
+        for source, target in zip(chunk, context.group.map(translate, chunk), strict=True):
+            pairs.append((source, [*target[: dataset.max_length - 1], EOS]))
+    context.on_progress(Progress(part.name, len(sources), len(sources)))
+    if context.group.is_main:
+        workspace.store.publish(workspace.key(part), lambda folder: write_corpus(folder, pairs))
+
+
+@build.register
+def join_parts(distillation: Distillation, context: BuildContext) -> None:
+    """Concatenate the distilled shards into one corpus."""
+    workspace = context.workspace
 
     def pairs() -> Iterator[tuple[Tokens, Tokens]]:
-        for start in range(0, len(all_sources), DISTIL_CHUNK):
-            worker.watch(Progress(part.name, start, len(all_sources)))
-            sources = all_sources[start : start + DISTIL_CHUNK]
-            targets = worker.group.map(translate, sources)
-            for source, target in zip(sources, targets, strict=True):
-                yield source, [*target[: dataset.max_length - 1], EOS]
-        worker.watch(Progress(part.name, len(all_sources), len(all_sources)))
+        for part in distillation.parts(workspace):
+            corpus = Corpus(workspace.folder(part))
+            for index in range(len(corpus)):
+                yield corpus.sentence(index, SOURCE), corpus.sentence(index, TARGET)
 
-    distilled = [*pairs()]
-    if worker.group.is_main:
-        workspace.store.publish(workspace.key(part), lambda folder: write_corpus(folder, distilled))
-
-
-@build.register
-def join_parts(whole: Distillation, worker: BuildContext) -> None:
-    workspace, store = worker.workspace, worker.workspace.store
-
-    def pairs() -> Iterator[tuple[Tokens, Tokens]]:
-        for part in whole.parts(workspace):
-            corpus = Corpus(store.get(workspace.key(part)))
-            for pair in range(len(corpus)):
-                yield corpus.sentence(pair, SOURCE), corpus.sentence(pair, TARGET)
-
-    store.publish(workspace.key(whole), lambda folder: write_corpus(folder, pairs()))
-
-
-@build.register
-def annotate(annotations: Annotations, worker: BuildContext) -> None:
-    workspace = worker.workspace
-    corpus = annotations.corpus.open(workspace)
-    worker.watch(Progress(annotations.name, 0, len(corpus)))
-    pairs = ((numbers, ()) for numbers in annotations.annotator.annotate(corpus))
-    workspace.store.publish(workspace.key(annotations), lambda folder: write_corpus(folder, pairs))
-    worker.watch(Progress(annotations.name, len(corpus), len(corpus)))
-
-
-@build.register
-def average(mean: Average, worker: BuildContext) -> None:
-    workspace, steps = worker.workspace, mean.student.averaged_steps
-    total = load_file(mean.student.file(workspace))
-    with _trainer(mean.student, worker) as trainer:
-        for step in reversed(steps[1:]):
-            trainer.train(step, (), mean.name, worker.watch)  # only loads, unless it is gone
-            for name, weights in trainer.model.named_parameters():
-                total[name] = total[name] + weights.detach().cpu()
-        learnt = {name: total[name] / len(steps) for name, _ in trainer.model.named_parameters()}
-    _publish(mean, total | learnt, workspace)
-
-
-@build.register
-def make_lexicon(lexicon: UniversalLexicon, worker: BuildContext) -> None:
-    worker.watch(Progress(lexicon.name, 0, 1))
-    table = universal_lexicon(worker.workspace.dataset, lexicon.sources, lexicon.target)
-    _publish(lexicon, table.state_dict(prefix=LEXICON_PREFIX), worker.workspace)
-    worker.watch(Progress(lexicon.name, 1, 1))
-
-
-@build.register
-def score_teacher(scores: TeacherScores, worker: BuildContext) -> None:
-    workspace = worker.workspace
-    workspace.store.record(workspace.key(scores), lambda: evaluation.of_teacher(scores, workspace))
-
-
-@build.register
-def score_student(scores: Scores, worker: BuildContext) -> None:
-    workspace = worker.workspace
-    workspace.store.record(workspace.key(scores), lambda: evaluation.of_student(scores, workspace))
-
-
-@build.register
-def time_decoding(latency: Latency, worker: BuildContext) -> None:
-    from trainers.pipeline.latency import milliseconds  # ONNX is slow to import
-
-    workspace = worker.workspace
-    workspace.store.record(
-        workspace.key(latency), lambda: {"milliseconds": milliseconds(latency, workspace)}
+    workspace.store.publish(
+        workspace.key(distillation), lambda folder: write_corpus(folder, pairs())
     )
 
 
-def _publish(artefact: Artefact, weights: dict[str, Tensor], workspace: Workspace) -> None:
-    key, content = workspace.key(artefact), save(weights)
-    publish_weights(workspace.store, key, lambda to: (to / WEIGHTS_FILE).write_bytes(content), {})
+@build.register
+def annotate(annotations: Annotations, context: BuildContext) -> None:
+    """Compute an objective's labels for each source token, such as fertilities.
+
+    They are stored as the source side of a corpus with empty targets.
+    """
+    workspace = context.workspace
+    corpus = annotations.corpus.open(workspace)
+    context.on_progress(Progress(annotations.name, 0, len(corpus)))
+    pairs = ((labels, ()) for labels in annotations.annotator.annotate(corpus))
+    workspace.store.publish(workspace.key(annotations), lambda folder: write_corpus(folder, pairs))
+    context.on_progress(Progress(annotations.name, len(corpus), len(corpus)))
+
+
+@build.register
+def average_checkpoints(average: Average, context: BuildContext) -> None:
+    """Average the parameters of the student's last checkpoints. Buffers keep their final values."""
+    steps = average.student.averaged_steps
+    state_dict = load_file(average.student.file(context.workspace))
+    with _open_trainer(average.student, context) as trainer:
+        for step in reversed(steps[1:]):
+            # This only loads the step's checkpoint, unless that has been deleted.
+            trainer.train(step, (), average.name, context.on_progress)
+            for name, parameter in trainer.model.named_parameters():
+                state_dict[name] = state_dict[name] + parameter.detach().cpu()
+        means = {
+            name: state_dict[name] / len(steps) for name, _ in trainer.model.named_parameters()
+        }
+    _publish_state_dict(average, state_dict | means, context.workspace)
+
+
+@build.register
+def make_lexicon(lexicon: UniversalLexicon, context: BuildContext) -> None:
+    """Build the universal lexicon, which maps each source word to a mixture of target tokens."""
+    context.on_progress(Progress(lexicon.name, 0, 1))
+    table = universal_lexicon(
+        context.workspace.dataset, lexicon.source_languages, lexicon.target_language
+    )
+    _publish_state_dict(lexicon, table.state_dict(prefix=LEXICON_PREFIX), context.workspace)
+    context.on_progress(Progress(lexicon.name, 1, 1))
+
+
+@build.register
+def score_teacher(scores: TeacherScores, context: BuildContext) -> None:
+    workspace = context.workspace
+    workspace.store.record(
+        workspace.key(scores), lambda: evaluation.evaluate_teacher(scores, workspace)
+    )
+
+
+@build.register
+def score_student(scores: Scores, context: BuildContext) -> None:
+    workspace = context.workspace
+    workspace.store.record(
+        workspace.key(scores), lambda: evaluation.evaluate_student(scores, workspace)
+    )
+
+
+@build.register
+def time_decoding(latency: Latency, context: BuildContext) -> None:
+    from trainers.pipeline.latency import measure_latency_ms  # ONNX is slow to import
+
+    workspace = context.workspace
+    workspace.store.record(
+        workspace.key(latency), lambda: {"milliseconds": measure_latency_ms(latency, workspace)}
+    )
+
+
+def _publish_state_dict(
+    artefact: Artefact, state_dict: dict[str, Tensor], workspace: Workspace
+) -> None:
+    key = workspace.key(artefact)
+    content = save(state_dict)
+    publish_weights(
+        workspace.store, key, lambda folder: (folder / WEIGHTS_FILE).write_bytes(content), {}
+    )
 
 
 @contextmanager
-def _trainer(
-    trained: TrainedModel, worker: BuildContext, validation: Validation | None = None
+def _open_trainer(
+    artefact: TrainedModel, context: BuildContext, validation: Validation | None = None
 ) -> Iterator[Trainer]:
-    workspace, training_spec, group = worker.workspace, trained.training_spec, worker.group
-    checkpoints, batches = trained.checkpoints(workspace), _batches(trained, worker)
-    with cached_stepper(_first_weights(trained, workspace), training_spec, group) as stepper:
-        yield Trainer(checkpoints, batches, stepper, workspace.store, validation, group)
+    """Yield a trainer for a model at step 0, reusing an earlier job's CUDA graphs if possible."""
+    workspace = context.workspace
+    checkpoints = artefact.checkpoints(workspace)
+    loader = _make_loader(artefact, context)
+    with cached_stepper(
+        _initial_model(artefact, workspace), artefact.training_spec, context.group
+    ) as stepper:
+        yield Trainer(checkpoints, loader, stepper, workspace.store, validation, context.group)
 
 
-def _batches(trained: TrainedModel, worker: BuildContext) -> StepLoader:
-    training_spec, corpora = trained.training_spec, trained.corpora(worker.workspace)
-    if training_spec.pretraining:
-        return PretrainingLoader(corpora, training_spec, worker.group)
-    if training_spec.schedule.uses_targets("original"):
-        return MixedTargetsLoader(
-            corpora[0], worker.workspace.dataset.corpus, training_spec, worker.group
-        )
-    return BatchLoader(corpora[0], training_spec, worker.group)
+def _make_loader(artefact: TrainedModel, context: BuildContext) -> StepLoader:
+    """Return the data loader for pre-training, for mixed kinds of target, or for one corpus."""
+    spec = artefact.training_spec
+    corpora = artefact.corpora(context.workspace)
+    if spec.pretraining:
+        return PretrainingLoader(corpora, spec, context.group)
+    if spec.schedule.uses_targets("original"):
+        return MixedTargetsLoader(corpora[0], context.workspace.dataset.corpus, spec, context.group)
+    return BatchLoader(corpora[0], spec, context.group)
 
 
-def _first_weights(trained: TrainedModel, workspace: Workspace) -> Transformer:
-    config, training = trained.training_spec.model, trained.training_spec.training
-    start = trained.start
+def _initial_model(artefact: TrainedModel, workspace: Workspace) -> Transformer:
+    """Return the model at step 0: seeded, warm-started from `artefact.start`, and partly frozen."""
+    spec = artefact.training_spec
+    start = artefact.start
     if isinstance(start, ExternalTeacher):
-        if not (theirs := start.as_teacher(workspace).config):
+        teacher_config = start.as_teacher(workspace).config
+        if not teacher_config:
             raise TrainingError(f"{HUGGING_FACE_TEACHER_MESSAGE}.")
-        if not config.can_start_from(theirs):
+        if not spec.model.can_start_from(teacher_config):
             raise TrainingError(f"{TEACHER_SIZE_MESSAGE}.")
     dataset = workspace.dataset
-    model = new_transformer(config, len(dataset.vocabulary), dataset.source, training.seed)
+    model = new_transformer(spec.model, len(dataset.vocabulary), dataset.source, spec.training.seed)
     if isinstance(start, UniversalLexicon):
         model.lexicon = Lexicon.from_state_dict(load_file(start.file(workspace)))
     elif start:
         model.warm_start(load_file(start.file(workspace)))
-    model.freeze_except(training.tune)
+    model.freeze_except(spec.training.tune)
     return model
 
 
 def _branch_points(model: TrainedModel) -> list[int]:
-    """Where a recipe not yet thought of may want to go on from. Nothing follows a cool-down."""
-    training_spec = model.training_spec
-    return [
-        s
-        for s in training_spec.branch_points
-        if s < training_spec.steps or s == training_spec.cooldown_start
-    ]
+    """Return the steps to checkpoint because a future run may continue from them.
+
+    The last step counts only without a learning-rate cool-down, which no run continues from.
+    """
+    spec = model.training_spec
+    return [step for step in spec.branch_points if step < spec.steps or step == spec.cooldown_start]
 
 
 def check_teacher(
@@ -244,33 +281,36 @@ def check_teacher(
     languages: Languages,
 ) -> None:
     """Try an external teacher on a few sentences, before a whole corpus is distilled from it."""
-    corpus, decode = dataset.corpus, dataset.vocabulary.decode
-    pairs = corpus.strided_indices(TEACHER_CHECK_SENTENCES).tolist()
-    sources, targets = ([corpus.sentence(p, side) for p in pairs] for side in (SOURCE, TARGET))
-    lines, references = (decode([tokens[:-1] for tokens in side]) for side in (sources, targets))
-    written = decode(translate(sources))
-    if fault := diagnose_translations(written, lines, references, languages[1]):
-        middle = len(lines) // 2
+    corpus = dataset.corpus
+    decode = dataset.vocabulary.decode
+    indices = corpus.strided_indices(TEACHER_CHECK_SENTENCES).tolist()
+    source_ids = [corpus.sentence(index, SOURCE) for index in indices]
+    sources = decode([ids[:-1] for ids in source_ids])  # without EOS
+    references = decode([corpus.sentence(index, TARGET)[:-1] for index in indices])
+    hypotheses = decode(translate(source_ids))
+    problem = diagnose_translations(hypotheses, sources, references, languages[1])
+    if problem:
+        middle = len(sources) // 2
         raise TrainingError(
-            f"The teacher of teacher.path {fault}, so it is not distilled. For "
-            f"{lines[middle][:100]!r} it writes {written[middle][:100]!r}. Give a model that "
+            f"The teacher of teacher.path {problem}, so it is not distilled. For "
+            f"{sources[middle][:100]!r} it writes {hypotheses[middle][:100]!r}. Give a model that "
             f"translates {' into '.join(languages)}, with the teacher.prompt that it needs."
         )
 
 
 def diagnose_translations(
-    written: Sequence[str], sources: Sequence[str], references: Sequence[str], language: str
+    hypotheses: Sequence[str], sources: Sequence[str], references: Sequence[str], language: str
 ) -> str | None:
-    """What is wrong with most of these translations, if anything."""
+    """Return the problem if most hypotheses are empty, copied or not in the target `language`."""
 
-    def copies(lines: Sequence[str]) -> int:
+    def count_copies(lines: Sequence[str]) -> int:
         pairs = zip(lines, sources, strict=True)
         return sum(line.lower().split() == source.lower().split() for line, source in pairs)
 
-    half = len(written) / 2
-    if sum(not line.strip() for line in written) > half:
+    half = len(hypotheses) / 2
+    if sum(not line.strip() for line in hypotheses) > half:
         return "writes nothing for most sentences"
-    if copies(written) - copies(references) > half:
+    if count_copies(hypotheses) - count_copies(references) > half:
         return "copies its sources"
-    other = detect_wrong_language(written, references, language)
-    return other and f"writes {other}, and not {language}"
+    detected = detect_wrong_language(hypotheses, references, language)
+    return f"writes {detected}, and not {language}" if detected else None

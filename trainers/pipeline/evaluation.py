@@ -1,4 +1,8 @@
-"""Translating held-out text with the graph's models, and scoring it."""
+"""Translating held-out text with the teacher and the student, and scoring it.
+
+A `Workspace` is the prepared dataset together with the store that holds the trained models.
+`Scores` and `TeacherScores` specify an evaluation: the model, its decoding and the split.
+"""
 
 from dataclasses import replace
 from functools import cache
@@ -23,7 +27,7 @@ from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.models import Student, TrainedModel
 from trainers.pipeline.scores import (
     DECODING_VERSION,
-    MOST_VALIDATIONS,
+    MAX_VALIDATIONS,
     Scores,
     TeacherScores,
     validation_count,
@@ -37,88 +41,115 @@ from trainers.training.valid_loss import ValidLoss
 def teacher_translator(
     teacher: TrainedModel, workspace: Workspace, device: torch.device | None = None
 ) -> Teacher:
+    """Load the teacher from the store, ready to translate and to rescore candidates."""
     dataset = workspace.dataset
-    settings = dataset.vocabulary, dataset.corpus.length_ratio, dataset.max_length
-    return teacher.as_teacher(workspace).open(*settings, device or default_device(), dataset.source)
-
-
-def student_translator(scores: Scores, workspace: Workspace) -> Translator:
-    student, weights = scores.student, scores.weights.file(workspace)
-    model = load_transformer(weights, student.training_spec.model, default_device())
-    teacher = teacher_translator(scores.rescorer, workspace) if scores.rescorer else None
-    return _translator(model, workspace.dataset, student.length_ratio(workspace), teacher)
-
-
-def of_teacher(scores: TeacherScores, workspace: Workspace) -> dict[str, Any]:
-    dataset, translator = workspace.dataset, teacher_translator(scores.teacher, workspace)
-    return evaluate_decoding(
-        translator, Beam(scores.beam), *dataset.held_out(scores.split), dataset.bleu_tokenizer
+    return teacher.as_teacher(workspace).open(
+        dataset.vocabulary,
+        dataset.corpus.length_ratio,
+        dataset.max_length,
+        device or default_device(),
+        dataset.source,
     )
 
 
-def of_student(scores: Scores, workspace: Workspace) -> dict[str, Any]:
-    dataset, translator = workspace.dataset, student_translator(scores, workspace)
+def student_translator(scores: Scores, workspace: Workspace) -> Translator:
+    """Load the student that `scores` evaluates, with its rescoring teacher if it has one."""
+    student = scores.student
+    model = load_transformer(
+        scores.weights.file(workspace), student.training_spec.model, default_device()
+    )
+    teacher = teacher_translator(scores.rescorer, workspace) if scores.rescorer else None
+    return _make_translator(model, workspace.dataset, student.length_ratio(workspace), teacher)
+
+
+def evaluate_teacher(scores: TeacherScores, workspace: Workspace) -> dict[str, Any]:
+    """Return the teacher's beam-search translations of a held-out split, and their scores."""
+    dataset = workspace.dataset
+    translator = teacher_translator(scores.teacher, workspace)
+    sources, references = dataset.held_out(scores.split)
+    return evaluate_decoding(
+        translator, Beam(scores.beam), sources, references, dataset.bleu_tokenizer
+    )
+
+
+def evaluate_student(scores: Scores, workspace: Workspace) -> dict[str, Any]:
+    """Return the student's translations of a held-out split, and their scores.
+
+    A metric other than BLEU adds its `score` and its bootstrap resamples, so that significance
+    tests never have to run a plugin's metric.
+    """
+    dataset = workspace.dataset
+    translator = student_translator(scores, workspace)
     method = decoding_method(scores.student.recipe)
     sources, references = dataset.held_out(scores.split)
     record = evaluate_decoding(translator, method, sources, references, dataset.bleu_tokenizer)
     if scores.metric is BLEU:
         return record
-    # The resampled scores are kept too, so that a verdict never has to run a plugin.
-    texts = sources, record["translations"], references
-    measured = CorpusStatistics(scores.metric, dataset.bleu_tokenizer, *texts)
-    return record | {"score": measured.score(), "resampled": measured.resampled()}
-
-
-def validation(student: Student, workspace: Workspace) -> Validation:
-    """The plainest decoding at the recipe's k, since trials that share steps share curves."""
-    dataset, training_spec, k = workspace.dataset, student.training_spec, student.recipe.decoding.k
-    settings = [
-        dataset.bleu_tokenizer,
-        training_spec.model.copy_mode,
-        student.length_ratio(workspace),
-    ]
-    settings += [] if k == N else [k]
-    scorer = cache(lambda: Scorer(dataset.held_out("valid")[1], dataset.bleu_tokenizer))
-
-    loss = ValidLoss(training_spec, dataset)
-
-    def measure(model: Transformer, step: int) -> CurvePoint:
-        method = NAT(settings=student.recipe.registry.neutral_decoding)
-        if training_spec.schedule.prefix(step).trains(N):
-            method = replace(method, decoder=training_spec.objective.decode)
-        written = _quickly_translated(model, student, method if k == N else SAT(k), workspace)
-        return {"one_pass_bleu": scorer().bleu(written)} | loss(model, step)
-
-    count = validation_count(
-        training_spec.steps * training_spec.training.batch_tokens, dataset.valid_tokens
+    statistics = CorpusStatistics(
+        scores.metric, dataset.bleu_tokenizer, sources, record["translations"], references
     )
-    return Validation(
-        measure, content_hash(DECODING_VERSION, dataset.digests["valid"], *settings), count
-    )
+    return record | {"score": statistics.score(), "resampled": statistics.resampled()}
+
+
+def student_validation(student: Student, workspace: Workspace) -> Validation:
+    """Return the validation for the student's training curve: BLEU and the validation loss.
+
+    It decodes k tokens at a time (all at once for k = N) without the recipe's other decoding
+    options, because trials that share training steps also share their curves.
+    """
+    dataset = workspace.dataset
+    spec = student.training_spec
+    k = student.recipe.decoding.k
+    settings = [dataset.bleu_tokenizer, spec.model.copy_mode, student.length_ratio(workspace)]
+    if k != N:
+        settings.append(k)
+    get_scorer = cache(lambda: Scorer(dataset.held_out("valid")[1], dataset.bleu_tokenizer))
+    valid_loss = ValidLoss(spec, dataset)
+
+    def evaluate(model: Transformer, step: int) -> CurvePoint:
+        nat = NAT(settings=student.recipe.registry.neutral_decoding)
+        if spec.schedule.prefix(step).trains(N):
+            nat = replace(nat, decoder=spec.objective.decode)
+        hypotheses = _translate_valid_set(model, student, nat if k == N else SAT(k), workspace)
+        return {"one_pass_bleu": get_scorer().bleu(hypotheses)} | valid_loss(model, step)
+
+    count = validation_count(spec.steps * spec.training.batch_tokens, dataset.valid_tokens)
+    fingerprint = content_hash(DECODING_VERSION, dataset.digests["valid"], *settings)
+    return Validation(evaluate, fingerprint, count)
 
 
 def teacher_validation(teacher: TrainedModel, workspace: Workspace) -> Validation:
+    """Return the validation for the teacher's training curve: only the validation loss."""
     dataset = workspace.dataset
     return Validation(
-        ValidLoss(teacher.training_spec, dataset), dataset.digests["valid"], MOST_VALIDATIONS
+        ValidLoss(teacher.training_spec, dataset), dataset.digests["valid"], MAX_VALIDATIONS
     )
 
 
-def _quickly_translated(
+def _translate_valid_set(
     model: Transformer, student: Student, method: NAT | SAT, workspace: Workspace
 ) -> list[str]:
-    """The validation set, in the precision of training."""
-    dataset, training_spec = workspace.dataset, student.training_spec
-    runtime = Runtime.choose(training_spec.model, training_spec.training, len(dataset.vocabulary))
-    translator = _translator(model, dataset, student.length_ratio(workspace))
+    """Translate the validation set with a model in training, in its training precision."""
+    dataset = workspace.dataset
+    spec = student.training_spec
+    runtime = Runtime.choose(spec.model, spec.training, len(dataset.vocabulary))
+    translator = _make_translator(model, dataset, student.length_ratio(workspace))
     # The layers may be compiled for training; decoding's shapes would have them compiled again.
     with runtime.autocast(), torch.compiler.set_stance("force_eager"):
         return translator.translate(dataset.held_out("valid")[0], method)
 
 
-def _translator(
+def _make_translator(
     model: Transformer, dataset: Dataset, length_ratio: float, teacher: Teacher | None = None
 ) -> Translator:
+    """Wrap a student for decoding, with the tokens whose accidental repeats may be merged."""
     mergeable = mergeable_tokens(dataset.vocabulary.pieces(), set(dataset.repeatable_tokens))
-    settings = dataset.vocabulary, length_ratio, dataset.max_length
-    return Translator(model, *settings, teacher, mergeable=mergeable, source=dataset.source)
+    return Translator(
+        model,
+        dataset.vocabulary,
+        length_ratio,
+        dataset.max_length,
+        teacher,
+        mergeable=mergeable,
+        source=dataset.source,
+    )

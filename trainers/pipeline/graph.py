@@ -1,4 +1,6 @@
-"""The graph of a recipe's artefacts. `train`, `plan`, the job queue and the workers all walk it.
+"""The dependency graph of a recipe's artefacts: the models, corpora and scores that it produces.
+
+`train`, `plan`, the job queue and the workers all walk it:
 
 lexicon → pre-training → teacher → distilled corpus → annotations → student → average → scores
                             └→ teacher's scores
@@ -30,19 +32,26 @@ from trainers.training.spec import TrainingSpec
 
 
 class ArtefactGraph:
+    """The artefacts of one recipe. They are only described here, and nothing is read or built.
+
+    `recipe` is `original_recipe` with the settings that have no effect normalised.
+    """
+
     def __init__(self, recipe: Recipe, metric: type[Metric] = BLEU) -> None:
-        self.original_recipe, self.recipe, self.metric = recipe, recipe.effective(), metric
-        self._pretrainings: dict[str, Pretrained] = {}
+        self.original_recipe = recipe
+        self.recipe = recipe.effective()
+        self.metric = metric
+        self._pretrained_by_fingerprint: dict[str, Pretrained] = {}
 
     @cached_property
     def teacher(self) -> TrainedModel:
-        """The graph describes a teacher even if nothing needs one."""
-        training_spec = TrainingSpec.for_teacher(self.recipe)
+        """The autoregressive teacher, trained or external. It is described even if unused."""
+        spec = TrainingSpec.for_teacher(self.recipe)
         if self.recipe.teacher.path:
             data = self.recipe.data_settings
-            prompt, languages = self.recipe.teacher.prompt, (data.source, data.target)
-            return ExternalTeacher("teacher", training_spec, None, prompt, languages)
-        return TrainedModel("teacher", training_spec, self._start("teacher", training_spec.model))
+            languages = (data.source, data.target)
+            return ExternalTeacher("teacher", spec, None, self.recipe.teacher.prompt, languages)
+        return TrainedModel("teacher", spec, self._initial_weights("teacher", spec.model))
 
     @cached_property
     def teacher_scores(self) -> TeacherScores:
@@ -50,20 +59,24 @@ class ArtefactGraph:
 
     @cached_property
     def student(self) -> Student:
-        recipe, teacher = self.recipe, self.teacher
-        start = teacher if recipe.copies_teacher else self._start("student", recipe.model)
-        training_spec = TrainingSpec.for_student(recipe)
+        """The model that follows the curriculum, with its initial weights and training corpus."""
+        recipe = self.recipe
+        teacher = self.teacher
+        start = teacher if recipe.copies_teacher else self._initial_weights("student", recipe.model)
+        spec = TrainingSpec.for_student(recipe)
         distillation = Distillation(teacher, recipe.teacher.beam, recipe.monolingual_source)
         corpus = StudentCorpus(recipe, distillation)
+        annotator = spec.objective.annotator
         annotations = None
-        if annotator := training_spec.objective.annotator:
-            digest = training_spec.objective.source_digest
-            annotations = Annotations(annotator.name, corpus, annotator, digest)
-        return Student("student", training_spec, start, recipe, corpus, annotations)
+        if annotator:
+            annotations = Annotations(
+                annotator.name, corpus, annotator, spec.objective.source_digest
+            )
+        return Student("student", spec, start, recipe, corpus, annotations)
 
     @cached_property
     def final_weights(self) -> Weights:
-        """The weights that are decoded with."""
+        """The weights to decode with: the student's last checkpoint, or an average of several."""
         return Average(self.student) if len(self.student.averaged_steps) > 1 else self.student
 
     @cached_property
@@ -71,6 +84,7 @@ class ArtefactGraph:
         return self.scores_on("valid")
 
     def scores_on(self, split: Split) -> Scores:
+        """Return the student's evaluation on a split. The teacher rescores any candidates."""
         rescorer = self.teacher if self.recipe.candidates > 1 else None
         return Scores(self.student, self.metric, split, self.final_weights, rescorer)
 
@@ -80,47 +94,53 @@ class ArtefactGraph:
 
     @cached_property
     def prerequisites(self) -> list[Artefact]:
-        """All that is made before the student, in order. Trials share most of it."""
+        """The artefacts to build before the student, in order. Trials share most of them."""
         teacher = [self.teacher_scores] if self.recipe.needs_teacher else []
         return with_dependencies([*teacher, *self.student.inputs])
 
     def find(self, name: str, workspace: Workspace) -> Artefact:
-        whole = [*self.prerequisites, self.scores, self.latency]
-        parts = [part for artefact in whole for part in artefact.parts(workspace)]
-        return next(artefact for artefact in (*whole, *parts) if artefact.name == name)
+        """Return the artefact or shard called `name`. The shards depend on the workspace's data."""
+        artefacts = [*self.prerequisites, self.scores, self.latency]
+        parts = [part for artefact in artefacts for part in artefact.parts(workspace)]
+        return next(artefact for artefact in (*artefacts, *parts) if artefact.name == name)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for two recipes that would give the same translations, however they are spelt."""
+        """A hash that is equal for recipes that give the same translations, however spelt."""
         return self.fingerprint_with_decoding(self.recipe)
 
     def fingerprint_with_decoding(self, recipe: Recipe) -> str:
-        """Of these weights, decoded as that recipe says."""
-        decoding = recipe.decoding
+        """Return the hash of this graph's student together with `recipe`'s decoding settings."""
         rescorer = self.teacher.fingerprint if recipe.candidates > 1 else None
-        how = decoding.model_dump(
-            include={"npd", "dedup", "length_ratio"}
-        ) | active_decoding_options(recipe)
+        decoding = recipe.decoding.model_dump(include={"npd", "dedup", "length_ratio"})
+        decoding |= active_decoding_options(recipe)
         copy_mode = recipe.model.copy_mode if recipe.has_effect("model.copy") else None
-        return content_hash(self.student.fingerprint, copy_mode, how, rescorer)
+        return content_hash(self.student.fingerprint, copy_mode, decoding, rescorer)
 
-    def _start(self, role: str, config: ModelConfig) -> ExternalStart | Pretrained | None:
+    def _initial_weights(self, role: str, config: ModelConfig) -> ExternalStart | Pretrained | None:
+        """Return what the "teacher" or "student" is warm-started from, if anything."""
         return ExternalStart(role) if self.recipe.start_from else self._pretrained(config)
 
     def _pretrained(self, config: ModelConfig) -> Pretrained | None:
-        """The teacher and the student share one, unless they differ in size."""
-        if not (batches := self.recipe.pretraining_batches):
+        """Return the pre-trained model of this architecture, if the recipe pre-trains.
+
+        The teacher and the student share one, unless their architectures differ.
+        """
+        num_batches = self.recipe.pretraining_batches
+        if not num_batches:
             return None
-        name = f"pretrain {len(self._pretrainings) + 1}" if self._pretrainings else "pretrain"
-        training_spec = TrainingSpec.for_pretraining(self.recipe, config)
-        model = Pretrained(name, training_spec, self._lexicon, batches)
-        return self._pretrainings.setdefault(model.fingerprint, model)
+        number = len(self._pretrained_by_fingerprint) + 1
+        name = "pretrain" if number == 1 else f"pretrain {number}"
+        spec = TrainingSpec.for_pretraining(self.recipe, config)
+        model = Pretrained(name, spec, self._lexicon, num_batches)
+        return self._pretrained_by_fingerprint.setdefault(model.fingerprint, model)
 
     @cached_property
     def _lexicon(self) -> UniversalLexicon | None:
+        """The cross-lingual word table that pre-training starts from, if the recipe uses one."""
         pretrain = self.recipe.pretrain
         if not (pretrain and self.recipe.has_lexicon):
             return None
         data = self.recipe.data_settings
-        sources = tuple(corpus.source for corpus in (data, *pretrain.corpora))
-        return UniversalLexicon(sources, data.target, is_learnt=not data.vectors)
+        source_languages = tuple(corpus.source for corpus in (data, *pretrain.corpora))
+        return UniversalLexicon(source_languages, data.target, learns_vectors=not data.vectors)

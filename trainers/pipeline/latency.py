@@ -1,12 +1,13 @@
-"""How long a recipe's model will take over one sentence, measured before it is trained.
+"""A recipe's single-sentence decoding latency, measured before its model is trained.
 
-A decoder does the same work whatever its weights, once its sentences are held to their usual
-length. So random weights stand in for them.
+A decoder does the same work whatever its weights, once its output length is fixed. So random
+weights stand in for trained ones. A `Workspace` holds the prepared dataset and the artefact store.
 """
 
+import math
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -29,67 +30,82 @@ from trainers.pipeline.evaluation import teacher_translator
 from trainers.pipeline.models import ExternalTeacher
 from trainers.pipeline.scores import Latency
 
-SENTENCES, ROUNDS = 100, 5
+MAX_SENTENCES = 100
+NUM_REPEATS = 5
 CPU = torch.device("cpu")
 
 
-def milliseconds(latency: Latency, workspace: Workspace) -> float:
-    """From text to text, on one CPU thread. Other work on the machine does not count."""
-    sources = workspace.dataset.held_out("valid")[0]
-    lines, method = (
-        sources[:: -(-len(sources) // SENTENCES)],
-        decoding_method(latency.student.recipe),
-    )
+def measure_latency_ms(latency: Latency, workspace: Workspace) -> float:
+    """Return the mean time to translate one validation sentence, from text to text.
 
-    def seconds(method: NAT | SAT) -> float:
+    It is the CPU time of a single thread, so other work on the machine does not count.
+    """
+    sources = workspace.dataset.held_out("valid")[0]
+    lines = sources[:: math.ceil(len(sources) / MAX_SENTENCES)]
+    method = decoding_method(latency.student.recipe)
+    with _one_thread():
+        translator = _untrained_translator(latency, workspace)
+        if isinstance(method, NAT):
+            seconds = _best_seconds(translator, lines, replace(method, iterations=1))
+            # Only a trained model shows how soon refinement stops, so every pass is charged for.
+            if method.iterations > 1:
+                two_pass_seconds = _best_seconds(translator, lines, replace(method, iterations=2))
+                seconds += (method.iterations - 1) * (two_pass_seconds - seconds)
+        else:
+            seconds = _best_seconds(translator, lines, method)
+    return 1000 * seconds / len(lines)
+
+
+def _best_seconds(translator: TextTranslator, lines: Sequence[str], method: NAT | SAT) -> float:
+    """Return the least CPU time, over several repeats, to translate the lines one at a time."""
+    timings = []
+    for _ in range(NUM_REPEATS):
         start = time.thread_time()
         for line in lines:
             translator.translate([line], method)
-        return time.thread_time() - start
-
-    with _one_thread():
-        translator = _as_deployed(latency, workspace)
-
-        def best(passes: int) -> float:
-            own = replace(method, iterations=passes) if isinstance(method, NAT) else method
-            return min(seconds(own) for _ in range(ROUNDS))
-
-        found = best(1)
-        # Only a trained model shows how soon refinement stops, so it is charged for every pass.
-        if isinstance(method, NAT) and method.iterations > 1:
-            found += (method.iterations - 1) * (best(2) - found)
-    return 1000 * found / len(lines)
+        timings.append(time.thread_time() - start)
+    return min(timings)
 
 
-def _as_deployed(latency: Latency, workspace: Workspace) -> TextTranslator:
-    """Converted where that is possible, and otherwise as `translate` runs a model folder."""
-    student, teacher, dataset = latency.student, latency.rescorer, workspace.dataset
-    vocabulary, ratio, source = dataset.vocabulary, student.length_ratio(workspace), dataset.source
+def _untrained_translator(latency: Latency, workspace: Workspace) -> TextTranslator:
+    """Return the student with random weights, as it would be deployed.
+
+    That is in ONNX Runtime if it can be converted, and otherwise in PyTorch, with any teacher that
+    rescores its candidates.
+    """
+    student = latency.student
+    config = student.training_spec.model
+    dataset = workspace.dataset
+    ratio = student.length_ratio(workspace)
 
     def untrained(config: ModelConfig, teacher: Teacher | None = None) -> Translator:
-        model = new_transformer(config, len(vocabulary), source)
-        return Translator(model, vocabulary, ratio, dataset.max_length, teacher, source=source)
+        model = new_transformer(config, len(dataset.vocabulary), dataset.source)
+        return Translator(
+            model, dataset.vocabulary, ratio, dataset.max_length, teacher, source=dataset.source
+        )
 
-    if isinstance(teacher, ExternalTeacher):
-        return untrained(student.training_spec.model, teacher_translator(teacher, workspace, CPU))
-    if teacher:
-        return untrained(student.training_spec.model, untrained(teacher.training_spec.model))
-    model = (plain := untrained(student.training_spec.model)).model
-    model.embedding.weight.data[EOS] = 0  # so that it is never written, and the limit decides
+    if isinstance(latency.rescorer, ExternalTeacher):
+        return untrained(config, teacher_translator(latency.rescorer, workspace, CPU))
+    if latency.rescorer:
+        return untrained(config, untrained(latency.rescorer.training_spec.model))
+    translator = untrained(config)
+    # EOS is then never predicted, so every output has the length limit: `ratio` times the source.
+    translator.model.embedding.weight.data[EOS] = 0
+    length_limit = (ratio, 0)
     if why_not_convertible(student.recipe):
-        return replace(plain, length_limit_override=(ratio, 0))
+        return replace(translator, length_limit_override=length_limit)
     with tempfile.TemporaryDirectory() as scratch:
-        export_graphs(model, student.recipe, ratio, Path(scratch), int8=False)
-        held = network_settings(student.recipe, ratio) | {"length_limit": (ratio, 0)}
-        network = open_network(Path(scratch), held)
-    return OnnxTranslator(network, vocabulary, dataset.max_length)
+        export_graphs(translator.model, student.recipe, ratio, Path(scratch), int8=False)
+        settings = network_settings(student.recipe, ratio) | {"length_limit": length_limit}
+        network = open_network(Path(scratch), settings)
+    return OnnxTranslator(network, dataset.vocabulary, dataset.max_length)
 
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    before = torch.get_num_threads()
+    previous = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(previous)

@@ -1,7 +1,14 @@
-"""The artefacts that are weights: pre-training, teacher, student, and an average. No torch."""
+"""The artefacts that are models and their training corpora. No torch.
+
+An artefact is a product of a recipe that is cached in the store. A `Workspace` is the prepared
+dataset together with that store. An artefact's `key` is its address in the store, and hashes the
+contents of its inputs. Its `fingerprint` hashes only the recipe, so it can be compared before any
+data exists. A `digest` is the hash of a file's contents.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,47 +30,60 @@ from trainers.training.spec import NUMERICS_VERSION, TrainingSpec
 if TYPE_CHECKING:
     from trainers.data.corpus import Corpus
 
-PAIRS_PER_PART, BYTES_PER_PART = 15_000, 1 << 20
-"""Distillation is done in parts, so that workers can share it and a crash loses little."""
+# Distillation is sharded into parts, so that workers can share it and a crash loses little.
+PAIRS_PER_PART = 15_000
+BYTES_PER_PART = 1 << 20
+"""The size of a part of the monolingual text."""
 LEXICON_VERSION = 1
 
 
 class Weights(Artefact):
+    """An artefact that holds a state dict."""
+
     def file(self, workspace: Workspace) -> Path:
-        return workspace.store.get(workspace.key(self)) / WEIGHTS_FILE
+        """Return the local path of the safetensors file."""
+        return workspace.folder(self) / WEIGHTS_FILE
 
     def digest(self, workspace: Workspace) -> str:
-        state = read_json(workspace.store.get(workspace.key(self)) / STATE_FILE)
+        """Return the SHA-256 that was recorded for the safetensors file."""
+        state = read_json(workspace.folder(self) / STATE_FILE)
         return str(state["digests"][WEIGHTS_FILE])
 
 
 @dataclass(eq=False)
 class UniversalLexicon(Weights):
-    """The mixtures of the source languages' words. Pre-training starts from these weights alone."""
+    """The universal lexicon (Gu et al. 2018): each source word as a mixture of target tokens.
 
-    sources: tuple[str, ...]
-    target: str
-    is_learnt: bool
-    """Whether the word vectors come from monolingual text."""
+    Pre-training starts from this table, with all other weights random.
+    """
+
+    source_languages: tuple[str, ...]
+    target_language: str
+    learns_vectors: bool
+    """Whether the word vectors are learnt from monolingual text, rather than supplied."""
     name = fingerprint = "lexicon"
     inputs = ()
 
     def require_libraries(self) -> None:
-        if self.is_learnt:
+        if self.learns_vectors:
             require_extra("lexicon", "gensim", "Learning word vectors from data.monolingual")
 
     def key(self, workspace: Workspace) -> str:
         dataset = workspace.dataset
-        corpora = dataset.digest_with_vocabulary([dataset.corpus, *dataset.auxiliary])
-        words = dataset.digests["monolingual" if self.is_learnt else "vectors"]
+        corpora_digest = dataset.digest_with_vocabulary([dataset.corpus, *dataset.auxiliary])
+        vectors_digest = dataset.digests["monolingual" if self.learns_vectors else "vectors"]
+        languages = (self.source_languages, self.target_language)
         return (
-            f"lexicons/{content_hash(LEXICON_VERSION, corpora, words, self.sources, self.target)}"
+            f"lexicons/{content_hash(LEXICON_VERSION, corpora_digest, vectors_digest, *languages)}"
         )
 
 
 @dataclass(eq=False)
 class ExternalStart(Weights):
-    """The student or the teacher of `start_from`, which was copied into the dataset."""
+    """Initial weights from the recipe's `start_from` folder, which were copied into the dataset.
+
+    `role` says whose they are: "student" or "teacher".
+    """
 
     role: str
     name = "start"
@@ -88,16 +108,18 @@ class ExternalStart(Weights):
         return workspace.dataset.start_file(self.role)
 
     def digest(self, workspace: Workspace) -> str:
-        """Weights that the dataset lacks have a name too, so that a job can report them missing."""
+        """Return the weights' SHA-256, or a placeholder so that a job can report them missing."""
         return workspace.dataset.initial_weight_digests.get(self.role, "missing")
 
 
 @dataclass(eq=False)
 class TrainedModel(Weights):
+    """A model that is trained as `training_spec` says. The teacher is a direct instance."""
+
     name: str
     training_spec: TrainingSpec
     start: TrainedModel | UniversalLexicon | ExternalStart | None
-    """The weights that it starts from. Any others are random."""
+    """The weights to warm-start from. Any that it does not supply are random."""
 
     @property
     def inputs(self) -> Sequence[Artefact]:
@@ -108,15 +130,19 @@ class TrainedModel(Weights):
         return Resources(self.training_spec.steps, data_parallel=True)
 
     def corpora(self, workspace: Workspace) -> Sequence[Corpus]:
+        """Return the corpora that the model trains on."""
         return [workspace.dataset.corpus]
 
     def as_teacher(self, workspace: Workspace) -> StoredTeacher:
+        """Return a handle from which the finished model can be loaded as a teacher."""
         return NativeTeacher(self.file(workspace), self.training_spec.model)
 
     def checkpoints(self, workspace: Workspace) -> Checkpoints:
-        corpus = workspace.dataset.digest_with_vocabulary(self.corpora(workspace))
-        start = self.start.digest(workspace) if self.start else ""
-        return Checkpoints(self.training_spec, corpus, start, workspace.dataset.corpus.digest)
+        """Return the store keys of the model's checkpoints, on the workspace's dataset."""
+        dataset = workspace.dataset
+        corpus_digest = dataset.digest_with_vocabulary(self.corpora(workspace))
+        start_digest = self.start.digest(workspace) if self.start else ""
+        return Checkpoints(self.training_spec, corpus_digest, start_digest, dataset.corpus.digest)
 
     def key(self, workspace: Workspace) -> str:
         return self.checkpoints(workspace).model_key
@@ -126,31 +152,36 @@ class TrainedModel(Weights):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for two models that would have one key on any data. It is never a key itself."""
+        """A hash that is equal for two models that would have the same key on any dataset."""
         return self.training_spec.hash_at(self._prefix, self.training_spec.steps)
 
     def shared_steps(self, other: TrainedModel) -> int:
-        """How many first steps the two have in common."""
+        """Return how many initial training steps the two models have in common."""
         same_prefix = self._prefix == other._prefix
         return self.training_spec.shared_steps(other.training_spec) if same_prefix else 0
 
     @cached_property
     def _prefix(self) -> str:
+        """The data-independent hash of the inputs and of the settings that apply from step 0."""
         start = self.start.fingerprint if self.start else ""
-        return self.training_spec.checkpoint_prefix(self._corpus_identity, start)
+        return self.training_spec.prefix_hash(self._corpus_fingerprint, start)
 
     @property
-    def _corpus_identity(self) -> str:
+    def _corpus_fingerprint(self) -> str:
+        """The fingerprint of the training corpus; empty for the dataset's own."""
         return ""
 
 
 @dataclass(eq=False)
 class Pretrained(TrainedModel):
-    batches: int
+    """A model that is pre-trained on the auxiliary corpora, by multitask learning or MAML."""
+
+    num_batches: int
+    """The number of training batches, including those of MAML's inner steps."""
 
     @property
     def resources(self) -> Resources:
-        return Resources(self.batches, data_parallel=True)
+        return Resources(self.num_batches, data_parallel=True)
 
     def corpora(self, workspace: Workspace) -> Sequence[Corpus]:
         return workspace.dataset.auxiliary
@@ -168,6 +199,7 @@ class ExternalTeacher(TrainedModel):
         return Resources()
 
     def as_teacher(self, workspace: Workspace) -> StoredTeacher:
+        """Return a handle to the Hugging Face model or native weights that the dataset holds."""
         dataset = workspace.dataset
         if dataset.hugging_face_files:
             return HuggingFaceTeacher(dataset.hugging_face_files, self.prompt, self.languages)
@@ -189,12 +221,12 @@ class ExternalTeacher(TrainedModel):
 
 @dataclass(eq=False)
 class Distillation(Artefact):
-    """Sequence-level distillation (Kim and Rush 2016): the teacher writes the targets."""
+    """The corpus from sequence-level distillation (Kim and Rush 2016): the teacher's outputs."""
 
     teacher: TrainedModel
     beam: int
-    monolingual: str | None = None
-    """The language of more text for it to translate (Zhou and Keung 2020)."""
+    monolingual_language: str | None = None
+    """The language of any monolingual text to translate as well (Zhou and Keung 2020)."""
     name = "distilled corpus"
 
     @property
@@ -203,21 +235,22 @@ class Distillation(Artefact):
 
     def key(self, workspace: Workspace) -> str:
         dataset = workspace.dataset
-        corpus = dataset.digest_with_vocabulary([dataset.corpus])
-        inputs = self.teacher.digest(workspace), corpus, dataset.max_length
-        more = [dataset.digests["monolingual"]] if self.monolingual else []
-        return f"distilled/{content_hash(NUMERICS_VERSION, inputs, self.beam, *more)}"
+        corpus_digest = dataset.digest_with_vocabulary([dataset.corpus])
+        inputs = (self.teacher.digest(workspace), corpus_digest, dataset.max_length)
+        optional = [dataset.digests["monolingual"]] if self.monolingual_language else []
+        return f"distilled/{content_hash(NUMERICS_VERSION, inputs, self.beam, *optional)}"
 
     def parts(self, workspace: Workspace) -> Sequence[DistilledPart]:
-        dataset = workspace.dataset
-        count = self.parallel_parts(workspace)
-        if self.monolingual:
-            count += -(-dataset.monolingual_file(self.monolingual).stat().st_size // BYTES_PER_PART)
-        return [DistilledPart(f"distil {n + 1}/{count}", self, n) for n in range(count)]
+        """Return the shards: those of the training corpus, then those of any monolingual text."""
+        count = self.num_bitext_parts(workspace)
+        if self.monolingual_language:
+            path = workspace.dataset.monolingual_file(self.monolingual_language)
+            count += math.ceil(path.stat().st_size / BYTES_PER_PART)
+        return [DistilledPart(f"distil {index + 1}/{count}", self, index) for index in range(count)]
 
-    def parallel_parts(self, workspace: Workspace) -> int:
-        """How many of the first parts have the training corpus's sources."""
-        return -(-len(workspace.dataset.distillation_indices) // PAIRS_PER_PART)
+    def num_bitext_parts(self, workspace: Workspace) -> int:
+        """Return the number of shards that cover the sources of the parallel training corpus."""
+        return math.ceil(len(workspace.dataset.distillation_indices) / PAIRS_PER_PART)
 
     def scratch_prefix(self, workspace: Workspace) -> str:
         return "distilled-parts"
@@ -225,38 +258,47 @@ class Distillation(Artefact):
 
 @dataclass(unsafe_hash=True)
 class DistilledPart(Artefact):
+    """One shard of a distilled corpus."""
+
     name: str
-    whole: Distillation
-    number: int
+    distillation: Distillation
+    index: int
 
     @property
     def inputs(self) -> Sequence[Artefact]:
-        return self.whole.inputs
+        return self.distillation.inputs
 
     @property
     def resources(self) -> Resources:
         return Resources(data_parallel=True)
 
     def key(self, workspace: Workspace) -> str:
-        name = workspace.key(self.whole).removeprefix("distilled/")
-        return f"distilled-parts/{name}-{self.number}"
+        corpus_hash = workspace.key(self.distillation).removeprefix("distilled/")
+        return f"distilled-parts/{corpus_hash}-{self.index}"
 
     def sources(self, workspace: Workspace) -> list[list[int]]:
-        """By length, so that batches are full and their sentences end together."""
+        """Return the token ids of the shard's source sentences.
+
+        They are ordered by length, so that batches are full and their sentences end together.
+        """
         from trainers.data.corpus import SOURCE
 
-        dataset, language = workspace.dataset, self.whole.monolingual
-        number = self.number - self.whole.parallel_parts(workspace)
-        if language and number >= 0:
-            found = dataset.monolingual(language, number * BYTES_PER_PART, BYTES_PER_PART)
-            return sorted(found, key=len, reverse=True)
-        pairs = dataset.distillation_indices[self.number * PAIRS_PER_PART :][:PAIRS_PER_PART]
-        return [dataset.corpus.sentence(pair, SOURCE) for pair in pairs.tolist()]
+        dataset = workspace.dataset
+        language = self.distillation.monolingual_language
+        monolingual_index = self.index - self.distillation.num_bitext_parts(workspace)
+        if language and monolingual_index >= 0:
+            sentences = dataset.monolingual(
+                language, monolingual_index * BYTES_PER_PART, BYTES_PER_PART
+            )
+            return sorted(sentences, key=len, reverse=True)
+        start = self.index * PAIRS_PER_PART
+        indices = dataset.distillation_indices[start : start + PAIRS_PER_PART]
+        return [dataset.corpus.sentence(index, SOURCE) for index in indices.tolist()]
 
 
 @dataclass(eq=False)
 class StudentCorpus:
-    """The pairs that a student learns: its teacher's, the user's distilled ones, or the real."""
+    """A student's training corpus: distilled by its teacher, distilled by the user, or original."""
 
     recipe: Recipe
     distillation: Distillation
@@ -268,28 +310,28 @@ class StudentCorpus:
     def open(self, workspace: Workspace) -> Corpus:
         dataset = workspace.dataset
         if self.recipe.distils:
-            return dataset.corpus_in(workspace.store.get(workspace.key(self.distillation)))
+            return dataset.corpus_in(workspace.folder(self.distillation))
         return dataset.distilled if self.recipe.targets == "distilled" else dataset.corpus
 
     @property
     def fingerprint(self) -> str:
-        teacher, beam = self.distillation.teacher, self.distillation.beam
-        more = [language] if (language := self.distillation.monolingual) else []
-        return (
-            content_hash(teacher.fingerprint, beam, *more)
-            if self.recipe.targets == "distilled"
-            else ""
-        )
+        """A hash of the distillation settings; empty if the targets are the original ones."""
+        if self.recipe.targets != "distilled":
+            return ""
+        distillation = self.distillation
+        optional = [distillation.monolingual_language] if distillation.monolingual_language else []
+        return content_hash(distillation.teacher.fingerprint, distillation.beam, *optional)
 
 
 @dataclass(eq=False)
 class Annotations(Artefact):
-    """What an objective's annotator makes of a student's corpus."""
+    """Labels for the source tokens of a student's corpus, such as fertilities, for its objective."""
 
     name: str
     corpus: StudentCorpus
     annotator: Annotator
     plugin_digest: str | None
+    """The hash of the objective's source code, if it comes from a plugin."""
 
     @property
     def inputs(self) -> Sequence[Artefact]:
@@ -303,32 +345,38 @@ class Annotations(Artefact):
         return f"{self.name}/{content_hash(version, self.corpus.open(workspace).digest)}"
 
     def open(self, workspace: Workspace) -> Corpus:
-        annotations = workspace.dataset.corpus_in(workspace.store.get(workspace.key(self)))
+        """Return the student's corpus with these labels attached."""
+        annotations = workspace.dataset.corpus_in(workspace.folder(self))
         return self.corpus.open(workspace).annotated(annotations)
 
 
 @dataclass(eq=False)
 class Student(TrainedModel):
+    """The model that follows the curriculum from autoregressive to parallel decoding."""
+
     recipe: Recipe
     corpus: StudentCorpus
     annotations: Annotations | None
 
     @property
     def inputs(self) -> Sequence[Artefact]:
-        return [*super().inputs, *([self.annotations] if self.annotations else self.corpus.inputs)]
+        data_inputs = [self.annotations] if self.annotations else self.corpus.inputs
+        return [*super().inputs, *data_inputs]
 
     @property
     def averaged_steps(self) -> list[int]:
-        return self.training_spec.last_steps(self.recipe.decoding.average)
+        """The steps of the checkpoints that are averaged for decoding, latest first."""
+        return self.training_spec.averaging_steps(self.recipe.decoding.average)
 
     def corpora(self, workspace: Workspace) -> Sequence[Corpus]:
         return [(self.annotations or self.corpus).open(workspace)]
 
     def length_ratio(self, workspace: Workspace) -> float:
+        """Return the recipe's target-to-source length ratio, or else the corpus's."""
         return workspace.dataset.length_ratio(self.recipe.decoding.length_ratio)
 
     @property
-    def _corpus_identity(self) -> str:
+    def _corpus_fingerprint(self) -> str:
         return self.corpus.fingerprint
 
 

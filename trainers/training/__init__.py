@@ -1,1 +1,1 @@
-"""Training one model along a training_spec: its batches, step, loop and checkpoints."""
+"""Training one model: its batches, optimiser step, loop and checkpoints."""

@@ -1,6 +1,10 @@
-"""Checkpoints in the store: their keys, and the claims that keep `clean` from them. No torch."""
+"""Checkpoints in the content-addressed store: their keys, and claims on them. No torch.
+
+Runs that begin alike share checkpoints. A claim protects a checkpoint from the `clean` command.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -12,43 +16,64 @@ from trainers.training.spec import TrainingSpec
 WEIGHTS_FILE = "weights.safetensors"
 OPTIMISER_FILE = "optimiser.safetensors"
 STATE_FILE = "state.json"
-CLAIMS, TRACKED = "claims/checkpoints", "claims/prefixes"
+CLAIMS_PREFIX = "claims/checkpoints"
+"""The store prefix of claims, each named `<model hash>-<checkpoint name>`."""
+TRACKED_PREFIX = "claims/prefixes"
+"""The store prefix that lists the checkpoint prefixes whose runs all record claims."""
 
 
 class Checkpoints:
-    """Where the store keeps a training_spec, given the digests of its corpus and first weights."""
+    """The store keys of one training run's checkpoints and finished model.
+
+    `original_digest` identifies the undistilled corpus, which some stages may train on instead.
+    """
 
     def __init__(
-        self, training_spec: TrainingSpec, corpus_digest: str, start_digest: str, original: str = ""
+        self,
+        spec: TrainingSpec,
+        corpus_digest: str,
+        initial_weights_digest: str,
+        original_digest: str,
     ) -> None:
-        """`original` is the digest of the corpus that stages with those targets learn."""
-        self.training_spec, self._original = training_spec, original
-        self._prefix_name = training_spec.checkpoint_prefix(corpus_digest, start_digest)
-        self.name = self._name_at(training_spec.steps)
+        self.spec = spec
+        self._original_digest = original_digest
+        self._prefix_hash = spec.prefix_hash(corpus_digest, initial_weights_digest)
+        self.name = self._hash_at(spec.steps)
+        """The hash of the finished model."""
         self.model_key = f"models/{self.name}"
-        """The finished model: the last weights and the curve, without the optimiser."""
-        self.prefix = f"checkpoints/{self._prefix_name}"
-        """Holds the checkpoints of all the training_specs that begin as this one does."""
+        """The key of the finished model: its weights and curve, without optimiser state."""
+        self.prefix = f"checkpoints/{self._prefix_hash}"
+        """The key prefix of the checkpoints of all runs that begin as this one does."""
 
     def key(self, step: int) -> str:
-        return f"{self.prefix}/{step}-{self._name_at(step)}"
+        return f"{self.prefix}/{step}-{self._hash_at(step)}"
 
-    def _name_at(self, step: int) -> str:
-        name = self.training_spec.hash_at(self._prefix_name, step)
-        has_learnt_it = self.training_spec.schedule.prefix(step).uses_targets("original")
-        return content_hash(name, self._original) if has_learnt_it else name
+    def _hash_at(self, step: int) -> str:
+        """Return the hash of the weights at `step`, covering each corpus trained on by then."""
+        weights_hash = self.spec.hash_at(self._prefix_hash, step)
+        if self.spec.schedule.prefix(step).uses_targets("original"):
+            return content_hash(weights_hash, self._original_digest)
+        return weights_hash
 
-    def stored_steps(self, names: Callable[[str], list[str]]) -> list[int]:
-        """The steps that have a checkpoint, whoever wrote it. Deepest first."""
-        keys = {f"{self.prefix}/{name}": int(name.partition("-")[0]) for name in names(self.prefix)}
-        steps = {step for step in keys.values() if step <= self.training_spec.steps}
-        return sorted((step for step in steps if self.key(step) in keys), reverse=True)
+    def stored_steps(self, list_names: Callable[[str], list[str]]) -> list[int]:
+        """Return this run's steps that have a checkpoint, whichever run wrote it, latest first.
+
+        `list_names` lists the store's entries under a prefix.
+        """
+        step_by_key = {
+            f"{self.prefix}/{name}": int(name.partition("-")[0]) for name in list_names(self.prefix)
+        }
+        steps = {step for step in step_by_key.values() if step <= self.spec.steps}
+        return sorted((step for step in steps if self.key(step) in step_by_key), reverse=True)
 
 
 def publish_weights(
     store: Store, key: str, write: Callable[[Path], object], state: dict[str, Any]
 ) -> bool:
-    """The state has the weights' digest, by which all that is made from them is named."""
+    """Store the files that `write` creates, plus `state`. Return False if the key already exists.
+
+    The weights' SHA-256 is added to the state, since artefacts derived from them are keyed by it.
+    """
 
     def write_all(folder: Path) -> None:
         write(folder)
@@ -58,62 +83,69 @@ def publish_weights(
     return store.publish(key, write_all)
 
 
+@dataclass
 class Claims:
     """Records of the checkpoints that one run would resume from, so that `clean` leaves them.
 
-    A lease ends with its process. A claim is kept in the store, and holds until its model exists.
+    Unlike a lease, which ends with its process, a claim lasts until the run's model exists.
     """
 
-    def __init__(self, store: Store, checkpoints: Checkpoints) -> None:
-        self._store, self._checkpoints = store, checkpoints
+    store: Store
+    checkpoints: Checkpoints
 
-    def begin(self) -> None:
-        """Checkpoints from before there were claims may be anyone's, so their prefix is not
-        tracked."""
-        if not self._store.names(prefix := self._checkpoints.prefix):
-            self._add(f"{TRACKED}/{_name(prefix)}")
+    def track_prefix(self) -> None:
+        """Mark the run's checkpoint prefix as covered by claims, if it is still empty.
+
+        Checkpoints from a release without claims may belong to any run, so they stay untracked.
+        """
+        prefix = self.checkpoints.prefix
+        if not self.store.names(prefix):
+            self._write_marker(f"{TRACKED_PREFIX}/{_basename(prefix)}")
 
     def add(self, step: int) -> None:
-        self._add(self._key(self._checkpoints.name, step))
+        self._write_marker(self._claim_key(self.checkpoints.name, step))
 
-    def add_for_average(self, kept: set[int]) -> None:
-        """Without the last few checkpoints, an average would train the whole model again."""
-        training_spec = self._checkpoints.training_spec
-        last, *earlier = training_spec.last_steps(training_spec.steps)
-        steps = list(takewhile(kept.__contains__, earlier))
-        # The name that `Average.key` gives it.
-        average = content_hash(self._checkpoints.model_key, [last, *steps])
+    def add_for_average(self, saved_steps: set[int]) -> None:
+        """Claim the last few saved checkpoints until the averaged model exists.
+
+        Without them, checkpoint averaging would have to train the whole model again.
+        """
+        spec = self.checkpoints.spec
+        last, *earlier = spec.averaging_steps(spec.steps)
+        steps = list(takewhile(lambda step: step in saved_steps, earlier))
+        # This must match the hash in `Average.key`.
+        average_hash = content_hash(self.checkpoints.model_key, [last, *steps])
         for step in steps:
-            self._add(self._key(average, step))
+            self._write_marker(self._claim_key(average_hash, step))
 
     def release(self, step: int) -> None:
-        self._store.remove(self._key(self._checkpoints.name, step))
+        self.store.remove(self._claim_key(self.checkpoints.name, step))
 
     def release_all(self) -> None:
-        for name in self._store.names(CLAIMS):
-            if name.startswith(f"{self._checkpoints.name}-"):
-                self._store.remove(f"{CLAIMS}/{name}")
+        for name in self.store.names(CLAIMS_PREFIX):
+            if name.startswith(f"{self.checkpoints.name}-"):
+                self.store.remove(f"{CLAIMS_PREFIX}/{name}")
 
-    def _key(self, model: str, step: int) -> str:
-        return f"{CLAIMS}/{model}-{_name(self._checkpoints.key(step))}"
+    def _claim_key(self, model_hash: str, step: int) -> str:
+        return f"{CLAIMS_PREFIX}/{model_hash}-{_basename(self.checkpoints.key(step))}"
 
-    def _add(self, key: str) -> None:
-        self._store.record(key, lambda: True)
+    def _write_marker(self, key: str) -> None:
+        self.store.record(key, lambda: True)
 
 
 def filter_unclaimed(store: Store, keys: list[str]) -> list[str]:
-    """Those of these checkpoints that no unfinished run has claimed."""
+    """Return the checkpoint keys that no unfinished run has claimed."""
     models = set(store.names("models"))
-    claims = (name.partition("-") for name in store.names(CLAIMS))
+    claims = (name.partition("-") for name in store.names(CLAIMS_PREFIX))
     claimed = {checkpoint for model, _, checkpoint in claims if model not in models}
-    return [key for key in keys if _name(key) not in claimed]
+    return [key for key in keys if _basename(key) not in claimed]
 
 
 def filter_tracked(store: Store, keys: list[str]) -> list[str]:
-    """Those of these checkpoints that a run would have claimed if it needed them."""
-    prefixes = set(store.names(TRACKED))
+    """Return the checkpoint keys under tracked prefixes, where runs claim all that they need."""
+    prefixes = set(store.names(TRACKED_PREFIX))
     return [key for key in keys if key.split("/")[1] in prefixes]
 
 
-def _name(key: str) -> str:
+def _basename(key: str) -> str:
     return key.rpartition("/")[2]

@@ -1,4 +1,4 @@
-"""The processes that train one model together. Usually there is just one."""
+"""Data-parallel collectives over `torch.distributed`, which do nothing in a single process."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -19,17 +19,19 @@ U = TypeVar("U")
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """The processes that train one model together, and this process's rank among them."""
+
     rank: int
-    size: int
+    world_size: int
 
     @property
     def is_main(self) -> bool:
-        """Whether this is the process that writes checkpoints and talks to the user."""
+        """Whether this is rank 0, which writes checkpoints and reports to the user."""
         return self.rank == 0
 
     def all_reduce(self, tensors: Sequence[Tensor]) -> None:
-        """Replace each tensor by its sum over the group, in one exchange."""
-        if self.size == 1:
+        """Sum each tensor over all ranks, in place and in one collective call."""
+        if self.world_size == 1:
             return
         flat = torch.cat([tensor.flatten() for tensor in tensors])
         dist.all_reduce(flat)
@@ -37,40 +39,44 @@ class ProcessGroup:
             tensor.copy_(part.view_as(tensor))
 
     def broadcast(self, value: T) -> T:
-        """The main process's `value`, once that process has got here."""
-        box = [value]
-        if self.size > 1:
-            dist.broadcast_object_list(box)
-        return box[0]
+        """Return rank 0's `value`, waiting until rank 0 has made this call."""
+        objects = [value]
+        if self.world_size > 1:
+            dist.broadcast_object_list(objects)
+        return objects[0]
 
     def map(self, function: Callable[[Sequence[T]], Sequence[U]], items: Sequence[T]) -> list[U]:
-        """The result for each item, of which every process works out a share."""
-        shares: list[Any] = [function(items[self.rank :: self.size])] * self.size
-        if self.size > 1:
-            dist.all_gather_object(shares, shares[0])
-        return [shares[index % self.size][index // self.size] for index in range(len(items))]
+        """Apply a batched function to a shard of `items` on each rank, and gather all in order."""
+        world_size = self.world_size
+        local_results = function(items[self.rank :: world_size])
+        shards: list[Any] = [local_results] * world_size
+        if world_size > 1:
+            dist.all_gather_object(shards, local_results)
+        return [shards[index % world_size][index // world_size] for index in range(len(items))]
 
     def barrier(self) -> None:
-        if self.size > 1:
+        if self.world_size > 1:
             dist.barrier()
 
 
-SINGLE_PROCESS = ProcessGroup(rank=0, size=1)
+SINGLE_PROCESS = ProcessGroup(rank=0, world_size=1)
 
 
 @contextmanager
-def process_group(rendezvous: str = "env://") -> Iterator[ProcessGroup]:
-    """The group that `torchrun`'s variables describe."""
-    if (size := int(os.environ.get("WORLD_SIZE", "1"))) == 1:
+def process_group(init_method: str = "env://") -> Iterator[ProcessGroup]:
+    """Join the process group that `torchrun`'s environment variables describe, if any."""
+    world_size = int(os.environ.get("WORLD_SIZE", "1"))
+    if world_size == 1:
         yield SINGLE_PROCESS
         return
     device = default_device()
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    rank = int(os.environ["RANK"])
     # The timeout is long because some processes wait while others distil.
-    backend, rank = "nccl" if device.type == "cuda" else "gloo", int(os.environ["RANK"])
-    dist.init_process_group(backend, rendezvous, timedelta(hours=6), size, rank)
+    dist.init_process_group(backend, init_method, timedelta(hours=6), world_size, rank)
     try:
-        yield ProcessGroup(rank, size)
+        yield ProcessGroup(rank, world_size)
     finally:
         dist.destroy_process_group()

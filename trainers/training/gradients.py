@@ -1,4 +1,4 @@
-"""The forward and backward passes of a step, compiled if that works and in parts if need be."""
+"""The forward and backward passes of a step, with fallbacks for compiler and memory failures."""
 
 import logging
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from trainers.model.transformer import Transformer
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
 from trainers.objectives.context import Batch, LossContext
 from trainers.plugins import bad_return_error, plugin_errors
-from trainers.training.batches import blank_batch
+from trainers.training.batches import dummy_batch
 from trainers.training.runtime import (
     Runtime,
     compile_function,
@@ -28,32 +28,41 @@ log = logging.getLogger(__name__)
 
 
 def loss_and_gradients(
-    states: Tensor, embedding: Tensor, target: Tensor, weight: Tensor, smoothing: Tensor
+    hidden: Tensor, embedding: Tensor, target: Tensor, weight: Tensor, smoothing: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the label-smoothed cross-entropy, and its gradients by `states` and by `embedding`.
+    """Return the label-smoothed cross-entropy, and its gradients for `hidden` and `embedding`.
 
     The logits are by far a step's largest tensor, and autograd would keep them. Here the gradient
-    is worked out by hand, so they are freed before the backward pass.
+    is computed analytically, so they are freed before the backward pass.
 
-    `states` is [tokens, d_model]; `target` and `weight` are [tokens].
+    `hidden` is [tokens, d_model], `embedding` is [vocab, d_model], and `target` and `weight` are
+    [tokens]. The loss is a sum over tokens, weighted by `weight`.
     """
-    vocab_size, target, weight = embedding.size(0), target[:, None], weight[:, None]
-    logits = at_least_fp32(states @ embedding.T)
+    vocab_size = embedding.size(0)
+    target = target[:, None]
+    weight = weight[:, None]
+    logits = at_least_fp32(hidden @ embedding.T)
     normaliser = logits.logsumexp(1, keepdim=True)
-    wanted = (1 - smoothing) * logits.gather(1, target) + smoothing * logits.mean(1, keepdim=True)
+    smoothed_logit = (1 - smoothing) * logits.gather(1, target) + smoothing * logits.mean(
+        1, keepdim=True
+    )
 
     is_target = torch.arange(vocab_size, device=target.device).int() == target.int()
-    error = (logits - normaliser).exp() - smoothing / vocab_size
-    error = torch.where(is_target, error - (1 - smoothing), error)
-    loss = ((normaliser - wanted) * weight).sum()
-    return (
-        loss,
-        at_least_fp32(error @ embedding) * weight,
-        at_least_fp32(error.T @ (states * weight)),
-    )
+    grad_logits = (logits - normaliser).exp() - smoothing / vocab_size
+    grad_logits = torch.where(is_target, grad_logits - (1 - smoothing), grad_logits)
+    loss = ((normaliser - smoothed_logit) * weight).sum()
+    grad_hidden = at_least_fp32(grad_logits @ embedding) * weight
+    grad_embedding = at_least_fp32(grad_logits.T @ (hidden * weight))
+    return loss, grad_hidden, grad_embedding
 
 
 class ForwardBackward:
+    """Accumulates the gradients of a step's micro-batches on the model's parameters.
+
+    It falls back to eager mode if `torch.compile` fails, and splits each batch into smaller chunks
+    if memory runs out. With `in_place`, gradients keep their addresses from step to step.
+    """
+
     def __init__(
         self,
         model: Transformer,
@@ -62,67 +71,84 @@ class ForwardBackward:
         objective: Objective,
         in_place: bool,
     ) -> None:
-        """With `in_place`, the gradients keep their addresses from one step to the next."""
         self.compiled = runtime.compiled
-        self._model, self._runtime, self._objective = model, runtime, objective
-        self._in_place, self._loss, self.parts = in_place, loss_and_gradients, 1
+        self.num_chunks = 1
+        """The number of chunks per batch. It doubles each time that memory runs out."""
+        self._model = model
+        self._runtime = runtime
+        self._objective = objective
+        self._in_place = in_place
+        self._cross_entropy = loss_and_gradients
         # Tensors, not numbers: a number would be baked into the compiled code and the CUDA graphs.
-        self._smoothing, self._keep_scale, self._drop_below = (
-            torch.zeros((), dtype=dtype, device=runtime.device)
-            for dtype in (torch.float32, torch.float32, torch.int32)
-        )
+        self._smoothing = torch.zeros((), dtype=torch.float32, device=runtime.device)
+        self._keep_scale = torch.zeros((), dtype=torch.float32, device=runtime.device)
+        self._drop_below = torch.zeros((), dtype=torch.int32, device=runtime.device)
         self.set_regularisation(training)
         if runtime.compiled:
             self._compile()
 
     def set_regularisation(self, training: Training) -> None:
-        """Take up this label smoothing, and the model's rate of dropout."""
-        rate = self._model.config.dropout
+        """Write the label smoothing and the model's dropout rate into their device tensors."""
+        dropout = self._model.config.dropout
         self._smoothing.fill_(training.label_smoothing)
-        self._drop_below.fill_(int((rate - 0.5) * 2**32))
-        self._keep_scale.fill_(1 / (1 - rate))
+        # A uniformly random int32 is below this threshold with probability `dropout`.
+        self._drop_below.fill_(int((dropout - 0.5) * 2**32))
+        self._keep_scale.fill_(1 / (1 - dropout))
 
     def __call__(self, batches: Sequence[Batch], scaler: GradScaler, may_split: bool) -> Tensor:
-        """Leave the batches' gradient on the weights, and return their loss."""
+        """Set the parameters' gradients from `batches`, and return the loss per target token.
+
+        If `may_split`, running out of memory is retried with twice as many chunks.
+        """
         with plugin_errors(self._objective.loss):
             while True:
                 try:
-                    return self._compiled_or_not(batches, scaler)
+                    return self._accumulate_with_eager_fallback(batches, scaler)
                 except Exception as error:
-                    divisible = self.parts < max(len(batch.target) for batch in batches)
+                    divisible = self.num_chunks < max(len(batch.target) for batch in batches)
                     if not (is_out_of_memory(error) and may_split and divisible):
                         raise
-                # Out here, because until the error is gone it holds the failed pass's memory.
-                if self.parts == 1:
+                # Retry outside the handler, since the traceback holds the failed pass's memory.
+                if self.num_chunks == 1:
                     log.warning("A batch does not fit in memory, so it is learnt in parts.")
-                self.parts *= 2
+                self.num_chunks *= 2
 
-    def dropout(self, batch: Batch) -> list[DropoutKeys | None]:
+    def dropout_keys(self, batch: Batch) -> list[DropoutKeys | None]:
+        """Return the random keys that fix the dropout masks of the encoder and of the decoder."""
         if not self._model.config.dropout:
             return [None, None]
-        sides = batch.token_keys.tensor_split([-batch.target.size(1)], dim=1)
+        keys_by_side = batch.token_keys.tensor_split([-batch.target.size(1)], dim=1)
         return [
-            DropoutKeys(tokens.contiguous(), features, self._drop_below, self._keep_scale)
-            for tokens, features in zip(sides, batch.feature_keys, strict=True)
+            DropoutKeys(token_keys.contiguous(), feature_keys, self._drop_below, self._keep_scale)
+            for token_keys, feature_keys in zip(keys_by_side, batch.feature_keys, strict=True)
         ]
 
     def _compile(self) -> None:
+        """Apply `torch.compile` to the layers and the loss, and trigger it on dummy batches."""
         try:
             compile_layers(self._model)
-            self._loss = compile_function(loss_and_gradients)
+            self._cross_entropy = compile_function(loss_and_gradients)
         except Exception as error:
             self.compiled = False
             compiler.on_failure(error)
             return
         # The compiler tunes its code to the first shape it sees. Were that a real batch, a
         # resumed run could round differently from one that never stopped.
-        objective = self._objective
-        kinds = [objective] if objective.shares_batch else [DEFAULT_OBJECTIVE, objective]
-        blanks = [blank_batch(self._model, kind).to(self._runtime.device) for kind in kinds]
-        self(blanks, GradScaler(enabled=False), may_split=True)
+        objectives = [self._objective]
+        if not self._objective.shares_batch:
+            objectives.insert(0, DEFAULT_OBJECTIVE)
+        batches = [
+            dummy_batch(self._model, objective).to(self._runtime.device) for objective in objectives
+        ]
+        self(batches, GradScaler(enabled=False), may_split=True)
 
-    def _compiled_or_not(self, batches: Sequence[Batch], scaler: GradScaler) -> Tensor:
-        """A compiler's errors are of any class, so they are told by the plain pass succeeding."""
+    def _accumulate_with_eager_fallback(
+        self, batches: Sequence[Batch], scaler: GradScaler
+    ) -> Tensor:
+        """Accumulate gradients, and switch to eager mode for good if the compiled pass fails.
+
+        Compiler errors can be of any class, so one is recognised by the eager pass succeeding.
+        """
         try:
             return self._accumulate(batches, scaler, self.compiled)
         except Exception as error:
@@ -134,34 +160,44 @@ class ForwardBackward:
             return loss
 
     def _accumulate(self, batches: Sequence[Batch], scaler: GradScaler, compiled: bool) -> Tensor:
+        """Zero the gradients, backpropagate each chunk of each batch, and return the total loss."""
         self._model.zero_grad(set_to_none=not self._in_place)
         if compiled:
             configure_compiler()
-        has_failed = self._runtime.compiled and not compiled
-        with torch.compiler.set_stance("force_eager") if has_failed else nullcontext():
-            parts = (part for batch in batches for part in batch.split(self.parts))
-            loss = torch.stack([self._add_gradient(part, scaler) for part in parts]).sum()
-        # A head is not used before N. Adam counts its steps all the same, as a graph needs.
-        for weights in self._model.head.parameters() if self._model.head else ():
-            weights.grad = torch.zeros_like(weights) if weights.grad is None else weights.grad
+        force_eager = self._runtime.compiled and not compiled
+        with torch.compiler.set_stance("force_eager") if force_eager else nullcontext():
+            chunks = (chunk for batch in batches for chunk in batch.split(self.num_chunks))
+            loss = torch.stack([self._backpropagate(chunk, scaler) for chunk in chunks]).sum()
+        # The objective's head is unused before the NAT stage. Zero gradients make Adam count its
+        # steps all the same, as a CUDA graph needs.
+        if self._model.head:
+            for parameter in self._model.head.parameters():
+                if parameter.grad is None:
+                    parameter.grad = torch.zeros_like(parameter)
         return loss
 
-    def _add_gradient(self, batch: Batch, scaler: GradScaler) -> Tensor:
+    def _backpropagate(self, batch: Batch, scaler: GradScaler) -> Tensor:
+        """Run forward and backward on one batch, and return its share of the step's loss."""
         objective = self._objective if batch.for_objective else DEFAULT_OBJECTIVE
         with self._runtime.autocast():
             context = LossContext(
-                self._model, batch, self.dropout(batch), self._loss, self._smoothing
+                self._model, batch, self.dropout_keys(batch), self._cross_entropy, self._smoothing
             )
             add_loss(objective, context)
             if self._model.config.length_predictor:
                 context.add_length_loss()
-        per_token = scaler.scale(1 / batch.tokens)
+        scale = scaler.scale(1 / batch.tokens)
         tensors, gradients = zip(*context.gradients, strict=True)
-        torch.autograd.backward(tensors, [gradient.mul_(per_token) for gradient in gradients])
+        torch.autograd.backward(tensors, [gradient.mul_(scale) for gradient in gradients])
         return sum(context.losses) / batch.tokens
 
 
 def add_loss(objective: Objective, context: LossContext) -> None:
+    """Run the objective's forward pass, and record its loss in `context`.
+
+    An objective, which may be a user's plugin, either returns a scalar loss or adds its losses to
+    the context itself.
+    """
     loss: object = objective.loss(context)
     if isinstance(loss, Tensor) and loss.requires_grad and not loss.dim():
         context.add(loss)

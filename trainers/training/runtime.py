@@ -1,4 +1,7 @@
-"""Device, precision and `torch.compile`. They are recorded with a model, and are in no key."""
+"""The choice of device, precision, `torch.compile` and CUDA graphs.
+
+These are recorded with a model, but are not part of any store key.
+"""
 
 import ctypes
 import logging
@@ -21,29 +24,34 @@ from trainers.model.config import ModelConfig
 from trainers.model.transformer import Transformer
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-# Parameters times batch tokens. Below this, a whole run is over before a compiler would be.
-WORTH_COMPILING = 400_000_000
+MIN_WORK_TO_COMPILE = 400_000_000
+"""The parameters times batch tokens below which compiling would take longer than the whole run."""
+# The numbers of two `mallopt` options, from glibc's malloc.h.
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
 F = TypeVar("F", bound=Callable[..., Any])
 
 log = logging.getLogger(__name__)
 
 
 class Compiler:
-    """Whether `torch.compile` works. After one failure, this process does not try it again."""
+    """Tracks whether `torch.compile` works. After one failure, this process stops trying it."""
 
     def __init__(self) -> None:
         self._failed = False
 
     def is_usable(self) -> bool:
-        program = os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")
-        if not shutil.which(program):
-            self._give_up(f"No C++ compiler ({program}) was found.")
+        """Return whether a C++ compiler is installed and no compilation has failed yet."""
+        cxx = os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")
+        if not shutil.which(cxx):
+            self._disable(f"No C++ compiler ({cxx}) was found.")
         return not self._failed
 
     def on_failure(self, error: Exception) -> None:
-        self._give_up(explain_compile_error(error))
+        self._disable(explain_compile_error(error))
 
-    def _give_up(self, reason: str) -> None:
+    def _disable(self, reason: str) -> None:
+        """Stop compiling in this process, with a warning the first time."""
         if not self._failed:
             log.warning("Compiling failed, so training runs uncompiled, and slower. %s", reason)
         self._failed = True
@@ -54,6 +62,8 @@ compiler = Compiler()
 
 @dataclass(frozen=True)
 class Runtime:
+    """How training is executed: on which device, in which precision, and whether compiled."""
+
     device: torch.device
     precision: str
     compiled: bool
@@ -62,13 +72,13 @@ class Runtime:
 
     @classmethod
     def choose(cls, model: ModelConfig, training: Training, vocab_size: int) -> Self:
-        """The fastest way to train this size of model here, unless the environment sets one."""
+        """Return the fastest runtime for this model. Environment variables override it."""
         device = default_device()
-        large = model.num_parameters(vocab_size) * training.batch_tokens >= WORTH_COMPILING
-        compiled = _setting("COMPILE", ["yes", "no"], "yes" if large else "no") == "yes"
+        is_large = model.num_parameters(vocab_size) * training.batch_tokens >= MIN_WORK_TO_COMPILE
+        compiled = _env_choice("COMPILE", ["yes", "no"], "yes" if is_large else "no") == "yes"
         # On CPU, a small model loses more to bf16's conversions than its products gain.
-        fastest = _native_precision(device) if large or device.type == "cuda" else "fp32"
-        precision = _setting("PRECISION", list(PRECISIONS), fastest)
+        fastest = _fastest_precision(device) if is_large or device.type == "cuda" else "fp32"
+        precision = _env_choice("PRECISION", list(PRECISIONS), fastest)
         return cls(device, precision, compiled and compiler.is_usable(), uses_graphs(device))
 
     def autocast(self) -> torch.autocast:
@@ -77,6 +87,7 @@ class Runtime:
         return torch.autocast(self.device.type, dtype, dtype != torch.float32, cache_enabled=False)
 
     def describe(self) -> dict[str, object]:
+        """Return the JSON summary that is stored with a model."""
         on_gpu = self.device.type == "cuda"
         return {
             "device": torch.cuda.get_device_name(self.device) if on_gpu else "cpu",
@@ -88,7 +99,7 @@ class Runtime:
 
 
 def default_device() -> torch.device:
-    """CUDA when there is one: under `torchrun`, this process's own."""
+    """Return this process's GPU (by `LOCAL_RANK`) or else the CPU, after one-time setup."""
     _set_up_process()
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
@@ -96,10 +107,12 @@ def default_device() -> torch.device:
 
 
 def uses_graphs(device: torch.device) -> bool:
-    return device.type == "cuda" and _setting("GRAPHS", ["yes", "no"], "yes") == "yes"
+    """Return whether to use CUDA graphs: on a GPU, unless an environment variable says no."""
+    return device.type == "cuda" and _env_choice("GRAPHS", ["yes", "no"], "yes") == "yes"
 
 
-def _setting(name: str, choices: list[str], default: str) -> str:
+def _env_choice(name: str, choices: list[str], default: str) -> str:
+    """Return the variable `CURRICULUM_SEARCH_<name>`, which must be one of `choices`."""
     value = os.environ.get(f"CURRICULUM_SEARCH_{name}") or default
     if value not in choices:
         raise InputError(
@@ -108,17 +121,19 @@ def _setting(name: str, choices: list[str], default: str) -> str:
     return value
 
 
-def _native_precision(device: torch.device) -> str:
+def _fastest_precision(device: torch.device) -> str:
+    """Return the fastest precision that the device supports in hardware."""
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     cpu = torch.cpu.get_capabilities()
     # Intel's bf16 products beat its fp32 ones only with AMX, which virtual machines often hide.
-    needed = "amx_bf16" if "Intel" in cpu.get("cpu_name", "") else "avx512_bf16"
-    return "bf16" if cpu.get(needed) else "fp32"
+    required_flag = "amx_bf16" if "Intel" in cpu.get("cpu_name", "") else "avx512_bf16"
+    return "bf16" if cpu.get(required_flag) else "fp32"
 
 
 @cache
 def _set_up_process() -> None:
+    """Apply process-wide settings for torch and malloc, once."""
     # cuDNN's attention, which torch prefers from H100 on, builds a plan for every shape in every
     # thread, and gives wrong results at some sizes. The switch holds for all threads.
     torch.backends.cuda.enable_cudnn_sdp(False)
@@ -126,12 +141,12 @@ def _set_up_process() -> None:
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
     # Stop glibc from returning each step's tensors to the kernel, only to fault them in again.
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # malloc.h
-        for option in (trim_threshold, mmap_threshold):
+        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(option, 1 << 30)
 
 
 def explain_compile_error(error: Exception) -> str:
+    """Return a short explanation of a `torch.compile` failure, with a remedy if one is known."""
     has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
     remedy = "" if has_headers else " Python.h is missing: install python3-dev."
     return f"The cause is: {summarise_error(error).rstrip('.')}.{remedy}"
@@ -153,7 +168,7 @@ def compile_function(function: F) -> F:
 
 
 def configure_compiler() -> None:
-    """Call this before compiled code: torch keeps these settings for each thread."""
+    """Set Dynamo's options. They are thread-local, so call this before running compiled code."""
     import torch._dynamo
     import torch.fx.experimental._config as shapes
 

@@ -1,7 +1,10 @@
-"""What each step of a training run does, and so what the model after it is called. No torch.
+"""The specification of a training run: what each step does, and the hash of its result. No torch.
 
-The model at step s is a function of its inputs and of the steps before s. Naming it by just those
-is what lets trials share checkpoints, and runs resume.
+The weights after step s depend only on the corpus, the initial weights and the first s steps.
+Hashing exactly those is what lets trials share checkpoints, and runs resume.
+
+A task is a value of k, the number of tokens that the decoder predicts at once: k = 1 is
+autoregressive, and k = N is fully non-autoregressive (NAT).
 """
 
 import math
@@ -17,14 +20,17 @@ from trainers.model.config import ModelConfig
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
 
 NUMERICS_VERSION = 1
-"""Raised by a change that makes every objective train differently. Each has its own version too."""
-AVERAGED_EVERY = 50
-"""The checkpoints that are averaged lie this fraction of the steps apart."""
+"""Bump this when every objective trains differently. Each objective also has its own version."""
+AVERAGING_INTERVALS = 50
+"""Averaged checkpoints are `steps // AVERAGING_INTERVALS` steps apart."""
 
 
 @dataclass(frozen=True)
 class Pretraining:
-    """How the auxiliary corpora are learnt. With no inner steps, it is multitask learning."""
+    """Settings for pre-training on the auxiliary corpora: MAML, or multitask if `inner_steps` is 0.
+
+    `temperature` evens out how often corpora of different sizes are sampled.
+    """
 
     temperature: float
     inner_steps: int = 0
@@ -34,133 +40,155 @@ class Pretraining:
 
 @dataclass(frozen=True)
 class TrainingSpec:
-    """It knows nothing of the corpus or the first weights. The `of_` methods take a recipe that is
-    `effective`."""
+    """Everything that determines a training run, except its corpus and initial weights.
+
+    The `for_*` constructors expect `recipe.effective()`, whose settings without effect are
+    normalised.
+    """
 
     model: ModelConfig
     training: Training
     schedule: Schedule
+    """The curriculum: which tasks each step trains."""
     cooldown_start: int
+    """The step at which the learning rate starts its linear decay towards zero."""
     objective: Objective = DEFAULT_OBJECTIVE
     annealing: tuple[int, int] = (0, 0)
     """The steps between which the objective's `progress` goes from 0 to 1."""
     pretraining: Pretraining | None = None
 
     @classmethod
-    def of(cls, model: ModelConfig, training: Training, schedule: Schedule) -> Self:
+    def _with_cooldown(cls, model: ModelConfig, training: Training, schedule: Schedule) -> Self:
+        """Return a spec that cools down over the last `training.cooldown` share of its steps."""
         cooldown_start = schedule.steps - round(training.cooldown * schedule.steps)
         return cls(model, training, schedule, cooldown_start)
 
     @classmethod
     def for_student(cls, recipe: Recipe) -> Self:
-        schedule, objective = recipe.schedule, recipe.curriculum.chosen_objective()
-        first = next((stage.start for stage in schedule.stages if N in stage.ks), 0)
+        """Return the spec of the student, which follows the recipe's curriculum and objective."""
+        schedule = recipe.schedule
+        objective = recipe.curriculum.chosen_objective()
+        first_nat_step = next((stage.start for stage in schedule.stages if N in stage.ks), 0)
         return replace(
-            cls.of(recipe.student_model, recipe.training, schedule),
+            cls._with_cooldown(recipe.student_model, recipe.training, schedule),
             objective=objective,
-            annealing=(first, schedule.steps) if objective.anneals else (0, 0),
+            annealing=(first_nat_step, schedule.steps) if objective.anneals else (0, 0),
         )
 
     @classmethod
     def for_teacher(cls, recipe: Recipe) -> Self:
+        """Return the spec of the autoregressive teacher, which trains only k = 1."""
         teacher = recipe.teacher
-        return cls.of(teacher.model, teacher.training, Schedule.of([(teacher.steps, [1])]))
+        return cls._with_cooldown(
+            teacher.model, teacher.training, Schedule.of([(teacher.steps, [1])])
+        )
 
     @classmethod
     def for_pretraining(cls, recipe: Recipe, config: ModelConfig) -> Self:
-        """It takes the teacher's settings, so that nothing searched for the student repeats it."""
-        pretrain, teacher = recipe.pretrain, recipe.teacher
+        """Return the spec for pre-training a model with the architecture of `config`, at k = 1.
+
+        It uses the teacher's hyperparameters, so that searching the student's does not repeat it.
+        """
+        pretrain = recipe.pretrain
         assert pretrain
-        own = pretrain.model_dump(include={"learning_rate", "warmup_steps"}, exclude_none=True)
+        teacher = recipe.teacher
+        overrides = pretrain.model_dump(
+            include={"learning_rate", "warmup_steps"}, exclude_none=True
+        )
         dropout = teacher.model.dropout if pretrain.dropout is None else pretrain.dropout
-        layers = config.architecture | config.model_dump(include={"rotary", "qk_norm"})
-        training_spec = cls.of(
-            ModelConfig(**layers, dropout=dropout, zero_start=teacher.model.zero_start),
-            teacher.training.model_copy(update=own | {"tune": "all"}),
+        architecture = config.architecture | config.model_dump(include={"rotary", "qk_norm"})
+        spec = cls._with_cooldown(
+            ModelConfig(**architecture, dropout=dropout, zero_start=teacher.model.zero_start),
+            teacher.training.model_copy(update=overrides | {"tune": "all"}),
             Schedule.of([(pretrain.updates, [1])]),
         )
-        meta = {
-            k: getattr(pretrain, k)
-            for k in META_LEARNING_KEYS
-            if recipe.has_effect(f"pretrain.{k}")
+        maml_settings = {
+            key: getattr(pretrain, key)
+            for key in META_LEARNING_KEYS
+            if recipe.has_effect(f"pretrain.{key}")
         }
-        return replace(training_spec, pretraining=Pretraining(pretrain.temperature, **meta))
+        return replace(spec, pretraining=Pretraining(pretrain.temperature, **maml_settings))
 
     @property
     def steps(self) -> int:
         return self.schedule.steps
 
     def learning_rate(self, step: int) -> float:
-        """Warm-up, inverse square root or a flat rate, and a linear cool-down. Steps count from 0.
+        """Return Adam's learning rate at a 0-based step. Muon's is a fixed multiple of it.
 
-        It is Adam's. Muon's rises and falls with it.
+        The schedule is a linear warm-up, then inverse square root decay or a flat rate, and
+        finally a linear cool-down.
         """
-        progress = (step + 1) / self.training.warmup_steps
-        decayed = 1 if self.training.flat_rate else 1 / math.sqrt(progress)
-        rate = self.training.learning_rate * min(progress, decayed)
+        warmup_factor = (step + 1) / self.training.warmup_steps
+        decay_factor = 1 if self.training.flat_rate else 1 / math.sqrt(warmup_factor)
+        rate = self.training.learning_rate * min(warmup_factor, decay_factor)
         if step < self.cooldown_start:
             return rate
         return rate * (self.steps - step) / (self.steps - self.cooldown_start + 1)
 
-    def annealed(self, step: int) -> float:
-        first, last = self.annealing
-        return min(max((step - first) / (last - first), 0), 1) if last else 0
+    def annealing_progress(self, step: int) -> float:
+        """Return how far the objective's annealing has got, from 0 to 1; 0 if it has none."""
+        start, end = self.annealing
+        return min(max((step - start) / (end - start), 0), 1) if end else 0
 
-    def checkpoint_prefix(self, corpus: str, start: str) -> str:
-        """The name of all that holds from the first step on, given its two inputs' names.
+    def prefix_hash(self, corpus_hash: str, initial_weights_hash: str) -> str:
+        """Return the hash of the inputs and of the settings that apply from the first step on.
 
-        `start` is empty for random weights.
+        Only runs with the same prefix hash can share checkpoints. `initial_weights_hash` is empty
+        for random initialisation.
         """
         model = self.model.architecture | {"dropout": self.model.dropout}
         # Accumulation, like the number of processes, changes nothing but the rounding.
-        unnamed = {"cooldown", "distillation", "distil_monolingual", "accumulation"}
+        unhashed = {"cooldown", "distillation", "distil_monolingual", "accumulation"}
         optional = {"tune", "optimiser", "muon_rate", "flat_rate"}
-        training = self.training.model_dump(exclude=unnamed | optional)
+        training = self.training.model_dump(exclude=unhashed | optional)
         options = {
-            "muon_rate": self.training.optimiser == "muon" and self.training.muon_rate,
+            "muon_rate": self.training.muon_rate if self.training.optimiser == "muon" else None,
             "flat_rate": self.training.flat_rate,
             "zero_start": self.model.zero_start,
             "length_predictor": self.model.length_predictor,
             "head": self.model.head,
-            "start": start,
-            "tune": self.training.tune != "all" and self.training.tune,
-            "pretraining": self.pretraining and astuple(self.pretraining),
+            "start": initial_weights_hash,
+            "tune": self.training.tune if self.training.tune != "all" else None,
+            "pretraining": astuple(self.pretraining) if self.pretraining else None,
         }
-        # An option that is off stays out of the name, so that adding one renames nothing.
+        # An option that is off stays out of the hash, so that adding one changes no stored key.
         model |= {key: value for key, value in options.items() if value}
-        return content_hash(NUMERICS_VERSION, corpus, model, training)
+        return content_hash(NUMERICS_VERSION, corpus_hash, model, training)
 
-    def hash_at(self, prefix: str, steps: int) -> str:
-        """The name of the model after this many steps."""
-        done = self.schedule.prefix(steps)
-        task_n = self.nat_task_key if done.trains(N) else None
+    def hash_at(self, prefix_hash: str, steps: int) -> str:
+        """Return the hash that identifies the weights after the first `steps` steps."""
+        completed = self.schedule.prefix(steps)
+        nat_task = self.nat_task_key if completed.trains(N) else None
         cooldown = (self.cooldown_start, self.steps) if steps > self.cooldown_start else None
-        return content_hash(prefix, done.stage_tuples(), task_n, cooldown)
+        return content_hash(prefix_hash, completed.stage_tuples(), nat_task, cooldown)
 
     @cached_property
     def nat_task_key(self) -> object:
-        """The part of a name that only matters at k = N."""
+        """The settings, such as the objective's, that are hashed only once k = N is trained."""
         return self.objective.checkpoint_key_part(self.model.copy_mode, self.annealing)
 
     @cached_property
     def branch_points(self) -> list[int]:
-        """The steps at which something changes, and so where another run may part from this one."""
+        """The steps where another run may diverge: stage ends, and the cool-down's start."""
         ends = {stage.end for stage in self.schedule.stages} | {self.cooldown_start}
         return sorted(ends - {0})
 
-    def last_steps(self, count: int) -> list[int]:
-        """The steps of the checkpoints that `decoding.average` takes, from the last one back."""
-        return list(range(self.steps, 0, -max(self.steps // AVERAGED_EVERY, 1))[:count])
+    def averaging_steps(self, count: int) -> list[int]:
+        """Return the steps of the last `count` checkpoints to average, latest first."""
+        interval = max(self.steps // AVERAGING_INTERVALS, 1)
+        return list(range(self.steps, 0, -interval)[:count])
 
     def shared_steps(self, other: Self) -> int:
-        """How many first steps the two have in common, if they have one checkpoint prefix."""
-        shared, same_n = 0, self.nat_task_key == other.nat_task_key
-        for own, theirs in zip(self.schedule.stages, other.schedule.stages, strict=False):
-            if (own.start, own.task_mix) != (theirs.start, theirs.task_mix):
+        """Return how many initial steps two runs have in common, given equal prefix hashes."""
+        shared = 0
+        same_nat_task = self.nat_task_key == other.nat_task_key
+        for stage, other_stage in zip(self.schedule.stages, other.schedule.stages, strict=False):
+            if (stage.start, stage.task_mix) != (other_stage.start, other_stage.task_mix):
                 break
-            if N in own.ks and not same_n:
+            if N in stage.ks and not same_nat_task:
                 break
-            shared = min(own.end, theirs.end)
+            shared = min(stage.end, other_stage.end)
         if (self.cooldown_start, self.steps) == (other.cooldown_start, other.steps):
             return shared
         return min(shared, self.cooldown_start, other.cooldown_start)

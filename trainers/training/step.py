@@ -1,6 +1,6 @@
-"""One optimiser step: the same function on CPU and GPU, and it never waits for the device.
+"""One optimiser step, which is the same on CPU and GPU and never synchronises with the device.
 
-Each way of making it faster has a plainer one to fall back on.
+Each speed-up (compiling, CUDA graphs) has a plainer path to fall back on.
 """
 
 import logging
@@ -24,14 +24,15 @@ from trainers.training.optimiser import Optimiser
 from trainers.training.runtime import Runtime
 
 BatchSignature = tuple[tuple[int, ...], ...]
-Step = Callable[[Sequence[Batch]], None]
+StepFunction = Callable[[Sequence[Batch]], None]
 
 log = logging.getLogger(__name__)
 
 
 def batch_signature(batches: Sequence[Batch]) -> BatchSignature:
-    kinds = ((batch.for_objective, batch.phase) for batch in batches)
-    return *kinds, *(t.shape for t in _tensors(batches))
+    """Return what a CUDA graph is specialised to: each batch's loss variant and tensor shapes."""
+    loss_variants = ((batch.for_objective, batch.phase) for batch in batches)
+    return *loss_variants, *(tensor.shape for tensor in _tensors(batches))
 
 
 def _tensors(batches: Sequence[Batch]) -> list[torch.Tensor]:
@@ -39,37 +40,45 @@ def _tensors(batches: Sequence[Batch]) -> list[torch.Tensor]:
 
 
 class StepGraphs:
-    """Runs `step` eagerly on the first batch of each shape, and from a CUDA graph after that.
+    """A cache of CUDA graphs of the training step, one for each batch signature.
 
-    The graphs share their memory, which is safe because `step` leaves its results only in tensors
-    that were made before it: the weights, the optimiser's state and the running loss, or
-    among several processes, the gradients.
+    The graphs share a memory pool, which is safe because a step leaves its results only in tensors
+    that were allocated before it: the weights, the optimiser's state and the running loss, or with
+    several ranks, the gradients.
     """
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._group = device, GraphGroup(device)
-        self._warm: set[tuple[int, BatchSignature]] = set()
+        self._device = device
+        self._graph_group = GraphGroup(device)
+        self._warmed_up: set[tuple[int, BatchSignature]] = set()
         self._inputs: dict[BatchSignature, list[Batch]] = {}
+        """The static input tensors of each graph."""
         self._graphs: dict[BatchSignature, torch.cuda.CUDAGraph] = {}
 
-    def run(self, step: Step, batches: Sequence[Batch]) -> None:
-        """`step` is not kept: in a cycle with its owner, graphs would hold their memory longer."""
-        shapes = batch_signature(batches)
-        # A thread makes its own cuBLAS handle on first use, which it cannot do in a capture.
-        here = threading.get_native_id(), shapes
-        if shapes not in self._graphs and here not in self._warm:
-            self._warm.add(here)
-            self._inputs[shapes] = [batch.to(self._device) for batch in batches]
-            self._group.warm_up(partial(step, self._inputs[shapes]))
+    def run(self, step: StepFunction, batches: Sequence[Batch]) -> None:
+        """Run `step`: eagerly on a new signature, then by capturing a graph and replaying it.
+
+        `step` is not stored, since a reference cycle would keep the graphs' memory alive longer.
+        """
+        signature = batch_signature(batches)
+        # Each thread warms up: it creates a cuBLAS handle on first use, which a capture forbids.
+        warm_up_key = (threading.get_native_id(), signature)
+        if signature not in self._graphs and warm_up_key not in self._warmed_up:
+            self._warmed_up.add(warm_up_key)
+            self._inputs[signature] = [batch.to(self._device) for batch in batches]
+            self._graph_group.warm_up(partial(step, self._inputs[signature]))
             return
-        for fixed, fresh in zip(_tensors(self._inputs[shapes]), _tensors(batches), strict=True):
-            fixed.copy_(fresh.pin_memory(), non_blocking=True)
-        if shapes not in self._graphs:
-            self._graphs[shapes], _ = self._group.capture(partial(step, self._inputs[shapes]))
-        self._graphs[shapes].replay()
+        static_inputs = self._inputs[signature]
+        for static, new in zip(_tensors(static_inputs), _tensors(batches), strict=True):
+            static.copy_(new.pin_memory(), non_blocking=True)
+        if signature not in self._graphs:
+            self._graphs[signature], _ = self._graph_group.capture(partial(step, static_inputs))
+        self._graphs[signature].replay()
 
 
 class Stepper:
+    """Takes optimiser steps on a model. It owns the optimiser, loss scaler and CUDA graphs."""
+
     def __init__(
         self,
         model: Transformer,
@@ -78,70 +87,78 @@ class Stepper:
         objective: Objective = DEFAULT_OBJECTIVE,
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        device, graphed = runtime.device, runtime.graphed and objective.capturable
-        self.model, self._runtime, self._group = model.to(device), runtime, group
+        device = runtime.device
+        graphed = runtime.graphed and objective.capturable
+        self.model = model.to(device)
+        self._runtime = runtime
+        self._group = group
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self._clip_norm = training.clip_norm
         self._loss_sum = torch.zeros((), device=device)
-        capturable = graphed and group.size == 1
+        capturable = graphed and group.world_size == 1
         self._optimiser = Optimiser(self._parameters, training, runtime, capturable)
         self._scaler = self._new_scaler()
-        self._backward = ForwardBackward(
-            model, training, runtime, objective, in_place=group.size > 1
+        self._forward_backward = ForwardBackward(
+            model, training, runtime, objective, in_place=group.world_size > 1
         )
         self._graphs = StepGraphs(device) if graphed else None
         self.graph_failure: str | None = None
 
     @property
     def runtime(self) -> Runtime:
-        """The one that was asked for, less whatever has failed."""
-        return replace(self._runtime, compiled=self._backward.compiled, graphed=bool(self._graphs))
+        """The runtime in effect: the requested one, minus any speed-up that has failed."""
+        return replace(
+            self._runtime, compiled=self._forward_backward.compiled, graphed=bool(self._graphs)
+        )
 
     @property
     def has_fallen_back(self) -> bool:
-        return bool(self.graph_failure) or self._backward.parts > 1
+        """Whether a CUDA graph has failed, or batches have had to be split to fit in memory."""
+        return bool(self.graph_failure) or self._forward_backward.num_chunks > 1
 
     def __call__(self, batches: Sequence[Batch], learning_rate: float) -> None:
+        """Take one optimiser step on the accumulated gradients of the micro-batches."""
         self._optimiser.learning_rate.fill_(learning_rate)
-        if self._graphs and self._group.size > 1:
-            # The processes meet a new shape at different steps, so their exchange is in no graph.
-            self._launch(self._keep_own_gradient, batches)
+        if self._graphs and self._group.world_size > 1:
+            # Ranks meet a new shape at different steps, so the all-reduce stays outside the graph.
+            self._launch(self._local_backward, batches)
             self._group.all_reduce(self._gradients)
-            self._update()
+            self._update_weights()
         else:
             self._launch(self._step, batches)
 
     def reset(self, model: Transformer, training: Training) -> None:
-        """Become a new stepper for this model's weights, but keep the graphs and all they hold."""
+        """Start a new run from `model`'s weights, in place so that the CUDA graphs stay valid."""
         self.model.config = model.config
         self.model.load_state_dict(model.state_dict())
-        self._backward.set_regularisation(training)
+        self._forward_backward.set_regularisation(training)
         self._loss_sum.zero_()
         self._optimiser.restart(training)
         self._scaler.load_state_dict(self._new_scaler().state_dict())
 
     def pop_loss_sum(self) -> float:
-        """The sum of the steps' losses per token since the last call. This waits for the device."""
+        """Return and reset the sum of the steps' per-token losses. This waits for the device."""
         self._group.all_reduce([self._loss_sum])
         total = self._loss_sum.item()
         self._loss_sum.zero_()
         return total
 
     def compute_gradients(self, batches: Sequence[Batch]) -> Tensor:
-        """Leave the gradient over all processes on the weights, and return this process's loss."""
-        loss = self._own_gradient(batches)
+        """Set the gradients, summed over all ranks, and return this rank's share of the loss."""
+        loss = self._compute_local_gradients(batches)
         self._group.all_reduce(self._gradients)
         return loss
 
     def state_dict(self) -> dict[str, Tensor]:
-        """All that the next step depends on, besides the weights."""
+        """Return the state of the optimiser and, under fp16, of the loss scaler."""
         state = self._optimiser.state_tensors()
-        if scaler := self._scaler.state_dict():
+        scaler = self._scaler.state_dict()
+        if scaler:
             state["loss_scale"] = torch.tensor([scaler["scale"], scaler["_growth_tracker"]])
         return state
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        self._optimiser.restore(state)
+        self._optimiser.load_state_tensors(state)
         if "loss_scale" in state and self._scaler.is_enabled():
             scale, tracker = state["loss_scale"].tolist()
             resumed = {"scale": scale, "_growth_tracker": int(tracker)}
@@ -151,7 +168,8 @@ class Stepper:
     def _gradients(self) -> list[Tensor]:
         return [p.grad for p in self._parameters.values() if p.grad is not None]
 
-    def _launch(self, step: Step, batches: Sequence[Batch]) -> None:
+    def _launch(self, step: StepFunction, batches: Sequence[Batch]) -> None:
+        """Run `step` through a CUDA graph if enabled. If that fails, run eagerly from now on."""
         failure = None
         if self._graphs:
             try:
@@ -159,32 +177,36 @@ class Stepper:
                 return
             except Exception as error:
                 failure = summarise_error(error)
-            self._drop_graphs()
+            self._disable_graphs()
         step([batch.to(self._runtime.device) for batch in batches])
-        if failure:  # only now is it known that the fault was not the step's own
+        if failure:  # the eager step succeeded, so the graph was at fault
             self.graph_failure = failure
             _warn_of_graphs(failure)
 
-    def _drop_graphs(self) -> None:
+    def _disable_graphs(self) -> None:
         self._graphs = None
-        self._optimiser.leave_graphs()
+        self._optimiser.disable_capture()
         # The old scaler may have been left in mid-step.
-        scale, self._scaler = self._scaler.state_dict(), self._new_scaler()
-        self._scaler.load_state_dict(scale)
+        scaler_state = self._scaler.state_dict()
+        self._scaler = self._new_scaler()
+        self._scaler.load_state_dict(scaler_state)
 
     def _step(self, batches: Sequence[Batch]) -> None:
+        """Run a whole step: forward, backward, all-reduce and update."""
         loss = self.compute_gradients(batches)
-        self._update()
+        self._update_weights()
         self._loss_sum += loss
 
-    def _keep_own_gradient(self, batches: Sequence[Batch]) -> None:
-        self._loss_sum += self._own_gradient(batches)
+    def _local_backward(self, batches: Sequence[Batch]) -> None:
+        """Run the part of a step that needs no other rank, and add its loss to the running sum."""
+        self._loss_sum += self._compute_local_gradients(batches)
 
-    def _own_gradient(self, batches: Sequence[Batch]) -> Tensor:
-        # Graphs hold memory of their own, so they go before a batch is split.
-        return self._backward(batches, self._scaler, may_split=not self._graphs)
+    def _compute_local_gradients(self, batches: Sequence[Batch]) -> Tensor:
+        """Set the gradients from this rank's batches alone, and return their loss."""
+        # Graphs hold memory, so if it runs out they are dropped before any batch is split.
+        return self._forward_backward(batches, self._scaler, may_split=not self._graphs)
 
-    def _update(self) -> None:
+    def _update_weights(self) -> None:
         self._scaler.unscale_(self._optimiser)
         if self._clip_norm:
             torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._clip_norm, foreach=True)
@@ -198,4 +220,5 @@ class Stepper:
 
 @cache
 def _warn_of_graphs(cause: str) -> None:
+    """Warn that a CUDA graph failed, once for each cause."""
     log.warning("A CUDA graph failed, so training runs without them. The cause is: %s", cause)

@@ -1,4 +1,7 @@
-"""A cache of idle steppers, so that a process's next job reuses their CUDA graphs."""
+"""A cache of idle steppers, so that a process's next job reuses their CUDA graphs.
+
+A `Stepper` holds a model, its optimiser, and the graphs of their training step.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,58 +16,75 @@ from trainers.training.runtime import Runtime
 from trainers.training.spec import TrainingSpec
 from trainers.training.step import Stepper
 
-IDLE_SHARE = 1 / 8
-"""How much of the process's share of a GPU's memory steppers may hold while it does other work."""
-MOST_IDLE = NUM_STREAMS // 2
-"""Each holds one of torch's streams, and the next job needs some too."""
-CAPTURED = {"optimiser", "adam_beta1", "adam_beta2", "weight_decay", "clip_norm", "tune"}
-"""The keys of `training` whose values a graph holds. It reads the others from tensors."""
+MAX_IDLE_MEMORY_FRACTION = 1 / 8
+"""The fraction of the process's GPU memory allowance that idle steppers may hold."""
+MAX_IDLE_STEPPERS = NUM_STREAMS // 2
+"""A stepper holds one of torch's CUDA streams, and the next job needs some too."""
+CAPTURED_SETTINGS = {"optimiser", "adam_beta1", "adam_beta2", "weight_decay", "clip_norm", "tune"}
+"""The training settings that are baked into a graph. It reads the others from tensors."""
 
 _idle: list[tuple[object, Stepper]] = []
+"""The idle steppers with their cache keys, least recently used first."""
 
 
 @contextmanager
 def cached_stepper(
-    model: Transformer, training_spec: TrainingSpec, group: ProcessGroup
+    model: Transformer, spec: TrainingSpec, group: ProcessGroup
 ) -> Iterator[Stepper]:
-    """It trains a model of its own, which starts with the weights of this one."""
-    config, training, vocab_size = (
-        model.config,
-        training_spec.training,
-        model.embedding.num_embeddings,
-    )
-    runtime, pretraining = Runtime.choose(config, training, vocab_size), training_spec.pretraining
-    if pretraining and pretraining.inner_steps:
-        yield MetaStepper(model, training, runtime, pretraining, group)
+    """Yield a stepper that starts from `model`'s weights, reusing a compatible idle one if any.
+
+    A reused stepper trains its own module, so read the results from `stepper.model`.
+    """
+    config = model.config
+    training = spec.training
+    runtime = Runtime.choose(config, training, model.embedding.num_embeddings)
+    if spec.pretraining and spec.pretraining.inner_steps:
+        yield MetaStepper(model, training, runtime, spec.pretraining, group)
         return
-    sizes = [tensor.shape for tensor in model.state_dict().values()]
-    shape = config.architecture, sizes, config.dropout > 0
-    kind = shape, training.model_dump(include=CAPTURED), training_spec.objective, runtime, group
-    if stepper := _take(kind):
+    shapes = [tensor.shape for tensor in model.state_dict().values()]
+    model_key = (config.architecture, shapes, config.dropout > 0)
+    key = (
+        model_key,
+        training.model_dump(include=CAPTURED_SETTINGS),
+        spec.objective,
+        runtime,
+        group,
+    )
+    stepper = _pop_idle(key)
+    if stepper:
         stepper.reset(model, training)
     else:
-        stepper = Stepper(model, training, runtime, training_spec.objective, group)
+        stepper = Stepper(model, training, runtime, spec.objective, group)
     yield stepper
-    # After an error it may be in mid-step, and what has failed for one job may work for the next.
+    # An exception skips this, since the stepper may be in mid-step. One that has fallen back is not
+    # cached either: what failed for this job may work for the next.
     if not stepper.has_fallen_back:
-        _idle.append((kind, stepper))
-        _make_room(runtime.device)
+        _idle.append((key, stepper))
+        _evict(runtime.device)
 
 
-def _take(kind: object) -> Stepper | None:
-    kinds = [own for own, _ in _idle]
-    return _idle.pop(kinds.index(kind))[1] if kind in kinds else None
+def _pop_idle(key: object) -> Stepper | None:
+    for index, (idle_key, stepper) in enumerate(_idle):
+        if idle_key == key:
+            del _idle[index]
+            return stepper
+    return None
 
 
-def _make_room(device: torch.device) -> None:
-    """A CPU has no graphs, so only the last is worth its memory there."""
+def _evict(device: torch.device) -> None:
+    """Drop the oldest idle steppers until the rest are within the stream and memory limits.
+
+    A CPU has no graphs to reuse, so only the latest stepper is worth its memory there.
+    """
     if device.type != "cuda":
         del _idle[:-1]
         return
-    del _idle[:-MOST_IDLE]
-    total = torch.cuda.get_device_properties(device).total_memory
-    room = IDLE_SHARE * torch.cuda.get_per_process_memory_fraction(device) * total
+    del _idle[:-MAX_IDLE_STEPPERS]
+    total_bytes = torch.cuda.get_device_properties(device).total_memory
+    max_bytes = (
+        MAX_IDLE_MEMORY_FRACTION * torch.cuda.get_per_process_memory_fraction(device) * total_bytes
+    )
     torch.cuda.empty_cache()
-    while _idle and torch.cuda.memory_reserved(device) > room:
+    while _idle and torch.cuda.memory_reserved(device) > max_bytes:
         del _idle[0]
         torch.cuda.empty_cache()

@@ -21,36 +21,38 @@ from trainers.training.runtime import Runtime
 from trainers.training.spec import TrainingSpec
 from trainers.training.step import Stepper
 
-WORTH_SHARING = 1.15
-"""More trials at once must raise the total rate by this factor, since each has less memory."""
+MIN_SHARING_SPEEDUP = 1.15
+"""The gain in total throughput that justifies more concurrent trials, each with less memory."""
 
 
 @dataclass(frozen=True)
 class Speed:
+    """The measured speed of training."""
+
     seconds_per_step: float
     tokens_per_second: float
-    """It counts target tokens, without padding."""
+    """Target tokens per second, without padding."""
     startup_seconds: float
     """The time to compile, or to load what was compiled before."""
 
 
 class StepTimer:
-    """Steps from all along a training_spec's schedule, to be run and timed as often as wanted."""
+    """A benchmark of `num_steps` training steps, spread evenly over a run's curriculum.
+
+    Constructing it builds an untrained model and warms it up.
+    """
 
     def __init__(
-        self,
-        training_spec: TrainingSpec,
-        dataset: Dataset,
-        count: int,
-        runtime: Runtime | None = None,
+        self, spec: TrainingSpec, dataset: Dataset, num_steps: int, runtime: Runtime | None = None
     ) -> None:
-        vocab_size, start = len(dataset.vocabulary), time.perf_counter()
-        runtime = runtime or Runtime.choose(training_spec.model, training_spec.training, vocab_size)
-        model = new_transformer(training_spec.model, vocab_size, dataset.source)
-        self._stepper = Stepper(model, training_spec.training, runtime, training_spec.objective)
-        self._startup = time.perf_counter() - start
-        self._batches = BatchLoader(dataset.corpus, training_spec)
-        self.steps = [index * training_spec.steps // count for index in range(count)]
+        vocab_size = len(dataset.vocabulary)
+        start = time.perf_counter()
+        runtime = runtime or Runtime.choose(spec.model, spec.training, vocab_size)
+        model = new_transformer(spec.model, vocab_size, dataset.source)
+        self._stepper = Stepper(model, spec.training, runtime, spec.objective)
+        self._startup_seconds = time.perf_counter() - start
+        self._loader = BatchLoader(dataset.corpus, spec)
+        self.steps = [index * spec.steps // num_steps for index in range(num_steps)]
         # Each shape costs more the first time and, where it is captured as a graph, the second.
         for _ in range(2 if self.runtime.device.type == "cuda" else 1):
             self.run()
@@ -60,53 +62,63 @@ class StepTimer:
         return self._stepper.runtime
 
     def run(self) -> Speed:
-        tokens, start = 0.0, time.perf_counter()
-        for batches in prefetch(self._batches, self.steps, self.runtime.device):
-            self._stepper(batches, 1e-4)
-            tokens += batches[0].tokens.item()
+        """Train on each of the steps once, and return the speed."""
+        num_tokens = 0.0
+        start = time.perf_counter()
+        for batches in prefetch(self._loader, self.steps, self.runtime.device):
+            self._stepper(batches, learning_rate=1e-4)
+            num_tokens += batches[0].tokens.item()
         self._stepper.pop_loss_sum()  # waits for the device
         seconds = time.perf_counter() - start
-        return Speed(seconds / len(self.steps), tokens / seconds, self._startup)
+        return Speed(seconds / len(self.steps), num_tokens / seconds, self._startup_seconds)
 
 
 def concurrent_throughputs(
     recipe: Recipe, store: Store, dataset: Dataset, counts: Sequence[int], seconds: float
 ) -> dict[int, float]:
-    """Return the total tokens a second for each count of trials that fits on the device."""
+    """Return the total tokens per second for each number of concurrent trials in `counts`.
+
+    Each is measured for `seconds`. Measuring stops at the first count that does not fit on the
+    device.
+    """
     rates = {}
     for count in counts:
         try:
-            rates[count] = _total_rate(count, recipe.resolved(), store, dataset.key, seconds)
+            rates[count] = _total_throughput(count, recipe.resolved(), store, dataset.key, seconds)
         except Exception:
             if not rates:
                 raise
-            break  # so many do not fit
+            break
     return rates
 
 
 def best_gpu_fraction(rates: dict[int, float]) -> float:
-    """The share of the device for each of the fewest trials that nearly fill it."""
+    """Return 1 / n for the fewest concurrent trials n that come near the best total throughput."""
     best = max(rates.values())
-    return 1 / min(count for count, rate in rates.items() if rate * WORTH_SHARING > best)
+    return 1 / min(count for count, rate in rates.items() if rate * MIN_SHARING_SPEEDUP > best)
 
 
-def _total_rate(count: int, *arguments: Any) -> float:
+def _total_throughput(count: int, *arguments: Any) -> float:
+    """Run `_trial_throughput` in `count` processes at once, and return the sum."""
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(count, context) as pool:
-        together = manager.Barrier(count)
-        trials = [pool.submit(_rate, together, *arguments) for _ in range(count)]
+        barrier = manager.Barrier(count)
+        trials = [pool.submit(_trial_throughput, barrier, *arguments) for _ in range(count)]
         wait(trials, return_when=FIRST_EXCEPTION)
-        together.abort()  # after a failure, the others would wait for it
+        barrier.abort()  # after a failure, the others would wait for it
         return sum(trial.result() for trial in trials)
 
 
-def _rate(
-    together: Barrier, values: dict[str, Any], store: Store, dataset: str, seconds: float
+def _trial_throughput(
+    barrier: Barrier, recipe_values: dict[str, Any], store: Store, dataset_key: str, seconds: float
 ) -> float:
+    """Warm up, wait for the other processes, and return the tokens per second over `seconds`."""
     torch.set_num_threads(1)
-    steps = StepTimer(TrainingSpec.for_student(Recipe(**values)), Dataset(store, dataset), 10)
-    together.wait()
-    end, rates = time.perf_counter() + seconds, list[float]()
-    while not rates or time.perf_counter() < end:
-        rates.append(steps.run().tokens_per_second)
+    spec = TrainingSpec.for_student(Recipe(**recipe_values))
+    timer = StepTimer(spec, Dataset(store, dataset_key), num_steps=10)
+    barrier.wait()
+    deadline = time.perf_counter() + seconds
+    rates = [timer.run().tokens_per_second]
+    while time.perf_counter() < deadline:
+        rates.append(timer.run().tokens_per_second)
     return statistics.harmonic_mean(rates)

@@ -1,5 +1,6 @@
-"""The loss that a model is being trained on, for a fixed sample of the validation set."""
+"""The validation loss: the current training loss, on a fixed sample of the validation set."""
 
+import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -19,44 +20,61 @@ from trainers.training.batches import BatchLoader
 from trainers.training.gradients import add_loss, loss_and_gradients
 from trainers.training.spec import TrainingSpec
 
-MOST_PAIRS, BATCH_TOKENS = 200, 1024
+MAX_PAIRS = 200
+BATCH_TOKENS = 1024
 
 
 class ValidLoss:
-    def __init__(self, training_spec: TrainingSpec, dataset: Dataset) -> None:
-        same_for_all = {"seed": 0, "batch_tokens": BATCH_TOKENS, "accumulation": 1}
-        training = training_spec.training.model_copy(update=same_for_all)
-        self._training_spec, self._dataset = replace(training_spec, training=training), dataset
+    """Computes the validation loss. Its seed and batching are fixed, so runs are comparable."""
+
+    def __init__(self, spec: TrainingSpec, dataset: Dataset) -> None:
+        overrides = {"seed": 0, "batch_tokens": BATCH_TOKENS, "accumulation": 1}
+        self._spec = replace(spec, training=spec.training.model_copy(update=overrides))
+        self._dataset = dataset
 
     def __call__(self, model: Transformer, step: int) -> CurvePoint:
-        """Per token of the first references, at the tasks before `step`, without dropout."""
-        training_spec, lesson = self._training_spec, self._training_spec.schedule.at(step - 1)
-        if not self._batches or (N in lesson.ks and training_spec.objective.annotator):
-            return {}  # only the training corpus is annotated
-        smoothing = torch.tensor(training_spec.training.label_smoothing, device=model.device)
-        total, steps = 0.0, range(self._batches.batches_per_epoch)
+        """Return `valid_loss` per token, without dropout, on the tasks that were just trained.
+
+        A task is a value of k, the number of tokens predicted at once; N is the whole sentence.
+        The result is empty if the loss cannot be computed.
+        """
+        objective = self._spec.objective
+        task_mix = self._spec.schedule.at(step - 1)
+        if not self._loader or (N in task_mix.ks and objective.annotator):
+            return {}  # labels such as fertilities exist only for the training corpus
+        smoothing = torch.tensor(self._spec.training.label_smoothing, device=model.device)
+        total = 0.0
         # The layers may be compiled, and these shapes would have them compiled again.
-        with torch.compiler.set_stance("force_eager"), plugin_errors(training_spec.objective.loss):
-            for batch in (
-                own.to(model.device) for n in steps for own in self._batches.at(n, lesson)
-            ):
-                context = LossContext(model, batch, [None, None], loss_and_gradients, smoothing)
-                add_loss(
-                    training_spec.objective if batch.for_objective else DEFAULT_OBJECTIVE, context
-                )
-                total += float(sum(context.losses) / batch.tokens)
-        return {"valid_loss": round(total / len(steps), 4)}
+        with torch.compiler.set_stance("force_eager"), plugin_errors(objective.loss):
+            for index in range(self._loader.batches_per_epoch):
+                for cpu_batch in self._loader.at(index, task_mix):
+                    batch = cpu_batch.to(model.device)
+                    context = LossContext(model, batch, [None, None], loss_and_gradients, smoothing)
+                    add_loss(objective if batch.for_objective else DEFAULT_OBJECTIVE, context)
+                    total += float(sum(context.losses) / batch.tokens)
+        return {"valid_loss": round(total / self._loader.batches_per_epoch, 4)}
 
     @cached_property
-    def _batches(self) -> BatchLoader | None:
+    def _loader(self) -> BatchLoader | None:
+        """A loader of evenly spaced validation pairs, each with its first reference.
+
+        Pairs over the maximum length are left out, and it is None if that leaves none.
+        """
         dataset = self._dataset
-        sources, references = dataset.held_out("valid")
-        stride, vocabulary = -(-len(sources) // MOST_PAIRS), dataset.vocabulary
-        targets = vocabulary.encode([own[0] for own in references[::stride]])
-        pairs = zip(dataset.source.encode(sources[::stride], vocabulary), targets, strict=True)
-        if not (fitting := [pair for pair in pairs if max(map(len, pair)) <= dataset.max_length]):
+        sources, reference_sets = dataset.held_out("valid")
+        stride = math.ceil(len(sources) / MAX_PAIRS)
+        target_ids = dataset.vocabulary.encode(
+            [references[0] for references in reference_sets[::stride]]
+        )
+        source_ids = dataset.source.encode(sources[::stride], dataset.vocabulary)
+        pairs = [
+            pair
+            for pair in zip(source_ids, target_ids, strict=True)
+            if max(map(len, pair)) <= dataset.max_length
+        ]
+        if not pairs:
             return None
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            # What is mapped outlives its file.
-            write_corpus(Path(scratch), fitting)
-            return BatchLoader(Corpus(Path(scratch), source=dataset.source), self._training_spec)
+            # The corpus is memory-mapped, and a mapping outlives its file.
+            write_corpus(Path(scratch), pairs)
+            return BatchLoader(Corpus(Path(scratch), source=dataset.source), self._spec)

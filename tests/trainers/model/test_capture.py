@@ -75,5 +75,5 @@ def test_idle_steppers_keep_to_the_processs_share_and_leave_streams(monkeypatch,
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: each * len(idle))
     gpu = SimpleNamespace(total_memory=800)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: gpu)
-    stepper_cache._make_room(torch.device("cuda"))
+    stepper_cache._evict(torch.device("cuda"))
     assert idle == [*range(40 - kept, 40)]

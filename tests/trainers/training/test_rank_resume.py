@@ -12,7 +12,7 @@ import torch
 from tests.support import CHECKOUT, NO_TEACHER, tiny_recipe
 from trainers.data.dataset import prepare
 from trainers.data.loading import load_text
-from trainers.pipeline.builders import _trainer
+from trainers.pipeline.builders import _open_trainer
 from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
 from trainers.training.distributed import process_group
@@ -39,7 +39,7 @@ def run_rank(folder):
             is_blind = group.rank == blind
             store.has_intact = lambda key, no=is_blind: not no and has_intact(key)
             pipeline = Pipeline(recipe(seed), dataset, store, group=group)
-            with _trainer(pipeline.graph.student, pipeline._worker) as trainer:
+            with _open_trainer(pipeline.graph.student, pipeline._context) as trainer:
                 if not lists:
                     trainer._checkpoints.stored_steps = lambda _: []
                 reports = []
