@@ -33,7 +33,7 @@ class Workspace:
         """The store key of an artefact, cached because computing one reads the store."""
 
     def folder(self, artefact: Artefact) -> Path:
-        """Return the local folder of an artefact that has_key been built."""
+        """Return the local folder of an artefact that has been built."""
         return self.store.get(self.key(artefact))
 
 

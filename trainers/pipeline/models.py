@@ -325,7 +325,7 @@ class StudentCorpus:
 
 @dataclass(eq=False)
 class Annotations(Artefact):
-    """Labels for the source tokens of a student's corpus, such as fertilities, for its objective."""
+    """Labels that an objective needs for the student's source tokens, such as fertilities."""
 
     name: str
     corpus: StudentCorpus
