@@ -1,1 +1,1 @@
-"""The recipe, its YAML file, and which of its settings have an effect. No torch."""
+"""The recipe (a training configuration), its YAML file, and its validation. Imports no torch."""

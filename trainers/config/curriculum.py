@@ -1,4 +1,8 @@
-"""The `curriculum` section of a recipe, and how it compiles into a schedule."""
+"""The `curriculum` section of a recipe, and how it compiles into a training schedule.
+
+The curriculum is TCL-NAT's (Liu et al. 2020). A task's k is the number of tokens decoded at once.
+Training goes from k = 1 (the AT phase) through rising values of k (SAT) to k = N, all (NAT).
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -44,15 +48,17 @@ MUTUALLY_EXCLUSIVE_KEYS = [
 
 
 class StageSettings(Settings):
+    """An entry of `curriculum.stages`: a number of steps, and the tasks that share its batches."""
+
     steps: Count
     ks: Annotated[tuple[FiniteK | Literal["N"], ...], Field(min_length=1)]
     weights: tuple[Number, ...] | None = None
     targets: Targets | None = None
 
     @model_validator(mode="after")
-    def _weights_fit(self) -> Self:
+    def _check_weights(self) -> Self:
         weights = self.weights
-        if weights is not None and not (len(weights) == len({*self.ks}) == len(self.ks)):
+        if weights is not None and not (len(weights) == len(set(self.ks)) == len(self.ks)):
             raise ValueError(
                 f"give one of the weights for each k of {list(self.ks)}, and no k twice"
             )
@@ -61,8 +67,8 @@ class StageSettings(Settings):
         return self
 
     @model_serializer(mode="wrap")
-    def _as_written(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in dump(self).items() if value is not None}
+    def _omit_unset(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in handler(self).items() if value is not None}
 
     @property
     def task_mix(self) -> TaskMix:
@@ -70,10 +76,10 @@ class StageSettings(Settings):
 
 
 class Curriculum(Settings):
-    """Three phases (AT, SAT, NAT), or the user's own `stages`; and the objective at k = N.
+    """The schedule, as three phases (AT, SAT, NAT) or explicit `stages`, and the NAT objective.
 
-    The keys that are not declared here are the objectives' own. The validation context is the
-    `Registry` that knows them.
+    Keys that are not declared here are settings of the objectives. The validation context is the
+    `Registry` that lists the objectives and the pacing functions.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -102,18 +108,18 @@ class Curriculum(Settings):
 
     @field_validator("pacing", mode="before")
     @classmethod
-    def _known_pacing(cls, pacing: object, info: ValidationInfo) -> object:
+    def _check_pacing_name(cls, pacing: object, info: ValidationInfo) -> object:
         if isinstance(pacing, list | tuple):
             return pacing
         return validate_choice((info.context or BUILT_IN_REGISTRY).pacings, pacing, " or be a list")
 
     @field_validator("objective", mode="before")
     @classmethod
-    def _known_objective(cls, objective: object, info: ValidationInfo) -> object:
+    def _check_objective_name(cls, objective: object, info: ValidationInfo) -> object:
         return validate_choice((info.context or BUILT_IN_REGISTRY).objectives, objective)
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> Self:
+    def _check_consistency(self) -> Self:
         self._check_objective_settings()
         if self.stages is None:
             self._check_phases()
@@ -122,18 +128,20 @@ class Curriculum(Settings):
         return self
 
     def _check_objective_settings(self) -> None:
-        """A key is checked by the chosen objective or, if it is another's, by that one."""
-        written, objectives = self.model_extra, self.registry.objectives
-        assert written is not None
-        written |= validate_across((objectives[self.objective], *objectives.values()), written)
+        """Validate each extra key with the chosen objective, or else with another that has it."""
+        settings = self.model_extra
+        assert settings is not None
+        objectives = self.registry.objectives
+        settings |= validate_across((objectives[self.objective], *objectives.values()), settings)
         with plugin_errors():  # so that a faulty property shows before anything is trained
-            chosen = self.chosen_objective()
-            _ = chosen.anneals, chosen.cost, chosen.noise_channels
+            objective = self.chosen_objective()
+            _ = objective.anneals, objective.cost, objective.noise_channels
 
     def _check_phases(self) -> None:
-        for one, other in MUTUALLY_EXCLUSIVE_KEYS:
-            if getattr(self, one) is not None and getattr(self, other) is not None:
-                raise ValueError(f"{one} and {other} are both given; remove one")
+        """Raise ValueError if the phases' lengths, the window and the pacing do not agree."""
+        for first, second in MUTUALLY_EXCLUSIVE_KEYS:
+            if getattr(self, first) is not None and getattr(self, second) is not None:
+                raise ValueError(f"{first} and {second} are both given; remove one")
         at, sat, nat = self.phases()
         if nat < 0:
             raise ValueError(
@@ -142,16 +150,18 @@ class Curriculum(Settings):
             )
         if not sat:
             return
-        stages = len(self._sat_tasks())
-        if not stages:
+        num_stages = len(self._sat_tasks())
+        if not num_stages:
             raise ValueError(
                 f"window {self.window} is wider than the ladder 1, {list(self.ks)}, N; "
                 f"use at most {len(self.ks) + 2}"
             )
-        if isinstance(self.pacing, tuple) and (len(self.pacing) != stages or not any(self.pacing)):
+        if isinstance(self.pacing, tuple) and (
+            len(self.pacing) != num_stages or not any(self.pacing)
+        ):
             raise ValueError(
-                f"pacing {list(self.pacing)} does not fit: these ks and window make {stages} "
-                f"stages, so give {stages} shares, not all zero"
+                f"pacing {list(self.pacing)} does not fit: these ks and window make {num_stages} "
+                f"stages, so give {num_stages} shares, not all zero"
             )
 
     @property
@@ -159,34 +169,40 @@ class Curriculum(Settings):
         return self._registry
 
     def phases(self) -> tuple[int, int, int]:
-        """AT, SAT and NAT steps. Those left out take the paper's proportions, 1 : 3 : 4."""
+        """Return the AT, SAT and NAT steps. The default ratio is the paper's, 1 : 3 : 4."""
         total = self.total_steps or DEFAULT_TOTAL_STEPS
-        scale = total if self.nat_steps is None else 2 * self.nat_steps
-        default_at = 0 if self.start_from_teacher else scale // 8
+        implied_total = total if self.nat_steps is None else 2 * self.nat_steps
+        default_at = 0 if self.start_from_teacher else implied_total // 8
         at = _phase_steps(self.at_steps, self.at_share, total, default_at)
-        sat = _phase_steps(self.sat_steps, self.sat_share, total, 3 * scale // 8)
-        return at, sat, total - at - sat if self.nat_steps is None else self.nat_steps
+        sat = _phase_steps(self.sat_steps, self.sat_share, total, 3 * implied_total // 8)
+        nat = total - at - sat if self.nat_steps is None else self.nat_steps
+        return at, sat, nat
 
     def sat_stages(self) -> list[tuple[int, tuple[K, ...]]]:
-        """The SAT phase as (steps, ks), with the stages that get no steps still in it."""
+        """Return each stage of the SAT phase as (steps, ks), including any that get no steps."""
         tasks = self._sat_tasks()
+        if not tasks:
+            return []
         try:
             starts = self.stage_starts()
         except PluginError:  # a trial with a `pacing_error` is never trained, but it is shown
             starts = stage_starts_from_shares([1] * len(tasks))
-        return list(zip(split_steps(self.phases()[1], starts), tasks, strict=True)) if tasks else []
+        _, sat_steps, _ = self.phases()
+        return list(zip(split_steps(sat_steps, starts), tasks, strict=True))
 
     def stage_starts(self) -> list[float]:
-        """The share of the SAT phase at which each of its stages begins."""
-        if not (stages := len(self._sat_tasks())):
+        """Return the fraction of the SAT phase at which each of its stages begins."""
+        num_stages = len(self._sat_tasks())
+        if not num_stages:
             return []
         if isinstance(self.pacing, tuple):
             return stage_starts_from_shares(self.pacing)
-        return self.registry.pacings[self.pacing].starts(stages, self.base, self.rate or stages)
+        pacing = self.registry.pacings[self.pacing]
+        return pacing.starts(num_stages, self.base, self.rate or num_stages)
 
     @property
     def pacing_error(self) -> str | None:
-        """Why a plugin's pacing function gives no schedule for these settings."""
+        """The error that a plugin's pacing function gives for these settings, if any."""
         try:
             self.stage_starts()
         except PluginError as error:
@@ -194,8 +210,9 @@ class Curriculum(Settings):
         return None
 
     def _sat_tasks(self) -> list[tuple[K, ...]]:
-        has_phase = self.stages is None and self.phases()[1]
-        return window_stages(self.ks, self.window, self.final_k) if has_phase else []
+        """Return the ks that each SAT stage trains together; none if there is no SAT phase."""
+        has_sat_phase = self.stages is None and self.phases()[1] != 0
+        return window_stages(self.ks, self.window, self.final_k) if has_sat_phase else []
 
     def schedule(self) -> Schedule:
         if self.stages is not None:
@@ -204,60 +221,75 @@ class Curriculum(Settings):
         return Schedule.of([(at, [1]), *self.sat_stages(), (nat, [self.final_k])])
 
     def chosen_objective(self) -> Objective:
-        """The default stands in where k = N is never reached."""
-        values = {FINAL_K_KEY: self.final_k, "curriculum.stages": self.stages}
-        name = objective_name((values | {"curriculum.objective": self.objective}).get)
-        kind, written = self.registry.objectives[name], self.model_extra or {}
-        own = kind.model_validate({k: v for k, v in written.items() if k in kind.model_fields})
-        stretch = self.registry.length_ratio_p99
-        return own.without_outgrown(self.registry.inherited, stretch).sized(stretch)
+        """Return the NAT objective with its settings, or the default one if k = N is never trained.
+
+        Settings that depend on the corpus's target-to-source length ratio are fitted to it.
+        """
+        values = {
+            FINAL_K_KEY: self.final_k,
+            "curriculum.stages": self.stages,
+            "curriculum.objective": self.objective,
+        }
+        objective_class = self.registry.objectives[objective_name(values.get)]
+        extra = self.model_extra or {}
+        settings = {key: extra[key] for key in extra if key in objective_class.model_fields}
+        objective = objective_class.model_validate(settings)
+        length_ratio = self.registry.length_ratio_p99
+        return objective.without_outgrown(self.registry.inherited, length_ratio).sized(length_ratio)
 
     def resolved(self) -> dict[str, Any]:
-        """The values that shape training, defaults included, and none of the others."""
+        """Return the values that affect training, defaults included, and none of the others."""
         values = self.model_dump(mode="json", include=set(CURRICULUM_KEYS))
         if self.stages is None:
             at, sat, nat = self.phases()
-            values |= _in_steps(at, sat, at + sat + nat)
+            values |= _absolute_phase_settings(at, sat, at + sat + nat)
             values |= {"rate": self.rate or float(len(self._sat_tasks()))}
         dotted = {f"curriculum.{key}": value for key, value in values.items()}
         dotted[FINAL_K_KEY] = self.final_k
-        own = {
+        effective = {
             key: value
             for key, value in values.items()
             if value is not None and has_effect(f"curriculum.{key}", dotted.get, self.registry)
         }
-        return own | self.chosen_objective().model_dump(mode="json")
+        return effective | self.chosen_objective().model_dump(mode="json")
 
-    def with_overrides(self, **values: Any) -> Self:
-        return self._validated(self.model_dump() | values, self.registry)
+    def with_overrides(self, **overrides: Any) -> Self:
+        """Return a validated copy with some settings replaced."""
+        return self._revalidate(self.model_dump() | overrides, self.registry)
 
-    def with_schedule(self, **values: Any) -> Self:
-        """A copy whose schedule is made of `values` and the defaults alone."""
-        return self._validated(self.model_dump(exclude=set(SCHEDULE_KEYS)) | values, self.registry)
+    def with_schedule(self, **schedule: Any) -> Self:
+        """Return a copy with these schedule settings, and the defaults for all other such keys."""
+        other_settings = self.model_dump(exclude=set(SCHEDULE_KEYS))
+        return self._revalidate(other_settings | schedule, self.registry)
 
     def with_registry(self, registry: Registry) -> Self:
-        return self._validated(self.model_dump(), registry)
+        return self._revalidate(self.model_dump(), registry)
 
-    def _validated(self, values: dict[str, Any], registry: Registry) -> Self:
+    def _revalidate(self, values: dict[str, Any], registry: Registry) -> Self:
+        """Return a curriculum of dumped `values`, with this one's `final_k`, which dumps omit."""
         return self.model_validate(values | {FINAL_K_KEY: self.final_k}, context=registry)
 
     def scaled(self, factor: float) -> Self:
-        """The same curriculum with `factor` times the steps."""
+        """Return the same curriculum with `factor` times the steps."""
         if self.stages is not None:
-            stages = [s.model_dump() | {"steps": round(s.steps * factor)} for s in self.stages]
+            stages = [
+                stage.model_dump() | {"steps": round(stage.steps * factor)} for stage in self.stages
+            ]
             return self.with_overrides(stages=stages)
         at, sat, nat = self.phases()
         # Boundaries are scaled, not lengths, so that rounding cannot overfill the total.
-        at, both, total = (round(steps * factor) for steps in (at, at + sat, at + sat + nat))
-        return self.with_overrides(**_in_steps(at, both - at, total))
+        at_end, sat_end, total = (round(step * factor) for step in (at, at + sat, at + sat + nat))
+        return self.with_overrides(**_absolute_phase_settings(at_end, sat_end - at_end, total))
 
 
 def _phase_steps(steps: int | None, share: float | None, total: int, default: int) -> int:
+    """Return a phase's length, which is given as steps, as a share of `total`, or not at all."""
     if share is not None:  # rounded down, so that shares which sum to 1 cannot overfill the total
         return int(round(share * total, 6))
     return default if steps is None else steps
 
 
-def _in_steps(at: int, sat: int, total: int) -> dict[str, int | None]:
+def _absolute_phase_settings(at: int, sat: int, total: int) -> dict[str, int | None]:
+    """Return settings that give the phases in steps, and unset the keys that would conflict."""
     unset = dict.fromkeys(("at_share", "sat_share", "nat_steps"))
     return {"at_steps": at, "sat_steps": sat, "total_steps": total, **unset}

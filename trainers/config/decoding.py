@@ -1,4 +1,7 @@
-"""The decoding method that a recipe's settings describe."""
+"""The decoding method that a recipe's settings describe.
+
+`decoding.k` is the number of tokens decoded at once: a number for SAT, or N (all) for NAT.
+"""
 
 from typing import Literal
 
@@ -16,7 +19,7 @@ def decoding_method(recipe: Recipe) -> NAT | SAT:
 
 
 def nat_method(recipe: Recipe, iterations: int | Literal["adaptive"] | None = None) -> NAT:
-    """Return the method that decodes at k = N, with the recipe's iterations unless given."""
+    """Return the method that decodes at k = N, with the recipe's iterations unless settings."""
     iterations = iterations or recipe.iterations
     objective = recipe.curriculum.chosen_objective()
     return NAT(
@@ -31,20 +34,20 @@ def nat_method(recipe: Recipe, iterations: int | Literal["adaptive"] | None = No
 
 def active_decoding_options(recipe: Recipe) -> dict[str, object]:
     """Return the optional decoding settings that are switched on. Store keys hash only these."""
-    neutral = {"iterations": 1, "average": 1, "k": N} | recipe.registry.neutral_decoding
+    off_values = {"iterations": 1, "average": 1, "k": N} | recipe.registry.neutral_decoding
     options = {
         "iterations": recipe.iterations,
         "average": recipe.decoding.average,
         "k": recipe.decoding.k,
         **_objective_settings(recipe),
     }
-    return {key: value for key, value in options.items() if value != neutral[key]}
+    return {key: value for key, value in options.items() if value != off_values[key]}
 
 
 def _objective_settings(recipe: Recipe) -> dict[str, object]:
-    """Return the objectives' keys of `decoding`, each neutral if it has no effect."""
-    given = recipe.decoding.objective_settings.items()
-    effective = {key: value for key, value in given if recipe.has_effect(f"decoding.{key}")}
+    """Return the keys that objectives add to `decoding`, switched off if they have no effect."""
+    settings = recipe.decoding.objective_settings.items()
+    effective = {key: value for key, value in settings if recipe.has_effect(f"decoding.{key}")}
     return recipe.registry.neutral_decoding | effective
 
 

@@ -1,6 +1,7 @@
-"""The one rule for whether a setting has an effect, given the others.
+"""Rules for whether a setting of a recipe has an effect, given the other settings.
 
-A setting with none is not sampled, logged or exported, and is in no name.
+A setting with no effect is not sampled, logged or exported, and is in no store key. A task's k is
+the number of tokens decoded at once: 1 for AT, a few for SAT, and N (all of them) for NAT.
 """
 
 from collections.abc import Callable, Collection
@@ -11,61 +12,60 @@ from trainers.config.sections import DEFAULT_METHOD, META_LEARNING_KEYS
 from trainers.curriculum.schedule import N
 from trainers.objectives import DEFAULT_OBJECTIVE
 
-DEFAULT_PACING, FINAL_K_KEY = "linear", "decoding.k"
+DEFAULT_PACING = "linear"
+FINAL_K_KEY = "decoding.k"
+"""The key of the k that the curriculum ends at, and that the model decodes with."""
 SAT_KEYS = ("ks", "window", "pacing", "base", "rate")
 
 Lookup = Callable[[str], Any]
-"""The value of a dotted key, or None where it has none."""
+"""A function that returns the value of a dotted key, or None where it has none."""
 
 
-def has_effect(key: str, value: Lookup, registry: Registry) -> bool:
+def has_effect(key: str, lookup: Lookup, registry: Registry) -> bool:
+    """Return whether changing the dotted `key` could change how the model trains or decodes."""
     section, _, name = key.rpartition(".")
     if section == "curriculum" and name in SCHEDULE_KEYS:
-        return _shapes_schedule(name, value, registry)
+        return _affects_schedule(name, lookup, registry)
     if key == "curriculum.objective":
-        return _may_train_n(value)
-    if section == "decoding" and _is_finite(value):
-        return name in ("k", "average") or (name == "dedup" and value(FINAL_K_KEY) != 1)
-    if key == "model.copy" and not _may_train_n(value):
+        return _may_train_nat(lookup)
+    if section == "decoding" and _ends_at_finite_k(lookup):
+        return name in ("k", "average") or (name == "dedup" and lookup(FINAL_K_KEY) != 1)
+    if key == "model.copy" and not _may_train_nat(lookup):
         return False
     if section == "curriculum" and name not in CURRICULUM_KEYS:
-        return name in registry.objectives[objective_name(value)].model_fields
+        return name in registry.objectives[objective_name(lookup)].model_fields
     if section == "pretrain" and name != "method":
-        return _pretraining(value) in (
-            ["meta"] if name in META_LEARNING_KEYS else ["multitask", "meta"]
-        )
-    if key == "decoding.length_ratio" and value("model.length_predictor"):
+        methods = ["meta"] if name in META_LEARNING_KEYS else ["multitask", "meta"]
+        return _pretraining_method(lookup) in methods
+    if key == "decoding.length_ratio" and lookup("model.length_predictor"):
         return False
     if key == "model.layers":
-        return not (value("model.encoder_layers") and value("model.decoder_layers"))
+        return not (lookup("model.encoder_layers") and lookup("model.decoder_layers"))
     if key == "teacher.steps":
-        return not value("teacher.path")
+        return not lookup("teacher.path")
     if key == "decoding.dedup":
-        return not registry.objectives[objective_name(value)].collapses
+        return not registry.objectives[objective_name(lookup)].collapses
     if key in registry.optional_keys:
-        return key in registry.objectives[objective_name(value)].uses
+        return key in registry.objectives[objective_name(lookup)].uses
     if name == "muon_rate":
-        return value(f"{section}.optimiser") != "adam"
+        return lookup(f"{section}.optimiser") != "adam"
     if name == "distil_monolingual":
-        distils = value("training.distillation") is not False or value("curriculum.stages")
-        distils = distils and not value("data.distilled")
-        has_text = value(f"data.monolingual.{value('data.source')}")
-        return section == "training" and distils and bool(has_text)
-    is_fine_tuned = _pretraining(value) != "none" or any(
-        map(value, ("start_from", "curriculum.start_from_teacher"))
-    )
+        return section == "training" and _can_distil_monolingual(lookup)
     if key == "model.zero_start":
-        return not is_fine_tuned
+        return not _is_fine_tuned(lookup)
     # Random weights are not fine-tuned: they are all trained.
     if key == "training.tune":
-        return is_fine_tuned
+        return _is_fine_tuned(lookup)
     if key == "teacher.training.tune":
-        return _pretraining(value) != "none" and not value("teacher.path")
+        return _pretraining_method(lookup) != "none" and not lookup("teacher.path")
     return True
 
 
 def in_dependency_order(keys: Collection[str]) -> list[str]:
-    """Keys that are in their sections' order, with each put after those that decide its effect."""
+    """Reorder keys so that each comes after those that decide whether it has an effect.
+
+    `keys` must be in the order of their sections' fields.
+    """
     first = [FINAL_K_KEY, "pretrain.method", "model.encoder_layers", "model.decoder_layers"]
     first += [
         f"curriculum.{name}" for name in ("stages", "sat_steps", "sat_share", "pacing", "objective")
@@ -77,33 +77,52 @@ def in_dependency_order(keys: Collection[str]) -> list[str]:
     return list(dict.fromkeys([*(key for key in first if key in keys), *keys]))
 
 
-def _shapes_schedule(name: str, value: Lookup, registry: Registry) -> bool:
+def _affects_schedule(name: str, lookup: Lookup, registry: Registry) -> bool:
+    """Return whether a schedule key of the `curriculum` section has an effect."""
     if name == "stages":
         return True
-    if value("curriculum.stages") is not None:
+    if lookup("curriculum.stages") is not None:
         return False
-    if value(FINAL_K_KEY) == 1 and name in SAT_KEYS:
+    if lookup(FINAL_K_KEY) == 1 and name in SAT_KEYS:
         return False
-    if name in SAT_KEYS and 0 in (value("curriculum.sat_steps"), value("curriculum.sat_share")):
+    if name in SAT_KEYS and 0 in (lookup("curriculum.sat_steps"), lookup("curriculum.sat_share")):
         return False
     if name in ("base", "rate"):
-        pacing = value("curriculum.pacing") or DEFAULT_PACING
+        pacing = lookup("curriculum.pacing") or DEFAULT_PACING
         return isinstance(pacing, str) and name in registry.pacings[pacing].arguments
     return True
 
 
-def objective_name(value: Lookup) -> str:
-    return (_may_train_n(value) and value("curriculum.objective")) or DEFAULT_OBJECTIVE.name
+def objective_name(lookup: Lookup) -> str:
+    """Return the name of the NAT objective in use: the default one if k = N is never trained."""
+    name = lookup("curriculum.objective") if _may_train_nat(lookup) else None
+    return name or DEFAULT_OBJECTIVE.name
 
 
-def _is_finite(value: Lookup) -> bool:
-    return value(FINAL_K_KEY) not in (None, N)
+def _ends_at_finite_k(lookup: Lookup) -> bool:
+    return lookup(FINAL_K_KEY) not in (None, N)
 
 
-def _may_train_n(value: Lookup) -> bool:
-    return not _is_finite(value) or value("curriculum.stages") is not None
+def _may_train_nat(lookup: Lookup) -> bool:
+    """Return whether the curriculum ends at k = N, or has explicit stages, which may include it."""
+    return not _ends_at_finite_k(lookup) or lookup("curriculum.stages") is not None
 
 
-def _pretraining(value: Lookup) -> str:
-    is_used = value("pretrain.corpora") and not value("start_from")
-    return (value("pretrain.method") or DEFAULT_METHOD) if is_used else "none"
+def _can_distil_monolingual(lookup: Lookup) -> bool:
+    """Return whether the teacher may be asked for targets, and there is monolingual source text."""
+    may_distil = lookup("training.distillation") is not False or lookup("curriculum.stages")
+    source_text = lookup(f"data.monolingual.{lookup('data.source')}")
+    return bool(may_distil and not lookup("data.distilled") and source_text)
+
+
+def _is_fine_tuned(lookup: Lookup) -> bool:
+    """Return whether the student starts from trained weights, and not from random ones."""
+    has_initial_model = lookup("start_from") or lookup("curriculum.start_from_teacher")
+    return _pretraining_method(lookup) != "none" or bool(has_initial_model)
+
+
+def _pretraining_method(lookup: Lookup) -> str:
+    """Return the method in use, which is "none" without corpora or with `start_from`."""
+    if not lookup("pretrain.corpora") or lookup("start_from"):
+        return "none"
+    return lookup("pretrain.method") or DEFAULT_METHOD

@@ -1,4 +1,8 @@
-"""A recipe: everything that determines one trained model. docs/file-format.md has the keys."""
+"""A recipe: everything that determines one trained model. docs/file-format.md has the keys.
+
+The model is a "student", which usually learns the translations of an autoregressive "teacher". Its
+k is the number of tokens decoded at once, and k = N, all of them, is non-autoregressive.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -21,9 +25,7 @@ from trainers.curriculum.schedule import N, Schedule, Targets
 from trainers.data.demo import DEMO
 from trainers.data.settings import DataConfig
 from trainers.model.config import ModelConfig
-from trainers.settings import (
-    Settings,
-)
+from trainers.settings import Settings
 
 FORMAT_VERSION = 2
 TEACHER_SIZE_MESSAGE = (
@@ -33,14 +35,16 @@ TEACHER_SIZE_MESSAGE = (
 HUGGING_FACE_TEACHER_MESSAGE = (
     "curriculum.start_from_teacher cannot take the weights of a Hugging Face model"
 )
-STUDENTS_OWN = ("seed", "length_predictor")
-DEPTHS = ("encoder_layers", "decoder_layers")
-TEXT_ONLY = ("pretrain", "teacher.path", "data.distilled", "data.vectors", "data.monolingual")
+STUDENT_ONLY_KEYS = ("seed", "length_predictor")
+DEPTH_KEYS = ("encoder_layers", "decoder_layers")
+TEXT_ONLY_KEYS = ("pretrain", "teacher.path", "data.distilled", "data.vectors", "data.monolingual")
 
-S = TypeVar("S", bound=Settings)
+SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 class Recipe(Settings):
+    """The validated configuration of one training run, from its data to its decoding."""
+
     version: Literal[2] = 2
     data: DataConfig | Literal["demo"]
     start_from: Path | None = None
@@ -53,33 +57,43 @@ class Recipe(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _sections_follow_others(cls, values: Any) -> Any:
+    def _add_derived_defaults(cls, values: Any) -> Any:
+        """Fill in the raw values that one section takes from another."""
         if not isinstance(values, dict):
             return values
         values = _with_length_predictor(values)
         # Even as defaults these two are validated, since that is how they get the registry.
-        return _with_final_k({"curriculum": {}, "decoding": {}} | with_teacher_settings(values))
+        values = {"curriculum": {}, "decoding": {}} | with_teacher_settings(values)
+        return _with_final_k(values)
 
     @field_validator("decoding")
     @classmethod
-    def _npd_suits_objective(cls, decoding: Decoding, info: ValidationInfo) -> Decoding:
+    def _check_npd_is_odd(cls, decoding: Decoding, info: ValidationInfo) -> Decoding:
+        """Require an odd number of candidates if they are lengths centred on a predicted one."""
         curriculum = info.data.get("curriculum")
         if curriculum and decoding.k == N and curriculum.chosen_objective().guesses_length():
             OddCandidates(npd=decoding.npd)
         return decoding
 
     @model_validator(mode="after")
-    def _teacher_fits(self) -> Self:
-        copied = self.copies_teacher and not self.teacher.path
-        if copied and not self.model.can_start_from(self.teacher.model):
+    def _check_teacher_size(self) -> Self:
+        """Require a teacher whose weights fit the student, if the student starts from them."""
+        copies_new_teacher = self.copies_teacher and not self.teacher.path
+        if copies_new_teacher and not self.model.can_start_from(self.teacher.model):
             raise ValueError(TEACHER_SIZE_MESSAGE)
         return self
 
     @model_validator(mode="after")
-    def _annotations_suit_targets(self) -> Self:
+    def _check_annotated_targets(self) -> Self:
+        """Refuse a second set of targets at k = N if the objective annotates the corpus.
+
+        Annotations, such as word alignments, are computed for the student's main corpus only.
+        """
         stages = self.schedule.stages if self.curriculum.stages else ()
-        is_mixed = any(N in stage.ks and stage.task_mix.targets for stage in stages)
-        if is_mixed and (objective := self.curriculum.chosen_objective()).annotator:
+        if not any(N in stage.ks and stage.task_mix.targets for stage in stages):
+            return self
+        objective = self.curriculum.chosen_objective()
+        if objective.annotator:
             raise ValueError(
                 f"{objective.name} annotates the distilled corpus alone, so k = N cannot learn the "
                 "original targets beside it; change that stage's targets"
@@ -87,22 +101,25 @@ class Recipe(Settings):
         return self
 
     @model_validator(mode="after")
-    def _lexicon_has_words(self) -> Self:
+    def _check_lexicon(self) -> Self:
         if self.pretrain and self.has_lexicon:
             self.pretrain.check_lexicon(self.data)
         return self
 
     @model_validator(mode="after")
-    def _suits_source(self) -> Self:
+    def _check_vector_source(self) -> Self:
+        """Refuse the settings that need source tokens if the source is pictures or features."""
         if self.is_text:
             return self
-        if (objective := self.curriculum.chosen_objective()).annotator:
+        objective = self.curriculum.chosen_objective()
+        if objective.annotator:
             raise ValueError(
                 f"{objective.name} needs {objective.annotator.name} of each source token, and a "
                 "source of vectors has no tokens; choose another curriculum.objective"
             )
-        for key in filter(self._value, TEXT_ONLY):
-            raise ValueError(f"{key} is only for a source that is text; remove it")
+        for key in TEXT_ONLY_KEYS:
+            if self._lookup(key):
+                raise ValueError(f"{key} is only for a source that is text; remove it")
         return self
 
     @property
@@ -120,48 +137,51 @@ class Recipe(Settings):
         return self.curriculum.registry
 
     def has_effect(self, key: str) -> bool:
-        return has_effect(key, self._value, self.registry)
+        """Return whether the dotted `key` affects training or decoding, given the other settings."""
+        return has_effect(key, self._lookup, self.registry)
 
-    def _value(self, key: str) -> Any:
+    def _lookup(self, key: str) -> Any:
+        """Return the value of a dotted key, or None."""
         value: Any = self
         for name in key.split("."):
             value = value.get(name) if isinstance(value, dict) else getattr(value, name, None)
         return value
 
     def effective(self) -> Self:
-        """The recipe as it is trained and decoded: a setting with no effect has its default."""
+        """Return a copy in which the settings that have no effect are reset to their defaults."""
 
-        def reset(section: S, prefix: str) -> S:
-            own = self.registry.decoding_settings if prefix == "decoding" else {}
+        def reset_unused(section: SettingsT, prefix: str) -> SettingsT:
+            extra_fields = self.registry.decoding_settings if prefix == "decoding" else {}
             defaults = {
                 name: info.default
-                for name, info in (type(section).model_fields | own).items()
+                for name, info in (type(section).model_fields | extra_fields).items()
                 if not self.has_effect(f"{prefix}.{info.alias or name}")
             }
             return section.model_copy(update=defaults)
 
-        sections = {n: reset(getattr(self, n), n) for n in ("model", "training", "decoding")}
-        teacher = {"training": reset(self.teacher.training, "teacher.training")}
-        return self.model_copy(
-            update=sections | {"teacher": self.teacher.model_copy(update=teacher)}
-        )
+        names = "model", "training", "decoding"
+        sections = {name: reset_unused(getattr(self, name), name) for name in names}
+        teacher_training = reset_unused(self.teacher.training, "teacher.training")
+        sections["teacher"] = self.teacher.model_copy(update={"training": teacher_training})
+        return self.model_copy(update=sections)
 
     def with_seed(self, seed: int) -> Self:
-        """The student on another seed, with the same teacher."""
+        """Return a copy with another seed for the student, and the same teacher."""
         return self.model_copy(update={"training": self.training.model_copy(update={"seed": seed})})
 
-    def sized(self, stretch: float) -> Self:
-        """The recipe for a corpus with this `Registry.stretch`."""
-        curriculum = self.curriculum.with_registry(replace(self.registry, length_ratio_p99=stretch))
-        return self.model_copy(update={"curriculum": curriculum})
+    def sized(self, length_ratio_p99: float) -> Self:
+        """Return a copy whose objective is sized for a corpus's target-to-source length ratio."""
+        registry = replace(self.registry, length_ratio_p99=length_ratio_p99)
+        return self.model_copy(update={"curriculum": self.curriculum.with_registry(registry)})
 
     def with_scaled_steps(self, scale: float) -> Self:
-        """The curriculum and its warm-up in `scale` times the steps, with the same teacher.
+        """Return a copy with `scale` times the student's steps and warm-up, and the same teacher.
 
-        A flat rate keeps its warm-up if that ends before the cool-down. The short run's first
-        steps are then the long one's.
+        A flat learning rate keeps its warm-up if that ends before the cool-down. The short run's
+        first steps are then the same as the long one's.
         """
-        training, curriculum = self.training, self.curriculum.scaled(scale)
+        training = self.training
+        curriculum = self.curriculum.scaled(scale)
         flat_steps = (1 - training.cooldown) * curriculum.schedule().steps
         if not training.flat_rate or training.warmup_steps > flat_steps:
             training = training.scaled(scale)
@@ -169,34 +189,40 @@ class Recipe(Settings):
 
     @property
     def student_model(self) -> ModelConfig:
-        """`model`, with any weights that the objective adds."""
-        kind = self.curriculum.chosen_objective().model_kind
+        """The `model` section as the objective's config class, which may add weights."""
+        config_class = self.curriculum.chosen_objective().model_kind
         zero_start = self.model.zero_start and self.has_effect("model.zero_start")
-        return kind.model_validate(
+        return config_class.model_validate(
             self.model.model_dump(by_alias=True) | {"zero_start": zero_start}
         )
 
     @property
     def targets(self) -> Targets:
-        """Those of the student's own corpus, which is the distilled one if any stage learns it."""
-        named = [stage.targets for stage in self.curriculum.stages or () if stage.steps] or [None]
-        learnt = {targets or self._default_targets for targets in named}
-        return "distilled" if "distilled" in learnt else "original"
+        """The targets of the student's main corpus: the distilled ones if any stage learns them."""
+        stage_targets = [
+            stage.targets for stage in self.curriculum.stages or () if stage.steps
+        ] or [None]
+        in_use = {targets or self._default_targets for targets in stage_targets}
+        return "distilled" if "distilled" in in_use else "original"
 
     @property
     def _default_targets(self) -> Targets:
+        """The targets of a stage that names none: the teacher's translations or the references."""
         return "distilled" if self.training.distillation else "original"
 
     @property
     def schedule(self) -> Schedule:
+        """The schedule, in which only stages that differ from the main corpus name their targets."""
         return self.curriculum.schedule().relative_to_corpus(self.targets, self._default_targets)
 
     @property
     def candidates(self) -> int:
+        """The number of hypotheses that the teacher rescores in noisy parallel decoding."""
         return self.decoding.npd if self.decoding.k == N else 1
 
     @property
     def iterations(self) -> int | Literal["adaptive"]:
+        """The number of decoder passes: 1 unless the objective refines its output."""
         return self.decoding.iterations if self.has_effect("decoding.iterations") else 1
 
     @property
@@ -205,19 +231,20 @@ class Recipe(Settings):
 
     @property
     def has_lexicon(self) -> bool:
-        is_asked = self._value("pretrain.lexicon") == "universal"
-        return is_asked and self.has_effect("pretrain.lexicon")
+        """Whether pre-training uses the universal lexicon (Gu et al. 2018)."""
+        is_universal = self._lookup("pretrain.lexicon") == "universal"
+        return is_universal and self.has_effect("pretrain.lexicon")
 
     @property
     def distils(self) -> bool:
-        """Whether the teacher has to write the student's targets."""
+        """Whether the teacher has to translate the corpus to make the student's targets."""
         return self.targets == "distilled" and not self.data_settings.distilled
 
     @property
     def monolingual_source(self) -> str | None:
         """The source language, if the teacher also translates `data.monolingual`'s text in it."""
         key = "training.distil_monolingual"
-        return self._value("data.source") if self._value(key) and self.has_effect(key) else None
+        return self._lookup("data.source") if self._lookup(key) and self.has_effect(key) else None
 
     @property
     def copies_teacher(self) -> bool:
@@ -229,7 +256,7 @@ class Recipe(Settings):
         return self.distils or self.candidates > 1 or self.copies_teacher
 
     def resolved(self) -> dict[str, Any]:
-        """Every value, defaults included, as a file would hold it."""
+        """Return every value, defaults included, as a file would hold it."""
         values = self.model_dump(mode="json", by_alias=True, exclude_none=True)
         plugins = [plugin.model_dump() for plugin in self.registry.plugins]
         values["curriculum"] = self.curriculum.resolved()
@@ -237,34 +264,44 @@ class Recipe(Settings):
 
 
 def _with_length_predictor(values: dict[str, Any]) -> dict[str, Any]:
-    """A picture's number of vectors says nothing of its caption's length."""
-    data, model = values.get("data"), values.get("model", {})
-    given = dict(data) if isinstance(data, dict | DataConfig) else {}
-    if not (isinstance(model, dict) and (given.get("images") or given.get("features"))):
+    """Turn `model.length_predictor` on by default for a source of pictures or features.
+
+    A picture's number of vectors says nothing of its caption's length.
+    """
+    data = values.get("data")
+    model = values.get("model", {})
+    data = dict(data) if isinstance(data, dict | DataConfig) else {}
+    if not (isinstance(model, dict) and (data.get("images") or data.get("features"))):
         return values
     return values | {"model": {"length_predictor": True} | model}
 
 
 def _with_final_k(values: dict[str, Any]) -> dict[str, Any]:
-    """A k that is not valid is left for `decoding` to refuse."""
-    curriculum, decoding = values["curriculum"], values["decoding"]
-    k = decoding.get("k") if isinstance(decoding, dict) else None
-    if not isinstance(curriculum, dict):
+    """Copy `decoding.k` into `curriculum`. An invalid k is left for `decoding` to refuse."""
+    if not isinstance(values["curriculum"], dict):
         return values
+    k = values["decoding"].get("k") if isinstance(values["decoding"], dict) else None
     is_finite = type(k) is int and 1 <= k <= MAX_K
-    return values | {"curriculum": curriculum | {FINAL_K_KEY: k if is_finite else N}}
+    return values | {"curriculum": values["curriculum"] | {FINAL_K_KEY: k if is_finite else N}}
 
 
 def with_teacher_settings(values: dict[str, Any]) -> dict[str, Any]:
-    """Give the teacher the student's `model` and `training`: the default where there is a range."""
+    """Fill in the teacher's `model` and `training` sections from the student's.
+
+    Where the student's value is a search range (a dictionary), the teacher takes the default.
+    """
     teacher = values.get("teacher", {})
     if not isinstance(teacher, dict):
         return values
-    for section, settings in (("model", ModelConfig()), ("training", Training())):
-        student, own = values.get(section, {}), teacher.get(section, {})
-        if isinstance(student, dict) and isinstance(own, dict):
-            unshared = STUDENTS_OWN + DEPTHS if "layers" in own else STUDENTS_OWN
-            shared = (key for key in student if key not in unshared)
-            fixed = {key: student[key] for key in shared if not isinstance(student[key], dict)}
-            teacher = teacher | {section: settings.model_dump(by_alias=True) | fixed | own}
+    for section, defaults in (("model", ModelConfig()), ("training", Training())):
+        student = values.get(section, {})
+        overrides = teacher.get(section, {})
+        if isinstance(student, dict) and isinstance(overrides, dict):
+            unshared = STUDENT_ONLY_KEYS + (DEPTH_KEYS if "layers" in overrides else ())
+            shared = {
+                key: value
+                for key, value in student.items()
+                if key not in unshared and not isinstance(value, dict)
+            }
+            teacher = teacher | {section: defaults.model_dump(by_alias=True) | shared | overrides}
     return values | {"teacher": teacher}

@@ -1,4 +1,7 @@
-"""The `training`, `teacher`, `pretrain` and `decoding` sections of a recipe."""
+"""The `training`, `teacher`, `pretrain` and `decoding` sections of a recipe.
+
+docs/file-format.md describes each key.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -23,15 +26,18 @@ from trainers.settings import (
 
 MAX_K = 1024
 FiniteK = Annotated[int, Strict(), Field(ge=1, le=MAX_K)]
-Method = Literal["none", "multitask", "meta"]
-DEFAULT_METHOD: Method = "multitask"
+"""A number of tokens that are decoded at once, as opposed to N, which is all of them."""
+PretrainMethod = Literal["none", "multitask", "meta"]
+DEFAULT_METHOD: PretrainMethod = "multitask"
 META_LEARNING_KEYS = {"inner_rate", "inner_steps", "second_order"}
 MAX_ADAPTIVE_ITERATIONS = 10
-"""The iterations of `adaptive`. It has a limit because an output may go round in a cycle."""
+"""The limit for `iterations: adaptive`, since refinement may go round in a cycle."""
 MAX_CANDIDATES = 100
 
 
 class Training(Settings):
+    """The batch, optimiser and learning-rate settings of a student or a teacher."""
+
     batch_tokens: PositiveCount = 1024
     accumulation: Annotated[int, Strict(), Field(ge=1, le=1024)] = 1
     optimiser: Literal["adam", "muon"] = "muon"
@@ -51,12 +57,14 @@ class Training(Settings):
     seed: Count = 1
 
     def scaled(self, factor: float) -> Self:
-        """The same, with `factor` times the warm-up."""
+        """Return a copy with `factor` times the warm-up steps."""
         warmup_steps = max(round(factor * self.warmup_steps), 1)
         return self.model_validate(self.model_dump() | {"warmup_steps": warmup_steps})
 
 
 class TeacherSettings(Settings):
+    """The autoregressive teacher: a trained model at `path`, or the settings to train one."""
+
     path: Path | None = None
     prompt: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
     steps: PositiveCount = 3000
@@ -65,16 +73,19 @@ class TeacherSettings(Settings):
     training: Training = Training()
 
     def scaled(self, factor: float, with_warmup: bool) -> Self:
+        """Return a copy with `factor` times the steps and, if asked, the warm-up steps."""
         training = self.training.scaled(factor) if with_warmup else self.training
         steps = max(round(factor * self.steps), 1)
         return self.model_validate(dict(self) | {"steps": steps, "training": training})
 
 
 class Pretrain(Settings):
+    """Pre-training on other language pairs, by multitask learning or by meta-learning (MAML)."""
+
     corpora: Annotated[tuple[CorpusConfig, ...], Field(min_length=1)]
-    method: Method = DEFAULT_METHOD
+    method: PretrainMethod = DEFAULT_METHOD
     steps: PositiveCount = 2000
-    """Batches, inner ones included, so that the methods cost the same."""
+    """The number of batches, with those of the inner loop, so that the methods cost the same."""
     lexicon: Literal["subwords", "universal"] = "subwords"
     temperature: PositiveNumber = 5.0
     inner_rate: PositiveNumber = 0.1
@@ -86,7 +97,7 @@ class Pretrain(Settings):
     dropout: Fraction | None = None
 
     @model_validator(mode="after")
-    def _has_an_update(self) -> Self:
+    def _check_enough_steps(self) -> Self:
         if not self.updates:
             raise ValueError(
                 f"steps counts batches, and one update takes {self.batches_per_update}. Raise it"
@@ -102,9 +113,11 @@ class Pretrain(Settings):
                 f"to learn them from, as in data.monolingual: {{{source}: PATH}}"
             )
         languages = {data.source, data.target, *(corpus.source for corpus in self.corpora)}
-        if data.vectors and (missing := sorted(languages - data.vectors.keys())):
+        missing = sorted(languages - data.vectors.keys()) if data.vectors else []
+        if missing:
             raise ValueError(f"data.vectors has no file for {', '.join(missing)}; add one")
-        if unused := sorted((data.monolingual or {}).keys() - languages):
+        unused = sorted((data.monolingual or {}).keys() - languages)
+        if unused:
             raise ValueError(f"no corpus is from {unused[0]}; remove it from data.monolingual")
         if any(corpus.target != data.target for corpus in self.corpora):
             raise ValueError(
@@ -114,16 +127,21 @@ class Pretrain(Settings):
 
     @property
     def batches_per_update(self) -> int:
+        """The batches in one optimiser update: for meta-learning, the inner steps plus one."""
         return self.inner_steps + 1 if self.method == "meta" else 1
 
     @property
     def updates(self) -> int:
+        """The number of optimiser updates."""
         return self.steps // self.batches_per_update
 
 
 class Decoding(Settings):
-    """The keys that are not declared here are the objectives' own. The validation context is the
-    `Registry` that knows them."""
+    """The decoding settings. `npd` is the number of candidates in noisy parallel decoding.
+
+    Keys that are not declared here are settings of the objectives. The validation context is the
+    `Registry` that lists the objectives.
+    """
 
     model_config = ConfigDict(extra="allow")
 
@@ -135,26 +153,29 @@ class Decoding(Settings):
     average: Annotated[int, Strict(), Field(ge=1, le=20)] = 1
 
     @model_validator(mode="after")
-    def _with_objectives_settings(self, info: ValidationInfo) -> "Decoding":
-        registry, written = info.context or BUILT_IN_REGISTRY, self.objective_settings
-        kinds = [objective.decoding_settings for objective in registry.objectives.values()]
-        written |= registry.decoding_defaults | validate_across(kinds, written)
+    def _add_objective_settings(self, info: ValidationInfo) -> "Decoding":
+        """Validate the objectives' keys in place, and add the defaults of those left out."""
+        registry = info.context or BUILT_IN_REGISTRY
+        schemas = [objective.decoding_settings for objective in registry.objectives.values()]
+        settings = self.objective_settings
+        settings |= registry.decoding_defaults | validate_across(schemas, settings)
         return self
 
     @property
     def objective_settings(self) -> dict[str, Any]:
+        """The decoding settings that objectives declare, such as CTC's `blank_penalty`."""
         assert self.model_extra is not None
         return self.model_extra
 
 
 class OddCandidates(Settings):
-    """What `decoding` must also be where NPD's candidates are lengths around a guess."""
+    """The further check on `decoding.npd` where the candidates are lengths around a prediction."""
 
     npd: int
 
     @field_validator("npd")
     @classmethod
-    def _odd(cls, npd: int) -> int:
+    def _check_odd(cls, npd: int) -> int:
         if npd % 2 == 0:
             raise ValueError(f"npd counts 2B + 1 lengths, so it is odd; try {npd - 1} or {npd + 1}")
         return npd

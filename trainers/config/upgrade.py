@@ -1,7 +1,7 @@
-"""The one step from a file of any format to the newest. It runs in memory, as the file is read.
+"""Upgrade of a recipe or search-space file to the newest format, in memory, as it is read.
 
-A format differs from the next in its defaults alone, so the step writes those into the values.
-Nothing after it asks which format a recipe came from. To change a default, raise FORMAT_VERSION
+A format differs from the next in its defaults only, so the upgrade writes those into the values.
+No later code asks which format a recipe came from. To change a default, raise FORMAT_VERSION
 and put the old value in the tables of every earlier format.
 """
 
@@ -21,6 +21,7 @@ Section = dict[str, Any]
 
 
 def _tokenizer_by_language(data: Section) -> str:
+    """Return format 1's default sacreBLEU tokenizer for the target language of a `data` section."""
     target = primary_subtag(str(data.get("target")))
     if target in ("zh", "zho", "chi", "cmn", "yue"):
         return "zh"
@@ -29,6 +30,7 @@ def _tokenizer_by_language(data: Section) -> str:
 
 
 PLAIN_LAYERS = {"rotary": False, "qk_norm": False, "zero_start": False}
+"""The `model` settings of a standard Transformer, which format 1 had by default."""
 LEGACY_DEFAULTS: dict[int, Mapping[str, Mapping[str, object | Callable[[Section], object]]]] = {
     1: {
         "data": {
@@ -48,51 +50,60 @@ LEGACY_DEFAULTS: dict[int, Mapping[str, Mapping[str, object | Callable[[Section]
         "decoding": {"blank_penalty": 0.0, "avoid_repeats": False},
     },
 }
-"""By format and section, the defaults that are not today's."""
-OBJECTIVE_DEFAULTS: dict[int, Mapping[str, Section]] = {
+"""The defaults that differ from the newest format's, by format and section."""
+LEGACY_OBJECTIVE_DEFAULTS: dict[int, Mapping[str, Section]] = {
     1: {"ctc": {"upsample": 2.0}, "ctc_glancing": {"upsample": 2.0}, "dag": {"upsample": 3.0}},
 }
-"""They cannot be written into a space, whose samples and baselines may have any objective."""
+"""The objectives' former defaults, by format and objective. They cannot be written into a search
+space, whose samples and baselines may have any objective."""
 LEGACY_SEARCH_DEFAULTS: dict[int, Section] = {1: {"confirm_seeds": 3, "min_teacher_bleu": 0}}
-"""These are apart because a recipe has no such section."""
+"""The former defaults of a search space's `search` section, which a recipe does not have."""
 
 
 def upgrade_values(values: Section) -> Section:
-    """The values of a recipe or a space, in the newest format."""
-    if type(version := values.get("version")) is not int or version not in LEGACY_DEFAULTS:
+    """Return the values of a recipe or a search space in the newest format."""
+    version = values.get("version")
+    if type(version) is not int or version not in LEGACY_DEFAULTS:
         return values
     values = deepcopy(values) | {"version": FORMAT_VERSION}
     for name, defaults in LEGACY_DEFAULTS[version].items():
-        _fill(values, name, defaults)
-    # Where the student's value is a range, the teacher's is the default.
+        _set_defaults(values, name, defaults)
+    # Where the student's value is a search range (a dictionary), the teacher's is the default.
     for name in ("model", "training"):
-        section, teacher = values[name], values.get("teacher") or {}
-        if isinstance(section, dict) and isinstance(teacher, dict):
+        student = values[name]
+        teacher = values.get("teacher") or {}
+        if isinstance(student, dict) and isinstance(teacher, dict):
             defaults = LEGACY_DEFAULTS[version][name]
-            _fill(
-                teacher, name, {k: v for k, v in defaults.items() if isinstance(section[k], dict)}
-            )
+            searched = {key: defaults[key] for key in defaults if isinstance(student[key], dict)}
+            _set_defaults(teacher, name, searched)
             values["teacher"] = teacher
     return values
 
 
 def upgrade_model_config(stored: Any) -> Any:
-    """The `model` section of stored weights. They have no layer that it does not mention."""
+    """Return the `model` section of stored weights, with the features that it omits turned off."""
     return PLAIN_LAYERS | stored if isinstance(stored, dict) else stored
 
 
-def _fill(values: Section, name: str, defaults: Mapping[str, object]) -> None:
-    section = values[name] = {} if values.get(name) is None else values[name]
-    for key, default in defaults.items() if isinstance(section, dict) else ():
-        section.setdefault(key, default(section) if callable(default) else default)
+def _set_defaults(values: Section, name: str, defaults: Mapping[str, object]) -> None:
+    """Add missing keys to the section `name`, in place. A callable default is given the section."""
+    if values.get(name) is None:
+        values[name] = {}
+    section = values[name]
+    if isinstance(section, dict):
+        for key, default in defaults.items():
+            section.setdefault(key, default(section) if callable(default) else default)
 
 
 @cache
 def upgrade_registry(registry: Registry, version: int) -> Registry:
-    """The registry, with the defaults that its objectives had in that format."""
+    """Return a copy of the registry whose objectives have the defaults of that format version."""
     objectives = dict(registry.objectives)
-    for name, defaults in OBJECTIVE_DEFAULTS.get(version, {}).items():
-        kind, fields = objectives[name], objectives[name].model_fields
-        changed: Section = {k: (fields[k].rebuild_annotation(), v) for k, v in defaults.items()}
-        objectives[name] = create_model(kind.__name__, __base__=kind, **changed)
+    for name, defaults in LEGACY_OBJECTIVE_DEFAULTS.get(version, {}).items():
+        base = objectives[name]
+        fields: Section = {
+            key: (base.model_fields[key].rebuild_annotation(), default)
+            for key, default in defaults.items()
+        }
+        objectives[name] = create_model(base.__name__, __base__=base, **fields)
     return replace(registry, objectives=objectives)

@@ -42,7 +42,10 @@ class SourceBatch(NamedTuple):
 
 
 class Source(ABC):
-    """Turns input lines into ids, and padded ids into the model's input."""
+    """A kind of model input, which turns input lines into ids, and padded ids into a batch.
+
+    The ids of a text are its tokens. Those of a picture or of speech identify its vectors.
+    """
 
     width = 0
     """Feature dimension of the source; 0 for text."""
@@ -73,17 +76,17 @@ class Source(ABC):
 
 
 class TokenSource(Source):
-    """Text, whose ids are its tokens."""
+    """A source of text, whose ids are its tokens."""
 
     def encode(self, lines: Sequence[str], vocabulary: Vocabulary) -> list[list[int]]:
         return vocabulary.encode(lines)
 
     def parts(self, line: str, vocabulary: Vocabulary, max_length: int) -> list[list[int]]:
-        """Its sentences. One of over `max_length` tokens comes in several parts."""
-        found = split_and_encode(
+        """Return the tokens of each sentence. One of over `max_length` tokens is split further."""
+        parts = split_and_encode(
             line, lambda text: vocabulary.encode_one(text)[:-1], max_length - 1
         )
-        return [[*tokens, EOS] for tokens in found] or [[EOS]]
+        return [[*tokens, EOS] for tokens in parts] or [[EOS]]
 
     def positions(self, ids: NDArray[np.int64]) -> int:
         return int(ids.shape[1])
@@ -98,17 +101,19 @@ TEXT_SOURCE = TokenSource()
 
 
 class VectorDescription(BaseModel):
-    """What a dataset and a model folder record about a source of vectors."""
+    """The metadata that a dataset and a model folder record about a source of vectors."""
 
     width: Annotated[int, Field(ge=1)]
+    """The feature dimension."""
     least_tokens: Annotated[float, Field(ge=0, le=1e6)]
+    """The intercept of the line that predicts a target's length from the number of vectors."""
     tokens_per_vector: Annotated[float, Field(ge=0, le=1e6)]
-    """These two are the line that the training targets' lengths follow."""
+    """The slope of that line."""
     encoder_files: list[str]
     """The names of the image encoder's files; empty for features."""
     allow_crop: bool = True
     """Whether the encoder's processor may crop. It did for descriptions that lack this key."""
 
     def expected_length(self, positions: int) -> int:
-        """The target tokens of a source with so many vectors."""
+        """Return the expected number of target tokens for a source of `positions` vectors."""
         return math.ceil(self.least_tokens + self.tokens_per_vector * positions)

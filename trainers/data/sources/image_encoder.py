@@ -20,7 +20,9 @@ from trainers.files import content_hash, file_sha256, read_json
 if TYPE_CHECKING:
     import torch
 
-CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
+CONFIG_FILE = "config.json"
+WEIGHTS_FILE = "model.safetensors"
+MODEL_FILES = CONFIG_FILE, WEIGHTS_FILE, "preprocessor_config.json"
 UNUSED_WEIGHTS = re.compile("pooler|mask_token|num_batches_tracked|^text_")
 """Weights that do not affect a picture's hidden states. A classifier's file may have no pooler."""
 PROBE_SIDE = 256
@@ -29,21 +31,30 @@ RESNET_STAGES = 1, 2, 3, 4
 
 
 class ImageEncoder:
+    """A pretrained vision model that maps each picture to a sequence of fp16 vectors.
+
+    Its weights are loaded on first use.
+    """
+
     def __init__(
-        self, place: Path, device: torch.device | None = None, allow_crop: bool = False
+        self, name_or_path: Path, device: torch.device | None = None, allow_crop: bool = False
     ) -> None:
-        """A name is fetched into Hugging Face's own cache, unless it is there.
+        """A model given by name is downloaded into Hugging Face's cache, unless it is there.
 
         The model sees the whole picture, unless `allow_crop` leaves its processor's crop in place.
         """
         require_extra("images", "transformers", "Reading pictures")
-        self._place, self._device = place, device
+        self._name_or_path = name_or_path
+        self._device = device
         self._allow_crop = allow_crop
-        self._folder = place if place.is_absolute() or place.exists() else _fetched(place)
-        for name in (CONFIG, WEIGHTS):
+        is_local = name_or_path.is_absolute() or name_or_path.exists()
+        self._folder = name_or_path if is_local else _download(name_or_path)
+        for name in (CONFIG_FILE, WEIGHTS_FILE):
             if not (self._folder / name).is_file():
-                raise InputError(f"{place} has no {name}. Give a Hugging Face model's folder.")
-        paths = (self._folder / name for name in (CONFIG, WEIGHTS, PREPROCESSOR))
+                raise InputError(
+                    f"{name_or_path} has no {name}. Give a Hugging Face model's folder."
+                )
+        paths = (self._folder / name for name in MODEL_FILES)
         self.files = [path for path in paths if path.is_file()]
 
     @cached_property
@@ -55,12 +66,12 @@ class ImageEncoder:
     @cached_property
     def shape(self) -> tuple[int, int]:
         """The positions and the width of every picture's vectors."""
-        with self._explaining_failure():
+        with self._error_context():
             positions, width = self([Image.new("RGB", (64, 64))])[0].shape
         return positions, width
 
     def __call__(self, pictures: Sequence[Image.Image]) -> list[Vectors]:
-        """Return the last hidden states of each square picture."""
+        """Return the last hidden states of each square picture, of shape [positions, width]."""
         import torch
 
         options = {}
@@ -72,9 +83,10 @@ class ImageEncoder:
         pixels = self._processor(pictures, return_tensors="pt", **options).pixel_values
         pixels = pixels.to(model.device)
         with torch.inference_mode():
-            states = model(pixels.contiguous(memory_format=torch.channels_last)).last_hidden_state
-        states = states.flatten(2).mT if states.dim() == 4 else states  # a grid of channels
-        return [*states.half().cpu().numpy()]
+            hidden = model(pixels.contiguous(memory_format=torch.channels_last)).last_hidden_state
+        if hidden.dim() == 4:  # a CNN's [pictures, channels, height, width]
+            hidden = hidden.flatten(2).mT
+        return list(hidden.half().cpu().numpy())
 
     @cached_property
     def _uncropped_size(self) -> tuple[int, int] | None:
@@ -86,7 +98,7 @@ class ImageEncoder:
             return None
         plain = Image.new("RGB", (PROBE_SIDE, PROBE_SIDE))
         bordered = ImageOps.expand(ImageOps.crop(plain, 1), 1, "white")
-        with self._explaining_failure():
+        with self._error_context():
             pixels = self._processor([plain, bordered], return_tensors="pt").pixel_values
         height, width = pixels.shape[-2:]
         return (width, height) if pixels[0].equal(pixels[1]) else None
@@ -94,8 +106,8 @@ class ImageEncoder:
     @cached_property
     def _timm_config(self) -> dict[str, Any] | None:
         """The model's configuration if it is one of timm's ResNets."""
-        with self._explaining_failure():
-            config: dict[str, Any] = read_json(self._folder / CONFIG)
+        with self._error_context():
+            config: dict[str, Any] = read_json(self._folder / CONFIG_FILE)
             return config if config.get("architecture") in TIMM_RESNETS else None
 
     @cached_property
@@ -110,42 +122,45 @@ class ImageEncoder:
         import torch
 
         if self._timm_config:
-            model = _load_timm_resnet(self._folder / WEIGHTS)
+            model = _load_timm_resnet(self._folder / WEIGHTS_FILE)
         else:
             model = self._load_transformers_model()
         device = self._device or ("cuda" if torch.cuda.is_available() else "cpu")
         return model.eval().to(device, torch.float32)
 
     def _load_transformers_model(self) -> Any:
-        """Refuse a file that lacks weights, which transformers would leave random."""
+        """Load the vision model. Refuse a file that lacks weights, which would be left random."""
         model, loading_info = import_transformers_quietly().AutoModel.from_pretrained(
             self._folder, output_loading_info=True, **SAFE_LOAD_KWARGS
         )
         missing = [name for name in loading_info["missing_keys"] if not UNUSED_WEIGHTS.search(name)]
         if missing:
             raise InputError(
-                f"{self._place} lacks the weights {min(missing)}. Fetch it again, or give another."
+                f"{self._name_or_path} lacks the weights {min(missing)}. Fetch it again, or give "
+                "another."
             )
         return getattr(model, "vision_model", model)  # CLIP reads text too
 
     @contextmanager
-    def _explaining_failure(self) -> Iterator[None]:
+    def _error_context(self) -> Iterator[None]:
+        """Turn any error in the block into an InputError that says that the model is unusable."""
         try:
             yield
         except InputError:
             raise
         except Exception as error:  # each model and processor has errors of its own
             raise InputError(
-                f"{self._place} is no image encoder that opens without running code of its own "
-                f"({summarise_error(error)}). Give another, such as timm/resnet18.a1_in1k."
+                f"{self._name_or_path} is no image encoder that opens without running code of its "
+                f"own ({summarise_error(error)}). Give another, such as timm/resnet18.a1_in1k."
             ) from None
 
 
-def _fetched(name: Path) -> Path:
-    hub, wanted = import_module("huggingface_hub"), [CONFIG, WEIGHTS, PREPROCESSOR]
+def _download(name: Path) -> Path:
+    """Return the folder of a model in Hugging Face's cache, after downloading it if necessary."""
+    hub = import_module("huggingface_hub")
     import_module("huggingface_hub.utils").disable_progress_bars()  # shown even for its cache
     try:
-        return Path(hub.snapshot_download(str(name), allow_patterns=wanted))
+        return Path(hub.snapshot_download(str(name), allow_patterns=list(MODEL_FILES)))
     except Exception as error:  # the hub's or its client's
         raise InputError(
             f"{name} is no folder, and cannot be fetched from Hugging Face ({summarise_error(error)})."
@@ -174,31 +189,39 @@ def _load_timm_resnet(file: Path) -> Any:
     transformers = import_transformers_quietly()
     weights = load_file(file)
     is_bottleneck = "layer1.0.conv3.weight" in weights
-    last = "conv3" if is_bottleneck else "conv2"
+    last_conv = "conv3" if is_bottleneck else "conv2"
     blocks = [name for name in weights if name.endswith(".conv1.weight")]
     model = transformers.ResNetModel(
         transformers.ResNetConfig(
             embedding_size=len(weights["conv1.weight"]),
-            hidden_sizes=[len(weights[f"layer{stage}.0.{last}.weight"]) for stage in RESNET_STAGES],
+            hidden_sizes=[
+                len(weights[f"layer{stage}.0.{last_conv}.weight"]) for stage in RESNET_STAGES
+            ],
             depths=[
-                sum(own.startswith(f"layer{stage}.") for own in blocks) for stage in RESNET_STAGES
+                len([name for name in blocks if name.startswith(f"layer{stage}.")])
+                for stage in RESNET_STAGES
             ],
             layer_type="bottleneck" if is_bottleneck else "basic",
         )
     )
     model.load_state_dict(
-        {_transformers_name(k): v for k, v in weights.items() if not k.startswith("fc.")}
+        {
+            _transformers_name(name): tensor
+            for name, tensor in weights.items()
+            if not name.startswith("fc.")
+        }
     )
     return model
 
 
 def _transformers_name(name: str) -> str:
-    found = re.fullmatch(r"(?:layer(\d)\.(\d+)\.)?(conv|bn|downsample\.)(\d)\.(\w+)", name)
-    if not found:
+    """Return the name in transformers' `ResNetModel` of a tensor in a timm ResNet's checkpoint."""
+    match = re.fullmatch(r"(?:layer(\d)\.(\d+)\.)?(conv|bn|downsample\.)(\d)\.(\w+)", name)
+    if not match:
         return name
-    stage, block, kind, number, tensor = found.groups()
-    part = "convolution" if kind == "conv" or number == "0" else "normalization"
+    stage, block, module_type, number, tensor = match.groups()
+    module = "convolution" if module_type == "conv" or number == "0" else "normalization"
     if not stage:
-        return f"embedder.embedder.{part}.{tensor}"
-    place = "shortcut" if kind == "downsample." else f"layer.{int(number) - 1}"
-    return f"encoder.stages.{int(stage) - 1}.layers.{block}.{place}.{part}.{tensor}"
+        return f"embedder.embedder.{module}.{tensor}"
+    branch = "shortcut" if module_type == "downsample." else f"layer.{int(number) - 1}"
+    return f"encoder.stages.{int(stage) - 1}.layers.{block}.{branch}.{module}.{tensor}"

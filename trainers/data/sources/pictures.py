@@ -1,4 +1,7 @@
-"""Pictures, in a folder or a zip, as an image encoder sees them."""
+"""Loading of pictures from a folder or a zip, and their encoding into vectors.
+
+The user's own picture files or feature arrays are called "originals".
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from PIL import ExifTags, Image
 from trainers.caching import cached_property
 from trainers.data.lines import is_zip
 from trainers.data.sources.image_encoder import ImageEncoder
-from trainers.data.sources.originals import FeatureFiles, OriginalsReader, opened_zip, read_bytes
+from trainers.data.sources.originals import FeatureFiles, OriginalsReader, open_zip, read_bytes
 from trainers.data.sources.vectors import Vectors
 from trainers.errors import InputError
 from trainers.progress import heartbeat
@@ -25,10 +28,12 @@ from trainers.progress import heartbeat
 if TYPE_CHECKING:
     import torch
 
-MOST_PIXELS = 64_000_000
+MAX_PIXELS = 64_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
-"""Pillow would hand some others, such as EPS, to an outside program."""
-MOST_SIDE, THUMBNAIL_SIDE, BATCH_SIZE = 768, 160, 8
+"""The accepted formats. Pillow would hand some others, such as EPS, to an outside program."""
+MAX_SIDE = 768
+THUMBNAIL_SIDE = 160
+BATCH_SIZE = 8
 TRANSPOSE_BY_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -46,10 +51,14 @@ MIN_PEAK_SHARE = 1 / 8
 TIFF_SIGNATURES = b"II*\0", b"MM\0*"
 
 
-class Pictures(OriginalsReader):
+class PictureReader(OriginalsReader):
+    """A reader that computes the vectors of picture files with a frozen image encoder."""
+
     def __init__(self, encoder: ImageEncoder) -> None:
-        self._encoder, self.files = encoder, encoder.files
-        self._last: tuple[list[str], list[Vectors]] = [], []
+        self._encoder = encoder
+        self.files = encoder.files
+        self._cached_digests: list[str] = []
+        self._cached_vectors: list[Vectors] = []
 
     @property
     def fingerprint(self) -> str:
@@ -63,9 +72,10 @@ class Pictures(OriginalsReader):
         return self._encoder.shape[0]
 
     def digest(self, path: str) -> str:
+        """Return a hash of the picture's file. Raise InputError if its header is faulty."""
         content = read_bytes(path)
         digest = hashlib.sha256(content).hexdigest()
-        with _opened(path, content) as picture:
+        with _open_picture(path, content) as picture:
             # Under the bare digest, a store may hold features of such samples clipped to 8 bits.
             return f"{digest}-scaled" if picture.mode in UNSCALED_MODES else digest
 
@@ -73,52 +83,65 @@ class Pictures(OriginalsReader):
         load_picture(path, 1)
 
     def thumbnail(self, path: str) -> bytes:
-        (picture := load_picture(path, THUMBNAIL_SIDE)).thumbnail((THUMBNAIL_SIDE,) * 2)
-        picture.save(saved := io.BytesIO(), "JPEG")
-        return saved.getvalue()
+        picture = load_picture(path, THUMBNAIL_SIDE)
+        picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+        buffer = io.BytesIO()
+        picture.save(buffer, "JPEG")
+        return buffer.getvalue()
 
     def read(self, names: Sequence[str]) -> list[Vectors]:
-        """The last batch is remembered, since under NPD the teacher asks for it too."""
-        if (digests := [*map(self.digest, names)]) != self._last[0]:
-            found: list[Vectors] = []
+        """Encode the pictures at these paths.
+
+        The last result is cached, since a teacher that rescores the student's output asks again.
+        """
+        digests = [self.digest(name) for name in names]
+        if digests != self._cached_digests:
+            vectors: list[Vectors] = []
             for start in range(0, len(names), BATCH_SIZE):
                 heartbeat.beat()
-                found += self._encoder([*map(_square, names[start : start + BATCH_SIZE])])
-            self._last = digests, found
-        return self._last[1]
+                vectors += self._encoder(list(map(_load_square, names[start : start + BATCH_SIZE])))
+            self._cached_digests = digests
+            self._cached_vectors = vectors
+        return self._cached_vectors
 
 
 def open_originals(
     encoder: Path | None, width: int = 0, device: torch.device | None = None, *, allow_crop: bool
 ) -> OriginalsReader:
     """Return a reader of pictures if there is an image encoder, and otherwise of feature files."""
-    return Pictures(ImageEncoder(encoder, device, allow_crop)) if encoder else FeatureFiles(width)
+    return (
+        PictureReader(ImageEncoder(encoder, device, allow_crop)) if encoder else FeatureFiles(width)
+    )
 
 
-def picture_names(place: Path) -> Iterator[str]:
-    if is_zip(place):
-        return (entry.filename for entry in opened_zip(place).infolist() if not entry.is_dir())
-    if not place.is_dir():
-        raise InputError(f"{place} is neither a folder nor a zip. Check the path.")
-    folders = os.walk(place, followlinks=True)
+def picture_names(container: Path) -> Iterator[str]:
+    """Return the relative path of every file in a folder or a zip."""
+    if is_zip(container):
+        return (entry.filename for entry in open_zip(container).infolist() if not entry.is_dir())
+    if not container.is_dir():
+        raise InputError(f"{container} is neither a folder nor a zip. Check the path.")
+    folders = os.walk(container, followlinks=True)
     paths = (Path(folder, name) for folder, _, names in folders for name in names)
-    return (path.relative_to(place).as_posix() for path in paths)
+    return (path.relative_to(container).as_posix() for path in paths)
 
 
-def load_picture(path: str, least_side: int) -> Image.Image:
-    """As a viewer shows it: upright, and on white. A JPEG may come smaller, which is faster."""
-    with _opened(path, read_bytes(path)) as opened:
-        opened.draft("RGB", (least_side, least_side))
-        picture = _upright(opened)
+def load_picture(path: str, min_side: int) -> Image.Image:
+    """Return a picture in RGB as a viewer shows it: upright, and on a white background.
+
+    A JPEG may be decoded at a smaller size, down to `min_side` pixels, which is faster.
+    """
+    with _open_picture(path, read_bytes(path)) as opened:
+        opened.draft("RGB", (min_side, min_side))
+        picture = _apply_exif_orientation(opened)
         if picture.mode.startswith("I;16"):  # which `convert` would clip to white
             picture = picture.convert("I").point(lambda value: value / 256)
         elif picture.mode in UNSCALED_MODES:
-            picture = _scaled_to_8_bits(picture, path)
+            picture = _scale_to_8_bits(picture, path)
         white = Image.new("RGBA", picture.size, "white")
         return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
 
 
-def _upright(picture: Image.Image) -> Image.Image:
+def _apply_exif_orientation(picture: Image.Image) -> Image.Image:
     """Apply the EXIF orientation. Metadata that cannot be read is ignored, as viewers ignore it.
 
     `ImageOps.exif_transpose` also writes all the other tags again, and fails on a mistyped one.
@@ -132,7 +155,7 @@ def _upright(picture: Image.Image) -> Image.Image:
     return picture if transpose is None else picture.transpose(transpose)
 
 
-def _scaled_to_8_bits(picture: Image.Image, path: str) -> Image.Image:
+def _scale_to_8_bits(picture: Image.Image, path: str) -> Image.Image:
     """Scale samples by the usual white level that fits them. Raise InputError if none does."""
     samples = np.asarray(picture, np.float32)
     darkest = samples.min()
@@ -146,21 +169,25 @@ def _scaled_to_8_bits(picture: Image.Image, path: str) -> Image.Image:
     )
 
 
-def _square(path: str) -> Image.Image:
-    """Squeezed, and not cropped: a caption may speak of any part."""
-    picture = load_picture(path, MOST_SIDE)
-    return picture.resize((min(max(picture.size), MOST_SIDE),) * 2)
+def _load_square(path: str) -> Image.Image:
+    """Return the picture resized to a square. It is not cropped: a caption may name any part."""
+    picture = load_picture(path, MAX_SIDE)
+    side = min(max(picture.size), MAX_SIDE)
+    return picture.resize((side, side))
 
 
 @contextmanager
-def _opened(path: str, content: bytes) -> Iterator[Image.Image]:
-    """Only the header is read before the block, so a huge picture is refused at once."""
+def _open_picture(path: str, content: bytes) -> Iterator[Image.Image]:
+    """Open a picture from its bytes, and turn any decoding error in the block into InputError.
+
+    Only the header is read before the block, so a huge picture is refused at once.
+    """
     try:
         with (
             warnings.catch_warnings(action="ignore"),
             Image.open(io.BytesIO(content), formats=FORMATS) as picture,
         ):
-            if picture.width * picture.height > MOST_PIXELS:
+            if picture.width * picture.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield picture
     except Image.DecompressionBombError:

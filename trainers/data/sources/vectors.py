@@ -24,24 +24,26 @@ VECTORS_FILE = "vectors.bin"
 
 Vectors = NDArray[np.float16]  # [positions, width]
 Listing = Mapping[str, Mapping[str, int]]
-"""For each artefact's key, the names that it holds, in order, with their numbers of positions."""
+"""The names in each stored array, in order, with their numbers of vectors; by store key."""
 
 
 class VectorReader(ABC):
-    """Gives the vectors of a name, from wherever they are kept or computed."""
+    """A reader of the vectors of named sources, from wherever they are stored or computed."""
 
     width: int
     """The feature dimension."""
 
     @abstractmethod
-    def positions(self, name: str) -> int: ...
+    def positions(self, name: str) -> int:
+        """Return the number of vectors that a source has."""
 
     @abstractmethod
-    def read(self, names: Sequence[str]) -> list[Vectors]: ...
+    def read(self, names: Sequence[str]) -> list[Vectors]:
+        """Return each source's vectors, of shape [positions, width]."""
 
 
 class ZeroVectors(VectorReader):
-    """Vectors of the right shapes, for work that does not look at their values."""
+    """A reader of zeros in the right shapes, for work that does not look at the values."""
 
     def __init__(self, positions: Callable[[str], int], width: int) -> None:
         self._positions = positions
@@ -55,24 +57,32 @@ class ZeroVectors(VectorReader):
 
 
 class VectorSource(Source):
+    """A source whose input lines are the names of sequences of vectors, such as pictures."""
+
     def __init__(
         self, reader: VectorReader, expected_length: Callable[[int], int], names: Sequence[str] = ()
     ) -> None:
-        """`names` have the numbers that a stored corpus knows them by. Others get the next."""
-        self._reader, self._usual_length = reader, expected_length
-        self._names = [""] * (EOS + 1) + [*names]
-        self._numbers = {name: number for number, name in enumerate(self._names)}
+        """`expected_length` maps a source's number of vectors to its target's expected length.
+
+        `names` are numbered in order, as a stored corpus knows them. New names are appended.
+        """
+        self._reader = reader
+        self._expected_length = expected_length
+        self._names = [""] * (EOS + 1) + [*names]  # by serial number, after the special tokens
+        self._serial_numbers = {name: number for number, name in enumerate(self._names)}
         self.width = reader.width
 
     def encode(self, lines: Sequence[str], vocabulary: Vocabulary) -> list[list[int]]:
-        return [*map(self._ids, lines)]
+        return [self._encode_name(line) for line in lines]
 
     def parts(self, line: str, vocabulary: Vocabulary, max_length: int) -> list[list[int]]:
-        return [self._ids(name)[:max_length] if (name := line.strip()) else [EOS]]
+        name = line.strip()
+        return [self._encode_name(name)[:max_length] if name else [EOS]]
 
     def positions(self, ids: Ints) -> int:
-        named = filter(None, (self._names[number] for number in ids[:, 0]))
-        return bucket_width(max(map(self._reader.positions, named), default=1))
+        """Return the most vectors that any row has, rounded up to a bucket's width."""
+        names = filter(None, (self._names[number] for number in ids[:, 0]))
+        return bucket_width(max(map(self._reader.positions, names), default=1))
 
     def batch(self, ids: Ints, positions: int) -> SourceBatch:
         """Read each row's vectors. An empty input line gets a single vector of zeros."""
@@ -87,21 +97,22 @@ class VectorSource(Source):
             lengths[row] = len(array)
         mask = np.arange(positions) < lengths
         copy_mask = ids != PAD
-        # The copy divides the positions into equal spans, and takes the last position of each.
+        # The decoder's copy divides the positions into equal spans, and takes the last of each.
         span_numbers = copy_mask.cumsum(1)
         copy_indices = (span_numbers * lengths - 1) // span_numbers[:, -1:]
         return SourceBatch(*map(torch.from_numpy, (vectors, mask, copy_indices, copy_mask)))
 
     def blank(self) -> Source:
         zeros = ZeroVectors(self._reader.positions, self.width)
-        return VectorSource(zeros, self._usual_length, self._names[EOS + 1 :])
+        return VectorSource(zeros, self._expected_length, self._names[EOS + 1 :])
 
-    def _ids(self, name: str) -> list[int]:
-        count = self._usual_length(self._reader.positions(name))
-        if name not in self._numbers:
-            self._numbers[name] = len(self._names)
+    def _encode_name(self, name: str) -> list[int]:
+        """Return the name's serial number, repeated to the expected length of its target."""
+        length = self._expected_length(self._reader.positions(name))
+        if name not in self._serial_numbers:
+            self._serial_numbers[name] = len(self._names)
             self._names.append(name)
-        return [self._numbers[name]] * count
+        return [self._serial_numbers[name]] * length
 
 
 def write_vectors(folder: Path, arrays: Iterable[Vectors]) -> None:
@@ -110,29 +121,29 @@ def write_vectors(folder: Path, arrays: Iterable[Vectors]) -> None:
 
 
 class StoredVectors(VectorReader):
-    """Reads vectors from the store, which has one artefact for each split."""
+    """A reader of the vectors in the store, which has one concatenated array for each split."""
 
     def __init__(self, store: Store, listing: Listing, width: int) -> None:
         self._store = store
         self.width = width
-        self._files: dict[str, Path] = {}
-        self._places: dict[str, tuple[str, int, int]] = {}
-        for key, own in listing.items():
+        self._paths: dict[str, Path] = {}
+        self._locations: dict[str, tuple[str, int, int]] = {}  # store key, start, positions
+        for key, positions_by_name in listing.items():
             start = 0
-            for name, positions in own.items():
-                self._places[name] = key, start, positions
+            for name, positions in positions_by_name.items():
+                self._locations[name] = key, start, positions
                 start += positions
 
     def positions(self, name: str) -> int:
-        return self._places[name][2]
+        return self._locations[name][2]
 
     def read(self, names: Sequence[str]) -> list[Vectors]:
-        """Mapped anew for each batch, so that no page that was read stays with the process."""
-        places = [self._places[name] for name in names]
-        mapped = {key: self._mapped(key) for key in {key for key, _, _ in places}}
-        return [mapped[key][start : start + positions] for key, start, positions in places]
+        """Map the files anew for each batch, so that no page stays resident in the process."""
+        locations = [self._locations[name] for name in names]
+        arrays = {key: self._memory_map(key) for key in {key for key, _, _ in locations}}
+        return [arrays[key][start : start + positions] for key, start, positions in locations]
 
-    def _mapped(self, key: str) -> Vectors:
-        if key not in self._files:
-            self._files[key] = self._store.get(key) / VECTORS_FILE
-        return np.asarray(np.memmap(self._files[key], np.float16, "r")).reshape(-1, self.width)
+    def _memory_map(self, key: str) -> Vectors:
+        if key not in self._paths:
+            self._paths[key] = self._store.get(key) / VECTORS_FILE
+        return np.asarray(np.memmap(self._paths[key], np.float16, "r")).reshape(-1, self.width)
