@@ -137,7 +137,7 @@ class Recipe(Settings):
         return self.curriculum.registry
 
     def has_effect(self, key: str) -> bool:
-        """Return whether the dotted `key` affects training or decoding, given the other settings."""
+        """Return whether the dotted `key` affects training or decoding in this recipe."""
         return has_effect(key, self._lookup, self.registry)
 
     def _lookup(self, key: str) -> Any:
@@ -212,7 +212,7 @@ class Recipe(Settings):
 
     @property
     def schedule(self) -> Schedule:
-        """The schedule, in which only stages that differ from the main corpus name their targets."""
+        """The schedule, in which a stage names its targets only if the main corpus has others."""
         return self.curriculum.schedule().relative_to_corpus(self.targets, self._default_targets)
 
     @property

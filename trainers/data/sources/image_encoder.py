@@ -163,7 +163,8 @@ def _download(name: Path) -> Path:
         return Path(hub.snapshot_download(str(name), allow_patterns=list(MODEL_FILES)))
     except Exception as error:  # the hub's or its client's
         raise InputError(
-            f"{name} is no folder, and cannot be fetched from Hugging Face ({summarise_error(error)})."
+            f"{name} is no folder, and cannot be fetched from Hugging Face "
+            f"({summarise_error(error)})."
         ) from None
 
 

@@ -138,6 +138,8 @@ def _open_zip_cached(path: Path, mtime_ns: int) -> ZipFile:
 class FeatureFiles(OriginalsReader):
     """A reader of the user's precomputed features: named arrays in .npz or .safetensors files."""
 
+    width = 0
+
     def __init__(self, width: int = 0) -> None:
         """`width` is the feature dimension. If it is 0, the first array that is read sets it."""
         self.width = width

@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import ExifTags, Image
 
-from trainers.caching import cached_property
 from trainers.data.lines import is_zip
 from trainers.data.sources.image_encoder import ImageEncoder
 from trainers.data.sources.originals import FeatureFiles, OriginalsReader, open_zip, read_bytes
@@ -64,7 +63,7 @@ class PictureReader(OriginalsReader):
     def fingerprint(self) -> str:
         return self._encoder.digest
 
-    @cached_property
+    @property
     def width(self) -> int:
         return self._encoder.shape[1]
 

@@ -30,8 +30,10 @@ Listing = Mapping[str, Mapping[str, int]]
 class VectorReader(ABC):
     """A reader of the vectors of named sources, from wherever they are stored or computed."""
 
-    width: int
-    """The feature dimension."""
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The feature dimension."""
 
     @abstractmethod
     def positions(self, name: str) -> int:
@@ -44,6 +46,8 @@ class VectorReader(ABC):
 
 class ZeroVectors(VectorReader):
     """A reader of zeros in the right shapes, for work that does not look at the values."""
+
+    width = 0
 
     def __init__(self, positions: Callable[[str], int], width: int) -> None:
         self._positions = positions
@@ -122,6 +126,8 @@ def write_vectors(folder: Path, arrays: Iterable[Vectors]) -> None:
 
 class StoredVectors(VectorReader):
     """A reader of the vectors in the store, which has one concatenated array for each split."""
+
+    width = 0
 
     def __init__(self, store: Store, listing: Listing, width: int) -> None:
         self._store = store
