@@ -119,5 +119,5 @@ def imitate_cuda(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, part)
     monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
     monkeypatch.setattr(Batch, "to", copy_to_device)
-    monkeypatch.setattr("trainers.model.capture._holders", WeakValueDictionary())
+    monkeypatch.setattr("trainers.model.capture._stream_owners", WeakValueDictionary())
     return usage

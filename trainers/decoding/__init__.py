@@ -1,1 +1,1 @@
-"""From a model and source tokens to target tokens. Results never hold the end token."""
+"""Decoding source tokens into hypotheses. A hypothesis never includes its EOS."""

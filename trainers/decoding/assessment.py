@@ -1,5 +1,6 @@
 """Measuring a decoding method: its scores, its repeated tokens, its latency and its throughput."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +14,9 @@ from trainers.decoding.text import TextTranslator
 from trainers.metrics import References
 from trainers.metrics.scoring import Scorer
 
-SINGLE_SENTENCES, BATCHED_SENTENCES, ROUNDS = 30, 256, 3
+MAX_LATENCY_SENTENCES = 30
+MAX_THROUGHPUT_SENTENCES = 256
+TIMING_ROUNDS = 3
 
 
 def evaluate_decoding(
@@ -23,26 +26,33 @@ def evaluate_decoding(
     references: References,
     tokenizer: str,
 ) -> dict[str, Any]:
-    parts = translator.encode(sources)
-    encoded = [*chain(*parts)]
-    translator.translate_tokens(encoded[:1], method)  # the first call also starts the device
+    """Translate the source lines and score them. `tokenizer` is sacreBLEU's.
+
+    Returns the scores, the decoding time in `seconds`, the share of `repeated` tokens, and the
+    `translations`.
+    """
+    parts_by_line = translator.encode(sources)
+    parts = list(chain.from_iterable(parts_by_line))
+    translator.translate_tokens(parts[:1], method)  # warm up the device
     start = time.perf_counter()
-    written = translator.translate_tokens(encoded, method)
-    translations, seconds = translator.join_parts(written, parts), time.perf_counter() - start
+    hypotheses = translator.translate_tokens(parts, method)
+    translations = translator.join_parts(hypotheses, parts_by_line)
+    seconds = time.perf_counter() - start
+    # Deduplication, and reranking several candidates, would hide the model's repeats.
     if isinstance(method, NAT) and (method.dedup or method.candidates > 1):
-        # Either would hide the repeats that the model makes.
-        written = translator.translate_tokens(encoded, replace(method, candidates=1, dedup=False))
+        hypotheses = translator.translate_tokens(parts, replace(method, candidates=1, dedup=False))
     elif isinstance(method, SAT) and method.dedup:
-        written = translator.translate_tokens(encoded, SAT(method.k))
-    measures = {"seconds": seconds, "repeated": repeated_token_rate(written)}
-    return (
-        Scorer(references, tokenizer).scores(translations)
-        | measures
-        | {"translations": translations}
-    )
+        hypotheses = translator.translate_tokens(parts, SAT(method.k))
+    return Scorer(references, tokenizer).scores(translations) | {
+        "seconds": seconds,
+        "repeated": repeated_token_rate(hypotheses),
+        "translations": translations,
+    }
 
 
 class Speed(NamedTuple):
+    """The latency of one sentence at a time, and the throughput in batches."""
+
     latency_ms: float
     sentences_per_second: float
 
@@ -54,19 +64,20 @@ def measure_decoding_speeds(
 
     The systems take turns, so that other load on the machine affects all of them alike.
     """
-    single, batch = (
-        lines[:: -(-len(lines) // most)] for most in (SINGLE_SENTENCES, BATCHED_SENTENCES)
-    )
+    latency_lines = lines[:: math.ceil(len(lines) / MAX_LATENCY_SENTENCES)]
+    throughput_lines = lines[:: math.ceil(len(lines) / MAX_THROUGHPUT_SENTENCES)]
 
-    def timed(translator: TextTranslator, method: Method) -> Speed:
+    def measure(translator: TextTranslator, method: Method) -> Speed:
         start = time.perf_counter()
-        for line in single:
+        for line in latency_lines:
             translator.translate([line], method)
-        middle = time.perf_counter()
-        translator.translate(batch, method)
+        batch_start = time.perf_counter()
+        translator.translate(throughput_lines, method)
         return Speed(
-            1000 * (middle - start) / len(single), len(batch) / (time.perf_counter() - middle)
+            latency_ms=1000 * (batch_start - start) / len(latency_lines),
+            sentences_per_second=len(throughput_lines) / (time.perf_counter() - batch_start),
         )
 
-    rounds = [[timed(*system) for system in systems] for _ in range(ROUNDS)]
-    return [Speed(*map(median, zip(*own, strict=True))) for own in zip(*rounds, strict=True)]
+    by_round = [[measure(*system) for system in systems] for _ in range(TIMING_ROUNDS)]
+    by_system = zip(*by_round, strict=True)
+    return [Speed(*map(median, zip(*speeds, strict=True))) for speeds in by_system]

@@ -1,4 +1,4 @@
-"""The ways of decoding. No torch."""
+"""The decoding methods and their settings. This imports no torch."""
 
 from __future__ import annotations
 
@@ -15,17 +15,27 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class NAT:
-    """All tokens at once: one pass if there is one candidate, and NPD otherwise."""
+    """Non-autoregressive decoding: all tokens at once.
+
+    With several candidates, this is noisy parallel decoding (NPD), in which the teacher reranks
+    them.
+    """
 
     candidates: int = 1
     dedup: bool = False
+    """Whether to merge spuriously repeated tokens."""
     iterations: int = 1
-    decoder: Callable[[DecodingContext], list[Tokens]] = lambda c: c.sentences(c.one_pass())
-    """Writes a sentence for each row."""
-    confidence: Callable[[DecodingContext], Tensor] = lambda c: c.confidence(c.copies)
-    """The student's own score for each sentence, where there is no teacher's."""
+    """The most decoder passes, for an objective that refines its output."""
+    decoder: Callable[[DecodingContext], list[Tokens]] = lambda context: context.sentences(
+        context.one_pass()
+    )
+    """The objective's decoder, which returns a hypothesis for each row of the context."""
+    confidence: Callable[[DecodingContext], Tensor] = lambda context: context.confidence(
+        context.copies
+    )
+    """The model's own score for each row, which is used when no teacher scores it."""
     settings: Mapping[str, object] | None = None
-    """The keys that objectives add to `decoding`."""
+    """The values of the keys that objectives add to a recipe's `decoding`."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +48,11 @@ class SAT:
 
 @dataclass(frozen=True)
 class Beam:
+    """Autoregressive beam search. A size of 1 is greedy decoding."""
+
     size: int
     uses_student: bool = False
-    """Whether it is of a student that ends at k = 1, and not of the teacher."""
+    """Whether to decode with a student that was trained at k = 1, instead of with the teacher."""
 
 
 Method = NAT | SAT | Beam

@@ -1,4 +1,8 @@
-"""Noisy parallel decoding (Gu et al. 2018; Liu et al. 2020, 4.1). One candidate is one pass."""
+"""Noisy parallel decoding, or NPD (Gu et al. 2018; Liu et al. 2020, section 4.1).
+
+The student decodes several candidates per sentence, and the autoregressive teacher reranks them.
+A sentence's candidates are consecutive in every list, and every sentence has equally many.
+"""
 
 from abc import abstractmethod
 from collections.abc import Container, Sequence
@@ -20,9 +24,11 @@ from trainers.plugins import bad_return_error, plugin_errors
 
 
 class Teacher(TextTranslator):
+    """A translator that can also score another model's hypotheses."""
+
     @abstractmethod
-    def rescore(self, sources: Sequence[Tokens], written: list[Tokens]) -> list[float]:
-        """The log-probability per token of each candidate. Each source has as many."""
+    def rescore(self, sources: Sequence[Tokens], hypotheses: list[Tokens]) -> list[float]:
+        """Return each hypothesis's log-probability per token. Each source has equally many."""
 
 
 def noisy_parallel_decode(
@@ -32,50 +38,62 @@ def noisy_parallel_decode(
     sources: Sequence[Tokens],
     mergeable: Container[int],
 ) -> list[list[Scored[Tokens]]]:
-    """Write each sentence in several ways, and put first the one that the teacher likes best."""
-    written = decode_candidates(context, method, mergeable)
-    return rank_candidates(written, teacher.rescore(sources, written), len(sources))
+    """Return each sentence's candidates with the teacher's scores, best first."""
+    hypotheses = decode_candidates(context, method, mergeable)
+    return rank_candidates(hypotheses, teacher.rescore(sources, hypotheses), len(sources))
 
 
 def decode_candidates(
     context: DecodingContext, method: NAT, mergeable: Container[int]
 ) -> list[Tokens]:
+    """Run the objective's decoder. With `method.dedup`, merge repeats of `mergeable` tokens."""
     with plugin_errors(method.decoder):
-        written = method.decoder(context)
-    if not isinstance(written, list) or len(written) != len(context.source) * context.candidates:
+        hypotheses = method.decoder(context)
+    num_rows = len(context.source) * context.candidates
+    if not isinstance(hypotheses, list) or len(hypotheses) != num_rows:
         raise bad_return_error(method.decoder, "should return a list of tokens for each row")
     if not method.dedup:
-        return written
-    sources, count = [*map(truncate_at_eos, context.source.tolist())], context.candidates
+        return hypotheses
+    sources = [truncate_at_eos(source) for source in context.source.tolist()]
     return [
-        merge_repeated_tokens(own, sources[row // count], mergeable)
-        for row, own in enumerate(written)
+        merge_repeated_tokens(hypothesis, sources[row // context.candidates], mergeable)
+        for row, hypothesis in enumerate(hypotheses)
     ]
 
 
 def score_hypotheses(
-    model: Transformer, source: Tensor, memory: Memory, written: list[Tokens], k: int = 1
+    model: Transformer, source: Tensor, memory: Memory, hypotheses: list[Tokens], k: int = 1
 ) -> Tensor:
-    """Each candidate's log-probability per token, the end token included, at k tokens a step."""
-    target = pad_batch([[*tokens, EOS] for tokens in written], source.device)
+    """Return each hypothesis's log-probability per token, EOS included. [hypotheses]
+
+    The model is teacher-forced, and predicts k tokens per step. `source` is [sentences, width].
+    """
+    target = pad_batch([[*tokens, EOS] for tokens in hypotheses], source.device)
     target = F.pad(target, (0, -target.size(1) % k), value=PAD)  # whole groups, as in decoding
-    ks, mask = torch.full_like(target[:, 0], k), target != PAD
-    sources = source.repeat_interleave(len(written) // len(source), 0)
-    inputs = decoder_input(sources, target, ks, torch.zeros_like(mask[:, 0]))
-    states = model.decode(inputs, ks, memory)
-    rows = logits_chunk_size(model, states)
-    parts = zip(states[mask].split(rows), target[mask][:, None].split(rows), strict=True)
-    scores = torch.zeros(target.shape, device=source.device)
-    scores[mask] = torch.cat(
-        [model.logits(x).log_softmax(1, dtype=torch.float32).gather(1, y)[:, 0] for x, y in parts]
+    mask = target != PAD
+    k_per_row = torch.full_like(target[:, 0], k)
+    source_per_row = source.repeat_interleave(len(hypotheses) // len(source), 0)
+    inputs = decoder_input(source_per_row, target, k_per_row, torch.zeros_like(mask[:, 0]))
+    states = model.decode(inputs, k_per_row, memory)
+    size = logits_chunk_size(model, states)
+    chunks = zip(states[mask].split(size), target[mask][:, None].split(size), strict=True)
+    log_probs = torch.zeros(target.shape, device=source.device)
+    log_probs[mask] = torch.cat(
+        [
+            model.logits(hidden).log_softmax(1, dtype=torch.float32).gather(1, labels)[:, 0]
+            for hidden, labels in chunks
+        ]
     )
-    return scores.sum(1) / mask.sum(1)
+    return log_probs.sum(1) / mask.sum(1)
 
 
 def rank_candidates(
-    written: list[Tokens], scores: list[float], sentences: int
+    hypotheses: list[Tokens], scores: list[float], num_sentences: int
 ) -> list[list[Scored[Tokens]]]:
-    """Each sentence's candidates. Among equals, the earlier comes first."""
-    scored, count = [*zip(written, scores, strict=True)], len(written) // sentences
-    rows = (scored[start : start + count] for start in range(0, len(scored), count))
-    return [sorted(row, key=lambda candidate: -candidate[1]) for row in rows]
+    """Group the scored hypotheses by sentence, best first. Ties keep their order."""
+    scored = list(zip(hypotheses, scores, strict=True))
+    per_sentence = len(hypotheses) // num_sentences
+    return [
+        sorted(scored[start : start + per_sentence], key=lambda candidate: -candidate[1])
+        for start in range(0, len(scored), per_sentence)
+    ]

@@ -9,107 +9,124 @@ from trainers.model.layers import Memory
 from trainers.model.tasks import first_group
 from trainers.model.transformer import Transformer
 
-BLOCK = 32
+TOPK_GROUP_SIZE = 32
 
 
 def fast_topk(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`logits.topk(count)` for [rows, vocabulary], several times faster on CPU.
+    """Return `logits.topk(count)` for [rows, vocab_size], several times faster on CPU.
 
-    There `topk` and `argmax` look at one value at a time, and `amax` at a vector of them. So this
-    finds the best columns of the logits folded into BLOCK lines, and searches only those.
+    There, `amax` is vectorised but `topk` and `argmax` are not. So this divides the vocabulary
+    into strided groups, finds the `count` groups with the highest maxima, and searches only those.
     """
-    rows, vocab_size = logits.shape
-    columns = vocab_size // BLOCK
-    if not logits.is_cpu or columns < count or rows < 16:
+    num_rows, vocab_size = logits.shape
+    num_groups = vocab_size // TOPK_GROUP_SIZE
+    if not logits.is_cpu or num_groups < count or num_rows < 16:
         return logits.topk(count)
-    folded = logits[:, : columns * BLOCK].unflatten(1, (BLOCK, columns))
-    best_columns = folded.amax(1).topk(count).indices
-    shortlist = (best_columns[:, :, None] + columns * torch.arange(BLOCK)).flatten(1)
-    shortlist = torch.cat(
-        [shortlist, torch.arange(columns * BLOCK, vocab_size).expand(rows, -1)], 1
-    )
-    values, places = logits.gather(1, shortlist).topk(count)
-    return values, shortlist.gather(1, places)
+    num_grouped = num_groups * TOPK_GROUP_SIZE
+    grouped_logits = logits[:, :num_grouped].unflatten(1, (TOPK_GROUP_SIZE, num_groups))
+    best_groups = grouped_logits.amax(1).topk(count).indices
+    best_group_ids = best_groups[:, :, None] + num_groups * torch.arange(TOPK_GROUP_SIZE)
+    ungrouped_ids = torch.arange(num_grouped, vocab_size).expand(num_rows, -1)
+    shortlist = torch.cat([best_group_ids.flatten(1), ungrouped_ids], 1)
+    values, indices = logits.gather(1, shortlist).topk(count)
+    return values, shortlist.gather(1, indices)
 
 
 def fast_argmax(logits: Tensor) -> Tensor:
-    """`logits.argmax(-1)`."""
+    """Return `logits.argmax(-1)`, several times faster on CPU."""
     return fast_topk(logits.flatten(0, -2), 1)[1].view(logits.shape[:-1])
 
 
 def sat_decode(
-    model: Transformer, source: Tensor, memory: Memory, k: int, limits: Tensor
+    model: Transformer, source: Tensor, memory: Memory, k: int, max_lengths: Tensor
 ) -> list[Tokens]:
-    """Decode greedily, k tokens at a time (Wang et al. 2018). k = 1 is autoregressive.
+    """Decode greedily and semi-autoregressively (Wang et al. 2018): k tokens per step.
 
-    A sentence stops at its end token, or at as many tokens as `limits` allows it.
+    `source` is [sentences, width]. A sentence stops at EOS, or at its entry of `max_lengths`.
     """
     cache = model.new_cache()
-    longest = int(limits.max())
-    output = source.new_zeros(len(source), longest + k)
-    going = torch.arange(len(source), device=source.device)
+    max_length = int(max_lengths.max())
+    output = source.new_zeros(len(source), max_length + k)
+    active = torch.arange(len(source), device=source.device)  # the unfinished sentences' indices
     group = first_group(source, k)
-    for start in range(0, longest, k):
+    for start in range(0, max_length, k):
         group = fast_argmax(model.logits(model.decode_group(group, start, memory, cache)))
-        output[going, start : start + k] = group
-        (stay,) = ((group != EOS).all(1) & (limits[going] > start + k)).nonzero(as_tuple=True)
-        if not len(stay):
+        output[active, start : start + k] = group
+        is_unfinished = (group != EOS).all(1) & (max_lengths[active] > start + k)
+        (unfinished,) = is_unfinished.nonzero(as_tuple=True)
+        if not len(unfinished):
             break
-        if len(stay) < len(going):
-            going, group, memory = going[stay], group[stay], memory.select(stay)
-            for layer in cache:
-                layer.select(stay, stay)
-    return [
-        truncate_at_eos(row[:n]) for row, n in zip(output.tolist(), limits.tolist(), strict=True)
-    ]
+        if len(unfinished) < len(active):
+            active = active[unfinished]
+            group = group[unfinished]
+            memory = memory.select(unfinished)
+            for layer_cache in cache:
+                layer_cache.reorder(unfinished, unfinished)
+    rows = zip(output.tolist(), max_lengths.tolist(), strict=True)
+    return [truncate_at_eos(tokens[:length]) for tokens, length in rows]
 
 
 def beam_search(
-    model: Transformer, source: Tensor, memory: Memory, beam: int, limits: Tensor, keep: int = 1
+    model: Transformer,
+    source: Tensor,
+    memory: Memory,
+    beam_size: int,
+    max_lengths: Tensor,
+    nbest: int = 1,
 ) -> list[Tokens]:
-    """Return each sentence's `keep` best hypotheses by length-normalised log-probability.
+    """Return each sentence's `nbest` best hypotheses by length-normalised log-probability.
 
-    They come one sentence after the other. A hypothesis that has ended stays in the beam for as
-    long as its score earns it. A sentence leaves the batch when all of its hypotheses have ended.
+    A sentence's hypotheses are consecutive in the result. One that has ended stays in the beam
+    while its score is high enough. A sentence leaves the batch when all of its hypotheses have
+    ended, or at its entry of `max_lengths`.
     """
+    device = source.device
     cache = model.new_cache()
-    results: dict[int, list[Tokens]] = {}
-    going = torch.arange(len(source), device=source.device)
-    # One hypothesis a sentence at first. All of these are [sentences, hypotheses, …].
-    written = first_group(source, 1)[:, None]
-    score = torch.zeros(len(source), 1, device=source.device)
-    length, ended = torch.zeros_like(score), torch.zeros_like(score, dtype=torch.bool)
-    only_one_way_on = torch.tensor([0.0] + [-torch.inf] * (beam - 1), device=source.device)
+    finalised: dict[int, list[Tokens]] = {}
+    active = torch.arange(len(source), device=device)  # the unfinished sentences' indices
+    # These four are [active sentences, hypotheses, …], with one hypothesis per sentence at first.
+    tokens = first_group(source, 1)[:, None]
+    scores = torch.zeros(len(source), 1, device=device)
+    lengths = torch.zeros_like(scores)
+    has_ended = torch.zeros_like(scores, dtype=torch.bool)
+    # A hypothesis that has ended has a single continuation, PAD, which costs nothing.
+    ended_log_probs = torch.tensor([0.0] + [-torch.inf] * (beam_size - 1), device=device)
 
-    for position in range(int(limits.max())):
-        sentences, hypotheses = score.shape
-        states = model.decode_group(written[:, :, -1].reshape(-1, 1), position, memory, cache)
-        log_probabilities = model.logits(states[:, 0]).log_softmax(1, dtype=torch.float32)
-        gain, token = (
-            x.view(sentences, hypotheses, beam) for x in fast_topk(log_probabilities, beam)
+    for step in range(int(max_lengths.max())):
+        num_sentences, num_hypotheses = scores.shape
+        states = model.decode_group(tokens[:, :, -1].reshape(-1, 1), step, memory, cache)
+        log_probs = model.logits(states[:, 0]).log_softmax(1, dtype=torch.float32)
+        top_log_probs, top_tokens = (
+            tensor.view(num_sentences, num_hypotheses, beam_size)
+            for tensor in fast_topk(log_probs, beam_size)
         )
-        extended = score[:, :, None] + torch.where(ended[:, :, None], only_one_way_on, gain)
-        token = token.masked_fill(ended[:, :, None], PAD)
-        length = length + ~ended
+        top_log_probs = torch.where(has_ended[:, :, None], ended_log_probs, top_log_probs)
+        candidate_scores = scores[:, :, None] + top_log_probs
+        candidate_tokens = top_tokens.masked_fill(has_ended[:, :, None], PAD)
+        lengths = lengths + ~has_ended
 
-        best = (extended / length[:, :, None]).flatten(1).topk(beam).indices
-        parent = best // beam + hypotheses * torch.arange(sentences, device=source.device)[:, None]
-        score, token = extended.flatten(1).gather(1, best), token.flatten(1).gather(1, best)
-        written = torch.cat([written.flatten(0, 1)[parent], token[:, :, None]], dim=2)
-        length, ended = length.flatten()[parent], ended.flatten()[parent] | (token == EOS)
+        best = (candidate_scores / lengths[:, :, None]).flatten(1).topk(beam_size).indices
+        row_offsets = num_hypotheses * torch.arange(num_sentences, device=device)[:, None]
+        parents = best // beam_size + row_offsets  # the flat index of the hypothesis to extend
+        scores = candidate_scores.flatten(1).gather(1, best)
+        next_tokens = candidate_tokens.flatten(1).gather(1, best)
+        tokens = torch.cat([tokens.flatten(0, 1)[parents], next_tokens[:, :, None]], dim=2)
+        lengths = lengths.flatten()[parents]
+        has_ended = has_ended.flatten()[parents] | (next_tokens == EOS)
 
-        done = ended.all(1) | (limits[going] <= position + 1)
-        stay = None
-        if done.any():
-            results.update(
-                zip(going[done].tolist(), written[done, :keep, 1:].tolist(), strict=True)
-            )
-            (stay,) = (~done).nonzero(as_tuple=True)
-            if not len(stay):
+        is_finished = has_ended.all(1) | (max_lengths[active] <= step + 1)
+        unfinished = None
+        if is_finished.any():
+            best_hypotheses = tokens[is_finished, :nbest, 1:].tolist()
+            finalised.update(zip(active[is_finished].tolist(), best_hypotheses, strict=True))
+            (unfinished,) = (~is_finished).nonzero(as_tuple=True)
+            if not len(unfinished):
                 break
-            going, written, parent = going[stay], written[stay], parent[stay]
-            score, length, ended = score[stay], length[stay], ended[stay]
-            memory = memory.select(stay)
-        for layer in cache:
-            layer.select(parent.flatten(), stay)
-    return [truncate_at_eos(tokens) for index in range(len(source)) for tokens in results[index]]
+            active, tokens, parents, scores, lengths, has_ended = (
+                tensor[unfinished]
+                for tensor in (active, tokens, parents, scores, lengths, has_ended)
+            )
+            memory = memory.select(unfinished)
+        for layer_cache in cache:
+            layer_cache.reorder(parents.flatten(), unfinished)
+    return [truncate_at_eos(row) for index in range(len(source)) for row in finalised[index]]

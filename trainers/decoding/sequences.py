@@ -1,4 +1,4 @@
-"""Lists of tokens. Importing this loads no torch."""
+"""Padding, truncating and batching lists of token ids. Importing this loads no torch."""
 
 from __future__ import annotations
 
@@ -15,20 +15,26 @@ Tokens = list[int]
 
 
 def pad_batch(sentences: Sequence[Tokens], device: torch.device) -> torch.Tensor:
+    """Return the sentences padded on the right with PAD. [sentences, longest length]"""
     import torch
 
     width = max(map(len, sentences))
-    return torch.tensor([[*s, *[PAD] * (width - len(s))] for s in sentences], device=device)
+    rows = [[*tokens, *[PAD] * (width - len(tokens))] for tokens in sentences]
+    return torch.tensor(rows, device=device)
 
 
 def truncate_at_eos(tokens: Tokens) -> Tokens:
-    kept = tokens[: tokens.index(EOS)] if EOS in tokens else tokens
-    return [token for token in kept if token != PAD]
+    """Return the tokens before the first EOS, without any PAD."""
+    before_eos = tokens[: tokens.index(EOS)] if EOS in tokens else tokens
+    return [token for token in before_eos if token != PAD]
 
 
 def length_limit(length_ratio: float) -> tuple[float, int]:
-    """Where to stop a sentence that never ends: so many tokens for each of its source's, and so
-    many more. Its own length decides, not its batch's."""
+    """Return (a, b), for a maximum output length of a * source length + b.
+
+    `length_ratio` is the corpus's target tokens per source token. The limit applies to each
+    sentence by its own length, whatever its batch.
+    """
     return 1.5 * max(length_ratio, 1), 10
 
 
@@ -37,19 +43,24 @@ def collapse_repeats(tokens: Tokens) -> Tokens:
 
 
 def repeated_token_rate(sentences: Sequence[Tokens]) -> float:
-    """The share of the tokens that equal the one before."""
-    distinct = sum(len(collapse_repeats(tokens)) for tokens in sentences)
-    return 1 - distinct / total if (total := sum(map(len, sentences))) else 0
+    """Return the share of tokens that equal the one before."""
+    num_tokens = sum(map(len, sentences))
+    num_collapsed = sum(len(collapse_repeats(tokens)) for tokens in sentences)
+    return 1 - num_collapsed / num_tokens if num_tokens else 0
 
 
 def batches_by_length(
     sentences: Sequence[Tokens], batch_tokens: int, batch_size: int | None = None
 ) -> Iterator[list[int]]:
-    """The sentences' indices, in batches that waste little on padding."""
+    """Yield batches of sentence indices, longest first, so that little is padding.
+
+    A batch has at most `batch_size` sentences, and at most `batch_tokens` padded tokens unless it
+    is a single sentence.
+    """
     order = sorted(range(len(sentences)), key=lambda index: -len(sentences[index]))
     start = 0
     while start < len(order):
-        rows = max(batch_tokens // len(sentences[order[start]]), 1)
-        rows = min(rows, batch_size or rows)
-        yield order[start : start + rows]
-        start += rows
+        num_rows = max(batch_tokens // len(sentences[order[start]]), 1)
+        num_rows = min(num_rows, batch_size or num_rows)
+        yield order[start : start + num_rows]
+        start += num_rows

@@ -33,8 +33,10 @@ from trainers.model_files import CONVERTED_FILE, STUDENT_FILE
 from trainers.model_folder import ModelFolder
 
 MIN_AGREEMENT = 0.9
-"""In fp32 only near ties can differ, so less than this is a fault."""
-OWN_IMPORT = re.compile(r"^(?:#.*\n)*from (trainers\.\S+) import .*\n", re.MULTILINE)
+"""The least share of translations that must equal the original's. In fp32 only near ties can
+differ, so less than this is a fault."""
+PACKAGE_IMPORT = re.compile(r"^(?:#.*\n)*from (trainers\.\S+) import .*\n", re.MULTILINE)
+"""A one-line import from `trainers`, with the comments above it."""
 LOADER_TEMPLATE = Path(__file__).with_name("mlflow_loader.py")
 LOADER_PREFIX = "mlflow_loader_"
 CODE_FOLDER = "code"
@@ -43,43 +45,52 @@ REQUIREMENTS = ("mlflow", "numpy", "onnxruntime>=1.24.1", "pandas", "sentencepie
 
 
 def require_convertible(original: ModelFolder) -> None:
-    if reason := why_not_convertible(original.recipe):
+    """Raise InputError unless the model can be converted."""
+    reason = why_not_convertible(original.recipe)
+    if reason:
         raise InputError(f"{original.folder} {reason}. Translate with the folder as it is.")
 
 
 def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[str]) -> int:
-    """Write the folder, and return how many of the sentences it translates as the original does."""
+    """Convert the model into `out`, and return how many `sentences` it translates unchanged.
+
+    The files are staged, and moved into place only after that comparison with the original.
+    """
     require_convertible(original)
     _require_replaceable(out)
-    own = original.default_decoding()
-    method = replace(own, candidates=1) if isinstance(own, NAT) else own
+    method = original.default_decoding()
+    if isinstance(method, NAT):
+        method = replace(method, candidates=1)
     expected = original.translator(method).translate(sentences, method)
     out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".converting-", dir=out) as aside:
-        _write(original, draft := Path(aside), int8)
-        found = ConvertedModel(draft).translator(method).translate(sentences, method)
-        agreeing = sum(one == other for one, other in zip(expected, found, strict=True))
-        if not int8 and agreeing < MIN_AGREEMENT * len(sentences):
+    with tempfile.TemporaryDirectory(prefix=".converting-", dir=out) as temporary:
+        staging = Path(temporary)
+        _write_files(original, staging, int8)
+        actual = ConvertedModel(staging).translator(method).translate(sentences, method)
+        num_equal = sum(a == b for a, b in zip(expected, actual, strict=True))
+        if not int8 and num_equal < MIN_AGREEMENT * len(sentences):
             raise TrainingError(
-                f"Only {agreeing} of {len(sentences)} translations agree with the original's, so "
+                f"Only {num_equal} of {len(sentences)} translations agree with the original's, so "
                 "nothing was written. Try the versions of onnx and torch in constraints.txt."
             )
         (out / CODE_FOLDER).mkdir(exist_ok=True)
-        for earlier_loader in (out / CODE_FOLDER).glob(f"{LOADER_PREFIX}*.py"):
-            earlier_loader.unlink()
-        for name in (*CHECKSUMMED_FILES, *_own_texts(), CONVERTED_FILE):
-            shutil.move(draft / name, out / name)
-    return agreeing
+        for previous_loader in (out / CODE_FOLDER).glob(f"{LOADER_PREFIX}*.py"):
+            previous_loader.unlink()
+        for name in (*CHECKSUMMED_FILES, *_text_files(), CONVERTED_FILE):
+            shutil.move(staging / name, out / name)
+    return num_equal
 
 
-def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
-    recipe, method = original.recipe, original.nat_decoding()
+def _write_files(original: ModelFolder, folder: Path, int8: bool) -> None:
+    """Write the ONNX graphs, the vocabulary, the script, MLflow's files and converted.json."""
+    recipe = original.recipe
+    method = original.nat_decoding()
     weights = original.verified_weights(STUDENT_FILE, recipe.student_model)
     model = load_transformer(weights, recipe.student_model, torch.device("cpu"))
     export_graphs(model, recipe, original.description.length_ratio, folder, int8)
     shutil.copyfile(original.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
     (folder / CODE_FOLDER).mkdir()
-    for name, text in _own_texts().items():
+    for name, text in _text_files().items():
         (folder / name).write_text(text, encoding="utf-8")
     conversion = Conversion(
         data=original.data().model_dump(mode="json", include={"source", "target", "columns"}),
@@ -92,45 +103,52 @@ def _write(original: ModelFolder, folder: Path, int8: bool) -> None:
         rewrites=original.rewrites,
         iterations=method.iterations,
         checksums={
-            name: file_sha256(folder / name) for name in (*CHECKSUMMED_FILES, *_own_texts())
+            name: file_sha256(folder / name) for name in (*CHECKSUMMED_FILES, *_text_files())
         },
     ).model_dump()
     write_json(folder / CONVERTED_FILE, conversion | {"digest": content_hash(conversion)})
 
 
-def _own_texts() -> dict[str, str]:
+def _text_files() -> dict[str, str]:
+    """Return the script and MLflow's files, by their paths within a converted folder."""
     return {SCRIPT_FILE: standalone_script(), **mlflow_files()}
 
 
 def _require_replaceable(out: Path) -> None:
-    """Only a conversion that is still as we wrote it is replaced."""
+    """Raise InputError unless `out` is missing, empty, or an unedited earlier conversion."""
     if not out.exists() or (out.is_dir() and not any(out.glob("[!.]*"))):
         return
     if not (out / CONVERTED_FILE).is_file():
         raise InputError(f"{out} is in use, and is no earlier conversion. Choose another folder.")
-    stored = read_versioned(out / CONVERTED_FILE, CONVERTED_VERSION)
-    changed = (
-        [CONVERTED_FILE]
-        if stored.pop("digest", None) != content_hash(stored)
-        else [
-            name
-            # An older conversion has fewer files, and the user may have added one of these names.
-            for name, digest in (dict.fromkeys(_own_texts()) | stored["checksums"]).items()
-            if (out / name).exists() and file_sha256(out / name) != digest
-        ]
-    )
-    if changed:
+    edited = _first_edited_file(out)
+    if edited:
         raise InputError(
-            f"{out / changed[0]} may have been edited since it was written. Choose another folder, "
-            "or delete this one."
+            f"{edited} may have been edited since it was written. Choose another folder, or delete "
+            "this one."
         )
 
 
-def standalone_script() -> str:
-    def source(found: re.Match[str]) -> str:
-        return f"{inspect.getsource(import_module(found[1]))}\n\n"
+def _first_edited_file(folder: Path) -> Path | None:
+    """Return a file of a converted folder that does not match its recorded checksum, if any."""
+    stored = read_versioned(folder / CONVERTED_FILE, CONVERTED_VERSION)
+    recorded_digest = stored.pop("digest", None)
+    if recorded_digest != content_hash(stored):
+        return folder / CONVERTED_FILE
+    # An older conversion has fewer files, and the user may have added one of the newer names.
+    checksums = dict.fromkeys(_text_files()) | stored["checksums"]
+    for name, checksum in checksums.items():
+        if (folder / name).exists() and file_sha256(folder / name) != checksum:
+            return Path(folder, name)
+    return None
 
-    return OWN_IMPORT.sub(source, inspect.getsource(translate))
+
+def standalone_script() -> str:
+    """Return the source of translate.py, with each module that it imports from here inlined."""
+
+    def module_source(match: re.Match[str]) -> str:
+        return f"{inspect.getsource(import_module(match[1]))}\n\n"
+
+    return PACKAGE_IMPORT.sub(module_source, inspect.getsource(translate))
 
 
 def mlflow_files() -> dict[str, str]:

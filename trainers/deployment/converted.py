@@ -34,7 +34,7 @@ UNSUPPORTED_OPTIONS_MESSAGE = (
     "is slower than the teacher itself."
 )
 BATCH_TOKENS = 256
-"""Source tokens a batch: few enough for their logits to stay in a CPU's cache."""
+"""The source tokens per batch: few enough for their logits to stay in a CPU's cache."""
 
 
 def why_not_convertible(recipe: Recipe) -> str | None:
@@ -51,7 +51,7 @@ def why_not_convertible(recipe: Recipe) -> str | None:
 
 
 def network_settings(recipe: Recipe, length_ratio: float) -> dict[str, Any]:
-    """All that the script needs to know of a way of decoding."""
+    """Return the recipe's decoding settings, as the standalone script's `Network` reads them."""
     return {
         "k": recipe.decoding.k,
         "length_limit": length_limit(length_ratio),
@@ -86,7 +86,10 @@ class OnnxTranslator(TextTranslator):
 
 
 class Conversion(BaseModel, extra="allow"):
-    """converted.json, with the keys that objectives add to `decoding`. The script reads it too."""
+    """The schema of converted.json, which the standalone script reads too.
+
+    Its extra keys are those that objectives add to a recipe's `decoding`.
+    """
 
     version: int = CONVERTED_VERSION
     data: dict[str, object]
@@ -95,61 +98,90 @@ class Conversion(BaseModel, extra="allow"):
     max_length: Annotated[int, Field(ge=2, le=1024)]
     int8: bool
     k: FiniteK | Literal["N"] = N
+    """The number of tokens decoded per step. N is the whole sentence."""
     length_limit: tuple[Annotated[float, Field(gt=0, le=2048)], Annotated[int, Field(le=99)]] = (
         1.5,
         10,
     )
+    """(a, b) for a maximum output length of a * source length + b, at a finite k."""
     collapses: bool
+    """Whether the output is a CTC alignment, whose repeats must be collapsed."""
     dedup: bool
     doubled: list[int] | None = None
-    """The tokens that its training targets repeat, where that is known."""
+    """The tokens that the training targets have twice in a row, if that is known."""
     rewrites: bool
+    """Whether the model can refine its output over several iterations."""
     iterations: Annotated[int, Field(ge=1, le=100)]
     checksums: dict[str, str]
 
 
 class ConvertedModel:
-    beam, guesses_length, teacher_digest, metrics = 1, False, None, BUILT_IN_REGISTRY.metrics
+    """A verified converted folder, with the members of `ModelFolder` that translation uses.
+
+    It has no teacher, beam search, length candidates or plugins.
+    """
+
+    beam = 1
+    guesses_length = False
+    teacher_digest = None
+    metrics = BUILT_IN_REGISTRY.metrics
 
     def __init__(self, folder: Path, threads: int | None = None) -> None:
         remedy = "Copy the folder again, or `convert` into a new one."
         try:
             stored = read_versioned(folder / CONVERTED_FILE, CONVERTED_VERSION)
-            self._conversion = conversion = Conversion.model_validate(stored)
-            settings = {
-                k: stored.get(k, neutral)
-                for k, neutral in BUILT_IN_REGISTRY.neutral_decoding.items()
+            conversion = Conversion.model_validate(stored)
+            objective_settings = {
+                key: stored.get(key, neutral_value)
+                for key, neutral_value in BUILT_IN_REGISTRY.neutral_decoding.items()
             }
-            Decoding.model_validate(settings)
+            Decoding.model_validate(objective_settings)
             self._data = DataConfig.model_validate(conversion.data | {"train": Path()})
         except ValidationError:
             raise Damaged(folder / CONVERTED_FILE, remedy) from None
-        for path in (folder / name for name in CHECKSUMMED_FILES):
-            if not path.is_file() or file_sha256(path) != conversion.checksums.get(path.name):
+        for name in CHECKSUMMED_FILES:
+            path = folder / name
+            if not path.is_file() or file_sha256(path) != conversion.checksums.get(name):
                 raise Damaged(path, remedy)
-        self.folder, self.rewrites = folder, conversion.rewrites
+        self.folder = folder
+        self.rewrites = conversion.rewrites
         self.bleu_tokenizer = conversion.bleu_tokenizer
-        self._network = open_network(folder, conversion.model_dump() | settings, threads or 1)
+        self._conversion = conversion
+        settings = conversion.model_dump() | objective_settings
+        self._network = open_network(folder, settings, threads or 1)
         self._vocabulary = Vocabulary(folder / VOCABULARY_FILE)
         self._mergeable = mergeable_tokens(self._vocabulary.pieces(), conversion.doubled)
 
     def data(self) -> DataConfig:
+        """Return the languages and columns with which to read a corpus to score."""
         return self._data
 
     def default_decoding(self) -> NAT | SAT:
+        """Return the method that the model was converted for."""
         k = self._conversion.k
         return self.nat_decoding() if k == N else SAT(k, self._conversion.dedup)
 
     def nat_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:
+        """Return non-autoregressive decoding, by default with the recorded `iterations`."""
         passes = MAX_ADAPTIVE_ITERATIONS if iterations == "adaptive" else iterations
         return NAT(dedup=self._conversion.dedup, iterations=passes or self._conversion.iterations)
 
     def translator(self, method: Method, batch_size: int | None = None) -> OnnxTranslator:
-        is_one_pass = isinstance(method, NAT) and method.candidates == 1
-        k = method.k if isinstance(method, SAT) else N if is_one_pass else None
-        if k != self._conversion.k:
+        """Return a translator, or raise InputError if the graphs cannot run this method."""
+        if isinstance(method, SAT):
+            is_supported = method.k == self._conversion.k
+        else:
+            is_single_candidate = isinstance(method, NAT) and method.candidates == 1
+            is_supported = is_single_candidate and self._conversion.k == N
+        if not is_supported:
             raise InputError(
-                f"{UNSUPPORTED_OPTIONS_MESSAGE} Use the folder that {self.folder} was converted from."
+                f"{UNSUPPORTED_OPTIONS_MESSAGE} Use the folder that {self.folder} was converted "
+                "from."
             )
-        length = self._conversion.max_length
-        return OnnxTranslator(self._network, self._vocabulary, length, batch_size, self._mergeable)
+        return OnnxTranslator(
+            self._network,
+            self._vocabulary,
+            self._conversion.max_length,
+            batch_size,
+            self._mergeable,
+        )

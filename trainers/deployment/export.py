@@ -1,4 +1,8 @@
-"""A Transformer as two ONNX graphs. The decoder's width depends on what the encoder has found."""
+"""Exporting a Transformer to ONNX, as an encoder graph and a decoder graph.
+
+There are two because the decoder's input length depends on the encoder's output. A model decodes k
+tokens per step: the NAT graphs serve k = N, the whole sentence, and the SAT graphs a finite k.
+"""
 
 import logging
 import warnings
@@ -24,16 +28,20 @@ from trainers.model.transformer import Transformer, source_mask
 from trainers.objectives import Objective
 
 OPSET = 23
-"""The first with attention as one operation."""
+"""The first ONNX opset that has an attention operator."""
 
-Example = tuple[Tensor, dict[int, Dim]]
-"""An input, and those of its axes that may have any size."""
+ExampleInput = tuple[Tensor, dict[int, Dim]]
+"""A tensor to trace a graph with, and its dynamic axes."""
 
 
-class Encoder(nn.Module):
+class NATEncoder(nn.Module):
+    """The encoder for k = N. It also gives the number of copies of each token to decode from."""
+
     def __init__(self, model: Transformer, objective: Objective, length_ratio: float) -> None:
         super().__init__()
-        self.model, self._objective, self._length_ratio = model, objective, length_ratio
+        self.model = model
+        self._objective = objective
+        self._length_ratio = length_ratio
 
     def forward(self, source: Tensor) -> tuple[Tensor, Tensor]:
         memory = self.model.encode(SourceBatch.from_tokens(source))
@@ -41,26 +49,29 @@ class Encoder(nn.Module):
         return memory.states, self._objective.copies(context)
 
 
-class Decoder(nn.Module):
+class NATDecoder(nn.Module):
+    """The decoder for k = N. It gives the logits and the objective's extra outputs, by name."""
+
     def __init__(self, model: Transformer, recipe: Recipe) -> None:
         super().__init__()
-        self.model, self._objective = model, recipe.curriculum.chosen_objective()
+        self.model = model
+        self._objective = recipe.curriculum.chosen_objective()
         self._settings = nat_method(recipe).settings
-        self.output = _output_matrix(model)
+        self.output = _output_projection(model)
 
     def forward(
-        self, inputs: Tensor, lengths: Tensor, memory: Tensor, source: Tensor
+        self, inputs: Tensor, lengths: Tensor, encoder_states: Tensor, source: Tensor
     ) -> dict[str, Tensor]:
-        encoded = Memory(memory, source_mask(SourceBatch.from_tokens(source)))
-        context = DecodingContext(self.model, source, encoded, 1, settings=self._settings)
-        states = self.model.decode(inputs, lengths, encoded)
+        memory = Memory(encoder_states, source_mask(SourceBatch.from_tokens(source)))
+        context = DecodingContext(self.model, source, memory, 1, settings=self._settings)
+        states = self.model.decode(inputs, lengths, memory)
         logits = states @ self.output
-        others = self._objective.converted_outputs(context, states, logits, lengths)
-        return {"logits": logits, **others}
+        extra_outputs = self._objective.converted_outputs(context, states, logits, lengths)
+        return {"logits": logits, **extra_outputs}
 
 
-class GroupEncoder(nn.Module):
-    """At a finite k, the memory is each decoder layer's keys and values of the source."""
+class SATEncoder(nn.Module):
+    """The encoder for a finite k. It gives each decoder layer's cross-attention keys and values."""
 
     def __init__(self, model: Transformer) -> None:
         super().__init__()
@@ -69,90 +80,105 @@ class GroupEncoder(nn.Module):
     def forward(self, source: Tensor) -> Tensor:
         memory = self.model.encode(SourceBatch.from_tokens(source))
         layers = cast(Iterable[DecoderLayer], self.model.decoder)
-        return _stacked(layer.source_attention.keys_and_values(memory) for layer in layers)
+        return _stack_cache(layer.source_attention.keys_and_values(memory) for layer in layers)
 
 
-class GroupDecoder(nn.Module):
-    """One group of k tokens. The cache has the keys and values of the groups before it."""
+class SATDecoder(nn.Module):
+    """One incremental step for a finite k. It gives a group's logits, and the extended cache."""
 
     def __init__(self, model: Transformer) -> None:
         super().__init__()
-        self.model, self.output = model, _output_matrix(model)
+        self.model = model
+        self.output = _output_projection(model)
 
     def forward(
-        self, group: Tensor, cache: Tensor, memory: Tensor, source: Tensor
+        self, group: Tensor, target_cache: Tensor, source_cache: Tensor, source: Tensor
     ) -> tuple[Tensor, Tensor]:
-        layers = [*map(LayerCache, _unstacked(memory), _unstacked(cache))]
-        encoded = Memory(memory, source_mask(SourceBatch.from_tokens(source)))
-        states = self.model.decode_group(group, cache.size(3), encoded, layers)
-        return states @ self.output, _stacked(layer.target for layer in layers if layer.target)
+        cache = list(map(LayerCache, _unstack_cache(source_cache), _unstack_cache(target_cache)))
+        # Only the memory's mask is read, since its keys and values are all in the cache.
+        memory = Memory(source_cache, source_mask(SourceBatch.from_tokens(source)))
+        states = self.model.decode_group(group, target_cache.size(3), memory, cache)
+        return states @ self.output, _stack_cache(layer.target for layer in cache if layer.target)
 
 
 def export_graphs(
     model: Transformer, recipe: Recipe, length_ratio: float, folder: Path, int8: bool
 ) -> None:
-    # The examples' sizes all differ and are above 1, or the graphs would be fixed to them.
-    source, k = torch.full((3, 5), EOS), recipe.decoding.k
+    """Write both graphs for the recipe's k into `folder`, quantised if `int8`."""
     model.requires_grad_(False)
-    rows, width = Dim("rows"), Dim("width")
-    sources: Example = source, {0: rows, 1: (source_width := Dim("source_width"))}
+    rows = Dim("rows")
+    width = Dim("width")
+    source_width = Dim("source_width")
+    # The examples' sizes all differ and are above 1, or the graphs would be specialised to them.
+    source = torch.full((3, 5), EOS)
+    source_axes = {0: rows, 1: source_width}
     encoder: nn.Module
     decoder: nn.Module
-    examples: dict[str, Example]
-    if k == N:
-        encoder = Encoder(model, recipe.curriculum.chosen_objective(), length_ratio)
-        examples = {
+    decoder_inputs: dict[str, ExampleInput]
+    if recipe.decoding.k == N:
+        encoder = NATEncoder(model, recipe.curriculum.chosen_objective(), length_ratio)
+        decoder = NATDecoder(model, recipe)
+        decoder_inputs = {
             "inputs": (torch.full((3, 7), EOS), {0: rows, 1: width}),
             "lengths": (torch.full((3,), 7), {0: rows}),
-            "memory": (encoder(source)[0], sources[1]),
-            "source": sources,
+            "memory": (encoder(source)[0], source_axes),
+            "source": (source, source_axes),
         }
-        decoder, encoded = Decoder(model, recipe), ENCODER_OUTPUTS
-        decoded = [*decoder(*(tensor for tensor, _ in examples.values()))]
+        encoder_outputs = ENCODER_OUTPUTS
+        decoder_outputs = list(decoder(*(tensor for tensor, _ in decoder_inputs.values())))
     else:
-        encoder, decoder = GroupEncoder(model), GroupDecoder(model)
-        memory, encoded, decoded = encoder(source), ["memory"], ["logits", "new_cache"]
-        examples = {
-            "group": (torch.full((3, k), EOS), {0: rows}),
-            "cache": (torch.cat([memory, memory], 3), {0: rows, 3: width}),
-            "memory": (memory, {0: rows, 3: source_width}),
-            "source": sources,
+        encoder = SATEncoder(model)
+        decoder = SATDecoder(model)
+        source_cache = encoder(source)
+        decoder_inputs = {
+            "group": (torch.full((3, recipe.decoding.k), EOS), {0: rows}),
+            "cache": (torch.cat([source_cache, source_cache], 3), {0: rows, 3: width}),
+            "memory": (source_cache, {0: rows, 3: source_width}),
+            "source": (source, source_axes),
         }
-    _export(encoder, {"source": sources}, encoded, folder / ENCODER_FILE, int8)
-    _export(decoder, examples, decoded, folder / DECODER_FILE, int8)
+        encoder_outputs = ["memory"]
+        decoder_outputs = ["logits", "new_cache"]
+    encoder_inputs = {"source": (source, source_axes)}
+    _export(encoder, encoder_inputs, encoder_outputs, folder / ENCODER_FILE, int8)
+    _export(decoder, decoder_inputs, decoder_outputs, folder / DECODER_FILE, int8)
 
 
-def _output_matrix(model: Transformer) -> Tensor:
-    """A matrix of its own, since the quantiser passes over one that is the embeddings turned."""
+def _output_projection(model: Transformer) -> Tensor:
+    """Return a transposed copy of the tied embeddings. The quantiser would skip a mere view."""
     return nn.Buffer(model.embedding.weight.T.contiguous())
 
 
-def _stacked(layers: Iterable[KeysValues]) -> Tensor:
-    """[rows, 2 * layers, heads, length, d_head]"""
-    return torch.stack([part for layer in layers for part in layer], 1)
+def _stack_cache(layers: Iterable[KeysValues]) -> Tensor:
+    """Stack each layer's keys and values. [rows, 2 * layers, heads, length, d_head]"""
+    return torch.stack([tensor for layer in layers for tensor in layer], 1)
 
 
-def _unstacked(stacked: Tensor) -> list[KeysValues]:
-    parts = stacked.unbind(1)
-    return [*zip(parts[::2], parts[1::2], strict=True)]
+def _unstack_cache(stacked: Tensor) -> list[KeysValues]:
+    tensors = stacked.unbind(1)
+    return list(zip(tensors[::2], tensors[1::2], strict=True))
 
 
 def _export(
-    module: nn.Module, examples: dict[str, Example], outputs: list[str], path: Path, int8: bool
+    module: nn.Module,
+    inputs: dict[str, ExampleInput],
+    output_names: list[str],
+    path: Path,
+    int8: bool,
 ) -> None:
-    with _quiet():
+    """Trace the module on the named inputs, and save its graph, quantised if `int8`."""
+    with _suppress_warnings():
         program = torch.onnx.export(
             module.eval(),
-            tuple(tensor for tensor, _ in examples.values()),
-            input_names=[*examples],
-            output_names=outputs,
-            dynamic_shapes=[axes for _, axes in examples.values()],
+            tuple(tensor for tensor, _ in inputs.values()),
+            input_names=list(inputs),
+            output_names=output_names,
+            dynamic_shapes=[axes for _, axes in inputs.values()],
             opset_version=OPSET,
             verbose=False,
         )
         assert program
         for node in program.model.graph:
-            node.metadata_props.clear()  # which has the paths of this machine
+            node.metadata_props.clear()  # they hold stack traces with local paths
         program.save(path, external_data=False)
         if int8:
             # Seven bits, because CPUs without VNNI overflow on eight.
@@ -160,8 +186,8 @@ def _export(
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Both libraries give advice that is of no use to whoever converts a model."""
+def _suppress_warnings() -> Iterator[None]:
+    """Silence the exporter and the quantiser, whose advice is of no use to our users."""
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):

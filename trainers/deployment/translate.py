@@ -21,22 +21,27 @@ import onnxruntime
 import sentencepiece
 from numpy.typing import NDArray
 
-# `convert` puts these two files in the place of these two lines.
+# `convert` replaces each of these two lines with the source of its module.
 from trainers.data.sentences import join_sentences, split_and_encode
-from trainers.decoding.repeats import merge_repeated_tokens, mergeable_tokens
+from trainers.decoding.repeats import WORD_START, merge_repeated_tokens, mergeable_tokens
 
 CONVERTED_VERSION = 2
-PAD, END = 0, 2  # CTC's blank is PAD
-ENCODER_FILE, DECODER_FILE = "encoder.onnx", "decoder.onnx"
+PAD = 0  # also CTC's blank
+EOS = 2
+ENCODER_FILE = "encoder.onnx"
+DECODER_FILE = "decoder.onnx"
 ENCODER_OUTPUTS = ["memory", "fertilities"]
 CHECKSUMMED_FILES = (ENCODER_FILE, DECODER_FILE, "vocabulary.model")
-BATCH_SIZE, MAX_LINE_BYTES = 8, 1 << 20
-SPACE_MARK = "\u2581"
+BATCH_SIZE = 8
+MAX_LINE_BYTES = 1 << 20
 Array = NDArray[Any]
 
 
 class Network:
-    """From tokens to tokens, all at once. Each source ends with END."""
+    """The ONNX graphs of a non-autoregressive model, which decodes all tokens at once.
+
+    `settings` is the content of converted.json. Each source is a list of ids that ends with EOS.
+    """
 
     def __init__(self, folder: Path, settings: dict[str, Any], threads: int = 1) -> None:
         options = onnxruntime.SessionOptions()
@@ -50,193 +55,242 @@ class Network:
     def decode(
         self, sources: Sequence[list[int]], iterations: int, mergeable: Container[int]
     ) -> list[list[int]]:
-        rows = zip(self._write(sources, iterations), sources, strict=True)
-        return [merge_repeated_tokens(_until_end(row), source, mergeable) for row, source in rows]
+        """Return a hypothesis for each source, with spurious repeats of `mergeable` ids merged."""
+        return [
+            merge_repeated_tokens(_truncate_at_eos(tokens), source, mergeable)
+            for tokens, source in zip(self._generate(sources, iterations), sources, strict=True)
+        ]
 
     def scores(self, sources: Sequence[list[int]]) -> list[float]:
-        """Each translation's log-probability per token, in the first pass."""
-        logits, used, _ = self._first_pass(sources)
-        return list((_best_scores(logits) * used).sum(1) / used.sum(1).clip(min=1))
+        """Return each translation's log-probability per token, in the first pass."""
+        logits, output_mask, _ = self._first_pass(sources)
+        totals = (_max_log_probs(logits) * output_mask).sum(1)
+        return list(totals / output_mask.sum(1).clip(min=1))
 
-    def _write(self, sources: Sequence[list[int]], iterations: int) -> list[list[int]]:
-        logits, used, encoded = self._first_pass(sources)
-        tokens = np.where(used, logits.argmax(2), PAD)
+    def _generate(self, sources: Sequence[list[int]], iterations: int) -> list[list[int]]:
+        """Return each source's output ids, which may still hold PAD and EOS.
+
+        Each iteration after the first refines the previous output, shifted right by one.
+        """
+        logits, output_mask, encoder_feed = self._first_pass(sources)
+        tokens = np.where(output_mask, logits.argmax(2), PAD)
         for _ in range(iterations - 1):
-            draft = np.pad(tokens[:, :-1], ((0, 0), (1, 0)), constant_values=END)
-            (logits,) = self._decoder.run(None, {"inputs": draft, **encoded})
-            before, tokens = tokens, np.where(used, logits.argmax(2), PAD)
-            if (tokens == before).all():
+            previous = tokens
+            inputs = np.pad(previous[:, :-1], ((0, 0), (1, 0)), constant_values=EOS)
+            (logits,) = self._decoder.run(None, {"inputs": inputs, **encoder_feed})
+            tokens = np.where(output_mask, logits.argmax(2), PAD)
+            if (tokens == previous).all():
                 break
-        return [_merged(row) if self._settings["collapses"] else row for row in tokens.tolist()]
+        if self._settings["collapses"]:  # a CTC alignment
+            return [[token for token, _ in groupby(row)] for row in tokens.tolist()]
+        return tokens.tolist()
 
     def _first_pass(self, sources: Sequence[list[int]]) -> tuple[Array, Array, dict[str, Array]]:
-        """The logits, the positions that each sentence takes, and the encoder's output."""
-        source = _padded(sources)
+        """Run the encoder, and the decoder on a copy of the source.
+
+        Returns the logits [rows, width, vocab_size], a mask [rows, width] of the positions that
+        make up the output, and the decoder's inputs that stay the same in later passes.
+        """
+        source = _pad_batch(sources)
         memory, fertilities = self._encoder.run(ENCODER_OUTPUTS, {"source": source})
-        # The decoder reads a copy of the source, with each token as often as its fertility.
+        # A token's fertility is the number of times that it is copied.
         lengths = fertilities.sum(1)
-        used = np.arange(lengths.max()) < lengths[:, None]
-        copied = np.full(used.shape, PAD)
-        copied[used] = source.repeat(fertilities.ravel())
-        encoded = {"source": source, "memory": memory, "lengths": lengths}
-        logits, *links = self._decoder.run(None, {"inputs": copied, **encoded})
+        output_mask = np.arange(lengths.max()) < lengths[:, None]
+        inputs = np.full(output_mask.shape, PAD)
+        inputs[output_mask] = source.repeat(fertilities.ravel())
+        encoder_feed = {"source": source, "memory": memory, "lengths": lengths}
+        logits, *links = self._decoder.run(None, {"inputs": inputs, **encoder_feed})
         logits[:, :, PAD] -= self._settings["blank_penalty"]
-        if links:  # a DA-Transformer, whose sentence is a path through its positions
-            follow = _viterbi if self._settings["strategy"] == "viterbi" else _lookahead
-            gains, used = links[0] + _best_scores(logits)[:, None], np.zeros_like(used)
+        if links:  # a DA-Transformer, whose output is a path through the decoder's positions
+            find_path = _viterbi if self._settings["strategy"] == "viterbi" else _lookahead
+            edge_scores = links[0] + _max_log_probs(logits)[:, None]
+            output_mask = np.zeros_like(output_mask)
             for row, length in enumerate(lengths):
-                used[row, follow(gains[row, :length, :length])[1:]] = True
-        return logits, used, encoded
+                output_mask[row, find_path(edge_scores[row, :length, :length])[1:]] = True
+        return logits, output_mask, encoder_feed
 
 
-class GroupNetwork(Network):
-    """k tokens at a time, greedily."""
+class SATNetwork(Network):
+    """The ONNX graphs of a semi-autoregressive model, which greedily decodes k tokens per step."""
 
     def scores(self, sources: Sequence[list[int]]) -> list[float]:
-        scored: list[list[float]] = [[] for _ in sources]
-        for rows, logits in self._groups(sources):
-            for row, tokens, scores in zip(
-                rows, logits.argmax(2), _best_scores(logits), strict=True
-            ):
-                scored[row] += scores[: [*tokens, END].index(END) + 1].tolist()
-        return [sum(own) / len(own) for own in scored]
+        log_probs_by_row: list[list[float]] = [[] for _ in sources]
+        for active, logits in self._decode_steps(sources):
+            groups = zip(active, logits.argmax(2), _max_log_probs(logits), strict=True)
+            for row, tokens, log_probs in groups:
+                eos_index = [*tokens, EOS].index(EOS)
+                log_probs_by_row[row] += log_probs[: eos_index + 1].tolist()
+        return [sum(log_probs) / len(log_probs) for log_probs in log_probs_by_row]
 
-    def _write(self, sources: Sequence[list[int]], iterations: int) -> list[list[int]]:
-        written: list[list[int]] = [[] for _ in sources]
-        for rows, logits in self._groups(sources):
-            for row, tokens in zip(rows.tolist(), logits.argmax(2).tolist(), strict=True):
-                written[row] += tokens
-        return [own[:limit] for own, limit in zip(written, self._limits(sources), strict=True)]
+    def _generate(self, sources: Sequence[list[int]], iterations: int) -> list[list[int]]:
+        hypotheses: list[list[int]] = [[] for _ in sources]
+        for active, logits in self._decode_steps(sources):
+            for row, tokens in zip(active.tolist(), logits.argmax(2).tolist(), strict=True):
+                hypotheses[row] += tokens
+        max_lengths = self._max_lengths(sources)
+        return [tokens[:length] for tokens, length in zip(hypotheses, max_lengths, strict=True)]
 
-    def _groups(self, sources: Sequence[list[int]]) -> Iterator[tuple[Array, Array]]:
-        """At each step, the sentences that have not ended, and the logits of their next group."""
-        k, source, limits = self._settings["k"], _padded(sources), self._limits(sources)
+    def _decode_steps(self, sources: Sequence[list[int]]) -> Iterator[tuple[Array, Array]]:
+        """Yield each step's unfinished sentence indices, and their logits [rows, k, vocab_size]."""
+        k = self._settings["k"]
+        source = _pad_batch(sources)
+        max_lengths = self._max_lengths(sources)
         (memory,) = self._encoder.run(None, {"source": source})
-        group = np.array([(tokens + [END] * k)[:k] for tokens in sources])
-        state = {"group": group, "cache": memory[:, :, :, :0], "memory": memory, "source": source}
-        rows = np.arange(len(sources))
-        while len(rows):
-            logits, state["cache"] = self._decoder.run(None, state)
-            yield rows, logits
-            state["group"] = group = logits.argmax(2)
-            going = (group != END).all(1) & (limits[rows] > state["cache"].shape[3])
-            if not going.all():
-                rows, state = rows[going], {name: own[going] for name, own in state.items()}
+        feed = {
+            "group": np.array([(tokens + [EOS] * k)[:k] for tokens in sources]),
+            "cache": memory[:, :, :, :0],  # [rows, 2 * layers, heads, decoded length, d_head]
+            "memory": memory,
+            "source": source,
+        }
+        active = np.arange(len(sources))
+        while len(active):
+            logits, feed["cache"] = self._decoder.run(None, feed)
+            yield active, logits
+            feed["group"] = logits.argmax(2)
+            num_decoded = feed["cache"].shape[3]
+            is_unfinished = (feed["group"] != EOS).all(1) & (max_lengths[active] > num_decoded)
+            if not is_unfinished.all():
+                active = active[is_unfinished]
+                feed = {name: array[is_unfinished] for name, array in feed.items()}
 
-    def _limits(self, sources: Sequence[list[int]]) -> Array:
-        per_token, spare = self._settings["length_limit"]
-        return np.array([int(len(tokens) * per_token) + spare for tokens in sources])
+    def _max_lengths(self, sources: Sequence[list[int]]) -> Array:
+        """Return the most tokens to decode for each source."""
+        scale, offset = self._settings["length_limit"]
+        return np.array([int(len(tokens) * scale) + offset for tokens in sources])
 
 
 def open_network(folder: Path, settings: dict[str, Any], threads: int = 1) -> Network:
-    return (Network if settings["k"] == "N" else GroupNetwork)(folder, settings, threads)
+    """Load the folder's graphs. The setting k is the tokens per step, and "N" is all of them."""
+    network_class = Network if settings["k"] == "N" else SATNetwork
+    return network_class(folder, settings, threads)
 
 
 class Model:
-    """From text to text."""
+    """A converted model with its vocabulary, which translates text to text."""
 
     def __init__(self, folder: str | Path, threads: int = 1) -> None:
-        self._settings = settings = _checked_settings(Path(folder))
+        self._settings = _load_verified_settings(Path(folder))
         self._network = open_network(Path(folder), self._settings, threads)
-        self._pieces = pieces = sentencepiece.SentencePieceProcessor(f"{folder}/vocabulary.model")
-        fixed = [pieces.pad_id(), pieces.unk_id(), pieces.eos_id()]
-        self._theirs = fixed + [id for id in range(pieces.vocab_size()) if id not in fixed]
-        self._ours = {theirs: ours for ours, theirs in enumerate(self._theirs)}
-        spelt = [pieces.id_to_piece(id) if id >= 0 else "" for id in self._theirs]
-        self._mergeable = mergeable_tokens(spelt, settings["doubled"]) if settings["dedup"] else ()
+        processor = sentencepiece.SentencePieceProcessor(f"{folder}/vocabulary.model")
+        self._processor = processor
+        # The network's ids put these special tokens first, whatever SentencePiece's ids are.
+        special_ids = [processor.pad_id(), processor.unk_id(), processor.eos_id()]
+        other_ids = [i for i in range(processor.vocab_size()) if i not in special_ids]
+        self._piece_ids = special_ids + other_ids
+        self._token_ids = {piece_id: token for token, piece_id in enumerate(self._piece_ids)}
+        self._mergeable: Container[int] = ()
+        if self._settings["dedup"]:
+            pieces = [processor.id_to_piece(i) if i >= 0 else "" for i in self._piece_ids]
+            self._mergeable = mergeable_tokens(pieces, self._settings["doubled"])
 
     def translate(self, lines: Sequence[str]) -> list[str]:
+        """Return one translation for each line, whose sentences are translated separately."""
         if isinstance(lines, str):
             raise TypeError("Give a list of lines.")
-        settings, written = self._settings, dict[int, list[int]]()
-        parts = [split_and_encode(line, self._encode, settings["max_length"] - 1) for line in lines]
-        sources = [[*tokens, END] for tokens in chain(*parts)]
-        order = sorted(range(len(sources)), key=lambda place: len(sources[place]))  # less padding
+        max_tokens = self._settings["max_length"] - 1  # without EOS
+        parts_by_line = [split_and_encode(line, self._encode, max_tokens) for line in lines]
+        sources = [[*tokens, EOS] for tokens in chain.from_iterable(parts_by_line)]
+        order = sorted(range(len(sources)), key=lambda index: len(sources[index]))  # less padding
+        hypotheses: dict[int, list[int]] = {}
         for start in range(0, len(order), BATCH_SIZE):
-            batch = order[start : start + BATCH_SIZE]
-            own = [sources[place] for place in batch]
-            decoded = self._network.decode(own, settings["iterations"], self._mergeable)
-            written |= dict(zip(batch, decoded, strict=True))
-        sentences = (self._detokenise(written[place]) for place in range(len(sources)))
-        return [join_sentences(islice(sentences, len(own))) for own in parts]
+            indices = order[start : start + BATCH_SIZE]
+            batch = [sources[index] for index in indices]
+            outputs = self._network.decode(batch, self._settings["iterations"], self._mergeable)
+            hypotheses.update(zip(indices, outputs, strict=True))
+        sentences = (self._detokenise(hypotheses[index]) for index in range(len(sources)))
+        return [join_sentences(islice(sentences, len(parts))) for parts in parts_by_line]
 
     def _encode(self, sentence: str) -> list[int]:
-        return [self._ours[id] for id in self._pieces.encode(sentence.replace(SPACE_MARK, "\n"))]
+        """Return the network's ids for a sentence, without EOS."""
+        # SentencePiece would read a literal space mark as a space, so a newline stands in for it.
+        piece_ids = self._processor.encode(sentence.replace(WORD_START, "\n"))
+        return [self._token_ids[piece_id] for piece_id in piece_ids]
 
     def _detokenise(self, tokens: list[int]) -> str:
-        text: str = self._pieces.decode([self._theirs[token] for token in tokens])
-        return text.replace("\n", SPACE_MARK).replace("\r", " ")
+        text: str = self._processor.decode([self._piece_ids[token] for token in tokens])
+        return text.replace("\n", WORD_START).replace("\r", " ")
 
 
-def _checked_settings(folder: Path) -> dict[str, Any]:
-    """Raises ValueError for a folder that would translate wrongly."""
-    remedy, path = "Copy the folder again.", folder / "converted.json"
+def _load_verified_settings(folder: Path) -> dict[str, Any]:
+    """Read converted.json. Raise ValueError if its version or a file's checksum is wrong."""
+    remedy = "Copy the folder again."
+    path = folder / "converted.json"
     try:
         settings = dict(json.loads(path.read_bytes()))
-        version, checksums = int(settings["version"]), dict(settings["checksums"])
+        version = int(settings["version"])
+        checksums = dict(settings["checksums"])
     except (OSError, KeyError, TypeError, ValueError):
         raise ValueError(f"{path} is damaged or missing. {remedy}") from None
     if version != CONVERTED_VERSION:
         raise ValueError(f"{path} has format version {version}. Use the script that came with it.")
-    for path in (folder / name for name in CHECKSUMMED_FILES):
-        found = path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest()
-        if found != checksums.get(path.name):
+    for name in CHECKSUMMED_FILES:
+        path = folder / name
+        expected = checksums.get(name)
+        if not path.is_file() or hashlib.sha256(path.read_bytes()).hexdigest() != expected:
             raise ValueError(f"{path} is damaged or missing. {remedy}")
     return settings
 
 
-def _best_scores(logits: Array) -> Array:
-    """The log-probability of the best token at each position."""
+def _max_log_probs(logits: Array) -> Array:
+    """Return the log-probability of the best token at each position. [rows, width]"""
     return np.asarray(-np.log(np.exp(logits - logits.max(2, keepdims=True)).sum(2)))
 
 
-def _lookahead(gains: Array) -> list[int]:
-    path, successors = [0], gains.argmax(1).tolist()
-    while path[-1] < len(gains) - 1:
-        path.append(max(successors[path[-1]], path[-1] + 1))  # even if the scores are NaN
+def _lookahead(edge_scores: Array) -> list[int]:
+    """Return the path from the first vertex to the last that takes the best edge at each step.
+
+    `edge_scores` [from, to] is a link's log-probability plus that of its destination's best token.
+    """
+    successors = edge_scores.argmax(1).tolist()
+    path = [0]
+    while path[-1] < len(edge_scores) - 1:
+        path.append(max(successors[path[-1]], path[-1] + 1))  # advance even if the scores are NaN
     return path
 
 
-def _viterbi(gains: Array) -> list[int]:
-    """Of the best paths of each length, the one that scores best per token."""
-    reached, origins, per_token = gains[0], [np.zeros(len(gains), int)], []
-    for length in range(1, len(gains) + 1):
-        per_token.append(reached[-1] / length)
-        extended = reached[:, None] + gains
-        reached = extended.max(0)
-        origins.append(extended.argmax(0))
-    path = [len(gains) - 1]
-    for came_from in origins[int(np.argmax(per_token)) :: -1]:
-        path.append(came_from[path[-1]])
+def _viterbi(edge_scores: Array) -> list[int]:
+    """Return the path from the first vertex to the last with the best mean edge score.
+
+    This is the Viterbi decoding of Shao et al. (2022). `edge_scores` is as in `_lookahead`.
+    """
+    num_vertices = len(edge_scores)
+    path_scores = edge_scores[0]  # of the best path of the current length to each vertex
+    backpointers = [np.zeros(num_vertices, int)]
+    mean_scores = []
+    for length in range(1, num_vertices + 1):
+        mean_scores.append(path_scores[-1] / length)
+        extended_scores = path_scores[:, None] + edge_scores
+        path_scores = extended_scores.max(0)
+        backpointers.append(extended_scores.argmax(0))
+    path = [num_vertices - 1]
+    for predecessors in backpointers[int(np.argmax(mean_scores)) :: -1]:
+        path.append(predecessors[path[-1]])
     return path[::-1]
 
 
-def _padded(sources: Sequence[list[int]]) -> Array:
+def _pad_batch(sources: Sequence[list[int]]) -> Array:
     width = max(map(len, sources))
     return np.array([tokens + [PAD] * (width - len(tokens)) for tokens in sources])
 
 
-def _until_end(tokens: list[int]) -> list[int]:
-    return [token for token in tokens[: [*tokens, END].index(END)] if token != PAD]
-
-
-def _merged(tokens: list[int]) -> list[int]:
-    return [token for token, _ in groupby(tokens)]
+def _truncate_at_eos(tokens: list[int]) -> list[int]:
+    """Return the tokens before the first EOS, without any PAD."""
+    return [token for token in tokens[: [*tokens, EOS].index(EOS)] if token != PAD]
 
 
 def main() -> None:
-    layout = argparse.RawDescriptionHelpFormatter
-    argparse.ArgumentParser(description=__doc__, formatter_class=layout).parse_args()
-    for name in ("SIGINT", "SIGPIPE"):  # end as any filter does; Windows lacks the second
+    """Translate standard input to standard output, one line at a time."""
+    formatter = argparse.RawDescriptionHelpFormatter
+    argparse.ArgumentParser(description=__doc__, formatter_class=formatter).parse_args()
+    for name in ("SIGINT", "SIGPIPE"):  # exit quietly, like any Unix filter; Windows lacks SIGPIPE
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_DFL)
     try:
         model = Model(Path(__file__).parent)
     except ValueError as error:
         sys.exit(str(error))
-    for number, line in enumerate(
-        iter(lambda: sys.stdin.buffer.readline(MAX_LINE_BYTES + 2), b""), 1
-    ):
+    lines = iter(lambda: sys.stdin.buffer.readline(MAX_LINE_BYTES + 2), b"")
+    for number, line in enumerate(lines, 1):
         if len(line.removesuffix(b"\n")) > MAX_LINE_BYTES:
             sys.exit(f"Line {number} is over the limit of 1 MB. Split it.")
         try:

@@ -1,1 +1,1 @@
-"""One Transformer for every k."""
+"""The Transformer that serves every task k, where k is the number of tokens decoded per step."""

@@ -24,40 +24,42 @@ from trainers.model.transformer import Transformer
 
 T = TypeVar("T")
 NUM_STREAMS = 32
-"""How many torch has for a device. `torch.cuda.Stream()` hands them out in turn."""
+"""The size of torch's pool of streams per device. `torch.cuda.Stream()` cycles through it."""
 MAX_GRAPHS = 512
 
 log = logging.getLogger(__name__)
-_holders: WeakValueDictionary[tuple[object, int], "GraphGroup"] = WeakValueDictionary()
-_choosing = threading.Lock()
+_stream_owners: WeakValueDictionary[tuple[object, int], "GraphGroup"] = WeakValueDictionary()
+_stream_lock = threading.Lock()
 
 
 class GraphGroup:
-    """Graphs with one pool of memory and a stream of their own. If one goes, all must go."""
+    """CUDA graphs that share a memory pool and a dedicated stream, and must be freed together."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
 
-    def warm_up(self, work: Callable[[], object]) -> None:
-        """Really do the work on this stream, for all that must not happen during a capture."""
+    def warm_up(self, function: Callable[[], object]) -> None:
+        """Run `function` eagerly on the group's stream, for set-up that cannot be captured."""
         self._stream.wait_stream(torch.cuda.current_stream())
         try:
             with torch.cuda.stream(self._stream), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*capturable=True")
-                work()
+                function()
         finally:
             torch.cuda.current_stream().wait_stream(self._stream)
 
-    def capture(self, work: Callable[[], T]) -> tuple[torch.cuda.CUDAGraph, T]:
-        stream, graph = self._stream, torch.cuda.CUDAGraph()
-        # The stream stays taken while any graph lives, even one that only a traceback holds.
+    def capture(self, function: Callable[[], T]) -> tuple[torch.cuda.CUDAGraph, T]:
+        """Capture `function`. Return the graph, and the outputs that each replay overwrites."""
+        stream = self._stream
+        graph = torch.cuda.CUDAGraph()
+        # The stream stays reserved while any graph lives, even one that only a traceback holds.
         vars(graph)["group"] = self
         with (
-            _no_collection(),
-            torch.cuda.stream(torch.cuda.current_stream()),  # a failed capture does not go back
+            _gc_disabled(),
+            torch.cuda.stream(torch.cuda.current_stream()),  # a failed capture does not restore it
             torch.cuda.graph(graph, self._pool, stream, "thread_local"),
         ):
-            return graph, work()
+            return graph, function()
 
     @cached_property
     def _pool(self) -> Any:
@@ -65,19 +67,20 @@ class GraphGroup:
 
     @cached_property
     def _stream(self) -> torch.cuda.Stream:
-        with _choosing:
+        """A stream that no other live group owns, reserved on first use."""
+        with _stream_lock:
             for attempt in range(2 * NUM_STREAMS):
                 if attempt == NUM_STREAMS:
                     gc.collect()  # a model that decodes from graphs is in a cycle with them
                 stream = torch.cuda.Stream(self._device)
-                if _holders.setdefault((stream.device, stream.cuda_stream), self) is self:
+                if _stream_owners.setdefault((stream.device, stream.cuda_stream), self) is self:
                     return stream
         raise RuntimeError(f"other models' graphs hold all {NUM_STREAMS} of torch's streams")
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
-    """The collector could free another graph, which CUDA forbids during a capture."""
+def _gc_disabled() -> Iterator[None]:
+    """Disable the garbage collector. It could free a graph, which CUDA forbids during a capture."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -88,56 +91,69 @@ def _no_collection() -> Iterator[None]:
 
 
 class GraphedFunction:
-    """A function of tensors, replayed from a CUDA graph once their shapes have come before."""
+    """A function of tensors that replays a CUDA graph whenever its input shapes recur.
+
+    After a failed capture it runs eagerly for good, and `failure` holds the reason.
+    """
 
     def __init__(self, function: Callable[..., tuple[Tensor, ...]], device: torch.device) -> None:
         self.failure: str | None = None
-        self._function, self._group = function, GraphGroup(device)
-        self._seen: set[object] = set()
+        self._function = function
+        self._group = GraphGroup(device)
+        self._warmed_up: set[object] = set()
         self._graphs: dict[object, tuple[Any, list[Tensor], tuple[Tensor, ...]]] = {}
+        """The graph, its static inputs and its static outputs, by input shapes."""
 
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         shapes = tuple(tensor.shape for tensor in inputs)
-        here = threading.get_native_id(), shapes  # a thread's first products cannot be captured
-        has_room = len(self._graphs) < MAX_GRAPHS and not self.failure
-        if here in self._seen and shapes not in self._graphs and has_room:
+        # Each thread warms up by itself, because its first matrix products cannot be captured.
+        warm_up_key = threading.get_native_id(), shapes
+        may_capture = len(self._graphs) < MAX_GRAPHS and not self.failure
+        if warm_up_key in self._warmed_up and shapes not in self._graphs and may_capture:
             self._capture(shapes, [tensor.clone() for tensor in inputs])
-        self._seen.add(here)
+        self._warmed_up.add(warm_up_key)
         if shapes not in self._graphs:
             return self._function(*inputs)
-        graph, fixed, outputs = self._graphs[shapes]
-        torch._foreach_copy_(fixed, [*inputs])
+        graph, static_inputs, static_outputs = self._graphs[shapes]
+        torch._foreach_copy_(static_inputs, list(inputs))
         graph.replay()
-        # The graphs share their memory, so the next replay may write over these.
-        return tuple(output.clone() for output in outputs)
+        # The graphs share a memory pool, so the next replay may overwrite the static outputs.
+        return tuple(output.clone() for output in static_outputs)
 
-    def _capture(self, shapes: object, inputs: list[Tensor]) -> None:
+    def _capture(self, shapes: object, static_inputs: list[Tensor]) -> None:
         try:
-            graph, outputs = self._group.capture(lambda: self._function(*inputs))
-            self._graphs[shapes] = graph, inputs, outputs
+            graph, static_outputs = self._group.capture(lambda: self._function(*static_inputs))
+            self._graphs[shapes] = graph, static_inputs, static_outputs
         except Exception as error:
-            self._graphs.clear()  # the failed graph takes their workspace with it
+            self._graphs.clear()  # freeing the failed graph frees their cuBLAS workspace too
             self.failure = summarise_error(error)
             log.warning("A CUDA graph failed, so decoding goes on without. %s", self.failure)
 
 
 def replay_single_sentences(model: Transformer) -> tuple[GraphedFunction, GraphedFunction]:
-    """Make the model replay CUDA graphs for batches of one sentence. It can then only decode.
+    """Patch the model to replay CUDA graphs for batches of one sentence. It can then not train.
 
-    At that size, launching the kernels takes longer than running them.
+    At that size, launching the kernels takes longer than running them. Returns the graphed
+    encoder and decoder.
     """
-    encode, decode, device = model.encode, model.decode, model.device
-    encoder = GraphedFunction(lambda *source: encode(SourceBatch(*source)), device)
-    decoder = GraphedFunction(
-        lambda inputs, k, *memory: (decode(inputs, k, Memory(*memory)),), device
+    eager_encode = model.encode
+    eager_decode = model.decode
+    graphed_encode = GraphedFunction(
+        lambda *source: eager_encode(SourceBatch(*source)), model.device
+    )
+    graphed_decode = GraphedFunction(
+        lambda inputs, k, *memory: (eager_decode(inputs, k, Memory(*memory)),), model.device
     )
 
-    def encode_one(source: SourceBatch) -> Memory:
-        return Memory(*encoder(*source)) if len(source.inputs) == 1 else encode(source)
+    def encode(source: SourceBatch) -> Memory:
+        if len(source.inputs) == 1:
+            return Memory(*graphed_encode(*source))
+        return eager_encode(source)
 
-    def decode_one(inputs: Tensor, k: Tensor, memory: Memory) -> Tensor:
-        is_single = len(memory.states) == 1
-        return decoder(inputs, k, *memory)[0] if is_single else decode(inputs, k, memory)
+    def decode(inputs: Tensor, k: Tensor, memory: Memory) -> Tensor:
+        if len(memory.states) == 1:
+            return graphed_decode(inputs, k, *memory)[0]
+        return eager_decode(inputs, k, memory)
 
-    vars(model).update(encode=encode_one, decode=decode_one)
-    return encoder, decoder
+    vars(model).update(encode=encode, decode=decode)
+    return graphed_encode, graphed_decode

@@ -1,4 +1,4 @@
-"""The `model` section of a recipe. No torch."""
+"""The `model` section of a recipe: the Transformer's hyperparameters. This imports no torch."""
 
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -12,14 +12,16 @@ if TYPE_CHECKING:
 TunedWeights = Literal["all", "encoder", "embeddings"]
 """The weights that fine-tuning may change."""
 LEXICON_PREFIX = "lexicon."
-"""What the names of a universal lexicon's tables start with, among a model's weights."""
+"""The state dict prefix of the universal lexicon's tables."""
 PROJECTION_PREFIX = "projection."
-"""Likewise for the layer that takes in a source's vectors. Its size follows the data."""
+"""The state dict prefix of the input layer for a source of vectors. The data sets its size."""
 LENGTH_PREDICTOR = "fertility"
-"""What stored weights call the length predictor."""
+"""The length predictor's module name in stored state dicts."""
 
 
 class ModelConfig(Settings):
+    """The Transformer's sizes and options. An objective subclasses it to add an output head."""
+
     d_model: PositiveCount = 128
     d_hidden: PositiveCount = 256
     layers: PositiveCount = 2
@@ -35,10 +37,10 @@ class ModelConfig(Settings):
     zero_start: Switch = True
 
     head: ClassVar[str | None] = None
-    """The name of the weights that an objective adds, in a subclass that defines them."""
+    """The name of the extra output head that a subclass adds, if any."""
 
     @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
+    def _check_head_size(self) -> Self:
         if self.d_model % self.heads or self.d_model % 2:
             raise ValueError(
                 f"d_model ({self.d_model}) must be even and a multiple of heads ({self.heads})"
@@ -56,37 +58,43 @@ class ModelConfig(Settings):
 
     @property
     def depths(self) -> tuple[int, int]:
-        """The encoder's layers and the decoder's."""
+        """The numbers of encoder layers and of decoder layers."""
         return self.encoder_layers or self.layers, self.decoder_layers or self.layers
 
     def num_parameters(self, vocab_size: int) -> int:
-        """How many weights a model of this size has."""
-        width, hidden = self.d_model, self.d_hidden
-        attention, feed_forward, norm = 4 * width**2, 2 * width * hidden + hidden + width, 2 * width
-        attention += self.heads * self.qk_norm
-        encoder, decoder = self.depths
-        layers = (encoder + decoder) * (attention + feed_forward + 2 * norm)
-        cross_attention = decoder * (attention + norm)
-        predictor = width + 1 if self.length_predictor else 0
-        body = vocab_size * width + layers + cross_attention + 2 * norm + predictor
-        return body + self.head_parameters()
+        """Return the model's parameter count, without building it."""
+        encoder_layers, decoder_layers = self.depths
+        per_norm = 2 * self.d_model
+        per_attention = 4 * self.d_model**2 + per_norm + (self.heads if self.qk_norm else 0)
+        per_feed_forward = (2 * self.d_model + 1) * self.d_hidden + self.d_model + per_norm
+        return (
+            vocab_size * self.d_model
+            + encoder_layers * (per_attention + per_feed_forward)
+            + decoder_layers * (2 * per_attention + per_feed_forward)
+            + 2 * per_norm
+            + (self.d_model + 1 if self.length_predictor else 0)
+            + self.head_parameters()
+        )
 
     def head_parameters(self) -> int:
+        """Return the parameter count of the module that `new_head` builds."""
         return 0
 
     def new_head(self, generator: "Generator") -> "nn.Module | None":
+        """Return the objective's extra output head, newly initialised, or None if it has none."""
         return None
 
-    def can_start_from(self, other: "ModelConfig") -> bool:
-        return self.mismatch(other) is None
+    def can_start_from(self, trained: "ModelConfig") -> bool:
+        """Return whether this model can be initialised with the trained model's weights."""
+        return self.mismatch(trained) is None
 
     def mismatch(self, trained: "ModelConfig") -> str | None:
         """Describe a setting that keeps this model from taking the trained model's weights.
 
         A shallower decoder is no mismatch: it takes the first layers.
         """
-        compared = ("d_model", "d_hidden", "heads", "rotary", "qk_norm")
-        values = {key: (getattr(trained, key), getattr(self, key)) for key in compared}
+        keys = ("d_model", "d_hidden", "heads", "rotary", "qk_norm")
+        values = {key: (getattr(trained, key), getattr(self, key)) for key in keys}
         values["encoder_layers"] = trained.depths[0], self.depths[0]
         values["decoder_layers"] = trained.depths[1], max(self.depths[1], trained.depths[1])
         for key, (trained_value, value) in values.items():
@@ -96,8 +104,10 @@ class ModelConfig(Settings):
 
     @property
     def architecture(self) -> dict[str, Any]:
-        """What decides which weights it has."""
-        encoder, decoder = self.depths
-        depths = {"layers": encoder} | ({"decoder_layers": decoder} if decoder != encoder else {})
-        attention = {key: True for key in ("rotary", "qk_norm") if getattr(self, key)}
-        return self.model_dump(include={"d_model", "d_hidden", "heads"}) | depths | attention
+        """The sizes and attention options, in the canonical form that the store's keys hash."""
+        encoder_layers, decoder_layers = self.depths
+        settings = self.model_dump(include={"d_model", "d_hidden", "heads"})
+        settings["layers"] = encoder_layers
+        if decoder_layers != encoder_layers:
+            settings["decoder_layers"] = decoder_layers
+        return settings | {key: True for key in ("rotary", "qk_norm") if getattr(self, key)}

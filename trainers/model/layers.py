@@ -4,7 +4,7 @@ Masks are additive: 0 where a key is visible, and -inf where it is not.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,9 +13,11 @@ from torch import Tensor, nn
 from trainers.model.config import ModelConfig
 
 ROTARY_BASE = 200
-"""The usual 10,000 is for documents. Within a sentence, most of its features would hardly turn."""
+"""The base of the rotary frequencies. The usual 10,000 suits documents: over the length of a
+sentence, most features would hardly rotate."""
 KeysValues = tuple[Tensor, Tensor]  # each [batch, heads, length, d_head]
 INITIAL_GAIN = 1.5
+"""The initial value of each head's learnt scale under QK normalisation."""
 
 
 class DropoutKeys(NamedTuple):
@@ -25,23 +27,26 @@ class DropoutKeys(NamedTuple):
     bits, falls below a threshold: multiply-shift hashing. That costs one multiplication where a
     generator costs dozens, fuses into its neighbours, leaves no state to checkpoint, and drops the
     same elements on any device, compiled or not, however a batch is split among processes.
+
+    A site is one point in the network where dropout is applied. Each has its own feature keys.
     """
 
     token_keys: Tensor  # [batch, length, 1], int32
     feature_keys: Tensor  # [sites, d_model], int32 and odd
     threshold: Tensor  # int32 scalar; a tensor, so that another rate needs no new compilation
-    scale: Tensor
+    scale: Tensor  # scalar; 1 / (1 - rate)
 
-    def sites(self, first: int, count: int) -> "DropoutKeys":
-        """The keys of `count` of the places that drop, for the layer that has them."""
-        return self._replace(feature_keys=self.feature_keys[first : first + count].clone())
+    def for_sites(self, start: int, count: int) -> "DropoutKeys":
+        """Return the keys of `count` consecutive sites, such as those of one layer."""
+        return self._replace(feature_keys=self.feature_keys[start : start + count].clone())
 
 
 def apply_dropout(x: Tensor, dropout: DropoutKeys | None, site: int) -> Tensor:
+    """Drop elements of x [batch, length, d_model] with that site's keys. None disables dropout."""
     if dropout is None:
         return x
-    keep = dropout.token_keys * dropout.feature_keys[site] >= dropout.threshold
-    return x * keep * dropout.scale
+    keep_mask = dropout.token_keys * dropout.feature_keys[site] >= dropout.threshold
+    return x * keep_mask * dropout.scale
 
 
 class Rotation(NamedTuple):
@@ -50,22 +55,20 @@ class Rotation(NamedTuple):
     cos: Tensor  # [length, d_head / 2]
     sin: Tensor
 
-    @classmethod
-    def by(cls, angle: Tensor) -> Self:
-        return cls(angle.cos(), angle.sin())
-
 
 def apply_rotary(x: Tensor, rotation: Rotation) -> Tensor:
-    """Each feature of the first half turns with its partner in the second. [..., length, d_head]"""
-    if torch.compiler.is_exporting():  # as one operation, since each costs a converted model time
-        tables = (part.expand(x.size(0), -1, -1) for part in rotation)
+    """Rotate x [batch, heads, length, d_head], pairing feature i with feature i + d_head / 2."""
+    if torch.compiler.is_exporting():  # one ONNX operator is faster than several
+        tables = (table.expand(x.size(0), -1, -1) for table in rotation)
         return torch.onnx.ops.rotary_embedding(x, *tables)
-    (first, second), (cos, sin) = x.unflatten(-1, (2, -1)).unbind(-2), rotation
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
+    x1, x2 = x.unflatten(-1, (2, -1)).unbind(-2)
+    cos, sin = rotation
+    return torch.cat([x1 * cos - x2 * sin, x2 * cos + x1 * sin], -1).to(x.dtype)
 
 
-def frequencies(width: int, base: int) -> Tensor:
-    return base ** -(torch.arange(0, width, 2) / width)
+def frequencies(dim: int, base: int) -> Tensor:
+    """Return the angular frequencies of sinusoidal or rotary position embeddings. [dim / 2]"""
+    return base ** -(torch.arange(0, dim, 2) / dim)
 
 
 class Memory(NamedTuple):
@@ -74,39 +77,42 @@ class Memory(NamedTuple):
     states: Tensor  # [sentences, length, d_model]
     mask: Tensor  # [sentences, 1, 1, length]
 
-    def select(self, sentences: Tensor) -> "Memory":
-        return Memory(self.states[sentences], self.mask[sentences])
+    def select(self, sentence_indices: Tensor) -> "Memory":
+        return Memory(self.states[sentence_indices], self.mask[sentence_indices])
 
 
 @dataclass
 class LayerCache:
-    """What a decoder layer remembers from one decoding step to the next."""
+    """A decoder layer's key-value cache for incremental decoding."""
 
     source: KeysValues | None = None
+    """The cross-attention's keys and values, with a row per sentence."""
     target: KeysValues | None = None
+    """The self-attention's keys and values so far, with a row per hypothesis."""
 
     def extend(self, keys: Tensor, values: Tensor) -> KeysValues:
+        """Append new positions to the self-attention cache, and return all of it."""
         if self.target is not None:
             keys = torch.cat([self.target[0], keys], dim=2)
             values = torch.cat([self.target[1], values], dim=2)
         self.target = keys, values
         return self.target
 
-    def select(self, rows: Tensor, sentences: Tensor | None) -> None:
-        """Keep these rows of the target and, if any have left, these sentences of the source."""
+    def reorder(self, hypothesis_indices: Tensor, sentence_indices: Tensor | None) -> None:
+        """Keep these hypotheses and these sentences, in this order. None keeps every sentence."""
         if self.target is not None:
-            self.target = self.target[0].index_select(0, rows), self.target[1].index_select(0, rows)
-        if self.source is not None and sentences is not None:
-            self.source = self.source[0][sentences], self.source[1][sentences]
+            keys, values = (tensor.index_select(0, hypothesis_indices) for tensor in self.target)
+            self.target = keys, values
+        if self.source is not None and sentence_indices is not None:
+            self.source = self.source[0][sentence_indices], self.source[1][sentence_indices]
 
 
 def at_least_fp32(x: Tensor) -> Tensor:
-    """The tensor in fp32, or as it is if its precision is higher."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def initialise_linear(module: nn.Module, generator: torch.Generator) -> None:
-    """Draw the weights of all the linear layers in it."""
+    """Initialise each linear layer: weights uniform within ±1 / sqrt(fan_in), and biases zero."""
     for layer in module.modules():
         if isinstance(layer, nn.Linear):
             bound = layer.in_features**-0.5
@@ -115,38 +121,44 @@ def initialise_linear(module: nn.Module, generator: torch.Generator) -> None:
                 nn.init.zeros_(layer.bias)
 
 
-def split_heads(x: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
-    """[batch, length, parts * d_model] as `parts` tensors of [batch, heads, length, d_head]."""
-    return tuple(part.transpose(1, 2) for part in x.unflatten(2, (parts, heads, -1)).unbind(2))
+def split_heads(x: Tensor, count: int, heads: int) -> tuple[Tensor, ...]:
+    """Split [batch, length, count * d_model] into `count` of [batch, heads, length, d_head]."""
+    return tuple(part.transpose(1, 2) for part in x.unflatten(2, (count, heads, -1)).unbind(2))
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    """Scaled dot-product attention, with the heads joined again. [batch, length, d_model]"""
+    """Return scaled dot-product attention with its heads concatenated. [batch, length, d_model]"""
     if queries.is_cpu and queries.requires_grad and mask is not None:
         # On sentences this short, the CPU's fused kernel has a backward pass many times slower.
         with torch.autocast("cpu", enabled=False):
             scores = at_least_fp32(queries) @ at_least_fp32(keys).mT * queries.size(-1) ** -0.5
-            mixed = (scores + mask).softmax(-1) @ at_least_fp32(values)
+            attended = (scores + mask).softmax(-1) @ at_least_fp32(values)
     else:
         if mask is not None and torch.compiler.is_exporting():
             mask = mask.expand(-1, -1, queries.size(2), -1)  # onnxruntime does not broadcast it
-        mixed = F.scaled_dot_product_attention(queries, keys, values, mask)
-    return mixed.transpose(1, 2).flatten(2)
+        attended = F.scaled_dot_product_attention(queries, keys, values, mask)
+    return attended.transpose(1, 2).flatten(2)
 
 
 def relu(x: Tensor) -> Tensor:
-    # Compiled, F.relu keeps a boolean mask for its gradient, which on CPU takes a fifth of the
-    # layer's time to write and read. This is the same function without one.
+    """Apply ReLU, in a form that saves no mask for the backward pass when it is compiled.
+
+    Compiled, `F.relu` saves one, which on CPU takes a fifth of the layer's time to write and read.
+    """
     is_compiled = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
     return (x + x.abs()) / 2 if is_compiled else F.relu(x)
 
 
 def rms_normalise(x: Tensor) -> Tensor:
+    """Scale the last dimension to a root mean square of 1: RMSNorm without a weight."""
     return (x * (at_least_fp32(x).square().mean(-1, keepdim=True) + 1e-6).rsqrt()).to(x.dtype)
 
 
 class Attention(nn.Module):
-    """With `qk_norm`, a head's scores are cosines times a learnt gain (Henry et al. 2020)."""
+    """The base of both attention sublayers: the pre-norm, and optional QK normalisation.
+
+    With `qk_norm`, a head's scores are cosines times a learnt gain (Henry et al. 2020).
+    """
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -154,14 +166,16 @@ class Attention(nn.Module):
         self.norm = nn.LayerNorm(config.d_model)
         self.gain = nn.Parameter(torch.full([self.heads], INITIAL_GAIN)) if config.qk_norm else None
 
-    def _queries(self, x: Tensor) -> Tensor:
+    def _normalise_queries(self, x: Tensor) -> Tensor:
         return x if self.gain is None else rms_normalise(x) * self.gain[:, None, None].to(x.dtype)
 
-    def _keys(self, x: Tensor) -> Tensor:
+    def _normalise_keys(self, x: Tensor) -> Tensor:
         return x if self.gain is None else rms_normalise(x)
 
 
 class SelfAttention(Attention):
+    """Pre-norm multi-head self-attention, without the residual connection."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.query_key_value = nn.Linear(config.d_model, 3 * config.d_model, bias=False)
@@ -175,15 +189,19 @@ class SelfAttention(Attention):
         cache: LayerCache | None = None,
     ) -> Tensor:
         queries, keys, values = split_heads(self.query_key_value(self.norm(x)), 3, self.heads)
-        queries, keys = self._queries(queries), self._keys(keys)
+        queries = self._normalise_queries(queries)
+        keys = self._normalise_keys(keys)
         if rotation is not None:
-            queries, keys = apply_rotary(queries, rotation), apply_rotary(keys, rotation)
+            queries = apply_rotary(queries, rotation)
+            keys = apply_rotary(keys, rotation)
         if cache is not None:
             keys, values = cache.extend(keys, values)
         return self.output(attend(queries, keys, values, mask))
 
 
 class SourceAttention(Attention):
+    """Pre-norm cross-attention to the encoder's output, without the residual connection."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.query = nn.Linear(config.d_model, config.d_model, bias=False)
@@ -192,10 +210,13 @@ class SourceAttention(Attention):
 
     def keys_and_values(self, memory: Memory) -> KeysValues:
         keys, values = split_heads(self.key_value(memory.states), 2, self.heads)
-        return self._keys(keys), values
+        return self._normalise_keys(keys), values
 
     def forward(self, x: Tensor, memory: Memory, cache: LayerCache | None) -> Tensor:
-        """`x` may hold several rows per sentence (beams, NPD candidates), which share its keys."""
+        """Attend from x [rows, length, d_model] to the memory. The result has x's shape.
+
+        `x` may have several rows per sentence, such as a beam's hypotheses, which share its keys.
+        """
         if cache is not None and cache.source is not None:
             keys, values = cache.source
         else:
@@ -206,10 +227,13 @@ class SourceAttention(Attention):
         if x.size(0) != keys.size(0):
             projected = projected.view(keys.size(0), -1, x.size(2))
         (queries,) = split_heads(projected, 1, self.heads)
-        return self.output(attend(self._queries(queries), keys, values, memory.mask)).view(x.shape)
+        attended = attend(self._normalise_queries(queries), keys, values, memory.mask)
+        return self.output(attended).view(x.shape)
 
 
 class FeedForward(nn.Module):
+    """The pre-norm position-wise feed-forward sublayer, without the residual connection."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(config.d_model)
@@ -221,6 +245,8 @@ class FeedForward(nn.Module):
 
 
 class EncoderLayer(nn.Module):
+    """Self-attention and feed-forward, each with dropout and a residual connection."""
+
     DROPOUT_SITES = 2
 
     def __init__(self, config: ModelConfig) -> None:
@@ -236,6 +262,8 @@ class EncoderLayer(nn.Module):
 
 
 class DecoderLayer(nn.Module):
+    """Self-attention, cross-attention and feed-forward, each with dropout and a residual."""
+
     DROPOUT_SITES = 3
 
     def __init__(self, config: ModelConfig) -> None:

@@ -13,51 +13,67 @@ from torch import Tensor, nn
 from trainers.model.config import LEXICON_PREFIX
 
 SUBWORD_WEIGHT = 0.3
-"""How much of a subword's own embedding is added to its word's mixture."""
+"""The weight with which a subword's own embedding is added to its word's mixture."""
 
 
 class Lexicon(nn.Module):
+    """A table from source words, by hash, to mixtures of target tokens.
+
+    The buffers' names are keys of stored state dicts:
+        continues: [vocab_size]; whether a token continues a word instead of starting one.
+        salts: a large random multiplier for each position within a word, for hashing.
+        keys: [blocks, block_size]; the words' hashes, sorted.
+        tokens: [blocks * block_size, mixture_size]; each word's target tokens.
+        weights: the same shape; their mixture weights, which sum to one for each word.
+    """
+
     def __init__(
         self, continues: Tensor, salts: Tensor, keys: Tensor, tokens: Tensor, weights: Tensor
     ) -> None:
         super().__init__()
-        self.continues, self.salts = nn.Buffer(continues), nn.Buffer(salts)
-        self.keys = nn.Buffer(keys)  # [blocks, block]; those of the words that it has, in order
-        self.tokens = nn.Buffer(tokens)  # [blocks * block, parts]; each one's universal tokens
-        self.weights = nn.Buffer(weights)  # the same shape; each row sums to one
+        self.continues = nn.Buffer(continues)
+        self.salts = nn.Buffer(salts)
+        self.keys = nn.Buffer(keys)
+        self.tokens = nn.Buffer(tokens)
+        self.weights = nn.Buffer(weights)
 
     @classmethod
-    def from_state_dict(cls, weights: Mapping[str, Tensor]) -> Self | None:
-        """The lexicon of a model with these weights, if it has one."""
-        own = {
-            k.removeprefix(LEXICON_PREFIX): v
-            for k, v in weights.items()
-            if k.startswith(LEXICON_PREFIX)
+    def from_state_dict(cls, state_dict: Mapping[str, Tensor]) -> Self | None:
+        """Return the lexicon in a whole model's state dict, or None if it has none."""
+        buffers = {
+            name.removeprefix(LEXICON_PREFIX): tensor
+            for name, tensor in state_dict.items()
+            if name.startswith(LEXICON_PREFIX)
         }
-        return cls(**own) if own else None
+        return cls(**buffers) if buffers else None
 
     def forward(self, source: Tensor, language: Tensor | int, embedding: nn.Embedding) -> Tensor:
-        """A word that it lacks keeps its own embeddings. [rows, width, d_model]"""
-        entry, is_known = self._find(word_hashes(source, language, self.continues, self.salts))
-        mixture = (self.weights[entry][..., None] * embedding(self.tokens[entry])).sum(2)
-        own = embedding(source)
-        return torch.where(is_known[..., None], mixture + SUBWORD_WEIGHT * own, own)
+        """Embed source tokens [rows, width] as [rows, width, d_model].
 
-    def _find(self, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """A search in two steps, since ONNX has no binary one."""
-        block = (self.keys[1:, 0] <= keys[..., None]).sum(2)
-        place = (self.keys[block][..., 1:] <= keys[..., None]).sum(2)
-        entry = block * self.keys.size(1) + place
-        return entry, self.keys.flatten()[entry] == keys
+        A word that is not in the table keeps its plain subword embeddings.
+        """
+        index, is_known = self._look_up(word_hashes(source, language, self.continues, self.salts))
+        mixture = (self.weights[index][..., None] * embedding(self.tokens[index])).sum(2)
+        subwords = embedding(source)
+        return torch.where(is_known[..., None], mixture + SUBWORD_WEIGHT * subwords, subwords)
+
+    def _look_up(self, hashes: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each hash's row of the table, and whether that row matches. Both [rows, width]
+
+        ONNX has no binary search, so this scans for the block, and then within the block.
+        """
+        block = (self.keys[1:, 0] <= hashes[..., None]).sum(2)
+        offset = (self.keys[block][..., 1:] <= hashes[..., None]).sum(2)
+        index = block * self.keys.size(1) + offset
+        return index, self.keys.flatten()[index] == hashes
 
 
 def word_hashes(source: Tensor, language: Tensor | int, continues: Tensor, salts: Tensor) -> Tensor:
-    """A hash of the word that each token is a part of. [rows, width]
+    """Return a hash of the word that each token belongs to. [rows, width]
 
-    `continues` says of each token of the vocabulary whether it goes on with a word. `salts` has a
-    large random number for each place in a word.
+    `language` is the source language's index. `continues` and `salts` are as in `Lexicon`.
     """
-    word = (~continues[source]).long().cumsum(1)
-    together = (word[:, :, None] == word[:, None, :]).long()
-    place = together.tril(-1).sum(2).clamp(max=len(salts) - 1)
-    return (together * (source * salts[place])[:, None]).sum(2) + language
+    word_index = (~continues[source]).long().cumsum(1)
+    same_word = (word_index[:, :, None] == word_index[:, None, :]).long()
+    position_in_word = same_word.tril(-1).sum(2).clamp(max=len(salts) - 1)
+    return (same_word * (source * salts[position_in_word])[:, None]).sum(2) + language

@@ -1,8 +1,12 @@
-"""What makes a task k: the decoder's mask and its input (Liu et al. 2020, section 3.4).
+"""The decoder's mask and input for the task k (Liu et al. 2020, section 3.4).
 
-`k` holds one value per sentence, so the tasks of a window share a batch. For the task N it holds
-the sentence's length. That is the only way in which a length ever reaches the decoder: there is
-no padding mask, because no position sees past the end of its own group.
+The task k predicts a group of k tokens per step: k = 1 is autoregressive, and the task N predicts
+the whole sentence at once. Where there is no earlier group to read, the decoder reads a copy of
+the source.
+
+The tensor `k` holds one value per sentence, so different tasks can share a batch. For the task N it
+holds the sentence's length. That is the only way in which a length ever reaches the decoder: there
+is no padding mask, because no position sees past the end of its own group.
 """
 
 import torch
@@ -13,56 +17,67 @@ from trainers.data.vocabulary import EOS, PAD
 
 
 def causal_k_mask(k: Tensor, width: int) -> Tensor:
-    """Figure 2: a position sees its own group of k, and the earlier ones. [batch, query, key]"""
+    """Return the causal-k mask of Figure 2, True where a key is visible. [batch, query, key]
+
+    A position sees its own group of k, and the earlier groups.
+    """
     group = torch.arange(width, device=k.device) // k[:, None]
     return group[:, None, :] <= group[:, :, None]
 
 
 def copied_source(source: Tensor, k: Tensor, uniform_copy: Tensor, width: int) -> Tensor:
-    """The source as decoder input: token by token, or spread evenly over k where `uniform_copy` is set.
+    """Return the source's tokens as decoder input. [batch, width]
 
-    The last token is repeated when the source runs out. [batch, width]
+    A row is copied token by token, or spread evenly over k positions where `uniform_copy` [batch]
+    is set. The last token is repeated when the source runs out.
     """
-    length = (source != PAD).sum(1, keepdim=True)
-    position = torch.arange(width, device=source.device)
-    stretched = (2 * position + 1) * length // (2 * k[:, None])
-    index = torch.where(uniform_copy[:, None], stretched, position)
-    return source.gather(1, torch.minimum(index, length - 1))
+    source_lengths = (source != PAD).sum(1, keepdim=True)
+    positions = torch.arange(width, device=source.device)
+    uniform_indices = (2 * positions + 1) * source_lengths // (2 * k[:, None])
+    indices = torch.where(uniform_copy[:, None], uniform_indices, positions)
+    return source.gather(1, torch.minimum(indices, source_lengths - 1))
 
 
 def copy_counts(source: Tensor, k: Tensor, uniform_copy: bool) -> Tensor:
-    """How often `copied_source` has each token in its first k positions. [batch, source width]"""
-    length, k = (source != PAD).sum(1, keepdim=True), k[:, None]
-    tokens = torch.minimum(torch.arange(source.size(1) + 1, device=source.device), length)
+    """Count each token in the first k positions of `copied_source`. [batch, source width]"""
+    source_lengths = (source != PAD).sum(1, keepdim=True)
+    k = k[:, None]
+    prefix_lengths = torch.arange(source.size(1) + 1, device=source.device).minimum(source_lengths)
+    # `cumulative` is the number of decoder positions that each prefix of the source fills.
     if uniform_copy:
-        taken = (2 * k * tokens + length - 1) // (2 * length)
+        cumulative = (2 * k * prefix_lengths + source_lengths - 1) // (2 * source_lengths)
     else:
-        taken = torch.where(tokens < length, torch.minimum(tokens, k), k)
-    return taken[:, 1:] - taken[:, :-1]
+        cumulative = torch.where(prefix_lengths < source_lengths, prefix_lengths.minimum(k), k)
+    return cumulative[:, 1:] - cumulative[:, :-1]
 
 
 def repeated_source(source: Tensor, copies: Tensor, width: int) -> Tensor:
-    """The source as decoder input, with each token as often as `copies` says. [batch, width]"""
-    position = torch.arange(width, device=source.device)
-    index = (copies.cumsum(1)[:, None, :-1] <= position[:, None]).sum(2)
-    return source.gather(1, index)
+    """Repeat each source token `copies` [batch, source width] times. [batch, width]"""
+    positions = torch.arange(width, device=source.device)
+    indices = (copies.cumsum(1)[:, None, :-1] <= positions[:, None]).sum(2)
+    return source.gather(1, indices)
 
 
 def decoder_input(source: Tensor, target: Tensor, k: Tensor, uniform_copy: Tensor) -> Tensor:
-    """k tokens of the source, then the target shifted by k. [batch, target width]"""
+    """Return k tokens of the source, then the target shifted right by k. [batch, target width]"""
     width = target.size(1)
-    shifted = torch.arange(width, device=target.device) - k[:, None]
-    earlier_group = target.gather(1, shifted.clamp(min=0))
-    return torch.where(shifted < 0, copied_source(source, k, uniform_copy, width), earlier_group)
+    target_indices = torch.arange(width, device=target.device) - k[:, None]
+    shifted_target = target.gather(1, target_indices.clamp(min=0))
+    is_first_group = target_indices < 0
+    return torch.where(
+        is_first_group, copied_source(source, k, uniform_copy, width), shifted_target
+    )
 
 
 def refinement_input(draft: Tensor) -> Tensor:
-    """A draft, one place to the right, as at k = 1. A decoder that is handed each token in its own
-    place learns to copy it, errors and all."""
+    """Shift an earlier pass's output right by one, as the input of the next pass. [batch, width]
+
+    Without the shift, the decoder learns to copy its input, errors included.
+    """
     return F.pad(draft[:, :-1], (1, 0), value=EOS)
 
 
 def first_group(source: Tensor, k: int) -> Tensor:
-    """What decoding at a finite k starts from. [batch, k]"""
-    ks = source.new_full((len(source),), k)
-    return copied_source(source, ks, torch.zeros_like(ks, dtype=torch.bool), k)
+    """Return the decoder's input for the first step of decoding at a finite k. [batch, k]"""
+    k_per_row = source.new_full((len(source),), k)
+    return copied_source(source, k_per_row, torch.zeros_like(k_per_row, dtype=torch.bool), k)

@@ -1,4 +1,7 @@
-"""The Transformer of Vaswani et al. (2017), with one embedding for both sides and the output."""
+"""The Transformer of Vaswani et al. (2017), with one embedding for both sides and the output.
+
+Its decoder predicts a group of k tokens per step, for any k. `trainers.model.tasks` has the masks.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -27,10 +30,13 @@ from trainers.model.layers import (
 from trainers.model.lexicon import Lexicon
 from trainers.model.tasks import causal_k_mask
 
-FROZEN = {"all": (), "encoder": ("decoder",), "embeddings": ("encoder", "decoder")}
+FROZEN_PREFIXES = {"all": (), "encoder": ("decoder",), "embeddings": ("encoder", "decoder")}
+"""The prefixes of the parameters to freeze, by which weights are fine-tuned."""
 
 
 class Transformer(nn.Module):
+    """An encoder-decoder for text, with an optional length predictor, lexicon and extra head."""
+
     def __init__(self, config: ModelConfig, vocab_size: int, seed: int = 0) -> None:
         super().__init__()
         self.config = config
@@ -43,17 +49,19 @@ class Transformer(nn.Module):
         self.frequency = nn.Buffer(frequencies(config.d_model, 10_000), persistent=False)
         self.rotary_frequency = nn.Buffer(frequencies(config.d_head, ROTARY_BASE), persistent=False)
         self.lexicon: Lexicon | None = None
-        self._initialise(generator := torch.Generator().manual_seed(seed))
+        generator = torch.Generator().manual_seed(seed)
+        self._initialise(generator)
         self.head = config.new_head(generator)
         if config.length_predictor:
-            self.add_module(LENGTH_PREDICTOR, predictor := nn.Linear(config.d_model, 1))
+            predictor = nn.Linear(config.d_model, 1)
+            self.add_module(LENGTH_PREDICTOR, predictor)
             for parameter in predictor.parameters():
                 nn.init.zeros_(parameter)
 
     def _initialise(self, generator: torch.Generator) -> None:
         nn.init.normal_(self.embedding.weight, std=self.config.d_model**-0.5, generator=generator)
         initialise_linear(self, generator)
-        if self.config.zero_start:
+        if self.config.zero_start:  # each layer starts as the identity
             for layer in (*self.encoder, *self.decoder):
                 for sublayer in layer.children():
                     nn.init.zeros_(sublayer.get_parameter("output.weight"))
@@ -91,9 +99,12 @@ class Transformer(nn.Module):
         self.load_state_dict(loaded)
 
     def freeze_except(self, tune: TunedWeights) -> None:
-        """A length predictor and a head start from nothing, so they are always trained."""
+        """Freeze the stacks that `tune` leaves out.
+
+        A length predictor and an objective's head start from scratch, so they are always trained.
+        """
         for name, parameter in self.named_parameters():
-            parameter.requires_grad_(not name.startswith(FROZEN[tune]))
+            parameter.requires_grad_(not name.startswith(FROZEN_PREFIXES[tune]))
 
     @property
     def device(self) -> torch.device:
@@ -102,56 +113,66 @@ class Transformer(nn.Module):
     def encode(
         self, source: SourceBatch, *, dropout: DropoutKeys | None = None, language: Tensor | int = 0
     ) -> Memory:
-        """`language` is 0 for the model's own source language, and above for auxiliary corpora."""
+        """Run the encoder. `language` is 0 for the main corpus, and from 1 for auxiliary ones."""
         embedded = self._embed_source(source.inputs, language)
         mask = source_mask(source)
-        x = apply_dropout(self._with_positions(embedded, 0), dropout, 0)
+        x = apply_dropout(self._add_positions(embedded, 0), dropout, 0)
         rotation = self._rotation(0, embedded.size(1))
-        for depth, layer in enumerate(self.encoder):
-            x = layer(x, mask, rotation, layer_dropout(dropout, depth, EncoderLayer.DROPOUT_SITES))
+        for index, layer in enumerate(self.encoder):
+            x = layer(x, mask, rotation, _layer_dropout(dropout, index, EncoderLayer.DROPOUT_SITES))
         return Memory(self.encoder_norm(x), mask)
 
     def source_tokens(self, source: SourceBatch) -> Tensor:
-        """Return the source's copy as ids that the decoder can read. [rows, source width]"""
+        """Return the source as ids that can be copied into the decoder. [rows, source width]"""
         return source.inputs
 
     def decode(
         self, inputs: Tensor, k: Tensor, memory: Memory, dropout: DropoutKeys | None = None
     ) -> Tensor:
-        """The states of every position at once, under the causal-k mask. [rows, width, d_model]"""
+        """Run the decoder on all positions at once, under the causal-k mask.
+
+        `inputs` is [rows, width] and `k` is [rows]. Returns hidden states [rows, width, d_model].
+        """
         mask = additive_mask(causal_k_mask(k, inputs.size(1)))[:, None]
-        x = apply_dropout(self._with_positions(self._embed_inputs(inputs, memory), 0), dropout, 0)
+        x = apply_dropout(self._add_positions(self._embed_inputs(inputs, memory), 0), dropout, 0)
         rotation = self._rotation(0, inputs.size(1))
-        for depth, layer in enumerate(self.decoder):
-            keys = layer_dropout(dropout, depth, DecoderLayer.DROPOUT_SITES)
-            x = layer(x, mask, rotation, memory, keys, None)
+        for index, layer in enumerate(self.decoder):
+            layer_dropout = _layer_dropout(dropout, index, DecoderLayer.DROPOUT_SITES)
+            x = layer(x, mask, rotation, memory, layer_dropout, None)
         return self.decoder_norm(x)
 
     def decode_group(
         self, inputs: Tensor, start: int, memory: Memory, cache: Sequence[LayerCache]
     ) -> Tensor:
-        """The states of the group at position `start`, which sees itself and all of the cache."""
-        x = self._with_positions(self._embed_inputs(inputs, memory), start)
+        """Run one incremental step on `inputs` [rows, k], whose first position is `start`.
+
+        The group sees itself and the cache, which it extends. Returns [rows, k, d_model].
+        """
+        x = self._add_positions(self._embed_inputs(inputs, memory), start)
         rotation = self._rotation(start, inputs.size(1))
         for layer, layer_cache in zip(self.decoder, cache, strict=True):
             x = layer(x, None, rotation, memory, None, layer_cache)
         return self.decoder_norm(x)
 
     def predicted_lengths(self, memory: Memory, source: Tensor) -> Tensor:
-        """The target tokens that each source token stands for, summed. One each at first."""
+        """Predict each target's length, as a sum over its source's tokens. [sentences]
+
+        Before training, each source token contributes 1.
+        """
         predictor = self.get_submodule(LENGTH_PREDICTOR)
         with torch.autocast(self.device.type, enabled=False):
-            each = 1 + predictor(memory.states.float())[:, :, 0] * self.config.d_model**-0.5
-        return (each * (memory.mask[:, 0, 0] == 0)).sum(1)
+            per_token = 1 + predictor(memory.states.float())[:, :, 0] * self.config.d_model**-0.5
+        return (per_token * (memory.mask[:, 0, 0] == 0)).sum(1)
 
     def new_cache(self) -> list[LayerCache]:
+        """Return an empty key-value cache for `decode_group`."""
         return [LayerCache() for _ in self.decoder]
 
     def logits(self, states: Tensor) -> Tensor:
         return F.linear(states, self.embedding.weight)
 
     def dummy_source(self, rows: int, width: int) -> SourceBatch:
-        """Return a dummy batch of this shape."""
+        """Return a batch of this shape whose content does not matter."""
         return SourceBatch.from_tokens(torch.full((rows, width), EOS))
 
     def _embed_source(self, inputs: Tensor, language: Tensor | int) -> Tensor:
@@ -162,21 +183,25 @@ class Transformer(nn.Module):
     def _embed_inputs(self, inputs: Tensor, memory: Memory) -> Tensor:
         return self.embedding(inputs)
 
-    def _with_positions(self, embedded: Tensor, start: int) -> Tensor:
+    def _add_positions(self, embedded: Tensor, start: int) -> Tensor:
+        """Scale embeddings [rows, width, d_model] by sqrt(d_model), and add the sinusoids."""
         sinusoids = self.sinusoids(start, embedded.size(1))
         return sinusoids.add(embedded, alpha=self.config.d_model**0.5)
 
-    def sinusoids(self, start: int, count: int) -> Tensor:
-        angle = self._positions(start, count) * self.frequency
-        return torch.cat([angle.sin(), angle.cos()], dim=1)
+    def sinusoids(self, start: int, length: int) -> Tensor:
+        """Return the sinusoidal position embeddings from position `start`. [length, d_model]"""
+        angles = self._positions(start, length) * self.frequency
+        return torch.cat([angles.sin(), angles.cos()], dim=1)
 
-    def _rotation(self, start: int, count: int) -> Rotation | None:
+    def _rotation(self, start: int, length: int) -> Rotation | None:
+        """Return the rotary embeddings' tables from position `start`, if the model uses them."""
         if not self.config.rotary:
             return None
-        return Rotation.by(self._positions(start, count) * self.rotary_frequency)
+        angles = self._positions(start, length) * self.rotary_frequency
+        return Rotation(angles.cos(), angles.sin())
 
-    def _positions(self, start: int, count: int) -> Tensor:
-        return torch.arange(start, start + count, device=self.device)[:, None]
+    def _positions(self, start: int, length: int) -> Tensor:
+        return torch.arange(start, start + length, device=self.device)[:, None]
 
 
 def _shapes(weights: Mapping[str, Tensor], prefix: str = "") -> dict[str, torch.Size]:
@@ -193,12 +218,13 @@ def source_mask(source: SourceBatch) -> Tensor:
 
 
 def num_dropout_sites(config: ModelConfig) -> int:
-    """Enough feature keys for either stack: one for its embedding, then each layer's."""
+    """Return enough dropout applications for either stack: its embedding's, then each layer's."""
     return 1 + max(config.depths) * DecoderLayer.DROPOUT_SITES
 
 
-def layer_dropout(dropout: DropoutKeys | None, depth: int, sites: int) -> DropoutKeys | None:
-    return None if dropout is None else dropout.sites(1 + depth * sites, sites)
+def _layer_dropout(dropout: DropoutKeys | None, index: int, num_sites: int) -> DropoutKeys | None:
+    """Return the dropout keys of the layer at `index`. Each applies dropout `num_sites` times."""
+    return None if dropout is None else dropout.for_sites(1 + index * num_sites, num_sites)
 
 
 class VectorTransformer(Transformer):
@@ -235,7 +261,7 @@ class VectorTransformer(Transformer):
         return F.layer_norm(projected, projected.shape[-1:]) * self.config.d_model**-0.5
 
     def _embed_inputs(self, inputs: Tensor, memory: Memory) -> Tensor:
-        """Embed ids of the extended vocabulary. Under NPD, each source has several rows."""
+        """Embed ids of the extended vocabulary. Each source may have several rows of `inputs`."""
         vocab_size = self.embedding.num_embeddings
         is_state = inputs >= vocab_size
         positions = (inputs - vocab_size).clamp(min=0).reshape(len(memory.states), -1, 1)

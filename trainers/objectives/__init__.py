@@ -1,4 +1,7 @@
-"""What the task k = N trains on, and how the result is decoded. Importing this loads no torch."""
+"""The objectives: the loss and the decoder of the fully non-autoregressive task, k = N.
+
+Importing this loads no torch. An objective imports its `modeling` module when it is first used.
+"""
 
 from trainers.objectives.base import CrossEntropy, Objective
 from trainers.objectives.ctc import CTC, CTCGlancing
@@ -12,4 +15,4 @@ OBJECTIVES: dict[str, type[Objective]] = {
     for objective in (CrossEntropy, Refinement, Glancing, CTC, CTCGlancing, DAG, Fertility)
 }
 DEFAULT_OBJECTIVE = CrossEntropy()
-"""The paper's objective. Every finite k trains on it too."""
+"""The objective of Liu et al. (2020). Every finite k trains on it too."""

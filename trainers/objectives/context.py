@@ -1,4 +1,8 @@
-"""A training batch, and the context in which an objective computes its loss on it."""
+"""A training batch, and the context in which an objective computes its loss on it.
+
+Each row trains a task k, which predicts k tokens per step. The task N predicts the whole sentence
+at once, and an objective is that task's loss.
+"""
 
 import math
 from collections.abc import Callable
@@ -18,8 +22,10 @@ from trainers.model.tasks import decoder_input
 from trainers.model.transformer import Transformer
 
 PER_ROW_FIELDS = ("target", "k", "uniform_copy", "token_keys", "noise", "annotations")
-LENGTH_WEIGHT = 0.1
+LENGTH_LOSS_WEIGHT = 0.1
 FusedLoss = Callable[..., tuple[Tensor, Tensor, Tensor]]
+"""A function of (states, embedding, target, weights, label smoothing) that returns the summed
+cross-entropy, and its gradients with respect to the states and to the embedding."""
 
 
 @dataclass(frozen=True)
@@ -28,24 +34,24 @@ class Batch:
 
     source: SourceBatch
     target: Tensor  # [rows, target width]
-    k: Tensor  # [rows]; for the task N, the decoder's positions
+    k: Tensor  # [rows]; tokens per step, which for the task N is the decoder's length
     uniform_copy: Tensor  # [rows]; whether the copied source is spread over k
     loss_indices: Tensor  # [n]; the flat positions that carry a loss, then some filler
     loss_weights: Tensor  # [n]; 1 for those positions, 0 for filler
-    tokens: Tensor  # scalar; the target tokens of the whole step, over all processes
+    tokens: Tensor  # scalar; the number of target tokens in the whole step, over all ranks
     token_keys: Tensor  # [rows, the encoder's and the decoder's positions, 1]; for dropout
     feature_keys: Tensor  # [2, sites, d_model]; for dropout
     noise: Tensor  # [rows, target width, channels]; uniform in [0, 1)
     annotations: Tensor  # [rows, source width], or no columns unless there is an annotator
-    progress: Tensor  # scalar, in fp64
+    progress: Tensor  # scalar, in fp64; the objective's annealing, from 0 to 1
     language: Tensor  # scalar; 0, or in pre-training, the number of the auxiliary corpus
     for_objective: bool
     """Whether these are the task N's rows, set apart for its objective."""
     phase: int = 0
     """The objective's `loss_phase` at this step."""
     num_unfit: int = 0
-    """How many of the step's pairs did not fit in the objective's layout, if this is its first
-    part. They carry no loss."""
+    """The number of the step's pairs whose target does not fit in the decoder's length, and which
+    therefore carry no loss. Only the first part of a step has this count."""
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -73,13 +79,14 @@ class Batch:
         """
         if count == 1:
             return [self]
-        flat = self.loss_weights.new_zeros(self.target.numel())
-        weights = flat.index_add_(0, self.loss_indices, self.loss_weights).view_as(self.target)
+        zeros = self.loss_weights.new_zeros(self.target.numel())
+        weights = zeros.index_add_(0, self.loss_indices, self.loss_weights).view_as(self.target)
         size = math.ceil(len(weights) / count)
         slices = (slice(start, start + size) for start in range(0, len(weights), size))
         return [self._select(rows, weights[rows].flatten()) for rows in slices]
 
     def _select(self, rows: slice, loss_weights: Tensor) -> Self:
+        """Return these rows as a batch, with a loss weight for each of their positions."""
         return replace(
             self,
             source=self.source.map(lambda tensor: tensor[rows]),
@@ -90,9 +97,10 @@ class Batch:
 
 
 class LossContext:
-    """An encoded batch, with what an objective may do with the model. Nothing waits for the device.
+    """An encoded batch, with the operations that an objective's loss may use.
 
-    Tokens and masks are [rows, width], and states [rows, width, d_model].
+    Tokens and masks are [rows, width], and hidden states [rows, width, d_model]. No operation
+    synchronises with the device.
     """
 
     def __init__(
@@ -103,6 +111,8 @@ class LossContext:
         fused_loss: FusedLoss,
         label_smoothing: Tensor,
     ) -> None:
+        """Run the encoder. `dropout` has the encoder's keys and the decoder's."""
+        self.model = model
         self.source = model.source_tokens(batch.source)
         self.target = batch.target
         self.inputs = decoder_input(self.source, batch.target, batch.k, batch.uniform_copy)
@@ -110,40 +120,42 @@ class LossContext:
         self.noise = batch.noise
         """The step's random numbers, uniform in [0, 1). [rows, width, noise_channels]"""
         self.annotations = batch.annotations
-        """A number for each source token, if the objective has an `annotator`."""
+        """An integer label for each source token, if the objective has an `annotator`."""
         self.lengths = batch.k
-        """The decoder's positions for each row."""
+        """The number of decoder positions of each row."""
         self.progress = batch.progress
-        """It runs from 0 at the first step of N to 1 at the end, if the objective `anneals`."""
+        """The progress from 0 at the first step of N to 1 at the end, if the loss `anneals`."""
         self.phase = batch.phase
-        self.embedding, self.label_smoothing = model.embedding.weight, label_smoothing
+        self.embedding = model.embedding.weight
+        self.label_smoothing = label_smoothing
         self.losses: list[Tensor] = []
         self.gradients: list[tuple[Tensor, Tensor]] = []
-        """Tensors, each with the summed loss's gradient by it: where the backward pass starts."""
-        self.model, self._batch, self._fused_loss = model, batch, fused_loss
-        self.memory = model.encode(batch.source, dropout=dropout[0], language=batch.language)
-        self._dropout = dropout[1]
+        """The roots of the backward pass: tensors, each with the loss's gradient for it."""
+        self._batch = batch
+        self._fused_loss = fused_loss
+        encoder_dropout, self._decoder_dropout = dropout
+        self.memory = model.encode(batch.source, dropout=encoder_dropout, language=batch.language)
 
     @cached_property
     def loss_mask(self) -> Tensor:
-        """The positions that carry a loss."""
+        """A mask of the positions that carry a loss."""
         return self._scatter(self._batch.loss_weights) > 0
 
     def decode(self, inputs: Tensor) -> Tensor:
-        """The decoder's states for these tokens."""
-        return self.model.decode(inputs, self._batch.k, self.memory, self._dropout)
+        """Return the decoder's hidden states for these tokens."""
+        return self.model.decode(inputs, self._batch.k, self.memory, self._decoder_dropout)
 
     def logits(self, states: Tensor) -> Tensor:
         return self.model.logits(states)
 
     @torch.no_grad()
     def first_pass(self) -> Tensor:
-        """The states for the copied source, with no gradient."""
+        """Return the hidden states for the copied source, with no gradient."""
         return self.decode(self.inputs)
 
     @torch.no_grad()
     def best_tokens(self, states: Tensor) -> Tensor:
-        """What the model would write at each position that carries a loss."""
+        """Return the likeliest token at each position of `loss_mask`, and 0 elsewhere."""
         tokens = fast_argmax(self.logits(self._gather(states)))
         return self._scatter(tokens * self._batch.loss_weights.long())
 
@@ -151,32 +163,37 @@ class LossContext:
         self, states: Tensor, target: Tensor, weight: Tensor | None = None
     ) -> None:
         """Add the label-smoothed loss at each position of `loss_mask`, times its `weight`."""
-        states, weights = self._gather(states), self._batch.loss_weights
-        weights = weights if weight is None else weights * self._gather(weight)
+        states = self._gather(states)
+        weights = self._batch.loss_weights
+        if weight is not None:
+            weights = weights * self._gather(weight)
         with torch.no_grad():
-            loss, *gradients = self._fused_loss(
+            loss, states_grad, embedding_grad = self._fused_loss(
                 states.detach(), self.embedding, self._gather(target), weights, self.label_smoothing
             )
-        self.add_with_gradients(loss, *zip((states, self.embedding), gradients, strict=True))
+        self.add_with_gradients(loss, (states, states_grad), (self.embedding, embedding_grad))
 
     def add_length_loss(self) -> None:
+        """Add the length predictor's smooth L1 loss, over the rows that carry any loss."""
         predicted = self.model.predicted_lengths(self.memory, self.source)
-        lengths, weight = (self.target != PAD).sum(1), LENGTH_WEIGHT * self.loss_mask.any(1)
-        self.add((F.smooth_l1_loss(predicted, lengths.float(), reduction="none") * weight).sum())
+        target_lengths = (self.target != PAD).sum(1).float()
+        weights = LENGTH_LOSS_WEIGHT * self.loss_mask.any(1)
+        self.add((F.smooth_l1_loss(predicted, target_lengths, reduction="none") * weights).sum())
 
     def add(self, loss: Tensor) -> None:
-        """Add a scalar that autograd can differentiate."""
+        """Add a scalar loss that autograd can differentiate."""
         self.add_with_gradients(loss.detach(), (loss, torch.ones_like(loss)))
 
     def add_with_gradients(self, loss: Tensor, *gradients: tuple[Tensor, Tensor]) -> None:
-        """Add a loss whose gradients have been worked out by hand."""
+        """Add a loss whose gradients were computed by hand, as pairs of (tensor, gradient)."""
         self.losses.append(loss)
         self.gradients += gradients
 
     def _gather(self, values: Tensor) -> Tensor:
+        """Select the batch's loss positions from [rows, width, …]. [positions, …]"""
         return values.flatten(0, 1).index_select(0, self._batch.loss_indices)
 
     def _scatter(self, values: Tensor) -> Tensor:
-        """The inverse of `_gather`, for values that are 0 at the filler."""
-        flat = values.new_zeros(self.inputs.numel())
-        return flat.index_add_(0, self._batch.loss_indices, values).view_as(self.inputs)
+        """Invert `_gather`, with 0 elsewhere. `values` must be 0 at the filler positions."""
+        zeros = values.new_zeros(self.inputs.numel())
+        return zeros.index_add_(0, self._batch.loss_indices, values).view_as(self.inputs)

@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 
 
 class Glancing(Objective):
+    """Cross-entropy with some target tokens revealed in the decoder's input, and left unscored.
+
+    The glancing ratio anneals linearly from `glance_start` to `glance_end`.
+    """
+
     name = "glancing"
     capturable = True
     untimed: ClassVar[tuple[str, ...]] = ("glance_start", "glance_end")
@@ -34,17 +39,27 @@ class Glancing(Objective):
         return self.glance_start != self.glance_end
 
     def loss(self, context: LossContext) -> None:
-        shown = self.glances(context, context.first_pass(), context.target)
-        states = context.decode(context.target.where(shown, context.inputs))
-        context.add_cross_entropy(states, context.target, weight=~shown)
+        glance_mask = self.glances(context, context.first_pass(), context.target)
+        states = context.decode(context.target.where(glance_mask, context.inputs))
+        context.add_cross_entropy(states, context.target, weight=~glance_mask)
 
     def glances(
-        self, context: LossContext, first_pass: Tensor, wanted: Tensor, among: Tensor | None = None
+        self,
+        context: LossContext,
+        first_pass: Tensor,
+        reference: Tensor,
+        eligible: Tensor | None = None,
     ) -> Tensor:
-        """Which positions to show: at random, as many as the ratio times the sentence's errors."""
-        among = context.loss_mask if among is None else among
+        """Return a random mask of the positions at which to reveal `reference`. [rows, width]
+
+        A row gets the glancing ratio times the number of errors that the hidden states
+        `first_pass` make. Only `eligible` positions count, which by default are those with a loss.
+        """
+        if eligible is None:
+            eligible = context.loss_mask
         ratio = self.glance_start + context.progress * (self.glance_end - self.glance_start)
-        wrong = (context.best_tokens(first_pass) != wanted) & among
-        noise = context.noise[:, :, 0].masked_fill(~among, float("inf"))
-        count = (ratio.float() * wrong.sum(1, keepdim=True)).long()
-        return noise.argsort(stable=True).argsort() < count
+        is_error = (context.best_tokens(first_pass) != reference) & eligible
+        num_glances = (ratio.float() * is_error.sum(1, keepdim=True)).long()
+        noise = context.noise[:, :, 0].masked_fill(~eligible, float("inf"))
+        ranks = noise.argsort(stable=True).argsort()
+        return ranks < num_glances

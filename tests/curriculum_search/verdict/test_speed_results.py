@@ -15,7 +15,7 @@ def test_the_test_report_races_the_contenders_against_the_teacher(
     search, tmp_path, capsys, monkeypatch
 ):
     monkeypatch.setattr("curriculum_search.tracking.sync.sync_mlflow", lambda _: [])
-    monkeypatch.setattr("trainers.decoding.assessment.SINGLE_SENTENCES", 2)
+    monkeypatch.setattr("trainers.decoding.assessment.MAX_LATENCY_SENTENCES", 2)
     study = search(PLAIN_SEARCH | {"teacher.steps": 120})
     report(study.out, test=True, shallow=True, latex=tmp_path / "tables.tex", as_json=True)
     found = json.loads(capsys.readouterr().out)

@@ -60,7 +60,7 @@ def test_the_lattice_sums_and_searches_as_enumeration_does(tokens, spare, seed):
     scores = frames[:, lattice.labels[0]][None]
     found, shares = lattice.posterior(scores)
     assert found.item() == pytest.approx(total)
-    assert tuple(lattice.best(scores)[0, :count].tolist()) == max(paths, key=paths.get)
+    assert tuple(lattice.best_alignment(scores)[0, :count].tolist()) == max(paths, key=paths.get)
     for frame, token in itertools.product(range(count), range(3)):
         share = sum(math.exp(score - total) for p, score in paths.items() if p[frame] == token)
         assert shares[0, frame, lattice.labels[0] == token].sum().item() == pytest.approx(share)
@@ -131,7 +131,7 @@ def test_a_glance_shows_the_reference_for_half_the_errors_and_carries_no_loss(da
     target = context.batch.target
     if kind is CTCGlancing:
         lattice = Lattice(target, (target != PAD).sum(1) - 1, context.loss_mask)
-        wanted = lattice.best(first @ context.embedding[lattice.labels].mT)
+        wanted = lattice.best_alignment(first @ context.embedding[lattice.labels].mT)
         for path, tokens in zip(wanted.tolist(), target.tolist(), strict=True):
             assert collapsed(path) == tokens[: tokens.index(EOS)]
     else:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class BlankPenalty(DecodingSettings):
+    """The amount that decoding subtracts from the blank's logit, to lengthen the output."""
+
     blank_penalty: Annotated[float, Strict(), Field(ge=0, le=20)] = 1.0
 
     @classmethod
@@ -30,10 +32,14 @@ class BlankPenalty(DecodingSettings):
 
 
 class CTC(Upsampled):
+    """The CTC loss, replaced by a bigram loss for the last `bigram_share` of its steps."""
+
     name = "ctc"
-    uses = ("decoding.blank_penalty",)  # it has no length to guess, and always stretches the source
-    capturable = collapses = True
-    decoding_settings, decoder_version = BlankPenalty, 2
+    uses = ("decoding.blank_penalty",)  # it predicts no length, and always copies uniformly
+    capturable = True
+    collapses = True
+    decoding_settings = BlankPenalty
+    decoder_version = 2
     untimed: ClassVar[tuple[str, ...]] = ("bigram_share", "blank_penalty")
     optional_losses: ClassVar[dict[str, str]] = {"bigram loss": "bigram_share"}
 
@@ -44,17 +50,23 @@ class CTC(Upsampled):
         return self.bigram_share > 0 or super().anneals
 
     def loss_phase(self, progress: float) -> int:
-        return int(self.bigram_share > 0 and progress >= 1 - self.bigram_share)
+        """Return 0 for the CTC loss, and 1 for the bigram loss."""
+        return 1 if self.bigram_share > 0 and progress >= 1 - self.bigram_share else 0
 
     @property
     def cost(self) -> float:
         return self.ratio
 
     def layout(self, source: NDArray[Any], target: NDArray[Any]) -> Layout:
-        """A target needs a frame for each token, and one for a blank between two that are equal."""
-        frames, tokens = self.frames((source != PAD).sum(1)), (target != PAD).sum(1) - 1
-        repeats = ((target[:, 1:] == target[:, :-1]) & (target[:, 1:] != PAD)).sum(1)
-        return Layout(frames, self.frames(source.shape[1]), tokens + repeats <= frames, True)
+        """Return the upsampled lengths, and which targets fit in them.
+
+        A target needs a frame for each token but EOS, and one for a blank between equal tokens.
+        """
+        num_frames = self.frames((source != PAD).sum(1))
+        num_tokens = (target != PAD).sum(1) - 1
+        num_repeats = ((target[:, 1:] == target[:, :-1]) & (target[:, 1:] != PAD)).sum(1)
+        fits = num_tokens + num_repeats <= num_frames
+        return Layout(num_frames, self.frames(source.shape[1]), fits, stretch=True)
 
     def loss(self, context: LossContext) -> None:
         from trainers.objectives.ctc.modeling import bigram_loss
@@ -81,6 +93,8 @@ class CTC(Upsampled):
 
 
 class CTCGlancing(CTC, Glancing):
+    """CTC with glancing (Qian et al. 2021) at the best alignment of a first pass."""
+
     name = "ctc_glancing"
     untimed = (*CTC.untimed, *Glancing.untimed)
 

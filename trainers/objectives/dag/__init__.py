@@ -1,7 +1,7 @@
 """The DA-Transformer (Huang et al. 2022): a translation is a path through the decoder's positions.
 
 Each position is a vertex with a token, and with links to later vertices. The paper's decoder reads
-placeholders; ours reads the stretched source, as under CTC, so that it can start from a curriculum.
+placeholders; ours reads the upsampled source, as under CTC, so that it can start from a curriculum.
 """
 
 from __future__ import annotations
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class WithLinks(ModelConfig):
+    """A model with the head that scores the links between vertices."""
+
     head = "links"
 
     def head_parameters(self) -> int:
@@ -36,6 +38,8 @@ class WithLinks(ModelConfig):
 
 
 class PathSettings(DecodingSettings):
+    """The search for a path, and whether it penalises the same token twice in a row."""
+
     strategy: Literal["lookahead", "viterbi"] = "lookahead"
     avoid_repeats: Switch = True
 
@@ -45,10 +49,14 @@ class PathSettings(DecodingSettings):
 
 
 class DAG(Upsampled, Glancing):
+    """The likelihood of the target summed over all paths, trained with glancing."""
+
     name = "dag"
     uses = ("decoding.strategy", "decoding.avoid_repeats")
-    capturable, model_kind = True, WithLinks
-    decoding_settings, untimed = PathSettings, (*Glancing.untimed, "avoid_repeats")
+    capturable = True
+    model_kind = WithLinks
+    decoding_settings = PathSettings
+    untimed = (*Glancing.untimed, "avoid_repeats")
 
     glance_end: Share = 0.1
 
@@ -57,9 +65,10 @@ class DAG(Upsampled, Glancing):
         return 2 * self.ratio
 
     def layout(self, source: NDArray[Any], target: NDArray[Any]) -> Layout:
-        """A target needs a vertex for each token, and one to start from."""
-        vertices, tokens = self.frames((source != PAD).sum(1)), (target != PAD).sum(1)
-        return Layout(vertices, self.frames(source.shape[1]), tokens < vertices, True)
+        """Return the graphs' sizes. A target needs a vertex per token, and one to start from."""
+        num_vertices = self.frames((source != PAD).sum(1))
+        fits = (target != PAD).sum(1) < num_vertices
+        return Layout(num_vertices, self.frames(source.shape[1]), fits, stretch=True)
 
     def loss(self, context: LossContext) -> None:
         from trainers.objectives.dag.modeling import dag_loss
@@ -67,19 +76,19 @@ class DAG(Upsampled, Glancing):
         context.add(dag_loss(context, self.glances))
 
     def decode(self, context: DecodingContext) -> list[Tokens]:
-        from trainers.objectives.dag.modeling import Vertices
+        from trainers.objectives.dag.modeling import DecodingGraphs
 
-        return Vertices.of(context, self.positions(context)).sentences(context)
+        return DecodingGraphs.predict(context, self.positions(context)).hypotheses(context)
 
     def converted_outputs(
         self, context: DecodingContext, states: Tensor, logits: Tensor, lengths: Tensor
     ) -> dict[str, Tensor]:
         from trainers.objectives.dag.modeling import decoding_links
 
-        scores, tokens = logits.log_softmax(2).max(2)
-        return {"links": decoding_links(context, states, lengths, tokens, scores)}
+        log_probs, tokens = logits.log_softmax(2).max(2)
+        return {"links": decoding_links(context, states, lengths, tokens, log_probs)}
 
     def confidence(self, context: DecodingContext) -> Tensor:
-        from trainers.objectives.dag.modeling import Vertices
+        from trainers.objectives.dag.modeling import DecodingGraphs
 
-        return Vertices.of(context, self.positions(context)).confidence(context)
+        return DecodingGraphs.predict(context, self.positions(context)).confidence(context)

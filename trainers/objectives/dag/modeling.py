@@ -1,13 +1,17 @@
 """The DA-Transformer in torch: its links, its loss, and lookahead and Viterbi decoding.
 
-A path goes from the first vertex to the last. `emissions` is [rows, tokens, vertices]: each target
-token's log-probability at each vertex. `links` is [rows, from, to]: each link's log-probability.
+Each decoder position is a vertex of a directed acyclic graph (Huang et al. 2022), and a path goes
+from the first vertex to the last. Throughout:
+
+    emissions: [rows, tokens, vertices]; each target token's log-probability at each vertex.
+    links: [rows, from, to]; each link's log-probability.
+    edge_scores: [rows, from, to]; a link's log-probability plus its destination's best token's.
+    num_tokens, num_vertices: [rows]; the lengths of the targets and of the graphs.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import torch
@@ -23,18 +27,21 @@ from trainers.model.transformer import Transformer
 from trainers.objectives.context import LossContext
 
 LOG_ZERO = -1e9
-"""Not minus infinity, whose sums have no gradient."""
+"""A finite stand-in for minus infinity, whose sums would have no gradient."""
 JUMP_COST = 0.5
-"""Taken from a link's score for each vertex that it goes forward. If all links start out equal, the
+"""The penalty on a link's score for each vertex that it advances. If all links start out equal, the
 likeliest paths jump to the end at once, and the tokens crowd there, far from their source."""
-Glances = Callable[[LossContext, Tensor, Tensor, Tensor], Tensor]
-SURE, REPEAT_COST = math.log(0.9), 20.0
+CONFIDENT_LOG_PROB = math.log(0.9)
+REPEAT_COST = 20.0
+GlanceSampler = Callable[[LossContext, Tensor, Tensor, Tensor], Tensor]
+"""A function of (context, first pass's states, reference tokens, eligible positions) that returns
+a mask of the positions at which to reveal the reference."""
 Path = list[int]
-"""The vertices after the first."""
+"""A path's vertices, without the first."""
 
 
 class Links(nn.Module):
-    """The head that scores the links between the decoder's positions."""
+    """The head that scores the links between vertices, as a gated mixture of attention heads."""
 
     def __init__(self, config: ModelConfig, generator: torch.Generator) -> None:
         super().__init__()
@@ -43,175 +50,216 @@ class Links(nn.Module):
         self.gate = nn.Linear(2 * config.d_model, config.heads, bias=False)
         initialise_linear(self, generator)
 
-    def forward(self, states: Tensor, positions: Tensor, vertices: Tensor) -> Tensor:
-        """The log-probability of going from each vertex to each later one. [rows, from, to]"""
-        features = torch.cat([states.float(), positions.expand_as(states)], dim=2)
+    def forward(self, states: Tensor, position_embeddings: Tensor, num_vertices: Tensor) -> Tensor:
+        """Return the log-probability of going from each vertex to each later one.
+
+        `states` is [rows, vertices, d_model], and the result [rows, from, to].
+        """
+        features = torch.cat([states.float(), position_embeddings.expand_as(states)], dim=2)
         queries, keys = split_heads(self.query_key(features), 2, self.heads)
-        place = torch.arange(states.size(1), device=states.device)
-        allowed = (place[:, None] < place) & (place < vertices[:, None, None])
-        scores = queries @ keys.mT * queries.size(-1) ** -0.5 - JUMP_COST * (place - place[:, None])
+        vertices = torch.arange(states.size(1), device=states.device)
+        allowed = (vertices[:, None] < vertices) & (vertices < num_vertices[:, None, None])
+        distances = vertices - vertices[:, None]
+        scores = queries @ keys.mT * queries.size(-1) ** -0.5 - JUMP_COST * distances
         scores = torch.where(allowed[:, None], scores, LOG_ZERO)
-        gates = self.gate(features).log_softmax(2).mT[:, :, :, None]
-        return torch.where(allowed, (scores.log_softmax(3) + gates).logsumexp(1), LOG_ZERO)
+        log_gates = self.gate(features).log_softmax(2).mT[:, :, :, None]
+        return torch.where(allowed, (scores.log_softmax(3) + log_gates).logsumexp(1), LOG_ZERO)
 
 
-def link_scores(model: Transformer, states: Tensor, vertices: Tensor) -> Tensor:
+def link_scores(model: Transformer, states: Tensor, num_vertices: Tensor) -> Tensor:
+    """Return the links' log-probabilities, in fp32, from the decoder's hidden states."""
     assert model.head
     with torch.autocast(model.device.type, enabled=False):
-        return model.head(states, model.sinusoids(0, states.size(1)), vertices)
+        return model.head(states, model.sinusoids(0, states.size(1)), num_vertices)
 
 
-def dag_loss(context: LossContext, glances: Glances) -> Tensor:
+def dag_loss(context: LossContext, sample_glances: GlanceSampler) -> Tensor:
     """Return the targets' negative log-likelihood, with glances from a first pass's best path."""
-    # The end token also serves as the start, which the first vertex writes.
+    # EOS also serves as the start token, which the first vertex emits.
     target = F.pad(context.target[:, : context.source.size(1)], (1, 0), value=EOS)
-    sizes = (target != PAD).sum(1), context.loss_mask.sum(1).clamp(min=1)
-    links = partial(link_scores, context.model, vertices=context.lengths)
+    num_tokens = (target != PAD).sum(1)
+    num_vertices = context.loss_mask.sum(1).clamp(min=1)
     with torch.no_grad():
         first_pass = context.first_pass()
         emissions = _emissions(context, first_pass, target)
-        aligned = best_alignment(emissions, links(first_pass), *sizes)
-        wanted = (aligned * target[:, :, None]).sum(1)
-        shown = glances(context, first_pass, wanted, aligned.any(1) & context.loss_mask)
-    states = context.decode(torch.where(shown, wanted, context.inputs))
-    # A vertex that was shown its token can write only that one, and earns nothing for it.
-    certain = torch.where(aligned, 0.0, LOG_ZERO)
-    emissions = torch.where(shown[:, None], certain, _emissions(context, states, target))
-    found = log_likelihood(emissions, links(states), *sizes)
-    return -torch.where(context.loss_mask.any(1), found, 0).sum()
+        links = link_scores(context.model, first_pass, context.lengths)
+        alignment = best_alignment(emissions, links, num_tokens, num_vertices)
+        vertex_tokens = (alignment * target[:, :, None]).sum(1)
+        is_on_path = alignment.any(1) & context.loss_mask
+        glance_mask = sample_glances(context, first_pass, vertex_tokens, is_on_path)
+    states = context.decode(torch.where(glance_mask, vertex_tokens, context.inputs))
+    # A vertex that was shown its token can emit only that one, with probability 1.
+    forced = torch.where(alignment, 0.0, LOG_ZERO)
+    emissions = torch.where(glance_mask[:, None], forced, _emissions(context, states, target))
+    links = link_scores(context.model, states, context.lengths)
+    log_likelihoods = log_likelihood(emissions, links, num_tokens, num_vertices)
+    return -torch.where(context.loss_mask.any(1), log_likelihoods, 0).sum()
 
 
 def _emissions(context: LossContext, states: Tensor, target: Tensor) -> Tensor:
-    log_probabilities = context.logits(states).log_softmax(2, dtype=torch.float32)
-    return log_probabilities.gather(2, target[:, None].expand(-1, states.size(1), -1)).mT
+    log_probs = context.logits(states).log_softmax(2, dtype=torch.float32)
+    return log_probs.gather(2, target[:, None].expand(-1, states.size(1), -1)).mT
 
 
-def log_likelihood(emissions: Tensor, links: Tensor, tokens: Tensor, vertices: Tensor) -> Tensor:
-    """Return each target's log-probability, summed over all paths. [rows]
+def log_likelihood(
+    emissions: Tensor, links: Tensor, num_tokens: Tensor, num_vertices: Tensor
+) -> Tensor:
+    """Return each target's log-probability, summed over all paths. [rows]"""
+    alpha = _forward_scores(emissions, links, torch.logsumexp)
+    return alpha[torch.arange(len(alpha), device=alpha.device), num_tokens - 1, num_vertices - 1]
 
-    `tokens` and `vertices` are each row's numbers of target tokens and of vertices.
-    """
-    reached = _sweep(emissions, links, torch.logsumexp)
-    return reached[torch.arange(len(reached), device=reached.device), tokens - 1, vertices - 1]
 
-
-def best_alignment(emissions: Tensor, links: Tensor, tokens: Tensor, vertices: Tensor) -> Tensor:
-    """Whether the best path has each token at each vertex. [rows, tokens, vertices]"""
-    reached = _sweep(emissions, links, torch.amax)
-    rows, vertex = torch.arange(len(reached), device=reached.device), vertices - 1
+def best_alignment(
+    emissions: Tensor, links: Tensor, num_tokens: Tensor, num_vertices: Tensor
+) -> Tensor:
+    """Return whether the target's best path has each token at each vertex, shaped as emissions."""
+    best_scores = _forward_scores(emissions, links, torch.amax)
+    rows = torch.arange(len(best_scores), device=best_scores.device)
+    vertex = num_vertices - 1
     path = []
-    for token in reversed(range(emissions.size(1))):
-        before = (reached[:, token] + links[rows, :, vertex]).argmax(1)
-        vertex = torch.where(token < tokens - 1, before, vertex)
-        path.append(torch.where(token < tokens, vertex, -1))
+    for index in reversed(range(emissions.size(1))):
+        predecessor = (best_scores[:, index] + links[rows, :, vertex]).argmax(1)
+        vertex = torch.where(index < num_tokens - 1, predecessor, vertex)
+        path.append(torch.where(index < num_tokens, vertex, -1))
     return torch.stack(path[::-1], 1)[:, :, None] == torch.arange(links.size(1), device=rows.device)
 
 
-def _sweep(emissions: Tensor, links: Tensor, combine: Callable[[Tensor, int], Tensor]) -> Tensor:
-    """The paths that have written each token at each vertex. [rows, tokens, vertices]"""
-    first, *later = emissions.unbind(1)
+def _forward_scores(
+    emissions: Tensor, links: Tensor, reduce: Callable[[Tensor, int], Tensor]
+) -> Tensor:
+    """Return the score of the paths that end with each token at each vertex, shaped as emissions.
+
+    `reduce` is `logsumexp` for the forward algorithm, and `amax` for Viterbi's.
+    """
+    first_emissions, *later_emissions = emissions.unbind(1)
     is_start = torch.arange(links.size(1), device=links.device) == 0
-    reached = [torch.where(is_start, first, LOG_ZERO)]
-    for emitted in later:
-        reached.append(emitted + combine(reached[-1][:, :, None] + links, 1))
-    return torch.stack(reached, 1)
+    per_token = [torch.where(is_start, first_emissions, LOG_ZERO)]
+    for token_emissions in later_emissions:
+        per_token.append(token_emissions + reduce(per_token[-1][:, :, None] + links, 1))
+    return torch.stack(per_token, 1)
 
 
 @dataclass(frozen=True)
-class Vertices:
-    tokens: Tensor  # [sentences, vertices]; each one's best
-    scores: Tensor  # [sentences, vertices]; their log-probabilities
+class DecodingGraphs:
+    """The predicted graph of each sentence of a batch, in which to search for paths."""
+
+    tokens: Tensor  # [sentences, vertices]; each vertex's best token
+    log_probs: Tensor  # [sentences, vertices]; of those tokens
     links: Tensor  # [sentences, from, to]
-    sizes: list[int]
+    num_vertices: list[int]
 
     @classmethod
-    def of(cls, context: DecodingContext, vertices: Tensor) -> Self:
-        model, inputs = context.model, nat_inputs(context.source, vertices, uniform_copy=True)
-        states = model.decode(inputs, vertices, context.memory)
-        parts = states.flatten(0, 1).split(logits_chunk_size(model, states))
-        best = [model.logits(part).log_softmax(1, dtype=torch.float32).max(1) for part in parts]
-        scores, tokens = (torch.cat(side).view_as(inputs) for side in zip(*best, strict=True))
-        links = decoding_links(context, states, vertices, tokens, scores)
-        return cls(tokens, scores, links, vertices.tolist())
+    def predict(cls, context: DecodingContext, num_vertices: Tensor) -> Self:
+        """Run the decoder on the source, upsampled to `num_vertices` positions."""
+        model = context.model
+        inputs = nat_inputs(context.source, num_vertices, uniform_copy=True)
+        states = model.decode(inputs, num_vertices, context.memory)
+        chunks = states.flatten(0, 1).split(logits_chunk_size(model, states))
+        best = [model.logits(chunk).log_softmax(1, dtype=torch.float32).max(1) for chunk in chunks]
+        log_probs = torch.cat([chunk.values for chunk in best]).view_as(inputs)
+        tokens = torch.cat([chunk.indices for chunk in best]).view_as(inputs)
+        links = decoding_links(context, states, num_vertices, tokens, log_probs)
+        return cls(tokens, log_probs, links, num_vertices.tolist())
 
-    def sentences(self, context: DecodingContext) -> list[Tokens]:
-        rows = zip(self.tokens.tolist(), self._paths(context), strict=True)
+    def hypotheses(self, context: DecodingContext) -> list[Tokens]:
+        """Return the tokens along each candidate path. A sentence's candidates are consecutive."""
         return [
-            truncate_at_eos([own[vertex] for vertex in path]) for own, few in rows for path in few
+            truncate_at_eos([tokens[vertex] for vertex in path])
+            for tokens, paths in zip(self.tokens.tolist(), self._paths(context), strict=True)
+            for path in paths
         ]
 
     def confidence(self, context: DecodingContext) -> Tensor:
-        rows = zip(self.scores, self._paths(context), strict=True)
-        return torch.stack([scores[few[0]].sum() / max(len(few[0]), 1) for scores, few in rows])
+        """Return the mean token log-probability along each sentence's first path. [sentences]"""
+        first_paths = [paths[0] for paths in self._paths(context)]
+        rows = zip(self.log_probs, first_paths, strict=True)
+        return torch.stack([log_probs[path].sum() / max(len(path), 1) for log_probs, path in rows])
 
     def _paths(self, context: DecodingContext) -> list[list[Path]]:
-        """NPD's other candidates are always Viterbi's, which has one for each length."""
-        gains, count = self.links + self.scores[:, None], context.candidates
+        """Return `context.candidates` paths for each sentence.
+
+        Lookahead finds only one, so any others are Viterbi's, which has one for each length.
+        """
+        edge_scores = self.links + self.log_probs[:, None]
         if context.strategy == "viterbi":
-            return viterbi(gains, self.sizes, count)
-        others = viterbi(gains, self.sizes, count - 1) if count > 1 else [[]] * len(gains)
-        return [[one, *few] for one, few in zip(lookahead(gains, self.sizes), others, strict=True)]
+            return viterbi(edge_scores, self.num_vertices, context.candidates)
+        first_paths = lookahead(edge_scores, self.num_vertices)
+        if context.candidates == 1:
+            return [[path] for path in first_paths]
+        other_paths = viterbi(edge_scores, self.num_vertices, context.candidates - 1)
+        return [[path, *others] for path, others in zip(first_paths, other_paths, strict=True)]
 
 
 def decoding_links(
-    context: DecodingContext, states: Tensor, vertices: Tensor, tokens: Tensor, scores: Tensor
+    context: DecodingContext,
+    states: Tensor,
+    num_vertices: Tensor,
+    tokens: Tensor,
+    log_probs: Tensor,
 ) -> Tensor:
-    links = link_scores(context.model, states, vertices)
-    return links - repeat_costs(tokens, scores, context.source) if context.avoid_repeats else links
+    """Return the links' scores for decoding, less `repeat_costs` if `avoid_repeats` is set."""
+    links = link_scores(context.model, states, num_vertices)
+    if context.avoid_repeats:
+        return links - repeat_costs(tokens, log_probs, context.source)
+    return links
 
 
-def repeat_costs(tokens: Tensor, scores: Tensor, source: Tensor) -> Tensor:
-    """What a path pays to write a token twice in a row. [sentences, from, to]
+def repeat_costs(tokens: Tensor, log_probs: Tensor, source: Tensor) -> Tensor:
+    """Return the penalty on each link that would emit a token twice. [sentences, from, to]
 
-    Where the model does not know a word, it gives the word several vertices, which all have one
-    weak guess as their best. A repeat that it is sure of, or that the source has too, is free.
+    `tokens` and `log_probs` are each vertex's best token and its log-probability. Where the model
+    does not know a word, it gives the word several vertices, which all have one weak guess as
+    their best. A repeat that it is confident of, or that the source has too, is free.
     """
-    doubled = torch.where(source == F.pad(source, (1, 0))[:, :-1], source, PAD)
-    is_copied, is_unsure = (tokens[:, :, None] == doubled[:, None]).any(2), scores < SURE
+    source_repeats = torch.where(source == F.pad(source, (1, 0))[:, :-1], source, PAD)
+    is_copied = (tokens[:, :, None] == source_repeats[:, None]).any(2)
+    is_unsure = log_probs < CONFIDENT_LOG_PROB
     is_repeat = (tokens[:, :, None] == tokens[:, None]) & ~is_copied[:, None]
     return torch.where(is_repeat & (is_unsure[:, :, None] | is_unsure[:, None]), REPEAT_COST, 0.0)
 
 
-def lookahead(gains: Tensor, sizes: list[int]) -> list[Path]:
-    """`gains` is [sentences, from, to]: each link's score, and its vertex's best token's."""
+def lookahead(edge_scores: Tensor, num_vertices: list[int]) -> list[Path]:
+    """Return each sentence's path that takes the best edge at every step (Huang et al. 2022)."""
     paths = []
-    for successors, size in zip(gains.argmax(2).tolist(), sizes, strict=True):
+    for successors, size in zip(edge_scores.argmax(2).tolist(), num_vertices, strict=True):
         path = [0]
         while path[-1] < size - 1:
-            path.append(max(successors[path[-1]], path[-1] + 1))  # even if the scores are NaN
+            path.append(max(successors[path[-1]], path[-1] + 1))  # advance even if scores are NaN
         paths.append(path[1:])
     return paths
 
 
-def viterbi(gains: Tensor, sizes: list[int], count: int) -> list[list[Path]]:
-    """Return the best path of each of the `count` best lengths (Shao et al. 2022).
+def viterbi(edge_scores: Tensor, num_vertices: list[int], count: int) -> list[list[Path]]:
+    """Return each sentence's best path of each of its `count` best lengths (Shao et al. 2022).
 
-    Lengths are ranked by their score per token.
+    Lengths are ranked by their score per token. If there are too few, the last is repeated.
     """
-    sentences, vertices, _ = gains.shape
-    last = torch.tensor(sizes, device=gains.device)[:, None] - 1
-    # All is made before the loop. Small results between large, freed sums would pin their memory.
-    reached, sums = gains[:, 0].clone(), torch.empty_like(gains)
-    finals = gains.new_empty(vertices, sentences, 1)
-    origins = gains.new_zeros((vertices + 1, sentences, vertices), dtype=torch.int64)
-    for steps in range(vertices):
-        finals[steps] = reached.gather(1, last) / (steps + 1)
-        torch.max(
-            torch.add(reached[:, :, None], gains, out=sums), 1, out=(reached, origins[steps + 1])
-        )
-    ranked = finals[:, :, 0].T.argsort(dim=1, descending=True, stable=True).tolist()
-    found = []
-    for came_from, best_first, size in zip(
-        origins.transpose(0, 1).cpu(), ranked, sizes, strict=True
-    ):
-        possible = [steps for steps in best_first if steps < size - 1]
-        chosen = (possible[min(rank, len(possible) - 1)] for rank in range(count) if possible)
-        found.append([_traced(came_from, steps, size) for steps in chosen] or [[]] * count)
-    return found
+    num_sentences, width, _ = edge_scores.shape
+    last_vertex = torch.tensor(num_vertices, device=edge_scores.device)[:, None] - 1
+    # Everything is preallocated: small results between large, freed sums would pin their memory.
+    path_scores = edge_scores[:, 0].clone()  # of the best path of the current length to each vertex
+    extended_scores = torch.empty_like(edge_scores)
+    mean_scores = edge_scores.new_empty(width, num_sentences, 1)
+    backpointers = edge_scores.new_zeros((width + 1, num_sentences, width), dtype=torch.int64)
+    for step in range(width):  # the paths have step + 1 edges
+        mean_scores[step] = path_scores.gather(1, last_vertex) / (step + 1)
+        torch.add(path_scores[:, :, None], edge_scores, out=extended_scores)
+        torch.max(extended_scores, 1, out=(path_scores, backpointers[step + 1]))
+    rankings = mean_scores[:, :, 0].T.argsort(dim=1, descending=True, stable=True).tolist()
+    sentences = zip(backpointers.transpose(0, 1).cpu(), rankings, num_vertices, strict=True)
+    paths_by_sentence = []
+    for sentence_backpointers, ranking, size in sentences:
+        last_steps = [step for step in ranking if step < size - 1][:count]
+        paths = [_backtrack(sentence_backpointers, step, size - 1) for step in last_steps]
+        filler = paths[-1] if paths else []
+        paths_by_sentence.append(paths + [filler] * (count - len(paths)))
+    return paths_by_sentence
 
 
-def _traced(came_from: Tensor, steps: int, size: int) -> Path:
-    path, origins = [size - 1], came_from.numpy()
-    for step in range(steps, 0, -1):
-        path.append(int(origins[step, path[-1]]))
+def _backtrack(backpointers: Tensor, last_step: int, last_vertex: int) -> Path:
+    """Follow `backpointers` [steps, vertices] from the end of a path of `last_step + 1` edges."""
+    predecessors = backpointers.numpy()
+    path = [last_vertex]
+    for step in range(last_step, 0, -1):
+        path.append(int(predecessors[step, path[-1]]))
     return path[::-1]

@@ -27,6 +27,8 @@ NUM_FERTILITIES = 50
 
 
 class WithFertilities(ModelConfig):
+    """A model with the head that classifies each source token's fertility."""
+
     head = "fertilities"
 
     def head_parameters(self) -> int:
@@ -39,6 +41,8 @@ class WithFertilities(ModelConfig):
 
 
 class Aligner(Annotator):
+    """The annotator that labels each source token with its fertility, by word alignment."""
+
     name = "alignments"
     remedy = "Install eflomal again on this machine, since it is built for one processor."
 
@@ -51,16 +55,23 @@ class Aligner(Annotator):
         return aligned_fertilities(corpus)
 
     def guess(self, source: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
-        """The target's tokens, spread evenly."""
+        """Return fertilities that spread the target's tokens evenly over the source's."""
         is_token = source != PAD
-        ends, tokens = is_token.cumsum(1), (target != PAD).sum(1, keepdims=True)
-        return ends * tokens // ends[:, -1:] - (ends - is_token) * tokens // ends[:, -1:]
+        ends = is_token.cumsum(1)  # each source token covers the interval [start, end)
+        starts = ends - is_token
+        source_lengths = ends[:, -1:]
+        target_lengths = (target != PAD).sum(1, keepdims=True)
+        return ends * target_lengths // source_lengths - starts * target_lengths // source_lengths
 
 
 class Fertility(Objective):
+    """Cross-entropy from a source copied by its fertilities, plus the loss of predicting them."""
+
     name = "fertility"
     uses = ()
-    capturable, model_kind, annotator = True, WithFertilities, Aligner()
+    capturable = True
+    model_kind = WithFertilities
+    annotator = Aligner()
 
     def loss(self, context: LossContext) -> None:
         from trainers.objectives.fertility.modeling import add_losses

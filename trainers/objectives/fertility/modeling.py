@@ -20,21 +20,24 @@ from trainers.objectives.context import LossContext
 from trainers.progress import heartbeat
 
 TEMPERATURE = 0.7
-"""Below 1, fewer of a few samples are wasted on unlikely fertilities."""
+"""The sampling temperature. Below 1, fewer samples are wasted on unlikely fertilities."""
 Link = tuple[int, int]
-"""A position in the source, and one in the target."""
+"""A word alignment link: a position in the source, and one in the target."""
 
 
-def new_head(width: int, fertilities: int) -> nn.Module:
-    """A token is copied once at first. At random, it would be about twenty times."""
-    head = nn.Linear(width, fertilities)
+def new_head(d_model: int, num_fertilities: int) -> nn.Module:
+    """Return the fertility classifier, initialised to favour one copy of each token.
+
+    With random weights, it would predict about twenty.
+    """
+    head = nn.Linear(d_model, num_fertilities)
     nn.init.zeros_(head.weight)
-    head.bias.data = -2.0 * (torch.arange(fertilities) - 1).abs()
+    head.bias.data = -2.0 * (torch.arange(num_fertilities) - 1).abs()
     return head
 
 
 def fertility_scores(model: Transformer, memory: Memory) -> Tensor:
-    """The log-probability of each fertility of each source token. [rows, width, fertility]"""
+    """Return each source token's log-probability of each fertility. [rows, width, fertility]"""
     assert model.head
     with torch.autocast(model.device.type, enabled=False):
         return model.head(memory.states.float()).log_softmax(2)
@@ -44,41 +47,48 @@ def add_losses(context: LossContext) -> None:
     """Add both terms of the bound of Gu et al. (2018): translation and fertility modelling."""
     inputs = repeated_source(context.source, context.annotations, context.target.size(1))
     context.add_cross_entropy(context.decode(inputs), context.target)
-    scores = fertility_scores(context.model, context.memory)
-    labels = context.annotations.clamp(max=scores.size(2) - 1)
-    counted = (context.source != PAD) & context.loss_mask.any(1, keepdim=True)
-    context.add(-(scores.gather(2, labels[:, :, None])[:, :, 0] * counted).sum())
+    log_probs = fertility_scores(context.model, context.memory)
+    labels = context.annotations.clamp(max=log_probs.size(2) - 1)
+    loss_mask = (context.source != PAD) & context.loss_mask.any(1, keepdim=True)
+    context.add(-(log_probs.gather(2, labels[:, :, None])[:, :, 0] * loss_mask).sum())
 
 
-def fertility_candidates(scores: Tensor, source: Tensor, count: int) -> Tensor:
+def fertility_candidates(log_probs: Tensor, source: Tensor, count: int) -> Tensor:
     """Return each sentence's likeliest fertilities, then `count - 1` samples. [rows, width]
 
-    `scores` is [sentences, width, fertility].
+    `log_probs` is [sentences, width, fertility]. EOS always gets 1, and padding 0.
     """
-    found = scores.argmax(2)[:, None]
+    fertilities = log_probs.argmax(2)[:, None]
     if count > 1:
-        below = (scores / TEMPERATURE).softmax(2).cumsum(2)[:, :, :-1].contiguous()
-        found = torch.cat([found, torch.searchsorted(below, _draws(source, count - 1)).mT], dim=1)
+        cdf = (log_probs / TEMPERATURE).softmax(2).cumsum(2)[:, :, :-1].contiguous()
+        samples = torch.searchsorted(cdf, _uniform_noise(source, count - 1)).mT
+        fertilities = torch.cat([fertilities, samples], dim=1)
     tokens = source[:, None]
-    return torch.where(tokens == EOS, 1, found * (tokens != PAD)).flatten(0, 1)
+    return torch.where(tokens == EOS, 1, fertilities * (tokens != PAD)).flatten(0, 1)
 
 
-def _draws(source: Tensor, count: int) -> Tensor:
-    """Uniform numbers that each sentence seeds itself, so that its batch does not matter, and more
-    samples begin as fewer do. [sentences, width, count]"""
-    draws = np.zeros((*source.shape, count), dtype=np.float32)
-    for row, padded in enumerate(source.tolist()):
-        tokens = [token for token in padded if token != PAD]
-        draws[row, : len(tokens)] = np.random.default_rng(tokens).random((count, len(tokens))).T
-    return torch.from_numpy(draws).to(source.device)
+def _uniform_noise(source: Tensor, count: int) -> Tensor:
+    """Return `count` uniform random numbers for each source token. [sentences, width, count]
+
+    A sentence's tokens are its seed, so its batch does not matter. A larger `count` extends the
+    numbers of a smaller one.
+    """
+    noise = np.zeros((*source.shape, count), dtype=np.float32)
+    for row, padded_tokens in enumerate(source.tolist()):
+        tokens = [token for token in padded_tokens if token != PAD]
+        noise[row, : len(tokens)] = np.random.default_rng(tokens).random((count, len(tokens))).T
+    return torch.from_numpy(noise).to(source.device)
 
 
 def aligned_fertilities(corpus: Corpus) -> Iterator[list[int]]:
-    """Each pair's, by eflomal (Östling and Tiedemann 2016), whose sampler cannot be seeded."""
+    """Yield each pair's fertilities, from alignments by eflomal (Östling and Tiedemann 2016).
+
+    They vary from run to run, because eflomal's sampler cannot be seeded.
+    """
     import eflomal
 
     def lines(side: int) -> Iterator[str]:
-        sentences = (corpus.sentence(pair, side)[:-1] for pair in range(len(corpus)))
+        sentences = (corpus.sentence(index, side)[:-1] for index in range(len(corpus)))
         return (" ".join(map(str, tokens)) for tokens in sentences)
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -86,23 +96,25 @@ def aligned_fertilities(corpus: Corpus) -> Iterator[list[int]]:
         with heartbeat.beating():
             eflomal.Aligner().align(lines(SOURCE), lines(TARGET), links_filename_fwd=str(path))
         with path.open() as file:
-            for pair, line in zip(range(len(corpus)), file, strict=True):
+            for index, line in zip(range(len(corpus)), file, strict=True):
                 links = ((int(i), int(j)) for i, j in (link.split("-") for link in line.split()))
-                lengths = (len(corpus.sentence(pair, side)) for side in (SOURCE, TARGET))
+                lengths = (len(corpus.sentence(index, side)) for side in (SOURCE, TARGET))
                 yield fertilities_from_links(links, *lengths)
 
 
 def fertilities_from_links(
     links: Iterable[Link], source_length: int, target_length: int
 ) -> list[int]:
-    """They sum to `target_length`. The lengths count the end tokens, which go with each other.
+    """Return the number of target tokens aligned with each source token.
 
-    A token with no link goes with the next that has one, as an article does with its noun, or else
-    with the source's last word.
+    They sum to `target_length`. Both lengths include EOS, which is aligned with EOS. A target token
+    with no link goes with the next that has one, as an article does with its noun, or else with
+    the source's last word.
     """
-    origins = {target: source for source, target in links}
-    counts, origin = [0] * (source_length - 1) + [1], max(source_length - 2, 0)
-    for position in reversed(range(target_length - 1)):
-        origin = origins.get(position, origin)
-        counts[origin] += 1
-    return counts
+    source_by_target = {target_index: source_index for source_index, target_index in links}
+    fertilities = [0] * (source_length - 1) + [1]
+    source_index = max(source_length - 2, 0)
+    for target_index in reversed(range(target_length - 1)):
+        source_index = source_by_target.get(target_index, source_index)
+        fertilities[source_index] += 1
+    return fertilities

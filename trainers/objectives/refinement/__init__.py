@@ -1,4 +1,4 @@
-"""Iterative refinement (Lee, Mansimov and Cho 2018). One decoder both writes and rewrites."""
+"""Iterative refinement (Lee, Mansimov and Cho 2018), with one decoder for every pass."""
 
 from __future__ import annotations
 
@@ -16,16 +16,22 @@ if TYPE_CHECKING:
 
 
 class Refinement(Objective):
+    """Cross-entropy averaged over `passes` decoder passes, each of which refines the one before.
+
+    With probability `denoising`, a later pass refines a corrupted reference instead.
+    """
+
     name = "refinement"
     uses = (*Objective.uses, "decoding.iterations")
-    capturable, untimed = True, ("passes", "denoising")
+    capturable = True
+    untimed = ("passes", "denoising")
 
     passes: Annotated[int, Strict(), Field(ge=2, le=10)] = 2
     denoising: Share = 0.5
 
     @property
     def noise_channels(self) -> int:
-        """Each rewriting chooses its draft, each token's corruption, and each random token."""
+        """Three per later pass: for its input, each token's corruption, and each random token."""
         return 3 * (self.passes - 1)
 
     @property

@@ -1,4 +1,4 @@
-"""Iterative refinement in torch: its loss and its decoder."""
+"""Iterative refinement (Lee, Mansimov and Cho 2018) in torch: its loss and its decoder."""
 
 import torch
 import torch.nn.functional as F
@@ -11,49 +11,61 @@ from trainers.objectives.context import LossContext
 
 CORRUPTION_RATE = 0.25
 """The share of a reference's positions that are corrupted. At a half, the decoder learns to
-distrust its input, and rewrites less well."""
+distrust its input, and refines less well."""
 
 
 def add_refinement_loss(context: LossContext, passes: int, denoising: float) -> None:
-    """Add each pass's loss. Later passes rewrite the previous output or a corrupted reference."""
-    target, weight = context.target, context.loss_mask / passes
+    """Add the mean of the passes' losses.
+
+    A later pass refines the previous output, or with probability `denoising` a corrupted reference.
+    """
+    target = context.target
+    vocab_size = len(context.embedding)
+    weight = context.loss_mask / passes
     states = context.decode(context.inputs)
     context.add_cross_entropy(states, target, weight)
     for noise in context.noise.chunk(passes - 1, dim=2):
-        choice, fate, token = noise.unbind(2)
-        noisy = corrupt_target(target, context.loss_mask, fate, token, len(context.embedding))
-        draft = torch.where(choice[:, :1] < denoising, noisy, context.best_tokens(states))
+        input_noise, edit_noise, token_noise = noise.unbind(2)
+        corrupted = corrupt_target(target, context.loss_mask, edit_noise, token_noise, vocab_size)
+        draft = torch.where(input_noise[:, :1] < denoising, corrupted, context.best_tokens(states))
         states = context.decode(refinement_input(draft))
         context.add_cross_entropy(states, target, weight)
 
 
 def corrupt_target(
-    target: Tensor, mask: Tensor, fate: Tensor, token: Tensor, vocab_size: int
+    target: Tensor, mask: Tensor, edit_noise: Tensor, token_noise: Tensor, vocab_size: int
 ) -> Tensor:
-    """In equal shares, a token is repeated over the next, swapped with it, or replaced at random.
+    """Return the target with some tokens corrupted. All tensors are [rows, width].
 
-    `fate` and `token` are uniform in [0, 1).
+    In equal shares, a token is repeated over the next, swapped with it, or replaced at random.
+    `edit_noise` chooses the edit and `token_noise` the replacement, and both are uniform in [0, 1).
+    `mask` is False at padding.
     """
-    kind, has_next = (3 * fate / CORRUPTION_RATE).long(), F.pad(mask[:, 1:], (0, 1))
-    repeats, swaps = (kind == 0) & has_next, (kind == 1) & has_next
-    noisy = torch.where(kind == 2, EOS + 1 + (token * (vocab_size - EOS - 1)).long(), target)
-    noisy = torch.where(swaps, target.roll(-1, 1), noisy.clamp(max=vocab_size - 1))
-    return torch.where((repeats | swaps).roll(1, 1), target.roll(1, 1), noisy)
+    edit = (3 * edit_noise / CORRUPTION_RATE).long()  # from 3 up, the token is left alone
+    has_next = F.pad(mask[:, 1:], (0, 1))
+    is_repeated = (edit == 0) & has_next
+    is_swapped = (edit == 1) & has_next
+    random_tokens = EOS + 1 + (token_noise * (vocab_size - EOS - 1)).long()
+    corrupted = torch.where(edit == 2, random_tokens, target).clamp(max=vocab_size - 1)
+    corrupted = torch.where(is_swapped, target.roll(-1, 1), corrupted)
+    return torch.where((is_repeated | is_swapped).roll(1, 1), target.roll(1, 1), corrupted)
 
 
 def refine(context: DecodingContext) -> Tensor:
-    """Decode in one pass, and then let the decoder rewrite its output. [rows, width]
+    """Decode in one pass, then refine the output, up to `iterations` passes in all. [rows, width]
 
-    A row that comes back unchanged would do so for ever, and leaves the batch.
+    A row that a pass leaves unchanged has converged, and leaves the batch.
     """
-    model, lengths, output = context.model, context.lengths, context.one_pass()
-    going = torch.arange(len(lengths), device=lengths.device)
+    tokens = context.one_pass()
+    active = torch.arange(len(tokens), device=tokens.device)
     for _ in range(context.iterations - 1):
-        memory = context.memory.select(going // context.candidates)
-        states = model.decode(refinement_input(output[going]), lengths[going], memory)
-        rewritten = greedy_tokens(model, states, lengths[going])
-        changed = (rewritten != output[going]).any(1)
-        output[going] = rewritten
-        if not len(going := going[changed]):
+        memory = context.memory.select(active // context.candidates)
+        lengths = context.lengths[active]
+        states = context.model.decode(refinement_input(tokens[active]), lengths, memory)
+        refined = greedy_tokens(context.model, states, lengths)
+        has_changed = (refined != tokens[active]).any(1)
+        tokens[active] = refined
+        active = active[has_changed]
+        if not len(active):
             break
-    return output
+    return tokens
