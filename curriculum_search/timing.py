@@ -243,7 +243,7 @@ def max_steps_within(starter: Starter, timing: Timing, seconds: float) -> int:
         )
 
     steps = max_steps_for(starter.trials, MAX_STEPS_FACTOR * starter.steps)
-    min_steps = starter.size.least_steps
+    min_steps = starter.size.min_steps
     return steps if steps >= min_steps else max_steps_for(MIN_TRIALS, min_steps)
 
 

@@ -42,7 +42,7 @@ class Preset:
     muon_rate: float
     weight_decay: float
     vocab_size: int
-    least_steps: int
+    min_steps: int
     max_steps: int
 
 
@@ -80,7 +80,7 @@ class Starter:
         thresholds_met = [min_pairs for min_pairs in GPU_PRESETS if min_pairs <= num_pairs]
         preset = GPU_PRESETS[max(thresholds_met)] if gpu else CPU_PRESET
         steps = 400 * round(STUDENT_EPOCHS * _steps_per_epoch(text, preset) / 400)
-        steps = min(max(steps, preset.least_steps), preset.max_steps)
+        steps = min(max(steps, preset.min_steps), preset.max_steps)
         starter = cls(requested, _with_vocabulary(text, preset.vocab_size), gpu, preset, steps)
         if starter.has_user_steps:
             return replace(starter, steps=recipe.curriculum.schedule().steps)
