@@ -27,7 +27,7 @@ from pathlib import Path
 from trainers.data.dataset import Dataset
 from trainers.config.recipe import Recipe
 from trainers.store import Store, open_store
-from trainers.training.measure import StepTimer
+from trainers.training.throughput import StepTimer
 from trainers.training.spec import TrainingSpec
 torch.set_num_threads(1)
 store = open_store(Path(sys.argv[1]))

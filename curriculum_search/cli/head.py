@@ -14,7 +14,7 @@ from curriculum_search.cli.progress import TerminalReporter
 from curriculum_search.cluster.jobs import JobClient
 from curriculum_search.environment import cluster_setting, restrict_network
 from curriculum_search.runner import run_study
-from curriculum_search.runner.request import INBOX, StudyRequest
+from curriculum_search.runner.request import INBOX, REQUEST_VERSION, StudyRequest
 from curriculum_search.study.study import Study
 from curriculum_search.tracking.backend import (
     is_healthy,
@@ -28,6 +28,12 @@ from trainers.errors import InputError
 MLFLOW_START_SECONDS = 120
 
 app = typer.Typer(pretty_exceptions_enable=False)
+
+
+@app.command()
+def request_version() -> None:
+    """Print the version of the requests that this head understands."""
+    print(REQUEST_VERSION)
 
 
 @app.command()

@@ -14,7 +14,7 @@ from curriculum_search.cli.progress import ProgressBars
 from curriculum_search.cluster.remote import NOT_FOUND, SSH_FAILED, HeadNode
 from curriculum_search.cluster.slurm import BatchJob, SbatchOptions, require_slurm
 from curriculum_search.formatting import format_command, without_options
-from curriculum_search.runner.request import INBOX, StudyRequest, Upload
+from curriculum_search.runner.request import INBOX, REQUEST_VERSION, StudyRequest, Upload
 from curriculum_search.runner.resolver import Resolver, build_artefacts
 from curriculum_search.tracking.backend import HOST
 from trainers.errors import InputError, TrainingError
@@ -37,7 +37,11 @@ def run_on_cluster(request: StudyRequest, head: HeadNode) -> None:
             f"{head.cluster_file}: metadata.store, or --store, must be s3://BUCKET/PREFIX or the "
             "absolute path of a folder that every node shares."
         )
-    head.check_reachable()
+    if head.python_output(HEAD_MODULE, "request-version") != str(REQUEST_VERSION):
+        raise InputError(
+            f"The head of {head.cluster_name} has another release of curriculum-search. Let any "
+            f"study there end, or `stop` it, and then run `ray up {head.cluster_file}` again."
+        )
     print_stderr(f"Sending {spec.name} and its data to {head.cluster_name}.")
     outbox = FolderStore(cache_folder() / "sent")
     with ProgressBars() as bars:

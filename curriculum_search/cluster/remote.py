@@ -75,6 +75,10 @@ class HeadNode:
         """Return the ssh command that runs a Python module on the head."""
         return self._ssh_command(["venv/bin/python", "-m", module, *args], ssh_options)
 
+    def python_output(self, module: str, *args: str) -> str:
+        """Return what a Python module prints on the head; nothing if it refuses its arguments."""
+        return self._run(self.python_command(module, *args), (0, 2)).stdout.decode().strip()
+
     def run_cli(
         self, *args: object, ok_statuses: Container[int] = (0,)
     ) -> subprocess.CompletedProcess[bytes]:

@@ -71,6 +71,14 @@ def test_a_changed_key_is_refused_until_the_remedy_is_taken(hosts):
     assert not (hosts.laptop.home / ".ssh" / "known_hosts").exists()
 
 
+def test_a_head_with_another_release_is_refused_before_anything_is_sent(hosts):
+    # An older head has no command that gives its version, which is a usage error.
+    hosts.head.write("curriculum-search/venv/bin/python", "#!/bin/sh\nexit 2\n", 0o755)
+    said = hosts.laptop.run("curriculum-search", "run", "--cluster=cluster.yaml", status=2).stderr
+    assert "has another release" in said and "ray up cluster.yaml" in said
+    assert not (hosts.head.home / "curriculum-search" / "inbox").exists()
+
+
 def test_the_users_own_known_hosts_and_strictness_hold(hosts):
     laptop, head = hosts.laptop, hosts.head
     laptop.write(".ssh/config", "StrictHostKeyChecking yes\n")
