@@ -254,6 +254,7 @@ class Driver:
         trial.scores = scores_key
         trial.valid_score = search_metric_score(record)
         trial.valid_bleu = record["bleu"]
+        # Only a model that decodes all N tokens at once has a score for a single decoder pass.
         if trial.curve and trial.recipe.decoding.k == N:
             trial.one_pass_bleu = trial.curve[-1].get("one_pass_bleu")
         self._finish_trial(trial, "complete")

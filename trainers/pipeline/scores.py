@@ -118,6 +118,7 @@ class Latency(Artefact):
         decoding = recipe.decoding.model_dump(exclude={"average", "dedup", "k", *untimed})
         if recipe.decoding.k != N:
             decoding["k"] = recipe.decoding.k
+        # `source_digest` is the hash of the plugin that defines the objective, if one does.
         decoder = (objective.decode.__qualname__, objective.source_digest, settings, decoding)
         name = content_hash(
             workspace.cpu_fingerprint, workspace.dataset.key, architectures, decoder

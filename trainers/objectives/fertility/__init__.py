@@ -79,9 +79,11 @@ class Fertility(Objective):
         add_losses(context)
 
     def decode(self, context: DecodingContext) -> list[Tokens]:
+        """Decode once, from each source token repeated as often as its predicted fertility."""
         return context.write(self.copies(context))
 
     def copies(self, context: DecodingContext) -> Tensor:
+        """Return how many times each source token is copied, for each NPD candidate."""
         from trainers.objectives.fertility.modeling import fertility_candidates, fertility_scores
 
         scores = fertility_scores(context.model, context.memory)
