@@ -163,7 +163,7 @@ class Decoding(Settings):
 
     @property
     def objective_settings(self) -> dict[str, Any]:
-        """The decoding settings that objectives declare, such as CTC's `blank_penalty`."""
+        """The decoding settings that objectives declare, beside the fields above."""
         assert self.model_extra is not None
         return self.model_extra
 

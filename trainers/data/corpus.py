@@ -56,7 +56,7 @@ class Corpus:
         length_ratio: The number of target tokens per source token, over the whole corpus.
         pairs_by_length: The number of pairs of each length.
         longest_first: The pair indices, sorted by decreasing length.
-        annotations: A corpus with a label for each source token, such as its fertility.
+        annotations: A corpus with a label for each source token, such as an alignment count.
     """
 
     def __init__(self, folder: Path, prefix: str = "", source: Source = TEXT_SOURCE) -> None:

@@ -145,7 +145,7 @@ def join_parts(distillation: Distillation, context: BuildContext) -> None:
 
 @build.register
 def annotate(annotations: Annotations, context: BuildContext) -> None:
-    """Compute an objective's labels for each source token, such as fertilities.
+    """Compute an objective's labels for each source token, such as alignment counts.
 
     They are stored as the source side of a corpus with empty targets.
     """

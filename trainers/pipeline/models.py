@@ -325,7 +325,7 @@ class StudentCorpus:
 
 @dataclass(eq=False)
 class Annotations(Artefact):
-    """Labels that an objective needs for the student's source tokens, such as fertilities."""
+    """Labels that an objective needs for the student's source tokens, such as alignment counts."""
 
     name: str
     corpus: StudentCorpus

@@ -188,7 +188,7 @@ class BatchLoader:
         return np.pad(indices, (0, padding)), np.pad(weights, (0, padding))
 
     def _annotations(self, pairs: Ints, source: Ints) -> Ints:
-        """Return the objective's label for each source token, such as its fertility.
+        """Return the objective's label for each source token, such as an alignment count.
 
         Labels that the corpus lacks are guessed. The result is [rows, source width], or [rows, 0]
         if the objective needs none.

@@ -41,7 +41,7 @@ class ValidLoss:
         objective = self._spec.objective
         task_mix = self._spec.schedule.at(step - 1)
         if not self._loader or (N in task_mix.ks and objective.annotator):
-            return {}  # labels such as fertilities exist only for the training corpus
+            return {}  # labels from word alignments exist only for the training corpus
         smoothing = torch.tensor(self._spec.training.label_smoothing, device=model.device)
         total = 0.0
         # The layers may be compiled, and these shapes would have them compiled again.

@@ -149,7 +149,7 @@ def test_a_model_goes_on_from_a_folder_on_new_data(recipe, model, tmp_path):
         assert (one == other) == (name == "still")
         one, other = (load_file(own / "teacher.safetensors") for own in (model, tmp_path / name))
         assert all(torch.allclose(one[key], other[key]) for key in one) == (name == "still")
-    with pytest.raises(InputError, match="d_model 16"):
+    with pytest.raises(InputError, match=r"model\.d_model is 16, not 32"):
         train(str(tmp_path / "new.yaml"), tmp_path / "wide", model, overrides=["model.d_model=32"])
 
 
@@ -197,7 +197,7 @@ def test_half_zeroed_weights_are_named(model, tmp_path, name):
 def test_a_model_folder_takes_one_train_at_a_time_and_may_hold_its_store(tmp_path):
     store = tmp_path / "cache"
     (store / "models").mkdir(parents=True)
-    claim = partial(lock_model_folder, tmp_path, recipe_version=2)
+    claim = partial(lock_model_folder, tmp_path, version=2)
     with claim(str(store)), pytest.raises(InputError, match="Another `train`"), claim(str(store)):
         pass
     with pytest.raises(InputError, match="already in use"), claim(None):

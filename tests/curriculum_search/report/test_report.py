@@ -131,7 +131,7 @@ def test_with_enough_finalists_every_cell_has_an_interval(search):
     first = ablation.trials_by_pacing_and_window(findings)["linear", 1]
     pacing, _ = ablation.ablation_tables(findings)
     assert pacing.rows[2][1].startswith(f"{findings.confirmed_bleu(first):.2f} ± ")
-    assert latex_tables(findings).count(r"$\pm$") >= 16
+    assert latex_tables(findings).count(r"\ensuremath{\pm}") >= 16
 
 
 def test_training_k_against_decoding_k_trains_each_row_once(search):
@@ -168,7 +168,7 @@ def test_the_table_has_fixed_values_too_at_full_length(search):
     changes = {"search.baselines": True, "search.scales": [0.3, 1], "search.trials": 3}
     rows = Findings(
         search(QUICK | changes | {"model.dropout": {"choice": [0.0, 0.1, 0.2]}})
-    ).table()
+    ).trial_rows()
     searched = [row for row in rows if row["role"] == "search"]
     assert {row["scale"] for row in searched} == {0.3, 1}
     assert {(row["curriculum.sat_steps"], row["curriculum.ks"]) for row in searched} == {
