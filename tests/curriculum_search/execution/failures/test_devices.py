@@ -98,8 +98,8 @@ def test_with_one_of_two_workers_broken_every_trial_has_its_undisturbed_score(
 
 @pytest.mark.slow
 def test_a_teacher_that_was_widened_to_a_node_that_has_gone_goes_on_narrower(tmp_path):
-    patch = "from curriculum_search.cluster.capacity import Capacity\n"
-    patch += "Capacity._max_processes = lambda *_: 2"
+    patch = "from curriculum_search.cluster import capacity\n"
+    patch += "capacity._max_processes = lambda *_: 2"
     space = tiny_file(
         tmp_path, PLAIN_SEARCH | {"teacher.training.batch_tokens": 2048, "search.workers": 1}
     )
