@@ -26,6 +26,8 @@ os.fsync = lambda descriptor: None
 for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_TRACKING_", "SLURM"))]:
     del os.environ[name]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_ADDRESS="local")
+search_path = [os.environ.get("PYTHONPATH"), str(Path(__file__).with_name("site"))]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
 
 
 @pytest.fixture(scope="session")
