@@ -169,7 +169,7 @@ def test_a_killed_study_at_two_scales_resumes_to_the_same_verdict(search, tmp_pa
     assert [t.scale for t in resumed.leaderboard] == [1] * 6 + [0.5] * 3
     page = write_page(resumed).read_text()
     assert "The schedules that were tried" in page and "rank agreement" in page
-    assert len(resumed.schedules) == 5
+    assert len(resumed.schedule_trials) == 5
 
 
 @pytest.mark.slow
