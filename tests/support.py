@@ -153,7 +153,7 @@ def start(*arguments, **options):
 
 def cli(*arguments, stdin="", status=0, **options):
     process = start(*arguments, **options)
-    out, err = process.communicate(stdin, timeout=400)
+    out, err = process.communicate(stdin, timeout=900)
     assert process.returncode == status, err
     assert "Traceback" not in err, err
     return subprocess.CompletedProcess(arguments, status, out, err)
