@@ -26,6 +26,7 @@ PRELUDE = r"""% A document that has fonts for other scripts can define this as #
 \providecommand{\otherscript}[2]{#2}
 """
 MAX_LEADERBOARD_ROWS = 20
+MAX_UNWRAPPED_NAME_LENGTH = 32
 
 STANDARD_CHARACTERS = re.compile("[ -~¡-·¹-ÿĐđıŁłŊŋŒœΑ-ΡΣ-Ωα-ωϑϕϵ–—‘’“”„€←→↔−∞≈≠≤≥]+")
 """The characters that pylatexenc encodes for us. Many of its other commands need a package."""
@@ -67,9 +68,15 @@ def latex_tables(findings: Findings) -> str:
         *ablation.paper_tables(findings),
         tables.length_table(findings),
     ]
-    parts = [_latex_table(table, "l") for table in text_tables if table]
+    parts = [_latex_table(table, _first_column_spec(table)) for table in text_tables if table]
     parts.append(_latex_table(_leaderboard_table(findings), r"p{0.45\linewidth}"))
     return "\n".join([STANDALONE_PREAMBLE + PRELUDE, *parts, "\\endoftables\n"])
+
+
+def _first_column_spec(table: tables.TextTable) -> str:
+    """Return a column that wraps if long names would push the scores off the page."""
+    has_long_name = any(len(row[0]) > MAX_UNWRAPPED_NAME_LENGTH for row in table.rows)
+    return r"p{0.3\linewidth}" if has_long_name else "l"
 
 
 def _leaderboard_table(findings: Findings) -> tables.TextTable:
