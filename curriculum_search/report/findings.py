@@ -7,7 +7,7 @@ run is `lost` if the machine failed, and not its recipe.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import Any
@@ -17,7 +17,15 @@ from scipy import stats
 from curriculum_search.formatting import format_count
 from curriculum_search.policy.final import ranked_trials
 from curriculum_search.policy.settings import first_trial_number
-from curriculum_search.study.display import join_names, metric_name, short_name, trial_name
+from curriculum_search.study.display import (
+    K_DEFINITION,
+    join_names,
+    metric_name,
+    schedule_in_words,
+    settings_in_words,
+    short_name,
+    trial_name,
+)
 from curriculum_search.study.study import Study, effective_settings
 from curriculum_search.study.trial import Role, Trial
 from curriculum_search.verdict import test_sets
@@ -76,31 +84,77 @@ class Findings:
         self._decoding_stats_cache: dict[Trial, dict[str, float]] = {}
 
     @property
+    def answer(self) -> list[str]:
+        """Short sentences: the best model, what it is, and whether its lead could be noise."""
+        if not self.best:
+            return [self._explain_no_best()]
+        if self.verdict:
+            return [self.verdict.headline, *self._describe(self.best), *self.verdict.comparisons]
+        so_far = " so far" if self.status else ""
+        headline = (
+            f"The best model{so_far} is {short_name(self.best)}, with {self.best.valid_score:.1f} "
+            f"{self.metric} on the validation set (one seed)."
+        )
+        return [headline, *self._describe(self.best), self._explain_no_verdict()]
+
+    @property
+    def caveats(self) -> list[str]:
+        """Sentences on what limits the answer, with only those that apply to this study."""
+        caveats = [*self.verdict.caveats] if self.verdict else []
+        if self.verdict and self.teacher_scores and len(self.contenders[self.verdict.winner]) > 1:
+            caveats.append(
+                "Each model's seeds share one autoregressive teacher, so the noise measured here "
+                "leaves out that of training the teacher."
+            )
+        caveats += [agreement.sentence for agreement in self.rank_agreements if agreement.low]
+        unequal_costs = [
+            name
+            for name, costs in self.varying_costs.items()
+            if _costs_differ([costs[trial] for trial in self.contenders if trial in costs])
+        ]
+        if unequal_costs:
+            caveats.append(
+                f"The models compared differ in cost: in {join_names(unequal_costs, 'and')}."
+            )
+        return caveats
+
+    @property
     def conclusion(self) -> str:
-        """The verdict in words or, without one, the best score so far and why there is none."""
+        """The verdict as one paragraph or, without one, the best score and why there is none."""
         if self.verdict:
             return self.verdict.sentence
-        if not self.best:
-            if self.leaderboard and all(trial.is_too_slow for trial in self.leaderboard):
-                min_latency_ms = min(trial.latency_ms or 0 for trial in self.leaderboard)
-                return (
-                    "No trial is within search.max_latency_ms. "
-                    f"The fastest takes {min_latency_ms:.3g} ms."
-                )
-            has_short_run = any(trial.state == "complete" for trial in self.leaderboard)
+        headline, *rest = self.answer
+        return " ".join([headline, *rest[-1:]])
+
+    def _describe(self, trial: Trial) -> list[str]:
+        """Return sentences on a trial's schedule and its other settings."""
+        sentences = [f"It trains for {schedule_in_words(trial.recipe.curriculum)}; {K_DEFINITION}."]
+        settings = settings_in_words(trial)
+        if settings:
+            origin = ""
+            if trial.baseline and not trial.compared and trial.params:
+                origin = ", as the search chose"
+            sentences.append(f"It uses {join_names(settings, 'and')}{origin}.")
+        return sentences
+
+    def _explain_no_best(self) -> str:
+        if self.leaderboard and all(trial.is_too_slow for trial in self.leaderboard):
+            min_latency_ms = min(trial.latency_ms or 0 for trial in self.leaderboard)
             return (
-                "No trial has finished at full length."
-                if has_short_run
-                else "No trial has finished."
+                "No trial is within search.max_latency_ms. "
+                f"The fastest takes {min_latency_ms:.3g} ms."
             )
-        score = f"{self.best.valid_score:.1f} {self.metric}"
-        best_clause = f"The best score, {score}, is that of {short_name(self.best)}"
+        if any(trial.state == "complete" for trial in self.leaderboard):
+            return "No trial has finished at full length."
+        return "No trial has finished."
+
+    def _explain_no_verdict(self) -> str:
         if not all(trial.finished for trial in self.study.trials):
-            return f"{best_clause}, so far. There is no verdict yet."
+            return "There is no verdict yet on whether its lead is noise."
         lost_runs = [trial for trial in self.study.with_role(Role.CONFIRMATION) if trial.lost]
         if lost_runs:
-            return f"{best_clause}. There is no verdict yet: {lost_runs_sentence(lost_runs)}"
-        return self.result_type.explain_absence(self.study, best_clause)
+            return f"There is no verdict yet: {lost_runs_sentence(lost_runs)}"
+        return self.result_type.explain_absence(self.study)
 
     def confirmed_score(self, trial: Trial) -> float | None:
         """Return the mean validation score of the trial's runs in the final, if it has any."""
@@ -229,9 +283,7 @@ class Findings:
             trial: trial.latency_ms for trial in vocab_sizes if trial.latency_ms
         }
         return {
-            name: by_trial
-            for name, by_trial in costs.items()
-            if by_trial and max(by_trial.values()) > MIN_COST_RATIO * min(by_trial.values())
+            name: by_trial for name, by_trial in costs.items() if _costs_differ(by_trial.values())
         }
 
     def as_json(self) -> dict[str, Any]:
@@ -306,6 +358,10 @@ class Findings:
         }
 
 
+def _costs_differ(costs: Collection[float]) -> bool:
+    return bool(costs) and max(costs) > MIN_COST_RATIO * min(costs)
+
+
 def _distinct_trials(study: Study) -> list[Trial]:
     """Return the searched trials and baselines, less searched ones that duplicate a baseline."""
     baseline_fingerprints = {
@@ -360,15 +416,14 @@ class RankAgreement:
 
     @property
     def sentence(self) -> str:
-        scales = f"scales {self.shorter:g} and {self.longer:g}"
+        lengths = f"{100 * self.shorter:.3g}% and {100 * self.longer:.3g}% of the full steps"
         if self.spearman is None:
-            return f"Too few samples had both {scales} to give their rank agreement."
+            return f"Too few recipes were trained for both {lengths} to compare their rankings."
         agreement = (
-            f"rank agreement of {scales} is {self.spearman:.2f}, over {self.samples} samples"
+            f"The rankings of {self.samples} recipes after {lengths} have a Spearman correlation "
+            f"of {self.spearman:.2f}."
         )
-        if self.low:
-            return f"Warning: the {agreement}. Short runs may have dropped a good recipe."
-        return f"The {agreement}."
+        return f"Short runs may have dropped a good recipe. {agreement}" if self.low else agreement
 
 
 def _rank_agreements(study: Study) -> list[RankAgreement]:

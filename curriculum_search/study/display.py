@@ -3,15 +3,71 @@
 from curriculum_search.study.trial import Trial
 from trainers.config.curriculum import Curriculum
 from trainers.config.registry import CURRICULUM_KEYS
-from trainers.curriculum.schedule import N, group_size
+from trainers.curriculum.schedule import K, N, Stage, group_size
 from trainers.metrics import Metric
 from trainers.objectives import DEFAULT_OBJECTIVE
 
 PACING_ABBREVIATIONS = {"logarithmic": "log", "exponential": "exp"}
+K_DEFINITION = "k is the number of tokens decoded at once, and N is the whole sentence"
+TARGETS_IN_WORDS = {"original": "the corpus's own targets", "distilled": "distilled targets"}
 
 
 def metric_name(metric: type[Metric]) -> str:
     return metric.label or metric.name
+
+
+def schedule_in_words(curriculum: Curriculum) -> str:
+    """Describe the steps that a curriculum trains at each k, as in `30 steps at k = 1, then ...`."""
+    if curriculum.stages is not None or curriculum.final_k == 1:
+        return ", then ".join(map(_stage_in_words, curriculum.schedule().stages))
+    at_steps, sat_steps, nat_steps = curriculum.phases()
+    phases = [
+        (at_steps, "at k = 1"),
+        (sat_steps, _sat_phase_in_words(curriculum.sat_stages()) if sat_steps else ""),
+        (nat_steps, f"at k = {curriculum.final_k}"),
+    ]
+    return ", then ".join(f"{_count_steps(steps)} {tasks}" for steps, tasks in phases if steps)
+
+
+def _count_steps(steps: int) -> str:
+    return "1 step" if steps == 1 else f"{steps:,} steps"
+
+
+def _stage_in_words(stage: Stage) -> str:
+    task_mix = stage.task_mix
+    tasks = f"k = {stage.ks[0]}"
+    if len(stage.ks) > 1:
+        shares = [f"k = {k} ({100 * share:.3g}%)" for k, share in task_mix.shares.items()]
+        tasks = f"a mix of {join_names(shares, 'and')}"
+    targets = f" on {TARGETS_IN_WORDS[task_mix.targets]}" if task_mix.targets else ""
+    return f"{_count_steps(stage.steps)} at {tasks}{targets}"
+
+
+def _sat_phase_in_words(stages: list[tuple[int, tuple[K, ...]]]) -> str:
+    """Describe the SAT phase's stages, each given as (steps, ks), less those with no steps."""
+    lengths, windows = zip(*(stage for stage in stages if stage[0]), strict=True)
+    ks = join_names([*dict.fromkeys(str(k) for window in windows for k in window)], "and")
+    window_size = len(windows[0])
+    if len(windows) == 1:
+        return f"at k = {ks}" if window_size == 1 else f"at an equal mix of k = {ks}"
+    details = [f"{window_size} values of k in each batch"] if window_size > 1 else []
+    if max(lengths) - min(lengths) > 1:  # more than rounding
+        details.append(f"in stages of {join_names([*map(str, lengths)], 'and')} steps")
+    return f"rising through k = {ks}" + (f" ({', '.join(details)})" if details else "")
+
+
+def settings_in_words(trial: Trial) -> list[str]:
+    """Return a phrase for each sampled value outside the schedule, and for a non-default start."""
+    curriculum = trial.recipe.curriculum
+    phrases = _param_labels(trial)
+    objective = curriculum.chosen_objective().name
+    if objective != DEFAULT_OBJECTIVE.name or "curriculum.objective" in trial.params:
+        phrases.insert(0, f"the {objective} objective")
+    if curriculum.start_from_teacher:
+        phrases.insert(0, "initial weights from the autoregressive teacher")
+    elif "curriculum.start_from_teacher" in trial.params:
+        phrases.insert(0, "random initial weights")
+    return phrases
 
 
 def schedule_name(curriculum: Curriculum, is_brief: bool = False) -> str:
@@ -54,13 +110,8 @@ def _pacing_label(curriculum: Curriculum) -> str:
 
 def trial_name(trial: Trial) -> str:
     """Return a trial's long name: its schedule, its objective and its other sampled values."""
-    param_labels = [
-        _param_label(key, value)
-        for key, value in trial.params.items()
-        if key.removeprefix("curriculum.").partition(".")[0] not in CURRICULUM_KEYS
-    ]
     curriculum = trial.recipe.curriculum
-    parts = [schedule_name(curriculum), *param_labels]
+    parts = [schedule_name(curriculum), *_param_labels(trial)]
     objective = curriculum.chosen_objective().name
     if objective != DEFAULT_OBJECTIVE.name:
         parts.insert(1, objective)
@@ -71,6 +122,15 @@ def trial_name(trial: Trial) -> str:
     name = " · ".join(parts)
     recipe_name = trial.baseline or trial.compared
     return f"{recipe_name}: {name}" if recipe_name else name
+
+
+def _param_labels(trial: Trial) -> list[str]:
+    """Return a label for each sampled value, but for the schedule, the objective and the start."""
+    return [
+        _param_label(key, value)
+        for key, value in trial.params.items()
+        if key.removeprefix("curriculum.").partition(".")[0] not in CURRICULUM_KEYS
+    ]
 
 
 def _param_label(key: str, value: object) -> str:

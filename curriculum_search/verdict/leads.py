@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from curriculum_search.study.display import join_names, short_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.verdict.statistics import (
@@ -118,8 +119,8 @@ class FinalResult(ABC):
 
     @staticmethod
     @abstractmethod
-    def explain_absence(study: Study, best_score: str) -> str:
-        """Say why a finished study has no result. `best_score` is a clause on its best trial."""
+    def explain_absence(study: Study) -> str:
+        """Say why a finished study has no result."""
 
     @staticmethod
     @abstractmethod
@@ -144,8 +145,37 @@ class FinalResult(ABC):
     @property
     def sentence(self) -> str:
         """The result as a paragraph for the user."""
-        warnings = [lost_runs_sentence(self.lost)] if self.lost else []
-        return " ".join([*self._sentences(), *warnings])
+        return " ".join([self.headline, *self.comparisons, *self.caveats])
+
+    @property
+    def headline(self) -> str:
+        """The sentence that names the winner and gives its score."""
+        runs = self.runs[self.winner]
+        seeds = f"the mean of {len(runs)} {self.seeds_name}" if len(runs) > 1 else "one seed"
+        return (
+            f"The best model is {short_name(self.winner)}, with {mean_score(runs):.1f} "
+            f"{self.metric} on the validation set ({seeds})."
+        )
+
+    @property
+    @abstractmethod
+    def comparisons(self) -> list[str]:
+        """Sentences that give the size of each lead, and say whether it could be noise."""
+
+    @property
+    def caveats(self) -> list[str]:
+        """Sentences on what limits this result, such as runs that failed."""
+        caveats = []
+        causes = {False: "a run failed", True: "of the limit search.max_latency_ms"}
+        for is_too_slow, cause in causes.items():
+            names = [
+                short_name(trial) for trial in self.left_out if trial.is_too_slow == is_too_slow
+            ]
+            if names:
+                caveats.append(f"This leaves out {join_names(names, 'and')}, because {cause}.")
+        if self.lost:
+            caveats.append(lost_runs_sentence(self.lost))
+        return caveats
 
     @abstractmethod
     def as_json(self) -> dict[str, Any]:
@@ -163,9 +193,20 @@ class FinalResult(ABC):
     def _pair(self, rival: Trial) -> tuple[Trial, Trial]:
         """Return the rival and the reference, ordered so that the lead is first minus second."""
 
-    @abstractmethod
-    def _sentences(self) -> list[str]:
-        """Return the findings in words."""
+    def _sensitivity(self, noisy_leads: Iterable[Lead]) -> list[str]:
+        """Return a sentence on the lead that would have been clear, if any lead could be noise."""
+        detectable = max((lead.detectable for lead in noisy_leads), default=0)
+        if not detectable:
+            return []
+        return [
+            "The smallest difference that this study could reliably detect is "
+            f"{format_difference(detectable)} {self.metric}."
+        ]
+
+
+def format_difference(difference: float) -> str:
+    """Return a score difference to one decimal place, or to two if that would show as zero."""
+    return f"{difference:.1f}" if abs(difference) >= 0.05 else f"{difference:.2f}"
 
 
 def valid_score(run: Trial) -> float:
@@ -309,4 +350,4 @@ def lost_runs(attempts: Attempts) -> list[Trial]:
 
 def lost_runs_sentence(lost: Sequence[Trial]) -> str:
     subject = "1 run was" if len(lost) == 1 else f"{len(lost)} runs were"
-    return f"{subject} lost to the machine. To retry, give the study's command again."
+    return f"{subject} lost to a machine failure. To retry, run the same command again."

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 from curriculum_search.formatting import format_count
 from curriculum_search.policy.final import confirmations_by_seed
-from curriculum_search.study.display import join_names, metric_name, short_name
+from curriculum_search.study.display import metric_name, short_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role, Trial
 from curriculum_search.verdict.leads import (
@@ -13,6 +13,7 @@ from curriculum_search.verdict.leads import (
     PairedLead,
     best_contender,
     complete_runs,
+    format_difference,
     lost_runs,
     mean_score,
     measure_leads,
@@ -68,8 +69,8 @@ class Ranking(FinalResult):
         )
 
     @staticmethod
-    def explain_absence(study: Study, best_score: str) -> str:
-        return "A run of the first recipe has failed, so there is no lead over it to give."
+    def explain_absence(study: Study) -> str:
+        return "A run of the first recipe failed, so the others cannot be compared with it."
 
     @staticmethod
     def reference(study: Study, best: Trial | None) -> tuple[Trial | None, str]:
@@ -98,30 +99,37 @@ class Ranking(FinalResult):
     def _pair(self, rival: Trial) -> tuple[Trial, Trial]:
         return rival, next(iter(self.runs))
 
-    def _sentences(self) -> list[str]:
-        first, runs = next(iter(self.runs.items()))
-        opening = f"{short_name(first)} scores {mean_score(runs):.1f} {self.metric}"
-        sentences = [f"Over {format_count(len(runs), 'seed')}, {opening}."]
-        sentences += map(self._describe_lead, self.paired_leads)
-        if self.left_out:
-            names = join_names([short_name(trial) for trial in self.left_out], "and")
-            sentences.append(f"A failed run kept {names} out.")
-        return sentences
+    @property
+    def comparisons(self) -> list[str]:
+        paired_leads = sorted(self.paired_leads, key=lambda paired: paired.trial is not self.winner)
+        noisy_leads = (
+            lead for lead in self.leads.values() if lead.is_tested and not lead.excludes_zero
+        )
+        return [*map(self._describe_lead, paired_leads), *self._sensitivity(noisy_leads)]
+
+    @property
+    def caveats(self) -> list[str]:
+        first = next(iter(self.runs))
+        if len(self.runs) < 3 or self.winner is first:
+            return super().caveats
+        return [
+            f"Each recipe is tested only against the first, {short_name(first)}. To test "
+            f"{short_name(self.winner)} against the others, list it first.",
+            *super().caveats,
+        ]
 
     def _describe_lead(self, paired: PairedLead) -> str:
         """Return a sentence on how one recipe compares with the first."""
         name = short_name(paired.trial)
+        first_name = short_name(paired.other)
         lead = paired.lead
         if paired.seeds < len(self.runs[paired.other]):
             name = f"On the {format_count(paired.seeds, 'seed')} that both have, {name}"
-        if not lead.is_tested:
-            return f"{name} differs from it by {lead.score:+.1f}, but {lead.requirement}."
+        if not (lead.score or lead.detectable):
+            return f"{name} scores exactly the same as {first_name}."
+        side = "behind" if lead.score < 0 else "ahead of"
+        amount = f"{format_difference(abs(lead.score))} {self.metric}"
         if lead.excludes_zero:
-            side = "ahead of" if lead.is_clear_gain else "behind"
-            return f"{name} is clearly {side} it, by {abs(lead.score):.1f}."
-        if not lead.detectable:
-            return f"{name} scores the very same."
-        return (
-            f"{name} shows no clear difference from it, where this comparison could have seen one "
-            f"of {lead.detectable:.1f}."
-        )
+            return f"{name} is clearly {side} {first_name}, by {amount}: too much to be noise."
+        reason = "" if lead.is_tested else f": {lead.requirement}"
+        return f"{name} is {amount} {side} {first_name}, which could be noise{reason}."

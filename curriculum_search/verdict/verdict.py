@@ -26,8 +26,8 @@ from curriculum_search.verdict.leads import (
     RunsByContender,
     best_contender,
     complete_runs,
+    format_difference,
     lost_runs,
-    mean_score,
     measure_leads,
     pooling_group,
     run_numbers,
@@ -71,18 +71,17 @@ class Verdict(FinalResult):
         return compute_verdict(study)
 
     @staticmethod
-    def explain_absence(study: Study, best_score: str) -> str:
-        opening = f"{best_score}, on one seed. That is no verdict"
+    def explain_absence(study: Study) -> str:
         contenders = entrants(study.trials, study.search.finalists)
         if study.search.initial_seed_count and len(contenders) == 1:
             return (
-                f"{opening}: {short_name(contenders[0])} was the final's only contender, and a "
-                "verdict needs two that differ. Search more samples, raise search.finalists, or "
-                "add a baseline that differs from it."
+                f"There is no verdict: {short_name(contenders[0])} had nothing different to be "
+                "compared with. Raise search.trials or search.finalists, or add a baseline that "
+                "differs from it."
             )
         return (
-            f"{opening}: the best of many scores is partly luck. "
-            "search.confirm_seeds tests it against other trials on fresh seeds."
+            "There is no verdict: the best of many scores is partly luck. "
+            "search.confirm_seeds retrains the best trials on fresh seeds to test that."
         )
 
     @staticmethod
@@ -126,82 +125,67 @@ class Verdict(FinalResult):
     def _pair(self, rival: Trial) -> tuple[Trial, Trial]:
         return self.winner, rival
 
-    def _headline(self) -> str:
-        """Return the sentence that names the winner, its leads and any excluded contenders."""
-        runs = self.runs[self.winner]
-        settings_note = (
-            ", with the settings that the search found," if self.has_searched_settings else ""
+    @property
+    def comparisons(self) -> list[str]:
+        leads = self._over_contenders
+        clear = [rival for rival, lead in leads.items() if lead.is_clear_gain]
+        sentences = []
+        if clear:
+            sentences.append(
+                f"It is clearly ahead of {self._margins(clear)}: too much to be noise."
+            )
+        unclear_by_reason: dict[str, list[Trial]] = {}
+        for rival, lead in leads.items():
+            if not lead.is_clear_gain:
+                reason = "" if lead.is_tested else f": {lead.requirement}"
+                unclear_by_reason.setdefault(reason, []).append(rival)
+        for reason, rivals in unclear_by_reason.items():
+            sentences.append(f"It leads {self._margins(rivals)}, which could be noise{reason}.")
+        sentences += self._sensitivity(
+            lead for lead in leads.values() if lead.is_tested and not lead.is_clear_gain
         )
-        opening = (
-            f"{short_name(self.winner)}{settings_note} scored best, with {mean_score(runs):.1f} "
-            f"{self.metric} over {format_count(len(runs), 'fresh seed')}"
-        )
-        findings = self._describe_leads(self._over_contenders)
-        for cause, is_too_slow in (("a failed run", False), ("search.max_latency_ms", True)):
-            names = [
-                short_name(trial) for trial in self.left_out if trial.is_too_slow == is_too_slow
-            ]
-            if names:
-                findings.append(f"{cause} kept {join_names(names, 'and')} out")
-        ending = f": {', and '.join(findings)}." if findings else "."
-        return f"{opening[0].upper()}{opening[1:]}{ending}"
-
-    def _sentences(self) -> list[str]:
-        sentences = [self._headline()]
-        if self.over_runner_up:
-            sentences.append("The two differ in more than their schedules.")
-        elif self.over_others:
-            names = join_names([short_name(trial) for trial in self.over_others], "and")
-            sentences.append(f"It differs from {names} in more than schedule.")
-        elif self.over_paper:
-            sentences.append("That compares schedules alone.")
         if self.over_paper:
             sentences.append(self._describe_gain_over_paper(*self.over_paper))
         return sentences
 
-    def _seed_count_note(self, rival: Trial) -> str:
-        """Return a note such as ` on 2 seeds` if a lead has fewer seeds than the winner."""
-        num_seeds = self._paired_lead(rival).seeds
-        return (
-            f" on {format_count(num_seeds, 'seed')}"
-            if num_seeds < len(self.runs[self.winner])
-            else ""
-        )
-
-    def _describe_leads(self, leads: dict[Trial, Lead]) -> list[str]:
-        """Return clauses on the significant, the non-significant and the untested leads."""
-        names = {
-            trial: f"{short_name(trial)} ({lead.score:+.1f}{self._seed_count_note(trial)})"
-            for trial, lead in leads.items()
-        }
-        clear = [names[trial] for trial, lead in leads.items() if lead.is_clear_gain]
-        unclear = [
-            trial for trial, lead in leads.items() if lead.is_tested and not lead.is_clear_gain
+    @property
+    def caveats(self) -> list[str]:
+        rivals = [self.over_runner_up[0]] if self.over_runner_up else [*self.over_others]
+        if not rivals:
+            return super().caveats
+        names = join_names([short_name(trial) for trial in rivals], "and")
+        return [
+            f"The best model differs from {names} in more than its schedule, so the schedule may "
+            "not be the cause of that lead.",
+            *super().caveats,
         ]
-        untested: dict[str, list[str]] = {}
-        for trial, lead in leads.items():
-            if not lead.is_tested:
-                untested.setdefault(lead.requirement, []).append(names[trial])
-        findings = [f"it is clearly ahead of {join_names(clear, 'and')}"] if clear else []
-        if unclear:
-            rivals = join_names([names[trial] for trial in unclear], "or")
-            detectable = max(leads[trial].detectable for trial in unclear)
-            findings.append(
-                f"there is no clear difference from {rivals}, where this study "
-                f"could have seen one of {detectable:.1f} {self.metric}"
-            )
-        for requirement, rival_names in untested.items():
-            findings.append(
-                f"its lead over {join_names(rival_names, 'and')} is untested, since {requirement}"
-            )
-        return findings
+
+    def _margins(self, rivals: list[Trial]) -> str:
+        """Return the rivals with the winner's leads, as in `a by 1.5 BLEU and b by 0.9 BLEU`."""
+        margins = [
+            f"{short_name(rival)} by {format_difference(self._all_leads[rival].score)} "
+            f"{self.metric}{self._seed_count_note(rival)}"
+            for rival in rivals
+        ]
+        return join_names(margins, "and")
+
+    def _seed_count_note(self, rival: Trial) -> str:
+        """Return a note such as ` (on 2 seeds)` if a lead has fewer seeds than the winner."""
+        num_seeds = self._paired_lead(rival).seeds
+        if num_seeds >= len(self.runs[self.winner]):
+            return ""
+        return f" (on {format_count(num_seeds, 'seed')})"
 
     def _describe_gain_over_paper(self, paper: Trial, gain: Lead) -> str:
-        significance = "clear" if gain.is_clear_gain else "not clear"
-        if not gain.is_tested:
-            significance = f"untested, since {gain.requirement}"
-        amount = f"{gain.score:+.1f} {self.metric}{self._seed_count_note(paper)}"
-        return f"Its whole gain over {PAPER_METHOD} is {amount}, which is {significance}."
+        rival = f"{PAPER_METHOD} (TCL-NAT as published, with nothing tuned)"
+        if not (gain.score or gain.detectable):
+            return f"It scores exactly the same as {rival}."
+        side = "behind" if gain.score < 0 else "ahead of"
+        amount = f"{format_difference(abs(gain.score))} {self.metric}{self._seed_count_note(paper)}"
+        if gain.excludes_zero:
+            return f"It is clearly {side} {rival}, by {amount}."
+        reason = "" if gain.is_tested else f": {gain.requirement}"
+        return f"It is {amount} {side} {rival}, which could be noise{reason}."
 
 
 def final_result_type(study: Study) -> type[FinalResult]:
