@@ -21,6 +21,7 @@ from trainers.decoding.methods import Beam
 from trainers.decoding.sequences import Tokens
 from trainers.errors import TrainingError
 from trainers.lexicon import universal_lexicon
+from trainers.metrics import BLEU, Metric
 from trainers.model.config import LEXICON_PREFIX
 from trainers.model.lexicon import Lexicon
 from trainers.model.transformer import Transformer, new_transformer
@@ -58,6 +59,8 @@ class BuildContext:
     group: ProcessGroup
     save_steps: Collection[int]
     """Extra steps at which to checkpoint the student, because other runs will branch off there."""
+    metric: type[Metric] = BLEU
+    """The metric that the student's training curve has besides BLEU."""
 
 
 @singledispatch
@@ -82,7 +85,7 @@ def train(model: TrainedModel, context: BuildContext) -> None:
 def train_student(student: Student, context: BuildContext) -> None:
     """Train the student to its last step, saving the checkpoints for branching and averaging."""
     save_steps = {*_branch_points(student), *context.save_steps, *student.averaged_steps[1:]}
-    validation = evaluation.student_validation(student, context.workspace)
+    validation = evaluation.student_validation(student, context.workspace, context.metric)
     with _open_trainer(student, context, validation) as trainer:
         trainer.train(student.training_spec.steps, save_steps, student.name, context.on_progress)
         trainer.publish_model()
@@ -91,7 +94,7 @@ def train_student(student: Student, context: BuildContext) -> None:
 def train_student_until(student: Student, until: int, context: BuildContext) -> list[CurvePoint]:
     """Train the student up to a checkpoint at step `until`, and return its curve so far."""
     save_steps = {*_branch_points(student), *context.save_steps, until}
-    validation = evaluation.student_validation(student, context.workspace)
+    validation = evaluation.student_validation(student, context.workspace, context.metric)
     with _open_trainer(student, context, validation) as trainer:
         trainer.train(until, save_steps, student.name, context.on_progress)
         trainer.remove_interim_checkpoints()

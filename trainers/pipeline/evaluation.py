@@ -19,7 +19,7 @@ from trainers.decoding.npd import Teacher
 from trainers.decoding.repeats import mergeable_tokens
 from trainers.decoding.translator import Translator
 from trainers.files import content_hash
-from trainers.metrics import BLEU
+from trainers.metrics import BLEU, Metric
 from trainers.metrics.bootstrap import CorpusStatistics
 from trainers.metrics.scoring import Scorer
 from trainers.model.transformer import Transformer, load_transformer
@@ -91,11 +91,14 @@ def evaluate_student(scores: Scores, workspace: Workspace) -> dict[str, Any]:
     return record | {"score": statistics.score(), "resampled": statistics.resampled()}
 
 
-def student_validation(student: Student, workspace: Workspace) -> Validation:
+def student_validation(
+    student: Student, workspace: Workspace, metric: type[Metric] = BLEU
+) -> Validation:
     """Return the validation for the student's training curve: BLEU and the validation loss.
 
     It decodes k tokens at a time (all at once for k = N) without the recipe's other decoding
-    options, because trials that share training steps also share their curves.
+    options, because trials that share training steps also share their curves. A built-in
+    `metric` is measured too. A plugin's is not, since it may cost more than the training.
     """
     dataset = workspace.dataset
     spec = student.training_spec
@@ -111,7 +114,14 @@ def student_validation(student: Student, workspace: Workspace) -> Validation:
         if spec.schedule.prefix(step).trains(N):
             nat = replace(nat, decoder=spec.objective.decode)
         hypotheses = _translate_valid_set(model, student, nat if k == N else SAT(k), workspace)
-        return {"one_pass_bleu": get_scorer().bleu(hypotheses)} | valid_loss(model, step)
+        point = {"one_pass_bleu": get_scorer().bleu(hypotheses)}
+        if metric is not BLEU and not metric.source_digest:
+            sources, references = dataset.held_out("valid")
+            statistics = CorpusStatistics(
+                metric, dataset.bleu_tokenizer, sources, hypotheses, references
+            )
+            point[f"one_pass_{metric.name}"] = statistics.score()
+        return point | valid_loss(model, step)
 
     count = validation_count(spec.steps * spec.training.batch_tokens, dataset.valid_tokens)
     fingerprint = content_hash(DECODING_VERSION, dataset.digests["valid"], *settings)

@@ -43,7 +43,7 @@ class Pipeline:
     ) -> None:
         self.graph = ArtefactGraph(recipe.sized(dataset.length_ratio_p99), metric)
         self.workspace = Workspace(dataset, store, cpu_fingerprint)
-        self._context = BuildContext(self.workspace, on_progress, group, keep)
+        self._context = BuildContext(self.workspace, on_progress, group, keep, metric)
         self._hold = hold
         self._built: set[Artefact] = set()
 

@@ -29,7 +29,7 @@ from trainers.training.checkpoints import (
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.step import Stepper
 
-VALIDATION_METRICS = "one_pass_bleu", "valid_loss"
+VALIDATION_METRICS = "one_pass_bleu", "one_pass_chrf", "valid_loss"
 CURVE_POINTS = 96
 """The approximate number of points on a run's training curve."""
 MIN_LOG_INTERVAL = 10
