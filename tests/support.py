@@ -34,6 +34,7 @@ TINY = {
 CHECKOUT = Path(__file__).parents[1]
 EXAMPLES, FIXTURES = CHECKOUT / "examples", CHECKOUT / "tests" / "fixtures"
 NO_TEACHER = {"training.distillation": False, "decoding.npd": 1}
+CHROMIUM_KEEPS_QUIET = ["--disable-background-networking", "--disable-component-update"]
 ANY_TEACHER = {"search.min_teacher_bleu": 0}
 PAPERS = {"model.rotary": False, "model.qk_norm": False}
 PAPERS |= {"training.optimiser": "adam", "training.flat_rate": False}

@@ -8,21 +8,25 @@ a schedule over its steps, with a coloured band for each k that a stage trains.
 import io
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache
 from itertools import cycle, groupby
 from typing import Any
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.text import Text
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from curriculum_search.formatting import format_count
 from curriculum_search.policy.baselines import DIRECT_TRANSFER, FROM_SCRATCH, PAPER_SCHEDULE
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.importance import Observations, collect_observations
 from curriculum_search.study.display import code_points, short_name
-from curriculum_search.study.trial import PAPER_METHOD, Role, Trial
+from curriculum_search.study.trial import PAPER_METHOD, Trial
 from trainers.curriculum.schedule import K, N, Schedule
 
 STYLE: Any = {
@@ -37,8 +41,15 @@ DEFAULT_FONT = "DejaVu Sans"
 LAST_RESORT_FONT = "Last Resort"
 """Matplotlib's font that draws a box for every character."""
 UNDATED_METADATA = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
-USER_BASELINE_COLOURS = ("#b8860b", "#008b8b", "#c71585", "#556b2f", "#4169e1", "#8b4513")
-MAX_PANEL_COLUMNS = 4
+OTHER_COLOURS = ("#b8860b", "#008b8b", "#c71585", "#556b2f", "#4169e1", "#8b4513")
+WIDTH_INCHES = 6
+"""The width of a plot: narrow enough for its text to be legible on a phone."""
+PANEL_COLUMNS = 2
+MAX_LISTED_NUMBERS = 8
+"""The most distinct numbers that a hyperparameter's panel lists as categories."""
+MAX_LABEL_LENGTH = 20
+LEGEND_LINE_LENGTH = 70
+BLEU_CURVE_KEY = "one_pass_bleu"
 BEST_COLOUR = "#c2410c"
 GREY = "#b6bcc6"
 BASELINE_COLOURS = {
@@ -55,58 +66,96 @@ NAT_COLOUR = "#1b2456"
 def render_figures(findings: Findings, file_format: str) -> dict[str, bytes]:
     """Return each plot that the study has data for, by name, as `svg`, `pdf` or `png`."""
     with rc_context(STYLE):
-        figures = {
-            "curves": _plot_learning_curves(findings),
-            "phases": _plot_phase_lengths(findings),
-            "speed": _plot_decoding_time(findings),
-        }
-        for name, observations in collect_observations(
-            findings.study, findings.schedule_trials
-        ).items():
-            figures[name] = _plot_hyperparameters(observations)
-        for cost_name, costs in findings.varying_costs.items():
-            figures[f"front-{cost_name.replace(' ', '-')}"] = _plot_pareto_front(
-                cost_name, costs, findings.metric
-            )
-        return {name: _render(figure, file_format) for name, figure in figures.items() if figure}
+        return {name: _render(figure, file_format) for name, figure in plot_all(findings).items()}
 
 
-def _colours_by_baseline(findings: Findings) -> dict[str | None, str]:
-    """Return the colour of each baseline by its name, and of searched trials under None."""
-    names = dict.fromkeys(trial.baseline for trial in findings.study.with_role(Role.BASELINE))
-    user_colours = zip(
-        (name for name in names if name not in BASELINE_COLOURS), cycle(USER_BASELINE_COLOURS)
+def plot_all(findings: Findings) -> dict[str, Figure]:
+    """Return each plot that the study has data for, by name."""
+    figures = {
+        "curves": _plot_learning_curves(findings),
+        "phases": _plot_phase_lengths(findings),
+        "speed": _plot_decoding_time(findings),
+    }
+    groups = collect_observations(findings.study, findings.schedule_trials)
+    for name, observations in groups.items():
+        figures[name] = _plot_hyperparameters(observations)
+    for cost_name, costs in findings.varying_costs.items():
+        figures[f"front-{cost_name.replace(' ', '-')}"] = _plot_pareto_front(
+            cost_name, costs, findings.metric
+        )
+    return {name: figure for name, figure in figures.items() if figure}
+
+
+def _highlight_colours(findings: Findings) -> dict[Trial, str]:
+    """Return the colour of each contender, with the best first."""
+    other_colours = cycle(OTHER_COLOURS)
+    colours = {findings.best: BEST_COLOUR} if findings.best else {}
+    for trial in findings.contenders:
+        if trial not in colours:
+            colours[trial] = BASELINE_COLOURS.get(trial.baseline or "") or next(other_colours)
+    return colours
+
+
+def curve_metric(findings: Findings) -> tuple[str, str]:
+    """Return the curve key and the display name of the metric that the learning curves plot.
+
+    It is the study's metric, unless some steps were validated by BLEU alone: those of a plugin's
+    metric, or those that a study of another metric trained.
+    """
+    key = f"one_pass_{findings.study.metric.name}"
+    runs = [run for seed_runs in findings.contenders.values() for run in seed_runs]
+    points = (point for run in runs or findings.leaderboard for point in findings.study.curve(run))
+    if all(key in point for point in points if BLEU_CURVE_KEY in point):
+        return key, findings.metric
+    return BLEU_CURVE_KEY, "BLEU"
+
+
+def _scores_by_step(
+    findings: Findings, runs: Iterable[Trial], key: str
+) -> dict[float, list[float]]:
+    """Return the score of each run that has a curve, at the steps where all were validated."""
+    all_curves = (
+        {point["step"]: point[key] for point in findings.study.curve(run) if key in point}
+        for run in runs
     )
-    return dict([(None, GREY), *user_colours, *BASELINE_COLOURS.items()])
+    curves = [curve for curve in all_curves if curve]
+    steps = set.intersection(*map(set, curves)) if curves else set()
+    return {step: [curve[step] for curve in curves] for step in sorted(steps)}
 
 
 def _plot_learning_curves(findings: Findings) -> Figure:
-    """Plot each trial's validation BLEU over its steps, highlighting the best and the baselines."""
-    figure, axes = _new_plot("step", "BLEU, decoded at the final k")
-    colours = _colours_by_baseline(findings)
-    legend_labels = set()
-    for trial in sorted(findings.leaderboard, key=lambda trial: trial.number):
-        curve = findings.study.curve(trial)
-        points = [
-            (point["step"], point["one_pass_bleu"]) for point in curve if "one_pass_bleu" in point
-        ]
-        if not points:
+    """Plot each contender's mean score and standard deviation by step, and other trials in grey."""
+    key, metric = curve_metric(findings)
+    figure, axes = _new_plot("training step", f"valid {metric}")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    colours = _highlight_colours(findings)
+    for trial, colour in colours.items():
+        scores_by_step = _scores_by_step(findings, findings.contenders.get(trial, [trial]), key)
+        if not scores_by_step:
             continue
-        label = trial.baseline or "other trials"
-        colour = colours[trial.baseline]
-        if trial is findings.best:
-            label = f"{short_name(trial)} (best)"
-            colour = BEST_COLOUR
-        axes.plot(
-            *zip(*points, strict=True),
-            color=colour,
-            linewidth=1 if colour == GREY else 2,
-            zorder=1 if colour == GREY else 2,
-            label=None if label in legend_labels else _legend_label(label),
-        )
-        legend_labels.add(label)
-    if legend_labels:
-        axes.legend()
+        steps = list(scores_by_step)
+        scores = np.array(list(scores_by_step.values()))  # [steps, seeds]
+        num_seeds = scores.shape[1]
+        mean = scores.mean(1)
+        is_best = trial is findings.best
+        details = ("best, " if is_best else "") + format_count(num_seeds, "seed")
+        label = _legend_label(f"{short_name(trial)} ({details})")
+        axes.plot(steps, mean, color=colour, linewidth=2, zorder=4 if is_best else 3, label=label)
+        if num_seeds > 1:
+            std = scores.std(1, ddof=1)
+            axes.fill_between(steps, mean - std, mean + std, color=colour, alpha=0.2, linewidth=0)
+    for trial in findings.leaderboard:
+        scores_by_step = {} if trial in colours else _scores_by_step(findings, [trial], key)
+        if scores_by_step:
+            axes.plot(
+                list(scores_by_step),
+                list(scores_by_step.values()),
+                color=GREY,
+                linewidth=0.8,
+                zorder=0,
+                label="other trials (1 seed each)",
+            )
+    _add_legend(figure)
     return figure
 
 
@@ -116,21 +165,23 @@ def _plot_phase_lengths(findings: Findings) -> Figure | None:
     if len(trials) < 3 or not findings.best:
         return None
     final_k = findings.best.recipe.decoding.k
-    colours = _colours_by_baseline(findings)
-    figure = Figure(figsize=(9, 3))
-    phase_names = "AT", "SAT", "NAT" if final_k == N else f"k = {final_k}"
+    colours = _highlight_colours(findings)
+    figure = Figure(figsize=(WIDTH_INCHES, 2.4))
+    phase_names = "at k = 1", "in between", f"at k = {final_k}"
     for phase, axes in enumerate(figure.subplots(1, 3, sharey=True)):
-        for trial in reversed(trials):
-            is_best = trial is findings.best
+        for trial in trials:
             axes.scatter(
                 trial.sample.training_spec.schedule.phases(final_k)[phase],
                 trial.valid_score or 0,
-                color=BEST_COLOUR if is_best else colours[trial.baseline],
-                label=_legend_label(short_name(trial)) if is_best or trial.baseline else None,
+                color=colours.get(trial, GREY),
+                zorder=2 if trial in colours else 1,
+                label=_legend_label(short_name(trial)) if trial in colours else "other trials",
             )
-        axes.set(xlabel=f"steps of {phase_names[phase]}", xmargin=0.1)
+        axes.set(xlabel=f"steps {phase_names[phase]}", xmargin=0.1)
+        axes.xaxis.set_major_locator(MaxNLocator(3, integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.axes[0].set_ylabel(f"valid {findings.metric}")
-    figure.axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    _add_legend(figure)
     return figure
 
 
@@ -158,13 +209,14 @@ def _plot_decoding_time(findings: Findings) -> Figure | None:
     if "seconds" in teacher:
         axes.scatter(teacher["seconds"], teacher["bleu"], 140, "black", marker="*", label="teacher")
     axes.set_xlim(left=0)
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    _add_legend(figure)
     return figure
 
 
 def _plot_pareto_front(cost_name: str, costs: dict[Trial, float], metric: str) -> Figure:
     """Plot score against one measure of cost, numbering the trials on the Pareto front."""
     figure, axes = _new_plot(cost_name, f"valid {metric}", width=4.4)
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     front = pareto_front(costs)
     axes.scatter(list(costs.values()), [trial.valid_score or 0 for trial in costs], color=GREY)
     corners = [(costs[trial], trial.valid_score or 0) for trial in front]
@@ -175,25 +227,65 @@ def _plot_pareto_front(cost_name: str, costs: dict[Trial, float], metric: str) -
 
 
 def _plot_hyperparameters(observations: Observations) -> Figure:
-    """Plot score against value, with a panel for each searched hyperparameter."""
-    num_rows = math.ceil(len(observations.keys) / MAX_PANEL_COLUMNS)
-    num_columns = min(len(observations.keys), MAX_PANEL_COLUMNS)
-    figure = Figure(figsize=(0.6 + 2.3 * num_columns, 2.5 * num_rows))
-    for index, key in enumerate(observations.keys):
-        axes = figure.add_subplot(
-            num_rows, num_columns, index + 1, sharey=figure.axes[0] if index else None
-        )
-        points = observations.points(key)
-        if any(type(value) not in (int, float) for value, _ in points):
-            points = sorted(
-                (drawable_text(str(value).lower()[:24]), score) for value, score in points
-            )
-            axes.tick_params("x", labelrotation=25)
-        axes.scatter(*zip(*points, strict=True), color=BASELINE_COLOURS[PAPER_SCHEDULE], alpha=0.6)
-        axes.set(
-            xlabel=key, ylabel="" if index % num_columns else observations.score_label, xmargin=0.15
-        )
+    """Plot the scores at each value, with a panel for each searched hyperparameter.
+
+    The values run down the side, and a panel grows with their number, so labels cannot overlap.
+    """
+    keys = observations.keys
+    points = {key: observations.points(key) for key in keys}
+    categories = {key: _categories([value for value, _ in points[key]]) for key in keys}
+    num_columns = min(len(keys), PANEL_COLUMNS)
+    row_inches = [
+        1 + 0.22 * max(len(categories[key]) or 5 for key in keys[start : start + num_columns])
+        for start in range(0, len(keys), num_columns)
+    ]
+    figure = Figure(figsize=(WIDTH_INCHES, sum(row_inches)))
+    grid = figure.add_gridspec(len(row_inches), num_columns, height_ratios=row_inches, hspace=0.05)
+    for index, key in enumerate(keys):
+        axes = figure.add_subplot(grid[index], sharex=figure.axes[0] if index else None)
+        values, scores = map(list, zip(*points[key], strict=True))
+        if categories[key]:
+            labels = [_value_label(value) for value in categories[key]]
+            axes.set_yticks(range(len(labels)), labels)
+            axes.set_ylim(len(labels) - 0.5, -0.5)
+            values = [categories[key].index(value) for value in values]
+        axes.scatter(scores, values, color=BASELINE_COLOURS[PAPER_SCHEDULE], alpha=0.6)
+        axes.set_title(key, fontsize="medium", loc="right")
+        axes.set(xlabel=observations.score_label, xmargin=0.1)
+        axes.xaxis.set_major_locator(MaxNLocator(3))
     return figure
+
+
+def _categories(values: list[Any]) -> list[Any]:
+    """Return the distinct values in order, or none if they are numbers that need a scale."""
+    distinct = list({str(value): value for value in values}.values())
+    if any(type(value) not in (int, float) for value in distinct):
+        return sorted(distinct, key=str)
+    return sorted(distinct) if len(distinct) <= MAX_LISTED_NUMBERS else []
+
+
+def _value_label(value: Any) -> str:
+    """Return a hyperparameter's value as YAML would have it, cut short if it is long."""
+    label = f"{value:.3g}" if isinstance(value, float) else str(value)
+    if isinstance(value, bool):
+        label = label.lower()
+    if len(label) > MAX_LABEL_LENGTH:
+        label = f"{label[: MAX_LABEL_LENGTH - 1]}…"
+    return drawable_text(label)
+
+
+def _add_legend(figure: Figure) -> None:
+    """List each label of the first axes once, below the plots, in space that is added for it."""
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    handles_by_label = dict(zip(labels, handles, strict=True))
+    if not handles_by_label:
+        return
+    num_columns = 2 if 2 * max(map(len, labels)) <= LEGEND_LINE_LENGTH else 1
+    num_lines = math.ceil(len(handles_by_label) / num_columns)
+    figure.set_figheight(figure.get_figheight() + 0.22 * num_lines)
+    figure.legend(
+        handles_by_label.values(), handles_by_label, loc="outside lower center", ncols=num_columns
+    )
 
 
 def _legend_label(name: str) -> str:
@@ -201,8 +293,8 @@ def _legend_label(name: str) -> str:
     return ("\N{ZERO WIDTH SPACE}" if name.startswith("_") else "") + name
 
 
-def _new_plot(xlabel: str, ylabel: str, width: float = 9) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(width, 3.6))
+def _new_plot(xlabel: str, ylabel: str, width: float = WIDTH_INCHES) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(width, 3.2))
     return figure, figure.add_subplot(xlabel=xlabel, ylabel=ylabel)
 
 
@@ -254,6 +346,11 @@ def k_colour(k: K) -> str:
     return NAT_COLOUR if k == N else K_COLOURS[min(round(math.log2(k)), len(K_COLOURS) - 1)]
 
 
+def k_text_colour(k: K) -> str:
+    """Return a colour for text that is legible on `k_colour(k)`."""
+    return "white" if k == N or k > 8 else "#222"
+
+
 def schedule_strip_svg(
     schedule: Schedule, max_steps: int, width: int = 180, height: int = 18
 ) -> str:
@@ -298,7 +395,7 @@ def _svg_bands(
                 f"<title>k = {stage.label}, steps {stage.start:,} to {stage.end:,}</title></rect>"
             )
             if labelled and width > 18 and band_height > 12:
-                text_colour = "white" if k == N or k > 8 else "#222"
+                text_colour = k_text_colour(k)
                 label = f"k = {k}" if width > 50 else str(k)
                 elements.append(
                     _svg_text(left + width / 2, top + band_height / 2 + 5, label, text_colour)
@@ -314,5 +411,6 @@ def _svg_text(x: float, y: float, text: str, text_colour: str) -> str:
 def _svg_document(width: int, height: int, elements: list[str]) -> str:
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" role="img" '
+        f'viewBox="0 0 {width} {height}" preserveAspectRatio="none" '
         f'font-family="sans-serif" font-size="13">{"".join(elements)}</svg>'
     )

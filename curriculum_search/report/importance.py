@@ -60,7 +60,7 @@ def collect_observations(study: Study, schedule_trials: Sequence[Trial]) -> dict
     schedule_keys = [key for key in keys if is_schedule_key(key) and scale < 1]
     groups = {
         "values": (
-            f"valid {metric} at scale {scale:g}" if scale < 1 else f"valid {metric}",
+            f"valid {metric}, short run" if scale < 1 else f"valid {metric}",
             [trial for trial in searched if trial.scale == scale],
             [key for key in keys if key not in schedule_keys],
         ),

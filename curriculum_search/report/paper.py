@@ -87,7 +87,7 @@ def _leaderboard_table(findings: Findings) -> tables.TextTable:
     }
     note = f"BLEU signature: {findings.best_scores.get('signature')}"
     if findings.verdict:
-        mean_column = findings.verdict.seeds_name
+        mean_column = tables.mean_heading(findings)
         scope = "These scores are"
         if mean_column in columns:
             scope = f"The column {mean_column} has the means to report, and the others are"

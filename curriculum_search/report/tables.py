@@ -18,10 +18,10 @@ from curriculum_search.study.trial import Trial
 from curriculum_search.verdict.leads import (
     PairedLead,
     RunsByContender,
+    format_difference,
     have_same_seeds,
     valid_score,
 )
-from curriculum_search.verdict.statistics import Lead
 from curriculum_search.verdict.test_sets import SplitResult
 
 SHARED_TEACHER_NOTE = (
@@ -29,7 +29,7 @@ SHARED_TEACHER_NOTE = (
 )
 
 UNEQUAL_SEEDS_NOTE = (
-    "Their seeds differ, so each lead and its two means are on the seeds that both have."
+    "The models' seeds differ, so each lead and its two means are on the seeds that both have."
 )
 
 
@@ -64,13 +64,13 @@ def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
         # If the metric is BLEU, these two headings are one. So are the two for the test set.
         f"valid {findings.metric}": lambda trial: trial.valid_score,
         "valid BLEU": lambda trial: trial.valid_bleu,
-        "one pass": lambda trial: trial.one_pass_bleu,
+        "one-pass BLEU": lambda trial: trial.one_pass_bleu,
     }
     # Means over different seeds are not comparable, so then only the table of leads gives means.
     if findings.verdict and have_same_seeds(findings.contenders):
-        getters[findings.verdict.seeds_name] = findings.confirmed_score
+        getters[mean_heading(findings)] = findings.confirmed_score
     if findings.teachers_differ:
-        getters["teacher"] = findings.study.teacher_bleu
+        getters["teacher BLEU"] = findings.study.teacher_bleu
     # The test tables give means over seeds, and a report shows one test score for each system.
     if not findings.test_results:
         getters[f"test {findings.metric}"] = findings.test_score
@@ -81,13 +81,20 @@ def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
         columns[heading] = {
             trial: f"{score:.2f}" for trial, score in scores.items() if score is not None
         }
+    if columns["one-pass BLEU"] == columns["valid BLEU"]:
+        del columns["one-pass BLEU"]
     decoding_stats = {
         trial: findings.decoding_stats(trial) for trial in findings.full_length_trials
     }
-    columns["repeats"] = {
+    columns["repeated tokens"] = {
         trial: f"{stats['repeated']:.1%}" for trial, stats in decoding_stats.items() if stats
     }
     return {heading: cells for heading, cells in columns.items() if cells}
+
+
+def mean_heading(findings: Findings) -> str:
+    """Return the heading of the leaderboard's column of mean scores over seeds."""
+    return f"mean {findings.metric}"
 
 
 def validation_table(findings: Findings) -> TextTable | None:
@@ -99,10 +106,10 @@ def validation_table(findings: Findings) -> TextTable | None:
     headings.append("finding")
     leads = _leads_by_row(findings, verdict.paired_leads)
     for trial, cells in rows.items():
-        cells.append(_describe_lead(leads[trial].lead) if trial in leads else "")
+        cells.append(_describe_standing(findings, leads[trial]) if trial in leads else "")
     note = (
         f"{_seeds_note(verdict.runs, verdict.seeds_name)} "
-        f"The intervals cover {verdict.noise_description}."
+        f"The intervals allow for {verdict.noise_description}."
     )
     if findings.teacher_scores:
         note += f" {SHARED_TEACHER_NOTE}"
@@ -157,12 +164,12 @@ def speed_table(findings: Findings) -> TextTable | None:
     ]
     headings = ["", "BLEU", "chrF", "ms a sentence", "speed-up", "sentences a second", "speed-up"]
     note = (
-        f"On {results.split}. A contender's scores are means over its seeds. Single sentences and "
+        f"On {results.split}. A model's scores are means over its seeds. Single sentences and "
         f"full batches were timed in turns, in torch, on {results.device}. Speed-ups are over the "
         "first row."
     )
     if not have_same_seeds(findings.contenders):
-        note += " The contenders' seeds differ, so compare them by the table of leads."
+        note += " The models' seeds differ, so compare them by the table of leads."
     if results.sentence:
         note += f" {results.sentence}"
     title = "Quality against speed, as in the paper's Table 4"
@@ -176,7 +183,7 @@ def length_table(findings: Findings) -> TextTable | None:
         return None
     headings = ["reference length", "sentences", "BLEU", "length ratio"]
     if len(analyses) > 1:
-        headings += ["teacher's BLEU", "its ratio"]
+        headings += ["teacher's BLEU", "teacher's length ratio"]
     rows = [
         [f"{groups[0].shortest} to {groups[0].longest}", f"{groups[0].sentences:,}"]
         + [cell for group in groups for cell in (f"{group.bleu:.2f}", f"{group.length_ratio:.3f}")]
@@ -185,8 +192,11 @@ def length_table(findings: Findings) -> TextTable | None:
     ratios = join_names(
         [f"{analysis.length_ratio:.3f} for {name}" for name, analysis in analyses.items()], "and"
     )
-    note = f"On the validation set. Over all of it, the length ratio to the references is {ratios}."
-    return TextTable("The best trial's quality by length", headings, rows, note)
+    note = (
+        "On the validation set, by the number of tokens in the reference. The length ratio is the "
+        f"translations' length over the references'. For the whole set it is {ratios}."
+    )
+    return TextTable("The best model's quality by sentence length", headings, rows, note)
 
 
 def _leads_table(
@@ -240,7 +250,7 @@ def _leads_by_row(findings: Findings, leads: Sequence[PairedLead]) -> dict[Trial
 
 
 def _seeds_note(runs: RunsByContender, seeds_name: str) -> str:
-    note = f"Mean ± standard deviation over the contenders' {seeds_name}."
+    note = f"Scores are the mean ± standard deviation over each model's {seeds_name}."
     return note if have_same_seeds(runs) else f"{note} {UNEQUAL_SEEDS_NOTE}"
 
 
@@ -254,17 +264,19 @@ def _format_p_value(p_value: float | None) -> str:
     return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
 
 
-def _describe_lead(lead: Lead) -> str:
-    """Say in words whether a lead is significant, or what a test of it would need."""
+def _describe_standing(findings: Findings, paired: PairedLead) -> str:
+    """Say how the contender in a lead's row stands against the reference, or what a test needs."""
+    lead = paired.lead
     if not lead.is_tested:
         return lead.requirement
+    _, reference_name = findings.result_type.reference(findings.study, findings.best)
     if lead.excludes_zero:
-        return "clearly ahead" if lead.is_clear_gain else "clearly behind"
-    return (
-        f"no clear difference; could have seen {lead.detectable:.1f}"
-        if lead.detectable
-        else "the same"
-    )
+        leader = paired.trial if lead.is_clear_gain else paired.other
+        side = "ahead of" if leader is findings.result_type.rival_in(paired) else "behind"
+        return f"clearly {side} {reference_name}"
+    if not lead.detectable:
+        return f"the same as {reference_name}"
+    return f"could be noise (detectable: {format_difference(lead.detectable)})"
 
 
 def as_csv(rows: list[dict[str, Any]]) -> bytes:

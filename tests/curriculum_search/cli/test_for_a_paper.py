@@ -10,7 +10,15 @@ from contextlib import contextmanager
 import pytest
 
 from curriculum_search.report.paper import PRELUDE, escape_latex
-from tests.support import NO_TEACHER, cli, cli_json, small_corpus, start, tiny_file
+from tests.support import (
+    CHROMIUM_KEEPS_QUIET,
+    NO_TEACHER,
+    cli,
+    cli_json,
+    small_corpus,
+    start,
+    tiny_file,
+)
 
 pytestmark = pytest.mark.paper
 
@@ -19,7 +27,6 @@ SPACE = NO_TEACHER | {
     "curriculum.window": {"choice": [1, 3]},
     "search": {"confirm_seeds": 2, "early_stopping": False, "baselines": False},
 }
-CHROMIUM_KEEPS_QUIET = ["--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +120,7 @@ def test_the_address_leads_to_the_best_runs_report_in_a_moved_study(folder, tmp_
         page.get_by_role("tab", name="Artifacts").click()
         page.get_by_text("report.html").first.click()
         inside = page.frame_locator("iframe")
-        assert inside.locator(".verdict").inner_text() == report["verdict"]["sentence"]
+        assert report["verdict"]["sentence"].startswith(inside.locator(".verdict").inner_text())
         assert "export . " in inside.locator("pre").inner_text()
 
 

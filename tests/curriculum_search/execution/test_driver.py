@@ -207,7 +207,7 @@ def test_a_study_may_search_the_k_that_it_ends_at(search):
     ]
     assert [len(trial.params) for trial in study.trials] == [1, 1, 2, 2]
     assert steps_trained(study) == tree_size(study)
-    assert "k=4 18" in write_page(Findings(Study.open(study.out))).read_text()
+    assert "18 steps at k = 4" in write_page(Findings(Study.open(study.out))).read_text()
 
 
 def test_the_values_of_a_stage_may_be_ranges(search):

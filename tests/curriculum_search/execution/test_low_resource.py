@@ -66,7 +66,7 @@ def test_a_search_makes_each_pretraining_once_and_reports_each_teacher(search, t
 
     findings = Findings(reopened := Study.open(study.out))
     assert [t.recipe.pretrain for t in reopened.trials] == [t.recipe.pretrain for t in study.trials]
-    assert len(set(score_columns(findings)["teacher"].values())) == 3
+    assert len(set(score_columns(findings)["teacher BLEU"].values())) == 3
     assert list(findings.varying_costs) == ["pre-training batches"]
     assert trial_name(study.trials[4]).endswith("pretrain meta · tune embeddings")
     assert str(tmp_path / "aa.tsv") in export_recipe(reopened, reopened.trials[4])

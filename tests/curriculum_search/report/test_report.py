@@ -10,7 +10,7 @@ from curriculum_search.report import ablation, importance
 from curriculum_search.report.findings import Findings, pareto_front
 from curriculum_search.report.page import write_page
 from curriculum_search.report.paper import latex_tables
-from curriculum_search.report.tables import as_csv
+from curriculum_search.report.tables import as_csv, validation_table
 from curriculum_search.study.display import short_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
@@ -43,7 +43,7 @@ def test_the_page_stands_alone_and_text_stays_text(search):
     page = Page(findings)
     assert "script" not in page.tags
     assert page.text.count(MARKUP) == 3  # title, heading, sample
-    assert page.addresses and all(address.startswith("data:") for address in page.addresses)
+    assert page.addresses and all(address.startswith(("data:", "#")) for address in page.addresses)
     assert "That is no verdict" in page.text
     assert "Pareto" not in page.text
 
@@ -184,7 +184,7 @@ def test_the_page_names_the_winner_one_way_and_shows_a_failed_repeat(search):
     text = Page(findings := Findings(study)).text
     assert f"a repeat of trial {failed.confirms}, failed: The loss became nan" in text
     assert "export . -o best.yaml" in text and f"--store {study.store.address}" in text
-    assert f"To train {short_name(findings.best)}" in text and "early stopping" not in text
+    assert f"best model is {short_name(findings.best)}" in text and "early stopping" not in text
 
 
 def test_low_rank_agreement_is_warned_of(search):
@@ -219,5 +219,9 @@ def test_a_lead_is_called_clear_only_when_its_interval_is_above_zero(search):
         "paper's schedule (+2.0), and there is no clear difference from Direct Transfer (+0.5), "
         "where this study could have seen one of 1.4 BLEU."
     )
-    text = Page(findings).text
-    assert text.count("clearly ahead") == text.count("no clear difference") == 2
+    assert [(row[0], row[-1]) for row in validation_table(findings).rows] == [
+        ("trial 3", ""),
+        ("the paper's schedule", "clearly behind the winner"),
+        ("Direct Transfer", "could be noise (detectable: 1.4)"),
+    ]
+    assert Page(findings).text.count("clearly ahead") == 1

@@ -130,7 +130,7 @@ def test_each_lead_is_shown_with_the_means_and_the_seeds_that_it_used(final):
     ]
     test = tables.test_table(findings, findings.test_results[0])
     assert [row[:3] + row[4:6] for row in test.rows] == [row[:5] for row in validation.rows]
-    assert "fresh seeds" not in tables.score_columns(findings)
+    assert "mean BLEU" not in tables.score_columns(findings)
     assert "from 87.00 against 84.50 on 2 seeds" in terminal(findings)
     assert "& 87.00 & +2.50 &" in paper.latex_tables(findings)
 
