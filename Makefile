@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 TOOLS ?= .tools
 CONSTRAINTS ?= constraints.txt
+# Whole files, in the order that tests/conftest.py gives them.
+PARALLEL = -n 2 --dist loadfile --no-loadscope-reorder
 # The tests start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -14,10 +16,10 @@ demo: install
 
 # The tests of a bucket need SeaweedFS, which micromamba installs. Without either they are skipped.
 test: install $(if $(shell command -v micromamba),$(TOOLS)/bin/weed)
-	PATH="$(abspath $(TOOLS))/bin:$$PATH" $(BIN)/pytest -n 2 --dist loadfile
+	PATH="$(abspath $(TOOLS))/bin:$$PATH" $(BIN)/pytest $(PARALLEL)
 
 test-slow: install $(if $(shell command -v micromamba),$(TOOLS)/bin/weed)
-	PATH="$(abspath $(TOOLS))/bin:$$PATH" $(BIN)/pytest -n 2 --dist loadfile -m slow
+	PATH="$(abspath $(TOOLS))/bin:$$PATH" $(BIN)/pytest $(PARALLEL) -m slow
 
 # As root, with apt-get and micromamba. The tests get no network but their own.
 test-cluster: install $(TOOLS)/bin/weed

@@ -26,8 +26,17 @@ os.fsync = lambda descriptor: None
 for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_TRACKING_", "SLURM"))]:
     del os.environ[name]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_ADDRESS="local")
+os.environ["OMP_NUM_THREADS"] = "1"  # the other core is the other xdist worker's
 search_path = [os.environ.get("PYTHONPATH"), str(Path(__file__).with_name("site"))]
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
+
+
+def pytest_collection_modifyitems(items):
+    """Run the longest files first, so that the xdist workers finish together.
+
+    In alphabetical order, they already come first, except for the one that compiles.
+    """
+    items.sort(key=lambda item: item.path.name != "test_training.py")
 
 
 @pytest.fixture(scope="session")
@@ -46,7 +55,11 @@ def dataset(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
+    """Each xdist worker has a cache of its own, but all share what torch has compiled."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(shared / "compiled")
 
 
 @pytest.fixture(scope="session")

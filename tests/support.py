@@ -1,10 +1,12 @@
 """Small recipes, and ways to run the product, that many tests share."""
 
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from itertools import cycle, islice
@@ -12,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from curriculum_search.cli import main
 from curriculum_search.environment import LOOPBACK_ONLY, TELEMETRY_OFF
 from curriculum_search.space.space import Space
 from curriculum_search.verdict.test_sets import score_on_test_sets
@@ -44,6 +47,14 @@ PLAIN_SEARCH = {
     "search.confirm_seeds": 0,
     "search.early_stopping": False,
 }
+COMMAND_TIMEOUT_SECONDS = 900
+FORKED_COMMANDS = {"train", "translate", "evaluate", "convert", "export", "report"}
+"""Commands that start no Ray, and spend most of a tiny model's time on imports."""
+FORK_SERVER = multiprocessing.get_context("forkserver")
+# Neither Ray nor MLflow is here: a command must set their switches before it imports them.
+FORK_SERVER.set_forkserver_preload(
+    ["pytest", "tests.support", "trainers.standalone", "torch._dynamo", "onnxscript", "scipy.stats"]
+)
 
 
 def tiny_values(changes=None):
@@ -140,24 +151,65 @@ def score_on_test(findings):
         score_on_test_sets(findings.study, trial)
 
 
+def user_environment():
+    """This process's environment, without the switches that a command must set for itself."""
+    return {k: v for k, v in os.environ.items() if k not in TELEMETRY_OFF | LOOPBACK_ONLY}
+
+
 def start(*arguments, **options):
-    """The command as a user runs it: without the switches that this process has set."""
-    env = {k: v for k, v in os.environ.items() if k not in TELEMETRY_OFF | LOOPBACK_ONLY}
+    """The command as a user runs it, in a new interpreter."""
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen(
         [sys.executable, "-m", "curriculum_search", *map(str, arguments)],
         text=True,
-        env=env | options.pop("env", {}),
+        env=user_environment() | options.pop("env", {}),
         **streams | options,
     )
 
 
 def cli(*arguments, stdin="", status=0, **options):
-    process = start(*arguments, **options)
-    out, err = process.communicate(stdin, timeout=900)
-    assert process.returncode == status, err
+    """Run a command to its end, in a process of its own, and check its exit status.
+
+    One of FORKED_COMMANDS is forked from a server that has imported torch. With `env` or any other
+    option of Popen's but `cwd`, it gets a new interpreter, as the other commands do.
+    """
+    if arguments and arguments[0] in FORKED_COMMANDS and options.keys() <= {"cwd"}:
+        returncode, out, err = _run_forked(arguments, stdin, options.get("cwd") or Path.cwd())
+    else:
+        process = start(*arguments, **options)
+        out, err = process.communicate(stdin, timeout=COMMAND_TIMEOUT_SECONDS)
+        returncode = process.returncode
+    assert returncode == status, err
     assert "Traceback" not in err, err
     return subprocess.CompletedProcess(arguments, status, out, err)
+
+
+def _run_forked(arguments, stdin, cwd):
+    """Return the exit status, standard output and standard error of a forked command."""
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("stdin", "stdout", "stderr")]
+        for path, text in zip(streams, (stdin, "", ""), strict=True):
+            path.write_text(text)
+        process = FORK_SERVER.Process(
+            target=_forked_main, args=([*map(str, arguments)], streams, cwd, user_environment())
+        )
+        process.start()
+        try:
+            process.join(COMMAND_TIMEOUT_SECONDS)
+            return process.exitcode, streams[1].read_text(), streams[2].read_text()
+        finally:
+            process.kill()
+
+
+def _forked_main(arguments, streams, cwd, environment):
+    for descriptor, path in enumerate(streams):
+        os.dup2(os.open(path, os.O_RDWR | os.O_APPEND), descriptor)
+    sys.stdin = os.fdopen(0)  # multiprocessing has pointed it at /dev/null
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv = ["curriculum-search", *arguments]
+    main()
 
 
 def cli_json(*arguments, **options):

@@ -69,7 +69,6 @@ def test_a_run_keeps_to_loopback_and_leaves_nothing_behind(study):
     assert not list((study["out"].parent / "home").glob("*ray*"))
 
 
-@pytest.mark.slow
 def test_running_a_finished_study_again_changes_nothing(study):
     space = study["out"].parent / "space.yaml"
     assert cli_json("run", space, "--out", study["out"]) == study["report"]
@@ -141,7 +140,6 @@ def test_export_scales_what_is_asked_and_overwrites_only_exports(study, tmp_path
     assert "over the limit" in too_long.stderr
 
 
-@pytest.mark.slow
 def test_ui_serves_the_study_on_loopback(study):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -9,6 +9,11 @@ import pytest
 pytestmark = pytest.mark.cluster
 
 
+@pytest.fixture(autouse=True)
+def _real_fsync(monkeypatch):
+    monkeypatch.setenv("TESTS_KEEP_FSYNC", "1")
+
+
 @contextmanager
 def mounted(folder, *what):
     folder.mkdir(exist_ok=True)
