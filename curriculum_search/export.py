@@ -8,7 +8,13 @@ from pydantic import ValidationError
 
 from curriculum_search.formatting import format_count
 from curriculum_search.output import YAML_COMMENT, OutputFile, save_outputs
-from curriculum_search.study.display import join_names, state_label, trial_name, trials_by_number
+from curriculum_search.study.display import (
+    join_names,
+    metric_name,
+    state_label,
+    trial_name,
+    trials_by_number,
+)
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.verdict.verdict import best_trial, final_result
@@ -97,8 +103,9 @@ def export_recipe(
         scaled_parts = {"the curriculum": True, "the teacher": teacher, "the warm-up": warmup}
         parts = join_names([name for name, is_scaled in scaled_parts.items() if is_scaled], "and")
         comment += f"\nThe steps of {parts} are {scale:g} times what they were there."
-    elif trial.valid_bleu is not None:
-        comment += f"\nIts valid_bleu there was {trial.valid_bleu:.2f}."
+    elif trial.valid_score is not None:
+        score = f"{trial.valid_score:.2f} {metric_name(study.metric)}"
+        comment += f"\nIt scored {score} there, on the validation set and on this recipe's seed."
     comment += "".join(f"\n{WARNING_PREFIX}{warning}" for warning in warnings)
     return dump_yaml(values, comment)
 

@@ -186,7 +186,7 @@ def _skipped_stage_warning(space: Space) -> str | None:
     if not affected or "curriculum.rate" in space.ranges:  # a searched rate may skip stages
         return None
     example = affected[0]
-    problem = f"the SAT phase never reaches k = {', '.join(skipped_ks(example))}"
+    problem = f"the schedule never reaches k = {', '.join(skipped_ks(example))}"
     remedy = "Change curriculum.pacing, base or rate if it should."
     if not space.ranges:
         return f"{problem[0].upper()}{problem[1:]}. {remedy}"
@@ -235,7 +235,7 @@ def _untrained_k_warning(space: Space) -> str | None:
     subject = "It never trains"
     if space.ranges:
         subject = f"{_describe_share(len(untrained_ks), space)} never train"
-    return f"{subject} k = {untrained_ks[0]}, which is how valid_bleu is decoded. See decoding.k."
+    return f"{subject} k = {untrained_ks[0]}, at which the model is scored. See decoding.k."
 
 
 def _unused_scales_warning(space: Space) -> str | None:
@@ -305,10 +305,10 @@ def describe_counts(counts: TrialCounts) -> str:
     """Return a study's runs in words, such as "20 trials, 2 baselines"."""
     counts_by_noun = {
         "trial": counts.search,
-        "promotion": counts.promotions,
+        "longer rerun": counts.promotions,
         "baseline": counts.baselines,
     }
     parts = [format_count(count, noun) for noun, count in counts_by_noun.items() if count]
     if counts.confirmations:
-        parts.append(f"up to {format_count(counts.confirmations, 'confirmation run')}")
+        parts.append(f"up to {format_count(counts.confirmations, 'repeat')} on fresh seeds")
     return ", ".join(parts)

@@ -99,7 +99,8 @@ def read_evaluation_corpus(
     warning = comparability_warning(references, tokenizer, "score with `sacrebleu --tokenize {}`")
     if warning:
         notes.warn(warning)
-    notes.log()
+    notes.log_infos()
+    notes.log_warnings()
     return [example[0] for example in examples], [example[1:] for example in examples]
 
 

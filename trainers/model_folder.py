@@ -114,8 +114,8 @@ class ModelFolder(ModelFiles):
         stored = self.teacher(self.recipe.teacher.prompt)
         if not stored:
             raise InputError(
-                f"{self.folder} was trained without a teacher, which --teacher, --nbest and NPD "
-                "need. Use --npd 1 alone."
+                f"{self.folder} was trained without a teacher, which beam search (--beam, "
+                "--teacher), --nbest and an --npd above 1 need. Leave those out."
             )
         with self._reporting_damage(TEACHER_WEIGHTS_FILE):
             teacher = stored.open(*self._text_settings, self._device, self._source)

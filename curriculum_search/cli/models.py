@@ -69,6 +69,7 @@ def train(
 ) -> None:
     """Train one recipe, without Ray. Again with the same --out, it resumes."""
     from curriculum_search.space.space import Space
+    from curriculum_search.study.display import metric_name
     from trainers.config.recipe import FORMAT_VERSION
     from trainers.model_files import recipe_version
 
@@ -89,14 +90,14 @@ def train(
     if result and as_json:
         print_json(result)
     elif result:
-        print(f"valid_bleu {result['valid_bleu']:.2f} ({result['signature']})")
+        print(f"BLEU on the validation set: {result['valid_bleu']:.2f} ({result['signature']})")
         if result["metric"] != "bleu":
-            print(f"valid_score {result['valid_score']:.2f} ({result['metric']})")
+            print(f"{metric_name(space.metric)} on the validation set: {result['valid_score']:.2f}")
         next_command = format_command(
             "translate", out, trust_plugins=bool(space.file.registry.plugins)
         )
         input_name = "sentences" if space.fixed_recipe().is_text else "paths"
-        print_stderr(f"Next:\n  {next_command} < {input_name}.txt")
+        print_stderr(f"The model is in {out}. Next:\n  {next_command} < {input_name}.txt")
 
 
 def _train(
@@ -106,14 +107,17 @@ def _train(
 
     Under `torchrun`, only the main process locks the folder, reports progress and gets the scores.
     """
+    from curriculum_search.cli.progress import ProgressBars
+
     recipe = space.fixed_recipe()
     store_address = store or out / "store"
-    corpus = _load_corpus(space, store_address)
+    with ProgressBars("Reading the corpus"):
+        corpus = _load_corpus(space, store_address)
 
     import torch
 
-    from curriculum_search.cli.progress import ProgressBars
     from curriculum_search.plan import plan_warnings
+    from curriculum_search.study.display import K_DEFINITION, schedule_in_words
     from trainers.standalone import lock_model_folder, train_standalone
     from trainers.store import open_store
     from trainers.training.distributed import process_group
@@ -127,7 +131,7 @@ def _train(
         ProgressBars() as bars,
     ):
         if group.is_main:
-            print_stderr(f"Training {space.typical.training_spec.schedule.label}")
+            print_stderr(f"The schedule is {schedule_in_words(recipe.curriculum)}; {K_DEFINITION}.")
             for warning in plan_warnings(space):
                 print_stderr(f"Warning: {warning}")
         callbacks: list[ProgressCallback] = [bars.on_progress] if group.is_main else []

@@ -1,5 +1,6 @@
 """Progress output: bars for any command, and a study's plan and trial results."""
 
+import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,21 +22,43 @@ from curriculum_search.plan import (
 from curriculum_search.policy.settings import first_scale, settings_count
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
-from curriculum_search.study.display import join_names, metric_name, state_label, trial_name
+from curriculum_search.study.display import (
+    K_DEFINITION,
+    join_names,
+    metric_name,
+    short_name,
+    state_label,
+    trial_name,
+)
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role, Trial
 from trainers.progress import Progress
 
-LOG_INTERVAL_SECONDS = 60
-"""How often a task's status is printed when standard error is not a terminal."""
+LOG_INTERVAL_SECONDS = 30
+"""How often the status is printed when standard error is not a terminal."""
+TASK_ANNOUNCEMENTS = {
+    "prepare": "Building the vocabulary and encoding the corpus.",
+    "features": "Encoding the pictures.",
+    "lexicon": "Building the lexicon.",
+    "pretrain": "Pre-training: {total:,} steps.",
+    "teacher": "Training the teacher, an autoregressive model: {total:,} steps.",
+    "distil": "Distilling: the teacher translates the training sources, to give new targets.",
+    "student": "Training the model: {total:,} steps.",
+    "average": "Averaging the last checkpoints.",
+}
+"""The line that is printed when a task begins, by the first word of the task's name."""
 
 
 class ProgressBars:
-    """Named progress bars on standard error, or without a terminal, occasional status lines."""
+    """Named progress bars on standard error, or without a terminal, occasional status lines.
 
-    def __init__(self) -> None:
+    While there is no bar, the status is `activity`: work whose progress cannot be measured.
+    """
+
+    def __init__(self, activity: str = "Setting up") -> None:
         self._is_terminal = console(stderr=True).is_terminal
         self._task_ids: dict[str, rich.TaskID] = {}
+        self._announced: set[str] = set()
         self._display = rich.Progress(
             rich.TextColumn("{task.description}", markup=False),
             rich.BarColumn(),
@@ -47,17 +70,40 @@ class ProgressBars:
             speed_estimate_period=600,
             disable=not self._is_terminal,
         )
+        self._activity_id = self._display.add_task(activity, total=None, status="")
+        self._stopped = threading.Event()
+        self._status_thread = threading.Thread(target=self._print_status_lines, daemon=True)
 
     def __enter__(self) -> Self:
-        self._display.start()
+        if self._is_terminal:
+            self._display.start()
+        else:
+            self._status_thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._is_terminal:
             self._display.stop()
+        else:
+            self._stopped.set()
+            self._status_thread.join()
 
     def on_progress(self, progress: Progress) -> None:
+        kind = progress.task.partition(" ")[0]
+        if progress.done < progress.total and kind in TASK_ANNOUNCEMENTS:
+            self.announce(TASK_ANNOUNCEMENTS[kind].format(total=progress.total))
+        is_scored_next = kind in ("teacher", "student", "average")
+        self.set_activity("Scoring on the validation set" if is_scored_next else "Setting up")
         self.show(progress.task, progress.done, progress.total)
+
+    def announce(self, line: str) -> None:
+        """Print a line on work that is beginning, unless it has been printed before."""
+        if line not in self._announced:
+            self._announced.add(line)
+            print_stderr(line)
+
+    def set_activity(self, activity: str) -> None:
+        self._display.update(self._activity_id, description=activity)
 
     def show(self, name: str, done: float, total: float, status: str | None = None) -> None:
         """Add or update the bar called `name`, or remove it once it is full.
@@ -67,11 +113,9 @@ class ProgressBars:
         if done >= total:
             self.hide(name)
             return
-        now = time.monotonic()
         if name not in self._task_ids:
-            self._task_ids[name] = self._display.add_task(
-                name, completed=int(done), status="", printed_at=now
-            )
+            self._task_ids[name] = self._display.add_task(name, completed=int(done), status="")
+            self._display.update(self._activity_id, visible=False)
         task_id = self._task_ids[name]
         self._display.update(task_id, completed=done, total=total)
         task = next(task for task in self._display.tasks if task.id == task_id)
@@ -79,17 +123,34 @@ class ProgressBars:
         if task.time_remaining:
             status += f", {format_duration(task.time_remaining)} left"
         self._display.update(task_id, status=status)
-        if not self._is_terminal and now - task.fields["printed_at"] > LOG_INTERVAL_SECONDS:
-            self._display.update(task_id, printed_at=now)
-            print_stderr(f"{name}: {status}")
 
     def hide(self, name: str) -> None:
         if name in self._task_ids:
             self._display.remove_task(self._task_ids.pop(name))
+            self._display.update(self._activity_id, visible=not self._task_ids)
+
+    @property
+    def status_line(self) -> str:
+        """The bars as one line of text, or the activity if there are none."""
+        return "; ".join(
+            f"{task.description}: {task.fields['status']}"
+            if task.fields["status"]
+            else task.description
+            for task in self._display.tasks
+            if task.visible
+        )
+
+    def _print_status_lines(self) -> None:
+        start_time = time.monotonic()
+        while not self._stopped.wait(LOG_INTERVAL_SECONDS):
+            print_stderr(f"[{format_duration(time.monotonic() - start_time)}] {self.status_line}")
 
 
 class TerminalReporter(ProgressBars):
     """A study's display: its plan, a bar for it and for each running trial, and each result."""
+
+    def __init__(self) -> None:
+        super().__init__("Reading the corpus")
 
     def begin(self, spec: StudySpec, out: Path, store: str, deadline: Deadline | None) -> None:
         """Print what the study is about to train, and start its clock."""
@@ -97,7 +158,8 @@ class TerminalReporter(ProgressBars):
         self._start_time = time.monotonic()
         # A study whose trials are chosen by --hours has no fixed amount of work, only an end.
         self._end_time = deadline.at if deadline and deadline.fill_budget else None
-        locations = f"Results go to {out}, and the store is {store}."
+        locations = f"Results go to {out}, and models and checkpoints to {store}."
+        self.set_activity("Setting up")
         if spec.compared:
             _print_comparison_plan(spec, locations)
         else:
@@ -109,8 +171,11 @@ class TerminalReporter(ProgressBars):
         if progress is None:
             self.hide(bar_name)
             if trial.finished:
+                self.announce(_phase_announcement(trial))
+                self.set_activity("Computing the results")
                 _print_trial_result(study, trial)
         elif progress.task == "student":
+            self.announce(_phase_announcement(trial))
             self.show(bar_name, progress.done, progress.total)
         elif progress.task != "average":  # shared work, such as the teacher, has its own bar
             self.on_progress(progress)
@@ -126,7 +191,7 @@ class TerminalReporter(ProgressBars):
         if self._end_time:
             elapsed = time.monotonic() - self._start_time
             allowed = self._end_time - self._start_time
-            self.show("study", elapsed, allowed, f"{num_finished} trials done")
+            self.show("study", elapsed, allowed, f"{num_finished} runs done")
             return
         # Each run is weighted by its scale, or the time left would be that of short runs.
         work_done = sum(
@@ -134,7 +199,7 @@ class TerminalReporter(ProgressBars):
         )
         total_work = max(sum(self._planned_scales), sum(trial.scale for trial in trials))
         num_trials = max(len(self._planned_scales), len(trials))
-        self.show("study", work_done, total_work, f"{num_finished}/{num_trials} trials")
+        self.show("study", work_done, total_work, f"{num_finished}/{num_trials} runs")
 
 
 def _planned_scales(spec: StudySpec) -> list[float]:
@@ -147,10 +212,20 @@ def _planned_scales(spec: StudySpec) -> list[float]:
     return run_scales(spec.space, spec.search.initial_seed_count)
 
 
+def _phase_announcement(trial: Trial) -> str:
+    """Return the line that introduces the results of this trial and of others like it."""
+    if trial.role is Role.CONFIRMATION and not trial.compared:
+        return "Retraining the best on fresh seeds, to tell real differences from noise."
+    return f"Training the trials. Scores are on the validation set; {K_DEFINITION}."
+
+
 def _print_trial_result(study: Study, trial: Trial) -> None:
     score = trial.valid_score
     result = state_label(trial) if score is None else f"{score:.2f} {metric_name(study.metric)}"
-    print_stderr(f"Trial {trial.number}, {result}: {trial.error or trial_name(trial)}")
+    name = trial_name(trial, with_pacing=False)
+    if trial.confirms is not None:
+        name = f"{short_name(study.trials[trial.confirms])} on seed {trial.recipe.training.seed}"
+    print_stderr(f"Trial {trial.number}, {result}: {trial.error or name}")
 
 
 def _print_comparison_plan(spec: StudySpec, locations: str) -> None:
@@ -174,7 +249,7 @@ def _print_search_plan(space: Space, locations: str, is_open_ended: bool) -> Non
     teacher_text = ""
     if upfront_cost["teachers"]:
         qualifier = "up to " if "teacher.steps" in space.ranges else ""
-        teacher_text = f", after a teacher of {qualifier}{max_teacher_steps(space):,}"
+        teacher_text = f", and its autoregressive teacher {qualifier}{max_teacher_steps(space):,}"
     trials_text = (
         "as many trials as fit in --hours"
         if is_open_ended
@@ -185,14 +260,15 @@ def _print_search_plan(space: Space, locations: str, is_open_ended: bool) -> Non
         print_stderr(
             f"Pre-training takes up to {upfront_cost['pretrain_batches']:,} batches in all."
         )
-    print_stderr(f"Each trial has {steps_text} steps{teacher_text}. {locations}")
+    print_stderr(f"Each trial trains for {steps_text} steps{teacher_text}.")
     num_settings = settings_count(space)
     if first_scale(num_settings, space.search.scales) < 1:
         short_scales = " and ".join(f"{scale:.0%}" for scale in space.search.scales[:-1])
         next_phase = " Schedules are then compared at full length." if space.schedule_keys else ""
         print_stderr(
-            f"{num_settings} settings are first trained at {short_scales} of that, and the best "
-            f"go on.{next_phase}"
+            f"{num_settings} combinations of settings first get short runs, of {short_scales} of "
+            f"the steps, and the best are trained for longer.{next_phase}"
         )
+    print_stderr(locations)
     for warning in plan_warnings(space):
         print_stderr(f"Warning: {warning}")

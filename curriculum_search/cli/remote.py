@@ -95,6 +95,8 @@ def run_on_slurm(request: StudyRequest, options: SbatchOptions, dry_run: bool) -
     require_slurm()
     if not job.state():
         resolver.corpora()  # checked here, where there is a network and no queue
+        if not resolver.previous:
+            resolver.log_first_pairs()
         job.submit(script, request.resume_command)
         print_stderr(f"Submitted job {job.id}. Its script and log are in {job.folder}.")
     elif job.was_submitted_with(script):

@@ -13,7 +13,7 @@ from typer import Option
 
 from curriculum_search.cli.console import console, print_json, print_stderr
 from curriculum_search.cli.options import AsJson, ClusterFile, StudyFolder, TrustPlugins
-from curriculum_search.formatting import export_command, option_args, train_command
+from curriculum_search.formatting import export_command, format_command, option_args, train_command
 from curriculum_search.output import (
     HTML_COMMENT,
     LATEX_COMMENT,
@@ -29,6 +29,7 @@ from trainers.errors import InputError
 if TYPE_CHECKING:
     from curriculum_search.cluster.remote import HeadNode
     from curriculum_search.report.findings import Findings
+    from curriculum_search.study.description import StudyDescription
     from curriculum_search.study.study import Study
 
 OUTBOX = "for-laptop"
@@ -103,20 +104,35 @@ def print_result(findings: "Findings", as_json: bool, page: Path | None) -> None
     else:
         print_findings(findings, console())
         if page:
-            print_stderr(f"The full report is {page}")
+            print_stderr(f"\nThe full report is {page}")
+
+
+def print_next_steps(
+    out: Path, description: "StudyDescription", cluster: Path | None = None
+) -> None:
+    """Print the commands that turn the best trial of the study in `out` into a model folder."""
+    print_stderr(
+        "Next: export the best model's configuration, and make a model that translates from it:\n"
+        f"  {export_command(out, description.has_plugins, cluster)}\n"
+        f"  {train_command(Path('best.yaml'), description.store_address(out))}\n"
+        "Or compare the trials in MLflow:\n"
+        f"  {format_command('ui', out, cluster=cluster)}"
+    )
 
 
 def report(
     folder: StudyFolder,
-    test: Annotated[bool, Option("--test", help="Score the contenders on the test sets.")] = False,
+    test: Annotated[
+        bool, Option("--test", help="Score the compared models on the test sets.")
+    ] = False,
     shallow: Annotated[
-        bool, Option("--shallow", help="With --test, train a one-layer AT student to race too.")
+        bool, Option("--shallow", help="With --test, also time a one-layer autoregressive model.")
     ] = False,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write the trials here.")] = None,
     latex: Annotated[Path | None, Option(metavar="FILE", help="Write the tables here.")] = None,
     figures: Annotated[Path | None, Option(metavar="DIR", help="Write the plots, as PDF.")] = None,
     translations: Annotated[
-        Path | None, Option(metavar="DIR", help="Write each contender's translations.")
+        Path | None, Option(metavar="DIR", help="Write each compared model's translations.")
     ] = None,
     cluster: ClusterFile = None,
     trust_plugins: TrustPlugins = False,
@@ -156,9 +172,7 @@ def report(
         print_stderr(f"Warning: {error.filename} cannot be written: {error.strerror}.")
     print_result(findings, as_json, page)
     if findings.best and not as_json:
-        print_stderr(
-            f"To export the best:\n  {export_command(folder, study.description.has_plugins)}"
-        )
+        print_next_steps(folder, study.description)
 
 
 def report_from_head(
@@ -238,7 +252,7 @@ def _score_on_test(
     for number, trial in enumerate(findings.testable_runs, 1):
         print_stderr(f"Scoring run {number} of {len(findings.testable_runs)} on the test data.")
         score_on_test_sets(study, trial)
-    print_stderr("Scoring the teacher and NPD, and timing each system.")
+    print_stderr("Scoring and timing each way of decoding, the teacher's included.")
     with ProgressBars() as bars:
         benchmark = SpeedBenchmarkRunner(
             study, findings.contenders, findings.best, findings.test_splits[0], bars.on_progress

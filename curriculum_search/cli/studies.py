@@ -23,12 +23,7 @@ from curriculum_search.cli.options import (
     Train,
     Valid,
 )
-from curriculum_search.formatting import (
-    export_command,
-    format_command,
-    train_command,
-    typed_command,
-)
+from curriculum_search.formatting import format_command, typed_command
 from trainers.errors import InputError
 
 if TYPE_CHECKING:
@@ -69,7 +64,7 @@ def run(
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
-    """Search a space: prepare, teacher, distil, search, confirm, report.
+    """Search a space of schedules and settings, and report the best model.
 
     With --train, --source and --target in place of SPACE, it picks a space for that corpus. With
     neither, it runs the demo. Again with the same --out, it resumes, or goes on to higher limits.
@@ -121,7 +116,7 @@ def compare(
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
-    """Train recipes on the same seeds, and give each one's lead over the first.
+    """Train recipes on the same seeds, and compare each one's score with the first's.
 
     Again with the same --out, it resumes, or goes on to more seeds.
     """
@@ -146,7 +141,12 @@ def _launch(
     """Run a study here, on a cluster or as a Slurm job, and print its result."""
     from curriculum_search.cli.progress import TerminalReporter
     from curriculum_search.cli.remote import run_on_cluster, run_on_slurm
-    from curriculum_search.cli.results import ReportOutputs, print_result, report_from_head
+    from curriculum_search.cli.results import (
+        ReportOutputs,
+        print_next_steps,
+        print_result,
+        report_from_head,
+    )
     from curriculum_search.cluster.remote import HeadNode
     from curriculum_search.cluster.slurm import SbatchOptions
     from curriculum_search.report.page import PAGE_FILE
@@ -172,13 +172,7 @@ def _launch(
         print_result(findings, as_json, out / PAGE_FILE)
         if not findings.best:
             raise typer.Exit(1)
-    description = read_description(out, head)
-    print_stderr(
-        "\nNext:\n"
-        f"  {format_command('ui', out, cluster=cluster)}\n"
-        f"  {export_command(out, description.has_plugins, cluster)}\n"
-        f"  {train_command(Path('best.yaml'), description.store_address(out))}"
-    )
+    print_next_steps(out, read_description(out, head), cluster)
 
 
 def _data_section(
@@ -231,7 +225,9 @@ def init(
         request = StudyRequest(
             corpus=corpus, data=data, overrides=overrides, hours=hours, store=store
         )
-        starter = Resolver(request, bars.on_progress).starter(fit_hours=hours is not None)
+        resolver = Resolver(request, bars.on_progress)
+        starter = resolver.starter(fit_hours=hours is not None)
+    resolver.log_first_pairs()
     print_stderr(starter.explanation())
     starter.write(output)
     print_stderr(f"Wrote {output}. Next:")
@@ -288,23 +284,25 @@ def _format_plan(summary: dict[str, Any]) -> list[str]:
     """Return the lines that `plan` prints for the summary of a recipe or of a search space."""
     from curriculum_search.formatting import format_bytes, format_duration
     from curriculum_search.plan import TrialCounts, describe_counts
+    from curriculum_search.study.display import K_DEFINITION
 
     if "stages" in summary:
-        lines = [f"{'from':>10} {'to':>10}  k"]
+        lines = [f"{'from step':>10} {'to step':>10}  k"]
         for stage in summary["stages"]:
             group_sizes = ", ".join(map(str, stage["ks"]))
             lines.append(f"{stage['start']:>10,} {stage['end']:>10,}  {group_sizes}")
+        lines.append(f"{K_DEFINITION}.")
         lines.append(f"The model has {summary['parameters']:,} parameters.")
     else:
         samples = (
-            f"{summary['size']:,} distinct samples"
+            f"{summary['size']:,} distinct combinations"
             if summary["size"]
             else "Over 1,000 combinations"
         )
         lines = [
             f"{samples} of {', '.join(summary['searched'])}.",
             f"A study runs {describe_counts(TrialCounts(**summary['trials']))}.",
-            f"Before any steps are shared: {summary['steps']:,} steps, and "
+            f"Before any reuse of checkpoints: {summary['steps']:,} steps, and "
             f"{format_bytes(summary['disk_bytes'])} of models and checkpoints.",
         ]
     if summary["pretrain_batches"]:
@@ -313,7 +311,7 @@ def _format_plan(summary: dict[str, Any]) -> list[str]:
         if summary["teachers"] > 1:
             subject = f"Each of {summary['teachers']} teachers takes up to"
         else:
-            subject = "The teacher takes"
+            subject = "The teacher, an autoregressive model, takes"
         lines.append(f"{subject} {summary['teacher_steps']:,} steps first.")
     if "device_hours" in summary:
         lines.append(
@@ -346,7 +344,9 @@ def prepare(
     from trainers.store import open_store
 
     loaded_space = Space.load(space, data, overrides or [])
-    text = check_text(loaded_space)
+    with ProgressBars("Reading the corpus"):
+        text = check_text(loaded_space)
+    text.notes.log_infos()
     with tempfile.TemporaryDirectory() as temp_dir, ProgressBars() as bars:
         destination = open_store(store or Path(temp_dir))
         with destination.lease():

@@ -73,7 +73,7 @@ class Driver:
         self._death_counts = Counter[tuple[str, int | None]]()
         """The number of workers that died, by job and start step."""
         self._failed_starts = 0
-        self._logged_warnings: set[str] = set()
+        self._logged_messages: set[str] = set()
         self._last_save_time = 0.0
         for trial in [trial for trial in study.trials if not trial.finished]:
             self._enqueue(trial)
@@ -125,7 +125,9 @@ class Driver:
             self._start_steps[job.output_key] = progress.done if progress else None
         self.budget.on_result(job, event)
         if event.warning:
-            self._warn_once(event.warning)
+            self._log_once(logging.WARNING, event.warning)
+        if event.note:
+            self._log_once(logging.INFO, event.note)
         if progress:
             if job.trains_student:
                 self._record_student_progress(trial, job, progress)
@@ -217,13 +219,13 @@ class Driver:
             trial.error = trial.recipe.curriculum.pacing_error
             self._finish_trial(trial, "failed")
 
-    def _warn_once(self, warning: str) -> None:
-        """Log a worker's warning, unless one with the same first sentence has been logged."""
+    def _log_once(self, level: int, message: str) -> None:
+        """Log a worker's message, unless one with the same first sentence has been logged."""
         # Later sentences may name the worker's temporary files.
-        first_sentence = warning.partition(". ")[0]
-        if first_sentence not in self._logged_warnings:
-            self._logged_warnings.add(first_sentence)
-            log.warning(warning)
+        first_sentence = message.partition(". ")[0]
+        if first_sentence not in self._logged_messages:
+            self._logged_messages.add(first_sentence)
+            log.log(level, message)
 
     def _record_student_progress(self, trial: Trial, job: Job, progress: Progress) -> None:
         """Mark a trial as running, and update its step and learning curve from a report."""

@@ -88,6 +88,8 @@ class WorkerEvent(BaseModel, frozen=True):
     """The time since its last report."""
     progress: Progress | None = None
     warning: str | None = None
+    note: str | None = None
+    """A message for the user that is no warning, such as that the model is being compiled."""
     trial_error: str | None = None
     """Why the job failed. It is not retried in this `run`."""
     lost: bool = False
@@ -106,13 +108,18 @@ EventCallback = Callable[[WorkerEvent], None]
 
 
 def forward_warnings_and_heartbeats(report: EventCallback) -> None:
-    """Send the trainer's logged warnings and heartbeats in this process to `report`."""
+    """Send the trainer's log messages and heartbeats in this process to `report`."""
 
     class ForwardingHandler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            report(WorkerEvent(warning=record.getMessage()))
+            if record.levelno >= logging.WARNING:
+                report(WorkerEvent(warning=record.getMessage()))
+            else:
+                report(WorkerEvent(note=record.getMessage()))
 
-    logging.getLogger("trainers").handlers = [ForwardingHandler()]
+    logger = logging.getLogger("trainers")
+    logger.handlers = [ForwardingHandler()]
+    logger.setLevel(logging.INFO)
     heartbeat.listener = lambda: report(WorkerEvent())
 
 

@@ -52,7 +52,7 @@ class FinalPhase(Phase):
 
     def stop_reason(self, trials: Trials, budget: TrialBudget) -> str | None:
         if budget.limit and len(trials) != self._concluded_at and self._next_round(trials):
-            return f"{budget.limit.name} leaves no room to settle the final"
+            return f"{budget.limit.name} leaves no room for more repeats on fresh seeds"
         return None
 
     def _first_round(self, trials: Trials) -> list[Proposal]:

@@ -47,7 +47,7 @@ class SearchPhase(Phase):
         if not self._next_runs(trials, budget):
             return "the space has no more distinct samples"
         if budget.limit:
-            return f"what is left of {budget.limit.name} is kept for confirmation"
+            return f"what is left of {budget.limit.name} is kept for the repeats on fresh seeds"
         return None
 
     @abstractmethod

@@ -202,9 +202,15 @@ class Findings:
 
     @property
     def steps_sentence(self) -> str:
-        if self.status:  # the total is unknown until every trial has been sampled
-            return f"Trained {self.steps_trained:,} steps so far."
-        return f"Trained {self.steps_trained:,} of the {self.steps_requested:,} steps requested."
+        """A sentence on the steps that the trials computed, and those that they did not have to."""
+        if self.status:
+            return f"The trials have trained {self.steps_trained:,} steps so far."
+        steps_reached = sum(
+            trial.steps if trial.state == "complete" else trial.step for trial in self.study.trials
+        )
+        num_reused = steps_reached - self.steps_trained
+        reuse = f", and reused {num_reused:,} more from checkpoints" if num_reused > 0 else ""
+        return f"The trials trained {self.steps_trained:,} steps in all{reuse}."
 
     @cached_property
     def contenders(self) -> RunsByContender:
@@ -484,8 +490,10 @@ def _remaining_work(study: Study) -> str:
         return f"It has {len(study.description.compared) * study.search.initial_seed_count} in all."
     reruns = study.with_role(Role.CONFIRMATION)
     if reruns:
-        return f"The final has {sum(not trial.finished for trial in reruns)} more at this look."
+        return f"This round of fresh seeds has {sum(not trial.finished for trial in reruns)} more."
     num_sampled = sum(trial.is_sampled and not trial.inherited for trial in study.trials)
-    final_clause = ", and the final comes after them" if study.search.confirm_seeds else ""
+    final_clause = (
+        ", and then retrains the best on fresh seeds" if study.search.confirm_seeds else ""
+    )
     num_planned = max(study.search.trials, num_sampled)
-    return f"It has begun {num_sampled} of {num_planned} samples{final_clause}."
+    return f"It has begun {num_sampled} of {num_planned} trials{final_clause}."

@@ -1,15 +1,20 @@
-"""The terminal report: the leaderboard, the study's conclusion and its tables."""
+"""The terminal report: the leaderboard and its legend, the verdict, and any test results."""
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from curriculum_search.formatting import format_count
 from curriculum_search.report import ablation, tables
 from curriculum_search.report.findings import Findings
-from curriculum_search.study.display import failure_message, short_name, state_label, trial_name
+from curriculum_search.study.display import (
+    failure_message,
+    name_legend,
+    short_name,
+    state_label,
+    trial_name,
+)
 from curriculum_search.study.trial import Trial
-from curriculum_search.verdict.leads import PairedLead, have_same_seeds, valid_score
+from curriculum_search.verdict.leads import FinalResult, valid_score
 
 MAX_ROWS = 30
 MAX_FAILURES = 5
@@ -17,10 +22,28 @@ BEST_MARKER = "*"
 
 
 def print_findings(findings: Findings, console: Console) -> None:
-    """Print the top trials and all baselines, then the summary, test results and paper tables."""
+    """Print a study's results. The verdict follows the long leaderboard, so it stays on screen."""
+    if findings.leaderboard:
+        _print_leaderboard(findings, console)
+    _print_paragraph(_study_notes(findings), console)
+    console.print("\nVerdict" if findings.verdict else "\nResult", style="bold")
+    for sentence in findings.answer:
+        console.print(sentence, soft_wrap=True)
+    if findings.verdict and findings.verdict.paired_leads:
+        console.print("", _leads_table(findings.verdict), sep="\n")
+    _print_paragraph([f"Note: {caveat}" for caveat in findings.caveats], console)
+    for result in findings.test_results:
+        _print_table(tables.test_table(findings, result), console)
+        console.print(result.sentence, soft_wrap=True)
+    for paper_table in ablation.paper_tables(findings):
+        _print_table(paper_table, console)
+
+
+def _print_leaderboard(findings: Findings, console: Console) -> None:
+    """Print the top trials and all baselines, and a legend of the terms that occur in them."""
     columns = tables.score_columns(findings)
     table = _empty_table(["trial", *columns])
-    table.add_column("schedule")
+    table.add_column("schedule and settings")
     visible_trials = [
         trial
         for rank, trial in enumerate(findings.leaderboard)
@@ -35,17 +58,35 @@ def print_findings(findings: Findings, console: Console) -> None:
             style = "bold"
             number = f"{BEST_MARKER} {number}"
         table.add_row(number, *cells, trial_name(trial) + state_note, style=style)
-    console.print(table, end="\n")
-    console.print()
-    for line in _summary_lines(
-        findings, num_hidden=len(findings.leaderboard) - len(visible_trials)
-    ):
-        console.print(line, soft_wrap=True)
-    for result in findings.test_results:
-        _print_table(tables.test_table(findings, result), console)
-        console.print(result.sentence, soft_wrap=True)
-    for paper_table in ablation.paper_tables(findings):
-        _print_table(paper_table, console)
+    console.print(table)
+    num_hidden = len(findings.leaderboard) - len(visible_trials)
+    if num_hidden:
+        console.print(f"The full report, --json and --csv have {num_hidden} more.")
+    legend = _legend(findings, visible_trials, list(columns))
+    width = max(map(len, legend))
+    _print_paragraph([f"{term:{width}}  {meaning}" for term, meaning in legend.items()], console)
+
+
+def _legend(findings: Findings, trials: list[Trial], headings: list[str]) -> dict[str, str]:
+    """Return the definitions of the leaderboard's marker, headings and other terms."""
+    legend = {}
+    if findings.best:
+        basis = ", by its mean over several seeds" if findings.verdict else ""
+        legend[BEST_MARKER] = f"the best model{basis}"
+    columns = {
+        f"valid {findings.metric}": "the score of one run on the validation set",
+        f"mean {findings.metric}": "the mean score over several seeds, which the verdict rests on",
+        "one-pass BLEU": "with a single decoder pass: no rescoring, refinement or merged repeats",
+        "teacher BLEU": "that of the trial's teacher, an autoregressive model",
+        "repeated tokens": "the share of output tokens that equal the one before",
+    }
+    legend |= {heading: columns[heading] for heading in headings if heading in columns}
+    return legend | name_legend(trials)
+
+
+def _print_paragraph(lines: list[str], console: Console) -> None:
+    if lines:
+        console.print("", *lines, sep="\n", soft_wrap=True)
 
 
 def _empty_table(headings: list[str]) -> Table:
@@ -63,51 +104,30 @@ def _print_table(content: tables.TextTable, console: Console) -> None:
     console.print(f"\n{content.note}", soft_wrap=True)
 
 
-def _lead_line(paired: PairedLead, rival: Trial) -> str:
-    """Describe one trial's lead (difference in mean score) over another, with its interval.
+def _leads_table(verdict: FinalResult) -> Table:
+    """Return each difference of mean scores, on the seeds that both sides have."""
+    table = _empty_table(["", "seeds", f"mean {verdict.metric}", "difference", "95% interval"])
+    for paired in verdict.paired_leads:
+        mean, other_mean = paired.means(valid_score)
+        table.add_row(
+            f"{short_name(paired.trial)} vs {short_name(paired.other)}",
+            str(paired.seeds),
+            f"{mean:.2f} vs {other_mean:.2f}",
+            f"{paired.lead.score:+.2f}",
+            paired.lead.interval if paired.lead.is_tested else "untested",
+        )
+    return table
 
-    `rival` is whichever of the two is not the reference trial. It is named if the lead is its own.
-    """
-    owner = f"{short_name(paired.trial)}'s " if paired.trial is rival else ""
-    mean, other_mean = paired.means(valid_score)
-    lead = paired.lead
-    uncertainty = f"95% interval {lead.interval}" if lead.is_tested else lead.requirement
-    return (
-        f"  {owner}lead over {short_name(paired.other)}: {lead.score:+.2f} ({uncertainty}), "
-        f"from {mean:.2f} against {other_mean:.2f} on {format_count(paired.seeds, 'seed')}"
-    )
 
-
-def _summary_lines(findings: Findings, num_hidden: int) -> list[str]:
-    """Return the lines below the leaderboard, which left out `num_hidden` trials."""
-    lines = (
-        [f"{num_hidden} more trials are in the page, and in --json and --csv."]
-        if num_hidden
-        else []
-    )
-    if findings.best:
-        lines.append(f"{BEST_MARKER} marks the best, {short_name(findings.best)}.")
+def _study_notes(findings: Findings) -> list[str]:
+    """Return lines on the study's failures, status, teacher, BLEU signature and steps."""
     failed = [trial for trial in findings.study.trials if trial.state == "failed"]
-    lines += map(failure_message, failed[:MAX_FAILURES])
+    lines = [failure_message(trial) for trial in failed[:MAX_FAILURES]]
     if findings.status:
         lines.append(findings.status)
-    lines.append(findings.conclusion)
-    if findings.verdict:
-        lines += (
-            _lead_line(lead, findings.verdict.rival_in(lead))
-            for lead in findings.verdict.paired_leads
-        )
-        if not have_same_seeds(findings.verdict.runs):
-            lines.append(tables.UNEQUAL_SEEDS_NOTE)
-    if findings.verdict and findings.teacher_scores:
-        lines.append(tables.SHARED_TEACHER_NOTE)
-    lines += [agreement.sentence for agreement in findings.rank_agreements]
-    if findings.varying_costs:
-        costs = ", ".join(findings.varying_costs)
-        lines.append(f"These trials differ in cost ({costs}). The page draws the Pareto front.")
     if findings.teacher_scores and not findings.teachers_differ:
-        lines.append(f"The teacher scores {findings.teacher_scores['bleu']:.2f} BLEU.")
+        bleu = findings.teacher_scores["bleu"]
+        lines.append(f"The teacher, an autoregressive model, scores {bleu:.2f} BLEU.")
     if findings.best_scores:
-        lines.append(f"BLEU signature: {findings.best_scores['signature']}")
-    lines.append(findings.steps_sentence)
-    return lines
+        lines.append(f"sacreBLEU signature: {findings.best_scores['signature']}")
+    return [*lines, findings.steps_sentence]

@@ -21,7 +21,7 @@ from curriculum_search.execution.budget import Deadline
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.queue import StoreCache
 from curriculum_search.execution.stalls import StallDetector, watchdog
-from curriculum_search.formatting import format_command, without_options
+from curriculum_search.formatting import format_command, format_duration, without_options
 from curriculum_search.policy.sampler import untried_choices
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import PAGE_FILE, write_page
@@ -93,6 +93,7 @@ def run_study(request: StudyRequest, reporter: ProgressReporter) -> Findings:
         store_cache = StoreCache(study, lease)
         for trial in study.trials:  # lease their artefacts now, as Ray takes a while to start
             store_cache.hold(trial)
+        log.info("Starting Ray, which runs the trials in parallel.")
         with connected(spec.search) as connection:
             capacity = _checked_capacity(study, connection)
             # It is waited for last, so that MLflow holds up neither the machines nor the report.
@@ -151,7 +152,7 @@ def _resumable_on_failure(request: StudyRequest) -> Iterator[None]:
         raise
     except (TrainingError, OSError) as error:
         _refresh_page(request.folder)
-        remedy = f"Once that is mended, resume with:\n  {request.resume_command}"
+        remedy = f"Once that is fixed, resume with:\n  {request.resume_command}"
         raise TrainingError(f"{user_message(error)}\n{remedy}") from None
 
 
@@ -263,6 +264,6 @@ def _log_summary(spec: StudySpec, study: Study, driver: Driver) -> None:
         log.info(_untried_note(untried))
     if driver.budget.utilisation:
         log.info(
-            f"The study has used {driver.budget.spent_hours:.2g} device hours. Once the teacher "
-            f"was done, the workers were busy {driver.budget.utilisation:.0%} of the time."
+            f"The study has used {format_duration(3600 * driver.budget.spent_hours)} of device "
+            f"time. While trials ran, the workers were {driver.budget.utilisation:.0%} busy."
         )

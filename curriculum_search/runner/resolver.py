@@ -134,6 +134,11 @@ class Resolver:
         )
         return Corpora(previous.datasets, {})
 
+    def log_first_pairs(self) -> None:
+        """Log how the corpora were read. Encoding one does that, so this is for when none is."""
+        for text in self._texts:
+            text.notes.log_infos()
+
     def deadline(self) -> Deadline | None:
         """Return the limit that `--hours` sets, with the timing that the study was sized by."""
         if not self._request.hours:
@@ -147,12 +152,12 @@ class Resolver:
         )
 
     def starter(self, fit_hours: bool) -> Starter:
-        """Read the request's corpus, pick a space for it, and log what was picked and read."""
+        """Read the request's corpus, pick a space for it, and log any warnings."""
         starter = Starter.read(self._request.corpus_file(), self._has_gpus())
         space = starter.space()
         require_libraries(space)
         self._texts = [reuse_text(starter.text, space)]
-        self._texts[0].notes.log()
+        self._texts[0].notes.log_warnings()
         return self._fit_starter_to_hours(starter) if fit_hours else starter
 
     @cached_property
@@ -260,7 +265,7 @@ class Resolver:
 
     def _read_corpora(self) -> Corpora:
         spec = self.spec
-        texts = self._texts or check_texts(spec)
+        texts = self._texts = self._texts or check_texts(spec)
         all_builders = {
             key: build for text in texts for key, build in artefact_builders(text).items()
         }

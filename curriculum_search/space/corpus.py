@@ -32,10 +32,10 @@ def reuse_text(text: LoadedText, space: Space) -> LoadedText:
 
 
 def check_text(space: Space) -> LoadedText:
-    """Read a space's corpus, and print an example pair and any warnings."""
+    """Read a space's corpus, and log any warnings."""
     require_libraries(space)
     text = read_text(space)
-    text.notes.log()
+    text.notes.log_warnings()
     return text
 
 

@@ -3,11 +3,10 @@
 from curriculum_search.study.trial import Trial
 from trainers.config.curriculum import Curriculum
 from trainers.config.registry import CURRICULUM_KEYS
-from trainers.curriculum.schedule import K, N, Stage, group_size
+from trainers.curriculum.schedule import K, N, Stage, TaskMix, group_size
 from trainers.metrics import Metric
 from trainers.objectives import DEFAULT_OBJECTIVE
 
-PACING_ABBREVIATIONS = {"logarithmic": "log", "exponential": "exp"}
 K_DEFINITION = "k is the number of tokens decoded at once, and N is the whole sentence"
 TARGETS_IN_WORDS = {"original": "the corpus's own targets", "distilled": "distilled targets"}
 
@@ -17,7 +16,7 @@ def metric_name(metric: type[Metric]) -> str:
 
 
 def schedule_in_words(curriculum: Curriculum) -> str:
-    """Describe the steps that a curriculum trains at each k, as in `30 steps at k = 1, then ...`."""
+    """Describe a curriculum's steps at each k, as in `30 steps at k = 1, then 90 steps ...`."""
     if curriculum.stages is not None or curriculum.final_k == 1:
         return ", then ".join(map(_stage_in_words, curriculum.schedule().stages))
     at_steps, sat_steps, nat_steps = curriculum.phases()
@@ -70,58 +69,107 @@ def settings_in_words(trial: Trial) -> list[str]:
     return phrases
 
 
-def schedule_name(curriculum: Curriculum, is_brief: bool = False) -> str:
-    """Return a label such as `AT 300 · SAT 900 (k 2,4,8,16 w2 linear) · NAT 1200`.
+def schedule_name(curriculum: Curriculum, is_brief: bool = False, with_pacing: bool = True) -> str:
+    """Return a label such as `k=1 for 300 steps → k=2,4 for 900 (window 2, linear pacing) → ...`.
 
-    It gives the steps of the autoregressive, semi-autoregressive and non-autoregressive phases
-    and, unless `is_brief`, the SAT phase's group sizes k, task window and pacing function.
+    The brief form, for narrow lists, gives only the steps of the autoregressive,
+    semi-autoregressive and non-autoregressive phases: `AT 300 · SAT 900 · NAT 1200`.
     """
     if curriculum.stages is not None:
-        return curriculum.schedule().label
+        stages = curriculum.schedule().stages
+        return _join_phases([(_tasks_label(stage.task_mix), stage.steps, "") for stage in stages])
     final_k = curriculum.final_k
-    if final_k == 1:
-        return f"AT {curriculum.schedule().steps}"
-    at_steps, sat_steps, nat_steps = curriculum.phases()
-    pacing = _pacing_label(curriculum)
+    steps = (curriculum.schedule().steps, 0, 0) if final_k == 1 else curriculum.phases()
+    if is_brief:
+        names = ("AT", "SAT", "NAT" if final_k == N else f"k={final_k}")
+        return " · ".join(
+            f"{name} {count}" for name, count in zip(names, steps, strict=True) if count
+        )
     ks = ",".join(str(k) for k in curriculum.ks if k <= group_size(final_k))
-    sat_details = "" if is_brief else f" (k {ks or final_k} w{curriculum.window} {pacing})"
-    last_phase = "NAT" if final_k == N else f"k={final_k}"
-    phases = [
-        (at_steps, f"AT {at_steps}"),
-        (sat_steps, f"SAT {sat_steps}{sat_details}"),
-        (nat_steps, f"{last_phase} {nat_steps}"),
-    ]
-    return " · ".join(label for steps, label in phases if steps)
+    sat_details = f" (window {curriculum.window}, {_pacing_label(curriculum)})"
+    return _join_phases(
+        [
+            ("k=1", steps[0], ""),
+            (f"k={ks or final_k}", steps[1], sat_details if with_pacing else ""),
+            (f"k={final_k}", steps[2], ""),
+        ]
+    )
+
+
+def _join_phases(phases: list[tuple[str, int, str]]) -> str:
+    """Join the (tasks, steps, details) of each phase that has steps. The first names the unit."""
+    labels: list[str] = []
+    for tasks, steps, details in phases:
+        if steps:
+            length = f"{steps:,}" if labels else _count_steps(steps)
+            labels.append(f"{tasks} for {length}{details}")
+    return " → ".join(labels)
+
+
+def _tasks_label(task_mix: TaskMix) -> str:
+    """Return a label such as `k=4`, or for a mixture `10% k=1 + 90% k=N`."""
+    label = f"k={task_mix.ks[0]}"
+    if len(task_mix.ks) > 1:
+        label = " + ".join(f"{100 * share:.3g}% k={k}" for k, share in task_mix.shares.items())
+    return f"{label} on {task_mix.targets} targets" if task_mix.targets else label
 
 
 def _pacing_label(curriculum: Curriculum) -> str:
-    """Return the pacing function with its constants, such as `log 1.5`, or the stages' shares."""
+    """Return the pacing function and its constants, such as `exponential pacing, base 2`."""
     pacing = curriculum.pacing
     if isinstance(pacing, tuple):
-        return ":".join(f"{share:g}" for share in pacing)
-    label = PACING_ABBREVIATIONS.get(pacing, pacing)
+        return "pacing " + ":".join(f"{share:g}" for share in pacing)
+    label = f"{pacing} pacing"
     effective_values = curriculum.resolved()
     if "base" in effective_values:
-        label += f" {curriculum.base:.3g}"
+        label += f", base {curriculum.base:.3g}"
     if effective_values.get("rate") not in (None, len(curriculum.sat_stages())):
-        label += f" rate {curriculum.rate:.3g}"
+        label += f", rate {curriculum.rate:.3g}"
     return label
 
 
-def trial_name(trial: Trial) -> str:
+def trial_name(trial: Trial, with_pacing: bool = True) -> str:
     """Return a trial's long name: its schedule, its objective and its other sampled values."""
     curriculum = trial.recipe.curriculum
-    parts = [schedule_name(curriculum), *_param_labels(trial)]
+    parts = [schedule_name(curriculum, with_pacing=with_pacing)]
     objective = curriculum.chosen_objective().name
     if objective != DEFAULT_OBJECTIVE.name:
-        parts.insert(1, objective)
+        parts.append(f"{objective} objective")
     if curriculum.start_from_teacher:
-        parts.insert(0, "from the teacher")
+        parts.append("starts from the teacher")
+    parts += _param_labels(trial)
     if trial.scale != 1:
-        parts.append(f"scale {trial.scale:g}")
+        parts.append(f"short run ({100 * trial.scale:.3g}%)")
     name = " · ".join(parts)
     recipe_name = trial.baseline or trial.compared
     return f"{recipe_name}: {name}" if recipe_name else name
+
+
+def name_legend(trials: list[Trial]) -> dict[str, str]:
+    """Return the definition of each term that occurs in these trials' long names."""
+    curricula = [trial.recipe.curriculum for trial in trials]
+    with_sat_phase = [
+        curriculum
+        for curriculum in curricula
+        if curriculum.final_k != 1 and curriculum.sat_stages()
+    ]
+    legend = {
+        "k": "the number of tokens decoded at once: 1 is autoregressive, N the whole sentence"
+    }
+    if with_sat_phase:
+        legend["window"] = "how many neighbouring values of k share each batch while k rises"
+        legend["pacing"] = "how the steps are divided among those values of k"
+    if any("," in _pacing_label(curriculum) for curriculum in with_sat_phase):
+        legend["pacing"] += "; base and rate are its constants"
+    if {curriculum.chosen_objective().name for curriculum in curricula} - {DEFAULT_OBJECTIVE.name}:
+        legend["objective"] = "the training loss at k=N; cross-entropy where none is named"
+    if any(curriculum.start_from_teacher for curriculum in curricula):
+        legend["starts from"] = "the initial weights; random where none are named"
+    if any(trial.scale != 1 for trial in trials):
+        legend["short run"] = "trained for that share of the steps, to rule out poor settings early"
+    if any("the paper" in short_name(trial) for trial in trials):
+        legend["the paper"] = "TCL-NAT (Liu et al. 2020). Named rows are fixed baselines"
+    return legend
 
 
 def _param_labels(trial: Trial) -> list[str]:

@@ -95,7 +95,7 @@ class SplitResult:
     def sentence(self) -> str:
         """A note on whether this test set agrees with validation."""
         if not self.reversals:
-            return f"On {self.name}, no lead goes against validation."
+            return f"On {self.name}, every difference is in the same direction as on validation."
         reversals = join_names([*map(_describe_reversal, self.reversals)], "and")
         return (
             f"Test and validation disagree: on {self.name}, {reversals}. Report both; choosing by "

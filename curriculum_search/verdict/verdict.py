@@ -37,7 +37,6 @@ from curriculum_search.verdict.leads import (
 )
 from curriculum_search.verdict.ranking import Ranking
 from curriculum_search.verdict.statistics import Lead, TailProbabilities, next_seed_counts
-from trainers.config.registry import is_schedule_key
 from trainers.files import content_hash
 
 
@@ -53,8 +52,6 @@ class Verdict(FinalResult):
     """The trial of the paper's untuned method, and the winner's lead over it."""
     over_runner_up: tuple[Trial, Lead] | None = None
     """The lead over a finalist that differs in more than schedule, if there are no baselines."""
-    has_searched_settings: bool = False
-    """Whether the winner is a baseline that took its other settings from a searched trial."""
     over_others: dict[Trial, Lead] = field(default_factory=dict)
     """The lead over each baseline that differs in more than schedule, as a custom one may."""
     over_finalists: dict[Trial, Lead] = field(default_factory=dict)
@@ -263,7 +260,6 @@ def _main_verdict(
     schedule_leads = {rival: leads[rival] for rival in main_rivals if same_settings(rival, winner)}
     other_rivals = [rival for rival in main_rivals if rival not in schedule_leads]
     finalist_leads = [(rival, leads[rival]) for rival in other_rivals if not rival.baseline]
-    searches_settings = not all(map(is_schedule_key, study.description.searched))
     all_runs = runs | paper_runs
     return Verdict(
         winner,
@@ -273,7 +269,6 @@ def _main_verdict(
         left_out=[trial for trial in (*attempts, *paper_attempts) if trial not in all_runs],
         over_paper=(paper, leads[paper]) if paper and paper_runs else None,
         over_runner_up=finalist_leads[0] if finalist_leads else None,
-        has_searched_settings=bool(winner.baseline) and searches_settings,
         over_others={rival: leads[rival] for rival in other_rivals if rival.baseline},
         over_finalists=dict(finalist_leads[1:]),
         lost=lost,

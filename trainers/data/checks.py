@@ -192,6 +192,7 @@ class Notes:
 
     infos: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    _has_logged_infos: bool = field(default=False, init=False)
 
     def warn(self, warning: str) -> None:
         self.warnings.append(warning)
@@ -210,10 +211,14 @@ class Notes:
                 break
         yield from rows
 
-    def log(self) -> None:
-        """Log each distinct message once."""
-        for message in dict.fromkeys(self.infos):
-            log.info(message)
+    def log_infos(self) -> None:
+        """Log how the corpus was read, such as its first pairs, unless that has been logged."""
+        if not self._has_logged_infos:
+            self._has_logged_infos = True
+            for message in dict.fromkeys(self.infos):
+                log.info(message)
+
+    def log_warnings(self) -> None:
         for warning in dict.fromkeys(self.warnings):
             log.warning(warning)
 

@@ -245,6 +245,7 @@ def find_exported_dataset(data: DataConfig, store: Store) -> Dataset | None:
 def _write_dataset(text: LoadedText, folder: Path, on_progress: ProgressCallback) -> None:
     """Write a dataset's folder: the vocabulary, the encoded corpora and dataset.json."""
     data = text.data
+    text.notes.log_infos()  # here, so that a corpus which is already stored is not shown again
     on_progress(Progress("prepare", 0, len(text.corpora["train"])))
     (folder / VOCABULARY_FILE).write_bytes(_vocabulary_model(text))
     vocabulary = Vocabulary(folder / VOCABULARY_FILE)

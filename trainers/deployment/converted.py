@@ -30,8 +30,8 @@ from trainers.model_files import CONVERTED_FILE
 
 SCRIPT_FILE = "translate.py"
 UNSUPPORTED_OPTIONS_MESSAGE = (
-    "NPD, --nbest, --teacher and any other --k are left out of a converted model: on a CPU, NPD "
-    "is slower than the teacher itself."
+    "Beam search (--beam, --teacher), noisy parallel decoding (NPD, --npd), --nbest and any other "
+    "--k are left out of a converted model."
 )
 BATCH_TOKENS = 256
 """The source tokens per batch: few enough for their logits to stay in a CPU's cache."""

@@ -125,6 +125,7 @@ class ForwardBackward:
 
     def _compile(self) -> None:
         """Apply `torch.compile` to the layers and the loss, and trigger it on dummy batches."""
+        compiler.on_start()
         try:
             compile_layers(self._model)
             self._cross_entropy = compile_function(loss_and_gradients)

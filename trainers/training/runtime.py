@@ -39,6 +39,7 @@ class Compiler:
 
     def __init__(self) -> None:
         self._failed = False
+        self._has_started = False
 
     def is_usable(self) -> bool:
         """Return whether a C++ compiler is installed and no compilation has failed yet."""
@@ -46,6 +47,12 @@ class Compiler:
         if not shutil.which(cxx):
             self._disable(f"No C++ compiler ({cxx}) was found.")
         return not self._failed
+
+    def on_start(self) -> None:
+        """Explain the wait, the first time that this process compiles."""
+        if not self._has_started:
+            log.info("Compiling the model. The first time on a machine, that takes a few minutes.")
+        self._has_started = True
 
     def on_failure(self, error: Exception) -> None:
         self._disable(explain_compile_error(error))

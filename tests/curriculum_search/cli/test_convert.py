@@ -296,7 +296,7 @@ def test_nbest_gives_so_many_lines_for_each(folder):
 
 @pytest.mark.parametrize("options", [{"npd": 3}, {"teacher": True}, {"k": 2}])
 def test_what_is_left_out_is_explained(folder, options):
-    with pytest.raises(InputError, match="on a CPU, NPD is slower"):
+    with pytest.raises(InputError, match=r"Beam search \(--beam.*--npd"):
         load_model(folder / "onnx").translate("ta", **options)
 
 

@@ -56,8 +56,10 @@ def study(tmp_path_factory):
 
 
 def test_a_run_says_what_it_does_and_what_to_type_next(study):
-    assert study["err"].startswith("The first pair of valid.xx, as it was read:\n  xx: ")
-    assert "\nSearching space: 3 trials, 3 baselines." in study["err"]
+    assert study["err"].startswith("Searching space: 3 trials, 3 baselines.")
+    steps = ["The first pair of valid.xx", "Starting Ray", "Training the teacher", "Trial 0"]
+    positions = [study["err"].index(step) for step in steps]
+    assert positions == sorted(positions)
     assert "curriculum-search export" in study["err"].partition("Next:")[2]
     assert "\x1b" not in study["err"]
 
@@ -101,7 +103,7 @@ def test_mlflow_has_one_whole_run_per_trial(study):
     client, runs = mlflow_runs(f"sqlite:///{study['out']}/mlflow.db")
     for trial, run in zip(study["report"]["trials"], runs, strict=True):
         assert run.info.status == "FINISHED"
-        assert run.info.run_name.startswith(f"#{trial['number']} {trial['name'].split()[0]}")
+        assert run.info.run_name.startswith(f"#{trial['number']} {trial['baseline'] or 'AT'}")
         assert run.data.metrics["valid_bleu"] == trial["valid_bleu"]
         assert run.data.metrics["teacher_bleu"] == trial["teacher_bleu"]
         assert run.data.params["curriculum.total_steps"] == "120"

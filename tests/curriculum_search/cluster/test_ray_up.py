@@ -135,7 +135,7 @@ def test_a_study_from_ray_up_to_ray_down(hosts, tmp_path):
     quick = "--set=teacher.steps=20", "--set=curriculum={total_steps: 20}", "--set=decoding.npd=1"
     plain = "--trials=1", "--set=search.baselines=false", "--set=search.confirm_seeds=0"
     ran = head.run("curriculum-search/venv/bin/curriculum-search", "run", *quick, *plain)
-    assert "the store is s3://" in ran.stderr and "Running on the Ray cluster" in ran.stderr
+    assert "checkpoints to s3://" in ran.stderr and "Running on the Ray cluster" in ran.stderr
 
     # Auxiliary corpora and plugins, too, are on the laptop alone.
     pretrained = laptop.run("curriculum-search", "run", "few/few.yaml", *ON_CLUSTER, "--json")

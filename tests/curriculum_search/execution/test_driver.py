@@ -145,15 +145,15 @@ def test_a_gain_from_the_learning_rate_is_not_put_down_to_the_schedule(search):
     paper = findings.study.trials[found["over_paper"]["over"]]
     assert (paper.recipe.training.learning_rate, paper.recipe.decoding.npd) == (1.0, 9)
     assert found["over_paper"]["score"] > max(lead["score"] for lead in found["leads"])
-    assert ", with the settings that the search found, scored best" in found["sentence"]
-    assert "Its whole gain over the paper's method is +" in found["sentence"]
+    assert "It uses learning_rate 0.02, as the search chose." in findings.answer
+    assert "ahead of the paper's method" in found["sentence"]
 
 
 def test_without_baselines_a_finalist_with_other_settings_is_no_lead(search):
     rates = {"training.learning_rate": {"choice": [0.01, 0.02]}, "search.confirm_seeds": 2}
     found = Findings(search(PLAIN_SEARCH | NO_TEACHER | rates)).as_json()["verdict"]
     assert (found["leads"], found["over_paper"]) == ([], None) and found["over_runner_up"]
-    assert found["sentence"].endswith("The two differ in more than their schedules.")
+    assert "in more than its schedule" in found["sentence"]
 
 
 @pytest.mark.slow
@@ -168,7 +168,7 @@ def test_a_killed_study_at_two_scales_resumes_to_the_same_verdict(search, tmp_pa
     assert resumed.conclusion == whole.conclusion and resumed.verdict.leads
     assert [t.scale for t in resumed.leaderboard] == [1] * 6 + [0.5] * 3
     page = write_page(resumed).read_text()
-    assert "The schedules that were tried" in page and "rank agreement" in page
+    assert "The schedules that were tried" in page and resumed.rank_agreements
     assert len(resumed.schedule_trials) == 5
 
 

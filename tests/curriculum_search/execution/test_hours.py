@@ -93,7 +93,7 @@ def test_a_search_with_no_end_of_samples_is_ended_by_its_hours_without_loading_t
     assert ran.returncode == 0, ran.stderr
     assert "Timing a few steps" in ran.stderr
     assert "as many trials as fit in --hours" in ran.stderr
-    assert "what is left of --hours is kept for confirmation" in ran.stderr
+    assert "what is left of --hours is kept for the repeats on fresh seeds" in ran.stderr
     report = cli_json("report", tmp_path / "out")
     assert {trial["state"] for trial in report["trials"]} == {"complete"}
     assert report["verdict"]

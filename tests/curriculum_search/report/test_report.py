@@ -44,7 +44,7 @@ def test_the_page_stands_alone_and_text_stays_text(search):
     assert "script" not in page.tags
     assert page.text.count(MARKUP) == 3  # title, heading, sample
     assert page.addresses and all(address.startswith(("data:", "#")) for address in page.addresses)
-    assert "That is no verdict" in page.text
+    assert "There is no verdict" in page.text
     assert "Pareto" not in page.text
 
 
@@ -192,9 +192,9 @@ def test_low_rank_agreement_is_warned_of(search):
     (trial,) = study.trials
     short = [replace(trial, number=n, scale=0.5, valid_score=n) for n in range(5)]
     for full, sentence in [
-        ([1, 2, 3, 5, 4], "The rank agreement of scales 0.5 and 1 is 0.90, over 5 samples."),
-        ([5, 4, 3, 2, 1], "Warning: the rank agreement of scales 0.5 and 1 is -1.00"),
-        ([1, 2], "Too few samples had both scales 0.5 and 1 to give their rank agreement."),
+        ([1, 2, 3, 5, 4], "The rankings of 5 recipes after 50% and 100% of the full steps have a"),
+        ([5, 4, 3, 2, 1], "Short runs may have dropped a good recipe."),
+        ([1, 2], "Too few recipes were trained for both 50% and 100% of the full steps"),
     ]:
         promoted = [replace(trial, promotes=n, valid_score=s) for n, s in enumerate(full)]
         study.trials = short + promoted
@@ -215,9 +215,10 @@ def test_a_lead_is_called_clear_only_when_its_interval_is_above_zero(search):
     }
     findings.verdict = Verdict(searched, "BLEU", runs, leads, left_out=[])
     assert findings.conclusion == (
-        "Trial 3 scored best, with 25.5 BLEU over 2 fresh seeds: it is clearly ahead of the "
-        "paper's schedule (+2.0), and there is no clear difference from Direct Transfer (+0.5), "
-        "where this study could have seen one of 1.4 BLEU."
+        "The best model is trial 3, with 25.5 BLEU on the validation set (the mean of 2 fresh "
+        "seeds). It is clearly ahead of the paper's schedule by 2.0 BLEU: too much to be noise. It "
+        "leads Direct Transfer by 0.5 BLEU, which could be noise. The smallest difference that "
+        "this study could reliably detect is 1.4 BLEU."
     )
     assert [(row[0], row[-1]) for row in validation_table(findings).rows] == [
         ("trial 3", ""),

@@ -24,7 +24,7 @@ def test_a_copy_leads_by_nothing_and_is_trained_once(run_study, tmp_path):
     found = Findings(Study.open(study.out)).as_json()
     (lead,), (first, copy) = found["leads"], found["recipes"]
     assert (lead["name"], lead["bleu"], lead["low"], lead["high"]) == ("copy", 0, 0, 0)
-    assert not lead["clear"] and "copy scores the very same" in found["verdict"]["sentence"]
+    assert not lead["clear"] and "copy scores exactly the same" in found["verdict"]["sentence"]
     assert first["scores"] == copy["scores"] and len(set(first["scores"])) == 2
     assert found["steps_trained"] == 2 * 120
 

@@ -27,7 +27,7 @@ def test_own_baselines_take_the_best_settings_and_only_schedules_are_leads(searc
     assert ctc.sample.training_spec.schedule == best.sample.training_spec.schedule
     verdict = findings.verdict
     assert [t.number for t in verdict.runs] == [best.number, mine.number, ctc.number]
-    assert verdict.over_others and "in more than schedule" in verdict.sentence
+    assert verdict.over_others and "in more than its schedule" in verdict.sentence
     winners = verdict.winner.recipe.curriculum.objective
     assert all(other.recipe.curriculum.objective == winners for other in verdict.leads)
     assert "with CTC" in render_page(findings)

@@ -77,7 +77,7 @@ def compare(run_study, tmp_path):
 
 def terminal(findings):
     print_findings(findings, Console(file=(text := io.StringIO()), width=200))
-    return text.getvalue()
+    return " ".join(text.getvalue().split())
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_a_lost_run_leaves_the_verdict_on_the_shared_seeds(final, better, worse,
     assert found["score"] == found["mean"] - found["other_mean"] == found["bleu"] == lead
     assert (found["seed_values"], found["seeds"]) == (seed_values, len(seed_values))
     assert (found["seeds_needed"], found["low"], found["clear"]) == (3, None, False)
-    assert "lost to the machine" in findings.conclusion
+    assert "lost to a machine failure" in findings.conclusion
     assert "a test needs at least 3 seeds" in findings.conclusion
     assert findings.as_json()["test"][0]["leads"][0]["score"] == lead
 
@@ -103,13 +103,15 @@ def test_a_lost_run_leaves_the_verdict_on_the_shared_seeds(final, better, worse,
 @pytest.mark.parametrize("outcomes", [([4, 4], [LOST, LOST]), ([4, LOST], [LOST, 8])])
 def test_with_no_shared_seed_the_verdict_waits(final, outcomes):
     findings = final(*outcomes)
-    assert findings.verdict is None and "2 runs were lost to the machine" in findings.conclusion
+    assert (
+        findings.verdict is None and "2 runs were lost to a machine failure" in findings.conclusion
+    )
 
 
 def test_a_contender_that_diverged_loses_to_the_only_other(final):
     findings = final([8, DIVERGED], [4, 4])
     assert findings.best is findings.study.trials[1]
-    assert findings.conclusion.endswith("a failed run kept trial 0 out.")
+    assert findings.conclusion.endswith("This leaves out trial 0, because a run failed.")
     assert tables.validation_table(findings).rows == [["trial 1", "2", "4.00 ± 0.00", "", "", ""]]
 
 
@@ -120,7 +122,7 @@ def test_each_lead_is_shown_with_the_means_and_the_seeds_that_it_used(final):
     shown = ("score", "mean", "other_mean", "seeds")
     assert [over_baseline[name] for name in shown] == [11, 84, 73, 4]
     assert [over_runner_up[name] for name in shown] == [2.5, 87, 84.5, 2]
-    assert "trial 2 (+2.5 on 2 seeds)" in verdict["sentence"]
+    assert "trial 2 by 2.5 BLEU (on 2 seeds)" in verdict["sentence"]
 
     validation = tables.validation_table(findings)
     assert [row[:5] for row in validation.rows] == [
@@ -131,8 +133,32 @@ def test_each_lead_is_shown_with_the_means_and_the_seeds_that_it_used(final):
     test = tables.test_table(findings, findings.test_results[0])
     assert [row[:3] + row[4:6] for row in test.rows] == [row[:5] for row in validation.rows]
     assert "mean BLEU" not in tables.score_columns(findings)
-    assert "from 87.00 against 84.50 on 2 seeds" in terminal(findings)
+    assert "trial 1 vs trial 2 2 87.00 vs 84.50 +2.50" in terminal(findings)
     assert "& 87.00 & +2.50 &" in paper.latex_tables(findings)
+
+
+def test_the_answer_comes_first_and_only_caveats_and_terms_that_apply_follow(final):
+    findings = final([4, 4.1, 4], [8, 8, 8.1])
+    headline, schedule, lead = findings.answer
+    assert headline == (
+        "The best model is trial 1, with 8.0 BLEU on the validation set (the mean of 3 fresh "
+        "seeds)."
+    )
+    assert schedule.startswith("It trains for 10 steps at k = 1, then 12 steps rising through")
+    assert lead == "It is clearly ahead of trial 0 by 4.0 BLEU: too much to be noise."
+    assert findings.caveats == []
+    text = terminal(findings)
+    assert "window how many" in text and "short run" not in text and "teacher" not in text
+
+
+def test_a_comparison_says_whom_its_winner_was_not_tested_against(compare):
+    findings = compare(a=[5, 5.1, 5], b=[1, 1, 1.1], c=[9, 9, 9.1])
+    assert findings.answer[-2:] == [
+        "c is clearly ahead of a, by 4.0 BLEU: too much to be noise.",
+        "b is clearly behind a, by 4.0 BLEU: too much to be noise.",
+    ]
+    (caveat,) = findings.caveats
+    assert caveat.endswith("To test c against the others, list it first.")
 
 
 def test_a_runner_up_that_leads_on_its_seeds_catches_up(final):
@@ -143,8 +169,8 @@ def test_a_runner_up_that_leads_on_its_seeds_catches_up(final):
 def test_a_tiny_validation_set_gives_a_winner_and_no_test(final, tmp_path):
     small_corpus(tmp_path / "tiny", valid=5)
     findings = final([1, 1, 1], [9, 9, 9.1], changes={"data.valid": "tiny/valid"})
-    assert findings.conclusion.endswith("is untested, since a test needs at least 30 sentences.")
-    assert "trial 0: +8.03 (a test needs at least 30 sentences)" in terminal(findings)
+    assert findings.conclusion.endswith("could be noise: a test needs at least 30 sentences.")
+    assert "9.03 vs 1.00 +8.03 untested" in terminal(findings)
 
 
 def search_with_one_baseline(run_study, tmp_path, rates):
@@ -174,13 +200,16 @@ def test_an_only_baseline_that_equals_the_winner_meets_the_runner_up(run_study, 
 def test_a_final_with_one_contender_says_why_it_has_no_verdict(run_study, tmp_path):
     findings = search_with_one_baseline(run_study, tmp_path, [0.03])
     assert findings.verdict is None
-    assert "mine was the final's only contender" in findings.conclusion
+    assert "mine had nothing different to be compared with" in findings.conclusion
 
 
 def test_two_seeds_give_a_comparison_no_interval(compare):
     findings = compare(a=[10, 12], b=[30, 14])
-    assert "b differs from it by +11.0, but a test needs at least 3 seeds." in findings.conclusion
-    assert "over a: +11.00 (a test needs at least 3 seeds)" in terminal(findings)
+    assert findings.answer[0].startswith("The best model is b, with 22.0 BLEU")
+    assert findings.answer[-1] == (
+        "b is 11.0 BLEU ahead of a, which could be noise: a test needs at least 3 seeds."
+    )
+    assert "b vs a 2 22.00 vs 11.00 +11.00 untested" in terminal(findings)
     assert findings.as_json()["test"][0]["leads"][0]["p"] is None
 
 
@@ -190,5 +219,5 @@ def test_a_comparison_with_a_lost_run_ranks_on_the_shared_seeds(compare, a, b):
     (lead,) = findings.as_json()["leads"]
     assert findings.best.baseline == "b"
     assert (lead["score"], lead["mean"], lead["other_mean"], lead["seeds"]) == (2, 7, 5, 1)
-    assert "1 run was lost to the machine" in render_page(findings)
+    assert "1 run was lost to a machine failure" in render_page(findings)
     assert not any(run.lost for run in findings.testable_runs)
