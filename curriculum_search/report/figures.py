@@ -41,7 +41,7 @@ DEFAULT_FONT = "DejaVu Sans"
 LAST_RESORT_FONT = "Last Resort"
 """Matplotlib's font that draws a box for every character."""
 UNDATED_METADATA = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
-OTHER_COLOURS = ("#b8860b", "#008b8b", "#c71585", "#556b2f", "#4169e1", "#8b4513")
+OTHER_COLOURS = ("#c71585", "#008b8b", "#b8860b", "#556b2f", "#4169e1", "#8b4513")
 WIDTH_INCHES = 6
 """The width of a plot: narrow enough for its text to be legible on a phone."""
 PANEL_COLUMNS = 2

@@ -124,6 +124,11 @@ def _training_terms(findings: Findings) -> Iterator[Term]:
         "schedules?|curriculum",
     )
     yield Term("stage", "A stretch of a schedule in which the values of k do not change.")
+    yield Term(
+        "middle phase",
+        "The part of a schedule in which k rises, after any steps at k = 1 and before those at the "
+        "last k.",
+    )
     yield Term("teacher", _teacher_definition(findings))
     yield Term(
         "objective",
@@ -144,8 +149,9 @@ def _training_terms(findings: Findings) -> Iterator[Term]:
     )
     yield Term(
         "the paper",
-        "Task-level curriculum learning for non-autoregressive translation (Liu et al. 2020), "
-        "whose curriculum this tool searches.",
+        "TCL-NAT: task-level curriculum learning for non-autoregressive translation (Liu et al. "
+        "2020). This tool searches for variants of its schedule.",
+        "the paper|TCL-NAT",
     )
 
 
@@ -243,11 +249,12 @@ def _score_terms(findings: Findings) -> Iterator[Term]:
     )
     yield Term(
         mean_heading(findings),
-        f"The mean validation score over the model's {findings.result_type.seeds_name}.",
+        f"The mean validation score over the model's {findings.result_type.seeds_name}. It decides "
+        "which model is best.",
     )
     yield Term(
         "one pass",
-        "Decoding with nothing added: no reranking of candidates, no refinement, and no removal "
+        "Decoding with nothing added: no reranking of candidates, no second pass, and no removal "
         "of repeated tokens.",
         "one[ -]pass",
     )

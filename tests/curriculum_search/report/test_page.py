@@ -28,8 +28,8 @@ CUSTOM_SCHEDULES = {
 }
 
 
-def defined_terms(findings):
-    entries = re.findall(r'<dt id="term-[^"]*">(.*?)</dt><dd>(.*?)</dd>', render_page(findings))
+def defined_terms(page):
+    entries = re.findall(r'<dt id="term-[^"]*">(.*?)</dt><dd>(.*?)</dd>', page)
     return {Markup(name).unescape(): Markup(definition).unescape() for name, definition in entries}
 
 
@@ -57,14 +57,13 @@ def test_the_glossary_has_this_studys_terms_and_numbers(search):
         "curriculum.window": {"choice": [1]},
     }
     findings = Findings(search(PLAIN_SEARCH | ANY_TEACHER | changes))
-    terms = defined_terms(findings)
+    page = render_page(findings)
+    terms = defined_terms(page)
     assert {"k", "teacher", "ctc", "Direct Transfer", "repeated tokens"} <= terms.keys()
-    assert not {"glancing", "short run", "95% interval", "curriculum.rate"} & terms.keys()
+    assert not {"refinement", "short run", "95% interval", "curriculum.rate"} & terms.keys()
     assert "for 9 steps rising through" in terms["the paper's schedule"]
     assert "then 15 steps at k = N" in terms["the paper's schedule"]
     assert f"{findings.teacher_scores['bleu']:.2f} BLEU" in terms["teacher"]
-
-    page = render_page(findings)
     assert "orrelation" not in page
     assert set(re.findall(r'href="#(.*?)"', page)) <= set(re.findall(r' id="(.*?)"', page))
     with rc_context(figures.STYLE):
@@ -87,7 +86,7 @@ def test_a_comparisons_curves_are_means_over_seeds_in_its_metric(run_study, tmp_
     band_edges = [y for x, y in axes.collections[0].get_paths()[0].vertices if x == 40]
     assert max(band_edges) - min(band_edges) == pytest.approx(2 * stdev(last_scores))
     assert "mean chrF" in tables.score_columns(findings)
-    assert not {"teacher", "fresh seeds", "baseline"} & defined_terms(findings).keys()
+    assert not {"teacher", "fresh seeds", "baseline"} & defined_terms(render_page(findings)).keys()
 
     _, second = findings.contenders
     for lead, finding in [
@@ -149,7 +148,7 @@ def test_the_words_that_differ_are_marked(first, second, marked):
 def test_a_browsers_first_screen_has_a_winner_that_is_not_top_by_score(search, schedules):
     from playwright.sync_api import sync_playwright
 
-    study = search(PLAIN_SEARCH | ANY_TEACHER | schedules | {"search.confirm_seeds": 2})
+    study = search(QUICK | schedules | {"search.confirm_seeds": 2})
     winner = Findings(study).best
     (rival,) = (trial for trial in study.with_role("search") if trial is not winner)
     rival.valid_score = winner.valid_score + 1
