@@ -59,7 +59,8 @@ def render_page(findings: Findings) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    schedules = {trial: trial.sample.training_spec.schedule for trial in findings.leaderboard}
+    shown_trials = [*findings.leaderboard, *findings.contenders]
+    schedules = {trial: trial.sample.training_spec.schedule for trial in shown_trials}
     max_steps = max((schedule.steps for schedule in schedules.values()), default=1)
     trained_ks = {
         k for schedule in schedules.values() for stage in schedule.stages for k in stage.ks

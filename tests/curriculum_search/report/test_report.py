@@ -61,7 +61,7 @@ def test_an_unfinished_study_says_whether_it_runs_and_what_it_is_doing(search):
     with study.store.lease() as held:
         held.claim(study.key)
         running = Page(Findings(Study.open(study.out))).text
-    assert "is running: teacher (25%)" in running and "steps requested" not in running
+    assert "is running: teacher (25%)" in running and "steps in all" not in running
 
 
 def test_a_trial_that_equals_a_baseline_has_one_row(search):
