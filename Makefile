@@ -9,7 +9,7 @@ PARALLEL = -n 2 --dist loadfile --no-loadscope-reorder
 # The tests start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-cluster test-downloads test-oldest test-paper lint install
+.PHONY: demo test test-slow test-cluster test-downloads test-oldest test-paper docs lint install
 
 demo: install
 	$(BIN)/curriculum-search run demo
@@ -47,6 +47,12 @@ test-paper: install
 	    chromium texlive-latex-recommended poppler-utils iproute2; }; done
 	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[browser]'
 	unshare --net sh -c 'ip link set lo up && $(BIN)/pytest -m paper'
+
+# Records the outputs and pictures of the README and the tutorial. It needs Chromium.
+docs: install
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[browser]'
+	$(BIN)/python scripts/record_docs.py $(TOOLS)/docs \
+	  $(if $(CURRICULUM_SEARCH_CORPORA),--data "$(CURRICULUM_SEARCH_CORPORA)")
 
 $(TOOLS)/bin/weed:
 	micromamba create --yes --quiet --prefix $(abspath $(TOOLS)) --channel conda-forge seaweedfs

@@ -25,7 +25,7 @@ def blocks(page, language):
 def test_each_yaml_example_is_a_space_or_a_part_of_one(page):
     for block in blocks(page, "yaml"):
         file = RecipeFile.parse(block.encode(), EXAMPLES / "example.yaml")
-        if page.name == "for-a-paper.md":  # which goes on from the README's study
+        if page.name == "for-a-paper.md":  # which goes on from multi30k-wide
             file.values = (
                 RecipeFile.read(READY_MADE_DIR / "multi30k-wide.yaml").values | file.values
             )
