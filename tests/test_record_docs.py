@@ -55,8 +55,9 @@ def outputs(markdown):
 @pytest.mark.slow
 def test_every_command_of_the_readme_runs(tmp_path):
     write_table(tmp_path / "corpus.tsv", [("de", "en"), *islice(demo_pairs("train"), 200)])
-    recorded = run_page(README.read_text(), shrunk_shell(tmp_path))
-    assert outputs(recorded) != outputs(README.read_text())
+    # `SHRUNK` sizes the study in place of --hours, which test_hours.py covers.
+    markdown = README.read_text().replace(" --hours 1", "")
+    assert outputs(run_page(markdown, shrunk_shell(tmp_path))) != outputs(markdown)
     assert (tmp_path / "studies" / "demo" / "report.html").exists()
     assert (tmp_path / "best-model" / "student.safetensors").exists()
 
