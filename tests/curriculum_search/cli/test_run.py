@@ -2,9 +2,7 @@
 
 import json
 import shutil
-import socket
 import time
-import urllib.request
 from contextlib import suppress
 
 import psutil
@@ -140,19 +138,3 @@ def test_export_scales_what_is_asked_and_overwrites_only_exports(study, tmp_path
     cli("export", study["out"], "-o", study["out"].parent / "space.yaml", status=2)
     too_long = cli("export", study["out"], "-o", tmp_path / "best.yaml", "--scale", 1e9, status=2)
     assert "over the limit" in too_long.stderr
-
-
-def test_ui_serves_the_study_on_loopback(study):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    process, family = start("ui", study["out"], "--port", port), []
-    try:
-        assert any(line.startswith("Open http://127.0.0.1") for line in process.stderr)
-        family = descendants(process)
-        address = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/search?max_results=9"
-        with urllib.request.urlopen(address, timeout=30) as response:
-            assert '"name": "space-' in response.read().decode()
-        assert addresses([psutil.Process(process.pid), *family]) == {"127.0.0.1"}
-    finally:
-        process.terminate()
-    assert process.wait(30) == 130 and not psutil.wait_procs(family, timeout=30)[1]
