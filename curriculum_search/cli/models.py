@@ -131,7 +131,9 @@ def _train(
         ProgressBars() as bars,
     ):
         if group.is_main:
-            print_stderr(f"The schedule is {schedule_in_words(recipe.curriculum)}; {K_DEFINITION}.")
+            print_stderr(
+                f"The schedule is {schedule_in_words(recipe.curriculum)}. Here {K_DEFINITION}."
+            )
             for warning in plan_warnings(space):
                 print_stderr(f"Warning: {warning}")
         callbacks: list[ProgressCallback] = [bars.on_progress] if group.is_main else []

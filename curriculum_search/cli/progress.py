@@ -55,7 +55,9 @@ class ProgressBars:
     While there is no bar, the status is `activity`: work whose progress cannot be measured.
     """
 
-    def __init__(self, activity: str = "Setting up") -> None:
+    ACTIVITY_BETWEEN_TASKS = "Setting up"
+
+    def __init__(self, activity: str = ACTIVITY_BETWEEN_TASKS) -> None:
         self._is_terminal = console(stderr=True).is_terminal
         self._task_ids: dict[str, rich.TaskID] = {}
         self._announced: set[str] = set()
@@ -93,7 +95,9 @@ class ProgressBars:
         if progress.done < progress.total and kind in TASK_ANNOUNCEMENTS:
             self.announce(TASK_ANNOUNCEMENTS[kind].format(total=progress.total))
         is_scored_next = kind in ("teacher", "student", "average")
-        self.set_activity("Scoring on the validation set" if is_scored_next else "Setting up")
+        self.set_activity(
+            "Scoring on the validation set" if is_scored_next else self.ACTIVITY_BETWEEN_TASKS
+        )
         self.show(progress.task, progress.done, progress.total)
 
     def announce(self, line: str) -> None:
@@ -149,6 +153,8 @@ class ProgressBars:
 class TerminalReporter(ProgressBars):
     """A study's display: its plan, a bar for it and for each running trial, and each result."""
 
+    ACTIVITY_BETWEEN_TASKS = "Waiting for Ray's workers"
+
     def __init__(self) -> None:
         super().__init__("Reading the corpus")
 
@@ -159,7 +165,7 @@ class TerminalReporter(ProgressBars):
         # A study whose trials are chosen by --hours has no fixed amount of work, only an end.
         self._end_time = deadline.at if deadline and deadline.fill_budget else None
         locations = f"Results go to {out}, and models and checkpoints to {store}."
-        self.set_activity("Setting up")
+        self.set_activity(self.ACTIVITY_BETWEEN_TASKS)
         if spec.compared:
             _print_comparison_plan(spec, locations)
         else:

@@ -128,7 +128,9 @@ class Findings:
 
     def _describe(self, trial: Trial) -> list[str]:
         """Return sentences on a trial's schedule and its other settings."""
-        sentences = [f"It trains for {schedule_in_words(trial.recipe.curriculum)}; {K_DEFINITION}."]
+        sentences = [
+            f"It trains for {schedule_in_words(trial.recipe.curriculum)}. Here {K_DEFINITION}."
+        ]
         settings = settings_in_words(trial)
         if settings:
             origin = ""
