@@ -345,7 +345,7 @@ def ui(
         print_stderr(f"Open http://{HOST}:{port}/{ui_fragment(experiments)} (Ctrl-C stops MLflow)")
         if len(experiments) == 1 and not uri:
             print_stderr(
-                "If the score columns vanish after Back or a reload, open that address again."
+                "To keep the score columns after Back or a reload, click 'Override saved view'."
             )
         raise typer.Exit(server.wait())
 

@@ -134,6 +134,8 @@ class Budget:
             self.utilisation = self._busy_seconds / elapsed_seconds
         if not job.trains_student:
             trial.setup_seconds += device_seconds
+            if job.artefact == trial.sample.graph.teacher.name:
+                trial.teacher_seconds += event.seconds
             return
         timer = self._timers[job.output_key]
         timer.total_seconds += event.seconds

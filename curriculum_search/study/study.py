@@ -36,7 +36,7 @@ PROGRESS_FILE = "unfinished.json"
 SHARED_PROGRESS_KEY = "setup"
 TRIAL_FIELDS = ("number", "role", "params", "baseline", "confirms", "scale", "promotes")
 OPTIONAL_TRIAL_FIELDS = ("derived_from", "compared", "inherited")
-PROGRESS_FIELDS = ("state", "step", "steps_trained", "seconds", "setup_seconds")
+PROGRESS_FIELDS = ("state", "step", "steps_trained", "seconds", "setup_seconds", "teacher_seconds")
 OUTCOME_FIELDS = (
     *PROGRESS_FIELDS,
     "valid_score",
@@ -295,6 +295,7 @@ class Study:
     def _read_progress(self) -> dict[str, dict[str, Any]]:
         """Restore `shared_progress`, and return each unfinished trial's saved fields by number."""
         path = self.out / PROGRESS_FILE
+        defaults = {"teacher_seconds": 0}  # older releases did not save it
         try:
             saved = read_json(path) if path.exists() else {}
             self.shared_progress = {
@@ -302,7 +303,7 @@ class Study:
                 for name, fraction in saved.pop(SHARED_PROGRESS_KEY, {}).items()
             }
             return {
-                number: {name: values[name] for name in PROGRESS_FIELDS}
+                number: {name: (defaults | values)[name] for name in PROGRESS_FIELDS}
                 for number, values in saved.items()
             }
         except (AttributeError, Damaged, KeyError, TypeError, ValueError):

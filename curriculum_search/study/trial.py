@@ -74,6 +74,8 @@ class Trial:
     """The time used, in seconds of one whole device."""
     setup_seconds: float = 0
     """The part of `seconds` that went into a teacher and a distilled corpus for all to share."""
+    teacher_seconds: float = 0
+    """The wall-clock time of this trial's jobs that trained a teacher."""
     curve: list[CurvePoint] = field(default_factory=list)
     """The training curve. It is dropped when the trial ends, so that long studies fit in memory."""
 

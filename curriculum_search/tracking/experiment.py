@@ -89,6 +89,8 @@ class Experiment:
         if "state" not in run.data.tags:
             self.client.log_inputs(run_id, [_dataset_input(spec)])
         self._log_new_values(run, spec)
+        if run.info.run_name == spec.outdated_name != spec.name:
+            self.client.update_run(run_id, name=spec.name)
         # The state and the status are written last, since they mark the run as current.
         for tag, value in (spec.managed_tags | {"state": spec.state}).items():
             if value and value != run.data.tags.get(tag):

@@ -38,7 +38,7 @@ class RunSpec:
     key: RunKey
     name: str
     initial_tags: dict[str, str]
-    """Like the name, these are set only on creation, so that a user's edits are kept."""
+    """These are set only on creation, so that a user's edits are kept."""
     state: str
     """A finished trial's state, or `running` or `stopped`."""
     recipe: Recipe
@@ -53,13 +53,16 @@ class RunSpec:
     parent: RunKey | None = None
     managed_tags: dict[str, str | None] = field(default_factory=dict)
     """Tags that are kept up to date. None removes a tag."""
+    outdated_name: str | None = None
+    """A name that `name` replaces. Any other may be the user's, and is kept."""
 
     @property
     def description(self) -> str:
         return (
             "The metric `k` is the most tokens that the model was being trained to write at once. "
             f"**k = {self._plotted_n} stands for N**, the whole sentence. "
-            "The metrics under `k_share` give each k's share of a batch."
+            "The metrics under `k_share` give each k's share of a batch, and those under "
+            "`k_valid_loss` its validation loss while it was being trained."
         )
 
     def schedule_metrics(self, step: int) -> dict[str, float]:
@@ -82,7 +85,7 @@ def trial_key(number: int) -> RunKey:
     return "trial", str(number)
 
 
-def trial_run(study: Study, trial: Trial, unfinished_state: str) -> RunSpec:
+def trial_run(study: Study, trial: Trial, unfinished_state: str, is_best: bool = False) -> RunSpec:
     """Return the spec of a trial's run, in `unfinished_state` if the trial has not finished."""
     scores: dict[str, float | None] = {}
     if trial.finished:
@@ -91,7 +94,8 @@ def trial_run(study: Study, trial: Trial, unfinished_state: str) -> RunSpec:
         scores["teacher_bleu"] = study.teacher_bleu(trial)
     return RunSpec(
         key=trial_key(trial.number),
-        name=_run_name(trial),
+        name=_run_name(trial, is_best),
+        outdated_name=_run_name(trial, not is_best),
         initial_tags={
             "study": study.description.id,
             "role": str(trial.role),
@@ -132,16 +136,20 @@ def recipe_params(recipe: Recipe) -> dict[str, Any]:
     return params
 
 
-def _run_name(trial: Trial) -> str:
-    """Return a name that is short enough for MLflow's list of runs, whose columns have the rest."""
+def _run_name(trial: Trial, is_best: bool) -> str:
+    """Return a run's name. Its marks come first, since MLflow's list cuts long names short."""
     if trial.confirms is not None:
         return f"#{trial.number} repeats #{trial.confirms}"
     curriculum = trial.recipe.curriculum
     name = trial.baseline or schedule_name(curriculum, is_brief=True).replace(" · ", " ")
-    if curriculum.start_from_teacher:
-        name += ", from teacher"
-    if trial.scale < 1:
-        name += ", short"
+    marks = {
+        "best": is_best,
+        "short": trial.scale < 1,
+        "from teacher": curriculum.start_from_teacher,
+    }
+    prefix = ", ".join(mark for mark, applies in marks.items() if applies)
+    if prefix:
+        name = f"{prefix}: {name}"
     return f"#{trial.number} {name}"[:MAX_NAME_LENGTH]
 
 
@@ -201,8 +209,13 @@ def trained_teachers(study: Study) -> dict[RunKey, list[Trial]]:
 
 
 def teacher_seconds(study: Study, trials: Sequence[Trial]) -> float:
-    """Return the time that trials spent on their shared teacher and on what is made from it."""
-    return sum(trial.setup_seconds for trial in trials) / (study.search.gpus_per_trial or 1)
+    """Return the time that it took to train the teacher that these trials share.
+
+    If the study has no record of that, it is the time that they spent on set-up.
+    """
+    training_seconds = sum(trial.teacher_seconds for trial in trials)
+    setup_seconds = sum(trial.setup_seconds for trial in trials)
+    return training_seconds or setup_seconds / (study.search.gpus_per_trial or 1)
 
 
 def teacher_run(study: Study, key: RunKey, trial: Trial, seconds: float) -> RunSpec | None:

@@ -268,7 +268,7 @@ class StudyTracker(BackgroundSync):
         for trial in self._study.trials:
             is_best = trial is findings.best
             if is_best or trial in scores or experiment.has_tag(trial_key(trial.number), "best"):
-                spec = runs.trial_run(self._study, trial, unfinished_state)
+                spec = runs.trial_run(self._study, trial, unfinished_state, is_best)
                 spec.scores |= scores.get(trial, {})
                 spec.managed_tags["best"] = "true" if is_best else None
                 yield spec

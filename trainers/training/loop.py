@@ -29,7 +29,8 @@ from trainers.training.checkpoints import (
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
 from trainers.training.step import Stepper
 
-VALIDATION_METRICS = "one_pass_bleu", "one_pass_chrf", "valid_loss"
+VALIDATION_METRICS = "one_pass_bleu", "one_pass_chrf", "valid_loss", "k_valid_loss/"
+"""The prefixes of the names of a curve's validation metrics."""
 CURVE_POINTS = 96
 """The approximate number of points on a run's training curve."""
 MIN_LOG_INTERVAL = 10
@@ -59,7 +60,7 @@ def load_curve(folder: Path, validation: Validation | None) -> list[CurvePoint]:
     if validation and state["validation"] == validation.fingerprint:
         return list(state["curve"])
     return [
-        {name: value for name, value in point.items() if name not in VALIDATION_METRICS}
+        {name: value for name, value in point.items() if not name.startswith(VALIDATION_METRICS)}
         for point in state["curve"]
     ]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from trainers.caching import cached_property
-from trainers.curriculum.schedule import N
+from trainers.curriculum.schedule import N, TaskMix
 from trainers.data.corpus import Corpus, write_corpus
 from trainers.data.dataset import Dataset
 from trainers.model.transformer import Transformer
@@ -33,26 +33,39 @@ class ValidLoss:
         self._dataset = dataset
 
     def __call__(self, model: Transformer, step: int) -> CurvePoint:
-        """Return `valid_loss` per token, without dropout, on the tasks that were just trained.
+        """Return the loss per token, without dropout, on the tasks that were just trained.
 
         A task is a value of k, the number of tokens predicted at once; N is the whole sentence.
-        The result is empty if the loss cannot be computed.
+        `valid_loss` divides the sample among the tasks, as a training batch does, and
+        `k_valid_loss/K` has all of it at one k. A loss that cannot be computed is left out.
         """
-        objective = self._spec.objective
+        if not self._loader:
+            return {}
         task_mix = self._spec.schedule.at(step - 1)
-        if not self._loader or (N in task_mix.ks and objective.annotator):
-            return {}  # labels from word alignments exist only for the training corpus
+        mixes = {"valid_loss": replace(task_mix, targets=None)}
+        mixes |= {f"k_valid_loss/{k}": TaskMix.of([k]) for k in task_mix.ks}
+        if self._spec.objective.annotator:
+            # Labels from word alignments exist only for the training corpus.
+            mixes = {name: mix for name, mix in mixes.items() if N not in mix.ks}
+        # A stage with one task needs only one pass for both of its metrics.
+        distinct_mixes = dict.fromkeys(mixes.values())
+        losses = {mix: self._mean_loss(model, self._loader, mix) for mix in distinct_mixes}
+        return {name: losses[mix] for name, mix in mixes.items()}
+
+    def _mean_loss(self, model: Transformer, loader: BatchLoader, task_mix: TaskMix) -> float:
+        """Return the mean loss per token over the loader's batches, at these tasks."""
+        objective = self._spec.objective
         smoothing = torch.tensor(self._spec.training.label_smoothing, device=model.device)
         total = 0.0
         # The layers may be compiled, and these shapes would have them compiled again.
         with torch.compiler.set_stance("force_eager"), plugin_errors(objective.loss):
-            for index in range(self._loader.batches_per_epoch):
-                for cpu_batch in self._loader.at(index, task_mix):
+            for index in range(loader.batches_per_epoch):
+                for cpu_batch in loader.at(index, task_mix):
                     batch = cpu_batch.to(model.device)
                     context = LossContext(model, batch, [None, None], loss_and_gradients, smoothing)
                     add_loss(objective if batch.for_objective else DEFAULT_OBJECTIVE, context)
                     total += float(sum(context.losses) / batch.tokens)
-        return {"valid_loss": round(total / self._loader.batches_per_epoch, 4)}
+        return round(total / loader.batches_per_epoch, 4)
 
     @cached_property
     def _loader(self) -> BatchLoader | None:

@@ -13,6 +13,7 @@ from curriculum_search.report.paper import PRELUDE, escape_latex
 from tests.support import (
     CHROMIUM_KEEPS_QUIET,
     NO_TEACHER,
+    PLAIN_SEARCH,
     cli,
     cli_json,
     small_corpus,
@@ -122,6 +123,48 @@ def test_the_address_leads_to_the_best_runs_report_in_a_moved_study(folder, tmp_
         inside = page.frame_locator("iframe")
         assert report["verdict"]["sentence"].startswith(inside.locator(".verdict").inner_text())
         assert "export . " in inside.locator("pre").inner_text()
+
+
+def test_mlflow_marks_a_winner_that_is_not_top_and_charts_custom_schedules(search, tmp_path):
+    schedules = [
+        [{"steps": steps, "ks": [1]}, {"steps": 40 - steps, "ks": [1, "N"], "weights": [1, 9]}]
+        for steps in (10, 20)
+    ]
+    space = {"curriculum": {"stages": {"choice": schedules}}, "search.confirm_seeds": 2}
+    study = search(PLAIN_SEARCH | space)
+    loser, winner, *repeats = study.trials
+    # The loser's first seed was lucky.
+    scores = {loser: 30, winner: 20} | {run: 20 if run.confirms else 10 for run in repeats}
+    for trial, score in scores.items():
+        key = f"{study.key}/outcomes/{trial.number}"
+        outcome = study.store.read_record(key) | {"valid_score": score}
+        study.store.remove(key)
+        study.store.record(key, outcome.copy)
+
+    with browsing(study.out, cwd=tmp_path) as page:
+        rows = [page.get_by_role("link", name=f"#{trial.number} ") for trial in (loser, winner)]
+        loser_y, winner_y = (row.bounding_box()["y"] for row in rows)
+        best_y = page.get_by_role("gridcell", name="true", exact=True).bounding_box()["y"]
+        assert loser_y < winner_y and abs(best_y - winner_y) < abs(best_y - loser_y)
+        assert rows[1].inner_text().startswith("#1 best: ") and "best" not in rows[0].inner_text()
+
+        page.get_by_role("button", name="Override saved view").click()
+        page.get_by_text("Your saved view was overridden").wait_for()
+        page.reload()
+        page.get_by_role("columnheader", name="confirmed_score").wait_for()
+
+        page.get_by_role("columnheader").get_by_role("checkbox").first.click()
+        page.get_by_role("button", name="Compare").click()
+        page.get_by_text("Comparing 2 Runs").first.wait_for()
+        page.get_by_text("curriculum.stages.0.steps").first.wait_for()
+        assert not page.get_by_text("the teacher", exact=True).count()
+
+        page.go_back()
+        rows[1].click()
+        page.get_by_role("tab", name="Model metrics").click()
+        page.set_viewport_size({"width": 1600, "height": 2400})
+        for chart in ("k_share/1", "k_share/N", "k_valid_loss/1", "k_valid_loss/N"):
+            page.get_by_role("heading", name=chart, exact=True).wait_for()
 
 
 def test_ui_shows_every_study(folder):

@@ -101,7 +101,8 @@ def test_mlflow_has_one_whole_run_per_trial(study):
     client, runs = mlflow_runs(f"sqlite:///{study['out']}/mlflow.db")
     for trial, run in zip(study["report"]["trials"], runs, strict=True):
         assert run.info.status == "FINISHED"
-        assert run.info.run_name.startswith(f"#{trial['number']} {trial['baseline'] or 'AT'}")
+        name = run.info.run_name.replace("best: ", "")
+        assert name.startswith(f"#{trial['number']} {trial['baseline'] or 'AT'}")
         assert run.data.metrics["valid_bleu"] == trial["valid_bleu"]
         assert run.data.metrics["teacher_bleu"] == trial["teacher_bleu"]
         assert run.data.params["curriculum.total_steps"] == "120"

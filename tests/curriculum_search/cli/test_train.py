@@ -160,6 +160,16 @@ def test_the_curve_has_the_loss_on_validation(dataset, store):
     assert points[-1]["valid_loss"] == pytest.approx(points[-1]["loss"], rel=0.1)
 
 
+def test_the_curve_has_the_validation_loss_of_each_k_being_trained(dataset, store):
+    stages = [{"steps": 60, "ks": [1]}, {"steps": 20, "ks": [1, "N"], "weights": [1, 3]}]
+    recipe = tiny_recipe(NO_TEACHER | {"curriculum": {"stages": stages}})
+    first, *_, last = (p for p in Pipeline(recipe, dataset, store).curve() if "valid_loss" in p)
+    assert first["k_valid_loss/1"] == first["valid_loss"] and "k_valid_loss/N" not in first
+    assert last["k_valid_loss/1"] != last["k_valid_loss/N"]
+    weighted_mean = (last["k_valid_loss/1"] + 3 * last["k_valid_loss/N"]) / 4
+    assert last["valid_loss"] == pytest.approx(weighted_mean, rel=0.02)
+
+
 def test_evaluate_reads_a_corpus_or_several_references(recipe, model, tmp_path, capsys):
     def scores(*files, **options):
         evaluate(model, list(files), as_json=True, **options)

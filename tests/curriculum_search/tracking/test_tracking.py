@@ -12,6 +12,7 @@ from curriculum_search.report.findings import Findings
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.study import Study
 from curriculum_search.tracking.backend import VIEW_ORDER, prepare_database
+from curriculum_search.tracking.runs import teacher_seconds
 from curriculum_search.tracking.sync import StudyTracker, sync_mlflow
 from tests.support import NO_TEACHER, PLAIN_SEARCH, mlflow_runs, score_on_test, tiny_file
 
@@ -117,7 +118,7 @@ def test_the_verdict_can_be_traced(search, empty_database):
         assert metrics.get("confirmed_score") == findings.confirmed_score(trial)
         assert metrics["test_bleu"] == findings.test_bleu(trial)
         assert run.info.end_time - run.info.start_time == 40_000  # here, a step takes a second
-        assert ("best" in tags) == (trial is findings.best)
+        assert ("best" in tags) == ("best: " in run.info.run_name) == (trial is findings.best)
         assert "k = 32 stands for N" in tags["mlflow.note.content"]
         parent = None if trial.confirms is None else runs[trial.confirms].info.run_id
         assert tags.get("mlflow.parentRunId") == parent
@@ -138,7 +139,7 @@ def test_every_run_has_every_parameter_of_a_schedule_in_one_spelling(search, emp
     assert all(own.keys() == params[0].keys() for own in params)
     assert {own["scale"] for own in params} == {"0.5", "1"}
     assert {own["curriculum.window"] for own in params} == {"0", "2"}
-    assert runs[0].info.run_name == "#0 AT 5 NAT 15, short"
+    assert runs[0].info.run_name == "#0 short: AT 5 NAT 15"
     assert (params[0]["curriculum.at_steps"], params[0]["curriculum.nat_steps"]) == ("5", "15")
 
 
@@ -169,10 +170,12 @@ def test_a_comparisons_shared_teacher_has_one_run_outside_the_ranking(
     client, runs = tracked(study.out)
     experiments = [runs[0].info.experiment_id]
     (teacher,) = client.search_runs(experiments, "tags.role = 'teacher'")
-    setup_seconds = sum(trial.setup_seconds for trial in study.trials)
-    assert teacher.info.end_time - teacher.info.start_time == 1000 * setup_seconds > 0
+    assert teacher.info.end_time - teacher.info.start_time == 40_000  # a second for each step
     listed = client.search_runs(experiments, VIEW_ORDER["searchFilter"])
-    assert sorted(run.info.run_name for run in listed) == ["#0 plain", "#1 custom, from teacher"]
+    assert sorted(run.info.run_name for run in listed) in (
+        ["#0 best: plain", "#1 from teacher: custom"],
+        ["#0 plain", "#1 best, from teacher: custom"],
+    )
 
     custom = runs[1]
     assert custom.data.params["curriculum.stages.1.steps"] == "30"
@@ -180,6 +183,18 @@ def test_a_comparisons_shared_teacher_has_one_run_outside_the_ranking(
         history = client.get_metric_history(custom.info.run_id, f"k_share/{k}")
         shares = {point.step: point.value for point in history}
         assert (shares[10], shares[40]) == (first_share, last_share)
+    for k, first_step in (("1", 5), ("N", 15)):
+        history = client.get_metric_history(custom.info.run_id, f"k_valid_loss/{k}")
+        assert [point.step for point in history] == list(range(first_step, 41, 5))
+
+
+def test_a_teachers_duration_leaves_out_other_set_up(search):
+    study = Study.open(search(PLAIN_SEARCH).out)
+    (trial,) = study.trials
+    trial.setup_seconds += 7
+    assert teacher_seconds(study, [trial]) == 40
+    trial.teacher_seconds = 0  # as in a study of an older release
+    assert teacher_seconds(study, [trial]) == 47
 
 
 def test_a_resumed_study_adds_only_new_points_and_keeps_a_users_edits(study):
