@@ -151,7 +151,7 @@ def test_mlflow_marks_a_winner_that_is_not_top_and_charts_custom_schedules(searc
         page.get_by_role("button", name="Override saved view").click()
         page.get_by_text("Your saved view was overridden").wait_for()
         page.reload()
-        page.get_by_role("columnheader", name="confirmed_score").wait_for()
+        page.get_by_role("columnheader", name="confirmed_score").first.wait_for()
 
         page.get_by_role("columnheader").get_by_role("checkbox").first.click()
         page.get_by_role("button", name="Compare").click()
@@ -164,7 +164,7 @@ def test_mlflow_marks_a_winner_that_is_not_top_and_charts_custom_schedules(searc
         page.get_by_role("tab", name="Model metrics").click()
         page.set_viewport_size({"width": 1600, "height": 2400})
         for chart in ("k_share/1", "k_share/N", "k_valid_loss/1", "k_valid_loss/N"):
-            page.get_by_role("heading", name=chart, exact=True).wait_for()
+            page.get_by_text(chart, exact=True).first.wait_for()
 
 
 def test_ui_shows_every_study(folder):
