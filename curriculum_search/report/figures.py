@@ -88,7 +88,9 @@ def plot_all(findings: Findings) -> dict[str, Figure]:
 
 def _highlight_colours(findings: Findings) -> dict[Trial, str]:
     """Return the colour of each contender, with the best first."""
-    other_colours = cycle(OTHER_COLOURS)
+    names = {trial.baseline for trial in findings.contenders}
+    spare_colours = [colour for name, colour in BASELINE_COLOURS.items() if name not in names]
+    other_colours = cycle([*spare_colours, *OTHER_COLOURS])
     colours = {findings.best: BEST_COLOUR} if findings.best else {}
     for trial in findings.contenders:
         if trial not in colours:
@@ -208,7 +210,8 @@ def _plot_decoding_time(findings: Findings) -> Figure | None:
         axes.scatter(*point, s=170, facecolors="none", edgecolors=BEST_COLOUR, label=label)
     if "seconds" in teacher:
         axes.scatter(teacher["seconds"], teacher["bleu"], 140, "black", marker="*", label="teacher")
-    axes.set_xlim(left=0)
+    axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
+    axes.xaxis.set_major_locator(MaxNLocator(5))
     _add_legend(figure)
     return figure
 
