@@ -163,8 +163,8 @@ def test_mlflow_marks_a_winner_that_is_not_top_and_charts_custom_schedules(searc
         rows[1].click()
         page.get_by_role("tab", name="Model metrics").click()
         page.set_viewport_size({"width": 1600, "height": 2400})
-        for chart in ("k_share/1", "k_share/N", "k_valid_loss/1", "k_valid_loss/N"):
-            page.get_by_text(chart, exact=True).first.wait_for()
+        for section in ("k_share", "k_valid_loss"):  # each has a chart for k = 1 and for k = N
+            page.get_by_text(f"{section} (2)").first.wait_for()
 
 
 def test_ui_shows_every_study(folder):
