@@ -10,24 +10,57 @@ from tests.support import (
     NO_TEACHER,
     PLAIN_SEARCH,
     cli,
+    cli_json,
     descendants,
     mlflow_runs,
+    plugins,
     start,
     tiny_file,
     wait_for,
 )
 from trainers.store import open_store
 
+STEPS = 160
+WEIGHT_DECAYS = [0.0, 0.01, 0.1]
 SPACE = (
     NO_TEACHER
     | PLAIN_SEARCH
     | {
-        "training.weight_decay": {"choice": [0.0, 0.01, 0.1]},
-        "curriculum": {"ks": [2, 4], "at_steps": 30, "sat_steps": 30, "total_steps": 400},
+        "training.weight_decay": {"choice": WEIGHT_DECAYS},
+        "curriculum": {"ks": [2, 4], "at_steps": 30, "sat_steps": 30, "total_steps": STEPS},
         "search.sampler": "grid",
         "search.workers": 1,
     }
 )
+HOLD = """
+import pathlib, time
+from curriculum_search import pacing
+from trainers.training.loop import Trainer
+
+train_step = Trainer._train_step
+
+def train_step_unless_held(trainer, batches):
+    marker = pathlib.Path({folder!r}, f"hold-{{trainer._spec.training.weight_decay}}")
+    while trainer.step == 70 and marker.exists():
+        time.sleep(0.05)
+    train_step(trainer, batches)
+
+Trainer._train_step = train_step_unless_held
+
+@pacing
+def unused(stage):
+    return 0
+"""
+
+
+def undisturbed_scores(folder):
+    """The scores of the study's trials, each trained by `train`, which needs no Ray."""
+    scores = []
+    for weight_decay in WEIGHT_DECAYS:
+        recipe = tiny_file(folder, SPACE | {"training.weight_decay": weight_decay})
+        scores.append(cli_json("train", recipe, "--out", folder / str(weight_decay))["valid_bleu"])
+    assert len(set(scores)) == 3
+    return scores
 
 
 class Scene:
@@ -47,6 +80,19 @@ class Scene:
     @property
     def said(self):
         return self._log.read_text()
+
+    def hold(self, *trials):
+        """Before the first `start`, make these trials wait after their SAT phase for `release`."""
+        folder = self.space.parent
+        tiny_file(folder, SPACE | plugins(folder, hold=HOLD.format(folder=str(folder))))
+        for trial in trials:
+            self._hold_marker(trial).touch()
+
+    def release(self, trial):
+        self._hold_marker(trial).unlink()
+
+    def _hold_marker(self, trial):
+        return self.space.with_name(f"hold-{WEIGHT_DECAYS[trial]}")
 
     def start(self):
         self._earlier = set(self._seen)
@@ -112,7 +158,7 @@ class Scene:
             losses, scores = (
                 client.get_metric_history(run.info.run_id, key) for key in ("loss", "valid_bleu")
             )
-            assert len(losses) == len({point.step for point in losses}) >= 40
+            assert len(losses) == len({point.step for point in losses}) >= STEPS // 10
             assert [point.value for point in scores] == [score]
 
     def kill_everything(self):

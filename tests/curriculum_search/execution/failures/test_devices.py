@@ -1,8 +1,6 @@
 """A device that fails, a job that stalls, a node that has gone and a driver that is stuck."""
 
 import json
-import os
-import signal
 import subprocess
 import sys
 
@@ -16,24 +14,33 @@ from tests.curriculum_search.execution.failures.scene import SPACE
 from tests.support import PLAIN_SEARCH, plugins, tiny_file
 from trainers.errors import PluginError
 
+ILLEGAL_ADDRESS = "CUDA error: an illegal memory access was encountered"
 SABOTAGE = """
-import os, pathlib, time, torch
+import os, pathlib, signal, time, torch
 from curriculum_search import pacing
 from trainers.training.step import Stepper
 
-step, steps, is_broken = Stepper.__call__, 0, False
+step, steps, fault = Stepper.__call__, 0, None
 
-def sabotaged(*arguments):
-    '''The first process to reach its 100th step is broken for as long as it lives.'''
-    global steps, is_broken
-    if (steps := steps + 1) == 100:
+def claim_fault():
+    for name in {faults!r}:
         try:
-            pathlib.Path({marker!r}).touch(exist_ok=False)
-            is_broken = True
+            pathlib.Path({folder!r}, name).touch(exist_ok=False)
+            return name
         except FileExistsError:
             pass
-    if is_broken:
-        {fault}
+
+def sabotaged(*arguments):
+    '''Each fault breaks one process, from its 100th step for as long as it lives.'''
+    global steps, fault
+    if (steps := steps + 1) == 100:
+        fault = claim_fault()
+    if fault == "device":
+        raise torch.AcceleratorError({error!r})
+    if fault == "sleeping":
+        time.sleep(10_000)
+    if fault == "frozen":  # as one that holds Python's lock
+        os.kill(os.getpid(), signal.SIGSTOP)
     step(*arguments)
 
 Stepper.__call__ = sabotaged
@@ -42,12 +49,6 @@ Stepper.__call__ = sabotaged
 def unused(stage):
     return 0
 """
-ILLEGAL_ADDRESS = "CUDA error: an illegal memory access was encountered"
-FAULTS = {
-    "device": (f"raise torch.AcceleratorError({ILLEGAL_ADDRESS!r})", "A device has failed"),
-    "sleeping": ("time.sleep(10_000)", "made no progress"),
-    "frozen": ("os.kill(os.getpid(), 19)", "made no progress"),  # as one that holds Python's lock
-}
 
 
 def run_patched(patch, *arguments):
@@ -82,18 +83,21 @@ def test_a_deadline_doubles_and_the_drivers_own_pauses_do_not_count(monkeypatch)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", FAULTS)
-def test_with_one_of_two_workers_broken_every_trial_has_its_undisturbed_score(
-    scene, tmp_path, fault
+@pytest.mark.parametrize(
+    ("faults", "message"),
+    [(["device"], "A device has failed"), (["sleeping", "frozen"], "made no progress")],
+    ids=["device", "stalls"],
+)
+def test_with_broken_workers_every_trial_has_its_undisturbed_score(
+    scene, tmp_path, faults, message
 ):
-    code, message = FAULTS[fault]
-    source = SABOTAGE.format(marker=str(tmp_path / "broken"), fault=code)
+    source = SABOTAGE.format(faults=faults, folder=str(tmp_path), error=ILLEGAL_ADDRESS)
     limits = {"search.workers": 2, "search.stall_minutes": 0.7}
     tiny_file(tmp_path, SPACE | limits | plugins(tmp_path, sabotage=source))
     scene.start()
-    scene.until((tmp_path / "broken").exists)
+    scene.until(lambda: all((tmp_path / fault).exists() for fault in faults))
     scene.ends_well()
-    assert scene.said.count(message) == scene.said.count("A worker died") == 1
+    assert scene.said.count(message) == scene.said.count("A worker died") == len(faults)
 
 
 @pytest.mark.slow
@@ -113,8 +117,13 @@ def test_a_stuck_driver_ends_with_its_stacks_and_the_way_to_resume(scene):
     patch = """
 import threading
 from curriculum_search.execution import driver, stalls
+
+def hang(*_):
+    stalls.TICK_SECONDS = 43  # the watchdog's current tick then counts as that long
+    threading.Event().wait()
+
 stalls.MIN_DRIVER_TIMEOUT_SECONDS = 0
-driver.Driver._complete = lambda *_: threading.Event().wait()
+driver.Driver._complete = hang
 """
     ran = run_patched(patch, *scene.arguments[1:], "--set=search.stall_minutes=0.7")
     assert ran.returncode == 1 and "in on_job_end" in ran.stderr
@@ -122,14 +131,4 @@ driver.Driver._complete = lambda *_: threading.Event().wait()
         "has been stuck for 42 s" in ran.stderr
         and "To resume:\n  curriculum-search run" in ran.stderr
     )
-    scene.resumes()
-
-
-@pytest.mark.slow
-def test_a_sigterm_to_every_process_is_a_clean_stop(scene):
-    scene.start()
-    scene.until_training(finished=1)
-    os.killpg(scene.process.pid, signal.SIGTERM)
-    scene.ends(130, within=30)
-    assert "GCS" not in scene.said and "To resume:" in scene.said
     scene.resumes()

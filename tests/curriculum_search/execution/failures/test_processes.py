@@ -7,9 +7,11 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from tests.curriculum_search.execution.failures.scene import SPACE, STEPS
 from tests.support import (
     NO_TEACHER,
     PLAIN_SEARCH,
+    TINY,
     cli,
     cli_json,
     descendants,
@@ -20,12 +22,14 @@ from tests.support import (
 
 @pytest.mark.slow
 def test_a_study_outlives_a_dead_worker_a_sigterm_a_dead_driver_and_a_damaged_checkpoint(scene):
+    scene.hold(0, 2)
     scene.start()
     scene.until_training()
     (worker,) = scene.workers()
     worker.suspend()
     scene.refuses_a_second_run()
     worker.kill()
+    scene.release(0)
     scene.until(lambda: "A worker died on trial 0" in scene.said)
 
     scene.until_training(finished=1)
@@ -40,6 +44,7 @@ def test_a_study_outlives_a_dead_worker_a_sigterm_a_dead_driver_and_a_damaged_ch
     scene.process.kill()
     scene.process.wait()
     assert not psutil.wait_procs(workers, timeout=30)[1]  # Ray's two agents take a minute to go
+    scene.release(2)
 
     checkpoints = scene.opened_store.root.glob("checkpoints/*/*")
     deepest = max(checkpoints, key=lambda path: int(path.name.partition("-")[0]))
@@ -47,16 +52,18 @@ def test_a_study_outlives_a_dead_worker_a_sigterm_a_dead_driver_and_a_damaged_ch
     report = scene.resumes()
     assert f"{deepest}/weights.safetensors is damaged" in scene.said
     assert scene.said.count(" BLEU: ") == 1
-    assert report["steps_trained"] < 1200 + 400
+    assert report["steps_trained"] < 4 * STEPS
 
 
 @pytest.mark.slow
-def test_ctrl_c_reaches_every_process_and_the_stop_is_still_clean(scene):
-    scene.start()
-    scene.until_training(finished=1)
-    os.killpg(scene.process.pid, signal.SIGINT)
-    scene.ends(130, within=30)
-    assert "RUNNING" not in {run.info.status for run in scene.mlflow()[1]}
+def test_ctrl_c_or_a_sigterm_to_every_process_is_a_clean_stop(scene):
+    for finished, signum in ((1, signal.SIGINT), (2, signal.SIGTERM)):
+        scene.start()
+        scene.until_training(finished)
+        os.killpg(scene.process.pid, signum)
+        scene.ends(130, within=30)
+        assert "GCS" not in scene.said and "To resume:" in scene.said
+        assert "RUNNING" not in {run.info.status for run in scene.mlflow()[1]}
     scene.resumes()
 
 
@@ -95,6 +102,7 @@ def test_sigterm_while_ray_starts_or_the_report_is_written_gives_the_way_to_resu
         with suppress(psutil.Error):
             return sign in [child.name() for child in descendants(scene.process)]
 
+    tiny_file(scene.space.parent, SPACE | {"curriculum": TINY["curriculum"]})
     scene.start()
     scene.until(lambda: is_time() or sign in scene.said)
     if sign in scene.said:  # Ray shuts down first

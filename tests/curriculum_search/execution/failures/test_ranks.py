@@ -1,7 +1,7 @@
 """Trials that several processes train together."""
 
 import json
-import statistics
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -103,6 +103,15 @@ def processes_of_models(out):
     return sorted(state["runtime"]["processes"] for state in states)
 
 
+def student_and_losses(out):
+    """The student's name in the store, and its training losses."""
+    for path in out.glob("store/models/*/state.json"):
+        state = json.loads(path.read_text())
+        if state["step"] == LEARNS["curriculum"]["total_steps"]:
+            return path.parent.name, [point["loss"] for point in state["curve"]]
+    raise AssertionError("The store has no student.")
+
+
 def ranks_of(process):
     found = []
     for child in descendants(process):
@@ -113,26 +122,32 @@ def ranks_of(process):
 
 @pytest.mark.slow
 def test_a_study_survives_the_death_of_a_rank_and_scores_as_with_one_process(tmp_path):
-    recipe, out = tiny_file(tmp_path, LEARNS), tmp_path / "two"
-    on_three_seeds = "compare", recipe, recipe, "--seeds=3"
-    two = "--set=search.processes_per_trial=2", "--set=search.workers=1"
-    process = start(*on_three_seeds, "--out", out, "--json", *two)
+    recipe, out = tiny_file(tmp_path, LEARNS | PLAIN_SEARCH), tmp_path / "two"
+    two_ranks = "--set=search.processes_per_trial=2", "--set=search.workers=1"
+    process = start("run", recipe, "--out", out, "--json", *two_ranks)
     progress = out / "unfinished.json"
     wait_for(lambda: progress.exists() and '"running"' in progress.read_text(), process)
+    wait_for(lambda: len(ranks_of(process)) == 2, process)
     ranks = ranks_of(process)
-    assert len(ranks) == 2
     ranks[1].kill()
     report, said = process.communicate(timeout=600)
     assert process.returncode == 0 and said.count("A worker died") == 1, said
     assert "with 2 processes of 1 CPU thread each" in said and not ranks[0].is_running()
-    assert processes_of_models(out) == [2] * 4
+    assert processes_of_models(out) == [2, 2]
 
-    reports = cli_json(*on_three_seeds, "--out", tmp_path / "one"), json.loads(report)
-    one, two = (own["recipes"][0]["scores"] for own in reports)
-    print(f"BLEU on three seeds with one process: {one}; with two: {two}")
-    # Rounding gives the two studies different teachers, so they differ by more than their seeds do.
-    assert statistics.mean(two) == pytest.approx(statistics.mean(one), abs=3)
-    assert min(one + two) > 80
+    # One process trains the student again, from the same teacher and with the same seed.
+    student, distributed_losses = student_and_losses(out)
+    store = shutil.copytree(out / "store", tmp_path / "one" / "store")
+    for path in (store / "models" / student, store / "checkpoints", store / "scores"):
+        shutil.rmtree(path)
+    result = cli_json("train", recipe, "--out", tmp_path / "model", "--store", store)
+    assert processes_of_models(store.parent) == [1, 2]
+    single_losses = student_and_losses(store.parent)[1]
+    # Rounding errors grow with each step, from under 0.0001 to about 0.01.
+    assert distributed_losses[:5] == pytest.approx(single_losses[:5], abs=1e-3)
+    assert distributed_losses == pytest.approx(single_losses, rel=0.03)
+    assert json.loads(report)["best"]["valid_bleu"] == pytest.approx(result["valid_bleu"], abs=1)
+    assert result["valid_bleu"] > 80
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from tests.curriculum_search.execution.failures.scene import STEPS
 from tests.servers import Mlflow
 from tests.support import cli
 
@@ -49,8 +50,18 @@ def test_two_studies_and_a_training_run_share_a_real_server(scene, tmp_path):
         assert not [*tmp_path.glob("*/mlflow.db")]
 
 
-def test_training_waits_for_a_store_that_is_away_for_a_minute(scene, s3, bucket):
+def test_a_stop_is_quick_if_the_store_hangs_and_training_waits_if_it_is_away(scene, s3, bucket):
     scene.store = bucket
+    scene.start()
+    scene.until_training()
+    s3.signal(signal.SIGSTOP)
+    try:
+        time.sleep(5)
+        scene.process.terminate()
+        scene.ends(130, within=30)
+    finally:
+        s3.signal(signal.SIGCONT)
+
     scene.start()
     scene.until_training(finished=1)
     s3.kill()
@@ -61,28 +72,16 @@ def test_training_waits_for_a_store_that_is_away_for_a_minute(scene, s3, bucket)
     assert "is not answering. Waiting for it." in scene.said
 
 
-def test_a_stop_is_quick_even_if_the_store_hangs(scene, s3, bucket):
-    scene.store = bucket
-    scene.start()
-    scene.until_training(finished=1)
-    s3.signal(signal.SIGSTOP)
-    try:
-        time.sleep(5)
-        scene.process.terminate()
-        scene.ends(130, within=30)
-    finally:
-        s3.signal(signal.SIGCONT)
-    scene.resumes()
-
-
 def test_a_new_head_rebuilds_the_study_from_the_store(scene, bucket, tmp_path):
     scene.store, scene.env["XDG_CACHE_HOME"] = bucket, str(tmp_path / "cache")
+    scene.hold(2)
     scene.start()
     scene.until_training(finished=2)
     scene.workers()[0].suspend()
     scene.refuses_a_second_run()
     scene.kill_everything()
+    scene.release(2)
     for disk in (scene.out, tmp_path / "cache"):
         shutil.rmtree(disk)
-    assert scene.resumes()["steps_trained"] <= 1200
+    assert scene.resumes()["steps_trained"] <= 3 * STEPS
     assert "Trial 0" not in scene.said and "Trial 1" not in scene.said
