@@ -21,6 +21,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,6 +54,7 @@ FENCED_BLOCK = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 MAX_COLOURS = 128
+MAX_LINE_LENGTH = 120
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,8 @@ def run_page(markdown: str, shell: Shell) -> str:
 
 def select_paragraphs(output: str, span: str | None) -> str:
     """Return the paragraphs in `span`, such as "1" or "2-3", or all of them if it is None."""
-    text = "\n".join(line.rstrip() for line in output.splitlines()).strip("\n")
+    lines = (textwrap.fill(line.rstrip(), MAX_LINE_LENGTH) for line in output.splitlines())
+    text = "\n".join(lines).strip("\n")
     if not text:
         raise ValueError("An output block follows a command that printed nothing.")
     if span is None:
@@ -175,7 +178,7 @@ def capture_mlflow(url: str, folder: Path) -> None:
     """Save MLflow's list of runs."""
     with open_browser(url, width=1500, height=640) as page:
         page.get_by_role("link", name="#0 ").first.wait_for()
-        page.wait_for_load_state("networkidle")
+        page.get_by_text("confirmed_score").first.wait_for()
         require_no_local_path(page.inner_text("body"), folder)
         save_picture(page.screenshot(), "mlflow.png")
 

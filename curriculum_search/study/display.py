@@ -178,6 +178,7 @@ def _param_labels(trial: Trial) -> list[str]:
         _param_label(key, value)
         for key, value in trial.params.items()
         if key.removeprefix("curriculum.").partition(".")[0] not in CURRICULUM_KEYS
+        and not (trial.compared and key == "training.seed")  # the comparison chose it
     ]
 
 
@@ -195,7 +196,7 @@ def short_name(trial: Trial) -> str:
 
 
 def failure_message(trial: Trial) -> str:
-    repeat_note = "" if trial.confirms is None else f", a repeat of trial {trial.confirms},"
+    repeat_note = "" if trial.confirms is None else f", a rerun of trial {trial.confirms},"
     retry_hint = " Running the study again retries it." if trial.lost else ""
     return f"Trial {trial.number}{repeat_note} failed: {trial.error}{retry_hint}"
 

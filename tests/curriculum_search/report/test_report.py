@@ -182,7 +182,7 @@ def test_the_page_names_the_winner_one_way_and_shows_a_failed_repeat(search):
     failed = study.with_role("confirmation")[0]
     failed.state, failed.error = "failed", "The loss became nan"
     text = Page(findings := Findings(study)).text
-    assert f"a repeat of trial {failed.confirms}, failed: The loss became nan" in text
+    assert f"a rerun of trial {failed.confirms}, failed: The loss became nan" in text
     assert "export . -o best.yaml" in text and f"--store {study.store.address}" in text
     assert f"best model is {short_name(findings.best)}" in text and "early stopping" not in text
 
