@@ -106,6 +106,7 @@ class Findings:
                 "Each model's seeds share one autoregressive teacher, so the noise measured here "
                 "leaves out that of training the teacher."
             )
+        caveats += self._unstable_score_caveats()
         caveats += [agreement.sentence for agreement in self.rank_agreements if agreement.low]
         unequal_costs = [
             name
@@ -138,6 +139,22 @@ class Findings:
                 origin = ", as the search chose"
             sentences.append(f"It uses {join_names(settings, 'and')}{origin}.")
         return sentences
+
+    def _unstable_score_caveats(self) -> list[str]:
+        """Warn of each clearly beaten rival whose first run was much nearer to the winner."""
+        caveats = []
+        for paired in self.verdict.paired_leads if self.verdict else ():
+            rival = paired.other
+            if paired.lead.is_clear_gain and rival not in paired.other_runs:
+                rerun_mean = mean_score(paired.other_runs)
+                if (rival.valid_score or 0) - rerun_mean > paired.lead.score / 2:
+                    caveats.append(
+                        f"The score of {short_name(rival)} depends much on the seed: "
+                        f"{rival.valid_score:.1f} in the search, and {rerun_mean:.1f} on fresh "
+                        "seeds. To be surer of the lead over it, run again with "
+                        "--set search.confirm_seeds=6."
+                    )
+        return caveats
 
     def _explain_no_best(self) -> str:
         if self.leaderboard and all(trial.is_too_slow for trial in self.leaderboard):

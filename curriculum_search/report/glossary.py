@@ -46,14 +46,14 @@ SCHEDULE_SETTINGS = {
     "start_from_teacher": "Whether training starts from the teacher's weights, or random ones.",
 }
 BASELINES = {
-    PAPER_SCHEDULE: "A baseline: the schedule of the paper, fitted to this study's steps.",
+    PAPER_SCHEDULE: "A baseline: the paper's curriculum, with the best trial's steps and settings.",
     DIRECT_TRANSFER: "A baseline with no gradual rise: it goes from an autoregressive model "
     "straight to the last k.",
     FROM_SCRATCH: "A baseline with no curriculum: non-autoregressive translation (NAT) is trained "
     "at the last k from the first step.",
     PAPER_METHOD: "The whole method of the paper, with nothing tuned: its schedule, cross-entropy, "
-    "random initial weights, a plain Transformer and Adam. It shows what the whole search gained, "
-    "and cannot win.",
+    "random initial weights, Adam, and a Transformer without rotary positions. It shows what the "
+    "whole search gained, and is not a candidate for best model.",
 }
 
 
@@ -148,6 +148,11 @@ def _training_terms(findings: Findings) -> Iterator[Term]:
         r"(decoding\.)?npd",
     )
     yield Term(
+        "decoder passes in training",
+        "The decoder's work in a training step, relative to cross-entropy. It is higher for an "
+        "objective that decodes twice, or more positions than the target has.",
+    )
+    yield Term(
         "the paper",
         "TCL-NAT: task-level curriculum learning for non-autoregressive translation (Liu et al. "
         "2020). This tool searches for variants of its schedule.",
@@ -199,7 +204,9 @@ def _search_terms(findings: Findings) -> Iterator[Term]:
         else "One search: it trains many configurations, and then compares the best of them.",
     )
     yield Term(
-        "trial", "One configuration, trained once. Trials are numbered from 0 as they begin."
+        "trial",
+        "One configuration, trained once. Trials are numbered from 0 as they begin. The tables "
+        "leave out reruns on other seeds, and a trial that turned out to equal another.",
     )
     yield Term("recipe", "A complete configuration for training one model, as in a YAML file.")
     yield Term(
@@ -218,7 +225,12 @@ def _search_terms(findings: Findings) -> Iterator[Term]:
         )
     reruns = study.with_role(Role.CONFIRMATION)
     num_seeds = len({run.recipe.training.seed for run in reruns})
-    count_sentence = f" This study used {num_seeds} of them." if reruns else ""
+    count_sentence = ""
+    if reruns:
+        count_sentence = (
+            f" This study used {num_seeds} of them. A model gets no more once its comparison is "
+            "settled, or is unlikely to be."
+        )
     yield Term(
         "fresh seeds",
         "Random seeds that the search did not use. The best of many trials is partly lucky, so "
@@ -233,8 +245,8 @@ def _search_terms(findings: Findings) -> Iterator[Term]:
     )
     yield Term(
         "store",
-        "The folder or bucket in which a study keeps its prepared corpus and its checkpoints, so "
-        "that nothing is trained twice.",
+        "The folder, on disk or in cloud storage, in which a study keeps its prepared corpus and "
+        "its checkpoints, so that nothing is trained twice.",
         "store",
     )
 
@@ -254,9 +266,9 @@ def _score_terms(findings: Findings) -> Iterator[Term]:
     )
     yield Term(
         "one pass",
-        "Decoding with nothing added: no reranking of candidates, no second pass, and no removal "
-        "of repeated tokens.",
-        "one[ -]pass",
+        "Running the decoder once, with none of the extras that full decoding may have: reranking "
+        "of candidates, a second pass, or merging a token that was output twice by mistake.",
+        "one[ -]pass|full decoding",
     )
     yield Term(
         "repeated tokens",

@@ -8,6 +8,7 @@ from trainers.metrics import Metric
 from trainers.objectives import DEFAULT_OBJECTIVE
 
 K_DEFINITION = "k is the number of tokens decoded at once, and N is the whole sentence"
+MAX_LISTED_STAGES = 2
 TARGETS_IN_WORDS = {"original": "the corpus's own targets", "distilled": "distilled targets"}
 
 
@@ -20,11 +21,12 @@ def schedule_in_words(curriculum: Curriculum) -> str:
     if curriculum.stages is not None or curriculum.final_k == 1:
         return ", then ".join(map(_stage_in_words, curriculum.schedule().stages))
     at_steps, sat_steps, nat_steps = curriculum.phases()
-    phases = [
-        (at_steps, "at k = 1"),
-        (sat_steps, _sat_phase_in_words(curriculum.sat_stages()) if sat_steps else ""),
-        (nat_steps, f"at k = {curriculum.final_k}"),
-    ]
+    sat_stages = [stage for stage in curriculum.sat_stages() if stage[0]] if sat_steps else []
+    if len(sat_stages) > MAX_LISTED_STAGES:
+        sat_phases = [(sat_steps, _sat_stages_in_words(sat_stages))]
+    else:
+        sat_phases = [(stage[0], _sat_stages_in_words([stage])) for stage in sat_stages]
+    phases = [(at_steps, "at k = 1"), *sat_phases, (nat_steps, f"at k = {curriculum.final_k}")]
     return ", then ".join(f"{_count_steps(steps)} {tasks}" for steps, tasks in phases if steps)
 
 
@@ -42,9 +44,9 @@ def _stage_in_words(stage: Stage) -> str:
     return f"{_count_steps(stage.steps)} at {tasks}{targets}"
 
 
-def _sat_phase_in_words(stages: list[tuple[int, tuple[K, ...]]]) -> str:
-    """Describe the SAT phase's stages, each given as (steps, ks), less those with no steps."""
-    lengths, windows = zip(*(stage for stage in stages if stage[0]), strict=True)
+def _sat_stages_in_words(stages: list[tuple[int, tuple[K, ...]]]) -> str:
+    """Describe consecutive stages of the SAT phase, each given as (steps, ks)."""
+    lengths, windows = zip(*stages, strict=True)
     ks = join_names([*dict.fromkeys(str(k) for window in windows for k in window)], "and")
     window_size = len(windows[0])
     if len(windows) == 1:

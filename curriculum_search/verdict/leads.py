@@ -195,13 +195,14 @@ class FinalResult(ABC):
 
     def _sensitivity(self, noisy_leads: Iterable[Lead]) -> list[str]:
         """Return a sentence on the lead that would have been clear, if any lead could be noise."""
-        detectable = max((lead.detectable for lead in noisy_leads), default=0)
+        detectable = sorted(lead.detectable for lead in noisy_leads if lead.detectable)
         if not detectable:
             return []
-        return [
-            "The smallest difference that this study could reliably detect is "
-            f"{format_difference(detectable)} {self.metric}."
-        ]
+        least, most = map(format_difference, (detectable[0], detectable[-1]))
+        amount = f"{most} {self.metric}"
+        if least != most:
+            amount = f"{least} to {amount}, depending on the model compared"
+        return [f"The smallest difference that this study could reliably detect is {amount}."]
 
 
 def format_difference(difference: float) -> str:

@@ -167,11 +167,10 @@ class Verdict(FinalResult):
         return join_names(margins, "and")
 
     def _seed_count_note(self, rival: Trial) -> str:
-        """Return a note such as ` (on 2 seeds)` if a lead has fewer seeds than the winner."""
-        num_seeds = self._paired_lead(rival).seeds
-        if num_seeds >= len(self.runs[self.winner]):
+        """Return a note such as ` (on 2 seeds)` unless all leads have the winner's seeds."""
+        if all(paired.seeds >= len(self.runs[self.winner]) for paired in self.paired_leads):
             return ""
-        return f" (on {format_count(num_seeds, 'seed')})"
+        return f" (on {format_count(self._paired_lead(rival).seeds, 'seed')})"
 
     def _describe_gain_over_paper(self, paper: Trial, gain: Lead) -> str:
         rival = f"{PAPER_METHOD} (TCL-NAT as published, with nothing tuned)"

@@ -30,8 +30,7 @@ MIXTURE = {"steps": 210, "ks": [1, "N"], "weights": [1, 9]}
         ),
         (
             PHASES | {"at_steps": 0, "window": 1, "pacing": [2, 0, 1]},
-            "90 steps rising through k = 2 and 8 (in stages of 60 and 30 steps), then 150 steps "
-            "at k = N",
+            "60 steps at k = 2, then 30 steps at k = 8, then 150 steps at k = N",
             "k=2,4,8 for 90 steps (window 1, pacing 2:0:1) → k=N for 150",
         ),
         (PHASES | {"decoding.k": 1}, "240 steps at k = 1", "k=1 for 240 steps"),
