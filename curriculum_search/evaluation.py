@@ -106,7 +106,25 @@ def format_evaluation(results: dict[str, Any], metric: str, other_name: str | No
     lines += ["", *_length_table(results["by_length"], other_groups)]
     if comparison:
         lines += _comparison_lines(comparison, metric, str(other_name))
+    if "robustness" in results:
+        lines += ["", *_robustness_table(results["robustness"])]
     return "\n".join(lines)
+
+
+def _robustness_table(rows: list[Record]) -> list[str]:
+    """Return the lines of a table of each perturbation's BLEU, and of the lines that survive it."""
+    lines = [f"{'sources':16}{'BLEU':>7}{'change':>8}{'intact':>16}"]
+    for row in rows:
+        scores = ""
+        if row["bleu"] is not None:
+            scores = f"{row['bleu']:7.2f}{row['bleu'] - rows[0]['bleu']:+8.2f}"
+        count = f"{row['survived']:,} of {row['lines']:,}" if row["lines"] else ""
+        lines.append(f"{row['name']:16}{scores:15}{count:>16}".rstrip())
+    return [
+        *lines,
+        "BLEU ignores case and the inserted spans. A line is intact if its span came through.",
+        "In the other rows, it is intact if it got no full stop, was unchanged, or got a word.",
+    ]
 
 
 def _length_table(groups: list[Record], other_groups: list[Record] | None) -> list[str]:

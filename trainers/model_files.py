@@ -1,20 +1,23 @@
 """The files of a model folder, which `train` writes, verified before they are loaded. No torch."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 
+from trainers.caching import cached_property
 from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
 from trainers.config.upgrade import upgrade_model_config, upgrade_values
 from trainers.data.demo import DEMO
+from trainers.data.languages import language_code
 from trainers.data.settings import BleuTokenizer, DataConfig
 from trainers.data.sources.base import VectorDescription
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
-from trainers.errors import InputError
+from trainers.errors import Damaged, InputError
 from trainers.files import file_sha256, read_json, read_versioned
 from trainers.model.config import LEXICON_PREFIX, PROJECTION_PREFIX, ModelConfig
 from trainers.plugins import require_trust
@@ -25,6 +28,7 @@ from trainers.teachers import (
     NativeTeacher,
     StoredTeacher,
 )
+from trainers.text.profile import PROFILE_FILE, CorpusProfile
 
 MODEL_FOLDER_VERSION = 2
 DESCRIPTION_FILE = "model.json"
@@ -51,7 +55,7 @@ class ModelDescription(BaseModel):
     bleu_tokenizer: BleuTokenizer  # some of sacreBLEU's others would download a model
     teacher: Annotated[ModelConfig | None, BeforeValidator(upgrade_model_config)]
     checksums: dict[str, str] = {}
-    """The SHA-256 of the weights and the vocabulary. An older folder has none."""
+    """The SHA-256 of the weights, vocabulary and corpus profile. An older folder has none."""
     doubled: list[int] | None = None
     """The ids of the tokens that occur twice in a row in the training targets, if known."""
     source: VectorDescription | None = None
@@ -94,6 +98,13 @@ class ModelFiles:
         section = self.values.get("data")
         return (
             DEMO if section == "demo" else self._recipe_file.validate(DataConfig, section, ["data"])
+        )
+
+    @cached_property
+    def profile(self) -> CorpusProfile:
+        """The statistics of the training text, as far as the folder has them."""
+        return read_profile(
+            self.folder, self.description.checksums, self.data(), self.bleu_tokenizer
         )
 
     def teacher(self, prompt: str | None = None) -> StoredTeacher | None:
@@ -145,6 +156,18 @@ class ModelFiles:
             f"{self.folder / name} is missing, damaged, or not the model in {RECIPE_FILE}. "
             "Copy the folder again, or run the `train` that made it again."
         )
+
+
+def read_profile(
+    folder: Path, checksums: Mapping[str, str], data: DataConfig, bleu_tokenizer: str
+) -> CorpusProfile:
+    """Return a folder's verified corpus profile. An older folder has none, and gets the default."""
+    if PROFILE_FILE not in checksums:
+        return CorpusProfile(language_code(data.source), is_tokenised=bleu_tokenizer == "none")
+    path = folder / PROFILE_FILE
+    if not path.is_file() or file_sha256(path) != checksums[PROFILE_FILE]:
+        raise Damaged(path, "Copy the folder again.")
+    return TypeAdapter(CorpusProfile).validate_python(read_json(path))
 
 
 def recipe_version(folder: Path) -> int | None:

@@ -9,7 +9,7 @@ import torch
 
 from trainers.caching import cached_property
 from trainers.config.decoding import decoding_method, nat_method
-from trainers.data.sources.base import TEXT_SOURCE, Source
+from trainers.data.sources.base import Source, TokenSource
 from trainers.data.sources.pictures import open_originals
 from trainers.data.sources.vectors import VectorSource
 from trainers.data.vocabulary import Vocabulary
@@ -84,7 +84,7 @@ class ModelFolder(ModelFiles):
         """The reader of the model's inputs: text, or feature vectors such as an image encoder's."""
         features = self.description.source
         if not features:
-            return TEXT_SOURCE
+            return TokenSource(lambda: self.profile)
         files = [
             self.verified_path(f"{IMAGE_ENCODER_DIR}/{name}") for name in features.encoder_files
         ]

@@ -4,6 +4,7 @@ import csv
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,7 @@ from trainers.pipeline.pipeline import Pipeline
 from trainers.pipeline.scores import search_metric_score
 from trainers.progress import CurvePoint, ProgressCallback
 from trainers.store import Store
+from trainers.text.profile import PROFILE_FILE
 from trainers.training.checkpoints import STATE_FILE
 from trainers.training.distributed import ProcessGroup
 
@@ -146,13 +148,17 @@ def write_folder(
         for name in dataset.vectors.encoder_files:
             files[f"{IMAGE_ENCODER_DIR}/{name}"] = dataset.folder / name
     folder.mkdir(parents=True, exist_ok=True)
+    checksums = {name: file_sha256(path) for name, path in files.items()}
+    if dataset.source.is_text:
+        write_json(folder / PROFILE_FILE, asdict(dataset.profile))
+        checksums[PROFILE_FILE] = file_sha256(folder / PROFILE_FILE)
     description = ModelDescription(
         identity=content_hash(graph.fingerprint, dataset.key),
         length_ratio=graph.student.length_ratio(workspace),
         max_length=dataset.max_length,
         bleu_tokenizer=dataset.bleu_tokenizer,
         teacher=teacher.config if teacher else None,
-        checksums={name: file_sha256(path) for name, path in files.items()},
+        checksums=checksums,
         doubled=dataset.repeatable_tokens,
         source=dataset.vectors,
     )

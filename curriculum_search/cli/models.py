@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import asdict
 from functools import partial
 from io import BufferedReader
 from itertools import chain
@@ -273,6 +274,12 @@ def evaluate(
         str | None,
         typer.Option(metavar="OTHER", help="For a paired test: a model, a file, or `teacher`."),
     ] = None,
+    robustness: Annotated[
+        bool,
+        typer.Option(
+            "--robustness", help="Also score the corpus in capitals, with tags, and so on."
+        ),
+    ] = False,
     overrides: Annotated[
         list[str] | None,
         typer.Option(
@@ -290,6 +297,7 @@ def evaluate(
     from curriculum_search.study.display import metric_name
     from trainers.decoding.assessment import evaluate_decoding
     from trainers.decoding.methods import Beam, Method
+    from trainers.decoding.robustness import evaluate_robustness
     from trainers.inputs import read_evaluation_corpus, read_translations
     from trainers.metrics.scoring import Scorer
 
@@ -301,6 +309,10 @@ def evaluate(
     tokenizer = folder.bleu_tokenizer
     if metric not in folder.metrics:
         raise InputError(f"--metric is {metric}. {model} has {', '.join(folder.metrics)}.")
+    if robustness and hypotheses:
+        raise InputError("--robustness translates with the model. Leave out --hypotheses.")
+    if robustness and not folder.data().is_text:
+        raise InputError(f"--robustness changes source text, and {model} reads none. Leave it out.")
     sources, references = read_evaluation_corpus(folder.data(), tokenizer, files, overrides or [])
 
     def model_scorer(system_folder: Any, method: Method) -> Callable[[], dict[str, Any]]:
@@ -343,6 +355,11 @@ def evaluate(
             write_file(output, encode_lines(system_scores["translations"]))
     evaluation = Evaluation(sources, references, tokenizer, folder.metrics[metric])
     results = evaluation.results(system_scores, baseline_scores)
+    if robustness:
+        print_stderr("Translating the corpus again under each perturbation.")
+        translate_lines = partial(folder.translator(method, batch_size).translate, method=method)
+        rows = evaluate_robustness(translate_lines, sources, references, tokenizer)
+        results["robustness"] = [asdict(row) for row in rows]
     if as_json:
         print_json(results)
     else:

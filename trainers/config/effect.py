@@ -10,6 +10,7 @@ from typing import Any
 from trainers.config.registry import CURRICULUM_KEYS, SCHEDULE_KEYS, Registry
 from trainers.config.sections import DEFAULT_METHOD, META_LEARNING_KEYS
 from trainers.curriculum.schedule import N
+from trainers.data.settings import NON_TEXT_SOURCE_KEYS
 from trainers.objectives import DEFAULT_OBJECTIVE
 
 DEFAULT_PACING = "linear"
@@ -49,6 +50,8 @@ def has_effect(key: str, lookup: Lookup, registry: Registry) -> bool:
         return key in registry.objectives[objective_name(lookup)].uses
     if name == "muon_rate":
         return lookup(f"{section}.optimiser") != "adam"
+    if name == "augmentation":
+        return lookup("data.source") not in NON_TEXT_SOURCE_KEYS
     if name == "distil_monolingual":
         return section == "training" and _can_distil_monolingual(lookup)
     if key == "model.zero_start":

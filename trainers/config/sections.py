@@ -53,6 +53,7 @@ class Training(Settings):
     adam_beta2: Fraction = 0.98
     distillation: Switch = True
     distil_monolingual: Switch = True
+    augmentation: Share = 0.0
     tune: TunedWeights = "all"
     seed: Count = 1
 

@@ -13,8 +13,10 @@ from zipfile import ZipFile
 import numpy as np
 
 from trainers.caching import cached_property
-from trainers.data.corpus import Corpus, Ints, write_corpus
+from trainers.data.corpus import SOURCE, TARGET, Corpus, Ints, write_corpus
+from trainers.data.languages import language_code
 from trainers.data.lines import Pair
+from trainers.data.profiling import profile_corpus
 from trainers.data.settings import (
     DEFAULT_VOCAB_SIZE,
     READER_VERSION,
@@ -23,7 +25,7 @@ from trainers.data.settings import (
     DataConfig,
     Split,
 )
-from trainers.data.sources.base import TEXT_SOURCE, Source, VectorDescription
+from trainers.data.sources.base import TEXT_SOURCE, Source, TokenSource, VectorDescription
 from trainers.data.sources.vectors import LISTING_FILE, THUMBNAILS_FILE, StoredVectors, VectorSource
 from trainers.data.spool import Spool, batched
 from trainers.data.text import Builder, LoadedText
@@ -38,8 +40,11 @@ from trainers.errors import InputError
 from trainers.files import content_hash, file_sha256, read_json, write_json
 from trainers.progress import Progress, ProgressCallback, ignore_progress
 from trainers.store import Store
+from trainers.text.profile import CorpusProfile
 
 PAIRS_PER_CHUNK = 10_000
+MAX_PROFILE_TOKENS = 1_500_000
+"""The target tokens in the sample from which a corpus's profile is measured."""
 DISTILLED_PREFIX = "distilled-"
 MIN_REPEAT_RATE = 0.01
 """The fraction of a word's occurrences that must be repeats for those to count as deliberate."""
@@ -61,6 +66,8 @@ class Dataset:
         self.digests: dict[str, str] = description["digests"]
         self.max_length: int = description["max_length"]
         self.bleu_tokenizer: BleuTokenizer = description["bleu_tokenizer"]
+        self.source_language: str = description["source_language"]
+        """The source's ISO 639 code; empty in a dataset from a release that did not record it."""
         self.is_reproducible: bool = description["is_reproducible"]
         """Whether the current readers are sure to make the same dataset from the same files."""
         self.requested_vocab_size: int = description["vocab_size"]
@@ -79,10 +86,23 @@ class Dataset:
     def source(self) -> Source:
         """The encoder of the source side: text, or the stored feature vectors."""
         if not self.vectors:
-            return TEXT_SOURCE
+            return TokenSource(lambda: self.profile)
         listing = read_json(self.folder / LISTING_FILE)
         stored = StoredVectors(self._store, listing["features"], self.vectors.width)
         return VectorSource(stored, self.vectors.expected_length, listing["names"])
+
+    @cached_property
+    def profile(self) -> CorpusProfile:
+        """The statistics of the training text that translation's preprocessing uses."""
+        corpus = self.corpus
+        max_pairs = MAX_PROFILE_TOKENS * len(corpus) // corpus.target_tokens
+        indices = corpus.strided_indices(max_pairs).tolist()
+        sources, targets = (
+            self.vocabulary.decode(corpus.sentence(index, side) for index in indices)
+            for side in (SOURCE, TARGET)
+        )
+        pairs = list(zip(sources, targets, strict=True))
+        return profile_corpus(pairs, self.source_language, self.bleu_tokenizer == "none")
 
     @cached_property
     def distillation_indices(self) -> Ints:
@@ -200,7 +220,13 @@ class Dataset:
 
 def _upgrade_description(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Turn the dataset.json of any release into the current form, with every key present."""
-    defaults = {"reader_version": 1, "hugging_face": [], "starts": {}, "source": None}
+    defaults = {
+        "reader_version": 1,
+        "hugging_face": [],
+        "starts": {},
+        "source": None,
+        "source_language": "",
+    }
     description: dict[str, Any] = defaults | stored
     if "vocab_size" not in description:  # the requested size was then never adjusted
         description["vocab_size"] = len(Vocabulary(folder / VOCABULARY_FILE))
@@ -272,6 +298,7 @@ def _write_dataset(text: LoadedText, folder: Path, on_progress: ProgressCallback
         text.words.write(folder)
     description |= data.model_dump(include={"max_length", "vocab_size"}) | {
         "bleu_tokenizer": text.bleu_tokenizer,
+        "source_language": language_code(data.source),
         "splits": splits,
         "digests": text.digests,
         "teacher": None,

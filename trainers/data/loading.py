@@ -25,7 +25,6 @@ from trainers.data.pairs import (
     summarise_pairs,
 )
 from trainers.data.readers import read_side
-from trainers.data.sentences import normalise_text
 from trainers.data.settings import CorpusConfig, DataConfig, Split
 from trainers.data.splits import OVERLAP, TrainingFilter, sample_sources, sources_to_hold_out
 from trainers.data.spool import Spool, spool
@@ -33,6 +32,7 @@ from trainers.data.text import Examples, ExternalModel, LoadedText, error_contex
 from trainers.data.words import load_monolingual, load_vectors
 from trainers.errors import InputError
 from trainers.files import content_hash, file_sha256
+from trainers.text.normalisation import normalise_text
 
 
 class SplitReader(Protocol):

@@ -16,11 +16,11 @@ from trainers.data.lines import format_suffix, read_lines
 from trainers.data.locate import locate_side
 from trainers.data.pairs import VERSE_RANGE_MARKER, dedup_key
 from trainers.data.readers import TABLE_SUFFIXES, read_side
-from trainers.data.sentences import normalise_text
 from trainers.data.settings import DataConfig
 from trainers.data.spool import Spool, spool
 from trainers.errors import InputError
 from trainers.files import content_hash, read_json, write_json
+from trainers.text.normalisation import normalise_text
 
 MAX_WORDS = 50_000
 """The number of word vectors kept per language. A file lists its most frequent words first."""

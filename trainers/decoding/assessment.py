@@ -4,13 +4,12 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 from statistics import median
 from typing import Any, NamedTuple
 
 from trainers.decoding.methods import NAT, SAT, Method
 from trainers.decoding.sequences import repeated_token_rate
-from trainers.decoding.text import TextTranslator
+from trainers.decoding.text import TextTranslator, model_inputs
 from trainers.metrics import References
 from trainers.metrics.scoring import Scorer
 
@@ -31,18 +30,18 @@ def evaluate_decoding(
     Returns the scores, the decoding time in `seconds`, the share of `repeated` tokens, and the
     `translations`.
     """
-    parts_by_line = translator.encode(sources)
-    parts = list(chain.from_iterable(parts_by_line))
-    translator.translate_tokens(parts[:1], method)  # warm up the device
+    lines = [translator.preprocess(source) for source in sources]
+    inputs = model_inputs(lines)
+    translator.translate_tokens(inputs[:1], method)  # warm up the device
     start = time.perf_counter()
-    hypotheses = translator.translate_tokens(parts, method)
-    translations = translator.join_parts(hypotheses, parts_by_line)
+    hypotheses = translator.translate_tokens(inputs, method)
+    translations = translator.postprocess(lines, hypotheses)
     seconds = time.perf_counter() - start
     # Deduplication, and reranking several candidates, would hide the model's repeats.
     if isinstance(method, NAT) and (method.dedup or method.candidates > 1):
-        hypotheses = translator.translate_tokens(parts, replace(method, candidates=1, dedup=False))
+        hypotheses = translator.translate_tokens(inputs, replace(method, candidates=1, dedup=False))
     elif isinstance(method, SAT) and method.dedup:
-        hypotheses = translator.translate_tokens(parts, SAT(method.k))
+        hypotheses = translator.translate_tokens(inputs, SAT(method.k))
     return Scorer(references, tokenizer).scores(translations) | {
         "seconds": seconds,
         "repeated": repeated_token_rate(hypotheses),

@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib import import_module
 from pathlib import Path
 
@@ -31,17 +31,20 @@ from trainers.files import content_hash, file_sha256, read_versioned, write_json
 from trainers.model.transformer import load_transformer
 from trainers.model_files import CONVERTED_FILE, STUDENT_FILE
 from trainers.model_folder import ModelFolder
+from trainers.text.profile import PROFILE_FILE
 
 MIN_AGREEMENT = 0.9
 """The least share of translations that must equal the original's. In fp32 only near ties can
 differ, so less than this is a fault."""
-PACKAGE_IMPORT = re.compile(r"^(?:#.*\n)*from (trainers\.\S+) import .*\n", re.MULTILINE)
-"""A one-line import from `trainers`, with the comments above it."""
+PACKAGE_IMPORT = re.compile(
+    r"^(?:#.*\n)*from (trainers\.\S+) import (?:\([^)]*\)|.*)\n", re.MULTILINE
+)
+"""An import from `trainers`, with the comments above it."""
 LOADER_TEMPLATE = Path(__file__).with_name("mlflow_loader.py")
 LOADER_PREFIX = "mlflow_loader_"
 CODE_FOLDER = "code"
 """The subfolder that MLflow adds to `sys.path`."""
-REQUIREMENTS = ("mlflow", "numpy", "onnxruntime>=1.24.1", "pandas", "sentencepiece")
+REQUIREMENTS = ("mlflow", "numpy", "onnxruntime>=1.24.1", "pandas", "sentencepiece", "sentencex")
 
 
 def require_convertible(original: ModelFolder) -> None:
@@ -89,6 +92,7 @@ def _write_files(original: ModelFolder, folder: Path, int8: bool) -> None:
     model = load_transformer(weights, recipe.student_model, torch.device("cpu"))
     export_graphs(model, recipe, original.description.length_ratio, folder, int8)
     shutil.copyfile(original.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
+    write_json(folder / PROFILE_FILE, asdict(original.profile))
     (folder / CODE_FOLDER).mkdir()
     for name, text in _text_files().items():
         (folder / name).write_text(text, encoding="utf-8")
@@ -135,7 +139,7 @@ def _first_edited_file(folder: Path) -> Path | None:
     if recorded_digest != content_hash(stored):
         return folder / CONVERTED_FILE
     # An older conversion has fewer files, and the user may have added one of the newer names.
-    checksums = dict.fromkeys(_text_files()) | stored["checksums"]
+    checksums = dict.fromkeys([PROFILE_FILE, *_text_files()]) | stored["checksums"]
     for name, checksum in checksums.items():
         if (folder / name).exists() and file_sha256(folder / name) != checksum:
             return Path(folder, name)
@@ -144,9 +148,14 @@ def _first_edited_file(folder: Path) -> Path | None:
 
 def standalone_script() -> str:
     """Return the source of translate.py, with each module that it imports from here inlined."""
+    inlined = set()
 
     def module_source(match: re.Match[str]) -> str:
-        return f"{inspect.getsource(import_module(match[1]))}\n\n"
+        if match[1] in inlined:
+            return ""
+        inlined.add(match[1])
+        source = inspect.getsource(import_module(match[1]))
+        return f"{PACKAGE_IMPORT.sub(module_source, source)}\n\n"
 
     return PACKAGE_IMPORT.sub(module_source, inspect.getsource(translate))
 

@@ -13,20 +13,21 @@ from trainers.config.registry import BUILT_IN_REGISTRY
 from trainers.config.sections import MAX_ADAPTIVE_ITERATIONS, Decoding, FiniteK
 from trainers.curriculum.schedule import N
 from trainers.data.settings import BleuTokenizer, DataConfig
+from trainers.data.sources.base import Source, TokenSource
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.decoding.methods import NAT, SAT, Method
 from trainers.decoding.repeats import mergeable_tokens
 from trainers.decoding.sequences import Tokens, length_limit
 from trainers.decoding.text import Scored, TextTranslator
 from trainers.deployment.translate import (
-    CHECKSUMMED_FILES,
     CONVERTED_VERSION,
+    NETWORK_FILES,
     Network,
     open_network,
 )
 from trainers.errors import Damaged, InputError
 from trainers.files import file_sha256, read_versioned
-from trainers.model_files import CONVERTED_FILE
+from trainers.model_files import CONVERTED_FILE, read_profile
 
 SCRIPT_FILE = "translate.py"
 UNSUPPORTED_OPTIONS_MESSAGE = (
@@ -67,6 +68,7 @@ class OnnxTranslator(TextTranslator):
     network: Network
     vocabulary: Vocabulary
     max_length: int
+    source: Source
     batch_size: int | None = None
     mergeable: frozenset[int] = frozenset()
 
@@ -139,7 +141,7 @@ class ConvertedModel:
             self._data = DataConfig.model_validate(conversion.data | {"train": Path()})
         except ValidationError:
             raise Damaged(folder / CONVERTED_FILE, remedy) from None
-        for name in CHECKSUMMED_FILES:
+        for name in NETWORK_FILES:
             path = folder / name
             if not path.is_file() or file_sha256(path) != conversion.checksums.get(name):
                 raise Damaged(path, remedy)
@@ -151,6 +153,7 @@ class ConvertedModel:
         self._network = open_network(folder, settings, threads or 1)
         self._vocabulary = Vocabulary(folder / VOCABULARY_FILE)
         self._mergeable = mergeable_tokens(self._vocabulary.pieces(), conversion.doubled)
+        self.profile = read_profile(folder, conversion.checksums, self._data, self.bleu_tokenizer)
 
     def data(self) -> DataConfig:
         """Return the languages and columns with which to read a corpus to score."""
@@ -182,6 +185,7 @@ class ConvertedModel:
             self._network,
             self._vocabulary,
             self._conversion.max_length,
+            TokenSource(lambda: self.profile),
             batch_size,
             self._mergeable,
         )

@@ -1,6 +1,6 @@
 """Translate with the converted model in this folder, line for line:
 
-    pip install "onnxruntime>=1.24.1" sentencepiece numpy
+    pip install "onnxruntime>=1.24.1" sentencepiece sentencex numpy
     python translate.py <source.txt >translations.txt
 
 From Python, `Model(folder).translate(lines)` does the same.
@@ -12,7 +12,7 @@ import json
 import signal
 import sys
 from collections.abc import Container, Iterator, Sequence
-from itertools import chain, groupby, islice
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,10 @@ import onnxruntime
 import sentencepiece
 from numpy.typing import NDArray
 
-# `convert` replaces each of these two lines with the source of its module.
-from trainers.data.sentences import join_sentences, split_and_encode
+# `convert` replaces these imports with the source of their modules.
 from trainers.decoding.repeats import WORD_START, merge_repeated_tokens, mergeable_tokens
+from trainers.text.preprocessing import Preprocessor
+from trainers.text.profile import PROFILE_FILE, CorpusProfile
 
 CONVERTED_VERSION = 2
 PAD = 0  # also CTC's blank
@@ -31,7 +32,8 @@ EOS = 2
 ENCODER_FILE = "encoder.onnx"
 DECODER_FILE = "decoder.onnx"
 ENCODER_OUTPUTS = ["memory", "fertilities"]
-CHECKSUMMED_FILES = (ENCODER_FILE, DECODER_FILE, "vocabulary.model")
+NETWORK_FILES = (ENCODER_FILE, DECODER_FILE, "vocabulary.model")
+CHECKSUMMED_FILES = (*NETWORK_FILES, PROFILE_FILE)
 BATCH_SIZE = 8
 MAX_LINE_BYTES = 1 << 20
 Array = NDArray[Any]
@@ -182,23 +184,25 @@ class Model:
         if self._settings["dedup"]:
             pieces = [processor.id_to_piece(i) if i >= 0 else "" for i in self._piece_ids]
             self._mergeable = mergeable_tokens(pieces, self._settings["doubled"])
+        profile = CorpusProfile(**json.loads(Path(folder, PROFILE_FILE).read_bytes()))
+        self._preprocess = Preprocessor(profile, self._encode, self._settings["max_length"])
 
     def translate(self, lines: Sequence[str]) -> list[str]:
         """Return one translation for each line, whose sentences are translated separately."""
         if isinstance(lines, str):
             raise TypeError("Give a list of lines.")
-        max_tokens = self._settings["max_length"] - 1  # without EOS
-        parts_by_line = [split_and_encode(line, self._encode, max_tokens) for line in lines]
-        sources = [[*tokens, EOS] for tokens in chain.from_iterable(parts_by_line)]
-        order = sorted(range(len(sources)), key=lambda index: len(sources[index]))  # less padding
+        preprocessed = [self._preprocess(line) for line in lines]
+        sources = [tokens for line in preprocessed for tokens in line.inputs]
+        order = [index for index, tokens in enumerate(sources) if tokens != [EOS]]
+        order.sort(key=lambda index: len(sources[index]))  # less padding
         hypotheses: dict[int, list[int]] = {}
         for start in range(0, len(order), BATCH_SIZE):
             indices = order[start : start + BATCH_SIZE]
             batch = [sources[index] for index in indices]
             outputs = self._network.decode(batch, self._settings["iterations"], self._mergeable)
             hypotheses.update(zip(indices, outputs, strict=True))
-        sentences = (self._detokenise(hypotheses[index]) for index in range(len(sources)))
-        return [join_sentences(islice(sentences, len(parts))) for parts in parts_by_line]
+        sentences = (self._detokenise(hypotheses.get(index, [])) for index in range(len(sources)))
+        return [line.postprocess(sentences) for line in preprocessed]
 
     def _encode(self, sentence: str) -> list[int]:
         """Return the network's ids for a sentence, without EOS."""
@@ -208,7 +212,7 @@ class Model:
 
     def _detokenise(self, tokens: list[int]) -> str:
         text: str = self._processor.decode([self._piece_ids[token] for token in tokens])
-        return text.replace("\n", WORD_START).replace("\r", " ")
+        return text.replace("\n", WORD_START)
 
 
 def _load_verified_settings(folder: Path) -> dict[str, Any]:

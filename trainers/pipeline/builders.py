@@ -244,9 +244,11 @@ def _make_loader(artefact: TrainedModel, context: BuildContext) -> StepLoader:
     corpora = artefact.corpora(context.workspace)
     if spec.pretraining:
         return PretrainingLoader(corpora, spec, context.group)
+    dataset = context.workspace.dataset
+    loader = partial(BatchLoader, spec=spec, group=context.group, vocabulary=dataset.vocabulary)
     if spec.schedule.uses_targets("original"):
-        return MixedTargetsLoader(corpora[0], context.workspace.dataset.corpus, spec, context.group)
-    return BatchLoader(corpora[0], spec, context.group)
+        return MixedTargetsLoader(loader(corpora[0]), loader(dataset.corpus), spec.schedule)
+    return loader(corpora[0])
 
 
 def _initial_model(artefact: TrainedModel, workspace: Workspace) -> Transformer:

@@ -98,7 +98,7 @@ def _untrained_translator(latency: Latency, workspace: Workspace) -> TextTransla
         export_graphs(translator.model, student.recipe, ratio, Path(scratch), int8=False)
         settings = network_settings(student.recipe, ratio) | {"length_limit": length_limit}
         network = open_network(Path(scratch), settings)
-    return OnnxTranslator(network, dataset.vocabulary, dataset.max_length)
+    return OnnxTranslator(network, dataset.vocabulary, dataset.max_length, dataset.source)
 
 
 @contextmanager

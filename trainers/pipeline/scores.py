@@ -16,7 +16,7 @@ from trainers.metrics import BLEU, Metric
 from trainers.pipeline.artefact import Artefact, Workspace
 from trainers.pipeline.models import ExternalTeacher, Student, TrainedModel, Weights
 
-DECODING_VERSION = 2
+DECODING_VERSION = 3
 """Bump this when the same weights would translate differently under every objective."""
 MAX_VALIDATIONS = 8
 MIN_VALIDATION_BUDGET_TOKENS = 40_000

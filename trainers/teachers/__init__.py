@@ -81,7 +81,7 @@ class HuggingFaceTeacher:
 
         folder = self.paths[0].parent
         return HuggingFaceTranslator(
-            folder, self.prompt, self.languages, vocabulary, max_length, device
+            folder, self.prompt, self.languages, vocabulary, max_length, device, source
         )
 
 

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from trainers.data.language_codes import Languages, resolve_language_codes
+from trainers.data.sources.base import TEXT_SOURCE, Source
 from trainers.data.vocabulary import Vocabulary
 from trainers.decoding.methods import Beam, Method
 from trainers.decoding.npd import Teacher, rank_candidates
@@ -36,10 +37,12 @@ class HuggingFaceTranslator(Teacher):
         vocabulary: Vocabulary,
         max_length: int,
         device: torch.device,
+        source: Source = TEXT_SOURCE,
         batch_size: int | None = None,
     ) -> None:
         self.vocabulary = vocabulary
         self.max_length = max_length
+        self.source = source
         self.batch_size = batch_size
         self._prefix = f"{prompt.rstrip()} " if prompt else ""
         transformers = import_transformers()
@@ -88,7 +91,7 @@ class HuggingFaceTranslator(Teacher):
         """Score the hypotheses by teacher forcing, encoding each source only once."""
         per_source = len(hypotheses) // len(sources)
         inputs = self._source_inputs(sources)
-        target = self._tokenise(text_target=self.detokenise(hypotheses))
+        target = self._tokenise(text_target=self.vocabulary.decode(hypotheses))
         labels = target.input_ids.masked_fill(target.attention_mask == 0, IGNORE_INDEX)
         with self._inference():
             memory = self._model.get_encoder()(**inputs).last_hidden_state
@@ -138,7 +141,9 @@ class HuggingFaceTranslator(Teacher):
 
     def _source_inputs(self, sources: Sequence[Tokens]) -> Any:
         """Convert the student's token ids to the model's encoder inputs, with the prompt."""
-        return self._tokenise(text=[self._prefix + line for line in self.detokenise(sources)])
+        return self._tokenise(
+            text=[self._prefix + line for line in self.vocabulary.decode(sources)]
+        )
 
     def _tokenise(self, **lines: list[str]) -> Any:
         """Tokenise `text` or `text_target` into a padded batch on the model's device."""

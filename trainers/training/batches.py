@@ -13,10 +13,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from trainers.curriculum.schedule import K, N, TaskMix
+from trainers.curriculum.schedule import K, N, Schedule, TaskMix
+from trainers.data.augmentation import augment_sources
 from trainers.data.corpus import SOURCE, TARGET, Corpus, Ints
 from trainers.data.order import BatchOrder
-from trainers.data.vocabulary import EOS
+from trainers.data.vocabulary import EOS, Vocabulary
 from trainers.model.transformer import Transformer, num_dropout_sites
 from trainers.objectives.base import Layout, Objective
 from trainers.objectives.context import Batch
@@ -63,7 +64,8 @@ def dummy_batch(model: Transformer, objective: Objective) -> Batch:
 class BatchLoader:
     """Builds this rank's micro-batches for each step from one corpus.
 
-    `language` is 0 for the main corpus, and numbers the auxiliary corpora from 1.
+    `language` is 0 for the main corpus, and numbers the auxiliary corpora from 1. The sources
+    are augmented only if their `vocabulary` is given.
     """
 
     def __init__(
@@ -72,8 +74,10 @@ class BatchLoader:
         spec: TrainingSpec,
         group: ProcessGroup = SINGLE_PROCESS,
         language: int = 0,
+        vocabulary: Vocabulary | None = None,
     ) -> None:
         self._corpus = corpus
+        self._vocabulary = vocabulary
         self._spec = spec
         self._group = group
         self._language = language
@@ -129,6 +133,10 @@ class BatchLoader:
         config = self._spec.model
         objective = self._spec.objective
         source = corpus.padded(pairs, SOURCE, width)
+        augmentation = self._spec.training.augmentation
+        has_token_labels = for_objective and objective.annotator
+        if augmentation and self._vocabulary and not has_token_labels:
+            source = augment_sources(source, augmentation, self._vocabulary, rng)
         is_nat = k == NAT_K
         if for_objective:
             layout = objective.layout(source, corpus.padded(pairs, TARGET, width))
@@ -206,12 +214,10 @@ class MixedTargetsLoader:
     """A loader for a student that learns distilled targets in some stages, and the original ones in
     the stages that ask for them."""
 
-    def __init__(
-        self, distilled: Corpus, original: Corpus, spec: TrainingSpec, group: ProcessGroup
-    ) -> None:
-        self._distilled = BatchLoader(distilled, spec, group)
-        self._original = BatchLoader(original, spec, group)
-        self._schedule = spec.schedule
+    def __init__(self, distilled: BatchLoader, original: BatchLoader, schedule: Schedule) -> None:
+        self._distilled = distilled
+        self._original = original
+        self._schedule = schedule
 
     def for_step(self, step: int) -> list[Batch]:
         loader = self._original if self._schedule.at(step).targets else self._distilled

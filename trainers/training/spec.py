@@ -99,7 +99,7 @@ class TrainingSpec:
         architecture = config.architecture | config.model_dump(include={"rotary", "qk_norm"})
         spec = cls._with_cooldown(
             ModelConfig(**architecture, dropout=dropout, zero_start=teacher.model.zero_start),
-            teacher.training.model_copy(update=overrides | {"tune": "all"}),
+            teacher.training.model_copy(update=overrides | {"tune": "all", "augmentation": 0.0}),
             Schedule.of([(pretrain.updates, [1])]),
         )
         maml_settings = {
@@ -140,11 +140,12 @@ class TrainingSpec:
         model = self.model.architecture | {"dropout": self.model.dropout}
         # Accumulation, like the number of processes, changes nothing but the rounding.
         unhashed = {"cooldown", "distillation", "distil_monolingual", "accumulation"}
-        optional = {"tune", "optimiser", "muon_rate", "flat_rate"}
+        optional = {"tune", "optimiser", "muon_rate", "flat_rate", "augmentation"}
         training = self.training.model_dump(exclude=unhashed | optional)
         options = {
             "muon_rate": self.training.muon_rate if self.training.optimiser == "muon" else None,
             "flat_rate": self.training.flat_rate,
+            "augmentation": self.training.augmentation,
             "zero_start": self.model.zero_start,
             "length_predictor": self.model.length_predictor,
             "head": self.model.head,

@@ -6,17 +6,17 @@ from itertools import islice
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-from tests.support import write_table
-from trainers.data.dataset import prepare
-from trainers.data.demo import demo_pairs
-from trainers.data.loading import load_text
 from trainers.data.sentences import (
     join_sentences,
     normalise_text,
     split_and_encode,
     split_sentences,
 )
+
+from tests.support import write_table
+from trainers.data.dataset import prepare
+from trainers.data.demo import demo_pairs
+from trainers.data.loading import load_text
 from trainers.data.settings import DataConfig
 from trainers.decoding.methods import NAT, Beam
 from trainers.decoding.repeats import merge_repeated_tokens, mergeable_tokens

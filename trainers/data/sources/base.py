@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from trainers.data.sentences import split_and_encode
-from trainers.data.vocabulary import EOS, PAD, Vocabulary
+from trainers.data.vocabulary import PAD, Vocabulary
+from trainers.text.profile import CorpusProfile
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
     from torch import Tensor
+
+    from trainers.text.preprocessing import PreprocessedLine
 
 
 class SourceBatch(NamedTuple):
@@ -59,8 +61,10 @@ class Source(ABC):
         """Return the ids of each line."""
 
     @abstractmethod
-    def parts(self, line: str, vocabulary: Vocabulary, max_length: int) -> list[list[int]]:
-        """Return the ids of a user's line, in the parts that are translated one by one."""
+    def preprocessor(
+        self, vocabulary: Vocabulary, max_length: int
+    ) -> Callable[[str], PreprocessedLine]:
+        """Return the function that turns a user's line into inputs of at most `max_length` ids."""
 
     @abstractmethod
     def positions(self, ids: NDArray[np.int64]) -> int:
@@ -76,17 +80,25 @@ class Source(ABC):
 
 
 class TokenSource(Source):
-    """A source of text, whose ids are its tokens."""
+    """A source of text, whose ids are its tokens.
+
+    `load_profile` returns the training corpus's profile. Training itself does not need it.
+    """
+
+    def __init__(self, load_profile: Callable[[], CorpusProfile] = CorpusProfile) -> None:
+        self._load_profile = load_profile
 
     def encode(self, lines: Sequence[str], vocabulary: Vocabulary) -> list[list[int]]:
         return vocabulary.encode(lines)
 
-    def parts(self, line: str, vocabulary: Vocabulary, max_length: int) -> list[list[int]]:
-        """Return the tokens of each sentence. One of over `max_length` tokens is split further."""
-        parts = split_and_encode(
-            line, lambda text: vocabulary.encode_one(text)[:-1], max_length - 1
+    def preprocessor(
+        self, vocabulary: Vocabulary, max_length: int
+    ) -> Callable[[str], PreprocessedLine]:
+        from trainers.text.preprocessing import Preprocessor  # its patterns are slow to compile
+
+        return Preprocessor(
+            self._load_profile(), lambda text: vocabulary.encode_one(text)[:-1], max_length
         )
-        return [[*tokens, EOS] for tokens in parts] or [[EOS]]
 
     def positions(self, ids: NDArray[np.int64]) -> int:
         return int(ids.shape[1])

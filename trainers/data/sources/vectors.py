@@ -17,6 +17,7 @@ from trainers.data.order import bucket_width
 from trainers.data.sources.base import Source, SourceBatch
 from trainers.data.vocabulary import EOS, PAD, Vocabulary
 from trainers.store import Store
+from trainers.text.preprocessing import PreprocessedLine, Segment
 
 LISTING_FILE = "sources.json"
 THUMBNAILS_FILE = "thumbnails.zip"
@@ -79,9 +80,15 @@ class VectorSource(Source):
     def encode(self, lines: Sequence[str], vocabulary: Vocabulary) -> list[list[int]]:
         return [self._encode_name(line) for line in lines]
 
-    def parts(self, line: str, vocabulary: Vocabulary, max_length: int) -> list[list[int]]:
-        name = line.strip()
-        return [self._encode_name(name)[:max_length] if name else [EOS]]
+    def preprocessor(
+        self, vocabulary: Vocabulary, max_length: int
+    ) -> Callable[[str], PreprocessedLine]:
+        def preprocess(line: str) -> PreprocessedLine:
+            name = line.strip()
+            ids = self._encode_name(name)[:max_length] if name else [EOS]
+            return PreprocessedLine.of(Segment(ids))
+
+        return preprocess
 
     def positions(self, ids: Ints) -> int:
         """Return the most vectors that any row has, rounded up to a bucket's width."""
