@@ -27,7 +27,7 @@ from trainers.pipeline.graph import ArtefactGraph
 from trainers.pipeline.models import ExternalTeacher, TrainedModel
 from trainers.store import Store
 
-STUDY_VERSION = 4
+STUDY_VERSION = 5
 MIN_VERSION_WITH_SCORE_KEYS = 4
 """From this format on, a trial's records have the keys of all its scores."""
 
@@ -36,18 +36,36 @@ MACHINE_FAILURE_MESSAGES = ("Its worker died ", "It ran out of memory.")
 
 Values = dict[str, Any]
 
+SETTINGS_ADDED_IN_5: Values = {"training.augmentation": 0.0, "teacher.training.augmentation": 0.0}
+"""The keys that a definition has from format 5 on, with the values that older studies imply."""
+
 
 def upgrade_description(stored: Values) -> Values:
     """Upgrade the contents of study.json."""
-    if stored["version"] == STUDY_VERSION:
-        return stored
+    if stored["version"] < 4:
+        stored = _upgrade_to_format_4(stored)
+    return _upgrade_to_format_5(stored) if stored["version"] == 4 else stored
+
+
+def _upgrade_to_format_5(stored: Values) -> Values:
+    prefixes = [f"{name}'s " for name in stored["compared"]] or [""]
+    added = {
+        f"{prefix}{key}": value
+        for prefix in prefixes
+        for key, value in SETTINGS_ADDED_IN_5.items()
+        if not (prefix and key.startswith("search."))
+    }
+    return stored | {"version": 5, "definition": added | stored["definition"]}
+
+
+def _upgrade_to_format_4(stored: Values) -> Values:
     values: Values = {"helpers": None, "plugins": [], "metric": None, "compared": {}} | stored
     # `version` was rewritten at each resume, so only this flag shows an earlier start.
     predates_format_3 = values.pop("shows_any_test_score", True)
     for inputs in (values, *values["compared"].values()):
         inputs["data"] = upgrade_values({"version": 1, "data": inputs["data"]})["data"]
     return values | {
-        "version": STUDY_VERSION,
+        "version": 4,
         "begun_in": min(stored["version"], 2) if predates_format_3 else 3,
         "reader_version": 1,
         "changes": None if values["compared"] else [],

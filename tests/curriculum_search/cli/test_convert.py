@@ -1,5 +1,6 @@
 """`convert`, and the folder that it writes."""
 
+import ast
 import json
 import os
 import re
@@ -48,6 +49,7 @@ LEARNS = {
 }
 LINES = [source for source, _ in demo_pairs("valid")][:40]
 LINES += ["", " naïve ▁ 語 ", "ta " * 400, f"{LINES[0]}! {LINES[1]}\u00ad\u00a0"]
+LINES += [LINES[2].upper(), f"<b>{LINES[3]}</b> {{name}} 4712 🐶", LINES[4].split()[1], "12:30"]
 TEXT = "".join(f"{line}\n" for line in LINES)
 FIRST, SECOND = LINES[:2]
 IDS = ["a1", "a2"]
@@ -97,6 +99,27 @@ def test_the_script_and_the_commands_agree_and_import_no_torch(folder):
     assert (
         "onnxruntime" in imported(ran.stderr) and not imported(ran.stderr + scored.stderr) & HEAVY
     )
+
+
+@pytest.mark.parametrize("name", ["model", "onnx"])
+def test_robustness_is_scored_under_each_perturbation(folder, name):
+    files = folder / "valid.xx", folder / "valid.yy"
+    results = cli_json("evaluate", folder / name, *files, "--robustness")
+    rows = {row["name"]: row for row in results["robustness"]}
+    assert rows["original"]["bleu"] == pytest.approx(results["bleu"]) and results["bleu"] > 0
+    for name in ("upper case", "title case", "tagged sentence", "emoji"):
+        assert rows[name]["bleu"] == rows["original"]["bleu"]
+    assert rows["typing errors"]["bleu"] != rows["original"]["bleu"]
+    counts = [(row["survived"], row["lines"]) for row in rows.values() if row["lines"]]
+    assert len(counts) == 11 and all(survived == lines for survived, lines in counts)
+
+
+def test_the_scripts_modules_define_no_name_twice(folder):
+    module = ast.parse((folder / "onnx" / "translate.py").read_text())
+    names = [node.name for node in module.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    assignments = [node for node in module.body if isinstance(node, ast.Assign)]
+    names += [node.targets[0].id for node in assignments]
+    assert "Preprocessor" in names and len(names) == len(set(names))
 
 
 @pytest.fixture(scope="module")
@@ -300,7 +323,9 @@ def test_what_is_left_out_is_explained(folder, options):
         load_model(folder / "onnx").translate("ta", **options)
 
 
-@pytest.mark.parametrize("name", ["decoder.onnx", "vocabulary.model", "converted.json"])
+@pytest.mark.parametrize(
+    "name", ["decoder.onnx", "vocabulary.model", "converted.json", "profile.json"]
+)
 def test_damage_is_named(folder, tmp_path, name):
     path = shutil.copytree(folder / "onnx", tmp_path / "copy") / name
     path.write_bytes(path.read_bytes()[:-20])

@@ -43,15 +43,20 @@ def test_a_model_folder_translates_as_it_did(stored):
     )
     # Each was made with `dedup`, which under CTC now has to be asked for.
     model = load_model(stored / "model", trust_plugins=True)
-    assert model.translate(sources, dedup=True) == translations
+    # A line that was once given no words now gets its source.
+    expected = [text or source for text, source in zip(translations, sources, strict=True)]
+    assert model.translate(sources, dedup=True) == expected
 
 
 def test_a_study_reports_what_it_did(stored):
     before = json.loads((stored / "report.json").read_text())
     for result in before.get("test", []):
+        result.pop("sentence", None)
         for lead in result["leads"]:
             del lead["p"]  # which left out seed noise
     (before.get("verdict") or {}).pop("sentence", None)  # whose words are not stored
+    for trial in (*before["trials"], before["best"]):
+        trial.pop("name", None)  # nor are these
     assert within(before, cli_json("report", "study", cwd=stored)) == before
 
 
@@ -120,7 +125,7 @@ def test_a_recipe_finds_its_model_and_scores_in_the_store(stored):
     )
     made = [path.parent.name for path in set(stored.glob("study/store/[ms]*/*")) - kept]
     # The weights are found. Only the scores of an older decoder are computed again.
-    assert set(made) == (set() if recipe_version(stored / "model") == 2 else {"scores"})
+    assert set(made) == {"scores"}
     assert result["valid_bleu"] == pytest.approx(before["valid_bleu"], abs=1)
 
 

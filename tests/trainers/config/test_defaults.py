@@ -74,6 +74,7 @@ def test_a_file_of_format_1_means_what_it_did():
             assert not any(own["model"].pop(key) for key in ("rotary", "qk_norm", "zero_start"))
             assert own["training"].pop("optimiser") == "adam" and own["training"].pop("muon_rate")
             assert not any(own["training"].pop(key) for key in ("flat_rate", "distil_monolingual"))
+            assert not own["training"].pop("augmentation")
         assert not found["curriculum"].pop("bigram_share", 0)
         assert not found["decoding"].pop("avoid_repeats") and found["decoding"].pop("k") == "N"
         assert found == case["spelt_out"] | {"version": 2}

@@ -131,7 +131,8 @@ def test_the_best_few_begin_with_the_translation_and_fall_in_score(
 
 
 def test_a_beams_score_is_the_log_probability_per_token(model, dataset, sentences):
-    ((source,),) = (translator := self_taught(model, dataset, 1.2)).encode(sentences[:1])
+    translator = self_taught(model, dataset, 1.2)
+    (source,) = translator.preprocess(sentences[0]).inputs
     ((_, found),) = translator.translate_nbest(sentences[:1], Beam(3), 1)[0]
     (tokens,) = translator.translate_tokens([source], Beam(3))
     assert found == pytest.approx(float(score(model, torch.tensor([source]), [*tokens, EOS])), 1e-4)

@@ -6,12 +6,6 @@ from itertools import islice
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from trainers.data.sentences import (
-    join_sentences,
-    normalise_text,
-    split_and_encode,
-    split_sentences,
-)
 
 from tests.support import write_table
 from trainers.data.dataset import prepare
@@ -24,6 +18,10 @@ from trainers.decoding.sequences import batches_by_length
 from trainers.decoding.translator import Translator
 from trainers.model.config import ModelConfig
 from trainers.model.transformer import Transformer
+from trainers.text.normalisation import normalise_text
+from trainers.text.preprocessing import Preprocessor
+from trainers.text.profile import CorpusProfile
+from trainers.text.sentences import join_sentences, split_sentences
 
 TOY = list(islice(demo_pairs("train"), 300))
 
@@ -51,31 +49,45 @@ def test_joiners_that_spell_and_characters_that_look_different_stay(word):
 
 
 @pytest.mark.parametrize(
-    "sentences",
+    ("language", "sentences"),
     [
-        ["Ein Hund läuft.", "Wer ruft ihn?", "„Ich!“", "Er bleibt."],
-        ["Am 3. Oktober kam Dr. Müller mit ca. 20 Gästen, z. B. Frau J. Roth.", "Es war 1990."],
-        ["„Wer?“ fragte er.", "It costs 3.50 in the U.S. Army.", "I don't.", "¿Y tú?"],
-        ["das ist gut .", "und das auch ?", "ja ."],
-        ["他来了。", "她说：“好！”", "走吧？"],
-        ["वह आया।", "वह गई।"],
+        ("de", ["Ein Hund läuft.", "Wer ruft ihn?", "„Ich!“", "Er bleibt.", "3 Katzen gehen."]),
+        ("de", ["Am 3. Mai kam Dr. Müller mit ca. 20 Gästen, z. B. Frau J. Roth.", "Es war 1990."]),
+        ("de", ["Zum 150. Jahrestag gilt Art. 3 noch.", "Er rief: „Komm her. Jetzt.“", "Gut."]),
+        ("de", ["das ist gut .", "und das auch ?", "ja ."]),
+        ("en", ['"Wait!" Ann said.', "It costs 3.50 in the U.S. Army.", "He is 5.", "¿Y tú?"]),
+        ("en", ["Sen. Lee (she left. He stayed.) read No. 7 on Feb. 3, 2020.", "Fine."]),
+        ("ru", ["Он живёт на ул. Лесной.", "Она тоже."]),
+        ("zh", ["他来了。", "她说：“好！”", "走吧？"]),
+        ("ja", ["「雨だ。帰ろう。」と彼は言った。", "外は（まだ暗い。）静かだ。"]),
+        ("hi", ["वह आया।", "वह गई।"]),
     ],
 )
-def test_a_line_is_split_into_its_sentences_and_joined_again(sentences):
-    assert [*split_sentences(join_sentences(sentences))] == sentences
+def test_a_line_is_split_into_its_sentences_and_joined_again(language, sentences):
+    assert split_sentences(join_sentences(sentences), language) == sentences
+
+
+def test_short_sentences_stay_together_up_to_the_corpus_length():
+    line = "Ja. Gut. Das ist ein längerer Satz. Nein."
+    assert split_sentences(line, "de", 20) == ["Ja. Gut.", "Das ist ein längerer Satz.", "Nein."]
+    assert split_sentences(line, "de", 99) == [line]
 
 
 @given(st.text("ab ,.!Z。\u00ad", max_size=60), st.integers(1, 12))
-def test_nothing_of_a_line_is_lost_and_every_part_fits(line, most):
-    parts = split_and_encode(line, characters, most)
-    assert all(0 < len(part) <= most for part in parts)
-    kept = "".join(chr(token) for part in parts for token in part)
-    assert kept.replace(" ", "") == normalise_text(line).replace(" ", "")
+def test_nothing_of_a_line_is_lost_and_every_segment_fits(text, max_tokens):
+    line = Preprocessor(CorpusProfile(), characters, max_tokens + 1)(text)
+    assert all(len(tokens) <= max_tokens + 1 for tokens in line.inputs)
+    copies = ("".join(map(chr, tokens[:-1])) for tokens in line.inputs)
+    kept = normalise_text(line.postprocess(copies))
+    assert kept.replace(" ", "").lower() == normalise_text(text).replace(" ", "").lower()
 
 
 def test_a_sentence_that_is_too_long_is_cut_at_a_pause():
-    parts = split_and_encode("one two three, four five six seven", characters, 25)
-    assert parts == [characters("one two three,"), characters("four five six seven")]
+    line = Preprocessor(CorpusProfile(), characters, 26)("One two three, four five six seven")
+    assert [tokens[:-1] for tokens in line.inputs] == [
+        characters("One two three,"),
+        characters("four five six seven"),
+    ]
 
 
 @pytest.mark.parametrize("method", [NAT(), Beam(2)])
