@@ -151,7 +151,7 @@ class Findings:
                     caveats.append(
                         f"The score of {short_name(rival)} depends much on the seed: "
                         f"{rival.valid_score:.1f} in the search, and {rerun_mean:.1f} on fresh "
-                        "seeds. To be surer of the lead over it, run again with "
+                        "seeds. To be surer of the lead over it, repeat the `run` command with "
                         "--set search.confirm_seeds=6."
                     )
         return caveats

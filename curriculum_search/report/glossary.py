@@ -39,8 +39,8 @@ SCHEDULE_SETTINGS = {
     "stages, logarithmic ones that grow longer, and exponential ones that grow shorter.",
     "base": "The base of logarithmic or exponential pacing. The larger it is, the more the stages "
     "differ in length.",
-    "rate": "How fast the pacing raises k. A higher rate reaches the last stage sooner, and a low "
-    "one may never reach it. It is not the learning rate.",
+    "rate": "How many stages the pacing would pass through in the middle phase. If there are "
+    "fewer, the last one takes the remaining steps. It is not the learning rate.",
     "stages": "A schedule that is written out stage by stage, counting from 0. Each stage has its "
     "steps, its values of k (ks), and their shares of a batch (weights).",
     "start_from_teacher": "Whether training starts from the teacher's weights, or random ones.",
@@ -206,7 +206,7 @@ def _search_terms(findings: Findings) -> Iterator[Term]:
     yield Term(
         "trial",
         "One configuration, trained once. Trials are numbered from 0 as they begin. The tables "
-        "leave out reruns on other seeds, and a trial that turned out to equal another.",
+        "leave out reruns on other seeds, and a trial that has the same configuration as another.",
     )
     yield Term("recipe", "A complete configuration for training one model, as in a YAML file.")
     yield Term(
@@ -228,8 +228,8 @@ def _search_terms(findings: Findings) -> Iterator[Term]:
     count_sentence = ""
     if reruns:
         count_sentence = (
-            f" This study used {num_seeds} of them. A model gets no more once its comparison is "
-            "settled, or is unlikely to be."
+            f" This study used {num_seeds} of them. A model gets no more once its result is "
+            "clear, or more would hardly help."
         )
     yield Term(
         "fresh seeds",

@@ -49,6 +49,9 @@ DISTILLED_PREFIX = "distilled-"
 MIN_REPEAT_RATE = 0.01
 """The fraction of a word's occurrences that must be repeats for those to count as deliberate."""
 
+_profiles: dict[tuple[str, str], CorpusProfile] = {}
+"""The profiles that this process has measured. A worker opens its dataset anew for each job."""
+
 
 class Dataset:
     """Encoded corpora, their vocabulary and the evaluation sets, in the artefact store at `key`.
@@ -91,9 +94,15 @@ class Dataset:
         stored = StoredVectors(self._store, listing["features"], self.vectors.width)
         return VectorSource(stored, self.vectors.expected_length, listing["names"])
 
-    @cached_property
+    @property
     def profile(self) -> CorpusProfile:
         """The statistics of the training text that translation's preprocessing uses."""
+        identity = self.key, self.source_language
+        if identity not in _profiles:
+            _profiles[identity] = self._measure_profile()
+        return _profiles[identity]
+
+    def _measure_profile(self) -> CorpusProfile:
         corpus = self.corpus
         max_pairs = MAX_PROFILE_TOKENS * len(corpus) // corpus.target_tokens
         indices = corpus.strided_indices(max_pairs).tolist()
