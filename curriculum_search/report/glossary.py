@@ -39,8 +39,8 @@ SCHEDULE_SETTINGS = {
     "stages, logarithmic ones that grow longer, and exponential ones that grow shorter.",
     "base": "The base of logarithmic or exponential pacing. The larger it is, the more the stages "
     "differ in length.",
-    "rate": "How many stages the pacing would pass through in the middle phase. If there are "
-    "fewer, the last one takes the remaining steps. It is not the learning rate.",
+    "rate": "How fast the pacing raises k: twice the rate halves every stage but the last, which "
+    "takes the remaining steps. It is not the learning rate.",
     "stages": "A schedule that is written out stage by stage, counting from 0. Each stage has its "
     "steps, its values of k (ks), and their shares of a batch (weights).",
     "start_from_teacher": "Whether training starts from the teacher's weights, or random ones.",
