@@ -6,6 +6,7 @@ A model may be converted. "Plain" only normalises and encodes each whole line.
 """
 
 import argparse
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,12 +15,15 @@ from statistics import median
 
 from curriculum_search.decoding_options import decoding_method, open_model
 from trainers.inputs import read_evaluation_corpus
+from trainers.metrics import References
 from trainers.metrics.scoring import Scorer
 from trainers.text.normalisation import normalise_text
+from trainers.text.words import WORD, word_key
 
 Translate = Callable[[Sequence[str]], list[str]]
 TIMED_SENTENCES = 200
 ROUNDS = 5
+PLACEHOLDER = "{0}"
 
 
 def time_ratio(translate: Translate, baseline: Translate, lines: Sequence[str]) -> float:
@@ -34,6 +38,21 @@ def time_ratio(translate: Translate, baseline: Translate, lines: Sequence[str]) 
                 seconds[system] += time.thread_time() - start
         ratios.append(seconds[translate] / seconds[baseline])
     return median(ratios)
+
+
+def with_placeholders(
+    sources: Sequence[str], references: References, lexicon: dict[str, list[str]]
+) -> tuple[list[str], list[list[str]]]:
+    """Return the pairs in which a capitalised word and its translation can become a placeholder."""
+    pairs = []
+    for source, (reference, *_) in zip(sources, references, strict=True):
+        for word in filter(str.istitle, WORD.findall(source)[:0:-1]):
+            translation = re.escape(lexicon.get(word_key(word), [word])[0])
+            masked, count = re.subn(rf"\b{translation}\b", PLACEHOLDER, reference)
+            if count == 1 == source.count(word):
+                pairs.append((source.replace(word, PLACEHOLDER), [masked]))
+                break
+    return [source for source, _ in pairs], [masked for _, masked in pairs]
 
 
 def measure(path: Path, files: list[Path]) -> None:
@@ -57,8 +76,16 @@ def measure(path: Path, files: list[Path]) -> None:
         f"default {scorer.bleu(default(sources)):.2f}, with {num_split:,} lines split",
         f"time ratio {time_ratio(default, plain, sources[:TIMED_SENTENCES]):.3f}",
     ]
-    if folder.profile.max_joined_length:
-        folder.profile = replace(folder.profile, max_joined_length=0)
+    profile = folder.profile
+    masked_sources, masked_references = with_placeholders(sources, references, profile.lexicon)
+    for name, stand_ins in (("stand-ins", profile.stand_ins), ("removed", [])):
+        if masked_sources:
+            folder.profile = replace(profile, stand_ins=stand_ins)
+            translations = folder.translator(method).translate(masked_sources, method)
+            bleu = Scorer(masked_references, folder.bleu_tokenizer).bleu(translations)
+            cells.append(f"placeholders as nouns, {name} {bleu:.2f}")
+    if profile.max_joined_length:
+        folder.profile = replace(profile, max_joined_length=0)
         translations = folder.translator(method).translate(sources, method)
         cells.append(f"every sentence alone {scorer.bleu(translations):.2f}")
     print(f"{path.name}: {'; '.join(cells)}", flush=True)

@@ -17,7 +17,8 @@ def add_typos(text: str, rng: np.random.Generator) -> str:
         word = words[index]
         if len(word) >= MIN_TYPO_LENGTH and word.isalpha():
             position = rng.integers(1, len(word) - 1)
-            first, second = word[position : position + 2]
+            first = word[position]
+            second = word[position + 1]
             typo = (second, first + first + second, second + first)[rng.integers(3)]
             words[index] = word[:position] + typo + word[position + 2 :]
     return " ".join(words)

@@ -39,6 +39,6 @@ def train_model1(sources: Sequence[Ints], targets: Sequence[Ints]) -> Translatio
     for _ in range(EM_ITERATIONS):
         weights = probabilities[link_pairs]
         posteriors = weights / np.bincount(link_tokens, weights)[link_tokens]
-        counts = np.bincount(link_pairs, posteriors)
+        counts = np.bincount(link_pairs, posteriors).astype(float)
         probabilities = counts / np.bincount(source_ids, counts)[source_ids]
     return TranslationTable(source_ids, target_ids, probabilities, counts)

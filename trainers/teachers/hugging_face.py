@@ -56,8 +56,8 @@ class HuggingFaceTranslator(Teacher):
         match resolve_language_codes(self._tokenizer, languages, prompt):
             case (None, tag):
                 self._prefix = f"{tag} {self._prefix}"
-            case (source, target):
-                self._set_languages(source, target)
+            case (source_code, target_code):
+                self._set_languages(source_code, target_code)
 
     def _set_languages(self, source: str | None, target: str) -> None:
         """Give a multilingual tokenizer its language codes, and force the target's in decoding."""
