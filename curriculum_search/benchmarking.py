@@ -1,9 +1,9 @@
 """The speed benchmark: scoring and timing systems as in Table 4 of Liu et al. (2020).
 
-The systems are the autoregressive teacher, an optional shallow student (autoregressive, with one
-decoder layer), and the contenders: the trials in the study's final comparison. A recipe is one
-run's configuration, and its k is the number of tokens decoded at once, where N is the whole
-sentence. NPD is noisy parallel decoding, in which the teacher rescores several candidates.
+The systems are the autoregressive teacher and the contenders: the trials in the study's final
+comparison. A recipe is one run's configuration, and its k is the number of tokens decoded at once,
+where N is the whole sentence. NPD is noisy parallel decoding, in which the teacher rescores several
+candidates.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,29 +19,23 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.verdict.leads import RunsByContender
 from curriculum_search.verdict.speed_results import (
-    SHALLOW_STUDENT,
     SpeedResults,
     SystemResult,
-    load_speed_results,
 )
 from trainers.config.decoding import decoding_method
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import N
 from trainers.data.dataset import Dataset
 from trainers.data.settings import Split
-from trainers.decoding.assessment import Speed, evaluate_decoding, measure_decoding_speeds
+from trainers.decoding.assessment import Speed, measure_decoding_speeds
 from trainers.decoding.methods import Beam, Method
 from trainers.decoding.text import TextTranslator
-from trainers.errors import InputError
-from trainers.model.config import ModelConfig
 from trainers.pipeline.evaluation import student_translator, teacher_translator
 from trainers.pipeline.pipeline import Pipeline
 from trainers.pipeline.scores import TeacherScores
 from trainers.progress import Progress, ProgressCallback
 from trainers.training.runtime import default_device
-from trainers.training.throughput import StepTimer
 
-TIMED_STEPS = 24
 REFINEMENT_PASSES = 1, 2, 5, 10, "adaptive"
 
 
@@ -77,17 +71,11 @@ class SpeedBenchmarkRunner:
     def _dataset(self) -> Dataset:
         return self.study.dataset_of(self.best)
 
-    def run(self, with_shallow: bool) -> SpeedResults:
-        """Score and time every system on this machine.
-
-        A shallow student that an earlier benchmark included stays in, with the same steps.
-        """
+    def run(self) -> SpeedResults:
+        """Score and time every system on this machine."""
         num_threads = self.study.search.cpus_per_trial
         torch.set_num_threads(num_threads)
-        shallow_steps = self._shallow_steps(with_shallow)
         systems = list(self._teacher_systems())
-        if shallow_steps:
-            systems += self._shallow_systems(shallow_steps)
         winner_index = len(systems)
         contenders = dict.fromkeys([self.best, *self.runs])
         self.on_progress(Progress("contenders", 0, len(contenders)))
@@ -105,7 +93,7 @@ class SpeedBenchmarkRunner:
             if device.type == "cuda"
             else f"{num_threads} CPU thread(s)"
         )
-        return SpeedResults(self.split, device_name, rows, winner_index, shallow_steps)
+        return SpeedResults(self.split, device_name, rows, winner_index)
 
     def _teacher_systems(self) -> Iterator[System]:
         """Yield the best trial's teacher, if it has one, with beam search and greedy decoding."""
@@ -154,112 +142,10 @@ class SpeedBenchmarkRunner:
         if recipe.decoding.k == N and recipe.needs_teacher:
             yield {"npd": 1 if recipe.candidates > 1 else PAPER_NPD}
 
-    def _shallow_systems(self, steps: int) -> Iterator[System]:
-        """Train the shallow student, and yield it with beam search and greedy decoding."""
-        pipeline = self._pipeline(self._shallow_recipe(self.runs[self.best][0].recipe, steps))
-        translator = _load_student(pipeline)
-        dataset = self._dataset
-        for beam in dict.fromkeys([self.best.recipe.teacher.beam, 1]):
-            record = evaluate_decoding(
-                translator, Beam(beam), *dataset.held_out(self.split), dataset.bleu_tokenizer
-            )
-            yield System(
-                f"{SHALLOW_STUDENT}, {_beam_label(beam)}", translator, Beam(beam), [record]
-            )
-
-    def _shallow_recipe(self, recipe: Recipe, steps: int) -> Recipe:
-        return shallow_recipe(recipe, steps, self._warm_start_teacher_config())
-
-    def _warm_start_teacher_config(self) -> ModelConfig | None:
-        """Return the teacher's model config, if the shallow student should start from its weights.
-
-        That is so when the study fine-tunes a model (`start_from`), and has a teacher that this
-        package trained.
-        """
-        recipe = self.best.recipe
-        if not recipe.start_from:
-            return None
-        if recipe.teacher.path:
-            pipeline = self._pipeline(recipe)
-            return pipeline.graph.teacher.as_teacher(pipeline.workspace).config
-        return recipe.teacher.model if "teacher" in self._dataset.initial_weight_digests else None
-
-    def _has_fair_shallow_start(self) -> bool:
-        """Return whether the shallow student can start from scratch or autoregressive weights.
-
-        A parallel decoder's weights would handicap it.
-        """
-        recipe = self.best.recipe
-        return (
-            not recipe.start_from
-            or recipe.decoding.k == 1
-            or bool(self._warm_start_teacher_config())
-        )
-
-    def _shallow_steps(self, is_requested: bool) -> int | None:
-        """Return the shallow student's training steps, or None to leave it out."""
-        if not self._has_fair_shallow_start():
-            if is_requested:
-                raise InputError(
-                    "--shallow needs autoregressive weights to start from, and this study goes on "
-                    "from start_from without a teacher of ours. Leave --shallow out."
-                )
-            return None
-        previous = load_speed_results(self.study, self.runs)
-        if previous and previous.shallow_steps:
-            return previous.shallow_steps
-        return self._equal_time_steps() if is_requested else None
-
-    def _equal_time_steps(self) -> int:
-        """Return how many steps the shallow student can take in the winner's training time."""
-        recipes = self.best.recipe, self._shallow_recipe(self.best.recipe, self.best.steps)
-        training_specs = (self._pipeline(recipe).graph.student.training_spec for recipe in recipes)
-        timers = [StepTimer(spec, self._dataset, TIMED_STEPS) for spec in training_specs]
-        rounds = [[timer.run().seconds_per_step for timer in timers] for _ in range(2)]
-        winner_step_seconds, shallow_step_seconds = map(min, zip(*rounds, strict=True))
-        return max(round(self.best.steps * winner_step_seconds / shallow_step_seconds), 1)
-
     def _pipeline(self, recipe: Recipe, trial: Trial | None = None) -> Pipeline:
         """Return the pipeline that trains `recipe` on the dataset of `trial`, or of the best."""
         dataset = self.study.dataset_of(trial or self.best)
         return Pipeline(recipe, dataset, self.study.store, self.on_progress)
-
-
-class _RecipeFromTeacher(Recipe):
-    """A recipe whose student starts from the teacher, and only the teacher from `start_from`."""
-
-    @property
-    def copies_teacher(self) -> bool:
-        return True
-
-
-def shallow_recipe(recipe: Recipe, steps: int, teacher: ModelConfig | None = None) -> Recipe:
-    """Return the recipe of an autoregressive student with one decoder layer (Kasai et al. 2021).
-
-    It trains on the same corpus. A warm-started student keeps its encoder's depth; otherwise the
-    encoder gains the layers that the decoder loses. Given the `teacher`'s config, it starts from
-    the teacher instead of the student in `start_from`.
-    """
-    values = recipe.model_dump(by_alias=True)
-    model = teacher or recipe.model
-    encoder_layers, decoder_layers = model.depths
-    is_warm_started = (
-        recipe.curriculum.start_from_teacher or recipe.start_from or recipe.pretraining_batches
-    )
-    values["model"] = model.model_dump(by_alias=True) | {
-        "encoder_layers": encoder_layers
-        if is_warm_started
-        else encoder_layers + decoder_layers - 1,
-        "decoder_layers": 1,
-    }
-    values["training"]["distillation"] = recipe.targets == "distilled"
-    values["curriculum"] = {
-        "total_steps": steps,
-        "start_from_teacher": recipe.curriculum.start_from_teacher,
-    }
-    values["decoding"] = {"k": 1}
-    recipe_type = _RecipeFromTeacher if teacher else Recipe
-    return recipe_type.model_validate(values, context=recipe.registry)
 
 
 def _load_student(pipeline: Pipeline) -> TextTranslator:
@@ -279,7 +165,8 @@ def _beam_label(beam: int) -> str:
 def _decoding_label(recipe: Recipe) -> str:
     """Return a short name for the recipe's decoding method, such as "NPD 9" or "one pass"."""
     if recipe.decoding.k != N:
-        return f"k = {recipe.decoding.k}"
+        beam = f", beam {recipe.beam}" if recipe.beam > 1 else ""
+        return f"k = {recipe.decoding.k}{beam}"
     if recipe.candidates > 1:
         return f"NPD {recipe.candidates}"
     if recipe.iterations == "adaptive":

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainers.config.sections import MAX_CANDIDATES
+from trainers.config.sections import MAX_BEAM_SIZE, MAX_CANDIDATES
 from trainers.decoding.methods import NAT, SAT, Beam, Method
 from trainers.errors import InputError
 from trainers.model_files import CONVERTED_FILE
@@ -18,8 +18,6 @@ from trainers.model_files import CONVERTED_FILE
 if TYPE_CHECKING:
     from trainers.deployment.converted import ConvertedModel
     from trainers.model_folder import ModelFolder
-
-MAX_BEAM_SIZE = 64
 
 
 def open_model(
@@ -68,6 +66,10 @@ def decoding_method(
             f"{model.folder} has not. Train one with curriculum.objective: refinement."
         )
     recipe_method = model.default_decoding()
+    if isinstance(recipe_method, Beam):
+        if not (wants_beam or wants_sat or wants_nat):
+            return recipe_method
+        recipe_method = SAT(1)
     recipe_sat = recipe_method if isinstance(recipe_method, SAT) else None
     if wants_beam:
         student_is_autoregressive = recipe_sat is not None and recipe_sat.k == 1

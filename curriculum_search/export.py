@@ -17,6 +17,7 @@ from curriculum_search.study.display import (
 )
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
+from curriculum_search.verdict.front import Front
 from curriculum_search.verdict.verdict import best_trial, final_result
 from trainers.config.file import pinned_values
 from trainers.config.yaml import dump_yaml
@@ -34,6 +35,23 @@ def trial_to_export(study: Study, number: int | None) -> Trial:
     if trial is None:
         raise InputError(
             f"No trial in {study.out} has finished. Wait for one, or name one with --trial."
+        )
+    return trial
+
+
+def best_trial_within(study: Study, max_latency_ms: float) -> Trial:
+    """Return the best trial of the study's front that translates a sentence within the limit."""
+    front = Front.of(study, final_result(study))
+    if front is None:
+        raise InputError(
+            f"The study in {study.out} has no timed model. Search with --set search.cost=latency."
+        )
+    trial = front.best_within(max_latency_ms)
+    if trial is None:
+        least_ms = min(trial.cost_ms() for trial in front.scores)
+        raise InputError(
+            f"No model of the front is within {max_latency_ms:g} ms. The fastest takes "
+            f"{least_ms:.4g} ms."
         )
     return trial
 
@@ -106,6 +124,8 @@ def export_recipe(
     elif trial.valid_score is not None:
         score = f"{trial.valid_score:.2f} {metric_name(study.metric)}"
         comment += f"\nIt scored {score} there, on the validation set and on this recipe's seed."
+    if trial.latency_ms:
+        comment += f"\nIts time for a sentence was {trial.latency_ms:.3g} ms."
     comment += "".join(f"\n{WARNING_PREFIX}{warning}" for warning in warnings)
     return dump_yaml(values, comment)
 

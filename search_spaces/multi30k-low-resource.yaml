@@ -21,7 +21,7 @@ pretrain:
   dropout: 0.0
 
 # The layers and the optimiser with which the methods were compared.
-model: {dropout: 0.1, rotary: false, qk_norm: false, zero_start: false}
+model: {dropout: 0.1, rotary: false, qk_norm: false, zero_start: false, portable: false}
 training:
   optimiser: adam
   learning_rate: 0.003

@@ -21,6 +21,7 @@ model:
   rotary: false  # the paper's layers and optimiser, not our defaults
   qk_norm: false
   zero_start: false
+  portable: false
 
 training:
   optimiser: adam

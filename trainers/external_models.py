@@ -12,7 +12,7 @@ from typing import Any
 
 from trainers.caching import cached_property
 from trainers.config.file import RecipeFile, value_at, with_value
-from trainers.config.recipe import HUGGING_FACE_TEACHER_MESSAGE, TEACHER_SIZE_MESSAGE, Recipe
+from trainers.config.recipe import HUGGING_FACE_TEACHER_MESSAGE, TEACHER_LAYERS_MESSAGE, Recipe
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.data.languages import language_code
 from trainers.data.settings import START_FILE, DataConfig
@@ -20,7 +20,7 @@ from trainers.data.sources.base import VectorDescription
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import InputError
 from trainers.files import content_hash, file_sha256
-from trainers.model.config import ModelConfig
+from trainers.model.config import LAYER_KINDS, ModelConfig
 from trainers.model_files import IMAGE_ENCODER_DIR, STUDENT_FILE, ModelFiles
 from trainers.teachers import HUGGING_FACE_FOLDER, TEACHER_WEIGHTS_FILE, NativeTeacher
 from trainers.teachers.hugging_face_files import HuggingFaceFiles, is_hugging_face
@@ -238,10 +238,9 @@ def resolve_external_teacher(
     if not path:
         return None
     files = _open_teacher(path, data)
-    for config in warm_started:
-        mismatch = config.mismatch(files.teacher.config)
-        if mismatch:
-            raise InputError(f"in {path}, teacher.model.{mismatch}. {TEACHER_SIZE_MESSAGE}.")
+    if not all(config.can_start_from(files.teacher.config) for config in warm_started):
+        layers = files.teacher.config.model_dump_json(include=set(LAYER_KINDS))
+        raise InputError(f"the teacher in {path} has {layers}. {TEACHER_LAYERS_MESSAGE}.")
     return files
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from trainers.config.file import RecipeFile
 from trainers.config.recipe import Recipe
@@ -115,22 +116,30 @@ def _read_test_examples(data: DataConfig) -> tuple[list[tuple[str, ...]], Notes]
     return examples, notes
 
 
-def sample_source_sentences(model: ModelFiles, count: int) -> tuple[list[str], str]:
-    """Return sentences on which to check a converted model, and a phrase that says their origin.
+class ConversionSample(NamedTuple):
+    """Sentences on which to check a converted model."""
 
-    They come from the model's corpus if it can be read, and are random subwords otherwise.
-    """
+    sources: list[str]
+    references: list[list[str]] | None
+    origin: str
+    """A phrase that says where they come from."""
+
+
+def conversion_sample(model: ModelFiles, count: int) -> ConversionSample:
+    """Return sentences of the model's corpus if it can be read, and random subwords otherwise."""
     data = model.data()
     split: Split = "valid" if data.valid else "train"
     with suppress(InputError):  # the folder may have been moved away from its corpus
-        pairs = demo_pairs("valid") if data is DEMO else read_split(data, split, notes=Notes())
-        sources = [str(pair[0]) for pair in islice(pairs, count)]
-        if sources:
-            return sources, "its corpus"
+        rows = demo_pairs("valid") if data is DEMO else read_split(data, split, notes=Notes())
+        pairs = [pair for pair in islice(rows, count) if all(pair)]
+        if pairs:
+            sources = [str(pair[0]) for pair in pairs]
+            return ConversionSample(sources, [[str(pair[1])] for pair in pairs], "its corpus")
     rng = random.Random(0)
     token_ids = range(EOS + 1, len(model.vocabulary))
     sentences = (rng.choices(token_ids, k=rng.randint(1, 20)) for _ in range(count))
-    return model.vocabulary.decode(sentences), "random subwords, since its corpus is not here,"
+    origin = "random subwords, since its corpus is not here,"
+    return ConversionSample(model.vocabulary.decode(sentences), None, origin)
 
 
 @buffering_pipes()

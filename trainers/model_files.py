@@ -19,7 +19,7 @@ from trainers.data.sources.base import VectorDescription
 from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import Damaged, InputError
 from trainers.files import file_sha256, read_json, read_versioned
-from trainers.model.config import LEXICON_PREFIX, PROJECTION_PREFIX, ModelConfig
+from trainers.model.config import LEXICON_PREFIX, OUTPUT_SIZE_BUFFER, PROJECTION_PREFIX, ModelConfig
 from trainers.plugins import require_trust
 from trainers.teachers import (
     HUGGING_FACE_FOLDER,
@@ -30,7 +30,7 @@ from trainers.teachers import (
 )
 from trainers.text.profile import PROFILE_FILE, CorpusProfile
 
-MODEL_FOLDER_VERSION = 2
+MODEL_FOLDER_VERSION = 3
 DESCRIPTION_FILE = "model.json"
 RECIPE_FILE = "recipe.yaml"
 RESULT_FILE = "result.json"
@@ -40,7 +40,7 @@ STUDENT_FILE = "student.safetensors"
 IMAGE_ENCODER_DIR = "image_encoder"
 LOCK_FILE = ".lock"
 RECIPE_VERSION_FILE = ".recipe-version"
-UNCOUNTED_PREFIXES = (LEXICON_PREFIX, PROJECTION_PREFIX)
+UNCOUNTED_PREFIXES = (LEXICON_PREFIX, PROJECTION_PREFIX, OUTPUT_SIZE_BUFFER)
 """The prefixes of the tensors that `ModelConfig.num_parameters` leaves out."""
 
 

@@ -13,7 +13,7 @@ from trainers.data.sources.base import Source, TokenSource
 from trainers.data.sources.pictures import open_originals
 from trainers.data.sources.vectors import VectorSource
 from trainers.data.vocabulary import Vocabulary
-from trainers.decoding.methods import NAT, SAT, Beam, Method
+from trainers.decoding.methods import NAT, Beam, Method
 from trainers.decoding.npd import Teacher
 from trainers.decoding.repeats import mergeable_tokens
 from trainers.decoding.text import TextTranslator
@@ -57,8 +57,8 @@ class ModelFolder(ModelFiles):
         """The teacher's identifier: its weights' checksum, or else the folder's path."""
         return self.description.checksums.get(TEACHER_WEIGHTS_FILE, str(self.folder.resolve()))
 
-    def default_decoding(self) -> NAT | SAT:
-        """Return the recipe's decoding: non-autoregressive (NAT) or semi-autoregressive (SAT)."""
+    def default_decoding(self) -> Method:
+        """Return the recipe's decoding method."""
         return decoding_method(self.recipe)
 
     def nat_decoding(self, iterations: int | Literal["adaptive"] | None = None) -> NAT:

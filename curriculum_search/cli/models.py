@@ -10,7 +10,7 @@ from functools import partial
 from io import BufferedReader
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import typer
 
@@ -382,26 +382,45 @@ def convert(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")
     ],
+    runtime: Annotated[
+        Literal["onnx", "ctranslate2"],
+        typer.Option("--format", help="ctranslate2 is for a model that ends at k = 1."),
+    ] = "onnx",
     int8: Annotated[bool, typer.Option("--int8", help="Multiply in 8-bit integers.")] = False,
+    teacher: Annotated[bool, typer.Option("--teacher", help="Convert the teacher.")] = False,
     trust_plugins: TrustPlugins = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write a model to deploy: ONNX graphs, and a script that needs no torch."""
-    from trainers.deployment.conversion import convert, require_convertible
-    from trainers.deployment.converted import SCRIPT_FILE, UNSUPPORTED_OPTIONS_MESSAGE
-    from trainers.inputs import sample_source_sentences
+    """Write a model to deploy, with a script that needs no torch."""
+    from trainers.deployment.conversion import ConversionRequest, convert
+    from trainers.deployment.converted import SCRIPT_FILE, UNSUPPORTED_OPTIONS_MESSAGES
+    from trainers.inputs import conversion_sample
+    from trainers.metrics.scoring import Scorer
     from trainers.model_folder import ModelFolder
 
     original = ModelFolder(model, trust_plugins)
-    require_convertible(original)
-    sentences, sample_name = sample_source_sentences(original, NUM_CHECK_SENTENCES)
-    print_stderr(f"Converting {model}, which takes up to a minute. {UNSUPPORTED_OPTIONS_MESSAGE}")
-    num_agreeing = convert(original, output, int8, sentences)
+    request = ConversionRequest(original, runtime, int8, teacher)
+    request.check()
+    sample = conversion_sample(original, NUM_CHECK_SENTENCES)
+    print_stderr(
+        f"Converting {model}, which takes up to a minute. {UNSUPPORTED_OPTIONS_MESSAGES[runtime]}"
+    )
+    expected, actual = convert(request, output, sample.sources)
+    num_agreeing = sum(map(str.__eq__, expected, actual))
+    original_bleu = bleu = None
+    if sample.references:
+        scorer = Scorer(sample.references, original.bleu_tokenizer)
+        original_bleu = scorer.bleu(expected)
+        bleu = scorer.bleu(actual)
     if as_json:
-        print_json({"sentences": len(sentences), "agreeing": num_agreeing, "int8": int8})
+        counts = {"sentences": len(actual), "agreeing": num_agreeing}
+        print_json(counts | {"int8": int8, "bleu": bleu, "original_bleu": original_bleu})
     else:
         print(
-            f"{num_agreeing:,} of {len(sentences):,} translations of {sample_name} equal the "
+            f"{num_agreeing:,} of {len(actual):,} translations of {sample.origin} equal the "
             "original's."
         )
+        if int8 and bleu is not None and original_bleu is not None:
+            change = f"from {original_bleu:.2f} to {bleu:.2f} ({bleu - original_bleu:+.2f})"
+            print(f"On those sentences, int8 changes BLEU {change}.")
     print_stderr(f"Next:\n  {format_command('translate', output)}\n  python {output / SCRIPT_FILE}")

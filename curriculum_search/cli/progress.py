@@ -173,6 +173,9 @@ class TerminalReporter(ProgressBars):
 
     def observe(self, study: Study, trial: Trial, progress: Progress | None) -> None:
         """Show the progress of a trial's job. None means that the trial has paused or ended."""
+        if trial.role is Role.TIMING:
+            self.announce("Timing a few untrained models, to predict the speed of the others.")
+            return
         bar_name = f"trial {trial.number}"
         if progress is None:
             self.hide(bar_name)
@@ -189,7 +192,8 @@ class TerminalReporter(ProgressBars):
         if trial.role is Role.CONFIRMATION and progress:
             # The confirmation runs are added together, and may be fewer than were planned.
             self._planned_scales = ()
-        self._show_study_bar([trial for trial in study.trials if not trial.inherited])
+        runs = [run for run in study.trials if not run.inherited and run.role is not Role.TIMING]
+        self._show_study_bar(runs)
 
     def _show_study_bar(self, trials: list[Trial]) -> None:
         """Show the share of the study that is done: of its time under --hours, else of its work."""
@@ -228,6 +232,8 @@ def _phase_announcement(trial: Trial) -> str:
 def _print_trial_result(study: Study, trial: Trial) -> None:
     score = trial.valid_score
     result = state_label(trial) if score is None else f"{score:.2f} {metric_name(study.metric)}"
+    if trial.latency_ms and score is not None:
+        result += f" at {trial.cost_ms(study.search.cost):.2f} ms"
     name = trial_name(trial, with_pacing=False)
     if trial.confirms is not None:
         name = f"{short_name(study.trials[trial.confirms])} on seed {trial.recipe.training.seed}"

@@ -125,9 +125,6 @@ def report(
     test: Annotated[
         bool, Option("--test", help="Score the compared models on the test sets.")
     ] = False,
-    shallow: Annotated[
-        bool, Option("--shallow", help="With --test, also time a one-layer autoregressive model.")
-    ] = False,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write the trials here.")] = None,
     latex: Annotated[Path | None, Option(metavar="FILE", help="Write the tables here.")] = None,
     figures: Annotated[Path | None, Option(metavar="DIR", help="Write the plots, as PDF.")] = None,
@@ -140,8 +137,6 @@ def report(
 ) -> None:
     """Show the leaderboard and the verdict, and write report.html. The study may be running."""
     outputs = ReportOutputs(csv, latex, figures, translations)
-    if shallow and not test:
-        raise InputError("--shallow adds a row to the table of --test. Give that too.")
     if cluster:
         from curriculum_search.cluster.remote import HeadNode
 
@@ -152,7 +147,6 @@ def report(
             test,
             as_json,
             trust_plugins,
-            shallow,
         )
         return
     from curriculum_search.report.findings import Findings
@@ -163,7 +157,7 @@ def report(
     study = Study.open(folder, trust_plugins and test)
     findings = Findings(study)
     if test:
-        _score_on_test(study, findings, trust_plugins, shallow)
+        _score_on_test(study, findings, trust_plugins)
     outputs.write(findings)
     try:
         page = write_page(findings)
@@ -182,7 +176,6 @@ def report_from_head(
     test: bool = False,
     as_json: bool = False,
     trust_plugins: bool = False,
-    shallow: bool = False,
 ) -> None:
     """Run `report` on a cluster's head, and fetch the page and the requested files."""
     from curriculum_search.report.page import PAGE_FILE
@@ -190,9 +183,7 @@ def report_from_head(
     page = Path(f"{folder.name}-{PAGE_FILE}")
     outputs.check(page)
     remote_paths = {option: folder / OUTBOX / option for option in outputs.paths}
-    flags = option_args(
-        test=test, shallow=shallow, json=as_json, trust_plugins=trust_plugins, **remote_paths
-    )
+    flags = option_args(test=test, json=as_json, trust_plugins=trust_plugins, **remote_paths)
     sys.stdout.buffer.write(head.run_cli("report", *flags, "--", folder).stdout)
     sys.stdout.flush()
     contents: OutputContents = {}
@@ -220,13 +211,10 @@ def _save_page_copy(path: Path, html: bytes) -> Path:
     return page_copy.path
 
 
-def _score_on_test(
-    study: "Study", findings: "Findings", trust_plugins: bool, shallow: bool
-) -> None:
+def _score_on_test(study: "Study", findings: "Findings", trust_plugins: bool) -> None:
     """Score a finished study's contenders on the test sets, and benchmark their decoding speed.
 
-    The contenders are the configurations that the study's final phase compared. With `shallow`, an
-    autoregressive student with a one-layer decoder is trained and timed too.
+    The contenders are the configurations that the study's final phase compared.
     """
     if not findings.test_splits:
         qualifier = " that all its recipes share" if study.description.compared else ""
@@ -257,7 +245,7 @@ def _score_on_test(
         benchmark = SpeedBenchmarkRunner(
             study, findings.contenders, findings.best, findings.test_splits[0], bars.on_progress
         )
-        save_speed_results(study, findings.contenders, benchmark.run(shallow))
+        save_speed_results(study, findings.contenders, benchmark.run())
     sync_mlflow(study)
 
 
@@ -265,6 +253,9 @@ def export(
     folder: StudyFolder,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The recipe.")],
     trial: Annotated[int | None, typer.Option(min=0, help="This trial, and not the best.")] = None,
+    max_latency_ms: Annotated[
+        float | None, typer.Option(metavar="MS", help="The best that takes this long a sentence.")
+    ] = None,
     scale: Annotated[float, typer.Option(help="Multiply the curriculum's steps.")] = 1,
     scale_teacher: Annotated[
         bool, typer.Option("--scale-teacher", help="Multiply the teacher's steps too.")
@@ -277,6 +268,7 @@ def export(
 ) -> None:
     """Write the best trial as a recipe, with every value spelt out."""
     from curriculum_search.export import (
+        best_trial_within,
         export_recipe,
         export_warnings,
         parse_export_warnings,
@@ -286,13 +278,17 @@ def export(
     from curriculum_search.study.study import Study
     from trainers.plugins import require_trust
 
+    if trial is not None and max_latency_ms is not None:
+        raise InputError("--trial and --max-latency-ms each choose the trial. Give one of them.")
     if cluster:
         from curriculum_search.cluster.remote import HeadNode
         from curriculum_search.runner.resolver import read_description
 
         head = HeadNode.from_cluster_file(cluster)
         flags = option_args(scale=scale, scale_teacher=scale_teacher, scale_warmup=scale_warmup)
-        flags += option_args(trial=trial, trust_plugins=trust_plugins)
+        flags += option_args(
+            trial=trial, max_latency_ms=max_latency_ms, trust_plugins=trust_plugins
+        )
         path = folder / OUTBOX / "export.yaml"
         head.run_cli("export", f"--output={path}", *flags, "--", folder)
         recipe = head.read(path).decode()
@@ -303,7 +299,10 @@ def export(
         # The export holds the plugins, and `train` would run them unasked.
         if description.has_plugins:
             require_trust(folder, trust_plugins)
-        exported_trial = trial_to_export(study, trial)
+        if max_latency_ms is None:
+            exported_trial = trial_to_export(study, trial)
+        else:
+            exported_trial = best_trial_within(study, max_latency_ms)
         warnings = export_warnings(study, trial)
         recipe = export_recipe(study, exported_trial, scale, scale_teacher, scale_warmup, warnings)
     print_stderr(f"Wrote {output}: {write_export(output, recipe)}")

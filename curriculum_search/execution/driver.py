@@ -19,7 +19,7 @@ from curriculum_search.execution.queue import JobQueue, StoreCache
 from curriculum_search.policy.policy import Policy, phases_for
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.study import Study
-from curriculum_search.study.trial import State, Trial
+from curriculum_search.study.trial import Role, State, Trial
 from curriculum_search.verdict.verdict import seeds_for_next_analysis
 from trainers.curriculum.schedule import N
 from trainers.pipeline.scores import search_metric_score
@@ -239,12 +239,14 @@ class Driver:
         trial.curve += [point for point in progress.points if point["step"] > last_curve_step]
 
     def _record_latency(self, trial: Trial, key: str) -> None:
-        """Set a trial's latency from the record at `key`, and prune the trial if it is too slow."""
-        latency_ms = self._study.store.read_record(key)["milliseconds"]
-        trial.latency_ms = latency_ms
+        """Set a trial's speed from the record at `key`, and end it if it is not to be trained."""
+        vars(trial).update(self._study.store.read_record(key))
+        latency_ms = trial.cost_ms()
         limit_ms = self._study.search.max_latency_ms
+        if trial.role is Role.TIMING:
+            self._finish_trial(trial, "pruned")
         # Exempt are the paper's method, which cannot win, and repeats of a trial that passed.
-        if trial.is_candidate and latency_ms > limit_ms:
+        elif trial.is_candidate and limit_ms and latency_ms > limit_ms:
             trial.error = (
                 f"A sentence takes {latency_ms:.3g} ms, and search.max_latency_ms is {limit_ms:g}."
             )
@@ -321,7 +323,8 @@ class Driver:
         self._unfinished.remove(trial)
         self._on_update(trial, None)
         # A lost run keeps its checkpoints, for its retry to resume from.
-        if not trial.lost and not self._store_cache.missing_prerequisites(trial):
+        is_prunable = trial.role is not Role.TIMING and not trial.lost
+        if is_prunable and not self._store_cache.missing_prerequisites(trial):
             checkpoints = self._store_cache.checkpoints(trial)
             if checkpoints.prefix not in self._lease.keys_leased_by_others():
                 pending = [*self.policy.untried(), *(other.sample for other in self._unfinished)]

@@ -26,7 +26,7 @@ from trainers.errors import (
     summarise_error,
     user_message,
 )
-from trainers.pipeline.scores import Latency
+from trainers.pipeline.scores import LATENCY_NAMES
 from trainers.progress import Progress, ProgressCallback, heartbeat
 from trainers.store import Store, open_store
 
@@ -73,7 +73,7 @@ class Job(BaseModel, frozen=True):
 
     @property
     def measures_latency(self) -> bool:
-        return self.artefact == Latency.name
+        return self.artefact in LATENCY_NAMES
 
     @property
     def saved_steps(self) -> tuple[int, ...]:

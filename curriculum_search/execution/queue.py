@@ -155,9 +155,10 @@ class JobQueue:
         return self._start_student(trial, resume_steps[trial], trials)
 
     def _missing_setup(self, trial: Trial) -> list[Artefact]:
-        """Return what to build before the trial's student. Under a limit, its latency is first."""
-        if self._study.search.max_latency_ms and trial.latency_ms is None:
-            return [self._store_cache.graph(trial).latency]
+        """Return what to build before the trial's student. Any timing comes first."""
+        search = self._study.search
+        if search.times_trials and trial.latency_ms is None:
+            return [self._store_cache.graph(trial).latency(search.int8)]
         return self._store_cache.missing_prerequisites(trial)
 
     def _start_setup(self, trial: Trial, missing: Sequence[Artefact]) -> Job | None:

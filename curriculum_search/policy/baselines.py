@@ -13,6 +13,7 @@ from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Role
 from trainers.config.recipe import Recipe
 from trainers.config.upgrade import PLAIN_LAYERS
+from trainers.model.config import LAYER_KINDS
 from trainers.objectives import DEFAULT_OBJECTIVE
 
 PAPER_SCHEDULE = "the paper's schedule"
@@ -108,7 +109,7 @@ def _paper_overrides(recipe: Recipe, steps: int) -> dict[str, dict[str, Any]]:
     npd = PAPER_NPD
     if recipe.start_from:
         # The folder's weights fit only its own layers, and its teacher is kept only if it is used.
-        model = PLAIN_LAYERS | recipe.model.model_dump(include={"rotary", "qk_norm"})
+        model = PLAIN_LAYERS | recipe.model.model_dump(include=set(LAYER_KINDS))
         if not (recipe.needs_teacher or recipe.teacher.path):
             npd = 1
     return {

@@ -10,6 +10,7 @@ A recipe's settings are its values other than the curriculum schedule.
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from curriculum_search.policy.baselines import baselines, missing_baselines, paper_method
 from curriculum_search.policy.phase import (
@@ -17,8 +18,10 @@ from curriculum_search.policy.phase import (
     Proposal,
     TrialBudget,
     Trials,
+    pareto_front,
     ranked_trials,
     sampled_trials,
+    timed_trials,
 )
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.settings import DEFAULT_FINALISTS, SearchSettings
@@ -67,7 +70,9 @@ class FinalPhase(Phase):
         confirmations = []
         paper_trial = paper_method_trial(trials, best)
         if not new_baselines:  # a baseline is a contender only once it is complete
-            to_confirm = contenders(trials, search.finalists)
+            to_confirm = [
+                trial for trial in final_entrants(trials, search) if trial.state == "complete"
+            ]
             if paper_trial and paper_trial.state == "complete":
                 to_confirm.append(paper_trial)
             seed_counts = dict.fromkeys(to_confirm, search.initial_seed_count)
@@ -80,7 +85,7 @@ class FinalPhase(Phase):
     def _next_round(self, trials: Trials) -> list[Proposal]:
         """Return the further confirmations that the scores so far call for."""
         # Seeds given out on incomplete scores would change the verdict that follows the retry.
-        if not self.is_done(trials) or _has_lost_run(trials, self._space.search.finalists):
+        if not self.is_done(trials) or _has_lost_run(trials, self._space.search):
             return []
         return _missing_confirmations(trials, self._seeds_wanted())
 
@@ -107,6 +112,21 @@ class FixedFinalPhase(Phase):
     def _first_sample(self, space: Space) -> Sample:
         """Return a compared recipe, which is a space with no ranges, on the study's first seed."""
         return _with_seed(Sample({}, space.typical.recipe), self._spec.first_seed)
+
+
+def final_entrants(trials: Trials, search: SearchSettings) -> list[Trial]:
+    """Return the trials that a study's final compares: its front, or else `entrants`."""
+    if not search.cost:
+        return entrants(trials, search.finalists)
+    front = pareto_front({trial: trial.cost_ms(search.cost) for trial in timed_trials(trials)})
+    # Too long a front loses the models that gain least over the next faster one.
+    while len({trial.sample.weights_fingerprint for trial in front}) > max(search.finalists, 2):
+        gains = {
+            trial: (trial.valid_score or 0) - (faster.valid_score or 0)
+            for faster, trial in pairwise(front[:-1])
+        }
+        front.remove(min(gains, key=gains.__getitem__))
+    return front
 
 
 def entrants(trials: Trials, max_finalists: int = DEFAULT_FINALISTS) -> list[Trial]:
@@ -225,9 +245,9 @@ def _runs_paper_method(search: SearchSettings) -> bool:
     return search.built_in_baselines and search.confirm_seeds != 0
 
 
-def _has_lost_run(trials: Trials, max_finalists: int) -> bool:
+def _has_lost_run(trials: Trials, search: SearchSettings) -> bool:
     """Return whether a machine failure ended a run of an entrant or of the paper's method."""
-    entrant_trials = entrants(trials, max_finalists)
+    entrant_trials = final_entrants(trials, search)
     paper_runs = [paper_method_trial(trials, trial) for trial in entrant_trials]
     numbers = {trial.number for trial in (*entrant_trials, *paper_runs) if trial}
     return any(run.lost and (run.number in numbers or run.confirms in numbers) for run in trials)

@@ -5,7 +5,7 @@ fraction of its full number of steps.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -108,6 +108,27 @@ def ranked_trials(trials: Trials, scale: float = 1) -> list[Trial]:
     searched = (trial for trial in trials if trial.role is Role.SEARCH and trial.scale == scale)
     complete = (trial for trial in searched if trial.state == "complete")
     return sorted(complete, key=lambda trial: -(trial.valid_score or 0))
+
+
+def timed_trials(trials: Trials) -> list[Trial]:
+    """Return the complete full-length trials that may win, and whose speed was measured."""
+    complete = (trial for trial in candidate_trials(trials) if trial.state == "complete")
+    return [trial for trial in complete if trial.scale == 1 and trial.latency_ms]
+
+
+def pareto_front(
+    costs: Mapping[Trial, float], scores: Mapping[Trial, float] | None = None
+) -> list[Trial]:
+    """Return the trials that no other beats at the same cost or less, cheapest first.
+
+    The scores are by default the trials' own.
+    """
+    scores = scores or {trial: trial.valid_score or 0 for trial in costs}
+    front: list[Trial] = []
+    for trial in sorted(costs, key=lambda trial: (costs[trial], -scores[trial])):
+        if not front or scores[trial] > scores[front[-1]]:
+            front.append(trial)
+    return front
 
 
 def full_length_sample(space: Space, trial: Trial) -> Sample:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from curriculum_search.policy.final import FinalPhase, FixedFinalPhase, SeedRule
+from curriculum_search.policy.front import FrontPhase
 from curriculum_search.policy.phase import Phase, Proposal, TimeLimit, TrialBudget, Trials
 from curriculum_search.policy.schedules import SchedulesPhase
 from curriculum_search.policy.settings import SettingsPhase
@@ -15,7 +16,8 @@ def phases_for(
 ) -> list[Phase]:
     """Return a study's phases in order: settings, schedules and the final on fresh seeds.
 
-    A comparison of fixed recipes has only the final. `seeds_wanted` returns how many seeds each
+    Under `search.cost`, the front takes the place of the first two. A comparison of fixed recipes
+    has only the final. `seeds_wanted` returns how many seeds each
     trial in the final should have next. `concluded_at` is the number of trials at which a stored
     verdict was fixed, if there is one.
     """
@@ -23,6 +25,8 @@ def phases_for(
         return [FixedFinalPhase(spec)]
     space = spec.space
     final = FinalPhase(space, seeds_wanted, concluded_at)
+    if space.search.cost:
+        return [FrontPhase(space), final]
     return [SettingsPhase(space), SchedulesPhase(space), final]
 
 

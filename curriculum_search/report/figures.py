@@ -19,15 +19,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.text import Text
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from curriculum_search.formatting import format_count
 from curriculum_search.policy.baselines import DIRECT_TRANSFER, FROM_SCRATCH, PAPER_SCHEDULE
-from curriculum_search.report.findings import Findings, pareto_front
+from curriculum_search.policy.phase import pareto_front
+from curriculum_search.report.findings import Findings
 from curriculum_search.report.importance import Observations, collect_observations
 from curriculum_search.study.display import code_points, short_name
 from curriculum_search.study.trial import PAPER_METHOD, Trial
-from trainers.curriculum.schedule import K, N, Schedule
+from curriculum_search.verdict.front import Front
+from trainers.curriculum.schedule import K, N, Schedule, group_size
 
 STYLE: Any = {
     "text.parse_math": False,  # a `$` in a user's name stays text
@@ -74,7 +76,8 @@ def plot_all(findings: Findings) -> dict[str, Figure]:
     figures = {
         "curves": _plot_learning_curves(findings),
         "phases": _plot_phase_lengths(findings),
-        "speed": _plot_decoding_time(findings),
+        "front": _plot_front(findings.front) if findings.front else None,
+        "speed": None if findings.front else _plot_decoding_time(findings),
     }
     groups = collect_observations(findings.study, findings.schedule_trials)
     for name, observations in groups.items():
@@ -216,6 +219,37 @@ def _plot_decoding_time(findings: Findings) -> Figure | None:
     return figure
 
 
+def _plot_front(front: Front) -> Figure:
+    """Plot each trial's score against its time, with a marker for each k, and label the front."""
+    mode = "one at a time" if front.cost == "latency" else "in full batches"
+    figure, axes = _new_plot(f"ms a sentence, {mode}", f"valid {front.metric}")
+    scores = {trial: trial.valid_score or 0 for trial in front.others} | front.scores
+    corners = [(trial.cost_ms(front.cost), score) for trial, score in front.scores.items()]
+    axes.step(*zip(*corners, strict=True), where="post", color=BEST_COLOUR, zorder=1)
+    ks = sorted({trial.recipe.decoding.k for trial in scores}, key=group_size)
+    for k, marker in zip(ks, cycle("os^Dv"), strict=False):
+        trials = [trial for trial in scores if trial.recipe.decoding.k == k]
+        axes.scatter(
+            [trial.cost_ms(front.cost) for trial in trials],
+            [scores[trial] for trial in trials],
+            marker=marker,
+            color=k_colour(k),
+            edgecolors=[BEST_COLOUR if trial in front.scores else GREY for trial in trials],
+            label=f"k = {k}",
+        )
+    for trial, corner in zip(front.scores, corners, strict=True):
+        axes.annotate(
+            str(trial.number), corner, xytext=(-4, 5), textcoords="offset points", ha="right"
+        )
+    axes.set_xscale("log")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.margins(0.08)
+    _add_legend(figure)
+    return figure
+
+
 def _plot_pareto_front(cost_name: str, costs: dict[Trial, float], metric: str) -> Figure:
     """Plot score against one measure of cost, numbering the trials on the Pareto front."""
     figure, axes = _new_plot(cost_name, f"valid {metric}", width=4.4)
@@ -270,6 +304,8 @@ def _categories(values: list[Any]) -> list[Any]:
 def _value_label(value: Any) -> str:
     """Return a hyperparameter's value as YAML would have it, cut short if it is long."""
     label = f"{value:.3g}" if isinstance(value, float) else str(value)
+    if isinstance(value, dict):
+        label = ", ".join(map(str, value.values()))
     if isinstance(value, bool):
         label = label.lower()
     if len(label) > MAX_LABEL_LENGTH:

@@ -17,6 +17,7 @@ from scipy import stats
 from curriculum_search.formatting import format_count
 from curriculum_search.policy.final import ranked_trials
 from curriculum_search.policy.settings import first_trial_number
+from curriculum_search.space.sample import expanded
 from curriculum_search.study.display import (
     K_DEFINITION,
     join_names,
@@ -29,6 +30,7 @@ from curriculum_search.study.display import (
 from curriculum_search.study.study import Study, effective_settings
 from curriculum_search.study.trial import Role, Trial
 from curriculum_search.verdict import test_sets
+from curriculum_search.verdict.front import Front
 from curriculum_search.verdict.leads import (
     RunsByContender,
     lost_runs_sentence,
@@ -41,7 +43,7 @@ from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.config.registry import is_schedule_key
 from trainers.metrics.scoring import ErrorAnalysis
-from trainers.pipeline.scores import search_metric_score
+from trainers.pipeline.scores import SPEED_FIELDS, search_metric_score
 
 STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]
 COST_FUNCTIONS: dict[str, Callable[[Recipe, int], int]] = {
@@ -71,8 +73,11 @@ class Findings:
         self.result_type = final_result_type(study)
         self.verdict = self.result_type.of(study)
         self.best = best_trial(study, self.verdict)
+        self.front = Front.of(study, self.verdict) if study.search.cost else None
         self.steps_trained = sum(trial.steps_trained for trial in study.trials)
-        self.steps_requested = sum(trial.steps for trial in study.trials)
+        self.steps_requested = sum(
+            trial.steps for trial in study.trials if trial.role is not Role.TIMING
+        )
         self.status = _describe_status(study)
         self.leaderboard = sorted(_distinct_trials(study), key=_leaderboard_key)
         self.full_length_trials = [
@@ -107,6 +112,8 @@ class Findings:
                 "leaves out that of training the teacher."
             )
         caveats += self._unstable_score_caveats()
+        if self.best and not self.study.description.compared:
+            caveats.append(self._one_layer_sentence())
         caveats += [agreement.sentence for agreement in self.rank_agreements if agreement.low]
         unequal_costs = [
             name
@@ -139,6 +146,31 @@ class Findings:
                 origin = ", as the search chose"
             sentences.append(f"It uses {join_names(settings, 'and')}{origin}.")
         return sentences
+
+    @cached_property
+    def one_layer_trial(self) -> Trial | None:
+        """The best autoregressive student with a one-layer decoder (Kasai et al. 2021), if any."""
+        trials = [
+            trial
+            for trial in self.full_length_trials
+            if trial.recipe.decoding.k == 1 and trial.recipe.model.depths[1] == 1
+        ]
+        return next(
+            (trial for trial in trials if trial in self.contenders), next(iter(trials), None)
+        )
+
+    def _one_layer_sentence(self) -> str:
+        trial = self.one_layer_trial
+        if trial is None:
+            return (
+                "No autoregressive student with a one-layer decoder was compared, and one may be "
+                "both better and faster."
+            )
+        score = self.confirmed_score(trial) or trial.valid_score
+        return (
+            f"The best autoregressive student with a one-layer decoder is {short_name(trial)}, "
+            f"with {score:.1f} {self.metric}."
+        )
 
     def _unstable_score_caveats(self) -> list[str]:
         """Warn of each clearly beaten rival whose first run was much nearer to the winner."""
@@ -304,6 +336,8 @@ class Findings:
             }
             for name, cost in COST_FUNCTIONS.items()
         }
+        if self.front:  # it already sets the scores against what matters
+            return {}
         costs["milliseconds a sentence"] = {
             trial: trial.latency_ms for trial in vocab_sizes if trial.latency_ms
         }
@@ -318,6 +352,8 @@ class Findings:
             "metric": self.study.search.metric,
             "status": self.status,
             "best": self._trial_json(self.best) if self.best else None,
+            "front": [trial.number for trial in self.front.scores] if self.front else None,
+            "one_layer": self.one_layer_trial.number if self.one_layer_trial else None,
             "steps_trained": self.steps_trained,
             "steps_requested": self.steps_requested,
             **(self.verdict.as_json() if self.verdict else self.result_type.empty_json),
@@ -344,7 +380,9 @@ class Findings:
             for key in settings
             if settings[key] != all_settings[0].get(key, settings[key])
         )
-        keys = dict.fromkeys([*(key for trial in trials for key in trial.params), *varying_keys])
+        keys = dict.fromkeys(
+            [*(key for trial in trials for key in expanded(trial.params)), *varying_keys]
+        )
         return [
             {name: value for name, value in self._trial_json(trial).items() if name != "params"}
             | {key: settings[key] for key in keys if key in settings}
@@ -379,7 +417,7 @@ class Findings:
             "repeated": self.decoding_stats(trial).get("repeated"),
             "name": trial_name(trial),
             **trial.values("baseline", "confirms", "scale", "promotes", "inherited"),
-            **trial.values("steps", "steps_trained", "latency_ms", "error"),
+            **trial.values("steps", "steps_trained", *SPEED_FIELDS, "error"),
         }
 
 
@@ -412,15 +450,6 @@ def _leaderboard_key(trial: Trial) -> tuple[float, ...]:
     """Return a sort key: complete trials first, then longer runs, then higher scores."""
     score = trial.valid_score or 0
     return STATE_ORDER.index(trial.state), -trial.scale, -score, -trial.step, trial.number
-
-
-def pareto_front(costs: dict[Trial, float]) -> list[Trial]:
-    """Return the trials that no other beats at the same cost or less, cheapest first."""
-    front: list[Trial] = []
-    for trial in sorted(costs, key=lambda trial: (costs[trial], -(trial.valid_score or 0))):
-        if not front or (trial.valid_score or 0) > (front[-1].valid_score or 0):
-            front.append(trial)
-    return front
 
 
 @dataclass(frozen=True)

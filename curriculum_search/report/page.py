@@ -130,6 +130,12 @@ def _next_commands(findings: Findings) -> dict[str, str]:
         ),
         "Translate with it, line by line": f"{translate} < input.txt",
     }
+    if findings.front:
+        limit_ms = math.ceil(100 * next(iter(findings.front.scores)).cost_ms()) / 100
+        export = export_command(folder, has_plugins, cluster)
+        commands["Or first save the best one within a time limit"] = (
+            f"{export} --max-latency-ms {limit_ms:g}"
+        )
     if findings.test_splits and not (findings.status or findings.test_results):
         commands["Optional: add test set scores to this page"] = format_command(
             "report", folder, test=True, cluster=cluster, trust_plugins=has_plugins

@@ -13,7 +13,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from curriculum_search.report.findings import Findings
-from curriculum_search.study.display import join_names, short_name
+from curriculum_search.study.display import join_names, model_name, short_name
 from curriculum_search.study.trial import Trial
 from curriculum_search.verdict.leads import (
     PairedLead,
@@ -89,7 +89,48 @@ def score_columns(findings: Findings) -> dict[str, dict[Trial, str]]:
     columns["repeated tokens"] = {
         trial: f"{stats['repeated']:.1%}" for trial, stats in decoding_stats.items() if stats
     }
+    for trial in findings.leaderboard:
+        for heading, cell in _speed_cells(trial).items():
+            columns.setdefault(heading, {})[trial] = cell
     return {heading: cells for heading, cells in columns.items() if cells}
+
+
+def _speed_cells(trial: Trial, with_errors: bool = False) -> dict[str, str]:
+    """Return a trial's measured speeds as text, by heading, with 95% intervals if asked."""
+    cells = {}
+    for heading, value, error, spec in (
+        ("ms a sentence", trial.latency_ms, trial.latency_error, ".2f"),
+        ("95th percentile", trial.latency_p95_ms, None, ".2f"),
+        ("sentences a second", trial.sentences_per_second, trial.throughput_error, ",.0f"),
+    ):
+        if value:
+            interval = f" ± {error * value:{spec}}" if error and with_errors else ""
+            cells[heading] = f"{value:{spec}}{interval}"
+    return cells
+
+
+def front_table(findings: Findings) -> TextTable | None:
+    """Return the front's models, fastest first, if the study searched one."""
+    front = findings.front
+    if not front:
+        return None
+    rows = {
+        trial: [
+            f"{short_name(trial)}: {model_name(trial.recipe)}",
+            f"{score:.2f}",
+            *_speed_cells(trial, with_errors=True).values(),
+        ]
+        for trial, score in front.scores.items()
+    }
+    basis = f"means of {front.num_seeds} fresh seeds" if front.num_seeds else "of one seed each"
+    precision = "int8" if findings.study.search.int8 else "fp32"
+    note = (
+        f"Scores are {basis}, on the validation set and before any quantisation. Times are from "
+        f"text to text on one CPU thread, in {precision}: with CTranslate2 at k = 1, and otherwise "
+        "with ONNX Runtime. ± gives a 95% interval."
+    )
+    headings = ["", findings.metric, *_speed_cells(next(iter(front.scores)))]
+    return TextTable.from_trial_rows(findings, "The front, fastest first", headings, rows, note)
 
 
 def mean_heading(findings: Findings) -> str:
@@ -170,8 +211,6 @@ def speed_table(findings: Findings) -> TextTable | None:
     )
     if not have_same_seeds(findings.contenders):
         note += " The models' seeds differ, so compare them by the table of leads."
-    if results.sentence:
-        note += f" {results.sentence}"
     title = "Quality against speed, as in the paper's Table 4"
     return TextTable(title, headings, rows, note, results.winner)
 

@@ -26,6 +26,10 @@ def print_findings(findings: Findings, console: Console) -> None:
     if findings.leaderboard:
         _print_leaderboard(findings, console)
     _print_paragraph(_study_notes(findings), console)
+    front_table = tables.front_table(findings)
+    if findings.front and front_table:
+        _print_table(front_table, console)
+        _print_paragraph(findings.front.sentences, console)
     console.print("\nVerdict" if findings.verdict else "\nResult", style="bold")
     for sentence in findings.answer:
         console.print(sentence, soft_wrap=True)
@@ -78,6 +82,8 @@ def _legend(findings: Findings, trials: list[Trial], headings: list[str]) -> dic
         f"mean {findings.metric}": "the mean score over several seeds, which the verdict rests on",
         "one-pass BLEU": "with a single decoder pass: no rescoring, refinement or merged repeats",
         "teacher BLEU": "that of the trial's teacher, an autoregressive model",
+        "95th percentile": "of the time for one sentence, in ms",
+        "sentences a second": "in full batches",
         "repeated tokens": "the share of output tokens that equal the one before",
     }
     legend |= {heading: columns[heading] for heading in headings if heading in columns}

@@ -204,7 +204,7 @@ def _checked_capacity(study: Study, connection: Connection) -> Capacity:
         capacity = wait_for_capacity(study.search, connection, timeout)
         if connection.has_other_machines:
             check_store_is_shared(study.store, capacity, timeout)
-        if study.search.max_latency_ms:
+        if study.search.times_trials:
             processors = set(run_on_each_node(get_cpu_fingerprint, capacity, timeout))
             capacity.workers = replace(
                 capacity.workers, processor_name=" ".join(sorted(processors))

@@ -10,10 +10,10 @@ from pydantic_core import ErrorDetails
 
 import search_spaces
 from curriculum_search.space.ranges import Choice, IntegerInterval, Interval, Range
-from curriculum_search.space.sample import Params, Sample, flattened
-from curriculum_search.space.settings import DEFAULT_SCALES, SearchSettings
+from curriculum_search.space.sample import Params, Sample, expanded, flattened
+from curriculum_search.space.settings import DEFAULT_FRONT_FINALISTS, DEFAULT_SCALES, SearchSettings
 from trainers.config.curriculum import Curriculum, StageSettings
-from trainers.config.effect import in_dependency_order
+from trainers.config.effect import SECTION_CHOICE, in_dependency_order
 from trainers.config.file import (
     RecipeFile,
     keyed_by_index,
@@ -114,9 +114,25 @@ def search_settings(file: RecipeFile, ranges: Mapping[str, Range]) -> SearchSett
     if isinstance(section, dict | None):
         section = LEGACY_SEARCH_DEFAULTS.get(file.version, {}) | (section or {})
     search = file.validate(SearchSettings, section, ["search"])
+    if search.cost:
+        return _front_settings(file, search)
     if ranges and search.early_stopping and "scales" not in search.model_fields_set:
         return search.model_copy(update={"scales": DEFAULT_SCALES})
     return search
+
+
+def _front_settings(file: RecipeFile, search: SearchSettings) -> SearchSettings:
+    """Return the settings of a search of the front, which has no short runs and no baselines."""
+    if search.custom_baselines:
+        raise file.error("search.baselines", "search.cost has none. Use search.start_with")
+    if search.sampler != "tpe":
+        raise file.error("search.sampler", "search.cost has its own sampler. Remove this")
+    settings: dict[str, Any] = {"scales": (1,), "early_stopping": False, "baselines": False}
+    if search.confirm_seeds == "auto":
+        settings["confirm_seeds"] = search.initial_seed_count
+    if "finalists" not in search.model_fields_set:
+        settings["finalists"] = DEFAULT_FRONT_FINALISTS
+    return search.model_copy(update=settings)
 
 
 def parse_ranges(file: RecipeFile) -> dict[str, Range]:
@@ -135,6 +151,8 @@ def _section_ranges(file: RecipeFile) -> dict[str, Range]:
         fields = file.fields_of(settings_class)
         if settings_class is TeacherSettings:
             fields = {"steps": fields["steps"]}
+        if SECTION_CHOICE in values:
+            ranges[f"{section}.{SECTION_CHOICE}"] = _parse_section_choice(file, section)
         for name, value in values.items():
             if not isinstance(value, dict) or name not in fields:
                 continue
@@ -152,6 +170,28 @@ def _section_ranges(file: RecipeFile) -> dict[str, Range]:
                 )
             ranges[f"{section}.{name}"] = _parse_range(file, [section, name], fields[name])
     return ranges
+
+
+def _parse_section_choice(file: RecipeFile, section: str) -> Choice:
+    """Parse a section's `choice`: alternatives, each of which sets some of the section's keys."""
+    key = f"{section}.{SECTION_CHOICE}"
+    value = value_at(file.values, key)
+    # A stored study has it in the form of any other range.
+    choice = file.validate(
+        Choice, value if isinstance(value, dict) else {"choice": value}, [section]
+    )
+    for option in choice.options:
+        if not isinstance(option, dict):
+            raise file.error(key, f"{option} sets no keys. Write each choice as {{KEY: VALUE, …}}")
+        for name in option:
+            if f"{section}.{name}" in SHARED_WITH_BASELINES:
+                raise file.error(key, f"{name} cannot be searched. Move it out of the choice")
+            if (
+                isinstance(value_at(file.values, f"{section}.{name}"), dict)
+                and section != "teacher"
+            ):
+                raise file.error(key, f"{name} is also a range of its own. Remove one of them")
+    return choice
 
 
 def _stage_ranges(file: RecipeFile) -> dict[str, Range]:
@@ -248,7 +288,7 @@ def initial_samples(
     samples = []
     for index, settings in enumerate(search.start_with):
         entry = f"search.start_with.{index}"
-        values = dict(flattened(settings))
+        values = _with_section_choices(dict(flattened(settings)), ranges)
         for key, value in values.items():
             if key not in ranges:
                 remedy = suggest_key(key, ranges) if ranges else "Remove it"
@@ -260,6 +300,18 @@ def initial_samples(
             raise file.error(entry, "these values make no sense together. Change one")
         samples.append(sample)
     return samples
+
+
+def _with_section_choices(values: Params, ranges: Mapping[str, Range]) -> Params:
+    """Replace the values that identify one of a section's alternatives with that alternative."""
+    for key, value_range in ranges.items():
+        if key.endswith(f".{SECTION_CHOICE}"):
+            for option in value_range.extremes:
+                option_values = expanded({key: option})
+                shared = option_values.keys() & values.keys()
+                if shared and all(values[name] == option_values[name] for name in shared):
+                    values = {name: values[name] for name in values.keys() - shared} | {key: option}
+    return values
 
 
 def check_baselines(file: RecipeFile, search: SearchSettings, typical: Sample) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from trainers.caching import cached_property
 from trainers.config.curriculum import Curriculum
+from trainers.config.effect import SECTION_CHOICE
 from trainers.config.file import with_value
 from trainers.config.recipe import Recipe
 from trainers.config.registry import CURRICULUM_KEYS, SCHEDULE_KEYS, Registry, is_schedule_key
@@ -45,6 +46,16 @@ class Sample:
         """A hash shared by samples that give the same translations, however they are written."""
         error = self.recipe.curriculum.pacing_error
         return content_hash(self.graph.fingerprint, error) if error else self.graph.fingerprint
+
+    @property
+    def weights_fingerprint(self) -> str:
+        """A hash shared by samples that train the same student, however they decode it."""
+        return self.graph.student.fingerprint
+
+    @cached_property
+    def effective_settings(self) -> Params:
+        """The recipe's hyperparameters that have an effect, by dotted key."""
+        return recipe_settings(self.recipe)
 
     @cached_property
     def settings_and_steps_fingerprint(self) -> str:
@@ -123,6 +134,18 @@ def flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield from flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def expanded(params: Params) -> Params:
+    """Return params in which each section's chosen alternative is replaced with its own keys."""
+    values: Params = {}
+    for key, value in params.items():
+        section, _, name = key.partition(".")
+        if name == SECTION_CHOICE and isinstance(value, dict):
+            values.update(flattened(value, f"{section}."))
+        else:
+            values[key] = value
+    return values
 
 
 def recipe_settings(recipe: Recipe) -> Params:

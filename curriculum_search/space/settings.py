@@ -17,7 +17,11 @@ from trainers.settings import (
     validate_choice,
 )
 
+Cost = Literal["latency", "throughput"]
+"""The time that a front trades quality against: for single sentences, or in full batches."""
+
 DEFAULT_FINALISTS = 2
+DEFAULT_FRONT_FINALISTS = 6
 DEFAULT_SCALES = 0.1, 0.3, 1
 """The rungs, as fractions of the full run length, if `early_stopping` is on and none are given."""
 AUTO_SEED_COUNTS = 2, 3, 4, 6
@@ -50,7 +54,9 @@ class SearchSettings(Settings):
     finalists: Annotated[PositiveCount, Field(le=100)] = DEFAULT_FINALISTS
     min_teacher_bleu: Number = 1
     device_hours: PositiveNumber | None = None
+    cost: Cost | None = None
     max_latency_ms: PositiveNumber | None = None
+    int8: Switch = False
     cpus_per_trial: PositiveCount = 1
     gpus_per_trial: Number | None = None
     processes_per_trial: PositiveCount | None = None
@@ -61,6 +67,11 @@ class SearchSettings(Settings):
     @classmethod
     def _check_metric(cls, metric: object, info: ValidationInfo) -> str:
         return validate_choice((info.context or BUILT_IN_REGISTRY).metrics, metric)
+
+    @property
+    def times_trials(self) -> bool:
+        """Whether each trial's decoding speed is measured before it is trained."""
+        return bool(self.cost or self.max_latency_ms)
 
     @property
     def world_size(self) -> int:

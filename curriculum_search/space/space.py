@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from curriculum_search.space import reading
 from curriculum_search.space.ranges import Choice, Range
-from curriculum_search.space.sample import Params, Sample, flattened
+from curriculum_search.space.sample import Params, Sample, expanded, flattened
 from curriculum_search.space.settings import RESUMABLE_KEYS
 from trainers.caching import cached_property
 from trainers.config.effect import has_effect
@@ -315,7 +315,7 @@ class Space:
 
     def _has_effect(self, key: str, params: Params) -> bool:
         """Return whether a key affects the recipe, given the fixed values and `params`."""
-        return has_effect(key, (self._flat_fixed_values | params).get, self.file.registry)
+        return has_effect(key, (self._flat_fixed_values | expanded(params)).get, self.file.registry)
 
     @cached_property
     def _flat_fixed_values(self) -> dict[str, Any]:
@@ -336,6 +336,6 @@ class Space:
                 if other_name != name
             }
             values = values | {section: without_range}
-        for key, value in params.items():
+        for key, value in expanded(params).items():
             values = with_value(values, key, value)
         return values

@@ -51,6 +51,7 @@ class StudySpec:
             baselines=False,
             start_with=(),
             confirm_seeds=num_seeds,
+            cost=None,
             max_latency_ms=None,
         )
         return cls(reference, recipes, first_seed)

@@ -1,6 +1,7 @@
 """The starter space: a search space sized to a corpus and the hardware by rules of thumb."""
 
 import io
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -21,6 +22,9 @@ from trainers.data.text import LoadedText
 from trainers.inputs import read_recipe_corpora
 
 TEMPLATE_PATH = Path(__file__).with_name("starter.yaml")
+FRONT_TEMPLATE_PATH = Path(__file__).with_name("starter_front.yaml")
+FRONT_SIZE_FACTORS = (1, 0.75, 0.5)
+"""The widths of the students in a search of the front, relative to the teacher's."""
 DEFAULT_TRIALS = 20
 STUDENT_EPOCHS = 4
 TEACHER_EPOCHS = 8
@@ -44,6 +48,10 @@ class Preset:
     vocab_size: int
     min_steps: int
     max_steps: int
+
+    def size(self, factor: float) -> dict[str, int]:
+        """Return the widths and heads of a model that is narrower by `factor`."""
+        return {key: round(factor * getattr(self, key)) for key in ("d_model", "d_hidden", "heads")}
 
 
 CPU_PRESET = Preset(128, 256, 2, 4, 0.0, 1024, 0.01, 0.02, 0.0, 4000, 400, 1600)
@@ -120,19 +128,22 @@ class Starter:
         model = recipe.model
         valid_origin = "for validation" if text.data.valid else "held out of it for validation"
         vocabulary = text.vocab or f"{text.data.vocab_size:,} subwords"
+        size = f"{model.layers} + {model.layers} layers of width {model.d_model}"
+        if value_at(self.requested.values, "search.cost"):
+            size = f"students of several sizes, up to width {model.d_model}"
         return (
             f"The corpus has {text.splits['train']['pairs']:,} pairs for training and "
             f"{len(text.held_out['valid']):,} {valid_origin}.\n"
-            f"For that on {'a GPU' if self.gpu else 'CPU'}: {model.layers} + {model.layers} "
-            f"layers of width {model.d_model}, {vocabulary}, {recipe.curriculum.schedule().steps:,}"
-            f" steps of {recipe.training.batch_tokens:,} tokens, and BLEU with the tokenizer "
+            f"For that on {'a GPU' if self.gpu else 'CPU'}: {size}, {vocabulary}, "
+            f"{recipe.curriculum.schedule().steps:,} steps of {recipe.training.batch_tokens:,} tokens, and BLEU with the tokenizer "
             f"{text.bleu_tokenizer}."
         )
 
     def _filled_template(self) -> Any:
         """Return the filled-in template, with its comments, overlaid with the user's settings."""
         user_values = self.requested.values
-        values = YAML().load(TEMPLATE_PATH.read_text("utf-8").format(**self._template_fields()))
+        template = FRONT_TEMPLATE_PATH if value_at(user_values, "search.cost") else TEMPLATE_PATH
+        values = YAML().load(template.read_text("utf-8").format(**self._template_fields()))
         _drop_superseded_keys(values, user_values)
         for name, section in user_values.items():
             if isinstance(section, dict) and name in values:
@@ -166,6 +177,12 @@ class Starter:
             "muon_rates": [preset.muon_rate, preset.muon_rate / 2],
             # A teacher that the user brings need not have the student's size.
             "starts": "[false]" if text.teacher else "[true, false]",
+            "starts_from_teacher": "false" if text.teacher else "true",
+            "sizes": json.dumps([preset.size(factor) for factor in FRONT_SIZE_FACTORS]).replace(
+                '"', ""
+            ),
+            "encoder_depths": sorted({preset.layers, -(-preset.layers // 2)}, reverse=True),
+            "decoder_depths": sorted({1, 2, preset.layers}),
             "steps": steps,
             "teacher_steps": teacher_steps,
             "teacher_dropout": max(preset.dropout, 0.1) if overfits else preset.dropout,
@@ -181,6 +198,9 @@ def _drop_superseded_keys(template: Any, user_values: dict[str, Any]) -> None:
         for key, value in (user_values.get(section) or {}).items():
             if not isinstance(value, dict):  # the teacher follows a value that is not a range
                 template["teacher"].get(section, {}).pop(key, None)
+    # A size that the user has set takes the place of the alternatives.
+    if {"d_model", "d_hidden", "heads"} & (user_values.get("model") or {}).keys():
+        template["model"].pop("choice", None)
     for user_key, template_key in MUTUALLY_EXCLUSIVE_KEYS:
         if user_key in (user_values.get("curriculum") or {}):
             template["curriculum"].pop(template_key, None)

@@ -1,7 +1,9 @@
 """Display names and messages for trials, shared by the terminal, the report and MLflow."""
 
-from curriculum_search.study.trial import Trial
+from curriculum_search.space.sample import expanded
+from curriculum_search.study.trial import Role, Trial
 from trainers.config.curriculum import Curriculum
+from trainers.config.recipe import Recipe
 from trainers.config.registry import CURRICULUM_KEYS
 from trainers.curriculum.schedule import K, N, Stage, TaskMix, group_size
 from trainers.metrics import Metric
@@ -178,7 +180,7 @@ def _param_labels(trial: Trial) -> list[str]:
     """Return a label for each sampled value, but for the schedule, the objective and the start."""
     return [
         _param_label(key, value)
-        for key, value in trial.params.items()
+        for key, value in expanded(trial.params).items()
         if key.removeprefix("curriculum.").partition(".")[0] not in CURRICULUM_KEYS
         and not (trial.compared and key == "training.seed")  # the comparison chose it
     ]
@@ -190,6 +192,14 @@ def _param_label(key: str, value: object) -> str:
     if section in ("pretrain", "teacher"):  # their keys could be mistaken for the student's
         name = section if name == "method" else key
     return f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
+
+
+def model_name(recipe: Recipe) -> str:
+    """Return a model's decoding and size, such as `k=1, beam 4, 2+1 layers of width 128`."""
+    beam = f", beam {recipe.beam}" if recipe.beam > 1 else ""
+    encoder_layers, decoder_layers = recipe.model.depths
+    size = f"{encoder_layers}+{decoder_layers} layers of width {recipe.model.d_model}"
+    return f"k={recipe.decoding.k}{beam}, {size}"
 
 
 def short_name(trial: Trial) -> str:
@@ -224,6 +234,8 @@ def state_label(trial: Trial) -> str:
     match trial.state:
         case "pruned" if trial.is_too_slow:
             return "too slow"
+        case "pruned" if trial.role is Role.TIMING:
+            return "timed"
         case "pruned":
             return f"stopped at step {trial.step:,}"
         case "running" | "queued" if trial.step:

@@ -119,7 +119,7 @@ def _can_reuse_scores(copy: Trial, original: Trial, study: Study) -> bool:
 
     They are not under another metric or a newer decoder, and the stored model is then scored again.
     """
-    if study.search.max_latency_ms:
+    if study.search.times_trials:
         return False  # the copy's latency has yet to be measured
     try:
         key = study.workspace(copy).key(study.graph(copy).scores)

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from curriculum_search.space.sample import Params, recipe_settings
+from curriculum_search.space.sample import Params, expanded, recipe_settings
 from curriculum_search.space.settings import SearchSettings
 from curriculum_search.study import upgrade
 from curriculum_search.study.description import DESCRIPTION_FILE, StudyDescription
@@ -29,6 +29,7 @@ from trainers.errors import Damaged, InputError, TrainingError
 from trainers.files import content_hash, read_json, write_json
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.graph import ArtefactGraph
+from trainers.pipeline.scores import SPEED_FIELDS
 from trainers.progress import CurvePoint
 from trainers.store import Store, open_store
 
@@ -212,11 +213,11 @@ class Study:
 
     def record_outcome(self, trial: Trial, state: State) -> None:
         """Finish a trial in `state`, and move its training curve from memory to the store."""
-        if trial.recipe.needs_teacher and not trial.error:
+        if trial.recipe.needs_teacher and state == "complete":
             trial.teacher_scores = self.workspace(trial).key(trial.sample.graph.teacher_scores)
         outcome = trial.values(*OUTCOME_FIELDS, "curve") | {"state": state}
         outcome |= {
-            name: value for name, value in trial.values("latency_ms", "lost").items() if value
+            name: value for name, value in trial.values(*SPEED_FIELDS, "lost").items() if value
         }
         self.store.record(f"{self.key}/outcomes/{trial.number}", lambda: outcome)
         trial.state = state
@@ -354,7 +355,7 @@ def _open_dataset(store: Store, key: str, out: Path) -> Dataset:
 
 def trial_snapshot(trial: Trial) -> dict[str, Any]:
     """Return a copy of the fields of a trial that change as it runs."""
-    return deepcopy(trial.values(*OUTCOME_FIELDS, "latency_ms", "lost", "curve"))
+    return deepcopy(trial.values(*OUTCOME_FIELDS, *SPEED_FIELDS, "lost", "curve"))
 
 
 @contextmanager
@@ -368,7 +369,7 @@ def _remedy_on_damage(remedy: str) -> Iterator[None]:
 
 def effective_settings(study: Study, trial: Trial) -> Params:
     """Return a trial's hyperparameters that have an effect, by dotted key, at full run length."""
-    return recipe_settings(_full_length_recipe(study, trial)) | trial.params
+    return recipe_settings(_full_length_recipe(study, trial)) | expanded(trial.params)
 
 
 def specified_settings(study: Study, trial: Trial) -> Params:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from curriculum_search.space.sample import Params, Sample
+from curriculum_search.space.settings import Cost
 from trainers.caching import cached_property
 from trainers.config.recipe import Recipe
 from trainers.data.settings import Split
@@ -24,6 +25,8 @@ class Role(StrEnum):
     """The first run of a recipe that was fixed by the user or by the paper."""
     CONFIRMATION = "confirmation"
     """A repeat of another trial on a fresh seed."""
+    TIMING = "timing"
+    """A sample that is only timed, to predict the times of others. It ends as `pruned`."""
 
 
 @dataclass(eq=False)
@@ -56,7 +59,12 @@ class Trial:
     one_pass_bleu: float | None = None
     """The validation BLEU of a single decoder pass, without rescoring or refinement."""
     latency_ms: float | None = None
-    """The time to decode one sentence. It is measured only if `search.max_latency_ms` is set."""
+    """The mean time for one sentence. This and the next four, which `SPEED_FIELDS` explains, are
+    measured under `search.cost` or `search.max_latency_ms`."""
+    latency_p95_ms: float | None = None
+    latency_error: float | None = None
+    sentences_per_second: float | None = None
+    throughput_error: float | None = None
     scores: str | None = None
     """The store key of the validation scores and translations, once the trial is complete."""
     teacher_scores: str | None = None
@@ -106,7 +114,7 @@ class Trial:
     @property
     def was_tried(self) -> bool:
         """Whether the trial has ended in a way that shows if training works on this machine."""
-        return self.finished and not self.is_too_slow
+        return self.finished and not self.is_too_slow and self.role is not Role.TIMING
 
     @property
     def is_paper_method(self) -> bool:
@@ -116,12 +124,18 @@ class Trial:
     @property
     def is_candidate(self) -> bool:
         """Whether it could win: a searched trial, or a baseline other than the paper's method."""
-        return self.role is not Role.CONFIRMATION and not self.is_paper_method
+        return self.role in (Role.SEARCH, Role.BASELINE) and not self.is_paper_method
 
     @property
     def is_sampled(self) -> bool:
         """Whether it is a sample's first run. `search.trials` counts those not inherited."""
         return self.role is Role.SEARCH and self.promotes is None
+
+    def cost_ms(self, cost: Cost | None = None) -> float:
+        """Return a timed trial's milliseconds per sentence: in batches for `throughput`."""
+        if cost == "throughput" and self.sentences_per_second:
+            return 1000 / self.sentences_per_second
+        return self.latency_ms or 0
 
     def values(self, *names: str) -> dict[str, Any]:
         """Return the named fields as a dict."""

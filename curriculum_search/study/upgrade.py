@@ -36,7 +36,14 @@ MACHINE_FAILURE_MESSAGES = ("Its worker died ", "It ran out of memory.")
 
 Values = dict[str, Any]
 
-SETTINGS_ADDED_IN_5: Values = {"training.augmentation": 0.0, "teacher.training.augmentation": 0.0}
+SETTINGS_ADDED_IN_5: Values = {
+    "model.portable": False,
+    "training.augmentation": 0.0,
+    "teacher.model.portable": False,
+    "teacher.training.augmentation": 0.0,
+    "decoding.beam": 1,
+    "search.int8": False,
+}
 """The keys that a definition has from format 5 on, with the values that older studies imply."""
 
 
@@ -48,6 +55,8 @@ def upgrade_description(stored: Values) -> Values:
 
 
 def _upgrade_to_format_5(stored: Values) -> Values:
+    for inputs in (stored, *stored["compared"].values()):
+        inputs["data"] = upgrade_values({"version": 2, "data": inputs["data"]})["data"]
     prefixes = [f"{name}'s " for name in stored["compared"]] or [""]
     added = {
         f"{prefix}{key}": value

@@ -17,7 +17,7 @@ from trainers.config.recipe import Recipe
 from trainers.config.yaml import dump_yaml
 from trainers.curriculum.schedule import N, Schedule
 from trainers.files import read_json
-from trainers.pipeline.scores import search_metric_score
+from trainers.pipeline.scores import SPEED_FIELDS, search_metric_score
 from trainers.progress import CurvePoint
 from trainers.training.checkpoints import STATE_FILE
 
@@ -89,7 +89,7 @@ def trial_run(study: Study, trial: Trial, unfinished_state: str, is_best: bool =
     """Return the spec of a trial's run, in `unfinished_state` if the trial has not finished."""
     scores: dict[str, float | None] = {}
     if trial.finished:
-        scores = trial.values("valid_score", "valid_bleu")
+        scores = trial.values("valid_score", "valid_bleu", *SPEED_FIELDS)
         scores["valid_chrf"] = study.scores(trial)["chrf"] if trial.scores else None
         scores["teacher_bleu"] = study.teacher_bleu(trial)
     return RunSpec(

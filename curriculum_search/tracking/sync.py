@@ -17,7 +17,7 @@ from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import PAGE_FILE, render_page
 from curriculum_search.space.sample import Sample
 from curriculum_search.study.study import Study, trial_snapshot
-from curriculum_search.study.trial import Trial
+from curriculum_search.study.trial import Role, Trial
 from curriculum_search.tracking import runs
 from curriculum_search.tracking.backend import DeletedExperiment, database_path, shared_tracking_uri
 from curriculum_search.tracking.runs import RunKey, RunSpec, trial_key
@@ -239,6 +239,7 @@ class StudyTracker(BackgroundSync):
         is_concluded = self._report is not None  # read first, so that the updates are complete
         study.apply_updates(self._trial_updates.copy())
         started = [trial for trial in study.trials if trial.curve or trial.finished]
+        started = [trial for trial in started if trial.role is not Role.TIMING]
         # A repeat on a fresh seed is nested under its trial, which therefore needs a run too.
         numbers_to_log = {number for trial in started for number in (trial.number, trial.confirms)}
         for trial in study.trials:

@@ -7,9 +7,6 @@ from curriculum_search.study.study import Study
 from curriculum_search.verdict.leads import RunsByContender, run_numbers
 from trainers.files import content_hash
 
-SHALLOW_STUDENT = "one-layer AT student"
-"""The name of the autoregressive baseline that has a one-layer decoder."""
-
 
 @dataclass(frozen=True)
 class SystemResult:
@@ -31,8 +28,6 @@ class SpeedResults:
     rows: list[SystemResult]
     winner: int
     """The index of the row of the study's best model, decoded as its recipe says."""
-    shallow_steps: int | None = None
-    """The training steps of the `SHALLOW_STUDENT`, if it took part."""
 
     def speed_up(self, row: SystemResult) -> float:
         """Return the speed-up over the first row, for single sentences."""
@@ -42,35 +37,13 @@ class SpeedResults:
         """Return the speed-up over the first row, in full batches."""
         return row.sentences_per_second / self.rows[0].sentences_per_second
 
-    @property
-    def sentence(self) -> str | None:
-        """A note on how the `SHALLOW_STUDENT` compares with the winner, if it took part."""
-        shallow_rows = [row for row in self.rows if row.name.startswith(SHALLOW_STUDENT)]
-        if not shallow_rows:
-            return None
-        winner = self.rows[self.winner]
-        steps = f"{self.shallow_steps:,} steps"
-        opening = f"The {SHALLOW_STUDENT} had the winner's corpus and time, {steps}, on one seed."
-        better_rows = [row for row in shallow_rows if row.bleu > winner.bleu]
-        faster_modes = []
-        if any(row.latency_ms < winner.latency_ms for row in better_rows):
-            faster_modes.append("for single sentences")
-        if any(row.sentences_per_second > winner.sentences_per_second for row in better_rows):
-            faster_modes.append("in full batches")
-        if faster_modes:
-            modes = " and ".join(faster_modes)
-            return f"{opening} It is both better than the winner and faster, {modes}."
-        if better_rows:
-            return f"{opening} It is better than the winner, but slower."
-        return f"{opening} It is no better than the winner."
-
     def as_json(self) -> dict[str, Any]:
         rows = [
             asdict(row)
             | {"speed_up": self.speed_up(row), "batch_speed_up": self.batch_speed_up(row)}
             for row in self.rows
         ]
-        return asdict(self) | {"rows": rows, "sentence": self.sentence}
+        return asdict(self) | {"rows": rows}
 
 
 def load_speed_results(study: Study, runs: RunsByContender) -> SpeedResults | None:
@@ -81,7 +54,7 @@ def load_speed_results(study: Study, runs: RunsByContender) -> SpeedResults | No
     if not record:
         return None
     rows = [SystemResult(**row) for row in record["rows"]]
-    return SpeedResults(**record | {"rows": rows})
+    return SpeedResults(record["split"], record["device"], rows, record["winner"])
 
 
 def save_speed_results(study: Study, runs: RunsByContender, results: SpeedResults) -> None:

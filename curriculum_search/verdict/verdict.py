@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from curriculum_search.formatting import format_count
 from curriculum_search.policy.final import (
     confirmation_runs,
-    entrants,
+    final_entrants,
     paper_method_trial,
     same_settings,
 )
@@ -69,7 +69,7 @@ class Verdict(FinalResult):
 
     @staticmethod
     def explain_absence(study: Study) -> str:
-        contenders = entrants(study.trials, study.search.finalists)
+        contenders = final_entrants(study.trials, study.search)
         if study.search.initial_seed_count and len(contenders) == 1:
             return (
                 f"There is no verdict: {short_name(contenders[0])} had nothing different to be "
@@ -205,7 +205,7 @@ def compute_verdict(study: Study) -> Verdict | None:
             stored.winner, metric_name(study.metric), stored.runs, leads, left_out=stored.left_out
         )
         return _with_finalist_leads(study, verdict, stored.runs)
-    attempts = _fresh_seed_attempts(study, entrants(study.trials, study.search.finalists))
+    attempts = _fresh_seed_attempts(study, final_entrants(study.trials, study.search))
     runs = complete_runs(attempts)
     # A contender that diverged has been compared, and has lost.
     compared = [trial for trial, trial_runs in attempts.items() if all(trial_runs)]

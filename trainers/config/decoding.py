@@ -8,13 +8,15 @@ from typing import Literal
 from trainers.config.recipe import Recipe
 from trainers.config.sections import MAX_ADAPTIVE_ITERATIONS
 from trainers.curriculum.schedule import N
-from trainers.decoding.methods import NAT, SAT
+from trainers.decoding.methods import NAT, SAT, Beam, Method
 
 
-def decoding_method(recipe: Recipe) -> NAT | SAT:
+def decoding_method(recipe: Recipe) -> Method:
     """Return the method that decodes at the recipe's `decoding.k`."""
     if recipe.decoding.k == N:
         return nat_method(recipe)
+    if recipe.beam > 1:
+        return Beam(recipe.beam, uses_student=True)
     return SAT(recipe.decoding.k, _removes_repeats(recipe))
 
 
@@ -34,11 +36,13 @@ def nat_method(recipe: Recipe, iterations: int | Literal["adaptive"] | None = No
 
 def active_decoding_options(recipe: Recipe) -> dict[str, object]:
     """Return the optional decoding settings that are switched on. Store keys hash only these."""
-    off_values = {"iterations": 1, "average": 1, "k": N} | recipe.registry.neutral_decoding
+    off_values = {"iterations": 1, "average": 1, "k": N, "beam": 1}
+    off_values |= recipe.registry.neutral_decoding
     options = {
         "iterations": recipe.iterations,
         "average": recipe.decoding.average,
         "k": recipe.decoding.k,
+        "beam": recipe.beam,
         **_objective_settings(recipe),
     }
     return {key: value for key, value in options.items() if value != off_values[key]}

@@ -16,6 +16,8 @@ from trainers.objectives import DEFAULT_OBJECTIVE
 DEFAULT_PACING = "linear"
 FINAL_K_KEY = "decoding.k"
 """The key of the k that the curriculum ends at, and that the model decodes with."""
+SECTION_CHOICE = "choice"
+"""The key under which a search space lists alternatives for several keys of a section."""
 SAT_KEYS = ("ks", "window", "pacing", "base", "rate")
 
 Lookup = Callable[[str], Any]
@@ -25,6 +27,10 @@ Lookup = Callable[[str], Any]
 def has_effect(key: str, lookup: Lookup, registry: Registry) -> bool:
     """Return whether changing the dotted `key` could change how the model trains or decodes."""
     section, _, name = key.rpartition(".")
+    if name == SECTION_CHOICE:
+        return True
+    if key == "decoding.beam":
+        return lookup(FINAL_K_KEY) == 1
     if section == "curriculum" and name in SCHEDULE_KEYS:
         return _affects_schedule(name, lookup, registry)
     if key == "curriculum.objective":
@@ -69,7 +75,8 @@ def in_dependency_order(keys: Collection[str]) -> list[str]:
 
     `keys` must be in the order of their sections' fields.
     """
-    first = [FINAL_K_KEY, "pretrain.method", "model.encoder_layers", "model.decoder_layers"]
+    first = [key for key in keys if key.endswith(f".{SECTION_CHOICE}")]
+    first += [FINAL_K_KEY, "pretrain.method", "model.encoder_layers", "model.decoder_layers"]
     first += [
         f"curriculum.{name}" for name in ("stages", "sat_steps", "sat_share", "pacing", "objective")
     ]

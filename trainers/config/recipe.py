@@ -27,10 +27,10 @@ from trainers.data.settings import DataConfig
 from trainers.model.config import ModelConfig
 from trainers.settings import Settings
 
-FORMAT_VERSION = 2
-TEACHER_SIZE_MESSAGE = (
-    "curriculum.start_from_teacher needs a teacher of the student's size, with its model.rotary "
-    "and model.qk_norm; make them equal. Only its decoder may be deeper"
+FORMAT_VERSION = 3
+TEACHER_LAYERS_MESSAGE = (
+    "curriculum.start_from_teacher needs a teacher with the student's model.rotary, model.qk_norm "
+    "and model.portable; make them equal"
 )
 HUGGING_FACE_TEACHER_MESSAGE = (
     "curriculum.start_from_teacher cannot take the weights of a Hugging Face model"
@@ -45,7 +45,7 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 class Recipe(Settings):
     """The validated configuration of one training run, from its data to its decoding."""
 
-    version: Literal[2] = 2
+    version: Literal[3] = 3
     data: DataConfig | Literal["demo"]
     start_from: Path | None = None
     pretrain: Pretrain | None = None
@@ -76,11 +76,11 @@ class Recipe(Settings):
         return decoding
 
     @model_validator(mode="after")
-    def _check_teacher_size(self) -> Self:
-        """Require a teacher whose weights fit the student, if the student starts from them."""
+    def _check_teacher_layers(self) -> Self:
+        """Require a teacher with the student's kind of layers, if the student starts from it."""
         copies_new_teacher = self.copies_teacher and not self.teacher.path
         if copies_new_teacher and not self.model.can_start_from(self.teacher.model):
-            raise ValueError(TEACHER_SIZE_MESSAGE)
+            raise ValueError(TEACHER_LAYERS_MESSAGE)
         return self
 
     @model_validator(mode="after")
@@ -221,6 +221,11 @@ class Recipe(Settings):
         return self.decoding.npd if self.decoding.k == N else 1
 
     @property
+    def beam(self) -> int:
+        """The student's beam size: 1 unless it decodes one token at a time."""
+        return self.decoding.beam if self.decoding.k == 1 else 1
+
+    @property
     def iterations(self) -> int | Literal["adaptive"]:
         """The number of decoder passes: 1 unless the objective refines its output."""
         return self.decoding.iterations if self.has_effect("decoding.iterations") else 1
@@ -301,7 +306,7 @@ def with_teacher_settings(values: dict[str, Any]) -> dict[str, Any]:
             shared = {
                 key: value
                 for key, value in student.items()
-                if key not in unshared and not isinstance(value, dict)
+                if key not in unshared and not isinstance(value, dict | list)
             }
             teacher = teacher | {section: defaults.model_dump(by_alias=True) | shared | overrides}
     return values | {"teacher": teacher}

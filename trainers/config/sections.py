@@ -33,6 +33,7 @@ META_LEARNING_KEYS = {"inner_rate", "inner_steps", "second_order"}
 MAX_ADAPTIVE_ITERATIONS = 10
 """The limit for `iterations: adaptive`, since refinement may go round in a cycle."""
 MAX_CANDIDATES = 100
+MAX_BEAM_SIZE = 64
 
 
 class Training(Settings):
@@ -69,7 +70,7 @@ class TeacherSettings(Settings):
     path: Path | None = None
     prompt: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
     steps: PositiveCount = 3000
-    beam: Annotated[int, Strict(), Field(ge=1, le=64)] = 4
+    beam: Annotated[int, Strict(), Field(ge=1, le=MAX_BEAM_SIZE)] = 4
     model: ModelConfig = ModelConfig()
     training: Training = Training()
 
@@ -148,6 +149,7 @@ class Decoding(Settings):
 
     k: FiniteK | Literal["N"] = N
     npd: Annotated[int, Strict(), Field(ge=1, le=MAX_CANDIDATES)] = 9
+    beam: Annotated[int, Strict(), Field(ge=1, le=MAX_BEAM_SIZE)] = 1
     dedup: Switch = True
     length_ratio: Annotated[float, Strict(), Field(gt=0, le=10)] | Literal["auto"] = "auto"
     iterations: Annotated[int, Strict(), Field(ge=1, le=100)] | Literal["adaptive"] = "adaptive"

@@ -29,13 +29,14 @@ def _tokenizer_by_language(data: Section) -> str:
     return "char" if target in unspaced else "13a"
 
 
-PLAIN_LAYERS = {"rotary": False, "qk_norm": False, "zero_start": False}
+PLAIN_LAYERS = {"rotary": False, "qk_norm": False, "zero_start": False, "portable": False}
 """The `model` settings of a standard Transformer, which format 1 had by default."""
 LEGACY_DEFAULTS: dict[int, Mapping[str, Mapping[str, object | Callable[[Section], object]]]] = {
     1: {
         "data": {
             "normalise": False,
             "drop_overlap": False,
+            "target_output": False,
             "bleu_tokenizer": _tokenizer_by_language,
         },
         "model": PLAIN_LAYERS,
@@ -49,6 +50,7 @@ LEGACY_DEFAULTS: dict[int, Mapping[str, Mapping[str, object | Callable[[Section]
         },
         "decoding": {"blank_penalty": 0.0, "avoid_repeats": False},
     },
+    2: {"data": {"target_output": False}, "model": {"portable": False}},
 }
 """The defaults that differ from the newest format's, by format and section."""
 LEGACY_OBJECTIVE_DEFAULTS: dict[int, Mapping[str, Section]] = {
@@ -70,10 +72,10 @@ def upgrade_values(values: Section) -> Section:
         _set_defaults(values, name, defaults)
     # Where the student's value is a search range (a dictionary), the teacher's is the default.
     for name in ("model", "training"):
-        student = values[name]
+        student = values.get(name)
         teacher = values.get("teacher") or {}
         if isinstance(student, dict) and isinstance(teacher, dict):
-            defaults = LEGACY_DEFAULTS[version][name]
+            defaults = LEGACY_DEFAULTS[version].get(name, {})
             searched = {key: defaults[key] for key in defaults if isinstance(student[key], dict)}
             _set_defaults(teacher, name, searched)
             values["teacher"] = teacher

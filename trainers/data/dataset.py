@@ -6,6 +6,7 @@ Once a dataset is prepared, training needs only the store, and not the user's fi
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 from zipfile import ZipFile
@@ -34,6 +35,7 @@ from trainers.data.vocabulary import (
     Vocabulary,
     train_adjusted_vocabulary,
     train_vocabulary,
+    with_target_pieces_first,
 )
 from trainers.data.words import words_file_path
 from trainers.errors import InputError
@@ -324,7 +326,10 @@ def _vocabulary_model(text: LoadedText) -> bytes:
         return text.vocab.read_bytes()
     size = text.data.vocab_size
     train = train_adjusted_vocabulary if size == DEFAULT_VOCAB_SIZE else train_vocabulary
-    return text.vocabulary_model or train(text.vocabulary_sample(), size)
+    model = text.vocabulary_model or train(text.vocabulary_sample(), size)
+    if not text.orders_vocabulary:
+        return model
+    return with_target_pieces_first(model, islice(text.vocabulary_sample(), 1, None, 2))
 
 
 def _encode_pairs(
@@ -334,6 +339,7 @@ def _encode_pairs(
     num_encoded = 0
     for chunk in batched(pairs, PAIRS_PER_CHUNK):
         sources, targets = zip(*chunk, strict=True)
-        yield from zip(source.encode(sources, vocabulary), vocabulary.encode(targets), strict=True)
+        source_ids = source.encode(sources, vocabulary)
+        yield from zip(source_ids, vocabulary.encode_targets(targets), strict=True)
         num_encoded += len(chunk)
         on_progress(Progress("prepare", num_encoded, len(pairs)))

@@ -154,6 +154,7 @@ class DataConfig(CorpusConfig):
     sample_seed: Count = 1
     vocab: Path | None = None
     vocab_size: Annotated[int, Strict(), Field(ge=1, le=10_000_000)] = DEFAULT_VOCAB_SIZE
+    target_output: Switch = True
     max_length: Annotated[int, Strict(), Field(ge=2, le=1024)] = 256
     normalise: Switch = True
     drop_overlap: Switch = True

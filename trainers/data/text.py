@@ -78,7 +78,9 @@ class LoadedText:
     def key(self) -> str:
         """The store key of the dataset that this text is encoded to."""
         vocab_size = None if self.vocab else self.data.vocab_size
-        settings = vocab_size, self.data.max_length, self.bleu_tokenizer
+        settings = [vocab_size, self.data.max_length, self.bleu_tokenizer]
+        if self.orders_vocabulary:
+            settings.append("target pieces first")
         return f"datasets/{content_hash(ENCODING_VERSION, self.splits, self.digests, settings)}"
 
     @property
@@ -92,6 +94,11 @@ class LoadedText:
             if model.vocabulary:
                 return model.vocabulary
         return self.data.vocab
+
+    @property
+    def orders_vocabulary(self) -> bool:
+        """Whether a new vocabulary is ordered so that the output layer has only target tokens."""
+        return self.data.target_output and self.data.is_text and not self.vocab
 
     @property
     def auxiliary(self) -> list[str]:

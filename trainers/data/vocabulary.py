@@ -17,6 +17,8 @@ BLANK = PAD
 VOCABULARY_FILE = "vocabulary.model"
 SPACE_MARK = "▁"
 """SentencePiece's word boundary. A literal one would decode as a space, so it is escaped."""
+OUTPUT_END_PIECE = "<end_of_output>"
+"""A control piece that follows the pieces which a model can output. No text is encoded with it."""
 RESERVED_PIECES = 3 + 256  # the special tokens, and the bytes
 SIZE_LIMIT_PATTERN = r"(?:set it to a value <=|smaller than required_chars\. \d+ vs) (\d+)"
 """The largest or smallest possible vocabulary size, in SentencePiece's error message."""
@@ -92,6 +94,34 @@ def train_adjusted_vocabulary(sentences: Iterable[str], size: int) -> bytes:
     return model
 
 
+def with_target_pieces_first(model: bytes, targets: Iterable[str]) -> bytes:
+    """Reorder a BPE model so that the bytes and the pieces of `targets` have the lowest ids.
+
+    An output layer then needs only those rows of the embedding. `OUTPUT_END_PIECE` follows them, in
+    place of the rarest merge. BPE merges by score and not by id, so the order changes no encoding.
+    """
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    proto = ModelProto.FromString(model)
+    pieces = list(proto.pieces)
+    merges = [piece for piece in pieces[RESERVED_PIECES:] if len(piece.piece) > 1]
+    if not merges:
+        return model
+    marker = merges[-1]
+    marker.piece = OUTPUT_END_PIECE
+    marker.type = marker.CONTROL
+    processor = sentencepiece.SentencePieceProcessor(model_proto=proto.SerializeToString())
+    output_ids = {*range(RESERVED_PIECES), processor.piece_to_id(SPACE_MARK)}
+    for target in targets:
+        output_ids.update(processor.encode(_escape_space_mark(target)))
+    others = [
+        piece for index, piece in enumerate(pieces) if index not in output_ids and piece != marker
+    ]
+    reordered = ModelProto(trainer_spec=proto.trainer_spec, normalizer_spec=proto.normalizer_spec)
+    reordered.pieces.extend([*(pieces[index] for index in sorted(output_ids)), marker, *others])
+    return bytes(reordered.SerializeToString())
+
+
 class Vocabulary:
     """Any SentencePiece model, renumbered so that PAD, UNK and EOS have their fixed ids.
 
@@ -114,6 +144,10 @@ class Vocabulary:
             piece_id for piece_id in range(processor.vocab_size()) if piece_id not in special_ids
         ]
         self._token_ids = {piece_id: token_id for token_id, piece_id in enumerate(self._piece_ids)}
+        marker_id = processor.piece_to_id(OUTPUT_END_PIECE)
+        is_marked = processor.id_to_piece(marker_id) == OUTPUT_END_PIECE
+        self.output_size: int = self._token_ids[marker_id] if is_marked else len(self)
+        """The number of tokens that a model can output. They have the lowest ids."""
 
     def __len__(self) -> int:
         return len(self._piece_ids)
@@ -122,6 +156,34 @@ class Vocabulary:
         """Return the token ids of each sentence, ending in EOS."""
         escaped = [_escape_space_mark(sentence) for sentence in sentences]
         return [self._to_token_ids(piece_ids) for piece_ids in self._processor.encode(escaped)]
+
+    def encode_targets(self, sentences: Sequence[str]) -> list[list[int]]:
+        """Encode sentences as `encode` does, but with only the tokens that a model can output."""
+        return [
+            tokens if max(tokens) < self.output_size else self._in_output_tokens(tokens)
+            for tokens in self.encode(sentences)
+        ]
+
+    def _in_output_tokens(self, tokens: list[int]) -> list[int]:
+        """Spell each source-only token with the longest output pieces that fit, or else bytes."""
+        processor = self._processor
+        spelt = []
+        for token in tokens:
+            if token < self.output_size:
+                spelt.append(token)
+                continue
+            text = processor.id_to_piece(self._piece_ids[token])
+            while text:
+                for length in range(len(text), 0, -1):
+                    prefix_token = self._token_ids[processor.piece_to_id(text[:length])]
+                    if RESERVED_PIECES <= prefix_token < self.output_size:
+                        spelt.append(prefix_token)
+                        break
+                else:
+                    byte_pieces = [f"<0x{byte:02X}>" for byte in text[0].encode()]
+                    spelt += self._to_token_ids(processor.piece_to_id(byte_pieces))[:-1]
+                text = text[length:]
+        return spelt
 
     def encode_one(self, sentence: str) -> list[int]:
         """Encode one sentence, without the slow start of the threads that `encode` uses."""

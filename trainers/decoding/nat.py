@@ -166,4 +166,4 @@ def greedy_tokens(model: Transformer, states: Tensor, lengths: Tensor) -> Tensor
 
 def logits_chunk_size(model: Transformer, states: Tensor) -> int:
     """Return the number of positions whose logits to compute at once on the states' device."""
-    return max(MAX_CPU_LOGITS // model.embedding.num_embeddings, 128) if states.is_cpu else 8192
+    return max(MAX_CPU_LOGITS // model.output_size, 128) if states.is_cpu else 8192

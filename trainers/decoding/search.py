@@ -130,3 +130,68 @@ def beam_search(
         for layer_cache in cache:
             layer_cache.reorder(parents.flatten(), unfinished)
     return [truncate_at_eos(row) for index in range(len(source)) for row in finalised[index]]
+
+
+def finalising_beam_search(
+    model: Transformer,
+    source: Tensor,
+    memory: Memory,
+    beam_size: int,
+    max_lengths: Tensor,
+    nbest: int = 1,
+) -> list[Tokens]:
+    """Run beam search as fairseq and CTranslate2 do, with the arguments of `beam_search`.
+
+    A hypothesis that ends leaves the beam, and the next best takes its place. A sentence is
+    finished once `beam_size` hypotheses have ended.
+    """
+    device = source.device
+    cache = model.new_cache()
+    ended: list[list[tuple[float, Tokens]]] = [[] for _ in source]
+    active = torch.arange(len(source), device=device)  # the unfinished sentences' indices
+    # These two are [active sentences, hypotheses, …], with one hypothesis per sentence at first.
+    tokens = first_group(source, 1)[:, None]
+    scores = torch.zeros(len(source), 1, device=device)
+    num_ended = torch.zeros_like(active)
+    num_candidates = min(2 * beam_size, model.output_size)
+    is_in_beam = torch.arange(num_candidates, device=device) < beam_size
+
+    for step in range(int(max_lengths.max())):
+        num_sentences, num_hypotheses = scores.shape
+        states = model.decode_group(tokens[:, :, -1].reshape(-1, 1), step, memory, cache)
+        log_probs = model.logits(states[:, 0]).log_softmax(1, dtype=torch.float32)
+        top_log_probs, top_tokens = fast_topk(log_probs, num_candidates)
+        extended_scores = (scores.view(-1, 1) + top_log_probs).view(num_sentences, -1)
+        scores, best = extended_scores.topk(num_candidates)
+        next_tokens = top_tokens.view(num_sentences, -1).gather(1, best)
+        row_offsets = num_hypotheses * torch.arange(num_sentences, device=device)[:, None]
+        parents = best // num_candidates + row_offsets  # the flat index of the hypothesis to extend
+        tokens = torch.cat([tokens.flatten(0, 1)[parents], next_tokens[:, :, None]], dim=2)
+
+        is_eos = next_tokens == EOS
+        ends = (is_eos | (max_lengths[active, None] <= step + 1)) & is_in_beam
+        for sentence, score, hypothesis in zip(
+            active[ends.nonzero()[:, 0]].tolist(),
+            (scores[ends] / (step + 1)).tolist(),
+            tokens[ends][:, 1:].tolist(),
+            strict=True,
+        ):
+            ended[sentence].append((score, truncate_at_eos(hypothesis)))
+        num_ended = num_ended + ends.sum(1)
+
+        (unfinished,) = (num_ended < beam_size).nonzero(as_tuple=True)
+        if not len(unfinished):
+            break
+        continuing = is_eos[unfinished].int().argsort(dim=1, stable=True)[:, :beam_size]
+        tokens, scores, parents = (
+            tensor[unfinished[:, None], continuing] for tensor in (tokens, scores, parents)
+        )
+        keeps_all = len(unfinished) == num_sentences
+        if not keeps_all:
+            active = active[unfinished]
+            num_ended = num_ended[unfinished]
+            memory = memory.select(unfinished)
+        for layer_cache in cache:
+            layer_cache.reorder(parents.flatten(), None if keeps_all else unfinished)
+    ranked = (sorted(hypotheses, key=lambda pair: -pair[0])[:nbest] for hypotheses in ended)
+    return [hypothesis for hypotheses in ranked for _, hypothesis in hypotheses]

@@ -18,7 +18,7 @@ from trainers.decoding.npd import (
     score_hypotheses,
 )
 from trainers.decoding.repeats import merge_repeated_tokens
-from trainers.decoding.search import beam_search, sat_decode
+from trainers.decoding.search import beam_search, finalising_beam_search, sat_decode
 from trainers.decoding.sequences import Tokens, length_limit, pad_batch, truncate_at_eos
 from trainers.decoding.text import Scored
 from trainers.model.layers import Memory
@@ -101,7 +101,8 @@ class Translator(Teacher):
             case Beam(size):
                 nbest = size if whole_beam else 1
                 max_lengths = self._max_lengths(source)
-                return beam_search(self.model, source, memory, size, max_lengths, nbest)
+                search = finalising_beam_search if self.model.config.portable else beam_search
+                return search(self.model, source, memory, size, max_lengths, nbest)
 
     def _nat_context(self, source: Tensor, memory: Memory, method: NAT) -> DecodingContext:
         return DecodingContext(

@@ -1,4 +1,4 @@
-"""Converting a model folder to ONNX graphs, a standalone script and MLflow's files."""
+"""Converting a model folder for ONNX Runtime or CTranslate2, with a script and MLflow's files."""
 
 import inspect
 import json
@@ -6,31 +6,35 @@ import platform
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from collections.abc import Container, Sequence
+from dataclasses import asdict, dataclass, replace
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 
 import torch
 
 from trainers.config.yaml import dump_yaml
 from trainers.data.vocabulary import VOCABULARY_FILE
-from trainers.decoding.methods import NAT
+from trainers.decoding.methods import NAT, Beam, Method
 from trainers.deployment import translate
 from trainers.deployment.converted import (
     SCRIPT_FILE,
     Conversion,
     ConvertedModel,
+    Runtime,
     network_settings,
     why_not_convertible,
+    why_not_portable,
 )
-from trainers.deployment.export import export_graphs
-from trainers.deployment.translate import CHECKSUMMED_FILES, CONVERTED_VERSION
+from trainers.deployment.export import export_network
+from trainers.deployment.translate import CONVERTED_VERSION, RUNTIME_FILES
 from trainers.errors import InputError, TrainingError
 from trainers.files import content_hash, file_sha256, read_versioned, write_json
 from trainers.model.transformer import load_transformer
 from trainers.model_files import CONVERTED_FILE, STUDENT_FILE
 from trainers.model_folder import ModelFolder
+from trainers.teachers import TEACHER_WEIGHTS_FILE
 from trainers.text.profile import PROFILE_FILE
 
 MIN_AGREEMENT = 0.9
@@ -44,78 +48,133 @@ LOADER_TEMPLATE = Path(__file__).with_name("mlflow_loader.py")
 LOADER_PREFIX = "mlflow_loader_"
 CODE_FOLDER = "code"
 """The subfolder that MLflow adds to `sys.path`."""
-REQUIREMENTS = ("mlflow", "numpy", "onnxruntime>=1.24.1", "pandas", "sentencepiece", "sentencex")
+REQUIREMENTS = ("mlflow", "numpy", "pandas", "sentencepiece", "sentencex")
+RUNTIME_REQUIREMENTS = {"onnx": "onnxruntime>=1.24.1", "ctranslate2": "ctranslate2>=4.9.5"}
 
 
-def require_convertible(original: ModelFolder) -> None:
-    """Raise InputError unless the model can be converted."""
-    reason = why_not_convertible(original.recipe)
-    if reason:
-        raise InputError(f"{original.folder} {reason}. Translate with the folder as it is.")
+@dataclass(frozen=True)
+class ConversionRequest:
+    """Which of a folder's models to convert, and for which runtime and precision."""
+
+    original: ModelFolder
+    runtime: Runtime = "onnx"
+    int8: bool = False
+    teacher: bool = False
+
+    def check(self) -> None:
+        """Raise InputError unless the runtime can run the model."""
+        original = self.original
+        teacher_config = original.description.teacher
+        if not self.teacher:
+            reason = why_not_convertible(original.recipe, self.runtime)
+        elif self.runtime != "ctranslate2":
+            raise InputError("--teacher needs beam search. Add --format ctranslate2.")
+        elif teacher_config and original.recipe.is_text:
+            reason = why_not_portable(teacher_config, original.recipe)
+        else:
+            reason = "has no teacher of text that was trained by this package"
+        if reason:
+            raise InputError(f"{original.folder} {reason}. `translate` runs the folder as it is.")
+
+    @property
+    def method(self) -> Method:
+        """The decoding of the original that the converted model should reproduce."""
+        if self.teacher:
+            return Beam(self.original.beam)
+        method = self.original.default_decoding()
+        return replace(method, candidates=1) if isinstance(method, NAT) else method
 
 
-def convert(original: ModelFolder, out: Path, int8: bool, sentences: Sequence[str]) -> int:
-    """Convert the model into `out`, and return how many `sentences` it translates unchanged.
+def convert(
+    request: ConversionRequest, out: Path, sentences: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Convert the model into `out`. Return the original's translations of `sentences`, and its own.
 
     The files are staged, and moved into place only after that comparison with the original.
     """
-    require_convertible(original)
+    request.check()
     _require_replaceable(out)
-    method = original.default_decoding()
-    if isinstance(method, NAT):
-        method = replace(method, candidates=1)
-    expected = original.translator(method).translate(sentences, method)
+    expected = request.original.translator(request.method).translate(sentences, request.method)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".converting-", dir=out) as temporary:
         staging = Path(temporary)
-        _write_files(original, staging, int8)
-        actual = ConvertedModel(staging).translator(method).translate(sentences, method)
+        names = _write_files(request, staging)
+        converted = ConvertedModel(staging)
+        method = request.method
+        if isinstance(method, Beam):
+            method = replace(method, uses_student=True)
+        actual = converted.translator(method).translate(sentences, method)
         num_equal = sum(a == b for a, b in zip(expected, actual, strict=True))
-        if not int8 and num_equal < MIN_AGREEMENT * len(sentences):
+        if not request.int8 and num_equal < MIN_AGREEMENT * len(sentences):
             raise TrainingError(
                 f"Only {num_equal} of {len(sentences)} translations agree with the original's, so "
-                "nothing was written. Try the versions of onnx and torch in constraints.txt."
+                "nothing was written. Try the versions of the libraries in constraints.txt."
             )
+        _remove_earlier_conversion(out, kept=names)
         (out / CODE_FOLDER).mkdir(exist_ok=True)
-        for previous_loader in (out / CODE_FOLDER).glob(f"{LOADER_PREFIX}*.py"):
-            previous_loader.unlink()
-        for name in (*CHECKSUMMED_FILES, *_text_files(), CONVERTED_FILE):
+        for name in (*names, CONVERTED_FILE):
             shutil.move(staging / name, out / name)
-    return num_equal
+    return expected, actual
 
 
-def _write_files(original: ModelFolder, folder: Path, int8: bool) -> None:
-    """Write the ONNX graphs, the vocabulary, the script, MLflow's files and converted.json."""
+def _write_files(request: ConversionRequest, folder: Path) -> list[str]:
+    """Write a converted folder, and return the names of its files other than converted.json."""
+    original = request.original
     recipe = original.recipe
+    length_ratio = original.description.length_ratio
+    settings = network_settings(recipe, length_ratio, request.runtime)
     method = original.nat_decoding()
-    weights = original.verified_weights(STUDENT_FILE, recipe.student_model)
-    model = load_transformer(weights, recipe.student_model, torch.device("cpu"))
-    export_graphs(model, recipe, original.description.length_ratio, folder, int8)
+    settings |= {
+        "dedup": method.dedup,
+        "rewrites": original.rewrites,
+        "iterations": method.iterations,
+    }
+    config = recipe.student_model
+    weights_file = STUDENT_FILE
+    if request.teacher and original.description.teacher:
+        config = original.description.teacher
+        weights_file = TEACHER_WEIGHTS_FILE
+        settings |= {"k": 1, "beam": original.beam, "dedup": False}
+        settings |= {"rewrites": False, "iterations": 1}
+    weights = original.verified_weights(weights_file, config)
+    model = load_transformer(weights, config, torch.device("cpu"))
+    export_network(
+        model, recipe, original.vocabulary, length_ratio, folder, request.runtime, request.int8
+    )
     shutil.copyfile(original.folder / VOCABULARY_FILE, folder / VOCABULARY_FILE)
     write_json(folder / PROFILE_FILE, asdict(original.profile))
+    names = sorted(path.name for path in folder.iterdir())
     (folder / CODE_FOLDER).mkdir()
-    for name, text in _text_files().items():
+    for name, text in _text_files(request.runtime).items():
         (folder / name).write_text(text, encoding="utf-8")
+        names.append(name)
     conversion = Conversion(
         data=original.data().model_dump(mode="json", include={"source", "target", "columns"}),
         bleu_tokenizer=original.bleu_tokenizer,
         max_length=original.description.max_length,
-        int8=int8,
-        **network_settings(recipe, original.description.length_ratio),
-        dedup=method.dedup,
+        int8=request.int8,
         doubled=original.description.doubled,
-        rewrites=original.rewrites,
-        iterations=method.iterations,
-        checksums={
-            name: file_sha256(folder / name) for name in (*CHECKSUMMED_FILES, *_text_files())
-        },
+        checksums={name: file_sha256(folder / name) for name in names},
+        **settings,
     ).model_dump()
     write_json(folder / CONVERTED_FILE, conversion | {"digest": content_hash(conversion)})
+    return names
 
 
-def _text_files() -> dict[str, str]:
+def _text_files(runtime: Runtime) -> dict[str, str]:
     """Return the script and MLflow's files, by their paths within a converted folder."""
-    return {SCRIPT_FILE: standalone_script(), **mlflow_files()}
+    return {SCRIPT_FILE: standalone_script(), **mlflow_files(runtime)}
+
+
+def _remove_earlier_conversion(folder: Path, kept: Container[str]) -> None:
+    """Delete what an earlier conversion has in `folder` that the new one will not replace."""
+    for loader in (folder / CODE_FOLDER).glob(f"{LOADER_PREFIX}*.py"):
+        loader.unlink()
+    if (folder / CONVERTED_FILE).is_file():
+        written_earlier = read_versioned(folder / CONVERTED_FILE, CONVERTED_VERSION)["checksums"]
+        for path in folder.iterdir():
+            if path.name in written_earlier and path.name not in kept:
+                path.unlink()
 
 
 def _require_replaceable(out: Path) -> None:
@@ -139,7 +198,8 @@ def _first_edited_file(folder: Path) -> Path | None:
     if recorded_digest != content_hash(stored):
         return folder / CONVERTED_FILE
     # An older conversion has fewer files, and the user may have added one of the newer names.
-    checksums = dict.fromkeys([PROFILE_FILE, *_text_files()]) | stored["checksums"]
+    names = [PROFILE_FILE, *chain(*RUNTIME_FILES.values()), *_text_files("onnx")]
+    checksums = dict.fromkeys(names) | stored["checksums"]
     for name, checksum in checksums.items():
         if (folder / name).exists() and file_sha256(folder / name) != checksum:
             return Path(folder, name)
@@ -160,11 +220,12 @@ def standalone_script() -> str:
     return PACKAGE_IMPORT.sub(module_source, inspect.getsource(translate))
 
 
-def mlflow_files() -> dict[str, str]:
+def mlflow_files(runtime: Runtime) -> dict[str, str]:
     """Return the files that make the folder an MLflow model, by their paths within it."""
     loader = LOADER_TEMPLATE.read_text(encoding="utf-8")
     # MLflow imports the loader by name and Python caches it, so only equal loaders share a name.
     loader_module = f"{LOADER_PREFIX}{content_hash(loader)}"
+    requirements = sorted([*REQUIREMENTS, RUNTIME_REQUIREMENTS[runtime]])
     python_version = platform.python_version()
     flavour = {
         "loader_module": loader_module,
@@ -187,12 +248,12 @@ def mlflow_files() -> dict[str, str]:
         "name": "translation-model",
         "channels": ["conda-forge"],
         # MLflow's containers copy this file alone, so it cannot refer to requirements.txt.
-        "dependencies": [f"python={python_version}", "pip", {"pip": list(REQUIREMENTS)}],
+        "dependencies": [f"python={python_version}", "pip", {"pip": requirements}],
     }
     return {
         "MLmodel": dump_yaml(description),
         f"{CODE_FOLDER}/{loader_module}.py": loader,
         "conda.yaml": dump_yaml(conda_environment),
         "python_env.yaml": dump_yaml(virtualenv),
-        "requirements.txt": "".join(f"{requirement}\n" for requirement in REQUIREMENTS),
+        "requirements.txt": "".join(f"{requirement}\n" for requirement in requirements),
     }

@@ -20,8 +20,9 @@ from trainers.config.decoding import nat_method
 from trainers.config.recipe import Recipe
 from trainers.curriculum.schedule import N
 from trainers.data.sources.base import SourceBatch
-from trainers.data.vocabulary import EOS
+from trainers.data.vocabulary import EOS, Vocabulary
 from trainers.decoding.nat import DecodingContext
+from trainers.deployment.converted import Runtime
 from trainers.deployment.translate import DECODER_FILE, ENCODER_FILE, ENCODER_OUTPUTS
 from trainers.model.layers import DecoderLayer, KeysValues, LayerCache, Memory
 from trainers.model.transformer import Transformer, source_mask
@@ -101,6 +102,24 @@ class SATDecoder(nn.Module):
         return states @ self.output, _stack_cache(layer.target for layer in cache if layer.target)
 
 
+def export_network(
+    model: Transformer,
+    recipe: Recipe,
+    vocabulary: Vocabulary,
+    length_ratio: float,
+    folder: Path,
+    runtime: Runtime,
+    int8: bool,
+) -> None:
+    """Write the files that `runtime` needs to run the model, quantised if `int8`."""
+    if runtime == "onnx":
+        export_graphs(model, recipe, length_ratio, folder, int8)
+    else:
+        from trainers.deployment.ctranslate2_export import export_ctranslate2
+
+        export_ctranslate2(model, vocabulary.pieces(), folder, int8)
+
+
 def export_graphs(
     model: Transformer, recipe: Recipe, length_ratio: float, folder: Path, int8: bool
 ) -> None:
@@ -145,7 +164,7 @@ def export_graphs(
 
 def _output_projection(model: Transformer) -> Tensor:
     """Return a transposed copy of the tied embeddings. The quantiser would skip a mere view."""
-    return nn.Buffer(model.embedding.weight.T.contiguous())
+    return nn.Buffer(model.output_embedding.T.contiguous())
 
 
 def _stack_cache(layers: Iterable[KeysValues]) -> Tensor:

@@ -3,6 +3,7 @@
     pip install "onnxruntime>=1.24.1" sentencepiece sentencex numpy
     python translate.py <source.txt >translations.txt
 
+If the folder has a model.bin, install "ctranslate2>=4.9.5" in place of onnxruntime.
 From Python, `Model(folder).translate(lines)` does the same.
 """
 
@@ -11,13 +12,13 @@ import hashlib
 import json
 import signal
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import sentencepiece
 from numpy.typing import NDArray
 
@@ -26,44 +27,126 @@ from trainers.decoding.repeats import WORD_START, merge_repeated_tokens, mergeab
 from trainers.text.preprocessing import Preprocessor
 from trainers.text.profile import PROFILE_FILE, CorpusProfile
 
-CONVERTED_VERSION = 2
+CONVERTED_VERSION = 3
 PAD = 0  # also CTC's blank
 EOS = 2
 ENCODER_FILE = "encoder.onnx"
 DECODER_FILE = "decoder.onnx"
 ENCODER_OUTPUTS = ["memory", "fertilities"]
-NETWORK_FILES = (ENCODER_FILE, DECODER_FILE, "vocabulary.model")
-CHECKSUMMED_FILES = (*NETWORK_FILES, PROFILE_FILE)
-BATCH_SIZE = 8
+RUNTIME_FILES = {"onnx": (ENCODER_FILE, DECODER_FILE), "ctranslate2": ("model.bin", "config.json")}
 MAX_LINE_BYTES = 1 << 20
 Array = NDArray[Any]
+Scored = tuple[list[int], float]
 
 
-class Network:
-    """The ONNX graphs of a non-autoregressive model, which decodes all tokens at once.
+class Network(ABC):
+    """A converted model's weights in their runtime.
 
     `settings` is the content of converted.json. Each source is a list of ids that ends with EOS.
     """
 
+    batch_size = 8
+    """The most sentences that are worth decoding at once: their logits should stay in the cache."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings = settings
+
+    @abstractmethod
+    def decode(
+        self, sources: Sequence[list[int]], effort: int, mergeable: Container[int]
+    ) -> list[list[int]]:
+        """Return a hypothesis for each source, with spurious repeats of `mergeable` ids merged.
+
+        `effort` is the beam size of an autoregressive model, and the passes of one that refines.
+        """
+
+    @abstractmethod
+    def decode_scored(
+        self, sources: Sequence[list[int]], effort: int, mergeable: Container[int]
+    ) -> list[list[Scored]]:
+        """Return each source's hypotheses with their log-probabilities per token, best first."""
+
+    def _max_lengths(self, sources: Sequence[list[int]]) -> Array:
+        """Return the most tokens to decode for each source, at a finite k."""
+        scale, offset = self._settings["length_limit"]
+        return np.array([int(len(tokens) * scale) + offset for tokens in sources])
+
+
+class CTranslate2Network(Network):
+    """An autoregressive model in CTranslate2, whose tokens are SentencePiece's strings."""
+
+    batch_size = 32
+
     def __init__(self, folder: Path, settings: dict[str, Any], threads: int = 1) -> None:
+        import ctranslate2
+
+        super().__init__(settings)
+        self._translator = ctranslate2.Translator(str(folder), intra_threads=threads)
+        source_vocabulary = next(folder.glob("s*_vocabulary.json"))  # source_ or shared_
+        self._pieces = json.loads(source_vocabulary.read_bytes())
+        self._token_ids = {piece: token for token, piece in enumerate(self._pieces)}
+
+    def decode(
+        self, sources: Sequence[list[int]], effort: int, mergeable: Container[int]
+    ) -> list[list[int]]:
+        return [hypotheses[0] for hypotheses, _ in self._search(sources, effort)]
+
+    def decode_scored(
+        self, sources: Sequence[list[int]], effort: int, mergeable: Container[int]
+    ) -> list[list[Scored]]:
+        results = self._search(sources, effort, num_hypotheses=effort, return_scores=True)
+        return [list(zip(hypotheses, scores, strict=True)) for hypotheses, scores in results]
+
+    def _search(
+        self, sources: Sequence[list[int]], beam_size: int, **options: Any
+    ) -> Iterator[tuple[list[list[int]], list[float]]]:
+        """Yield each source's hypotheses, and their scores if `options` asks for them."""
+        max_lengths = self._max_lengths(sources)
+        results = self._translator.translate_batch(
+            [[self._pieces[token] for token in tokens[:-1]] for tokens in sources],
+            beam_size=beam_size,
+            max_input_length=0,
+            min_decoding_length=0,
+            max_decoding_length=int(max_lengths.max()),
+            **options,
+        )
+        for result, max_length in zip(results, max_lengths, strict=True):
+            hypotheses = [
+                [self._token_ids[piece] for piece in pieces[:max_length]]
+                for pieces in result.hypotheses
+            ]
+            yield hypotheses, result.scores
+
+
+class NATNetwork(Network):
+    """The ONNX graphs of a non-autoregressive model, which decodes all tokens at once."""
+
+    def __init__(self, folder: Path, settings: dict[str, Any], threads: int = 1) -> None:
+        import onnxruntime
+
+        super().__init__(settings)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         self._encoder, self._decoder = (
             onnxruntime.InferenceSession(folder / name, options, ["CPUExecutionProvider"])
             for name in (ENCODER_FILE, DECODER_FILE)
         )
-        self._settings = settings
 
     def decode(
-        self, sources: Sequence[list[int]], iterations: int, mergeable: Container[int]
+        self, sources: Sequence[list[int]], effort: int, mergeable: Container[int]
     ) -> list[list[int]]:
-        """Return a hypothesis for each source, with spurious repeats of `mergeable` ids merged."""
         return [
             merge_repeated_tokens(_truncate_at_eos(tokens), source, mergeable)
-            for tokens, source in zip(self._generate(sources, iterations), sources, strict=True)
+            for tokens, source in zip(self._generate(sources, effort), sources, strict=True)
         ]
 
-    def scores(self, sources: Sequence[list[int]]) -> list[float]:
+    def decode_scored(
+        self, sources: Sequence[list[int]], effort: int, mergeable: Container[int]
+    ) -> list[list[Scored]]:
+        hypotheses = self.decode(sources, effort, mergeable)
+        return [[pair] for pair in zip(hypotheses, map(float, self._scores(sources)), strict=True)]
+
+    def _scores(self, sources: Sequence[list[int]]) -> list[float]:
         """Return each translation's log-probability per token, in the first pass."""
         logits, output_mask, _ = self._first_pass(sources)
         totals = (_max_log_probs(logits) * output_mask).sum(1)
@@ -112,10 +195,10 @@ class Network:
         return logits, output_mask, encoder_feed
 
 
-class SATNetwork(Network):
+class SATNetwork(NATNetwork):
     """The ONNX graphs of a semi-autoregressive model, which greedily decodes k tokens per step."""
 
-    def scores(self, sources: Sequence[list[int]]) -> list[float]:
+    def _scores(self, sources: Sequence[list[int]]) -> list[float]:
         log_probs_by_row: list[list[float]] = [[] for _ in sources]
         for active, logits in self._decode_steps(sources):
             groups = zip(active, logits.argmax(2), _max_log_probs(logits), strict=True)
@@ -155,15 +238,12 @@ class SATNetwork(Network):
                 active = active[is_unfinished]
                 feed = {name: array[is_unfinished] for name, array in feed.items()}
 
-    def _max_lengths(self, sources: Sequence[list[int]]) -> Array:
-        """Return the most tokens to decode for each source."""
-        scale, offset = self._settings["length_limit"]
-        return np.array([int(len(tokens) * scale) + offset for tokens in sources])
-
 
 def open_network(folder: Path, settings: dict[str, Any], threads: int = 1) -> Network:
-    """Load the folder's graphs. The setting k is the tokens per step, and "N" is all of them."""
-    network_class = Network if settings["k"] == "N" else SATNetwork
+    """Load the folder's weights. The setting k is the tokens per step, and "N" is all of them."""
+    if settings["runtime"] == "ctranslate2":
+        return CTranslate2Network(folder, settings, threads)
+    network_class = NATNetwork if settings["k"] == "N" else SATNetwork
     return network_class(folder, settings, threads)
 
 
@@ -196,10 +276,12 @@ class Model:
         order = [index for index, tokens in enumerate(sources) if tokens != [EOS]]
         order.sort(key=lambda index: len(sources[index]))  # less padding
         hypotheses: dict[int, list[int]] = {}
-        for start in range(0, len(order), BATCH_SIZE):
-            indices = order[start : start + BATCH_SIZE]
+        effort = max(self._settings["beam"], self._settings["iterations"])
+        batch_size = self._network.batch_size
+        for start in range(0, len(order), batch_size):
+            indices = order[start : start + batch_size]
             batch = [sources[index] for index in indices]
-            outputs = self._network.decode(batch, self._settings["iterations"], self._mergeable)
+            outputs = self._network.decode(batch, effort, self._mergeable)
             hypotheses.update(zip(indices, outputs, strict=True))
         sentences = (self._detokenise(hypotheses.get(index, [])) for index in range(len(sources)))
         return [line.postprocess(sentences) for line in preprocessed]
@@ -215,6 +297,16 @@ class Model:
         return text.replace("\n", WORD_START)
 
 
+def weight_files(runtime: str, checksums: dict[str, str]) -> list[str]:
+    """Return the names of a converted folder's weights and vocabularies."""
+    vocabularies = [name for name in checksums if name.endswith("_vocabulary.json")]
+    return [
+        *RUNTIME_FILES[runtime],
+        *(Path(name).name for name in vocabularies),
+        "vocabulary.model",
+    ]
+
+
 def _load_verified_settings(folder: Path) -> dict[str, Any]:
     """Read converted.json. Raise ValueError if its version or a file's checksum is wrong."""
     remedy = "Copy the folder again."
@@ -227,7 +319,7 @@ def _load_verified_settings(folder: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is damaged or missing. {remedy}") from None
     if version != CONVERTED_VERSION:
         raise ValueError(f"{path} has format version {version}. Use the script that came with it.")
-    for name in CHECKSUMMED_FILES:
+    for name in (*weight_files(settings["runtime"], checksums), PROFILE_FILE):
         path = folder / name
         expected = checksums.get(name)
         if not path.is_file() or hashlib.sha256(path.read_bytes()).hexdigest() != expected:

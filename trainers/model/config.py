@@ -15,6 +15,10 @@ LEXICON_PREFIX = "lexicon."
 """The state dict prefix of the universal lexicon's tables."""
 PROJECTION_PREFIX = "projection."
 """The state dict prefix of the input layer for a source of vectors. The data sets its size."""
+OUTPUT_SIZE_BUFFER = "num_output_tokens"
+"""The state dict's name for the size of an output layer that leaves out source-only tokens."""
+LAYER_KINDS = ("rotary", "qk_norm", "portable")
+"""The switches that change what a layer computes, so that weights suit only one setting."""
 LENGTH_PREDICTOR = "fertility"
 """The length predictor's module name in stored state dicts."""
 
@@ -35,6 +39,7 @@ class ModelConfig(Settings):
     rotary: Switch = True
     qk_norm: Switch = True
     zero_start: Switch = True
+    portable: Switch = True
 
     head: ClassVar[str | None] = None
     """The name of the extra output head that a subclass adds, if any."""
@@ -61,16 +66,22 @@ class ModelConfig(Settings):
         """The numbers of encoder layers and of decoder layers."""
         return self.encoder_layers or self.layers, self.decoder_layers or self.layers
 
+    @property
+    def gain_sizes(self) -> tuple[int, int]:
+        """The numbers of QK normalisation's gains in self-attention and in cross-attention."""
+        return (self.d_head, self.d_model) if self.portable else (self.heads, self.heads)
+
     def num_parameters(self, vocab_size: int) -> int:
         """Return the model's parameter count, without building it."""
         encoder_layers, decoder_layers = self.depths
         per_norm = 2 * self.d_model
-        per_attention = 4 * self.d_model**2 + per_norm + (self.heads if self.qk_norm else 0)
+        per_attention = 4 * self.d_model**2 + per_norm
+        self_gains, source_gains = self.gain_sizes if self.qk_norm else (0, 0)
         per_feed_forward = (2 * self.d_model + 1) * self.d_hidden + self.d_model + per_norm
         return (
             vocab_size * self.d_model
-            + encoder_layers * (per_attention + per_feed_forward)
-            + decoder_layers * (2 * per_attention + per_feed_forward)
+            + encoder_layers * (per_attention + self_gains + per_feed_forward)
+            + decoder_layers * (2 * per_attention + self_gains + source_gains + per_feed_forward)
             + 2 * per_norm
             + (self.d_model + 1 if self.length_predictor else 0)
             + self.head_parameters()
@@ -85,15 +96,15 @@ class ModelConfig(Settings):
         return None
 
     def can_start_from(self, trained: "ModelConfig") -> bool:
-        """Return whether this model can be initialised with the trained model's weights."""
-        return self.mismatch(trained) is None
+        """Return whether a trained model of any size can give this one its initial weights."""
+        return all(getattr(self, key) == getattr(trained, key) for key in LAYER_KINDS)
 
     def mismatch(self, trained: "ModelConfig") -> str | None:
-        """Describe a setting that keeps this model from taking the trained model's weights.
+        """Describe a setting that keeps this model from taking all the trained model's weights.
 
         A shallower decoder is no mismatch: it takes the first layers.
         """
-        keys = ("d_model", "d_hidden", "heads", "rotary", "qk_norm")
+        keys = ("d_model", "d_hidden", "heads", *LAYER_KINDS)
         values = {key: (getattr(trained, key), getattr(self, key)) for key in keys}
         values["encoder_layers"] = trained.depths[0], self.depths[0]
         values["decoder_layers"] = trained.depths[1], max(self.depths[1], trained.depths[1])
@@ -110,4 +121,4 @@ class ModelConfig(Settings):
         settings["layers"] = encoder_layers
         if decoder_layers != encoder_layers:
             settings["decoder_layers"] = decoder_layers
-        return settings | {key: True for key in ("rotary", "qk_norm") if getattr(self, key)}
+        return settings | {key: True for key in LAYER_KINDS if getattr(self, key)}

@@ -17,7 +17,7 @@ ROTARY_BASE = 200
 sentence, most features would hardly rotate."""
 KeysValues = tuple[Tensor, Tensor]  # each [batch, heads, length, d_head]
 INITIAL_GAIN = 1.5
-"""The initial value of each head's learnt scale under QK normalisation."""
+"""The initial value of the learnt scales under QK normalisation."""
 
 
 class DropoutKeys(NamedTuple):
@@ -157,17 +157,22 @@ def rms_normalise(x: Tensor) -> Tensor:
 class Attention(nn.Module):
     """The base of both attention sublayers: the pre-norm, and optional QK normalisation.
 
-    With `qk_norm`, a head's scores are cosines times a learnt gain (Henry et al. 2020).
+    With `qk_norm`, a head's scores are cosines times a learnt gain (Henry et al. 2020). Portable
+    layers have a gain for each feature, as CTranslate2 does, and the others one for each head.
     """
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, num_gains: int) -> None:
         super().__init__()
         self.heads = config.heads
+        self.is_portable = config.portable
         self.norm = nn.LayerNorm(config.d_model)
-        self.gain = nn.Parameter(torch.full([self.heads], INITIAL_GAIN)) if config.qk_norm else None
+        self.gain = nn.Parameter(torch.full([num_gains], INITIAL_GAIN)) if config.qk_norm else None
 
     def _normalise_queries(self, x: Tensor) -> Tensor:
-        return x if self.gain is None else rms_normalise(x) * self.gain[:, None, None].to(x.dtype)
+        if self.gain is None:
+            return x
+        gain = self.gain if self.is_portable else self.gain[:, None, None]
+        return rms_normalise(x) * gain.to(x.dtype)
 
     def _normalise_keys(self, x: Tensor) -> Tensor:
         return x if self.gain is None else rms_normalise(x)
@@ -177,7 +182,7 @@ class SelfAttention(Attention):
     """Pre-norm multi-head self-attention, without the residual connection."""
 
     def __init__(self, config: ModelConfig) -> None:
-        super().__init__(config)
+        super().__init__(config, config.gain_sizes[0])
         self.query_key_value = nn.Linear(config.d_model, 3 * config.d_model, bias=False)
         self.output = nn.Linear(config.d_model, config.d_model, bias=False)
 
@@ -203,7 +208,7 @@ class SourceAttention(Attention):
     """Pre-norm cross-attention to the encoder's output, without the residual connection."""
 
     def __init__(self, config: ModelConfig) -> None:
-        super().__init__(config)
+        super().__init__(config, config.gain_sizes[1])
         self.query = nn.Linear(config.d_model, config.d_model, bias=False)
         self.key_value = nn.Linear(config.d_model, 2 * config.d_model, bias=False)
         self.output = nn.Linear(config.d_model, config.d_model, bias=False)
@@ -226,8 +231,11 @@ class SourceAttention(Attention):
         projected = self.query(self.norm(x))
         if x.size(0) != keys.size(0):
             projected = projected.view(keys.size(0), -1, x.size(2))
-        (queries,) = split_heads(projected, 1, self.heads)
-        attended = attend(self._normalise_queries(queries), keys, values, memory.mask)
+        if self.is_portable:  # CTranslate2 normalises these queries before it splits the heads
+            (queries,) = split_heads(self._normalise_queries(projected), 1, self.heads)
+        else:
+            queries = self._normalise_queries(*split_heads(projected, 1, self.heads))
+        attended = attend(queries, keys, values, memory.mask)
         return self.output(attended).view(x.shape)
 
 

@@ -11,10 +11,17 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from trainers.data.dataset import Dataset
 from trainers.data.sources.base import Source, SourceBatch
 from trainers.data.vocabulary import EOS, PAD
 from trainers.errors import TrainingError
-from trainers.model.config import LENGTH_PREDICTOR, PROJECTION_PREFIX, ModelConfig, TunedWeights
+from trainers.model.config import (
+    LENGTH_PREDICTOR,
+    OUTPUT_SIZE_BUFFER,
+    PROJECTION_PREFIX,
+    ModelConfig,
+    TunedWeights,
+)
 from trainers.model.layers import (
     ROTARY_BASE,
     DecoderLayer,
@@ -30,6 +37,8 @@ from trainers.model.layers import (
 from trainers.model.lexicon import Lexicon
 from trainers.model.tasks import causal_k_mask
 
+START_TOKEN = EOS
+"""What a portable model reads first at k = 1. Any other reads the source's first token."""
 FROZEN_PREFIXES = {"all": (), "encoder": ("decoder",), "embeddings": ("encoder", "decoder")}
 """The prefixes of the parameters to freeze, by which weights are fine-tuned."""
 
@@ -41,6 +50,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.config = config
         self.embedding = nn.Embedding(vocab_size, config.d_model)
+        self.output_size = vocab_size
         encoder_layers, decoder_layers = config.depths
         self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(encoder_layers))
         self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(decoder_layers))
@@ -66,9 +76,23 @@ class Transformer(nn.Module):
                 for sublayer in layer.children():
                     nn.init.zeros_(sublayer.get_parameter("output.weight"))
 
+    def limit_output(self, output_size: int) -> None:
+        """Make the output layer cover only the first `output_size` tokens."""
+        if output_size < self.embedding.num_embeddings:
+            self.output_size = output_size
+            self.register_buffer(OUTPUT_SIZE_BUFFER, torch.tensor(output_size))
+
+    @property
+    def output_embedding(self) -> Tensor:
+        """The output layer's weights, which are tied to the embedding. [output_size, d_model]"""
+        weight = self.embedding.weight
+        return weight[: self.output_size] if self.output_size < len(weight) else weight
+
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         """Load all of the model's weights, and any lexicon that is stored with them."""
         self.lexicon = Lexicon.from_state_dict(weights)
+        if OUTPUT_SIZE_BUFFER in weights:
+            self.limit_output(int(weights[OUTPUT_SIZE_BUFFER]))
         self.load_state_dict(weights)
 
     def warm_start(self, weights: Mapping[str, Tensor]) -> None:
@@ -134,6 +158,9 @@ class Transformer(nn.Module):
         `inputs` is [rows, width] and `k` is [rows]. Returns hidden states [rows, width, d_model].
         """
         mask = additive_mask(causal_k_mask(k, inputs.size(1)))[:, None]
+        if self.config.portable:
+            is_start = (k[:, None] == 1) & (self._positions(0, inputs.size(1)).T == 0)
+            inputs = inputs.masked_fill(is_start, START_TOKEN)
         x = apply_dropout(self._add_positions(self._embed_inputs(inputs, memory), 0), dropout, 0)
         rotation = self._rotation(0, inputs.size(1))
         for index, layer in enumerate(self.decoder):
@@ -148,6 +175,8 @@ class Transformer(nn.Module):
 
         The group sees itself and the cache, which it extends. Returns [rows, k, d_model].
         """
+        if self.config.portable and inputs.size(1) == 1:
+            inputs = inputs.masked_fill(self._positions(start, 1) == 0, START_TOKEN)
         x = self._add_positions(self._embed_inputs(inputs, memory), start)
         rotation = self._rotation(start, inputs.size(1))
         for layer, layer_cache in zip(self.decoder, cache, strict=True):
@@ -169,7 +198,7 @@ class Transformer(nn.Module):
         return [LayerCache() for _ in self.decoder]
 
     def logits(self, states: Tensor) -> Tensor:
-        return F.linear(states, self.embedding.weight)
+        return F.linear(states, self.output_embedding)
 
     def dummy_source(self, rows: int, width: int) -> SourceBatch:
         """Return a batch of this shape whose content does not matter."""
@@ -184,7 +213,9 @@ class Transformer(nn.Module):
         return self.embedding(inputs)
 
     def _add_positions(self, embedded: Tensor, start: int) -> Tensor:
-        """Scale embeddings [rows, width, d_model] by sqrt(d_model), and add the sinusoids."""
+        """Scale embeddings [rows, width, d_model] by sqrt(d_model), and add any sinusoids."""
+        if self.config.portable and self.config.rotary:  # CTranslate2 cannot use both
+            return embedded * self.config.d_model**0.5
         sinusoids = self.sinusoids(start, embedded.size(1))
         return sinusoids.add(embedded, alpha=self.config.d_model**0.5)
 
@@ -272,12 +303,25 @@ class VectorTransformer(Transformer):
 
 
 def new_transformer(
-    config: ModelConfig, vocab_size: int, source: Source, seed: int = 0
+    config: ModelConfig,
+    vocab_size: int,
+    source: Source,
+    seed: int = 0,
+    output_size: int | None = None,
 ) -> Transformer:
-    """Return an untrained model that reads this kind of source."""
+    """Return an untrained model that reads this kind of source. By default it outputs any token."""
     if source.is_text:
-        return Transformer(config, vocab_size, seed)
-    return VectorTransformer(config, vocab_size, seed, source.width)
+        model = Transformer(config, vocab_size, seed)
+    else:
+        model = VectorTransformer(config, vocab_size, seed, source.width)
+    model.limit_output(output_size or vocab_size)
+    return model
+
+
+def dataset_transformer(config: ModelConfig, dataset: Dataset, seed: int = 0) -> Transformer:
+    """Return an untrained model for a dataset's source and vocabulary."""
+    vocabulary = dataset.vocabulary
+    return new_transformer(config, len(vocabulary), dataset.source, seed, vocabulary.output_size)
 
 
 def load_transformer(path: Path, config: ModelConfig, device: torch.device) -> Transformer:

@@ -126,7 +126,7 @@ class LossContext:
         self.progress = batch.progress
         """The progress from 0 at the first step of N to 1 at the end, if the loss `anneals`."""
         self.phase = batch.phase
-        self.embedding = model.embedding.weight
+        self.embedding = model.output_embedding
         self.label_smoothing = label_smoothing
         self.losses: list[Tensor] = []
         self.gradients: list[tuple[Tensor, Tensor]] = []

@@ -11,7 +11,7 @@ from functools import partial, singledispatch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from trainers.config.recipe import HUGGING_FACE_TEACHER_MESSAGE, TEACHER_SIZE_MESSAGE
+from trainers.config.recipe import HUGGING_FACE_TEACHER_MESSAGE, TEACHER_LAYERS_MESSAGE
 from trainers.data.corpus import SOURCE, TARGET, Corpus, write_corpus
 from trainers.data.dataset import Dataset
 from trainers.data.identification import detect_wrong_language
@@ -24,7 +24,8 @@ from trainers.lexicon import universal_lexicon
 from trainers.metrics import BLEU, Metric
 from trainers.model.config import LEXICON_PREFIX
 from trainers.model.lexicon import Lexicon
-from trainers.model.transformer import Transformer, new_transformer
+from trainers.model.resizing import select_weights
+from trainers.model.transformer import Transformer, dataset_transformer
 from trainers.pipeline import evaluation
 from trainers.pipeline.artefact import Artefact, Workspace
 from trainers.pipeline.models import (
@@ -206,12 +207,10 @@ def score_student(scores: Scores, context: BuildContext) -> None:
 
 @build.register
 def time_decoding(latency: Latency, context: BuildContext) -> None:
-    from trainers.pipeline.latency import measure_latency_ms  # ONNX is slow to import
+    from trainers.pipeline.latency import measure_speed  # ONNX is slow to import
 
     workspace = context.workspace
-    workspace.store.record(
-        workspace.key(latency), lambda: {"milliseconds": measure_latency_ms(latency, workspace)}
-    )
+    workspace.store.record(workspace.key(latency), lambda: measure_speed(latency, workspace))
 
 
 def _publish_state_dict(
@@ -255,20 +254,29 @@ def _initial_model(artefact: TrainedModel, workspace: Workspace) -> Transformer:
     """Return the model at step 0: seeded, warm-started from `artefact.start`, and partly frozen."""
     spec = artefact.training_spec
     start = artefact.start
-    if isinstance(start, ExternalTeacher):
-        teacher_config = start.as_teacher(workspace).config
-        if not teacher_config:
-            raise TrainingError(f"{HUGGING_FACE_TEACHER_MESSAGE}.")
-        if not spec.model.can_start_from(teacher_config):
-            raise TrainingError(f"{TEACHER_SIZE_MESSAGE}.")
     dataset = workspace.dataset
-    model = new_transformer(spec.model, len(dataset.vocabulary), dataset.source, spec.training.seed)
+    model = dataset_transformer(spec.model, dataset, spec.training.seed)
     if isinstance(start, UniversalLexicon):
         model.lexicon = Lexicon.from_state_dict(load_file(start.file(workspace)))
+    elif isinstance(start, TrainedModel):
+        model.warm_start(_fitted_weights(start, model, workspace))
     elif start:
         model.warm_start(load_file(start.file(workspace)))
     model.freeze_except(spec.training.tune)
     return model
+
+
+def _fitted_weights(
+    start: TrainedModel, model: Transformer, workspace: Workspace
+) -> dict[str, Tensor]:
+    """Return a teacher's or a pre-trained model's weights, resized if `model` needs that."""
+    config = start.as_teacher(workspace).config
+    if not config:
+        raise TrainingError(f"{HUGGING_FACE_TEACHER_MESSAGE}.")
+    if not model.config.can_start_from(config):
+        raise TrainingError(f"{TEACHER_LAYERS_MESSAGE}.")
+    weights = load_file(start.file(workspace))
+    return select_weights(weights, config, model) if model.config.mismatch(config) else weights
 
 
 def _branch_points(model: TrainedModel) -> list[int]:

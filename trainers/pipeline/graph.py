@@ -88,9 +88,9 @@ class ArtefactGraph:
         rescorer = self.teacher if self.recipe.candidates > 1 else None
         return Scores(self.student, self.metric, split, self.final_weights, rescorer)
 
-    @cached_property
-    def latency(self) -> Latency:
-        return Latency(self.student, self.scores.rescorer)
+    def latency(self, int8: bool) -> Latency:
+        """Return the student's speed when it is deployed, quantised if `int8`."""
+        return Latency(self.student, self.scores.rescorer, int8)
 
     @cached_property
     def prerequisites(self) -> list[Artefact]:
@@ -100,7 +100,7 @@ class ArtefactGraph:
 
     def find(self, name: str, workspace: Workspace) -> Artefact:
         """Return the artefact or shard called `name`. The shards depend on the workspace's data."""
-        artefacts = [*self.prerequisites, self.scores, self.latency]
+        artefacts = [*self.prerequisites, self.scores, self.latency(False), self.latency(True)]
         parts = [part for artefact in artefacts for part in artefact.parts(workspace)]
         return next(artefact for artefact in (*artefacts, *parts) if artefact.name == name)
 

@@ -1,4 +1,4 @@
-"""A recipe's single-sentence decoding latency, measured before its model is trained.
+"""A recipe's decoding speed as it would be deployed, measured before its model is trained.
 
 A decoder does the same work whatever its weights, once its output length is fixed. So random
 weights stand in for trained ones. A `Workspace` holds the prepared dataset and the artefact store.
@@ -6,84 +6,106 @@ weights stand in for trained ones. A `Workspace` holds the prepared dataset and 
 
 import math
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from trainers.config.decoding import decoding_method
 from trainers.data.vocabulary import EOS
-from trainers.decoding.methods import NAT, SAT
+from trainers.decoding.methods import NAT
 from trainers.decoding.npd import Teacher
 from trainers.decoding.text import TextTranslator
+from trainers.decoding.timing import RelativeTimes, reference_seconds, time_against_reference
 from trainers.decoding.translator import Translator
-from trainers.deployment.converted import OnnxTranslator, network_settings, why_not_convertible
-from trainers.deployment.export import export_graphs
+from trainers.deployment.converted import (
+    NetworkTranslator,
+    fastest_runtime,
+    network_settings,
+)
+from trainers.deployment.export import export_network
 from trainers.deployment.translate import open_network
+from trainers.files import content_hash
 from trainers.model.config import ModelConfig
-from trainers.model.transformer import new_transformer
+from trainers.model.transformer import dataset_transformer
 from trainers.pipeline.artefact import Workspace
 from trainers.pipeline.evaluation import teacher_translator
 from trainers.pipeline.models import ExternalTeacher
 from trainers.pipeline.scores import Latency
 
-MAX_SENTENCES = 100
-NUM_REPEATS = 5
+MAX_SINGLE_SENTENCES = 60
+MAX_BATCHED_SENTENCES = 200
 CPU = torch.device("cpu")
 
 
-def measure_latency_ms(latency: Latency, workspace: Workspace) -> float:
-    """Return the mean time to translate one validation sentence, from text to text.
+def measure_speed(latency: Latency, workspace: Workspace) -> dict[str, float]:
+    """Return the record of a `Latency`: times from text to text, on one CPU thread.
 
-    It is the CPU time of a single thread, so other work on the machine does not count.
+    They are measured relative to a reference workload. The store keeps that workload's time on each
+    kind of processor, so that models which were timed under different loads still compare.
     """
     sources = workspace.dataset.held_out("valid")[0]
-    lines = sources[:: math.ceil(len(sources) / MAX_SENTENCES)]
-    method = decoding_method(latency.student.recipe)
+    single_lines = _evenly_spaced(sources, MAX_SINGLE_SENTENCES)
+    batched_lines = _evenly_spaced(sources, MAX_BATCHED_SENTENCES)
     with _one_thread():
-        translator = _untrained_translator(latency, workspace)
-        if isinstance(method, NAT):
-            seconds = _best_seconds(translator, lines, replace(method, iterations=1))
-            # Only a trained model shows how soon refinement stops, so every pass is charged for.
-            if method.iterations > 1:
-                two_pass_seconds = _best_seconds(translator, lines, replace(method, iterations=2))
-                seconds += (method.iterations - 1) * (two_pass_seconds - seconds)
-        else:
-            seconds = _best_seconds(translator, lines, method)
-    return 1000 * seconds / len(lines)
+        time_batches = partial(_time_batches, _untrained_translator(latency, workspace), latency)
+        single = time_batches([[line] for line in single_lines])
+        batched = time_batches([batched_lines])
+        reference_key = f"latencies/{content_hash('reference', workspace.cpu_fingerprint)}"
+        reference = workspace.store.record(reference_key, lambda: {"seconds": reference_seconds()})
+    milliseconds = 1000 * reference["seconds"] * single.medians
+    return {
+        "latency_ms": float(milliseconds.mean()),
+        "latency_p95_ms": float(np.quantile(milliseconds, 0.95)),
+        "latency_error": single.relative_error,
+        "sentences_per_second": len(batched_lines)
+        / float(reference["seconds"] * batched.medians[0]),
+        "throughput_error": batched.relative_error,
+    }
 
 
-def _best_seconds(translator: TextTranslator, lines: Sequence[str], method: NAT | SAT) -> float:
-    """Return the least CPU time, over several repeats, to translate the lines one at a time."""
-    timings = []
-    for _ in range(NUM_REPEATS):
-        start = time.thread_time()
-        for line in lines:
-            translator.translate([line], method)
-        timings.append(time.thread_time() - start)
-    return min(timings)
+def _evenly_spaced(lines: Sequence[str], max_count: int) -> Sequence[str]:
+    return lines[:: math.ceil(len(lines) / max_count)]
+
+
+def _time_batches(
+    translator: TextTranslator, latency: Latency, batches: Sequence[Sequence[str]]
+) -> RelativeTimes:
+    """Time the translation of each batch of lines by the recipe's decoding method."""
+    method = decoding_method(latency.student.recipe)
+
+    def tasks(passes: int) -> list[Callable[[], object]]:
+        timed_method = replace(method, iterations=passes) if isinstance(method, NAT) else method
+        return [partial(translator.translate, lines, timed_method) for lines in batches]
+
+    one_pass = time_against_reference(tasks(1))
+    if not isinstance(method, NAT) or method.iterations == 1:
+        return one_pass
+    # Only a trained model shows how soon refinement stops, so every pass is charged for.
+    extra_pass = (time_against_reference(tasks(2)).ratios - one_pass.ratios).clip(min=0)
+    return RelativeTimes(one_pass.ratios + (method.iterations - 1) * extra_pass)
 
 
 def _untrained_translator(latency: Latency, workspace: Workspace) -> TextTranslator:
-    """Return the student with random weights, as it would be deployed.
+    """Return the student with random weights, in the fastest runtime that can run it.
 
-    That is in ONNX Runtime if it can be converted, and otherwise in PyTorch, with any teacher that
-    rescores its candidates.
+    If none can, that is PyTorch, with any teacher that rescores its candidates.
     """
     student = latency.student
-    config = student.training_spec.model
     dataset = workspace.dataset
     ratio = student.length_ratio(workspace)
 
     def untrained(config: ModelConfig, teacher: Teacher | None = None) -> Translator:
-        model = new_transformer(config, len(dataset.vocabulary), dataset.source)
+        model = dataset_transformer(config, dataset)
         return Translator(
             model, dataset.vocabulary, ratio, dataset.max_length, teacher, source=dataset.source
         )
 
+    config = student.training_spec.model
     if isinstance(latency.rescorer, ExternalTeacher):
         return untrained(config, teacher_translator(latency.rescorer, workspace, CPU))
     if latency.rescorer:
@@ -92,13 +114,23 @@ def _untrained_translator(latency: Latency, workspace: Workspace) -> TextTransla
     # EOS is then never predicted, so every output has the length limit: `ratio` times the source.
     translator.model.embedding.weight.data[EOS] = 0
     length_limit = (ratio, 0)
-    if why_not_convertible(student.recipe):
+    runtime = fastest_runtime(student.recipe)
+    if runtime is None:
         return replace(translator, length_limit_override=length_limit)
+    settings = network_settings(student.recipe, ratio, runtime) | {"length_limit": length_limit}
     with tempfile.TemporaryDirectory() as scratch:
-        export_graphs(translator.model, student.recipe, ratio, Path(scratch), int8=False)
-        settings = network_settings(student.recipe, ratio) | {"length_limit": length_limit}
-        network = open_network(Path(scratch), settings)
-    return OnnxTranslator(network, dataset.vocabulary, dataset.max_length, dataset.source)
+        folder = Path(scratch)
+        export_network(
+            translator.model,
+            student.recipe,
+            dataset.vocabulary,
+            ratio,
+            folder,
+            runtime,
+            latency.int8,
+        )
+        network = open_network(folder, settings)
+    return NetworkTranslator(network, dataset.vocabulary, dataset.max_length, dataset.source)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ time, and k = N means all of them at once.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trainers.config.decoding import active_decoding_options
 from trainers.curriculum.schedule import N
@@ -18,6 +18,13 @@ from trainers.pipeline.models import ExternalTeacher, Student, TrainedModel, Wei
 
 DECODING_VERSION = 3
 """Bump this when the same weights would translate differently under every objective."""
+LATENCY_NAMES = ("latency", "int8 latency")
+SPEED_FIELDS = (
+    *("latency_ms", "latency_p95_ms", "latency_error"),
+    *("sentences_per_second", "throughput_error"),
+)
+"""A sentence's mean time and its 95th percentile, and the throughput in full batches. An error is
+half the width of a 95% interval, as a fraction of its value."""
 MAX_VALIDATIONS = 8
 MIN_VALIDATION_BUDGET_TOKENS = 40_000
 
@@ -93,15 +100,19 @@ class Scores(Artefact):
 
 @dataclass(eq=False)
 class Latency(Artefact):
-    """The student's decoding time for one sentence, as a record with `milliseconds`.
+    """The student's decoding speed when it is deployed, as a record with `SPEED_FIELDS`.
 
     It needs no trained model, and recipes that differ only in how they train share one.
     """
 
     student: Student
     rescorer: TrainedModel | None
-    name = "latency"
+    int8: bool
+    name: str = field(init=False)
     inputs = ()
+
+    def __post_init__(self) -> None:
+        self.name = LATENCY_NAMES[self.int8]
 
     def key(self, workspace: Workspace) -> str:
         """Return a key that hashes the CPU, the data, and only the settings that affect speed."""
@@ -121,7 +132,7 @@ class Latency(Artefact):
         # `source_digest` is the hash of the plugin that defines the objective, if one does.
         decoder = (objective.decode.__qualname__, objective.source_digest, settings, decoding)
         name = content_hash(
-            workspace.cpu_fingerprint, workspace.dataset.key, architectures, decoder
+            workspace.cpu_fingerprint, workspace.dataset.key, architectures, decoder, self.int8
         )
         return f"latencies/{name}"
 

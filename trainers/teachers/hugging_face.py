@@ -136,7 +136,7 @@ class HuggingFaceTranslator(Teacher):
                 output == self._target_language_id, self._tokenizer.pad_token_id
             )
         lines = self._tokenizer.batch_decode(output, skip_special_tokens=True)
-        encoded = self.vocabulary.encode([" ".join(line.split()) for line in lines])
+        encoded = self.vocabulary.encode_targets([" ".join(line.split()) for line in lines])
         return [tokens[:-1] for tokens in encoded]
 
     def _source_inputs(self, sources: Sequence[Tokens]) -> Any:

@@ -16,7 +16,7 @@ from trainers.config.recipe import Recipe
 from trainers.config.sections import META_LEARNING_KEYS, Training
 from trainers.curriculum.schedule import N, Schedule
 from trainers.files import content_hash
-from trainers.model.config import ModelConfig
+from trainers.model.config import LAYER_KINDS, ModelConfig
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
 
 NUMERICS_VERSION = 1
@@ -96,7 +96,7 @@ class TrainingSpec:
             include={"learning_rate", "warmup_steps"}, exclude_none=True
         )
         dropout = teacher.model.dropout if pretrain.dropout is None else pretrain.dropout
-        architecture = config.architecture | config.model_dump(include={"rotary", "qk_norm"})
+        architecture = config.architecture | config.model_dump(include=set(LAYER_KINDS))
         spec = cls._with_cooldown(
             ModelConfig(**architecture, dropout=dropout, zero_start=teacher.model.zero_start),
             teacher.training.model_copy(update=overrides | {"tune": "all", "augmentation": 0.0}),

@@ -42,7 +42,7 @@ def cached_stepper(
         yield MetaStepper(model, training, runtime, spec.pretraining, group)
         return
     shapes = [tensor.shape for tensor in model.state_dict().values()]
-    model_key = (config.architecture, shapes, config.dropout > 0)
+    model_key = (config.architecture, shapes, model.output_size, config.dropout > 0)
     key = (
         model_key,
         training.model_dump(include=CAPTURED_SETTINGS),

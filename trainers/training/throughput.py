@@ -13,7 +13,7 @@ import torch
 
 from trainers.config.recipe import Recipe
 from trainers.data.dataset import Dataset
-from trainers.model.transformer import new_transformer
+from trainers.model.transformer import dataset_transformer
 from trainers.store import Store
 from trainers.training.batches import BatchLoader
 from trainers.training.loop import prefetch
@@ -48,7 +48,7 @@ class StepTimer:
         vocab_size = len(dataset.vocabulary)
         start = time.perf_counter()
         runtime = runtime or Runtime.choose(spec.model, spec.training, vocab_size)
-        model = new_transformer(spec.model, vocab_size, dataset.source)
+        model = dataset_transformer(spec.model, dataset)
         self._stepper = Stepper(model, spec.training, runtime, spec.objective)
         self._startup_seconds = time.perf_counter() - start
         self._loader = BatchLoader(dataset.corpus, spec)

@@ -76,7 +76,7 @@ class ValidLoss:
         dataset = self._dataset
         sources, reference_sets = dataset.held_out("valid")
         stride = math.ceil(len(sources) / MAX_PAIRS)
-        target_ids = dataset.vocabulary.encode(
+        target_ids = dataset.vocabulary.encode_targets(
             [references[0] for references in reference_sets[::stride]]
         )
         source_ids = dataset.source.encode(sources[::stride], dataset.vocabulary)
