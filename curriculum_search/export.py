@@ -41,7 +41,7 @@ def trial_to_export(study: Study, number: int | None) -> Trial:
 
 def best_trial_within(study: Study, max_latency_ms: float) -> Trial:
     """Return the best trial of the study's front that translates a sentence within the limit."""
-    front = Front.of(study, final_result(study))
+    front = Front.of(study)
     if front is None:
         raise InputError(
             f"The study in {study.out} has no timed model. Search with --set search.cost=latency."

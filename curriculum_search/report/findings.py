@@ -73,7 +73,7 @@ class Findings:
         self.result_type = final_result_type(study)
         self.verdict = self.result_type.of(study)
         self.best = best_trial(study, self.verdict)
-        self.front = Front.of(study, self.verdict) if study.search.cost else None
+        self.front = Front.of(study) if study.search.cost else None
         self.steps_trained = sum(trial.steps_trained for trial in study.trials)
         self.steps_requested = sum(
             trial.steps for trial in study.trials if trial.role is not Role.TIMING
@@ -209,6 +209,8 @@ class Findings:
 
     def confirmed_score(self, trial: Trial) -> float | None:
         """Return the mean validation score of the trial's runs in the final, if it has any."""
+        if self.front and self.front.num_seeds and trial in self.front.scores:
+            return self.front.scores[trial]
         runs = self._final_runs(trial)
         return mean_score(runs) if runs else None
 

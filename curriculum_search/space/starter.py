@@ -135,8 +135,8 @@ class Starter:
             f"The corpus has {text.splits['train']['pairs']:,} pairs for training and "
             f"{len(text.held_out['valid']):,} {valid_origin}.\n"
             f"For that on {'a GPU' if self.gpu else 'CPU'}: {size}, {vocabulary}, "
-            f"{recipe.curriculum.schedule().steps:,} steps of {recipe.training.batch_tokens:,} tokens, and BLEU with the tokenizer "
-            f"{text.bleu_tokenizer}."
+            f"{recipe.curriculum.schedule().steps:,} steps of {recipe.training.batch_tokens:,} "
+            f"tokens, and BLEU with the tokenizer {text.bleu_tokenizer}."
         )
 
     def _filled_template(self) -> Any:

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from itertools import groupby
 
+from curriculum_search.policy.final import final_entrants
 from curriculum_search.policy.phase import pareto_front, timed_trials
 from curriculum_search.space.settings import Cost
 from curriculum_search.study.display import join_names, metric_name
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
-from curriculum_search.verdict.leads import FinalResult, mean_score, valid_score
+from curriculum_search.verdict.leads import RunsByContender, mean_score
 from trainers.curriculum.schedule import group_size
 
 
@@ -26,18 +27,16 @@ class Front:
     """The study's other complete trials."""
 
     @classmethod
-    def of(cls, study: Study, result: FinalResult | None) -> "Front | None":
+    def of(cls, study: Study) -> "Front | None":
         """Return the front, or None if no complete trial was timed.
 
-        In a study of the front, it rests on the final's fresh seeds once there are any.
+        Once a search of the front has ended, it rests on the final's fresh seeds alone.
         """
         timed = timed_trials(study.trials)
         cost = study.search.cost or "latency"
-        scores = {trial: valid_score(trial) for trial in timed}
-        num_seeds = 0
-        if result and study.search.cost:
-            scores = {trial: mean_score(runs) for trial, runs in result.runs.items()}
-            num_seeds = min(map(len, result.runs.values()))
+        runs = _confirmation_runs(study)
+        scores = {trial: mean_score(runs.get(trial, [trial])) for trial in runs or timed}
+        num_seeds = min(map(len, runs.values()), default=0)
         trials = pareto_front({trial: trial.cost_ms(cost) for trial in scores}, scores)
         if not trials:
             return None
@@ -71,3 +70,16 @@ class Front:
             names = join_names([str(k) for k in other_ks], "or")
             sentences.append(f"No model with k = {names} was the best choice at any time limit.")
         return sentences
+
+
+def _confirmation_runs(study: Study) -> RunsByContender:
+    """Return the complete runs on fresh seeds of each model in the final of an ended search."""
+    if not (study.search.cost and all(trial.finished for trial in study.trials)):
+        return {}
+    runs = {
+        trial: [
+            run for run in study.trials if run.confirms == trial.number and run.state == "complete"
+        ]
+        for trial in final_entrants(study.trials, study.search)
+    }
+    return runs if all(runs.values()) else {}

@@ -1,6 +1,7 @@
 """Timing on a busy machine, in turns with a fixed reference workload.
 
-Other work slows a task and the reference alike, so their ratio is steadier than either time.
+A slower clock or a busy sibling core slows a task and the reference alike, so their ratio is
+steadier than either time. An interruption only adds time, so the least of several rounds counts.
 """
 
 import time
@@ -13,9 +14,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-NUM_ROUNDS = 7
-T_QUANTILE = 2.447
-"""The 97.5th percentile of Student's t with NUM_ROUNDS - 1 degrees of freedom."""
+NUM_ROUNDS = 12
+NUM_GROUPS = 4
+"""The groups of rounds that each give an estimate, from whose spread the error follows."""
+T_QUANTILE = 3.182
+"""The 97.5th percentile of Student's t with NUM_GROUPS - 1 degrees of freedom."""
 MIN_REFERENCE_CALLS = 40
 """The calls of the reference workload in each round, which are spread among the tasks."""
 
@@ -27,14 +30,14 @@ class RelativeTimes:
     ratios: NDArray[np.float64]  # [rounds, tasks]
 
     @property
-    def medians(self) -> NDArray[np.float64]:
-        """Each task's median over the rounds. [tasks]"""
-        return np.asarray(np.median(self.ratios, 0))
+    def best(self) -> NDArray[np.float64]:
+        """Each task's least time over the rounds. [tasks]"""
+        return np.asarray(self.ratios.min(0))
 
     @property
     def relative_error(self) -> float:
         """Half the width of a 95% interval for the tasks' total time, as a fraction of it."""
-        totals = self.ratios.sum(1)
+        totals = self.ratios.reshape(-1, NUM_GROUPS, self.ratios.shape[1]).min(0).sum(1)
         return float(T_QUANTILE * totals.std(ddof=1) / len(totals) ** 0.5 / totals.mean())
 
 

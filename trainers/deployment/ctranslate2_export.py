@@ -82,4 +82,4 @@ def _copy_norm(spec: Any, norm: nn.LayerNorm) -> None:
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().numpy()
+    return tensor.detach().numpy().copy()  # CTranslate2 quantises in place

@@ -75,7 +75,7 @@ class Network(ABC):
 class CTranslate2Network(Network):
     """An autoregressive model in CTranslate2, whose tokens are SentencePiece's strings."""
 
-    batch_size = 32
+    batch_size = 16
 
     def __init__(self, folder: Path, settings: dict[str, Any], threads: int = 1) -> None:
         import ctranslate2

@@ -5,6 +5,8 @@ weights stand in for trained ones. A `Workspace` holds the prepared dataset and 
 """
 
 import math
+import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -37,8 +39,8 @@ from trainers.pipeline.evaluation import teacher_translator
 from trainers.pipeline.models import ExternalTeacher
 from trainers.pipeline.scores import Latency
 
-MAX_SINGLE_SENTENCES = 60
-MAX_BATCHED_SENTENCES = 200
+MAX_SINGLE_SENTENCES = 50
+MAX_BATCHED_SENTENCES = 160
 CPU = torch.device("cpu")
 
 
@@ -51,19 +53,18 @@ def measure_speed(latency: Latency, workspace: Workspace) -> dict[str, float]:
     sources = workspace.dataset.held_out("valid")[0]
     single_lines = _evenly_spaced(sources, MAX_SINGLE_SENTENCES)
     batched_lines = _evenly_spaced(sources, MAX_BATCHED_SENTENCES)
-    with _one_thread():
+    with _one_core():
         time_batches = partial(_time_batches, _untrained_translator(latency, workspace), latency)
         single = time_batches([[line] for line in single_lines])
         batched = time_batches([batched_lines])
         reference_key = f"latencies/{content_hash('reference', workspace.cpu_fingerprint)}"
         reference = workspace.store.record(reference_key, lambda: {"seconds": reference_seconds()})
-    milliseconds = 1000 * reference["seconds"] * single.medians
+    milliseconds = 1000 * reference["seconds"] * single.best
     return {
         "latency_ms": float(milliseconds.mean()),
         "latency_p95_ms": float(np.quantile(milliseconds, 0.95)),
         "latency_error": single.relative_error,
-        "sentences_per_second": len(batched_lines)
-        / float(reference["seconds"] * batched.medians[0]),
+        "sentences_per_second": len(batched_lines) / float(reference["seconds"] * batched.best[0]),
         "throughput_error": batched.relative_error,
     }
 
@@ -134,10 +135,19 @@ def _untrained_translator(latency: Latency, workspace: Workspace) -> TextTransla
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
-    previous = torch.get_num_threads()
+def _one_core() -> Iterator[None]:
+    """Keep to one thread and one core, as do any threads that a runtime starts meanwhile.
+
+    Waking CTranslate2's worker on another core takes a time that varies with the machine's load.
+    """
+    num_threads = torch.get_num_threads()
+    cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
     torch.set_num_threads(1)
+    if cores:
+        os.sched_setaffinity(0, [cores[os.getpid() % len(cores)]])
     try:
         yield
     finally:
-        torch.set_num_threads(previous)
+        if cores:
+            os.sched_setaffinity(0, cores)
+        torch.set_num_threads(num_threads)
