@@ -175,6 +175,7 @@ class TerminalReporter(ProgressBars):
         """Show the progress of a trial's job. None means that the trial has paused or ended."""
         if trial.role is Role.TIMING:
             self.announce("Timing a few untrained models, to predict the speed of the others.")
+            self.set_activity("Timing models")
             return
         bar_name = f"trial {trial.number}"
         if progress is None:

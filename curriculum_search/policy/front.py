@@ -22,14 +22,13 @@ from curriculum_search.policy.phase import (
     timed_trials,
     tried_fingerprints,
 )
-from curriculum_search.policy.sampler import Sampler
+from curriculum_search.policy.sampler import KIND_KEYS, Sampler, kind_of, untried_guesses
 from curriculum_search.policy.search import SearchPhase, schedule_subspace, settings_subspace
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
 from curriculum_search.study.trial import Role, Trial
 from trainers.caching import cached_property
 from trainers.config.registry import is_schedule_key
-from trainers.curriculum.schedule import N
 
 if TYPE_CHECKING:
     from curriculum_search.policy.front_sampler import Floats
@@ -37,8 +36,6 @@ if TYPE_CHECKING:
 MAX_MODELS_BEFORE_SCHEDULES = 10
 SCHEDULE_PERIOD = 3
 """After the first half of the planned models, or that maximum, every third tries a schedule."""
-N_AS_NUMBER = 8
-"""Where k = N lies among the finite k, for the Gaussian process."""
 
 
 class FrontPhase(SearchPhase):
@@ -79,7 +76,7 @@ class FrontPhase(SearchPhase):
         num_later_models = _num_models(trials) + 1 - models_before
         if num_later_models > 0 and num_later_models % SCHEDULE_PERIOD == 0:
             choosers.reverse()
-        for choose in (self._next_initial_sample, *choosers):
+        for choose in (self._next_initial_sample, self._next_guess, *choosers):
             sample = choose(trials)
             if sample:
                 return [Proposal(Role.SEARCH, sample)]
@@ -133,6 +130,14 @@ class FrontPhase(SearchPhase):
             ]
         return self._variants[trial]
 
+    @cached_property
+    def _guesses(self) -> list[Sample]:
+        return Sampler(self._candidates_space).guesses
+
+    def _next_guess(self, trials: Trials) -> Sample | None:
+        """Return the typical sample of a final k and objective that no trial has had."""
+        return next(iter(untried_guesses(self._guesses, candidate_trials(trials))), None)
+
     def _next_settings(self, trials: Trials) -> Sample | None:
         """Return the untrained settings with the greatest expected improvement of the front."""
         from curriculum_search.policy.front_sampler import next_candidate
@@ -167,7 +172,9 @@ class FrontPhase(SearchPhase):
             elif not trial.finished:
                 running.append(index)
         rng = random.Random(search.seed + len(tried))
-        choice = next_candidate(_features(samples), times, scores, running, excluded, rng)
+        choice = next_candidate(
+            _features(samples), times, scores, running, excluded, rng, _kind_scores(samples, scores)
+        )
         return None if choice is None else samples[choice]
 
     def _next_schedule(self, trials: Trials) -> Sample | None:
@@ -207,6 +214,20 @@ def _num_models(trials: Trials) -> int:
     return len({trial.sample.weights_fingerprint for trial in sampled_trials(trials)})
 
 
+def _kind_scores(samples: list[Sample], scores: dict[int, float]) -> Floats:
+    """Return for each sample the best score of its final k and objective, or else the lowest score.
+
+    These differ far more than sizes do, and not steadily with k, since k = N has its own objective.
+    """
+    import numpy as np
+
+    kinds = [repr(kind_of(sample.params)) for sample in samples]
+    best = {
+        kinds[index]: score for index, score in sorted(scores.items(), key=lambda item: item[1])
+    }
+    return np.array([best.get(kind, min(scores.values(), default=0)) for kind in kinds])
+
+
 def _features(samples: list[Sample]) -> Floats:
     """Return [samples, features]: each numeric setting, and an indicator of each other value."""
     import numpy as np
@@ -227,12 +248,11 @@ def _numeric_settings(sample: Sample) -> dict[str, float]:
     settings = {
         key: value
         for key, value in sample.effective_settings.items()
-        if not is_schedule_key(key) and not key.endswith("layers")
+        if not (is_schedule_key(key) or key in KIND_KEYS or key.endswith("layers"))
     }
-    if settings["decoding.k"] == N:
-        settings["decoding.k"] = N_AS_NUMBER
     encoder_layers, decoder_layers = sample.recipe.model.depths
     numbers: dict[str, float] = {
+        "is parallel": float(sample.recipe.decoding.k != 1),
         "steps": sample.training_spec.steps,
         "encoder layers": encoder_layers,
         "decoder layers": decoder_layers,

@@ -38,11 +38,13 @@ def next_candidate(
     running: Collection[int],
     excluded: Collection[int],
     rng: random.Random,
+    prior_means: Floats | None = None,
 ) -> int | None:
     """Return the index of the candidate to train next, or None if all are tried or `excluded`.
 
     `features` is [candidates, features], from `scaled_features`, and `times` is [candidates].
     `scores` and `running` hold the indices of the finished and of the unfinished candidates.
+    The Gaussian process models a score's difference from any `prior_means` [candidates].
     """
     tried = [*scores, *running]
     untried = np.setdiff1d(np.arange(len(times)), [*tried, *excluded])
@@ -57,12 +59,15 @@ def next_candidate(
     regressor = GaussianProcessRegressor(
         Matern(LENGTH_SCALE, nu=2.5), alpha=NOISE_VARIANCE, optimizer=None, normalize_y=True
     )
-    tried_scores = np.array(list(scores.values()))
-    regressor.fit(features[list(scores)], tried_scores)
+    prior = np.zeros(len(times)) if prior_means is None else prior_means
+    residuals = np.array(list(scores.values())) - prior[list(scores)]
+    regressor.fit(features[list(scores)], residuals)
     if running:  # each is assumed to score as predicted
-        tried_scores = np.concatenate([tried_scores, regressor.predict(features[list(running)])])
-        regressor.fit(features[tried], tried_scores)
-    mean, std = regressor.predict(features[untried], return_std=True)
+        residuals = np.concatenate([residuals, regressor.predict(features[list(running)])])
+        regressor.fit(features[tried], residuals)
+    tried_scores = prior[tried] + residuals
+    mean_residual, std = regressor.predict(features[untried], return_std=True)
+    mean = prior[untried] + mean_residual
 
     # These are [limits], and [untried, limits]. A limit that nothing meets has the score 0.
     best_scores = np.where(times[tried, None] <= limits, tried_scores[:, None], 0).max(0)

@@ -229,7 +229,7 @@ def kinds_of(space: Space) -> Sequence[Params]:
     for values in product(*(space.ranges[key].extremes for key in keys)):
         fixed = dict(zip(keys, values, strict=True))
         params = space.choose(lambda key, value_range: fixed.get(key, value_range.typical))  # noqa: B023
-        kind = _kind(params)
+        kind = kind_of(params)
         if kind not in kinds:
             kinds.append(kind)
     return kinds
@@ -244,7 +244,7 @@ def _initial_guesses(space: Space) -> Iterator[Sample]:
         sample = space.sample_like(kind, {START_FROM_TEACHER_KEY: True})
         if sample is None:
             sample = next(
-                (other for other in space.distinct_samples if _kind(other.params) == kind), None
+                (other for other in space.distinct_samples if kind_of(other.params) == kind), None
             )
         if sample is not None:
             yield sample
@@ -252,8 +252,8 @@ def _initial_guesses(space: Space) -> Iterator[Sample]:
 
 def untried_guesses(guesses: Sequence[Sample], trials: Sequence[Trial]) -> list[Sample]:
     """Return the guesses of the kinds that none of the trials has."""
-    kinds = [_kind(trial.params) for trial in trials]
-    return [guess for guess in guesses if _kind(guess.params) not in kinds]
+    kinds = [kind_of(trial.params) for trial in trials]
+    return [guess for guess in guesses if kind_of(guess.params) not in kinds]
 
 
 def untried_choices(space: Space, trials: Sequence[Trial]) -> dict[str, list[Any]]:
@@ -276,6 +276,6 @@ def untried_choices(space: Space, trials: Sequence[Trial]) -> dict[str, list[Any
     return untried
 
 
-def _kind(params: Params) -> Params:
+def kind_of(params: Params) -> Params:
     """Return the parameters that make up a sample's kind."""
     return {key: params[key] for key in KIND_KEYS if key in params}
