@@ -143,7 +143,7 @@ def parse_ranges(file: RecipeFile) -> dict[str, Range]:
 
 def _section_ranges(file: RecipeFile) -> dict[str, Range]:
     """Return the ranges that lie directly in a section, such as `model.dropout`."""
-    ranges = {}
+    ranges: dict[str, Range] = {}
     for section, settings_class in SEARCHABLE_SECTIONS.items():
         values = file.values.get(section)
         if not isinstance(values, dict):

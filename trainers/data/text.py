@@ -78,7 +78,7 @@ class LoadedText:
     def key(self) -> str:
         """The store key of the dataset that this text is encoded to."""
         vocab_size = None if self.vocab else self.data.vocab_size
-        settings = [vocab_size, self.data.max_length, self.bleu_tokenizer]
+        settings: list[object] = [vocab_size, self.data.max_length, self.bleu_tokenizer]
         if self.orders_vocabulary:
             settings.append("target pieces first")
         return f"datasets/{content_hash(ENCODING_VERSION, self.splits, self.digests, settings)}"

@@ -100,7 +100,7 @@ def with_target_pieces_first(model: bytes, targets: Iterable[str]) -> bytes:
     An output layer then needs only those rows of the embedding. `OUTPUT_END_PIECE` follows them, in
     place of the rarest merge. BPE merges by score and not by id, so the order changes no encoding.
     """
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     proto = ModelProto.FromString(model)
     pieces = list(proto.pieces)

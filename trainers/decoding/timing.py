@@ -14,7 +14,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-NUM_ROUNDS = 12
+MAX_ROUNDS = 12
+MAX_SECONDS = 2
+"""The CPU time after which slow tasks get no further rounds, once each group has as many."""
 NUM_GROUPS = 4
 """The groups of rounds that each give an estimate, from whose spread the error follows."""
 T_QUANTILE = 3.182
@@ -46,13 +48,16 @@ def time_against_reference(tasks: Sequence[Callable[[], object]]) -> RelativeTim
     tasks[0]()  # warm up
     calls_per_gap = -(-MIN_REFERENCE_CALLS // (len(tasks) + 1))
     ratios = []
-    for _ in range(NUM_ROUNDS):
+    end_time = time.process_time() + MAX_SECONDS
+    for num_rounds in range(1, MAX_ROUNDS + 1):
         reference_times = _time_reference(calls_per_gap)
         task_times = []
         for task in tasks:
             task_times.append(_cpu_seconds(task))
             reference_times += _time_reference(calls_per_gap)
         ratios.append(np.array(task_times) / median(reference_times))
+        if num_rounds % NUM_GROUPS == 0 and time.process_time() > end_time:
+            break
     return RelativeTimes(np.array(ratios))
 
 

@@ -87,7 +87,7 @@ def _time_batches(
     if not isinstance(method, NAT) or method.iterations == 1:
         return one_pass
     # Only a trained model shows how soon refinement stops, so every pass is charged for.
-    extra_pass = (time_against_reference(tasks(2)).ratios - one_pass.ratios).clip(min=0)
+    extra_pass = (time_against_reference(tasks(2)).best - one_pass.best).clip(min=0)
     return RelativeTimes(one_pass.ratios + (method.iterations - 1) * extra_pass)
 
 

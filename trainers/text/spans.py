@@ -52,6 +52,7 @@ SPAN_PATTERNS = {
     "entity": r"&(?:[A-Za-z][A-Za-z0-9]{1,30}|#\d{1,7}|#[xX][0-9A-Fa-f]{1,6});",
     "emoji": rf"(?:[\d#*]\ufe0f?\u20e3|{PICTOGRAPH})"
     rf"(?:[\ufe0e\ufe0f\u200d\U000e0020-\U000e007f]|{PICTOGRAPH})*|{ANY_MARK.pattern}",
+    "colour": r"\x1b\[[\d;]{0,20}m",
     "bullet": r"^\s{0,80}(?:[-*+•·–—]|#{1,6}|>{1,6}|\d{1,2}[.)])(?=\s)",
 }
 SPAN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in SPAN_PATTERNS.items()))

@@ -6,6 +6,7 @@ and so can be found in the output. Other spans are removed.
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from trainers.text.numbers import convert_separators, number_contexts
 from trainers.text.placement import Span
@@ -13,13 +14,17 @@ from trainers.text.profile import CorpusProfile
 from trainers.text.spans import ANY_MARK, PLACEHOLDER_MARK
 from trainers.text.words import CJK_CHARACTER, NUMBER, WORD, is_spaced_word, word_key
 
-MAY_HAVE_SPANS = re.compile(rf"{ANY_MARK.pattern}|\d|[A-Z]{{2}}")
+NON_LATIN_LETTER = r"[^\W\d\0-\u036f\u1e00-\u1eff]"
+MAY_HAVE_SPANS = re.compile(rf"{ANY_MARK.pattern}|\d|[A-Z]{{2}}|{NON_LATIN_LETTER}")
 MARK_OR_NUMBER = re.compile(f"{ANY_MARK.pattern}|{NUMBER.pattern}")
 MARK_OR_CODE = re.compile(
     rf"{ANY_MARK.pattern}|[$€£¥]?\d+(?:[.,:/–-]\d+)*(?: ?[%$€£¥]|\.(?= \w))?"
     r"|(?P<acronym>\b[A-Z]{2,6}\b)|\b[A-Za-z]{1,8}\d[A-Za-z\d]*(?:\.\d+)*\b"
 )
 """A mark, or what a model would have to copy: an amount, date, ordinal, acronym or model number."""
+MARK_OR_CODE_OR_NON_LATIN = re.compile(
+    rf"{MARK_OR_CODE.pattern}|{NON_LATIN_LETTER}+(?: {NON_LATIN_LETTER}+)*"
+)
 ONLY_MARKS_BEFORE_PUNCTUATION = re.compile(rf"(?:{ANY_MARK.pattern})*[.,;:!?]")
 
 
@@ -33,7 +38,11 @@ class SpanSubstituter:
         self._profile = profile
         self._is_known = is_known
         self._rewritten = frozenset(profile.rewritten)
-        self._pattern = MARK_OR_NUMBER if profile.teaches_copying else MARK_OR_CODE
+        if profile.teaches_copying:
+            self._pattern = MARK_OR_NUMBER
+        else:
+            is_latin = not re.search(NON_LATIN_LETTER, "".join(islice(profile.spellings, 100)))
+            self._pattern = MARK_OR_CODE_OR_NON_LATIN if is_latin else MARK_OR_CODE
 
     def __call__(self, sentence: str, span_texts: Iterator[str]) -> tuple[str, list[Span]]:
         """Return the source and its spans. This takes one of `span_texts` for each mark."""

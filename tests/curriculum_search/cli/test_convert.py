@@ -286,11 +286,11 @@ def test_each_model_in_a_process_runs_its_own_script(folder, pyfunc, translation
 
 
 def test_a_changed_loader_has_another_module_name(tmp_path, monkeypatch):
-    names = mlflow_files().keys()
+    names = mlflow_files("onnx").keys()
     template = tmp_path / "loader.py"
     template.write_text("# Another release's loader.")
     monkeypatch.setattr("trainers.deployment.conversion.LOADER_TEMPLATE", template)
-    assert len(mlflow_files().keys() - names) == 1
+    assert len(mlflow_files("onnx").keys() - names) == 1
 
 
 def test_mlflow_finds_both_environments_with_our_bound_on_onnxruntime(folder, pyfunc):
@@ -378,11 +378,11 @@ def test_the_folders_own_script_is_not_run(folder, tmp_path):
 
 
 def test_nothing_but_an_earlier_conversion_is_written_over(folder):
-    from trainers.deployment.conversion import convert
+    from trainers.deployment.conversion import ConversionRequest, convert
     from trainers.model_folder import ModelFolder
 
     with pytest.raises(InputError, match="no earlier conversion"):
-        convert(ModelFolder(folder / "model"), folder / "model", False, LINES)
+        convert(ConversionRequest(ModelFolder(folder / "model")), folder / "model", LINES)
     with pytest.raises(InputError, match="is a converted model"):
         ModelFolder(folder / "onnx")
 

@@ -180,7 +180,7 @@ def test_ui_shows_every_study(folder):
 def test_the_papers_tables_come_from_one_command_at_toy_size(tmp_path, space, scale, tables):
     toy = f"--set=data={json.dumps(small_corpus(tmp_path))}", "--set=search.min_teacher_bleu=0"
     cli("run", space, f"--scale={scale}", *toy, "--out=out", cwd=tmp_path)
-    cli("report", "out", "--test", "--shallow", "--latex=tables.tex", cwd=tmp_path)
+    cli("report", "out", "--test", "--latex=tables.tex", cwd=tmp_path)
     subprocess.run(["pdflatex", "-halt-on-error", "tables"], cwd=tmp_path, check=True, input="")
     text = subprocess.check_output(["pdftotext", tmp_path / "tables.pdf", "-"], text=True)
     assert all(f"paper's Table {number}" in " ".join(text.split()) for number in tables)

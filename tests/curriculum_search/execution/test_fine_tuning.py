@@ -5,9 +5,7 @@ from functools import cache
 from itertools import islice
 
 import pytest
-from safetensors.torch import load_file
 
-from curriculum_search.benchmarking import SpeedBenchmarkRunner
 from curriculum_search.export import export_recipe
 from curriculum_search.policy.baselines import paper_method
 from curriculum_search.space.corpus import check_text, check_texts
@@ -158,8 +156,6 @@ def test_a_search_without_a_teacher_ends_with_a_verdict(start, run_study, tmp_pa
     paper, _ = compute_verdict(study).over_paper
     assert paper.baseline == PAPER_METHOD and not paper.recipe.needs_teacher
     assert set(study.dataset.initial_weight_digests) == {"student"}
-    with pytest.raises(InputError, match="--shallow needs autoregressive weights"):
-        racer(study).run(with_shallow=True)
 
 
 def test_an_older_study_that_lacks_its_teacher_stops_with_a_remedy(
@@ -203,7 +199,11 @@ def test_what_does_not_fit_the_folder_is_refused_up_front(name, changes, message
 def test_each_sample_that_starts_from_a_given_teacher_must_fit_it(start, tmp_path):
     changes = {"teacher.path": start("ctc"), "curriculum.start_from_teacher": True}
     space = Space.load(str(tiny_file(tmp_path, changes | {"model.layers": {"choice": [2, 1]}})))
-    with pytest.raises(InputError, match="encoder_layers is 2, not 1"):
+    check_text(space)
+    space = Space.load(
+        str(tiny_file(tmp_path, changes | {"model.rotary": {"choice": [True, False]}}))
+    )
+    with pytest.raises(InputError, match="needs a teacher with the student's model"):
         check_text(space)
 
 
@@ -241,30 +241,6 @@ def test_each_compared_recipe_is_checked_against_the_folder(start, tmp_path, sto
     assert len({text.key for text in texts({}, NO_TEACHER)}) == 1
     with pytest.raises(InputError, match=r"1\.yaml: .*rotary is true, not false"):
         texts({}, {"model.rotary": False})
-
-
-def racer(study):
-    best = study.trials[0]
-    return SpeedBenchmarkRunner(study, {best: [best]}, best, "test", ignore_progress)
-
-
-@pytest.mark.parametrize("is_teacher_given", [False, True])
-def test_the_one_layer_student_starts_from_the_teacher(
-    is_teacher_given, start, run_study, tmp_path
-):
-    changes = {"teacher.path": start("plain layers")} if is_teacher_given else {}
-    study = run_study(tuning_space(tmp_path, start("ctc"), PLAIN_SEARCH | changes))
-    best = study.trials[0]
-    frozen = {"learning_rate": 1e-12, "muon_rate": 1e-12}
-    recipe = best.recipe.model_copy(
-        update={"training": best.recipe.training.model_copy(update=frozen)}
-    )
-    pipeline = Pipeline(racer(study)._shallow_recipe(recipe, 1), study.dataset, study.store)
-    pipeline.make(pipeline.graph.student)
-    shallow = load_file(pipeline.graph.student.file(pipeline.workspace))
-    teacher = load_file(study.graph(best).teacher.file(study.workspace(best)))
-    assert shallow.keys() == {name for name in teacher if not name.startswith("decoder.1.")}
-    assert all(tensor.allclose(teacher[name], atol=1e-8) for name, tensor in shallow.items())
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ def test_a_recipe_that_is_too_slow_is_not_trained_and_the_front_is_of_time(searc
     ranges = {"model.d_hidden": {"choice": [32, 64, 100_000]}, "teacher.model": {"d_hidden": 32}}
     ranges |= {"curriculum.window": {"min": 1, "max": 2}}
     timed = search(GRID | ranges | {"search.max_latency_ms": 1e-6}, out="timed")
-    assert not timed.store.names("models") and len(timed.store.names("latencies")) == 3
+    assert not timed.store.names("models") and len(timed.store.names("latencies")) == 3 + 1
     assert "No trial is within search.max_latency_ms" in Findings(timed).conclusion
 
     times = {trial.recipe.model.d_hidden: trial.latency_ms for trial in timed.trials}
@@ -33,7 +33,7 @@ def test_a_recipe_that_is_too_slow_is_not_trained_and_the_front_is_of_time(searc
 def test_a_store_keeps_the_latencies_of_two_kinds_of_machine_apart(search):
     changes = GRID | {"search.max_latency_ms": 1e-6}
     first, other, same = (search(changes, out=str(n), machine=m) for n, m in enumerate("aba"))
-    assert len(first.store.names("latencies")) == 2
+    assert len(first.store.names("latencies")) == 4  # with their references
     assert first.trials[0].latency_ms == same.trials[0].latency_ms != other.trials[0].latency_ms
 
 
@@ -49,7 +49,7 @@ def test_one_pass_is_timed_as_converted_and_the_papers_method_is_exempt(search):
 
 @pytest.mark.slow
 def test_a_time_limit_chooses_among_the_final_ks(search):
-    ks = GRID | NO_TEACHER | {"decoding.k": {"choice": [1, 16]}}
+    ks = GRID | NO_TEACHER | {"decoding.k": {"choice": [1, 16]}, "model.portable": False}
     one, sixteen = (
         t.latency_ms for t in search(ks | {"search.max_latency_ms": 1e-6}, out="t").trials
     )

@@ -69,15 +69,17 @@ def test_a_file_of_format_1_means_what_it_did():
     for case in json.loads(FORMAT_1.read_text()):
         found = RecipeFile(Path(), case["file"]).recipe().sized(5).resolved()
         assert found["data"].pop("normalise") is found["data"].pop("drop_overlap") is False
-        assert not found["data"].pop("digests")
+        assert not found["data"].pop("digests") and not found["data"].pop("target_output")
+        assert found["decoding"].pop("beam") == 1
         for own in (found, found["teacher"]):
             assert not any(own["model"].pop(key) for key in ("rotary", "qk_norm", "zero_start"))
+            assert not own["model"].pop("portable")
             assert own["training"].pop("optimiser") == "adam" and own["training"].pop("muon_rate")
             assert not any(own["training"].pop(key) for key in ("flat_rate", "distil_monolingual"))
             assert not own["training"].pop("augmentation")
         assert not found["curriculum"].pop("bigram_share", 0)
         assert not found["decoding"].pop("avoid_repeats") and found["decoding"].pop("k") == "N"
-        assert found == case["spelt_out"] | {"version": 2}
+        assert found == case["spelt_out"] | {"version": 3}
 
 
 @pytest.mark.parametrize(("version", "expected"), [(1, [2, 3, 0]), (2, [1.5, 1.5, 1])])

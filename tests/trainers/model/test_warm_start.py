@@ -6,6 +6,7 @@ from trainers.data.sources.base import TEXT_SOURCE
 from trainers.data.sources.vectors import VectorSource, ZeroVectors
 from trainers.errors import TrainingError
 from trainers.model.config import ModelConfig
+from trainers.model.resizing import select_weights
 from trainers.model.transformer import new_transformer
 from trainers.objectives.dag import WithLinks
 from trainers.objectives.fertility import WithFertilities
@@ -56,3 +57,18 @@ def test_only_a_new_head_or_length_predictor_keeps_its_initial_values(source, ta
 def test_any_other_weight_that_is_missing_or_left_over_is_an_error(target):
     with pytest.raises(TrainingError, match="do not fit the model"):
         model(**target).warm_start(trained())
+
+
+@pytest.mark.parametrize(
+    "sizes", [{"d_model": 4, "heads": 1, "layers": 1}, {"d_hidden": 16, "layers": 3}]
+)
+def test_a_model_of_another_size_takes_the_first_heads_features_and_layers(sizes):
+    student = model(**sizes)
+    weights = trained()
+    student.warm_start(select_weights(weights, ModelConfig(**SIZES), student))
+    width = student.config.d_model
+    name = "encoder.0.attention.query_key_value.weight"
+    expected = weights[name].view(3, 8, 8)[:, :width, :width]
+    assert student.get_parameter(name).view(3, width, width).equal(expected)
+    for layer in student.decoder[2:]:
+        assert not layer.feed_forward.output.weight.any()

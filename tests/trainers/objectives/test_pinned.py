@@ -39,7 +39,7 @@ DEFAULTS = {
     "model": {key: TINY["model"][key] for key in ("d_model", "d_hidden", "layers", "heads")},
     "training": {"batch_tokens": 128, "warmup_steps": 2},
 }
-"""Today's defaults but for the sizes. The warm-up is short, so that the rate becomes flat."""
+"""A format's defaults but for the sizes. The warm-up is short, so that the rate becomes flat."""
 FORMAT_2_CHANGES = {name: {"curriculum.objective": name} for name in OBJECTIVES} | {
     "the default warm-up": {"training": {"batch_tokens": 128}},
     "no zero start": {"model.zero_start": False},
@@ -60,7 +60,9 @@ def pinned_cases():
     defaults = DEFAULTS | {"curriculum": {"stages": STAGES}}
     for source, variants in (("text", FORMAT_2_CHANGES), ("vectors", VECTOR_CHANGES)):
         for name, changes in variants.items():
-            cases[f"format 2, {source}, {name}"] = source, defaults | changes
+            cases[f"format 2, {source}, {name}"] = source, defaults | changes | {"version": 2}
+    for name in OBJECTIVES:
+        cases[f"format 3, text, {name}"] = "text", defaults | {"curriculum.objective": name}
     return cases
 
 

@@ -69,6 +69,8 @@ def test_case_changes_only_the_case_of_the_translation(translate, profile, recas
         ("Ein HUND sieht der Mann.", "A dog sees the man."),
         ("Ein Hund sieht der NASA Mann.", "A dog sees the NASA man."),
         ("NASA", "NASA"),
+        ("Ein Hund sieht Иван Петров.", "A dog sees Иван Петров."),
+        ("Ein \x1b[32mHund\x1b[0m sucht.", "A \x1b[32mdog\x1b[0m seeks."),
         ("EIN HUND SIEHT {name} MAG A4", "A DOG SEES {name} LIKES A4"),
         ("Ein Hund sucht https://a.org/B_(c)?d=e&f=1.", "A dog seeks https://a.org/B_(c)?d=e&f=1."),
         ("Ein Mann mag b.c+d@e-f.org, %(n)d, ${x}.", "A man likes b.c+d@e-f.org %(n)d ${x}."),
