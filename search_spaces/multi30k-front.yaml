@@ -1,5 +1,5 @@
 # Multi30k De→En (Elliott et al. 2016): the best model for every limit on a sentence's time.
-# It has the teacher of multi30k-wide, and starts with that study's winner.
+# It has the teacher of multi30k-wide, and starts with the architecture of that study's winner.
 #
 #   curriculum-search run multi30k-front
 #   curriculum-search export studies/multi30k-front --max-latency-ms 1 -o fast.yaml
@@ -27,7 +27,7 @@ curriculum:
   objective: ctc
   bigram_share: 0.2
   start_from_teacher: true
-  total_steps: 700
+  total_steps: 1400
   sat_share: {choice: [0, 0.1, 0.2, 0.4]}
   window: {min: 1, max: 3}
 

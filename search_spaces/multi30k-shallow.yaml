@@ -1,6 +1,6 @@
 # The baseline that a parallel model has to beat (Kasai et al. 2021; Helcl, Haddow and Birch 2022):
 # an autoregressive student with a one-layer decoder. It has the teacher of multi30k-wide, and about
-# the time of that study's winner. `report --test --shallow` makes one for any study.
+# the time of that study's winner.
 #
 #   curriculum-search train multi30k-shallow --out model --store studies/multi30k-wide/store
 

@@ -39,7 +39,7 @@ EXAMPLES, FIXTURES = CHECKOUT / "examples", CHECKOUT / "tests" / "fixtures"
 NO_TEACHER = {"training.distillation": False, "decoding.npd": 1}
 CHROMIUM_KEEPS_QUIET = ["--disable-background-networking", "--disable-component-update"]
 ANY_TEACHER = {"search.min_teacher_bleu": 0}
-PAPERS = {"model.rotary": False, "model.qk_norm": False}
+PAPERS = {"model.rotary": False, "model.qk_norm": False, "model.portable": False}
 PAPERS |= {"training.optimiser": "adam", "training.flat_rate": False}
 """The paper's layers, optimiser and rate."""
 PLAIN_SEARCH = {

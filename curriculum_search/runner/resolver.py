@@ -22,6 +22,7 @@ from curriculum_search.execution.budget import Deadline
 from curriculum_search.formatting import format_duration
 from curriculum_search.runner.request import INBOX, StudyRequest
 from curriculum_search.space.corpus import check_texts, require_libraries, reuse_text
+from curriculum_search.space.sample import Params, expanded, flattened
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
 from curriculum_search.space.starter import DEFAULT_TRIALS, Starter, study_name
@@ -30,6 +31,7 @@ from curriculum_search.study.resuming import stored_space
 from curriculum_search.timing import CostModel, Timing, max_steps_within, max_trials_within
 from trainers.caching import cached_property
 from trainers.config.curriculum import DEFAULT_TOTAL_STEPS
+from trainers.config.effect import SECTION_CHOICE
 from trainers.config.file import RecipeFile, value_at
 from trainers.data.dataset import artefact_builders
 from trainers.data.text import Builder, LoadedText
@@ -347,6 +349,24 @@ def scale_overrides(space: Space, scale: float) -> list[str]:
         value = key_range.model_dump(exclude_defaults=True) if key_range else value_at(values, key)
         if value:
             overrides.append(f"{key}={json.dumps(_scale_numbers(value, scaler))}")
+
+    def scaled(params: Params) -> Params:
+        """Scale values by dotted key. The width must suit any number of heads among them."""
+        own_scalers = dict(scalers)
+        if "model.heads" in params and "model.d_model" in scalers:
+            own_scalers["model.d_model"] = _integer_scaler(scale**0.25, 2 * params["model.heads"])
+        return {key: own_scalers.get(key, lambda value: value)(params[key]) for key in params}
+
+    for key, key_range in space.ranges.items():
+        if key.endswith(f".{SECTION_CHOICE}"):
+            options = (scaled(expanded({key: option})) for option in key_range.extremes)
+            choice = [
+                {name.partition(".")[2]: option[name] for name in option} for option in options
+            ]
+            overrides.append(f"{key}={json.dumps(choice)}")
+    if space.search.start_with:
+        entries = [scaled(dict(flattened(entry))) for entry in space.search.start_with]
+        overrides.append(f"search.start_with={json.dumps(entries)}")
     return overrides
 
 

@@ -61,7 +61,7 @@ class Recipe(Settings):
         """Fill in the raw values that one section takes from another."""
         if not isinstance(values, dict):
             return values
-        values = _with_length_predictor(values)
+        values = _with_vector_defaults(values)
         # Even as defaults these two are validated, since that is how they get the registry.
         values = {"curriculum": {}, "decoding": {}} | with_teacher_settings(values)
         return _with_final_k(values)
@@ -268,17 +268,18 @@ class Recipe(Settings):
         return values | ({"plugins": plugins} if plugins else {})
 
 
-def _with_length_predictor(values: dict[str, Any]) -> dict[str, Any]:
-    """Turn `model.length_predictor` on by default for a source of pictures or features.
+def _with_vector_defaults(values: dict[str, Any]) -> dict[str, Any]:
+    """Give `model` the defaults for a source of pictures or features.
 
-    A picture's number of vectors says nothing of its caption's length.
+    A picture's number of vectors says nothing of its caption's length, so that is predicted. Its
+    vectors need absolute positions, which portable layers lack.
     """
     data = values.get("data")
     model = values.get("model", {})
     data = dict(data) if isinstance(data, dict | DataConfig) else {}
     if not (isinstance(model, dict) and (data.get("images") or data.get("features"))):
         return values
-    return values | {"model": {"length_predictor": True} | model}
+    return values | {"model": {"length_predictor": True, "portable": False} | model}
 
 
 def _with_final_k(values: dict[str, Any]) -> dict[str, Any]:

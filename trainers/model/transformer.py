@@ -140,7 +140,7 @@ class Transformer(nn.Module):
         """Run the encoder. `language` is 0 for the main corpus, and from 1 for auxiliary ones."""
         embedded = self._embed_source(source.inputs, language)
         mask = source_mask(source)
-        x = apply_dropout(self._add_positions(embedded, 0), dropout, 0)
+        x = apply_dropout(self._add_positions(embedded, 0, is_parallel=False), dropout, 0)
         rotation = self._rotation(0, embedded.size(1))
         for index, layer in enumerate(self.encoder):
             x = layer(x, mask, rotation, _layer_dropout(dropout, index, EncoderLayer.DROPOUT_SITES))
@@ -161,7 +161,8 @@ class Transformer(nn.Module):
         if self.config.portable:
             is_start = (k[:, None] == 1) & (self._positions(0, inputs.size(1)).T == 0)
             inputs = inputs.masked_fill(is_start, START_TOKEN)
-        x = apply_dropout(self._add_positions(self._embed_inputs(inputs, memory), 0), dropout, 0)
+        x = self._add_positions(self._embed_inputs(inputs, memory), 0, k[:, None, None] > 1)
+        x = apply_dropout(x, dropout, 0)
         rotation = self._rotation(0, inputs.size(1))
         for index, layer in enumerate(self.decoder):
             layer_dropout = _layer_dropout(dropout, index, DecoderLayer.DROPOUT_SITES)
@@ -177,7 +178,7 @@ class Transformer(nn.Module):
         """
         if self.config.portable and inputs.size(1) == 1:
             inputs = inputs.masked_fill(self._positions(start, 1) == 0, START_TOKEN)
-        x = self._add_positions(self._embed_inputs(inputs, memory), start)
+        x = self._add_positions(self._embed_inputs(inputs, memory), start, inputs.size(1) > 1)
         rotation = self._rotation(start, inputs.size(1))
         for layer, layer_cache in zip(self.decoder, cache, strict=True):
             x = layer(x, None, rotation, memory, None, layer_cache)
@@ -212,11 +213,15 @@ class Transformer(nn.Module):
     def _embed_inputs(self, inputs: Tensor, memory: Memory) -> Tensor:
         return self.embedding(inputs)
 
-    def _add_positions(self, embedded: Tensor, start: int) -> Tensor:
-        """Scale embeddings [rows, width, d_model] by sqrt(d_model), and add any sinusoids."""
-        if self.config.portable and self.config.rotary:  # CTranslate2 cannot use both
-            return embedded * self.config.d_model**0.5
+    def _add_positions(self, embedded: Tensor, start: int, is_parallel: Tensor | bool) -> Tensor:
+        """Scale embeddings [rows, width, d_model] by sqrt(d_model), and add the sinusoids.
+
+        CTranslate2 cannot use them beside rotary positions. So a portable model has them only in
+        the rows that are decoded in parallel, [rows, 1, 1], whose inputs alone may be all alike.
+        """
         sinusoids = self.sinusoids(start, embedded.size(1))
+        if self.config.portable and self.config.rotary:
+            sinusoids = sinusoids * is_parallel
         return sinusoids.add(embedded, alpha=self.config.d_model**0.5)
 
     def sinusoids(self, start: int, length: int) -> Tensor:

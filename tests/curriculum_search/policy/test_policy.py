@@ -268,7 +268,7 @@ def test_a_policy_that_is_built_anew_for_each_proposal_runs_the_same_study(tmp_p
             trial = proposal.as_trial(len(trials))
             trial.state, trial.valid_score = "complete", score(trial)
             trials.append(replace(trial))  # without its caches, as if read from the store
-    assert {trial.role for trial in trials} == set(Role)
+    assert {trial.role for trial in trials} == set(Role) - {Role.TIMING}
 
 
 FINAL_KS = """data: demo

@@ -6,8 +6,9 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
+from curriculum_search.policy.phase import pareto_front
 from curriculum_search.report import ablation, importance
-from curriculum_search.report.findings import Findings, pareto_front
+from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import write_page
 from curriculum_search.report.paper import latex_tables
 from curriculum_search.report.tables import as_csv, validation_table

@@ -48,7 +48,7 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
         ("model: {dropout: {min: 0, max: 0.5}}\nsearch: {sampler: grid}", "Give it a step"),
         ("search: {confirm_seeds: 1}", "2 or more"),
         (f"curriculum: {{total_steps: {{min: 1, max: {10**20}}}}}", "should be less than"),
-        ("version: 3", "format version 3"),
+        ("version: 4", "format version 4"),
         ("model: {layers: 1", "not valid YAML"),
         ("model:\n\tlayers: 1", "line 3: not valid YAML"),
         (BOMB, "limit of 20,000 values"),
@@ -58,7 +58,7 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
         ("model: {[[1]]: 4}", "line 2: a key is a word"),
         ("model: {length_predictor: !!bool maybe}", "not valid YAML"),
         ("...\n%YAML 1.3\n---", "not valid YAML"),
-        ('version: "1"', "version: found '1', but it should be 2"),
+        ('version: "1"', "version: found '1', but it should be 3"),
         (
             "curriculum: {total_steps: 400, at_steps: &a {min: 0, max: 40000}, sat_steps: *a}",
             "do not fit in total_steps .* narrow the ranges",

@@ -146,7 +146,8 @@ def test_the_answer_comes_first_and_only_caveats_and_terms_that_apply_follow(fin
     )
     assert schedule.startswith("It trains for 10 steps at k = 1, then 12 steps rising through")
     assert lead == "It is clearly ahead of trial 0 by 4.0 BLEU: too much to be noise."
-    assert findings.caveats == []
+    (caveat,) = findings.caveats
+    assert caveat.startswith("No autoregressive student with a one-layer decoder was compared")
     text = terminal(findings)
     assert "window how many" in text and "short run" not in text and "teacher" not in text
 

@@ -52,9 +52,11 @@ def test_bleus_tokenizer_follows_the_references(tmp_path, ending, tokenizer):
 
 @pytest.mark.parametrize("objective", ["ctc", "dag"])
 def test_upsample_is_sized_so_that_the_corpus_fits(tmp_path, store, caplog, objective):
-    dataset = prepare(text_of(tmp_path, [(s, f"{t} {t} {t}") for s, t in TOY[:280]]), store)
+    pairs = [(s, f"{t} {t} {t}") for s, t in TOY[:280]]
+    dataset = prepare(text_of(tmp_path, pairs, target_output=False), store)
     recipe = tiny_recipe({"curriculum.objective": objective}).sized(dataset.length_ratio_p99)
     assert recipe.resolved()["curriculum"]["upsample"] == 3
+    caplog.clear()
     check_length_settings([recipe], dataset)
     assert not caplog.text
     too_few = tiny_recipe({"curriculum": {"objective": objective, "upsample": 2}})

@@ -138,6 +138,7 @@ def test_east_asian_text_is_kept_scored_and_measured_as_it_is(
     assert f"tok:{tokenizer}|" in scores["signature"] and scores["bleu"] > 50
 
     assert dataset.length_ratio("auto") < 0.7
+    caplog.clear()
     check_length_settings([tiny_recipe()], dataset)
     assert not caplog.text
     check_length_settings([tiny_recipe({"decoding.length_ratio": 1})], dataset)

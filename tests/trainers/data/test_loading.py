@@ -64,7 +64,7 @@ def test_a_vocabulary_trained_ahead_gives_the_same_dataset(tmp_path, store, size
 
 
 def test_a_vocabulary_trained_ahead_is_not_trained_again(tmp_path, store, monkeypatch):
-    text = load_text(data_in(tmp_path)).with_vocabulary(400)
+    text = load_text(data_in(tmp_path, target_output=False)).with_vocabulary(400)
     monkeypatch.delattr("sentencepiece.SentencePieceTrainer")
     assert prepare(text, store).vocabulary.model == text.vocabulary_model
 

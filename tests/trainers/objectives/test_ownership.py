@@ -12,6 +12,7 @@ from tests.support import CHECKOUT, NO_TEACHER, PLAIN_SEARCH, plugins
 from trainers.objectives import OBJECTIVES
 
 MAY_NAME_THEM = {"trainers/config/upgrade.py", "trainers/deployment/translate.py"}
+MAY_NAME_THEM.add("curriculum_search/report/glossary.py")  # which defines each for the reader
 RENAMED = {'"links"': '"arcs"', "strategy": "route", '"alignments"': '"counts"'}
 
 

@@ -135,7 +135,8 @@ def test_a_compiler_that_fails_costs_only_a_warning(dataset, compiling, monkeypa
     stepper = (run := Run(dataset)).stepper(replace(PLAIN, compiled=True))
     assert run.losses(stepper) == Run(dataset).plain_losses()
     assert not stepper.runtime.describe()["compiled"] and not compiling().compiled
-    (warning,) = (r.message for r in caplog.records if r.name.startswith("trainers"))
+    records = (record for record in caplog.records if record.name.startswith("trainers"))
+    (warning,) = (record.message for record in records if record.levelname == "WARNING")
     assert "runs uncompiled" in warning and "fatal error: Python.h" in warning
 
 
