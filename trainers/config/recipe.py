@@ -274,12 +274,16 @@ def _with_vector_defaults(values: dict[str, Any]) -> dict[str, Any]:
     A picture's number of vectors says nothing of its caption's length, so that is predicted. Its
     vectors need absolute positions, which portable layers lack.
     """
-    data = values.get("data")
     model = values.get("model", {})
-    data = dict(data) if isinstance(data, dict | DataConfig) else {}
-    if not (isinstance(model, dict) and (data.get("images") or data.get("features"))):
+    if not (isinstance(model, dict) and _has_vector_source(values)):
         return values
     return values | {"model": {"length_predictor": True, "portable": False} | model}
+
+
+def _has_vector_source(values: dict[str, Any]) -> bool:
+    data = values.get("data")
+    data = dict(data) if isinstance(data, dict | DataConfig) else {}
+    return bool(data.get("images") or data.get("features"))
 
 
 def _with_final_k(values: dict[str, Any]) -> dict[str, Any]:
@@ -299,7 +303,8 @@ def with_teacher_settings(values: dict[str, Any]) -> dict[str, Any]:
     teacher = values.get("teacher", {})
     if not isinstance(teacher, dict):
         return values
-    for section, defaults in (("model", ModelConfig()), ("training", Training())):
+    default_model = ModelConfig(portable=not _has_vector_source(values))
+    for section, defaults in (("model", default_model), ("training", Training())):
         student = values.get(section, {})
         overrides = teacher.get(section, {})
         if isinstance(student, dict) and isinstance(overrides, dict):

@@ -138,16 +138,15 @@ def finalising_beam_search(
     memory: Memory,
     beam_size: int,
     max_lengths: Tensor,
-    nbest: int = 1,
-) -> list[Tokens]:
-    """Run beam search as fairseq and CTranslate2 do, with the arguments of `beam_search`.
+) -> list[list[tuple[Tokens, float]]]:
+    """Return each sentence's beam with its log-probabilities per token, best first.
 
-    A hypothesis that ends leaves the beam, and the next best takes its place. A sentence is
-    finished once `beam_size` hypotheses have ended.
+    This is the search of fairseq and CTranslate2. A hypothesis that ends leaves the beam, and the
+    next best takes its place. A sentence is finished once `beam_size` hypotheses have ended.
     """
     device = source.device
     cache = model.new_cache()
-    ended: list[list[tuple[float, Tokens]]] = [[] for _ in source]
+    ended: list[list[tuple[Tokens, float]]] = [[] for _ in source]
     active = torch.arange(len(source), device=device)  # the unfinished sentences' indices
     # These two are [active sentences, hypotheses, …], with one hypothesis per sentence at first.
     tokens = first_group(source, 1)[:, None]
@@ -176,7 +175,7 @@ def finalising_beam_search(
             tokens[ends][:, 1:].tolist(),
             strict=True,
         ):
-            ended[sentence].append((score, truncate_at_eos(hypothesis)))
+            ended[sentence].append((truncate_at_eos(hypothesis), score))
         num_ended = num_ended + ends.sum(1)
 
         (unfinished,) = (num_ended < beam_size).nonzero(as_tuple=True)
@@ -193,5 +192,4 @@ def finalising_beam_search(
             memory = memory.select(unfinished)
         for layer_cache in cache:
             layer_cache.reorder(parents.flatten(), None if keeps_all else unfinished)
-    ranked = (sorted(hypotheses, key=lambda pair: -pair[0])[:nbest] for hypotheses in ended)
-    return [hypothesis for hypotheses in ranked for _, hypothesis in hypotheses]
+    return [sorted(hypotheses, key=lambda pair: -pair[1])[:beam_size] for hypotheses in ended]

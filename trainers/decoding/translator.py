@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import torch
 from torch import Tensor
@@ -49,7 +50,9 @@ class Translator(Teacher):
 
     @torch.inference_mode()
     def _decode(self, sources: Sequence[Tokens], method: Method) -> list[Tokens]:
-        if isinstance(method, NAT) and method.candidates > 1:
+        if self._uses_finalising_search(method) or (
+            isinstance(method, NAT) and method.candidates > 1
+        ):
             return [candidates[0][0] for candidates in self._decode_scored(sources, method)]
         return self._generate(*self._run_encoder(sources), method, whole_beam=False)
 
@@ -58,6 +61,9 @@ class Translator(Teacher):
         self, sources: Sequence[Tokens], method: Method
     ) -> list[list[Scored[Tokens]]]:
         source, memory = self._run_encoder(sources)
+        if self._uses_finalising_search(method):
+            max_lengths = self._max_lengths(source)
+            return finalising_beam_search(self.model, source, memory, method.size, max_lengths)
         if isinstance(method, NAT) and method.candidates > 1:
             assert self.teacher
             context = self._nat_context(source, memory, method)
@@ -69,6 +75,10 @@ class Translator(Teacher):
             k = method.k if isinstance(method, SAT) else 1
             scores = score_hypotheses(self.model, source, memory, hypotheses, k)
         return rank_candidates(hypotheses, scores.tolist(), len(sources))
+
+    def _uses_finalising_search(self, method: Method) -> TypeGuard[Beam]:
+        """Return whether `method` is a beam search that must match CTranslate2's."""
+        return isinstance(method, Beam) and method.size > 1 and self.model.config.portable
 
     def _run_encoder(self, sources: Sequence[Tokens]) -> tuple[Tensor, Memory]:
         """Return the ids that the decoder copies, and the encoder's output."""
@@ -101,8 +111,7 @@ class Translator(Teacher):
             case Beam(size):
                 nbest = size if whole_beam else 1
                 max_lengths = self._max_lengths(source)
-                search = finalising_beam_search if self.model.config.portable else beam_search
-                return search(self.model, source, memory, size, max_lengths, nbest)
+                return beam_search(self.model, source, memory, size, max_lengths, nbest)
 
     def _nat_context(self, source: Tensor, memory: Memory, method: NAT) -> DecodingContext:
         return DecodingContext(

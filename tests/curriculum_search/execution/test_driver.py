@@ -135,7 +135,7 @@ def test_the_verdict_rests_on_fresh_seeds(search):
 
 def test_a_gain_from_the_learning_rate_is_not_put_down_to_the_schedule(search):
     rates = {"training.learning_rate": {"choice": [1.0, 0.02]}, "curriculum": {"total_steps": 64}}
-    rates |= PAPERS
+    rates |= PAPERS | {"data.target_output": False}
     settings = {"search.early_stopping": False, "search.confirm_seeds": 2}
     findings = Findings(search(NO_TEACHER | rates | settings))
     verdict, found = findings.verdict, findings.as_json()["verdict"]

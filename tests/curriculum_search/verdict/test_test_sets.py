@@ -19,6 +19,7 @@ from trainers.metrics import BLEU
 from trainers.metrics.bootstrap import CorpusStatistics, paired_p_value
 
 TWO_SETS = NO_TEACHER | {
+    "curriculum.total_steps": 100,
     "data.test": {2016: "test", "seen": {"source": "valid.xx", "target": "valid.yy"}},
     "search": {"confirm_seeds": 3, "baselines": {"built_in": False, "a_b": {"curriculum.ks": [3]}}},
 }
