@@ -11,6 +11,7 @@ A comment on the line before a fenced block says what to do with it:
     <!-- file: NAME -->      Save the block as NAME.
     <!-- output -->          Replace the block with the output of the last `sh` block.
     <!-- output: 2-3 -->     The same, but only those paragraphs of the output.
+    <!-- output: -2 -->      The same, but only the last two.
 """
 
 import argparse
@@ -131,6 +132,8 @@ def select_paragraphs(output: str, span: str | None) -> str:
     if span is None:
         return text
     paragraphs = re.split(r"\n{2,}", text)
+    if span.startswith("-"):
+        return "\n\n".join(paragraphs[int(span) :])
     first, _, last = span.partition("-")
     start, end = int(first) - 1, int(last or first)
     if end > len(paragraphs):

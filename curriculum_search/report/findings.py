@@ -143,7 +143,7 @@ class Findings:
         if settings:
             origin = ""
             if trial.baseline and not trial.compared and trial.params:
-                origin = ", as the search chose"
+                origin = ", like the best searched trial"
             sentences.append(f"It uses {join_names(settings, 'and')}{origin}.")
         return sentences
 

@@ -134,8 +134,8 @@ def test_the_verdict_rests_on_fresh_seeds(search):
 
 
 def test_a_gain_from_the_learning_rate_is_not_put_down_to_the_schedule(search):
-    rates = {"training.learning_rate": {"choice": [1.0, 0.02]}, "curriculum": {"total_steps": 64}}
-    rates |= PAPERS | {"data.target_output": False}
+    rates = {"training.learning_rate": {"choice": [1.0, 0.02]}, "curriculum": {"total_steps": 160}}
+    rates |= PAPERS
     settings = {"search.early_stopping": False, "search.confirm_seeds": 2}
     findings = Findings(search(NO_TEACHER | rates | settings))
     verdict, found = findings.verdict, findings.as_json()["verdict"]
@@ -145,7 +145,7 @@ def test_a_gain_from_the_learning_rate_is_not_put_down_to_the_schedule(search):
     paper = findings.study.trials[found["over_paper"]["over"]]
     assert (paper.recipe.training.learning_rate, paper.recipe.decoding.npd) == (1.0, 9)
     assert found["over_paper"]["score"] > max(lead["score"] for lead in found["leads"])
-    assert "It uses learning_rate 0.02, as the search chose." in findings.answer
+    assert "learning_rate 0.02, like the best searched trial." in findings.answer[2]
     assert "ahead of the paper's method" in found["sentence"]
 
 

@@ -10,7 +10,7 @@ from tests.support import encode, tiny_recipe
 from trainers.data.vocabulary import EOS, PAD
 from trainers.decoding.methods import NAT, SAT, Beam
 from trainers.decoding.search import beam_search, fast_topk, sat_decode
-from trainers.decoding.sequences import truncate_at_eos
+from trainers.decoding.sequences import length_limit, truncate_at_eos
 from trainers.decoding.translator import Translator
 from trainers.model.capture import replay_single_sentences
 from trainers.model.tasks import decoder_input
@@ -135,7 +135,10 @@ def test_a_beams_score_is_the_log_probability_per_token(model, dataset, sentence
     (source,) = translator.preprocess(sentences[0]).inputs
     ((_, found),) = translator.translate_nbest(sentences[:1], Beam(3), 1)[0]
     (tokens,) = translator.translate_tokens([source], Beam(3))
-    assert found == pytest.approx(float(score(model, torch.tensor([source]), [*tokens, EOS])), 1e-4)
+    scale, offset = length_limit(1.2)
+    if len(tokens) < int(scale * len(source)) + offset:  # it ended, and was not cut off
+        tokens.append(EOS)
+    assert found == pytest.approx(float(score(model, torch.tensor([source]), tokens)), 1e-4)
 
 
 def test_where_a_graph_cannot_be_captured_single_sentences_decode_as_before(
