@@ -14,6 +14,7 @@ from trainers.config.file import pinned_values
 from trainers.config.recipe import Recipe
 from trainers.config.yaml import write_yaml
 from trainers.data.dataset import Dataset, prepare
+from trainers.data.languages import language_code
 from trainers.data.text import LoadedText
 from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.errors import InputError
@@ -150,7 +151,9 @@ def write_folder(
     folder.mkdir(parents=True, exist_ok=True)
     checksums = {name: file_sha256(path) for name, path in files.items()}
     if dataset.source.is_text:
-        write_json(folder / PROFILE_FILE, asdict(dataset.profile))
+        # A dataset from an earlier release does not know its language.
+        language = language_code(recipe.data_settings.source)
+        write_json(folder / PROFILE_FILE, asdict(dataset.profile) | {"language": language})
         checksums[PROFILE_FILE] = file_sha256(folder / PROFILE_FILE)
     description = ModelDescription(
         identity=content_hash(graph.fingerprint, dataset.key),

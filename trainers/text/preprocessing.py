@@ -28,6 +28,7 @@ from trainers.text.words import LETTER, WORD, capitalise, word_key
 UNK_TOKEN = 1
 EOS_TOKEN = 2
 MAX_SPANS_PER_SEGMENT = 64
+MAX_ACRONYM_LENGTH = 5
 UNPUNCTUATED_LANGUAGES = ("th", "lo")
 BLOCK_SEPARATOR = re.compile(f"( ?{BLOCK_MARK}[ {BLOCK_MARK}]*)")
 FINAL_FULL_STOP = re.compile(r"(?<![.。])(?<!\.\w) ?[.。।]$")
@@ -132,8 +133,9 @@ class Preprocessor:
         """Truecase a run of text without block-level tags, and split it into segments."""
         in_capitals = is_upper_case(block)
         words = WORD.findall(block) if in_capitals else []
-        if len(words) == 1 and len(words[0]) <= 5 and not self._truecase.is_known(words[0]):
-            return [Segment(fallback=unmask(block, spans))]  # an acronym
+        may_be_acronym = len(words) == 1 and len(words[0]) <= MAX_ACRONYM_LENGTH
+        if may_be_acronym and not self._truecase.is_known(words[0]):
+            return [Segment(fallback=unmask(block, spans))]
         profile = self._profile
         segments = []
         for sentence in split_sentences(

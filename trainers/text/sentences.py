@@ -73,7 +73,7 @@ def _sentence_boundaries(text: str, language: str) -> Iterator[int]:
     for index in accumulate(map(len, sentences[:-1])):
         before = text[max(index - 8, 0) : index]
         is_inside_word = before[-1:] == "." and text[index : index + 1].isalnum()
-        is_ordinal = language in ORDINAL_LANGUAGES and ORDINAL_END.search(before)
+        is_ordinal = (not language or language in ORDINAL_LANGUAGES) and ORDINAL_END.search(before)
         quotation_end = ENGLISH_QUOTATION_END if language == "en" else BRACKETED_END
         is_continued = quotation_end.search(before) and not text.startswith(OPENING_QUOTES, index)
         if not (is_inside_word or is_ordinal or is_continued):
