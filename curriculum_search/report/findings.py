@@ -36,6 +36,7 @@ from curriculum_search.verdict.leads import (
     lost_runs_sentence,
     mean_bleu,
     mean_score,
+    valid_score,
 )
 from curriculum_search.verdict.speed_results import SpeedResults, load_speed_results
 from curriculum_search.verdict.verdict import best_trial, final_result_type
@@ -155,8 +156,10 @@ class Findings:
             for trial in self.full_length_trials
             if trial.recipe.decoding.k == 1 and trial.recipe.model.depths[1] == 1
         ]
-        return next(
-            (trial for trial in trials if trial in self.contenders), next(iter(trials), None)
+        return max(
+            trials,
+            key=lambda trial: (self.confirmed_score(trial) or -1, valid_score(trial)),
+            default=None,
         )
 
     def _one_layer_sentence(self) -> str:

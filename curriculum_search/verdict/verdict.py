@@ -56,6 +56,8 @@ class Verdict(FinalResult):
     """The lead over each baseline that differs in more than schedule, as a custom one may."""
     over_finalists: dict[Trial, Lead] = field(default_factory=dict)
     """The lead over each remaining finalist."""
+    compares_schedules: bool = True
+    """False for a search of the front, whose contenders are meant to differ in size."""
 
     seeds_name = "fresh seeds"
     noise_description = "seed noise and the choice of sentences, and the picking of a winner"
@@ -148,7 +150,7 @@ class Verdict(FinalResult):
     @property
     def caveats(self) -> list[str]:
         rivals = [self.over_runner_up[0]] if self.over_runner_up else [*self.over_others]
-        if not rivals:
+        if not (rivals and self.compares_schedules):
             return super().caveats
         names = join_names([short_name(trial) for trial in rivals], "and")
         return [
@@ -271,6 +273,7 @@ def _main_verdict(
         over_others={rival: leads[rival] for rival in other_rivals if rival.baseline},
         over_finalists=dict(finalist_leads[1:]),
         lost=lost,
+        compares_schedules=not study.search.cost,
     )
 
 
