@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 TOOLS ?= .tools
+SEAWEEDFS = $(TOOLS)/seaweedfs
 CONSTRAINTS ?= constraints.txt
 # Whole files, in the order that tests/conftest.py gives them.
 PARALLEL = -n 2 --dist loadfile --no-loadscope-reorder
@@ -15,19 +16,19 @@ demo: install
 	$(BIN)/curriculum-search run demo
 
 # The tests of a bucket need SeaweedFS, which micromamba installs. Without either they are skipped.
-test: install $(if $(shell command -v micromamba),$(TOOLS)/bin/weed)
-	PATH="$(abspath $(TOOLS))/bin:$$PATH" $(BIN)/pytest $(PARALLEL)
+test: install $(if $(shell command -v micromamba),$(SEAWEEDFS)/bin/weed)
+	PATH="$(abspath $(SEAWEEDFS))/bin:$$PATH" $(BIN)/pytest $(PARALLEL)
 
-test-slow: install $(if $(shell command -v micromamba),$(TOOLS)/bin/weed)
-	PATH="$(abspath $(TOOLS))/bin:$$PATH" $(BIN)/pytest $(PARALLEL) -m slow
+test-slow: install $(if $(shell command -v micromamba),$(SEAWEEDFS)/bin/weed)
+	PATH="$(abspath $(SEAWEEDFS))/bin:$$PATH" $(BIN)/pytest $(PARALLEL) -m slow
 
 # As root, with apt-get and micromamba. The tests get no network but their own.
-test-cluster: install $(TOOLS)/bin/weed
+test-cluster: install $(SEAWEEDFS)/bin/weed
 	for tool in sshd rsync ip mkfs.ext4 slurmd munged; do command -v $$tool >/dev/null || \
 	  { apt-get update && apt-get install -y --no-install-recommends \
 	    openssh-server rsync iproute2 e2fsprogs slurm-wlm munge; }; done
 	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[kubernetes,transformers]'
-	PATH="$(abspath $(TOOLS))/bin:$$PATH" unshare --net --mount \
+	PATH="$(abspath $(SEAWEEDFS))/bin:$$PATH" unshare --net --mount \
 	  sh -c 'ip link set lo up && $(BIN)/pytest -m cluster'
 
 # The lower bounds in pyproject.toml and the newest Python that we claim, in their own environment.
@@ -54,8 +55,8 @@ docs: install
 	$(BIN)/python scripts/record_docs.py $(TOOLS)/docs \
 	  $(if $(CURRICULUM_SEARCH_CORPORA),--data "$(CURRICULUM_SEARCH_CORPORA)")
 
-$(TOOLS)/bin/weed:
-	micromamba create --yes --quiet --prefix $(abspath $(TOOLS)) --channel conda-forge seaweedfs
+$(SEAWEEDFS)/bin/weed:
+	micromamba create --yes --quiet --prefix $(abspath $(SEAWEEDFS)) --channel conda-forge seaweedfs
 
 lint: install
 	$(BIN)/ruff check
