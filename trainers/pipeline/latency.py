@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ import torch
 
 from trainers.config.decoding import decoding_method
 from trainers.data.vocabulary import EOS
-from trainers.decoding.methods import NAT
+from trainers.decoding.methods import NAT, Beam, Method
 from trainers.decoding.npd import Teacher
 from trainers.decoding.text import TextTranslator
 from trainers.decoding.timing import RelativeTimes, reference_seconds, time_against_reference
@@ -42,6 +43,12 @@ from trainers.pipeline.scores import Latency
 MAX_SINGLE_SENTENCES = 50
 MAX_BATCHED_SENTENCES = 160
 CPU = torch.device("cpu")
+REFERENCE_MODEL = ModelConfig(
+    d_model=128, d_hidden=256, heads=4, encoder_layers=2, decoder_layers=1
+)
+"""The model that those in CTranslate2 are timed against, in turns."""
+
+Batches = Sequence[Sequence[str]]
 
 
 def measure_speed(latency: Latency, workspace: Workspace) -> dict[str, float]:
@@ -54,7 +61,7 @@ def measure_speed(latency: Latency, workspace: Workspace) -> dict[str, float]:
     single_lines = _evenly_spaced(sources, MAX_SINGLE_SENTENCES)
     batched_lines = _evenly_spaced(sources, MAX_BATCHED_SENTENCES)
     with _one_core():
-        time_batches = partial(_time_batches, _untrained_translator(latency, workspace), latency)
+        time_batches = _batch_timer(latency, workspace)
         single = time_batches([[line] for line in single_lines])
         batched = time_batches([batched_lines])
         reference_key = f"latencies/{content_hash('reference', workspace.cpu_fingerprint)}"
@@ -73,26 +80,54 @@ def _evenly_spaced(lines: Sequence[str], max_count: int) -> Sequence[str]:
     return lines[:: math.ceil(len(lines) / max_count)]
 
 
-def _time_batches(
-    translator: TextTranslator, latency: Latency, batches: Sequence[Sequence[str]]
-) -> RelativeTimes:
-    """Time the translation of each batch of lines by the recipe's decoding method."""
-    method = decoding_method(latency.student.recipe)
+def _batch_timer(latency: Latency, workspace: Workspace) -> Callable[[Batches], RelativeTimes]:
+    """Return a function that times the student's translation of each batch of lines."""
+    recipe = latency.student.recipe
+    method = decoding_method(recipe)
+    translator = _untrained_translator(latency.student.training_spec.model, latency, workspace)
+    if fastest_runtime(recipe) != "ctranslate2":
+        return partial(_time_batches, translator, method)
+    reference = _untrained_translator(REFERENCE_MODEL, latency, workspace)
 
-    def tasks(passes: int) -> list[Callable[[], object]]:
-        timed_method = replace(method, iterations=passes) if isinstance(method, NAT) else method
-        return [partial(translator.translate, lines, timed_method) for lines in batches]
+    # CTranslate2 hands each batch to another thread. On a shared core, other processes then run in
+    # between and evict the caches, which slows only another model in CTranslate2 by as much.
+    def time_against_reference_model(batches: Batches) -> RelativeTimes:
+        task_pairs = zip(
+            _tasks(translator, method, batches), _tasks(reference, Beam(1), batches), strict=True
+        )
+        ratios = time_against_reference(list(chain.from_iterable(task_pairs))).ratios
+        reference_total = float(RelativeTimes(ratios[:, 1::2]).best.sum())
+        identity = workspace.cpu_fingerprint, workspace.dataset.key, latency.int8, len(batches)
+        key = f"latencies/{content_hash('reference model', identity)}"
+        first_total = workspace.store.record(key, lambda: {"total": reference_total})["total"]
+        return RelativeTimes(ratios[:, ::2] * first_total / reference_total)
 
-    one_pass = time_against_reference(tasks(1))
+    return time_against_reference_model
+
+
+def _tasks(
+    translator: TextTranslator, method: Method, batches: Batches
+) -> list[Callable[[], object]]:
+    return [partial(translator.translate, lines, method) for lines in batches]
+
+
+def _time_batches(translator: TextTranslator, method: Method, batches: Batches) -> RelativeTimes:
+    """Time the translation of each batch of lines against the reference workload."""
     if not isinstance(method, NAT) or method.iterations == 1:
-        return one_pass
+        return time_against_reference(_tasks(translator, method, batches))
     # Only a trained model shows how soon refinement stops, so every pass is charged for.
-    extra_pass = (time_against_reference(tasks(2)).best - one_pass.best).clip(min=0)
+    one_pass, two_passes = (
+        time_against_reference(_tasks(translator, replace(method, iterations=passes), batches))
+        for passes in (1, 2)
+    )
+    extra_pass = (two_passes.best - one_pass.best).clip(min=0)
     return RelativeTimes(one_pass.ratios + (method.iterations - 1) * extra_pass)
 
 
-def _untrained_translator(latency: Latency, workspace: Workspace) -> TextTranslator:
-    """Return the student with random weights, in the fastest runtime that can run it.
+def _untrained_translator(
+    config: ModelConfig, latency: Latency, workspace: Workspace
+) -> TextTranslator:
+    """Return a model with random weights, in the fastest runtime that can run the student.
 
     If none can, that is PyTorch, with any teacher that rescores its candidates.
     """
@@ -106,7 +141,6 @@ def _untrained_translator(latency: Latency, workspace: Workspace) -> TextTransla
             model, dataset.vocabulary, ratio, dataset.max_length, teacher, source=dataset.source
         )
 
-    config = student.training_spec.model
     if isinstance(latency.rescorer, ExternalTeacher):
         return untrained(config, teacher_translator(latency.rescorer, workspace, CPU))
     if latency.rescorer:

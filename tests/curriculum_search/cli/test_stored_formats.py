@@ -92,6 +92,7 @@ def within(before, now):
 @pytest.mark.slow
 def test_a_study_extended_by_one_trial_trains_only_that_trial(stored):
     (before,) = json.loads((stored / "report.json").read_text())["trials"]
+    del before["name"]  # whose words are not stored
     models = set(stored.glob("study/store/models/*"))
     report = cli_json("run", "space.yaml", "--out", "study", "--trials", 2, cwd=stored)
     first, second = report["trials"]
@@ -212,6 +213,7 @@ def test_a_study_of_the_starter_resumes_with_its_own_space_and_corpus(stored):
     """The starter has changed since, and one row of the corpus was cut wrongly then."""
     moved_here(stored)
     (before,) = json.loads((stored / "starter.json").read_text())["trials"]
+    del before["name"]  # whose words are not stored
     command = "run", "--train=miscut.tsv", "--source=xx", "--target=yy", "--out=starter"
     ran = cli(*command, "--trials=2", "--json", cwd=stored)
     first, *later = json.loads(ran.stdout)["trials"]
