@@ -271,7 +271,9 @@ def test_another_recipes_model_is_not_overwritten(recipe, model):
 @pytest.mark.slow
 def test_two_processes_train_what_one_does(tmp_path):
     """CTC gives a window's steps two batches, and MAML has more than a gradient to add up."""
-    changes = {"training.learning_rate": 0.002, "curriculum.objective": "ctc"}
+    # Higher rates amplify the rounding errors of another order of summation.
+    changes = {"training.learning_rate": 0.002, "training.muon_rate": 0.002}
+    changes |= {"curriculum.objective": "ctc"}
     changes |= low_resource(tmp_path) | {"pretrain.method": "meta", "pretrain.second_order": True}
     recipe = tiny_file(tmp_path, NO_TEACHER | changes)
     cli("train", recipe, "--out", tmp_path / "one")
