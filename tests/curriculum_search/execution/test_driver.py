@@ -165,7 +165,7 @@ def test_a_killed_study_at_two_scales_resumes_to_the_same_verdict(search, tmp_pa
     for jobs in (3, 5):
         assert Findings(search(changes, out="again", workers=1, jobs=jobs)).verdict is None
     resumed = Findings(search(changes, out="again", workers=1))
-    assert resumed.conclusion == whole.conclusion and resumed.verdict.leads
+    assert resumed.verdict and resumed.as_json()["verdict"] == whole.as_json()["verdict"]
     assert [t.scale for t in resumed.leaderboard] == [1] * 6 + [0.5] * 3
     page = write_page(resumed).read_text()
     assert "The schedules that were tried" in page and resumed.rank_agreements

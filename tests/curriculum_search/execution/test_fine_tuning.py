@@ -34,7 +34,7 @@ STARTS = {
         "decoding.npd": 1,
     },
     "dag without a teacher": {"curriculum.objective": "dag"} | NO_TEACHER,
-    "plain layers": PLAIN_LAYERS | {"curriculum.start_from_teacher": True},
+    "plain layers": PLAIN_LAYERS | {"curriculum.start_from_teacher": True, "teacher.steps": 20},
     "autoregressive": {"decoding.k": 1, "model.length_predictor": True},
 }
 RATES = {"training.learning_rate": {"choice": [0.01, 0.003]}}

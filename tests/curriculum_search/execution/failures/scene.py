@@ -40,8 +40,9 @@ from trainers.training.loop import Trainer
 train_step = Trainer._train_step
 
 def train_step_unless_held(trainer, batches):
-    marker = pathlib.Path({folder!r}, f"hold-{{trainer._spec.training.weight_decay}}")
-    while trainer.step == 70 and marker.exists():
+    folder = pathlib.Path({folder!r})
+    finished = len(list(folder.glob("out/store/studies/*/outcomes/[0-9]")))
+    while trainer.step == 70 and (folder / f"hold-{{finished}}").exists():
         time.sleep(0.05)
     train_step(trainer, batches)
 
@@ -81,18 +82,18 @@ class Scene:
     def said(self):
         return self._log.read_text()
 
-    def hold(self, *trials):
-        """Before the first `start`, make these trials wait after their SAT phase for `release`."""
+    def hold(self, *finished_counts):
+        """Make a trial wait after its SAT phase for `release`, if so many others are finished.
+
+        Call it before the first `start`. Numbers would not do, since a lost trial may run last.
+        """
         folder = self.space.parent
         tiny_file(folder, SPACE | plugins(folder, hold=HOLD.format(folder=str(folder))))
-        for trial in trials:
-            self._hold_marker(trial).touch()
+        for finished in finished_counts:
+            (folder / f"hold-{finished}").touch()
 
-    def release(self, trial):
-        self._hold_marker(trial).unlink()
-
-    def _hold_marker(self, trial):
-        return self.space.with_name(f"hold-{WEIGHT_DECAYS[trial]}")
+    def release(self, finished):
+        self.space.with_name(f"hold-{finished}").unlink()
 
     def start(self):
         self._earlier = set(self._seen)
