@@ -35,15 +35,17 @@ SPACE = (
 HOLD = """
 import pathlib, time
 from curriculum_search import pacing
+from trainers.store import open_store
 from trainers.training.loop import Trainer
 
 train_step = Trainer._train_step
 
 def train_step_unless_held(trainer, batches):
-    folder = pathlib.Path({folder!r})
-    finished = len(list(folder.glob("out/store/studies/*/outcomes/[0-9]")))
-    while trainer.step == 70 and (folder / f"hold-{{finished}}").exists():
-        time.sleep(0.05)
+    if trainer.step == 70:
+        store = open_store({store!r}, check=False)
+        finished = len(store.names(f"studies/{{store.names('studies')[0]}}/outcomes"))
+        while pathlib.Path({folder!r}, f"hold-{{finished}}").exists():
+            time.sleep(0.05)
     train_step(trainer, batches)
 
 Trainer._train_step = train_step_unless_held
@@ -88,7 +90,8 @@ class Scene:
         Call it before the first `start`. Numbers would not do, since a lost trial may run last.
         """
         folder = self.space.parent
-        tiny_file(folder, SPACE | plugins(folder, hold=HOLD.format(folder=str(folder))))
+        source = HOLD.format(folder=str(folder), store=str(self.opened_store.address))
+        tiny_file(folder, SPACE | plugins(folder, hold=source))
         for finished in finished_counts:
             (folder / f"hold-{finished}").touch()
 
