@@ -33,7 +33,7 @@ def as_plugin(folder, monkeypatch, name):
 def test_a_copy_of_dag_is_searched_as_the_original_is(tmp_path, monkeypatch, search):
     def translations(changes, key, out):
         ranges = {key: {"choice": ["lookahead", "viterbi"]}, "search.sampler": "grid"}
-        ranges |= {"curriculum.total_steps": 120}
+        ranges |= {"curriculum.total_steps": 240}
         study = search(NO_TEACHER | PLAIN_SEARCH | changes | ranges, out=out)
         untrusted = Study.open(study.out)
         assert Findings(untrusted).best
