@@ -108,7 +108,9 @@ def test_with_qk_norm_the_sizes_of_queries_and_keys_do_not_matter():
 
 
 def test_with_zero_start_the_layers_change_nothing_at_first():
-    model = Transformer(tiny_recipe({"model.zero_start": True}).model, vocab_size=50)
+    # A portable model adds sinusoids to the decoder's inputs alone.
+    recipe = tiny_recipe({"model.zero_start": True, "model.portable": False})
+    model = Transformer(recipe.model, vocab_size=50)
     source = torch.arange(3, 10)[None]
     states = model.decode(source, torch.tensor([7]), encode(model, source + 1))
     assert torch.equal(states, encode(model, source).states)
