@@ -148,7 +148,8 @@ def test_the_words_that_differ_are_marked(first, second, marked):
 def test_a_browsers_first_screen_has_a_winner_that_is_not_top_by_score(search, schedules):
     from playwright.sync_api import sync_playwright
 
-    study = search(QUICK | schedules | {"search.confirm_seeds": 2})
+    # After so few steps, BLEU may be tied, and chrF is not.
+    study = search(QUICK | schedules | {"search.confirm_seeds": 2, "search.metric": "chrf"})
     winner = Findings(study).best
     (rival,) = (trial for trial in study.with_role("search") if trial is not winner)
     rival.valid_score = winner.valid_score + 1
