@@ -26,8 +26,10 @@ def test_a_recipe_that_is_too_slow_is_not_trained_and_the_front_is_of_time(searc
         assert row["state"] == ("complete" if is_fast else "pruned")
         assert row["latency_ms"] == times[trial.recipe.model.d_hidden]
         assert is_fast or (not trial.steps_trained and "search.max_latency_ms is" in trial.error)
-    assert "milliseconds a sentence" in findings.varying_costs
     assert "too slow" in write_page(findings).read_text()
+
+    unlimited = search(GRID | ranges | {"search.max_latency_ms": 1e6}, out="unlimited")
+    assert "milliseconds a sentence" in Findings(unlimited).varying_costs
 
 
 def test_a_store_keeps_the_latencies_of_two_kinds_of_machine_apart(search):
