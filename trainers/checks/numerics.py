@@ -30,10 +30,9 @@ from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
 from trainers.training.batches import BatchLoader
 from trainers.training.checkpoints import WEIGHTS_FILE
-from trainers.training.gradients import ForwardBackward, loss_and_gradients
+from trainers.training.gradients import ForwardBackward, compile_loss, loss_and_gradients
 from trainers.training.runtime import (
     Runtime,
-    compile_function,
     configure_compiler,
     explain_compile_error,
 )
@@ -179,7 +178,7 @@ def check_compile(device: torch.device) -> str:
     inputs = [tensor.to(device) for tensor in tensors]
     try:
         configure_compiler()
-        actual = compile_function(loss_and_gradients)(*inputs)
+        actual = compile_loss(inputs[0].device)(*inputs)
     except Exception as error:
         raise CheckFailed(f"it failed. {explain_compile_error(error)}") from None
     torch.testing.assert_close(actual, loss_and_gradients(*inputs), atol=0.02, rtol=0.02)

@@ -41,6 +41,7 @@ class Training(Settings):
 
     batch_tokens: PositiveCount = 1024
     accumulation: Annotated[int, Strict(), Field(ge=1, le=1024)] = 1
+    packing: Switch = True
     optimiser: Literal["adam", "muon"] = "muon"
     learning_rate: PositiveNumber = 0.01
     muon_rate: PositiveNumber = 0.02

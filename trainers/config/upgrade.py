@@ -15,7 +15,7 @@ from pydantic import create_model
 
 from trainers.config.recipe import FORMAT_VERSION
 from trainers.config.registry import Registry
-from trainers.data.settings import primary_subtag
+from trainers.data.settings import UNKEYED_VOCAB_SAMPLE, primary_subtag
 
 Section = dict[str, Any]
 
@@ -37,10 +37,12 @@ LEGACY_DEFAULTS: dict[int, Mapping[str, Mapping[str, object | Callable[[Section]
             "normalise": False,
             "drop_overlap": False,
             "target_output": False,
+            "vocab_sample": UNKEYED_VOCAB_SAMPLE,
             "bleu_tokenizer": _tokenizer_by_language,
         },
         "model": PLAIN_LAYERS,
         "training": {
+            "packing": False,
             "optimiser": "adam",
             "learning_rate": 0.003,
             "warmup_steps": 200,
@@ -50,7 +52,11 @@ LEGACY_DEFAULTS: dict[int, Mapping[str, Mapping[str, object | Callable[[Section]
         },
         "decoding": {"blank_penalty": 0.0, "avoid_repeats": False},
     },
-    2: {"data": {"target_output": False}, "model": {"portable": False}},
+    2: {
+        "data": {"target_output": False, "vocab_sample": UNKEYED_VOCAB_SAMPLE},
+        "model": {"portable": False},
+        "training": {"packing": False},
+    },
 }
 """The defaults that differ from the newest format's, by format and section."""
 LEGACY_OBJECTIVE_DEFAULTS: dict[int, Mapping[str, Section]] = {

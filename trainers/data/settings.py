@@ -29,6 +29,8 @@ Language = Annotated[str, Field(min_length=1)]
 
 DEFAULT_VOCAB_SIZE = 4000
 """The one size that is adjusted to a text that it does not suit. Any other is met or refused."""
+UNKEYED_VOCAB_SAMPLE = 500_000
+"""The `vocab_sample` of a dataset whose store key names none."""
 START_FILE = "start-{}.safetensors"
 """The name of a dataset's file of initial weights, by role: `student` or `teacher`."""
 NON_TEXT_SOURCE_KEYS = {"image": ("images", "image_encoder"), "features": ("features",)}
@@ -154,6 +156,7 @@ class DataConfig(CorpusConfig):
     sample_seed: Count = 1
     vocab: Path | None = None
     vocab_size: Annotated[int, Strict(), Field(ge=1, le=10_000_000)] = DEFAULT_VOCAB_SIZE
+    vocab_sample: Annotated[int, Strict(), Field(ge=1000)] = 200_000
     target_output: Switch = True
     max_length: Annotated[int, Strict(), Field(ge=2, le=1024)] = 256
     normalise: Switch = True

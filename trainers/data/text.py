@@ -12,7 +12,13 @@ from trainers.caching import cached_property
 from trainers.data import bleu_tokenizers
 from trainers.data.checks import Notes
 from trainers.data.lines import Pair, WrongEncoding
-from trainers.data.settings import BleuTokenizer, CorpusConfig, DataConfig, Split
+from trainers.data.settings import (
+    UNKEYED_VOCAB_SAMPLE,
+    BleuTokenizer,
+    CorpusConfig,
+    DataConfig,
+    Split,
+)
 from trainers.data.sources.base import Source
 from trainers.data.spool import Spool
 from trainers.data.vocabulary import Vocabulary, VocabularySizeError, train_vocabulary
@@ -22,7 +28,6 @@ from trainers.files import content_hash
 from trainers.progress import ProgressCallback
 
 ENCODING_VERSION = 1
-MAX_VOCABULARY_PAIRS = 500_000  # more would cost memory and change few merges
 
 Builder = Callable[[Path, ProgressCallback], None]
 """A function that writes an artefact into a folder, and reports its progress."""
@@ -81,6 +86,9 @@ class LoadedText:
         settings: list[object] = [vocab_size, self.data.max_length, self.bleu_tokenizer]
         if self.orders_vocabulary:
             settings.append("target pieces first")
+        vocab_pairs = self._vocabulary_pairs(self.data.vocab_sample)
+        if not self.vocab and vocab_pairs != self._vocabulary_pairs(UNKEYED_VOCAB_SAMPLE):
+            settings.append({"vocabulary pairs": vocab_pairs})
         return f"datasets/{content_hash(ENCODING_VERSION, self.splits, self.digests, settings)}"
 
     @property
@@ -126,14 +134,19 @@ class LoadedText:
 
         Each corpus gives about as many pairs: a large one is strided, and a small one repeated.
         """
-        corpora = [self.corpora[name] for name in ("train", *self.auxiliary)]
-        pairs_per_corpus = min(max(map(len, corpora)), MAX_VOCABULARY_PAIRS // len(corpora))
-        for corpus in corpora:
+        pairs_per_corpus = self._vocabulary_pairs(self.data.vocab_sample)
+        for name in ("train", *self.auxiliary):
+            corpus = self.corpora[name]
             stride = math.ceil(len(corpus) / pairs_per_corpus)
             repeats = max(round(pairs_per_corpus / len(corpus)), 1)
             for pair in islice(corpus, 0, None, stride):
                 sentences = pair if self.data.is_text else pair[1:]
                 yield from sentences * repeats
+
+    def _vocabulary_pairs(self, max_pairs: int) -> int:
+        """Return the number of pairs that each corpus gives to a sample of `max_pairs` in all."""
+        sizes = [len(self.corpora[name]) for name in ("train", *self.auxiliary)]
+        return min(max(sizes), max_pairs // len(sizes))
 
     def with_vocabulary(self, size: int) -> Self:
         """Return a copy whose `data.vocab_size` is `size`, or the nearest that the text can fill.

@@ -3,6 +3,7 @@
 import io
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -20,6 +21,8 @@ SPACE_MARK = "▁"
 OUTPUT_END_PIECE = "<end_of_output>"
 """A control piece that follows the pieces which a model can output. No text is encoded with it."""
 RESERVED_PIECES = 3 + 256  # the special tokens, and the bytes
+MIN_OUTPUT_FREQUENCY = 1e-6
+"""The share of the targets' tokens below which a piece is spelt with others, and has no output."""
 SIZE_LIMIT_PATTERN = r"(?:set it to a value <=|smaller than required_chars\. \d+ vs) (\d+)"
 """The largest or smallest possible vocabulary size, in SentencePiece's error message."""
 
@@ -95,7 +98,7 @@ def train_adjusted_vocabulary(sentences: Iterable[str], size: int) -> bytes:
 
 
 def with_target_pieces_first(model: bytes, targets: Iterable[str]) -> bytes:
-    """Reorder a BPE model so that the bytes and the pieces of `targets` have the lowest ids.
+    """Reorder a BPE model so that the bytes and the usual pieces of `targets` come first.
 
     An output layer then needs only those rows of the embedding. `OUTPUT_END_PIECE` follows them, in
     place of the rarest merge. BPE merges by score and not by id, so the order changes no encoding.
@@ -111,9 +114,12 @@ def with_target_pieces_first(model: bytes, targets: Iterable[str]) -> bytes:
     marker.piece = OUTPUT_END_PIECE
     marker.type = marker.CONTROL
     processor = sentencepiece.SentencePieceProcessor(model_proto=proto.SerializeToString())
-    output_ids = {*range(RESERVED_PIECES), processor.piece_to_id(SPACE_MARK)}
+    counts = Counter[int]()
     for target in targets:
-        output_ids.update(processor.encode(_escape_space_mark(target)))
+        counts.update(processor.encode(_escape_space_mark(target)))
+    min_count = MIN_OUTPUT_FREQUENCY * counts.total()
+    output_ids = {piece_id for piece_id, count in counts.items() if count >= min_count}
+    output_ids |= {*range(RESERVED_PIECES), processor.piece_to_id(SPACE_MARK)}
     others = [
         piece for index, piece in enumerate(pieces) if index not in output_ids and piece != marker
     ]

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainers.model.config import ModelConfig
+from trainers.model.packing import Packing, pack, unpack
 
 ROTARY_BASE = 200
 """The base of the rotary frequencies. The usual 10,000 suits documents: over the length of a
@@ -39,6 +40,10 @@ class DropoutKeys(NamedTuple):
     def for_sites(self, start: int, count: int) -> "DropoutKeys":
         """Return the keys of `count` consecutive sites, such as those of one layer."""
         return self._replace(feature_keys=self.feature_keys[start : start + count].clone())
+
+    def packed(self, packing: Packing | None) -> "DropoutKeys":
+        """Return the keys that drop the same elements of a packed sequence."""
+        return self._replace(token_keys=pack(self.token_keys, packing))
 
 
 def apply_dropout(x: Tensor, dropout: DropoutKeys | None, site: int) -> Tensor:
@@ -191,9 +196,11 @@ class SelfAttention(Attention):
         x: Tensor,
         mask: Tensor | None,
         rotation: Rotation | None,
-        cache: LayerCache | None = None,
+        cache: LayerCache | None,
+        packing: Packing | None,
     ) -> Tensor:
-        queries, keys, values = split_heads(self.query_key_value(self.norm(x)), 3, self.heads)
+        projected = unpack(self.query_key_value(self.norm(x)), packing)
+        queries, keys, values = split_heads(projected, 3, self.heads)
         queries = self._normalise_queries(queries)
         keys = self._normalise_keys(keys)
         if rotation is not None:
@@ -201,7 +208,7 @@ class SelfAttention(Attention):
             keys = apply_rotary(keys, rotation)
         if cache is not None:
             keys, values = cache.extend(keys, values)
-        return self.output(attend(queries, keys, values, mask))
+        return self.output(pack(attend(queries, keys, values, mask), packing))
 
 
 class SourceAttention(Attention):
@@ -217,7 +224,9 @@ class SourceAttention(Attention):
         keys, values = split_heads(self.key_value(memory.states), 2, self.heads)
         return self._normalise_keys(keys), values
 
-    def forward(self, x: Tensor, memory: Memory, cache: LayerCache | None) -> Tensor:
+    def forward(
+        self, x: Tensor, memory: Memory, cache: LayerCache | None, packing: Packing | None
+    ) -> Tensor:
         """Attend from x [rows, length, d_model] to the memory. The result has x's shape.
 
         `x` may have several rows per sentence, such as a beam's hypotheses, which share its keys.
@@ -228,15 +237,15 @@ class SourceAttention(Attention):
             keys, values = self.keys_and_values(memory)
             if cache is not None:
                 cache.source = keys, values
-        projected = self.query(self.norm(x))
-        if x.size(0) != keys.size(0):
+        projected = unpack(self.query(self.norm(x)), packing)
+        if projected.size(0) != keys.size(0):
             projected = projected.view(keys.size(0), -1, x.size(2))
         if self.is_portable:  # CTranslate2 normalises these queries before it splits the heads
             (queries,) = split_heads(self._normalise_queries(projected), 1, self.heads)
         else:
             queries = self._normalise_queries(*split_heads(projected, 1, self.heads))
         attended = attend(queries, keys, values, memory.mask)
-        return self.output(attended).view(x.shape)
+        return self.output(pack(attended, packing)).view(x.shape)
 
 
 class FeedForward(nn.Module):
@@ -263,9 +272,14 @@ class EncoderLayer(nn.Module):
         self.feed_forward = FeedForward(config)
 
     def forward(
-        self, x: Tensor, mask: Tensor, rotation: Rotation | None, dropout: DropoutKeys | None
+        self,
+        x: Tensor,
+        mask: Tensor,
+        rotation: Rotation | None,
+        dropout: DropoutKeys | None,
+        packing: Packing | None = None,
     ) -> Tensor:
-        x = x + apply_dropout(self.attention(x, mask, rotation), dropout, 0)
+        x = x + apply_dropout(self.attention(x, mask, rotation, None, packing), dropout, 0)
         return x + apply_dropout(self.feed_forward(x), dropout, 1)
 
 
@@ -288,7 +302,8 @@ class DecoderLayer(nn.Module):
         memory: Memory,
         dropout: DropoutKeys | None,
         cache: LayerCache | None,
+        packing: Packing | None = None,
     ) -> Tensor:
-        x = x + apply_dropout(self.attention(x, mask, rotation, cache), dropout, 0)
-        x = x + apply_dropout(self.source_attention(x, memory, cache), dropout, 1)
+        x = x + apply_dropout(self.attention(x, mask, rotation, cache, packing), dropout, 0)
+        x = x + apply_dropout(self.source_attention(x, memory, cache, packing), dropout, 1)
         return x + apply_dropout(self.feed_forward(x), dropout, 2)

@@ -25,6 +25,12 @@ def causal_k_mask(k: Tensor, width: int) -> Tensor:
     return group[:, None, :] <= group[:, :, None]
 
 
+def whole_groups_mask(lengths: Tensor, k: Tensor, width: int) -> Tensor:
+    """Return a mask of the positions that a row's first `lengths` can see. [batch, width]"""
+    group = torch.arange(width, device=k.device) // k[:, None]
+    return group * k[:, None] < lengths[:, None]
+
+
 def copied_source(source: Tensor, k: Tensor, uniform_copy: Tensor, width: int) -> Tensor:
     """Return the source's tokens as decoder input. [batch, width]
 

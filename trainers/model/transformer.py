@@ -35,6 +35,7 @@ from trainers.model.layers import (
     initialise_linear,
 )
 from trainers.model.lexicon import Lexicon
+from trainers.model.packing import Packing, pack, unpack
 from trainers.model.tasks import causal_k_mask
 
 START_TOKEN = EOS
@@ -135,27 +136,41 @@ class Transformer(nn.Module):
         return self.embedding.weight.device
 
     def encode(
-        self, source: SourceBatch, *, dropout: DropoutKeys | None = None, language: Tensor | int = 0
+        self,
+        source: SourceBatch,
+        *,
+        dropout: DropoutKeys | None = None,
+        language: Tensor | int = 0,
+        packing: Packing | None = None,
     ) -> Memory:
         """Run the encoder. `language` is 0 for the main corpus, and from 1 for auxiliary ones."""
         embedded = self._embed_source(source.inputs, language)
         mask = source_mask(source)
         x = apply_dropout(self._add_positions(embedded, 0, is_parallel=False), dropout, 0)
         rotation = self._rotation(0, embedded.size(1))
+        x = pack(x, packing)
+        dropout = dropout and dropout.packed(packing)
         for index, layer in enumerate(self.encoder):
-            x = layer(x, mask, rotation, _layer_dropout(dropout, index, EncoderLayer.DROPOUT_SITES))
-        return Memory(self.encoder_norm(x), mask)
+            layer_dropout = _layer_dropout(dropout, index, EncoderLayer.DROPOUT_SITES)
+            x = layer(x, mask, rotation, layer_dropout, packing)
+        return Memory(unpack(self.encoder_norm(x), packing), mask)
 
     def source_tokens(self, source: SourceBatch) -> Tensor:
         """Return the source as ids that can be copied into the decoder. [rows, source width]"""
         return source.inputs
 
     def decode(
-        self, inputs: Tensor, k: Tensor, memory: Memory, dropout: DropoutKeys | None = None
+        self,
+        inputs: Tensor,
+        k: Tensor,
+        memory: Memory,
+        dropout: DropoutKeys | None = None,
+        packing: Packing | None = None,
     ) -> Tensor:
         """Run the decoder on all positions at once, under the causal-k mask.
 
         `inputs` is [rows, width] and `k` is [rows]. Returns hidden states [rows, width, d_model].
+        A `packing` must hold whole groups, and the states are zero at the positions that it omits.
         """
         mask = additive_mask(causal_k_mask(k, inputs.size(1)))[:, None]
         if self.config.portable:
@@ -164,10 +179,12 @@ class Transformer(nn.Module):
         x = self._add_positions(self._embed_inputs(inputs, memory), 0, k[:, None, None] > 1)
         x = apply_dropout(x, dropout, 0)
         rotation = self._rotation(0, inputs.size(1))
+        x = pack(x, packing)
+        dropout = dropout and dropout.packed(packing)
         for index, layer in enumerate(self.decoder):
             layer_dropout = _layer_dropout(dropout, index, DecoderLayer.DROPOUT_SITES)
-            x = layer(x, mask, rotation, memory, layer_dropout, None)
-        return self.decoder_norm(x)
+            x = layer(x, mask, rotation, memory, layer_dropout, None, packing)
+        return unpack(self.decoder_norm(x), packing)
 
     def decode_group(
         self, inputs: Tensor, start: int, memory: Memory, cache: Sequence[LayerCache]

@@ -18,7 +18,8 @@ from trainers.data.sources.base import SourceBatch
 from trainers.data.vocabulary import PAD
 from trainers.decoding.search import fast_argmax
 from trainers.model.layers import DropoutKeys
-from trainers.model.tasks import decoder_input
+from trainers.model.packing import Packing
+from trainers.model.tasks import decoder_input, whole_groups_mask
 from trainers.model.transformer import Transformer
 
 PER_ROW_FIELDS = ("target", "k", "uniform_copy", "token_keys", "noise", "annotations")
@@ -71,6 +72,16 @@ class Batch:
             return self
         return self.map(lambda tensor: tensor.pin_memory().to(device, non_blocking=True))
 
+    def with_bucketed_loss(self) -> Self:
+        """Pad the loss positions to a multiple of a quarter of the batch, so that shapes recur."""
+        bucket_size = math.ceil(self.target.numel() / 4)
+        padding = (0, -len(self.loss_indices) % bucket_size)
+        return replace(
+            self,
+            loss_indices=F.pad(self.loss_indices, padding),
+            loss_weights=F.pad(self.loss_weights, padding),
+        )
+
     def split(self, count: int) -> list[Self]:
         """Split the rows into at most `count` batches whose losses add up to this one's.
 
@@ -110,8 +121,12 @@ class LossContext:
         dropout: list[DropoutKeys | None],
         fused_loss: FusedLoss,
         label_smoothing: Tensor,
+        packed: bool = False,
     ) -> None:
-        """Run the encoder. `dropout` has the encoder's keys and the decoder's."""
+        """Run the encoder. `dropout` has the encoder's keys and the decoder's.
+
+        If `packed`, the layers skip the padding, and the positions that no loss depends on.
+        """
         self.model = model
         self.source = model.source_tokens(batch.source)
         self.target = batch.target
@@ -134,7 +149,11 @@ class LossContext:
         self._batch = batch
         self._fused_loss = fused_loss
         encoder_dropout, self._decoder_dropout = dropout
-        self.memory = model.encode(batch.source, dropout=encoder_dropout, language=batch.language)
+        source_packing = Packing.from_mask(batch.source.mask) if packed else None
+        self._target_packing = self._pack_decoder_positions() if packed else None
+        self.memory = model.encode(
+            batch.source, dropout=encoder_dropout, language=batch.language, packing=source_packing
+        )
 
     @cached_property
     def loss_mask(self) -> Tensor:
@@ -143,7 +162,9 @@ class LossContext:
 
     def decode(self, inputs: Tensor) -> Tensor:
         """Return the decoder's hidden states for these tokens."""
-        return self.model.decode(inputs, self._batch.k, self.memory, self._decoder_dropout)
+        return self.model.decode(
+            inputs, self._batch.k, self.memory, self._decoder_dropout, self._target_packing
+        )
 
     def logits(self, states: Tensor) -> Tensor:
         return self.model.logits(states)
@@ -188,6 +209,11 @@ class LossContext:
         """Add a loss whose gradients were computed by hand, as pairs of (tensor, gradient)."""
         self.losses.append(loss)
         self.gradients += gradients
+
+    def _pack_decoder_positions(self) -> Packing:
+        """Pack the groups that carry a loss. A row without any keeps its first."""
+        lengths = self.loss_mask.sum(1).clamp(min=1)
+        return Packing.from_mask(whole_groups_mask(lengths, self._batch.k, self.target.size(1)))
 
     def _gather(self, values: Tensor) -> Tensor:
         """Select the batch's loss positions from [rows, width, …]. [positions, …]"""

@@ -13,7 +13,7 @@ from trainers.errors import is_out_of_memory
 from trainers.model.layers import DropoutKeys, at_least_fp32
 from trainers.model.transformer import Transformer
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
-from trainers.objectives.context import Batch, LossContext
+from trainers.objectives.context import Batch, FusedLoss, LossContext
 from trainers.plugins import bad_return_error, plugin_errors
 from trainers.training.batches import dummy_batch
 from trainers.training.runtime import (
@@ -41,7 +41,8 @@ def loss_and_gradients(
     vocab_size = embedding.size(0)
     target = target[:, None]
     weight = weight[:, None]
-    logits = at_least_fp32(hidden @ embedding.T)
+    products = hidden @ embedding.T
+    logits = at_least_fp32(products)
     normaliser = logits.logsumexp(1, keepdim=True)
     smoothed_logit = (1 - smoothing) * logits.gather(1, target) + smoothing * logits.mean(
         1, keepdim=True
@@ -50,10 +51,31 @@ def loss_and_gradients(
     is_target = torch.arange(vocab_size, device=target.device).int() == target.int()
     grad_logits = (logits - normaliser).exp() - smoothing / vocab_size
     grad_logits = torch.where(is_target, grad_logits - (1 - smoothing), grad_logits)
+    # Autocast would cast this and its transpose apart, into two [tokens, vocab] buffers.
+    grad_logits = grad_logits.to(products.dtype)
     loss = ((normaliser - smoothed_logit) * weight).sum()
     grad_hidden = at_least_fp32(grad_logits @ embedding) * weight
     grad_embedding = at_least_fp32(grad_logits.T @ (hidden * weight))
     return loss, grad_hidden, grad_embedding
+
+
+def compile_loss(device: torch.device) -> FusedLoss:
+    """Return `loss_and_gradients`, compiled for any number of tokens.
+
+    A GPU's kernels are specialised to the vocabulary, without which they would load two bytes at a
+    time. A CPU's are vectorised anyway, so one compilation serves every vocabulary.
+    """
+    compiled = compile_function(loss_and_gradients)
+    if device.type == "cpu":
+        return compiled
+
+    def specialised(
+        hidden: Tensor, embedding: Tensor, *others: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        torch._dynamo.mark_static(embedding)
+        return compiled(hidden, embedding, *others)
+
+    return specialised
 
 
 class ForwardBackward:
@@ -78,7 +100,10 @@ class ForwardBackward:
         self._runtime = runtime
         self._objective = objective
         self._in_place = in_place
-        self._cross_entropy = loss_and_gradients
+        self._cross_entropy: FusedLoss = loss_and_gradients
+        # A plugin's loss might read the states at the padding, which packing does not compute.
+        is_plugin = objective.source_digest is not None
+        self._packed = training.packing and runtime.benefits_from_packing and not is_plugin
         # Tensors, not numbers: a number would be baked into the compiled code and the CUDA graphs.
         self._smoothing = torch.zeros((), dtype=torch.float32, device=runtime.device)
         self._keep_scale = torch.zeros((), dtype=torch.float32, device=runtime.device)
@@ -128,7 +153,7 @@ class ForwardBackward:
         compiler.on_start()
         try:
             compile_layers(self._model)
-            self._cross_entropy = compile_function(loss_and_gradients)
+            self._cross_entropy = compile_loss(self._runtime.device)
         except Exception as error:
             self.compiled = False
             compiler.on_failure(error)
@@ -182,7 +207,12 @@ class ForwardBackward:
         objective = self._objective if batch.for_objective else DEFAULT_OBJECTIVE
         with self._runtime.autocast():
             context = LossContext(
-                self._model, batch, self.dropout_keys(batch), self._cross_entropy, self._smoothing
+                self._model,
+                batch,
+                self.dropout_keys(batch),
+                self._cross_entropy,
+                self._smoothing,
+                self._packed,
             )
             add_loss(objective, context)
             if self._model.config.length_predictor:

@@ -88,6 +88,12 @@ class Runtime:
         precision = _env_choice("PRECISION", list(PRECISIONS), fastest)
         return cls(device, precision, compiled and compiler.is_usable(), uses_graphs(device))
 
+    @property
+    def benefits_from_packing(self) -> bool:
+        """Whether skipping padding saves time. A GPU needs fixed shapes more, and eager mode
+        cannot fuse the gathers."""
+        return self.compiled and self.device.type == "cpu"
+
     def autocast(self) -> torch.autocast:
         dtype = PRECISIONS[self.precision]
         # Cached casts would be frozen into a CUDA graph.
@@ -146,6 +152,8 @@ def _set_up_process() -> None:
     torch.backends.cuda.enable_cudnn_sdp(False)
     # By default, torch keeps what it has compiled under /tmp, where a reboot loses it.
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
+    # torch caches each shape's oneDNN kernel on top of oneDNN's own cache, at half a megabyte each.
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
     # Stop glibc from returning each step's tensors to the kernel, only to fault them in again.
     if platform.libc_ver()[0] == "glibc":
         for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):

@@ -138,8 +138,8 @@ class TrainingSpec:
         for random initialisation.
         """
         model = self.model.architecture | {"dropout": self.model.dropout}
-        # Accumulation, like the number of processes, changes nothing but the rounding.
-        unhashed = {"cooldown", "distillation", "distil_monolingual", "accumulation"}
+        # Accumulation and packing, like the number of processes, change nothing but the rounding.
+        unhashed = {"cooldown", "distillation", "distil_monolingual", "accumulation", "packing"}
         optional = {"tune", "optimiser", "muon_rate", "flat_rate", "augmentation"}
         training = self.training.model_dump(exclude=unhashed | optional)
         options = {

@@ -20,8 +20,16 @@ MAX_IDLE_MEMORY_FRACTION = 1 / 8
 """The fraction of the process's GPU memory allowance that idle steppers may hold."""
 MAX_IDLE_STEPPERS = NUM_STREAMS // 2
 """A stepper holds one of torch's CUDA streams, and the next job needs some too."""
-CAPTURED_SETTINGS = {"optimiser", "adam_beta1", "adam_beta2", "weight_decay", "clip_norm", "tune"}
-"""The training settings that are baked into a graph. It reads the others from tensors."""
+CAPTURED_SETTINGS = {
+    "optimiser",
+    "adam_beta1",
+    "adam_beta2",
+    "weight_decay",
+    "clip_norm",
+    "tune",
+    "packing",
+}
+"""The training settings that are baked into a stepper. It reads the others from tensors."""
 
 _idle: list[tuple[object, Stepper]] = []
 """The idle steppers with their cache keys, least recently used first."""

@@ -72,10 +72,11 @@ def test_a_file_of_format_1_means_what_it_did():
         found = RecipeFile(Path(), case["file"]).recipe().sized(5).resolved()
         assert found["data"].pop("normalise") is found["data"].pop("drop_overlap") is False
         assert not found["data"].pop("digests") and not found["data"].pop("target_output")
+        assert found["data"].pop("vocab_sample") == 500_000
         assert found["decoding"].pop("beam") == 1
         for own in (found, found["teacher"]):
             assert not any(own["model"].pop(key) for key in ("rotary", "qk_norm", "zero_start"))
-            assert not own["model"].pop("portable")
+            assert not own["model"].pop("portable") and not own["training"].pop("packing")
             assert own["training"].pop("optimiser") == "adam" and own["training"].pop("muon_rate")
             assert not any(own["training"].pop(key) for key in ("flat_rate", "distil_monolingual"))
             assert not own["training"].pop("augmentation")

@@ -37,6 +37,18 @@ def test_any_target_can_still_be_output(ordered, words):
     assert vocabulary.decode([tokens]) == [" ".join(words)]
 
 
+def test_a_piece_that_is_rare_in_the_targets_is_spelt_with_others(
+    ordered, tmp_path, store, monkeypatch
+):
+    monkeypatch.setattr("trainers.data.vocabulary.MIN_OUTPUT_FREQUENCY", 0.005)
+    dataset = prepare(load_text(data_in(tmp_path)), store)
+    assert dataset.vocabulary.output_size < ordered.vocabulary.output_size
+    assert dataset.corpus.target_tokens > ordered.corpus.target_tokens
+    encoded = dataset.vocabulary.encode_targets(TARGETS)
+    assert max(map(max, encoded)) < dataset.vocabulary.output_size
+    assert dataset.vocabulary.decode(encoded) == list(TARGETS)
+
+
 def test_without_the_setting_every_token_is_an_output(tmp_path, store):
     vocabulary = prepare(load_text(data_in(tmp_path, target_output=False)), store).vocabulary
     assert vocabulary.output_size == len(vocabulary)

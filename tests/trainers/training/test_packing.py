@@ -1,0 +1,50 @@
+"""Packing skips the padding, and changes nothing but the rounding."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from tests.support import tiny_recipe
+from trainers.model.packing import TOKEN_MULTIPLE, Packing, pack, unpack
+from trainers.model.transformer import Transformer
+from trainers.objectives import OBJECTIVES
+from trainers.training.batches import BatchLoader
+from trainers.training.runtime import Runtime
+from trainers.training.spec import TrainingSpec
+from trainers.training.step import Stepper
+
+EAGER = Runtime(torch.device("cpu"), "fp32", compiled=False)
+
+
+def test_unpacking_restores_the_masked_positions_and_the_gradients_are_right():
+    mask = torch.arange(30) < torch.tensor([30, 1, 12, 7, 20])[:, None]
+    packing = Packing.from_mask(mask)
+    x = torch.randn(5, 30, 2, dtype=torch.float64, requires_grad=True)
+    packed = pack(x, packing)
+    assert packed.shape == (1, 2 * TOKEN_MULTIPLE, 2)
+    assert torch.equal(unpack(packed, packing)[mask], x[mask])
+    assert torch.autograd.gradcheck(partial(pack, packing=packing), x, fast_mode=True)
+    assert torch.autograd.gradcheck(partial(unpack, packing=packing), packed, fast_mode=True)
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_a_packed_step_has_the_padded_steps_loss_and_gradient(dataset, monkeypatch, objective):
+    monkeypatch.setattr(Runtime, "benefits_from_packing", True)
+    monkeypatch.setattr("trainers.model.packing.TOKEN_MULTIPLE", 2)
+    changes = {"curriculum.objective": objective, "model.dropout": 0.2, "model.zero_start": False}
+
+    def step(packing):
+        recipe = tiny_recipe(changes | {"training.packing": packing, "training.batch_tokens": 512})
+        spec = TrainingSpec.for_student(recipe)
+        model = Transformer(spec.model, len(dataset.vocabulary))
+        num_positions = []
+        for layer in (model.encoder[0], model.decoder[0]):
+            layer.register_forward_hook(lambda *call: num_positions.append(call[2][..., 0].numel()))
+        batches = BatchLoader(dataset.corpus, spec).at(20, [1, 4, "N"])
+        loss = Stepper(model, spec.training, EAGER, spec.objective).compute_gradients(batches)
+        return (loss, [parameter.grad for parameter in model.parameters()]), sum(num_positions)
+
+    (packed, num_packed), (padded, num_padded) = step(True), step(False)
+    torch.testing.assert_close(packed, padded)
+    assert num_packed < num_padded
