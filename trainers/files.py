@@ -46,9 +46,13 @@ def read_json(path: Path) -> Any:
 
 
 def write_json(path: Path, value: object) -> None:
-    """Write JSON atomically, so that neither a reader nor a power cut sees a partial file."""
+    write_atomically(path, json.dumps(value, indent=1).encode())
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Write a file so that neither a reader nor a power cut sees a part of it."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
-    temporary.write_text(json.dumps(value, indent=1), encoding="utf-8")
+    temporary.write_bytes(content)
     flush_to_disk(temporary)
     temporary.replace(path)
 

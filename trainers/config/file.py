@@ -21,7 +21,7 @@ from trainers.config.registry import BUILT_IN_REGISTRY, Registry, load_registry
 from trainers.config.sections import Decoding
 from trainers.config.upgrade import upgrade_registry, upgrade_values
 from trainers.config.yaml import MAX_DEPTH, parse_yaml
-from trainers.data.download import MULTI30K
+from trainers.data.download import cached_path
 from trainers.errors import InputError
 from trainers.files import check_version, read_bounded
 from trainers.plugins import Plugin
@@ -317,7 +317,7 @@ def _absolute(value: object, folder: Path) -> object:
         return {key: _absolute(item, folder) for key, item in value.items()}
     if isinstance(value, str):
         path = folder.resolve() / os.path.expanduser(value)  # noqa: PTH111 (keeps an unknown ~name)
-        return str(MULTI30K.cached_path(value, folder) or path)
+        return str(cached_path(value, folder) or path)
     return value
 
 

@@ -12,9 +12,8 @@ from functools import cache
 from itertools import chain, pairwise
 from typing import Any
 
-from trainers.data import checks
+from trainers.data import checks, download
 from trainers.data.checks import Notes
-from trainers.data.download import MULTI30K
 from trainers.data.lines import MALFORMED, MERGED, Pair, Row
 from trainers.data.locate import locate
 from trainers.data.readers import read_rows, refuse_swapped
@@ -25,7 +24,7 @@ from trainers.errors import InputError
 def read_split(config: CorpusConfig, split: Split, notes: Notes | None = None) -> Iterator[Row]:
     """Yield the rows of all of a split's files. With `notes`, also run the slower checks."""
     for files in config.corpora(split):
-        MULTI30K.fetch(files, (config.source, config.target))
+        download.fetch(files, (config.source, config.target))
         shards = locate(files, config, split)
         if isinstance(files, ParallelFiles) and isinstance(shards[0], ParallelFiles):
             refuse_swapped(shards[0], config)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trainers.data import download
 from trainers.data.checks import Notes
-from trainers.data.download import MULTI30K
 from trainers.data.lines import format_suffix, read_lines
 from trainers.data.locate import locate_side
 from trainers.data.pairs import VERSE_RANGE_MARKER, dedup_key
@@ -148,7 +148,7 @@ def _read_sentences(
     """Yield one language's monolingual sentences, normalised unless it is the target language."""
     normalise = data.normalise and language != data.target
     for path in paths if isinstance(paths, tuple) else [paths]:
-        MULTI30K.fetch(path, [language])
+        download.fetch(path, [language])
         file = locate_side(path, language)
         if (
             format_suffix(file) in TABLE_SUFFIXES

@@ -1,7 +1,9 @@
 import gzip
 import hashlib
 import shutil
+import tarfile
 import threading
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -9,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support import cli, cli_json
-from trainers.data.download import Download
+from trainers.data.download import KFTT, Download
 from trainers.errors import InputError
 
 
@@ -51,6 +53,27 @@ def test_a_file_is_fetched_once_and_only_kept_if_it_is_right(server):
     cached.write_bytes(b"damaged")
     fetch()
     assert cached.read_bytes() == content
+
+
+def test_an_archive_is_fetched_once_and_gives_only_the_files_that_are_asked_for(server, tmp_path):
+    (archive_name,) = KFTT.checksums
+    with tarfile.open(server.folder / archive_name, "w:gz") as archive:
+        for name, member in KFTT.members.items():
+            (tmp_path / name).write_text(f"{name}\n")
+            archive.add(tmp_path / name, member)
+    with pytest.raises(InputError, match="has the wrong checksum"):
+        replace(KFTT, url=server.url).fetch(KFTT.folder / "dev", ["ja", "en"])
+
+    checksum = hashlib.sha256((server.folder / archive_name).read_bytes()).hexdigest()
+    toy = replace(KFTT, url=server.url, checksums={archive_name: checksum})
+    server.asked.clear()
+    for split in ("dev", "train", "dev"):
+        toy.fetch(toy.cached_path(f"kftt/{split}", tmp_path), ["ja", "en"])
+    assert len(server.asked) == 1 and not (toy.folder / "test.en").exists()
+    for name in ("dev.ja", "dev.en", "train.ja", "train.en"):
+        assert (toy.folder / name).read_text() == f"{name}\n"
+    (tmp_path / "kftt").mkdir()
+    assert toy.cached_path("kftt/dev", tmp_path) is None
 
 
 @pytest.mark.slow
