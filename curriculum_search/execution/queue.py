@@ -24,8 +24,9 @@ from trainers.training.checkpoints import Checkpoints
 
 MAX_SPECULATIVE_CHECKPOINTS = 24
 """How many checkpoints one job may leave for samples which have not been chosen yet."""
-MIN_TOKENS_PER_GPU = 1024
-"""The smallest share of a batch for which one more GPU saves more than its communication costs."""
+MIN_TOKENS_PER_GPU = 8192
+"""The smallest share of a batch that is worth one more GPU. This is an estimate: a step launches
+about 1,200 kernels at any batch size, so a small share is hardly faster than the whole."""
 
 
 class StoreCache:

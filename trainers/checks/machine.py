@@ -25,6 +25,8 @@ from trainers.training.runtime import Runtime
 from trainers.training.spec import TrainingSpec
 from trainers.training.throughput import StepTimer, best_gpu_fraction, concurrent_throughputs
 
+CU126_TORCH_VERSION = "2.13.0"
+"""A release of torch that has a build for CUDA 12.6, which later ones may lack."""
 SMALL_CONFIG = {
     "model": {"d_model": 64, "d_hidden": 64, "layers": 1},
     "training": {"batch_tokens": 256},
@@ -88,6 +90,7 @@ def device_checks() -> Iterator[CheckResult]:
 
 def torch_build_advice(cuda_version: str | None) -> str:
     """Return what to install if torch, built for this CUDA version or none, cannot use a GPU."""
+    requirement = f"torch=={CU126_TORCH_VERSION}"
     if cuda_version and cuda_version.startswith("12."):
         advice = (
             f"This torch is built for CUDA {cuda_version}, which needs driver 525 or later. "
@@ -96,13 +99,13 @@ def torch_build_advice(cuda_version: str | None) -> str:
     elif cuda_version:
         advice = (
             f"This torch is built for CUDA {cuda_version}, which needs driver 580 or later and "
-            "has no kernels for V100. With an older driver or a V100, install torch's cu126 build. "
-            "B200 and later GPUs need the newer driver instead"
+            "has no kernels for V100. With an older driver or a V100, install the cu126 build of "
+            f"{requirement}. B200 and later GPUs need the newer driver instead"
         )
     else:
         advice = (
             "This torch is built without CUDA. Install torch's cu130 build, or with a driver "
-            "before 580 or a V100, its cu126 build"
+            f"before 580 or a V100, the cu126 build of {requirement}"
         )
     return f"{advice}. Uninstall torch first, and see {INSTALL_PAGE} for the command."
 

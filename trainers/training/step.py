@@ -14,7 +14,7 @@ from torch import Tensor
 
 from trainers.config.sections import Training
 from trainers.errors import summarise_error
-from trainers.model.capture import GraphGroup
+from trainers.model.capture import MAX_GRAPHS, GraphGroup
 from trainers.model.transformer import Transformer
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
 from trainers.objectives.context import Batch
@@ -40,7 +40,7 @@ def _tensors(batches: Sequence[Batch]) -> list[torch.Tensor]:
 
 
 class StepGraphs:
-    """A cache of CUDA graphs of the training step, one for each batch signature.
+    """A cache of CUDA graphs of the training step, one for each batch signature, up to MAX_GRAPHS.
 
     The graphs share a memory pool, which is safe because a step leaves its results only in tensors
     that were allocated before it: the weights, the optimiser's state and the running loss, or with
@@ -51,9 +51,15 @@ class StepGraphs:
         self._device = device
         self._graph_group = GraphGroup(device)
         self._warmed_up: set[tuple[int, BatchSignature]] = set()
-        self._inputs: dict[BatchSignature, list[Batch]] = {}
-        """The static input tensors of each graph."""
-        self._graphs: dict[BatchSignature, torch.cuda.CUDAGraph] = {}
+        self._graphs: dict[BatchSignature, tuple[torch.cuda.CUDAGraph, list[Batch]]] = {}
+        """Each graph, with its static inputs."""
+
+    def will_replay(self, batches: Sequence[Batch]) -> bool:
+        """Return whether `run` would replay a graph for these batches, and not run eagerly."""
+        signature = batch_signature(batches)
+        # Each thread warms up: it creates a cuBLAS handle on first use, which a capture forbids.
+        is_warm = (threading.get_native_id(), signature) in self._warmed_up
+        return signature in self._graphs or (is_warm and len(self._graphs) < MAX_GRAPHS)
 
     def run(self, step: StepFunction, batches: Sequence[Batch]) -> None:
         """Run `step`: eagerly on a new signature, then by capturing a graph and replaying it.
@@ -61,19 +67,18 @@ class StepGraphs:
         `step` is not stored, since a reference cycle would keep the graphs' memory alive longer.
         """
         signature = batch_signature(batches)
-        # Each thread warms up: it creates a cuBLAS handle on first use, which a capture forbids.
-        warm_up_key = (threading.get_native_id(), signature)
-        if signature not in self._graphs and warm_up_key not in self._warmed_up:
-            self._warmed_up.add(warm_up_key)
-            self._inputs[signature] = [batch.to(self._device) for batch in batches]
-            self._graph_group.warm_up(partial(step, self._inputs[signature]))
+        if not self.will_replay(batches):
+            self._warmed_up.add((threading.get_native_id(), signature))
+            self._graph_group.warm_up(partial(step, [batch.to(self._device) for batch in batches]))
             return
-        static_inputs = self._inputs[signature]
+        if signature not in self._graphs:
+            static_inputs = [batch.to(self._device) for batch in batches]
+            graph, _ = self._graph_group.capture(partial(step, static_inputs))
+            self._graphs[signature] = graph, static_inputs
+        graph, static_inputs = self._graphs[signature]
         for static, new in zip(_tensors(static_inputs), _tensors(batches), strict=True):
             static.copy_(new.pin_memory(), non_blocking=True)
-        if signature not in self._graphs:
-            self._graphs[signature], _ = self._graph_group.capture(partial(step, static_inputs))
-        self._graphs[signature].replay()
+        graph.replay()
 
 
 class Stepper:
@@ -95,8 +100,7 @@ class Stepper:
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self._clip_norm = training.clip_norm
         self._loss_sum = torch.zeros((), device=device)
-        capturable = graphed and group.world_size == 1
-        self._optimiser = Optimiser(self._parameters, training, runtime, capturable)
+        self._optimiser = Optimiser(self._parameters, training, runtime, capturable=graphed)
         self._scaler = self._new_scaler()
         self._forward_backward = ForwardBackward(
             model, training, runtime, objective, in_place=group.world_size > 1
@@ -119,11 +123,13 @@ class Stepper:
     def __call__(self, batches: Sequence[Batch], learning_rate: float) -> None:
         """Take one optimiser step on the accumulated gradients of the micro-batches."""
         self._optimiser.learning_rate.fill_(learning_rate)
+        if self._runtime.device.type == "cuda":  # with or without graphs, for the same rounding
+            batches = [batch.with_bucketed_loss() for batch in batches]
         if self._graphs and self._group.world_size > 1:
             # Ranks meet a new shape at different steps, so the all-reduce stays outside the graph.
             self._launch(self._local_backward, batches)
             self._group.all_reduce(self._gradients)
-            self._update_weights()
+            self._launch_update()
         else:
             self._launch(self._step, batches)
 
@@ -182,6 +188,18 @@ class Stepper:
         if failure:  # the eager step succeeded, so the graph was at fault
             self.graph_failure = failure
             _warn_of_graphs(failure)
+
+    def _launch_update(self) -> None:
+        """Update the weights from the summed gradients, in a graph of its own with no inputs."""
+
+        def update(_: Sequence[Batch]) -> None:
+            self._update_weights()
+
+        if self._graphs and not self._graphs.will_replay([]):
+            # No retry: unlike a capture, a failed eager run may have unscaled the gradients.
+            self._graphs.run(update, [])
+        else:
+            self._launch(update, [])
 
     def _disable_graphs(self) -> None:
         self._graphs = None

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -101,3 +102,10 @@ def test_without_eflomal_fertility_is_said_to_be_unchecked(dataset, monkeypatch)
 @pytest.mark.parametrize(("cuda", "other"), [("13.0", "cu126"), ("12.6", "cu130"), (None, "cu126")])
 def test_the_remedy_for_an_unusable_gpu_names_another_build(cuda, other):
     assert f"{other} build" in torch_build_advice(cuda)
+
+
+@pytest.mark.parametrize("cuda", ["13.0", None])
+def test_the_remedy_for_an_old_driver_pins_the_tested_torch(cuda):
+    constraints = (Path(__file__).parents[3] / "constraints.txt").read_text().split()
+    (pin,) = (line for line in constraints if line.startswith("torch=="))
+    assert f"cu126 build of {pin}" in torch_build_advice(cuda)

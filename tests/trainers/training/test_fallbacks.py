@@ -25,7 +25,7 @@ from trainers.training.loop import PREFETCH_STEPS, prefetch
 from trainers.training.optimiser import orthogonalise
 from trainers.training.runtime import Runtime, _set_up_process, compiler, default_device
 from trainers.training.spec import TrainingSpec
-from trainers.training.step import Stepper, _warn_of_graphs
+from trainers.training.step import Stepper, _warn_of_graphs, batch_signature
 from trainers.training.stepper_cache import cached_stepper
 
 PLAIN = Runtime(torch.device("cpu"), "fp32", compiled=False)
@@ -196,10 +196,39 @@ def test_graphs_train_as_eager_steps_do_also_after_a_late_capture_fails(
         torch.testing.assert_close(graphed.model.state_dict(), eager.model.state_dict())
 
     assert_same_steps([[1], ["N"]] * 3)
-    assert len(cuda.replays) == 4 and graphed.runtime.graphed
+    num_update_replays = 5 if ranks > 1 else 0
+    assert len(cuda.replays) == 4 + num_update_replays and graphed.runtime.graphed
     monkeypatch.setattr("tests.imitated_cuda.WAITS_FOR_DEVICE", {"embedding_dense_backward"})
     assert_same_steps([[4, "N"], [4, "N"], [1]])
     assert "not permitted" in graphed.graph_failure
+
+
+def test_shapes_past_the_limit_of_graphs_run_eagerly(dataset, monkeypatch):
+    cuda = imitate_cuda(monkeypatch)
+    monkeypatch.setattr("trainers.training.step.MAX_GRAPHS", 1)
+    eager, graphed = Run(dataset), Run(dataset)
+    steppers = eager.stepper(), graphed.stepper(replace(PLAIN, graphed=True))
+    for _ in range(3):
+        assert eager.losses(steppers[0]) == graphed.losses(steppers[1])
+    assert len(cuda.captures) == 1 and cuda.replays and steppers[1].runtime.graphed
+
+
+def test_bucketed_loss_positions_have_fewer_shapes_and_the_same_gradient(dataset):
+    run = Run(dataset, {"curriculum.objective": "ctc_glancing"})
+    batches = [batch for step in range(200) for batch in run.batches.at(step, ["N"])]
+    bucketed = [batch.with_bucketed_loss() for batch in batches]
+    shapes, bucketed_shapes = ({batch_signature([b]) for b in bs} for bs in (batches, bucketed))
+    assert len(bucketed_shapes) < len(shapes)
+
+    index = max(
+        range(200), key=lambda n: len(bucketed[n].loss_indices) - len(batches[n].loss_indices)
+    )
+    stepper = run.stepper()
+    gradients = []
+    for batch in (batches[index], bucketed[index]):
+        stepper.compute_gradients([batch])
+        gradients.append([parameter.grad for parameter in run.model.parameters()])
+    torch.testing.assert_close(*gradients)
 
 
 @pytest.mark.parametrize("failing_call", [1, 2])

@@ -103,6 +103,8 @@ def test_with_broken_workers_every_trial_has_its_undisturbed_score(
 @pytest.mark.slow
 def test_a_teacher_that_was_widened_to_a_node_that_has_gone_goes_on_narrower(tmp_path):
     patch = "from curriculum_search.cluster import capacity\n"
+    patch += "from curriculum_search.execution import queue\n"
+    patch += "queue.MIN_TOKENS_PER_GPU = 1024\n"
     patch += "capacity._max_processes = lambda *_: 2"
     space = tiny_file(
         tmp_path, PLAIN_SEARCH | {"teacher.training.batch_tokens": 2048, "search.workers": 1}

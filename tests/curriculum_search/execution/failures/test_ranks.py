@@ -62,7 +62,7 @@ def test_two_ranks_have_one_processes_losses_and_the_death_of_one_is_not_an_erro
     assert not any(process.is_alive() for process in processes)
 
 
-@pytest.mark.parametrize(("tokens", "gpus"), [(8192, 4), (2048, 2), (1024, 0.5)])
+@pytest.mark.parametrize(("tokens", "gpus"), [(65536, 4), (16384, 2), (8192, 0.5)])
 def test_the_teacher_gets_the_gpus_that_would_wait_if_its_batch_can_fill_them(
     tmp_path, tokens, gpus
 ):
@@ -78,7 +78,7 @@ def test_the_teacher_gets_the_gpus_that_would_wait_if_its_batch_can_fill_them(
 
 def test_a_teacher_that_fails_on_several_gpus_goes_on_with_one(tmp_path):
     workers = Workers(4, 1, 1, max_processes=4)
-    job = first_job(tmp_path, {"training.batch_tokens": 8192}, workers, after_failing=True)
+    job = first_job(tmp_path, {"training.batch_tokens": 65536}, workers, after_failing=True)
     assert (job.artefact, job.workers.gpus, job.workers.processes) == ("teacher", 1, 1)
 
 
@@ -91,6 +91,8 @@ LEARNS = {
     "decoding.npd": 1,
 }
 WITH_CORES_FOR_GPUS = """
+from curriculum_search.execution import queue
+queue.MIN_TOKENS_PER_GPU = 1024
 from curriculum_search.cli import main
 from curriculum_search.cluster import capacity
 capacity._max_processes = lambda *_: 2
