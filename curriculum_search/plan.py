@@ -5,6 +5,7 @@ A space is a recipe in which some values are ranges, and a sample is one recipe 
 """
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 from curriculum_search.formatting import format_count
@@ -148,6 +149,8 @@ def plan_warnings(space: Space) -> list[str]:
     invalid_choices = space.invalid_choices().items()
     warnings = [
         _skipped_stage_warning(space),
+        _empty_custom_stage_warning(space),
+        _varying_total_warning(space),
         _untrained_k_warning(space),
         _unused_tune_warning(space),
         _unused_pretraining_warning(space),
@@ -165,12 +168,15 @@ def plan_warnings(space: Space) -> list[str]:
 def _replaced_keys_warning(space: Space) -> str | None:
     """Return a warning if the file sets schedule keys that `curriculum.stages` replaces."""
     section = space.file.values.get("curriculum") or {}
+    recipes = [sample.recipe for sample in space.distinct_samples]
     ignored_keys = [
         key
         for key, value in section.items()
-        if key in SCHEDULE_KEYS and key != "stages" and value is not None
+        if key in SCHEDULE_KEYS
+        and value is not None
+        and not any(recipe.has_effect(f"curriculum.{key}") for recipe in recipes)
     ]
-    if ignored_keys and all(sample.recipe.curriculum.stages for sample in space.distinct_samples):
+    if ignored_keys and all(recipe.curriculum.stages for recipe in recipes):
         return f"curriculum.stages replaces {', '.join(ignored_keys)}, which have no effect."
     return None
 
@@ -193,6 +199,42 @@ def _skipped_stage_warning(space: Space) -> str | None:
     example_name = schedule_name(example.recipe.curriculum)
     share = f"{_describe_share(len(affected), space)} leave a stage out"
     return f"{share}. In {example_name}, {problem}. {remedy}"
+
+
+def _empty_custom_stage_warning(space: Space) -> str | None:
+    """Return a warning if a custom stage gets no steps, though its length is not given as 0."""
+
+    def empty_indices(sample: Sample) -> list[int]:
+        return [
+            index
+            for index, (steps, stage) in enumerate(sample.recipe.curriculum.custom_stages())
+            if not steps and (stage.share or stage.takes_rest)
+        ]
+
+    affected = [sample for sample in space.distinct_samples if empty_indices(sample)]
+    if not affected:
+        return None
+    index = empty_indices(affected[0])[0]
+    _, stage = affected[0].recipe.curriculum.custom_stages()[index]
+    reason = "the other stages leave none. Shorten one of them"
+    if stage.share:
+        total = affected[0].training_spec.steps
+        reason = f"a share of {stage.share:g} is less than one of {total:,} steps. Raise it"
+    problem = f"curriculum.stages.{index} gets no steps: {reason}."
+    if space.ranges:
+        return f"{_describe_share(len(affected), space)} leave a stage out. In one, {problem}"
+    return problem
+
+
+def _varying_total_warning(space: Space) -> str | None:
+    """Return a warning if a range on a custom stage's steps changes the length of the run."""
+    keys = [key for key in space.varying_keys if fnmatchcase(key, "curriculum.stages.*.steps")]
+    if not keys or space.typical.recipe.has_effect("curriculum.total_steps"):
+        return None
+    return (
+        f"{keys[0]} changes the total steps, which favours the longer runs. To keep the total, set "
+        "curriculum.total_steps, and leave out one stage's steps so that it takes the rest."
+    )
 
 
 def _uneven_stages_warning(space: Space) -> str | None:

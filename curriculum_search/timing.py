@@ -13,7 +13,7 @@ import os
 import pickle
 import subprocess
 import sys
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -234,12 +234,23 @@ def max_steps_within(starter: Starter, timing: Timing, seconds: float) -> int:
     minimum.
     """
 
+    def is_long_enough(steps: int) -> bool:
+        """Return whether the phases or stages that the user gave in steps fit in such a run."""
+        try:
+            starter.resized(steps, starter.trials).space()
+        except InputError:
+            return False
+        return True
+
+    shorter = range(STEP_MULTIPLE, starter.steps, STEP_MULTIPLE)
+    fewest_steps = STEP_MULTIPLE * (1 + bisect_left(shorter, True, key=is_long_enough))
+
     def max_steps_for(trials: int, max_steps: int) -> int:
         def planned_seconds(steps: int) -> float:
             return timing.planned_seconds(starter.resized(steps, trials).space())
 
         return _largest_within(
-            range(STEP_MULTIPLE, max_steps + 1, STEP_MULTIPLE), planned_seconds, seconds
+            range(fewest_steps, max_steps + 1, STEP_MULTIPLE), planned_seconds, seconds
         )
 
     steps = max_steps_for(starter.trials, MAX_STEPS_FACTOR * starter.steps)

@@ -42,7 +42,8 @@ SCHEDULE_SETTINGS = {
     "rate": "How fast the pacing raises k: twice the rate halves every stage but the last, which "
     "takes the remaining steps. It is not the learning rate.",
     "stages": "A schedule that is written out stage by stage, counting from 0. Each stage has its "
-    "steps, its values of k (ks), and their shares of a batch (weights).",
+    "length (steps, a share of all the steps, or else the rest), its values of k (ks), and their "
+    "shares of a batch (weights).",
     "start_from_teacher": "Whether training starts from the teacher's weights, or random ones.",
 }
 BASELINES = {

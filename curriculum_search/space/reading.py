@@ -12,7 +12,7 @@ import search_spaces
 from curriculum_search.space.ranges import Choice, IntegerInterval, Interval, Range
 from curriculum_search.space.sample import Params, Sample, expanded, flattened
 from curriculum_search.space.settings import DEFAULT_FRONT_FINALISTS, DEFAULT_SCALES, SearchSettings
-from trainers.config.curriculum import Curriculum, StageSettings
+from trainers.config.curriculum import Curriculum
 from trainers.config.effect import SECTION_CHOICE, in_dependency_order
 from trainers.config.file import (
     RecipeFile,
@@ -25,6 +25,7 @@ from trainers.config.file import (
 )
 from trainers.config.recipe import Recipe, with_teacher_settings
 from trainers.config.sections import Decoding, Pretrain, TeacherSettings, Training
+from trainers.config.stages import StageSettings
 from trainers.config.upgrade import LEGACY_SEARCH_DEFAULTS, upgrade_values
 from trainers.errors import InputError
 from trainers.external_models import inherit_start_settings

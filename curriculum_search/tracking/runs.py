@@ -129,10 +129,14 @@ def trial_artefacts(study: Study, trial: Trial) -> dict[str, str]:
 
 
 def recipe_params(recipe: Recipe) -> dict[str, Any]:
-    """Return a recipe's settings, with each value of a custom schedule also as a parameter."""
+    """Return a recipe's settings, with each value of a custom schedule also as a parameter.
+
+    Every stage has its actual steps, however the recipe gives its length.
+    """
     params = recipe_settings(recipe)
-    for index, stage in enumerate(params.get("curriculum.stages") or ()):
-        params.update(flattened(stage, f"curriculum.stages.{index}."))
+    for index, (steps, stage) in enumerate(recipe.curriculum.custom_stages()):
+        values = stage.model_dump(mode="json") | {"steps": steps}
+        params.update(flattened(values, f"curriculum.stages.{index}."))
     return params
 
 

@@ -4,25 +4,38 @@ The curriculum is TCL-NAT's (Liu et al. 2020). A task's k is the number of token
 Training goes from k = 1 (the AT phase) through rising values of k (SAT) to k = N, all (NAT).
 """
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     ConfigDict,
     Field,
     PrivateAttr,
-    SerializerFunctionWrapHandler,
     Strict,
     ValidationInfo,
     field_validator,
-    model_serializer,
     model_validator,
 )
 
-from trainers.config.effect import DEFAULT_PACING, FINAL_K_KEY, has_effect, objective_name
+from trainers.config.effect import (
+    DEFAULT_PACING,
+    FINAL_K_KEY,
+    has_effect,
+    objective_name,
+    uses_total_steps,
+)
 from trainers.config.registry import BUILT_IN_REGISTRY, CURRICULUM_KEYS, SCHEDULE_KEYS, Registry
 from trainers.config.sections import FiniteK
+from trainers.config.stages import (
+    StageSettings,
+    check_single_rest_stage,
+    check_stages_fill,
+    resized_lengths,
+    resized_stages,
+    stage_lengths,
+    steps_of_share,
+)
 from trainers.curriculum.pacing import split_steps, stage_starts_from_shares
-from trainers.curriculum.schedule import K, N, Schedule, Targets, TaskMix
+from trainers.curriculum.schedule import K, N, Schedule
 from trainers.curriculum.window import window_stages
 from trainers.errors import PluginError
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
@@ -45,34 +58,6 @@ MUTUALLY_EXCLUSIVE_KEYS = [
     ("at_steps", "at_share"),
     ("sat_steps", "sat_share"),
 ]
-
-
-class StageSettings(Settings):
-    """An entry of `curriculum.stages`: a number of steps, and the tasks that share its batches."""
-
-    steps: Count
-    ks: Annotated[tuple[FiniteK | Literal["N"], ...], Field(min_length=1)]
-    weights: tuple[Number, ...] | None = None
-    targets: Targets | None = None
-
-    @model_validator(mode="after")
-    def _check_weights(self) -> Self:
-        weights = self.weights
-        if weights is not None and not (len(weights) == len(set(self.ks)) == len(self.ks)):
-            raise ValueError(
-                f"give one of the weights for each k of {list(self.ks)}, and no k twice"
-            )
-        if weights is not None and not any(weights):
-            raise ValueError("the weights are all zero; raise one")
-        return self
-
-    @model_serializer(mode="wrap")
-    def _omit_unset(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in handler(self).items() if value is not None}
-
-    @property
-    def task_mix(self) -> TaskMix:
-        return TaskMix.of(self.ks, self.weights, self.targets)
 
 
 class Curriculum(Settings):
@@ -118,11 +103,21 @@ class Curriculum(Settings):
     def _check_objective_name(cls, objective: object, info: ValidationInfo) -> object:
         return validate_choice((info.context or BUILT_IN_REGISTRY).objectives, objective)
 
+    @field_validator("stages")
+    @classmethod
+    def _check_rest_stage(
+        cls, stages: tuple[StageSettings, ...] | None
+    ) -> tuple[StageSettings, ...] | None:
+        check_single_rest_stage(stages or ())
+        return stages
+
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         self._check_objective_settings()
         if self.stages is None:
             self._check_phases()
+        elif uses_total_steps(self.stages):
+            check_stages_fill(self.stages, self._total_or_default)
         if not self.schedule().steps:
             raise ValueError("it has no steps at all; give a phase or a stage some")
         return self
@@ -168,9 +163,13 @@ class Curriculum(Settings):
     def registry(self) -> Registry:
         return self._registry
 
+    @property
+    def _total_or_default(self) -> int:
+        return self.total_steps or DEFAULT_TOTAL_STEPS
+
     def phases(self) -> tuple[int, int, int]:
         """Return the AT, SAT and NAT steps. The default ratio is the paper's, 1 : 3 : 4."""
-        total = self.total_steps or DEFAULT_TOTAL_STEPS
+        total = self._total_or_default
         implied_total = total if self.nat_steps is None else 2 * self.nat_steps
         default_at = 0 if self.start_from_teacher else implied_total // 8
         at = _phase_steps(self.at_steps, self.at_share, total, default_at)
@@ -214,9 +213,14 @@ class Curriculum(Settings):
         has_sat_phase = self.stages is None and self.phases()[1] != 0
         return window_stages(self.ks, self.window, self.final_k) if has_sat_phase else []
 
+    def custom_stages(self) -> list[tuple[int, StageSettings]]:
+        """Return each entry of `stages` as (steps, entry), including any that get no steps."""
+        stages = self.stages or ()
+        return list(zip(stage_lengths(stages, self._total_or_default), stages, strict=True))
+
     def schedule(self) -> Schedule:
         if self.stages is not None:
-            return Schedule.of((stage.steps, stage.task_mix) for stage in self.stages)
+            return Schedule.of((steps, stage.task_mix) for steps, stage in self.custom_stages())
         at, _, nat = self.phases()
         return Schedule.of([(at, [1]), *self.sat_stages(), (nat, [self.final_k])])
 
@@ -244,6 +248,8 @@ class Curriculum(Settings):
             at, sat, nat = self.phases()
             values |= _absolute_phase_settings(at, sat, at + sat + nat)
             values |= {"rate": self.rate or float(len(self._sat_tasks()))}
+        else:
+            values["total_steps"] = self._total_or_default
         dotted = {f"curriculum.{key}": value for key, value in values.items()}
         dotted[FINAL_K_KEY] = self.final_k
         effective = {
@@ -269,11 +275,22 @@ class Curriculum(Settings):
         """Return a curriculum of dumped `values`, with this one's `final_k`, which dumps omit."""
         return self.model_validate(values | {FINAL_K_KEY: self.final_k}, context=registry)
 
+    def resized(self, total: int) -> Self:
+        """Return a curriculum with the same proportions, and exactly `total` steps."""
+        if self.stages is not None:
+            stages = resized_stages(self.stages, self.schedule().steps, total)
+            return self.with_overrides(stages=stages, total_steps=total)
+        at, sat, _ = resized_lengths(self.phases(), total)
+        return self.with_overrides(**_absolute_phase_settings(at, sat, total))
+
     def scaled(self, factor: float) -> Self:
         """Return the same curriculum with `factor` times the steps."""
+        if self.stages is not None and uses_total_steps(self.stages):
+            return self.resized(round(self._total_or_default * factor))
         if self.stages is not None:
             stages = [
-                stage.model_dump() | {"steps": round(stage.steps * factor)} for stage in self.stages
+                stage.model_dump() | {"steps": round(steps * factor)}
+                for steps, stage in self.custom_stages()
             ]
             return self.with_overrides(stages=stages)
         at, sat, nat = self.phases()
@@ -284,8 +301,8 @@ class Curriculum(Settings):
 
 def _phase_steps(steps: int | None, share: float | None, total: int, default: int) -> int:
     """Return a phase's length, which is given as steps, as a share of `total`, or not at all."""
-    if share is not None:  # rounded down, so that shares which sum to 1 cannot overfill the total
-        return int(round(share * total, 6))
+    if share is not None:
+        return steps_of_share(share, total)
     return default if steps is None else steps
 
 

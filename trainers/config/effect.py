@@ -4,7 +4,7 @@ A setting with no effect is not sampled, logged or exported, and is in no store 
 the number of tokens decoded at once: 1 for AT, a few for SAT, and N (all of them) for NAT.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from trainers.config.registry import CURRICULUM_KEYS, SCHEDULE_KEYS, Registry
@@ -91,8 +91,9 @@ def _affects_schedule(name: str, lookup: Lookup, registry: Registry) -> bool:
     """Return whether a schedule key of the `curriculum` section has an effect."""
     if name == "stages":
         return True
-    if lookup("curriculum.stages") is not None:
-        return False
+    stages = lookup("curriculum.stages")
+    if stages is not None:
+        return name == "total_steps" and uses_total_steps(stages)
     if lookup(FINAL_K_KEY) == 1 and name in SAT_KEYS:
         return False
     if name in SAT_KEYS and 0 in (lookup("curriculum.sat_steps"), lookup("curriculum.sat_share")):
@@ -101,6 +102,11 @@ def _affects_schedule(name: str, lookup: Lookup, registry: Registry) -> bool:
         pacing = lookup("curriculum.pacing") or DEFAULT_PACING
         return isinstance(pacing, str) and name in registry.pacings[pacing].arguments
     return True
+
+
+def uses_total_steps(stages: Iterable[Any]) -> bool:
+    """Return whether any custom stage, raw or validated, takes its length from `total_steps`."""
+    return any(dict(stage).get("steps") is None for stage in stages)
 
 
 def objective_name(lookup: Lookup) -> str:

@@ -200,7 +200,7 @@ class Recipe(Settings):
     def targets(self) -> Targets:
         """The targets of the student's main corpus: the distilled ones if any stage learns them."""
         stage_targets = [
-            stage.targets for stage in self.curriculum.stages or () if stage.steps
+            stage.targets for steps, stage in self.curriculum.custom_stages() if steps
         ] or [None]
         in_use = {targets or self._default_targets for targets in stage_targets}
         return "distilled" if "distilled" in in_use else "original"

@@ -146,3 +146,11 @@ def test_hours_choose_the_trials_that_were_set_to_null(tmp_path, monkeypatch):
     assert resolved(tmp_path / "a", unset, space=file, hours=1).search.trials == 1
     starter = Starter.read(command_line_settings(DATA, tmp_path, unset), gpu=False)
     assert starter.resized(400, 37).space().search.trials == 37
+
+
+def test_hours_size_the_rest_stage_and_leave_room_for_the_others(tmp_path):
+    stages = "curriculum.stages=[{steps: 270, ks: [1]}, {share: 0.1, ks: [4]}, {ks: [N]}]"
+    starter = Starter.read(command_line_settings(DATA, tmp_path, [stages]), gpu=False)
+    steps = max_steps_within(starter, LAPTOP, 1)
+    recipe = starter.resized(steps, 4).space().typical.recipe
+    assert recipe.schedule.label == "1×270 → 4×32 → N×18"
