@@ -4,6 +4,8 @@ A space is a recipe in which some values are ranges, and a sample is one recipe 
 `space.typical` is its default sample. k is the number of tokens decoded in parallel.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -13,9 +15,11 @@ from curriculum_search.policy.baselines import BASELINE_SCHEDULES, baselines, pa
 from curriculum_search.policy.final import confirmation_count, reference_count
 from curriculum_search.policy.search import sample_count
 from curriculum_search.policy.settings import settings_count, settings_run_scales
+from curriculum_search.space.costs import COST_FUNCTIONS, costs_differ
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
-from curriculum_search.study.display import schedule_name
+from curriculum_search.space.spec import StudySpec
+from curriculum_search.study.display import join_names, schedule_name
 from trainers.config.file import value_at
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.data.demo import VOCAB_SIZE as DEMO_VOCAB_SIZE
@@ -163,6 +167,26 @@ def plan_warnings(space: Space) -> list[str]:
         _replaced_keys_warning(space),
     ]
     return [warning for warning in warnings if warning]
+
+
+def unequal_cost_warning(spec: StudySpec, vocab_sizes: Sequence[int]) -> str | None:
+    """Return a warning that lists each measure of cost in which a comparison's recipes differ.
+
+    `vocab_sizes` has the size of the vocabulary of each of `spec.spaces`.
+    """
+    lines = []
+    for measure, cost_of in COST_FUNCTIONS.items():
+        names_by_cost = defaultdict(list)
+        for (name, space), size in zip(spec.compared.items(), vocab_sizes, strict=False):
+            names_by_cost[cost_of(space.typical.recipe, size)].append(name)
+        if costs_differ(names_by_cost):
+            costs = (
+                f"{cost:,} for {join_names(names, 'and')}" for cost, names in names_by_cost.items()
+            )
+            lines.append(f"  {measure}: {'; '.join(costs)}")
+    if not lines:
+        return None
+    return "\n".join(["The recipes differ in cost, which alone may explain a lead:", *lines])
 
 
 def _replaced_keys_warning(space: Space) -> str | None:

@@ -7,7 +7,6 @@ run is `lost` if the machine failed, and not its recipe.
 """
 
 import json
-from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import Any
@@ -17,6 +16,7 @@ from scipy import stats
 from curriculum_search.formatting import format_count
 from curriculum_search.policy.final import ranked_trials
 from curriculum_search.policy.settings import first_trial_number
+from curriculum_search.space.costs import COST_FUNCTIONS, costs_differ
 from curriculum_search.space.sample import expanded
 from curriculum_search.study.display import (
     K_DEFINITION,
@@ -41,26 +41,11 @@ from curriculum_search.verdict.leads import (
 from curriculum_search.verdict.speed_results import SpeedResults, load_speed_results
 from curriculum_search.verdict.verdict import best_trial, final_result_type
 from trainers.caching import cached_property
-from trainers.config.recipe import Recipe
 from trainers.config.registry import is_schedule_key
 from trainers.metrics.scoring import ErrorAnalysis
 from trainers.pipeline.scores import SPEED_FIELDS, search_metric_score
 
 STATE_ORDER = ["complete", "running", "queued", "pruned", "failed"]
-COST_FUNCTIONS: dict[str, Callable[[Recipe, int], int]] = {
-    "steps": lambda recipe, _: recipe.curriculum.schedule().steps,
-    "pre-training batches": lambda recipe, _: recipe.pretraining_batches,
-    "parameters": lambda recipe, vocab_size: recipe.student_model.num_parameters(vocab_size),
-    "decoder passes in training": lambda recipe, _: round(
-        recipe.curriculum.chosen_objective().cost
-    ),
-    "batch tokens": lambda recipe, _: recipe.training.batch_tokens,
-    "NPD candidates": lambda recipe, _: recipe.candidates,
-}
-"""The measures of cost, as functions of a recipe and its vocabulary size."""
-MIN_COST_RATIO = 1.01
-"""Costs within this ratio count as equal. `qk_norm`, for example, adds only a few parameters."""
-
 MIN_AGREEMENT_SAMPLES = 4
 LOW_SPEARMAN = 0.5
 
@@ -119,7 +104,7 @@ class Findings:
         unequal_costs = [
             name
             for name, costs in self.varying_costs.items()
-            if _costs_differ([costs[trial] for trial in self.contenders if trial in costs])
+            if costs_differ([costs[trial] for trial in self.contenders if trial in costs])
         ]
         if unequal_costs:
             caveats.append(
@@ -347,7 +332,7 @@ class Findings:
             trial: trial.latency_ms for trial in vocab_sizes if trial.latency_ms
         }
         return {
-            name: by_trial for name, by_trial in costs.items() if _costs_differ(by_trial.values())
+            name: by_trial for name, by_trial in costs.items() if costs_differ(by_trial.values())
         }
 
     def as_json(self) -> dict[str, Any]:
@@ -424,10 +409,6 @@ class Findings:
             **trial.values("baseline", "confirms", "scale", "promotes", "inherited"),
             **trial.values("steps", "steps_trained", *SPEED_FIELDS, "error"),
         }
-
-
-def _costs_differ(costs: Collection[float]) -> bool:
-    return bool(costs) and max(costs) > MIN_COST_RATIO * min(costs)
 
 
 def _distinct_trials(study: Study) -> list[Trial]:

@@ -22,6 +22,7 @@ from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.queue import StoreCache
 from curriculum_search.execution.stalls import StallDetector, watchdog
 from curriculum_search.formatting import format_command, format_duration, without_options
+from curriculum_search.plan import unequal_cost_warning
 from curriculum_search.policy.sampler import untried_choices
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import PAGE_FILE, write_page
@@ -86,6 +87,9 @@ def run_study(request: StudyRequest, reporter: ProgressReporter) -> Findings:
         spec = spec.with_corpus_defaults(datasets)
         # Checked before study.json is written, which would block a correction.
         check_length_settings(spec.recipes, datasets[0])
+        cost_warning = unequal_cost_warning(spec, [len(dataset.vocabulary) for dataset in datasets])
+        if cost_warning:
+            log.warning(cost_warning)
         study = Study.create(out, description)
         if origin:
             inherit_trials(study, spec.space, origin)

@@ -3,6 +3,7 @@
 import pytest
 
 from curriculum_search.export import export_recipe, trial_to_export
+from curriculum_search.plan import unequal_cost_warning
 from curriculum_search.report.findings import Findings
 from curriculum_search.report.page import render_page
 from curriculum_search.space.corpus import check_texts
@@ -63,6 +64,24 @@ def test_recipes_may_differ_in_corpus_vocabulary_and_plugins(run_study, tmp_path
 def test_what_would_not_compare_is_refused(tmp_path, change, message):
     with pytest.raises(InputError, match=message):
         check_texts(comparison(tmp_path, a={}, b=change))
+
+
+def test_unequal_costs_are_listed(tmp_path):
+    larger = {"curriculum.total_steps": 1200, "training.batch_tokens": 256}
+    spec = comparison(tmp_path, a={}, b=larger, c={"model.d_hidden": 64})
+    assert unequal_cost_warning(spec, [560] * 3).splitlines()[1:] == [
+        "  steps: 40 for a and c; 1,200 for b",
+        "  parameters: 14,432 for a and b; 16,544 for c",
+        "  batch tokens: 128 for a and c; 256 for b",
+    ]
+
+
+def test_another_schedule_costs_the_same_and_another_vocabulary_does_not(tmp_path):
+    stages = [{"share": 0.5, "ks": [1]}, {"ks": ["N"]}]
+    spec = comparison(tmp_path, a={}, b={"curriculum.stages": stages, "model.qk_norm": False})
+    assert unequal_cost_warning(spec, [560, 560]) is None
+    assert "parameters" in unequal_cost_warning(spec, [560, 700])
+    assert unequal_cost_warning(StudySpec(spec.space), [560]) is None
 
 
 def test_files_of_one_name_are_told_apart(tmp_path):
