@@ -256,6 +256,18 @@ def export(
     max_latency_ms: Annotated[
         float | None, typer.Option(metavar="MS", help="The best that takes this long a sentence.")
     ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Change a value, such as model.d_model=512. The teacher and the rates follow.",
+        ),
+    ] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder that data paths in --set are relative to."),
+    ] = None,
     scale: Annotated[float, typer.Option(help="Multiply the curriculum's steps.")] = 1,
     scale_teacher: Annotated[
         bool, typer.Option("--scale-teacher", help="Multiply the teacher's steps too.")
@@ -266,11 +278,12 @@ def export(
     cluster: ClusterFile = None,
     trust_plugins: TrustPlugins = False,
 ) -> None:
-    """Write the best trial as a recipe, with every value spelt out."""
+    """Write the best trial as a recipe, to train it again or at another size."""
     from curriculum_search.export import (
         best_trial_within,
         export_recipe,
         export_warnings,
+        override_export,
         parse_export_warnings,
         trial_to_export,
         write_export,
@@ -280,6 +293,9 @@ def export(
 
     if trial is not None and max_latency_ms is not None:
         raise InputError("--trial and --max-latency-ms each choose the trial. Give one of them.")
+    sets_data = any(assignment.startswith(("data", "pretrain")) for assignment in overrides or ())
+    if data and not sets_data:
+        raise InputError("--data is for the paths that --set gives. Add --set data.train=PATH.")
     if cluster:
         from curriculum_search.cluster.remote import HeadNode
         from curriculum_search.runner.resolver import read_description
@@ -305,9 +321,12 @@ def export(
             exported_trial = best_trial_within(study, max_latency_ms)
         warnings = export_warnings(study, trial)
         recipe = export_recipe(study, exported_trial, scale, scale_teacher, scale_warmup, warnings)
+    notes: list[str] = []
+    if overrides:  # applied here even with --cluster, since its paths are this machine's
+        recipe, notes = override_export(recipe, overrides, scale, scale_teacher, scale_warmup, data)
     print_stderr(f"Wrote {output}: {write_export(output, recipe)}")
-    for warning in parse_export_warnings(recipe):
-        print_stderr(warning)
+    for line in (*notes, *parse_export_warnings(recipe)):
+        print_stderr(line)
     print_stderr(f"Next:\n  {train_command(output, description.store_address(folder))}")
 
 

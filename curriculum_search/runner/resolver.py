@@ -25,7 +25,7 @@ from curriculum_search.space.corpus import check_texts, require_libraries, reuse
 from curriculum_search.space.sample import Params, expanded, flattened
 from curriculum_search.space.space import Space
 from curriculum_search.space.spec import StudySpec
-from curriculum_search.space.starter import DEFAULT_TRIALS, Starter, study_name
+from curriculum_search.space.starter import DEFAULT_TRIALS, Starter, rate_for_width, study_name
 from curriculum_search.study.description import DESCRIPTION_FILE, StudyDescription
 from curriculum_search.study.resuming import stored_space
 from curriculum_search.timing import CostModel, Timing, max_steps_within, max_trials_within
@@ -371,13 +371,10 @@ def scale_overrides(space: Space, scale: float) -> list[str]:
 
 
 def _model_scalers(values: dict[str, Any], size_factor: float) -> dict[str, Scaler]:
-    """Return scalers, by key, for the size and learning rate of a recipe's student and teacher.
-
-    A narrower model needs a higher learning rate, so that is divided by `size_factor`, up to 0.01.
-    """
+    """Return scalers, by key, for the size and learning rate of a recipe's student and teacher."""
 
     def scale_learning_rate(rate: float) -> float:
-        return round(min(rate / size_factor, max(rate, 0.01)), 8)
+        return round(rate_for_width("training.learning_rate", rate, size_factor), 8)
 
     scalers: dict[str, Scaler] = {}
     for prefix in ("", "teacher."):

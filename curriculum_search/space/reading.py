@@ -252,7 +252,7 @@ def _is_cross_field(detail: ErrorDetails) -> bool:
     """Return whether an error lies in a combination of values, such as `npd` and the objective."""
     location = detail["loc"]
     return detail["type"] == "value_error" and (
-        len(location) < 2 or location == ("decoding", "npd")
+        len(location) < 2 or location in (("decoding", "npd"), ("teacher", "model"))
     )
 
 

@@ -63,6 +63,16 @@ GPU_PRESETS = {
 """The presets by minimum corpus size in pairs. The larger two are the paper's for IWSLT and WMT."""
 
 
+def rate_for_width(key: str, rate: float, width_factor: float) -> float:
+    """Return the learning rate of a dotted key for a model that is `width_factor` times as wide.
+
+    Rates are inversely proportional to the width, as in the presets. Narrowing raises none above
+    that of the narrowest preset.
+    """
+    ceiling = getattr(CPU_PRESET, key.rpartition(".")[2])
+    return min(rate / width_factor, max(rate, ceiling))
+
+
 @dataclass(frozen=True)
 class Starter:
     """The space that `run --train` and `init` pick for a corpus."""

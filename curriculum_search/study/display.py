@@ -7,6 +7,7 @@ from trainers.config.recipe import Recipe
 from trainers.config.registry import CURRICULUM_KEYS
 from trainers.curriculum.schedule import K, N, Stage, TaskMix, group_size
 from trainers.metrics import Metric
+from trainers.model.config import ModelConfig
 from trainers.objectives import DEFAULT_OBJECTIVE
 
 K_DEFINITION = "k is the number of tokens decoded at once, and N is the whole sentence"
@@ -197,9 +198,13 @@ def _param_label(key: str, value: object) -> str:
 def model_name(recipe: Recipe) -> str:
     """Return a model's decoding and size, such as `k=1, beam 4, 2+1 layers of width 128`."""
     beam = f", beam {recipe.beam}" if recipe.beam > 1 else ""
-    encoder_layers, decoder_layers = recipe.model.depths
-    size = f"{encoder_layers}+{decoder_layers} layers of width {recipe.model.d_model}"
-    return f"k={recipe.decoding.k}{beam}, {size}"
+    return f"k={recipe.decoding.k}{beam}, {model_size(recipe.model)}"
+
+
+def model_size(model: ModelConfig) -> str:
+    """Return a model's depths and width, such as `2+1 layers of width 128`."""
+    encoder_layers, decoder_layers = model.depths
+    return f"{encoder_layers}+{decoder_layers} layers of width {model.d_model}"
 
 
 def short_name(trial: Trial) -> str:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from curriculum_search.export.overrides import RECIPE_NAME, TOTAL_STEPS_KEY, override_recipe
+from curriculum_search.export.teacher import without_following_sizes
 from curriculum_search.formatting import format_count
 from curriculum_search.output import YAML_COMMENT, OutputFile, save_outputs
 from curriculum_search.study.display import (
@@ -19,7 +21,7 @@ from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Trial
 from curriculum_search.verdict.front import Front
 from curriculum_search.verdict.verdict import best_trial, final_result
-from trainers.config.file import pinned_values
+from trainers.config.file import RecipeFile, pinned_values
 from trainers.config.yaml import dump_yaml
 from trainers.errors import InputError
 
@@ -113,14 +115,13 @@ def export_recipe(
     values = pinned_values(
         recipe.model_copy(update=scaled_sections), study.dataset_of(trial).digests
     )
+    values = without_following_sizes(values, recipe)
     # `train` takes its threads from here: on CPU, the same threads give the same bits.
     values["search"] = {"cpus_per_trial": study.search.cpus_per_trial}
     values["search"] |= study.search.model_dump(include={"metric"}, exclude_defaults=True)
     comment = f"{HEADER}: trial {trial.number} of {study.description.name}, {trial_name(trial)}"
     if scale != 1:
-        scaled_parts = {"the curriculum": True, "the teacher": teacher, "the warm-up": warmup}
-        parts = join_names([name for name, is_scaled in scaled_parts.items() if is_scaled], "and")
-        comment += f"\nThe steps of {parts} are {scale:g} times what they were there."
+        comment += f"\n{_scale_note(scale, teacher, warmup)}"
     elif trial.valid_score is not None:
         score = f"{trial.valid_score:.2f} {metric_name(study.metric)}"
         comment += f"\nIt scored {score} there, on the validation set and on this recipe's seed."
@@ -128,6 +129,41 @@ def export_recipe(
         comment += f"\nIts time for a sentence was {trial.latency_ms:.3g} ms."
     comment += "".join(f"\n{WARNING_PREFIX}{warning}" for warning in warnings)
     return dump_yaml(values, comment)
+
+
+def override_export(
+    recipe_yaml: str,
+    assignments: Sequence[str],
+    scale: float = 1,
+    teacher: bool = False,
+    warmup: bool = False,
+    data_folder: Path | None = None,
+) -> tuple[str, list[str]]:
+    """Return an export with `key=value` assignments applied, and notes on what else has changed.
+
+    It needs no study, so the export may come from a cluster. `scale`, `teacher` and `warmup` are
+    those that `export_recipe` had. The trial's score and time no longer apply, and are left out.
+    """
+    keys = [assignment.partition("=")[0].strip() for assignment in assignments]
+    if scale != 1 and TOTAL_STEPS_KEY in keys:
+        raise InputError(f"--scale and --set {TOTAL_STEPS_KEY} each give the steps. Give one.")
+    file = RecipeFile.parse(recipe_yaml.encode(), RECIPE_NAME)
+    changed = override_recipe(file.values, assignments, teacher, warmup, data_folder)
+    lines = [
+        f"{HEADER}: a changed copy of {_trial_description(recipe_yaml)}",
+        *([_scale_note(scale, teacher, warmup)] if scale != 1 else []),
+        f"It has not been trained with these changes: {', '.join(assignments)}",
+        *changed.notes,
+        *parse_export_warnings(recipe_yaml),
+        *(f"{WARNING_PREFIX}{warning}" for warning in changed.warnings),
+    ]
+    return dump_yaml(changed.values, "\n".join(lines)), changed.notes
+
+
+def _scale_note(scale: float, teacher: bool, warmup: bool) -> str:
+    scaled_parts = {"the curriculum": True, "the teacher": teacher, "the warm-up": warmup}
+    parts = join_names([name for name, is_scaled in scaled_parts.items() if is_scaled], "and")
+    return f"The steps of {parts} are {scale:g} times what they were there."
 
 
 def parse_export_warnings(recipe_yaml: str) -> list[str]:
@@ -139,4 +175,8 @@ def parse_export_warnings(recipe_yaml: str) -> list[str]:
 def write_export(path: Path, recipe_yaml: str) -> str:
     """Write an exported recipe, and return its header's description of the trial."""
     save_outputs([OutputFile(path, recipe_yaml.encode(), YAML_COMMENT)])
+    return _trial_description(recipe_yaml)
+
+
+def _trial_description(recipe_yaml: str) -> str:
     return recipe_yaml.splitlines()[0].removeprefix(f"# {HEADER}: ")
