@@ -27,6 +27,7 @@ from trainers.training.checkpoints import (
     publish_weights,
 )
 from trainers.training.distributed import SINGLE_PROCESS, ProcessGroup
+from trainers.training.memory import release_free_memory
 from trainers.training.step import Stepper
 
 VALIDATION_METRICS = "one_pass_bleu", "one_pass_chrf", "valid_loss", "k_valid_loss/"
@@ -158,6 +159,7 @@ class Trainer:
         """Train up to step `until`, saving a permanent checkpoint at each of `save_steps`."""
         self._permanent_steps.update(save_steps)
         self._resume(until)
+        release_free_memory()
         reporter = ProgressReporter(on_progress, label, self._spec.steps, self.step)
         reporter.report(self.step, self.curve)
         last_save_time = time.monotonic()
@@ -223,7 +225,9 @@ class Trainer:
         if self._unlogged_unfit_pairs:
             point["unfit_pairs"] = self._unlogged_unfit_pairs
         if self._validation and self._group.is_main and self._is_validation_step():
+            release_free_memory()
             point |= self._validation.evaluate(self.model, self.step)
+            release_free_memory()
         self.curve.append(point)
         self._unlogged_steps = 0
         self._unlogged_unfit_pairs = 0

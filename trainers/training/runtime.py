@@ -3,7 +3,6 @@
 These are recorded with a model, but are not part of any store key.
 """
 
-import ctypes
 import logging
 import os
 import platform
@@ -22,13 +21,11 @@ from trainers.errors import InputError, summarise_error
 from trainers.files import cache_folder
 from trainers.model.config import ModelConfig
 from trainers.model.transformer import Transformer
+from trainers.training.memory import configure_memory
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 MIN_WORK_TO_COMPILE = 400_000_000
 """The parameters times batch tokens below which compiling would take longer than the whole run."""
-# The numbers of two `mallopt` options, from glibc's malloc.h.
-M_TRIM_THRESHOLD = -1
-M_MMAP_THRESHOLD = -3
 F = TypeVar("F", bound=Callable[..., Any])
 
 log = logging.getLogger(__name__)
@@ -152,12 +149,7 @@ def _set_up_process() -> None:
     torch.backends.cuda.enable_cudnn_sdp(False)
     # By default, torch keeps what it has compiled under /tmp, where a reboot loses it.
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
-    # torch caches each shape's oneDNN kernel on top of oneDNN's own cache, at half a megabyte each.
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
-    # Stop glibc from returning each step's tensors to the kernel, only to fault them in again.
-    if platform.libc_ver()[0] == "glibc":
-        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(option, 1 << 30)
+    configure_memory()
 
 
 def explain_compile_error(error: Exception) -> str:
