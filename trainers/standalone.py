@@ -31,6 +31,7 @@ from trainers.model_files import (
     RESULT_FILE,
     STUDENT_FILE,
     ModelDescription,
+    ModelFiles,
     recipe_version,
 )
 from trainers.pipeline.artefact import Workspace
@@ -90,6 +91,42 @@ def train_standalone(
     }
     write_folder(out, graph, pipeline.workspace, result, curve)
     return result
+
+
+def checked_graph(
+    recipe: Recipe, metric: type[Metric], dataset: Dataset, out: Path
+) -> ArtefactGraph:
+    """Return a recipe's graph, to train elsewhere. Raise what `train_standalone` would refuse."""
+    graph = ArtefactGraph(recipe.sized(dataset.length_ratio_p99), metric)
+    _require_same_model(out, graph, dataset.key)
+    check_length_settings([graph.recipe], dataset)
+    return graph
+
+
+def finished_result(folder: Path, metric: type[Metric]) -> dict[str, Any] | None:
+    """Return a model folder's result, if the folder is complete, intact and scored by `metric`."""
+    try:
+        files = ModelFiles(folder)
+        for name in files.description.checksums:
+            files.verified_path(name)
+        result = dict(read_json(folder / RESULT_FILE))
+    except InputError:
+        return None
+    return result if result.get("metric") == metric.name else None
+
+
+def move_model_files(source: Path, folder: Path) -> None:
+    """Move a finished model's files from `source` into `folder`, on the same file system.
+
+    As in `write_folder`, model.json claims the folder first, and result.json marks it as finished.
+    """
+    names = {path.relative_to(source) for path in source.rglob("*") if path.is_file()}
+    first = Path(DESCRIPTION_FILE)
+    last = Path(RESULT_FILE)
+    for name in (first, *(names - {first, last}), last):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (source / name).replace(folder / name)
+    shutil.rmtree(source)
 
 
 @contextmanager

@@ -7,9 +7,10 @@ import typer
 
 from curriculum_search.cli.console import command_context, print_stderr
 from curriculum_search.cli.maintenance import clean, doctor, stop
-from curriculum_search.cli.models import convert, evaluate, train, translate
+from curriculum_search.cli.models import convert, evaluate, translate
 from curriculum_search.cli.results import export, report, ui
 from curriculum_search.cli.studies import compare, init, plan, prepare, run
+from curriculum_search.cli.training import train
 from trainers.errors import InputError, TrainingError
 
 app = typer.Typer(

@@ -4,17 +4,21 @@ import os
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import typer
 
 from curriculum_search.cli import main
 from curriculum_search.cli.console import print_stderr, resumable
-from curriculum_search.cli.progress import TerminalReporter
+from curriculum_search.cli.progress import TerminalReporter, training_progress
+from curriculum_search.cli.remote import WorkKind
 from curriculum_search.cluster.jobs import JobClient
 from curriculum_search.environment import cluster_setting, restrict_network
+from curriculum_search.execution.stalls import watchdog
 from curriculum_search.runner import run_study
 from curriculum_search.runner.request import INBOX, REQUEST_VERSION, StudyRequest
+from curriculum_search.runner.resolver import build_artefacts, copy_from_inbox
 from curriculum_search.study.study import Study
 from curriculum_search.tracking.backend import (
     is_healthy,
@@ -23,7 +27,12 @@ from curriculum_search.tracking.backend import (
     ui_fragment,
 )
 from curriculum_search.tracking.sync import sync_mlflow
+from curriculum_search.train import TrainingRun
+from curriculum_search.train.request import TrainRequest
+from trainers.data.dataset import Dataset
 from trainers.errors import InputError
+from trainers.progress import ignore_progress
+from trainers.store import open_store
 
 MLFLOW_START_SECONDS = 120
 
@@ -37,31 +46,27 @@ def request_version() -> None:
 
 
 @app.command()
-def follow() -> None:
-    """Start the study that standard input asks for, unless it is running, and follow it."""
-    request = StudyRequest.from_json(sys.stdin.readline())
+def follow(kind: WorkKind) -> None:
+    """Start the work that standard input asks for, unless it is running, and follow it."""
+    request_type = StudyRequest if kind == "study" else TrainRequest
+    request = request_type.from_json(sys.stdin.readline())
     jobs = JobClient.connect()
     _exit_on_disconnect()
     start_mlflow()
-    study_path = str(request.folder.resolve())
-    running = {
-        job_id: tags
-        for job_id, tags in jobs.running("study").items()
-        if tags["study"] == study_path
-    }
+    out = str(request.folder.resolve())
+    running = {job_id: tags for job_id, tags in jobs.running("out").items() if tags["out"] == out}
     if any(tags["request"] != request.fingerprint for tags in running.values()):
         raise InputError(
-            f"The study in {request.folder} is already running, with other settings. "
+            f"The {kind} in {request.folder} is already running, with other settings. "
             "End it with `stop`, or choose another --out."
         )
     if running:
         job_id = next(iter(running))
-        print_stderr("The study is already running. Its output so far:")
+        print_stderr(f"The {kind} is already running. Its output so far:")
     else:
         path = Path(INBOX, f"{request.fingerprint}.json")
         path.write_text(request.to_json(), encoding="utf-8")
-        tags = {"study": study_path, "request": request.fingerprint}
-        job_id = jobs.submit(["study", str(path)], tags)
+        job_id = jobs.submit([kind, str(path)], {"out": out, "request": request.fingerprint})
     raise typer.Exit(jobs.follow(job_id))
 
 
@@ -73,6 +78,22 @@ def study(path: Path) -> None:
         findings = run_study(request, reporter)
     if not findings.best:
         raise typer.Exit(1)
+
+
+@app.command()
+def training(path: Path) -> None:
+    """Train a request in the inbox, into the outbox. `follow` submits this as a Ray job."""
+    request = TrainRequest.from_json(path.read_text(encoding="utf-8"))
+    with resumable(request.resume_command):
+        space = request.space()
+        store = open_store(request.store)
+        copiers = {key: partial(copy_from_inbox, key) for key in request.sent_keys}
+        with store.lease():
+            build_artefacts(store, copiers, ignore_progress)
+        dataset = Dataset(store, request.dataset_key)
+        run = TrainingRun(space, dataset, request.folder_on_head, request.store, request.mlflow)
+        with watchdog(60 * space.search.stall_minutes, request.resume_command):
+            run.run(training_progress, on_ray=True)
 
 
 @app.command()

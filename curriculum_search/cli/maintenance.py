@@ -18,11 +18,11 @@ from trainers.errors import InputError, TrainingError
 
 def stop(
     folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="The study; by default all of them.")
+        Path | None, typer.Argument(metavar="[DIR]", help="Its --out; by default, stop all.")
     ] = None,
     cluster: ClusterFile = None,
 ) -> None:
-    """End a study that `run --cluster` started. The same `run` resumes it."""
+    """End a `run`, `compare` or `train` on a cluster. The same command resumes it."""
     from curriculum_search.cluster.jobs import JobClient
     from curriculum_search.cluster.remote import HeadNode
     from curriculum_search.environment import on_cluster
@@ -35,18 +35,16 @@ def stop(
     if not on_cluster():
         raise InputError("Name the cluster with --cluster. A local `run` stops with Ctrl-C.")
     jobs = JobClient.connect()
-    running = {job_id: Path(tags["study"]) for job_id, tags in jobs.running("study").items()}
-    job_ids = [
-        job_id for job_id, study in running.items() if not folder or study == folder.resolve()
-    ]
+    running = {job_id: Path(tags["out"]) for job_id, tags in jobs.running("out").items()}
+    job_ids = [job_id for job_id, out in running.items() if not folder or out == folder.resolve()]
     if running and not job_ids:
-        studies = ", ".join(map(str, running.values()))
-        raise InputError(f"{folder} is not running. These are: {studies}.")
+        names = ", ".join(map(str, running.values()))
+        raise InputError(f"{folder} is not running. These are: {names}.")
     for job_id in job_ids:
         jobs.stop(job_id)
-        print_stderr(f"Stopped {running[job_id]}. The same `run` resumes it.")
+        print_stderr(f"Stopped {running[job_id]}. The command that started it resumes it.")
     if not running:
-        print_stderr("No study is running.")
+        print_stderr("Nothing is running.")
 
 
 def clean(

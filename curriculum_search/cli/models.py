@@ -1,32 +1,27 @@
-"""The commands for a single model: `train`, `translate`, `evaluate` and `convert`."""
+"""The commands for a trained model: `translate`, `evaluate` and `convert`."""
 
-import json
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from io import BufferedReader
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
 import typer
 
-from curriculum_search.cli.console import interruptible, print_json, print_stderr, resumable
+from curriculum_search.cli.console import print_json, print_stderr
 from curriculum_search.cli.options import (
     AsJson,
     BatchSize,
     BeamSize,
-    DataFolder,
     Dedup,
     GroupSize,
     Iterations,
     ModelPath,
     Npd,
-    Overrides,
-    StoreAddress,
     Threads,
     TrustPlugins,
     UseTeacher,
@@ -41,147 +36,6 @@ from curriculum_search.output import (
 )
 from trainers.data.lines import MAX_LINE_BYTES, line_too_long_error
 from trainers.errors import InputError
-from trainers.progress import Progress, ProgressCallback
-
-if TYPE_CHECKING:
-    from curriculum_search.space.space import Space
-    from trainers.data.dataset import Dataset
-    from trainers.data.text import LoadedText
-
-
-def train(
-    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A space without ranges.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.")],
-    origin: Annotated[
-        Path | None,
-        typer.Option("--from", metavar="MODEL", help="Go on from this model folder's weights."),
-    ] = None,
-    data: DataFolder = None,
-    overrides: Overrides = None,
-    store: StoreAddress = None,
-    threads: Annotated[
-        int | None,
-        typer.Option(min=1, help="CPU threads; by default search.cpus_per_trial, as in a trial."),
-    ] = None,
-    mlflow: Annotated[
-        bool, typer.Option("--mlflow", help="Log the curve to MLflow, which `ui DIR` opens.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Train one recipe, without Ray. Again with the same --out, it resumes."""
-    from curriculum_search.space.space import Space
-    from curriculum_search.study.display import metric_name
-    from trainers.config.recipe import FORMAT_VERSION
-    from trainers.model_files import recipe_version
-
-    with resumable():
-        stored_version = recipe_version(out)
-        overrides = list(overrides or [])
-        if origin:
-            if origin.resolve() == out.resolve():
-                raise InputError("--out must differ from --from. Choose another --out.")
-            overrides.append(f"start_from={json.dumps(str(origin), ensure_ascii=False)}")
-        space = Space.load(recipe, data, overrides, {"version": stored_version})
-        if space.file.version == stored_version != FORMAT_VERSION:
-            print_stderr(
-                f"{out} was begun with the defaults of format {stored_version}, and goes on with "
-                "them."
-            )
-        result = _train(space, out, store, threads, mlflow)
-    if result and as_json:
-        print_json(result)
-    elif result:
-        print(f"BLEU on the validation set: {result['valid_bleu']:.2f} ({result['signature']})")
-        if result["metric"] != "bleu":
-            print(f"{metric_name(space.metric)} on the validation set: {result['valid_score']:.2f}")
-        next_command = format_command(
-            "translate", out, trust_plugins=bool(space.file.registry.plugins)
-        )
-        input_name = "sentences" if space.fixed_recipe().is_text else "paths"
-        print_stderr(f"The model is in {out}. Next:\n  {next_command} < {input_name}.txt")
-
-
-def _train(
-    space: "Space", out: Path, store: str | None, threads: int | None, mlflow: bool
-) -> dict[str, Any] | None:
-    """Train a space without ranges into the model folder `out`, and return its validation scores.
-
-    Under `torchrun`, only the main process locks the folder, reports progress and gets the scores.
-    """
-    from curriculum_search.cli.progress import ProgressBars
-
-    recipe = space.fixed_recipe()
-    store_address = store or out / "store"
-    with ProgressBars("Reading the corpus"):
-        corpus = _load_corpus(space, store_address)
-
-    import torch
-
-    from curriculum_search.plan import plan_warnings
-    from curriculum_search.study.display import K_DEFINITION, schedule_in_words
-    from trainers.standalone import lock_model_folder, train_standalone
-    from trainers.store import open_store
-    from trainers.training.distributed import process_group
-
-    torch.set_num_threads(threads or space.search.cpus_per_trial)
-    opened_store = open_store(store_address)
-    folder_lock = lock_model_folder(out, store, space.file.version)
-    with (
-        process_group() as group,
-        folder_lock if group.is_main else nullcontext(),
-        ProgressBars() as bars,
-    ):
-        if group.is_main:
-            print_stderr(
-                f"The schedule is {schedule_in_words(recipe.curriculum)}. Here {K_DEFINITION}."
-            )
-            for warning in plan_warnings(space):
-                print_stderr(f"Warning: {warning}")
-        callbacks: list[ProgressCallback] = [bars.on_progress] if group.is_main else []
-        tracker = None
-        if mlflow and group.is_main:
-            from curriculum_search.tracking.sync import TrainTracker
-
-            tracker = TrainTracker(space.typical, out, corpus.key)
-            callbacks.append(tracker.on_progress)
-
-        def run_callbacks(progress: Progress) -> None:
-            for callback in callbacks:
-                callback(progress)
-
-        with tracker or nullcontext():
-            with interruptible(run_callbacks) as on_progress:
-                result = train_standalone(
-                    recipe, space.metric, corpus, out, opened_store, on_progress, group
-                )
-            if tracker and result:
-                tracker.conclude(result)
-    return result
-
-
-def _load_corpus(space: "Space", store: str | Path) -> "LoadedText | Dataset":
-    """Read the space's corpus from its files, or failing that, find it in the store.
-
-    An exported recipe names its corpus by digests. Its files may now read differently, while the
-    store still has the encoded dataset.
-    """
-    from curriculum_search.space.corpus import check_text, require_libraries
-    from trainers.data.dataset import find_exported_dataset
-    from trainers.store import open_store
-
-    require_libraries(space)
-    try:
-        return check_text(space)
-    except InputError:
-        data = space.typical.recipe.data
-        dataset = None if data == "demo" else find_exported_dataset(data, open_store(store))
-        if not dataset:
-            raise
-    print_stderr(
-        "The files do not give the corpus that data.digests names, but the store has it, and "
-        "that is used. To train on the files, add --set data.digests=null."
-    )
-    return dataset
 
 
 def translate(

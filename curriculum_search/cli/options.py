@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from trainers.errors import InputError
+
 SpaceName = Annotated[
     str, Argument(metavar="SPACE", help="A YAML file, or the name of a ready-made space.")
 ]
@@ -80,3 +82,11 @@ Iterations = Annotated[
     str | None,
     Option("--iterations", metavar="N", help="Passes of refinement: a number, or adaptive."),
 ]
+
+
+def check_launch_options(cluster: Path | None, slurm: str | None, dry_run: bool) -> None:
+    """Raise InputError unless `--cluster`, `--slurm` and `--dry-run` combine."""
+    if cluster and slurm is not None:
+        raise InputError("--cluster and --slurm are two places to run. Give one.")
+    if dry_run and slurm is None:
+        raise InputError("--dry-run prints the script of --slurm. For the cost, use `plan`.")

@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
 from rich import progress as rich
 
-from curriculum_search.cli.console import console, print_stderr
+from curriculum_search.cli.console import console, interruptible, print_stderr
 from curriculum_search.execution.budget import Deadline
 from curriculum_search.formatting import format_duration
 from curriculum_search.plan import (
@@ -32,7 +33,7 @@ from curriculum_search.study.display import (
 )
 from curriculum_search.study.study import Study
 from curriculum_search.study.trial import Role, Trial
-from trainers.progress import Progress
+from trainers.progress import Progress, ProgressCallback
 
 LOG_INTERVAL_SECONDS = 30
 """How often the status is printed when standard error is not a terminal."""
@@ -150,6 +151,13 @@ class ProgressBars:
             print_stderr(f"[{format_duration(time.monotonic() - start_time)}] {self.status_line}")
 
 
+@contextmanager
+def training_progress() -> Iterator[ProgressCallback]:
+    """Show the bars of one recipe's training, and yield the callback that updates them."""
+    with ProgressBars() as bars, interruptible(bars.on_progress) as on_progress:
+        yield on_progress
+
+
 class TerminalReporter(ProgressBars):
     """A study's display: its plan, a bar for it and for each running trial, and each result."""
 
@@ -251,6 +259,17 @@ def _print_comparison_plan(spec: StudySpec, locations: str) -> None:
             print_stderr(f"Warning: {name}: {warning}")
 
 
+def warn_if_recipe(space: Space) -> None:
+    """Warn if a search would train several models for a file that describes only one."""
+    num_runs = trial_counts(space).total
+    if not space.ranges and num_runs > 1:
+        print_stderr(
+            f"Warning: {space.name} has no ranges, so there is nothing to search, but `run` makes "
+            f"it a study of up to {num_runs} trainings. To train it once, use "
+            "`curriculum-search train RECIPE --out DIR`, which also takes --slurm and --cluster."
+        )
+
+
 def _print_search_plan(space: Space, locations: str, is_open_ended: bool) -> None:
     """Print a search's trials, their steps, and warnings. `locations` says where its files go.
 
@@ -283,5 +302,6 @@ def _print_search_plan(space: Space, locations: str, is_open_ended: bool) -> Non
             f"the steps, and the best are trained for longer.{next_phase}"
         )
     print_stderr(locations)
+    warn_if_recipe(space)
     for warning in plan_warnings(space):
         print_stderr(f"Warning: {warning}")

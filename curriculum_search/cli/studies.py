@@ -22,6 +22,7 @@ from curriculum_search.cli.options import (
     Test,
     Train,
     Valid,
+    check_launch_options,
 )
 from curriculum_search.formatting import format_command, typed_command
 from trainers.errors import InputError
@@ -153,12 +154,9 @@ def _launch(
     from curriculum_search.runner import run_study
     from curriculum_search.runner.resolver import read_description
 
-    if cluster and slurm is not None:
-        raise InputError("--cluster and --slurm are two places to run. Give one.")
+    check_launch_options(cluster, slurm, dry_run)
     if slurm is not None:
         run_on_slurm(request, SbatchOptions(slurm), dry_run)
-    if dry_run:
-        raise InputError("--dry-run prints the script of --slurm. For a study's cost, use `plan`.")
     out = request.folder
     head = HeadNode.from_cluster_file(cluster) if cluster else None
     if head:

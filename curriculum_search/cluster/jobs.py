@@ -1,4 +1,4 @@
-"""Studies and MLflow as Ray jobs on the head, so that they outlive the ssh that started them."""
+"""Studies, `train` and MLflow as Ray jobs on the head, which outlive the ssh that starts them."""
 
 import asyncio
 import shlex

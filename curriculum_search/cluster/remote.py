@@ -93,10 +93,18 @@ class HeadNode:
     def send(self, root: Path, key: str, remote_folder: str) -> None:
         """Copy the local `root/key` to `remote_folder/key` on the head, unless it is there."""
         self._run(self._ssh_command(["mkdir", "-p", remote_folder]))
-        # rsync splits this itself, and takes a doubled quote where a shell takes a backslash.
-        remote_shell = " ".join("'" + arg.replace("'", "''") + "'" for arg in self.ssh_args)
-        destination = f"{self.address}:{NODE_FOLDER}/{remote_folder}/"
-        self._run(["rsync", "-azR", "-e", remote_shell, f"{root}/./{key}", destination])
+        self._rsync(["-azR"], f"{root}/./{key}", self._rsync_path(remote_folder))
+
+    def fetch(self, remote_folder: Path, folder: Path) -> None:
+        """Make the local `folder` a copy of a folder on the head, without its hidden files.
+
+        A copy that was interrupted goes on where it stopped.
+        """
+        options = ["-rt", "--partial", "--delete", "--exclude=/.*", "--protect-args"]
+        self._rsync(options, self._rsync_path(remote_folder), f"{folder.resolve()}/")
+
+    def remove(self, remote_folder: Path) -> None:
+        self._run(self._ssh_command(["rm", "-rf", "--", str(remote_folder)]))
 
     def unreachable_error(self, reason: str = "") -> InputError:
         detail = f" ({reason})" if reason else ""
@@ -104,6 +112,14 @@ class HeadNode:
             f"The head of {self.cluster_file} cannot be reached at {self.address}, or is not set "
             f"up{detail}. Is the cluster up? `ray up {self.cluster_file}` starts it."
         )
+
+    def _rsync_path(self, remote_folder: Path | str) -> str:
+        return f"{self.address}:{NODE_FOLDER}/{remote_folder}/"
+
+    def _rsync(self, options: list[str], source: str, destination: str) -> None:
+        # rsync splits this itself, and takes a doubled quote where a shell takes a backslash.
+        remote_shell = " ".join("'" + arg.replace("'", "''") + "'" for arg in self.ssh_args)
+        self._run(["rsync", *options, "-e", remote_shell, source, destination])
 
     def _ssh_command(self, args: list[str], ssh_options: Sequence[str] = ()) -> list[str]:
         """Return the ssh command that runs `args` in NODE_FOLDER on the head."""

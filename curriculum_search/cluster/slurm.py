@@ -1,4 +1,4 @@
-"""Submitting a study as a Slurm batch job, from the login node. allocation.py runs inside it."""
+"""Submitting a command as a Slurm batch job. For a study, allocation.py runs inside it."""
 
 import math
 import os
@@ -16,12 +16,13 @@ from trainers.errors import InputError, TrainingError
 
 TIME_LIMIT_WARNING_SECONDS = 60
 STOP_TIMEOUT_SECONDS = 25
-"""How long the study has to stop. By default Slurm kills the script 30 seconds after TERM, and the
-script must requeue the job before that."""
+"""How long the command has to stop. By default Slurm kills the script 30 seconds after TERM, and
+the script must requeue the job before that."""
 MAX_RESTARTS = 100
 """The limit on requeues. A job with too little time to reach a checkpoint would never end."""
 GPU_OPTION_PATTERN = r"-G|--gpus|(--gres=)?(\S*,)?gpu(:|,)|--gres=gpu$|\S*gres/gpu[:=]"
 CPU_OPTION_PATTERN = r"-c|--cpus-per-|--mincpus|--exclusive|(\S*[=,])?cpu[:=]\d"
+NODES_OPTION_PATTERN = r"(?:-N|--nodes)[= ]?(\d+)"
 SCRIPT_TEMPLATE = """\
 #!/bin/bash
 {directives}
@@ -33,14 +34,14 @@ unset RAY_ADDRESS SLURM_STEP_ID
 
 # USR1 warns of the time limit, and TERM comes with pre-emption or scancel.
 stop() {{
-  kill -TERM $study
-  (sleep {stop_seconds} && kill -KILL $study) 2>/dev/null &
+  kill -TERM $pid
+  (sleep {stop_seconds} && kill -KILL $pid) 2>/dev/null &
 }}
 trap 'out_of_time=1; stop' USR1
 trap stop TERM
 {command} &
-study=$!
-while wait $study; status=$?; kill -0 $study 2>/dev/null; do :; done
+pid=$!
+while wait $pid; status=$?; kill -0 $pid 2>/dev/null; do :; done
 echo $status >{status}
 
 must_return() {{
@@ -89,14 +90,33 @@ class SbatchOptions:
             lines.insert(0, [f"--cpus-per-gpu={threads_per_gpu + 1}"])
         return lines
 
+    def single_node_lines(self, search: SearchSettings) -> list[list[str]]:
+        """Return the #SBATCH lines of a job that trains one model, whose ranks share a node.
+
+        Unless the user's options name GPUs or cores, the job gets those that `search` asks for.
+        """
+        for line in self.lines(search):
+            num_nodes = re.match(NODES_OPTION_PATTERN, " ".join(line))
+            if num_nodes and int(num_nodes[1]) > 1:
+                raise InputError(
+                    f"`train` runs on one node, and --slurm has {shlex.join(line)}. Leave that "
+                    "out. For several GPUs of one node, add --set search.gpus_per_trial=N."
+                )
+        added = ["--nodes=1"]
+        if search.gpus_per_trial and not self.has_gpus:
+            added.append(f"--gpus-per-node={search.world_size}")
+        elif not (self.has_gpus or self._has_option(CPU_OPTION_PATTERN)):
+            added.append(f"--cpus-per-task={search.world_size * search.cpus_per_trial}")
+        return SbatchOptions(shlex.join([*added, *self._args])).lines(search)
+
     def _has_option(self, pattern: str) -> bool:
         return any(re.match(pattern, arg) for arg in self._args)
 
 
 class BatchJob:
-    """The batch job of the study in the folder `out`, whether or not it has been submitted.
+    """The batch job that writes the folder `out`, whether or not it has been submitted.
 
-    Its files are in a folder beside the study's, which the compute nodes must be able to see.
+    Its files are in a folder beside that one, which the compute nodes must be able to see.
     """
 
     def __init__(self, out: Path) -> None:
@@ -115,7 +135,7 @@ class BatchJob:
 
     @property
     def exit_status(self) -> int | None:
-        """The exit status of the study's command, or None if the job ended before it did."""
+        """The exit status of the job's command, or None if the job ended before it did."""
         text = self._status_path.read_text().strip()
         return int(text) if text else None
 
@@ -130,7 +150,7 @@ class BatchJob:
         ]
         directives = [f"#SBATCH {shlex.join(option)}" for option in default_options + user_options]
         if any("\n" in directive for directive in directives):
-            raise InputError("Slurm cannot take a line break in an option, or in a study's path.")
+            raise InputError("Slurm cannot take a line break in an option, or in --out.")
         return SCRIPT_TEMPLATE.format(
             directives="\n".join(directives),
             command=shlex.join([sys.executable, "-P", "-m", "curriculum_search", *args]),

@@ -7,7 +7,6 @@ teacher. This module does not import Ray.
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -15,6 +14,7 @@ from curriculum_search.cluster.capacity import Workers
 from curriculum_search.execution.budget import Budget, Deadline
 from curriculum_search.execution.cleaning import prune_checkpoints
 from curriculum_search.execution.jobs import Job, WorkerEvent
+from curriculum_search.execution.monitoring import WorkerMonitor
 from curriculum_search.execution.queue import JobQueue, StoreCache
 from curriculum_search.policy.policy import Policy, phases_for
 from curriculum_search.space.spec import StudySpec
@@ -28,10 +28,6 @@ from trainers.store import Lease
 
 MAX_INITIAL_FAILURES = 3
 """The study is aborted if this many trials fail before any succeeds."""
-MAX_ATTEMPTS = 3
-"""How often a job may lose its worker without getting any further."""
-MAX_FAILED_STARTS = 20
-"""How many workers in a row may die before they report anything."""
 SAVE_INTERVAL_SECONDS = 1
 
 log = logging.getLogger(__name__)
@@ -68,12 +64,7 @@ class Driver:
         """The failed artefacts, or compared recipes, that count towards `MAX_INITIAL_FAILURES`."""
         self._failures: dict[str, WorkerEvent] = {}
         """The error event of each artefact that could not be built, by its key."""
-        self._start_steps: dict[str, int | None] = {}
-        """The first reported step, if any, of each job that a worker has started."""
-        self._death_counts = Counter[tuple[str, int | None]]()
-        """The number of workers that died, by job and start step."""
-        self._failed_starts = 0
-        self._logged_messages: set[str] = set()
+        self._monitor = WorkerMonitor()
         self._last_save_time = 0.0
         for trial in [trial for trial in study.trials if not trial.finished]:
             self._enqueue(trial)
@@ -85,11 +76,14 @@ class Driver:
     @property
     def is_waiting_for_workers(self) -> bool:
         """Whether jobs have been dispatched and no worker has started any of them."""
-        return self.num_running_jobs > 0 and not self._start_steps
+        return self.num_running_jobs > 0 and not self._monitor.has_started_jobs
 
     @property
     def must_stop(self) -> bool:
         return self.fatal_error is not None or self.budget.exhausted or self.budget.is_out_of_time
+
+    def job_name(self, job: Job) -> str:
+        return f"trial {job.trial}"
 
     def is_scaled_up(self, job: Job) -> bool:
         """Return whether the job has more processes than a trial usually gets."""
@@ -120,14 +114,8 @@ class Driver:
         """Record the elapsed time, progress and warning in an event from a running job."""
         trial = self._study.trials[job.trial]
         progress = event.progress
-        self._failed_starts = 0
-        if self._start_steps.get(job.output_key) is None:
-            self._start_steps[job.output_key] = progress.done if progress else None
+        self._monitor.on_result(job, event)
         self.budget.on_result(job, event)
-        if event.warning:
-            self._log_once(logging.WARNING, event.warning)
-        if event.note:
-            self._log_once(logging.INFO, event.note)
         if progress:
             if job.trains_student:
                 self._record_student_progress(trial, job, progress)
@@ -140,7 +128,7 @@ class Driver:
 
     def on_job_end(self, job: Job, final_event: WorkerEvent) -> None:
         """Record how a job ended. One that left neither an error nor its artefact is requeued."""
-        self._start_steps.pop(job.output_key, None)
+        self._monitor.on_job_end(job)
         self.budget.on_job_end(job)
         self._study.shared_progress.pop(job.artefact, None)
         is_built = self._queue.finish(job)
@@ -175,21 +163,7 @@ class Driver:
 
     def on_worker_death(self, job: Job, reason: str) -> None:
         """Put the job back in the queue, unless its workers keep dying without progress."""
-        final_event = WorkerEvent()
-        if job.output_key in self._start_steps:
-            log.warning(
-                "A worker died on trial %d. It goes on from its last checkpoint.", job.trial
-            )
-            attempt = job.output_key, self._start_steps[job.output_key]
-            self._death_counts[attempt] += 1
-            if self._death_counts[attempt] == MAX_ATTEMPTS:
-                error = f"Its worker died {MAX_ATTEMPTS} times at the same place. {reason}"
-                final_event = WorkerEvent(trial_error=error, lost=True)
-        else:
-            self._failed_starts += 1
-            if self._failed_starts >= MAX_FAILED_STARTS:
-                final_event = WorkerEvent(fatal_error=f"No worker is able to start. {reason}")
-        self.on_job_end(job, final_event)
+        self.on_job_end(job, self._monitor.on_worker_death(job, self.job_name(job), reason))
 
     def _take_job(self) -> Job | None:
         """Take a job from the queue, adding trials until one is ready or the policy has no more."""
@@ -218,14 +192,6 @@ class Driver:
         if trial.recipe.curriculum.pacing_error:
             trial.error = trial.recipe.curriculum.pacing_error
             self._finish_trial(trial, "failed")
-
-    def _log_once(self, level: int, message: str) -> None:
-        """Log a worker's message, unless one with the same first sentence has been logged."""
-        # Later sentences may name the worker's temporary files.
-        first_sentence = message.partition(". ")[0]
-        if first_sentence not in self._logged_messages:
-            self._logged_messages.add(first_sentence)
-            log.log(level, message)
 
     def _record_student_progress(self, trial: Trial, job: Job, progress: Progress) -> None:
         """Mark a trial as running, and update its step and learning curve from a report."""

@@ -11,7 +11,7 @@ import socket
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic import BaseModel
 
@@ -42,7 +42,7 @@ class Job(BaseModel, frozen=True):
     """
 
     trial: int
-    """The number of the trial that the job is for."""
+    """The number of the trial that the job is for; 0 outside a study."""
     recipe: dict[str, Any]
     """The resolved recipe, with the source of its plugins."""
     recipe_fingerprint: str
@@ -105,6 +105,43 @@ class WorkerEvent(BaseModel, frozen=True):
 
 
 EventCallback = Callable[[WorkerEvent], None]
+
+
+class JobSource(Protocol):
+    """What Ray Tune's adapter needs of a driver, whether of a study or of one recipe."""
+
+    fatal_error: str | None
+    """Why no more jobs can run."""
+    workers: Workers
+
+    @property
+    def num_running_jobs(self) -> int: ...
+
+    @property
+    def is_waiting_for_workers(self) -> bool:
+        """Whether jobs have been dispatched and no worker has started any of them."""
+
+    @property
+    def must_stop(self) -> bool: ...
+
+    def job_name(self, job: Job) -> str:
+        """Return a phrase for messages, such as "trial 3"."""
+
+    def is_scaled_up(self, job: Job) -> bool:
+        """Return whether the job has extra GPUs, which it can do without."""
+
+    def set_workers(self, workers: Workers) -> None: ...
+
+    def next_job(self) -> Job | None:
+        """Return a job that can start now. None, with no job running, means that all are done."""
+
+    def on_result(self, job: Job, event: WorkerEvent) -> None: ...
+
+    def on_job_end(self, job: Job, final_event: WorkerEvent) -> None: ...
+
+    def on_unschedulable(self, job: Job) -> None: ...
+
+    def on_worker_death(self, job: Job, reason: str) -> None: ...
 
 
 def forward_warnings_and_heartbeats(report: EventCallback) -> None:

@@ -1,4 +1,4 @@
-"""Data-parallel jobs: one child process per rank, supervised by the trainable's process.
+"""Data-parallel jobs: one child process per rank, supervised by a trainable or by `train`.
 
 A rank may block for hours on a peer that has died, so any failure kills all the ranks.
 """
@@ -6,16 +6,19 @@ A rank may block for hours on a peer that has died, so any failure kills all the
 import multiprocessing
 import os
 import shutil
+import signal
 import tempfile
 import threading
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cache
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from curriculum_search.environment import blocked_signals
 from curriculum_search.execution.jobs import (
     EventCallback,
     Job,
@@ -31,7 +34,7 @@ EXIT_WAIT_SECONDS = 1
 
 
 class RankDied(Exception):
-    """A rank's process exited. Tune treats it as a dead worker, so the job is resumed."""
+    """A rank's process exited. That counts as a dead worker, so the job is resumed."""
 
 
 def run_distributed_job(job: Job, report: EventCallback) -> WorkerEvent:
@@ -43,8 +46,14 @@ def run_distributed_job(job: Job, report: EventCallback) -> WorkerEvent:
         return final_event
     finally:
         if final_event is None or final_event.is_error:
-            group.kill()
-            _worker_group.cache_clear()
+            stop_ranks(job.workers.processes)
+
+
+def stop_ranks(world_size: int) -> None:
+    """Kill the ranks that the last job left waiting for another, if there are any."""
+    if _worker_group.cache_info().currsize:
+        _worker_group(world_size).kill()
+        _worker_group.cache_clear()
 
 
 @dataclass
@@ -58,6 +67,7 @@ class WorkerGroup:
     def spawn(self, world_size: int) -> None:
         """Start one process per rank, which then waits for jobs."""
         context = multiprocessing.get_context("spawn")
+        resource_tracker.ensure_running()  # or the first spawn starts it, and unblocks SIGINT
         for rank in range(world_size):
             parent_pipe, child_pipe = context.Pipe()
             process = context.Process(
@@ -65,7 +75,9 @@ class WorkerGroup:
                 args=(rank, world_size, self._rendezvous_dir, child_pipe),
                 daemon=True,
             )
-            process.start()
+            # Ctrl-C goes to every process of a terminal, and only the supervisor should act on it.
+            with blocked_signals(signal.SIGINT):
+                process.start()
             child_pipe.close()
             self._processes.append(process)
             self._pipes.append(parent_pipe)

@@ -89,7 +89,7 @@ def _dump_stacks_and_exit(stuck_seconds: float, resume_command: str) -> None:
     It takes no lock and runs no exit handler, since the stuck thread may hold what those need.
     """
     message = (
-        f"\nError: The study has been stuck for {format_duration(stuck_seconds)}, at the places "
+        f"\nError: The driver has been stuck for {format_duration(stuck_seconds)}, at the places "
         f"above. To resume:\n  {resume_command}\n"
     )
     try:

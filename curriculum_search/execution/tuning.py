@@ -26,8 +26,7 @@ from ray.tune.search import Searcher
 
 from curriculum_search.cluster.capacity import Capacity, WaitTimeout
 from curriculum_search.environment import signal_handlers
-from curriculum_search.execution.driver import Driver
-from curriculum_search.execution.jobs import Job, WorkerEvent
+from curriculum_search.execution.jobs import Job, JobSource, WorkerEvent
 from curriculum_search.execution.stalls import StallDetector
 from curriculum_search.execution.trainable import resources, trainable
 from curriculum_search.formatting import format_duration
@@ -56,7 +55,7 @@ class NotPickled:
 class DriverSearcher(NotPickled, Searcher):
     """Hands the driver's jobs to Tune, one for each Tune trial, and passes their events back."""
 
-    def __init__(self, driver: Driver, capacity: Capacity) -> None:
+    def __init__(self, driver: JobSource, capacity: Capacity) -> None:
         super().__init__()
         self.driver = driver
         self.capacity = capacity
@@ -193,7 +192,7 @@ class ClusterCallback(NotPickled, tune.Callback):
         """Kill a stalled job's actor, and record the reason for `on_trial_error`."""
         reason = f"It made no progress for {format_duration(silent_seconds)}."
         self._kill_reasons[trial.trial_id] = reason
-        log.warning("The worker of trial %d is ended. %s", job.trial, reason)
+        log.warning("The worker of %s is ended. %s", self._searcher.driver.job_name(job), reason)
         if trial.temporary_state.ray_actor:
             ray.kill(trial.temporary_state.ray_actor)
 
@@ -201,7 +200,7 @@ class ClusterCallback(NotPickled, tune.Callback):
 class StudyStopper(NotPickled, tune.Stopper):
     """A stopper that ends the whole experiment on an interrupt, or when the driver must stop."""
 
-    def __init__(self, driver: Driver, interrupted: threading.Event) -> None:
+    def __init__(self, driver: JobSource, interrupted: threading.Event) -> None:
         self._driver = driver
         self._interrupted = interrupted
 
@@ -213,12 +212,12 @@ class StudyStopper(NotPickled, tune.Stopper):
 
 
 def run_jobs(
-    driver: Driver,
+    driver: JobSource,
     capacity: Capacity,
     stall_detector: StallDetector,
     on_status: Callable[[str], None],
 ) -> None:
-    """Run the driver's jobs on Ray Tune until the study is over or has to stop.
+    """Run the driver's jobs on Ray Tune until all are done or it has to stop.
 
     SIGINT and SIGTERM end it with `KeyboardInterrupt`. `on_status` is told of long waits.
     """

@@ -17,7 +17,7 @@ from trainers.files import content_hash
 
 INBOX = Path("inbox")
 """The folder on a cluster's head that receives requests and their encoded corpora."""
-REQUEST_VERSION = 2
+REQUEST_VERSION = 3
 """The version of the JSON that is sent to a head. Raise it when a field changes."""
 
 

@@ -121,7 +121,7 @@ class Resolver:
         """Read and check the spec's corpora, unless resolving the spec already has."""
         upload = self._request.upload
         if upload:
-            copiers = {key: partial(_copy_from_inbox, key) for key in upload.sent_keys}
+            copiers = {key: partial(copy_from_inbox, key) for key in upload.sent_keys}
             return Corpora(upload.dataset_keys, dict(copiers))
         previous = self.previous
         if not (previous and previous.keeps_stored_corpus(self.spec)):
@@ -312,7 +312,7 @@ def _space_to_resume(resumed: StudyDescription, requested: RecipeFile) -> Space 
     return space
 
 
-def _copy_from_inbox(key: str, folder: Path, on_progress: ProgressCallback) -> None:
+def copy_from_inbox(key: str, folder: Path, on_progress: ProgressCallback) -> None:
     """Build an artefact on a cluster's head, by copying the one that was uploaded."""
     shutil.copytree(INBOX / key, folder, dirs_exist_ok=True)
 

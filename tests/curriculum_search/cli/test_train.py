@@ -13,7 +13,8 @@ from mlflow import MlflowClient
 from safetensors.torch import load_file
 
 from curriculum_search import InputError, load_model
-from curriculum_search.cli.models import evaluate, train
+from curriculum_search.cli.models import evaluate
+from curriculum_search.cli.training import train
 from tests.support import (
     CHECKOUT,
     NO_TEACHER,

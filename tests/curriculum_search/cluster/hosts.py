@@ -5,11 +5,13 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 
+from tests.servers import CREDENTIALS, Seaweed
 from tests.support import CHECKOUT, PLAIN_SEARCH, descendants, wait_for
 from trainers.config.file import RecipeFile
 from trainers.config.yaml import write_yaml
@@ -53,6 +55,19 @@ def network(folder, numbers, shared=""):
             hosts[name] = Host(name, ips, folder / name, folder / "key", shared, switch)
             stack.callback(hosts[name].lose)
         yield hosts
+
+
+@contextmanager
+def ray_hosts(folder):
+    """A laptop, and a head and two workers that share only an S3 server."""
+    numbers = {"laptop": 1, "s3": 2, "head": 10, "worker1": 11, "worker2": 12}
+    with ExitStack() as stack:
+        made = stack.enter_context(network(folder, numbers))
+        s3 = stack.enter_context(Seaweed(made["s3"].home, made["s3"].ip, made["s3"].enter))
+        aws = CREDENTIALS | {"endpoint_url": s3.endpoint}
+        for node in (made["head"], made["worker1"], made["worker2"]):
+            node.write(".aws/config", "[default]\n" + "".join(f"{k}={v}\n" for k, v in aws.items()))
+        yield SimpleNamespace(**made)
 
 
 def make_key(path):
@@ -158,6 +173,15 @@ class Host:
 
     def processes(self):
         return self.run("ps", "-eo", "args", "-ww").stdout
+
+    def find_processes(self, text):
+        """The host's processes whose command line has this text."""
+        matches = []
+        for process in self._init.children(recursive=True):
+            with suppress(psutil.Error):
+                if text in " ".join(process.cmdline()):
+                    matches.append(process)
+        return matches
 
     def lose(self):
         """Pull the cable first, so that the others hear nothing of it."""

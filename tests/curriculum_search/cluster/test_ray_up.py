@@ -3,21 +3,20 @@
 import json
 import re
 import signal
-from contextlib import ExitStack, chdir
+from contextlib import chdir
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from tests.curriculum_search.cluster.hosts import (
     FOUR_TRIALS,
     end,
-    network,
+    ray_hosts,
     read_until,
     set_up_checkout,
 )
 from tests.pictures import LEARNS, picture_corpus
-from tests.servers import CREDENTIALS, Seaweed
+from tests.servers import Seaweed
 from tests.support import (
     PLAIN_SEARCH,
     cli_json,
@@ -32,7 +31,6 @@ from trainers.config.yaml import write_yaml
 
 pytestmark = pytest.mark.cluster
 
-IPS = {"laptop": 1, "s3": 2, "head": 10, "worker1": 11, "worker2": 12}
 SPACE = FOUR_TRIALS | {"curriculum.total_steps": 1500, "search.workers": 2}
 ON_CLUSTER = "--cluster", "cluster.yaml"
 RUN = "curriculum-search", "run", "my data/space.yaml", *ON_CLUSTER, "--json"
@@ -57,13 +55,8 @@ print(json.dumps([run["info"] for run in json.load(urllib.request.urlopen(search
 
 @pytest.fixture
 def hosts(tmp_path):
-    with ExitStack() as stack:
-        made = stack.enter_context(network(tmp_path, IPS))
-        s3 = stack.enter_context(Seaweed(made["s3"].home, made["s3"].ip, made["s3"].enter))
-        aws = CREDENTIALS | {"endpoint_url": s3.endpoint}
-        for node in (made["head"], made["worker1"], made["worker2"]):
-            node.write(".aws/config", "[default]\n" + "".join(f"{k}={v}\n" for k, v in aws.items()))
-        yield SimpleNamespace(**made)
+    with ray_hosts(tmp_path) as made:
+        yield made
 
 
 def set_up_laptop(laptop):
