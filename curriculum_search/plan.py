@@ -4,7 +4,10 @@ A space is a recipe in which some values are ranges, and a sample is one recipe 
 `space.typical` is its default sample. k is the number of tokens decoded in parallel.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 from curriculum_search.formatting import format_count
@@ -12,9 +15,11 @@ from curriculum_search.policy.baselines import BASELINE_SCHEDULES, baselines, pa
 from curriculum_search.policy.final import confirmation_count, reference_count
 from curriculum_search.policy.search import sample_count
 from curriculum_search.policy.settings import settings_count, settings_run_scales
+from curriculum_search.space.costs import COST_FUNCTIONS, costs_differ
 from curriculum_search.space.sample import Sample
 from curriculum_search.space.space import Space
-from curriculum_search.study.display import schedule_name
+from curriculum_search.space.spec import StudySpec
+from curriculum_search.study.display import join_names, schedule_name
 from trainers.config.file import value_at
 from trainers.config.registry import SCHEDULE_KEYS
 from trainers.data.demo import VOCAB_SIZE as DEMO_VOCAB_SIZE
@@ -148,6 +153,8 @@ def plan_warnings(space: Space) -> list[str]:
     invalid_choices = space.invalid_choices().items()
     warnings = [
         _skipped_stage_warning(space),
+        _empty_custom_stage_warning(space),
+        _varying_total_warning(space),
         _untrained_k_warning(space),
         _unused_tune_warning(space),
         _unused_pretraining_warning(space),
@@ -162,15 +169,38 @@ def plan_warnings(space: Space) -> list[str]:
     return [warning for warning in warnings if warning]
 
 
+def unequal_cost_warning(spec: StudySpec, vocab_sizes: Sequence[int]) -> str | None:
+    """Return a warning that lists each measure of cost in which a comparison's recipes differ.
+
+    `vocab_sizes` has the size of the vocabulary of each of `spec.spaces`.
+    """
+    lines = []
+    for measure, cost_of in COST_FUNCTIONS.items():
+        names_by_cost = defaultdict(list)
+        for (name, space), size in zip(spec.compared.items(), vocab_sizes, strict=False):
+            names_by_cost[cost_of(space.typical.recipe, size)].append(name)
+        if costs_differ(names_by_cost):
+            costs = (
+                f"{cost:,} for {join_names(names, 'and')}" for cost, names in names_by_cost.items()
+            )
+            lines.append(f"  {measure}: {'; '.join(costs)}")
+    if not lines:
+        return None
+    return "\n".join(["The recipes differ in cost, which alone may explain a lead:", *lines])
+
+
 def _replaced_keys_warning(space: Space) -> str | None:
     """Return a warning if the file sets schedule keys that `curriculum.stages` replaces."""
     section = space.file.values.get("curriculum") or {}
+    recipes = [sample.recipe for sample in space.distinct_samples]
     ignored_keys = [
         key
         for key, value in section.items()
-        if key in SCHEDULE_KEYS and key != "stages" and value is not None
+        if key in SCHEDULE_KEYS
+        and value is not None
+        and not any(recipe.has_effect(f"curriculum.{key}") for recipe in recipes)
     ]
-    if ignored_keys and all(sample.recipe.curriculum.stages for sample in space.distinct_samples):
+    if ignored_keys and all(recipe.curriculum.stages for recipe in recipes):
         return f"curriculum.stages replaces {', '.join(ignored_keys)}, which have no effect."
     return None
 
@@ -193,6 +223,42 @@ def _skipped_stage_warning(space: Space) -> str | None:
     example_name = schedule_name(example.recipe.curriculum)
     share = f"{_describe_share(len(affected), space)} leave a stage out"
     return f"{share}. In {example_name}, {problem}. {remedy}"
+
+
+def _empty_custom_stage_warning(space: Space) -> str | None:
+    """Return a warning if a custom stage gets no steps, though its length is not given as 0."""
+
+    def empty_indices(sample: Sample) -> list[int]:
+        return [
+            index
+            for index, (steps, stage) in enumerate(sample.recipe.curriculum.custom_stages())
+            if not steps and (stage.share or stage.takes_rest)
+        ]
+
+    affected = [sample for sample in space.distinct_samples if empty_indices(sample)]
+    if not affected:
+        return None
+    index = empty_indices(affected[0])[0]
+    _, stage = affected[0].recipe.curriculum.custom_stages()[index]
+    reason = "the other stages leave none. Shorten one of them"
+    if stage.share:
+        total = affected[0].training_spec.steps
+        reason = f"a share of {stage.share:g} is less than one of {total:,} steps. Raise it"
+    problem = f"curriculum.stages.{index} gets no steps: {reason}."
+    if space.ranges:
+        return f"{_describe_share(len(affected), space)} leave a stage out. In one, {problem}"
+    return problem
+
+
+def _varying_total_warning(space: Space) -> str | None:
+    """Return a warning if a range on a custom stage's steps changes the length of the run."""
+    keys = [key for key in space.varying_keys if fnmatchcase(key, "curriculum.stages.*.steps")]
+    if not keys or space.typical.recipe.has_effect("curriculum.total_steps"):
+        return None
+    return (
+        f"{keys[0]} changes the total steps, which favours the longer runs. To keep the total, set "
+        "curriculum.total_steps, and leave out one stage's steps so that it takes the rest."
+    )
 
 
 def _uneven_stages_warning(space: Space) -> str | None:
