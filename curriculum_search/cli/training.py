@@ -63,6 +63,7 @@ def train(
             "--cluster and --slurm start their own processes. Leave out torchrun, and add "
             "--set search.gpus_per_trial=N."
         )
+    result: dict[str, Any] | None
     with resumable():
         space = _load_recipe(recipe, out, origin, data, overrides or [], threads)
         if slurm is not None:

@@ -99,7 +99,10 @@ class RecipeDriver:
         """Record how a job ended. Any error is fatal, since there is no other model to train."""
         self._monitor.on_job_end(job)
         self.num_running_jobs = 0
-        self.fatal_error = self.fatal_error or final_event.fatal_error or final_event.trial_error
+        if final_event.fatal_error:
+            self.fatal_error = final_event.fatal_error
+        elif final_event.trial_error:
+            self.fatal_error = f"Training failed on {self.job_name(job)}. {final_event.trial_error}"
 
     def on_unschedulable(self, job: Job) -> None:
         self.on_job_end(job, WorkerEvent())

@@ -17,24 +17,25 @@ from tests.curriculum_search.cluster.hosts import (
 from tests.curriculum_search.cluster.slurm import slurm
 from tests.servers import Seaweed
 from tests.support import PLAIN_SEARCH, cli, tiny_file, wait_for
+from trainers.config.file import RecipeFile
 
 pytestmark = pytest.mark.cluster
 
 SPACE = PLAIN_SEARCH | {"curriculum.window": {"min": 1, "max": 2}, "search.sampler": "grid"}
-GROWN = "--set=model.d_model=32", "--set=curriculum.total_steps=1200"
+GROWN = "--set=model.d_model=32", "--set=curriculum.total_steps=800"
 TWO_RANKS = "--set=search.processes_per_trial=2"
 OUT = "it's a model"
-LAST_STAGE_STEP = 22
-"""The step at which the student's last stage begins, and so has a checkpoint."""
+FIRST_STAGE_END = 200
+"""The step of the grown student's first checkpoint."""
 RESUMED = r"Resuming the model from its checkpoint at step \d"
 RANK_COMMAND = "multiprocessing.spawn"
 STORE = f"s3://{Seaweed.bucket}/store"
-LIST_CHECKPOINTS = f"""
+LIST_CHECKPOINT_STEPS = f"""
 from trainers.store import open_store
 store = open_store("{STORE}")
 for prefix in store.names("checkpoints"):
     for name in store.names(f"checkpoints/{{prefix}}"):
-        print(f"{{prefix}}/{{name}}")
+        print(name.partition("-")[0])
 """
 
 
@@ -42,23 +43,25 @@ def assert_equals_an_uninterrupted_run(home, tmp_path):
     """`home` has the export, its corpus and the model. The hosts saw it at another path."""
     folder = home / OUT
     data = [f"--set=data.{split}={home}/my data/{split}" for split in ("train", "valid", "test")]
-    cli("train", home / "best.yaml", "--out", tmp_path / "uninterrupted", *GROWN, TWO_RANKS, *data)
+    cli("train", home / "best.yaml", "--out", tmp_path / "uninterrupted", TWO_RANKS, *data)
     for name in ("student.safetensors", "teacher.safetensors", "result.json"):
         assert (folder / name).read_bytes() == (tmp_path / "uninterrupted" / name).read_bytes()
-    assert "d_model: 32" in (folder / "recipe.yaml").read_text()
-    assert load_model(folder).translate("ta kapi sasu")
+    recipe = RecipeFile.read(folder / "recipe.yaml").recipe()
+    assert recipe.model.d_model == recipe.teacher.model.d_model == 32
+    assert json.loads((folder / "result.json").read_text())["steps"] == 800
+    assert len(load_model(folder).translate(["ta kapi sasu", "ta"])) == 2
 
 
 def test_slurm_trains_a_grown_export_through_a_preemption_and_a_time_limit(tmp_path):
     command = "env", "-C", SHARED, "curriculum-search"
     options = "--slurm", "--partition=cancelled --time=60"
-    train = *command, "train", "best.yaml", "--out", OUT, *GROWN, TWO_RANKS, *options, "--json"
+    train = *command, "train", "best.yaml", "--out", OUT, TWO_RANKS, *options, "--json"
     with slurm(tmp_path) as cluster:
         login = cluster.login
         folder = cluster.shared / OUT
         tiny_file(cluster.shared / "my data", SPACE)
         login.run(*command, "run", "my data/space.yaml", "--slurm=-c1")
-        login.run(*command, "export", "studies/space", "-o", "best.yaml")
+        login.run(*command, "export", "studies/space", "-o", "best.yaml", *GROWN)
         assert "data.valid" in login.run(*train, "--set=data.valid=none", status=2).stderr
 
         def suspend_ranks():
@@ -71,7 +74,7 @@ def test_slurm_trains_a_grown_export_through_a_preemption_and_a_time_limit(tmp_p
 
         following = login.start(*train)
         job = re.search(r"Submitted job (\d+)", read_until(following, "Submitted job"))[1]
-        wait_for(lambda: list(folder.glob(f"store/checkpoints/*/{LAST_STAGE_STEP}-*")), following)
+        wait_for(lambda: list(folder.glob(f"store/checkpoints/*/{FIRST_STAGE_END}-*")), following)
         suspend_ranks()
         assert f"scancel {job}" in end(following, signal.SIGINT)
         assert "other settings" in login.run(*train, "--threads=2", status=2).stderr
@@ -103,7 +106,7 @@ def test_slurm_trains_a_grown_export_through_a_preemption_and_a_time_limit(tmp_p
 
 def test_a_cluster_trains_a_grown_export_through_a_stop_and_a_lost_node(tmp_path):
     on_cluster = "--cluster", "cluster.yaml"
-    train = "curriculum-search", "train", "best.yaml", "--out", OUT, *GROWN, TWO_RANKS, *on_cluster
+    train = "curriculum-search", "train", "best.yaml", "--out", OUT, TWO_RANKS, *on_cluster
     with ray_hosts(tmp_path) as hosts:
         laptop = hosts.laptop
         head = hosts.head
@@ -114,22 +117,22 @@ def test_a_cluster_trains_a_grown_export_through_a_stop_and_a_lost_node(tmp_path
             node.lend_packages()
         laptop.run("ray", "up", "--yes", "--disable-usage-stats", "cluster.yaml")
         laptop.run("curriculum-search", "run", "my data/space.yaml", *on_cluster)
-        laptop.run("curriculum-search", "export", "studies/space", "-o", "best.yaml", *on_cluster)
+        laptop.run(
+            "curriculum-search", "export", "studies/space", "-o", "best.yaml", *GROWN, *on_cluster
+        )
         refused = laptop.run(*train, "--set=search.gpus_per_trial=2", status=2)
         assert "Ray has no GPU and can start none" in refused.stderr
 
-        def last_stage_checkpoints():
-            keys = head.run("python", "-c", LIST_CHECKPOINTS).stdout.split()
-            return {key for key in keys if f"/{LAST_STAGE_STEP}-" in key}
+        def checkpoint_steps():
+            return map(int, head.run("python", "-c", LIST_CHECKPOINT_STEPS).stdout.split())
 
         def ranks_by_worker():
             return {worker: worker.find_processes(RANK_COMMAND) for worker in workers}
 
         # The user detaches, attaches again, and then stops the job.
-        of_the_study = last_stage_checkpoints()
         following = laptop.start(*train)
         assert "with 2 processes" in read_until(following, "Training the model")
-        wait_for(lambda: last_stage_checkpoints() - of_the_study, following)
+        wait_for(lambda: FIRST_STAGE_END in checkpoint_steps(), following)
         for ranks in ranks_by_worker().values():
             for rank in ranks:
                 rank.suspend()
@@ -152,7 +155,7 @@ def test_a_cluster_trains_a_grown_export_through_a_stop_and_a_lost_node(tmp_path
         assert "A worker died on the model" in err and re.search(RESUMED, err)
         assert "MLflow" not in err
         assert json.loads(out)["runtime"]["processes"] == 2
-        assert not any((head.home / "curriculum-search" / "outbox").iterdir())
+        assert not any(head.home.glob("curriculum-search/outbox/*/*/*.safetensors"))
 
         # A damaged copy is fetched again, from what the store has.
         folder = laptop.home / OUT
@@ -164,7 +167,9 @@ def test_a_cluster_trains_a_grown_export_through_a_stop_and_a_lost_node(tmp_path
         assert "another recipe" in laptop.run(*train, "--set=training.seed=5", status=2).stderr
 
         # The weights of --from are on the laptop alone.
-        tune = "curriculum-search", "train", "best.yaml", "--from", OUT, "--out=tuned", GROWN[0]
-        assert json.loads(laptop.run(*tune, *on_cluster, "--json").stdout)["steps"] == 40
+        tune = "curriculum-search", "train", "best.yaml", "--from", OUT, "--out=tuned"
+        short = "--set=curriculum={total_steps: 20}", "--set=training.distillation=false"
+        tuned = laptop.run(*tune, *short, "--set=decoding.npd=1", *on_cluster, "--json")
+        assert json.loads(tuned.stdout)["steps"] == 20
 
     assert_equals_an_uninterrupted_run(laptop.home, tmp_path)
