@@ -30,15 +30,19 @@ def train_model1(sources: Sequence[Ints], targets: Sequence[Ints]) -> Translatio
     stride = num_links // MAX_LINKS + 1
     pairs = list(zip(sources[::stride], targets[::stride], strict=True))
     # A link joins one target token to one token of its source. A token's links are consecutive.
-    codes = np.concatenate([(target[:, None] + (source << 32)).ravel() for source, target in pairs])
+    distinct_codes, link_pairs = np.unique(_link_codes(pairs), return_inverse=True)
     links_per_token = np.concatenate([np.full(len(t), len(s)) for s, t in pairs])
     link_tokens = np.repeat(np.arange(len(links_per_token)), links_per_token)
-    distinct_codes, link_pairs = np.unique(codes, return_inverse=True)
     source_ids, target_ids = np.divmod(distinct_codes, 1 << 32)
     probabilities = counts = np.ones(len(distinct_codes))
     for _ in range(EM_ITERATIONS):
-        weights = probabilities[link_pairs]
-        posteriors = weights / np.bincount(link_tokens, weights)[link_tokens]
+        posteriors = probabilities[link_pairs]
+        posteriors /= np.bincount(link_tokens, posteriors)[link_tokens]
         counts = np.bincount(link_pairs, posteriors).astype(float)
         probabilities = counts / np.bincount(source_ids, counts)[source_ids]
     return TranslationTable(source_ids, target_ids, probabilities, counts)
+
+
+def _link_codes(pairs: Sequence[tuple[Ints, Ints]]) -> Ints:
+    """Return each link as one integer: the source word's id, then the target word's. [links]"""
+    return np.concatenate([(target[:, None] + (source << 32)).ravel() for source, target in pairs])
