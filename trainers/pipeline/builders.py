@@ -86,8 +86,7 @@ def train(model: TrainedModel, context: BuildContext) -> None:
 def train_student(student: Student, context: BuildContext) -> None:
     """Train the student to its last step, saving the checkpoints for branching and averaging."""
     save_steps = {*_branch_points(student), *context.save_steps, *student.averaged_steps[1:]}
-    validation = evaluation.student_validation(student, context.workspace, context.metric)
-    with _open_trainer(student, context, validation) as trainer:
+    with _open_trainer(student, context, _prepare_validation(student, context)) as trainer:
         trainer.train(student.training_spec.steps, save_steps, student.name, context.on_progress)
         trainer.publish_model()
 
@@ -95,8 +94,7 @@ def train_student(student: Student, context: BuildContext) -> None:
 def train_student_until(student: Student, until: int, context: BuildContext) -> list[CurvePoint]:
     """Train the student up to a checkpoint at step `until`, and return its curve so far."""
     save_steps = {*_branch_points(student), *context.save_steps, until}
-    validation = evaluation.student_validation(student, context.workspace, context.metric)
-    with _open_trainer(student, context, validation) as trainer:
+    with _open_trainer(student, context, _prepare_validation(student, context)) as trainer:
         trainer.train(until, save_steps, student.name, context.on_progress)
         trainer.remove_interim_checkpoints()
     return trainer.curve
@@ -221,6 +219,17 @@ def _publish_state_dict(
     publish_weights(
         workspace.store, key, lambda folder: (folder / WEIGHTS_FILE).write_bytes(content), {}
     )
+
+
+def _prepare_validation(student: Student, context: BuildContext) -> Validation:
+    """Return the student's validation, after measuring the corpus profile that it translates with.
+
+    That takes hundreds of megabytes for a moment, which would otherwise add to training's peak.
+    """
+    dataset = context.workspace.dataset
+    if dataset.source.is_text and context.group.is_main:
+        _ = dataset.profile
+    return evaluation.student_validation(student, context.workspace, context.metric)
 
 
 @contextmanager
