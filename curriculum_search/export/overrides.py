@@ -351,7 +351,7 @@ def _layer_weights(model: ModelConfig) -> int:
 def _spelt_out(recipe: Recipe, file: RecipeFile) -> dict[str, Any]:
     """Return the values to export for the recipe of a file."""
     values = without_following_sizes(pinned_values(recipe, recipe.data_settings.digests), recipe)
-    # No corpus has been read, so a setting that follows it, such as `upsample`, stays automatic.
+    # No corpus has been read, so an objective's settings that follow it stay automatic.
     given = recipe.curriculum.model_extra or {}
     defaults = recipe.curriculum.chosen_objective().defaults()
     values["curriculum"] |= {name: given.get(name, default) for name, default in defaults.items()}

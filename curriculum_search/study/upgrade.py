@@ -39,8 +39,10 @@ Values = dict[str, Any]
 SETTINGS_ADDED_IN_5: Values = {
     "model.portable": False,
     "training.augmentation": 0.0,
+    "training.packing": False,
     "teacher.model.portable": False,
     "teacher.training.augmentation": 0.0,
+    "teacher.training.packing": False,
     "decoding.beam": 1,
     "search.int8": False,
 }

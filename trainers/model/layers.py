@@ -196,8 +196,8 @@ class SelfAttention(Attention):
         x: Tensor,
         mask: Tensor | None,
         rotation: Rotation | None,
-        cache: LayerCache | None,
-        packing: Packing | None,
+        cache: LayerCache | None = None,
+        packing: Packing | None = None,
     ) -> Tensor:
         projected = unpack(self.query_key_value(self.norm(x)), packing)
         queries, keys, values = split_heads(projected, 3, self.heads)

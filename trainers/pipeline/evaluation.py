@@ -139,10 +139,15 @@ def teacher_validation(teacher: TrainedModel, workspace: Workspace) -> Validatio
 def _translate_valid_set(
     model: Transformer, student: Student, method: NAT | SAT, workspace: Workspace
 ) -> list[str]:
-    """Translate the validation set with a model in training, in its training precision."""
+    """Translate the validation set with a model in training: on a GPU, in half precision.
+
+    A CPU decodes as fast in fp32, whereas in bf16 it would cache a kernel for every shape.
+    """
     dataset = workspace.dataset
     spec = student.training_spec
     runtime = Runtime.choose(spec.model, spec.training, len(dataset.vocabulary))
+    if runtime.device.type == "cpu":
+        runtime = replace(runtime, precision="fp32")
     translator = _make_translator(model, dataset, student.length_ratio(workspace))
     # The layers may be compiled for training; decoding's shapes would have them compiled again.
     with runtime.autocast(), torch.compiler.set_stance("force_eager"):

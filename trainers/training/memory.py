@@ -14,8 +14,6 @@ def configure_memory() -> None:
     """Apply the process-wide settings. Call this before the first matrix product."""
     # torch caches each shape's oneDNN kernel on top of oneDNN's own cache, at half a megabyte each.
     os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
-    # Validation's decoding would fill the default 1,024 entries with kernels that no step uses.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "512")
     # Stop glibc from returning each step's tensors to the kernel, only to fault them in again.
     if HAS_GLIBC:
         for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):

@@ -58,7 +58,8 @@ def test_the_papers_method_has_the_papers_trainer_at_rates_that_suit_it(tmp_path
     typical = tiny_space(tmp_path, searched).typical
     paper = paper_method(typical, 1600)
     rates = {"training.learning_rate": 0.003, "training.warmup_steps": 200, "model.d_model": 128}
-    earlier = paper_method(tiny_space(tmp_path, {"version": 1} | rates).typical, 1600)
+    format_1 = {"version": 1, "training.packing": True}
+    earlier = paper_method(tiny_space(tmp_path, format_1 | rates).typical, 1600)
     assert paper.training_spec == earlier.training_spec
     assert "training.muon_rate" in typical.params.keys() - paper.params.keys()
 

@@ -74,7 +74,8 @@ def plant_stale_input(monkeypatch, field):
     def run_with_stale_input(self, step, batches):
         shapes = step_graphs.batch_signature(batches)
         if shapes in self._graphs:
-            batches = list(map(with_stale_field, batches, self._inputs[shapes]))
+            _, static_inputs = self._graphs[shapes]
+            batches = list(map(with_stale_field, batches, static_inputs))
         run(self, step, batches)
 
     monkeypatch.setattr(step_graphs.StepGraphs, "run", run_with_stale_input)
