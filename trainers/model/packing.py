@@ -44,7 +44,8 @@ def unpack(x: Tensor, packing: Packing | None) -> Tensor:
 
 
 def _to_packed(x: Tensor, packing: Packing) -> Tensor:
-    return x.flatten(0, 1).index_select(0, packing.positions)[None]
+    # The result must not be a view, for which the first layer would be compiled apart.
+    return x.flatten(0, 1)[None].index_select(1, packing.positions)
 
 
 def _to_padded(x: Tensor, packing: Packing) -> Tensor:
