@@ -10,7 +10,7 @@ data:
   valid: kftt/dev
   test: kftt/test
   vocab_size: 12000
-  max_length: 80  # longer pairs cost the most, and teach a short run the least
+  max_length: 80  # long pairs cost the most per token
 
 model: {d_model: 192, d_hidden: 576, encoder_layers: 3, decoder_layers: 2, heads: 4, dropout: 0.0}
 
