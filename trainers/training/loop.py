@@ -173,6 +173,7 @@ class Trainer:
             if is_last or save_permanent or save_interim or self._is_log_step():
                 self._log_curve_point()
             if save_permanent or save_interim:
+                release_free_memory()
                 self._save_checkpoint(interim=save_interim)
                 last_save_time = time.monotonic()
             if is_last or reporter.is_due():
