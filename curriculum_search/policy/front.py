@@ -197,12 +197,12 @@ class FrontPhase(SearchPhase):
         finished = [trial for trial in candidates if trial.finished]
         running = [trial for trial in candidates if not trial.finished]
         parallel = [trial for trial in complete if trial.recipe.decoding.k != 1]
+        tried = tried_fingerprints(self._space, trials)
         for trial in sorted(parallel, key=priority):
             settings = trial.sample.settings_fingerprint
             if settings not in self._schedule_samplers:
                 subspace = schedule_subspace(self._space, trial.params)
                 self._schedule_samplers[settings] = Sampler(subspace)
-            tried = tried_fingerprints(self._space, trials)
             sample = self._schedule_samplers[settings].ask(tried, finished, running)
             if sample:
                 return sample
