@@ -131,13 +131,20 @@ def split_heads(x: Tensor, count: int, heads: int) -> tuple[Tensor, ...]:
     return tuple(part.transpose(1, 2) for part in x.unflatten(2, (count, heads, -1)).unbind(2))
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    """Return scaled dot-product attention with its heads concatenated. [batch, length, d_model]"""
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, upcast: bool
+) -> Tensor:
+    """Return scaled dot-product attention with its heads concatenated. [batch, length, d_model]
+
+    In training on a CPU, `upcast` computes the two products in fp32 even under autocast.
+    """
     if queries.is_cpu and queries.requires_grad and mask is not None:
         # On sentences this short, the CPU's fused kernel has a backward pass many times slower.
+        if upcast:
+            queries, keys, values = map(at_least_fp32, (queries, keys, values))
         with torch.autocast("cpu", enabled=False):
-            scores = at_least_fp32(queries) @ at_least_fp32(keys).mT * queries.size(-1) ** -0.5
-            attended = (scores + mask).softmax(-1) @ at_least_fp32(values)
+            scores = at_least_fp32(queries @ keys.mT) * queries.size(-1) ** -0.5
+            attended = (scores + mask).softmax(-1).to(values.dtype) @ values
     else:
         if mask is not None and torch.compiler.is_exporting():
             mask = mask.expand(-1, -1, queries.size(2), -1)  # onnxruntime does not broadcast it
@@ -208,7 +215,8 @@ class SelfAttention(Attention):
             keys = apply_rotary(keys, rotation)
         if cache is not None:
             keys, values = cache.extend(keys, values)
-        return self.output(pack(attend(queries, keys, values, mask), packing))
+        attended = attend(queries, keys, values, mask, upcast=packing is None)
+        return self.output(pack(attended, packing))
 
 
 class SourceAttention(Attention):
@@ -244,7 +252,7 @@ class SourceAttention(Attention):
             (queries,) = split_heads(self._normalise_queries(projected), 1, self.heads)
         else:
             queries = self._normalise_queries(*split_heads(projected, 1, self.heads))
-        attended = attend(queries, keys, values, memory.mask)
+        attended = attend(queries, keys, values, memory.mask, upcast=packing is None)
         return self.output(pack(attended, packing)).view(x.shape)
 
 

@@ -21,8 +21,8 @@ def spoil_attention(monkeypatch, when):
     """One head of the four returns nothing, as a faulty kernel might."""
     attend = layers.attend
 
-    def spoilt(*tensors):
-        mixed = attend(*tensors)
+    def spoilt(*tensors, upcast):
+        mixed = attend(*tensors, upcast)
         return mixed * (torch.arange(mixed.size(2)) >= 16) if when(mixed) else mixed
 
     monkeypatch.setattr(layers, "attend", spoilt)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from tests.support import tiny_recipe
+from trainers.model.layers import attend
 from trainers.model.packing import TOKEN_MULTIPLE, Packing, pack, unpack
 from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES
@@ -48,3 +49,19 @@ def test_a_packed_step_has_the_padded_steps_loss_and_gradient(dataset, monkeypat
     (packed, num_packed), (padded, num_padded) = step(True), step(False)
     torch.testing.assert_close(packed, padded)
     assert num_packed < num_padded
+
+
+def test_attention_without_upcasting_stays_in_bf16_and_is_close_to_fp32():
+    generator = torch.Generator().manual_seed(0)
+    inputs = torch.randn(3, 2, 4, 9, 16, generator=generator).bfloat16().requires_grad_()
+    mask = torch.full((9, 9), -torch.inf).triu(1)
+    weights = torch.randn(2, 9, 64, generator=generator)
+
+    def output_and_gradient(upcast):
+        output = attend(*inputs, mask, upcast)
+        return output, torch.autograd.grad((output * weights).sum(), inputs)[0]
+
+    exact = output_and_gradient(upcast=True)
+    rounded = output_and_gradient(upcast=False)
+    assert (exact[0].dtype, rounded[0].dtype) == (torch.float32, torch.bfloat16)
+    torch.testing.assert_close(rounded, exact, check_dtype=False, atol=0.05, rtol=0.02)
