@@ -12,12 +12,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-import sacrebleu
-
 from benchmarks.harness import Bench
 from curriculum_search.space.space import Space
 from trainers.decoding.methods import Beam
-from trainers.metrics.scoring import Scorer
+from trainers.metrics.scoring import ErrorAnalysis, Scorer
 from trainers.pipeline.evaluation import student_translator
 from trainers.pipeline.pipeline import Pipeline
 from trainers.progress import Progress
@@ -74,13 +72,13 @@ def measure(bench: Bench, name: str, overrides: list[str]) -> Record:
 def score(hypotheses: list[str], references: list[list[str]]) -> dict[str, float]:
     """Return BLEU and chrF, and the lower-cased BLEU in which KFTT's results are published."""
     cased = Scorer(references, "13a").scores(hypotheses)
-    streams = list(zip(*references, strict=True))
-    lowercased = sacrebleu.corpus_bleu(hypotheses, streams, lowercase=True)
+    lowercased_bleu = Scorer(references, "13a", lowercase=True).bleu(hypotheses)
+    length_ratio = ErrorAnalysis(hypotheses, references, "13a").length_ratio
     return {
         "bleu": round(cased["bleu"], 2),
         "chrf": round(cased["chrf"], 2),
-        "lowercased_bleu": round(lowercased.score, 2),
-        "length_ratio": round(lowercased.ratio, 3),
+        "lowercased_bleu": round(lowercased_bleu, 2),
+        "length_ratio": round(length_ratio, 3),
     }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from curriculum_search.verdict.statistics import TailProbabilities, p_value, paired_test
 from trainers.metrics import Metric, References
 from trainers.metrics.bootstrap import CorpusStatistics, paired_p_value
-from trainers.metrics.scoring import ErrorAnalysis
+from trainers.metrics.scoring import ErrorAnalysis, Scorer
 
 Record = dict[str, Any]
 """A system's scores, with its `translations`."""
@@ -23,6 +23,8 @@ class Evaluation:
     references: References
     tokenizer: str
     metric: type[Metric]
+    lowercase: bool = False
+    """Whether every score ignores case."""
 
     def results(self, record: Record, other_record: Record | None) -> dict[str, Any]:
         """Return a system's results as JSON, with any comparison under the key `against`."""
@@ -50,11 +52,16 @@ class Evaluation:
     def _analyse(self, record: Record) -> tuple[dict[str, Any], CorpusStatistics, ErrorAnalysis]:
         """Return one system's scores as JSON, its sentence statistics and its error analysis."""
         hypotheses = record["translations"]
-        statistics = CorpusStatistics(
-            self.metric, self.tokenizer, self.sources, hypotheses, self.references
-        )
-        errors = ErrorAnalysis(hypotheses, self.references, self.tokenizer)
+        references = self.references
         results = {name: value for name, value in record.items() if name != "translations"}
+        if self.lowercase:
+            results |= Scorer(references, self.tokenizer, lowercase=True).scores(hypotheses)
+            hypotheses = [text.lower() for text in hypotheses]
+            references = [[text.lower() for text in texts] for texts in references]
+        statistics = CorpusStatistics(
+            self.metric, self.tokenizer, self.sources, hypotheses, references
+        )
+        errors = ErrorAnalysis(hypotheses, references, self.tokenizer)
         results |= {
             "metric": self.metric.name,
             "score": statistics.score(),

@@ -121,6 +121,9 @@ def evaluate(
     metric: Annotated[
         str, typer.Option(metavar="NAME", help="For the score and the test: chrf, or a plugin's.")
     ] = "bleu",
+    lowercase: Annotated[
+        bool, typer.Option("--lowercase", help="Ignore case in every score.")
+    ] = False,
     hypotheses: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Score these translations, not the model's.")
     ] = None,
@@ -207,7 +210,7 @@ def evaluate(
         _require_new_file(output)
         with write_error_context(output):
             write_file(output, encode_lines(system_scores["translations"]))
-    evaluation = Evaluation(sources, references, tokenizer, folder.metrics[metric])
+    evaluation = Evaluation(sources, references, tokenizer, folder.metrics[metric], lowercase)
     results = evaluation.results(system_scores, baseline_scores)
     if robustness:
         print_stderr("Translating the corpus again under each perturbation.")

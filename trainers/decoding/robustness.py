@@ -48,10 +48,7 @@ def evaluate_robustness(
 ) -> Iterator[RobustnessResult]:
     """Yield the results for the original sources, and then for each perturbation of them."""
     rng = np.random.default_rng(SEED)
-    scorer = Scorer([[text.lower() for text in texts] for texts in references], tokenizer)
-
-    def bleu(translations: Sequence[str]) -> float:
-        return scorer.bleu([text.lower() for text in translations])
+    bleu = Scorer(references, tokenizer, lowercase=True).bleu
 
     def with_spans(name: str, lines: list[str], spans: list[Sequence[str]]) -> RobustnessResult:
         remainders, survivals = zip(*map(_remove_spans, translate(lines), spans), strict=True)
@@ -88,9 +85,9 @@ def _evaluate_headings(
 ) -> RobustnessResult:
     """Score the corpus without final full stops, and count the translations that add none."""
     headings = [FINAL_PUNCTUATION.sub("", source) for source in sources]
-    stripped = [[FINAL_PUNCTUATION.sub("", text.lower()) for text in texts] for texts in references]
+    stripped = [[FINAL_PUNCTUATION.sub("", text) for text in texts] for texts in references]
     translations = translate(headings)
-    bleu = Scorer(stripped, tokenizer).bleu([text.lower() for text in translations])
+    bleu = Scorer(stripped, tokenizer, lowercase=True).bleu(translations)
     endings = [
         FINAL_PUNCTUATION.search(translation)
         for heading, translation in zip(headings, translations, strict=True)

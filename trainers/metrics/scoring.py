@@ -20,13 +20,19 @@ NGRAM_MATCHES = slice(2, 6)
 
 
 class Scorer:
-    """Corpus BLEU and chrF against fixed references, which BLEU tokenises only once."""
+    """Corpus BLEU and chrF against fixed references, which BLEU tokenises only once.
 
-    def __init__(self, references: References, tokenizer: str) -> None:
+    With `lowercase`, both ignore case.
+    """
+
+    def __init__(self, references: References, tokenizer: str, lowercase: bool = False) -> None:
         require_installed(tokenizer)
         self._references = list(zip_longest(*references))
         # `force` only silences sacreBLEU's advice about text that looks tokenised.
-        self._bleu = sacrebleu.BLEU(tokenize=tokenizer, references=self._references, force=True)
+        self._bleu = sacrebleu.BLEU(
+            lowercase=lowercase, tokenize=tokenizer, references=self._references, force=True
+        )
+        self._chrf = sacrebleu.CHRF(lowercase=lowercase)
 
     def bleu(self, translations: Sequence[str]) -> float:
         return float(self._bleu.corpus_score(translations, None).score)
@@ -34,7 +40,7 @@ class Scorer:
     def scores(self, translations: Sequence[str]) -> dict[str, Any]:
         return {
             "bleu": self.bleu(translations),
-            "chrf": sacrebleu.CHRF().corpus_score(translations, self._references).score,
+            "chrf": self._chrf.corpus_score(translations, self._references).score,
             "signature": str(self._bleu.get_signature()),
         }
 

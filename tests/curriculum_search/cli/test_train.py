@@ -122,6 +122,23 @@ def test_evaluate_scores_a_file_against_the_teacher_or_another_file(
             scores(**options)
 
 
+def test_evaluate_can_ignore_case(recipe, model, tmp_path, capsys):
+    references = recipe.parent / "valid.yy"
+    upper_case = tmp_path / "upper-case"
+    upper_case.write_text(references.read_text().upper())
+
+    def scores(lowercase):
+        options = {"hypotheses": upper_case, "against": str(references), "lowercase": lowercase}
+        evaluate(model, [recipe.parent / "valid"], as_json=True, **options)
+        return json.loads(capsys.readouterr().out)
+
+    cased = scores(lowercase=False)
+    uncased = scores(lowercase=True)
+    assert cased["against"]["lead"] < -90 and "case:mixed" in cased["signature"]
+    assert uncased["against"]["lead"] == 0 and "case:lc" in uncased["signature"]
+    assert [uncased[key] for key in ("bleu", "chrf", "score")] == pytest.approx([100] * 3)
+
+
 def test_the_api_gives_the_best_few_and_their_scores(model):
     loaded, line = load_model(model, device="cpu", threads=1), "ta kapi sasu"
     text, score = loaded.translate(line, scores=True)
