@@ -247,12 +247,16 @@ def resolve_external_teacher(
 def _open_teacher(folder: Path, data: DataConfig) -> NativeTeacherFiles:
     """Return a model folder's teacher, after checking its languages and vocabulary against `data`.
 
-    A teacher uses none of its folder's plugins, so they are not run.
+    In a folder without one, an autoregressive student serves. A teacher uses none of its folder's
+    plugins, so they are not run.
     """
     files = ModelFiles(folder)
-    teacher = files.teacher()
+    teacher = files.teacher() or files.autoregressive_student()
     if not teacher:
-        raise InputError(f"{folder} was trained without a teacher. Give another folder.")
+        raise InputError(
+            f"{folder} was trained without a teacher, and its model is not autoregressive. Give "
+            "another folder."
+        )
     if not isinstance(teacher, NativeTeacher):
         raise InputError(
             f"{folder} has a Hugging Face teacher. Give {folder / HUGGING_FACE_FOLDER}."

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +10,8 @@ from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationE
 from safetensors import SafetensorError, safe_open
 
 from trainers.caching import cached_property
-from trainers.config.file import RecipeFile
+from trainers.config.effect import FINAL_K_KEY, objective_name
+from trainers.config.file import RecipeFile, value_at
 from trainers.config.recipe import Recipe
 from trainers.config.upgrade import upgrade_model_config, upgrade_values
 from trainers.data.demo import DEMO
@@ -20,6 +22,7 @@ from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import Damaged, InputError
 from trainers.files import file_sha256, read_json, read_versioned
 from trainers.model.config import LEXICON_PREFIX, OUTPUT_SIZE_BUFFER, PROJECTION_PREFIX, ModelConfig
+from trainers.objectives import DEFAULT_OBJECTIVE
 from trainers.plugins import require_trust
 from trainers.teachers import (
     HUGGING_FACE_FOLDER,
@@ -120,6 +123,14 @@ class ModelFiles:
         if paths:
             return HuggingFaceTeacher(paths, prompt, (self.data().source, self.data().target))
         return None
+
+    def autoregressive_student(self) -> NativeTeacher | None:
+        """Return the folder's student as a teacher, if it decodes at k = 1 with no extra head."""
+        lookup = partial(value_at, self.values)
+        if lookup(FINAL_K_KEY) != 1 or objective_name(lookup) != DEFAULT_OBJECTIVE.name:
+            return None
+        config = ModelConfig.model_validate(lookup("model"))
+        return NativeTeacher(self.verified_weights(STUDENT_FILE, config), config)
 
     def read_recipe(self, trust_plugins: bool) -> Recipe:
         """Return the validated recipe. This runs its plugins, so any must be trusted."""

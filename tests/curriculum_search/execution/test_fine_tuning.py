@@ -3,6 +3,7 @@
 import random
 from functools import cache
 from itertools import islice
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +38,7 @@ STARTS = {
     "plain layers": PLAIN_LAYERS | {"curriculum.start_from_teacher": True, "teacher.steps": 20},
     "autoregressive": {"decoding.k": 1, "model.length_predictor": True},
 }
+FOLDERS = STARTS | {"autoregressive without a teacher": {"decoding.k": 1} | NO_TEACHER}
 RATES = {"training.learning_rate": {"choice": [0.01, 0.003]}}
 PLAIN_BASELINE = {"model": {"qk_norm": False}, "training": {"label_smoothing": 0.0}}
 NPD_BASELINE = {"search.baselines": {"rescored": {"decoding": {"npd": 3}}}}
@@ -49,14 +51,14 @@ def train(space, out, store):
 
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):
-    """A function from a name in STARTS to its model folder. All have one vocabulary."""
+    """A function from a name in FOLDERS to its model folder. All have one vocabulary."""
     root = tmp_path_factory.mktemp("starts")
     short = {"teacher.steps": 3, "teacher.beam": 1, "curriculum": {"total_steps": 3}}
     short["data"] = small_corpus(root / "data", train=300, valid=4)
 
     @cache
     def folder(name):
-        path = tiny_file(root, short | STARTS[name])
+        path = tiny_file(root, short | FOLDERS[name])
         train(Space.load(str(path), root / "data"), root / name, open_store(root / "store"))
         return str(root / name)
 
@@ -205,6 +207,21 @@ def test_each_sample_that_starts_from_a_given_teacher_must_fit_it(start, tmp_pat
     )
     with pytest.raises(InputError, match="needs a teacher with the student's model"):
         check_text(space)
+
+
+def test_an_autoregressive_model_without_a_teacher_can_be_one(start, tmp_path, store):
+    folder = Path(start("autoregressive without a teacher"))
+    curriculum = {"total_steps": 2, "start_from_teacher": True}
+    student = tiny_file(tmp_path, {"teacher.path": str(folder), "curriculum": curriculum})
+    train(Space.load(str(student)), tmp_path / "student", store)
+    weights = (tmp_path / "student" / "teacher.safetensors").read_bytes()
+    assert weights == (folder / "student.safetensors").read_bytes()
+
+
+def test_a_parallel_model_cannot_be_a_teacher(start, tmp_path):
+    path = tiny_file(tmp_path, {"teacher.path": start("dag without a teacher")})
+    with pytest.raises(InputError, match="its model is not autoregressive"):
+        check_text(Space.load(str(path)))
 
 
 def test_another_language_pair_draws_a_warning(start, tmp_path, caplog):
