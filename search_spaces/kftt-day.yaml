@@ -1,5 +1,5 @@
 # An autoregressive model for Japanese to English on the Kyoto Free Translation Task (Neubig 2011).
-# It trains for about four epochs, in at most twelve core-hours. docs/results.md has its scores.
+# It trains for about five epochs, in at most twelve core-hours. docs/results.md has its scores.
 #
 #   curriculum-search train kftt-day --out model
 
@@ -23,6 +23,6 @@ training:
   label_smoothing: 0.05
   distillation: false
 
-curriculum: {total_steps: 12000}
+curriculum: {total_steps: 15000}
 decoding: {k: 1, beam: 4}
 search: {cpus_per_trial: 2}
