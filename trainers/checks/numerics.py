@@ -30,7 +30,8 @@ from trainers.pipeline.pipeline import Pipeline
 from trainers.store import open_store
 from trainers.training.batches import BatchLoader
 from trainers.training.checkpoints import WEIGHTS_FILE
-from trainers.training.gradients import ForwardBackward, compile_loss, loss_and_gradients
+from trainers.training.cross_entropy import compile_loss, loss_and_gradients
+from trainers.training.gradients import ForwardBackward
 from trainers.training.runtime import (
     Runtime,
     configure_compiler,

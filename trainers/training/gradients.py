@@ -10,72 +10,16 @@ from torch.amp import GradScaler
 
 from trainers.config.sections import Training
 from trainers.errors import is_out_of_memory
-from trainers.model.layers import DropoutKeys, at_least_fp32
+from trainers.model.layers import DropoutKeys
 from trainers.model.transformer import Transformer
 from trainers.objectives import DEFAULT_OBJECTIVE, Objective
 from trainers.objectives.context import Batch, FusedLoss, LossContext
 from trainers.plugins import bad_return_error, plugin_errors
 from trainers.training.batches import dummy_batch
-from trainers.training.runtime import (
-    Runtime,
-    compile_function,
-    compile_layers,
-    compiler,
-    configure_compiler,
-)
+from trainers.training.cross_entropy import compile_chunked_loss, compile_loss, loss_and_gradients
+from trainers.training.runtime import Runtime, compile_layers, compiler, configure_compiler
 
 log = logging.getLogger(__name__)
-
-
-def loss_and_gradients(
-    hidden: Tensor, embedding: Tensor, target: Tensor, weight: Tensor, smoothing: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the label-smoothed cross-entropy, and its gradients for `hidden` and `embedding`.
-
-    The logits are by far a step's largest tensor, and autograd would keep them. Here the gradient
-    is computed analytically, so they are freed before the backward pass.
-
-    `hidden` is [tokens, d_model], `embedding` is [vocab, d_model], and `target` and `weight` are
-    [tokens]. The loss is a sum over tokens, weighted by `weight`.
-    """
-    vocab_size = embedding.size(0)
-    target = target[:, None]
-    weight = weight[:, None]
-    products = hidden @ embedding.T
-    logits = at_least_fp32(products)
-    normaliser = logits.logsumexp(1, keepdim=True)
-    smoothed_logit = (1 - smoothing) * logits.gather(1, target) + smoothing * logits.mean(
-        1, keepdim=True
-    )
-
-    is_target = torch.arange(vocab_size, device=target.device).int() == target.int()
-    grad_logits = (logits - normaliser).exp() - smoothing / vocab_size
-    grad_logits = torch.where(is_target, grad_logits - (1 - smoothing), grad_logits)
-    # Autocast would cast this and its transpose apart, into two [tokens, vocab] buffers.
-    grad_logits = grad_logits.to(products.dtype)
-    loss = ((normaliser - smoothed_logit) * weight).sum()
-    grad_hidden = at_least_fp32(grad_logits @ embedding) * weight
-    grad_embedding = at_least_fp32(grad_logits.T @ (hidden * weight))
-    return loss, grad_hidden, grad_embedding
-
-
-def compile_loss(device: torch.device) -> FusedLoss:
-    """Return `loss_and_gradients`, compiled for any number of tokens.
-
-    A GPU's kernels are specialised to the vocabulary, without which they would load two bytes at a
-    time. A CPU's are vectorised anyway, so one compilation serves every vocabulary.
-    """
-    compiled = compile_function(loss_and_gradients)
-    if device.type == "cpu":
-        return compiled
-
-    def specialised(
-        hidden: Tensor, embedding: Tensor, *others: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        torch._dynamo.mark_static(embedding)
-        return compiled(hidden, embedding, *others)
-
-    return specialised
 
 
 class ForwardBackward:
@@ -153,7 +97,10 @@ class ForwardBackward:
         compiler.on_start()
         try:
             compile_layers(self._model)
-            self._cross_entropy = compile_loss(self._runtime.device)
+            if self._packed:
+                self._cross_entropy = compile_chunked_loss()
+            else:
+                self._cross_entropy = compile_loss(self._runtime.device)
         except Exception as error:
             self.compiled = False
             compiler.on_failure(error)

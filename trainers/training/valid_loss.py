@@ -17,7 +17,8 @@ from trainers.objectives.context import LossContext
 from trainers.plugins import plugin_errors
 from trainers.progress import CurvePoint
 from trainers.training.batches import BatchLoader
-from trainers.training.gradients import add_loss, loss_and_gradients
+from trainers.training.cross_entropy import loss_and_gradients
+from trainers.training.gradients import add_loss
 from trainers.training.spec import TrainingSpec
 
 MAX_PAIRS = 200

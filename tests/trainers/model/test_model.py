@@ -8,7 +8,7 @@ from trainers.model.layers import DropoutKeys, apply_dropout
 from trainers.model.tasks import causal_k_mask, decoder_input
 from trainers.model.transformer import Transformer
 from trainers.training.batches import BatchLoader
-from trainers.training.gradients import loss_and_gradients
+from trainers.training.cross_entropy import loss_and_gradients
 from trainers.training.spec import TrainingSpec
 
 NO, YES = torch.tensor([False]), torch.tensor([True])

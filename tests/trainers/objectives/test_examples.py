@@ -13,7 +13,7 @@ from trainers.model.transformer import Transformer
 from trainers.objectives.context import LossContext
 from trainers.plugins import Plugin
 from trainers.training.batches import BatchLoader
-from trainers.training.gradients import loss_and_gradients
+from trainers.training.cross_entropy import loss_and_gradients
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)

@@ -23,7 +23,7 @@ from trainers.objectives.ctc.modeling import Lattice, prefix_search
 from trainers.objectives.refinement.modeling import corrupt_target, refine
 from trainers.pipeline.pipeline import Pipeline
 from trainers.training.batches import BatchLoader
-from trainers.training.gradients import loss_and_gradients
+from trainers.training.cross_entropy import loss_and_gradients
 from trainers.training.runtime import Runtime
 from trainers.training.spec import TrainingSpec
 from trainers.training.step import Stepper

@@ -11,6 +11,7 @@ from trainers.model.packing import TOKEN_MULTIPLE, Packing, pack, unpack
 from trainers.model.transformer import Transformer
 from trainers.objectives import OBJECTIVES
 from trainers.training.batches import BatchLoader
+from trainers.training.cross_entropy import CHUNK_TOKENS, loss_and_gradients, loss_in_chunks
 from trainers.training.runtime import Runtime
 from trainers.training.spec import TrainingSpec
 from trainers.training.step import Stepper
@@ -65,3 +66,17 @@ def test_attention_without_upcasting_stays_in_bf16_and_is_close_to_fp32():
     rounded = output_and_gradient(upcast=False)
     assert (exact[0].dtype, rounded[0].dtype) == (torch.float32, torch.bfloat16)
     torch.testing.assert_close(rounded, exact, check_dtype=False, atol=0.05, rtol=0.02)
+
+
+@pytest.mark.parametrize("num_tokens", [5, CHUNK_TOKENS, 2 * CHUNK_TOKENS + 1])
+def test_the_loss_in_chunks_is_the_whole_batchs(num_tokens):
+    generator = torch.Generator().manual_seed(0)
+    inputs = (
+        torch.randn(num_tokens, 8, generator=generator, dtype=torch.float64),
+        torch.randn(50, 8, generator=generator, dtype=torch.float64),
+        torch.randint(50, [num_tokens], generator=generator),
+        torch.rand(num_tokens, generator=generator, dtype=torch.float64),
+        torch.tensor(0.1),
+    )
+    chunked = loss_in_chunks(partial(loss_and_gradients, reuse_exp=True), *inputs)
+    torch.testing.assert_close(chunked, loss_and_gradients(*inputs))
