@@ -18,6 +18,7 @@ def loss_and_gradients(
     target: Tensor,
     weight: Tensor,
     smoothing: Tensor,
+    *,
     reuse_exp: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the label-smoothed cross-entropy, and its gradients for `hidden` and `embedding`.
