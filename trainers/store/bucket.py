@@ -194,20 +194,17 @@ class BucketLease(Lease):
     def claim(self, key: str) -> bool:
         """Add `key` to this lease, and return whether no other live lease has it.
 
-        Rival leases are watched for a renewal, and deleted if none comes. Even expired ones are
+        Rival leases are watched for renewals, and deleted if those stop. Even expired ones are
         watched, since their owners may have been waiting for the store to answer.
         """
         self.hold(key)
         self.renew(self._s3)
         s3 = self._s3
-        deadline = time.monotonic() + LEASE_WATCH_SECONDS
         other_leases = [entry.name for entry in s3.list("leases/") if entry.name != self.name]
-        rival_etags = {name: s3.etag(name) for name in other_leases if key in _read_lease(s3, name)}
-        while rival_etags and time.monotonic() < deadline:
-            time.sleep(1)
-            if any(s3.etag(name) not in (etag, None) for name, etag in rival_etags.items()):
-                return False
-        for name in rival_etags:
+        rivals = [name for name in other_leases if key in _read_lease(s3, name)]
+        if _any_is_live(s3, rivals):
+            return False
+        for name in rivals:
             s3.delete(name)
         return True
 
@@ -243,6 +240,31 @@ def _renewed_lease(s3: S3Client) -> Iterator[Lease]:
     finally:
         released.set()
         thread.join(timeout=3)  # a store that hangs must not hold up Ctrl-C
+
+
+def _any_is_live(s3: S3Client, leases: list[str]) -> bool:
+    """Return whether one of the leases is renewed, and is renewed again after a pause.
+
+    Once is no proof: a store that has hung carries out its backlog of writes when it recovers,
+    even if their sender has died.
+    """
+    if not _wait_for_renewal(s3, leases):
+        return False
+    time.sleep(RENEWAL_INTERVAL_SECONDS)
+    return _wait_for_renewal(s3, leases)
+
+
+def _wait_for_renewal(s3: S3Client, leases: list[str]) -> bool:
+    """Return True once one of the leases is renewed, or False if all are released or idle."""
+    deadline = time.monotonic() + LEASE_WATCH_SECONDS
+    etags = {name: s3.etag(name) for name in leases}
+    while any(etags.values()) and time.monotonic() < deadline:
+        time.sleep(1)
+        previous_etags = etags
+        etags = {name: s3.etag(name) for name in leases}
+        if any(etags[name] not in (previous_etags[name], None) for name in leases):
+            return True
+    return False
 
 
 def _leased_keys(s3: S3Client, excluded_lease: str = "") -> set[str]:

@@ -83,6 +83,22 @@ def test_a_dead_processes_lease_holds_nothing(store):
         assert held.claim("theirs")
 
 
+def test_a_dead_processes_last_renewal_may_reach_the_bucket_late(bucket, monkeypatch):
+    monkeypatch.setattr("trainers.store.bucket.LEASE_WATCH_SECONDS", 2)
+    store, objects = open_store(bucket), S3Client.from_url(bucket)
+    renewals = [b"late\nstudy", b"first\nstudy"]
+
+    def renew(**_):
+        if renewals:
+            objects.put("leases/dead", io.BytesIO(renewals.pop()), only_if_new=False)
+
+    with store.lease() as held:
+        renew()
+        store._s3.client.meta.events.register("after-call.s3.HeadObject", renew)
+        assert held.claim("study")
+    assert not renewals
+
+
 def test_a_store_from_a_later_release_is_refused(store):
     store.record("a/b", dict)
     (store.root / "store.json").write_text('{"version": 2}')
