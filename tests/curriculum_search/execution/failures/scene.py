@@ -104,11 +104,16 @@ class Scene:
             self.process = start(*self.arguments, stderr=log, env=self.env, start_new_session=True)
 
     def until(self, condition):
-        wait_for(condition, self.process)
+        wait_for(lambda: self.process.poll() is not None or condition())
+        assert self.process.poll() is None, self.said
         self._seen.update(descendants(self.process))
 
     def until_training(self, finished=0):
-        """Until so many trials are finished, and another has passed its SAT phase."""
+        """Until so many trials are finished, and another has passed its SAT phase.
+
+        That trial must be held, since the rest of it may take less time than one look at the store.
+        """
+        assert self.space.with_name(f"hold-{finished}").exists()
         store = self.opened_store
 
         def reached():

@@ -27,11 +27,13 @@ def mounted(folder, *what):
 def test_a_full_disk_stops_the_study_until_there_is_room(scene, tmp_path):
     scene.out, filler = tmp_path / "disk" / "out", tmp_path / "disk" / "filler"
     with mounted(tmp_path / "disk", "-t", "tmpfs", "-o", "size=32m", "tmpfs"):
+        scene.hold(1)
         scene.start()
         scene.until_training(finished=1)
         with suppress(OSError), filler.open("wb", buffering=0) as file:
             while True:
                 file.write(bytes(4096))
+        scene.release(1)
         scene.ends(1)
         assert "The disk is full" in scene.said and "resume with:" in scene.said
         filler.unlink()
@@ -43,9 +45,11 @@ def test_a_power_cut_loses_no_finished_trial(scene, tmp_path):
     scene.out = disk / "out"
     subprocess.run(["mkfs.ext4", "-q", before, "64m"], check=True)
     with mounted(disk, "-o", "loop,noauto_da_alloc", before):
+        scene.hold(2)
         scene.start()
         scene.until_training(finished=2)
         scene.kill_everything()
+        scene.release(2)
         shutil.copyfile(before, after)  # the device, without what the kernel still holds for it
     with mounted(disk, "-o", "loop", after):
         scene.resumes()

@@ -22,7 +22,7 @@ from tests.support import (
 
 @pytest.mark.slow
 def test_a_study_outlives_a_dead_worker_a_sigterm_a_dead_driver_and_a_damaged_checkpoint(scene):
-    scene.hold(0, 2)
+    scene.hold(0, 1, 2)
     scene.start()
     scene.until_training()
     (worker,) = scene.workers()
@@ -37,6 +37,7 @@ def test_a_study_outlives_a_dead_worker_a_sigterm_a_dead_driver_and_a_damaged_ch
     scene.ends(130, within=30)
     assert "To resume:\n  curriculum-search run" in scene.said
     assert "RUNNING" not in {run.info.status for run in scene.mlflow()[1]}
+    scene.release(1)
 
     scene.start()
     scene.until_training(finished=2)
@@ -57,6 +58,7 @@ def test_a_study_outlives_a_dead_worker_a_sigterm_a_dead_driver_and_a_damaged_ch
 
 @pytest.mark.slow
 def test_ctrl_c_or_a_sigterm_to_every_process_is_a_clean_stop(scene):
+    scene.hold(1, 2)
     for finished, signum in ((1, signal.SIGINT), (2, signal.SIGTERM)):
         scene.start()
         scene.until_training(finished)
@@ -64,6 +66,7 @@ def test_ctrl_c_or_a_sigterm_to_every_process_is_a_clean_stop(scene):
         scene.ends(130, within=30)
         assert "GCS" not in scene.said and "To resume:" in scene.said
         assert "RUNNING" not in {run.info.status for run in scene.mlflow()[1]}
+        scene.release(finished)
     scene.resumes()
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.curriculum_search.execution.failures.scene import STEPS
 from tests.servers import Mlflow
-from tests.support import cli
+from tests.support import cli, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -52,6 +52,7 @@ def test_two_studies_and_a_training_run_share_a_real_server(scene, tmp_path):
 
 def test_a_stop_is_quick_if_the_store_hangs_and_training_waits_if_it_is_away(scene, s3, bucket):
     scene.store = bucket
+    scene.hold(0, 1)
     scene.start()
     scene.until_training()
     s3.signal(signal.SIGSTOP)
@@ -61,10 +62,13 @@ def test_a_stop_is_quick_if_the_store_hangs_and_training_waits_if_it_is_away(sce
         scene.ends(130, within=30)
     finally:
         s3.signal(signal.SIGCONT)
+    wait_for(s3.answers)  # `run` refuses a store that does not answer at the start
+    scene.release(0)
 
     scene.start()
     scene.until_training(finished=1)
     s3.kill()
+    scene.release(1)
     time.sleep(60)
     s3.start()
     scene.ends_well()
