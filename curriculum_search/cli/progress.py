@@ -161,7 +161,7 @@ def training_progress() -> Iterator[ProgressCallback]:
 class TerminalReporter(ProgressBars):
     """A study's display: its plan, a bar for it and for each running trial, and each result."""
 
-    ACTIVITY_BETWEEN_TASKS = "Waiting for Ray's workers"
+    ACTIVITY_BETWEEN_TASKS = "Starting a job, or compiling its model"
 
     def __init__(self) -> None:
         super().__init__("Reading the corpus")
