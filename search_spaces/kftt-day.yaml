@@ -1,5 +1,5 @@
 # An autoregressive model for Japanese to English on the Kyoto Free Translation Task (Neubig 2011).
-# It trains for about five epochs, in at most twelve core-hours.
+# It trains for about five epochs, in at most twelve core-hours. docs/results.md has its scores.
 #
 #   curriculum-search train kftt-day --out model
 
