@@ -45,6 +45,7 @@ def train_step_unless_held(trainer, batches):
         store = open_store({store!r}, check=False)
         finished = len(store.names(f"studies/{{store.names('studies')[0]}}/outcomes"))
         while pathlib.Path({folder!r}, f"hold-{{finished}}").exists():
+            pathlib.Path({folder!r}, f"held-{{finished}}").touch()
             time.sleep(0.05)
     train_step(trainer, batches)
 
@@ -108,22 +109,9 @@ class Scene:
         assert self.process.poll() is None, self.said
         self._seen.update(descendants(self.process))
 
-    def until_training(self, finished=0):
-        """Until so many trials are finished, and another has passed its SAT phase.
-
-        That trial must be held, since the rest of it may take less time than one look at the store.
-        """
-        assert self.space.with_name(f"hold-{finished}").exists()
-        store = self.opened_store
-
-        def reached():
-            studies, families = store.names("studies"), store.names("checkpoints")
-            done = store.names(f"studies/{studies[0]}/outcomes") if studies else []
-            names = [name for family in families for name in store.names(f"checkpoints/{family}")]
-            steps = [int(name.partition("-")[0]) for name in names]
-            return len(done) >= finished and max(steps, default=0) == 60
-
-        self.until(reached)
+    def until_held(self, finished=0):
+        """Until so many trials are finished, and another is waiting for `release`."""
+        self.until(self.space.with_name(f"held-{finished}").exists)
 
     def workers(self):
         found = []

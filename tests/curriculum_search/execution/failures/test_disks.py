@@ -29,7 +29,7 @@ def test_a_full_disk_stops_the_study_until_there_is_room(scene, tmp_path):
     with mounted(tmp_path / "disk", "-t", "tmpfs", "-o", "size=32m", "tmpfs"):
         scene.hold(1)
         scene.start()
-        scene.until_training(finished=1)
+        scene.until_held(finished=1)
         with suppress(OSError), filler.open("wb", buffering=0) as file:
             while True:
                 file.write(bytes(4096))
@@ -47,7 +47,7 @@ def test_a_power_cut_loses_no_finished_trial(scene, tmp_path):
     with mounted(disk, "-o", "loop,noauto_da_alloc", before):
         scene.hold(2)
         scene.start()
-        scene.until_training(finished=2)
+        scene.until_held(finished=2)
         scene.kill_everything()
         scene.release(2)
         shutil.copyfile(before, after)  # the device, without what the kernel still holds for it

@@ -24,7 +24,7 @@ from tests.support import (
 def test_a_study_outlives_a_dead_worker_a_sigterm_a_dead_driver_and_a_damaged_checkpoint(scene):
     scene.hold(0, 1, 2)
     scene.start()
-    scene.until_training()
+    scene.until_held()
     (worker,) = scene.workers()
     worker.suspend()
     scene.refuses_a_second_run()
@@ -32,7 +32,7 @@ def test_a_study_outlives_a_dead_worker_a_sigterm_a_dead_driver_and_a_damaged_ch
     scene.release(0)
     scene.until(lambda: "A worker died on trial 0" in scene.said)
 
-    scene.until_training(finished=1)
+    scene.until_held(finished=1)
     scene.process.terminate()
     scene.ends(130, within=30)
     assert "To resume:\n  curriculum-search run" in scene.said
@@ -40,7 +40,7 @@ def test_a_study_outlives_a_dead_worker_a_sigterm_a_dead_driver_and_a_damaged_ch
     scene.release(1)
 
     scene.start()
-    scene.until_training(finished=2)
+    scene.until_held(finished=2)
     workers = scene.workers()
     scene.process.kill()
     scene.process.wait()
@@ -61,7 +61,7 @@ def test_ctrl_c_or_a_sigterm_to_every_process_is_a_clean_stop(scene):
     scene.hold(1, 2)
     for finished, signum in ((1, signal.SIGINT), (2, signal.SIGTERM)):
         scene.start()
-        scene.until_training(finished)
+        scene.until_held(finished)
         os.killpg(scene.process.pid, signum)
         scene.ends(130, within=30)
         assert "GCS" not in scene.said and "To resume:" in scene.said

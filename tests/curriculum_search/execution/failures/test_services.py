@@ -54,7 +54,7 @@ def test_a_stop_is_quick_if_the_store_hangs_and_training_waits_if_it_is_away(sce
     scene.store = bucket
     scene.hold(0, 1)
     scene.start()
-    scene.until_training()
+    scene.until_held()
     s3.signal(signal.SIGSTOP)
     try:
         time.sleep(5)
@@ -66,7 +66,7 @@ def test_a_stop_is_quick_if_the_store_hangs_and_training_waits_if_it_is_away(sce
     scene.release(0)
 
     scene.start()
-    scene.until_training(finished=1)
+    scene.until_held(finished=1)
     s3.kill()
     scene.release(1)
     time.sleep(60)
@@ -80,7 +80,7 @@ def test_a_new_head_rebuilds_the_study_from_the_store(scene, bucket, tmp_path):
     scene.store, scene.env["XDG_CACHE_HOME"] = bucket, str(tmp_path / "cache")
     scene.hold(2)
     scene.start()
-    scene.until_training(finished=2)
+    scene.until_held(finished=2)
     scene.workers()[0].suspend()
     scene.refuses_a_second_run()
     scene.kill_everything()
