@@ -43,7 +43,7 @@ def test_each_command_is_one_that_we_take(page):
     for module in re.findall(r"-m (benchmarks\.\w+)", page.read_text()):
         assert find_spec(module), module
     commands = typer.main.get_command(app).commands
-    for line in re.findall(r"(?<![/\w])curriculum-search ([a-z][^|<\n]*)", script):
+    for line in re.findall(r"(?<![/\w])curriculum-search ([a-z][^|<>\n]*)", script):
         name, *words = shlex.split(line, comments=True)
         commands[name].make_context(name, words)
 
