@@ -22,7 +22,6 @@ from curriculum_search.space.spec import StudySpec
 from curriculum_search.study.display import join_names, schedule_name
 from trainers.config.file import value_at
 from trainers.config.registry import SCHEDULE_KEYS
-from trainers.data.demo import VOCAB_SIZE as DEMO_VOCAB_SIZE
 from trainers.pipeline.models import Pretrained, TrainedModel
 
 BYTES_PER_WEIGHT = 4
@@ -69,11 +68,6 @@ def run_scales(space: Space, num_seeds: int | None = None) -> list[float]:
     """Return the length of each trial in `trial_counts`, as a fraction of a full run."""
     halving_scales = settings_run_scales(settings_count(space), space.search)
     return halving_scales + [1] * (trial_counts(space, num_seeds).total - len(halving_scales))
-
-
-def vocab_size(sample: Sample) -> int:
-    data = sample.recipe.data
-    return DEMO_VOCAB_SIZE if data == "demo" else data.vocab_size
 
 
 def setup_cost(space: Space) -> dict[str, int]:
@@ -129,7 +123,7 @@ def _recipe_summary(space: Space) -> dict[str, Any]:
             for stage in training_spec.schedule.stages
         ],
         "steps": training_spec.steps,
-        "parameters": recipe.student_model.num_parameters(vocab_size(space.typical)),
+        "parameters": recipe.student_model.num_parameters(space.vocab_size),
     }
 
 
@@ -139,12 +133,13 @@ def _search_summary(space: Space) -> dict[str, Any]:
     samples = space.distinct_samples
     full_run_equivalents = sum(run_scales(space))
     total_sample_steps = sum(sample.training_spec.steps for sample in samples)
+    total_sample_bytes = sum(_disk_bytes(sample, space.vocab_size) for sample in samples)
     return {
         "size": space.size,
         "searched": list(space.ranges),
         "trials": vars(counts),
         "steps": round(full_run_equivalents * total_sample_steps / len(samples)),
-        "disk_bytes": round(counts.total * sum(map(_disk_bytes, samples)) / len(samples)),
+        "disk_bytes": round(counts.total * total_sample_bytes / len(samples)),
     }
 
 
@@ -360,10 +355,10 @@ def _describe_share(count: int, space: Space) -> str:
     return f"About {count / len(space.distinct_samples):.0%} of the samples"
 
 
-def _disk_bytes(sample: Sample) -> int:
+def _disk_bytes(sample: Sample, vocab_size: int) -> int:
     """Return the size of a sample's model, plus a checkpoint wherever a trial may branch off."""
     training_spec = sample.training_spec
-    model_bytes = BYTES_PER_WEIGHT * training_spec.model.num_parameters(vocab_size(sample))
+    model_bytes = BYTES_PER_WEIGHT * training_spec.model.num_parameters(vocab_size)
     return model_bytes * (1 + CHECKPOINT_TENSORS * len(training_spec.branch_points))
 
 

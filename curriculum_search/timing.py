@@ -24,7 +24,7 @@ from statistics import median_high, median_low
 from typing import Any, Self
 
 from curriculum_search.cluster.capacity import requested_workers, slots_on_node
-from curriculum_search.plan import max_teacher_steps, run_scales, setup_cost, vocab_size
+from curriculum_search.plan import max_teacher_steps, run_scales, setup_cost
 from curriculum_search.policy.baselines import PAPER_NPD
 from curriculum_search.policy.final import reserved_seeds
 from curriculum_search.space.sample import Sample
@@ -118,9 +118,8 @@ class Timing:
         search = space.search
         store = open_store(store_address)
         dataset = Dataset(store, dataset_key)
-        costliest = max(
-            space.with_corpus_defaults(dataset.length_ratio_p99).distinct_samples, key=_step_cost
-        )
+        samples = space.with_corpus_defaults(dataset.length_ratio_p99).distinct_samples
+        costliest = max(samples, key=lambda sample: _step_cost(sample, len(dataset.vocabulary)))
         speeds = _run_in_child(
             allow_gpu=search.gpus_per_trial != 0,
             recipe=costliest.recipe.resolved(),
@@ -267,10 +266,10 @@ def _max_run_steps(space: Space) -> int:
     return max(sample.training_spec.steps for sample in space.distinct_samples)
 
 
-def _step_cost(sample: Sample) -> tuple[float, ...]:
+def _step_cost(sample: Sample, vocab_size: int) -> tuple[float, ...]:
     """Return a sort key for a step's cost: its FLOPs, then the NAT phase's length, then dropout."""
     recipe = sample.recipe
-    relative_flops = recipe.model.num_parameters(vocab_size(sample)) * recipe.training.batch_tokens
+    relative_flops = recipe.model.num_parameters(vocab_size) * recipe.training.batch_tokens
     last_stage = sample.training_spec.schedule.stages[-1]
     nat_steps = last_stage.end - last_stage.start
     return relative_flops * sample.training_spec.objective.cost, nat_steps, recipe.model.dropout

@@ -38,7 +38,7 @@ from trainers.progress import Progress, ProgressCallback
 LOG_INTERVAL_SECONDS = 30
 """How often the status is printed when standard error is not a terminal."""
 TASK_ANNOUNCEMENTS = {
-    "prepare": "Building the vocabulary and encoding the corpus.",
+    "prepare": "Encoding the corpus into subwords.",
     "features": "Encoding the pictures.",
     "lexicon": "Building the lexicon.",
     "pretrain": "Pre-training: {total:,} steps.",

@@ -22,7 +22,7 @@ from curriculum_search.export.teacher import (
     without_following_sizes,
     without_teacher_keys,
 )
-from curriculum_search.plan import plan_warnings, vocab_size
+from curriculum_search.plan import plan_warnings
 from curriculum_search.space.sample import flattened
 from curriculum_search.space.space import Space
 from curriculum_search.space.starter import rate_for_width
@@ -105,7 +105,7 @@ class _Editor:
         recipe = space.fixed_recipe()
         self._check_inputs(recipe)
         if recipe.model.architecture != original.model.architecture:
-            parameters = recipe.student_model.num_parameters(vocab_size(space.typical))
+            parameters = recipe.student_model.num_parameters(space.vocab_size)
             self._notes.append(
                 f"The model now has {model_size(recipe.model)}, and {parameters:,} parameters."
             )

@@ -23,6 +23,7 @@ from trainers.config.effect import has_effect
 from trainers.config.file import RecipeFile, with_value
 from trainers.config.recipe import Recipe
 from trainers.config.registry import is_schedule_key
+from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from trainers.errors import PluginError
 
 MAX_GRID_SIZE = 1000
@@ -128,6 +129,20 @@ class Space:
     def settings_keys(self) -> list[str]:
         """The varying keys outside the schedule, such as the learning rate and the total steps."""
         return [key for key in self.varying_keys if key not in self.schedule_keys]
+
+    @cached_property
+    def vocab_size(self) -> int:
+        """The size of the vocabulary, found without reading the corpus.
+
+        A vocabulary that comes with a model or from `data.vocab` counts if it is on this machine.
+        """
+        recipe = self.typical.recipe
+        model_folders = filter(None, (recipe.teacher.path, recipe.start_from))
+        paths = [folder / VOCABULARY_FILE for folder in model_folders]
+        for path in (*paths, recipe.data_settings.vocab):
+            if path and path.is_file():
+                return len(Vocabulary(path))
+        return recipe.data_settings.vocab_size
 
     def choose(self, pick: Callable[[str, Range], Any]) -> Params:
         """Return params with `pick(key, range)` for each range that has an effect, in order."""

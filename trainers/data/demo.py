@@ -15,14 +15,13 @@ from trainers.data.lines import Pair
 from trainers.data.settings import DataConfig, Split
 
 SPLIT_SIZES: dict[Split, int] = {"train": 6000, "valid": 300, "test": 300}
-VOCAB_SIZE = 600
 DEMO = DataConfig(
     source="toy",
     target="yot",
     train=Path(),
     valid=Path(),
     test=Path(),
-    vocab_size=VOCAB_SIZE,
+    vocab_size=600,
     target_output=False,
 )
 

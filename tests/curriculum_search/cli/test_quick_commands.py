@@ -1,9 +1,12 @@
 import json
 import re
+from itertools import islice
 
 import pytest
 
 from tests.support import cli, cli_json, tiny_file
+from trainers.data.demo import demo_pairs
+from trainers.data.vocabulary import VOCABULARY_FILE, train_vocabulary
 
 PAPER = ["curriculum.window=1", "curriculum.pacing=exponential"]
 
@@ -23,6 +26,17 @@ def test_plan_warns_of_a_stage_that_is_never_reached():
         "never reaches k = 16"
         in cli("plan", "paper-ablation", *(f"--set={c}" for c in changes)).stderr
     )
+
+
+@pytest.mark.parametrize("key", ["teacher.path", "data.vocab"])
+def test_plan_counts_the_parameters_of_a_given_vocabulary(tmp_path, key):
+    sentences = (source for source, _ in islice(demo_pairs("train"), 500))
+    (tmp_path / VOCABULARY_FILE).write_bytes(train_vocabulary(sentences, 320))
+    path = tmp_path if key == "teacher.path" else tmp_path / VOCABULARY_FILE
+    recipe = tiny_file(tmp_path)
+    parameters = cli_json("plan", recipe, f"--set={key}={path}")["parameters"]
+    assert parameters == cli_json("plan", recipe, "--set=data.vocab_size=320")["parameters"]
+    assert parameters < cli_json("plan", recipe)["parameters"]
 
 
 def test_plan_can_measure(tmp_path):
