@@ -21,7 +21,12 @@ from curriculum_search.execution.budget import Deadline
 from curriculum_search.execution.driver import Driver
 from curriculum_search.execution.queue import StoreCache
 from curriculum_search.execution.stalls import StallDetector, watchdog
-from curriculum_search.formatting import format_command, format_duration, without_options
+from curriculum_search.formatting import (
+    format_command,
+    format_count,
+    format_duration,
+    without_options,
+)
 from curriculum_search.plan import unequal_cost_warning
 from curriculum_search.policy.sampler import untried_choices
 from curriculum_search.report.findings import Findings
@@ -262,7 +267,8 @@ def _log_summary(spec: StudySpec, study: Study, driver: Driver) -> None:
         log.info("--hours is spent. Run again with more time to do any work that is left.")
     elif driver.policy.stop_reason:
         num_sampled = sum(trial.is_sampled for trial in study.trials)
-        log.info(f"The search ended at {num_sampled} trials: {driver.policy.stop_reason}.")
+        trials = format_count(num_sampled, "trial")
+        log.info(f"The search ended at {trials}: {driver.policy.stop_reason}.")
     untried = untried_choices(spec.space, study.trials)
     if untried:
         log.info(_untried_note(untried))
