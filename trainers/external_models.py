@@ -152,10 +152,7 @@ def resolve_start_model(recipes: Sequence[Recipe]) -> StartFiles | None:
 
 def _check_vocabularies(files: ModelFiles, recipe: Recipe) -> None:
     """Raise InputError if `data.vocab` or the external teacher's vocabulary is not the model's."""
-    paths = [recipe.data_settings.vocab] if recipe.data_settings.vocab else []
-    if recipe.teacher.path and (recipe.teacher.path / VOCABULARY_FILE).exists():
-        paths.append(recipe.teacher.path / VOCABULARY_FILE)
-    for path in paths:
+    for path in recipe.given_vocabularies():
         if Vocabulary(path).model != files.vocabulary.model:
             raise InputError(
                 f"{files.folder} has another vocabulary than {path}. Leave that one out."

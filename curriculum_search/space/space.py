@@ -23,7 +23,7 @@ from trainers.config.effect import has_effect
 from trainers.config.file import RecipeFile, with_value
 from trainers.config.recipe import Recipe
 from trainers.config.registry import is_schedule_key
-from trainers.data.vocabulary import VOCABULARY_FILE, Vocabulary
+from trainers.data.vocabulary import Vocabulary
 from trainers.errors import PluginError
 
 MAX_GRID_SIZE = 1000
@@ -132,17 +132,10 @@ class Space:
 
     @cached_property
     def vocab_size(self) -> int:
-        """The size of the vocabulary, found without reading the corpus.
-
-        A vocabulary that comes with a model or from `data.vocab` counts if it is on this machine.
-        """
+        """The size of a given vocabulary that is on this machine, or else `data.vocab_size`."""
         recipe = self.typical.recipe
-        model_folders = filter(None, (recipe.teacher.path, recipe.start_from))
-        paths = [folder / VOCABULARY_FILE for folder in model_folders]
-        for path in (*paths, recipe.data_settings.vocab):
-            if path and path.is_file():
-                return len(Vocabulary(path))
-        return recipe.data_settings.vocab_size
+        paths = [path for path in recipe.given_vocabularies() if path.is_file()]
+        return len(Vocabulary(paths[0])) if paths else recipe.data_settings.vocab_size
 
     def choose(self, pick: Callable[[str, Range], Any]) -> Params:
         """Return params with `pick(key, range)` for each range that has an effect, in order."""

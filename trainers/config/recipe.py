@@ -24,6 +24,7 @@ from trainers.config.sections import (
 from trainers.curriculum.schedule import N, Schedule, Targets
 from trainers.data.demo import DEMO
 from trainers.data.settings import DataConfig
+from trainers.data.vocabulary import VOCABULARY_FILE
 from trainers.model.config import ModelConfig
 from trainers.settings import Settings
 
@@ -259,6 +260,14 @@ class Recipe(Settings):
     @property
     def needs_teacher(self) -> bool:
         return self.distils or self.candidates > 1 or self.copies_teacher
+
+    def given_vocabularies(self) -> list[Path]:
+        """Return the vocabulary files in `teacher.path` and `start_from`, and `data.vocab`."""
+        model_folders = filter(None, (self.teacher.path, self.start_from))
+        paths = [path for folder in model_folders for path in folder.glob(VOCABULARY_FILE)]
+        if self.data_settings.vocab:
+            paths.append(self.data_settings.vocab)
+        return paths
 
     def resolved(self) -> dict[str, Any]:
         """Return every value, defaults included, as a file would hold it."""
