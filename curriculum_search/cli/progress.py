@@ -56,9 +56,8 @@ class ProgressBars:
     While there is no bar, the status is `activity`: work whose progress cannot be measured.
     """
 
-    ACTIVITY_BETWEEN_TASKS = "Setting up"
-
-    def __init__(self, activity: str = ACTIVITY_BETWEEN_TASKS) -> None:
+    def __init__(self, activity: str = "Setting up") -> None:
+        self._activity_between_tasks = activity
         self._is_terminal = console(stderr=True).is_terminal
         self._task_ids: dict[str, rich.TaskID] = {}
         self._announced: set[str] = set()
@@ -97,7 +96,7 @@ class ProgressBars:
             self.announce(TASK_ANNOUNCEMENTS[kind].format(total=progress.total))
         is_scored_next = kind in ("teacher", "student", "average")
         self.set_activity(
-            "Scoring on the validation set" if is_scored_next else self.ACTIVITY_BETWEEN_TASKS
+            "Scoring on the validation set" if is_scored_next else self._activity_between_tasks
         )
         self.show(progress.task, progress.done, progress.total)
 
@@ -161,8 +160,6 @@ def training_progress() -> Iterator[ProgressCallback]:
 class TerminalReporter(ProgressBars):
     """A study's display: its plan, a bar for it and for each running trial, and each result."""
 
-    ACTIVITY_BETWEEN_TASKS = "Starting a job, or compiling its model"
-
     def __init__(self) -> None:
         super().__init__("Reading the corpus")
 
@@ -173,7 +170,8 @@ class TerminalReporter(ProgressBars):
         # A study whose trials are chosen by --hours has no fixed amount of work, only an end.
         self._end_time = deadline.at if deadline and deadline.fill_budget else None
         locations = f"Results go to {out}, and models and checkpoints to {store}."
-        self.set_activity(self.ACTIVITY_BETWEEN_TASKS)
+        self._activity_between_tasks = "Starting a job, or compiling its model"
+        self.set_activity(self._activity_between_tasks)
         if spec.compared:
             _print_comparison_plan(spec, locations)
         else:

@@ -241,7 +241,7 @@ def _score_on_test(study: "Study", findings: "Findings", trust_plugins: bool) ->
         print_stderr(f"Scoring run {number} of {len(findings.testable_runs)} on the test data.")
         score_on_test_sets(study, trial)
     print_stderr("Scoring and timing each way of decoding, the teacher's included.")
-    with ProgressBars() as bars:
+    with ProgressBars("Scoring and timing") as bars:
         benchmark = SpeedBenchmarkRunner(
             study, findings.contenders, findings.best, findings.test_splits[0], bars.on_progress
         )

@@ -68,6 +68,14 @@ def test_work_is_announced_once_and_reported_without_a_terminal(capsys, monkeypa
         wait_for(lambda: "] Scoring on the validation set" in capsys.readouterr().err)
 
 
+def test_the_initial_activity_returns_between_tasks():
+    bars = ProgressBars("Scoring and timing")
+    bars.on_progress(Progress("contenders", 0, 3))
+    assert bars.status_line == "contenders: 0/3"
+    bars.on_progress(Progress("contenders", 3, 3))
+    assert bars.status_line == "Scoring and timing"
+
+
 def test_an_export_and_the_step_count_describe_this_study(search):
     changes = {"training.learning_rate": {"choice": [0.01]}, "search.metric": "chrf"}
     study = search(PLAIN_SEARCH | NO_TEACHER | changes)
