@@ -52,7 +52,8 @@ def test_the_aligner_finds_which_tokens_are_doubled_and_which_are_dropped(tmp_pa
     right = [
         own[:-1] == [t % 3 for t in tokens] for own, tokens in zip(found, sources, strict=True)
     ]
-    assert sum(right) > 150  # its sampler cannot be seeded
+    # Its sampler cannot be seeded: 200 runs gave 135 to 200. A uniform copy gets 2 right.
+    assert sum(right) > 100
 
 
 def test_the_source_is_copied_by_its_fertilities():
