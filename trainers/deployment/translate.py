@@ -94,7 +94,7 @@ class CTranslate2Network(Network):
     def decode_scored(
         self, sources: Sequence[list[int]], effort: int, mergeable: Container[int]
     ) -> list[list[Scored]]:
-        results = self._search(sources, effort, num_hypotheses=effort, return_scores=True)
+        results = self._search(sources, effort, return_scores=True)
         return [list(zip(hypotheses, scores, strict=True)) for hypotheses, scores in results]
 
     def _search(
@@ -105,17 +105,20 @@ class CTranslate2Network(Network):
         results = self._translator.translate_batch(
             [[self._pieces[token] for token in tokens[:-1]] for tokens in sources],
             beam_size=beam_size,
+            num_hypotheses=beam_size,
             max_input_length=0,
             min_decoding_length=0,
             max_decoding_length=int(max_lengths.max()),
             **options,
         )
-        for result, max_length in zip(results, max_lengths, strict=True):
-            hypotheses = [
-                [self._token_ids[piece] for piece in pieces[:max_length]]
-                for pieces in result.hypotheses
-            ]
-            yield hypotheses, result.scores
+        for source, result, max_length in zip(sources, results, max_lengths, strict=True):
+            hypotheses = [[self._token_ids[piece] for piece in own] for own in result.hypotheses]
+            num_steps = max(map(len, hypotheses)) + 1  # with EOS
+            if num_steps >= max_length and max_length < max_lengths.max():
+                # CTranslate2 has one limit for a batch, so it did not stop at this source's own.
+                yield from self._search([source], beam_size, **options)
+            else:
+                yield hypotheses, result.scores
 
 
 class NATNetwork(Network):

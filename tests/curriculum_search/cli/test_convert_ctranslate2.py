@@ -12,6 +12,7 @@ import sentencepiece
 from curriculum_search import load_model
 from tests.support import NO_TEACHER, cli, cli_json, tiny_file
 from trainers.data.demo import demo_pairs
+from trainers.deployment.translate import EOS, CTranslate2Network
 
 STUDENT = {
     "model.d_model": 32,
@@ -50,6 +51,17 @@ def test_it_translates_as_the_original_does_with_any_beam(folder):
     nbests = (model.translate(LINES[0], nbest=3, scores=True) for model in (original, deployed))
     for (text, score), (deployed_text, deployed_score) in zip(*nbests, strict=True):
         assert text == deployed_text and score == pytest.approx(deployed_score, abs=1e-3)
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+def test_a_search_that_reaches_its_length_limit_does_not_depend_on_the_batch(folder, beam):
+    network = CTranslate2Network(folder / "ct2", {"length_limit": (0.5, 1)})
+    pieces = sentencepiece.SentencePieceProcessor(str(folder / "ct2" / "vocabulary.model"))
+    sources = [[*tokens, EOS] for tokens in pieces.encode(LINES)]
+    alone = [network.decode_scored([source], beam, ())[0] for source in sources]
+    expected = [[(tokens, pytest.approx(score, abs=1e-3)) for tokens, score in n] for n in alone]
+    assert network.decode_scored(sources, beam, ()) == expected
+    assert network.decode(sources, beam, ()) == [nbest[0][0] for nbest in alone]
 
 
 def test_the_script_needs_neither_torch_nor_onnxruntime(folder):
