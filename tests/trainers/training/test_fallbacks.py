@@ -133,7 +133,8 @@ def test_a_compiler_that_fails_costs_only_a_warning(dataset, compiling, monkeypa
 
     monkeypatch.setattr("torch._TorchCompileInductorWrapper.__call__", staticmethod(backend))
     stepper = (run := Run(dataset)).stepper(replace(PLAIN, compiled=True))
-    assert run.losses(stepper) == Run(dataset).plain_losses()
+    # It goes on packing its batches, which rounds differently.
+    assert run.losses(stepper) == pytest.approx(Run(dataset).plain_losses(), rel=1e-5)
     assert not stepper.runtime.describe()["compiled"] and not compiling().compiled
     records = (record for record in caplog.records if record.name.startswith("trainers"))
     (warning,) = (record.message for record in records if record.levelname == "WARNING")
